@@ -1,0 +1,1 @@
+"""Certifies neural control policies against safety specs."""

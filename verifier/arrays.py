@@ -1,0 +1,10 @@
+"""Names for the array types in signatures."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Fractions = NDArray[np.object_]
+"""An array of `fractions.Fraction`."""

@@ -1,0 +1,80 @@
+"""How long a job may run, on how many cores, and who hears of its progress."""
+
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from verifier.errors import BadInputError
+
+Progress = Callable[[str, float], None]
+"""Called with what is being worked on and the share of it that is done, from 0 to 1."""
+
+SLICE_SECONDS = 0.05
+"""Kernels return about this often, so that Python can look at the clock and at Ctrl-C."""
+
+
+def _tell_nobody(task: str, share: float) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Engines poll `spent` between slices of work, and then return what they have."""
+
+    deadline: float = math.inf
+    jobs: int = 1
+    seed: int = 0
+    progress: Progress = _tell_nobody
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    @classmethod
+    def start(
+        cls,
+        timeout: float | None = None,
+        jobs: int | None = None,
+        seed: int = 0,
+        progress: Progress | None = None,
+    ) -> "Budget":
+        """Starts the clock. The default is no time limit and every core."""
+        if timeout is not None and not timeout >= 0:
+            raise BadInputError(f"the time-out must be zero or more seconds, not {timeout}")
+        if jobs is not None and jobs < 1:
+            raise BadInputError(f"the number of jobs must be 1 or more, not {jobs}")
+        if seed < 0:
+            raise BadInputError(f"the seed must be zero or more, not {seed}")
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        return cls(deadline, jobs or os.cpu_count() or 1, seed, progress or _tell_nobody)
+
+    @property
+    def seconds_left(self) -> float:
+        return 0.0 if self.stop.is_set() else max(self.deadline - time.monotonic(), 0.0)
+
+    @property
+    def spent(self) -> bool:
+        return self.seconds_left == 0
+
+    def at_most(self, seconds: float) -> "Budget":
+        return replace(self, deadline=min(self.deadline, time.monotonic() + seconds))
+
+    @contextmanager
+    def ending_on_interrupt(self) -> Iterator[None]:
+        """Makes the first Ctrl-C spend the budget, so that results so far are kept. A second one raises."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def interrupt(*_: object) -> None:
+            if self.stop.is_set():
+                raise KeyboardInterrupt
+            self.stop.set()
+
+        previous = signal.signal(signal.SIGINT, interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,27 @@
+"""Every error that the package raises on purpose."""
+
+from pathlib import Path
+
+
+class VerifierError(Exception):
+    """The root of the package's errors."""
+
+
+class BadInputError(VerifierError, ValueError):
+    """Something the user gave is wrong. The message says where, and what to do."""
+
+    def __init__(self, problem: str, file: Path | None = None, line: int | None = None) -> None:
+        super().__init__(problem, file, line)
+        self.problem, self.file, self.line = problem, file, line
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
+        return f"{place}: {self.problem}" if place else self.problem
+
+
+class UnsupportedModelError(BadInputError):
+    """A valid model that uses something we cannot analyse."""
+
+
+class SolverError(VerifierError):
+    """A solver failed. Whatever rested on it is unknown."""

@@ -1,0 +1,84 @@
+"""Exact constants that are cheap to use as floats."""
+
+import math
+import sys
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from flint import fmpq, fmpq_mat
+from numpy.typing import ArrayLike
+
+from verifier.arrays import Floats, Fractions
+from verifier.errors import BadInputError
+
+_LARGEST = Fraction(sys.float_info.max)
+
+
+class Rationals:
+    """An immutable array of rational numbers.
+
+    `nearest` holds the closest float64 of each and `error` bounds how far off that is. Stored weights are
+    floats already, so their `fractions` are only made when exact arithmetic asks for them.
+    """
+
+    def __init__(self, values: ArrayLike | list[Any]) -> None:
+        """Takes floats as the binary numbers they are, and integers and Fractions exactly."""
+        given = np.asarray(values)
+        if given.dtype.kind == "f":
+            self.nearest: Floats = given.astype(np.float64)
+            if not np.isfinite(self.nearest).all():
+                raise BadInputError("a constant is NaN or infinite")
+            self.error: Floats = np.zeros(given.shape)
+        else:
+            self.fractions = to_fractions(given)
+            if any(abs(value) > _LARGEST for value in self.fractions.flat):
+                raise BadInputError("a constant is too large for floating point")
+            self.nearest = self.fractions.astype(np.float64)
+            self.error = np.where(self.fractions == self.nearest, 0.0, np.spacing(np.abs(self.nearest)))
+        self.nearest.flags.writeable = False
+
+    @cached_property
+    def fractions(self) -> Fractions:
+        return to_fractions(self.nearest)
+
+    @cached_property
+    def matrix(self) -> fmpq_mat:
+        """The same numbers for fast exact products. Two dimensions only."""
+        return to_matrix(self.fractions if self.error.any() else self.nearest)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.nearest.shape
+
+
+def to_fractions(values: ArrayLike | list[Any]) -> Fractions:
+    given = np.asarray(values)
+    fractions = np.empty(given.size, object)
+    fractions[:] = [Fraction(value) for value in given.ravel().tolist()]
+    return fractions.reshape(given.shape)
+
+
+def to_matrix(values: Floats | Fractions) -> fmpq_mat:
+    rows, columns = values.shape
+    return fmpq_mat(rows, columns, [fmpq(*value.as_integer_ratio()) for value in values.ravel().tolist()])
+
+
+def from_fmpq(value: fmpq) -> Fraction:
+    return Fraction(int(value.p), int(value.q))
+
+
+def from_matrix(matrix: fmpq_mat) -> Fractions:
+    entries = np.array([from_fmpq(value) for value in matrix.entries()], object)
+    return entries.reshape(matrix.nrows(), matrix.ncols())
+
+
+def float_below(value: Fraction) -> float:
+    """The largest float64 that does not exceed the value."""
+    nearest = float(min(max(value, -_LARGEST), _LARGEST))
+    return nearest if nearest <= value else math.nextafter(nearest, -math.inf)
+
+
+def float_above(value: Fraction) -> float:
+    return -float_below(-value) + 0.0
