@@ -4,11 +4,11 @@ import math
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from verifier.clock import clock
 from verifier.errors import BadInputError
 
 Progress = Callable[[str, float], None]
@@ -47,19 +47,19 @@ class Budget:
             raise BadInputError(f"the number of jobs must be 1 or more, not {jobs}")
         if seed < 0:
             raise BadInputError(f"the seed must be zero or more, not {seed}")
-        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        deadline = math.inf if timeout is None else clock.now() + timeout
         return cls(deadline, jobs or os.cpu_count() or 1, seed, progress or _tell_nobody)
 
     @property
     def seconds_left(self) -> float:
-        return 0.0 if self.stop.is_set() else max(self.deadline - time.monotonic(), 0.0)
+        return 0.0 if self.stop.is_set() else max(self.deadline - clock.now(), 0.0)
 
     @property
     def spent(self) -> bool:
         return self.seconds_left == 0
 
     def at_most(self, seconds: float) -> "Budget":
-        return replace(self, deadline=min(self.deadline, time.monotonic() + seconds))
+        return replace(self, deadline=min(self.deadline, clock.now() + seconds))
 
     @contextmanager
     def ending_on_interrupt(self) -> Iterator[None]:

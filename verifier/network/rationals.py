@@ -33,7 +33,7 @@ class Rationals:
             self.error: Floats = np.zeros(given.shape)
         else:
             self.fractions = to_fractions(given)
-            if any(abs(value) > _LARGEST for value in self.fractions.flat):
+            if any(abs(value) > _LARGEST for value in self.fractions.ravel().tolist()):
                 raise BadInputError("a constant is too large for floating point")
             self.nearest = self.fractions.astype(np.float64)
             self.error = np.where(self.fractions == self.nearest, 0.0, np.spacing(np.abs(self.nearest)))

@@ -1,0 +1,1 @@
+"""Decides queries and brackets values, without listing regions unless asked to."""

@@ -1,0 +1,60 @@
+"""What the prover returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from fractions import Fraction
+
+from verifier.arrays import Floats
+from verifier.query.question import Verdict
+
+Point = tuple[Fraction, ...]
+
+
+class Method(StrEnum):
+    AUTO = "auto"
+    BRANCH = "branch"
+    """Branch and bound."""
+    REGIONS = "regions"
+    """Region by region."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    method: Method
+    """The one that was really used."""
+    point: Point | None = None
+    """The counterexample; for other verdicts, the point with the least margin that was met."""
+    margin: float | None = None
+    """How far `then` is from failing at `point`, in its own units. Negative where it fails."""
+    margin_is_least: bool = False
+    """No point has a smaller margin over the reals, to six digits. Otherwise it is only the least found."""
+    proved_share: float = 1.0
+    """For `unknown`: the share of the domain's box on which the property is proved."""
+    holds_over_reals: bool | None = None
+    """Set when the verdict is due to rounding: `marginal`, or `violated` only as deployed."""
+    loosen_by: Fraction | None = None
+    """For such a verdict: `then` is proved as deployed once each of its limits gives way by this much."""
+    reason: str = ""
+    """For `unknown`: what ran out or failed."""
+    witnesses: Floats | None = None
+    """Region method: [cells, inputs], a point inside each cell that has a violating part with volume."""
+
+
+@dataclass(frozen=True)
+class Extreme:
+    """A bracket on a maximum or minimum: no value lies beyond `proved`, and the point `at` gives `reached`."""
+
+    proved: float
+    reached: float | None
+    at: Point | None
+    rounding: float
+    """The part of the gap between the two that the rounding envelope accounts for."""
+    closed: bool
+    """The rest of the gap is as small as was asked for."""
+
+
+@dataclass(frozen=True)
+class Range:
+    low: Extreme
+    high: Extreme
