@@ -1,0 +1,104 @@
+"""The architecture's import rules, read from the source, and the cost of starting up."""
+
+import ast
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+LAYERS = [
+    {"errors", "arrays", "clock", "budget"},
+    {"kernels"},
+    {"network"},
+    {"query"},
+    {"spec"},
+    {"regions"},
+    {"certificate"},
+    {"prover"},
+    {"checking"},
+    {"surrogate"},
+    {"report"},
+    {"testing"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+"""Each part of the package may import from its own line and from those above it."""
+RANK = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
+HEAVY = {"matplotlib", "networkx", "numba", "onnx", "onnxruntime", "pysmt", "scipy", "torch", "vnnlib", "z3"}
+
+
+def imported_names(source, package):
+    """Every dotted name that the source imports, inside functions too."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def broken_rule(importer, imported):
+    """`importer` is a module's path inside the package, such as `network.onnx_io.model`."""
+    part = importer.split(".")[0]
+    library, target, *_ = [*imported.split("."), "__init__"]
+    if library in {"onnx", "onnxruntime"} and not importer.startswith("network.onnx_io."):
+        return "only network/onnx_io reads ONNX"
+    if library in {"torch", "gymnasium", "stable_baselines3"}:
+        return "training libraries are not dependencies"
+    if library != "verifier":
+        return None
+    if part == "certificate" and target in {"prover", "regions"}:
+        return "the certificate checker is independent of the search"
+    if RANK.get(target, RANK["__init__"]) > RANK[part]:
+        return "imports point only to earlier layers"
+    return None
+
+
+def test_the_source_follows_the_import_rules():
+    files = sorted((ROOT / "verifier").rglob("*.py"))
+    assert files
+    faults = []
+    for file in files:
+        path = file.relative_to(ROOT).with_suffix("").parts
+        assert path[1] in RANK, f"{file} has no place in LAYERS"
+        for name in imported_names(file.read_text("utf-8"), ".".join(path[:-1])):
+            if rule := broken_rule(".".join(path[1:]), name):
+                faults.append(f"{'.'.join(path)} imports {name}: {rule}")
+    assert not faults, "\n".join(faults)
+
+
+@pytest.mark.parametrize(
+    ("importer", "source", "allowed"),
+    [
+        ("prover.decide", "from verifier.regions import tree", True),
+        ("network.onnx_io.model", "import onnxruntime", True),
+        ("network.ir", "import onnx.helper", False),
+        ("network.ir", "def late():\n    from verifier.query.domain import Domain", False),
+        ("spec.load", "from verifier import prover", False),
+        ("spec.load", "from verifier import check", False),
+        ("spec.load", "from ..prover import decide", False),
+        ("certificate.check", "from verifier.query import formula", True),
+        ("certificate.check", "import verifier.regions.tree", False),
+        ("certificate.check", "import verifier.prover", False),
+        ("surrogate.train", "import torch", False),
+    ],
+)
+def test_the_rules_catch_each_kind_of_import(importer, source, allowed):
+    (name,) = imported_names(source, f"verifier.{importer}".rpartition(".")[0])
+    assert (broken_rule(importer, name) is None) == allowed
+
+
+@pytest.mark.parametrize(
+    "code", ["import verifier", "import sys, verifier.cli; sys.argv[1:] = ['--help']; verifier.cli.main()"]
+)
+def test_starting_up_loads_no_heavy_library(code):
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-c", code], cwd=ROOT, capture_output=True, text=True, check=True
+    )
+    loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in run.stderr.splitlines()}
+    assert "verifier" in loaded
+    assert not loaded & HEAVY
