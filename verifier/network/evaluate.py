@@ -49,6 +49,7 @@ _STEPS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Scale: lambda node, x: x * node.factors.nearest,
     ir.Add: lambda node, x, y: x + y,
     ir.Round: lambda node, x: x,
+    ir.Blur: lambda node, x: x,
     ir.Max: lambda node, x, y: np.maximum(x, y),
     ir.Min: lambda node, x, y: np.minimum(x, y),
     ir.Leaky: lambda node, x: np.where(x > 0, x, x * node.slopes.nearest),

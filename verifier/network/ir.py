@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from fractions import Fraction
+from functools import cached_property
 from typing import Protocol
 
 from verifier.arrays import Floats, Indices
@@ -138,9 +139,14 @@ class Product(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Softmax(Node):
-    """Softmax of the whole vector, or its logarithm. The engines accept it only in front of an `ArgMax`."""
+    """Softmax of the whole vector, or its logarithm."""
 
     log: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Blur(Node):
+    """Scores as a Softmax ranks them: unchanged over the reals, but close ones may swap once deployed."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -152,6 +158,18 @@ class ArgMax(Node):
 
     def _fits(self, *sizes: int) -> bool:
         return self.size == 1 and self.values.shape == sizes
+
+    @cached_property
+    def scores(self) -> Node:
+        """Scores with the same winner and no Softmax."""
+        node, blurs = self.args[0], []
+        while isinstance(node, Softmax | ModelCall):
+            if isinstance(node, Softmax):
+                blurs.append(node)
+            node = node.args[0]
+        for softmax in reversed(blurs):
+            node = Blur(size=node.size, args=(node,), number_type=softmax.number_type, label=softmax.label)
+        return node
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -186,6 +204,11 @@ class ModelCall(Node):
 def value_args(node: Node) -> tuple[Node, ...]:
     """The arguments that the node's value is computed from."""
     return node.args[:1] if isinstance(node, ModelCall) else node.args
+
+
+def ranked_args(node: Node) -> tuple[Node, ...]:
+    """The same, where an argmax reads its scores from in front of any Softmax."""
+    return (node.scores,) if isinstance(node, ArgMax) else value_args(node)
 
 
 def ancestry(

@@ -5,6 +5,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.network.rationals import float_above, float_below
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,16 @@ class Domain:
     @property
     def size(self) -> int:
         return len(self.lower)
+
+    @cached_property
+    def outer_box(self) -> tuple[Floats, Floats]:
+        """The box in float64, rounded outwards."""
+        return np.array([*map(float_below, self.lower)]), np.array([*map(float_above, self.upper)])
+
+    @property
+    def reach(self) -> Floats:
+        """A bound on the size of each input."""
+        return np.maximum(-self.outer_box[0], self.outer_box[1])
 
     def contains(self, point: Sequence[Fraction]) -> bool:
         return (

@@ -1,0 +1,135 @@
+"""The units that folding has made so far, and their arrangement into layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from verifier.arrays import Flags, Floats, Fractions, Indices
+from verifier.network import forms
+from verifier.network.forms import Form, Picks
+from verifier.network.layers import ROUND_UP, Activation, Layer, Layers
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Units that one step of the network made together."""
+
+    first: int
+    rules: Form
+    activation: Activation
+    roundoff: float
+    duels: Indices
+    depth: int
+
+    @property
+    def variables(self) -> Indices:
+        return np.arange(self.first, self.first + len(self.rules))
+
+
+@dataclass(frozen=True, eq=False)
+class _Arrangement:
+    hidden: tuple[Layer, ...]
+    position: Indices
+    """Each variable's place in the layers, or -1."""
+    end: int
+
+
+class Units:
+    """Numbers the variables: the constant, the inputs, then units in the order in which they are made."""
+
+    def __init__(self, inputs: int) -> None:
+        self.inputs = inputs
+        self._blocks: list[Block] = []
+        self._depths = np.zeros(1 + inputs, np.int64)
+        self._arranged: tuple[bytes, _Arrangement] | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self._depths)
+
+    def add(
+        self, rules: Form | Picks, activation: Activation, roundoff: float = 0.0, duels: Indices | None = None
+    ) -> Picks:
+        form = forms.settled(rules)
+        depth = int(self._depths[form.columns].max()) + 1
+        duels = np.full((len(form), 3), -1) if duels is None else duels
+        self._blocks.append(Block(self.count, form, activation, roundoff, duels, depth))
+        self._depths = np.concatenate([self._depths, np.full(len(form), depth)])
+        return Picks(self._blocks[-1].variables)
+
+    def block_of(self, variable: int) -> Block | None:
+        return next((block for block in reversed(self._blocks) if block.first <= variable), None)
+
+    def layers(self, outputs: Form | Picks, keep: Sequence[Form | Picks] = ()) -> Layers:
+        """The units that the outputs depend on, and all behind `keep` even where their weights are zero."""
+        form = forms.settled(outputs)
+        roots = np.zeros(self.count, bool)
+        roots[form.columns[_used(form)]] = True
+        for kept in keep:
+            roots[kept.variables if isinstance(kept, Picks) else kept.columns] = True
+        # Queries about one model mostly differ in their outputs alone.
+        key = bytes([bool(keep)]) + np.flatnonzero(roots).tobytes()
+        if self._arranged is None or self._arranged[0] != key:
+            self._arranged = key, self._arrange(roots, every_column=bool(keep))
+        arrangement = self._arranged[1]
+        position = np.pad(
+            arrangement.position, (0, self.count - len(arrangement.position)), constant_values=-1
+        )
+        block = Block(0, form, Activation.IDENTITY, 0.0, np.full((len(form), 3), -1), 0)
+        output = _layer([(block, np.arange(len(form)))], position, arrangement.end)
+        return Layers(self.inputs, arrangement.hidden, output)
+
+    def _arrange(self, needed: Flags, every_column: bool) -> _Arrangement:
+        by_depth: dict[int, list[tuple[Block, Indices]]] = {}
+        for block in reversed(self._blocks):
+            wanted = np.flatnonzero(needed[block.first : block.first + len(block.rules)])
+            if len(wanted):
+                columns = block.rules.columns
+                needed[columns if every_column else columns[_used(block.rules, wanted)]] = True
+                by_depth.setdefault(block.depth, []).insert(0, (block, wanted))
+        position = np.full(self.count, -1)
+        position[1 : 1 + self.inputs] = np.arange(self.inputs)
+        hidden, start = [], self.inputs
+        for _, members in sorted(by_depth.items()):
+            hidden.append(_layer(members, position, start))
+            variables = np.concatenate([block.first + wanted for block, wanted in members])
+            position[variables] = start + np.arange(len(variables))
+            start += len(variables)
+        return _Arrangement(tuple(hidden), position, start)
+
+
+def _used(form: Form, rows: Indices | slice = slice(None)) -> Flags:
+    used: Flags = (form.terms[rows] != 0).any(axis=0)
+    return used
+
+
+def _layer(members: Sequence[tuple[Block, Indices]], position: Indices, start: int) -> Layer:
+    whole = [b.rules if len(rows) == len(b.rules) else forms.rows(b.rules, rows) for b, rows in members]
+    form = forms.stacked(whole)
+    used = _used(form)
+    places = position[form.columns[used]]
+    reads = int(places.min(initial=start, where=places >= 0))
+    places = np.where(places < 0, start, places) - reads
+
+    def arranged(matrix: np.ndarray) -> np.ndarray:
+        wide = np.zeros((len(form), start - reads + 1), matrix.dtype)
+        wide[:, places] = matrix[:, used]
+        return wide
+
+    def exact_rules() -> Fractions:
+        return arranged(form.exact())
+
+    sizes = [len(rows) for _, rows in members]
+    roundoff: Floats = np.repeat([block.roundoff for block, _ in members], sizes)
+    return Layer(
+        reads,
+        start,
+        arranged(form.value),
+        arranged(form.error) * ROUND_UP,
+        arranged(form.noise) * ROUND_UP,
+        np.repeat([int(block.activation) for block, _ in members], sizes),
+        roundoff,
+        np.concatenate([block.duels[rows] for block, rows in members]),
+        exact_rules,
+    )
