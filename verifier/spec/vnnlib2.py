@@ -1,0 +1,223 @@
+"""VNN-LIB 2.0: the declarations and assertions of a query, as the `vnnlib` package parses them."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import vnnlib
+
+from verifier.errors import BadInputError
+from verifier.network.number_types import NumberType
+from verifier.spec.vnnlib_sums import within_limits
+from verifier.spec.vnnlib_text import MAX_DEPTH, MAX_DIGITS, line_at, read_without_comments
+
+_TYPES = {
+    "Real": NumberType.EXACT,
+    "F16": NumberType.FLOAT16,
+    "F32": NumberType.FLOAT32,
+    "F64": NumberType.FLOAT64,
+}
+_OPERATORS = {
+    "And": "and",
+    "Or": "or",
+    "LessThan": "<",
+    "LessEqual": "<=",
+    "GreaterThan": ">",
+    "GreaterEqual": ">=",
+    "Equal": "==",
+    "NotEqual": "!=",
+    "Plus": "+",
+    "Minus": "-",
+    "Negate": "-",
+    "Multiply": "*",
+}
+_LONG_NUMBER = re.compile(rf"(?<![\d.])[\d.]{{{MAX_DIGITS + 1}}}")
+
+
+def type_name(number_type: NumberType) -> str:
+    return "real" if number_type is NumberType.EXACT else number_type.value
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    number_type: NumberType
+    """EXACT stands for `real`."""
+    shape: tuple[int, ...]
+    onnx_name: str | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def element_name(self, position: int) -> str:
+        index = ",".join(map(str, np.unravel_index(position, self.shape)))
+        return f"{self.name}[{index}]" if self.shape else self.name
+
+
+@dataclass(frozen=True)
+class DeclaredNetwork:
+    name: str
+    equal_to: str | None
+    inputs: tuple[Variable, ...]
+    hidden: tuple[Variable, ...]
+    outputs: tuple[Variable, ...]
+
+
+@dataclass(frozen=True)
+class Element:
+    variable: Variable
+    position: int
+    """In row-major order."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    operator: str
+    operands: tuple["Expression", ...]
+    number_type: NumberType = NumberType.EXACT
+    """What a comparison compares, and what arithmetic rounds to."""
+
+
+Expression = Operation | Element | Fraction
+"""A constant is already rounded to the type of its comparison."""
+
+
+@dataclass(frozen=True)
+class Document:
+    networks: tuple[DeclaredNetwork, ...]
+    asserted: Operation
+
+    @property
+    def inputs(self) -> list[Variable]:
+        return [variable for network in self.networks for variable in network.inputs]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """In the order of their declarations."""
+        return [v for network in self.networks for v in (*network.inputs, *network.hidden, *network.outputs)]
+
+    @property
+    def is_real(self) -> bool:
+        return self.inputs[0].number_type is NumberType.EXACT
+
+
+def load_document(path: Path) -> Document:
+    text = read_without_comments(path)
+    try:
+        parsed = _parse(text)
+        networks = tuple(map(_network, parsed.networks))
+        reader = _Reader(Document(networks, Operation("and", ())).variables)
+        assertions = tuple(reader.condition(assertion.expr) for assertion in parsed.assertions)
+    except BadInputError as error:
+        raise BadInputError(error.problem, path, error.line) from None
+    return Document(networks, Operation("and", assertions))
+
+
+def _parse(text: str) -> vnnlib.Query:
+    if "declare-network" not in text and "declare-const" in text:
+        raise BadInputError("this is a VNN-LIB 1.0 query; use `verifier vnnlib MODEL QUERY`")
+    # The package recurses in C++ without a limit, so depth is checked before it sees the text.
+    depth = 0
+    for match in re.finditer(r'"(?:[^"\\]|\\.)*"|[()]', text):
+        depth += (match[0] == "(") - (match[0] == ")")
+        if depth > MAX_DEPTH:
+            problem = f"parentheses are nested more than {MAX_DEPTH} deep"
+            raise BadInputError(problem, line=line_at(text, match.start()))
+    if long := _LONG_NUMBER.search(text):
+        raise BadInputError(f"a number has more than {MAX_DIGITS} digits", line=line_at(text, long.start()))
+    try:
+        return vnnlib.parse_query_string(text.encode("ascii", "backslashreplace").decode())
+    except vnnlib.VNNLibException as error:
+        raise _explain(str(error)) from None
+    except (IndexError, ValueError):
+        raise BadInputError("a shape, index or number is malformed or out of range") from None
+
+
+def _explain(message: str) -> BadInputError:
+    """The package reports type errors as JSON, and syntax errors as a sentence."""
+    if message.startswith("{"):
+        first = json.loads(message)["errors"][0]
+        problem = f"{first['message']}: {first['offendingSymbol']}. {first['hint']}"
+        return BadInputError(problem, line=first["line"] if first.get("line", 0) > 0 else None)
+    if not (match := re.search(r"at line (\d+), column \d+: '(.*)'", message)):
+        return BadInputError(message)
+    place = repr(match[2][:40]) if match[2] else "the end of the file"
+    hint = "; VNN-LIB 2.0 numbers have no exponent" if re.fullmatch(r"[eE]\d*", match[2]) else ""
+    return BadInputError(f"syntax error at {place}{hint}", line=int(match[1]))
+
+
+def _network(parsed: vnnlib.Network) -> DeclaredNetwork:
+    groups = (tuple(map(_variable, group)) for group in (parsed.inputs, parsed.hidden, parsed.outputs))
+    return DeclaredNetwork(parsed.name, parsed.equal_to or None, *groups)
+
+
+def _variable(parsed: Any) -> Variable:
+    if parsed.dtype.name not in _TYPES:
+        known = ", ".join(map(type_name, _TYPES.values()))
+        raise BadInputError(f"the element type of {parsed.name} is not supported; use one of {known}")
+    if any(length < 1 for length in parsed.shape):
+        raise BadInputError(f"{parsed.name} has a dimension that is not positive")
+    onnx_name = parsed.onnx_name[1:-1] if parsed.onnx_name else None
+    return Variable(parsed.name, _TYPES[parsed.dtype.name], tuple(parsed.shape), onnx_name)
+
+
+def _variables_in(node: Any) -> Iterator[vnnlib.Var]:
+    if isinstance(node, vnnlib.Var):
+        yield node
+    for child in node.children():
+        yield from _variables_in(child)
+
+
+class _Reader:
+    def __init__(self, variables: list[Variable]) -> None:
+        self._variables = {variable.name: variable for variable in variables}
+        self._types = {variable.number_type for variable in variables}
+        if NumberType.EXACT in self._types and len(self._types) > 1:
+            raise BadInputError("either every variable has the type real, or none has")
+
+    def condition(self, node: Any) -> Operation:
+        operator = _OPERATORS[type(node).__name__]
+        if isinstance(node, vnnlib.Connective):
+            return Operation(operator, tuple(map(self.condition, node.args)))
+        types = {self._variables[variable.name].number_type for variable in _variables_in(node)}
+        if len(types := types or self._types) > 1:
+            raise BadInputError("a comparison has no single element type")
+        (number_type,) = types
+        return Operation(
+            operator, tuple(self._term(side, number_type) for side in node.children()), number_type
+        )
+
+    def _term(self, node: Any, number_type: NumberType) -> Expression:
+        if isinstance(node, vnnlib.Var):
+            variable = self._variables[node.name]
+            try:
+                return Element(
+                    variable, int(np.ravel_multi_index(node.indices or [0], variable.shape or [1]))
+                )
+            except ValueError:
+                problem = f"{node.name} has no element {node.indices}"
+                raise BadInputError(problem, line=node.line) from None
+        if isinstance(node, vnnlib.Literal):
+            try:
+                return rounded(Fraction(node.lexeme), number_type)
+            except BadInputError as error:
+                raise BadInputError(error.problem, line=node.line) from None
+        operands = tuple(self._term(child, number_type) for child in node.children())
+        return Operation(_OPERATORS[type(node).__name__], operands, number_type)
+
+
+def rounded(value: Fraction, number_type: NumberType) -> Fraction:
+    """The nearest number of the type."""
+    within_limits(value)
+    if number_type is NumberType.EXACT:
+        return value
+    if math.isinf(nearest := number_type.round(value)):
+        raise BadInputError(f"a number is too large for {number_type.value}")
+    return Fraction(nearest)

@@ -1,0 +1,145 @@
+"""What the assertions of a VNN-LIB 2.0 query mean: as a formula for the prover, and at one assignment.
+
+In a query with a floating-point type, inputs and constants are numbers of that type, each arithmetic
+operation rounds to it, and comparisons are exact. The formula ranges over all real inputs, which include
+those numbers, and each operation is a step of that type, which the rounding envelope covers. So a proof
+about the formula is a proof about the query. The converse fails, so a witness must pass `is_satisfied`.
+"""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.network import build
+from verifier.network.ir import Input, Node
+from verifier.network.number_types import NumberType
+from verifier.query.formula import Entry, Formula, all_of, any_of
+from verifier.spec.vnnlib2 import Element, Expression, Operation, Variable, rounded
+from verifier.spec.vnnlib_queries import ONE
+from verifier.spec.vnnlib_sums import ZERO, Sum, compare, is_constant, negated, scaled, total
+
+Places = Mapping[Variable, Entry]
+"""Where the first element of each variable is. The others follow it."""
+
+
+def to_formula(condition: Expression, places: Places) -> Formula:
+    assert isinstance(condition, Operation)
+    if condition.operator in ("and", "or"):
+        parts = [to_formula(part, places) for part in condition.operands]
+        return all_of(parts) if condition.operator == "and" else any_of(parts)
+    relation, (left, right) = condition.operator, (_to_sum(side, places) for side in condition.operands)
+    if relation in ("<", ">") and condition.number_type is not NumberType.EXACT:
+        large, small = (left, right) if relation == ">" else (right, left)
+        if closed := _closed_bound(large, small, condition.number_type):
+            return closed
+    return compare(relation, left, right)
+
+
+def _closed_bound(large: Sum, small: Sum, number_type: NumberType) -> Formula | None:
+    """An input above a constant is at least the next number, so its box has no open end to round onto."""
+    constant, other, direction = (small, large, np.inf) if is_constant(small) else (large, small, -np.inf)
+    if not is_constant(constant) or not all(entry and isinstance(entry[0], Input) for entry in other):
+        return None
+    cast = np.dtype(number_type.value).type
+    with np.errstate(over="ignore"):
+        neighbour = float(np.nextafter(cast(float(constant[None])), cast(direction)))
+    if not np.isfinite(neighbour):
+        return None
+    return compare(">=" if direction > 0 else "<=", other, {None: Fraction(neighbour)})
+
+
+def _to_sum(term: Expression, places: Places) -> Sum:
+    """In a floating-point type, the sum has a single term: a constant, or plus or minus one entry."""
+    if isinstance(term, Fraction):
+        return {None: term}
+    if isinstance(term, Element):
+        node, start = places[term.variable]
+        return {(node, start + term.position): ONE}
+    first, *others = (_to_sum(operand, places) for operand in term.operands)
+    kind = term.number_type
+    if not others:
+        return negated(first) if term.operator == "-" else first
+    if term.operator == "*":
+        return reduce(lambda a, b: _multiply(a, b, kind), others, first)
+    addends = [first, *(others if term.operator == "+" else map(negated, others))]
+    if kind is NumberType.EXACT:
+        return total(addends)
+    if len(addends) == 2 and all(map(is_constant, addends)):
+        return {None: rounded(total(addends)[None], kind)}
+    # A Linear step's envelope holds for any order of summation.
+    joined = build.concat([*map(_to_node, addends)])
+    return {(build.linear(joined, np.ones((1, joined.size)), number_type=kind, label="a sum"), 0): ONE}
+
+
+def _multiply(left: Sum, right: Sum, kind: NumberType) -> Sum:
+    if is_constant(left):
+        left, right = right, left
+    if not is_constant(right):
+        step = build.product(_to_node(left), _to_node(right), number_type=kind, label="a product")
+    elif kind is NumberType.EXACT:
+        return scaled(left, right[None])
+    elif is_constant(left):
+        return {None: rounded(left[None] * right[None], kind)}
+    else:
+        step = build.scale(_to_node(left), [right[None]], number_type=kind, label="a product")
+    return {(step, 0): ONE}
+
+
+def _to_node(terms: Sum) -> Node:
+    weights = {entry: weight for entry, weight in terms.items() if entry}
+    if not weights:
+        return build.constant([terms[None]])
+    entries = build.concat([build.entry(*entry) for entry in weights])
+    if list(terms.values()) == [1]:
+        return entries
+    return build.affine(entries, [list(weights.values())], [terms.get(None, ZERO)])
+
+
+_RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+
+
+def is_satisfied(condition: Operation, values: Mapping[Variable, Floats]) -> bool:
+    """Evaluates a floating-point query in its own arithmetic.
+
+    The standard gives `(- a b c)` as `(a - b) - c` in its prose and as `a - (b + c)` in its formal
+    semantics. They round differently, so a witness has to satisfy both.
+    """
+
+    def evaluate(term: Expression, cast: Callable[[Any], Any], subtract: Callable[..., Any]) -> Any:
+        if isinstance(term, Fraction):
+            return cast(float(term))
+        if isinstance(term, Element):
+            return cast(values[term.variable][term.position])
+        if term.number_type is not NumberType.EXACT:
+            cast = np.dtype(term.number_type.value).type
+        operands = [evaluate(operand, cast, subtract) for operand in term.operands]
+        if term.operator in _RELATIONS:
+            return _RELATIONS[term.operator](*operands)
+        if term.operator in ("and", "or"):
+            return all(operands) if term.operator == "and" else any(operands)
+        if term.operator == "-":
+            return subtract(operands) if len(operands) > 1 else -operands[0]
+        return reduce(operator.add if term.operator == "+" else operator.mul, operands)
+
+    with np.errstate(all="ignore"):
+        return all(evaluate(condition, float, subtract) for subtract in (_subtract_in_turn, _subtract_sum))
+
+
+def _subtract_in_turn(operands: Sequence[Any]) -> Any:
+    return reduce(operator.sub, operands)
+
+
+def _subtract_sum(operands: Sequence[Any]) -> Any:
+    return operands[0] - reduce(operator.add, operands[1:])
