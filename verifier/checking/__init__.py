@@ -1,0 +1,1 @@
+"""The public jobs: each takes a spec and returns a typed result."""

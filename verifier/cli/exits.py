@@ -1,0 +1,59 @@
+"""Runs a command, and turns however it ends into an exit code."""
+
+import io
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+
+from verifier.errors import BadInputError, SolverError
+
+DONE, VIOLATED, BAD_INPUT, INCOMPLETE, INTERNAL_ERROR = range(5)
+
+
+class Finished(BaseException):
+    """Carries a command's own exit code past typer, which uses 1 for failures of its own."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The `verifier` command. Only a command that ran to its end can give 1, and a crash never gives 0."""
+    try:
+        _run(arguments)
+    except Finished as finished:
+        return finished.code
+    except SystemExit as stop:
+        # From typer: 0 after --help, 2 after a usage error and 130 after Ctrl-C.
+        if stop.code == 130:
+            return _fail("interrupted", INCOMPLETE)
+        return stop.code if stop.code in (DONE, BAD_INPUT) else INTERNAL_ERROR
+    except BadInputError as error:
+        return _fail(f"error: {error}", BAD_INPUT)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INCOMPLETE)
+    except MemoryError:
+        return _fail("out of memory", INCOMPLETE)
+    except SolverError as error:
+        return _fail(f"a solver failed: {error}", INCOMPLETE)
+    except BaseException:
+        return _fail(f"{traceback.format_exc()}internal error: nothing was decided", INTERNAL_ERROR)
+    return INTERNAL_ERROR
+
+
+def _run(arguments: Sequence[str] | None) -> None:
+    # Imported here so that a broken installation is an internal error too.
+    from verifier.cli.app import app
+    from verifier.cli.progress import showing_messages
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with showing_messages():
+        app(args=arguments, prog_name="verifier")
+
+
+def _fail(message: str, code: int) -> int:
+    with suppress(OSError):
+        print(message, file=sys.stderr)
+    return code

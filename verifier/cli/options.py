@@ -1,0 +1,21 @@
+"""Arguments and options that several commands share. Use as `timeout: options.Timeout = None`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+SpecPath = Annotated[Path, typer.Argument(metavar="SPEC", help="The YAML spec.", show_default=False)]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Model = Annotated[
+    Path | None, typer.Option("--model", metavar="FILE", help="Use this ONNX file instead of the spec's.")
+]
+Timeout = Annotated[
+    float | None,
+    typer.Option("--timeout", metavar="SECONDS", help="Stop after this long, and report what is known."),
+]
+Jobs = Annotated[int | None, typer.Option("--jobs", metavar="N", help="Cores to use.  [default: all]")]
+Backend = Annotated[
+    str, typer.Option("--backend", metavar="NAME", help="Finds the regions: lp, highs, z3 or smt:NAME.")
+]
+Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Seeds the random search.")]

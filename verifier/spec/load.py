@@ -1,0 +1,171 @@
+"""From a YAML file to a `Spec`."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from verifier.errors import BadInputError
+from verifier.network import ir
+from verifier.network.crosscheck import compare_with_runtime
+from verifier.network.evaluate import evaluate
+from verifier.network.onnx_io.model import Model, load_model
+from verifier.query.domain import Domain
+from verifier.query.restrict import restrict
+from verifier.spec import steps
+from verifier.spec.document import Document, read_document
+from verifier.spec.expressions import Scope
+from verifier.spec.names import MAX_NAMES, abridge, canonical, expand_names
+from verifier.spec.properties import PropertyReader
+from verifier.spec.schema import InputSection, OutputSection, SpecFile, validate
+from verifier.spec.spec import Spec, Variable
+
+CROSSCHECK_POINTS = 16
+
+PathLike = str | os.PathLike[str]
+Section = TypeVar("Section")
+
+_log = logging.getLogger("verifier")
+
+
+def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
+    """Reads a spec and its model. `model` replaces the file that the spec names."""
+    document = read_document(Path(path))
+    written = validate(document)
+    lines: dict[str, int] = {}
+    inputs = _declare(document, "inputs", written.inputs, lines)
+    outputs = _declare(document, "outputs", written.outputs or {}, lines)
+    model_path = _find_model(document, written) if model is None else Path(model)
+    with document.at("model"):
+        loaded = load_model(model_path, written.model.output)
+    outputs = outputs or _default_outputs(document, loaded, lines)
+    _check_counts(document, loaded, inputs, outputs)
+
+    x = ir.Input(size=len(inputs))
+    feed = steps.normalize(x, list(inputs.values()))
+    y = steps.finish(loaded.network(feed), list(outputs.values()))
+    input_variables = tuple(
+        Variable(name, section.unit, tuple(sorted(set(section.values))) if section.values else None)
+        for name, section in inputs.items()
+    )
+    output_variables = tuple(
+        Variable(name, section.unit, steps.discrete_values((y, i)))
+        for i, (name, section) in enumerate(outputs.items())
+    )
+    reader = PropertyReader(document, _scope({x: input_variables, y: output_variables}), y)
+    assumed, _ = reader.conditions(written.assume or [], ("assume",))
+    properties = reader.properties(written.properties or [])
+    box = _box(list(inputs.values()))
+    domain, assumption = restrict(box, assumed)
+    with document.at("inputs"):
+        _crosscheck(loaded, feed, domain)
+    if stand_ins := [name for name, section in inputs.items() if section.placeholder]:
+        problem = f"the ranges of {abridge(stand_ins)} are placeholders"
+        reader.warn(f"{problem}; put in the real ones and remove `placeholder`", ("inputs",))
+    for warning in reader.warnings:
+        _log.warning("%s", warning)
+    return Spec(
+        name=written.name or document.path.stem,
+        path=document.path,
+        model=loaded,
+        model_path=model_path,
+        arithmetic=written.arithmetic,
+        inputs=input_variables,
+        outputs=output_variables,
+        policy=ir.Network(x, y),
+        domain=domain,
+        assumption=assumption,
+        properties=properties,
+        warnings=tuple(reader.warnings),
+    )
+
+
+def as_spec(spec: Spec | PathLike, model: PathLike | None = None) -> Spec:
+    """For functions that take either a loaded spec or its path."""
+    if not isinstance(spec, Spec):
+        return load_spec(spec, model)
+    if model is not None:
+        raise BadInputError("a loaded spec has its model already; pass `model` to load_spec instead")
+    return spec
+
+
+def _declare(
+    document: Document, group: str, sections: Mapping[str, Section], lines: dict[str, int]
+) -> dict[str, Section]:
+    """One section for each name. `lines` collects where every name of the spec was declared."""
+    declared: dict[str, Section] = {}
+    for key, section in sections.items():
+        with document.at(group, key):
+            for name in expand_names(key):
+                if canonical(name) in lines:
+                    first = lines[canonical(name)]
+                    raise BadInputError(f"the name {name!r} is already declared on line {first}; rename one")
+                lines[canonical(name)] = document.line(group, key)
+                declared[name] = section
+            if len(lines) > MAX_NAMES:
+                raise BadInputError(f"a spec may declare at most {MAX_NAMES:,} names")
+    return declared
+
+
+def _find_model(document: Document, written: SpecFile) -> Path:
+    # A spec that was written on Windows must also work in CI.
+    path = document.path.parent / os.path.expanduser(written.model.file.replace("\\", "/"))
+    if not os.path.isfile(path):
+        problem = f"there is no model file {str(path)!r}; the path is relative to the spec's folder"
+        raise BadInputError(problem, document.path, document.line("model", "file"))
+    return path
+
+
+def _default_outputs(document: Document, model: Model, lines: Mapping[str, int]) -> dict[str, OutputSection]:
+    names = [f"y{i}" for i in range(model.network.output.size)]
+    for name in names:
+        if name in lines:
+            problem = f"{name!r} is also the default name of an output; name the outputs under `outputs`"
+            raise BadInputError(problem, document.path, lines[name])
+    return dict.fromkeys(names, OutputSection())
+
+
+def _check_counts(
+    document: Document, model: Model, inputs: Mapping[str, InputSection], outputs: Mapping[str, OutputSection]
+) -> None:
+    takes, gives = model.network.input.size, model.network.output.size
+    if len(inputs) != takes:
+        problem = f"the model takes {takes} input(s), but the spec declares {len(inputs)} ({abridge(inputs)})"
+        remedy = "list every one in the model's order, and give a constant one as a single number"
+        raise BadInputError(f"{problem}; {remedy}", document.path, document.line("inputs"))
+    if (used := sum(map(steps.width, outputs.values()))) != gives:
+        problem = f"the model gives {gives} number(s), but the spec's outputs take {used}"
+        remedy = "name every one in the model's order; `argmax: [...]` takes one score for each entry"
+        if gives == 1 and steps.discrete_values((model.network.output, 0)):
+            remedy = "the model picks the action itself, so declare one output without `argmax`"
+        raise BadInputError(f"{problem}; {remedy}", document.path, document.line("outputs"))
+
+
+def _scope(variables: Mapping[ir.Node, Sequence[Variable]]) -> Scope:
+    entries = {(node, i): variable for node, own in variables.items() for i, variable in enumerate(own)}
+    return Scope(
+        {canonical(variable.name): entry for entry, variable in entries.items()},
+        {entry: variable.values for entry, variable in entries.items() if variable.values},
+    )
+
+
+def _box(inputs: Sequence[InputSection]) -> Domain:
+    extents: list[Sequence[Fraction]] = [section.range or section.values or () for section in inputs]
+    options = {i: tuple(sorted(set(section.values or ()))) for i, section in enumerate(inputs)}
+    discrete = {i: values for i, values in options.items() if len(values) > 1}
+    return Domain(tuple(map(min, extents)), tuple(map(max, extents)), discrete=discrete)
+
+
+def _crosscheck(model: Model, feed: ir.Node, domain: Domain) -> None:
+    """Compares our reading of the file with onnxruntime, on what the model receives in this domain."""
+    random = np.random.default_rng(0)
+    points = random.uniform(*domain.outer_box, (CROSSCHECK_POINTS, domain.size))
+    for i, values in domain.discrete.items():
+        points[:, i] = random.choice(np.array(values, float), CROSSCHECK_POINTS)
+    with np.errstate(over="ignore"):
+        [received] = evaluate([feed], points)
+    compare_with_runtime(model.network, received)

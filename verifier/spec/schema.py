@@ -1,0 +1,263 @@
+"""The keys of a spec and the form of their values. The JSON Schema for editors is made from these classes."""
+
+import json
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from verifier.errors import BadInputError
+from verifier.query.question import Arithmetic
+from verifier.spec.document import Document
+from verifier.spec.names import suggest
+from verifier.spec.numbers import DECIMAL_COMMA, read_number, write_number
+
+
+class _KeyError(ValueError):
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+def _number(value: object) -> Fraction:
+    if not isinstance(value, str):
+        raise ValueError("expected one number")
+    return read_number(value)
+
+
+Number = Annotated[Fraction, PlainValidator(_number, json_schema_input_type=float | str)]
+
+
+def _interval(value: object) -> tuple[Fraction, Fraction]:
+    if not isinstance(value, list) or len(value) != 2:
+        remedy = f"; {DECIMAL_COMMA}" if isinstance(value, list) and len(value) > 2 else ""
+        raise ValueError(f"expected two numbers, [lowest, highest]{remedy}")
+    low, high = map(_number, value)
+    if low > high:
+        raise ValueError(f"the range is reversed; write [{write_number(high)}, {write_number(low)}]")
+    return low, high
+
+
+def _interval_or_radius(value: object) -> tuple[Fraction, Fraction]:
+    if isinstance(value, list):
+        return _interval(value)
+    radius = _positive(_number(value))
+    return -radius, radius
+
+
+def _positive(value: Fraction) -> Fraction:
+    if value <= 0:
+        raise ValueError("must be greater than 0")
+    return value
+
+
+def _not_zero(value: Fraction) -> Fraction:
+    if not value:
+        raise ValueError("must not be 0, which would hide the policy's output")
+    return value
+
+
+def _shorthand(expand: Callable[[Any], Any], accepted: Any) -> BeforeValidator:
+    return BeforeValidator(expand, json_schema_input_type=accepted)
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+_Pair = tuple[float | str, float | str]
+Interval = Annotated[tuple[Fraction, Fraction], PlainValidator(_interval, json_schema_input_type=_Pair)]
+Limits = Annotated[
+    tuple[Fraction, Fraction], PlainValidator(_interval_or_radius, json_schema_input_type=_Pair | float | str)
+]
+Conditions = Annotated[list[str], _shorthand(_listed, list[str] | str)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+
+    unsupported: ClassVar[dict[str, str]] = {}
+    """Keys that are reserved, and the feature that each belongs to."""
+    may_be_empty: ClassVar[tuple[str, ...]] = ()
+    example: ClassVar[str]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: object) -> object:
+        if not isinstance(data, dict):
+            raise ValueError(f"expected keys and values, as in `{cls.example}`")
+        for key, value in data.items():
+            if key in cls.unsupported:
+                raise _KeyError(key, f"{key!r} is not supported: this version has no {cls.unsupported[key]}")
+            if key not in cls.model_fields:
+                raise _KeyError(key, f"unknown key {key!r}; {cls._remedy(key, value)}")
+            if value is None and key not in cls.may_be_empty:
+                raise _KeyError(key, f"{key!r} has no value; give it one or remove it")
+        return {key: value for key, value in data.items() if value is not None}
+
+    @classmethod
+    def _remedy(cls, key: str, value: object) -> str:
+        if value is None and key[:1].isdigit() and ")" not in key:
+            return DECIMAL_COMMA
+        if value is None and ":" in key:
+            return "put a space after the colon"
+        if value is None and not key.isidentifier():
+            return "inside { }, put an expression that contains commas in quotes"
+        return suggest(key, cls.model_fields)
+
+
+class ModelSection(Section):
+    example = "{file: policy.onnx, output: mean}"
+
+    file: str
+    """The ONNX file, relative to the spec."""
+    output: str | None = None
+    """The graph output that holds the action, if there are several."""
+
+
+class Normalization(Section):
+    """The model receives (value - mean) / std, clipped."""
+
+    example = "{mean: 1.0, std: 0.05, clip: 10}"
+
+    mean: Number = Fraction(0)
+    std: Annotated[Number, AfterValidator(_positive)] = Fraction(1)
+    clip: Limits | None = None
+    """[lowest, highest], or one number for both signs."""
+
+
+class InputSection(Section):
+    example = "{range: [0.9, 1.1], unit: pu}"
+
+    range: Interval | None = None
+    """[lowest, highest] in physical units, both included."""
+    values: Annotated[list[Number], Field(min_length=1)] | None = None
+    """Every value of a discrete input."""
+    unit: str = ""
+    normalize: Normalization | None = None
+    placeholder: bool = False
+    """The range is a stand-in from `verifier init`. Every command warns until this is removed."""
+
+    @model_validator(mode="after")
+    def _check_extent(self) -> Self:
+        if (self.range is None) == (self.values is None):
+            raise ValueError("give either `range: [lowest, highest]` or `values: [...]`")
+        return self
+
+
+class OutputSection(Section):
+    """Steps that the file leaves out. They apply in the order squash, scale, offset, clip."""
+
+    example = "{unit: Mvar, squash: tanh, scale: 0.44}"
+
+    unit: str = ""
+    squash: Literal["tanh", "sigmoid"] | None = None
+    scale: Annotated[Number, AfterValidator(_not_zero)] = Fraction(1)
+    offset: Number = Fraction(0)
+    clip: Limits | None = None
+    """[lowest, highest], or one number for both signs."""
+    argmax: Annotated[list[Number], Field(min_length=2)] | None = None
+    """Takes one score for each entry. The output is the entry of the highest, and of the first in a tie."""
+
+    @model_validator(mode="after")
+    def _check_steps(self) -> Self:
+        if self.argmax and (others := sorted(self.model_fields_set - {"argmax", "unit"})):
+            raise ValueError(f"`argmax` does not combine with `{others[0]}`; list the final values in it")
+        return self
+
+
+class PropertySection(Section):
+    example = "{name: within the rating, then: q <= 0.4}"
+    unsupported: ClassVar[dict[str, str]] = {
+        "perturb": "sensitivity properties",
+        **dict.fromkeys(
+            ("invariant", "from", "within", "reach", "steps", "always"), "closed-loop properties"
+        ),
+        **dict.fromkeys(("max_cosine_distance", "max_jump"), "properties of neighbouring regions"),
+    }
+
+    name: str = ""
+    when: Conditions = []
+    """The states that the property is about. All conditions of a list apply."""
+    then: Annotated[Conditions, Field(min_length=1)]
+    """What must be true in those states."""
+
+
+def _input(value: object) -> object:
+    if isinstance(value, dict):
+        return value
+    return {"range": [value, value] if isinstance(value, str) else value or []}
+
+
+def _outputs(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return {", ".join(value): {}}
+    return value
+
+
+def _text_as(key: str) -> Callable[[object], object]:
+    return lambda value: {key: value} if isinstance(value, str) else value
+
+
+_Input = Annotated[InputSection, _shorthand(_input, InputSection | _Pair | float | str)]
+_Output = Annotated[OutputSection, _shorthand(lambda v: {} if v is None else v, OutputSection | None)]
+_Property = Annotated[PropertySection, _shorthand(_text_as("then"), PropertySection | str)]
+
+
+class SpecFile(Section):
+    """A control policy, the states that it can meet, and what it must do in them."""
+
+    model_config = ConfigDict(title="verifier spec")
+    example = "model: policy.onnx"
+    unsupported: ClassVar[dict[str, str]] = {"plant": "closed-loop properties"}
+    may_be_empty = ("outputs", "assume", "properties")
+
+    name: str = ""
+    model: Annotated[ModelSection, _shorthand(_text_as("file"), ModelSection | str)]
+    """The ONNX file, relative to the spec."""
+    arithmetic: Arithmetic = Arithmetic.DEPLOYED
+    """`deployed` accounts for the model's floating-point rounding; `real` ignores it."""
+    inputs: dict[str, _Input]
+    """In the model's order. A key may declare several: `p, q` or `vm_2..vm_33`."""
+    outputs: Annotated[dict[str, _Output], _shorthand(_outputs, dict[str, _Output] | list[str])] | None = None
+    """In the model's order. Without this key they are named y0, y1, ..."""
+    assume: Conditions | None = None
+    """Conditions that every state meets."""
+    properties: list[_Property] | None = None
+
+
+_PROBLEMS = {
+    "dict_type": "expected `name: value` entries, one on each line and without dashes",
+    "list_type": "expected a list: `[a, b]`, or one entry on each line after `- `",
+    "string_type": "expected text; put it in quotes if it contains ': ' or starts with a bracket",
+    "too_short": "the list is too short",
+}
+
+
+def validate(document: Document) -> SpecFile:
+    try:
+        return SpecFile.model_validate(document.data)
+    except ValidationError as failure:
+        error = min(failure.errors(), key=lambda error: document.line(*error["loc"]))
+    place, cause = error["loc"], error.get("ctx", {}).get("error")
+    problem = str(cause or _PROBLEMS.get(error["type"], error["msg"].replace("Input should be", "expected")))
+    line = document.line(*place, *([cause.key] if isinstance(cause, _KeyError) else []))
+    if error["type"] == "missing":
+        place, problem = place[:-1], f"the key {place[-1]!r} is missing"
+    where = ".".join(part for part in place if isinstance(part, str))
+    raise BadInputError(f"{where}: {problem}" if where else problem, document.path, line)
+
+
+def json_schema() -> str:
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", **SpecFile.model_json_schema()}
+    return json.dumps(schema, indent=2) + "\n"

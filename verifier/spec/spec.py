@@ -1,0 +1,116 @@
+"""A loaded spec: the policy in physical units, its domain, and the properties to decide."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+
+from verifier.errors import BadInputError
+from verifier.network import ir
+from verifier.network.onnx_io.model import Model
+from verifier.query.domain import Domain
+from verifier.query.formula import Formula, all_of
+from verifier.query.question import Arithmetic, Query
+from verifier.spec.names import abridge, canonical, suggest
+from verifier.spec.numbers import Number, read_number, write_number
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    unit: str = ""
+    values: tuple[Fraction, ...] | None = None
+    """For a discrete input or output: all that it can take, in rising order."""
+
+
+@dataclass(frozen=True)
+class Property:
+    name: str
+    line: int
+    when: Formula
+    then: Formula
+    when_text: str
+    """Empty without a `when`."""
+    then_text: str
+
+    @property
+    def text(self) -> str:
+        return f"when {self.when_text} then {self.then_text}" if self.when_text else self.then_text
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    name: str
+    path: Path
+    model: Model
+    model_path: Path
+    arithmetic: Arithmetic
+    inputs: tuple[Variable, ...]
+    outputs: tuple[Variable, ...]
+    policy: ir.Network
+    """From physical inputs to the spec's outputs, with the spec's steps around the model."""
+    domain: Domain
+    """The ranges and the linear assumptions."""
+    assumption: Formula
+    """The assumptions that the domain cannot express."""
+    properties: tuple[Property, ...]
+    warnings: tuple[str, ...] = ()
+    """What is valid but probably not meant, each with its place."""
+
+    @property
+    def input(self) -> ir.Input:
+        return self.policy.input
+
+    @property
+    def output(self) -> ir.Node:
+        return self.policy.output
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(variable.name for variable in self.inputs)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(variable.name for variable in self.outputs)
+
+    def query(self, claim: Property) -> Query:
+        when = all_of([self.assumption, claim.when])
+        return Query(self.input, self.domain, claim.then, when, self.arithmetic)
+
+    def input_position(self, name: str) -> int:
+        names = [canonical(own) for own in self.input_names]
+        if canonical(name) not in names:
+            raise BadInputError(f"unknown input {name!r}; {suggest(name, self.input_names)}")
+        return names.index(canonical(name))
+
+    def fix(self, values: Mapping[str, Number]) -> "Spec":
+        """The same spec on the slice where these inputs have these values."""
+        return self.narrow({name: (value, value) for name, value in values.items()})
+
+    def narrow(self, ranges: Mapping[str, tuple[Number, Number]]) -> "Spec":
+        """The same spec with these inputs kept to parts of their ranges."""
+        lower, upper, discrete = list(self.domain.lower), list(self.domain.upper), dict(self.domain.discrete)
+        for name, ends in ranges.items():
+            i, (low, high) = self.input_position(name), map(read_number, ends)
+            asked = write_number(low) if low == high else _interval(low, high)
+            if low > high:
+                raise BadInputError(f"the range {asked} of {name} is reversed")
+            if max(low, lower[i]) > min(high, upper[i]):
+                raise BadInputError(f"{name} = {asked} is outside its range, {_interval(lower[i], upper[i])}")
+            lower[i], upper[i] = max(low, lower[i]), min(high, upper[i])
+            if options := discrete.pop(i, None):
+                kept = tuple(value for value in options if low <= value <= high)
+                if not kept:
+                    listed = abridge(map(write_number, options))
+                    raise BadInputError(f"{name} = {asked} has none of its values, which are {listed}")
+                lower[i], upper[i] = kept[0], kept[-1]
+                if len(kept) > 1:
+                    discrete[i] = kept
+        domain = replace(
+            self.domain, lower=tuple(lower), upper=tuple(upper), discrete=dict(sorted(discrete.items()))
+        )
+        return replace(self, domain=domain)
+
+
+def _interval(low: Fraction, high: Fraction) -> str:
+    return f"[{write_number(low)}, {write_number(high)}]"

@@ -1,0 +1,125 @@
+"""Numeric expressions as exact linear forms. Only kinks and squares make nodes; equal ones share them."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from verifier.errors import BadInputError
+from verifier.network import build, ir
+from verifier.query.circuit import values_of
+from verifier.query.formula import Atom, Entry, Formula, positive
+from verifier.spec.numbers import MAX_EXPONENT
+
+MAX_BITS = 16_384
+"""Of a constant's denominator. Repeated products would otherwise fill the memory."""
+
+_LARGEST = 10 ** (MAX_EXPONENT + 1)
+
+
+@dataclass(frozen=True)
+class Form:
+    """`sum(weight * entry) + offset`. No weight is zero."""
+
+    weights: Mapping[Entry, Fraction] = field(default_factory=dict)
+    offset: Fraction = Fraction(0)
+
+    def __post_init__(self) -> None:
+        for number in (self.offset, *self.weights.values()):
+            out_of_range = number and not (abs(number) < _LARGEST and abs(number) * _LARGEST > 1)
+            if out_of_range or number.denominator.bit_length() > MAX_BITS:
+                raise BadInputError("a constant in this expression is too large, too small or too long")
+
+    @staticmethod
+    def of(node: ir.Node, position: int = 0) -> "Form":
+        return Form({(node, position): Fraction(1)})
+
+    @property
+    def key(self) -> Hashable:
+        return frozenset(self.weights.items()), self.offset
+
+    def times(self, factor: Fraction | int) -> "Form":
+        weights = {entry: weight * factor for entry, weight in self.weights.items() if factor}
+        return Form(weights, self.offset * factor)
+
+    def minus(self, other: "Form") -> "Form":
+        return total([self, other.times(-1)])
+
+    def is_positive(self, strict: bool) -> Formula:
+        return positive(self.weights, self.offset, strict)
+
+
+def total(forms: Iterable[Form]) -> Form:
+    weights: dict[Entry, Fraction] = {}
+    offset = Fraction(0)
+    for form in forms:
+        offset += form.offset
+        for entry, weight in form.weights.items():
+            weights[entry] = weights.get(entry, 0) + weight
+    return Form({entry: weight for entry, weight in weights.items() if weight}, offset)
+
+
+class Terms:
+    """Makes the nonlinear terms of one spec."""
+
+    def __init__(self) -> None:
+        self._made: dict[Hashable, ir.Node] = {}
+
+    def _shared(self, key: Hashable, make: Callable[[], ir.Node]) -> ir.Node:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    def _node(self, form: Form) -> ir.Node:
+        def make() -> ir.Node:
+            if not form.offset and list(form.weights.values()) == [1]:
+                return build.entry(*next(iter(form.weights)))
+            return values_of([Atom(tuple(form.weights.items()), form.offset, strict=False)])
+
+        return self._shared(form.key, make)
+
+    def _even(self, name: str, form: Form, step: Callable[[ir.Node], ir.Node]) -> Form:
+        """A function with f(x) = f(-x), so that `a - b` and `b - a` share a node."""
+        key = name, frozenset((form.key, form.times(-1).key))
+        return Form.of(self._shared(key, lambda: step(self._node(form))))
+
+    def absolute(self, form: Form) -> Form:
+        return self._even("abs", form, build.absolute) if form.weights else Form(offset=abs(form.offset))
+
+    def square(self, form: Form) -> Form:
+        if not form.weights:
+            return form.times(form.offset)
+        return self._even("square", form, lambda node: build.smooth(node, ir.Curve.SQUARE))
+
+    def extreme(self, forms: Sequence[Form], largest: bool) -> Form:
+        """The maximum or minimum, as a balanced tree so that a long list stays shallow."""
+        if len(forms) == 1:
+            return forms[0]
+        middle = len(forms) // 2
+        a, b = self.extreme(forms[:middle], largest), self.extreme(forms[middle:], largest)
+        if a.weights == b.weights:
+            return a if (a.offset > b.offset) == largest else b
+        step = build.maximum if largest else build.minimum
+        key = largest, frozenset((a.key, b.key))
+        return Form.of(self._shared(key, lambda: step(self._node(a), self._node(b))))
+
+    def interpolate(self, x: Form, knots: Sequence[Fraction], values: Sequence[Fraction]) -> Form:
+        """The broken line through the points, constant beyond its ends: one ReLU for each change of slope."""
+        points = itertools.pairwise(zip(knots, values, strict=True))
+        slopes = [Fraction(0), *((y1 - y0) / (x1 - x0) for (x0, y0), (x1, y1) in points), Fraction(0)]
+        bends = {
+            knot: after - before
+            for knot, (before, after) in zip(knots, itertools.pairwise(slopes), strict=True)
+            if after != before
+        }
+        if not x.weights or not bends:
+            return Form(
+                offset=values[0] + sum(bend * max(x.offset - knot, 0) for knot, bend in bends.items())
+            )
+
+        def make() -> ir.Node:
+            copies = build.gather([self._node(x)], [0] * len(bends))
+            return build.relu(build.add(copies, [-knot for knot in bends]))
+
+        ramps = self._shared(("ramps", x.key, tuple(bends)), make)
+        return Form({(ramps, i): bend for i, bend in enumerate(bends.values())}, values[0])
