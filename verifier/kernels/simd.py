@@ -49,6 +49,11 @@ def splat(value: float) -> Lanes:
     return np.full(LANES, value, np.float64)
 
 
+def broadcast(array: Floats, position: int) -> Lanes:
+    """The number at a flat position, in every lane."""
+    return splat(array.reshape(-1)[position])
+
+
 def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     """`a * b + c`, with one rounding or two."""
     return a * b + c
@@ -184,6 +189,10 @@ def _load(builder: Any, data: Any, position: Any) -> Any:
     return builder.load(_address(builder, data, position), align=8)
 
 
+def _broadcast(builder: Any, data: Any, position: Any) -> Any:
+    return _splat(builder, builder.load(builder.gep(data, [position], inbounds=True)))
+
+
 def _store(builder: Any, data: Any, position: Any, lanes: Any) -> None:
     builder.store(lanes, _address(builder, data, position), align=8)
 
@@ -191,6 +200,7 @@ def _store(builder: Any, data: Any, position: Any, lanes: Any) -> None:
 _compile_as(load, _LANES, (_ARRAY, types.intp), _load)
 _compile_as(store, types.void, (_ARRAY, types.intp, _LANES), _store)
 _compile_as(splat, _LANES, (types.float64,), _splat)
+_compile_as(broadcast, _LANES, (_ARRAY, types.intp), _broadcast)
 _compile_as(multiply_add, _LANES, (_LANES,) * 3, _llvm("fmuladd"))
 _compile_as(where_above, _LANES, (_LANES,) * 4, _where_above)
 _compile_as(larger, _LANES, (_LANES,) * 2, _pick(">"))

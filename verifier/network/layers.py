@@ -77,9 +77,8 @@ class Layer:
     @cached_property
     def doubt(self) -> Floats:
         """`doubt @ abs(variables)` covers folding, the noise, and a float64 dot product with `rules`."""
-        return (
-            self.fold_error + self.noise + (self.rules.shape[1] + 2) * ROUNDOFF * self.magnitude
-        ) * ROUND_UP
+        summing = (self.rules.shape[1] + 2) * ROUNDOFF * self.magnitude
+        return np.multiply(self.fold_error + self.noise + summing, ROUND_UP)
 
 
 @dataclass(frozen=True, eq=False)
