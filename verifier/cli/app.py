@@ -12,8 +12,15 @@ import typer
 
 from verifier.cli.exits import DONE, Finished
 from verifier.cli.printing import print_text
+from verifier.cli.supports import supports
+from verifier.cli.verify import verify
+from verifier.cli.vnnlib import vnnlib
 
-COMMANDS: dict[str, Callable[..., int]] = {}
+COMMANDS: dict[str, Callable[..., int]] = {
+    "vnnlib": vnnlib,
+    "verify": verify,
+    "supports": supports,
+}
 
 app = typer.Typer(
     add_completion=False,

@@ -14,8 +14,9 @@ import vnnlib
 
 from verifier.errors import BadInputError
 from verifier.network.number_types import NumberType
+from verifier.spec.numbers import MAX_DIGITS, round_to_digits
 from verifier.spec.vnnlib_sums import within_limits
-from verifier.spec.vnnlib_text import MAX_DEPTH, MAX_DIGITS, line_at, read_without_comments
+from verifier.spec.vnnlib_text import MAX_DEPTH, line_at, read_without_comments
 
 _TYPES = {
     "Real": NumberType.EXACT,
@@ -37,6 +38,7 @@ _OPERATORS = {
     "Negate": "-",
     "Multiply": "*",
 }
+_REAL_DIGITS = 40
 _LONG_NUMBER = re.compile(rf"(?<![\d.])[\d.]{{{MAX_DIGITS + 1}}}")
 
 
@@ -50,7 +52,6 @@ class Variable:
     number_type: NumberType
     """EXACT stands for `real`."""
     shape: tuple[int, ...]
-    onnx_name: str | None = None
 
     @property
     def size(self) -> int:
@@ -164,8 +165,7 @@ def _variable(parsed: Any) -> Variable:
         raise BadInputError(f"the element type of {parsed.name} is not supported; use one of {known}")
     if any(length < 1 for length in parsed.shape):
         raise BadInputError(f"{parsed.name} has a dimension that is not positive")
-    onnx_name = parsed.onnx_name[1:-1] if parsed.onnx_name else None
-    return Variable(parsed.name, _TYPES[parsed.dtype.name], tuple(parsed.shape), onnx_name)
+    return Variable(parsed.name, _TYPES[parsed.dtype.name], tuple(parsed.shape))
 
 
 def _variables_in(node: Any) -> Iterator[vnnlib.Var]:
@@ -221,3 +221,16 @@ def rounded(value: Fraction, number_type: NumberType) -> Fraction:
     if math.isinf(nearest := number_type.round(value)):
         raise BadInputError(f"a number is too large for {number_type.value}")
     return Fraction(nearest)
+
+
+def write_value(value: Fraction | float, number_type: NumberType) -> str:
+    """In the query language's notation, which has no exponent. Reading it in its type gives the value back.
+
+    Only a real number without a finite decimal form is rounded, to `_REAL_DIGITS` digits.
+    """
+    if number_type is not NumberType.EXACT:
+        return np.format_float_positional(np.dtype(number_type.value).type(value), trim="0")
+    exact = Fraction(value)
+    if Fraction(decimal := round_to_digits(exact, MAX_DIGITS)) != exact:
+        decimal = round_to_digits(exact, _REAL_DIGITS)
+    return f"{decimal:f}" if decimal != decimal.to_integral_value() else f"{decimal:.1f}"

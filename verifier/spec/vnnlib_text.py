@@ -10,8 +10,6 @@ from verifier.errors import BadInputError
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100
 """Of parentheses. Formulas are walked recursively, here and in the prover."""
-MAX_DIGITS = 1100
-"""Enough to write any float64 out in full."""
 
 _COMMENT = re.compile(r";[^\r\n]*")
 

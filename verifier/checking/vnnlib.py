@@ -1,0 +1,177 @@
+"""Answers VNN-LIB 1.0 queries, singly or as a competition's list of instances."""
+
+import csv
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from verifier.budget import Budget
+from verifier.checking.vnnlib_search import Answer, compare_on, ran_out, search
+from verifier.clock import clock
+from verifier.errors import BadInputError
+from verifier.network.evaluate import evaluate
+from verifier.network.ir import Network, Node
+from verifier.network.onnx_io.model import AmbiguousOutputError, load_model
+from verifier.prover.answers import Point
+from verifier.query.formula import And, Atom, Formula
+from verifier.query.question import Query
+from verifier.spec.vnnlib1 import load_queries
+
+
+@dataclass(frozen=True)
+class Instance:
+    onnx: str
+    vnnlib: str
+    timeout: float = math.inf
+    folder: Path = Path()
+    """What the two paths are relative to."""
+
+
+@dataclass(frozen=True)
+class VnnlibResult:
+    instance: Instance
+    answer: Answer
+    seconds: float = 0.0
+    """Without loading the model or compiling."""
+    witness: Point | None = None
+    """For `sat`: inputs that meet the assertions in exact arithmetic."""
+    outputs: tuple[float, ...] | None = None
+    """What onnxruntime gives at the witness."""
+    replays: bool | None = None
+    """Whether those outputs meet the assertions too."""
+    reason: str = ""
+    error: Exception | None = None
+
+
+def solve_vnnlib(
+    model: str | Path, query: str | Path, budget: Budget | None = None, output: str | None = None
+) -> VnnlibResult:
+    """Decides one query over the reals. `output` picks one of a model's several outputs."""
+    return _Solver(output).solve(Instance(str(model), str(query)), budget or Budget.start())
+
+
+def solve_instances(
+    instances: Sequence[Instance], budget: Budget | None = None, output: str | None = None
+) -> Iterator[VnnlibResult]:
+    """Yields a result for every instance, in order, whatever goes wrong with one of them.
+
+    Each has its own time-out, and `budget` limits the whole run.
+    """
+    budget, solver = budget or Budget.start(), _Solver(output)
+    uses_left = Counter((instance.folder, instance.onnx) for instance in instances)
+    for number, instance in enumerate(instances):
+
+        def progress(task: str, share: float, done: int = number) -> None:
+            budget.progress("instances", (done + share) / len(instances))
+
+        progress("", 0.0)
+        if budget.spent:
+            finding = ran_out(budget)
+            result = VnnlibResult(instance, finding.answer, reason=finding.reason)
+        else:
+            try:
+                result = solver.solve(instance, replace(budget, progress=progress))
+            except BadInputError as error:
+                result = VnnlibResult(instance, Answer.ERROR, reason=str(error), error=error)
+            except Exception as error:
+                logging.getLogger("verifier").exception("Internal error on instance %d", number + 1)
+                result = VnnlibResult(
+                    instance, Answer.ERROR, reason=f"internal error: {error!r}", error=error
+                )
+        model = (instance.folder, instance.onnx)
+        uses_left[model] -= 1
+        if not uses_left[model]:
+            solver.forget(model)
+        yield result
+
+
+def read_instances(path: str | Path) -> list[Instance]:
+    """Rows are `onnx,vnnlib,timeout`. A header is optional, and further columns are ignored."""
+    path, instances = Path(path), []
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as stream:
+            reader = csv.reader(stream, skipinitialspace=True)
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                if any(cells) and [cell.lower() for cell in cells[:2]] != ["onnx", "vnnlib"]:
+                    instances.append(_instance(cells, path, reader.line_num))
+    except (OSError, UnicodeError, csv.Error) as error:
+        raise BadInputError(f"cannot be read: {getattr(error, 'strerror', None) or error}", path) from None
+    if not instances:
+        raise BadInputError("the list has no instances", path)
+    return instances
+
+
+def _instance(cells: list[str], path: Path, line: int) -> Instance:
+    if len(cells) < 2 or not all(cells[:2]):
+        raise BadInputError("expected a row of onnx,vnnlib,timeout, separated by commas", path, line)
+    try:
+        timeout = float(cells[2]) if len(cells) > 2 and cells[2] else math.inf
+    except ValueError:
+        timeout = math.nan
+    if not timeout >= 0:
+        raise BadInputError(f"the time-out must be zero or more seconds, not {cells[2]!r}", path, line)
+    return Instance(cells[0], cells[1], timeout, path.parent)
+
+
+class _Solver:
+    """Keeps loaded models, because the prover recognises a network it has seen by its nodes."""
+
+    def __init__(self, output: str | None) -> None:
+        self._output = output
+        self._networks: dict[tuple[Path, str], Network] = {}
+        self._compared: set[tuple[Path, str]] = set()
+
+    def forget(self, model: tuple[Path, str]) -> None:
+        self._networks.pop(model, None)
+        self._compared.discard(model)
+
+    def _load(self, path: Path) -> Network:
+        try:
+            with clock.paused():
+                return load_model(path, self._output).network
+        except AmbiguousOutputError as error:
+            names = ", ".join(map(repr, error.outputs))
+            raise BadInputError(
+                f"the model has several outputs: {names}. Choose with --output", path
+            ) from None
+
+    def solve(self, instance: Instance, budget: Budget) -> VnnlibResult:
+        model = (instance.folder, instance.onnx)
+        if model not in self._networks:
+            self._networks[model] = self._load(instance.folder / instance.onnx)
+        network = self._networks[model]
+        start, budget = clock.now(), budget.at_most(instance.timeout)
+        queries = load_queries(instance.folder / instance.vnnlib, network)
+        if queries and model not in self._compared:
+            compare_on(queries[0].domain, network)
+            self._compared.add(model)
+        finding = search(queries, budget)
+        if not finding.witness:
+            return VnnlibResult(instance, finding.answer, clock.now() - start, reason=finding.reason)
+        query, point = finding.witness
+        outputs, replays = _replay(network, query, point)
+        return VnnlibResult(instance, Answer.SAT, clock.now() - start, point, outputs, replays)
+
+
+def _replay(network: Network, query: Query, point: Point) -> tuple[tuple[float, ...], bool]:
+    [observed] = evaluate([network.output], np.array([[*map(float, point)]]), replay=True)
+    outputs = tuple(observed[0].tolist())
+    if not all(map(math.isfinite, outputs)):
+        return outputs, False
+    return outputs, not _is_true(
+        query.then, {network.input: point, network.output: [*map(Fraction, outputs)]}
+    )
+
+
+def _is_true(formula: Formula, values: dict[Node, Sequence[Fraction]]) -> bool:
+    if isinstance(formula, Atom):
+        value = sum((weight * values[node][i] for (node, i), weight in formula.terms), formula.offset)
+        return value > 0 if formula.strict else value >= 0
+    return (all if isinstance(formula, And) else any)(_is_true(part, values) for part in formula.parts)

@@ -1,0 +1,70 @@
+"""`verifier verify`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from verifier.cli import options
+from verifier.cli.exits import DONE
+from verifier.cli.printing import print_text
+from verifier.cli.progress import showing_progress
+from verifier.errors import BadInputError
+
+if TYPE_CHECKING:
+    from verifier.checking.vnnlib2 import VerifyResult
+
+
+def verify(
+    query: Annotated[Path, typer.Argument(metavar="QUERY", help="The VNN-LIB 2.0 file.", show_default=False)],
+    network: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE", help="The ONNX file of a declared network.")
+    ] = None,
+    timeout: options.Timeout = None,
+    serialise_assignments: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Not supported: the assignment is printed.")
+    ] = None,
+    jobs: options.Jobs = None,
+    seed: options.Seed = 0,
+) -> int:
+    """Answer a VNN-LIB 2.0 query: sat, unsat, timed-out or unknown.
+
+    \b
+    Example:
+      verifier verify specs/mountaincar_float32.vnnlib --network policy=models/mountaincar.onnx
+    """
+    paths = _paths_by_name(network or [])
+    from verifier.budget import Budget
+    from verifier.checking import vnnlib2
+
+    with showing_progress() as progress:
+        budget = Budget.start(timeout, jobs, seed, progress)
+        with budget.ending_on_interrupt():
+            result = vnnlib2.verify(query, paths, budget)
+    if result.reason:
+        print(f"{result.answer}: {result.reason}", file=sys.stderr)
+    answer = result.answer.replace("timeout", "timed-out")
+    print_text("\n".join([answer, *_assignment_lines(result)]))
+    return DONE
+
+
+def _paths_by_name(pairs: list[str]) -> dict[str, Path]:
+    paths = {}
+    for pair in pairs:
+        name, _, path = pair.partition("=")
+        if not name or not path:
+            raise BadInputError(f"--network takes NAME=FILE, not {pair!r}")
+        if name in paths:
+            raise BadInputError(f"--network {name} is given twice")
+        paths[name] = Path(path).expanduser()
+    return paths
+
+
+def _assignment_lines(result: "VerifyResult") -> Iterator[str]:
+    from verifier.spec.vnnlib2 import type_name, write_value
+
+    for variable, values in result.assignment.items():
+        yield f"{variable.name} {type_name(variable.number_type)} [{','.join(map(str, variable.shape))}]"
+        yield from (write_value(value, variable.number_type) for value in values)
