@@ -19,7 +19,7 @@ def test_policies_match_their_reference_outputs(corpus):
     for row in rows:
         model, reference = load_model(folder / row["file"], row["action_output"]), references[row["file"]]
         points = np.array(reference["inputs"])
-        expected = np.reshape(reference["outputs"], (len(points), -1))
+        expected = np.reshape(reference["action"], (len(points), -1))
         tolerance = 2e-2 if "float16" in row["file"] else 1e-4
         for found in (evaluate([model.network.output], points)[0], model.runtime.run(points)):
             np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=row["file"])

@@ -39,19 +39,17 @@ def _extreme(call: Call, largest: bool, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _clip(call: Call) -> Value:
-    x = call.tensor()
+    x = call.tensor() if call.opset >= 11 else replace(call.floats(), folded=None)
     for position, name, sign in ((1, "min", -1), (2, "max", 1)):
-        stored = call.attributes.get(name, sign * _FLOAT32_LARGEST)
         if call.has(position):
             limit = tensors.move(call.tensor(position), lambda entries: entries.reshape(()))
             require_one_type(x, limit)
-        elif stored == sign * _FLOAT32_LARGEST:
-            continue
-        else:
-            # The attribute is a float32, which must not be rounded to a float16 tensor's type.
-            x, limit = call.floats() if position == 1 else tensors.variable(x), np.array(stored)
-            x = replace(x, folded=None)
-        x = _extreme(call, name == "min", x, limit)
+            x = _extreme(call, name == "min", x, limit)
+        elif (stored := call.attributes.get(name)) not in (None, sign * _FLOAT32_LARGEST):
+            x = _extreme(call, name == "min", x, np.array(stored))
+    if call.opset < 11 and x.dtype == np.float16:
+        # The limits are float32 attributes, so a clipped entry has yet to be rounded.
+        return tensors.shaped(build.cast(flat(x), **call.origin(x.dtype)), x.shape, x.dtype)
     return x
 
 
@@ -67,7 +65,7 @@ def _reduce_extreme(largest: bool, call: Call) -> Value:
     return tensors.move(rest, lambda entries: entries.reshape(shape))
 
 
-def _absolute(call: Call) -> Value:
+def _absolute(call: Call) -> Value | list[Value]:
     x = call.tensor()
     if not isinstance(x, Variable):
         return np.asarray(np.abs(x))

@@ -1,7 +1,9 @@
 """Layers: matrix products, convolutions, sums over axes and normalisation by stored statistics."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -53,9 +55,9 @@ def _matrix_product(call: Call, a: Tensor, b: Tensor) -> Variable:
 
 def _gemm(call: Call) -> Value:
     a, b = call.tensor(0), call.tensor(1)
-    if a.ndim != 2 or b.ndim != 2:
+    if b.ndim != 2 or (a.ndim != 2 and call.opset < 29):
         raise BadInputError(f"it needs two matrices, not the shapes {list(a.shape)} and {list(b.shape)}")
-    a = move(a, np.transpose) if call.attributes["transA"] else a
+    a = move(a, np.matrix_transpose) if call.attributes["transA"] and a.ndim > 1 else a
     b = move(b, np.transpose) if call.attributes["transB"] else b
     product, origin = _matrix_product(call, a, b), call.origin(a.dtype)
 
@@ -63,7 +65,7 @@ def _gemm(call: Call) -> Value:
         return node if call.attributes[name] == 1 else build.scale(node, call.attributes[name], **origin)
 
     node = times(product.flat, "alpha")
-    if call.has(2):
+    if call.has(2) and call.attributes["beta"]:
         require_one_type(a, call.tensor(2))
         node = build.add(node, times(flat(tensors.expand(call.tensor(2), product.shape)), "beta"), **origin)
     return tensors.shaped(node, product.shape, a.dtype)
@@ -103,7 +105,7 @@ def _conv(call: Call) -> Value:
     limits.entries(length + sum(pad) for length, pad in zip(x.shape, pads, strict=True))
     padded = np.pad(_places(x), pads, constant_values=-1)
     windows = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, 2 + rank)))
-    windows = windows[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]
+    windows = windows[tuple(slice(None, None, step) for step in (1, 1, *strides, *dilations))]
     limits.entries(windows.shape)
     shape = (batch, filters, *windows.shape[2 : 2 + rank])
     places = windows.reshape(batch, groups, 1, depth, -1, math.prod(kernel)).swapaxes(3, 4)
@@ -121,8 +123,8 @@ def _reduce(call: Call) -> Value:
     if not axes:
         return x
     if x.dtype.kind == "i" and call.operator != "ReduceMean":
-        combine = np.add if call.operator == "ReduceSum" else np.multiply
-        return np.asarray(combine.reduce(call.constant(0), axes, x.dtype, keepdims=keep))
+        combine: Callable[..., Any] = np.sum if call.operator == "ReduceSum" else np.prod
+        return np.asarray(combine(call.constant(0), axes, x.dtype, keepdims=keep))
     if call.operator == "ReduceProd":
         raise UnsupportedModelError("it is supported for integer constants only")
     places = tensors.grouped(_places(x), axes)
@@ -166,6 +168,8 @@ def _batch_normalization(call: Call) -> list[Value]:
 
 def _scaler(call: Call) -> Value:
     x = call.floats()
+    if x.ndim > 2:
+        raise UnsupportedModelError("it is supported for a vector or a batch of vectors")
     offset, factors = (
         np.broadcast_to(call.attributes[name], x.shape).ravel() for name in ("offset", "scale")
     )

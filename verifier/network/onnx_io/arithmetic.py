@@ -10,8 +10,11 @@ import numpy as np
 from verifier.errors import BadInputError, UnsupportedModelError
 from verifier.network import build, ir
 from verifier.network.onnx_io import limits, tensors, winners
-from verifier.network.onnx_io.call import Call, OpaqueArgumentError, Reader
+from verifier.network.onnx_io.call import SUPPORTED, Call, OpaqueArgumentError, Reader
 from verifier.network.onnx_io.tensors import Array, DType, Opaque, Tensor, Value, Variable, flat, known
+
+_LONGEST_BIAS = 4096
+"""A larger result of constants is taken for a weight matrix, of which only the rounded value is of use."""
 
 
 def operands(call: Call) -> list[Tensor]:
@@ -47,11 +50,12 @@ def _fold(operation: Callable[..., Array], *args: Tensor) -> Array | None:
 
 
 def _factors(x: Tensor) -> Array | None:
-    if isinstance(x, Variable) and x.folded is not None and isinstance(x.node, ir.Scale):
+    match x:
         # onnxruntime turns (1 / c) * y into y / c, so 1 / c may never be rounded.
-        if tensors.is_constant(x.node.args[0], 1):
-            return np.asarray(x.node.factors.fractions[x.index])
-        return known(x)
+        case Variable(node=ir.Scale(args=(one,), factors=factors), folded=np.ndarray()) if (
+            tensors.is_constant(one, 1)
+        ):
+            return np.asarray(factors.fractions[x.index])
     return known(x)
 
 
@@ -109,7 +113,7 @@ def combine(call: Call, name: str, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind != "f":
         return _integer_result(call, operation, x, y)
     folded = _fold(operation, x, y)
-    if folded is not None and (folded.size > limits.MAX_WIDTH or not np.isfinite(folded).all()):
+    if folded is not None and (folded.size > _LONGEST_BIAS or not np.isfinite(folded).all()):
         return folded
     return tensors.shaped(steps(call, x, y), x.shape, x.dtype, folded)
 
@@ -120,7 +124,7 @@ def _binary(call: Call) -> Value:
 
 def _mod(call: Call) -> Value:
     x, y = operands(call)
-    if not call.constant(1).all():
+    if x.dtype.kind != "f" and not call.constant(1).all():
         raise BadInputError("it divides by zero")
     return _integer_result(call, np.fmod if call.attributes["fmod"] else np.mod, x, y)
 
@@ -159,13 +163,20 @@ def _power(call: Call) -> Value:
     x, exponent = tensors.broadcast(call.tensor(), call.constant(1))
     if np.all(exponent == 1):
         return x
-    if not np.all(exponent == 2):
-        raise UnsupportedModelError("only the exponents 1 and 2 are supported")
-    return combine(call, "Mul", x, x)
+    if np.all(exponent == 2):
+        return combine(call, "Mul", x, x)
+    if not np.all(exponent == 3) or x.dtype.kind != "f":
+        raise UnsupportedModelError("only the exponents 1, 2 and 3 are supported")
+    # A cube takes more than one IEEE operation, so it is never folded.
+    x = replace(tensors.variable(x), folded=None)
+    return combine(call, "Mul", combine(call, "Mul", x, x), x)
 
 
 def _of_constant(operation: Callable[[Array], Array], call: Call) -> Value:
-    result = _fold(operation, call.constant(0))
+    if known(call.tensor()) is None:
+        hint = ", which rules out layer normalisation" if call.operator == "Sqrt" else ""
+        raise UnsupportedModelError(f"it is supported for constants only{hint}. {SUPPORTED}")
+    result = _fold(operation, call.tensor())
     if result is None:
         raise UnsupportedModelError("its float16 result depends on the runtime. Store it as a constant")
     return result
@@ -200,7 +211,11 @@ def cast(call: Call, x: Tensor, dtype: DType) -> Tensor:
         return replace(x, dtype=dtype, folded=folded)
     if dtype.kind != "f":
         raise UnsupportedModelError(f"a cast from {x.dtype} to {dtype} is supported only for constants")
-    rounded = build.cast(x.flat, **call.origin(dtype))
+    rounded = x.flat
+    if dtype == np.float16 and x.dtype != np.float32:
+        # A runtime may round twice, by way of float32.
+        rounded = build.cast(rounded, **call.origin(np.dtype(np.float32)))
+    rounded = build.cast(rounded, **call.origin(dtype))
     return tensors.shaped(rounded, x.shape, dtype, None if folded is None else folded[x.index])
 
 

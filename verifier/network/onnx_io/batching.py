@@ -43,8 +43,6 @@ def keeps_rows(call: Call, batched: Sequence[bool], results: Sequence[Value]) ->
     if name in ("Squeeze", "Unsqueeze", "Slice"):
         axes = call.integers("axes", 3 if name == "Slice" else 1) or [0]
         return all(axis % max(rank, ranks[0]) for axis in axes)
-    if name == "MatMul":
-        return ranks[0] >= 2 and call.tensor(1).ndim <= 2
-    if name == "Gemm":
-        return not call.attributes["transA"]
+    if name in ("Gemm", "MatMul"):
+        return ranks[0] >= 2 and call.tensor(1).ndim <= 2 and not call.attributes.get("transA")
     return name in ("BatchNormalization", "Conv")

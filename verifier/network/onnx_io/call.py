@@ -14,6 +14,11 @@ from verifier.network.number_types import NumberType
 from verifier.network.onnx_io import limits, tensors
 from verifier.network.onnx_io.tensors import Array, DType, Opaque, Tensor, Value, Variable
 
+SUPPORTED = (
+    "Supported are feed-forward float models of dense or Conv layers, BatchNormalization, "
+    "the usual activations, Softmax, ArgMax and Where (see docs/operators.md)"
+)
+
 
 class OpaqueArgumentError(Exception):
     """An operator needs the value of a tensor that we cannot express."""

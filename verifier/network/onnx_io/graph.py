@@ -35,6 +35,7 @@ class GraphReader:
         self._varying = set(inputs)
         self._allowance = limits.Allowance()
         self._producers: dict[str, int] = {}
+        self._reads_shapes = any(node.op_type in ("Shape", "Size", "CastLike") for node in self._nodes)
         self.rows_stay_apart = True
         if len(self._stored) < len(model.graph.initializer):
             raise BadInputError("two stored tensors have the same name")
@@ -122,8 +123,10 @@ class GraphReader:
         if not isinstance(error, OpaqueArgumentError):
             causes.append(Opaque(_placed(error, label), telling=node.op_type in operators.EXPLANATIONS))
         cause = max(causes, key=lambda cause: cause.telling)
-        types = self._infer(node, args)
-        return [Opaque(cause.error, *types.get(name, (None, None)), cause.telling) for name in node.output]
+        valid = isinstance(error, OpaqueArgumentError | UnsupportedModelError)
+        types = self._infer(node, args) if valid and self._reads_shapes else {}
+        found = (types.get(name, (None, None)) for name in node.output)
+        return [Opaque(cause.error, shape, dtype, cause.telling) for shape, dtype in found]
 
     def _infer(
         self, node: onnx.NodeProto, args: Sequence[Value | None]

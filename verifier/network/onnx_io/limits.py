@@ -15,6 +15,8 @@ MAX_TENSOR_ENTRIES = 20_000_000
 MAX_WIDTH = 100_000
 """Entries of a tensor that depends on the input."""
 MAX_RANK = 30
+MAX_GROUPS = 1_000
+"""Separate Softmax or ArgMax results in one tensor."""
 MAX_TOTAL_ENTRIES = 100_000_000
 """Of all tensors and dense matrices together."""
 SLOW_ENTRY_COST = 500

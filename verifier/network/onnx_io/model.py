@@ -20,6 +20,7 @@ class AmbiguousOutputError(BadInputError):
     def __init__(self, problem: str, file: Path | None = None, outputs: Sequence[str] = ()) -> None:
         super().__init__(problem, file)
         self.outputs = tuple(outputs)
+        self.args = (problem, file, self.outputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,7 @@ def _opset(model: onnx.ModelProto) -> int:
     versions = {opset.version for opset in model.opset_import if not operators.domain_of(opset.domain)}
     if len(versions) > 1:
         raise BadInputError(f"the model declares several opsets: {sorted(versions)}")
-    newest = onnx.defs.onnx_opset_version()
+    newest = min(onnx.defs.onnx_opset_version(), operators.NEWEST_OPSET)
     opset = max(versions, default=newest)
     if not operators.OLDEST_OPSET <= opset <= newest:
         raise UnsupportedModelError(
@@ -118,14 +119,14 @@ def _graph_input(item: onnx.ValueInfoProto) -> GraphInput:
 
 def _choose_output(graph: onnx.GraphProto, wanted: str | None) -> str:
     """Only its type rules an output out. If we skipped a random action, its value head would be checked."""
-    plausible = {
+    plausible: dict[str, onnx.TypeProto.Tensor] = {
         item.name: item.type.tensor_type
         for item in graph.output
         if item.type.WhichOneof("value") in ("tensor_type", None)
     }
     if not plausible:
         raise UnsupportedModelError("none of the model's outputs is a tensor")
-    if wanted in plausible:
+    if wanted is not None and wanted in plausible:
         return wanted
     if wanted is None and len(plausible) == 1:
         return next(iter(plausible))
@@ -133,7 +134,8 @@ def _choose_output(graph: onnx.GraphProto, wanted: str | None) -> str:
     if wanted is not None:
         raise BadInputError(f"the model has no tensor output {wanted!r}. It has {listing}")
     raise AmbiguousOutputError(
-        f"the model has several outputs: {listing}. Choose one, in a spec as model: {{file: ..., output: NAME}}",
+        f"the model has several outputs: {listing}. "
+        f"Choose one, in a spec as model: {{file: ..., output: NAME}}",
         outputs=list(plausible),
     )
 

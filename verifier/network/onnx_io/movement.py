@@ -154,7 +154,7 @@ def _take(call: Call, axis: int) -> Tensor:
 
 def _gather_elements(call: Call) -> Value:
     x, index = call.tensor(), _indices(call)
-    places = list(np.indices(index.shape, sparse=True))
+    places: list[Array] = list(np.indices(index.shape, sparse=True))
     if index.ndim != x.ndim:
         raise BadInputError("its data and indices differ in rank")
     places[call.axis(x.ndim)] = index

@@ -8,7 +8,7 @@ import onnx
 
 from verifier.errors import BadInputError, UnsupportedModelError
 from verifier.network.onnx_io import activations, affine, arithmetic, conditions, movement, winners
-from verifier.network.onnx_io.call import Reader
+from verifier.network.onnx_io.call import SUPPORTED, Reader
 
 READERS: dict[str, Reader] = {
     name: reader
@@ -17,24 +17,22 @@ READERS: dict[str, Reader] = {
 }
 
 OLDEST_OPSET = 6
+NEWEST_OPSET = 29
+"""A later opset may give an operator a new meaning: read its changes before raising this."""
 
-_SUPPORTED = (
-    "Supported are feed-forward float models of dense or Conv layers, BatchNormalization, "
-    "the usual activations, Softmax, ArgMax and Where (see docs/operators.md)"
-)
 _RANDOM = (
     "it is random, so no bound can hold. Export the deterministic action (deterministic=True, or the mean), "
     "or choose the output that holds it"
 )
 _KINDS = {
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli": _RANDOM,
-    "LSTM GRU RNN Scan Loop": f"recurrent models and loops are not supported. {_SUPPORTED}",
+    "LSTM GRU RNN Scan Loop": f"recurrent models and loops are not supported. {SUPPORTED}",
     "QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearMatMul QLinearConv MatMulInteger "
     "ConvInteger QGemm DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits": (
-        f"quantised models are not supported. {_SUPPORTED}"
+        f"quantised models are not supported. {SUPPORTED}"
     ),
     "LayerNormalization RMSNormalization GroupNormalization InstanceNormalization LpNormalization": (
-        f"normalising by statistics of the input itself is not supported. {_SUPPORTED}"
+        f"normalising by statistics of the input itself is not supported. {SUPPORTED}"
     ),
 }
 EXPLANATIONS = {name: reason for names, reason in _KINDS.items() for name in names.split()}
@@ -49,7 +47,7 @@ def reader_of(node: onnx.NodeProto) -> Reader:
     domain = domain_of(node.domain)
     name = f"{domain}.{node.op_type}" if domain else node.op_type
     if name not in READERS:
-        raise UnsupportedModelError(EXPLANATIONS.get(node.op_type, f"{name} is not supported. {_SUPPORTED}"))
+        raise UnsupportedModelError(EXPLANATIONS.get(node.op_type, f"{name} is not supported. {SUPPORTED}"))
     return READERS[name]
 
 
@@ -57,7 +55,7 @@ def reader_of(node: onnx.NodeProto) -> Reader:
 class _Signature:
     inputs: range
     outputs: range
-    types: dict[str, int]
+    types: dict[str, Any]
     required: frozenset[str]
     defaults: dict[str, Any]
 
@@ -73,7 +71,7 @@ def _signature(operator: str, opset: int, domain: str) -> _Signature:
     return _Signature(
         inputs=range(schema.min_input, schema.max_input + 1),
         outputs=range(schema.min_output, schema.max_output + 1),
-        types={name: int(attribute.type) for name, attribute in declared.items()},
+        types={name: attribute.type for name, attribute in declared.items()},
         required=frozenset(name for name, attribute in declared.items() if attribute.required),
         defaults={name: onnx.helper.get_attribute_value(item) for name, item in stored.items() if item.type},
     )
@@ -87,7 +85,7 @@ def attributes_of(node: onnx.NodeProto, opset: int) -> dict[str, Any]:
     given = {}
     for attribute in node.attribute:
         name = attribute.name
-        if signature.types.get(name) != attribute.type or attribute.ref_attr_name or name in given:
+        if int(signature.types.get(name, -1)) != attribute.type or attribute.ref_attr_name or name in given:
             raise BadInputError(f"the attribute {name!r} is repeated, or not as opset {opset} defines it")
         given[name] = onnx.helper.get_attribute_value(attribute)
     if missing := signature.required - given.keys():

@@ -1,20 +1,19 @@
 """A model file as onnxruntime runs it."""
 
 import math
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
 from verifier.arrays import Floats
 from verifier.errors import UnsupportedModelError
 from verifier.network.number_types import NumberType
+from verifier.network.onnx_io import versions
 
-_OLDEST_RUNNABLE_OPSET = 7
 _FATAL_ONLY = 4
 
 
@@ -86,32 +85,18 @@ class OnnxRuntime:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = _FATAL_ONLY
-        errors = []
-        for content in self._versions():
-            try:
-                return onnxruntime.InferenceSession(
-                    content, options, providers=["CPUExecutionProvider"], enable_fallback=False
-                )
-            except Exception as error:
-                errors.append(error)
-        raise self._refusal(errors[-1]) from errors[-1]
-
-    def _versions(self) -> Iterator[bytes]:
-        """The file itself, then the same graph under version numbers that onnxruntime may know."""
-        yield self.content
-        from onnx import version_converter
-
-        model = onnx.ModelProto.FromString(self.content)
-        opsets = [opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")]
+        start = partial(
+            onnxruntime.InferenceSession,
+            sess_options=options,
+            providers=["CPUExecutionProvider"],
+            enable_fallback=False,
+        )
         try:
-            if min(opsets, default=_OLDEST_RUNNABLE_OPSET) < _OLDEST_RUNNABLE_OPSET:
-                model = version_converter.convert_version(model, _OLDEST_RUNNABLE_OPSET)
-            # From IR version 4 on, weights need not be listed as inputs.
-            oldest = max(onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True), 4)
-        except Exception:  # The first error is then the one to report.
-            return
-        model.ir_version = min(model.ir_version, oldest)
-        yield model.SerializeToString()
+            return start(self.content)
+        except Exception as error:
+            with suppress(Exception):
+                return start(versions.restate(self.content))
+            raise self._refusal(error) from error
 
     def _refusal(self, error: Exception) -> UnsupportedModelError:
         reason = " ".join(str(error).split())

@@ -37,7 +37,7 @@ class Variable:
     index: Indices
     dtype: DType
     folded: Array | None = None
-    """The node's value once rounded, if it comes from constants by steps that IEEE 754 leaves no choice in."""
+    """The node's rounded value, if it comes from constants by steps whose result IEEE 754 fixes."""
 
     @property
     def shape(self) -> Shape:
@@ -181,6 +181,8 @@ def is_constant(node: ir.Node, value: float) -> bool:
 
 def grouped(index: Indices, axes: Sequence[int]) -> Indices:
     """One row for each group of entries that an operator over `axes` combines."""
+    if not index.size:
+        raise UnsupportedModelError("a tensor is empty")
     kept = [axis for axis in range(index.ndim) if axis not in axes]
     width = int(np.prod([index.shape[axis] for axis in axes]))
     return index.transpose(*kept, *sorted(axes)).reshape(-1, width)

@@ -7,7 +7,7 @@ import numpy as np
 
 from verifier.errors import UnsupportedModelError
 from verifier.network import build, ir
-from verifier.network.onnx_io import tensors
+from verifier.network.onnx_io import limits, tensors
 from verifier.network.onnx_io.call import Call, Reader
 from verifier.network.onnx_io.tensors import Array, Opaque, Value, Variable
 from verifier.network.rationals import Rationals
@@ -15,6 +15,7 @@ from verifier.network.rationals import Rationals
 
 def _groups(call: Call, x: Variable, axes: Sequence[int]) -> list[ir.Node]:
     rows = tensors.grouped(x.index, axes)
+    limits.require_at_most(len(rows), limits.MAX_GROUPS, "separate groups of scores")
     call.allowance.spend_slowly(len(rows))
     return [replace(x, index=row).flat for row in rows]
 
@@ -86,6 +87,7 @@ def _winners(call: Call, x: Variable) -> list[tuple[ir.ArgMax, Array]] | None:
     """The ArgMax behind each entry of an integer tensor, with the values that it can take."""
     if x.dtype.kind == "f" or not isinstance(x.node, ir.ArgMax | ir.Gather):
         return None
+    limits.require_at_most(x.size, limits.MAX_GROUPS, "integers that depend on the input")
     found = []
     for place in x.index.ravel():
         node = replace(x, index=np.array([place])).flat

@@ -1,0 +1,88 @@
+"""The onnx package's own examples, for each operator that we read."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+
+from verifier.errors import BadInputError
+from verifier.network.evaluate import evaluate
+from verifier.network.onnx_io.model import load_model
+from verifier.network.onnx_io.operators import READERS
+
+OPERATORS = {name.rpartition(".")[2] for name in READERS}
+ALWAYS_CONSTANT = {"Sqrt", "Floor", "Ceil", "Reciprocal", "Range"}
+# Their examples all use what we refuse: floats for an integer operator, or a result that stands alone.
+WITHOUT_EXAMPLES = {"ReduceLogSumExp", "ReduceProd", "Scaler"}
+EXPECTED_REFUSALS = (
+    "is not supported",
+    "text ",
+    "training mode",
+    "only its first output",
+    "a tensor is empty",
+    "only the exponents",
+    "it is supported",
+    "NaN or infinite",
+    "must be stored weights",
+    "divisor must be a constant",
+    "none of the model's outputs is a tensor",
+)
+
+
+@pytest.fixture(scope="module")
+def examples():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    return [case for case in cases if all(node.op_type in OPERATORS for node in case.model.graph.node)]
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def with_one_input(case, inputs):
+    """The example with every input stored as a weight, except the first if it is a float."""
+    model, point = onnx.ModelProto(), None
+    model.CopyFrom(case.model)
+    for position, (declared, value) in enumerate(zip(model.graph.input, inputs, strict=True)):
+        varies = (
+            value.dtype in (np.float16, np.float32, np.float64) and value.size and np.isfinite(value).all()
+        )
+        if position == 0 and varies and model.graph.node[0].op_type not in ALWAYS_CONSTANT:
+            point = value.reshape(1, -1).astype(float)
+        else:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(value, declared.name))
+    if point is None:
+        model.graph.input.append(onnx.helper.make_tensor_value_info("unused", onnx.TensorProto.FLOAT, [1]))
+    return model, np.zeros((1, 1)) if point is None else point
+
+
+def test_examples_give_their_results_or_a_documented_refusal(examples, tmp_path):
+    matched, wrong = set(), []
+    for case in examples:
+        inputs, outputs = ([as_array(value) for value in values] for values in case.data_sets[0])
+        if not all(isinstance(value, np.ndarray | np.generic) for value in inputs + outputs):
+            continue
+        model, point = with_one_input(case, [np.asarray(value) for value in inputs])
+        for opset in model.opset_import:
+            # An example names the opset in which its operator last changed, which may be before 6.
+            opset.version = opset.version if opset.domain else max(opset.version, 6)
+        onnx.save(model, tmp_path / "example.onnx")
+        for declared, expected in zip(model.graph.output, outputs, strict=True):
+            try:
+                network = load_model(tmp_path / "example.onnx", declared.name).network
+            except BadInputError as error:
+                if not any(reason in str(error) for reason in EXPECTED_REFUSALS):
+                    wrong.append(f"{case.name}: {error.problem}")
+                continue
+            found, expected = evaluate([network.output], point)[0][0], np.ravel(expected)
+            tolerance = 5e-3 if expected.dtype == np.float16 else 2e-5
+            if found.shape != expected.shape or not np.allclose(found, expected, tolerance, tolerance):
+                wrong.append(f"{case.name}: another result")
+            matched.update(node.op_type for node in model.graph.node)
+    assert not wrong, "\n".join(wrong)
+    assert OPERATORS - matched <= WITHOUT_EXAMPLES
