@@ -1,0 +1,134 @@
+"""Exact coordinates in which a convex domain has an interior and lies in the box [-1, 1]^d."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+from flint import fmpq
+
+from verifier.arrays import Floats, Fractions
+from verifier.network.exact import to_number
+from verifier.network.rationals import from_fmpq
+from verifier.query.domain import Domain
+from verifier.regions.simplex import ONE, ZERO, Point, Row, axis_row, find_interior, value_at
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    """`x = matrix @ u + offset`, where `u[j]` is the input `free[j]`, shifted and scaled.
+
+    The other inputs are fixed or follow from equalities. Rows are functions of u, the constant first.
+    """
+
+    free: tuple[int, ...]
+    inputs: list[Row]
+    walls: list[Row]
+    """The domain: each coordinate's lower bound, each one's upper bound, then the other constraints."""
+    strict: list[bool]
+    centre: Point
+    """A point of the interior."""
+
+    @property
+    def size(self) -> int:
+        return len(self.free)
+
+    @cached_property
+    def matrix(self) -> Fractions:
+        entries = [from_fmpq(entry) for row in self.inputs for entry in row[1:]]
+        return np.array(entries, object).reshape(len(self.inputs), self.size)
+
+    @cached_property
+    def offset(self) -> Fractions:
+        return np.array([from_fmpq(row[0]) for row in self.inputs], object)
+
+    @cached_property
+    def float_inputs(self) -> Floats:
+        return to_floats(self.inputs, self.size)
+
+    @cached_property
+    def float_walls(self) -> Floats:
+        """Each wall scaled so that its entries' sizes sum to 1."""
+        norms = (sum(map(abs, row), ZERO) for row in self.walls)
+        return to_floats([[a / n for a in row] for row, n in zip(self.walls, norms, strict=True)], self.size)
+
+    def to_inputs(self, point: Point) -> tuple[Fraction, ...]:
+        return tuple(from_fmpq(value_at(row, point)) for row in self.inputs)
+
+    def to_float_inputs(self, points: Floats) -> Floats:
+        return points @ self.float_inputs[:, 1:].T + self.float_inputs[:, 0]
+
+
+def to_floats(rows: list[Row], size: int) -> Floats:
+    """Each entry correctly rounded."""
+    entries = [int(entry.p) / int(entry.q) if entry else 0.0 for row in rows for entry in row]
+    return np.array(entries).reshape(len(rows), size + 1)
+
+
+def chart_of(domain: Domain) -> Chart | None:
+    """None if the domain is empty. Discrete inputs count as ranges, so pass one of `domain.slices()`."""
+    box = _box_chart(domain)
+    if box is None or not domain.halfspaces:
+        return box
+    walls = [*box.walls]
+    for halfspace in domain.halfspaces:
+        wall = [to_number(halfspace.offset), *[ZERO] * box.size]
+        for weight, row in zip(halfspace.weights, box.inputs, strict=True):
+            wall = _added(wall, to_number(weight), row) if weight else wall
+        walls.append(wall)
+    strict = [*box.strict, *(halfspace.strict for halfspace in domain.halfspaces)]
+    interior = find_interior(box.size, walls, strict)
+    if interior is None:
+        return None
+
+    inputs, kept = box.inputs, list(range(box.size))
+    for index in interior.tight:
+        equality = walls[index]
+        if any(equality[1:]):
+            axis = max(kept, key=lambda j: abs(equality[1 + j]))
+            inputs, walls = (_eliminated(rows, equality, 1 + axis) for rows in (inputs, walls))
+            kept.remove(axis)
+    bounds = [*kept, *(box.size + j for j in kept)]
+    order = bounds + [i for i, wall in enumerate(walls) if i not in bounds and any(wall[1:])]
+    columns = [0, *(1 + j for j in kept)]
+    return Chart(
+        tuple(box.free[j] for j in kept),
+        [[row[c] for c in columns] for row in inputs],
+        [[walls[i][c] for c in columns] for i in order],
+        [strict[i] for i in order],
+        [interior.point[j] for j in kept],
+    )
+
+
+def interior_point(domain: Domain) -> tuple[Fraction, ...] | None:
+    """A point in the relative interior of one convex slice, or None if and only if that is empty."""
+    chart = chart_of(domain)
+    return None if chart is None else chart.to_inputs(chart.centre)
+
+
+def _box_chart(domain: Domain) -> Chart | None:
+    ranges = [(to_number(low), to_number(high)) for low, high in zip(domain.lower, domain.upper, strict=True)]
+    if any(low > high for low, high in ranges):
+        return None
+    free = tuple(i for i, (low, high) in enumerate(ranges) if low < high)
+    size = len(free)
+    inputs = [[low, *[ZERO] * size] for low, _ in ranges]
+    floors, ceilings, centre = [], [], []
+    for axis, i in enumerate(free):
+        low, high = ranges[i]
+        # Planes through the origin are told apart by a constant of exactly zero, so the origin stays put.
+        shift = ZERO if low <= 0 <= high else (low + high) / 2
+        scale = max(high - shift, shift - low)
+        inputs[i] = axis_row(size, axis, scale, shift)
+        floors.append(axis_row(size, axis, ONE, (shift - low) / scale))
+        ceilings.append(axis_row(size, axis, -ONE, (high - shift) / scale))
+        centre.append(((low + high) / 2 - shift) / scale)
+    return Chart(free, inputs, floors + ceilings, [False] * (2 * size), centre)
+
+
+def _added(row: Row, factor: fmpq, other: Row) -> Row:
+    return [a + factor * b for a, b in zip(row, other, strict=True)]
+
+
+def _eliminated(rows: list[Row], equality: Row, column: int) -> list[Row]:
+    return [_added(row, -row[column] / equality[column], equality) if row[column] else row for row in rows]
