@@ -10,6 +10,7 @@ from tests.network.onnx_io.graphs import GRAPHS
 from tests.onnx_models import node, save_graph
 from verifier.errors import BadInputError, UnsupportedModelError
 from verifier.network import ir
+from verifier.network.crosscheck import compare_with_runtime
 from verifier.network.evaluate import evaluate
 from verifier.network.number_types import NumberType
 from verifier.network.onnx_io.model import load_model
@@ -31,6 +32,10 @@ def test_graph_matches_the_runtime_in_every_opset_and_type(name, tmp_path):
     for opset in opsets_that_differ(GRAPHS[name]):
         for dtype, tolerance in TOLERANCES.items():
             onnx.save(GRAPHS[name].model(opset, dtype), tmp_path / "model.onnx")
+            if (name, dtype) == ("Gelu by tanh", np.float64):
+                with pytest.raises(UnsupportedModelError, match="float64 accuracy"):
+                    load_model(tmp_path / "model.onnx")
+                continue
             model = load_model(tmp_path / "model.onnx")
             # Quarters, so that ties and thresholds are hit.
             points = np.random.default_rng(opset).integers(-8, 9, (12, model.network.input.size)) / 4
@@ -40,6 +45,7 @@ def test_graph_matches_the_runtime_in_every_opset_and_type(name, tmp_path):
                 continue  # onnxruntime lacks some float64 kernels, and the newest opsets.
             found = evaluate([model.network.output], points)[0]
             np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=f"{opset} {dtype}")
+            compare_with_runtime(model.network, points / 3)
             compared.add(dtype)
     assert np.float32 in compared
 

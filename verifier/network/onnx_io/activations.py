@@ -106,6 +106,10 @@ def _gelu(call: Call, x: Node, origin: Origin) -> Node:
     curve = {b"none": Curve.GELU, b"tanh": Curve.GELU_TANH}.get(call.attributes["approximate"])
     if curve is None:
         raise BadInputError("'approximate' must be 'none' or 'tanh'")
+    if curve is Curve.GELU_TANH and call.tensor().dtype == np.float64:
+        raise UnsupportedModelError(
+            "onnxruntime does not compute this approximation to float64 accuracy. Export in float32"
+        )
     return build.smooth(x, curve, **origin)
 
 
