@@ -1,1 +1,43 @@
-"""Certifies neural control policies against safety specs."""
+"""Certifies neural control policies against safety specs.
+
+The public names are imported on first use, so that `import verifier` and `verifier --help` are quick.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from verifier.checking.bounds import BoundsResult as BoundsResult
+    from verifier.checking.bounds import bounds as bounds
+    from verifier.checking.check import check as check
+    from verifier.checking.results import CheckResult as CheckResult
+    from verifier.checking.starter import init as init
+    from verifier.errors import BadInputError as BadInputError
+    from verifier.errors import VerifierError as VerifierError
+    from verifier.query.question import Verdict as Verdict
+    from verifier.spec.load import load_spec as load_spec
+    from verifier.spec.spec import Spec as Spec
+
+_HOMES = {
+    "BadInputError": "errors",
+    "BoundsResult": "checking.bounds",
+    "CheckResult": "checking.results",
+    "Spec": "spec.spec",
+    "Verdict": "query.question",
+    "VerifierError": "errors",
+    "bounds": "checking.bounds",
+    "check": "checking.check",
+    "init": "checking.starter",
+    "load_spec": "spec.load",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from verifier.cli import bounds, check, init
 from verifier.cli.exits import DONE, Finished
 from verifier.cli.printing import print_text
 from verifier.cli.supports import supports
@@ -17,6 +18,9 @@ from verifier.cli.verify import verify
 from verifier.cli.vnnlib import vnnlib
 
 COMMANDS: dict[str, Callable[..., int]] = {
+    "init": init.init,
+    "check": check.check,
+    "bounds": bounds.bounds,
     "vnnlib": vnnlib,
     "verify": verify,
     "supports": supports,
@@ -35,7 +39,13 @@ def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        print_text(f"verifier {version('verifier')}")
+        print_text(version("verifier"))
+        raise Finished(DONE)
+
+
+def _print_name(asked: bool) -> None:
+    if asked:
+        print_text("verifier")
         raise Finished(DONE)
 
 
@@ -43,6 +53,9 @@ def _print_version(asked: bool) -> None:
 def _overview(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+    name: Annotated[
+        bool, typer.Option("--name", callback=_print_name, is_eager=True, help="Print the program's name.")
     ] = False,
 ) -> None:
     """Certifies neural control policies (ONNX) against safety specs (YAML).
@@ -60,7 +73,11 @@ def _overview(
 def _exiting(command: Callable[..., int]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*arguments: object, **options: object) -> None:
-        raise Finished(command(*arguments, **options))
+        try:
+            raise Finished(command(*arguments, **options))
+        except (SystemExit, EOFError, OSError) as error:
+            # Typer would exit silently on these, and a library's own exit(0) would pass for success.
+            raise RuntimeError("the command ended abnormally") from error
 
     return run
 

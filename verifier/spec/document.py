@@ -123,8 +123,11 @@ class _Reader:
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             limits = f"{MAX_VALUES:,} values and {MAX_CHARACTERS:,} characters"
             raise self._error(f"with its aliases written out, a spec may have at most {limits}", node)
-        if not str(node.tag).startswith(_STANDARD_TAG) or "python/" in str(node.tag):
-            raise self._error(f"YAML tags such as {node.tag} are not supported; to negate, write `not`", node)
+        # YAML drops a lone `!` as an empty tag, which would turn `! (q > 0)` into its opposite.
+        if node.start_mark.buffer[node.start_mark.pointer] == "!" or not str(node.tag).startswith(
+            _STANDARD_TAG
+        ):
+            raise self._error("YAML tags are not supported; to negate a condition, write `not`", node)
 
     def convert(self, node: Node, place: Place, depth: int) -> object:
         self._admit(node, depth)

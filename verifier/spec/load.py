@@ -40,8 +40,7 @@ def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
     inputs = _declare(document, "inputs", written.inputs, lines)
     outputs = _declare(document, "outputs", written.outputs or {}, lines)
     model_path = _find_model(document, written) if model is None else Path(model)
-    with document.at("model"):
-        loaded = load_model(model_path, written.model.output)
+    loaded = load_model(model_path, written.model.output)
     outputs = outputs or _default_outputs(document, loaded, lines)
     _check_counts(document, loaded, inputs, outputs)
 
@@ -61,7 +60,7 @@ def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
     properties = reader.properties(written.properties or [])
     box = _box(list(inputs.values()))
     domain, assumption = restrict(box, assumed)
-    with document.at("inputs"):
+    with document.at("model"):
         _crosscheck(loaded, feed, domain)
     if stand_ins := [name for name, section in inputs.items() if section.placeholder]:
         problem = f"the ranges of {abridge(stand_ins)} are placeholders"
@@ -72,7 +71,6 @@ def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
         name=written.name or document.path.stem,
         path=document.path,
         model=loaded,
-        model_path=model_path,
         arithmetic=written.arithmetic,
         inputs=input_variables,
         outputs=output_variables,

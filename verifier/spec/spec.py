@@ -43,7 +43,6 @@ class Spec:
     name: str
     path: Path
     model: Model
-    model_path: Path
     arithmetic: Arithmetic
     inputs: tuple[Variable, ...]
     outputs: tuple[Variable, ...]

@@ -113,9 +113,8 @@ class Terms:
             if after != before
         }
         if not x.weights or not bends:
-            return Form(
-                offset=values[0] + sum(bend * max(x.offset - knot, 0) for knot, bend in bends.items())
-            )
+            rises = (bend * (x.offset - knot) for knot, bend in bends.items() if x.offset > knot)
+            return Form(offset=sum(rises, values[0]))
 
         def make() -> ir.Node:
             copies = build.gather([self._node(x)], [0] * len(bends))

@@ -1,0 +1,71 @@
+"""`check` on the corpus: tiny networks with exactly known answers, and real policies."""
+
+import csv
+import json
+
+import pytest
+
+import verifier
+from verifier import BadInputError
+
+ROUTES = [("auto", "lp"), ("branch", "lp"), *(("regions", name) for name in ("lp", "highs", "z3", "smt:z3"))]
+WITHOUT_MARGIN = ("bound_met_le", "argmax_tie_first")
+
+
+def write(path, model, lower, upper, properties, arithmetic="deployed"):
+    inputs = {f"x{i}": list(ends) for i, ends in enumerate(zip(lower, upper, strict=True))}
+    path.write_text(
+        json.dumps({"model": model, "arithmetic": arithmetic, "inputs": inputs, "properties": properties})
+    )
+    return path
+
+
+@pytest.mark.parametrize("arithmetic", ["real", "deployed"])
+@pytest.mark.parametrize(("method", "backend"), ROUTES)
+def test_every_case_gives_its_verdict(corpus, tmp_path, arithmetic, method, backend):
+    folders, wrong = sorted((corpus / "cases").iterdir()), {}
+    assert len(folders) >= 36
+    for folder in folders:
+        case = json.loads((folder / "case.json").read_text(), parse_float=str)
+        model, ends = str(folder / "policy.onnx"), (case["lower"], case["upper"])
+        path = write(tmp_path / "spec.yaml", model, *ends, [case["property"]], arithmetic)
+        expected = case.get("real_verdict", "refuse") if arithmetic == "real" else case["verdict"]
+        allowed = {"violated", "marginal"} if expected == "not-holds" else {expected}
+        if arithmetic == "deployed" and folder.name in WITHOUT_MARGIN:
+            allowed.add("marginal")
+        try:
+            outcome = verifier.check(path, method=method, backend=backend, timeout=60, jobs=1).verdict
+        except BadInputError as error:
+            outcome = "refuse" if case.get("cause", "\0").lower() in str(error).lower() else str(error)
+        if outcome not in allowed:
+            wrong[folder.name] = outcome, expected
+    assert not wrong
+
+
+def small_policies(corpus):
+    with (corpus / "policies" / "index.csv").open(encoding="utf-8") as file:
+        for row in csv.DictReader(file):
+            if len(row["lower"].split()) <= 3 and "relu" in row["activation"]:
+                yield row
+
+
+def test_small_policies_end_to_end(corpus, tmp_path):
+    """Limits inside the published outputs must be violated, and limits beyond the bounds must hold."""
+    references = json.loads((corpus / "policies" / "reference_outputs.json").read_text())
+    rows = list(small_policies(corpus))
+    assert len(rows) >= 20
+    for row in rows:
+        model = {"file": str(corpus / "policies" / row["file"]), "output": row["action_output"]}
+        ends = row["lower"].split(), row["upper"].split()
+        seen = [output[0] for output in references[row["file"]]["outputs"]]
+        step = (max(seen) - min(seen)) / 10 or 0.1
+        path = write(tmp_path / "spec.yaml", model, *ends, [])
+        found = verifier.bounds(path, gap=0.1, timeout=60, jobs=1).outputs["y0"]
+        assert found.min.proved <= min(seen) <= max(seen) <= found.max.proved, row["file"]
+        claims = [
+            f"y0 <= {max(seen) - step}",
+            f"{found.min.proved - step} <= y0 <= {found.max.proved + step}",
+        ]
+        result = verifier.check(write(path, model, *ends, claims), timeout=60, jobs=1)
+        assert [own.verdict for own in result.properties] == ["violated", "holds"], row["file"]
+        assert result.properties[0].counterexample.outputs["y0"] > max(seen) - step

@@ -1,0 +1,149 @@
+"""The command line: what it prints, and above all how it exits."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import verifier
+from tests.onnx_models import node, random_layers, save_dense, save_graph
+from tests.spec_files import HEAD
+from verifier.checking import check as checking
+from verifier.cli import main
+from verifier.errors import SolverError
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
+    return lambda *arguments: (main([*map(str, arguments)]), *capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("properties", "verdict", "code"),
+    [
+        ("[p <= 2]", "holds", 0),
+        ("[p <= 2, q >= -2]", "marginal", 3),
+        ("[{when: a > 1, then: p <= 0}]", "vacuous", 3),
+        ("[p <= 2, q >= -2, q >= 0]", "violated", 1),
+    ],
+)
+def test_check_exits_with_the_worst_verdict(run, write_spec, properties, verdict, code):
+    path = write_spec(f"properties: {properties}")
+    status, out, _ = run("check", path, "--json")
+    assert (status, json.loads(out)["verdict"]) == (code, verdict)
+    status, out, _ = run("check", path)
+    assert (status, f"Result: {verdict}" in out) == (code, True)
+
+
+@pytest.mark.parametrize("columns", [None, "40"])
+def test_a_counterexample_is_shown_in_the_users_words(run, write_spec, monkeypatch, columns):
+    if columns:
+        monkeypatch.setenv("COLUMNS", columns)
+    path = write_spec("properties:\n- {name: '[/b] :zap:', when: a == -0.75 and b == 2, then: p <= 0.5}")
+    _, out, _ = run("check", path)
+    for text in ("[/b] :zap:", "spec.yaml:9", "a = -0.75", "p = 0.75 MW", "onnxruntime"):
+        assert text in out
+    assert "\x1b" not in out
+
+
+def test_bounds_prints_a_table_or_json(run, write_spec):
+    status, out, _ = run("bounds", write_spec(), "--json")
+    assert (status, json.loads(out)["outputs"]["q"]["min"]["reached"]) == (0, pytest.approx(-2, abs=0.03))
+    assert "p (MW)" in run("bounds", write_spec())[1]
+    assert run("bounds", write_spec("assume: a > 1"))[0] == 3
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["chek"],
+        ["check"],
+        ["check", "absent.yaml", "--json"],
+        ["check", "."],
+        ["check", "policy.onnx"],
+        ["check", "spec.yaml", "--method", "guess"],
+        ["check", "spec.yaml", "--timeout", "nan"],
+        ["check", "spec.yaml", "--jobs", "0"],
+        ["check", "spec.yaml", "--model", "absent.onnx"],
+        ["bounds", "spec.yaml", "--gap", "-1"],
+        ["init", "spec.yaml", "-o", "new.yaml"],
+        ["init", "policy.onnx", "-o", "absent/new.yaml"],
+    ],
+)
+def test_bad_input_exits_2_with_a_message(run, write_spec, arguments):
+    write_spec("properties: [p <= 2]")
+    status, out, err = run(*arguments)
+    assert (status, out, bool(err), "Traceback" in err) == (2, "", True, False)
+
+
+@pytest.mark.parametrize(
+    ("failure", "code"),
+    [
+        (RuntimeError(), 4),
+        (SystemExit(0), 4),
+        (SystemExit(1), 4),
+        (EOFError(), 4),
+        (BrokenPipeError(32, "Broken pipe"), 4),
+        (KeyboardInterrupt(), 3),
+        (MemoryError(), 3),
+        (SolverError("stuck"), 3),
+    ],
+)
+def test_a_crash_never_exits_0_or_1(run, write_spec, monkeypatch, failure, code):
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr(checking, "decide", fail)
+    assert run("check", write_spec("properties: [p <= 2]"))[:2] == (code, "")
+
+
+def test_a_closed_pipe_leaves_the_exit_code_to_the_verdict(write_spec):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "verifier", "check", write_spec("properties: [p <= 2]")]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True, check=False)
+    os.close(writer)
+    assert (done.returncode, "Error" in done.stderr) == (0, False)
+
+
+def test_warnings_go_to_stderr(run, write_spec):
+    _, out, err = run("check", write_spec("properties: [a <= 2]"), "--json")
+    assert json.loads(out)["warnings"][0] in err
+
+
+@pytest.mark.parametrize(("sizes", "final"), [([2, 4, 1], "Tanh"), ([40, 3], "ArgMax"), ([1, 20], None)])
+def test_the_starter_spec_loads_and_owns_up_to_its_ranges(run, tmp_path, sizes, final):
+    (tmp_path / "specs").mkdir()
+    model = save_dense(tmp_path / "my #1: pölicy.onnx", random_layers(sizes), final=final)
+    status, out, _ = run("init", model.name, "-o", "specs/new.yaml")
+    assert (status, "placeholders" in out) == (0, True)
+    path = tmp_path / "specs" / "new.yaml"
+    spec = verifier.load_spec(path)
+    assert (len(spec.inputs), spec.properties, "placeholders" in spec.warnings[0]) == (sizes[0], (), True)
+    head, _, examples = path.read_text("utf-8").partition("# assume")
+    path.write_text(f"{head}assume{examples}".replace("\n#   ", "\n  ").replace("# prop", "prop"), "utf-8")
+    assert len(verifier.load_spec(path).properties) == 1
+
+
+def test_init_never_replaces_a_file(run, write_spec, tmp_path):
+    write_spec().rename(tmp_path / "policy.yaml")
+    assert run("init", "policy.onnx")[0] == 2
+    assert (tmp_path / "policy.yaml").read_text() == HEAD
+
+
+def test_init_asks_which_output_is_the_action(run, tmp_path):
+    nodes = [node("Relu", "x", "value"), node("Neg", "x", "59")]
+    save_graph(tmp_path / "two.onnx", nodes, {"x": [1, 2]}, outputs=("value", "59"))
+    status, _, err = run("init", "two.onnx")
+    assert (status, "--model-output" in err) == (2, True)
+    assert json.loads(run("init", "two.onnx", "--model-output", "59", "--json")[1])["spec"] == "two.yaml"
+    assert verifier.load_spec("two.yaml").model.output_name == "59"
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(verifier, name).__name__ == name for name in verifier.__all__)

@@ -1,0 +1,190 @@
+"""Expressions against Python's own meaning of the same text, in fractions."""
+
+import itertools
+import re
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from verifier.errors import BadInputError
+from verifier.network import ir
+from verifier.network.exact import evaluate_exactly
+from verifier.query.formula import And, Atom, nodes_of, rewrite
+from verifier.spec.expressions import MAX_DEPTH, Scope, read_condition
+from verifier.spec.loosen import loosened
+
+X = ir.Input(size=2)
+GRID = list(itertools.product([Fraction(n, 10) for n in (-10, -1, 0, 3, 10)], repeat=2))
+
+
+def read(text):
+    return read_condition(text, Scope({"a": (X, 0), "b": (X, 1)})).formula
+
+
+def truth(formula, point):
+    if isinstance(formula, Atom):
+        terms = (w * evaluate_exactly([node], point)[0][i] for (node, i), w in formula.terms)
+        value = sum(terms, formula.offset)
+        return value > 0 if formula.strict else value >= 0
+    return (all if isinstance(formula, And) else any)(truth(part, point) for part in formula.parts)
+
+
+def interp(x, knots, values):
+    for (x0, y0), (x1, y1) in itertools.pairwise(zip(knots, values, strict=True)):
+        if x0 <= x <= x1:
+            return y0 + (y1 - y0) * (x - x0) / (x1 - x0)
+    return values[0] if x < knots[0] else values[-1]
+
+
+def python_truth(text, point):
+    exact = re.sub(r"[0-9.]+(e-?[0-9]+)?", r"F('\g<0>')", text)
+    return eval(exact, {"F": Fraction, "interp": interp, "a": point[0], "b": point[1]})
+
+
+CONSTANTS = st.sampled_from(["0.1", "0.3", "1", "2", "-1", "1e-1"])
+NUMBERS = st.recursive(
+    st.sampled_from(["a", "b", "0"]) | CONSTANTS,
+    lambda inner: st.one_of(
+        st.builds("({} + {})".format, inner, inner),
+        st.builds("({} - {} - {})".format, inner, inner, inner),
+        st.builds("{} * {}".format, CONSTANTS, inner),
+        st.builds("{} / {}".format, inner, CONSTANTS),
+        st.builds("-({})**2".format, inner),
+        st.builds("abs({})".format, inner),
+        st.builds("min({}, {})".format, inner, inner),
+        st.builds("max({}, {}, {})".format, inner, inner, inner),
+        st.builds("interp({}, [-0.5, 0, 0.3], [{}, {}, 1])".format, inner, CONSTANTS, CONSTANTS),
+    ),
+    max_leaves=4,
+)
+SIGNS = st.sampled_from(["<", "<=", "==", "!=", ">=", ">"])
+CONDITIONS = st.recursive(
+    st.builds("{} {} {}".format, NUMBERS, SIGNS, NUMBERS)
+    | st.builds("{} {} {} {} {}".format, NUMBERS, SIGNS, NUMBERS, SIGNS, NUMBERS),
+    lambda inner: st.one_of(
+        st.builds("{} and {}".format, inner, inner),
+        st.builds("({} or {})".format, inner, inner),
+        st.builds("not ({})".format, inner),
+    ),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=150)
+@given(CONDITIONS)
+def test_a_condition_means_what_python_makes_of_it_in_fractions(text):
+    formula = read(text)
+    assert [truth(formula, point) for point in GRID] == [python_truth(text, point) for point in GRID]
+
+
+@pytest.mark.parametrize("x", [0.5, 0.92, 0.95, 1.0, 1.05, 1.08, 1.5])
+def test_interp_agrees_with_numpy_also_beyond_its_ends(x):
+    knots, values = [0.92, 0.98, 1.02, 1.08], [0.44, 0, 0, -0.44]
+    formula = read(f"abs(interp(a, {knots}, {values}) - b) < 1e-12")
+    assert truth(formula, (Fraction(x), Fraction(np.interp(x, knots, values))))
+
+
+def test_decimals_never_pass_through_a_float():
+    assert read("a <= 0.1000000000000000000001").offset == Fraction(10**21 + 1, 10**22)
+    assert read("a <= 0.1 + 0.2") == read("a <= 0.3") == read("a <= 3 * 10**-1")
+
+
+def test_equal_subterms_share_a_node():
+    assert len(nodes_of(read("abs(a - b) <= 1 or abs(b - a) >= 2"))) == 1
+    assert nodes_of(read("2*a - b/4 + 1 <= 3")) == [X]
+
+
+def test_symbols_pasted_from_a_document_mean_the_same():
+    assert read("\u22120.5 \u2264 2\u00d7a\u00a0and b \u2265 1") == read("-0.5 <= 2*a and b >= 1")
+
+
+def test_a_long_sum_is_not_deep():
+    assert read(" + ".join(["a"] * 500) + " <= 1") == read("500*a <= 1")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a * b <= 1", "multiplies two variables"),
+        ("1 / a <= 1", "divides by a variable"),
+        ("a / (1 - 1) <= 1", "divides by zero"),
+        ("a <= 0**-1", "divides by zero"),
+        ("a**3 <= 1", "only power"),
+        ("a^2 <= 1", r"\*\*2"),
+        ("a = 1", "=="),
+        ("a => 1", "implication"),
+        ("a > 0 && b > 0", "`and`"),
+        ("a <= 0,5", "decimals with a point"),
+        ("0,9 <= a <= 1,05", "decimals with a point"),
+        ("max(a, 0,5) <= 1", "decimal comma"),
+        ("interp(a, [0,1, 2,3], [0,1, 2,3]) <= 1", "decimal comma"),
+        ("2a <= 1", "products with"),
+        ("a <= 5 kW", "no units"),
+        ("a", "not a condition"),
+        ("True", "not supported"),
+        ("(a < 1) + 1 > 0", "a number is needed"),
+        ("a in [1, 2]", "not supported"),
+        ("A <= 1", "did you mean 'a'"),
+        ("abz(a) <= 1", "did you mean 'abs'"),
+        ("slope(a, b) <= 0", "not supported"),
+        ("a <= 1 # and b <= 1", "cannot contain '#'"),
+        ("a <= 0x10", "not a number"),
+        ("a <= 1e999999999", "out of range"),
+        ("a <= (1e300**2)**2", "too large"),
+        ("a <= 9**9**9", "not supported"),
+        ("interp(a, [1, 0], [0, 1]) <= 1", "rise strictly"),
+        ("interp(a, [0, 1], [0, b]) <= 1", "list of constants"),
+        ("interp(a, [0, 1], [0, 1, 2]) <= 1", "same length"),
+        ("__import__('os').getcwd() > 0", "not supported"),
+        pytest.param("-" * MAX_DEPTH + "a <= 1", "nested", id="signs"),
+        pytest.param("(" * 5000 + "a" + ")" * 5000, "nested", id="brackets"),
+        pytest.param("-" * 15000 + "a", "nested", id="more signs"),
+        pytest.param("a + " * 9000, "at most", id="length"),
+    ],
+)
+def test_a_faulty_expression_gets_its_remedy(text, message):
+    with pytest.raises(BadInputError, match=message):
+        read(text)
+
+
+TOKENS = "a b 0 1 .5 1e300 1e-300 2 + - * / ** ( ) [ ] , < <= == != and or not abs( min( interp( \0 ' é . :"
+
+
+@settings(max_examples=400)
+@given(
+    CONDITIONS, st.lists(st.tuples(st.integers(0, 60), st.integers(0, 3), st.sampled_from(TOKENS.split())))
+)
+def test_damaged_text_gives_a_formula_or_a_complaint(text, edits):
+    for start, length, token in edits[:3]:
+        text = text[:start] + token + text[start + length :]
+    try:
+        formula = read(text)
+    except BadInputError:
+        return
+    assert truth(formula, GRID[0]) in (True, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("a <= 0.4", "a <= 0.400000006"),
+        ("-0.4 <= a < b", "-0.400000006 <= a and a < b + 6e-9"),
+        ("not (a > 1 or 0 < b < 1)", "a <= 1.000000006 and (6e-9 >= b or b >= 0.999999994)"),
+        ("a == 1", "a >= 0.999999994 and a <= 1.000000006"),
+        ("a != 1", None),
+    ],
+)
+def test_the_limit_that_holds_is_rounded_outwards(text, expected):
+    assert loosened(text, Fraction(float(np.float32(0.4))) - Fraction("0.4")) == expected
+
+
+@settings(max_examples=60)
+@given(CONDITIONS)
+def test_loosened_text_allows_all_that_the_loosened_atoms_allow(text):
+    amount = Fraction(1, 4)
+    wider = rewrite(read(text), lambda atom: Atom(atom.terms, atom.offset + amount, atom.strict))
+    if written := loosened(text, amount):
+        assert all(python_truth(written, point) for point in GRID if truth(wider, point))

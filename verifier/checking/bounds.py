@@ -1,0 +1,115 @@
+"""Brackets the lowest and highest value of each of a spec's outputs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from verifier.budget import Budget, Progress
+from verifier.checking.results import finite
+from verifier.checking.sharing import share_time
+from verifier.clock import clock
+from verifier.errors import BadInputError
+from verifier.prover.answers import Extreme, Range
+from verifier.prover.ranges import bracket
+from verifier.spec.load import PathLike, as_spec
+from verifier.spec.spec import Spec
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """The true extreme lies between `reached` and `proved`."""
+
+    proved: float
+    """No value lies beyond it, rounding included. Infinite if nothing could be proved."""
+    reached: float | None
+    at: dict[str, float] | None
+    """The inputs that give `reached`."""
+    rounding: float
+    """The part of the gap between the two that the rounding envelope accounts for."""
+    closed: bool
+    """The rest of the gap is as small as was asked for."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "proved": finite(self.proved),
+            "reached": finite(self.reached),
+            "at": self.at,
+            "rounding": finite(self.rounding),
+            "closed": self.closed,
+        }
+
+
+@dataclass(frozen=True)
+class OutputBounds:
+    min: Bracket
+    max: Bracket
+
+
+@dataclass(frozen=True)
+class BoundsResult:
+    spec: Spec
+    outputs: dict[str, OutputBounds]
+    """Empty if no point meets the assumptions."""
+    seconds: float
+
+    @property
+    def vacuous(self) -> bool:
+        return not self.outputs
+
+    @property
+    def complete(self) -> bool:
+        return not self.vacuous and all(own.min.closed and own.max.closed for own in self.outputs.values())
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "seconds": self.seconds,
+            "outputs": {
+                name: {"min": own.min.to_json(), "max": own.max.to_json()}
+                for name, own in self.outputs.items()
+            },
+            "complete": self.complete,
+            "vacuous": self.vacuous,
+            "arithmetic": self.spec.arithmetic.value,
+            "warnings": list(self.spec.warnings),
+        }
+
+
+def bounds(
+    spec: Spec | PathLike,
+    *,
+    model: PathLike | None = None,
+    gap: float = 0.01,
+    timeout: float | None = None,
+    jobs: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> BoundsResult:
+    """Narrows each bracket to the share `gap` of its output's range, the rounding envelope aside.
+
+    At a time-out or Ctrl-C the brackets are still sound, only wider. The spec's properties are ignored.
+    """
+    if not 0 <= gap < math.inf:
+        raise BadInputError(f"the gap is a share of the output's range, such as 0.01, not {gap}")
+    loaded = as_spec(spec, model)
+    budget, started = Budget.start(timeout, jobs, seed, progress), clock.now()
+
+    def attempt(position: int, own: Budget) -> Range | None:
+        entry = loaded.output, position
+        return bracket(loaded.input, loaded.domain, loaded.assumption, entry, loaded.arithmetic, gap, own)
+
+    def is_final(found: Range | None) -> bool:
+        return found is None or (found.low.closed and found.high.closed)
+
+    with budget.ending_on_interrupt():
+        ranges = share_time(loaded.output_names, attempt, is_final, budget)
+    outputs = {
+        name: OutputBounds(_named(loaded, found.low), _named(loaded, found.high))
+        for name, found in zip(loaded.output_names, ranges, strict=True)
+        if found is not None
+    }
+    return BoundsResult(loaded, {} if None in ranges else outputs, clock.now() - started)
+
+
+def _named(spec: Spec, extreme: Extreme) -> Bracket:
+    at = None if extreme.at is None else dict(zip(spec.input_names, map(float, extreme.at), strict=True))
+    return Bracket(float(extreme.proved), extreme.reached, at, float(extreme.rounding), bool(extreme.closed))

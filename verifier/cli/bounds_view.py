@@ -1,0 +1,38 @@
+"""The result of `bounds` for a reader."""
+
+from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR
+
+from rich.console import RenderableType
+
+from verifier.checking.bounds import BoundsResult, Bracket
+from verifier.cli.printing import table
+from verifier.cli.wording import assignments, heading, outward
+from verifier.spec.spec import Spec
+
+
+def view(result: BoundsResult) -> Iterator[RenderableType]:
+    spec = result.spec
+    yield heading(spec)
+    if result.vacuous:
+        yield "vacuous: no point of the input ranges meets the assumptions."
+        return
+    rows = []
+    for variable in spec.outputs:
+        own = result.outputs[variable.name]
+        label = f"{variable.name} ({variable.unit})" if variable.unit else variable.name
+        rows.append((label, "min", *_cells(spec, own.min, ROUND_FLOOR)))
+        rows.append(("", "max", *_cells(spec, own.max, ROUND_CEILING)))
+    yield table(["output", "", "proved", "reached", "rounding", "at"], rows)
+    if not result.complete:
+        yield "\nIncomplete: the brackets marked * are sound, but wider than the gap that was asked for."
+    yield f"\nNo value lies beyond `proved`, which includes `rounding`. Took {result.seconds:.2f} s."
+
+
+def _cells(spec: Spec, bracket: Bracket, rounding: str) -> tuple[str, ...]:
+    return (
+        outward(bracket.proved, rounding) + ("" if bracket.closed else " *"),
+        "" if bracket.reached is None else f"{bracket.reached:.7g}",
+        f"{bracket.rounding:.2g}",
+        "" if bracket.at is None else assignments(spec.inputs, bracket.at, digits=9),
+    )

@@ -1,0 +1,116 @@
+"""The result of `check` for a reader: a table of verdicts, then the details of all that do not hold."""
+
+from collections import Counter
+from collections.abc import Iterator
+from decimal import ROUND_CEILING
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from verifier.checking.results import CheckResult, Counterexample, Law, PropertyResult, ViolatingRegions
+from verifier.cli.printing import table
+from verifier.cli.wording import exact, heading, percent, with_unit
+from verifier.query.question import Arithmetic, Verdict
+from verifier.spec.names import abridge
+from verifier.spec.numbers import write_number
+from verifier.spec.spec import Spec
+
+_STYLES = {Verdict.HOLDS: "green", Verdict.VIOLATED: "bold red"}
+_MOST_REGIONS = 20
+
+Row = tuple[str, str]
+
+
+def view(result: CheckResult) -> Iterator[RenderableType]:
+    yield heading(result.spec)
+    rows = [(_verdict(own.verdict), own.name, _margin(own)) for own in result.properties]
+    yield table(["verdict", "property", "margin"], rows)
+    if any(margin.startswith("<=") for *_, margin in rows):
+        yield "\nA margin with <= is the least that the search met; the true one may be smaller."
+    for own in result.properties:
+        if own.verdict is not Verdict.HOLDS:
+            place = f"{result.spec.path.name}:{own.line}"
+            yield ""
+            yield Text.assemble(_verdict(own.verdict), f": {own.name} ({place})")
+            yield table(["", ""], _details(result.spec, own), indent=2)
+    counts = Counter(own.verdict for own in result.properties)
+    tally = ", ".join(f"{counts[verdict]} {verdict.value}" for verdict in Verdict if counts[verdict])
+    yield ""
+    yield Text.assemble("Result: ", _verdict(result.verdict), f" ({tally}) in {result.seconds:.2f} s")
+
+
+def _verdict(verdict: Verdict) -> Text:
+    return Text(verdict.value, _STYLES.get(verdict, "yellow"))
+
+
+def _margin(result: PropertyResult) -> str:
+    margin = result.to_json()["margin"]
+    if margin is None:
+        return ""
+    return (
+        write_number(margin, 4) if result.margin_is_least else f"<= {write_number(margin, 4, ROUND_CEILING)}"
+    )
+
+
+def _details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
+    if result.text != result.name:
+        yield "property", result.text
+    if result.counterexample:
+        yield from _counterexample(spec, result.counterexample)
+    if result.violating_regions:
+        yield "fails in", _violating_regions(result.violating_regions)
+    if result.verdict is Verdict.VACUOUS:
+        yield "why", "no point of the input ranges meets the assumptions and the `when`, so nothing was shown"
+    if result.verdict is Verdict.UNKNOWN:
+        yield "why", result.reason
+        yield "proved on", f"{percent(result.proved_share or 0)} of the domain"
+    if why := _rounding(result):
+        yield "why", why
+    if result.holds_instead:
+        yield "what holds", result.holds_instead
+
+
+def _rounding(result: PropertyResult) -> str:
+    if result.verdict is Verdict.MARGINAL:
+        if result.holds_over_reals is False:
+            return "it fails over the reals, but by less than the model's rounding, and not in onnxruntime"
+        return "it holds over the reals, but by less than the model's rounding could move the result"
+    if result.verdict is Verdict.VIOLATED and result.holds_over_reals:
+        return "it holds over the reals, and only the model's rounding breaks it"
+    if result.verdict is Verdict.VIOLATED and result.loosen_by:
+        return (
+            "it is missed only by the size of a rounding error, in the model's arithmetic or stored numbers"
+        )
+    return ""
+
+
+def _counterexample(spec: Spec, point: Counterexample) -> Iterator[Row]:
+    yield (
+        "at",
+        "\n".join(with_unit(f"{v.name} = {exact(point.exact_inputs[v.name])}", v) for v in spec.inputs),
+    )
+    for label, values in (("onnxruntime", point.runtime_outputs), ("exactly", point.real_outputs)):
+        lines = [with_unit(f"{v.name} = {values[v.name]:.9g}", v) for v in spec.outputs] if values else []
+        yield label, "\n".join(lines) or "no definite value"
+    if spec.arithmetic is Arithmetic.REAL and not point.replays:
+        yield "note", "after rounding, this point does not break the property in onnxruntime"
+    if point.region is not None:
+        yield "region", str(point.region)
+    if point.laws:
+        yield "local law", "\n".join(_law(name, law) for name, law in point.laws.items())
+
+
+def _law(name: str, law: Law) -> str:
+    terms = [f"{gain:.6g}*{source}" for source, gain in law.gains.items() if gain]
+    formula = " + ".join([*terms, f"{law.offset:.6g}"]).replace("+ -", "- ")
+    return f"{name} before squashing = {formula}" if law.squashed else f"{name} = {formula}"
+
+
+def _violating_regions(regions: ViolatingRegions) -> str:
+    if not regions.numbers and regions.complete:
+        return "no part that has volume: only on a face, at a tie or through rounding"
+    count = f"{'' if regions.complete else 'at least '}{len(regions.numbers):,} of {regions.of:,} regions"
+    share = f"{'about ' if regions.share_is_estimate else ''}{percent(regions.share)}"
+    return (
+        f"{count}, which take up {share} of the domain\n{abridge(map(str, regions.numbers), _MOST_REGIONS)}"
+    )

@@ -1,0 +1,73 @@
+"""Writes a condition again with its limits moved outwards, to show the user the limit that does hold."""
+
+import ast
+import itertools
+from decimal import ROUND_CEILING, ROUND_FLOOR
+from fractions import Fraction
+
+from verifier.errors import BadInputError
+from verifier.spec.numbers import read_number, round_to_digits, write_number
+from verifier.spec.syntax import Expression, parse
+
+_SIGNS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
+_NEGATIONS = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+_DIGITS = 40
+
+
+def loosened(text: str, amount: Fraction) -> str | None:
+    """The condition once each comparison gives way by `amount`, rounded up to two digits.
+
+    None if it tests for inequality, which has no limit to move.
+    """
+    try:
+        expression = parse(text)
+    except BadInputError:  # A list of conditions can be too long once it is joined.
+        return None
+    writer = _Writer(expression, Fraction(round_to_digits(amount, 2, ROUND_CEILING)))
+    written, _ = writer.condition(expression.tree, negated=False)
+    return None if writer.met_inequality else written
+
+
+class _Writer:
+    def __init__(self, expression: Expression, amount: Fraction) -> None:
+        self.met_inequality = False
+        self._expression, self._amount = expression, amount
+
+    def condition(self, node: ast.expr, negated: bool) -> tuple[str, bool]:
+        """The text with every `not` pushed into its comparisons, and whether it is a disjunction."""
+        if isinstance(node, ast.UnaryOp):
+            return self.condition(node.operand, not negated)
+        if isinstance(node, ast.BoolOp):
+            is_or = isinstance(node.op, ast.Or) != negated
+            parts = [self.condition(value, negated) for value in node.values]
+        else:
+            assert isinstance(node, ast.Compare)
+            links = zip(node.ops, itertools.pairwise([node.left, *node.comparators]), strict=True)
+            is_or = negated and len(node.ops) > 1
+            parts = [(self._link(a, _SIGNS[type(op)], b, negated), False) for op, (a, b) in links]
+        texts = (f"({text})" if inner_or and not is_or else text for text, inner_or in parts)
+        return (" or " if is_or else " and ").join(texts), is_or
+
+    def _link(self, left: ast.expr, sign: str, right: ast.expr, negated: bool) -> str:
+        sign = _NEGATIONS[sign] if negated else sign
+        self.met_inequality |= sign == "!="
+        if sign == "==":
+            return " and ".join(self._link(left, half, right, negated=False) for half in (">=", "<="))
+        upwards = sign.startswith("<")
+        if self._literal(left) is not None:
+            return f"{self._moved(left, not upwards)} {sign} {self._expression.source(right)}"
+        return f"{self._expression.source(left)} {sign} {self._moved(right, upwards)}"
+
+    def _literal(self, node: ast.expr) -> Fraction | None:
+        try:
+            return read_number(self._expression.source(node))
+        except BadInputError:
+            return None
+
+    def _moved(self, node: ast.expr, upwards: bool) -> str:
+        value = self._literal(node)
+        if value is None:
+            return f"{self._expression.source(node)} {'+' if upwards else '-'} {write_number(self._amount)}"
+        if upwards:
+            return write_number(value + self._amount, _DIGITS, ROUND_CEILING)
+        return write_number(value - self._amount, _DIGITS, ROUND_FLOOR)
