@@ -48,7 +48,7 @@ def search(
             if budget.spent:
                 return ran_out(budget)
             share = budget.at_most(budget.seconds_left / (len(queries) - number)) if share_time else budget
-            decision = decide(query, share)
+            decision = decide(query, share, explain=False)
             if decision.verdict in (Verdict.HOLDS, Verdict.VACUOUS):
                 continue
             if decision.verdict is Verdict.VIOLATED and decision.point and confirm(decision.point):

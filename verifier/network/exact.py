@@ -11,7 +11,7 @@ from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
 from verifier.errors import VerifierError
 from verifier.network import ir
 from verifier.network.evaluate import replay_args
-from verifier.network.rationals import Rationals, from_fmpq
+from verifier.network.rationals import from_fmpq
 from verifier.network.thresholds import PRECISION, to_fraction
 
 Number = Any
@@ -31,10 +31,6 @@ def midpoint(value: Number) -> Fraction:
         return from_fmpq(value)
     # A sigmoid far out is so small that its fraction would fill the memory.
     return Fraction(0) if abs(value.mid()) < fmpq(1, 2**2000) else to_fraction(value)
-
-
-def _numbers(values: Rationals) -> list[Number]:
-    return [to_number(value) for value in values.fractions.tolist()]
 
 
 def is_above(a: Number, b: Number) -> bool:
@@ -75,14 +71,16 @@ def curve_value(curve: ir.Curve, x: Number) -> Number:
 
 
 def _linear(node: ir.Linear, x: list[Number]) -> list[Number]:
+    weights, denominator = node.weights.over_one_denominator
     if all(isinstance(value, fmpq) for value in x):
-        return list((node.weights.matrix * fmpq_mat(len(x), 1, x)).entries())
-    return list((arb_mat(node.weights.matrix) * arb_mat(len(x), 1, x)).entries())
+        column, divisor = fmpq_mat(len(x), 1, x).numer_denom()
+        return list((fmpq_mat(weights * column) / (denominator * divisor)).entries())
+    return [value / denominator for value in (arb_mat(weights) * arb_mat(len(x), 1, x)).entries()]
 
 
 def _scale(node: ir.Scale, x: list[Number]) -> list[Number]:
     doubt = arb(1, float(ir.IRRATIONAL_RADIUS)) if node.irrational else 1
-    return [value * factor * doubt for value, factor in zip(x, _numbers(node.factors), strict=True)]
+    return [value * factor * doubt for value, factor in zip(x, node.factors.numbers, strict=True)]
 
 
 def _softmax(node: ir.Softmax, x: list[Number]) -> list[Number]:
@@ -95,7 +93,7 @@ def _argmax(node: ir.ArgMax, scores: list[Number]) -> list[Number]:
     winner = places[0]
     for place in places[1:]:
         winner = place if is_above(scores[place], scores[winner]) else winner
-    return [to_number(node.values.fractions[winner])]
+    return [node.values.numbers[winner]]
 
 
 def _gather(node: ir.Gather, *parts: list[Number]) -> list[Number]:
@@ -118,7 +116,7 @@ def _replay(node: ir.ModelCall, feed: list[Number]) -> list[Number]:
 
 
 _STEPS: dict[type[ir.Node], Callable[..., list[Number]]] = {
-    ir.Constant: lambda node: _numbers(node.values),
+    ir.Constant: lambda node: node.values.numbers,
     ir.Gather: _gather,
     ir.Linear: _linear,
     ir.Scale: _scale,
@@ -128,7 +126,7 @@ _STEPS: dict[type[ir.Node], Callable[..., list[Number]]] = {
     ir.Max: lambda node, x, y: [*map(larger, x, y)],
     ir.Min: lambda node, x, y: [-larger(-a, -b) for a, b in zip(x, y, strict=True)],
     ir.Leaky: lambda node, x: [
-        larger(a, 0 * a) - s * larger(-a, 0 * a) for a, s in zip(x, _numbers(node.slopes), strict=True)
+        larger(a, 0 * a) - s * larger(-a, 0 * a) for a, s in zip(x, node.slopes.numbers, strict=True)
     ],
     ir.Smooth: lambda node, x: [curve_value(node.curve, value) for value in x],
     ir.Product: lambda node, x, y: [a * b for a, b in zip(x, y, strict=True)],

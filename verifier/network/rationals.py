@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from flint import fmpq, fmpq_mat
+from flint import fmpq, fmpq_mat, fmpz, fmpz_mat
 from numpy.typing import ArrayLike
 
 from verifier.arrays import Floats, Fractions
@@ -44,9 +44,24 @@ class Rationals:
         return to_fractions(self.nearest)
 
     @cached_property
+    def numbers(self) -> list[fmpq]:
+        values = self.fractions if self.error.any() else self.nearest
+        return [fmpq(*value.as_integer_ratio()) for value in values.ravel().tolist()]
+
+    @cached_property
     def matrix(self) -> fmpq_mat:
         """The same numbers for fast exact products. Two dimensions only."""
-        return to_matrix(self.fractions if self.error.any() else self.nearest)
+        return fmpq_mat(*self.shape, self.numbers)
+
+    @cached_property
+    def over_one_denominator(self) -> tuple[fmpz_mat, fmpz]:
+        """`matrix` again, in the form that is quickest to multiply with a vector many times."""
+        if not self.error.any() and self.nearest.any():
+            scale = 53 - int(np.frexp(self.nearest[self.nearest != 0])[1].min())
+            if 0 <= scale < 512 and np.abs(self.nearest).max() < 2.0**500:
+                integers = [*map(int, np.ldexp(self.nearest, scale).ravel().tolist())]
+                return fmpz_mat(*self.shape, integers), fmpz(2) ** scale
+        return self.matrix.numer_denom()
 
     @property
     def shape(self) -> tuple[int, ...]:

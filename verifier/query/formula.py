@@ -72,6 +72,11 @@ def rewrite(formula: Formula, change: Callable[[Atom], Formula]) -> Formula:
     return (all_of if isinstance(formula, And) else any_of)(rewrite(part, change) for part in formula.parts)
 
 
+def loosened(formula: Formula, amount: Fraction) -> Formula:
+    """The formula with each of its limits giving way by this much."""
+    return rewrite(formula, lambda atom: Atom(atom.terms, atom.offset + amount, atom.strict))
+
+
 def atoms(formula: Formula) -> Iterator[Atom]:
     if isinstance(formula, Atom):
         yield formula

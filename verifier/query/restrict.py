@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from verifier.network.ir import Input
 from verifier.query.domain import Domain, Halfspace
-from verifier.query.formula import FALSE, Atom, Formula, all_of, conjuncts
+from verifier.query.formula import FALSE, TRUE, Atom, Formula, all_of, conjuncts, positive, rewrite
 from verifier.query.pushback import push_back
 
 
@@ -53,3 +53,35 @@ def restrict(domain: Domain, formula: Formula) -> tuple[Domain, Formula]:
 
 def _reads_only_inputs(atom: Atom) -> bool:
     return all(isinstance(node, Input) for (node, _), _ in atom.terms)
+
+
+def settle(domain: Domain, formula: Formula) -> Formula:
+    """An equivalent formula on this domain, without the ties that floating point could never decide.
+
+    Fixed inputs become numbers, atoms that the box alone decides become true or false, and a limit on a
+    discrete input moves to the middle between two of its values.
+    """
+
+    def settle_atom(atom: Atom) -> Formula:
+        weights, offset = {}, atom.offset
+        for (node, i), weight in atom.terms:
+            if isinstance(node, Input) and domain.lower[i] == domain.upper[i]:
+                offset += weight * domain.lower[i]
+            else:
+                weights[node, i] = weight
+        if not all(isinstance(node, Input) for node, _ in weights):
+            return positive(weights, offset, atom.strict)
+        ends = [sorted((w * domain.lower[i], w * domain.upper[i])) for (_, i), w in weights.items()]
+        at_least, at_most = (positive({}, sum((e[k] for e in ends), offset), atom.strict) for k in (0, 1))
+        if at_least == at_most:
+            return at_least
+        ((_, i), weight), *others = weights.items()
+        if others or i not in domain.discrete:
+            return positive(weights, offset, atom.strict)
+        values = [weight * value for value in domain.discrete[i]]
+        passing = [value for value in values if positive({}, value + offset, atom.strict) == TRUE]
+        if len(passing) in (0, len(values)):
+            return TRUE if passing else FALSE
+        return positive(weights, -(min(passing) + max(set(values) - set(passing))) / 2, False)
+
+    return rewrite(formula, settle_atom)

@@ -1,0 +1,1 @@
+"""The branch-and-bound kernel and the arrays that it works on."""

@@ -1,0 +1,121 @@
+"""Linear bounds on the units and atoms of one node."""
+
+from verifier.arrays import Floats
+from verifier.kernels.jit import inline, routine
+from verifier.kernels.simd import LANES, splat, store
+from verifier.network.layers import ROUND_UP, ROUNDOFF
+from verifier.prover.compiled.curves import curve_lines
+from verifier.prover.compiled.cuts import maximise_lanes
+from verifier.prover.compiled.passes import IDENTITY, RELU, STEP, run_backward
+from verifier.prover.compiled.simplex import maximise
+from verifier.prover.compiled.state import CUT_COUNT, DOMAIN_CUTS, OPEN_UNITS, Net, Scratch, Stack, Tableau
+
+_INTERCEPT_PADDING = 2.0**-30
+
+
+@inline
+def is_open(kind: int, low: float, high: float) -> bool:
+    """Whether the activation is not linear between these bounds."""
+    if kind == RELU:
+        return low < 0 < high
+    return low <= 0 < high if kind == STEP else kind != IDENTITY
+
+
+@inline
+def _lines(kind: int, roundoff: float, low: float, high: float) -> tuple[float, float, float, float]:
+    if kind == STEP:
+        return 0.0, ROUND_UP, 0.0, 0.0
+    if kind == RELU:
+        slope = high / (high - low) * (1 + 8 * ROUNDOFF)
+        return slope, -slope * low, 1.0 if high > -low else 0.0, 0.0
+    return curve_lines(kind, roundoff, low, high)
+
+
+@routine
+def _bound_batch(
+    stack: Stack, work: Scratch, table: Tableau, depth: int, first: int, last: int, sides: int
+) -> None:
+    """Turns the rows in `work.trial` into bounds on `work.todo[first:last]`."""
+    low, high, trial = stack.low[depth], stack.high[depth], work.trial
+    cuts = stack.cuts[depth, : stack.facts[depth, CUT_COUNT]]
+    use_simplex = stack.facts[depth, DOMAIN_CUTS] > 0
+    maximise_lanes(trial, cuts[: 0 if use_simplex else len(cuts)], low, high)
+    for lane in range(sides * (last - first)):
+        i, side = work.todo[first + lane // sides], lane % sides
+        for j in range(trial.shape[1]):
+            work.rows[i, side, j] = table.objective[j] = trial[0, j, lane]
+        most = trial[2, 1, lane]
+        if use_simplex:
+            most = min(most, maximise(table, cuts, low, high))
+        if side == 0:
+            high[i], work.noise[i] = min(high[i], most), trial[2, 0, lane]
+        else:
+            low[i] = max(low[i], -most)
+
+
+@routine
+def bound_todo(
+    net: Net,
+    stack: Stack,
+    work: Scratch,
+    table: Tableau,
+    depth: int,
+    group: int,
+    first: int,
+    last: int,
+    sides: int,
+) -> None:
+    """Bounds up to `LANES // sides` rules from above, and with two sides also from below."""
+    for place in range(first, last):
+        i, lane = work.todo[place], sides * (place - first)
+        work.todo_rows[place] = net.row_at[i]
+        store(work.lanes, LANES * i, splat(0.0))
+        work.lanes[i, lane] = 1.0
+        if sides == 2:
+            work.lanes[i, lane + 1] = -1.0
+    run_backward(net, work, stack.slop[depth], group, first, last, sides == 1)
+    _bound_batch(stack, work, table, depth, first, last, sides)
+
+
+@inline
+def _set_lines(lines: Floats, i: int, upper: float, above: float, lower: float, below: float) -> None:
+    lines[i, 0], lines[i, 1] = upper, above + abs(above) * _INTERCEPT_PADDING
+    lines[i, 2], lines[i, 3] = lower, below - abs(below) * _INTERCEPT_PADDING
+
+
+@routine
+def bound_units(net: Net, stack: Stack, work: Scratch, table: Tableau, depth: int) -> bool:
+    """Bounds again each unit that the parent left open, and relaxes all. False if the node is empty."""
+    low, high = stack.low[depth], stack.high[depth]
+    live = work.live_starts[1] = net.starts[1]
+    for j in range(live):
+        work.live[j] = j
+    still_open = 0
+    for group in range(1, len(net.starts) - 2):
+        count = 0
+        for i in range(net.starts[group], net.starts[group + 1]):
+            work.todo[count] = i
+            count += is_open(net.kind[i], low[i], high[i])
+        for first in range(0, count, LANES // 2):
+            bound_todo(net, stack, work, table, depth, group, first, min(first + LANES // 2, count), 2)
+        for i in range(net.starts[group], net.starts[group + 1]):
+            kind = net.kind[i]
+            if low[i] > high[i]:
+                return False
+            if high[i] <= 0 and RELU <= kind <= STEP:
+                continue
+            if is_open(kind, low[i], high[i]):
+                upper, above, lower, below = _lines(kind, net.roundoff[i], low[i], high[i])
+                _set_lines(work.lines, i, upper, above, lower, below)
+                still_open += 1
+            elif kind == STEP:
+                # The exact 1 needs no padding of its own, but the sum that it goes into does.
+                work.lines[i, 0], work.lines[i, 1] = 0.0, 1 + _INTERCEPT_PADDING
+                work.lines[i, 2], work.lines[i, 3] = 0.0, 1 - _INTERCEPT_PADDING
+            else:
+                _set_lines(work.lines, i, 1.0, 0.0, 1.0, 0.0)
+            work.live[live], work.live_rows[live] = i, net.row_at[i]
+            live += 1
+        work.live_starts[group + 1] = live
+    stack.facts[depth, OPEN_UNITS] = still_open
+    return True

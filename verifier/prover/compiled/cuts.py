@@ -1,0 +1,114 @@
+"""Rows over a box and its cuts.
+
+Adding a non-negative multiple of a cut to a row keeps it an upper bound, whatever the multiple. Rows are
+padded for `SPARE_ROUNDINGS`, so none of this needs directed rounding.
+"""
+
+from verifier.arrays import Floats
+from verifier.kernels.jit import inline, routine
+from verifier.kernels.simd import (
+    LANES,
+    broadcast,
+    larger,
+    load,
+    mask_above,
+    multiply_add,
+    splat,
+    store,
+    where_above,
+)
+from verifier.prover.compiled.state import Options
+
+LARGEST_MULTIPLE = 1e30
+"""Keeps sums of cuts from overflowing."""
+
+
+@inline
+def row_maximum(row: Floats, low: Floats, high: Floats) -> float:
+    most = row[len(row) - 1]
+    for j in range(len(row) - 1):
+        most += max(row[j] * low[j], row[j] * high[j])
+    return float(most)
+
+
+@inline
+def row_minimum(row: Floats, low: Floats, high: Floats) -> float:
+    least = row[len(row) - 1]
+    for j in range(len(row) - 1):
+        least += min(row[j] * low[j], row[j] * high[j])
+    return float(least)
+
+
+@routine
+def clip(row: Floats, low: Floats, high: Floats) -> bool:
+    """Shrinks the box around the part where the row is zero or more. False if there is none."""
+    most = row_maximum(row, low, high)
+    if most < 0:
+        return False
+    for j in range(len(row) - 1):
+        if abs(row[j]) * (high[j] - low[j]) > most:
+            if row[j] > 0:
+                low[j] = max(low[j], high[j] - most / row[j])
+            else:
+                high[j] = min(high[j], low[j] - most / row[j])
+    return True
+
+
+@routine
+def snap(options: Options, low: Floats, high: Floats) -> bool:
+    """Shrinks each discrete input's range to the values within it. False if one has none."""
+    for j in range(len(options.starts) - 1):
+        first, last = options.starts[j], options.starts[j + 1] - 1
+        if first <= last:
+            while first <= last and options.high[first] < low[j]:
+                first += 1
+            while first <= last and options.low[last] > high[j]:
+                last -= 1
+            if first > last:
+                return False
+            low[j], high[j] = max(low[j], options.low[first]), min(high[j], options.high[last])
+    return True
+
+
+@routine
+def maximise_lanes(trial: Floats, cuts: Floats, low: Floats, high: Floats) -> None:
+    """Bounds the eight rows of `trial[0]` from above, into `trial[2, 1]`.
+
+    Each cut in turn, newest first, is added at its best multiple, which is one that cancels a coefficient.
+    """
+    inputs = trial.shape[1] - 1
+    copy = LANES * (inputs + 1)
+    zero = splat(0.0)
+    best = load(trial, LANES * inputs)
+    store(trial, copy + LANES * inputs, best)
+    for j in range(inputs):
+        a = load(trial, LANES * j)
+        store(trial, copy + LANES * j, a)
+        best = best + larger(a * broadcast(low, j), a * broadcast(high, j))
+    for k in range(len(cuts) - 1, -1, -1):
+        cut = cuts[k]
+        at_corner = broadcast(cut, inputs)
+        for j in range(inputs):
+            corner = where_above(load(trial, copy + LANES * j), zero, broadcast(high, j), broadcast(low, j))
+            at_corner = multiply_add(corner, broadcast(cut, j), at_corner)
+        if not mask_above(zero, at_corner):
+            continue
+        chosen = zero
+        for cancelled in range(inputs):
+            if abs(cut[cancelled]) * LARGEST_MULTIPLE <= 1:
+                continue
+            multiple = larger(load(trial, copy + LANES * cancelled) * splat(-1 / cut[cancelled]), zero)
+            multiple = where_above(splat(LARGEST_MULTIPLE), multiple, multiple, zero)
+            most = multiply_add(multiple, broadcast(cut, inputs), load(trial, copy + LANES * inputs))
+            for j in range(inputs):
+                a = multiply_add(multiple, broadcast(cut, j), load(trial, copy + LANES * j))
+                most = most + larger(a * broadcast(low, j), a * broadcast(high, j))
+            chosen = where_above(best, most, multiple, chosen)
+            best = where_above(best, most, most, best)
+        for j in range(inputs + 1):
+            store(
+                trial,
+                copy + LANES * j,
+                multiply_add(chosen, broadcast(cut, j), load(trial, copy + LANES * j)),
+            )
+    store(trial, 2 * copy + LANES, best)

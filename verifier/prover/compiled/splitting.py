@@ -1,0 +1,67 @@
+"""Chooses how to split a node. Any choice is sound."""
+
+from verifier.arrays import Floats
+from verifier.kernels.jit import inline, routine
+from verifier.prover.compiled.bounding import is_open
+from verifier.prover.compiled.passes import RELU, STEP
+from verifier.prover.compiled.state import Net, Options, Scratch
+
+_LINEAR_WEIGHT = 1e-3
+"""How much an atom's own variation counts. It only matters once the relaxations are tight."""
+
+
+@routine
+def split_point(options: Options, j: int, low: float, high: float) -> float:
+    """The middle of input j's range, or of the gap between two discrete values; `low` if it cannot split."""
+    middle = (low + high) / 2
+    if options.starts[j] == options.starts[j + 1]:
+        return middle if middle < high else low
+    best = low
+    for k in range(options.starts[j], options.starts[j + 1] - 1):
+        gap = (options.high[k] + options.low[k + 1]) / 2
+        if low < gap < high and (best == low or abs(gap - middle) < abs(best - middle)):
+            best = gap
+    return best
+
+
+@inline
+def _looseness(net: Net, lines: Floats, i: int, low: float, high: float) -> float:
+    """How far apart a unit's two lines are."""
+    x = 0.0 if net.kind[i] == RELU else (low + high) / 2
+    return float((lines[i, 0] - lines[i, 2]) * x + lines[i, 1] - lines[i, 3])
+
+
+@routine
+def choose_split(
+    net: Net, options: Options, work: Scratch, low: Floats, high: Floats, fault: Floats, lead: int
+) -> tuple[int, float]:
+    """The variable to split, or -1, and how much of the atoms' bounds is still due to the node's size.
+
+    Each open unit's looseness, weighted by its `fault`, is shared out among the inputs that move its rule.
+    """
+    inputs, scores = net.starts[1], work.input_scores
+    at_stake = 0.0
+    for j in range(inputs):
+        scores[j] = _LINEAR_WEIGHT * fault[j] * (high[j] - low[j])
+        at_stake += fault[j] * (high[j] - low[j])
+    unit, unit_score = -1, 0.0
+    for i in work.live[inputs : work.live_starts[len(net.starts) - 2]]:
+        if not is_open(net.kind[i], low[i], high[i]):
+            continue
+        blame = fault[i] * _looseness(net, work.lines, i, low[i], high[i])
+        at_stake += blame
+        spread = 1e-300
+        for j in range(inputs):
+            spread += (abs(work.rows[i, 0, j]) + abs(work.rows[i, 1, j])) * (high[j] - low[j])
+        for j in range(inputs):
+            scores[j] += (
+                blame / spread * (abs(work.rows[i, 0, j]) + abs(work.rows[i, 1, j])) * (high[j] - low[j])
+            )
+        gain = blame * (2.0 if net.kind[i] == STEP else work.P[0] if net.kind[i] == RELU else 0.0)
+        if gain > unit_score:
+            unit, unit_score = i, gain
+    best, best_score = unit, unit_score
+    for j in range(inputs):
+        if scores[j] > best_score and split_point(options, j, low[j], high[j]) > low[j]:
+            best, best_score = j, scores[j]
+    return best, at_stake

@@ -1,0 +1,220 @@
+"""The kernel's arrays.
+
+Variables are numbered as in `Layers`, with the atoms last, and fall into groups: the inputs, each hidden
+layer, the atoms. A row is `inputs + 1` numbers, an affine function of the inputs with its constant last.
+A cut is a row that is zero or more at every point still in question.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from verifier.arrays import Flags, Floats, Indices
+from verifier.kernels.simd import LANES, aligned_zeros, padded
+from verifier.network.layers import ROUND_UP, ROUNDOFF, Layer, Layers
+from verifier.network.rationals import float_above, float_below
+from verifier.query.circuit import Gates
+from verifier.query.domain import Domain
+
+LARGEST_VALUE = 1e100
+"""The prover gives up on networks with larger values, so that its own arithmetic cannot overflow."""
+FLOOR = 1e-150
+"""Added to every bound. It covers any underflow in a product with a value."""
+SPARE_ROUNDINGS = 2**12
+"""Every row is padded for this many more roundings, so that clipping with it or adding up cuts is sound."""
+MAX_HALFSPACES = 1000
+"""Further half-spaces would outrun that padding. Leaving them out only makes the domain larger."""
+LEARNED_CUTS = 24
+PARAMS = np.array([0, 0, 0, 4.0, 0, 0, 0, 0, 0, 0])
+
+
+class Net(NamedTuple):
+    weights: Floats
+    """Unit i's weight on variable j is at `row_at[i] + j`. Rows are padded with zeros to whole `LANES`."""
+    doubt: Floats
+    """Laid out like `weights`: folding error, the model's noise, and the prover's own rounding."""
+    row_at: Indices
+    bias: Floats
+    bias_doubt: Floats
+    kind: Indices
+    roundoff: Floats
+    starts: Indices
+    """Group g is the variables `starts[g]:starts[g + 1]`."""
+    first_read: Indices
+    """Group g reads the groups `first_read[g]:g`."""
+    every: Indices
+    """0, 1, 2, ... for all variables."""
+
+
+class Options(NamedTuple):
+    """Discrete input j takes one value within each of `low[k]..high[k]`, for k in `starts[j]:starts[j + 1]`."""
+
+    starts: Indices
+    low: Floats
+    high: Floats
+
+
+class Stack(NamedTuple):
+    """The path from a work unit's root to the node in hand. The first axis is the depth."""
+
+    low: Floats
+    """Bounds on each input, and on each unit's rule."""
+    high: Floats
+    slop: Floats
+    """How far each rule may be from `weights @ values + bias`."""
+    dead: Flags
+    """Wires of the circuit that are false on the whole node."""
+    cuts: Floats
+    """[depth, cut, row]. Those from the domain come first."""
+    facts: Indices
+    """The columns named below."""
+    split_at: Floats
+    split_rows: Floats
+    """[depth, 2, row]: the cuts that a split on a unit gives its upper and its lower branch."""
+
+
+CUT_COUNT, DOMAIN_CUTS, SPLIT_ON, UPPER_FIRST, CHILDREN_BEGUN, OPEN_UNITS, ENTERED, SLOP_AGE = range(8)
+
+
+class Scratch(NamedTuple):
+    """What is worked out for the node in hand."""
+
+    lanes: Floats
+    """[variable, LANES]: coefficients on the way back, or values on the way forward."""
+    lines: Floats
+    """[variable, 4]: slope and intercept of a line above the activation, then of one below."""
+    live: Indices
+    """The variables that are not zero on the whole node, in order."""
+    live_rows: Indices
+    live_starts: Indices
+    todo: Indices
+    todo_rows: Indices
+    rows: Floats
+    """[variable, 2, row]: one row above a unit's rule or an atom, and one above its negative."""
+    blame: Floats
+    """[variable, LANES]: how much each unit's relaxation loosens the atoms' bounds."""
+    noise: Floats
+    """Per variable: the part of an atom's bound that is due to `slop`."""
+    trial: Floats
+    """[3, row, LANES]: eight rows being bounded, then their bounds."""
+    values: Floats
+    """[3, variable]: midpoint, radius and size of each value."""
+    boxes: Floats
+    """[wire, 2, inputs]: where each wire can be true."""
+    role: Indices
+    wire_scores: Floats
+    input_scores: Floats
+    P: Floats
+
+
+class Tableau(NamedTuple):
+    cells: Floats
+    basic: Indices
+    nonbasic: Indices
+    objective: Floats
+    combined: Floats
+    point: Floats
+
+
+def pack(layers: Layers) -> Net:
+    """Not for more than about a million units, which is what the padding of intercepts allows for."""
+    hidden = _pack_hidden(layers.inputs, layers.hidden)
+    return _append(hidden, [layers.output], layers.output.start)
+
+
+@lru_cache(maxsize=8)
+def _pack_hidden(inputs: int, hidden: tuple[Layer, ...]) -> Net:
+    none, zeros, integers = np.zeros(0), np.zeros(inputs), np.zeros(inputs, np.int64)
+    groups = np.array([0, inputs]), np.zeros(1, np.int64)
+    net = Net(none, none, integers, zeros, zeros, integers, zeros, *groups, np.arange(inputs))
+    return _append(net, list(hidden), inputs + sum(layer.size for layer in hidden))
+
+
+def _append(net: Net, layers: list[Layer], variables: int) -> Net:
+    # A bound adds up fewer than four terms per variable, each rounded a few times at most.
+    own_rounding = (4 * variables + SPARE_ROUNDINGS) * ROUNDOFF
+    parts = {name: [array] for name, array in net._asdict().items()}
+    starts, offset = net.starts.tolist(), len(net.weights)
+    for layer in layers:
+        group = min(int(np.searchsorted(starts, layer.reads, side="right")), len(starts) - 1) - 1
+        skipped, width = layer.reads - starts[group], padded(layer.start - starts[group])
+        doubt = (layer.doubt + own_rounding * (layer.magnitude + layer.doubt)) * ROUND_UP
+        for name, matrix in (("weights", layer.rules), ("doubt", doubt)):
+            rows = np.zeros((layer.size, width))
+            rows[:, skipped : layer.start - starts[group]] = matrix[:, :-1]
+            parts[name].append(rows.ravel())
+        parts["row_at"].append(offset + width * np.arange(layer.size) - starts[group])
+        parts["bias"].append(layer.rules[:, -1])
+        parts["bias_doubt"].append(doubt[:, -1] + FLOOR)
+        parts["kind"].append(layer.activations)
+        parts["roundoff"].append(layer.roundoff)
+        parts["first_read"].append([group])
+        offset += width * layer.size
+        starts.append(layer.start + layer.size)
+    parts["starts"], parts["every"] = [starts], [np.arange(starts[-1])]
+    return Net(**{name: np.concatenate(arrays) for name, arrays in parts.items()})
+
+
+def options_of(domain: Domain) -> Options:
+    values = [domain.discrete.get(i, ()) for i in range(domain.size)]
+    flat = [value for options in values for value in options]
+    starts = np.cumsum([0, *map(len, values)])
+    return Options(starts, np.array([*map(float_below, flat)]), np.array([*map(float_above, flat)]))
+
+
+def cuts_of(domain: Domain) -> Floats:
+    """Rows that are zero or more on the whole domain."""
+    rows = np.zeros((min(len(domain.halfspaces), MAX_HALFSPACES), domain.size + 1))
+    for row, halfspace in zip(rows, domain.halfspaces, strict=False):
+        entries = (*halfspace.weights, halfspace.offset)
+        largest = max(map(abs, entries)) or 1
+        row[:] = [entry / largest for entry in entries]
+    if len(rows):
+        rows[:, -1] += np.abs(rows) @ np.append(domain.reach, 1) * (SPARE_ROUNDINGS * ROUNDOFF) + FLOOR
+    return rows
+
+
+def new_stack(net: Net, gates: Gates, cuts: int, depth: int) -> Stack:
+    inputs, width = int(net.starts[1]), padded(len(net.bias))
+    return Stack(
+        np.empty((depth, width)),
+        np.empty((depth, width)),
+        np.empty((depth, width)),
+        np.empty((depth, len(gates.strict) + len(gates.is_and)), bool),
+        np.empty((depth, cuts + LEARNED_CUTS, inputs + 1)),
+        np.zeros((depth, 8), np.int64),
+        np.zeros(depth),
+        np.empty((depth, 2, inputs + 1)),
+    )
+
+
+def new_scratch(net: Net, gates: Gates) -> Scratch:
+    inputs, variables = int(net.starts[1]), len(net.bias)
+    wires = len(gates.strict) + len(gates.is_and)
+    live, live_rows, todo, todo_rows = np.zeros((4, variables), np.int64)
+    return Scratch(
+        aligned_zeros(variables, LANES),
+        np.zeros((variables, 4)),
+        live,
+        live_rows,
+        np.zeros(len(net.starts), np.int64),
+        todo,
+        todo_rows,
+        np.zeros((variables, 2, inputs + 1)),
+        aligned_zeros(variables, LANES),
+        np.zeros(variables),
+        aligned_zeros(3, inputs + 1, LANES),
+        np.zeros((3, variables + LANES)),
+        np.zeros((wires, 2, inputs)),
+        np.zeros(wires, np.int64),
+        aligned_zeros(wires, LANES),
+        np.zeros(inputs),
+        PARAMS,
+    )
+
+
+def new_tableau(inputs: int, cuts: int) -> Tableau:
+    rows = padded(inputs + cuts + LEARNED_CUTS + 1)
+    ids = np.zeros(rows, np.int64), np.zeros(inputs, np.int64)
+    return Tableau(aligned_zeros(inputs + 1, rows), *ids, *np.zeros((3, inputs + 1)))

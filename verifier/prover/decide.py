@@ -1,0 +1,278 @@
+"""From searches to verdicts. docs/soundness.md says what each verdict rests on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from verifier.budget import Budget
+from verifier.clock import clock
+from verifier.errors import SolverError
+from verifier.network.magnitudes import first_overflow
+from verifier.prover.answers import Decision, Method, Point
+from verifier.prover.by_regions import search_by_regions
+from verifier.prover.judge import Judge
+from verifier.prover.margins import Landscape
+from verifier.prover.problem import proof_problem
+from verifier.prover.search import Confirm, Outcome, Search
+from verifier.prover.worker import bound_box
+from verifier.query.formula import TRUE, Formula, atoms, loosened, negate, nodes_of
+from verifier.query.question import Arithmetic, Query, Verdict
+from verifier.query.restrict import restrict
+from verifier.regions import search as cells
+from verifier.regions.chart import interior_point
+
+_SHORT_DECIMALS = (2, 4, 6)
+_MOST_STUCK_BOXES = 50
+"""Over the reals, a stuck box rules out a proof, but another box may still hold a counterexample."""
+_ENVELOPES = (0, 1.1, 2, 4, 16, 64)
+"""The multiples of the rounding envelope by which limits are moved, in turn."""
+_STORED_LIMIT = 2.0**-10
+"""A limit that is missed by a smaller share of its size may have been rounded when it was stored."""
+_EXPLAINING_SECONDS = 2.0
+
+
+def decide(
+    query: Query, budget: Budget, method: Method = Method.AUTO, backend: str = "lp", explain: bool = True
+) -> Decision:
+    """Without `explain` there is no margin and no looser limit, and a vacuous query simply holds."""
+    decider = _Decider(query, budget, method, backend, explain)
+    try:
+        decision = decider.verdict()
+    except (SolverError, MemoryError) as error:
+        return decider.unknown(str(error) or "memory ran out")
+    if not explain:
+        return decision
+    try:
+        return decider.explained(decision)
+    except (SolverError, MemoryError):
+        return decision
+
+
+class _Decider:
+    def __init__(self, query: Query, budget: Budget, method: Method, backend: str, explain: bool) -> None:
+        self._query, self._budget, self._backend, self._explain = query, budget, backend, explain
+        self._method = Method.REGIONS if method is Method.REGIONS else Method.BRANCH
+        self._deployed = query.arithmetic is Arithmetic.DEPLOYED
+        self._violation = negate(query.then)
+        self._judge = Judge(query.domain, self._violation, query.when, self._deployed)
+        self._landscape = Landscape(query.input, self._judge, budget.seed)
+        self._started = clock.now()
+        self._share = 0.0
+        self._suspects: list[Sequence[float | Fraction]] = []
+        """Points where the property comes close to failing."""
+        self._witnesses: np.ndarray | None = None
+
+    def _decision(
+        self, verdict: Verdict, point: Point | None = None, over_reals: bool | None = None
+    ) -> Decision:
+        return Decision(verdict, self._method, point, holds_over_reals=over_reals, witnesses=self._witnesses)
+
+    def unknown(self, reason: str = "") -> Decision:
+        reason = reason or ("interrupted" if self._budget.stop.is_set() else "time ran out")
+        return Decision(Verdict.UNKNOWN, self._method, proved_share=self._share, reason=reason)
+
+    def _search(
+        self,
+        goal: Formula,
+        deployed: bool,
+        confirm: Confirm,
+        budget: Budget | None = None,
+        is_main: bool = False,
+    ) -> tuple[Outcome, Point | None]:
+        """For a point that meets `when` and the goal."""
+        query, budget = self._query, budget or self._budget
+        problem = proof_problem(query.input, query.domain, goal, query.when, deployed)
+        if problem is None:
+            return Outcome.EMPTY, None
+        search = Search(problem, confirm, budget.seed, self._backend)
+        for _ in range(1 if deployed else _MOST_STUCK_BOXES):
+            outcome = search.run(budget, "proving" if is_main else "")
+            if outcome is not Outcome.STUCK or search.is_exhausted:
+                break
+        if search.stuck_at is not None:
+            self._suspects.append(search.stuck_at.tolist())
+        if is_main and outcome is not Outcome.EMPTY:
+            self._share = search.proved_share
+        return outcome, search.point
+
+    def _by_regions(self) -> tuple[Outcome, Point | None] | None:
+        """None where only branch and bound can tell: a smooth step, or a point inside the looser envelope."""
+        query = self._query
+        for deployed in dict.fromkeys((False, self._deployed)):
+            found = search_by_regions(
+                query.input, query.domain, self._violation, query.when, deployed, self._budget, self._backend
+            )
+            if found is None:
+                return None
+            if not deployed:
+                self._witnesses = found.witnesses
+            if found.point is not None:
+                self._suspects.append(found.point)
+                if point := self._judge.confirm(found.point):
+                    return Outcome.FOUND, point
+            if found.outcome is cells.Outcome.UNFINISHED:
+                self._share = found.share if deployed == self._deployed else 0.0
+                return Outcome.UNFINISHED, None
+        return (Outcome.EMPTY, None) if found.outcome is cells.Outcome.EMPTY else None
+
+    def verdict(self) -> Decision:
+        query = self._query
+        overflow = (
+            first_overflow(nodes_of(query.then, query.when), query.domain.reach) if self._deployed else None
+        )
+        if overflow is not None:
+            return self._within_envelope(
+                f"{overflow.label or 'a step'} may overflow {overflow.number_type.value}"
+            )
+        answer = self._by_regions() if self._method is Method.REGIONS else None
+        if answer is None:
+            self._method = Method.BRANCH
+            answer = self._search(self._violation, self._deployed, self._judge.confirm, is_main=True)
+        outcome, point = answer
+        if outcome is Outcome.FOUND:
+            return self._decision(Verdict.VIOLATED, point)
+        if outcome is Outcome.EMPTY:
+            return self._holds_or_vacuous() if self._explain else self._decision(Verdict.HOLDS)
+        if outcome is Outcome.UNFINISHED:
+            return self.unknown()
+        if self._deployed:
+            return self._within_envelope()
+        return self.unknown(
+            "a limit is met to within the prover's own rounding, behind a step that is not rational"
+        )
+
+    def _holds_or_vacuous(self) -> Decision:
+        """Nothing violates the property, so what is left is whether anything meets its `when`."""
+        self._share = 1.0
+        domain, rest = restrict(self._query.domain, self._query.when)
+        if rest == TRUE:
+            for convex in domain.slices():
+                if not convex.halfspaces or interior_point(convex) is not None:
+                    return self._decision(Verdict.HOLDS)
+                if self._budget.spent:
+                    return self.unknown()
+            return self._decision(Verdict.VACUOUS)
+        for deployed in dict.fromkeys((self._deployed, False)):
+            outcome, point = self._search(
+                TRUE, deployed, Judge(self._query.domain, TRUE, self._query.when, deployed).confirm
+            )
+            if point is not None:
+                self._suspects.append(point)
+            if outcome is not Outcome.STUCK:
+                break
+        if outcome in (Outcome.FOUND, Outcome.EMPTY):
+            return self._decision(Verdict.HOLDS if outcome is Outcome.FOUND else Verdict.VACUOUS)
+        return self.unknown("nothing violates it, but no point was found that meets its conditions")
+
+    def _within_envelope(self, overflow: str = "") -> Decision:
+        """Rounding stands in the way of a proof. A violation that replays outranks `marginal`."""
+        query, judge = self._query, self._judge
+        real_judge = Judge(query.domain, self._violation, query.when, deployed=False)
+        real, point = self._search(self._violation, False, real_judge.confirm)
+        self._suspects += [point] if point else []
+        starts = np.array(self._suspects, np.float64).reshape(-1, query.domain.size)
+        near = [*self._suspects, *self._landscape.replayed_summit(starts, self._budget).tolist()]
+        if point := next(filter(None, map(judge.confirm, near)), None):
+            return self._decision(Verdict.VIOLATED, point, True if real is Outcome.EMPTY else None)
+        if real is Outcome.FOUND and (point := self._deeper_violation()):
+            return self._decision(Verdict.VIOLATED, point)
+        if real is Outcome.UNFINISHED or (real is Outcome.FOUND and self._budget.spent):
+            return self.unknown()
+        if real is Outcome.STUCK:
+            return self.unknown(overflow or "a limit is met to within the prover's own rounding")
+        return replace(self._decision(Verdict.MARGINAL, None, real is Outcome.EMPTY), reason=overflow)
+
+    def _deeper_violation(self) -> Point | None:
+        """The first violation over the reals did not replay; one that clears the envelope would."""
+        query = self._query
+        problem = proof_problem(query.input, query.domain, self._violation, query.when, deployed=True)
+        if problem is None:
+            return None
+        place = np.array(self._suspects[-1], np.float64)
+        envelopes = 2 * bound_box(problem, place, place).noise[problem.layers.output.start :]
+        for multiple in _ENVELOPES[1:]:
+            search = Search(
+                problem.with_atoms_lowered(multiple * envelopes),
+                self._judge.confirm,
+                self._budget.seed,
+                self._backend,
+            )
+            if search.run(self._budget) is not Outcome.STUCK:
+                return search.point
+        return None
+
+    def explained(self, decision: Decision) -> Decision:
+        if decision.verdict is Verdict.VACUOUS:
+            return decision
+        budget = self._budget.at_most(_EXPLAINING_SECONDS + 4 * (clock.now() - self._started))
+        decision = self._with_margin(decision, budget)
+        if (
+            not self._deployed
+            or decision.verdict not in (Verdict.VIOLATED, Verdict.MARGINAL)
+            or decision.reason
+        ):
+            return decision
+        return self._with_looser_limit(decision, budget)
+
+    def _with_margin(self, decision: Decision, budget: Budget) -> Decision:
+        judge, landscape = self._judge, self._landscape
+        least = None
+        if self._method is Method.REGIONS and landscape.problem.layers.piecewise_linear:
+            problem = landscape.problem
+            least = cells.best_point(problem.layers, problem.domain, problem.circuit.gates, budget)
+        starts = [*self._suspects, *filter(None, (decision.point, least))]
+        targets = landscape.summit(starts, budget)
+        best = landscape.best_of(targets)
+        point, score = decision.point, judge.score(decision.point) if decision.point else None
+        if best is not None and best[1] >= 0 and (score is None or best[1] >= score):
+            # Also a last net under the proof: a point that breaks the property is never ignored.
+            worse = judge.confirm(best[0], _SHORT_DECIMALS if least is None else ())
+            if worse and (
+                point is None or judge.meets(worse, replay=True) or not judge.meets(point, replay=True)
+            ):
+                decision, point, score = (
+                    replace(decision, verdict=Verdict.VIOLATED, reason=""),
+                    worse,
+                    judge.score(worse),
+                )
+        if point is None and best is not None:
+            point, score = best
+        margin = None if score is None or not math.isfinite(score) else -float(score) + 0.0
+        return replace(
+            decision, point=point, margin=margin, margin_is_least=least is not None and margin is not None
+        )
+
+    def _with_looser_limit(self, decision: Decision, budget: Budget) -> Decision:
+        """If rounding is what breaks the property, proves it again with its limits moved just far enough."""
+        if decision.point is None or decision.margin is None:
+            return decision
+        envelope = self._landscape.rounding_at(decision.point)
+        limits = (abs(float(atom.offset)) for atom in atoms(self._query.then))
+        if -decision.margin > 2 * envelope + _STORED_LIMIT * max(limits, default=0):
+            return decision
+        for multiple in _ENVELOPES:
+            amount = _two_digits_up(max(multiple * envelope - decision.margin, 0.0))
+            if amount:
+                goal = negate(loosened(self._query.then, amount))
+                judge = Judge(self._query.domain, goal, self._query.when, deployed=True)
+                outcome, point = self._search(goal, True, judge.confirm, budget)
+                if outcome is Outcome.EMPTY:
+                    return replace(decision, loosen_by=amount)
+                if point is not None and decision.verdict is Verdict.MARGINAL:
+                    return self._with_looser_limit(
+                        self._with_margin(replace(decision, verdict=Verdict.VIOLATED, point=point), budget),
+                        budget,
+                    )
+                if outcome is Outcome.UNFINISHED:
+                    break
+        return decision
+
+
+def _two_digits_up(value: float) -> Fraction:
+    if not 0 < value < math.inf:
+        return Fraction(0)
+    unit = Fraction(10) ** (math.floor(math.log10(value)) - 1)
+    return (math.floor(Fraction(value) / unit) + 1) * unit

@@ -1,0 +1,87 @@
+"""Gives a node of the search to the exact engine, which makes the search complete for ReLU networks."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.budget import Budget
+from verifier.network.layers import ROUND_UP, UNDERFLOW, Activation, Layer, Layers
+from verifier.prover.compiled.state import CUT_COUNT, DOMAIN_CUTS, ENTERED, OPEN_UNITS
+from verifier.prover.worker import Worker
+from verifier.query.domain import Domain, Halfspace
+from verifier.regions.search import CellSearch, search_cells
+
+_SET_UP_BOXES = 1000
+_BOXES_PER_REGION = 0.25
+"""What a hand-over costs, measured in boxes of branch and bound."""
+_FEW_REGIONS = 2000
+
+
+def _most_regions(open_units: int, inputs: int) -> int:
+    return sum(math.comb(open_units, k) for k in range(min(open_units, inputs) + 1))
+
+
+def node_to_hand_over(worker: Worker, is_stuck: bool) -> int | None:
+    """The largest node on the path that has already cost more than listing its regions would.
+
+    So a hand-over at most doubles the work. When the search is stuck, a node with few regions will do.
+    """
+    low, high = worker.box(0)
+    inputs = int(np.count_nonzero(high > low))
+    for depth, facts in enumerate(worker.stack.facts[: worker.depth].tolist()):
+        spent = worker.boxes - facts[ENTERED]
+        if spent > (0 if is_stuck else _SET_UP_BOXES):
+            regions = _most_regions(facts[OPEN_UNITS], inputs)
+            if regions < (spent - _SET_UP_BOXES) / _BOXES_PER_REGION or (
+                is_stuck and regions <= _FEW_REGIONS
+            ):
+                return depth
+    return worker.depth if is_stuck else None
+
+
+def hand_over(worker: Worker, depth: int, budget: Budget, backend: str) -> CellSearch:
+    problem, stack = worker.problem, worker.stack
+    slack = deviation(problem.layers, stack.low[depth], stack.high[depth])
+    return search_cells(
+        problem.layers, _domain_of(worker, depth), problem.circuit.gates, slack, budget, backend
+    )
+
+
+def _domain_of(worker: Worker, depth: int) -> Domain:
+    whole, facts = worker.problem.domain, worker.stack.facts[depth]
+    low, high = ([*map(Fraction, end.tolist())] for end in worker.box(depth))
+    # A box that was rounded outwards may miss the exact one; its nearest face then stands in for it.
+    lower = tuple(min(max(x, a), b) for x, a, b in zip(low, whole.lower, whole.upper, strict=True))
+    upper = tuple(max(min(x, b), a) for x, a, b in zip(high, whole.lower, whole.upper, strict=True))
+    learned = worker.stack.cuts[depth, facts[DOMAIN_CUTS] : facts[CUT_COUNT]].tolist()
+    cuts = tuple(Halfspace(tuple(map(Fraction, row[:-1])), Fraction(row[-1])) for row in learned)
+    discrete = {
+        i: tuple(v for v in values if lower[i] <= v <= upper[i]) for i, values in whole.discrete.items()
+    }
+    return replace(whole, lower=lower, upper=upper, halfspaces=whole.halfspaces + cuts, discrete=discrete)
+
+
+def deviation(layers: Layers, low: Floats, high: Floats) -> Floats:
+    """How far noise can move each output, given bounds on each input and on each unit's noisy rule."""
+    sizes, shifts = np.zeros((2, layers.output.start))
+    sizes[: layers.inputs] = np.maximum(-low, high)[: layers.inputs]
+
+    def shift_of(layer: Layer) -> Floats:
+        size, shift = sizes[layer.reads : layer.start], shifts[layer.reads : layer.start]
+        gains = (layer.magnitude + layer.fold_error)[:, :-1]
+        is_moved = layer.noise.any(axis=1) | ((gains > 0) @ (shift > 0))
+        moved = gains @ shift + layer.noise[:, :-1] @ size + layer.noise[:, -1]
+        return np.where(is_moved, moved * ROUND_UP + UNDERFLOW, 0.0)
+
+    for layer in layers.hidden:
+        own = slice(layer.start, layer.start + layer.size)
+        shift, least, most = shift_of(layer), low[own], high[own]
+        is_step, is_identity = (layer.activations == kind for kind in (Activation.STEP, Activation.IDENTITY))
+        stays_off = ~is_identity & (most <= -shift)
+        may_flip = (shift > 0) & (least <= shift)
+        shifts[own] = np.where(stays_off, 0.0, np.where(is_step, may_flip, shift))
+        sizes[own] = np.where(is_step, most > 0, np.maximum(most, -least * is_identity))
+    return shift_of(layers.output)

@@ -1,0 +1,73 @@
+"""How close a property comes to failing, and how large the rounding is there. No verdict rests on these."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.budget import Budget
+from verifier.network.ir import Input
+from verifier.prover.answers import Point
+from verifier.prover.hunting import TRIALS, WALKERS, Hunt, goal_first
+from verifier.prover.judge import Judge
+from verifier.prover.problem import Problem, literal_problem
+from verifier.prover.worker import bound_box
+from verifier.query.restrict import restrict
+
+_SAMPLES, _ROUNDS = 4 * WALKERS * TRIALS, 12
+_LEAST_ROUNDS = 2
+"""Done even when time is up, so that there is a point to show."""
+_REPLAYED_ROUNDS = 4
+_JUDGED_WALKERS = (0, 1, 2, 4, 8, 16, 32, WALKERS - 1)
+
+
+class Landscape:
+    """The score of a judge's goal, in the goal's own units, where its condition holds."""
+
+    def __init__(self, input: Input, judge: Judge, seed: int) -> None:
+        self._input, self.judge, self._seed = input, judge, seed
+
+    @cached_property
+    def problem(self) -> Problem:
+        domain, condition = restrict(self.judge.domain, self.judge.condition)
+        return literal_problem(self._input, domain, self.judge.goal, condition, self.judge.deployed)
+
+    def summit(self, starts: Sequence[Sequence[float | Fraction]], budget: Budget) -> Floats:
+        """Points with high scores, best first, reached from samples and from these starts."""
+        hunt = Hunt(self.problem, lambda points: goal_first(self.problem.scores(points)), self._seed)
+        hunt.explore(_SAMPLES)
+        if len(starts):
+            hunt.add(np.array(starts, np.float64))
+        for round_number in range(_ROUNDS):
+            if round_number >= _LEAST_ROUNDS and budget.spent:
+                break
+            hunt.climb(1)
+        return hunt.points[[rank for rank in _JUDGED_WALKERS if rank < len(hunt.points)]]
+
+    def replayed_summit(self, starts: Floats, budget: Budget) -> Floats:
+        """The same with the runtime's own numbers, to find what only its rounding brings about."""
+        hunt = Hunt(self.problem, lambda points: self.judge.replayed_scores(points).min(axis=0), self._seed)
+        hunt.explore(_SAMPLES)
+        hunt.add(starts)
+        for _ in range(_REPLAYED_ROUNDS):
+            if not budget.spent:
+                hunt.climb(1)
+        return hunt.points[:1]
+
+    def best_of(self, targets: Floats) -> tuple[Point, Fraction | float] | None:
+        """The first target that can be placed in the domain so that the condition holds, and its score."""
+        for target in targets.tolist():
+            for point in self.judge.candidates(target):
+                if (score := self.judge.score(point)) is not None:
+                    return point, score
+        return None
+
+    def rounding_at(self, point: Sequence[float | Fraction]) -> float:
+        """The envelope of the goal's comparisons at one point."""
+        place = np.array(point, np.float64)
+        noise = bound_box(self.problem, place, place).noise
+        return float(
+            noise[self.problem.layers.output.start :].max(where=self.problem.circuit.gates.scored, initial=0)
+        )

@@ -1,0 +1,86 @@
+"""A search problem in the kernel's terms: is there a point of the domain that satisfies a circuit?"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.network.fold import fold
+from verifier.network.ir import Input
+from verifier.network.layers import Layers
+from verifier.network.rationals import to_fractions
+from verifier.prover.compiled import state
+from verifier.prover.compiled.branching import score_points
+from verifier.query.circuit import Circuit, compile_circuit
+from verifier.query.domain import Domain
+from verifier.query.formula import FALSE, Formula, all_of
+from verifier.query.pushback import push_back
+from verifier.query.restrict import restrict, settle
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    domain: Domain
+    circuit: Circuit
+    layers: Layers
+    """Their outputs are the circuit's atoms."""
+
+    @cached_property
+    def net(self) -> state.Net:
+        return state.pack(self.layers)
+
+    @cached_property
+    def options(self) -> state.Options:
+        return state.options_of(self.domain)
+
+    @cached_property
+    def cuts(self) -> Floats:
+        return state.cuts_of(self.domain)
+
+    @cached_property
+    def _scratch(self) -> state.Scratch:
+        return state.new_scratch(self.net, self.circuit.gates)
+
+    def with_atoms_lowered(self, amounts: Floats) -> "Problem":
+        """A stricter problem, for finding points only: that it has none proves nothing about this one."""
+        output = self.layers.output
+        rules = output.rules.copy()
+        rules[:, -1] -= amounts
+        lowered = replace(output, rules=rules, compute_exact_rules=lambda: to_fractions(rules))
+        return replace(self, layers=replace(self.layers, output=lowered))
+
+    def scores(self, points: Floats) -> Floats:
+        """[2, points]: the condition's value and the goal's, in plain floating point."""
+        scores = np.empty((2, len(points)))
+        score_points(self.net, self.circuit.gates, self._scratch, np.ascontiguousarray(points), scores)
+        return scores
+
+
+def literal_problem(
+    input: Input, domain: Domain, goal: Formula, condition: Formula, deployed: bool
+) -> Problem:
+    """The formulas as they stand, so that scores are in their own units."""
+    circuit = compile_circuit(goal, condition)
+    return Problem(domain, circuit, fold(circuit.values, input, domain.reach, deployed))
+
+
+def simplify(
+    domain: Domain, goal: Formula, condition: Formula, deployed: bool, through_argmax: bool = True
+) -> tuple[Domain, Formula, Formula] | None:
+    """The same question with all that fractions can settle taken out; None if no point is left."""
+    domain, condition = restrict(domain, push_back(condition, deployed, through_argmax))
+    domain, goal = restrict(domain, push_back(goal, deployed, through_argmax))
+    goal, condition = settle(domain, goal), settle(domain, condition)
+    return None if all_of([goal, condition]) == FALSE else (domain, goal, condition)
+
+
+def proof_problem(
+    input: Input, domain: Domain, goal: Formula, condition: Formula, deployed: bool
+) -> Problem | None:
+    """Satisfied wherever the formulas are, and in the form that is easiest to refute; None if they never are."""
+    simplified = simplify(domain, goal, condition, deployed)
+    if simplified is None:
+        return None
+    domain, circuit = simplified[0], compile_circuit(*simplified[1:])
+    return Problem(domain, circuit, fold(circuit.values, input, domain.reach, deployed, signs_only=True))
