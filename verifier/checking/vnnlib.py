@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +15,11 @@ from verifier.checking.vnnlib_search import Answer, compare_on, ran_out, search
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.network.evaluate import evaluate
-from verifier.network.ir import Network, Node
+from verifier.network.ir import Network
 from verifier.network.onnx_io.model import AmbiguousOutputError, load_model
 from verifier.prover.answers import Point
-from verifier.query.formula import And, Atom, Formula
+from verifier.prover.judge import Judge
+from verifier.query.formula import negate
 from verifier.query.question import Query
 from verifier.spec.vnnlib1 import load_queries
 
@@ -162,16 +162,5 @@ class _Solver:
 
 def _replay(network: Network, query: Query, point: Point) -> tuple[tuple[float, ...], bool]:
     [observed] = evaluate([network.output], np.array([[*map(float, point)]]), replay=True)
-    outputs = tuple(observed[0].tolist())
-    if not all(map(math.isfinite, outputs)):
-        return outputs, False
-    return outputs, not _is_true(
-        query.then, {network.input: point, network.output: [*map(Fraction, outputs)]}
-    )
-
-
-def _is_true(formula: Formula, values: dict[Node, Sequence[Fraction]]) -> bool:
-    if isinstance(formula, Atom):
-        value = sum((weight * values[node][i] for (node, i), weight in formula.terms), formula.offset)
-        return value > 0 if formula.strict else value >= 0
-    return (all if isinstance(formula, And) else any)(_is_true(part, values) for part in formula.parts)
+    judge = Judge(query.domain, negate(query.then), query.when, deployed=True)
+    return tuple(observed[0].tolist()), judge.meets(point, replay=True)

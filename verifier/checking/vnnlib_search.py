@@ -54,7 +54,7 @@ def search(
             if decision.verdict is Verdict.VIOLATED and decision.point and confirm(decision.point):
                 return Finding(Answer.SAT, witness=(query, decision.point))
             if decision.verdict is not Verdict.UNKNOWN:
-                reason = "the answer depends on how the arithmetic rounds"
+                reason = decision.reason or "the answer depends on how the arithmetic rounds"
             elif share.spent:
                 unfinished.append(query)
             else:

@@ -43,6 +43,9 @@ def verify(
         budget = Budget.start(timeout, jobs, seed, progress)
         with budget.ending_on_interrupt():
             result = vnnlib2.verify(query, paths, budget)
+    if serialise_assignments and result.assignment:
+        # The standard asks this of a solver that does not serialise.
+        print("--serialise-assignments is not supported, so the assignment is printed", file=sys.stderr)
     if result.reason:
         print(f"{result.answer}: {result.reason}", file=sys.stderr)
     answer = result.answer.replace("timeout", "timed-out")
