@@ -1,0 +1,131 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import z3
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.regions.examples import cube, in_z3, problems, random_chain
+from verifier.budget import Budget
+from verifier.network import build, ir
+from verifier.network.exact import evaluate_exactly
+from verifier.network.fold import fold
+from verifier.network.number_types import NumberType
+from verifier.query.circuit import Gates
+from verifier.regions.search import Outcome, best_point, search_cells
+from verifier.regions.tree import build_tree
+
+
+def gates_of(strict, groups, scored=None):
+    """An And of Ors."""
+    wires = [*groups, [len(strict) + i for i in range(len(groups))]]
+    return Gates(
+        np.array(strict, bool),
+        np.ones(len(strict), bool) if scored is None else np.array(scored, bool),
+        np.array([False] * len(groups) + [True]),
+        np.cumsum([0, *map(len, wires)]),
+        np.concatenate(wires).astype(np.int64),
+    )
+
+
+def satisfied(values, strict, groups, every=all, some=any):
+    return every([some([values[a] > 0 if strict[a] else values[a] >= 0 for a in group]) for group in groups])
+
+
+def random_atoms(network, random):
+    """Opposite atoms come in pairs, so that many circuits hold on a face or a tie alone."""
+    weights, offsets = random.integers(-1, 2, (2, 2)).astype(float), random.integers(-2, 3, 2).astype(float)
+    return build.affine(network.output, np.vstack([weights, -weights]), np.concatenate([offsets, -offsets]))
+
+
+@pytest.mark.parametrize(("backend", "examples"), [("lp", 250), ("z3", 30)])
+def test_searches_agree_with_z3(backend, examples):
+    @settings(max_examples=examples)
+    @given(problems(), st.integers(0, 2**32))
+    def check(problem, seed):
+        (network, domain), random = problem, np.random.default_rng(seed)
+        atoms, strict = random_atoms(network, random), random.random(4) < 0.4
+        groups = [random.choice(4, random.integers(1, 3)) for _ in range(random.integers(1, 4))]
+        slack = random.choice([0, 0, 0, 0, 2.0**-70, -(2.0**-70), 1.0], 4)
+        layers = fold(atoms, network.input, domain.reach)
+        solver, _, _, outputs = in_z3(layers, domain)
+        shifted = [value + z3.RealVal(Fraction(s)) for value, s in zip(outputs, slack, strict=True)]
+        expected = solver.check(satisfied(shifted, strict, groups, z3.And, z3.Or)) == z3.sat
+        result = search_cells(
+            layers, domain, gates_of(strict, groups), slack, Budget(), backend, seed % 2 == 1
+        )
+        assert result.outcome == (Outcome.FOUND if expected else Outcome.EMPTY)
+        if expected:
+            assert domain.contains(result.point)
+            (values,) = evaluate_exactly([atoms], result.point)
+            assert satisfied([v + Fraction(s) for v, s in zip(values, slack, strict=True)], strict, groups)
+
+    check()
+
+
+@settings(max_examples=100)
+@given(problems(), st.integers(0, 2**32))
+def test_z3_cannot_beat_the_best_point(problem, seed):
+    (network, domain), random = problem, np.random.default_rng(seed)
+    atoms, strict = random_atoms(network, random), random.random(4) < 0.4
+    goal = [[[1]], [[1, 2]], [[1], [3]], [[1, 3], [2]]][seed % 4]
+    layers = fold(atoms, network.input, domain.reach)
+    point = best_point(layers, domain, gates_of(strict, [[0], *goal], [False, True, True, True]), Budget())
+    solver, _, _, outputs = in_z3(layers, domain)
+    solver.add(satisfied(outputs, strict, [[0]], z3.And, z3.Or))
+    assert (point is not None) == (solver.check() == z3.sat)
+    if point is not None:
+        (values,) = evaluate_exactly([atoms], point)
+        assert domain.contains(point)
+        assert satisfied(values, strict, [[0]])
+        score = min(max(values[atom] for atom in group) for group in goal)
+        better = [value - z3.RealVal(score + (1 + abs(score)) / 10**6) for value in outputs]
+        assert solver.check(satisfied(better, strict, goal, z3.And, z3.Or)) == z3.unsat
+
+
+def test_two_opposite_steps_are_both_off_on_their_plane():
+    x = ir.Input(size=2)
+    steps = build.select(build.linear(x, [[1.0, 3.0], [-1.0, -3.0]]), 1.0, 0.0)
+    layers = fold(build.linear(steps, [[-1.0, -1.0]]), x, np.ones(2))
+    result = search_cells(layers, cube(2), gates_of([False], [[0]]), np.zeros(1), Budget())
+    assert result.point[0] + 3 * result.point[1] == 0
+
+
+def test_collecting_gives_one_witness_in_each_region_that_reaches_the_limit():
+    network = random_chain(2, 8, 8, 1)
+    tree = build_tree(network, cube(2), Budget())
+    layers = fold(network.output, network.input, np.ones(2), keep=[network.output])
+    points = np.random.default_rng(0).uniform(-1, 1, (20000, 2))
+    values = tree.evaluate(points)[:, 0]
+    limit = np.median(values)
+    result = search_cells(
+        layers, cube(2), gates_of([True], [[0]]), np.array([-limit]), Budget(), collect=True
+    )
+    regions = tree.locate(result.witnesses).tolist()
+    assert len(set(regions)) == len(regions) < tree.regions
+    assert set(regions) >= set(tree.locate(points[values > limit]).tolist())
+    assert (tree.evaluate(result.witnesses) > limit).all()
+    assert result.share == 1
+
+
+def test_identity_units_never_split():
+    x = ir.Input(size=2)
+    mixed = build.linear(x, [[1.0, 1.0], [1.0, -1.0]])
+    output = build.linear(mixed, [[1.0, 1.0]], number_type=NumberType.FLOAT32)
+    layers = fold(output, x, np.ones(2), deployed=True)
+    assert layers.units == 2
+    for backend in ("lp", "z3"):
+        for strict, outcome in ((False, Outcome.FOUND), (True, Outcome.EMPTY)):
+            gates = gates_of([strict], [[0]])
+            assert (
+                search_cells(layers, cube(2), gates, np.array([-2.0]), Budget(), backend).outcome == outcome
+            )
+
+
+def test_a_spent_budget_proves_nothing():
+    network = random_chain(2, 8, 1)
+    layers, gates = fold(network.output, network.input, np.ones(2)), gates_of([True], [[0]])
+    result = search_cells(layers, cube(2), gates, np.array([-1e9]), Budget.start(timeout=0))
+    assert (result.outcome, result.share) == (Outcome.UNFINISHED, 0)
+    assert best_point(layers, cube(2), gates, Budget.start(timeout=0)) is None

@@ -1,0 +1,147 @@
+"""Settles which of a cell's open units have one sign on it."""
+
+import numpy as np
+
+from verifier.arrays import Floats, Indices
+from verifier.kernels.jit import inline, routine
+from verifier.network.layers import Activation
+from verifier.regions.patterns import Patterns, Sign
+from verifier.regions.program import SIZE, START, Packed
+from verifier.regions.rules import RISES, UNCLEAR, refactor, term_signs
+from verifier.regions.space import (
+    FACE,
+    FAILED,
+    PREPARE,
+    PREPARED,
+    SEARCHING,
+    SIGN,
+    TOP,
+    Space,
+    ask,
+    is_on,
+    switch,
+)
+from verifier.regions.tableau import (
+    HEADER,
+    HIGHEST,
+    LABELS,
+    LAYER,
+    LOWEST,
+    ROWS,
+    VISIBLE,
+    WALLS,
+    ceiling,
+    cut,
+    dimension,
+    enclose,
+    falls_from_origin,
+    move_row,
+    rises,
+)
+
+OFF, ON, ON_INSIDE, BOTH = (int(sign) for sign in Sign)
+DOUBTS_RISE, DOUBTS_FALL = 4, 5
+"""The row was not seen to be positive, or negative, and yet that cannot be ruled out."""
+
+
+@inline
+def likely_sign(cell: Floats, row: int) -> int:
+    """`OFF` and `ON` are sure, and strict. `BOTH` is a guess until the cell is cut."""
+    seen_up, seen_down = cell[HIGHEST, row] > VISIBLE, cell[LOWEST, row] < -VISIBLE
+    if not seen_up and not rises(cell, row, 1.0):
+        return OFF if ceiling(cell, row, 1.0) < 0 else DOUBTS_RISE
+    if not seen_down and not rises(cell, row, -1.0):
+        return ON if ceiling(cell, row, -1.0) < 0 else DOUBTS_FALL
+    return BOTH
+
+
+@routine
+def drop_distant(cell: Floats, spare: Floats, pattern: Patterns) -> None:
+    """Settles the units whose planes miss a box around the cell."""
+    enclose(cell, spare)
+    kept = int(cell[HEADER, WALLS])
+    for row in range(kept, int(cell[HEADER, ROWS])):
+        on = cell[LOWEST, row] > 0
+        switch(pattern, int(cell[LABELS, row]), on)
+        if not (on | (cell[HIGHEST, row] < 0)):
+            move_row(cell, row, kept)
+            kept += 1
+    cell[HEADER, ROWS] = kept
+
+
+@routine
+def drop_identities(cell: Floats, kinds: Indices) -> None:
+    kept = int(cell[HEADER, WALLS])
+    for row in range(kept, int(cell[HEADER, ROWS])):
+        if kinds[int(cell[LABELS, row])] != Activation.IDENTITY:
+            move_row(cell, row, kept)
+            kept += 1
+    cell[HEADER, ROWS] = kept
+
+
+@routine
+def drop_beaten(packed: Packed, space: Space, cell: Floats) -> None:
+    """Gives away each duel of a score that has lost another: it cannot change the winner."""
+    layer, walls, rows = int(cell[HEADER, LAYER]), int(cell[HEADER, WALLS]), int(cell[HEADER, ROWS])
+    start, beaten, duels = packed.table[layer, START], space.marks, packed.duels
+    for score in range(2 * packed.table[layer, SIZE]):
+        beaten[score] = 0
+    row = walls
+    for place in range(start, start + packed.table[layer, SIZE]):
+        if row < rows and cell[LABELS, row] == place:
+            row += 1
+        elif duels[place, 0] >= 0:
+            beaten[duels[place, 0 if is_on(space.pattern, place) else 1]] = 1
+    kept = walls
+    for row in range(walls, rows):
+        place = int(cell[LABELS, row])
+        if duels[place, 0] >= 0 and beaten[duels[place, 0]] + beaten[duels[place, 1]]:
+            switch(space.pattern, place, beaten[duels[place, 0]] == 1)
+        else:
+            move_row(cell, row, kept)
+            kept += 1
+    cell[HEADER, ROWS] = kept
+
+
+@routine
+def sure_sign(packed: Packed, space: Space, row: int, guess: int) -> int:
+    """The true `Sign` of a row that floats left in doubt, or `FAILED`. The cheap reasons come first."""
+    state = space.state
+    cell, spare = space.cells[state[TOP]], space.cells[state[TOP] + 1]
+    place = int(cell[LABELS, row])
+    if not state[PREPARED] and ask(state, PREPARE, place, guess) == FAILED:
+        return FAILED
+    if space.families[place]:
+        for wall in range(int(cell[HEADER, WALLS])):
+            twin = int(cell[LABELS, wall])
+            if abs(space.families[twin]) == abs(space.families[place]):
+                agrees = space.families[twin] == space.families[place]
+                return ON_INSIDE if agrees == is_on(space.pattern, twin) else OFF
+    for attempt in range(2):
+        if guess != BOTH and space.central[place]:
+            at_origin = True
+            for j in range(dimension(cell)):
+                at_origin &= space.central[int(cell[LABELS, j])]
+            if at_origin and falls_from_origin(cell, row, 1.0 if guess == DOUBTS_RISE else -1.0):
+                return OFF if guess == DOUBTS_RISE else ON_INSIDE
+        if attempt == 0:
+            signs = term_signs(packed, space, int(cell[HEADER, LAYER]), place)
+            if signs != UNCLEAR:
+                return ON_INSIDE if signs == RISES else OFF
+            refactor(cell, space.rules, space.pattern)
+            cell[HIGHEST, row] = cell[LOWEST, row] = np.nan
+            guess = likely_sign(cell, row)
+            if guess <= ON:
+                return guess
+    if cut(cell, spare, space.wide, row) >= 0:
+        return BOTH
+    return ask(state, SIGN, place, guess == DOUBTS_FALL)
+
+
+@routine
+def resolve(packed: Packed, space: Space, row: int, guess: int) -> int:
+    """The same. A search also has Python go through the face where a step that is on inside falls to 0."""
+    place = int(space.cells[space.state[TOP], LABELS, row])
+    sign = sure_sign(packed, space, row, guess)
+    has_face = sign == ON_INSIDE and space.state[SEARCHING] and packed.kinds[place] == Activation.STEP
+    return FAILED if has_face and ask(space.state, FACE, place, sign) == FAILED else sign
