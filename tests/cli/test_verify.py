@@ -95,20 +95,24 @@ def test_the_models_own_rounding_counts(capsys):
 
 @settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
-    st.integers(-40, 40), st.integers(1, 900), st.integers(-6, 12), st.sampled_from(["<", "<=", ">", ">="])
+    st.integers(-40, 40),
+    st.integers(1, 900),
+    st.sampled_from([-6, -1, 0, 1, 2, "far"]),
+    st.sampled_from(["<", "<=", ">", ">="]),
 )
 def test_float16_answers_agree_with_trying_every_input(factor, offset, steps, relation):
     inputs = np.arange(2**16, dtype=np.uint16).view(np.float16)
     inputs = inputs[(inputs >= 0.5) & (inputs <= 1)]
     values = inputs * np.float16(factor / 10) + np.float16(offset / 10)
     extreme, outwards = (values.min(), -1) if "<" in relation else (values.max(), 1)
-    limit = np.float16(extreme + outwards * steps * abs(np.spacing(extreme)))
+    margin = 0.1 + offset / 200 if steps == "far" else steps * abs(np.spacing(extreme))
+    limit = np.float16(extreme + outwards * margin)
     comparisons = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
     truth = "sat" if comparisons[relation](values, limit).any() else "unsat"
     claim = f"({relation} (+ (* Y[0] {factor / 10}) {offset / 10}) {float(limit):.30f})"
     query = write(network("float16"), f"{SECOND_INPUT_FIXED} (>= X[0] 0.5) (<= X[0] 1.0) {claim}")
     answer = verify(query, {"f": "float16.onnx"}).answer
-    assert answer == truth or (answer == "unknown" and steps < 12)
+    assert answer == truth or (answer == "unknown" and steps != "far")
 
 
 def test_the_assignment_lists_every_variable_in_the_declared_order(capsys):

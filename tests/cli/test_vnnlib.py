@@ -131,10 +131,10 @@ def test_the_timeout_option_limits_the_whole_list(capsys):
 def test_a_mishap_in_the_prover_leaves_the_other_answers(capsys, monkeypatch, mishap, expected):
     calls, decide = [], vnnlib_search.decide
 
-    def unreliable(query, budget):
+    def unreliable(query, budget, **options):
         calls.append(query)
         if len(calls) != 2:
-            return decide(query, budget)
+            return decide(query, budget, **options)
         mishap()
         return Decision(Verdict.UNKNOWN, Method.BRANCH)
 
