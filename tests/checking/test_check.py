@@ -69,6 +69,23 @@ def test_a_counterexample_that_no_decimal_names_keeps_its_fraction(write_spec):
     assert not result.counterexample.replays
 
 
+def test_the_region_method_lists_the_violating_regions(write_spec):
+    """Of the four regions, q is below -0.5 only in the two with b > 1."""
+    [result] = verifier.check(write_spec("properties: [q >= -0.5]"), method="regions").properties
+    regions = result.violating_regions
+    assert (len(regions.numbers), regions.of, regions.complete) == (2, 4, True)
+    assert regions.share == pytest.approx(0.5, abs=0.02)
+    assert result.counterexample.region in regions.numbers
+    assert (result.margin, result.margin_is_least) == (pytest.approx(-1.5), True)
+
+
+@pytest.mark.parametrize("method", ["branch", "regions"])
+def test_a_counterexample_comes_with_its_control_law(write_spec, method):
+    path = write_spec("properties: [{when: a >= 0.5, then: q >= -1}]")
+    law = verifier.check(path, method=method).properties[0].counterexample.laws["q"]
+    assert (law.gains, law.offset, law.squashed) == ({"a": 1, "b": -2}, 2, False)
+
+
 def test_a_stored_limit_is_reported_and_holds(write_spec, tmp_path):
     clip = [node("Clip", "x low high")]
     save_graph(tmp_path / "policy.onnx", clip, {"x": [1, 2]}, {"low": -0.4, "high": 0.4})

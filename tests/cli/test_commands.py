@@ -126,7 +126,8 @@ def test_the_starter_spec_loads_and_owns_up_to_its_ranges(run, tmp_path, sizes, 
     spec = verifier.load_spec(path)
     assert (len(spec.inputs), spec.properties, "placeholders" in spec.warnings[0]) == (sizes[0], (), True)
     head, _, examples = path.read_text("utf-8").partition("# assume")
-    path.write_text(f"{head}assume{examples}".replace("\n#   ", "\n  ").replace("# prop", "prop"), "utf-8")
+    examples = examples.replace("\n#   ", "\n  ").replace("# properties", "properties")
+    path.write_text(f"{head}assume{examples}", "utf-8")
     assert len(verifier.load_spec(path).properties) == 1
 
 

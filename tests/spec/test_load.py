@@ -135,6 +135,7 @@ FAULTS = [
     (HEAD + "arithmetic: exact", 8, "'deployed' or 'real'"),
     (HEAD + "plant: {next: {a: a}}", 8, "not supported"),
     (HEAD + "---\nname: x", 8, "one document"),
+    (HEAD + "name:\u00a0x\nassume: []", 9, "non-breaking"),
     (HEAD + "name: !secret x", 8, "tags"),
     (HEAD + "assume: ! (a > 0)", 8, "write `not`"),
     (HEAD + 'name: "\\ud800"', 8, "control character"),

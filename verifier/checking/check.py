@@ -1,7 +1,11 @@
 """Decides every property of a spec."""
 
+import logging
+from dataclasses import replace
+
 from verifier.budget import Budget, Progress
 from verifier.checking.counterexample import describe
+from verifier.checking.locating import Locator
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
 from verifier.clock import clock
@@ -9,6 +13,7 @@ from verifier.errors import BadInputError
 from verifier.prover.answers import Decision, Method
 from verifier.prover.decide import decide
 from verifier.query.question import Verdict
+from verifier.regions.backends import find_backend
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.loosen import loosened
 from verifier.spec.names import suggest
@@ -16,6 +21,9 @@ from verifier.spec.spec import Property, Spec
 
 FIRST_LOOK_SECONDS = 0.5
 """Most properties take far less, so they are decided before a hard one takes up the time."""
+
+_BY_FIRMNESS = Verdict.UNKNOWN, Verdict.MARGINAL, Verdict.VACUOUS, Verdict.HOLDS, Verdict.VIOLATED
+_log = logging.getLogger("verifier")
 
 
 def check(
@@ -38,41 +46,78 @@ def check(
     if not loaded.properties:
         remedy = f"add `properties:` with an entry such as `- then: {loaded.output_names[0]} <= 1`"
         raise BadInputError(f"the spec has no properties to check; {remedy}", loaded.path, 1)
+    find_backend(backend)  # A wrong name is refused even if no property turns out to need it.
     budget, started = Budget.start(timeout, jobs, seed, progress), clock.now()
-    seconds = [0.0] * len(loaded.properties)
-
-    def attempt(position: int, own: Budget) -> Decision:
-        before = clock.now()
-        decision = decide(loaded.query(loaded.properties[position]), own, Method(method), backend)
-        seconds[position] += clock.now() - before
-        return decision
-
-    names = [claim.name for claim in loaded.properties]
+    jobs_by_property = [_Job(loaded, claim, Method(method), backend) for claim in loaded.properties]
     with budget.ending_on_interrupt():
-        decisions = share_time(names, attempt, _is_final, budget, FIRST_LOOK_SECONDS)
-        results = [_result(loaded, *own) for own in zip(loaded.properties, decisions, seconds, strict=True)]
-    return CheckResult(loaded, tuple(results), clock.now() - started)
+        share_time(
+            [claim.name for claim in loaded.properties],
+            lambda position, own: jobs_by_property[position].attempt(own),
+            _is_final,
+            budget,
+            FIRST_LOOK_SECONDS,
+        )
+        locator = Locator(loaded, budget, backend)
+        results = tuple(job.result(locator) for job in jobs_by_property)
+    return CheckResult(loaded, results, clock.now() - started)
 
 
 def _is_final(decision: Decision) -> bool:
-    return decision.verdict is not Verdict.UNKNOWN
+    """Other answers may have been cut short, if only in the search for the limit that holds."""
+    return decision.verdict in (Verdict.HOLDS, Verdict.VACUOUS) or decision.loosen_by is not None
 
 
-def _result(spec: Spec, claim: Property, decision: Decision, seconds: float) -> PropertyResult:
-    point = decision.point if decision.verdict is Verdict.VIOLATED else None
-    return PropertyResult(
-        name=claim.name,
-        line=claim.line,
-        text=claim.text,
-        verdict=decision.verdict,
-        method=decision.method,
-        seconds=seconds,
-        margin=decision.margin,
-        margin_is_least=bool(decision.margin_is_least),
-        counterexample=None if point is None else describe(spec, spec.query(claim), point),
-        proved_share=float(decision.proved_share) if decision.verdict is Verdict.UNKNOWN else None,
-        reason=decision.reason,
-        holds_over_reals=decision.holds_over_reals,
-        loosen_by=decision.loosen_by,
-        holds_instead=loosened(claim.then_text, decision.loosen_by) if decision.loosen_by else None,
-    )
+class _Job:
+    """One property, over all its attempts."""
+
+    def __init__(self, spec: Spec, claim: Property, method: Method, backend: str) -> None:
+        self._spec, self._claim, self._method, self._backend = spec, claim, method, backend
+        self._query = spec.query(claim)
+        self._decision = Decision(Verdict.UNKNOWN, method, proved_share=0.0)
+        self._seconds, self._cut_short = 0.0, True
+
+    def attempt(self, budget: Budget) -> Decision:
+        """A later attempt may be cut short, so the firmer answer is kept."""
+        started = clock.now()
+        decision = decide(self._query, budget, self._method, self._backend)
+        self._seconds += clock.now() - started
+        if _firmness(decision) >= _firmness(self._decision):
+            self._decision, self._cut_short = decision, budget.spent
+        return self._decision
+
+    def result(self, locator: Locator) -> PropertyResult:
+        decision, claim = self._decision, self._claim
+        counterexample, regions = None, None
+        if decision.verdict is Verdict.VIOLATED and decision.point is not None:
+            counterexample = describe(self._spec, self._query, decision.point)
+            point, region = list(counterexample.exact_inputs.values()), None
+            if self._method is Method.REGIONS:
+                region = locator.region(point)
+                if decision.witnesses is not None:
+                    regions = locator.violating(
+                        decision.witnesses, claim.reads_policy and not self._cut_short
+                    )
+            counterexample = replace(counterexample, region=region, laws=locator.laws(point, region))
+        if self._method is Method.REGIONS and decision.method is not Method.REGIONS:
+            _log.warning("%r cannot be settled region by region, so branch and bound took over.", claim.name)
+        return PropertyResult(
+            name=claim.name,
+            line=claim.line,
+            text=claim.text,
+            verdict=decision.verdict,
+            method=decision.method,
+            seconds=self._seconds,
+            margin=decision.margin,
+            margin_is_least=bool(decision.margin_is_least),
+            counterexample=counterexample,
+            violating_regions=regions,
+            proved_share=float(decision.proved_share) if decision.verdict is Verdict.UNKNOWN else None,
+            reason=decision.reason,
+            holds_over_reals=decision.holds_over_reals,
+            loosen_by=decision.loosen_by,
+            holds_instead=loosened(claim.then_text, decision.loosen_by) if decision.loosen_by else None,
+        )
+
+
+def _firmness(decision: Decision) -> tuple[int, float]:
+    return _BY_FIRMNESS.index(decision.verdict), decision.proved_share

@@ -94,7 +94,7 @@ class PropertyResult:
     proved_share: float | None = None
     """For `unknown`: the share of the domain's box on which the property is proved."""
     reason: str = ""
-    """For `unknown`: what ran out or failed."""
+    """For `unknown`, what ran out or failed; for `marginal`, a step that may overflow."""
     holds_over_reals: bool | None = None
     """Set when the verdict is due to rounding."""
     loosen_by: Fraction | None = None

@@ -72,6 +72,8 @@ def _details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
 
 def _rounding(result: PropertyResult) -> str:
     if result.verdict is Verdict.MARGINAL:
+        if result.reason:
+            return f"it {'holds' if result.holds_over_reals else 'fails'} over the reals, and {result.reason}"
         if result.holds_over_reals is False:
             return "it fails over the reals, but by less than the model's rounding, and not in onnxruntime"
         return "it holds over the reals, but by less than the model's rounding could move the result"
@@ -110,7 +112,9 @@ def _violating_regions(regions: ViolatingRegions) -> str:
     if not regions.numbers and regions.complete:
         return "no part that has volume: only on a face, at a tie or through rounding"
     count = f"{'' if regions.complete else 'at least '}{len(regions.numbers):,} of {regions.of:,} regions"
-    share = f"{'about ' if regions.share_is_estimate else ''}{percent(regions.share)}"
+    share = percent(regions.share)
+    if regions.share_is_estimate:
+        share = "under 0.1%" if regions.share < 0.0005 else f"about {percent(min(regions.share, 0.999))}"
     return (
         f"{count}, which take up {share} of the domain\n{abridge(map(str, regions.numbers), _MOST_REGIONS)}"
     )

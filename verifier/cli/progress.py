@@ -3,9 +3,10 @@
 import logging
 import math
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from verifier.clock import clock
 
 LOG_INTERVAL = 10.0
 """Seconds between lines of progress when stderr is not a terminal, as in CI."""
@@ -44,12 +45,12 @@ def showing_progress() -> Iterator[Callable[[str, float], None]]:
 
 
 def _occasional_lines() -> Callable[[str, float], None]:
-    last = time.monotonic()
+    last = clock.now()
 
     def report(task: str, share: float) -> None:
         nonlocal last
-        if time.monotonic() - last >= LOG_INTERVAL:
-            last = time.monotonic()
+        if clock.now() - last >= LOG_INTERVAL:
+            last = clock.now()
             print(f"{task}: {math.floor(share * 1000) / 10}%", file=sys.stderr)
 
     return report

@@ -19,11 +19,11 @@ from ruamel.yaml.reader import ReaderError
 from verifier.errors import BadInputError
 from verifier.spec.numbers import DECIMAL_COMMA
 
-MAX_BYTES = 1_000_000
+MAX_BYTES = 500_000
 MAX_DEPTH = 20
 MAX_VALUES = 200_000
 """Counted with every alias written out, as is the next limit."""
-MAX_CHARACTERS = 4_000_000
+MAX_CHARACTERS = 1_000_000
 
 Place = tuple[str | int, ...]
 """The keys and positions that lead to a part of the file."""
@@ -84,7 +84,7 @@ def _compose(path: Path) -> Node:
         line = content.count(b"\n", 0, error.position) + 1
         raise BadInputError(f"not readable as text ({error.reason}); save it as UTF-8", path, line) from None
     except MarkedYAMLError as error:
-        raise _syntax_error(error, path) from None
+        raise _syntax_error(error, path, content) from None
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
         # The scanner lets the built-in ones through for a bad escape or version directive.
         raise BadInputError(f"not valid YAML: {error}", path) from None
@@ -93,12 +93,14 @@ def _compose(path: Path) -> Node:
     return root
 
 
-def _syntax_error(error: MarkedYAMLError, path: Path) -> BadInputError:
+def _syntax_error(error: MarkedYAMLError, path: Path, content: bytes) -> BadInputError:
     problem = str(error.problem)
     if error.context and error.context_mark:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
     remedies = (remedy for sign, remedy in _SYNTAX_REMEDIES.items() if sign in problem)
     remedy = next(remedies, "check the brackets, quotes and indentation")
+    if "\N{NO-BREAK SPACE}".encode() in content:
+        remedy = f"replace the file's non-breaking spaces by plain ones, or {remedy}"
     line = error.problem_mark.line + 1 if error.problem_mark else None
     return BadInputError(f"not valid YAML: {problem}; {remedy}", path, line)
 

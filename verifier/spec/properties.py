@@ -52,4 +52,6 @@ class PropertyReader:
         if self._output not in read:
             self.warn("this property depends on no output, so it says nothing about the policy", place)
         name = " ".join(section.name.split()) or then_text + (f" when {when_text}" if when_text else "")
-        return Property(name, self._document.line(*place), when, then, when_text, then_text)
+        return Property(
+            name, self._document.line(*place), when, then, when_text, then_text, self._output in read
+        )

@@ -22,6 +22,8 @@ from verifier.spec.document import Document
 from verifier.spec.names import suggest
 from verifier.spec.numbers import DECIMAL_COMMA, read_number, write_number
 
+_MAY_BE_EMPTY = ("name", "unit", "outputs", "assume", "properties")
+
 
 class _KeyError(ValueError):
     def __init__(self, key: str, problem: str) -> None:
@@ -88,7 +90,6 @@ class Section(BaseModel):
 
     unsupported: ClassVar[dict[str, str]] = {}
     """Keys that are reserved, and the feature that each belongs to."""
-    may_be_empty: ClassVar[tuple[str, ...]] = ()
     example: ClassVar[str]
 
     @model_validator(mode="before")
@@ -101,7 +102,7 @@ class Section(BaseModel):
                 raise _KeyError(key, f"{key!r} is not supported: this version has no {cls.unsupported[key]}")
             if key not in cls.model_fields:
                 raise _KeyError(key, f"unknown key {key!r}; {cls._remedy(key, value)}")
-            if value is None and key not in cls.may_be_empty:
+            if value is None and key not in _MAY_BE_EMPTY:
                 raise _KeyError(key, f"{key!r} has no value; give it one or remove it")
         return {key: value for key, value in data.items() if value is not None}
 
@@ -220,7 +221,6 @@ class SpecFile(Section):
     model_config = ConfigDict(title="verifier spec")
     example = "model: policy.onnx"
     unsupported: ClassVar[dict[str, str]] = {"plant": "closed-loop properties"}
-    may_be_empty = ("outputs", "assume", "properties")
 
     name: str = ""
     model: Annotated[ModelSection, _shorthand(_text_as("file"), ModelSection | str)]

@@ -32,6 +32,7 @@ class Property:
     when_text: str
     """Empty without a `when`."""
     then_text: str
+    reads_policy: bool
 
     @property
     def text(self) -> str:

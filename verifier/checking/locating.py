@@ -1,0 +1,112 @@
+"""Places violations among a piecewise-linear policy's regions. No verdict rests on any of this."""
+
+import logging
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from verifier.arrays import Flags, Floats, Indices
+from verifier.budget import Budget
+from verifier.checking.results import Law, ViolatingRegions
+from verifier.errors import SolverError, UnsupportedModelError
+from verifier.regions.laws import Policy, outputs_of
+from verifier.regions.sampling import sample
+from verifier.regions.tree import NO_REGION, Tree, build_tree
+from verifier.spec.spec import Spec
+
+MAX_REGIONS = 5_000_000
+"""A larger tree is not worth its memory only to give regions their numbers."""
+SHARE_SAMPLES = 2**14
+"""The share's standard error is then at most 0.4 percentage points."""
+NUDGE = 1e-9
+"""Counterexamples often lie on a kink. This share of the way to an inner point picks one side of it."""
+
+_log = logging.getLogger("verifier")
+
+
+class Locator:
+    """Builds the exact tree only if it is asked for a region's number."""
+
+    def __init__(self, spec: Spec, budget: Budget, backend: str) -> None:
+        self._spec, self._budget, self._backend = spec, budget, backend
+
+    @cached_property
+    def _policy(self) -> Policy | None:
+        try:
+            return Policy.of(self._spec.policy, self._spec.domain)
+        except UnsupportedModelError:
+            return None
+
+    @cached_property
+    def _tree(self) -> Tree | None:
+        if self._policy is None:
+            return None
+        try:
+            tree = build_tree(self._spec.policy, self._spec.domain, self._budget, self._backend, MAX_REGIONS)
+            if tree.complete:
+                return tree
+        except (SolverError, MemoryError):
+            pass
+        _log.warning("The exact tree could not be finished, so the violating regions are not listed.")
+        return None
+
+    def region(self, point: Sequence[Fraction]) -> int | None:
+        region = NO_REGION if self._tree is None else int(self._tree.locate([[*map(float, point)]])[0])
+        return None if region == NO_REGION else region
+
+    def laws(self, point: Sequence[Fraction], region: int | None) -> dict[str, Law]:
+        """Of the continuous outputs: in this region, or else in one that touches the point."""
+        if self._policy is None or all(output.values for output in self._spec.outputs):
+            return {}
+        with np.errstate(over="ignore", invalid="ignore"):
+            if region is not None and self._tree:
+                law = self._tree.law(region)
+            else:
+                law = self._policy.law(_pattern_at(self._policy, self._nudged(point)))
+        rows = zip(self._spec.outputs, law.weights, law.bias, self._policy.tails, strict=True)
+        return {
+            output.name: Law(
+                dict(zip(self._spec.input_names, gains.tolist(), strict=True)), float(bias), bool(tail)
+            )
+            for output, gains, bias, tail in rows
+            if not output.values and np.isfinite([*gains, bias]).all()
+        }
+
+    def _nudged(self, point: Sequence[Fraction]) -> Floats:
+        inner = np.random.default_rng(0).uniform(*self._spec.domain.outer_box)
+        place = np.array(point, np.float64)
+        return place + NUDGE * (inner - place)
+
+    def violating(self, witnesses: Floats, all_searched: bool) -> ViolatingRegions | None:
+        """`witnesses` has a point in each violating cell of the search."""
+        if self._tree is None:
+            return None
+        located = self._tree.locate(witnesses)
+        numbers = np.unique(located[located != NO_REGION])
+        # The tree splits at a clip behind the squashing. The search does not, so a cell can span regions.
+        cells_are_regions = self._tree.policy.layers.output.size == len(self._spec.outputs)
+        complete = all_searched and cells_are_regions and NO_REGION not in located
+        is_exact = len(numbers) in (0, self._tree.regions)
+        share = float(len(numbers) > 0) if is_exact else float(np.isin(self._sampled, numbers).mean())
+        return ViolatingRegions(tuple(numbers.tolist()), self._tree.regions, share, not is_exact, complete)
+
+    @cached_property
+    def _sampled(self) -> Indices:
+        """The regions of evenly spread points. Each combination of discrete inputs counts equally."""
+        assert self._tree is not None
+        each = -(-SHARE_SAMPLES // len(self._tree.slices))
+        points = [
+            chart.to_float_inputs(sample(chart, each, self._budget.seed)) for _, chart in self._tree.slices
+        ]
+        return self._tree.locate(np.vstack(points))
+
+
+def _pattern_at(policy: Policy, point: Floats) -> Flags:
+    values, signs = point, [np.zeros(0, bool)]
+    for layer in policy.layers.hidden:
+        rules = layer.rules @ np.append(values[layer.reads :], 1.0)
+        signs.append(rules > 0)
+        values = np.concatenate([values, outputs_of(layer, rules, signs[-1], 1.0)])
+    return np.concatenate(signs)
