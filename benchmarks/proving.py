@@ -53,12 +53,13 @@ def run_ours(rows):
     instances = [Instance(row["onnx"], row["vnnlib"], float(row["timeout"])) for row in rows]
     warm_up = instances[:: max(len(rows) // 8, 1)]
     list(solve_instances(warm_up, Budget.start(jobs=1)))
-    results, start = [], time.perf_counter()
+    results, solving, start = [], 0.0, time.perf_counter()
     for result in solve_instances(instances, Budget.start(jobs=1)):
         verdict = "sat, but not in onnxruntime" if result.replays is False else result.answer.value
         now = time.perf_counter()
         results.append((verdict, now - start))
-        start = now
+        start, solving = now, solving + result.seconds
+    print(f"  verifier without loading models: {solving:.3f} s")
     return results
 
 
@@ -85,7 +86,7 @@ def peer_programs(folder, name):
 def run_vibecheck(rows, programs, timeout):
     tasks = json.dumps([(row["onnx"], row["vnnlib"], timeout) for row in rows])
     with tempfile.TemporaryDirectory() as folder:
-        printed = output_of(programs / "python", "-c", VIBECHECK_DRIVER, tasks, cwd=folder)
+        printed = output_of(programs / "python", "-Wignore", "-c", VIBECHECK_DRIVER, tasks, cwd=folder)
     return json.loads(printed.splitlines()[-1])
 
 

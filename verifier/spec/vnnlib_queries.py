@@ -9,6 +9,7 @@ from verifier.network.ir import Input
 from verifier.query.domain import Domain
 from verifier.query.formula import (
     FALSE,
+    TRUE,
     Atom,
     Formula,
     Or,
@@ -33,9 +34,13 @@ def split_into_queries(
 ) -> list[Query]:
     """One Query for each input box. Constraints on outputs are never multiplied out."""
     bounds, rest = _take_bounds(feed, asserted, {})
+    on_inputs, on_outputs = list[Formula](), list[Formula]()
+    for part in rest:
+        (on_inputs if _mentions(feed, part) else on_outputs).append(part)
+    safe = negate(all_of(on_outputs))
     queries = []
-    for box, unsafe in _cases(feed, bounds, rest):
-        if unsafe == FALSE:
+    for box, unsafe in _cases(feed, bounds, on_inputs):
+        if unsafe == FALSE or safe == TRUE:
             continue
         box = _implied_bounds(feed, unsafe, box) if _mentions(feed, unsafe) else box
         try:
@@ -50,7 +55,7 @@ def split_into_queries(
         if all(low <= high for low, high in zip(lower, upper, strict=True)):
             domain, unsafe = _cut(feed, Domain(lower, upper), unsafe)
             if unsafe != FALSE:
-                queries.append(Query(feed, domain, negate(unsafe), arithmetic=arithmetic))
+                queries.append(Query(feed, domain, any_of([negate(unsafe), safe]), arithmetic=arithmetic))
     return queries
 
 
