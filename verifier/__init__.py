@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from verifier.checking.bounds import BoundsResult as BoundsResult
     from verifier.checking.bounds import bounds as bounds
     from verifier.checking.check import check as check
+    from verifier.checking.regions import RegionsResult as RegionsResult
+    from verifier.checking.regions import find_regions as find_regions
     from verifier.checking.results import CheckResult as CheckResult
     from verifier.checking.starter import init as init
     from verifier.errors import BadInputError as BadInputError
@@ -22,11 +24,13 @@ _HOMES = {
     "BadInputError": "errors",
     "BoundsResult": "checking.bounds",
     "CheckResult": "checking.results",
+    "RegionsResult": "checking.regions",
     "Spec": "spec.spec",
     "Verdict": "query.question",
     "VerifierError": "errors",
     "bounds": "checking.bounds",
     "check": "checking.check",
+    "find_regions": "checking.regions",
     "init": "checking.starter",
     "load_spec": "spec.load",
 }

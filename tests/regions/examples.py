@@ -28,10 +28,12 @@ def random_chain(*sizes, seed=0, bias=0.3):
     return chain([(random.normal(size=shape), bias * random.normal(size=shape[0])) for shape in shapes])
 
 
-@st.composite
-def problems(draw):
+seeds = st.integers(0, 2**32)
+
+
+def problem(seed):
     """A network and a domain, with zero biases, twins, dead units, steps, bad scales and flat domains."""
-    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    random = np.random.default_rng(seed)
     size = int(random.integers(1, 4))
     whole, biased = random.random() < 0.6, random.random() < 0.6
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 import z3
 from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from tests.regions.examples import cube, in_z3, problems, random_chain
+from tests.regions.examples import cube, in_z3, problem, random_chain, seeds
 from verifier.budget import Budget
 from verifier.network import build, ir
 from verifier.network.exact import evaluate_exactly
@@ -42,9 +41,9 @@ def random_atoms(network, random):
 @pytest.mark.parametrize(("backend", "examples"), [("lp", 250), ("z3", 30)])
 def test_searches_agree_with_z3(backend, examples):
     @settings(max_examples=examples)
-    @given(problems(), st.integers(0, 2**32))
-    def check(problem, seed):
-        (network, domain), random = problem, np.random.default_rng(seed)
+    @given(seeds)
+    def check(seed):
+        (network, domain), random = problem(seed), np.random.default_rng([seed, 1])
         atoms, strict = random_atoms(network, random), random.random(4) < 0.4
         groups = [random.choice(4, random.integers(1, 3)) for _ in range(random.integers(1, 4))]
         slack = random.choice([0, 0, 0, 0, 2.0**-70, -(2.0**-70), 1.0], 4)
@@ -65,9 +64,9 @@ def test_searches_agree_with_z3(backend, examples):
 
 
 @settings(max_examples=100)
-@given(problems(), st.integers(0, 2**32))
-def test_z3_cannot_beat_the_best_point(problem, seed):
-    (network, domain), random = problem, np.random.default_rng(seed)
+@given(seeds)
+def test_z3_cannot_beat_the_best_point(seed):
+    (network, domain), random = problem(seed), np.random.default_rng([seed, 1])
     atoms, strict = random_atoms(network, random), random.random(4) < 0.4
     goal = [[[1]], [[1, 2]], [[1], [3]], [[1, 3], [2]]][seed % 4]
     layers = fold(atoms, network.input, domain.reach)

@@ -8,7 +8,7 @@ import z3
 from flint import fmpq
 from hypothesis import given, settings
 
-from tests.regions.examples import chain, cube, in_z3, problems, random_chain
+from tests.regions.examples import chain, cube, in_z3, problem, random_chain, seeds
 from verifier.budget import Budget
 from verifier.errors import BadInputError, UnsupportedModelError
 from verifier.network import build, ir
@@ -32,17 +32,17 @@ def assert_same(tree, other):
 @pytest.mark.parametrize(("backend", "examples"), [("z3", 150), ("highs", 25), ("smt:z3", 15)])
 def test_every_back_end_builds_the_same_tree(backend, examples):
     @settings(max_examples=examples)
-    @given(problems())
-    def check(problem):
-        assert_same(build_tree(*problem, Budget()), build_tree(*problem, Budget(), backend))
+    @given(seeds)
+    def check(seed):
+        assert_same(build_tree(*problem(seed), Budget()), build_tree(*problem(seed), Budget(), backend))
 
     check()
 
 
 @settings(max_examples=150)
-@given(problems())
-def test_the_tree_equals_the_network(problem):
-    network, domain = problem
+@given(seeds)
+def test_the_tree_equals_the_network(seed):
+    network, domain = problem(seed)
     tree = build_tree(network, domain, Budget())
     assert tree.complete
     if not tree.slices:

@@ -13,6 +13,7 @@ import typer
 from verifier.cli import bounds, check, init
 from verifier.cli.exits import DONE, Finished
 from verifier.cli.printing import print_text
+from verifier.cli.regions import regions
 from verifier.cli.supports import supports
 from verifier.cli.verify import verify
 from verifier.cli.vnnlib import vnnlib
@@ -21,6 +22,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "init": init.init,
     "check": check.check,
     "bounds": bounds.bounds,
+    "regions": regions,
     "vnnlib": vnnlib,
     "verify": verify,
     "supports": supports,

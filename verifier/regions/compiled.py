@@ -186,6 +186,7 @@ class CompiledWalker(Walker):
         variable = int(program.variables[place])
         if self._visitor is not None and question == names.FACE:
             self._visitor.face(cell, variable)
+            self._read_shifts()
             return 0
         self.questions += 1
         cuts = iter(self._exact.walls(cell.active, splits))

@@ -1,6 +1,5 @@
 """Shares the subtrees among threads, and puts what they return back in preorder."""
 
-import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,6 +18,10 @@ from verifier.regions.walker import Walker, share_of
 _STOCK = 3
 """Work units kept ready for each other thread."""
 
+MOST_BYTES = 4 * 2**30
+"""Unless a number of leaves is asked for, a tree stops growing before it and its index take this much."""
+_INDEX_BYTES = 128
+
 
 @dataclass(frozen=True)
 class Growth:
@@ -30,10 +33,15 @@ class Growth:
     leaves: Patterns
 
 
+def leaves_that_fit(layers: Layers) -> int:
+    stored = program_of(layers).hidden_bytes
+    return int(MOST_BYTES // (_INDEX_BYTES + stored.stop - stored.start))
+
+
 def grow(layers: Layers, domain: Domain, budget: Budget, backend: Backend, max_leaves: int | None) -> Growth:
     # With a limit, one thread makes sure that the leaves found are the first ones.
     jobs = budget.jobs if backend.parallel and max_leaves is None else 1
-    crew = _Crew(layers, domain, budget, backend, jobs, sys.maxsize if max_leaves is None else max_leaves)
+    crew = _Crew(layers, domain, budget, backend, jobs, max_leaves or leaves_that_fit(layers))
     with ThreadPoolExecutor(jobs) as pool:
         crew.work(pool)
     for helper in crew.helpers:
@@ -97,7 +105,7 @@ class _Crew:
         walker.start(unit.path)
         waiting = [unit.path]
         while waiting and not self._over:
-            pieces.append(walker.advance(self._leaves_left))
+            pieces.append(walker.advance(max(self._leaves_left, 0)))
             before, waiting = share_of(waiting), walker.waiting()
             with self._change:
                 self._leaves_left -= len(pieces[-1][1])

@@ -1,7 +1,7 @@
 """Decides exactly, cell by cell, whether some point of a domain satisfies a circuit. No tree is stored."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from fractions import Fraction
 
@@ -40,11 +40,11 @@ class Outcome(Enum):
 @dataclass(frozen=True)
 class CellSearch:
     outcome: Outcome
-    point: tuple[Fraction, ...] | None
+    point: tuple[Fraction, ...] | None = None
     """In the domain, and satisfies the circuit exactly."""
-    share: float
+    share: float = 0.0
     """A rough estimate of how much of the domain was searched. It is 1 only if all of it was."""
-    witnesses: Floats
+    witnesses: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     """With `collect`, [cells, inputs]: a point in each cell whose satisfying part has volume."""
 
 

@@ -29,6 +29,11 @@ class Tail:
     low: Fraction
     high: Fraction
 
+    @property
+    def clips(self) -> bool:
+        ends = sorted(self.gain * end + self.offset for end in SQUASH_RANGES[Activation[self.squash.name]])
+        return [self.low, self.high] != ends
+
     def __call__(self, z: Floats) -> Floats:
         values = float(self.gain) * CURVES[self.squash](z) + float(self.offset)
         return np.clip(values, float(self.low), float(self.high))

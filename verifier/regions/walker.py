@@ -35,7 +35,7 @@ class Visitor(Protocol):
 
     gates: Gates
     shifts: list[Fraction]
-    """Added to the atoms. A change takes effect when `candidate` asks to start again."""
+    """Added to the atoms. They may change in `face`, or when `candidate` asks to start again."""
 
     def face(self, cell: Cell, step: int) -> None:
         """The step, a variable, is on inside the cell but may be off on a face."""

@@ -1,0 +1,60 @@
+"""The `regions` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from verifier.cli import options
+from verifier.cli.exits import DONE, INCOMPLETE
+from verifier.cli.printing import print_json, show
+from verifier.cli.progress import showing_progress
+
+
+def regions(
+    spec: options.SpecPath,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="FILE", help="Write the tree as .txt, .dot or .json."),
+    ] = None,
+    compress: Annotated[
+        bool, typer.Option("--compress", help="Merge siblings that have one law or one action.")
+    ] = False,
+    max_regions: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop after this many regions.")
+    ] = None,
+    model: options.Model = None,
+    backend: options.Backend = "lp",
+    timeout: options.Timeout = None,
+    jobs: options.Jobs = None,
+    as_json: options.Json = False,
+) -> int:
+    """Build the policy's exact decision tree.
+
+    Each leaf is a region of the inputs with one affine control law. The spec's properties are ignored. After
+    a time-out, Ctrl-C or --max-regions the tree is incomplete, and the exit code is 3.
+
+    \b
+    Example:
+      verifier regions specs/mountaincar.yaml --compress -o tree.txt
+    """
+    from verifier.checking.regions import find_regions
+    from verifier.cli.regions_view import view
+
+    with showing_progress() as progress:
+        result = find_regions(
+            spec,
+            output=output,
+            compress=compress,
+            max_regions=max_regions,
+            model=model,
+            backend=backend,
+            timeout=timeout,
+            jobs=jobs,
+            progress=progress,
+        )
+    if as_json:
+        print_json(result.to_json())
+    else:
+        show(*view(result, output))
+    return DONE if result.complete and not result.vacuous else INCOMPLETE

@@ -1,0 +1,26 @@
+"""How the `regions` command prints its result."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import RenderableType
+
+from verifier.checking.regions import RegionsResult
+from verifier.cli.printing import table
+from verifier.cli.wording import percent
+
+
+def view(result: RegionsResult, output: Path | None) -> Iterator[RenderableType]:
+    yield f"{result.spec.name} ({result.spec.model.path.name})\n"
+    rows = [("regions", f"{result.regions:,}"), ("nodes", f"{result.nodes:,}")]
+    if result.compressed is not None:
+        rows.append(("nodes after compression", f"{result.compressed.nodes:,}"))
+    rows += [("nodes without pruning", result.unpruned_nodes), ("seconds", f"{result.seconds:.3f}")]
+    yield table(["", ""], rows)
+    if result.vacuous:
+        yield "\nNo point meets the assumptions."
+    if not result.complete:
+        yield f"\nIncomplete: {result.stopped_by}. The regions cover about {percent(result.tree.share)} of the domain."
+        yield "Narrow or fix some inputs. `verifier check` and `verifier bounds` need no tree."
+    if output is not None:
+        yield f"\nWrote {output}"

@@ -1,0 +1,61 @@
+"""The region of one point, found without building a tree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from verifier.arrays import Flags
+from verifier.errors import BadInputError
+from verifier.network import ir
+from verifier.network.exact import to_number
+from verifier.query.domain import Domain
+from verifier.regions.chart import Chart, chart_of
+from verifier.regions.exact_rules import ExactRules
+from verifier.regions.laws import Law, Policy, Polytope
+from verifier.regions.simplex import value_at
+
+
+@dataclass(frozen=True)
+class Region:
+    policy: Policy
+    slice: Domain
+    chart: Chart
+    pattern: Flags
+    """As `Tree.pattern` gives it for this region."""
+
+    @property
+    def law(self) -> Law:
+        return self.policy.law(self.pattern)
+
+    @property
+    def polytope(self) -> Polytope:
+        """With a row for every unit, so most rows are redundant."""
+        units = np.flatnonzero(self.policy.deciding_units(self.pattern[None])[0])
+        return self.policy.polytope(self.slice, self.pattern, units)
+
+
+def region_at(network: ir.Network, domain: Domain, point: Sequence[Fraction | float]) -> Region:
+    """A full-dimensional region whose closure holds the point.
+
+    On a boundary it is the one that the point enters when it moves towards the centre of the domain.
+    """
+    if len(point) != domain.size or not np.isfinite(np.array(point, float)).all():
+        raise BadInputError(f"a point needs {domain.size} finite numbers")
+    x = [Fraction(value) for value in point]
+    part = domain.fix({i: x[i] for i in domain.discrete})
+    chart = chart_of(part) if domain.contains(x) else None
+    if chart is None:
+        raise BadInputError("the point is outside the domain")
+    u = [(to_number(x[i]) - chart.inputs[i][0]) / chart.inputs[i][1 + j] for j, i in enumerate(chart.free)]
+    policy = Policy.of(network, domain)
+    layers = policy.layers
+    exact, active = ExactRules(layers, chart), np.zeros(layers.units, bool)
+    for layer in layers.hidden:
+        rules = exact.rules(active, range(layer.start, layer.start + layer.size))
+        for unit, rule in enumerate(rules, layer.start - layers.inputs):
+            # The sign after ever smaller moves, to the centre and then along each axis.
+            values = value_at(rule, u), value_at(rule, chart.centre), *rule[1:]
+            active[unit] = next((value > 0 for value in values if value), False)
+    return Region(policy, part, chart, active & policy.deciding_units(active[None])[0])
