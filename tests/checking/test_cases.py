@@ -20,6 +20,11 @@ def write(path, model, lower, upper, properties, arithmetic="deployed"):
     return path
 
 
+def said(error):
+    """Without the folder's name, which could give the cause away."""
+    return f"{error.file.name}: {error.problem}".lower()
+
+
 @pytest.mark.parametrize("arithmetic", ["real", "deployed"])
 @pytest.mark.parametrize(("method", "backend"), ROUTES)
 def test_every_case_gives_its_verdict(corpus, tmp_path, arithmetic, method, backend):
@@ -36,7 +41,7 @@ def test_every_case_gives_its_verdict(corpus, tmp_path, arithmetic, method, back
         try:
             outcome = verifier.check(path, method=method, backend=backend, timeout=60, jobs=1).verdict
         except BadInputError as error:
-            outcome = "refuse" if case.get("cause", "\0").lower() in str(error).lower() else str(error)
+            outcome = "refuse" if case.get("cause", "\0").lower() in said(error) else str(error)
         if outcome not in allowed:
             wrong[folder.name] = outcome, expected
     assert not wrong
@@ -57,7 +62,7 @@ def test_small_policies_end_to_end(corpus, tmp_path):
     for row in rows:
         model = {"file": str(corpus / "policies" / row["file"]), "output": row["action_output"]}
         ends = row["lower"].split(), row["upper"].split()
-        seen = [output[0] for output in references[row["file"]]["outputs"]]
+        seen = [output[0] for output in references[row["file"]]["action"]]
         step = (max(seen) - min(seen)) / 10 or 0.1
         path = write(tmp_path / "spec.yaml", model, *ends, [])
         found = verifier.bounds(path, gap=0.1, timeout=60, jobs=1).outputs["y0"]
@@ -69,3 +74,17 @@ def test_small_policies_end_to_end(corpus, tmp_path):
         result = verifier.check(write(path, model, *ends, claims), timeout=60, jobs=1)
         assert [own.verdict for own in result.properties] == ["violated", "holds"], row["file"]
         assert result.properties[0].counterexample.outputs["y0"] > max(seen) - step
+
+
+def test_the_heat_pump_policy_heats_a_room_that_is_too_warm(corpus, tmp_path):
+    model = json.dumps(str(corpus / "policies" / "boptest_heatpump_dqn_b.onnx"))
+    (tmp_path / "spec.yaml").write_text(f"""
+        model: {{file: {model}, output: action}}
+        inputs: {{time: [0, 604800], zone: [280, 310], price: [-0.4, 0.4], "lower, upper": [280, 310]}}
+        outputs: {{heat: {{scale: 0.1}}}}
+        assume: lower <= upper
+        properties: [{{when: zone > upper + 2, then: heat == 0}}]
+    """)
+    found = verifier.check(tmp_path / "spec.yaml", timeout=60).properties[0].counterexample
+    assert found.inputs["zone"] > found.inputs["upper"] + 2
+    assert (found.replays, found.runtime_outputs["heat"] >= 0.1) == (True, True)

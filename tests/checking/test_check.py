@@ -79,6 +79,15 @@ def test_the_region_method_lists_the_violating_regions(write_spec):
     assert (result.margin, result.margin_is_least) == (pytest.approx(-1.5), True)
 
 
+@pytest.mark.parametrize(("claim", "count"), [("p <= 0.1", 8), ("b <= 1.5", 4), ("p <= 0.1 or a <= 0", 4)])
+def test_regions_that_the_property_cannot_tell_apart_are_all_listed(write_spec, claim, count):
+    """The clip cuts each of the four regions in two."""
+    head = HEAD.replace("{unit: MW}", "{squash: tanh, clip: 0.5}")
+    [result] = verifier.check(write_spec(f"properties: [{claim}]", head=head), method="regions").properties
+    regions = result.violating_regions
+    assert (len(regions.numbers), regions.of, regions.complete) == (count, 8, True)
+
+
 @pytest.mark.parametrize("method", ["branch", "regions"])
 def test_a_counterexample_comes_with_its_control_law(write_spec, method):
     path = write_spec("properties: [{when: a >= 0.5, then: q >= -1}]")
@@ -101,17 +110,18 @@ def test_a_marginal_property_comes_with_one_that_holds(write_spec):
 
 
 def test_ctrl_c_keeps_the_verdicts_reached(write_spec, monkeypatch):
-    decide = checking.decide
+    decide, spent = checking.decide, []
 
-    def interrupted_afterwards(*arguments):
-        decision = decide(*arguments)
-        monkeypatch.setattr(checking, "decide", decide)
-        signal.raise_signal(signal.SIGINT)
+    def interrupted_afterwards(query, budget, *options):
+        spent.append(budget.spent)
+        decision = decide(query, budget, *options)
+        if len(spent) == 1:
+            signal.raise_signal(signal.SIGINT)
         return decision
 
     monkeypatch.setattr(checking, "decide", interrupted_afterwards)
     result = verifier.check(write_spec("properties: [p <= 2, q <= p + 0.01]"))
-    assert [own.verdict for own in result.properties] == [Verdict.HOLDS, Verdict.UNKNOWN]
+    assert (result.properties[0].verdict, spent) == (Verdict.HOLDS, [False, True])
 
 
 @pytest.mark.parametrize(

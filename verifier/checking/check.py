@@ -58,7 +58,7 @@ def check(
             FIRST_LOOK_SECONDS,
         )
         locator = Locator(loaded, budget, backend)
-        results = tuple(job.result(locator) for job in jobs_by_property)
+        results = tuple(job.result(locator, budget.stop.is_set()) for job in jobs_by_property)
     return CheckResult(loaded, results, clock.now() - started)
 
 
@@ -85,8 +85,10 @@ class _Job:
             self._decision, self._cut_short = decision, budget.spent
         return self._decision
 
-    def result(self, locator: Locator) -> PropertyResult:
+    def result(self, locator: Locator, interrupted: bool) -> PropertyResult:
         decision, claim = self._decision, self._claim
+        if interrupted and self._cut_short and decision.verdict is Verdict.UNKNOWN:
+            decision = replace(decision, reason="interrupted")
         counterexample, regions = None, None
         if decision.verdict is Verdict.VIOLATED and decision.point is not None:
             counterexample = describe(self._spec, self._query, decision.point)
@@ -94,9 +96,7 @@ class _Job:
             if self._method is Method.REGIONS:
                 region = locator.region(point)
                 if decision.witnesses is not None:
-                    regions = locator.violating(
-                        decision.witnesses, claim.reads_policy and not self._cut_short
-                    )
+                    regions = locator.violating(claim, decision.witnesses, not self._cut_short)
             counterexample = replace(counterexample, region=region, laws=locator.laws(point, region))
         if self._method is Method.REGIONS and decision.method is not Method.REGIONS:
             _log.warning("%r cannot be settled region by region, so branch and bound took over.", claim.name)

@@ -11,10 +11,13 @@ from verifier.arrays import Flags, Floats, Indices
 from verifier.budget import Budget
 from verifier.checking.results import Law, ViolatingRegions
 from verifier.errors import SolverError, UnsupportedModelError
+from verifier.prover.by_regions import search_by_regions
+from verifier.query.formula import all_of, any_of, negate, positive
 from verifier.regions.laws import Policy, outputs_of
 from verifier.regions.sampling import sample
+from verifier.regions.tails import split_tails
 from verifier.regions.tree import NO_REGION, Tree, build_tree
-from verifier.spec.spec import Spec
+from verifier.spec.spec import Property, Spec
 
 MAX_REGIONS = 5_000_000
 """A larger tree is not worth its memory only to give regions their numbers."""
@@ -79,18 +82,37 @@ class Locator:
         place = np.array(point, np.float64)
         return place + NUDGE * (inner - place)
 
-    def violating(self, witnesses: Floats, all_searched: bool) -> ViolatingRegions | None:
-        """`witnesses` has a point in each violating cell of the search."""
+    def violating(self, claim: Property, witnesses: Floats, all_searched: bool) -> ViolatingRegions | None:
+        """`witnesses` has a point in each violating cell of the prover's search."""
         if self._tree is None:
             return None
+        clips_behind_squashing = self._tree.policy.layers.output.size > len(self._spec.outputs)
+        if clips_behind_squashing or not claim.reads_policy:
+            witnesses, all_searched = self._search_finer(claim, witnesses)
         located = self._tree.locate(witnesses)
         numbers = np.unique(located[located != NO_REGION])
-        # The tree splits at a clip behind the squashing. The search does not, so a cell can span regions.
-        cells_are_regions = self._tree.policy.layers.output.size == len(self._spec.outputs)
-        complete = all_searched and cells_are_regions and NO_REGION not in located
+        complete = all_searched and NO_REGION not in located
         is_exact = len(numbers) in (0, self._tree.regions)
         share = float(len(numbers) > 0) if is_exact else float(np.isin(self._sampled, numbers).mean())
         return ViolatingRegions(tuple(numbers.tolist()), self._tree.regions, share, not is_exact, complete)
+
+    def _search_finer(self, claim: Property, coarse: Floats) -> tuple[Floats, bool]:
+        """For a property that ignores some of the tree's splits, so that one of its cells can span regions.
+
+        A condition that is always true, but reads all that the tree splits on, makes the search split there.
+        """
+        query = self._spec.query(claim)
+        sign = positive({(split_tails(self._spec.output).output, 0): Fraction(1)}, Fraction(0), strict=True)
+        when = all_of([query.when, any_of([sign, negate(sign)])])
+        try:
+            found = search_by_regions(
+                query.input, query.domain, negate(query.then), when, False, self._budget, self._backend
+            )
+        except (SolverError, MemoryError):
+            found = None
+        if found is None or found.witnesses is None:
+            return coarse, False
+        return found.witnesses, not self._budget.spent
 
     @cached_property
     def _sampled(self) -> Indices:

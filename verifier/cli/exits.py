@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SolverError as error:
         return _fail(f"a solver failed: {error}", INCOMPLETE)
     except BaseException:
-        return _fail(f"{traceback.format_exc()}internal error: nothing was decided", INTERNAL_ERROR)
+        return _fail(f"{traceback.format_exc()}internal error: do not rely on this run", INTERNAL_ERROR)
     return INTERNAL_ERROR
 
 
