@@ -7,15 +7,15 @@ from functools import cached_property
 
 import numpy as np
 
-from verifier.arrays import Flags, Floats, Indices
+from verifier.arrays import Floats, Indices
 from verifier.budget import Budget
 from verifier.checking.results import Law, ViolatingRegions
 from verifier.errors import SolverError, UnsupportedModelError
 from verifier.prover.by_regions import search_by_regions
 from verifier.query.formula import all_of, any_of, negate, positive
-from verifier.regions.laws import Policy, outputs_of
+from verifier.regions.point import region_at
 from verifier.regions.sampling import sample
-from verifier.regions.tails import split_tails
+from verifier.regions.tails import Tail, split_tails
 from verifier.regions.tree import NO_REGION, Tree, build_tree
 from verifier.spec.spec import Property, Spec
 
@@ -23,8 +23,6 @@ MAX_REGIONS = 5_000_000
 """A larger tree is not worth its memory only to give regions their numbers."""
 SHARE_SAMPLES = 2**14
 """The share's standard error is then at most 0.4 percentage points."""
-NUDGE = 1e-9
-"""Counterexamples often lie on a kink. This share of the way to an inner point picks one side of it."""
 
 _log = logging.getLogger("verifier")
 
@@ -36,15 +34,16 @@ class Locator:
         self._spec, self._budget, self._backend = spec, budget, backend
 
     @cached_property
-    def _policy(self) -> Policy | None:
+    def _tails(self) -> tuple[Tail | None, ...]:
+        """Each output's final squashing. Empty if the policy has no linear regions."""
         try:
-            return Policy.of(self._spec.policy, self._spec.domain)
+            return split_tails(self._spec.output).tails
         except UnsupportedModelError:
-            return None
+            return ()
 
     @cached_property
     def _tree(self) -> Tree | None:
-        if self._policy is None:
+        if not self._tails:
             return None
         try:
             tree = build_tree(self._spec.policy, self._spec.domain, self._budget, self._backend, MAX_REGIONS)
@@ -61,14 +60,14 @@ class Locator:
 
     def laws(self, point: Sequence[Fraction], region: int | None) -> dict[str, Law]:
         """Of the continuous outputs: in this region, or else in one that touches the point."""
-        if self._policy is None or all(output.values for output in self._spec.outputs):
+        if not self._tails or all(output.values for output in self._spec.outputs):
             return {}
         with np.errstate(over="ignore", invalid="ignore"):
             if region is not None and self._tree:
                 law = self._tree.law(region)
             else:
-                law = self._policy.law(_pattern_at(self._policy, self._nudged(point)))
-        rows = zip(self._spec.outputs, law.weights, law.bias, self._policy.tails, strict=True)
+                law = region_at(self._spec.policy, self._spec.domain, point).law
+        rows = zip(self._spec.outputs, law.weights, law.bias, self._tails, strict=True)
         return {
             output.name: Law(
                 dict(zip(self._spec.input_names, gains.tolist(), strict=True)), float(bias), bool(tail)
@@ -76,11 +75,6 @@ class Locator:
             for output, gains, bias, tail in rows
             if not output.values and np.isfinite([*gains, bias]).all()
         }
-
-    def _nudged(self, point: Sequence[Fraction]) -> Floats:
-        inner = np.random.default_rng(0).uniform(*self._spec.domain.outer_box)
-        place = np.array(point, np.float64)
-        return place + NUDGE * (inner - place)
 
     def violating(self, claim: Property, witnesses: Floats, all_searched: bool) -> ViolatingRegions | None:
         """`witnesses` has a point in each violating cell of the prover's search."""
@@ -123,12 +117,3 @@ class Locator:
             chart.to_float_inputs(sample(chart, each, self._budget.seed)) for _, chart in self._tree.slices
         ]
         return self._tree.locate(np.vstack(points))
-
-
-def _pattern_at(policy: Policy, point: Floats) -> Flags:
-    values, signs = point, [np.zeros(0, bool)]
-    for layer in policy.layers.hidden:
-        rules = layer.rules @ np.append(values[layer.reads :], 1.0)
-        signs.append(rules > 0)
-        values = np.concatenate([values, outputs_of(layer, rules, signs[-1], 1.0)])
-    return np.concatenate(signs)
