@@ -13,10 +13,11 @@ from verifier.errors import BadInputError
 from verifier.network import ir
 from verifier.network.crosscheck import compare_with_runtime
 from verifier.network.evaluate import evaluate
-from verifier.network.onnx_io.model import Model, load_model
+from verifier.network.onnx_io.model import Model
 from verifier.query.domain import Domain
+from verifier.query.question import Arithmetic
 from verifier.query.restrict import restrict
-from verifier.spec import steps
+from verifier.spec import steps, trees
 from verifier.spec.document import Document, read_document
 from verifier.spec.expressions import Scope
 from verifier.spec.names import MAX_NAMES, abridge, canonical, expand_names
@@ -40,7 +41,13 @@ def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
     inputs = _declare(document, "inputs", written.inputs, lines)
     outputs = _declare(document, "outputs", written.outputs or {}, lines)
     model_path = _find_model(document, written) if model is None else Path(model)
-    loaded = load_model(model_path, written.model.output)
+    loaded, tree = trees.load_policy(
+        model_path, written.model.output, written.arithmetic is Arithmetic.DEPLOYED
+    )
+    skips_steps = tree is not None and trees.has_steps(inputs, outputs)
+    if tree is not None:
+        with document.at("model"):
+            inputs, outputs = trees.without_steps(tree, inputs, outputs)
     outputs = outputs or _default_outputs(document, loaded, lines)
     _check_counts(document, loaded, inputs, outputs)
 
@@ -65,6 +72,8 @@ def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
     if stand_ins := [name for name, section in inputs.items() if section.placeholder]:
         problem = f"the ranges of {abridge(stand_ins)} are placeholders"
         reader.warn(f"{problem}; put in the real ones and remove `placeholder`", ("inputs",))
+    if skips_steps:
+        reader.warn(trees.STEPS_LEFT_OUT, ("model",))
     for warning in reader.warnings:
         _log.warning("%s", warning)
     return Spec(

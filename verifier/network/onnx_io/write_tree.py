@@ -1,0 +1,130 @@
+"""A tree as an ONNX graph, and as a model that onnxruntime replays."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from verifier.errors import BadInputError
+from verifier.network.number_types import NumberType
+from verifier.network.onnx_io import files
+from verifier.network.onnx_io.model import Model
+from verifier.network.onnx_io.runtime import GraphInput, OnnxRuntime
+from verifier.network.tree import Affine, Branch, Law, Leaf, Terms, Tree
+from verifier.network.tree_files import FORMAT, tree_from_text, tree_to_text
+from verifier.network.tree_steps import tree_network
+
+_OPSET, _IR_VERSION = 13, 7
+_INPUT, _OUTPUT, _PRODUCER = "inputs", "outputs", "verifier distill"
+
+
+@dataclass(frozen=True, eq=False)
+class TreeModel(Model):
+    tree: Tree
+
+
+class _Writer:
+    """Every tensor is one column, [batch, 1]. Sums are spelt out, because MatMul may add in any order."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self._names: dict[object, str] = {}
+
+    def step(self, operator: str, *inputs: str, **attributes: int) -> str:
+        key = operator, inputs, tuple(attributes.items())
+        if key not in self._names:
+            self._names[key] = name = f"{operator.lower()}_{len(self.nodes)}"
+            self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))  # type: ignore[arg-type]
+        return self._names[key]
+
+    def constant(self, value: float, kind: type[np.generic] = np.float32) -> str:
+        if (value, kind) not in self._names:
+            self._names[value, kind] = name = f"constant_{len(self.constants)}"
+            self.constants.append(numpy_helper.from_array(np.array([value], kind), name))
+        return self._names[value, kind]
+
+    def column(self, position: int) -> str:
+        return self.step("Gather", _INPUT, self.constant(position, np.int64), axis=1)
+
+    def total(self, terms: Terms) -> str:
+        total = ""
+        for position, weight in terms:
+            wide = self.step("Cast", self.column(position), to=TensorProto.DOUBLE)
+            product = self.step("Mul", wide, self.constant(weight, np.float64))
+            total = self.step("Add", total, product) if total else product
+        return total
+
+    def law(self, law: Law) -> str:
+        if not isinstance(law, Affine):
+            return self.constant(float(law))
+        total = self.step("Add", self.total(law.terms), self.constant(law.offset, np.float64))
+        raised = self.step("Max", self.step("Cast", total, to=TensorProto.FLOAT), self.constant(law.low))
+        return self.step("Min", raised, self.constant(law.high))
+
+    def branch(self, branch: Branch, output: int) -> str:
+        if isinstance(branch, Leaf):
+            return self.law(branch.laws[output])
+        rule = branch.rule
+        value, kind = (
+            (self.total(rule.terms), np.float64)
+            if rule.axis is None
+            else (self.column(rule.axis), np.float32)
+        )
+        holds = self.step("LessOrEqual", value, self.constant(rule.threshold, kind))
+        return self.step("Where", holds, self.branch(branch.yes, output), self.branch(branch.no, output))
+
+
+def tree_to_onnx(tree: Tree) -> onnx.ModelProto:
+    """From float32 [batch, inputs] to float32 [batch, outputs]. The metadata holds the tree as JSON."""
+    writer = _Writer()
+    columns = [writer.branch(tree.root, output) for output in range(len(tree.outputs))]
+    if isinstance(tree.root, Leaf):
+        columns = [
+            writer.step("Expand", column, writer.step("Shape", writer.column(0))) for column in columns
+        ]
+    graph = helper.make_graph(
+        [*writer.nodes, helper.make_node("Concat", columns, [_OUTPUT], _OUTPUT, axis=1)],
+        "decision_tree",
+        [helper.make_tensor_value_info(_INPUT, TensorProto.FLOAT, ["batch", len(tree.inputs)])],
+        [helper.make_tensor_value_info(_OUTPUT, TensorProto.FLOAT, ["batch", len(tree.outputs)])],
+        writer.constants,
+    )
+    model = helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name=_PRODUCER,
+    )
+    helper.set_model_props(model, {FORMAT: tree_to_text(tree)})
+    return model
+
+
+def tree_to_bytes(tree: Tree) -> bytes:
+    content: bytes = tree_to_onnx(tree).SerializeToString()
+    return content
+
+
+def tree_in(path: Path) -> tuple[Tree, bool] | None:
+    """The tree that an ONNX file was exported from, and whether the graph is still exactly that tree's."""
+    try:
+        stored, _ = files.read_model(path)
+        text = next((entry.value for entry in stored.metadata_props if entry.key == FORMAT), None)
+        if text is None:
+            return None
+        tree = tree_from_text(text)
+    except BadInputError as error:
+        error.file = path
+        raise
+    fresh = tree_to_onnx(tree)
+    return tree, (fresh.graph, fresh.opset_import) == (stored.graph, stored.opset_import)
+
+
+def tree_model(tree: Tree, path: Path, deployed: bool) -> TreeModel:
+    inputs = (GraphInput(_INPUT, ("batch", len(tree.inputs)), NumberType.FLOAT32),)
+    exported = tree_to_onnx(tree)
+    runtime = OnnxRuntime(path, exported.SerializeToString(), inputs, _OUTPUT, len(tree.outputs), True)
+    network, parameters = tree_network(tree, runtime, deployed), files.count_parameters(exported)
+    return TreeModel(path, network, runtime, inputs, _OUTPUT, (_OUTPUT,), _OPSET, _PRODUCER, parameters, tree)

@@ -1,0 +1,135 @@
+"""A spec's policy as a teacher: points of its domain, and what it does there."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.errors import BadInputError
+from verifier.network import ir
+from verifier.network.evaluate import evaluate
+from verifier.network.tree import Port
+from verifier.prover.judge import Judge
+from verifier.query.domain import Domain
+from verifier.query.formula import TRUE, Formula
+from verifier.query.pushback import Pusher
+from verifier.regions.chart import chart_of, interior_point
+from verifier.spec.spec import Spec
+
+_MOST_DRAWS = 20
+_WALK_STEPS = 40
+_ON_THE_WALL = 1e-12
+"""Points of a flat domain miss its equalities by rounding. They only serve for training."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A discrete output that is the winner among scores."""
+
+    argmax: ir.ArgMax
+    values: tuple[Fraction, ...]
+    """The output for each place among the scores."""
+
+
+def choice_of(spec: Spec, output: int, deployed: bool = False) -> Choice | None:
+    weights, offset = Pusher(deployed).expand([((spec.output, output), Fraction(1))])
+    match list(weights.items()):
+        case [((ir.ArgMax() as node, _), weight)]:
+            return Choice(node, tuple(offset + weight * value for value in node.values.fractions))
+    return None
+
+
+def ports_of(spec: Spec) -> tuple[tuple[Port, ...], tuple[Port, ...]]:
+    inputs = tuple(Port(own.name, own.unit) for own in spec.inputs)
+    return inputs, tuple(Port(own.name, own.unit, own.values) for own in spec.outputs)
+
+
+def ask(spec: Spec, points: Floats) -> tuple[Floats, Floats | None]:
+    """The outputs over the reals and, if the only output is a choice, the score of each of its values."""
+    choice = choice_of(spec, 0) if len(spec.outputs) == 1 else None
+    with np.errstate(all="ignore"):
+        outputs, *scores = evaluate([spec.output, *([choice.argmax.scores] if choice else [])], points)
+    if not all(np.all(np.abs(values) < np.finfo(np.float32).max) for values in (outputs, *scores)):
+        raise BadInputError("the policy's outputs exceed the range of float32 on these inputs", spec.path)
+    for column, variable in enumerate(spec.outputs):
+        if variable.values:
+            actions = np.array(variable.values, float)
+            outputs[:, column] = actions[
+                np.searchsorted((actions[1:] + actions[:-1]) / 2, outputs[:, column])
+            ]
+    if choice is None:
+        return outputs, None
+    places = np.array(choice.values)
+    return outputs, np.column_stack(
+        [scores[0][:, places == v].max(axis=1) for v in sorted(set(choice.values))]
+    )
+
+
+def sample(spec: Spec, count: int, random: np.random.Generator) -> Floats:
+    """Up to this many points that meet the assumptions, spread evenly over them."""
+    for draw in (_in_box, _by_walking):
+        points = np.empty((0, len(spec.inputs)))
+        for _ in range(_MOST_DRAWS):
+            drawn = draw(spec.domain, max(count, 1000), random)
+            points = np.concatenate([points, drawn[is_allowed(spec.domain, spec.assumption, drawn)]])
+            if len(points) >= count:
+                return points[:count]
+    if not len(points):
+        remedy = "check them for a contradiction, or distil from a trace"
+        raise BadInputError(f"no sampled point meets the assumptions; {remedy}", spec.path)
+    return points
+
+
+def is_allowed(domain: Domain, assumption: Formula, points: Floats) -> np.ndarray:
+    """For points of the domain's box, in floating point."""
+    allowed = Judge(domain, TRUE, assumption, deployed=False).replayed_scores(points)[0] >= 0
+    for halfspace in domain.halfspaces:
+        weights = np.array(halfspace.weights, float)
+        allowed &= points @ weights + float(halfspace.offset) >= -_ON_THE_WALL * (
+            np.abs(weights) @ domain.reach
+        )
+    return allowed
+
+
+def _in_box(domain: Domain, count: int, random: np.random.Generator) -> Floats:
+    points = random.uniform(
+        np.array(domain.lower, float), np.array(domain.upper, float), (count, domain.size)
+    )
+    for i, values in domain.discrete.items():
+        points[:, i] = random.choice(np.array(values, float), count)
+    return points
+
+
+def _by_walking(domain: Domain, count: int, random: np.random.Generator) -> Floats:
+    """For a thin or flat domain: hit-and-run walks in a few of its convex slices."""
+    parts = [np.empty((0, domain.size))]
+    tries = min(4 * domain.slice_count - 3, 16)
+    for _ in range(tries):
+        convex = domain.fix(
+            {i: values[random.integers(len(values))] for i, values in domain.discrete.items()}
+        )
+        chart, start = chart_of(convex), interior_point(convex)
+        if chart is not None and start is not None:
+            basis = np.array(chart.matrix, float).reshape(domain.size, len(chart.free))
+            parts.append(_walk(convex, basis, np.array(start, float), -(-count // tries), random))
+    return random.permutation(np.concatenate(parts))
+
+
+def _walk(domain: Domain, basis: Floats, start: Floats, count: int, random: np.random.Generator) -> Floats:
+    low, high, identity = *domain.outer_box, np.eye(domain.size)
+    walls = np.vstack([identity, -identity, *(np.array(h.weights, float) for h in domain.halfspaces)])
+    offsets = np.concatenate([-low, high, [float(h.offset) for h in domain.halfspaces]])
+    cuts = np.abs(walls @ basis).sum(axis=1) > _ON_THE_WALL * (np.abs(walls) @ np.abs(basis)).sum(axis=1)
+    walls, offsets, points = walls[cuts], offsets[cuts], np.tile(start, (count, 1))
+    for step in range(_WALK_STEPS if len(walls) else 0):
+        # The difference of two walkers points along the domain, however thin it is.
+        directions = points - random.permutation(points)
+        if step % 2 == 0:
+            directions = basis.T[random.integers(basis.shape[1], size=count)]
+        room, speed = np.maximum(points @ walls.T + offsets, 0), directions @ walls.T
+        limits = -room / np.where(speed == 0, 1, speed)
+        back = limits.max(axis=1, where=speed > 0, initial=-1e300)
+        forth = limits.min(axis=1, where=speed < 0, initial=1e300)
+        points += (back + (forth - back) * random.random(count))[:, None] * directions
+    return np.clip(points, low, high)
