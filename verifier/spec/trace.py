@@ -1,0 +1,220 @@
+"""Logged observations, read from CSV by column name."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from bs4.dammit import UnicodeDammit
+
+from verifier.arrays import Flags, Floats, Indices
+from verifier.errors import BadInputError
+from verifier.spec.load import PathLike
+from verifier.spec.spec import Spec
+from verifier.spec.trace_header import Header, find_header
+from verifier.spec.trace_numbers import Cells, read_numbers
+
+MAX_BYTES = 2**30
+"""About ten million rows of ten numbers. Reading takes a few times the file's size in memory."""
+
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
+"""For a file without a byte-order mark: the first that fits."""
+
+_GAPS = ["", "-", "--", "---", "?", "#n/a", "n/a", "na", "nan", "none", "null"]
+_SUMMARY = r"(?i)^(grand |sub)?(totals?|sum|summe|gesamt|average|avg|mean|min(imum)?|max(imum)?|count):?$"
+_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    line: int
+    column: str
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """The rows that give a number for every input, in the file's order."""
+
+    path: Path
+    points: Floats
+    """[rows, inputs], in the spec's order and units."""
+    lines: Indices
+    """The line on which each row starts, counting from 1."""
+    follows: Flags
+    """The row is one step after the row before it. False at an episode's start and after a skipped row."""
+    reward: Floats | None = None
+    """NaN where a row has none."""
+    episodes: int = 1
+    skipped_rows: int = 0
+    gaps: int = 0
+    """Cells of inputs that are empty or marked as missing."""
+    unreadable: int = 0
+    """Cells of inputs that hold something other than a finite number."""
+    unreadable_examples: tuple[Unreadable, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @property
+    def steps(self) -> int:
+        return int(self.follows.sum())
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.skipped_rows:
+            return []
+        text = (
+            f"{self.path}: skipped {self.skipped_rows:,} of {len(self) + self.skipped_rows:,} rows "
+            f"(gaps: {self.gaps:,}, unreadable cells: {self.unreadable:,})"
+        )
+        for cell in self.unreadable_examples[:1]:
+            text += f"; line {cell.line} has {cell.text!r} for {cell.column}"
+        return [text]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "file": str(self.path),
+            "rows": len(self),
+            "steps": self.steps,
+            "episodes": self.episodes,
+            "skipped_rows": self.skipped_rows,
+            "gaps": self.gaps,
+            "unreadable": self.unreadable,
+            "unreadable_examples": [vars(cell) for cell in self.unreadable_examples],
+        }
+
+
+def read_trace(path: PathLike, spec: Spec, decimal: str | None = None) -> Trace:
+    """`decimal` is "." or ",". It is needed only where the file's numbers do not tell."""
+    path = Path(path)
+    if decimal not in (None, ".", ","):
+        raise BadInputError(f"the decimal mark must be '.' or ',', not {decimal!r}")
+    try:
+        content = _content(path)
+        header = find_header(content, spec)
+        return _trace(path, spec, header, *_rows(content, header), decimal)
+    except BadInputError as error:
+        raise BadInputError(error.problem, path, error.line) from None
+
+
+def _content(path: Path) -> bytes:
+    """The file in UTF-8, with every line ending in a line feed."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInputError(f"cannot read this trace: {error.strerror}") from error
+    if len(data) > MAX_BYTES:
+        raise BadInputError(
+            f"a trace may have at most {MAX_BYTES // 2**30} GiB; export fewer rows or columns"
+        )
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup if data else ""
+    if text is None or "\0" in text[:1000].partition("\n")[0]:
+        raise BadInputError("this is not a text file; unpack it, or export the table as CSV in UTF-8")
+    content = text.encode()
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return content if content.endswith(b"\n") else content + b"\n"
+
+
+def _rows(content: bytes, header: Header) -> tuple[pl.DataFrame, Indices]:
+    """The text of the cells that matter, and each row's line. One more column catches surplus cells."""
+    body = np.frombuffer(content, np.uint8, offset=header.end)
+    breaks, quotes = np.flatnonzero(body == ord("\n")), np.flatnonzero(body == ord('"'))
+    closing = np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
+    lines = header.next_line + np.append(0, closing + 1)
+    stray = 'a quotation mark is not closed; put a cell that holds one in quotes, and write the mark as ""'
+    if len(quotes) % 2:
+        raise BadInputError(stray, line=int(lines[-1]))
+    wanted = sorted({0, *header.columns, header.width})
+    names = header.separator.join(map(str, range(header.width + 1))).encode()
+    try:
+        table = pl.read_csv(
+            io.BytesIO(b"".join([names, b"\n", body.data])),
+            separator=header.separator,
+            columns=wanted,
+            infer_schema=False,
+            truncate_ragged_lines=True,
+        )
+    except pl.exceptions.PolarsError:
+        raise BadInputError(stray) from None
+    if len(table) != len(closing):
+        raise BadInputError(stray)
+    table = table.select(pl.all().str.strip_chars().fill_null(""))
+    lines, kept = lines[:-1], np.ones(len(table), bool)
+
+    # Where a log has no time stamp, a row of bare separators is a moment without readings, not an empty row.
+    filler = b" \n" if len(header.columns) == header.width else b' \n"' + header.separator.encode()
+    starts = header.end + np.append(0, breaks[closing] + 1)
+    for row in np.flatnonzero(table.select(pl.all_horizontal(pl.all() == "")).to_series().to_numpy()):
+        kept[row] = header.width == 1 or bool(content[starts[row] : starts[row + 1]].strip(filler))
+    kept[np.flatnonzero(np.diff(starts) > 1).max(initial=-1) + 1 :] = False
+    if 0 not in header.columns:
+        kept &= ~table["0"].str.contains(_SUMMARY).to_numpy()
+    return table.filter(kept), lines[kept]
+
+
+def _trace(
+    path: Path, spec: Spec, header: Header, table: pl.DataFrame, lines: Indices, decimal: str | None
+) -> Trace:
+    if not len(table):
+        raise BadInputError("there are no rows below the header", line=header.next_line - 1)
+    cells = {
+        column: Cells(spec.inputs[i].name, spec.inputs[i].unit, table[str(column)])
+        for i, column in header.inputs.items()
+    }
+    if header.reward is not None:
+        cells[header.reward] = Cells("reward", "", table[str(header.reward)])
+    numbers = dict(zip(cells, read_numbers([*cells.values()], lines, header.separator, decimal), strict=True))
+
+    # A surplus cell shifts the others, so none of that row can be trusted.
+    shifted = (table[str(header.width)] != "").to_numpy()
+    points = np.tile([float(low) for low in spec.domain.lower], (len(table), 1))
+    gaps, unreadable, examples = 0, 0, list[Unreadable]()
+    for i, column in header.inputs.items():
+        points[:, i] = np.where(shifted, np.nan, numbers[column])
+        missing, (name, _, text) = np.flatnonzero(np.isnan(points[:, i])), cells[column]
+        wrong = missing[shifted[missing] | ~text.gather(missing).str.to_lowercase().is_in(_GAPS).to_numpy()]
+        gaps, unreadable = gaps + len(missing) - len(wrong), unreadable + len(wrong)
+        for row in wrong[:_EXAMPLES].tolist():
+            found = "more cells than the header" if shifted[row] else text[row][:40]
+            examples.append(Unreadable(int(lines[row]), name, found))
+    examples.sort(key=lambda cell: cell.line)
+    whole = ~np.isnan(points).any(axis=1)
+    if shifted.mean() > 0.5:
+        raise BadInputError(
+            f"this row has more cells than the header's {header.width}; name every column, and with decimal "
+            "commas separate the cells by semicolons",
+            line=int(lines[shifted][0]),
+        )
+    if not whole.any():
+        cause = "".join(f"; line {cell.line} has {cell.text!r} for {cell.column}" for cell in examples[:1])
+        raise BadInputError(f"no row has a number for every input{cause}")
+
+    starts = _episode_starts(header, table)
+    return Trace(
+        path,
+        points[whole],
+        lines[whole],
+        (np.append(False, whole[:-1]) & ~starts)[whole],
+        None if header.reward is None else numbers[header.reward][whole],
+        episodes=1 + int(np.count_nonzero(np.diff(np.cumsum(starts)[whole]))),
+        skipped_rows=int((~whole).sum()),
+        gaps=gaps,
+        unreadable=unreadable,
+        unreadable_examples=tuple(examples[:_EXAMPLES]),
+    )
+
+
+def _episode_starts(header: Header, table: pl.DataFrame) -> Flags:
+    starts = np.zeros(len(table), bool)
+    if header.episode is not None:
+        label = pl.col(str(header.episode)).replace("", None).forward_fill()
+        starts |= table.select((label != label.shift()).fill_null(False)).to_series().to_numpy()
+    for column in header.endings:
+        ended = table[str(column)].str.contains(r"(?i)^(1([.,]0*)?|t|true|wahr|vrai|y|yes)$")
+        starts[1:] |= ended.to_numpy()[:-1]
+    return starts

@@ -1,0 +1,85 @@
+"""Turns a trace's cells into numbers, with a decimal point or a decimal comma."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from verifier.arrays import Floats, Indices
+from verifier.errors import BadInputError
+
+_PLAINLY_DECIMAL = r"^-?(0[.,][0-9]+|[0-9]+[.,]([0-9]{1,2}|[0-9]{4,}))$"
+
+
+class Cells(NamedTuple):
+    name: str
+    unit: str
+    text: pl.Series
+
+
+def read_numbers(columns: list[Cells], lines: Indices, separator: str, decimal: str | None) -> list[Floats]:
+    """NaN where a cell is no finite number.
+
+    `1.234` and `1,234` each have two readings. They take the decimal mark of the column's other cells, or
+    else that of the other columns.
+    """
+    if decimal is not None:
+        return [_reading(cells, decimal) for cells in columns]
+    readings = [_readings(cells) for cells in columns]
+    marks = [_marks(point, comma) for point, comma in readings]
+    numbers = []
+    for cells, (point, comma), own in zip(columns, readings, marks, strict=True):
+        shown = own or set().union(*marks)
+        if not shown and separator == "," and not cells.text.str.contains(",", literal=True).any():
+            shown = {"."}
+        if len(shown) != 1 and len(doubtful := np.flatnonzero(np.abs(point - comma) > 0)):
+            row = int(doubtful[0])
+            raise BadInputError(
+                f"{cells.name} = {cells.text[row]} is ambiguous: it could be {point[row]:g} or "
+                f"{comma[row]:g}; name the decimal mark with --decimal . or --decimal ,",
+                line=int(lines[row]),
+            )
+        first, second = (comma, point) if shown == {","} else (point, comma)
+        numbers.append(np.where(np.isnan(first), second, first))
+    return numbers
+
+
+def _floats(text: pl.Series) -> Floats:
+    values = text.cast(pl.Float64, strict=False).to_numpy()
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _marks(point: Floats, comma: Floats) -> set[str]:
+    """The decimal marks that some cell cannot be read without."""
+    no_point, no_comma = np.isnan(point), np.isnan(comma)
+    return {mark for mark, only in [(".", no_comma & ~no_point), (",", no_point & ~no_comma)] if only.any()}
+
+
+def _readings(cells: Cells) -> tuple[Floats, Floats]:
+    """The column with a decimal point, and with a decimal comma."""
+    used = [mark for mark in ".," if cells.text.str.contains(mark, literal=True).any()]
+    if len(used) == 1 and cells.text.head(1000).str.contains(_PLAINLY_DECIMAL).any():
+        # The column's only mark cannot be one that groups thousands, so the other reading is not needed.
+        values, nothing = _reading(cells, used[0]), np.full(len(cells.text), np.nan)
+        return (values, nothing) if used == ["."] else (nothing, values)
+    return _reading(cells, "."), _reading(cells, ",")
+
+
+def _bare(text: pl.Series, mark: str) -> Floats:
+    if mark == ".":
+        return _floats(text)
+    values = _floats(text.str.replace(",", ".", literal=True))
+    return np.where(text.str.contains(".", literal=True).to_numpy(), np.nan, values)
+
+
+def _reading(cells: Cells, mark: str) -> Floats:
+    values = _bare(cells.text, mark)
+    rows = np.flatnonzero(np.isnan(values))
+    text = cells.text.gather(rows).str.strip_suffix(cells.unit).str.strip_chars().str.strip_prefix("'")
+    text = text.str.replace_all("[\N{MINUS SIGN}\N{EN DASH}]", "-").str.normalize("NFKC").str.to_lowercase()
+    text = text.str.replace(r"^\(([0-9.,]+)\)$|^([0-9.,]+)-$", "-${1}${2}")
+    text = text.replace({"true": "1", "false": "0"})
+    group = rf"[{',' if mark == '.' else '.'}\s'\u2019]"
+    grouped = text.str.contains(rf"^[+-]?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+([{mark}][0-9]*)?$")
+    values[rows] = _bare(text.str.replace_all(group, "").zip_with(grouped, text), mark)
+    return values
