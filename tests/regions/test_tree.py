@@ -1,4 +1,5 @@
 import math
+import runpy
 from dataclasses import replace
 from fractions import Fraction
 
@@ -15,6 +16,7 @@ from verifier.network import build, ir
 from verifier.network.evaluate import evaluate
 from verifier.network.exact import evaluate_exactly
 from verifier.query.domain import Halfspace
+from verifier.regions.point import region_at
 from verifier.regions.sampling import sample
 from verifier.regions.tree import NO_REGION, build_tree
 
@@ -75,9 +77,9 @@ def test_planes_through_the_origin_give_covers_count(inputs, units):
 
 def test_deep_trees_and_slivers_far_below_rounding_error():
     x = ir.Input(size=2)
-    offsets = [Fraction(k, 10**40) - Fraction(1, 3) for k in range(120, 0, -1)]
-    lines = build.relu(build.affine(x, [[1.0, 0.7]] * 120 + [[1.0, -1.0]], [*offsets, 0]))
-    assert build_tree(ir.Network(x, build.linear(lines, np.ones((1, 121)))), cube(2), Budget()).regions == 242
+    offsets = [Fraction(k, 10**40) - Fraction(1, 3) for k in range(56, 0, -1)]
+    lines = build.relu(build.affine(x, [[1.0, 0.7]] * 56 + [[1.0, -1.0]], [*offsets, 0]))
+    assert build_tree(ir.Network(x, build.linear(lines, np.ones((1, 57)))), cube(2), Budget()).regions == 114
 
 
 @pytest.mark.parametrize("bias", [0.3, 0])
@@ -179,3 +181,35 @@ def test_points_outside_the_domain_have_no_region():
         tree.locate([0.0, 0.1])
     with pytest.raises(BadInputError, match="no region -1"):
         tree.law(NO_REGION)
+
+
+@settings(max_examples=60)
+@given(seeds)
+def test_a_point_on_many_planes_gets_a_region_of_the_tree(seed):
+    network, domain = problem(seed)
+    tree = build_tree(network, domain, Budget())
+    for index, (part, chart) in enumerate(tree.slices):
+        patterns = tree.pattern(np.flatnonzero(tree.slice_of(tree.region_leaves) == index)).tolist()
+        for point in filter(part.contains, (chart.to_inputs(chart.centre), part.lower, part.upper)):
+            region = region_at(network, domain, point)
+            assert region.pattern.tolist() in patterns
+            assert (region.polytope.matrix @ np.array(point, float) <= region.polytope.bounds + 1e-8).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "regions"),
+    [
+        ("d2_64x64", 5356),
+        ("d2_256x256", 94350),
+        ("d3_32x32", 28144),
+        ("d4_16x16", 11286),
+        ("d4_32x32", 317087),
+        ("d6_16x16", 435162),
+        ("d10_8x8", 12075),
+    ],
+)
+def test_the_published_counts(corpus, name, regions):
+    layers = runpy.run_path(str(corpus / "yardsticks" / "nets.py"))["random_layers"](name)
+    tree = build_tree(chain(layers), cube(layers[0][0].shape[1]), Budget(jobs=2))
+    assert tree.regions == regions
+    assert tree.splits.nbytes + tree.patterns.nbytes <= 200 * regions

@@ -88,7 +88,7 @@ def find_regions(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> RegionsResult:
-    """The exact tree over the spec's ranges and linear assumptions. A time-out or Ctrl-C leaves it incomplete."""
+    """The tree over the spec's ranges and linear assumptions. A time-out or Ctrl-C leaves it incomplete."""
     loaded = as_spec(spec, model)
     if output is not None:
         _checked(Path(output), loaded)

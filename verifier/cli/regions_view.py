@@ -20,7 +20,8 @@ def view(result: RegionsResult, output: Path | None) -> Iterator[RenderableType]
     if result.vacuous:
         yield "\nNo point meets the assumptions."
     if not result.complete:
-        yield f"\nIncomplete: {result.stopped_by}. The regions cover about {percent(result.tree.share)} of the domain."
+        share = percent(result.tree.share)
+        yield f"\nIncomplete: {result.stopped_by}. The regions cover an estimated {share} of the domain."
         yield "Narrow or fix some inputs. `verifier check` and `verifier bounds` need no tree."
     if output is not None:
         yield f"\nWrote {output}"

@@ -15,7 +15,7 @@ from verifier.query.circuit import Gates
 from verifier.regions import space as names
 from verifier.regions import tableau
 from verifier.regions.chart import Chart
-from verifier.regions.exact_rules import ExactRules, central_variables, exact_sign
+from verifier.regions.exact_rules import ExactRules, central_variables, chained_layers, exact_sign
 from verifier.regions.patterns import Nodes, Patterns
 from verifier.regions.program import SIZE, TINY, program_of
 from verifier.regions.rules import GROUP
@@ -64,7 +64,7 @@ class CompiledWalker(Walker):
         always_on[walls] = True
         state = np.zeros(names.ANSWER + 1, np.int64)
         state[names.SEARCHING] = self._visitor is not None
-        state[names.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value
+        state[names.CALLBACK] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         wires = len(self._gates.strict) + len(self._gates.is_and)
         cells, wide = self._new_cells(_FIRST_DEPTH)
         return Space(
@@ -74,10 +74,13 @@ class CompiledWalker(Walker):
             rules=rules,
             terms=np.zeros((program.end, 1 + lines)),
             offsets=np.zeros(program.end, np.int64),
+            known=np.zeros((len(program.stages), places // 8), np.uint8),
+            updates_left=np.zeros(len(program.stages), np.int64),
             pattern=np.packbits(always_on, bitorder="little"),
             path=np.zeros(_FIRST_DEPTH, np.uint8),
             shifts=np.zeros(padded(program.layers.output.size)),
             central=np.zeros(places, bool),
+            chained=np.zeros(len(program.stages), bool),
             families=np.zeros(places, np.int64),
             marks=np.zeros(max(2 * program.end, wires), np.int64),
             levels=np.zeros(wires, np.int64),
@@ -200,6 +203,7 @@ class CompiledWalker(Walker):
         central = central_variables(program.layers, self._chart)
         space.central[program.places[: len(central)]] = central
         space.central[program.end :][: len(self._chart.walls)] = [not row[0] for row in self._chart.walls]
+        space.chained[: len(program.layers.hidden)] = chained_layers(program.layers)
         space.state[names.PREPARED] = True
 
     def _offer(self, visitor: Visitor, cell: Cell, narrowed: np.ndarray, has_volume: bool) -> int:

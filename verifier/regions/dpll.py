@@ -12,6 +12,7 @@ from verifier.regions.space import CANDIDATE, FAILED, POLL, TOP, Space, ask
 from verifier.regions.tableau import (
     HEADER,
     LABELS,
+    NO_COLUMN,
     ROWS,
     UNIT,
     WALLS,
@@ -102,8 +103,8 @@ def search_cell(packed: Packed, space: Space, gates: Gates) -> int:
             truth[wire], levels[wire] = TRUE, level
             continue
         if truth[wire] == TRUE:
-            note_deep_point(cell, space.wide, np.int64(-1), np.inf)
-            answer = ask(state, CANDIDATE, top + 1 + level, clears_walls(cell, np.bool_(True)))
+            note_deep_point(cell, space.wide, NO_COLUMN, np.inf)
+            answer = ask(state, CANDIDATE, top + 1 + level, clears_walls(cell, True))
             if answer == START_AGAIN:
                 level, steps, fresh = 0, 0, True
                 continue

@@ -66,7 +66,7 @@ def weights_of(layers: Layers) -> Weights:
 
 def central_variables(layers: Layers, chart: Chart) -> Flags:
     """Per input and hidden unit: its rule is exactly zero at the chart's origin, whatever the pattern."""
-    central = np.array([not row[0] for row in chart.inputs], bool)
+    central: Flags = np.array([not row[0] for row in chart.inputs], np.bool_)
     vanishes = central
     for layer in layers.hidden:
         used = (layer.rules != 0) | (layer.fold_error != 0)
@@ -76,8 +76,19 @@ def central_variables(layers: Layers, chart: Chart) -> Flags:
     return central
 
 
+def chained_layers(layers: Layers) -> list[bool]:
+    """Per hidden layer, as in `Space.chained`."""
+    return [
+        before is not None
+        and layer.reads >= before.start
+        and not (before.activations == Activation.STEP).any()
+        and not (layer.rules[:, -1].any() or layer.fold_error[:, -1].any())
+        for before, layer in zip((None, *layers.hidden), layers.hidden, strict=False)
+    ]
+
+
 class ExactRules:
-    """Rules as functions of a chart's coordinates. Work is kept while earlier layers' patterns stay the same."""
+    """Rules in a chart's coordinates. Work is kept while the earlier layers' patterns stay the same."""
 
     def __init__(self, layers: Layers, chart: Chart) -> None:
         self.layers, self.chart, self.weights = layers, chart, weights_of(layers)
@@ -117,7 +128,7 @@ class ExactRules:
 
 
 def exact_sign(rule: Row, walls: Sequence[Row], likely_on: bool = False, start: Sequence[int] = ()) -> Sign:
-    """The walls enclose an interior. `start` guesses which are tight where the rule is least like the guess."""
+    """The walls enclose an interior. `start` guesses those that are tight at the deciding extreme."""
     if not any(rule[1:]):
         return Sign.ON if rule[0] > 0 else Sign.OFF
     for on in (likely_on, not likely_on):

@@ -39,7 +39,7 @@ class Export:
             laws = iter(
                 rules[layers.units :][: len(self.outputs), which[units == LEAF]].swapaxes(0, 1).tolist()
             )
-            rows = [
+            rows: list[Rows] = [
                 next(planes) if unit >= 0 else next(laws) if unit == LEAF else [] for unit in units.tolist()
             ]
             seconds = tree.ends[np.minimum(nodes + 1, len(tree.splits) - 1)]

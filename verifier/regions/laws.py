@@ -60,7 +60,7 @@ class Policy:
         return max(_BATCH_NUMBERS // (lines * (self.layers.output.start + self.layers.output.size)), 16)
 
     def rules(self, active: Flags) -> Floats:
-        """[hidden units and then outputs, patterns, inputs + 1] for [patterns, hidden units]. Constants are last."""
+        """[hidden units then outputs, patterns, inputs + 1], constants last, for [patterns, hidden units]."""
         inputs, count = self.layers.inputs, len(active)
         values = np.empty((self.layers.output.start, count, inputs + 1))
         rules = np.empty((self.layers.units + self.layers.output.size, count, inputs + 1))

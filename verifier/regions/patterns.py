@@ -10,7 +10,7 @@ Patterns = NDArray[np.uint8]
 """Packed bits, lowest first. A unit's bit is set where its rule is positive inside the cell."""
 
 Nodes = NDArray[np.int32]
-"""A tree in preorder: the hidden unit that each node splits on, `LEAF` or `PENDING`. The off side is first."""
+"""A tree in preorder: the unit that each node splits on, `LEAF` or `PENDING`. The off side is first."""
 
 LEAF, PENDING = -1, -2
 

@@ -41,39 +41,72 @@ GROUP = 3
 _WORST_DOUBT = 2.0**-34
 """A rule that is known less well is scaled down until it is, so that it cannot spoil the other rows."""
 
+_WIDE, _UPDATES = 32, 100
+"""A layer that reads this many variables is updated this often before a full product resets its error."""
+
 RISES, FALLS, UNCLEAR = 1, 2, 3
+
+
+@inline
+def _gather_terms(packed: Packed, space: Space, layer: int, d: int, update: bool) -> int:
+    """Lists the variables that are on and the constant 1, or for an update those that were switched."""
+    rules, terms, known = space.rules, space.terms, space.known[layer]
+    reads, start = packed.table[layer, READS], packed.table[layer, START]
+    share = packed.shares[layer] + (start - reads + 4) * ROUNDOFF
+    count = 0
+    for byte in range(reads >> 3, start >> 3):
+        on = int(space.pattern[byte])
+        mask = (on ^ int(known[byte]) if update else on) & -(1 << max(reads - 8 * byte, 0))
+        known[byte] = on
+        while mask:
+            bit = lowest_bit(mask)
+            place, sign = 8 * byte + bit, 2.0 * (on >> bit & 1) - 1.0
+            mask &= mask - 1
+            space.offsets[count] = (place - reads) * BLOCK
+            if packed.kinds[place] == Activation.STEP:
+                _put_constant(terms, count, d, sign, share)
+            else:
+                terms[count, 0] = rules[DOUBT, place] + share * rules[NORM, place]
+                for line in range(d + 1):
+                    terms[count, 1 + line] = sign * rules[CONSTANT + line, place]
+            count += 1
+    if update:
+        return count
+    space.offsets[count] = (start - reads) * BLOCK
+    _put_constant(terms, count, d, 1.0, share)
+    return count + 1
 
 
 @routine
 def compute_rules(packed: Packed, space: Space, layer: int, d: int) -> None:
-    """Multiplies the layer's weights with the rules of the units that are on, and bounds the error."""
+    """Multiplies the layer's weights with the rules of the units that are on, and bounds the error.
+
+    While the earlier layers' rules stay the same, a wide layer is only updated for the units that switched.
+    """
     rules, terms, offsets, weights = space.rules, space.terms, space.offsets, packed.weights
     reads, start, stride = packed.table[layer, READS], packed.table[layer, START], rules.shape[1]
-    share = packed.shares[layer] + (start - reads + 4) * ROUNDOFF
-    count = 0
-    for byte in range(reads >> 3, start >> 3):
-        mask = int(space.pattern[byte]) & -(1 << max(reads - 8 * byte, 0))
-        while mask:
-            place = 8 * byte + lowest_bit(mask)
-            mask &= mask - 1
-            offsets[count] = (place - reads) * BLOCK
-            if packed.kinds[place] == Activation.STEP:
-                _put_one(terms, count, d, share)
-            else:
-                terms[count, 0] = rules[DOUBT, place] + share * rules[NORM, place]
-                for line in range(d + 1):
-                    terms[count, 1 + line] = rules[CONSTANT + line, place]
-            count += 1
-    offsets[count] = (start - reads) * BLOCK
-    _put_one(terms, count, d, share)
+    update = space.updates_left[layer] > 0
+    is_wide = start - reads >= _WIDE and layer < len(packed.table) - 1
+    space.updates_left[layer] = space.updates_left[layer] - 1 if update else _UPDATES * is_wide
+    for later in range(layer + 1, len(packed.table)):
+        space.updates_left[later] = 0
+    count = _gather_terms(packed, space, layer, d, update)
 
-    zero = splat(0.0)
+    zero, carried = splat(0.0), splat((count + 2) * ROUNDOFF)
     for first in range(0, packed.table[layer, SIZE], BLOCK):
         values = packed.table[layer, WEIGHTS] + first * (start - reads + 1)
         sizes = packed.table[layer, SIZES] + first * (start - reads + 1)
+        doubts, norms = DOUBT * stride + start + first, NORM * stride + start + first
         for line in range(0, d + 1, GROUP):
             a0 = a1 = b0 = b1 = c0 = c1 = e0 = e1 = zero
-            for term in range(count + 1):
+            to = (CONSTANT + line) * stride + start + first
+            if update:
+                a0, a1 = load(rules, to), load(rules, to + LANES)
+                b0, b1 = load(rules, to + stride), load(rules, to + stride + LANES)
+                c0, c1 = load(rules, to + 2 * stride), load(rules, to + 2 * stride + LANES)
+                e0 = multiply_add(load(rules, norms), carried, load(rules, doubts))
+                e1 = multiply_add(load(rules, norms + LANES), carried, load(rules, doubts + LANES))
+            for term in range(count):
                 at, source = offsets[term], terms[term]
                 w0, w1 = load(weights, values + at), load(weights, values + at + LANES)
                 a, b, c = splat(source[line + 1]), splat(source[line + 2]), splat(source[line + 3])
@@ -82,11 +115,11 @@ def compute_rules(packed: Packed, space: Space, layer: int, d: int) -> None:
                 c0, c1 = multiply_add(w0, c, c0), multiply_add(w1, c, c1)
                 e0 = multiply_add(abs(load(weights, sizes + at)), splat(source[0]), e0)
                 e1 = multiply_add(abs(load(weights, sizes + at + LANES)), splat(source[0]), e1)
-            at = (CONSTANT + line) * stride + start + first
-            _store_block(rules, at, a0, a1)
-            _store_block(rules, at + stride, b0, b1)
-            _store_block(rules, at + 2 * stride, c0, c1)
-            _store_block(rules, DOUBT * stride + start + first, e0, e1)
+            _store_block(rules, to, a0, a1)
+            _store_block(rules, to + stride, b0, b1)
+            _store_block(rules, to + 2 * stride, c0, c1)
+            if line == 0:
+                _store_block(rules, doubts, e0, e1)
 
     for at in range(start, start + packed.table[layer, SIZE], LANES):
         doubt = load(rules, DOUBT * stride + at)
@@ -95,7 +128,7 @@ def compute_rules(packed: Packed, space: Space, layer: int, d: int) -> None:
             shifted = load(rules, CONSTANT * stride + at) + shift
             store(rules, CONSTANT * stride + at, shifted)
             doubt = doubt + splat(2 * ROUNDOFF) * (abs(shift) + abs(shifted))
-        doubt = where_above(doubt, zero, larger(splat(TINY), doubt * splat(ROUND_UP)), doubt)
+        doubt = where_above(doubt, zero, doubt * splat(ROUND_UP) + splat(2 * TINY), doubt)
         norm = zero
         for line in range(d + 1):
             norm = norm + abs(load(rules, (CONSTANT + line) * stride + at))
@@ -106,8 +139,8 @@ def compute_rules(packed: Packed, space: Space, layer: int, d: int) -> None:
 
 
 @inline
-def _put_one(terms: Floats, term: int, d: int, share: float) -> None:
-    terms[term, 0], terms[term, 1] = share, 1.0
+def _put_constant(terms: Floats, term: int, d: int, value: float, share: float) -> None:
+    terms[term, 0], terms[term, 1] = share, value
     for line in range(d):
         terms[term, 2 + line] = 0.0
 

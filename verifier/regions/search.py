@@ -61,6 +61,8 @@ def search_cells(
 
     With `collect` the search goes on after a find, and `share` says whether it got to the end.
     """
+    if not np.isfinite(slack).all():
+        return CellSearch(Outcome.UNFINISHED)
     finder = _Finder(gates, [Fraction(value) for value in slack.tolist()], budget, collect)
     share = _walk(layers, domain, finder, backend)
     outcome = (

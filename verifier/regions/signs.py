@@ -1,9 +1,12 @@
 """Settles which of a cell's open units have one sign on it."""
 
+from typing import cast
+
 import numpy as np
 
-from verifier.arrays import Floats, Indices
+from verifier.arrays import Flags, Floats, Indices
 from verifier.kernels.jit import inline, routine
+from verifier.kernels.simd import LANES, load, lowest_bit, mask_above, splat
 from verifier.network.layers import Activation
 from verifier.regions.patterns import Patterns, Sign
 from verifier.regions.program import SIZE, START, Packed
@@ -22,11 +25,13 @@ from verifier.regions.space import (
     switch,
 )
 from verifier.regions.tableau import (
+    FIRST,
     HEADER,
     HIGHEST,
     LABELS,
     LAYER,
     LOWEST,
+    NOTES,
     ROWS,
     VISIBLE,
     WALLS,
@@ -34,12 +39,12 @@ from verifier.regions.tableau import (
     cut,
     dimension,
     enclose,
-    falls_from_origin,
+    falls_along_noted,
     move_row,
     rises,
 )
 
-OFF, ON, ON_INSIDE, BOTH = (int(sign) for sign in Sign)
+OFF, ON, ON_INSIDE, BOTH = (cast(int, np.int64(sign)) for sign in Sign)
 DOUBTS_RISE, DOUBTS_FALL = 4, 5
 """The row was not seen to be positive, or negative, and yet that cannot be ruled out."""
 
@@ -55,16 +60,38 @@ def likely_sign(cell: Floats, row: int) -> int:
     return BOTH
 
 
+@inline
+def _note_origin(cell: Floats, central: Flags) -> bool:
+    """Notes every nonbasic slack, and says whether all of them are exactly zero at the origin."""
+    at_origin = dimension(cell) > 0
+    for j in range(dimension(cell)):
+        cell[HEADER, NOTES + j] = 1.0
+        at_origin &= central[int(cell[LABELS, j])]
+    return bool(at_origin)
+
+
 @routine
-def drop_distant(cell: Floats, spare: Floats, pattern: Patterns) -> None:
-    """Settles the units whose planes miss a box around the cell."""
+def drop_distant(cell: Floats, spare: Floats, pattern: Patterns, central: Flags, kinds: Indices) -> None:
+    """Settles the units whose planes miss a box around the cell, or meet its cone only at the origin."""
     enclose(cell, spare)
-    kept = int(cell[HEADER, WALLS])
-    for row in range(kept, int(cell[HEADER, ROWS])):
-        on = cell[LOWEST, row] > 0
-        switch(pattern, int(cell[LABELS, row]), on)
-        if not (on | (cell[HIGHEST, row] < 0)):
-            move_row(cell, row, kept)
+    if _note_origin(cell, central):
+        for row in range(int(cell[HEADER, WALLS]), int(cell[HEADER, ROWS])):
+            place, sign = int(cell[LABELS, row]), -1.0 if cell[FIRST, row] > 0 else 1.0
+            if central[place] and kinds[place] == Activation.RELU and falls_along_noted(cell, row, sign):
+                cell[LOWEST, row] = cell[HIGHEST, row] = -sign
+    kept, rows, stride = int(cell[HEADER, WALLS]), int(cell[HEADER, ROWS]), cell.shape[1]
+    for first in range(kept, rows, LANES):
+        count, place = min(rows - first, LANES), int(cell[LABELS, first])
+        on = mask_above(load(cell, LOWEST * stride + first), splat(0.0))
+        near = ~(on | mask_above(splat(0.0), load(cell, HIGHEST * stride + first))) & ((1 << count) - 1)
+        if count == LANES and place & 7 == 0 and cell[LABELS, first + 7] == place + 7:
+            pattern[place >> 3] = on
+        else:
+            for lane in range(count):
+                switch(pattern, int(cell[LABELS, first + lane]), on >> lane & 1 == 1)
+        while near:
+            move_row(cell, first + lowest_bit(near), kept)
+            near &= near - 1
             kept += 1
     cell[HEADER, ROWS] = kept
 
@@ -103,6 +130,30 @@ def drop_beaten(packed: Packed, space: Space, cell: Floats) -> None:
     cell[HEADER, ROWS] = kept
 
 
+@inline
+def _note_span(packed: Packed, space: Space, cell: Floats, place: int) -> bool:
+    """Notes nonbasic slacks of which the rule is exactly a linear combination, if structure shows some.
+
+    Without biases, all rules behind a layer with k units on are linear in those k outputs. Any k of them
+    that are independent, as nonbasic slacks are, then span the rest. The same goes for the d coordinates.
+    """
+    d, layer = dimension(cell), int(cell[HEADER, LAYER])
+    while space.chained[layer]:
+        start, end = packed.table[layer - 1, START], packed.table[layer, START]
+        outputs, members = 0, 0
+        for unit in range(start, end):
+            outputs += is_on(space.pattern, unit)
+        for j in range(d):
+            wall = int(cell[LABELS, j])
+            is_member = start <= wall < len(packed.kinds) and (wall >= end or is_on(space.pattern, wall))
+            cell[HEADER, NOTES + j] = is_member
+            members += is_member
+        if members == outputs > 0:
+            return True
+        layer -= 1
+    return bool(space.central[place] and _note_origin(cell, space.central))
+
+
 @routine
 def sure_sign(packed: Packed, space: Space, row: int, guess: int) -> int:
     """The true `Sign` of a row that floats left in doubt, or `FAILED`. The cheap reasons come first."""
@@ -118,12 +169,9 @@ def sure_sign(packed: Packed, space: Space, row: int, guess: int) -> int:
                 agrees = space.families[twin] == space.families[place]
                 return ON_INSIDE if agrees == is_on(space.pattern, twin) else OFF
     for attempt in range(2):
-        if guess != BOTH and space.central[place]:
-            at_origin = True
-            for j in range(dimension(cell)):
-                at_origin &= space.central[int(cell[LABELS, j])]
-            if at_origin and falls_from_origin(cell, row, 1.0 if guess == DOUBTS_RISE else -1.0):
-                return OFF if guess == DOUBTS_RISE else ON_INSIDE
+        is_spanned = guess != BOTH and _note_span(packed, space, cell, place)
+        if is_spanned and falls_along_noted(cell, row, 1.0 if guess == DOUBTS_RISE else -1.0):
+            return OFF if guess == DOUBTS_RISE else ON_INSIDE
         if attempt == 0:
             signs = term_signs(packed, space, int(cell[HEADER, LAYER]), place)
             if signs != UNCLEAR:

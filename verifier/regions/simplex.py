@@ -6,8 +6,9 @@ Every variable also stays within `REACH` of zero.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from flint import fmpq, fmpq_mat
+from flint import fmpq, fmpq_mat, fmpz, fmpz_mat
 
 Row = list[fmpq]
 Point = list[fmpq]
@@ -48,37 +49,49 @@ def maximize(objective: Row, rows: Sequence[Row], start: Sequence[int] = ()) -> 
     size, count = len(objective) - 1, len(rows)
     if not size:
         return Optimum(objective[0], [], []) if all(row[0] >= 0 for row in rows) else None
-    walls = [
-        axis_row(size, i, -ONE if gain > 0 else ONE, REACH * ONE) for i, gain in enumerate(objective[1:])
-    ]
-    every = [*rows, *walls, *([row[0], *negated(row[1:])] for row in walls)]
-    matrix, descent = fmpq_mat(every), fmpq_mat([negated(objective[1:])])
-    corner = list(range(count, count + size))
-    basis = list(start) if len(start) == size else corner
+    signs = [-1 if gain > 0 else 1 for gain in objective[1:]]
+    whole: list[list[Any]] = [fmpq_mat([row]).numer_denom()[0].entries() for row in rows]
+    for side in (1, -1):
+        whole += [[REACH, *[0] * i, side * sign, *[0] * (size - 1 - i)] for i, sign in enumerate(signs)]
+    matrix, descent = fmpz_mat(whole), -fmpq_mat([objective]).numer_denom()[0]
+    heights = [max(map(abs, row)).bit_length() for row in whole]
+    columns = [fmpz_mat(size + 1, 1, [int(i == j) for i in range(size + 1)]) for j in range(size + 1)]
+    for basis in (list(start), list(range(count, count + size))):
+        if len(basis) == size:
+            frame, scale = _frame([whole[i] for i in basis])
+            if scale and min((descent * frame).entries()[1:]) >= 0:
+                break
     step = 0
     while True:
-        try:
-            inverse = fmpq_mat([every[i][1:] for i in basis]).inv()
-        except ZeroDivisionError:
-            basis = corner
-            continue
-        multipliers = (descent * inverse).entries()
-        if min(multipliers) < 0:
-            basis = corner
-            continue
-        point = (inverse * fmpq_mat(size, 1, [-every[i][0] for i in basis])).entries()
-        slacks = (matrix * fmpq_mat(size + 1, 1, [ONE, *point])).entries()
-        worst = min(slacks)
-        if worst >= 0:
-            support = [i for i, weight in zip(basis, multipliers, strict=True) if weight > 0 and i < count]
+        vertex, multipliers = frame * columns[0], (descent * frame).entries()
+        slacks = enumerate((matrix * vertex).entries())
+        violated = [(heights[i] - slack.bit_length(), i) for i, slack in slacks if slack < 0]
+        if not violated:
+            point = [fmpq(entry, scale) for entry in vertex.entries()[1:]]
+            support = [
+                i for i, weight in zip(basis, multipliers[1:], strict=True) if weight > 0 and i < count
+            ]
             return Optimum(value_at(objective, point), point, support)
         step += 1
-        entering = slacks.index(worst) if step < _GREEDY_STEPS else [s < 0 for s in slacks].index(True)
-        rates = (fmpq_mat([every[entering][1:]]) * inverse).entries()
-        ratios = [(multipliers[j] / rate, basis[j], j) for j, rate in enumerate(rates) if rate > 0]
-        if not ratios:
+        _, entering = min(violated) if step < _GREEDY_STEPS else violated[0]
+        rates = (fmpz_mat([whole[entering]]) * frame).entries()
+        best = 0
+        for j in sorted(range(1, size + 1), key=lambda j: basis[j - 1]):
+            if rates[j] > 0 and (not best or multipliers[j] * rates[best] < multipliers[best] * rates[j]):
+                best = j
+        if not best:
             return None
-        basis[min(ratios)[2]] = entering
+        # Bareiss's step: the frame stays the adjugate of the basis, so the division is exact.
+        pivot, rates[best] = rates[best], rates[best] - scale
+        frame, scale = (frame * pivot - frame * columns[best] * fmpz_mat([rates])) / scale, pivot
+        basis[best - 1] = entering
+
+
+def _frame(tight: list[list[Any]]) -> tuple[fmpz_mat, fmpz]:
+    """A vertex and its edges as columns of integers, and their denominator: 0 if there is no vertex."""
+    basis = fmpz_mat([[1, *[0] * len(tight)], *tight])
+    scale = abs(basis.det())
+    return (fmpq_mat(basis).inv() * scale).numer_denom()[0] if scale else basis, scale
 
 
 @dataclass(frozen=True)

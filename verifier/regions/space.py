@@ -34,17 +34,22 @@ class Space(NamedTuple):
     """The stack of cells, each as tableau.py describes it."""
     wide: Floats
     rules: Floats
-    """[lines, places]: each rule on the current cell. It is within `DOUBT` of the true one on the unit box."""
+    """[lines, places]: each rule on the current cell, within `DOUBT` of the true one on the unit box."""
     terms: Floats
     """Scratch: the variables that are on, for one layer's product."""
     offsets: Indices
+    known: Patterns
+    """Per layer: the pattern that its rules were last computed for."""
+    updates_left: Indices
     pattern: Patterns
-    """One serves the whole stack, because a subtree only changes bits that its waiting sibling has open."""
+    """One serves the whole stack: a subtree only changes bits that its waiting sibling has open."""
     path: NDArray[np.uint8]
     shifts: Floats
     """Added to the outputs."""
     central: Flags
     """Per place: the rule is exactly zero at the origin, whatever the pattern."""
+    chained: Flags
+    """Per layer: its rules are linear in the outputs of the layer before, with no constant and no step."""
     families: Indices
     """Per place: rules with one number are exact positive multiples, and negative ones of its negative."""
     marks: Indices

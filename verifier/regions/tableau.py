@@ -5,10 +5,12 @@ stands for the function `cell[VALUES, row] + cell[FIRST:, row] . s` of the d non
 rows are the coordinates, the rows up to `WALLS` are the other slacks, and those up to `ROWS` ride along.
 
 Invariant: every row and nonbasic slack is exactly an affine function that lies within `ERROR` of the true
-one on the box [-1, 1]^d, where the true ones are at most 1 in size. Only `ceiling`, `falls_from_origin`,
+one on the box [-1, 1]^d, where the true ones are at most 1 in size. Only `ceiling`, `falls_along_noted`,
 `enclose` and `clears_walls` make claims, and they need nothing else: not even a feasible vertex. Their
 comparisons fail on NaN. docs/regions.md has the argument.
 """
+
+from typing import cast
 
 import numpy as np
 
@@ -46,6 +48,9 @@ _USELESS = 2.0**-10
 _SLOP = 1.01
 """Covers the rounding in a bound's own sum, and true sizes that exceed 1 by `_USELESS`."""
 
+NO_COLUMN = cast(int, np.int64(-1))
+"""Numba compiles a routine once more for each plain constant that it is called with, but not for these."""
+
 STEPS = np.arange(float(LANES))
 
 
@@ -68,7 +73,7 @@ def charge(cell: Floats, error: float) -> None:
 
 @routine
 def pivot(source: Floats, target: Floats, row: int, column: int) -> None:
-    """Exchanges a row with a nonbasic slack. The target is the source itself, or has its header and labels."""
+    """Exchanges a row with a nonbasic slack. The target is the source, or has its header and labels."""
     stride, end = source.shape[1], int(source[HEADER, ROWS])
     inverse = 1.0 / source[FIRST + column, row]
     base, home = (FIRST + column) * stride, row & -LANES
@@ -182,21 +187,25 @@ def ceiling(cell: Floats, row: int, sign: float) -> float:
 
 
 @routine
-def falls_from_origin(cell: Floats, row: int, sign: float) -> bool:
-    """Whether `sign * row` is surely negative on the cell, apart from the origin.
+def falls_along_noted(cell: Floats, row: int, sign: float) -> bool:
+    """Whether `sign * row` surely falls as each of the nonbasic slacks with a positive note grows.
 
-    The caller vouches that the row and all nonbasic slacks are exactly zero at the origin. Then it is
-    enough to look at the points of their cone with a coordinate of size 1, where the slacks cannot all be small.
+    The caller vouches that the true row is exactly a combination of those true slacks, without a constant.
+    Then it is at most zero on the cell and negative inside, although its maximum is zero and has no margin.
     """
     d, error = dimension(cell), cell[HEADER, ERROR]
-    slowest, stretch, shift = np.inf, 0.0, 0.0
+    size, stretch = 1.0, 0.0
     for j in range(d):
-        slowest = min(slowest, -sign * cell[FIRST + j, row])
-        shift += abs(cell[VALUES, j])
-        for i in range(d):
-            stretch = max(stretch, abs(cell[FIRST + j, i]))
-    slack_sum = (1 - _SLOP * (error + shift)) / stretch - _SLOP * d * error
-    return bool(slowest > 0 and slack_sum > 0 and slowest * slack_sum > _SLOP * ceiling(cell, row, sign))
+        size += abs(cell[FIRST + j, row])
+        for k in range(d):
+            stretch += abs(cell[FIRST + k, j])
+    # The coordinate rows invert the true slacks to within a half, so `2 * stretch` bounds the true inverse.
+    falls = error * (1 + stretch) < 0.5
+    for j in range(d):
+        falls &= (
+            cell[HEADER, NOTES + j] <= 0 or -sign * cell[FIRST + j, row] > 2 * _SLOP * stretch * error * size
+        )
+    return bool(falls)
 
 
 @routine
@@ -279,9 +288,9 @@ def clears_walls(cell: Floats, at_notes: bool) -> bool:
 
 @routine
 def note_deep_point(cell: Floats, wide: Floats, held: int, enough: float) -> None:
-    """Notes a point whose least slack is as large as can be, or `enough`. The slack `held` stays at zero.
+    """Notes a point from which each nonbasic slack can move as far as possible, or `enough`.
 
-    `wide` is scratch space for a cell with one more dimension: that least slack.
+    The slack `held` stays at zero. `wide` is room for a cell with that distance as another dimension.
     """
     d, stride, walls = dimension(cell), cell.shape[1], int(cell[HEADER, WALLS])
     store(wide, 0, load(cell, 0))
@@ -290,7 +299,9 @@ def note_deep_point(cell: Floats, wide: Floats, held: int, enough: float) -> Non
         store(wide, VALUES * stride + at + 1, load(cell, VALUES * stride + at))
         together = splat(-1.0)
         for j in range(d):
-            rate = splat(0.0) if j == held else load(cell, (FIRST + j) * stride + at)
+            rate = load(cell, (FIRST + j) * stride + at)
+            together = together - abs(rate)
+            rate = splat(0.0) if j == held else rate
             store(wide, (FIRST + j) * stride + at + 1, rate)
             together = together + rate
         store(wide, (FIRST + d) * stride + at + 1, together)
@@ -320,8 +331,7 @@ def cut(cell: Floats, child: Floats, wide: Floats, row: int) -> int:
     child[HEADER, WALLS] = walls + 1
     for at_notes in range(2):
         if at_notes:
-            comfort = 16 * child[HEADER, ERROR] * (1 + dimension(child) * child[HEADER, LARGEST])
-            note_deep_point(child, wide, column, comfort)
+            note_deep_point(child, wide, column, 8 * child[HEADER, ERROR])
         if clears_walls(child, at_notes == 1):
             return column
     return -1
@@ -329,7 +339,7 @@ def cut(cell: Floats, child: Floats, wide: Floats, row: int) -> int:
 
 @routine
 def enclose(cell: Floats, spare: Floats) -> None:
-    """Puts sure bounds on the rows behind the walls in `HIGHEST` and `LOWEST`, by boxing the nonbasic slacks."""
+    """Boxes the nonbasic slacks, and puts sure bounds on the riding rows in `HIGHEST` and `LOWEST`."""
     d, stride, walls = dimension(cell), cell.shape[1], int(cell[HEADER, WALLS])
     error = cell[HEADER, ERROR]
     copy_lines(cell, spare, VALUES, cell.shape[0], walls)

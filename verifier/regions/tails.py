@@ -86,8 +86,9 @@ def split_tails(output: ir.Node) -> Body:
 def _refusal(node: ir.Node) -> UnsupportedModelError:
     kind = node.curve.value if isinstance(node, ir.Smooth) else type(node).__name__.lower()
     return UnsupportedModelError(
-        f"{node.label or 'a step of the policy'} is curved ({kind}) and is not a final tanh or sigmoid, so the "
-        "policy has no linear regions and no exact tree. `verifier check` and `verifier bounds` work without one"
+        f"{node.label or 'a step of the policy'} is curved ({kind}) and is not a final tanh or sigmoid, "
+        "so the policy has no linear regions and no exact tree. "
+        "`verifier check` and `verifier bounds` work without one"
     )
 
 

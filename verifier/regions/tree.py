@@ -24,7 +24,7 @@ NO_REGION = -1
 """Where a point is outside the domain, or in a part that an incomplete tree did not reach."""
 
 _ON_FACE = 2.0**-22
-"""Points this close to the domain, relative to the terms' sizes, count as inside: float32 moves them so far."""
+"""Points this close to the domain, relative to their size, count as inside: float32 moves them so far."""
 
 _SHARE_SAMPLES = 4096
 
@@ -64,7 +64,7 @@ class Tree:
 
     @cached_property
     def share(self) -> float:
-        """Of the domain, in finished regions, with slices counting equally. Below 1 it is a sampled estimate."""
+        """Of the domain in finished regions, with slices counting equally. Below 1 it is an estimate."""
         if self.complete:
             return 1.0
         unfinished = np.unique(self.slice_of(np.flatnonzero(self.splits == PENDING)))
@@ -81,7 +81,7 @@ class Tree:
 
     @cached_property
     def ends(self) -> Indices:
-        """Where each node's subtree ends. A split's off side is the next node, and its on side starts at that one's end."""
+        """Where each subtree ends. A split's off side is the next node, and its on side follows that."""
         heights = self._heights
         keys = heights * len(heights) + np.arange(len(heights))
         order = np.argsort(
@@ -255,7 +255,7 @@ def build_tree(
 
 
 def _joined(tree: Tree) -> Tree:
-    """Gives one number to the leaves that differ only in how the losers of an argmax rank among themselves."""
+    """Gives one number to the leaves that differ only in how an argmax's losers rank among themselves."""
     policy, patterns = tree.policy, tree.patterns
     for batch in batches(tree.regions, 8 * policy.batch_size(1)):
         active = tree.pattern(batch)

@@ -4,8 +4,6 @@ Each node splits on the first unit that takes both signs on its cell. That choic
 not depend on rounding, on the back end, or on where a work unit started.
 """
 
-import numpy as np
-
 from verifier.arrays import Floats
 from verifier.kernels.jit import inline, kernel, routine
 from verifier.kernels.simd import LANES, load, store
@@ -47,7 +45,7 @@ def _settle(packed: Packed, space: Space, cell: Floats, spare: Floats, certify: 
     """Keeps the open units that take both signs, in order. False means that the walk must stop."""
     kept = int(cell[HEADER, WALLS])
     if cell[HEADER, ROWS] - kept > _CROWD * dimension(cell):
-        drop_distant(cell, spare, space.pattern)
+        drop_distant(cell, spare, space.pattern, space.central, packed.kinds)
     forget_values(cell)
     for row in range(kept, int(cell[HEADER, ROWS])):
         sign = likely_sign(cell, row)
@@ -78,7 +76,7 @@ def _split_unseen(cell: Floats, off: Floats) -> None:
 
 @kernel
 def walk(packed: Packed, space: Space, gates: Gates, steps: int, leaf_limit: int) -> int:
-    """Takes up to `steps` steps. A tree's nodes and leaves are appended, and a search's leaves are searched."""
+    """Takes up to `steps` steps. It appends a tree's nodes and leaves, or searches each leaf."""
     state, cells, table = space.state, space.cells, packed.table
     last = len(table) - 2
     first_byte = table[0, START] >> 3
@@ -139,7 +137,7 @@ def walk(packed: Packed, space: Space, gates: Gates, steps: int, leaf_limit: int
             for at in range(start, start + rows, LANES):
                 store(child, at, -load(cell, at))
         else:
-            sign = resolve(packed, space, row, np.int64(BOTH))
+            sign = resolve(packed, space, row, BOTH)
             if sign == FAILED:
                 return STOPPED
             if sign != BOTH:

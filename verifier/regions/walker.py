@@ -44,7 +44,7 @@ class Visitor(Protocol):
         """Nothing is known about the atoms."""
 
     def candidate(self, cell: Cell, atoms: list[int], inside: Floats | None) -> int:
-        """These atoms satisfy the circuit. `inside`, if given, is a chart point that shows they have volume."""
+        """These atoms satisfy the circuit. `inside` is a chart point that proves volume, if there is one."""
 
 
 class Walker(ABC):

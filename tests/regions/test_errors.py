@@ -1,0 +1,125 @@
+"""The compiled walk's claims about its own rounding, checked in exact arithmetic."""
+
+import numpy as np
+import pytest
+from flint import fmpq_mat
+
+from tests.regions.examples import chain, cube, random_chain
+from verifier.budget import Budget
+from verifier.network import build, ir
+from verifier.network.exact import to_number
+from verifier.network.fold import fold
+from verifier.regions.chart import chart_of
+from verifier.regions.compiled import CompiledWalker
+from verifier.regions.exact_rules import ExactRules
+from verifier.regions.layered import SolverWalker
+from verifier.regions.program import program_of
+from verifier.regions.simplex import ONE, axis_row, negated
+from verifier.regions.space import CONSTANT, DOUBT, SCALE, TOP
+from verifier.regions.tableau import ERROR, FIRST, HEADER, LABELS, ROWS, SIDE, UNIT, VALUES, WALLS
+
+
+def folded_twice(size):
+    """Its layers are products of rounded weights, with skip connections."""
+    random, x = np.random.default_rng(0), ir.Input(size=size)
+    value = x
+    for _ in range(3):
+        mixed = build.linear(value, random.normal(size=(9, value.size)))
+        value = build.leaky(build.affine(mixed, random.normal(size=(6, 9)), random.normal(size=6)), 0.3)
+    return ir.Network(x, value)
+
+
+def walker_for(network):
+    domain = cube(network.input.size)
+    layers = fold(network.output, network.input, domain.reach, keep=[network.output])
+    walker = CompiledWalker(layers, chart_of(domain), Budget())
+    walker.start(b"")
+    return layers, chart_of(domain), walker
+
+
+def size_of(row):
+    return sum(map(abs, row))
+
+
+@pytest.mark.parametrize(
+    "network", [random_chain(2, 40, 10, 10, 1), random_chain(5, 9, 9, 1, bias=0), folded_twice(3)]
+)
+def test_rules_and_rows_stay_within_their_error_bounds(network):
+    layers, chart, walker = walker_for(network)
+    program, exact, d, closest = program_of(layers), ExactRules(layers, chart), chart.size, 0
+    for _ in range(30):
+        walker._steps = 23
+        walker.advance(10**9)
+        space = walker._space
+        if space.state[TOP] < 0:
+            break
+        cell, active = space.cells[space.state[TOP]], program.unpack(space.pattern[program.hidden_bytes])
+        truths = []
+        for row, place in enumerate(cell[LABELS, : int(cell[HEADER, ROWS])].astype(int)):
+            if place >= program.end:
+                wall = chart.walls[place - program.end]
+                truths.append([entry / size_of(wall) for entry in wall])
+                continue
+            (rule,) = exact.rules(active, [program.variables[place]])
+            stored = map(to_number, space.rules[CONSTANT : CONSTANT + d + 1, place].tolist())
+            assert size_of(a - b for a, b in zip(rule, stored, strict=True)) <= to_number(
+                space.rules[DOUBT, place]
+            )
+            on = cell[HEADER, SIDE] if place == cell[HEADER, UNIT] else active[program.variables[place] - d]
+            scaled = [entry * to_number(space.rules[SCALE, place]) for entry in rule]
+            truths.append(scaled if on or row >= cell[HEADER, WALLS] else negated(scaled))
+        nonbasics = fmpq_mat([axis_row(d, 0, 0 * ONE, ONE), *truths[:d]])
+        for row, truth in enumerate([*(axis_row(d, j, ONE) for j in range(d)), *truths[d:]]):
+            claimed = (fmpq_mat([[*map(to_number, cell[VALUES:, row].tolist())]]) * nonbasics).entries()
+            bound = cell[HEADER, ERROR] * (1 + np.abs(cell[FIRST:, row]).sum())
+            closest = max(closest, float(size_of(a - b for a, b in zip(truth, claimed, strict=True))) / bound)
+    assert 0 < closest < 1
+
+
+class Undecided:
+    def can_be_positive(self, walls, rules, budget):
+        return [None] * len(rules)
+
+
+def everything(walker):
+    pieces = []
+    while walker.waiting():
+        pieces.append(walker.advance(10**9))
+    return [np.concatenate(parts).tolist() for parts in zip(*pieces, strict=True)]
+
+
+def scaled_by(factor):
+    random = np.random.default_rng(1)
+    shapes = [(4, 2), (4, 4), (3, 4), (1, 3)]
+    return chain(
+        [(factor * random.normal(size=shape), factor * random.normal(size=shape[0])) for shape in shapes]
+    )
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        random_chain(4, 5, 4, 3, 1, bias=0),
+        random_chain(2, 33, 4, 1, bias=0),
+        scaled_by(1e-150),
+        scaled_by(1e150),
+    ],
+    ids=["cylinders", "cones", "underflow", "overflow"],
+)
+def test_shortcuts_agree_with_the_exact_simplex(network):
+    layers, chart, walker = walker_for(network)
+    slow = SolverWalker(Undecided(), layers, chart, Budget())
+    slow.start(b"")
+    assert everything(walker) == everything(slow)
+
+
+def test_zero_biases_and_twins_need_no_exact_arithmetic():
+    random = np.random.default_rng(0)
+    first, second = random.normal(size=(5, 4)), random.normal(size=(6, 10))
+    twins = chain(
+        [(np.vstack([first, -2 * first]), np.zeros(10)), (second, np.zeros(6)), (np.ones((1, 6)), [0.0])]
+    )
+    for network in (random_chain(6, 7, 7, 1, bias=0), twins):
+        walker = walker_for(network)[2]
+        assert len(everything(walker)[1]) > 100
+        assert walker.questions == 0
