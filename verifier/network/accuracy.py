@@ -13,6 +13,9 @@ CURVE_ROUNDOFFS = 16.0
 SOFTMAX_ROUNDOFFS = 64.0
 """How far, in roundoffs, a Softmax may move a score when it is ranked, or a probability."""
 
+FUSED_GELU_ERROR = 2.0**-13
+"""onnxruntime replaces a written-out Gelu by the true one even if its constants are off by 1e-5."""
+
 _LAST_BOUNDED = int(Activation.ERF)
 _SQUARE = int(Activation.SQUARE)
 

@@ -11,7 +11,7 @@ import numpy as np
 from verifier.arrays import Floats
 from verifier.errors import UnsupportedModelError
 from verifier.network import forms, ir
-from verifier.network.accuracy import SOFTMAX_ROUNDOFFS, curve_error
+from verifier.network.accuracy import FUSED_GELU_ERROR, SOFTMAX_ROUNDOFFS, curve_error
 from verifier.network.forms import Form, Picks, uniform
 from verifier.network.layers import Activation, Layers
 from verifier.network.magnitudes import magnitudes
@@ -120,7 +120,11 @@ class _Folder:
     def product(self, node: ir.Product, x: Value, y: Value) -> Value:
         plus = self.units.add(forms.add(x, y), Activation.SQUARE)
         minus = self.units.add(forms.subtract(x, y), Activation.SQUARE)
-        return forms.scale(forms.subtract(plus, minus), uniform(0.25, node.size), self.type_of(node))
+        kind = self.type_of(node)
+        result = forms.scale(forms.subtract(plus, minus), uniform(0.25, node.size), kind)
+        if kind is not NumberType.EXACT and any(map(_may_be_gelu_gate, node.args)):
+            return forms.blurred(result, FUSED_GELU_ERROR, FUSED_GELU_ERROR)
+        return result
 
     def softmax(self, node: ir.Softmax, x: Value) -> Value:
         """Each probability is the sigmoid of its score's lead over the log-sum-exp of the other scores."""
@@ -203,6 +207,14 @@ class _Folder:
                 parts.append(forms.subtract(signed, forms.constant(Rationals([limit]))))
             index[row] = len(outputs) + len(parts) - 2
         return outputs if len(parts) == 1 else forms.dense(forms.gather(parts, index))
+
+
+def _may_be_gelu_gate(factor: ir.Node) -> bool:
+    """Whether the factor is a shifted and scaled erf or tanh."""
+    steps = ir.ancestry(
+        [factor], lambda node: node.args if isinstance(node, ir.Add | ir.Scale | ir.Round) else ()
+    )
+    return any(isinstance(node, ir.Smooth) and node.curve in (ir.Curve.ERF, ir.Curve.TANH) for node in steps)
 
 
 _STEPS: dict[type[ir.Node], Callable[..., Any]] = {

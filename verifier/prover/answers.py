@@ -43,7 +43,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class Extreme:
-    """A bracket on a maximum or minimum: no value lies beyond `proved`, and the point `at` gives `reached`."""
+    """Brackets a maximum or minimum: no value lies beyond `proved`, and the point `at` gives `reached`."""
 
     proved: float
     reached: float | None

@@ -25,7 +25,7 @@ def search_by_regions(
     budget: Budget,
     backend: str,
 ) -> CellSearch | None:
-    """None if the question is not piecewise linear. Over the reals it goes on to find every satisfying cell."""
+    """None if the question is not piecewise linear. Over the reals it finds every satisfying cell."""
     steps = ir.ancestry(nodes_of(goal, condition), ir.ranked_args)
     is_noisy = deployed or any(isinstance(node, ir.Scale) and node.irrational for node in steps)
     # Without noise an argmax stays a split of the cells, so that a cell has one action.

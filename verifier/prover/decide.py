@@ -17,7 +17,7 @@ from verifier.prover.judge import Judge
 from verifier.prover.margins import Landscape
 from verifier.prover.problem import proof_problem
 from verifier.prover.search import Confirm, Outcome, Search
-from verifier.prover.worker import bound_box
+from verifier.prover.worker import envelope_at
 from verifier.query.formula import TRUE, Formula, atoms, loosened, negate, nodes_of
 from verifier.query.question import Arithmetic, Query, Verdict
 from verifier.query.restrict import restrict
@@ -116,7 +116,9 @@ class _Decider:
             if found.outcome is cells.Outcome.UNFINISHED:
                 self._share = found.share if deployed == self._deployed else 0.0
                 return Outcome.UNFINISHED, None
-        return (Outcome.EMPTY, None) if found.outcome is cells.Outcome.EMPTY else None
+            if found.outcome is cells.Outcome.FOUND:
+                return None
+        return Outcome.EMPTY, None
 
     def verdict(self) -> Decision:
         query = self._query
@@ -191,8 +193,7 @@ class _Decider:
         problem = proof_problem(query.input, query.domain, self._violation, query.when, deployed=True)
         if problem is None:
             return None
-        place = np.array(self._suspects[-1], np.float64)
-        envelopes = 2 * bound_box(problem, place, place).noise[problem.layers.output.start :]
+        envelopes = 2 * envelope_at(problem, self._suspects[-1])
         for multiple in _ENVELOPES[1:]:
             search = Search(
                 problem.with_atoms_lowered(multiple * envelopes),

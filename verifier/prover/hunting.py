@@ -27,9 +27,9 @@ def both_met(scores: Floats) -> Floats:
 
 def goal_first(scores: Floats) -> Floats:
     """The goal's value where the condition is met, and less than any such value elsewhere."""
-    return np.where(
-        scores[0] >= 0, np.maximum(scores[1], -1e120), (np.maximum(scores[0], -1e100) - 1e-12) * 1e140
-    )
+    shortfall = (np.maximum(scores[0], -1e100) - 1e-12) * 1e140
+    ranks: Floats = np.where(scores[0] >= 0, np.maximum(scores[1], -1e120), shortfall)
+    return ranks
 
 
 class Hunt:

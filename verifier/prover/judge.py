@@ -17,7 +17,9 @@ from verifier.network.thresholds import PRECISION
 from verifier.prover.answers import Point
 from verifier.prover.placing import nearby_points
 from verifier.query.domain import Domain
-from verifier.query.formula import And, Atom, Formula, nodes_of
+from verifier.query.formula import And, Atom, Formula, all_of, nodes_of
+from verifier.query.pushback import push_back
+from verifier.query.restrict import restrict
 
 
 class Judge:
@@ -73,13 +75,21 @@ class Judge:
         scores = [_combined(part, value_of, np.minimum, np.maximum) for part in (self.condition, self.goal)]
         return np.stack([np.broadcast_to(score, len(points)) for score in scores])
 
-    def candidates(self, target: Sequence[float | Fraction], digits: Sequence[int] = ()) -> Iterable[Point]:
-        return nearby_points(self.domain, target, self._input_type, digits)
+    def candidates(
+        self, domain: Domain, target: Sequence[float | Fraction], digits: Sequence[int] = ()
+    ) -> Iterable[Point]:
+        """Near the target and within `domain`, which must be a part of the judge's own."""
+        return nearby_points(domain, target, self._input_type, digits)
+
+    @cached_property
+    def _hopeful_part(self) -> Domain:
+        """What the formulas say about the inputs alone, so that no rounding of a point breaks that."""
+        return restrict(self.domain, push_back(all_of([self.condition, self.goal]), self.deployed))[0]
 
     def confirm(self, target: Sequence[float | Fraction], digits: Sequence[int] = ()) -> Point | None:
-        """A point at or next to the target that meets both formulas; over the reals, one that replays if any does."""
+        """A point near the target that meets both formulas; over the reals, one that replays if any does."""
         only_real = None
-        for point in self.candidates(target, digits):
+        for point in self.candidates(self._hopeful_part, target, digits):
             replays = self.meets(point, replay=True)
             if replays and (self.deployed or self.meets(point, replay=False)):
                 return point

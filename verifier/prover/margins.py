@@ -13,7 +13,7 @@ from verifier.prover.answers import Point
 from verifier.prover.hunting import TRIALS, WALKERS, Hunt, goal_first
 from verifier.prover.judge import Judge
 from verifier.prover.problem import Problem, literal_problem
-from verifier.prover.worker import bound_box
+from verifier.prover.worker import envelope_at
 from verifier.query.restrict import restrict
 
 _SAMPLES, _ROUNDS = 4 * WALKERS * TRIALS, 12
@@ -59,15 +59,11 @@ class Landscape:
     def best_of(self, targets: Floats) -> tuple[Point, Fraction | float] | None:
         """The first target that can be placed in the domain so that the condition holds, and its score."""
         for target in targets.tolist():
-            for point in self.judge.candidates(target):
+            for point in self.judge.candidates(self.problem.domain, target):
                 if (score := self.judge.score(point)) is not None:
                     return point, score
         return None
 
     def rounding_at(self, point: Sequence[float | Fraction]) -> float:
         """The envelope of the goal's comparisons at one point."""
-        place = np.array(point, np.float64)
-        noise = bound_box(self.problem, place, place).noise
-        return float(
-            noise[self.problem.layers.output.start :].max(where=self.problem.circuit.gates.scored, initial=0)
-        )
+        return float(envelope_at(self.problem, point).max(where=self.problem.circuit.gates.scored, initial=0))

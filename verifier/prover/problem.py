@@ -11,12 +11,13 @@ from verifier.network.ir import Input
 from verifier.network.layers import Layers
 from verifier.network.rationals import to_fractions
 from verifier.prover.compiled import state
-from verifier.prover.compiled.branching import score_points
+from verifier.prover.compiled.points import score_points
 from verifier.query.circuit import Circuit, compile_circuit
 from verifier.query.domain import Domain
 from verifier.query.formula import FALSE, Formula, all_of
 from verifier.query.pushback import push_back
 from verifier.query.restrict import restrict, settle
+from verifier.regions.chart import interior_point
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,13 +73,15 @@ def simplify(
     domain, condition = restrict(domain, push_back(condition, deployed, through_argmax))
     domain, goal = restrict(domain, push_back(goal, deployed, through_argmax))
     goal, condition = settle(domain, goal), settle(domain, condition)
-    return None if all_of([goal, condition]) == FALSE else (domain, goal, condition)
+    if all_of([goal, condition]) == FALSE or (domain.halfspaces and interior_point(domain) is None):
+        return None
+    return domain, goal, condition
 
 
 def proof_problem(
     input: Input, domain: Domain, goal: Formula, condition: Formula, deployed: bool
 ) -> Problem | None:
-    """Satisfied wherever the formulas are, and in the form that is easiest to refute; None if they never are."""
+    """Satisfied wherever the formulas are, in the form that is easiest to refute; None if they never are."""
     simplified = simplify(domain, goal, condition, deployed)
     if simplified is None:
         return None

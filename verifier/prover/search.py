@@ -80,7 +80,7 @@ class Search:
         return max(1 - still_open, 0.0)
 
     def run(self, budget: Budget, task: str = "", max_boxes: float = math.inf) -> Outcome:
-        """Can be called again after any outcome but EMPTY and FOUND. A stuck box is then left open for good."""
+        """Can be called again after STUCK or UNFINISHED. A stuck box is then left open for good."""
         with ThreadPoolExecutor(budget.jobs) as pool:
             reported = clock.now()
             while busy := self._share_work(budget.jobs):

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -12,17 +13,8 @@ from verifier.clock import clock
 from verifier.errors import SolverError
 from verifier.kernels.simd import LANES, aligned_zeros
 from verifier.prover.compiled import state
-from verifier.prover.compiled.branching import (
-    BOXES,
-    DEPTH,
-    FINISHED,
-    PAUSED,
-    STALE,
-    TOO_LARGE,
-    Tally,
-    begin_child,
-    branch,
-)
+from verifier.prover.compiled.branching import FINISHED, PAUSED, STALE, TOO_LARGE, begin_child, branch
+from verifier.prover.compiled.points import BOXES, DEPTH, Tally
 from verifier.prover.compiled.state import CHILDREN_BEGUN, SPLIT_ON, UPPER_FIRST
 from verifier.prover.problem import Problem
 from verifier.query.circuit import Gates
@@ -49,6 +41,7 @@ def root_unit(problem: Problem) -> WorkUnit:
     low, high = problem.domain.outer_box
     root = state.new_stack(problem.net, problem.circuit.gates, len(problem.cuts), 1)
     root.low[:], root.high[:], root.slop[:], root.dead[:] = -np.inf, np.inf, 0.0, False
+    root.side[:], root.choice[:] = 0.0, -1.0
     root.low[0, : len(low)], root.high[0, : len(high)] = low, high
     root.cuts[0, : len(problem.cuts)] = problem.cuts
     root.facts[0, [state.CUT_COUNT, state.DOMAIN_CUTS, state.SLOP_AGE]] = (
@@ -68,9 +61,7 @@ class Worker:
         self.work = state.new_scratch(net, gates)
         self._table = state.new_tableau(self._inputs, len(problem.cuts))
         champion = np.full(self._inputs + 1, -np.inf)
-        self.tally = Tally(
-            np.zeros(3, np.int64), aligned_zeros(self._inputs, LANES), champion, np.zeros(len(net.bias))
-        )
+        self.tally = Tally(np.zeros(3, np.int64), aligned_zeros(self._inputs, LANES), champion)
         self.status, self._path, self._boxes_per_call = FINISHED, tuple[bool, ...](), 32
 
     @property
@@ -154,8 +145,8 @@ class BoxBounds:
 
     low: Floats
     high: Floats
-    noise: Floats
-    """For the atoms: the part of `high` that is due to rounding."""
+    values: Floats
+    """The atoms' values at one point of the box, in plain floating point."""
 
 
 def bound_box(problem: Problem, low: Floats, high: Floats) -> BoxBounds:
@@ -171,4 +162,15 @@ def bound_box(problem: Problem, low: Floats, high: Floats) -> BoxBounds:
     worker.take_up(root_unit(plain))
     worker.advance(1)
     variables = len(plain.net.bias)
-    return BoxBounds(worker.stack.low[0, :variables], worker.stack.high[0, :variables], worker.work.noise)
+    return BoxBounds(
+        worker.stack.low[0, :variables],
+        worker.stack.high[0, :variables],
+        worker.work.lanes[problem.layers.output.start :, 0],
+    )
+
+
+def envelope_at(problem: Problem, point: Sequence[float | Fraction]) -> Floats:
+    """How far rounding, the model's and ours, may raise each atom at one point."""
+    place = np.array(point, np.float64)
+    bounds = bound_box(problem, place, place)
+    return np.maximum(bounds.high[problem.layers.output.start :] - bounds.values, 0.0)

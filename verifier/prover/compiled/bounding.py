@@ -73,7 +73,7 @@ def bound_todo(
         work.lanes[i, lane] = 1.0
         if sides == 2:
             work.lanes[i, lane + 1] = -1.0
-    run_backward(net, work, stack.slop[depth], group, first, last, sides == 1)
+    run_backward(net, work, stack.slop[depth], group, first, last, sides == 1, sides < 0)
     _bound_batch(stack, work, table, depth, first, last, sides)
 
 
@@ -103,8 +103,10 @@ def bound_units(net: Net, stack: Stack, work: Scratch, table: Tableau, depth: in
             if low[i] > high[i]:
                 return False
             if high[i] <= 0 and RELU <= kind <= STEP:
-                continue
-            if is_open(kind, low[i], high[i]):
+                if stack.side[depth, i] == 0:
+                    continue
+                _set_lines(work.lines, i, 0.0, 0.0, 0.0, 0.0)
+            elif is_open(kind, low[i], high[i]):
                 upper, above, lower, below = _lines(kind, net.roundoff[i], low[i], high[i])
                 _set_lines(work.lines, i, upper, above, lower, below)
                 still_open += 1

@@ -17,7 +17,7 @@ from verifier.kernels.simd import (
     store,
     where_above,
 )
-from verifier.prover.compiled.state import Options
+from verifier.prover.compiled.state import CUT_COUNT, DOMAIN_CUTS, Options, Stack
 
 LARGEST_MULTIPLE = 1e30
 """Keeps sums of cuts from overflowing."""
@@ -112,3 +112,41 @@ def maximise_lanes(trial: Floats, cuts: Floats, low: Floats, high: Floats) -> No
                 multiply_add(chosen, broadcast(cut, j), load(trial, copy + LANES * j)),
             )
     store(trial, 2 * copy + LANES, best)
+
+
+@inline
+def copy_row(source: Floats, target: Floats) -> None:
+    for j in range(len(source)):
+        target[j] = source[j]
+
+
+@routine
+def add_cut(stack: Stack, depth: int, row: Floats, room: int) -> None:
+    """Keeps at most `room` cuts besides the domain's, dropping the oldest."""
+    cuts, count, fixed = stack.cuts[depth], stack.facts[depth, CUT_COUNT], stack.facts[depth, DOMAIN_CUTS]
+    if row_minimum(row, stack.low[depth], stack.high[depth]) >= 0:
+        return
+    if count >= min(fixed + room, len(cuts)):
+        count -= 1
+        for k in range(fixed, count):
+            copy_row(cuts[k + 1], cuts[k])
+    copy_row(row, cuts[count])
+    stack.facts[depth, CUT_COUNT] = count + 1
+
+
+@routine
+def apply_cuts(stack: Stack, options: Options, depth: int) -> bool:
+    """Shrinks the box by the cuts, and forgets those that no longer cut it. False if nothing is left."""
+    low, high, cuts, facts = stack.low[depth], stack.high[depth], stack.cuts[depth], stack.facts[depth]
+    count = facts[CUT_COUNT]
+    for step in range(2 * count if facts[DOMAIN_CUTS] else count):
+        if not clip(cuts[step if step < count else 2 * count - 1 - step], low, high):
+            return False
+    kept = fixed = 0
+    for k in range(count):
+        if row_minimum(cuts[k], low, high) < 0:
+            copy_row(cuts[k], cuts[kept])
+            kept += 1
+            fixed += k < facts[DOMAIN_CUTS]
+    facts[CUT_COUNT], facts[DOMAIN_CUTS] = kept, fixed
+    return snap(options, low, high)

@@ -22,7 +22,7 @@ _LARGEST_ROW = 1e150
 
 
 @routine
-def _accumulate(
+def accumulate(
     weights: Floats, lanes: Floats, targets: Indices, target_at: Indices, sources: Indices, source_at: Indices
 ) -> None:
     """`lanes[t] += weights[target_at[t] + source_at[s]] * lanes[s]` over all targets and sources.
@@ -70,7 +70,7 @@ def run_forward(net: Net, lanes: Floats) -> None:
         for i in range(start, end):
             store(lanes, LANES * i, broadcast(net.bias, i))
         read = net.every[net.starts[net.first_read[group]] : start]
-        _accumulate(net.weights, lanes, net.every[start:end], net.row_at[start:end], read, read)
+        accumulate(net.weights, lanes, net.every[start:end], net.row_at[start:end], read, read)
         for i in range(start, end):
             if net.kind[i] == RELU:
                 store(lanes, LANES * i, larger(load(lanes, LANES * i), zero))
@@ -82,11 +82,14 @@ def run_forward(net: Net, lanes: Floats) -> None:
 
 
 @routine
-def run_backward(net: Net, work: Scratch, slop: Floats, top: int, first: int, last: int, blame: bool) -> None:
+def run_backward(
+    net: Net, work: Scratch, slop: Floats, top: int, first: int, last: int, blame: bool, tuned: bool
+) -> None:
     """Bounds from above eight sums of the rules of `work.todo[first:last]`, which lie in group `top`.
 
     The caller has put the sums' coefficients in those units' lanes. The bounds are rows, and go to
-    `work.trial[0]`; the part that is due to `slop` goes to `work.trial[2, 0]`.
+    `work.trial[0]`; the part that is due to `slop` goes to `work.trial[2, 0]`. With `blame` the units'
+    coefficients are kept, and with `tuned` each lane has its own slopes and pulls.
 
     Each rounding here changes a term by a share `ROUNDOFF` of `|coefficient| * |weight| * |value|`, of
     `|coefficient| * |bias|`, or of `|coefficient| * |intercept|`. `slop` and the intercepts allow for that.
@@ -109,14 +112,15 @@ def run_backward(net: Net, work: Scratch, slop: Floats, top: int, first: int, la
                 if blame:
                     store(work.blame, LANES * i, factor)
                 offset = multiply_add(factor, where_above(factor, zero, upper_cut, lower_cut), offset)
-                factor = factor * where_above(
-                    factor, zero, broadcast(lines, 4 * i), broadcast(lines, 4 * i + 2)
-                )
+                lower = load(work.slopes, LANES * i) if tuned else broadcast(lines, 4 * i + 2)
+                factor = factor * where_above(factor, zero, broadcast(lines, 4 * i), lower)
+                if tuned:
+                    factor = factor + load(work.pulls, LANES * i)
                 store(lanes, LANES * i, factor)
             offset = multiply_add(factor, broadcast(net.bias, i), offset)
             noise = multiply_add(abs(factor), broadcast(slop, i), noise)
         read = live[starts[net.first_read[group]] : starts[group]]
-        _accumulate(net.weights, lanes, read, read, units, unit_rows)
+        accumulate(net.weights, lanes, read, read, units, unit_rows)
     inputs = net.starts[1]
     offset = offset + noise + splat(FLOOR)
     size = abs(offset)

@@ -8,6 +8,10 @@ from verifier.prover.compiled.state import Net, Options, Scratch
 
 _LINEAR_WEIGHT = 1e-3
 """How much an atom's own variation counts. It only matters once the relaxations are tight."""
+_RELU_WEIGHT_PER_INPUT = 0.25
+"""The more inputs there are, the less halving one of them gains over splitting on a ReLU."""
+_STEP_WEIGHT = 2.0
+"""A jump does not shrink with the box, so a step that matters has to be split."""
 
 
 @routine
@@ -32,16 +36,15 @@ def _looseness(net: Net, lines: Floats, i: int, low: float, high: float) -> floa
 
 
 @routine
-def choose_split(
-    net: Net, options: Options, work: Scratch, low: Floats, high: Floats, fault: Floats, lead: int
-) -> tuple[int, float]:
+def choose_split(net: Net, options: Options, work: Scratch, low: Floats, high: Floats) -> tuple[int, float]:
     """The variable to split, or -1, and how much of the atoms' bounds is still due to the node's size.
 
     Each open unit's looseness, weighted by its `fault`, is shared out among the inputs that move its rule.
     """
-    inputs, scores = net.starts[1], work.input_scores
-    at_stake = 0.0
+    inputs, scores, fault = net.starts[1], work.input_scores, work.fault
+    at_stake = relu_weight = 0.0
     for j in range(inputs):
+        relu_weight += _RELU_WEIGHT_PER_INPUT * (high[j] > low[j])
         scores[j] = _LINEAR_WEIGHT * fault[j] * (high[j] - low[j])
         at_stake += fault[j] * (high[j] - low[j])
     unit, unit_score = -1, 0.0
@@ -57,7 +60,11 @@ def choose_split(
             scores[j] += (
                 blame / spread * (abs(work.rows[i, 0, j]) + abs(work.rows[i, 1, j])) * (high[j] - low[j])
             )
-        gain = blame * (2.0 if net.kind[i] == STEP else work.P[0] if net.kind[i] == RELU else 0.0)
+        gain = 0.0
+        if net.kind[i] == STEP:
+            gain = _STEP_WEIGHT * blame
+        elif net.kind[i] == RELU:
+            gain = relu_weight * work.gain[i] * work.lines[i, 1]
         if gain > unit_score:
             unit, unit_score = i, gain
     best, best_score = unit, unit_score

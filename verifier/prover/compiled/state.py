@@ -25,8 +25,8 @@ SPARE_ROUNDINGS = 2**12
 """Every row is padded for this many more roundings, so that clipping with it or adding up cuts is sound."""
 MAX_HALFSPACES = 1000
 """Further half-spaces would outrun that padding. Leaving them out only makes the domain larger."""
-LEARNED_CUTS = 24
-PARAMS = np.array([0, 0, 0, 4.0, 0, 0, 0, 0, 0, 0])
+LEARNED_CUTS = 12
+_RATES = np.geomspace(0.03, 0.7, LANES)
 
 
 class Net(NamedTuple):
@@ -48,7 +48,7 @@ class Net(NamedTuple):
 
 
 class Options(NamedTuple):
-    """Discrete input j takes one value within each of `low[k]..high[k]`, for k in `starts[j]:starts[j + 1]`."""
+    """Discrete input j has a value in each `low[k]..high[k]`, for k in `starts[j]:starts[j + 1]`."""
 
     starts: Indices
     low: Floats
@@ -63,6 +63,10 @@ class Stack(NamedTuple):
     high: Floats
     slop: Floats
     """How far each rule may be from `weights @ values + bias`."""
+    side: Floats
+    """1 or -1 for a unit that was split and is taken to be on or off; otherwise 0."""
+    choice: Floats
+    """The last lower slope of an open ReLU, or multiple of a split unit's rule; -1 before there is one."""
     dead: Flags
     """Wires of the circuit that are false on the whole node."""
     cuts: Floats
@@ -74,7 +78,9 @@ class Stack(NamedTuple):
     """[depth, 2, row]: the cuts that a split on a unit gives its upper and its lower branch."""
 
 
-CUT_COUNT, DOMAIN_CUTS, SPLIT_ON, UPPER_FIRST, CHILDREN_BEGUN, OPEN_UNITS, ENTERED, SLOP_AGE = range(8)
+CUT_COUNT, DOMAIN_CUTS, SPLIT_ON, UPPER_FIRST, CHILDREN_BEGUN, OPEN_UNITS, ENTERED, SLOP_AGE, UNIT_SPLITS = (
+    range(9)
+)
 
 
 class Scratch(NamedTuple):
@@ -105,7 +111,19 @@ class Scratch(NamedTuple):
     role: Indices
     wire_scores: Floats
     input_scores: Floats
-    P: Floats
+    fault: Floats
+    """Per variable: the size of its coefficients in the atoms' bounds."""
+    gain: Floats
+    """The same for positive coefficients alone, which are those that use a ReLU's upper line."""
+    slopes: Floats
+    """[variable, LANES]: each lane's own lower slopes while an atom's bound is being sharpened."""
+    pulls: Floats
+    """Its own multiples of the split units' rules."""
+    drift: Floats
+    """A running sum of each rule's value, and below, of that value's size."""
+    scale: Floats
+    rates: Floats
+    """Each lane's step length."""
 
 
 class Tableau(NamedTuple):
@@ -181,9 +199,11 @@ def new_stack(net: Net, gates: Gates, cuts: int, depth: int) -> Stack:
         np.empty((depth, width)),
         np.empty((depth, width)),
         np.empty((depth, width)),
+        np.empty((depth, width)),
+        np.empty((depth, width)),
         np.empty((depth, len(gates.strict) + len(gates.is_and)), bool),
         np.empty((depth, cuts + LEARNED_CUTS, inputs + 1)),
-        np.zeros((depth, 8), np.int64),
+        np.zeros((depth, 9), np.int64),
         np.zeros(depth),
         np.empty((depth, 2, inputs + 1)),
     )
@@ -193,6 +213,7 @@ def new_scratch(net: Net, gates: Gates) -> Scratch:
     inputs, variables = int(net.starts[1]), len(net.bias)
     wires = len(gates.strict) + len(gates.is_and)
     live, live_rows, todo, todo_rows = np.zeros((4, variables), np.int64)
+    slopes, pulls, drift, scale = aligned_zeros(4, variables, LANES)
     return Scratch(
         aligned_zeros(variables, LANES),
         np.zeros((variables, 4)),
@@ -210,7 +231,13 @@ def new_scratch(net: Net, gates: Gates) -> Scratch:
         np.zeros(wires, np.int64),
         aligned_zeros(wires, LANES),
         np.zeros(inputs),
-        PARAMS,
+        np.zeros(variables),
+        np.zeros(variables),
+        slopes,
+        pulls,
+        drift,
+        scale,
+        _RATES,
     )
 
 
