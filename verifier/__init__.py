@@ -19,17 +19,21 @@ if TYPE_CHECKING:
     from verifier.query.question import Verdict as Verdict
     from verifier.spec.load import load_spec as load_spec
     from verifier.spec.spec import Spec as Spec
+    from verifier.surrogate.distilling import distill as distill
+    from verifier.surrogate.results import DistillResult as DistillResult
 
 _HOMES = {
     "BadInputError": "errors",
     "BoundsResult": "checking.bounds",
     "CheckResult": "checking.results",
+    "DistillResult": "surrogate.results",
     "RegionsResult": "checking.regions",
     "Spec": "spec.spec",
     "Verdict": "query.question",
     "VerifierError": "errors",
     "bounds": "checking.bounds",
     "check": "checking.check",
+    "distill": "surrogate.distilling",
     "find_regions": "checking.regions",
     "init": "checking.starter",
     "load_spec": "spec.load",

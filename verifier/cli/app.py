@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from verifier.cli import bounds, check, init
+from verifier.cli.distill import distill
 from verifier.cli.exits import DONE, Finished
 from verifier.cli.printing import print_text
 from verifier.cli.regions import regions
@@ -23,6 +24,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "check": check.check,
     "bounds": bounds.bounds,
     "regions": regions,
+    "distill": distill,
     "vnnlib": vnnlib,
     "verify": verify,
     "supports": supports,

@@ -34,7 +34,7 @@ def affine_node(x: ir.Node, law: Affine) -> ir.Node:
 
 
 def _choose(x: ir.Node, rule: Rule, yes: ir.Node, no: ir.Node, deployed: bool) -> ir.Node:
-    """An axis rule is decided on the unrounded input, exactly, so no envelope blurs which side owns a point."""
+    """An axis rule is decided exactly, on the unrounded input, so no envelope blurs its edge."""
     if rule.axis is None:
         excess = build.add(_sum(x, rule.terms), -rule.threshold)
     else:

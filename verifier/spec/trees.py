@@ -1,4 +1,4 @@
-"""A saved tree in the place of a spec's model. It works in physical units, so the spec's steps are left out."""
+"""A saved tree as a spec's model. It works in physical units, so the spec's steps are left out."""
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction

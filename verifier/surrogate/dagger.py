@@ -1,4 +1,4 @@
-"""Distilling with the student in the loop (DAgger): the tree drives, and the teacher says what it would do."""
+"""Distilling with the student in the loop (DAgger): the tree drives, and the teacher labels."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,13 +57,13 @@ def dagger(
     act = to_action or _default_action(loaded)
 
     def drive(policy: Callable[[Floats], Floats], seed: int) -> tuple[Floats, float]:
-        points, returns, running = np.empty((steps, len(loaded.inputs))), [], 0.0
+        points, returns, running = np.empty((steps, len(loaded.inputs))), list[float](), 0.0
         observation, _ = environment.reset(seed=seed)
         for step in range(steps):
             inputs = np.asarray(to_inputs(observation), np.float64)
             if inputs.shape != points.shape[1:]:
-                problem = f"the spec has {points.shape[1]} input(s), but an observation has the shape {inputs.shape}"
-                raise BadInputError(f"{problem}; pass `to_inputs` to convert it")
+                problem = f"the spec has {points.shape[1]} input(s), not {inputs.shape}"
+                raise BadInputError(f"{problem}; pass `to_inputs` to convert the observations")
             points[step] = inputs
             observation, reward, terminated, truncated, _ = environment.step(act(policy(inputs)))
             running += float(reward)

@@ -15,7 +15,7 @@ _RIDGE = 1e-7
 _FRAME_EXAMPLES = 256
 _LEAST_SPREAD = 1e-3
 _UNSEEN_SHARE = 0.01
-"""Of a leaf's probability, this much is spread over all actions, so that training can still change its mind."""
+"""Of a leaf's probability, this much is spread over all actions, so that training can change it."""
 
 
 class Fit:
@@ -42,7 +42,7 @@ class Fit:
 
     def copy(self) -> "Fit":
         twin = copy.copy(self)
-        twin.tree, twin.census = self.tree.copy(), Census(*(array.copy() for array in self.census))
+        twin.tree, twin.census = self.tree.copy(), copy.deepcopy(self.census)
         return twin
 
     def rows(self, node: int) -> Indices:

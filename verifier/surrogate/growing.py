@@ -17,7 +17,7 @@ def _with_loss(plan: Schedule, data: Examples) -> Schedule:
 
 
 def _divergence(fit: Fit, leaf: int) -> float:
-    """KL(teacher || leaf) summed over the leaf's examples, for the best distribution; or the squared error."""
+    """KL(teacher || leaf) summed over the leaf's examples, at its least; or the squared error."""
     if not fit.may_split(leaf):
         return 0.0
     if not fit.data.is_discrete:

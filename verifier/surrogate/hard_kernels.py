@@ -172,7 +172,7 @@ def split_gains(data: Examples, rows: Indices, law: Floats, histogram: Floats, g
 
 @kernel
 def describe_nodes(x: Floats, census: Census, nodes: Indices, most: int, moments: Floats) -> None:
-    """Adds to `moments`, [node, 2, input + 1], the mean and mean square of about `most` of a node's examples."""
+    """Adds to `moments`, [node, 2, input + 1], the mean and mean square of up to `most` examples."""
     for node in nodes:
         start, stop = census.spans[node, START], census.spans[node, STOP]
         places = range(start, stop, 1 + (stop - start) // most)

@@ -1,4 +1,4 @@
-"""A spec with something else in its policy's place: a whole tree, or one leaf on its own part of the domain."""
+"""A spec with something else in its policy's place: a tree, or one leaf on its part of the domain."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -121,7 +121,7 @@ class Territory:
     def moved_inside(self, point: Sequence[Fraction]) -> Point | None:
         """A point close by that surely takes the route."""
         if self.inner is None or self.inner.contains(point):
-            return self.inner and tuple(point)
+            return None if self.inner is None else tuple(point)
         centre = interior_point(self.inner.fix({i: point[i] for i in self.inner.discrete}))
         steps = _STEPS_INWARDS if centre else ()
         nearby = (

@@ -1,4 +1,4 @@
-"""Improves a grown tree as a whole: polish every split, prune the nodes that do least, and regrow elsewhere."""
+"""Improves a grown tree as a whole: polish every split, prune what does least, and regrow elsewhere."""
 
 import numpy as np
 

@@ -30,7 +30,7 @@ class Examples(NamedTuple):
 
     @property
     def inputs(self) -> int:
-        return self.x.shape[1] - 1
+        return int(self.x.shape[1]) - 1
 
     @property
     def is_discrete(self) -> bool:
@@ -78,7 +78,7 @@ class Sapling(NamedTuple):
         return cls(children, np.full(size, OBLIQUE), numbers, np.zeros(size, np.int64))
 
     def copy(self) -> "Sapling":
-        return Sapling(*(array.copy() for array in (self.children, self.feature, self.numbers, self.action)))
+        return Sapling(self.children.copy(), self.feature.copy(), self.numbers.copy(), self.action.copy())
 
     @property
     def splits(self) -> Indices:

@@ -13,7 +13,7 @@ from verifier.surrogate.sapling import FREE, Examples, Sapling
 
 DIVERGENCE, AGREEMENT, SQUARED_ERROR = range(3)
 """The losses: KL(teacher || leaf) averaged over the leaves; minus the logarithm of the chance that the tree
-takes the teacher's action, with `Schedule.mercy` added to that chance; the squared error averaged likewise."""
+takes the teacher's action, plus `Schedule.mercy`; the squared error averaged over the leaves."""
 
 _NEGLIGIBLE = 2e-3
 """Paths with a smaller probability are not followed, so a sharp tree costs about as little as a hard one."""
@@ -37,11 +37,11 @@ class Schedule(NamedTuple):
 
 class Descent(NamedTuple):
     frames: Floats
-    """[node, 2, input + 1]: the mean of its examples, and one over their spread. Steps are taken in that frame."""
+    """[node, 2, input + 1]: its examples' mean, and one over their spread. Adam steps in that frame."""
     slopes: Floats
     """[3, node, column, input + 1]: the gradient, and Adam's two averages."""
     shares: Floats
-    """[node, 2, column]: a leaf's probabilities and their logarithms, or the errors on the example in hand."""
+    """[node, 2, column]: a leaf's probabilities and their logarithms, or its errors on one example."""
     flow: Floats
     """[node, 3]: the chance to reach it, the chance to go on to its second child, and its expected value."""
     visited: Indices

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from verifier.arrays import Floats
+from verifier.arrays import Flags, Floats
 from verifier.errors import BadInputError
 from verifier.network import ir
 from verifier.network.evaluate import evaluate
@@ -81,9 +81,9 @@ def sample(spec: Spec, count: int, random: np.random.Generator) -> Floats:
     return points
 
 
-def is_allowed(domain: Domain, assumption: Formula, points: Floats) -> np.ndarray:
+def is_allowed(domain: Domain, assumption: Formula, points: Floats) -> Flags:
     """For points of the domain's box, in floating point."""
-    allowed = Judge(domain, TRUE, assumption, deployed=False).replayed_scores(points)[0] >= 0
+    allowed: Flags = Judge(domain, TRUE, assumption, deployed=False).replayed_scores(points)[0] >= 0
     for halfspace in domain.halfspaces:
         weights = np.array(halfspace.weights, float)
         allowed &= points @ weights + float(halfspace.offset) >= -_ON_THE_WALL * (

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from verifier.arrays import Floats
+from verifier.arrays import Floats, Indices
 from verifier.errors import BadInputError
 from verifier.network.tree import MAX_NODES, Port, Tree, as_received
 from verifier.spec.load import PathLike, as_spec
@@ -89,6 +89,10 @@ class Lessons:
             raise BadInputError("every point must be finite, and within the range of float32")
         return cls(*ports_of(spec), given, *ask(spec, given))
 
+    def rows(self, index: Indices) -> "Lessons":
+        scores = None if self.scores is None else self.scores[index]
+        return Lessons(self.inputs, self.outputs, self.points[index], self.answers[index], scores)
+
     @property
     def is_discrete(self) -> bool:
         return all(port.values for port in self.outputs)
@@ -160,7 +164,7 @@ def _numbered(rows: Floats) -> np.ndarray:
 
 
 def _one_hot(labels: np.ndarray) -> Floats:
-    return np.eye(labels.max() + 1)[labels]
+    return np.asarray(labels[:, None] == np.arange(labels.max() + 1), np.float64)
 
 
 def _fit(data: Examples, recipe: Recipe, random: np.random.Generator) -> Fit:

@@ -1,0 +1,44 @@
+"""Writes a tree in the format that a file's ending names."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from verifier.checking.files import check_target, writing
+from verifier.errors import BadInputError
+from verifier.network.onnx_io.write_tree import tree_to_bytes
+from verifier.network.tree import Tree
+from verifier.network.tree_files import tree_to_text
+from verifier.spec.load import PathLike
+from verifier.surrogate.code import to_c, to_structured_text
+from verifier.surrogate.rules_text import rules_text
+
+
+def _picture(tree: Tree, path: Path) -> bytes:
+    from verifier.surrogate.picture import draw
+
+    return draw(tree, path.suffix[1:].lower())
+
+
+_FORMATS: dict[str, Callable[[Tree, Path], bytes]] = {
+    ".json": lambda tree, _: tree_to_text(tree).encode(),
+    ".onnx": lambda tree, _: tree_to_bytes(tree),
+    ".c": lambda tree, path: to_c(tree, path.stem).encode(),
+    ".st": lambda tree, path: to_structured_text(tree, path.stem).encode(),
+    ".txt": lambda tree, _: rules_text(tree).encode(),
+    **dict.fromkeys((".svg", ".png", ".pdf"), _picture),
+}
+
+
+def check_export(path: Path, inputs: Iterable[Path] = ()) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise BadInputError(f"the ending picks the format, and must be one of {', '.join(_FORMATS)}", path)
+    check_target(path, inputs)
+
+
+def save_tree(tree: Tree, path: PathLike, inputs: Iterable[Path] = ()) -> None:
+    """The file is written whole or not at all, and never over one of the `inputs`."""
+    target = Path(path)
+    check_export(target, inputs)
+    content = _FORMATS[target.suffix.lower()](tree, target)
+    with writing(target) as file:
+        file.buffer.write(content)

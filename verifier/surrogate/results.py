@@ -1,0 +1,133 @@
+"""What `distill` returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from verifier.checking.results import CheckResult, PropertyResult, finite
+from verifier.network.tree import Tree
+from verifier.network.tree_files import tree_to_json
+from verifier.query.question import Verdict
+from verifier.spec.load import PathLike
+from verifier.spec.spec import Spec
+from verifier.surrogate.comparing import Comparison
+from verifier.surrogate.deviation import Deviation
+from verifier.surrogate.export import save_tree
+from verifier.surrogate.rules_text import leaf_texts, rule_text, rules_text
+from verifier.surrogate.training import Recipe
+
+CLOSE_ENOUGH = 0.05
+"""A continuous output agrees where it is within this share of the range that the teacher's output covers."""
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """Measured on points that training did not see. Nothing here is proved."""
+
+    points: int
+    agreement: float
+    """The share of the points at which every output agrees."""
+    rmse: dict[str, float]
+    """For each continuous output."""
+    leaf_shares: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Repair:
+    failed_before: tuple[str, ...]
+    """The properties that the tree did not meet as it was trained."""
+    still_failing: tuple[str, ...]
+    agreement_before: float
+
+
+@dataclass(frozen=True, eq=False)
+class DistillResult:
+    spec: Spec
+    recipe: Recipe
+    tree: Tree
+    fidelity: Fidelity
+    check: CheckResult
+    """The spec's properties, decided for the tree. They are not the network's verdicts."""
+    comparison: Comparison
+    proved_for_network: tuple[str, ...]
+    """The properties that were proved again with each output widened by its deviation from the network."""
+    repair: Repair | None
+    temperature: float | None
+    training_seconds: float
+    seconds: float
+    sources: tuple[Path, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def decision_nodes(self) -> int:
+        return self.tree.decision_nodes
+
+    @property
+    def agreement(self) -> float:
+        return self.fidelity.agreement
+
+    @property
+    def properties(self) -> tuple[PropertyResult, ...]:
+        return self.check.properties
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The worst of the tree's verdicts. None if the spec has no properties."""
+        return self.check.verdict if self.properties else None
+
+    @property
+    def rules(self) -> str:
+        return rules_text(self.tree)
+
+    def __bool__(self) -> bool:
+        """True only if the tree is proved to meet the spec, so that `assert` cannot pass by accident."""
+        return self.verdict is Verdict.HOLDS
+
+    def save(self, path: PathLike) -> None:
+        """The ending picks the format: .json, .onnx, .c, .st, .txt, .svg, .png or .pdf."""
+        save_tree(self.tree, path, self.sources)
+
+    def to_json(self) -> dict[str, Any]:
+        comparison = self.comparison
+        return {
+            "decision_nodes": self.decision_nodes,
+            "agreement": self.agreement,
+            "seconds": self.seconds,
+            "properties": [
+                {**own.to_json(), "proved_for_network": own.name in self.proved_for_network}
+                for own in self.properties
+            ],
+            "verdict": self.verdict,
+            "held_out_points": self.fidelity.points,
+            "rmse": self.fidelity.rmse,
+            "deviation": _deviations(comparison.deviations),
+            "disagreement": comparison.disagreement and vars(comparison.disagreement),
+            "complete": comparison.complete,
+            "leaves": [self._leaf(number) for number in range(len(self.tree.leaves))],
+            "repair": self.repair and vars(self.repair),
+            "recipe": {**vars(self.recipe), "temperature": self.temperature},
+            "training_seconds": self.training_seconds,
+            "arithmetic": self.spec.arithmetic.value,
+            "warnings": list(self.warnings),
+            "tree": tree_to_json(self.tree),
+        }
+
+    def _leaf(self, number: int) -> dict[str, Any]:
+        (route, leaf), report = self.tree.leaves[number], self.comparison.leaves[number]
+        return {
+            "when": [rule_text(self.tree, *step) for step in route],
+            "then": leaf_texts(self.tree, leaf),
+            "share": self.fidelity.leaf_shares[number],
+            "deviation": _deviations(report.deviations),
+            "teacher_actions": {
+                name: {"possible": [*map(float, own.possible)], "undecided": [*map(float, own.undecided)]}
+                for name, own in report.actions.items()
+            },
+        }
+
+
+def _deviations(deviations: dict[str, Deviation]) -> dict[str, Any]:
+    return {
+        name: {**vars(own), "proved": finite(own.proved), "low": finite(own.low), "high": finite(own.high)}
+        for name, own in deviations.items()
+    }

@@ -1,0 +1,198 @@
+"""A proved bracket on the share of the domain where a tree and its teacher choose differently.
+
+Each leaf's box is halved again and again, most where most is open. On a box, the prover's linear bounds on
+the teacher's scores say which parts surely agree and which surely disagree, under any rounding.
+"""
+
+import heapq
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.budget import Budget
+from verifier.errors import SolverError
+from verifier.network.fold import fold
+from verifier.network.magnitudes import first_overflow
+from verifier.network.tree import Leaf, Tree
+from verifier.prover.compiled.state import Stack
+from verifier.prover.problem import Problem
+from verifier.prover.worker import Worker, WorkUnit, root_unit
+from verifier.query.circuit import compile_circuit
+from verifier.query.domain import Domain
+from verifier.query.formula import (
+    TRUE,
+    And,
+    Atom,
+    Formula,
+    Or,
+    all_of,
+    any_of,
+    atoms,
+    negate,
+    positive,
+    rewrite,
+)
+from verifier.query.pushback import push_back
+from verifier.query.question import Arithmetic
+from verifier.query.restrict import settle
+from verifier.spec.spec import Spec
+from verifier.surrogate.deviation import takes
+from verifier.surrogate.leaves import Territory
+from verifier.surrogate.share_kernels import AGREES, DISAGREES, OPEN, Tiling, measure
+
+_MOST_SLICES = 1024
+_MOST_CELLS = 2_000_000
+_TILE_LEVELS = 10
+_FINER_BY = 16
+"""A box is worked on until each of its parts has this many times less open volume than it had."""
+_MOST_LEVELS = 7
+_SUMMING_ERROR = 1e-9
+"""More than the float64 sum of every cell's volume can be off by."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """Volume is taken over the inputs that vary, with equal weight for each value of a discrete one."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Cell:
+    root: int
+    box: Floats
+    """[2, inputs]"""
+    volume: float
+    """As a share of the domain's box."""
+    parts: Floats
+    """The volumes that agree, that disagree, and that are open."""
+
+
+class _Gauge:
+    """For one leaf, on one convex slice."""
+
+    def __init__(self, spec: Spec, territory: Territory, leaf: Leaf, box: Domain) -> None:
+        deployed = spec.arithmetic is Arithmetic.DEPLOYED
+        cuts = [
+            positive(
+                {(spec.input, j): weight for j, weight in enumerate(own.weights)}, own.offset, own.strict
+            )
+            for own in spec.domain.halfspaces
+        ]
+
+        def closed(atom: Atom) -> Formula:
+            """A plane in the inputs has no volume."""
+            return (
+                replace(atom, strict=False)
+                if all(node is spec.input for (node, _), _ in atom.terms)
+                else atom
+            )
+
+        def inside(band: int) -> Formula:
+            formula = push_back(all_of([*cuts, spec.assumption, territory.side(band)]), deployed)
+            return settle(box, rewrite(settle(box, formula), closed))
+
+        laws = zip(spec.outputs, leaf.laws, itertools.count())
+        same = all_of(takes(spec, i, law) for own, law, i in laws if own.values and isinstance(law, Fraction))
+        same, outside = push_back(same, deployed), negate(inside(-1))
+        parts = And((inside(1), any_of([outside, negate(same)]), any_of([outside, same])))
+        self._gates = compile_circuit(parts).gates
+        # With truth itself among the alternatives, the prover bounds every atom and narrows nothing.
+        circuit = compile_circuit(Or((*atoms(parts), TRUE)))
+        problem = Problem(box, circuit, fold(circuit.values, spec.input, spec.domain.reach, deployed))
+        self._worker, self._root = Worker(problem, depth=1), root_unit(problem)
+        count, self._inputs = len(self._gates.strict), box.size
+        self._atoms = slice(problem.layers.output.start, problem.layers.output.start + count)
+        ceilings, drops, spans = np.zeros((3, _TILE_LEVELS + 1, count))
+        levels, possible = (
+            np.zeros(_TILE_LEVELS + 1, np.int64),
+            np.zeros(count + len(self._gates.is_and), bool),
+        )
+        self._tiling = Tiling(ceilings, levels, drops, spans, np.zeros(box.size), possible, np.zeros(3))
+        self._rows = np.zeros((count, box.size + 1))
+        self._scales = np.diff(spec.domain.outer_box, axis=0)[0] + 1e-300
+
+    def refine(
+        self, cell: _Cell, parent: WorkUnit | None = None, enough: float = 0.0, level: int = 0
+    ) -> Iterator[_Cell]:
+        """Cells that make up this one. Its halves start from the bounds on its units."""
+        worker, (low, high) = self._worker, cell.box
+        enough = enough or cell.parts[OPEN] / _FINER_BY
+        worker.take_up(parent or self._root)
+        worker.stack.low[0, : self._inputs], worker.stack.high[0, : self._inputs] = low, high
+        # A row that the prover had no need to work out must rule nothing out.
+        rows = worker.work.rows[self._atoms, 0]
+        rows[:] = 0.0
+        worker.advance(1)
+        self._rows[:] = rows
+        measure(self._gates, self._rows, worker.stack.dead[0], low, high, self._tiling)
+        parts = self._tiling.shares * cell.volume
+        if parts[OPEN] <= enough or level == _MOST_LEVELS:
+            yield _Cell(cell.root, cell.box, cell.volume, parts)
+            return
+        j = int((worker.work.input_scores + 1e-12 * (high - low) / self._scales).argmax())
+        middle = (low[j] + high[j]) / 2
+        if not low[j] < middle < high[j]:
+            yield _Cell(cell.root, cell.box, cell.volume, parts)
+            return
+        known = WorkUnit((), Stack(*map(np.copy, worker.stack)))
+        for side in range(2):
+            half = cell.box.copy()
+            half[side, j] = middle
+            volume = cell.volume * (half[1, j] - half[0, j]) / (high[j] - low[j])
+            yield from self.refine(_Cell(cell.root, half, volume, parts), known, enough, level + 1)
+
+
+def bracket_disagreement(spec: Spec, tree: Tree, gap: float, budget: Budget) -> Share:
+    """They disagree where any discrete output differs. It stops once the bracket is `gap` wide."""
+    domain = spec.domain
+    overflows = (
+        spec.arithmetic is Arithmetic.DEPLOYED and first_overflow([spec.output], domain.reach) is not None
+    )
+    if overflows or domain.slice_count > _MOST_SLICES:
+        return Share(0.0, 1.0)
+    free = [j for j in range(domain.size) if domain.lower[j] < domain.upper[j] and j not in domain.discrete]
+    roots: list[tuple[Territory, Leaf, Domain]] = []
+    waiting, numbers = [], itertools.count()
+    for route, leaf in tree.leaves:
+        territory = Territory(spec, route)
+        for convex in territory.outer.slices() if territory.outer else ():
+            sides = ((convex.upper[j] - convex.lower[j]) / (domain.upper[j] - domain.lower[j]) for j in free)
+            if volume := float(math.prod(sides, start=Fraction(1, domain.slice_count))):
+                cell = _Cell(len(roots), np.array(convex.outer_box), volume, np.array([0, 0, volume]))
+                roots.append((territory, leaf, Domain(convex.lower, convex.upper)))
+                waiting.append((-volume, next(numbers), cell))
+    # Each root's box was rounded outwards.
+    widths = np.diff(domain.outer_box, axis=0)[0]
+    error = _SUMMING_ERROR + 8 * len(tree.leaves) * float(
+        np.sum(np.spacing(domain.reach[free]) / widths[free])
+    )
+    totals = sum((cell.parts for *_, cell in waiting), np.zeros(3))
+
+    def share() -> Share:
+        whole = min(float(totals.sum()) + error, 1.0)
+        return Share(
+            max(float(totals[DISAGREES]) - error, 0) / whole,
+            1 - max(float(totals[AGREES]) - error, 0) / whole,
+        )
+
+    gauge = lru_cache(maxsize=64)(lambda root: _Gauge(spec, *roots[root]))
+    heapq.heapify(waiting)
+    with suppress(SolverError, MemoryError):
+        while 0 < len(waiting) < _MOST_CELLS and not budget.spent and share().high - share().low > gap:
+            _, _, cell = heapq.heappop(waiting)
+            pieces = list(gauge(cell.root).refine(cell))
+            totals += sum(piece.parts for piece in pieces) - cell.parts
+            for piece in pieces:
+                if piece.parts[OPEN] and (len(pieces) > 1 or piece.parts[OPEN] < cell.parts[OPEN]):
+                    heapq.heappush(waiting, (-piece.parts[OPEN], next(numbers), piece))
+            budget.progress("measuring the disagreement", 1 - (share().high - share().low))
+    return share()
