@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import z3
 from flint import fmpq
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 
 from tests.regions.examples import chain, cube, in_z3, problem, random_chain, seeds
 from verifier.budget import Budget
@@ -43,6 +43,8 @@ def test_every_back_end_builds_the_same_tree(backend, examples):
 
 @settings(max_examples=150)
 @given(seeds)
+@example(1169)
+@example(1218)
 def test_the_tree_equals_the_network(seed):
     network, domain = problem(seed)
     tree = build_tree(network, domain, Budget())

@@ -11,7 +11,7 @@ from verifier.errors import BadInputError
 from verifier.network.layers import Layers
 from verifier.regions.chart import Chart
 from verifier.regions.layered import Solver, SolverWalker
-from verifier.regions.solvers import Z3, Highs, Smt
+from verifier.regions.solvers import Z3, Highs, smt_solver
 from verifier.regions.walker import Visitor, Walker
 
 COMPILED = "lp"
@@ -19,7 +19,7 @@ COMPILED = "lp"
 _SOLVERS: dict[str, Callable[[str], Solver]] = {
     "highs": lambda option: Highs(),
     "z3": lambda option: Z3(),
-    "smt": Smt,
+    "smt": smt_solver,
 }
 
 

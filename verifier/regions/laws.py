@@ -104,9 +104,9 @@ class Policy:
         rows = self.rules(active[None])[self.layers.units :, 0][: len(self.tails)]
         return Law(rows[:, :-1], rows[:, -1])
 
-    def polytope(self, part: Domain, active: Flags, units: Indices) -> Polytope:
-        """The convex slice cut by these units' rules."""
-        rules = self.rules(active[None])[units, 0] * np.where(active[units], 1.0, -1.0)[:, None]
+    def polytope(self, part: Domain, active: Flags, units: Indices, on: Flags) -> Polytope:
+        """The convex slice cut by these units' rules, each on the given side."""
+        rules = self.rules(active[None])[units, 0] * np.where(on, 1.0, -1.0)[:, None]
         varies = rules[:, :-1].any(axis=1)
         walls = np.vstack([domain_walls(part), rules[varies]])
         labels = np.concatenate([np.full(len(walls) - varies.sum(), -1), units[varies]])

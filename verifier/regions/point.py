@@ -33,7 +33,7 @@ class Region:
     def polytope(self) -> Polytope:
         """With a row for every unit, so most rows are redundant."""
         units = np.flatnonzero(self.policy.deciding_units(self.pattern[None])[0])
-        return self.policy.polytope(self.slice, self.pattern, units)
+        return self.policy.polytope(self.slice, self.pattern, units, self.pattern[units])
 
 
 def region_at(network: ir.Network, domain: Domain, point: Sequence[Fraction | float]) -> Region:

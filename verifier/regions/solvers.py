@@ -1,8 +1,10 @@
 """The back ends that call HiGHS, Z3, or any SMT solver through pysmt. Each imports its library when made."""
 
 import math
+import threading
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -94,7 +96,18 @@ def _term(row: Affine, names: list[str]) -> str:
     return f"(+ {constant} {' '.join(f'(* {w} {name})' for w, name in zip(weights, names, strict=True))})"
 
 
-class Smt:
+_PYSMT = threading.Lock()
+"""pysmt and the solvers behind it keep global state, so one thread at a time may use them."""
+
+
+@cache
+def smt_solver(name: str) -> "_Smt":
+    """Kept for good: freeing a solver would touch that state too."""
+    with _PYSMT:
+        return _Smt(name)
+
+
+class _Smt:
     def __init__(self, name: str) -> None:
         from pysmt.environment import get_env
         from pysmt.logics import QF_LRA
@@ -109,6 +122,10 @@ class Smt:
         self._solver = environment.factory.Solver(name=name, logic=QF_LRA)
 
     def can_be_positive(self, walls: Sequence[Affine], rules: Sequence[Affine], budget: Budget) -> list[bool]:
+        with _PYSMT:
+            return self._ask(walls, rules, budget)
+
+    def _ask(self, walls: Sequence[Affine], rules: Sequence[Affine], budget: Budget) -> list[bool]:
         terms, solver, zero = self._terms, self._solver, self._terms.Real(0)
         solver.push()
         try:

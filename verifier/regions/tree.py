@@ -150,10 +150,15 @@ class Tree:
 
     def polytope(self, region: int) -> Polytope:
         active, leaf = self.pattern(region), self.region_leaves[region]
-        units = self.splits[self.path(int(leaf))].astype(np.int64)
-        if self.leaf_regions is not None:
+        if self.leaf_regions is None:
+            above = self.path(int(leaf))
+            units = self.splits[above].astype(np.int64)
+            # A stored pattern leaves out how an argmax's losers rank, but the path depends on it.
+            on = leaf >= self.ends[above + 1]
+        else:
             units = np.flatnonzero(self.policy.deciding_units(active[None])[0])
-        return self.policy.polytope(self.slices[int(self.slice_of(leaf))][0], active, units)
+            on = active[units]
+        return self.policy.polytope(self.slices[int(self.slice_of(leaf))][0], active, units, on)
 
     def locate(self, points: ArrayLike) -> Indices:
         """Each point's region, or `NO_REGION`. A point on a split's plane goes to the off side."""
@@ -170,7 +175,7 @@ class Tree:
                 f"the points must have the shape [points, {layers.inputs}], not {points.shape}"
             )
         regions, results = np.full(len(points), NO_REGION), np.full((len(points), layers.output.size), np.nan)
-        starts = self._roots_of(points)
+        starts = self.roots_of(points)
         inside = np.flatnonzero(starts >= 0)
         for batch in batches(len(inside), max(self.policy.batch_size(1), 1024)):
             chosen = inside[batch]
@@ -193,7 +198,7 @@ class Tree:
         results[regions == NO_REGION] = np.nan
         return regions, results
 
-    def _roots_of(self, points: Floats) -> Indices:
+    def roots_of(self, points: Floats) -> Indices:
         """The root of each point's slice, or -1."""
         if not self.regions:
             return np.full(len(points), -1)
