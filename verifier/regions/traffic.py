@@ -78,7 +78,7 @@ def find_pairs(among: Indices, pairs: Indices) -> Indices:
 def follow(tree: Tree, points: Floats, follows: Flags, budget: Budget | None = None) -> Traffic:
     """`follows` says of each row whether a step leads to it from the row before."""
     points, budget = np.ascontiguousarray(points, np.float64), budget or Budget()
-    planes, regions, roots = walk.planes_of(tree), np.empty(len(points), np.int64), tree._roots_of(points)
+    planes, regions, roots = walk.planes_of(tree), np.empty(len(points), np.int64), tree.roots_of(points)
     walk.locate_rows(planes, points, roots, regions)
     outside = regions == NO_REGION
     outside[outside] = ~in_domain(tree.domain, points[outside])
