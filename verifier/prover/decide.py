@@ -10,6 +10,7 @@ import numpy as np
 from verifier.budget import Budget
 from verifier.clock import clock
 from verifier.errors import SolverError
+from verifier.network import ir
 from verifier.network.magnitudes import first_overflow
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.by_regions import search_by_regions
@@ -29,8 +30,6 @@ _MOST_STUCK_BOXES = 50
 """Over the reals, a stuck box rules out a proof, but another box may still hold a counterexample."""
 _ENVELOPES = (0, 1.1, 2, 4, 16, 64)
 """The multiples of the rounding envelope by which limits are moved, in turn."""
-_STORED_LIMIT = 2.0**-10
-"""A limit that is missed by a smaller share of its size may have been rounded when it was stored."""
 _EXPLAINING_SECONDS = 2.0
 
 
@@ -58,6 +57,7 @@ class _Decider:
         self._deployed = query.arithmetic is Arithmetic.DEPLOYED
         self._violation = negate(query.then)
         self._judge = Judge(query.domain, self._violation, query.when, self._deployed)
+        self._real_judge = Judge(query.domain, self._violation, query.when, deployed=False)
         self._landscape = Landscape(query.input, self._judge, budget.seed)
         self._started = clock.now()
         self._share = 0.0
@@ -172,8 +172,7 @@ class _Decider:
     def _within_envelope(self, overflow: str = "") -> Decision:
         """Rounding stands in the way of a proof. A violation that replays outranks `marginal`."""
         query, judge = self._query, self._judge
-        real_judge = Judge(query.domain, self._violation, query.when, deployed=False)
-        real, point = self._search(self._violation, False, real_judge.confirm)
+        real, point = self._search(self._violation, False, self._real_judge.confirm)
         self._suspects += [point] if point else []
         starts = np.array(self._suspects, np.float64).reshape(-1, query.domain.size)
         near = [*self._suspects, *self._landscape.replayed_summit(starts, self._budget).tolist()]
@@ -251,9 +250,18 @@ class _Decider:
         if decision.point is None or decision.margin is None:
             return decision
         envelope = self._landscape.rounding_at(decision.point)
-        limits = (abs(float(atom.offset)) for atom in atoms(self._query.then))
-        if -decision.margin > 2 * envelope + _STORED_LIMIT * max(limits, default=0):
-            return decision
+        if decision.verdict is Verdict.VIOLATED and self._judge.meets(decision.point, replay=False):
+            # Exact arithmetic breaks it too, but perhaps only because the file's limit was rounded.
+            limit = max((abs(float(atom.offset)) for atom in atoms(self._query.then)), default=0)
+            if not 0 < -decision.margin <= 2 * self._judge.input_type.roundoff * limit:
+                return decision
+        elif decision.holds_over_reals is None:
+            outcome, _ = self._search(self._violation, False, self._real_judge.confirm, budget)
+            decision = replace(
+                decision, holds_over_reals={Outcome.EMPTY: True, Outcome.FOUND: False}.get(outcome)
+            )
+        if any(isinstance(node, ir.ArgMax) for node in ir.ancestry(nodes_of(self._query.then))):
+            return decision  # No limit on an action is a little looser.
         for multiple in _ENVELOPES:
             amount = _two_digits_up(max(multiple * envelope - decision.margin, 0.0))
             if amount:

@@ -30,7 +30,7 @@ class Judge:
         self._nodes = nodes_of(goal, condition)
 
     @cached_property
-    def _input_type(self) -> NumberType:
+    def input_type(self) -> NumberType:
         calls = (node for node in ir.ancestry(self._nodes, replay_args) if isinstance(node, ir.ModelCall))
         types = [kind for call in calls for kind in call.runtime.input_types if kind is not NumberType.EXACT]
         return max(types, key=lambda kind: kind.roundoff, default=NumberType.FLOAT64)
@@ -79,7 +79,7 @@ class Judge:
         self, domain: Domain, target: Sequence[float | Fraction], digits: Sequence[int] = ()
     ) -> Iterable[Point]:
         """Near the target and within `domain`, which must be a part of the judge's own."""
-        return nearby_points(domain, target, self._input_type, digits)
+        return nearby_points(domain, target, self.input_type, digits)
 
     @cached_property
     def _hopeful_part(self) -> Domain:

@@ -9,6 +9,7 @@ import numpy as np
 from verifier.arrays import Floats
 from verifier.budget import Budget
 from verifier.network.ir import Input
+from verifier.network.layers import Activation
 from verifier.prover.answers import Point
 from verifier.prover.hunting import TRIALS, WALKERS, Hunt, goal_first
 from verifier.prover.judge import Judge
@@ -33,6 +34,10 @@ class Landscape:
     def problem(self) -> Problem:
         domain, condition = restrict(self.judge.domain, self.judge.condition)
         return literal_problem(self._input, domain, self.judge.goal, condition, self.judge.deployed)
+
+    @cached_property
+    def has_jumps(self) -> bool:
+        return any(np.any(layer.activations == Activation.STEP) for layer in self.problem.layers.hidden)
 
     def summit(self, starts: Sequence[Sequence[float | Fraction]], budget: Budget) -> Floats:
         """Points with high scores, best first, reached from samples and from these starts."""

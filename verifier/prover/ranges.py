@@ -1,6 +1,7 @@
 """Brackets a value's minimum and maximum: reach a point, then prove that nothing lies far beyond it."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -28,6 +29,8 @@ _LADDER_SHARE = 0.25
 _GAP_USED = 0.99
 """Leaves room for printing the bracket in floating point."""
 _POLISHING_ROUNDS = 12
+_ENVELOPE_ROOM = 1.05
+"""A proof right at the edge of the envelope would take very long."""
 
 
 def bracket(
@@ -103,8 +106,11 @@ class _End:
         best = self._landscape.best_of(targets)
         if best is not None and float_above(Fraction(best[1])) > self.reached:
             self._at, self.reached = best[0], float_above(Fraction(best[1]))
-            if not self._is_discrete:
-                self.rounding = max(self.rounding, self._landscape.rounding_at(self._at) * 1.05)
+            self.rounding = max(self.rounding, self._envelope_at(self._at))
+
+    def _envelope_at(self, point: Sequence[float | Fraction]) -> float:
+        """Next to a jump it would be the whole jump, so there it is only found by getting stuck."""
+        return 0.0 if self._landscape.has_jumps else self._landscape.rounding_at(point) * _ENVELOPE_ROOM
 
     def prove_roughly(self) -> None:
         problem = self._landscape.problem
@@ -175,7 +181,9 @@ class _End:
     def _widen(self, stuck_at: np.ndarray, level: float) -> None:
         """The level lies inside the envelope somewhere, so the envelope is wider than it seemed."""
         self._reach(stuck_at[None])
-        wider = max(2 * self.rounding, self._landscape.rounding_at(stuck_at.tolist()) * 1.05, math.ulp(level))
+        wider = max(2 * self.rounding, self._envelope_at(stuck_at.tolist()), 2**10 * math.ulp(level), 1e-100)
+        if self._landscape.has_jumps and self.proved < math.inf:
+            wider = max(wider, 4 * self.rounding, (self.proved - level) * 2.0**-24)
         if self._is_discrete:
             # An action may win only by rounding. The bound then has to allow for it.
             self._is_discrete, wider = False, max(wider, (self.proved - level) / 64)

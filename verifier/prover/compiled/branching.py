@@ -76,7 +76,7 @@ def _bound_atoms(net: Net, gates: Gates, stack: Stack, work: Scratch, table: Tab
 
 @inline
 def _lead(gates: Gates, work: Scratch, stack: Stack, depth: int, first_atom: int, count: int) -> int:
-    """The atom to steer by: of the goal's, the required one that is nearest to false, or else the farthest."""
+    """The atom to steer by: the required one that is nearest to false, or else the farthest from it."""
     lead, best = -1, (False, False, 0.0)
     for i in work.todo[:count]:
         role, ceiling = work.role[i - first_atom], stack.high[depth, i]

@@ -1,0 +1,84 @@
+"""Folded layers against exact evaluation of the unfolded steps."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.onnx_models import random_layers, save_dense
+from tests.queries import dense_network, kinked_networks
+from verifier.errors import UnsupportedModelError
+from verifier.network import build, ir
+from verifier.network.crosscheck import compare_with_runtime
+from verifier.network.envelope import enclose_points
+from verifier.network.exact import evaluate_exactly
+from verifier.network.fold import fold
+from verifier.network.layers import Activation
+from verifier.network.number_types import NumberType
+from verifier.network.onnx_io.model import load_model
+from verifier.network.rationals import to_fractions
+
+
+def run_exactly(layers, point):
+    values = list(point)
+    for layer in (*layers.hidden, layers.output):
+        rules = layer.exact_rules @ np.array([*values[layer.reads :], 1], object)
+        acts = {
+            Activation.IDENTITY: lambda z: z,
+            Activation.RELU: lambda z: max(z, 0),
+            Activation.STEP: lambda z: int(z > 0),
+        }
+        values += [acts[kind](z) for kind, z in zip(layer.activations, rules, strict=True)]
+    return values[layers.output.start :]
+
+
+@settings(max_examples=80)
+@given(kinked_networks(outputs=3), st.lists(st.integers(-4, 4), min_size=3, max_size=3), st.booleans())
+def test_exact_rules_compute_the_network_and_floats_enclose_them(network, quarters, last_wins_ties):
+    x, y = network
+    scaled = build.scale(y, Fraction(1, 3))
+    output = build.concat([scaled, build.argmax(scaled, [5, Fraction(1, 10), -2], last_wins_ties)])
+    layers, point = fold(output, x, np.ones(x.size)), [Fraction(q, 4) for q in quarters[: x.size]]
+    [expected] = evaluate_exactly([output], point)
+    assert run_exactly(layers, point) == expected
+    for layer in (*layers.hidden, layers.output):
+        assert np.all(abs(layer.exact_rules - to_fractions(layer.rules)) <= to_fractions(layer.fold_error))
+    centres, radii = enclose_points(layers, np.array([point], float))
+    assert np.all(abs(to_fractions(centres[0]) - expected) <= to_fractions(radii[0]))
+
+
+@pytest.mark.parametrize("curve", ir.Curve)
+def test_smooth_steps_products_and_softmax(curve):
+    x, y = dense_network((2, 4, 3), activation=lambda z: build.product(build.smooth(z, curve), z))
+    output = build.concat([y, build.softmax(y), build.softmax(y, log=True)])
+    point = [Fraction(1, 4), Fraction(-7, 8)]
+    centres, radii = enclose_points(fold(output, x, np.ones(2)), np.array([point], float))
+    assert np.all(
+        abs(to_fractions(centres[0]) - evaluate_exactly([output], point)[0]) <= to_fractions(radii[0])
+    )
+    assert radii.max() < 1e-9
+
+
+def test_a_wider_domain_gets_wider_gates():
+    x = ir.Input(size=1)
+    y = build.select(x, build.scale(x, 3.0), build.scale(x, -1.0))
+    for reach in (1, 1000):
+        assert run_exactly(fold(y, x, np.array([float(reach)])), [Fraction(-reach)]) == [reach]
+
+
+def test_rounding_to_a_type_is_not_done_twice():
+    just_above_a_tie = 1 + Fraction(1, 2**24) + Fraction(1, 2**80)
+    assert NumberType.FLOAT32.round(just_above_a_tie) == 1 + 2.0**-23
+    assert NumberType.FLOAT32.round(1 + Fraction(1, 2**24)) == 1
+
+
+def test_a_misread_model_is_refused(tmp_path):
+    network = load_model(save_dense(tmp_path / "m.onnx", random_layers([3, 8, 1]))).network
+    points = np.random.default_rng(0).uniform(-1, 1, (8, 3))
+    compare_with_runtime(network, points)
+    result, feed = network.output.args
+    misread = build.model_call(build.add(result, 1e-4), feed, network.output.runtime)
+    with pytest.raises(UnsupportedModelError, match="onnxruntime gives"):
+        compare_with_runtime(ir.Network(network.input, misread), points)

@@ -1,0 +1,129 @@
+"""Each compiled routine against a slow, obvious twin."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from flint import ctx
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from scipy.optimize import linprog
+
+from tests.queries import at_least, cube, dense_network
+from verifier.kernels.jit import kernel
+from verifier.kernels.simd import LANES
+from verifier.network import build, ir
+from verifier.network.evaluate import evaluate
+from verifier.network.exact import curve_value, to_number
+from verifier.network.layers import Activation
+from verifier.prover.compiled.curves import curve_lines, curve_range
+from verifier.prover.compiled.cuts import clip, maximise_lanes
+from verifier.prover.compiled.simplex import maximise
+from verifier.prover.compiled.state import new_tableau
+from verifier.prover.problem import literal_problem
+from verifier.prover.worker import bound_box
+from verifier.query.formula import TRUE, all_of, any_of
+
+
+@kernel
+def relax(kind, low, high):
+    return curve_lines(kind, 0.0, low, high), curve_range(kind, 0.0, low, high)
+
+
+@kernel
+def bound_three_ways(table, trial, cuts, low, high, clipped):
+    maximise_lanes(trial, cuts, low, high)
+    return maximise(table, cuts, low, high), clip(cuts[0], clipped[0], clipped[1])
+
+
+@pytest.mark.parametrize("curve", ir.Curve)
+def test_lines_enclose_each_curve_and_touch_it(curve):
+    random = np.random.default_rng(0)
+    for _ in range(120):
+        low = random.normal() * 10 ** random.uniform(-3, 2.5)
+        high = low + (random.random() > 0.05) * 10 ** random.uniform(-12, 2.5)
+        (upper, above, lower, below), (least, most) = relax(int(Activation[curve.name]), low, high)
+        gaps = []
+        with ctx.workprec(200):
+            for z in map(
+                to_number, [*np.linspace(low, high, 21), *np.clip(np.linspace(-4, 4, 17), low, high)]
+            ):
+                value = curve_value(curve, z)
+                over = to_number(upper) * z + to_number(above) - value
+                under = value - to_number(lower) * z - to_number(below)
+                assert over >= 0, (low, high)
+                assert under >= 0, (low, high)
+                assert to_number(least) <= value <= to_number(most)
+                gaps.append((float(over), float(under)))
+        assert np.min(gaps, axis=0).max() <= 0.01 * (high - low) * (1 + high - low) + 1e-8
+
+
+@settings(max_examples=150)
+@given(st.integers(1, 6), st.integers(1, 9), st.integers(0, 2**32))
+def test_bounds_with_cuts_against_highs(inputs, count, seed):
+    random = np.random.default_rng(seed)
+    low = random.uniform(-1, 0, inputs)
+    high = low + random.uniform(0.1, 2, inputs) * (random.random(inputs) > 0.1)
+    cuts = (
+        np.round(random.normal(0.2, 1, (count, inputs + 1)), random.integers(1, 9))
+        + 1e-4 * np.eye(inputs + 1)[-1]
+    )
+    assume(np.all(np.abs(cuts[:, :-1]) @ (high - low) > 0))  # Clipping deals with constant cuts beforehand.
+    table, trial = new_tableau(inputs, count), np.zeros((3, inputs + 1, LANES))
+    trial[0] = random.normal(size=(inputs + 1, LANES))
+    table.objective[:] = trial[0, :, 0]
+    clipped = np.array([low, high])
+    by_simplex, meets_first_cut = bound_three_ways(table, trial, cuts, low, high, clipped)
+
+    def by_highs(objective, rows):
+        answer = linprog(-objective[:-1], -rows[:, :-1], rows[:, -1], bounds=np.column_stack([low, high]))
+        return objective[-1] - answer.fun if answer.status == 0 else -np.inf
+
+    expected = by_highs(trial[0, :, 0], cuts)
+    assert by_simplex == pytest.approx(expected, abs=1e-7)
+    assert trial[2, 1, 0] >= expected - 1e-7
+    if count == 1 and meets_first_cut:
+        assert trial[2, 1, 0] == pytest.approx(expected, abs=1e-7)
+    farthest = [by_highs(axis, cuts[:1]) for axis in np.eye(inputs + 1)[:-1]]
+    assert meets_first_cut == (farthest[0] > -np.inf)
+    if meets_first_cut:
+        assert clipped[1] == pytest.approx(farthest, abs=1e-7)
+
+
+def slow_upper_bounds(layers, relaxations, weights, bias):
+    """Back-substitution over [-1, 1]^d, one matrix at a time."""
+    for layer, (slope, intercept, lower_slope) in reversed(list(zip(layers, relaxations, strict=False))):
+        bias = bias + np.maximum(weights, 0) @ intercept
+        weights = np.maximum(weights, 0) * slope + np.minimum(weights, 0) * lower_slope
+        weights, bias = weights @ layer[:, :-1], bias + weights @ layer[:, -1]
+    return np.abs(weights).sum(axis=1) + bias
+
+
+@pytest.mark.parametrize("sizes", [(2, 5, 1), (3, 19, 11, 1), (9, 8, 17, 7, 1)])
+def test_linear_bounds_match_plain_back_substitution(sizes):
+    x, y = dense_network(sizes, seed=len(sizes))
+    problem = literal_problem(x, cube(x.size), at_least(y, 0), TRUE, deployed=False)
+    bounds = bound_box(problem, *problem.domain.outer_box)
+    rules, relaxations, least, most = [], [], -np.ones(x.size), np.ones(x.size)
+    for layer in (*problem.layers.hidden, problem.layers.output):
+        weights, bias = layer.rules[:, :-1], layer.rules[:, -1]
+        ends = np.stack([weights * least, weights * most])
+        low, high = ends.min(axis=0).sum(axis=1) + bias, ends.max(axis=0).sum(axis=1) + bias
+        least, most, is_open = np.maximum(low, 0), np.maximum(high, 0), (low < 0) & (high > 0)
+        high = np.where(is_open, np.minimum(high, slow_upper_bounds(rules, relaxations, weights, bias)), high)
+        low = np.where(is_open, np.maximum(low, -slow_upper_bounds(rules, relaxations, -weights, -bias)), low)
+        assert bounds.high[layer.start : layer.start + layer.size] == pytest.approx(high, abs=1e-6)
+        slope = np.maximum(high, 0) / (np.maximum(high, 0) - np.minimum(low, 0))
+        relaxations.append((slope, -slope * np.minimum(low, 0), 1.0 * (high > -low)))
+        rules.append(layer.rules)
+
+
+@pytest.mark.parametrize("curve", ir.Curve)
+def test_scores_match_the_plain_evaluator(curve):
+    x, y = dense_network((3, 10, 9, 3), activation=lambda z: build.leaky(build.smooth(z, curve), 0.25))
+    goal = any_of([all_of([at_least(y, 0), at_least(y, Fraction(1, 4), index=1)]), at_least(y, 1, index=2)])
+    points = np.random.default_rng(0).uniform(-1, 1, (21, 3))
+    [values] = evaluate([y], points)
+    condition, score = literal_problem(x, cube(3), goal, at_least(x, 0), deployed=False).scores(points)
+    assert condition == pytest.approx(points[:, 0])
+    assert score == pytest.approx(np.maximum(np.minimum(values[:, 0], values[:, 1] - 0.25), values[:, 2] - 1))
