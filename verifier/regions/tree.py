@@ -1,5 +1,6 @@
 """The exact decision tree of a piecewise-linear policy."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -262,16 +263,36 @@ def build_tree(
 def _joined(tree: Tree) -> Tree:
     """Gives one number to the leaves that differ only in how an argmax's losers rank among themselves."""
     policy, patterns = tree.policy, tree.patterns
-    for batch in batches(tree.regions, 8 * policy.batch_size(1)):
-        active = tree.pattern(batch)
-        patterns[batch] = policy.program.pack(active & policy.deciding_units(active))
-    slices = tree.slice_of(tree.region_leaves).astype(np.uint32)[:, None].view(np.uint8)
-    keys = np.hstack([slices, patterns])
-    _, firsts, classes = np.unique(
-        keys.view(f"V{keys.shape[1]}").ravel(), return_index=True, return_inverse=True
-    )
+    duel_bytes = np.flatnonzero(policy.program.pack(policy.duels[:, 0] >= 0))
+    examples, rankings = _classes(patterns[:, duel_bytes], np.zeros(tree.regions, np.int64))
+    masks = np.empty((len(examples), len(duel_bytes)), np.uint8)
+    for batch in batches(len(examples), policy.batch_size(1)):
+        masks[batch] = policy.program.pack(policy.deciding_units(tree.pattern(examples[batch])))[
+            :, duel_bytes
+        ]
+    patterns[:, duel_bytes] &= masks[rankings]
+    firsts, classes = _classes(patterns, tree.slice_of(tree.region_leaves))
     if len(firsts) == tree.regions:
-        return replace(tree)
-    return replace(
-        tree, patterns=patterns[np.sort(firsts)], leaf_regions=np.argsort(np.argsort(firsts))[classes]
-    )
+        return tree
+    return replace(tree, patterns=patterns[firsts], leaf_regions=classes)
+
+
+def _classes(rows: Patterns, groups: Indices) -> tuple[Indices, Indices]:
+    """Numbers the distinct pairs of row and group in order: where each first appears, and every number."""
+    for seed in itertools.count():
+        # Sorting hashes is many times faster than sorting rows. A collision only costs another round.
+        factors = np.random.default_rng(seed).integers(2**63, size=rows.shape[1] + 1)
+        hashes = groups * factors[-1]
+        for batch in batches(len(rows), 2**12):
+            hashes[batch] += rows[batch] @ factors[:-1]
+        order = np.argsort(hashes)
+        starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[0]]))
+        leaders = np.empty_like(order)
+        leaders[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(order)))
+        is_first = leaders == np.arange(len(rows))
+        later = np.flatnonzero(~is_first)
+        if np.array_equal(rows[later], rows[leaders[later]]) and np.array_equal(
+            groups[later], groups[leaders[later]]
+        ):
+            break
+    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[leaders]
