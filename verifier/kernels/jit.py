@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 from verifier.clock import clock
 
@@ -43,6 +44,12 @@ def inline(function: Function) -> Function:
 
 class _DependencyCache(caching.FunctionCache):  # type: ignore[misc]
     """Numba watches only a kernel's own file. A change to what it calls must not leave stale code running."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import all that it needs for compiling, which takes a quarter of a second.
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
         return (*super()._index_key(signature, codegen), _digest_with_imports(self._py_func.__module__))

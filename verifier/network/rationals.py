@@ -13,8 +13,6 @@ from numpy.typing import ArrayLike
 from verifier.arrays import Floats, Fractions
 from verifier.errors import BadInputError
 
-_LARGEST = Fraction(sys.float_info.max)
-
 
 class Rationals:
     """An immutable array of rational numbers.
@@ -33,9 +31,10 @@ class Rationals:
             self.error: Floats = np.zeros(given.shape)
         else:
             self.fractions = to_fractions(given)
-            if any(abs(value) > _LARGEST for value in self.fractions.ravel().tolist()):
-                raise BadInputError("a constant is too large for floating point")
-            self.nearest = self.fractions.astype(np.float64)
+            try:
+                self.nearest = self.fractions.astype(np.float64)
+            except OverflowError:
+                raise BadInputError("a constant is too large for floating point") from None
             self.error = np.where(self.fractions == self.nearest, 0.0, np.spacing(np.abs(self.nearest)))
         self.nearest.flags.writeable = False
 
@@ -91,9 +90,17 @@ def from_matrix(matrix: fmpq_mat) -> Fractions:
 
 def float_below(value: Fraction) -> float:
     """The largest float64 that does not exceed the value."""
-    nearest = float(min(max(value, -_LARGEST), _LARGEST))
-    return nearest if nearest <= value else math.nextafter(nearest, -math.inf)
+    return _quotient_below(*value.as_integer_ratio())
 
 
 def float_above(value: Fraction) -> float:
-    return -float_below(-value) + 0.0
+    return -_quotient_below(-value.numerator, value.denominator) + 0.0
+
+
+def _quotient_below(numerator: int, denominator: int) -> float:
+    try:
+        nearest = numerator / denominator
+    except OverflowError:
+        return sys.float_info.max if numerator > 0 else -math.inf
+    top, bottom = nearest.as_integer_ratio()
+    return nearest if top * denominator <= numerator * bottom else math.nextafter(nearest, -math.inf)

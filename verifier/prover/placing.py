@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.network.number_types import NumberType
-from verifier.network.rationals import from_matrix, to_matrix
+from verifier.network.rationals import float_above, float_below, from_matrix, to_matrix
 from verifier.prover.answers import Point
 from verifier.query.domain import Domain
 from verifier.regions.chart import interior_point
@@ -62,11 +62,11 @@ def _shortened(x: Fraction, low: Fraction, high: Fraction, digits: int) -> Fract
 
 def _stored(x: Fraction, low: Fraction, high: Fraction, kind: NumberType) -> Fraction:
     """The closest number of the type that lies in the range, or `x` if there is none."""
-    nearest = kind.round(x)
-    if math.isfinite(nearest) and not low <= nearest <= high:
+    nearest, least, most = kind.round(x), float_above(low), float_below(high)
+    if math.isfinite(nearest) and not least <= nearest <= most:
         number = np.dtype(kind.value).type
-        nearest = float(np.nextafter(number(nearest), number(math.inf if nearest < low else -math.inf)))
-    return Fraction(nearest) if math.isfinite(nearest) and low <= nearest <= high else x
+        nearest = float(np.nextafter(number(nearest), number(math.inf if nearest < least else -math.inf)))
+    return Fraction(nearest) if least <= nearest <= most else x
 
 
 def _pulled_in(domain: Domain, point: Point, inner: Point) -> Point:

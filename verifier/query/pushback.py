@@ -59,7 +59,7 @@ class Pusher:
             if constant:
                 offset += weight * constant
             for source, factor in inner.items():
-                share = weight if factor is _ONE else weight * factor
+                share = weight if factor is _ONE else factor if weight is _ONE else weight * factor
                 weights[source] = weights[source] + share if source in weights else share
         return {entry: weight for entry, weight in weights.items() if weight}, offset
 
