@@ -60,7 +60,7 @@ def _fidelity(result: DistillResult) -> Iterator[tuple[str, str]]:
 
 def _leaf(report: LeafReport) -> str:
     lines = [
-        f"{name} is the tree's plus {outward(own.low, ROUND_FLOOR, 4)} to {outward(own.high, ROUND_CEILING, 4)}"
+        f"{name} - tree from {outward(own.low, ROUND_FLOOR, 4)} to {outward(own.high, ROUND_CEILING, 4)}"
         for name, own in report.deviations.items()
     ]
     for name, actions in report.actions.items():

@@ -16,7 +16,7 @@ from verifier.spec.schema import InputSection, OutputSection
 
 STEPS_LEFT_OUT = (
     "the model is a distilled tree, which works in physical units, "
-    "so the spec's normalize, squash, scale, offset, clip and argmax are not applied to it"
+    "so the spec's normalize, squash, scale, offset and clip are not applied to it"
 )
 _LARGEST_INPUT = Fraction(float(np.finfo(np.float32).max))
 
@@ -39,7 +39,7 @@ def require_float32_inputs(ends: Sequence[Fraction]) -> None:
 
 def has_steps(inputs: Mapping[str, InputSection], outputs: Mapping[str, OutputSection]) -> bool:
     return any(own.normalize for own in inputs.values()) or any(
-        own.model_fields_set - {"unit"} for own in outputs.values()
+        own.model_fields_set - {"unit", "argmax"} for own in outputs.values()
     )
 
 

@@ -27,11 +27,14 @@ _ROUNDING_ROOM = 1e-6
 _ON_THE_EDGE, _STRICT_TIE = -1e-12, -1e-200
 """A counterexample on the edge of its `when` may miss it in floating point. A tie misses a strict one."""
 _EDGE_POINTS = 200
+_WIDENINGS = 3
 
 
 class Demands:
     def __init__(self, spec: Spec, positions: Sequence[int]) -> None:
         self._spec, self._positions, self._inputs = spec, positions, len(spec.inputs)
+        self.room = np.zeros((len(positions), 1))
+        """The margin that is asked for each property, where meeting it exactly could not be proved."""
         pair = ir.Input(size=self._inputs + len(spec.outputs))
         free = with_policy(spec, build.gather([pair], np.arange(self._inputs, pair.size)), pair)
         self._queries = [free.query(free.properties[position]) for position in positions]
@@ -40,12 +43,13 @@ class Demands:
     def margins(self, points: Floats, outputs: Floats) -> Floats:
         """[property, point]: negative where the outputs break it."""
         scores = [judge.replayed_scores(np.hstack([points, outputs])) for judge in self._judges]
-        return np.array(
+        margins: Floats = np.array(
             [
                 np.where((when >= 0) | ((when > _ON_THE_EDGE) & (when < _STRICT_TIE)), then, np.inf)
                 for when, then in scores
             ]
         )
+        return margins - self.room
 
     def _planes(self) -> list[tuple[dict[int, Fraction], Fraction, int]]:
         """Each linear comparison of inputs and outputs, with the sign of the side that asks more."""
@@ -88,8 +92,29 @@ class Demands:
             moved.append(inside[is_allowed(box, spec.assumption, inside)])
         return np.unique(np.concatenate(moved), axis=0)
 
-    def settings(self, answers: Floats, random: np.random.Generator) -> Floats:
-        """[setting, output]: constants for a leaf to choose from, the spec's own limits among them."""
+    def table(self, points: Floats, settings: Floats) -> Floats:
+        """[point, setting]: the least margin."""
+        margins = self.margins(np.repeat(points, len(settings), axis=0), np.tile(settings, (len(points), 1)))
+        table: Floats = margins.min(axis=0).reshape(len(points), len(settings))
+        return table
+
+    def settings(self, points: Floats, answers: Floats, random: np.random.Generator) -> Floats:
+        """[setting, output]: constants for a leaf to choose from, the spec's own limits among them.
+
+        They cover the teacher's answers and the nearest safe outputs, which may lie far from those.
+        """
+        chosen, covered = random.permutation(len(points))[:_EDGE_POINTS], answers
+        for _ in range(_WIDENINGS):
+            grid = self._grid(covered, random)
+            margins, distances = (
+                self.table(points[chosen], grid),
+                np.abs(grid - answers[chosen, None]).sum(axis=2),
+            )
+            is_best = margins >= np.minimum(margins.max(axis=1, keepdims=True), 0)
+            covered = np.concatenate([answers, grid[np.where(is_best, distances, np.inf).argmin(axis=1)]])
+        return self._grid(covered, random)
+
+    def _grid(self, answers: Floats, random: np.random.Generator) -> Floats:
         outputs, planes = self._spec.outputs, self._planes()
         count = min(max(int(_MOST_SETTINGS ** (1 / len(outputs))) - 6, 3), _LEVELS)
         levels = []
@@ -109,7 +134,7 @@ class Demands:
             )
             far = (
                 end
-                for times in (0.1, 0.3, 1, 4)[: count // 8]
+                for times in (0.1, 1, 0.3, 4)[: max(count // 6, 1)]
                 for end in (low - times * span, high + times * span)
             )
             grid = [

@@ -85,17 +85,16 @@ def distill(
     budget, mending = Budget.start(timeout, jobs, seed, progress), None
     with budget.ending_on_interrupt():
         check = check_tree(loaded, tree, _part(budget, _VERDICTS_TIME / (1 + repair)))
+        pointwise = [place for place, own in enumerate(loaded.properties) if own.kind is None]
         if repair:
             mending = Repair(_failing(check), _failing(check), _measure(tree, exam).agreement)
-        if mending and mending.failed_before:
-            tree = repair_tree(
-                loaded, tree, lessons, recipe, range(len(loaded.properties)), _part(budget, _REPAIR_TIME)
-            )
+        if mending and mending.failed_before and pointwise:
+            tree = repair_tree(loaded, tree, lessons, recipe, pointwise, _part(budget, _REPAIR_TIME))
             check = check_tree(loaded, tree, _part(budget, _VERDICTS_TIME))
             mending = replace(mending, still_failing=_failing(check))
         rest = budget.at_most(COMPARING_SECONDS) if timeout is None else budget
         comparison = compare(loaded, tree, exam.points, gap, _part(rest, _COMPARING_TIME))
-        proved = [place for place, own in enumerate(check.properties) if own.verdict is Verdict.HOLDS]
+        proved = [place for place in pointwise if check.properties[place].verdict is Verdict.HOLDS]
         rest = budget.at_most(COMPARING_SECONDS) if timeout is None else budget
         shared = tuple(
             check.properties[place].name

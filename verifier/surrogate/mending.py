@@ -28,20 +28,30 @@ class Mender:
     ) -> None:
         self._demands, self._outputs, self._settings, self._affine = demands, outputs, settings, affine
         self._scales, self._is_discrete = scales, np.array([bool(port.values) for port in outputs])
-        self.points = self.answers = self.costs = self.weights = self._safest = np.zeros(0)
+        self.points = self.answers = self.costs = self.weights = self.safest = self._deepest = np.zeros(0)
         self._fits: dict[bytes, tuple[float, Leaf]] = {}
 
     def add(self, points: Floats, answers: Floats, are_witnesses: bool) -> None:
         settings, weights = self._settings, np.full(len(points), _WITNESS_WEIGHT if are_witnesses else 1.0)
-        pairs = np.repeat(points, len(settings), axis=0), np.tile(settings, (len(points), 1))
-        margins = self._demands.margins(*pairs).min(axis=0).reshape(len(points), len(settings))
+        margins = self._demands.table(points, settings)
         losses = self._losses(settings[None], answers[:, None])
         costs = weights[:, None] * losses + BREACH * (margins < 0)
         safest = settings[np.where((margins >= 0).any(axis=1), costs.argmin(axis=1), margins.argmax(axis=1))]
-        old = self.points, self.answers, self.costs, self.weights, self._safest
-        new = points, answers, costs, weights, safest
+        deepest = np.where(
+            np.isfinite(margins).all(axis=1, keepdims=True), settings[margins.argmax(axis=1)], answers
+        )
+        old = self.points, self.answers, self.costs, self.weights, self.safest, self._deepest
+        new = points, answers, costs, weights, safest, deepest
         joined = [np.concatenate([a, b]) if len(a) else b for a, b in zip(old, new, strict=True)]
-        self.points, self.answers, self.costs, self.weights, self._safest = joined
+        self.points, self.answers, self.costs, self.weights, self.safest, self._deepest = joined
+
+    def refresh(self) -> None:
+        """After the demands have changed."""
+        points, answers, are_witnesses = self.points, self.answers, self.weights < 1
+        self.points = self.answers = self.costs = self.weights = self.safest = self._deepest = np.zeros(0)
+        self._fits.clear()
+        for kind in np.unique(are_witnesses).tolist():
+            self.add(points[are_witnesses == kind], answers[are_witnesses == kind], kind)
 
     def _losses(self, outputs: Floats, answers: Floats) -> Floats:
         errors = np.where(
@@ -92,12 +102,14 @@ class Mender:
         if (cost := self._cost(leaf, rows)) < BREACH:
             return min(best, (cost, leaf), key=lambda own: own[0])
         trials = [self._clipped(leaf, costs)] if costs.min() < BREACH else []
+        # Between limits that are close together, a law has to keep to the middle.
+        trials.append(fit_leaf(received, self._deepest[rows], self._outputs, True))
         for _ in range(_REWEIGHTINGS):
             if not (broken := self.breaches(leaf, rows).any(axis=0)).any():
                 break
             # Aiming a little beyond the nearest safe output brings the law over the limit, not just up to it.
             outputs = leaf.at(received[broken])
-            targets[broken] = self._safest[rows[broken]]
+            targets[broken] = self.safest[rows[broken]]
             targets[broken] += 0.3 * (targets[broken] - outputs) * ~self._is_discrete
             weights[broken] = 3 * np.maximum(weights[broken], 1)
             leaf = fit_leaf(received, targets, self._outputs, True, weights)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from verifier.budget import Budget
-from verifier.network.tree import Leaf, Route, Tree
+from verifier.network.tree import Branch, Leaf, Route, Tree
 from verifier.prover.answers import Decision
 from verifier.query.question import Arithmetic
 from verifier.spec.spec import Spec
@@ -14,17 +14,22 @@ from verifier.surrogate.demands import Demands
 from verifier.surrogate.mending import BREACH, Mender
 from verifier.surrogate.reshaping import Reshaper
 from verifier.surrogate.teacher import ask, is_allowed, sample
-from verifier.surrogate.training import Lessons, Recipe
+from verifier.surrogate.training import Lessons, Recipe, learn
 from verifier.surrogate.verdicts import PASSES, decide_leaf
 
 _EXAMPLES, _DOMAIN_POINTS = 4000, 1000
-_MOST_ROUNDS = 40
+_MOST_ROUNDS, _PATIENCE = 40, 10
+_ROOMS = 1e-5, 1e-3, 1e-2
+"""When rounds stop making progress, margins are asked for in turn, as shares of the largest that occurs."""
+_OFTEN = 0.02
+_TRAINING_SECONDS = 5.0
+"""Training cannot be cut short, so it needs this much time to be left."""
 
 
 def repair_tree(
     spec: Spec, tree: Tree, lessons: Lessons, recipe: Recipe, positions: Sequence[int], budget: Budget
 ) -> Tree:
-    """Of the trees that were tried, the first that fails the fewest of these properties."""
+    """Of the trees that were tried, one that fails the fewest of these properties."""
     return _Repair(spec, tree, lessons, recipe, positions, budget).run()
 
 
@@ -68,7 +73,9 @@ class _Repair:
                     self._decisions[key] = decide_leaf(self._spec, route, leaf, position, self._budget)
                 if self._decisions[key].verdict not in PASSES:
                     failures.append((position, self._decisions[key]))
-        if (count := len({position for position, _ in failures})) < self._fewest:
+        count = len({position for position, _ in failures})
+        # Of equally safe trees the later is more faithful, but the trained one is the most faithful of all.
+        if count < self._fewest or (count == self._fewest and self._best is not self._trained):
             self._best, self._fewest = tree, count
         return failures
 
@@ -88,7 +95,7 @@ class _Repair:
         mender = Mender(
             demands,
             examples.outputs,
-            demands.settings(every, self._random),
+            demands.settings(np.concatenate([points, witnesses]), every, self._random),
             scales,
             self._recipe.leaves == "affine",
         )
@@ -98,28 +105,75 @@ class _Repair:
         return mender
 
     def _attempt(self, wanted: Sequence[int]) -> int | None:
-        """None once the wanted properties are proved. Otherwise the one that is most in the way."""
-        spec, nodes, budget, root = self._spec, self._recipe.nodes, self._budget, self._trained.root
-        demands = Demands(spec, wanted)
-        mender, guards = self._mender(demands), demands.guards(self._recipe.splits == "oblique")
-        seen: set[tuple[float, ...]] = set()
+        """None once the wanted properties are proved. Otherwise the one that is most in the way.
+
+        Safety comes first, so that a time-out leaves a tree that is safe, if less faithful than it could be.
+        """
+        demands, nodes, budget = Demands(self._spec, wanted), self._recipe.nodes, self._budget
+        mender = self._mender(demands)
+        root, hardest = self._secure(self._trained.root, wanted, demands, mender)
+        if budget.spent:
+            return hardest
+        reshaper = self._reshaper(demands, mender)
+        starts = [self._trained.root, root, *self._retrained(demands, mender)]
+        improved = (
+            reshaper.improved(start, nodes, budget, until_safe=False) for start in dict.fromkeys(starts)
+        )
+        _, still_hardest = self._secure(min(improved, key=reshaper.cost), wanted, demands, mender)
+        return None if hardest is None else still_hardest
+
+    def _reshaper(self, demands: Demands, mender: Mender) -> Reshaper:
+        guards, deployed = (
+            demands.guards(self._recipe.splits == "oblique"),
+            self._spec.arithmetic is Arithmetic.DEPLOYED,
+        )
+        return Reshaper(mender, guards, deployed, self._spec.domain.reach)
+
+    def _secure(
+        self, root: Branch, wanted: Sequence[int], demands: Demands, mender: Mender
+    ) -> tuple[Branch, int | None]:
+        """The tree after as few changes as make it safe, and the property that still fails, if one does."""
+        nodes, budget = self._recipe.nodes, self._budget
+        seen, rooms = set[tuple[float, ...]](), iter(_ROOMS)
         for done in range(_MOST_ROUNDS):
             budget.progress("repairing", done / _MOST_ROUNDS)
-            reshaper = Reshaper(mender, guards, spec.arithmetic is Arithmetic.DEPLOYED, spec.domain.reach)
-            root = reshaper.improved(root, nodes, budget, until_safe=done > 0)
+            reshaper = self._reshaper(demands, mender)
+            root = reshaper.improved(root, nodes, budget, until_safe=True)
             if reshaper.cost(root) >= BREACH:
-                afresh = reshaper.improved(self._trained.leaves[0][1], nodes, budget, until_safe=False)
+                afresh = reshaper.improved(self._trained.leaves[0][1], nodes, budget, until_safe=True)
                 root = min(root, afresh, key=reshaper.cost)
             root, breaches = reshaper.with_leaves(root)
             failures = [own for own in self._failures(replace(self._trained, root=root)) if own[0] in wanted]
             if not failures:
-                return None
+                return root, None
             if breaches.any():
-                return wanted[int(breaches.argmax())]
-            fresh = {tuple(map(float, decision.point)) for _, decision in failures if decision.point} - seen
-            if not fresh or budget.spent:
+                return root, wanted[int(breaches.argmax())]
+            if budget.spent:
                 break
-            seen |= fresh
-            points = np.array(sorted(fresh))
-            mender.add(points, ask(spec, points)[0], are_witnesses=True)
-        return failures[0][0]
+            if (
+                fresh := {tuple(map(float, decision.point)) for _, decision in failures if decision.point}
+                - seen
+            ):
+                seen |= fresh
+                points = np.array(sorted(fresh))
+                mender.add(points, ask(self._spec, points)[0], are_witnesses=True)
+            if not fresh or done % _PATIENCE == _PATIENCE - 1:
+                if not (room := next(rooms, 0.0)):
+                    break
+                margins = np.abs(demands.margins(mender.points, mender.answers))
+                for place in {wanted.index(position) for position, _ in failures}:
+                    demands.room[place] = room * margins[place].max(
+                        where=np.isfinite(margins[place]), initial=0
+                    )
+                mender.refresh()
+        return root, failures[0][0]
+
+    def _retrained(self, demands: Demands, mender: Mender) -> list[Branch]:
+        """Where the teacher often breaks the spec, a tree of its nearest safe outputs is the better start."""
+        examples = mender.weights == 1
+        points, answers = mender.points[examples], mender.answers[examples]
+        breaks = (demands.margins(points, answers) < 0).any(axis=0)
+        if breaks.mean() < _OFTEN or self._budget.seconds_left < _TRAINING_SECONDS:
+            return []
+        safe = np.where(breaks[:, None], mender.safest[examples], answers)
+        return [learn(replace(self._examples, points=points, answers=safe, scores=None), self._recipe).root]

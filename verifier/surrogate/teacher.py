@@ -122,9 +122,10 @@ def _walk(domain: Domain, basis: Floats, start: Floats, count: int, random: np.r
     offsets = np.concatenate([-low, high, [float(h.offset) for h in domain.halfspaces]])
     cuts = np.abs(walls @ basis).sum(axis=1) > _ON_THE_WALL * (np.abs(walls) @ np.abs(basis)).sum(axis=1)
     walls, offsets, points = walls[cuts], offsets[cuts], np.tile(start, (count, 1))
+    unbasis = np.linalg.pinv(basis)
     for step in range(_WALK_STEPS if len(walls) else 0):
         # The difference of two walkers points along the domain, however thin it is.
-        directions = points - random.permutation(points)
+        directions = (points - random.permutation(points)) @ unbasis.T @ basis.T
         if step % 2 == 0:
             directions = basis.T[random.integers(basis.shape[1], size=count)]
         room, speed = np.maximum(points @ walls.T + offsets, 0), directions @ walls.T

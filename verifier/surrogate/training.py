@@ -26,7 +26,7 @@ Leaves = Literal["constant", "affine"]
 SAMPLES = 100_000
 MAX_SAMPLES = 10_000_000
 _SEARCH_EXAMPLES = 12_000
-_AXIS_ROUNDS, _OBLIQUE_ROUNDS = 250, 60
+_AXIS_ROUNDS, _OBLIQUE_ROUNDS = 300, 80
 _STARTS = 4
 """Half of the rounds are shared among this many trees, and the rest go to the best of them."""
 _SEARCH_BINS, _FINAL_BINS = 128, 4096

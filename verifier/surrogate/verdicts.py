@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from verifier.budget import Budget
+from verifier.checking.check import check_property
 from verifier.checking.counterexample import describe
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
 from verifier.clock import clock
+from verifier.errors import BadInputError
 from verifier.network.tree import Leaf, Route, Tree
 from verifier.prover.answers import Decision, Method
 from verifier.prover.decide import decide
@@ -16,7 +18,7 @@ from verifier.query.formula import FALSE, negate
 from verifier.query.question import Arithmetic, Verdict
 from verifier.query.restrict import restrict
 from verifier.spec.loosen import loosened
-from verifier.spec.spec import Spec
+from verifier.spec.spec import Property, Spec
 from verifier.surrogate.leaves import Territory, leaf_node, with_policy, with_tree
 
 PASSES = Verdict.HOLDS, Verdict.VACUOUS
@@ -45,8 +47,12 @@ def check_tree(spec: Spec, tree: Tree, budget: Budget) -> CheckResult:
     started, whole = clock.now(), with_tree(spec, tree)
     known: list[dict[int, Decision]] = [{} for _ in spec.properties]
     seconds = [0.0] * len(known)
+    wholes: dict[int, PropertyResult] = {}
 
     def attempt(position: int, own: Budget) -> bool:
+        if whole.properties[position].kind is not None:
+            wholes[position] = _check_whole(whole, whole.properties[position], own)
+            return wholes[position].verdict is not Verdict.UNKNOWN
         before, decisions = clock.now(), known[position]
         for number, (route, leaf) in enumerate(tree.leaves):
             if number not in decisions or decisions[number].verdict is Verdict.UNKNOWN:
@@ -56,10 +62,20 @@ def check_tree(spec: Spec, tree: Tree, budget: Budget) -> CheckResult:
 
     share_time([claim.name for claim in spec.properties], attempt, bool, budget)
     results = (
-        _result(whole, position, list(known[position].values()), seconds[position])
+        wholes.get(position) or _result(whole, position, list(known[position].values()), seconds[position])
         for position in range(len(known))
     )
     return CheckResult(whole, tuple(results), clock.now() - started)
+
+
+def _check_whole(whole: Spec, claim: Property, budget: Budget) -> PropertyResult:
+    """A property about several points, which may lie in different leaves. A tree that jumps has no slopes."""
+    try:
+        return check_property(whole, claim, budget)
+    except BadInputError as error:
+        return PropertyResult(
+            claim.name, claim.line, claim.text, Verdict.UNKNOWN, Method.BRANCH, 0.0, reason=error.problem
+        )
 
 
 def _result(whole: Spec, position: int, decisions: Sequence[Decision], seconds: float) -> PropertyResult:
