@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from verifier.budget import Budget, Progress
 from verifier.checking.counterexample import describe
+from verifier.checking.kinds import examiner_for
 from verifier.checking.locating import Locator
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
@@ -62,6 +63,13 @@ def check(
     return CheckResult(loaded, results, clock.now() - started)
 
 
+def check_property(spec: Spec, claim: Property, budget: Budget) -> PropertyResult:
+    """One property, in one attempt."""
+    job = _Job(spec, claim, Method.AUTO, "lp")
+    job.attempt(budget)
+    return job.result(Locator(spec, budget, "lp"), budget.stop.is_set())
+
+
 def _is_final(decision: Decision) -> bool:
     """Other answers may have been cut short, if only in the search for the limit that holds."""
     return decision.verdict in (Verdict.HOLDS, Verdict.VACUOUS) or decision.loosen_by is not None
@@ -72,14 +80,17 @@ class _Job:
 
     def __init__(self, spec: Spec, claim: Property, method: Method, backend: str) -> None:
         self._spec, self._claim, self._method, self._backend = spec, claim, method, backend
-        self._query = spec.query(claim)
+        self._examiner = claim.kind and examiner_for(spec, claim, method, backend)
         self._decision = Decision(Verdict.UNKNOWN, method, proved_share=0.0)
         self._seconds, self._cut_short = 0.0, True
 
     def attempt(self, budget: Budget) -> Decision:
         """A later attempt may be cut short, so the firmer answer is kept."""
         started = clock.now()
-        decision = decide(self._query, budget, self._method, self._backend)
+        if self._examiner:
+            decision = self._examiner.decide(budget)
+        else:
+            decision = decide(self._spec.query(self._claim), budget, self._method, self._backend)
         self._seconds += clock.now() - started
         if _firmness(decision) >= _firmness(self._decision):
             self._decision, self._cut_short = decision, budget.spent
@@ -90,8 +101,8 @@ class _Job:
         if interrupted and self._cut_short and decision.verdict is Verdict.UNKNOWN:
             decision = replace(decision, reason="interrupted")
         counterexample, regions = None, None
-        if decision.verdict is Verdict.VIOLATED and decision.point is not None:
-            counterexample = describe(self._spec, self._query, decision.point)
+        if decision.verdict is Verdict.VIOLATED and decision.point is not None and not self._examiner:
+            counterexample = describe(self._spec, self._spec.query(claim), decision.point)
             point, region = list(counterexample.exact_inputs.values()), None
             if self._method is Method.REGIONS:
                 region = locator.region(point)
@@ -100,7 +111,7 @@ class _Job:
             counterexample = replace(counterexample, region=region, laws=locator.laws(point, region))
         if self._method is Method.REGIONS and decision.method is not Method.REGIONS:
             _log.warning("%r cannot be settled region by region, so branch and bound took over.", claim.name)
-        return PropertyResult(
+        result = PropertyResult(
             name=claim.name,
             line=claim.line,
             text=claim.text,
@@ -117,6 +128,7 @@ class _Job:
             loosen_by=decision.loosen_by,
             holds_instead=loosened(claim.then_text, decision.loosen_by) if decision.loosen_by else None,
         )
+        return self._examiner.explained(result, decision) if self._examiner else result
 
 
 def _firmness(decision: Decision) -> tuple[int, float]:

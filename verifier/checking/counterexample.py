@@ -15,13 +15,17 @@ SHORT_DIGITS = (6, 9, 12, 15)
 def describe(spec: Spec, query: Query, point: Point) -> Counterexample:
     judge = Judge(query.domain, negate(query.then), query.when, query.arithmetic is Arithmetic.DEPLOYED)
     point = judge.confirm(point, SHORT_DIGITS) or point
+    return at_point(spec, point, judge.meets(point, replay=True))
+
+
+def at_point(spec: Spec, point: Point, replays: bool) -> Counterexample:
     exact, observed = (_outputs(spec, point, replay) for replay in (False, True))
     return Counterexample(
         exact_inputs=dict(zip(spec.input_names, point, strict=True)),
-        outputs=(exact if query.arithmetic is Arithmetic.REAL else observed) or {},
+        outputs=(exact if spec.arithmetic is Arithmetic.REAL else observed) or {},
         real_outputs=exact,
         runtime_outputs=observed,
-        replays=judge.meets(point, replay=True),
+        replays=replays,
     )
 
 

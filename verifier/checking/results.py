@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
+from verifier.checking.trajectories import Trajectory
 from verifier.prover.answers import Method
 from verifier.query.question import Verdict
 from verifier.spec.spec import Spec
@@ -42,6 +43,12 @@ class Counterexample:
     """Its region's number in the exact tree. Only the region method numbers regions."""
     laws: dict[str, Law] = field(default_factory=dict)
     """The control law in that region, for the outputs that have one."""
+    slopes: dict[str, float] = field(default_factory=dict)
+    """Each slope that the property names, as it is written there."""
+    perturbed: "Counterexample | None" = None
+    """The second point of a property with `perturb`."""
+    trajectory: Trajectory | None = None
+    """For a closed-loop property. The other fields are about its first step."""
 
     @property
     def inputs(self) -> dict[str, float]:
@@ -57,6 +64,9 @@ class Counterexample:
             "replays": self.replays,
             "region": self.region,
             "laws": {name: law.to_json() for name, law in self.laws.items()},
+            "slopes": self.slopes,
+            "perturbed": self.perturbed and self.perturbed.to_json(),
+            "trajectory": self.trajectory and self.trajectory.to_json(),
         }
 
 
@@ -101,6 +111,12 @@ class PropertyResult:
     """For such a verdict: `then` is proved as deployed once each of its limits gives way by this much."""
     holds_instead: str | None = None
     """`then` with its limits moved that far."""
+    escape: Trajectory | None = None
+    """For an invariant that is not inductive: a step out of it, which the start may never lead to."""
+
+    @property
+    def trajectory(self) -> Trajectory | None:
+        return self.counterexample.trajectory if self.counterexample else None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -119,6 +135,7 @@ class PropertyResult:
             "holds_over_reals": self.holds_over_reals,
             "loosen_by": None if self.loosen_by is None else float(self.loosen_by),
             "holds_instead": self.holds_instead,
+            "escape": self.escape and self.escape.to_json(),
         }
 
 

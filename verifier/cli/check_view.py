@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from verifier.checking.results import CheckResult, Counterexample, Law, PropertyResult, ViolatingRegions
+from verifier.cli import dynamics_view
 from verifier.cli.printing import table
 from verifier.cli.wording import exact, heading, percent, with_unit
 from verifier.query.question import Arithmetic, Verdict
@@ -55,15 +56,21 @@ def _margin(result: PropertyResult) -> str:
 def _details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
     if result.text != result.name:
         yield "property", result.text
-    if result.counterexample:
+    if result.trajectory:
+        yield from dynamics_view.trajectory(result.trajectory, "trajectory")
+    elif result.counterexample:
         yield from _counterexample(spec, result.counterexample)
+        yield from dynamics_view.sensitivity(spec, result.counterexample)
     if result.violating_regions:
         yield "fails in", _violating_regions(result.violating_regions)
     if result.verdict is Verdict.VACUOUS:
         yield "why", "no point of the input ranges meets the assumptions and the `when`, so nothing was shown"
     if result.verdict is Verdict.UNKNOWN:
         yield "why", result.reason
-        yield "proved on", f"{percent(result.proved_share or 0)} of the domain"
+    if result.proved_share is not None:
+        yield "proved on", f"{percent(result.proved_share)} of the domain"
+    if result.escape:
+        yield from dynamics_view.trajectory(result.escape, "such a step")
     if why := _rounding(result):
         yield "why", why
     if result.holds_instead:
@@ -94,7 +101,7 @@ def _counterexample(spec: Spec, point: Counterexample) -> Iterator[Row]:
     for label, values in (("onnxruntime", point.runtime_outputs), ("exactly", point.real_outputs)):
         lines = [with_unit(f"{v.name} = {values[v.name]:.9g}", v) for v in spec.outputs] if values else []
         yield label, "\n".join(lines) or "no definite value"
-    if spec.arithmetic is Arithmetic.REAL and not point.replays:
+    if spec.arithmetic is Arithmetic.REAL and not point.replays and not point.slopes:
         yield "note", "after rounding, this point does not break the property in onnxruntime"
     if point.region is not None:
         yield "region", str(point.region)

@@ -18,7 +18,10 @@ MAX_POWER = 400
 """For powers of constants, such as `10**-3`."""
 
 _GRAMMAR = "expressions have numbers, names, + -, * and / by a constant, **2, abs, min, max and interp"
-_UNSUPPORTED_FUNCTIONS = ("slope", "delta")
+_OUT_OF_PLACE = {
+    "slope": "is not supported here; it belongs in the `when` or `then` of a property without `perturb`",
+    "delta": "is not supported here; it belongs in a property with `perturb`",
+}
 _OPERATOR_REMEDIES: dict[type[ast.AST], str] = {
     ast.BitXor: "write a square as **2",
     ast.BitAnd: "write `and`",
@@ -34,6 +37,10 @@ class Scope:
     """By canonical name."""
     discrete: Mapping[Entry, Sequence[Fraction]] = field(default_factory=dict)
     terms: Terms = field(default_factory=Terms)
+    functions: Mapping[str, Callable[[Sequence[str]], Entry]] = field(default_factory=dict)
+    """Those whose arguments are names."""
+    elsewhere: Mapping[str, str] = field(default_factory=dict)
+    """Why each of the spec's other names cannot be used here."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,11 @@ def read_condition(text: str, scope: Scope) -> Condition:
     expression = parse(text)
     reader = _Reader(expression, scope)
     return Condition(expression, reader.condition(expression.tree), tuple(reader.slips))
+
+
+def read_value(text: str, scope: Scope) -> Form:
+    expression = parse(text)
+    return _Reader(expression, scope).number(expression.tree, 0)
 
 
 def _equal(excess: Form) -> Formula:
@@ -130,6 +142,8 @@ class _Reader:
             case ast.Constant(value) if type(value) in (int, float):
                 return Form(offset=read_number(self._expression.source(node)))
             case ast.Name(name):
+                if name in self._scope.elsewhere and name not in self._scope.names:
+                    raise self._error(node, self._scope.elsewhere[name])
                 if name not in self._scope.names:
                     raise BadInputError(f"unknown name {name!r}; {suggest(name, self._scope.names)}")
                 return Form.of(*self._scope.names[name])
@@ -185,10 +199,16 @@ class _Reader:
 
     def _call(self, node: ast.Call, name: str, depth: int) -> Form:
         functions = {"abs": self._abs, "min": self._min, "max": self._max, "interp": self._interp}
-        if name in _UNSUPPORTED_FUNCTIONS:
-            raise self._error(node, "is not supported: this version has no sensitivity properties")
+        if name in self._scope.functions:
+            names = [argument.id for argument in node.args if isinstance(argument, ast.Name)]
+            if len(names) < len(node.args):
+                raise self._error(node, f"takes plain names; write sums outside it, as in 2*{name}(...)")
+            return Form.of(*self._scope.functions[name](names))
+        if name in _OUT_OF_PLACE:
+            raise self._error(node, _OUT_OF_PLACE[name])
         if name not in functions:
-            raise BadInputError(f"unknown function {name!r}; {suggest(name, functions)}")
+            known = [*functions, *self._scope.functions]
+            raise BadInputError(f"unknown function {name!r}; {suggest(name, known)}")
         return functions[name](node, depth)
 
     def _abs(self, node: ast.Call, depth: int) -> Form:

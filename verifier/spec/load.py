@@ -18,11 +18,14 @@ from verifier.query.domain import Domain
 from verifier.query.question import Arithmetic
 from verifier.query.restrict import restrict
 from verifier.spec import steps, trees
-from verifier.spec.document import Document, read_document
+from verifier.spec.document import Document, Place, read_document
 from verifier.spec.expressions import Scope
+from verifier.spec.kinds import Plant
 from verifier.spec.names import MAX_NAMES, abridge, canonical, expand_names
+from verifier.spec.plant import read_plant
 from verifier.spec.properties import PropertyReader
-from verifier.spec.schema import InputSection, OutputSection, SpecFile, validate
+from verifier.spec.schema import ExtentSection, InputSection, OutputSection, PlantSection, SpecFile, validate
+from verifier.spec.sensitivity import SensitivityReader
 from verifier.spec.spec import Spec, Variable
 
 CROSSCHECK_POINTS = 16
@@ -38,8 +41,8 @@ def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
     document = read_document(Path(path))
     written = validate(document)
     lines: dict[str, int] = {}
-    inputs = _declare(document, "inputs", written.inputs, lines)
-    outputs = _declare(document, "outputs", written.outputs or {}, lines)
+    inputs = _declare(document, ("inputs",), written.inputs, lines)
+    outputs = _declare(document, ("outputs",), written.outputs or {}, lines)
     model_path = _find_model(document, written) if model is None else Path(model)
     loaded, tree = trees.load_policy(
         model_path, written.model.output, written.arithmetic is Arithmetic.DEPLOYED
@@ -54,15 +57,17 @@ def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
     x = ir.Input(size=len(inputs))
     feed = steps.normalize(x, list(inputs.values()))
     y = steps.finish(loaded.network(feed), list(outputs.values()))
-    input_variables = tuple(
-        Variable(name, section.unit, tuple(sorted(set(section.values))) if section.values else None)
-        for name, section in inputs.items()
-    )
+    input_variables = _variables(inputs)
     output_variables = tuple(
         Variable(name, section.unit, steps.discrete_values((y, i)))
         for i, (name, section) in enumerate(outputs.items())
     )
-    reader = PropertyReader(document, _scope({x: input_variables, y: output_variables}), y)
+    policy = input_variables, output_variables
+    plant = _plant(document, written.plant, policy, lines) if written.plant else None
+    scope = _scope({x: input_variables, y: output_variables})
+    reader = PropertyReader(
+        document, scope, y, SensitivityReader(input_variables, output_variables, y), plant
+    )
     assumed, _ = reader.conditions(written.assume or [], ("assume",))
     properties = reader.properties(written.properties or [])
     box = _box(list(inputs.values()))
@@ -88,6 +93,7 @@ def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
         assumption=assumption,
         properties=properties,
         warnings=tuple(reader.warnings),
+        plant=plant,
     )
 
 
@@ -101,21 +107,41 @@ def as_spec(spec: Spec | PathLike, model: PathLike | None = None) -> Spec:
 
 
 def _declare(
-    document: Document, group: str, sections: Mapping[str, Section], lines: dict[str, int]
+    document: Document, group: Place, sections: Mapping[str, Section], lines: dict[str, int]
 ) -> dict[str, Section]:
     """One section for each name. `lines` collects where every name of the spec was declared."""
     declared: dict[str, Section] = {}
     for key, section in sections.items():
-        with document.at(group, key):
+        with document.at(*group, key):
             for name in expand_names(key):
                 if canonical(name) in lines:
                     first = lines[canonical(name)]
                     raise BadInputError(f"the name {name!r} is already declared on line {first}; rename one")
-                lines[canonical(name)] = document.line(group, key)
+                lines[canonical(name)] = document.line(*group, key)
                 declared[name] = section
             if len(lines) > MAX_NAMES:
                 raise BadInputError(f"a spec may declare at most {MAX_NAMES:,} names")
     return declared
+
+
+def _variables(sections: Mapping[str, ExtentSection]) -> tuple[Variable, ...]:
+    return tuple(
+        Variable(name, section.unit, tuple(sorted(set(section.values))) if section.values else None)
+        for name, section in sections.items()
+    )
+
+
+def _plant(
+    document: Document,
+    section: PlantSection,
+    policy: tuple[Sequence[Variable], Sequence[Variable]],
+    lines: dict[str, int],
+) -> Plant:
+    taken = {canonical(output.name): document.line("outputs") for output in policy[1]} | lines
+    states = _declare(document, ("plant", "states"), section.states, taken)
+    disturbances = _declare(document, ("plant", "disturbances"), section.disturbances, taken)
+    ranges = _box([*states.values(), *disturbances.values()])
+    return read_plant(document, section.next, policy, _variables(states), _variables(disturbances), ranges)
 
 
 def _find_model(document: Document, written: SpecFile) -> Path:
@@ -160,7 +186,7 @@ def _scope(variables: Mapping[ir.Node, Sequence[Variable]]) -> Scope:
     )
 
 
-def _box(inputs: Sequence[InputSection]) -> Domain:
+def _box(inputs: Sequence[ExtentSection]) -> Domain:
     extents: list[Sequence[Fraction]] = [section.range or section.values or () for section in inputs]
     options = {i: tuple(sorted(set(section.values or ()))) for i, section in enumerate(inputs)}
     discrete = {i: values for i, values in options.items() if len(values) > 1}

@@ -1,30 +1,55 @@
 """Reads a spec's assumptions and properties, and catches slips that would make them say nothing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from verifier.errors import BadInputError
 from verifier.network import ir
 from verifier.query.formula import Formula, all_of, nodes_of
 from verifier.spec.document import Document, Place
 from verifier.spec.expressions import Scope, read_condition
+from verifier.spec.kinds import Aim, ClosedLoop, Delta, Kind, Plant, Slope, Slopes
+from verifier.spec.names import canonical
 from verifier.spec.schema import PropertySection
+from verifier.spec.sensitivity import SensitivityReader
 from verifier.spec.spec import Property
 
 
 class PropertyReader:
-    def __init__(self, document: Document, scope: Scope, output: ir.Node) -> None:
+    def __init__(
+        self,
+        document: Document,
+        scope: Scope,
+        output: ir.Node,
+        sensitivity: SensitivityReader,
+        plant: Plant | None,
+    ) -> None:
         self.warnings: list[str] = []
-        self._document, self._scope, self._output = document, scope, output
+        self._document, self._output, self._sensitivity, self._plant = document, output, sensitivity, plant
+        states, disturbances = (plant.states, plant.disturbances) if plant else ((), ())
+        elsewhere = {
+            **{
+                canonical(own.name): "is a state of the plant; only closed-loop properties read it"
+                for own in states
+            },
+            **{
+                canonical(own.name): "is a disturbance; only the plant's `next` reads it"
+                for own in disturbances
+            },
+        }
+        self._scope = replace(scope, elsewhere=elsewhere)
 
     def warn(self, problem: str, place: Place) -> None:
         self.warnings.append(f"{self._document.path}:{self._document.line(*place)}: warning: {problem}")
 
-    def conditions(self, texts: Sequence[str], place: Place, is_claim: bool = False) -> tuple[Formula, str]:
+    def conditions(
+        self, texts: Sequence[str], place: Place, is_claim: bool = False, scope: Scope | None = None
+    ) -> tuple[Formula, str]:
         """The conjunction, and its text. A claim is to be proved; anything else is taken as given."""
         conditions = []
         for position, text in enumerate(texts):
             with self._document.at(*place, position):
-                conditions.append(read_condition(text, self._scope))
+                conditions.append(read_condition(text, scope or self._scope))
                 for slip in conditions[-1].slips:
                     if is_claim and slip.always_passes:
                         raise BadInputError(
@@ -46,12 +71,44 @@ class PropertyReader:
         return tuple(named.values())
 
     def _property(self, section: PropertySection, place: Place) -> Property:
-        when, when_text = self.conditions(section.when, (*place, "when"))
-        then, then_text = self.conditions(section.then, (*place, "then"), is_claim=True)
+        if not section.then:
+            return self._closed_loop(section, place)
+        functions = (
+            {"delta": self._sensitivity.delta} if section.perturb else {"slope": self._sensitivity.slope}
+        )
+        scope, line = replace(self._scope, functions=functions), self._document.line(*place)
+        when, when_text = self.conditions(section.when, (*place, "when"), scope=scope)
+        then, then_text = self.conditions(section.then, (*place, "then"), is_claim=True, scope=scope)
         read = ir.ancestry(nodes_of(when, then), lambda node: () if node is self._output else node.args)
-        if self._output not in read:
+        kind: Kind | None = Slopes() if any(isinstance(node, Slope) for node in read) else None
+        if section.perturb:
+            kind = self._sensitivity.perturbation(self._document, (*place, "perturb"), section.perturb)
+            if not any(isinstance(node, Delta) for node in read):
+                problem = "`perturb` has no effect without delta(...); plain names are the unperturbed values"
+                raise BadInputError(problem, self._document.path, line)
+        reads_policy = self._output in read or kind is not None
+        if not reads_policy:
             self.warn("this property depends on no output, so it says nothing about the policy", place)
         name = " ".join(section.name.split()) or then_text + (f" when {when_text}" if when_text else "")
-        return Property(
-            name, self._document.line(*place), when, then, when_text, then_text, self._output in read
+        return Property(name, line, when, then, when_text, then_text, reads_policy, kind)
+
+    def _closed_loop(self, section: PropertySection, place: Place) -> Property:
+        aim, line = next(aim for aim in Aim if aim.value in section.given), self._document.line(*place)
+        if self._plant is None:
+            problem = f"`{aim}` is about the closed loop, so the spec needs a `plant` with `next` values"
+            raise BadInputError(problem, self._document.path, line)
+        states = {(self._plant.hidden, i): own for i, own in enumerate(self._plant.states)}
+        scope = replace(
+            self._scope,
+            names={**self._scope.names, **{canonical(own.name): entry for entry, own in states.items()}},
+            discrete={
+                **self._scope.discrete,
+                **{entry: own.values for entry, own in states.items() if own.values},
+            },
         )
+        start, start_text = self.conditions(section.start, (*place, "from"), scope=scope)
+        claim, claim_text = self.conditions(getattr(section, aim), (*place, aim), is_claim=True, scope=scope)
+        steps = {Aim.INVARIANT: section.depth, Aim.REACH: section.within, Aim.ALWAYS: section.steps}[aim]
+        kind = ClosedLoop(aim, "from" in section.given, steps)
+        name = " ".join(section.name.split()) or kind.text(start_text, claim_text)
+        return Property(name, line, start, claim, start_text, claim_text, True, kind)

@@ -23,6 +23,14 @@ from verifier.spec.names import suggest
 from verifier.spec.numbers import DECIMAL_COMMA, read_number, write_number
 
 _MAY_BE_EMPTY = ("name", "unit", "outputs", "assume", "properties")
+MAX_STEPS = 10_000
+_COMPANIONS = {
+    "then": ((), ("when", "perturb")),
+    "invariant": ((), ("from", "depth")),
+    "reach": (("within",), ("from",)),
+    "always": (("steps",), ("from",)),
+}
+"""For each key that states a claim: the keys that it needs, and those that it may have."""
 
 
 class _KeyError(ValueError):
@@ -69,6 +77,13 @@ def _not_zero(value: Fraction) -> Fraction:
     return value
 
 
+def _steps(value: object) -> int:
+    number = _number(value)
+    if number.denominator != 1 or not 0 <= number <= MAX_STEPS:
+        raise ValueError(f"expected a whole number of steps, from 0 to {MAX_STEPS:,}")
+    return int(number)
+
+
 def _shorthand(expand: Callable[[Any], Any], accepted: Any) -> BeforeValidator:
     return BeforeValidator(expand, json_schema_input_type=accepted)
 
@@ -83,6 +98,8 @@ Limits = Annotated[
     tuple[Fraction, Fraction], PlainValidator(_interval_or_radius, json_schema_input_type=_Pair | float | str)
 ]
 Conditions = Annotated[list[str], _shorthand(_listed, list[str] | str)]
+Claims = Annotated[Conditions, Field(min_length=1)]
+Steps = Annotated[int, PlainValidator(_steps, json_schema_input_type=int)]
 
 
 class Section(BaseModel):
@@ -97,14 +114,19 @@ class Section(BaseModel):
     def _check_keys(cls, data: object) -> object:
         if not isinstance(data, dict):
             raise ValueError(f"expected keys and values, as in `{cls.example}`")
+        known = cls._keys()
         for key, value in data.items():
             if key in cls.unsupported:
                 raise _KeyError(key, f"{key!r} is not supported: this version has no {cls.unsupported[key]}")
-            if key not in cls.model_fields:
+            if key not in known:
                 raise _KeyError(key, f"unknown key {key!r}; {cls._remedy(key, value)}")
             if value is None and key not in _MAY_BE_EMPTY:
                 raise _KeyError(key, f"{key!r} has no value; give it one or remove it")
         return {key: value for key, value in data.items() if value is not None}
+
+    @classmethod
+    def _keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
 
     @classmethod
     def _remedy(cls, key: str, value: object) -> str:
@@ -114,7 +136,7 @@ class Section(BaseModel):
             return "put a space after the colon"
         if value is None and not key.isidentifier():
             return "inside { }, put an expression that contains commas in quotes"
-        return suggest(key, cls.model_fields)
+        return suggest(key, cls._keys())
 
 
 class ModelSection(Section):
@@ -137,7 +159,7 @@ class Normalization(Section):
     """[lowest, highest], or one number for both signs."""
 
 
-class InputSection(Section):
+class ExtentSection(Section):
     example = "{range: [0.9, 1.1], unit: pu}"
 
     range: Interval | None = None
@@ -145,15 +167,18 @@ class InputSection(Section):
     values: Annotated[list[Number], Field(min_length=1)] | None = None
     """Every value of a discrete input."""
     unit: str = ""
-    normalize: Normalization | None = None
-    placeholder: bool = False
-    """The range is a stand-in from `verifier init`. Every command warns until this is removed."""
 
     @model_validator(mode="after")
     def _check_extent(self) -> Self:
         if (self.range is None) == (self.values is None):
             raise ValueError("give either `range: [lowest, highest]` or `values: [...]`")
         return self
+
+
+class InputSection(ExtentSection):
+    normalize: Normalization | None = None
+    placeholder: bool = False
+    """The range is a stand-in from `verifier init`. Every command warns until this is removed."""
 
 
 class OutputSection(Section):
@@ -180,18 +205,51 @@ class OutputSection(Section):
 class PropertySection(Section):
     example = "{name: within the rating, then: q <= 0.4}"
     unsupported: ClassVar[dict[str, str]] = {
-        "perturb": "sensitivity properties",
-        **dict.fromkeys(
-            ("invariant", "from", "within", "reach", "steps", "always"), "closed-loop properties"
-        ),
         **dict.fromkeys(("max_cosine_distance", "max_jump"), "properties of neighbouring regions"),
     }
 
     name: str = ""
     when: Conditions = []
     """The states that the property is about. All conditions of a list apply."""
-    then: Annotated[Conditions, Field(min_length=1)]
-    """What must be true in those states."""
+    then: Claims = []
+    """What must be true in those states. It may use slope(output, input), or with `perturb` delta(output)."""
+    perturb: Annotated[dict[str, Limits], Field(min_length=1)] = {}
+    """The error added to each of these inputs: [lowest, highest], or one number for both signs."""
+    start: Conditions = Field([], alias="from")
+    """The states that the closed loop starts in."""
+    invariant: Claims = []
+    """What must be true at every step, for ever."""
+    depth: Steps | None = None
+    """How many steps to search for a trajectory from `from`, if the invariant is not inductive."""
+    reach: Claims = []
+    """What must be true at some step from 0 to `within`."""
+    within: Steps | None = None
+    always: Claims = []
+    """What must be true at every step from 0 to `steps`."""
+    steps: Steps | None = None
+
+    @property
+    def given(self) -> list[str]:
+        fields = type(self).model_fields.items()
+        return [field.alias or name for name, field in fields if name in self.model_fields_set - {"name"}]
+
+    @model_validator(mode="after")
+    def _check_claim(self) -> Self:
+        given = self.given
+        claim = next((key for key in _COMPANIONS if key in given), None)
+        if claim is None:
+            fitting = [key for key, own in _COMPANIONS.items() if set(given) <= {*own[0], *own[1]}]
+            raise ValueError(f"the key {(fitting or ['then'])[0]!r} is missing")
+        needed, optional = _COMPANIONS[claim]
+        for key in given:
+            if key not in (claim, *needed, *optional):
+                others = " and ".join(f"`{other}`" for other in (*needed, *optional))
+                raise _KeyError(key, f"`{key}` does not go with `{claim}`, which takes {others}")
+        if missing := set(needed) - set(given):
+            raise _KeyError(claim, f"`{claim}` needs `{missing.pop()}`, a number of steps")
+        if "depth" in given and "from" not in given:
+            raise _KeyError("depth", "`depth` needs `from`; without one, a single step settles an invariant")
+        return self
 
 
 def _input(value: object) -> object:
@@ -215,12 +273,28 @@ _Output = Annotated[OutputSection, _shorthand(lambda v: {} if v is None else v, 
 _Property = Annotated[PropertySection, _shorthand(_text_as("then"), PropertySection | str)]
 
 
+_Extent = Annotated[ExtentSection, _shorthand(_input, ExtentSection | _Pair | float | str)]
+_Value = Annotated[str, _shorthand(lambda value: value, str | float)]
+
+
+class PlantSection(Section):
+    """A model of what the policy controls, in discrete time."""
+
+    example = "{next: {vm: 0.5 + 0.5*vm + 0.02*q}}"
+
+    states: dict[str, _Extent] = {}
+    """Those that the policy does not observe, with their ranges."""
+    disturbances: dict[str, _Extent] = {}
+    """Each takes any value in its range, afresh at every step."""
+    next: Annotated[dict[str, _Value], Field(min_length=1)]
+    """The value of inputs and states one step on. One that is not listed is free at every step."""
+
+
 class SpecFile(Section):
     """A control policy, the states that it can meet, and what it must do in them."""
 
     model_config = ConfigDict(title="verifier spec")
     example = "model: policy.onnx"
-    unsupported: ClassVar[dict[str, str]] = {"plant": "closed-loop properties"}
 
     name: str = ""
     model: Annotated[ModelSection, _shorthand(_text_as("file"), ModelSection | str)]
@@ -233,6 +307,8 @@ class SpecFile(Section):
     """In the model's order. Without this key they are named y0, y1, ..."""
     assume: Conditions | None = None
     """Conditions that every state meets."""
+    plant: PlantSection | None = None
+    """For closed-loop properties."""
     properties: list[_Property] | None = None
 
 

@@ -11,6 +11,7 @@ from verifier.network.onnx_io.model import Model
 from verifier.query.domain import Domain
 from verifier.query.formula import Formula, all_of
 from verifier.query.question import Arithmetic, Query
+from verifier.spec.kinds import ClosedLoop, Kind, Plant
 from verifier.spec.names import abridge, canonical, suggest
 from verifier.spec.numbers import Number, read_number, write_number
 
@@ -33,9 +34,13 @@ class Property:
     """Empty without a `when`."""
     then_text: str
     reads_policy: bool
+    kind: Kind | None = None
+    """None if the property is about one point at a time."""
 
     @property
     def text(self) -> str:
+        if isinstance(self.kind, ClosedLoop):
+            return self.kind.text(self.when_text, self.then_text)
         return f"when {self.when_text} then {self.then_text}" if self.when_text else self.then_text
 
 
@@ -56,6 +61,7 @@ class Spec:
     properties: tuple[Property, ...]
     warnings: tuple[str, ...] = ()
     """What is valid but probably not meant, each with its place."""
+    plant: Plant | None = None
 
     @property
     def input(self) -> ir.Input:
@@ -74,6 +80,8 @@ class Spec:
         return tuple(variable.name for variable in self.outputs)
 
     def query(self, claim: Property) -> Query:
+        if claim.kind is not None:
+            raise ValueError(f"{claim.name!r} is about more than one point, so no single query states it")
         when = all_of([self.assumption, claim.when])
         return Query(self.input, self.domain, claim.then, when, self.arithmetic)
 

@@ -1,0 +1,17 @@
+"""Picks the examiner for a property that is about more than one point."""
+
+from verifier.checking.closed_loop import LoopExaminer
+from verifier.checking.examining import Examiner
+from verifier.checking.perturbation import PerturbationExaminer
+from verifier.checking.slopes import SlopeExaminer
+from verifier.prover.answers import Method
+from verifier.spec.kinds import ClosedLoop, Perturbation
+from verifier.spec.spec import Property, Spec
+
+
+def examiner_for(spec: Spec, claim: Property, method: Method, backend: str) -> Examiner:
+    if isinstance(claim.kind, ClosedLoop):
+        return LoopExaminer(spec, claim, claim.kind, method, backend)
+    if isinstance(claim.kind, Perturbation):
+        return PerturbationExaminer(spec, claim, claim.kind, method, backend)
+    return SlopeExaminer(spec, claim, method, backend)

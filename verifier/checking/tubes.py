@@ -1,0 +1,94 @@
+"""Proves a bounded closed-loop property one step at a time, through a box around each step's states.
+
+Its cost grows only in proportion to the horizon. The boxes hold more than can be reached, so it may fail on a
+property that holds, and it never shows a violation.
+"""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+from verifier.budget import Budget
+from verifier.checking.examining import is_cut_short
+from verifier.checking.unrolling import Loop, Unrolling
+from verifier.prover.decide import decide
+from verifier.prover.ranges import bracket
+from verifier.query.domain import Domain
+from verifier.query.formula import TRUE, Formula, all_of, negate
+from verifier.query.question import Query, Verdict
+from verifier.spec.kinds import Aim
+
+_GAPS = (0.05, 0.005, 0.0005)
+"""How much wider than the states a box may be. Each is tried if the one before was too coarse."""
+
+
+class Tube:
+    def __init__(self, loop: Loop, aim: Aim, steps: int, backend: str) -> None:
+        """The claim at step 0 is for the caller to prove."""
+        self.proved_steps = 0
+        """Nothing goes wrong at the steps from 1 to this one."""
+        self._loop, self._reaches, self._steps, self._backend = loop, aim is Aim.REACH, steps, backend
+        self._gaps, self._step, self._box = list(_GAPS), 0, loop.domain
+
+    @property
+    def has_ended(self) -> bool:
+        return not self._gaps or self.proved_steps >= self._steps
+
+    def advance(self, budget: Budget) -> None:
+        while not self.has_ended and not budget.spent:
+            unrolled = Unrolling(self._loop, 1, self._box)
+            now, then = unrolled.moments
+            going_on = [negate(own.claim) if self._reaches else own.claim for own in (now, then)]
+            before = all_of([unrolled.assumed, TRUE if self._step else unrolled.start, going_on[0]])
+            after = all_of([before, then.allowed])
+            claims = [(before, then.stays)]
+            if not self._reaches or self._step + 1 == self._steps:
+                claims.append((after, then.claim))
+            for when, claim in claims:
+                query = Query(unrolled.input, unrolled.domain, claim, when, self._loop.spec.arithmetic)
+                decision = decide(query, budget, backend=self._backend, explain=False)
+                if is_cut_short(decision, budget):
+                    return
+                if decision.verdict is not Verdict.HOLDS:
+                    # The first step starts from the true states, so finer boxes would not help it.
+                    self._gaps, self._step, self._box = (
+                        self._gaps[1:] * bool(self._step),
+                        0,
+                        self._loop.domain,
+                    )
+                    break
+            else:
+                self.proved_steps = max(self.proved_steps, self._step + 1)
+                if self.proved_steps < self._steps:
+                    self._move(unrolled, all_of([after, going_on[1]]) if self._reaches else after, budget)
+
+    def _move(self, unrolled: Unrolling, when: Formula, budget: Budget) -> None:
+        box = self._next_box(unrolled, when, budget)
+        if box is None or (self._step and not self._reaches and _is_inside(box, self._box)):
+            self.proved_steps = self._steps  # No trajectory goes on, or all later boxes lie in this one.
+        elif not budget.spent:
+            self._step, self._box = self._step + 1, box
+
+    def _next_box(self, unrolled: Unrolling, when: Formula, budget: Budget) -> Domain | None:
+        """The next states are proved to be in the domain, so the box is cut down to it."""
+        whole, arithmetic = self._loop.domain, self._loop.spec.arithmetic
+        lower, upper, discrete = list(whole.lower), list(whole.upper), dict(whole.discrete)
+        for i in self._loop.plant.updated:
+            entry = unrolled.moments[1].state, i
+            ends = bracket(unrolled.input, unrolled.domain, when, entry, arithmetic, self._gaps[0], budget)
+            if ends is None:
+                return None
+            if math.isfinite(ends.low.proved):
+                lower[i] = max(lower[i], Fraction(ends.low.proved))
+            if math.isfinite(ends.high.proved):
+                upper[i] = min(upper[i], Fraction(ends.high.proved))
+            if i in discrete:
+                discrete[i] = tuple(value for value in discrete[i] if lower[i] <= value <= upper[i])
+            if lower[i] > upper[i] or discrete.get(i) == ():
+                return None
+        return replace(whole, lower=tuple(lower), upper=tuple(upper), discrete=discrete)
+
+
+def _is_inside(inner: Domain, outer: Domain) -> bool:
+    ends = zip(outer.lower, inner.lower, inner.upper, outer.upper, strict=True)
+    return all(a <= b and c <= d for a, b, c, d in ends)
