@@ -10,6 +10,10 @@ if TYPE_CHECKING:
     from verifier.checking.bounds import BoundsResult as BoundsResult
     from verifier.checking.bounds import bounds as bounds
     from verifier.checking.check import check as check
+    from verifier.checking.explain import Explanation as Explanation
+    from verifier.checking.explain import explain as explain
+    from verifier.checking.graph import GraphResult as GraphResult
+    from verifier.checking.graph import graph as graph
     from verifier.checking.regions import RegionsResult as RegionsResult
     from verifier.checking.regions import find_regions as find_regions
     from verifier.checking.results import CheckResult as CheckResult
@@ -27,6 +31,8 @@ _HOMES = {
     "BoundsResult": "checking.bounds",
     "CheckResult": "checking.results",
     "DistillResult": "surrogate.results",
+    "Explanation": "checking.explain",
+    "GraphResult": "checking.graph",
     "RegionsResult": "checking.regions",
     "Spec": "spec.spec",
     "Verdict": "query.question",
@@ -34,7 +40,9 @@ _HOMES = {
     "bounds": "checking.bounds",
     "check": "checking.check",
     "distill": "surrogate.distilling",
+    "explain": "checking.explain",
     "find_regions": "checking.regions",
+    "graph": "checking.graph",
     "init": "checking.starter",
     "load_spec": "spec.load",
 }

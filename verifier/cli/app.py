@@ -13,6 +13,7 @@ import typer
 from verifier.cli import bounds, check, init
 from verifier.cli.distill import distill
 from verifier.cli.exits import DONE, Finished
+from verifier.cli.graph import explain, graph
 from verifier.cli.printing import print_text
 from verifier.cli.regions import regions
 from verifier.cli.supports import supports
@@ -24,6 +25,8 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "check": check.check,
     "bounds": bounds.bounds,
     "regions": regions,
+    "graph": graph,
+    "explain": explain,
     "distill": distill,
     "vnnlib": vnnlib,
     "verify": verify,

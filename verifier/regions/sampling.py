@@ -14,10 +14,10 @@ def sample(chart: Chart, count: int, seed: int = 0) -> Floats:
     points = np.tile([float(u) for u in chart.centre], (count, 1))
     for _ in range(1 if len(walls) == 2 * d else _SWEEPS):
         for axis in range(d):
-            _move(points, np.eye(d)[axis], walls, random)
+            move(points, np.eye(d)[axis], walls, random)
         if len(walls) > 2 * d:
             # Differences of points follow the shape of a thin, slanted domain, and the axes do not.
-            _move(
+            move(
                 points,
                 np.roll(points, 1, axis=0) - np.roll(points, random.integers(2, 64), axis=0),
                 walls,
@@ -26,7 +26,7 @@ def sample(chart: Chart, count: int, seed: int = 0) -> Floats:
     return points
 
 
-def _move(points: Floats, directions: Floats, walls: Floats, random: np.random.Generator) -> None:
+def move(points: Floats, directions: Floats, walls: Floats, random: np.random.Generator) -> None:
     room = np.maximum(points @ walls[:, 1:].T + walls[:, 0], 0.0)
     rates = np.broadcast_to(directions @ walls[:, 1:].T, room.shape)
     steps = room / np.where(rates == 0, 1.0, np.abs(rates))

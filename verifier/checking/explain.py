@@ -1,0 +1,180 @@
+"""The region of one point: its rules, control law, boxes and neighbours. It needs no tree."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from verifier.arrays import Floats, Indices
+from verifier.budget import Budget
+from verifier.checking.graph_changes import Pair, Step, named_pairs, steps_of
+from verifier.clock import clock
+from verifier.errors import BadInputError
+from verifier.regions.geometry.shapes import share_of
+from verifier.regions.graph.build import build_graph
+from verifier.regions.graph.graph import Graph
+from verifier.regions.graph.outward import neighbourhood, start_if_too_large
+from verifier.regions.point import Region, region_at
+from verifier.regions.tree import build_tree
+from verifier.spec.load import PathLike, as_spec
+from verifier.spec.names import abridge
+from verifier.spec.numbers import Number, read_number, write_number
+from verifier.spec.spec import Spec
+
+MOST_NUMBERED = 200_000
+"""Up to this many regions the whole graph is built, so that numbers and measures are those of `graph`."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The sum of `weights` times the inputs is at most `bound`. Each is a facet of the region."""
+
+    weights: dict[str, float]
+    bound: float
+    unit: int | None
+    """The hidden unit that switches there. None for a limit of the domain."""
+    distance: float
+    """From the point to the rule's plane, with each input's range as the unit of length."""
+
+
+@dataclass(frozen=True)
+class OutputLaw:
+    value: float
+    gains: dict[str, float]
+    bias: float
+    """With the gains, it gives the output before its squashing."""
+    squash: str | None
+    squashed_gains: dict[str, float]
+    """After the squashing, at the point."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    spec: Spec
+    point: dict[str, float]
+    region: int | None
+    """Its number in `regions` and `graph`. None if the whole graph is too large to number it."""
+    outputs: dict[str, OutputLaw]
+    rules: list[Rule]
+    """The nearest first."""
+    inner_box: dict[str, Pair]
+    inner_box_share: float
+    bounding_box: dict[str, Pair]
+    centre: dict[str, float]
+    radius: float
+    volume: float
+    volume_interval: Pair | None
+    """A 99% interval, if the volume is an estimate."""
+    neighbours: list[Step]
+    """The sharpest change first. In each, this region is the first of the pair."""
+    complete: bool
+    """The list of neighbours is whole."""
+    seconds: float
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "spec"}
+        neighbours = [step.to_json() for step in self.neighbours]
+        return fields | {
+            "outputs": {name: asdict(law) for name, law in self.outputs.items()},
+            "rules": [asdict(rule) for rule in self.rules],
+            "neighbours": [step | {"regions": None} if self.region is None else step for step in neighbours],
+            "warnings": list(self.spec.warnings),
+        }
+
+
+def explain(
+    spec: Spec | PathLike,
+    point: Mapping[str, Number],
+    *,
+    model: PathLike | None = None,
+    timeout: float | None = None,
+    jobs: int | None = None,
+) -> Explanation:
+    """An input that can take only one value may be left out. On a boundary, one of the regions is chosen."""
+    loaded = as_spec(spec, model)
+    exact, budget, started = read_point(loaded, point), Budget.start(timeout, jobs), clock.now()
+    graph, region = _graph_around(loaded, region_at(loaded.policy, loaded.domain, exact), budget)
+    geometry, x = graph.geometry, np.array([exact], float)
+
+    def named(values: Floats) -> dict[str, float]:
+        return dict(zip(loaded.input_names, (values + 0.0).tolist(), strict=True))
+
+    law, squashed = geometry.laws(region)[0], geometry.gains(region, x)[1][0]
+    values = graph.cells.policy.finish(x @ law[:, :-1].T + law[:, -1])[0]
+    outputs = {
+        name: OutputLaw(
+            float(value), named(row[:-1]), float(row[-1]), tail and tail.squash.value, named(gains)
+        )
+        for name, value, row, gains, tail in zip(
+            loaded.output_names, values, law, squashed, graph.cells.policy.tails, strict=True
+        )
+    }
+    facets, ranges = (
+        geometry.facets(region),
+        np.subtract(loaded.domain.upper, loaded.domain.lower).astype(float),
+    )
+    distances = np.maximum(facets.bounds - facets.matrix @ x[0], 0) / np.linalg.norm(
+        facets.matrix * ranges, axis=1
+    )
+    rules = [
+        Rule(named(weights), float(bound), None if unit < 0 else int(unit), float(distance))
+        for weights, bound, unit, distance in zip(
+            facets.matrix, facets.bounds, facets.units, distances, strict=True
+        )
+    ]
+    inner, volumes, (centres, radii) = (
+        geometry.inner_boxes(region),
+        geometry.volumes(region),
+        geometry.chebyshev(region),
+    )
+    return Explanation(
+        loaded,
+        named(x[0]),
+        None if graph.tree is None else region,
+        outputs,
+        sorted(rules, key=lambda rule: rule.distance),
+        named_pairs(loaded, inner[0]),
+        float(share_of(geometry.box_volumes(inner, region), volumes.values)[0]),
+        named_pairs(loaded, geometry.bounding_boxes(region)[0]),
+        named(centres[0]),
+        float(radii[0]),
+        float(volumes.values[0]),
+        None if volumes.exact[0] else (float(volumes.low[0]), float(volumes.high[0])),
+        _neighbours(loaded, graph, region),
+        graph.complete or not budget.spent,
+        clock.now() - started,
+    )
+
+
+def read_point(spec: Spec, given: Mapping[str, Number]) -> list[Fraction]:
+    """Checks each value against its input's range, and that no free input is missing."""
+    values = {spec.input_position(name): read_number(value) for name, value in given.items()}
+    if len(values) < len(given):
+        raise BadInputError("one input is given twice")
+    domain = spec.fix(given).domain
+    missing = [name for i, name in enumerate(spec.input_names) if domain.lower[i] != domain.upper[i]]
+    if missing:
+        example = f"{missing[0]}={write_number(domain.lower[spec.input_position(missing[0])])}"
+        raise BadInputError(f"the point lacks a value for {abridge(missing)}; give each as in {example}")
+    if not spec.domain.contains(domain.lower):
+        raise BadInputError("the point is within the inputs' ranges, but it breaks an assumption of the spec")
+    return list(domain.lower)
+
+
+def _graph_around(spec: Spec, region: Region, budget: Budget) -> tuple[Graph, int]:
+    if start_if_too_large(spec.policy, spec.domain, MOST_NUMBERED) is None:
+        tree = build_tree(
+            spec.policy, spec.domain, budget.at_most(budget.seconds_left / 8), "lp", MOST_NUMBERED
+        )
+        if tree.complete and (graph := build_graph(tree, budget.at_most(budget.seconds_left / 2))).complete:
+            slices: Indices = np.array([[part for part, _ in tree.slices].index(region.slice)])
+            return graph, int(graph.lookup.find(tree.policy.program.pack(region.pattern[None]), slices)[0])
+    return neighbourhood(region, spec.domain, budget), 0
+
+
+def _neighbours(spec: Spec, graph: Graph, region: int) -> list[Step]:
+    edges = graph.edges_of(region)
+    steps = steps_of(spec, graph, edges[np.argsort(-graph.strengths[edges], kind="stable")])
+    return [step if step.regions[0] == region else step.reversed() for step in steps]

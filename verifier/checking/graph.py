@@ -1,0 +1,205 @@
+"""Builds a spec's neighbourhood graph, ranks its abrupt changes, and writes it to a file."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from verifier.budget import Budget, Progress
+from verifier.checking.files import check_target, writing
+from verifier.checking.graph_changes import Change, changes_of
+from verifier.clock import clock
+from verifier.errors import BadInputError
+from verifier.query.formula import TRUE
+from verifier.regions.graph.build import build_graph
+from verifier.regions.graph.export import Export, as_graphml, as_json
+from verifier.regions.graph.findings import Finding, find_abrupt
+from verifier.regions.graph.graph import Graph
+from verifier.regions.graph.outward import grow_graph, start_if_too_large
+from verifier.regions.graph.touching import with_touching
+from verifier.regions.tree import build_tree
+from verifier.spec.load import PathLike, as_spec
+from verifier.spec.numbers import Number, write_number
+from verifier.spec.spec import Spec
+
+MOST_REGIONS = 2_000_000
+"""The default limit. A graph takes up to about a kilobyte for each region."""
+
+_TREE_SHARE = 0.15
+"""Of a time-out. The edges take several times as long as the tree, and regions without edges show nothing."""
+
+_WIDER_DOMAIN = "the graph also covers the points that only non-linear or non-convex assumptions rule out"
+
+
+@dataclass(frozen=True)
+class GraphResult:
+    spec: Spec
+    """With the inputs that were fixed or narrowed."""
+    graph: Graph
+    findings: list[Finding]
+    seconds: float
+    stopped_by: str | None
+    """Why the graph is incomplete."""
+    restrictions: tuple[str, ...] = ()
+    """How the domain is smaller than the spec's, such as `velocity = 0`."""
+
+    @property
+    def regions(self) -> int:
+        return self.graph.regions
+
+    @property
+    def edges(self) -> int:
+        return self.graph.edges
+
+    @property
+    def complete(self) -> bool:
+        return self.graph.complete
+
+    @property
+    def vacuous(self) -> bool:
+        return self.complete and not self.regions
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.spec.warnings, *([_WIDER_DOMAIN] if self.spec.assumption != TRUE else [])]
+
+    @cached_property
+    def abrupt(self) -> list[Change]:
+        """The findings, in the spec's names and units."""
+        return changes_of(self.spec, self.graph, self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "regions": self.regions,
+            "edges": self.edges,
+            "complete": self.complete,
+            "seconds": self.seconds,
+            "abrupt": [change.to_json() for change in self.abrupt],
+            "restricted_to": list(self.restrictions),
+            "grown_outward": self.graph.tree is None,
+            "stopped_by": self.stopped_by,
+            "output_ranges": dict(zip(self.spec.output_names, self.graph.spans.tolist(), strict=True))
+            if self.regions
+            else {},
+            "vacuous": self.vacuous,
+            "warnings": self.warnings,
+        }
+
+    def export(self) -> Export:
+        return Export(self.graph, self.spec.input_names, self.spec.output_names, self.to_json(), {}, {})
+
+    def save(self, path: PathLike) -> None:
+        """The file's ending picks the format."""
+        path = _checked(Path(path), self.spec)
+        WRITERS[path.suffix.lower()](self, path)
+
+
+def _text_writer(render: Callable[[Export], Iterator[str]]) -> Callable[[GraphResult, Path], None]:
+    def write(result: GraphResult, path: Path) -> None:
+        with writing(path) as file:
+            file.writelines(render(result.export()))
+
+    return write
+
+
+WRITERS: dict[str, Callable[[GraphResult, Path], None]] = {
+    ".graphml": _text_writer(as_graphml),
+    ".json": _text_writer(as_json),
+}
+
+
+def graph(
+    spec: Spec | PathLike,
+    *,
+    output: PathLike | None = None,
+    top: int = 10,
+    fix: Mapping[str, Number] | None = None,
+    narrow: Mapping[str, tuple[Number, Number]] | None = None,
+    around: ArrayLike | None = None,
+    touching: bool = False,
+    max_regions: int | None = None,
+    model: PathLike | None = None,
+    backend: str = "lp",
+    timeout: float | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> GraphResult:
+    """The graph over the spec's ranges and linear assumptions, and its `top` abrupt changes.
+
+    `fix` and `narrow` make the domain smaller. With `around`, `[points, inputs]`, the graph is grown outward
+    from those points. With `touching`, regions that meet in as little as a corner have an edge too.
+    """
+    whole = as_spec(spec, model)
+    loaded = whole.narrow(narrow or {}).fix(fix or {})
+    if top < 0:
+        raise BadInputError(f"the number of findings must be zero or more, not {top}")
+    if output is not None:
+        _checked(Path(output), loaded)
+    if loaded.assumption != TRUE:
+        logging.getLogger("verifier").warning("%s: %s", loaded.path, _WIDER_DOMAIN)
+    budget, started = Budget.start(timeout, jobs, progress=progress), clock.now()
+    with budget.ending_on_interrupt():
+        built, stopped_by = graph_of(loaded, budget, backend, max_regions, around)
+        if touching:
+            built = with_touching(built, budget)
+            stopped_by = stopped_by or (None if built.complete else _time_reason(budget))
+    findings = find_abrupt(built, top)
+    result = GraphResult(
+        loaded, built, findings, clock.now() - started, stopped_by, _restrictions(whole, loaded)
+    )
+    if output is not None:
+        result.save(output)
+    return result
+
+
+def graph_of(
+    spec: Spec, budget: Budget, backend: str, max_regions: int | None = None, around: ArrayLike | None = None
+) -> tuple[Graph, str | None]:
+    """The graph, and the reason if it is incomplete."""
+    reason = "it was grown outward from the given points"
+    if around is None and max_regions is None:
+        around = start_if_too_large(spec.policy, spec.domain, MOST_REGIONS)
+        reason = "the whole graph is far too large, so it was grown outward from the domain's centre"
+    if around is not None:
+        built = grow_graph(spec.policy, spec.domain, np.atleast_2d(around), budget, max_regions)
+        return built, None if built.complete else f"{reason}{f', and {_time_reason(budget)}' * budget.spent}"
+    limit = MOST_REGIONS if max_regions is None else max_regions
+    share = budget.at_most(budget.seconds_left * _TREE_SHARE)
+    tree = build_tree(spec.policy, spec.domain, share, backend, limit)
+    timed_out = share.spent and not tree.complete
+    # After Ctrl-C the regions so far still get their edges. A second Ctrl-C ends that.
+    built = build_graph(tree, Budget(budget.deadline, budget.jobs) if budget.stop.is_set() else budget)
+    if built.complete:
+        return built, None
+    return built, _time_reason(
+        budget
+    ) if timed_out or budget.spent else f"the limit of {limit:,} regions was reached"
+
+
+def _time_reason(budget: Budget) -> str:
+    return "it was interrupted" if budget.stop.is_set() else "the time ran out"
+
+
+def _restrictions(whole: Spec, part: Spec) -> tuple[str, ...]:
+    ranges = zip(whole.domain.lower, whole.domain.upper, part.domain.lower, part.domain.upper, strict=True)
+    return tuple(
+        f"{name} = {write_number(low)}"
+        if low == high
+        else f"{write_number(low)} <= {name} <= {write_number(high)}"
+        for name, (*before, low, high) in zip(whole.input_names, ranges, strict=True)
+        if before != [low, high]
+    )
+
+
+def _checked(path: Path, spec: Spec) -> Path:
+    if path.suffix.lower() not in WRITERS:
+        raise BadInputError(
+            f"the file's ending picks the format, and must be one of {', '.join(WRITERS)}", path
+        )
+    check_target(path, [spec.path, spec.model.path])
+    return path

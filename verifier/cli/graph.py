@@ -1,0 +1,124 @@
+"""The `graph` and `explain` commands."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from verifier.cli import options
+from verifier.cli.exits import DONE, INCOMPLETE
+from verifier.cli.printing import print_json, show
+from verifier.cli.progress import showing_progress
+from verifier.errors import BadInputError
+
+
+def graph(
+    spec: options.SpecPath,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="FILE", help="Write the graph as .graphml or .json."),
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="How many abrupt changes to list.")] = 10,
+    fix: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Fix an input, or narrow it with NAME=LOW:HIGH. Repeatable."),
+    ] = None,
+    around: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Grow the graph outward from a point. Once for each input."),
+    ] = None,
+    touching: Annotated[
+        bool, typer.Option("--touching", help="Also join regions that meet only in a corner.")
+    ] = False,
+    max_regions: Annotated[
+        int | None, typer.Option(metavar="N", help="Stop after this many regions.")
+    ] = None,
+    model: options.Model = None,
+    backend: options.Backend = "lp",
+    timeout: options.Timeout = None,
+    jobs: options.Jobs = None,
+    as_json: options.Json = False,
+) -> int:
+    """Show where the policy changes abruptly.
+
+    Regions that share a facet are neighbours. At a kink the gains change, and at a jump the output does. The
+    spec's properties are ignored. If the graph is incomplete, the exit code is 3.
+
+    \b
+    Example:
+      verifier graph specs/mountaincar.yaml --top 3 -o graph.graphml
+    """
+    from verifier.checking.explain import read_point
+    from verifier.checking.graph import graph as build
+    from verifier.cli.graph_view import graph_view
+    from verifier.spec.load import as_spec
+
+    ends = {name: text.partition(":") for name, text in _assignments(fix or []).items()}
+    narrow = {name: (low, high if colon else low) for name, (low, colon, high) in ends.items()}
+    loaded = as_spec(spec, model)
+    start = [[*map(float, read_point(loaded.narrow(narrow), _assignments(around)))]] if around else None
+    with showing_progress() as progress:
+        result = build(
+            loaded,
+            output=output,
+            top=top,
+            narrow=narrow,
+            around=start,
+            touching=touching,
+            max_regions=max_regions,
+            backend=backend,
+            timeout=timeout,
+            jobs=jobs,
+            progress=progress,
+        )
+    if as_json:
+        print_json(result.to_json())
+    else:
+        show(*graph_view(result, output))
+    return DONE if result.complete and not result.vacuous else INCOMPLETE
+
+
+def explain(
+    spec: options.SpecPath,
+    point: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="NAME=VALUE...", help="A value for each input.", show_default=False),
+    ] = None,
+    model: options.Model = None,
+    timeout: options.Timeout = None,
+    jobs: options.Jobs = None,
+    as_json: options.Json = False,
+) -> int:
+    """Explain what the policy does around one point.
+
+    Shows the point's region: its control law, its rules, the largest box inside it, and its neighbours.
+    This works with any number of inputs.
+
+    \b
+    Example:
+      verifier explain specs/mountaincar.yaml position=-0.5 velocity=0.002
+    """
+    from verifier.checking.explain import explain as describe
+    from verifier.cli.graph_view import explanation_view
+
+    result = describe(spec, _assignments(point or []), model=model, timeout=timeout, jobs=jobs)
+    if as_json:
+        print_json(result.to_json())
+    else:
+        show(*explanation_view(result))
+    return DONE if result.complete else INCOMPLETE
+
+
+def _assignments(words: Iterable[str]) -> dict[str, str]:
+    """Also reads `a=1, b=2`, as the other commands print a point."""
+    values: dict[str, str] = {}
+    for word in (part for text in words for part in re.split(r"[,;]\s*(?=[^=,;]+=)", text)):
+        name, equals, value = (part.strip() for part in word.rstrip(",;").partition("="))
+        if not (name and equals and value):
+            raise BadInputError(f"{word!r} must have the form NAME=VALUE, without spaces")
+        if name in values:
+            raise BadInputError(f"{name} is given twice")
+        values[name] = value
+    return values

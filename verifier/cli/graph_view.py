@@ -1,0 +1,139 @@
+"""How the `graph` and `explain` commands print their results."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from rich.console import RenderableType
+
+from verifier.checking.explain import Explanation, Rule
+from verifier.checking.graph import GraphResult
+from verifier.checking.graph_changes import Change, Step, describe_step, rounded_point
+from verifier.cli.printing import table
+from verifier.cli.wording import percent, with_unit
+from verifier.spec.spec import Spec
+
+
+def graph_view(result: GraphResult, output: Path | None) -> Iterator[RenderableType]:
+    yield f"{result.spec.name} ({result.spec.model.path.name})\n"
+    if result.restrictions:
+        yield f"Only the part of the domain where {', '.join(result.restrictions)}.\n"
+    rows = [
+        ("regions", f"{result.regions:,}"),
+        ("edges", f"{result.edges:,}"),
+        ("seconds", f"{result.seconds:.3f}"),
+    ]
+    yield table(["", ""], rows)
+    if result.vacuous:
+        yield "\nNo point meets the assumptions."
+    elif result.abrupt:
+        yield "\nAbrupt changes, the sharpest first:"
+    elif not result.graph.strengths.any():
+        yield "\nThe control law is the same on both sides of every edge."
+    for rank, change in enumerate(result.abrupt, 1):
+        yield f"\n{rank:>2}. {describe_step(result.spec, change)}"
+        yield table(["", ""], _details(result.spec, change), indent=3)
+    if not result.complete:
+        yield f"\nIncomplete: {result.stopped_by}."
+        yield "Sharper changes may lie elsewhere, and the outputs' ranges come from samples."
+        yield "To choose the part that is shown, use --fix, --around or --trace."
+    if output is not None:
+        yield f"\nWrote {output}"
+
+
+def _details(spec: Spec, change: Change) -> list[tuple[str, str]]:
+    low, high = (
+        rounded_point(spec, {name: ends[end] for name, ends in change.extent.items()}) for end in (0, 1)
+    )
+    spans = [
+        with_unit(
+            f"{own.name} {low[own.name]}" + f" to {high[own.name]}" * (low[own.name] != high[own.name]), own
+        )
+        for own in spec.inputs
+    ]
+    measures = f"{change.score:.3g}" + f", cosine distance {change.cosine_distance:.3g}" * bool(
+        change.cosine_distance
+    )
+    return [
+        ("where", f"{', '.join(spans)} ({change.facets:,} facet{'s' * (change.facets > 1)})"),
+        (
+            "as at",
+            f"{_point(spec, change.point)}, between regions {change.regions[0]} and {change.regions[1]}",
+        ),
+        ("score", measures),
+    ]
+
+
+def _point(spec: Spec, point: Mapping[str, float]) -> str:
+    return " ".join(f"{name}={text}" for name, text in rounded_point(spec, point).items())
+
+
+def explanation_view(result: Explanation) -> Iterator[RenderableType]:
+    spec = result.spec
+    yield f"{spec.name} ({spec.model.path.name})\n"
+    yield " ".join(f"{name}={value:.12g}" for name, value in result.point.items()) + (
+        " is in a region that has no number, as the whole graph is too large."
+        if result.region is None
+        else f" is in region {result.region}."
+    )
+    yield "\nControl law"
+    for output in spec.outputs:
+        law = result.outputs[output.name]
+        yield f"  {output.name} = {with_unit(f'{law.value:.6g}', output)} at the point"
+        stage = f"before its {law.squash}" if law.squash else "in the region"
+        yield f"    {stage}: {_sum(law.gains, law.bias)}"
+        if law.squash:
+            gains = ", ".join(f"{name} {gain:.4g}" for name, gain in law.squashed_gains.items())
+            yield f"    gains after it, at the point: {gains}"
+    yield "\nRules, the nearest first"
+    rows = [
+        (_rule(rule), percent(rule.distance), "the domain" if rule.unit is None else f"unit {rule.unit}")
+        for rule in result.rules
+    ]
+    yield table(["rule", "distance", "set by"], rows, indent=1)
+    yield f"\nBoxes (the inner one has {percent(result.inner_box_share)} of the region's volume)"
+    boxes = [
+        (
+            own.name,
+            *(
+                with_unit("{:.6g} to {:.6g}".format(*box[own.name]), own)
+                for box in (result.inner_box, result.bounding_box)
+            ),
+        )
+        for own in spec.inputs
+    ]
+    yield table(["", "inside the region", "around it"], boxes, indent=1)
+    estimate = (
+        " (an estimate: {:.3g} to {:.3g})".format(*result.volume_interval) if result.volume_interval else ""
+    )
+    yield f"\nVolume {result.volume:.4g}{estimate}. The largest ball has the radius {result.radius:.4g}."
+    yield (
+        "\nNeighbours, the sharpest change first" if result.neighbours else "\nThe region has no neighbours."
+    )
+    if result.neighbours:
+        neighbours = [_neighbour(result, step) for step in result.neighbours]
+        yield table(["region", "cosine distance", "change", "at"], neighbours, indent=1)
+    if not result.complete:
+        yield "\nIncomplete: the time ran out, so there may be more neighbours."
+
+
+def _neighbour(result: Explanation, step: Step) -> tuple[str, ...]:
+    number = "-" if result.region is None else str(step.regions[1])
+    return (
+        number,
+        f"{step.cosine_distance:.3g}",
+        describe_step(result.spec, step),
+        _point(result.spec, step.point),
+    )
+
+
+def _sum(weights: Mapping[str, float], constant: float = 0.0) -> str:
+    terms = [f"{weight:.6g}*{name}".removeprefix("1*") for name, weight in weights.items() if weight]
+    terms += [f"{constant:.6g}"] * (bool(constant) or not terms)
+    return " + ".join(terms).replace("+ -", "- ")
+
+
+def _rule(rule: Rule) -> str:
+    """Scaled so that the largest weight is 1."""
+    lead = max(rule.weights.values(), key=abs)
+    weights = {name: weight / lead for name, weight in rule.weights.items()}
+    return f"{_sum(weights)} {'<=' if lead > 0 else '>='} {rule.bound / lead + 0.0:.6g}"

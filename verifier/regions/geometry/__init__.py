@@ -1,0 +1,1 @@
+"""Regions as polytopes: their walls, facets, boxes and volumes."""

@@ -1,0 +1,211 @@
+"""Grows a graph outward from given points, ring by ring, where the whole one is too large."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from verifier.arrays import Floats, Indices
+from verifier.budget import Budget
+from verifier.errors import BadInputError
+from verifier.network import ir
+from verifier.query.domain import Domain
+from verifier.regions.chart import chart_of
+from verifier.regions.geometry.cells import Batch, Cells, Frame
+from verifier.regions.geometry.programs import Optima
+from verifier.regions.geometry.shapes import Geometry
+from verifier.regions.graph.crossing import Crossings, cross
+from verifier.regions.graph.edges import Edges, Slopes
+from verifier.regions.graph.graph import Graph
+from verifier.regions.graph.spans import ceilings_of, forward, sampled_spans
+from verifier.regions.laws import Policy
+from verifier.regions.patterns import Patterns
+from verifier.regions.point import Region, region_at
+from verifier.regions.sampling import sample
+from verifier.regions.tree import batches
+
+DEFAULT_REGIONS = 2_000
+"""How many regions are added to those of the points, unless there is a limit."""
+
+_FEW_INPUTS = 4
+"""With fewer free inputs, the tree is simply tried."""
+
+_SAMPLES = 2048
+
+_RING_PART = 256
+"""Regions that are expanded between two looks at the clock."""
+
+_NUDGE = Fraction(1, 2**18)
+"""A point that rounding has put just outside the domain is moved inwards by this share of the way."""
+
+
+def grow_graph(
+    network: ir.Network, domain: Domain, points: ArrayLike, budget: Budget, max_regions: int | None = None
+) -> Graph:
+    """The points' regions come first, then their neighbours, and so on. Points outside the domain are
+    ignored."""
+    if max_regions is not None and max_regions < 1:
+        raise BadInputError(f"the largest number of regions must be 1 or more, not {max_regions}")
+    growth = _Growth(Policy.of(network, domain), domain)
+    slices, patterns = growth.seeds(network, points)
+    growth.admit(slices, patterns, max_regions or len(slices))
+    if not growth.known:
+        raise BadInputError("no point to start from is inside the domain")
+    return growth.graph(budget, max_regions or len(growth.known) + DEFAULT_REGIONS)
+
+
+def start_if_too_large(network: ir.Network, domain: Domain, limit: int) -> Floats | None:
+    """The domain's centre, if samples show that it has far too many regions. Otherwise None.
+
+    Two random points share a region with a chance of at least one in the number of regions.
+    """
+    if (
+        sum(low < high for low, high in zip(domain.lower, domain.upper, strict=True)) - len(domain.discrete)
+        < _FEW_INPUTS
+    ):
+        return None
+    chart = next(filter(None, map(chart_of, domain.slices())), None)
+    policy = Policy.of(network, domain)
+    if chart is None or _most_regions(policy, chart.size) <= limit:
+        return None
+    active = forward(policy, chart.to_float_inputs(sample(chart, _SAMPLES)))[1]
+    counts = np.array(
+        [*Counter(map(bytes, np.packbits(active & policy.deciding_units(active), axis=1))).values()]
+    )
+    matches = (counts * (counts - 1)).sum() / 2
+    # Regions differ so much in size that there are many times more than this chance implies.
+    is_large = _SAMPLES**2 / 2 / (matches + 3) > limit / 4
+    return np.array(chart.to_inputs(chart.centre), float) if is_large else None
+
+
+def _most_regions(policy: Policy, d: int) -> int:
+    return math.prod(sum(math.comb(layer.size, k) for k in range(d + 1)) for layer in policy.layers.hidden)
+
+
+def neighbourhood(region: Region, domain: Domain, budget: Budget) -> Graph:
+    """Region 0, all of its neighbours, and the edges to them."""
+    growth = _Growth(region.policy, domain)
+    growth.frames.append(Frame(region.policy, region.slice, region.chart))
+    growth.admit(np.zeros(1, np.int64), region.policy.program.pack(region.pattern[None]), 1)
+    return growth.graph(budget, 2**31, most_expanded=1)
+
+
+class _Growth:
+    def __init__(self, policy: Policy, domain: Domain) -> None:
+        self.policy, self.domain = policy, domain
+        self.frames: list[Frame] = []
+        self.known: dict[tuple[int, bytes], int] = {}
+        self._keys: list[tuple[int, bytes]] = []
+        self._turned_away = False
+
+    def _cells(self, slices: Indices, patterns: Patterns) -> Cells:
+        return Cells.of_patterns(self.policy, self.domain, self.frames, slices, patterns)
+
+    def _known_cells(self, part: slice) -> Cells:
+        keys = self._keys[part]
+        patterns = np.frombuffer(b"".join(pattern for _, pattern in keys), np.uint8)
+        return self._cells(np.array([index for index, _ in keys]), patterns.reshape(len(keys), -1).copy())
+
+    def admit(self, slices: Indices, patterns: Patterns, limit: int) -> Indices:
+        """Each pattern's number, or -1 if it is new and there is no room."""
+        numbers = []
+        for key in zip(slices.tolist(), map(bytes, patterns), strict=True):
+            if key not in self.known and len(self.known) < limit:
+                self.known[key] = len(self._keys)
+                self._keys.append(key)
+            numbers.append(self.known.get(key, -1))
+        self._turned_away |= -1 in numbers
+        return np.array(numbers, np.int64)
+
+    def seeds(self, network: ir.Network, given: ArrayLike) -> tuple[Indices, Patterns]:
+        """The slices and patterns of the points that are in the domain. Makes the frames of those slices."""
+        policy, nothing = self.policy, self.policy.program.pack(np.zeros((0, self.policy.layers.units), bool))
+        geometry = Geometry(self._cells(np.zeros(0, np.int64), nothing))
+        points = geometry.checked_points(given)
+        points = points[np.isfinite(points).all(axis=1)]
+        self._make_frames(points)
+        slices = geometry.slices_of(points)
+        points, slices, found = points[slices >= 0], slices[slices >= 0], [nothing]
+        for part in batches(len(points), max(policy.batch_size(1), 1024)):
+            active = forward(policy, points[part])[1]
+            found.append(policy.program.pack(active & policy.deciding_units(active)))
+        patterns = np.concatenate(found)
+        keys = np.column_stack([slices.astype(np.uint32)[:, None].view(np.uint8), patterns])
+        firsts = np.sort(np.unique(keys.view(f"V{keys.shape[1]}").ravel(), return_index=True)[1])
+        points, slices, patterns = points[firsts], slices[firsts], patterns[firsts]
+        for part, batch in self._cells(slices, patterns).batches(np.arange(len(points))):
+            # On a boundary, floats may give a pattern that no region has.
+            for i in part[~self._is_region(batch, patterns[part])]:
+                region = region_at(network, self.domain, _exact_point(batch.frame, points[i]))
+                patterns[i] = policy.program.pack(region.pattern)
+        return slices, patterns
+
+    def _is_region(self, batch: Batch, patterns: Patterns) -> np.ndarray:
+        """The rows enclose a ball, and the units that have no row agree with the pattern at its centre."""
+        found = batch.deepest()
+        active = forward(self.policy, batch.frame.chart.to_float_inputs(found.points))[1]
+        again = self.policy.program.pack(active & self.policy.deciding_units(active))
+        return np.asarray((found.drifts < np.inf) & (again == patterns).all(axis=1))
+
+    def _make_frames(self, points: Floats) -> None:
+        choices = np.zeros((len(points), len(self.domain.discrete)), np.int64)
+        for column, (i, options) in enumerate(self.domain.discrete.items()):
+            values = np.array(options, float)
+            choices[:, column] = np.searchsorted((values[1:] + values[:-1]) / 2, points[:, i])
+        for choice in np.unique(choices, axis=0).tolist() if self.domain.discrete else [[]]:
+            pairs = zip(self.domain.discrete.items(), choice, strict=True)
+            part = self.domain.fix({i: options[k] for (i, options), k in pairs})
+            if (chart := chart_of(part)) is not None:
+                self.frames.append(Frame(self.policy, part, chart))
+
+    def graph(self, budget: Budget, limit: int, most_expanded: int = 2**31) -> Graph:
+        found, done, finished = [], 0, True
+
+        def expand(job: tuple[Cells, Indices]) -> tuple[Batch, tuple[Indices, Indices], Floats, Crossings]:
+            batch = job[0].batch(job[1])
+            rows = np.divmod(np.flatnonzero(batch.described.units >= 0), batch.rows.shape[2])
+            optima: Optima = batch.deepest(*rows)
+            return batch, rows, optima.values, cross(job[0], batch, rows, optima, budget)
+
+        with ThreadPoolExecutor(budget.jobs) as pool:
+            while done < min(len(self._keys), most_expanded) and not budget.spent:
+                ring = self._known_cells(slice(done, min(done + _RING_PART, most_expanded)))
+                jobs = [(ring, part) for part in ring.parts(np.arange(len(ring)))]
+                for batch, rows, radii, beyond in pool.map(expand, jobs):
+                    sources = batch.regions[rows[0][beyond.sources]]
+                    targets = self.admit(ring.slices[sources], beyond.patterns, limit)
+                    units, radii = batch.described.units[rows][beyond.sources], radii[beyond.sources]
+                    edges = Edges.of(batch.frame, done + sources, targets, units, beyond.points, radii)
+                    found.append(edges.subset(targets >= 0))
+                    finished &= beyond.finished
+                done += len(ring)
+                budget.progress("regions", done / limit)
+
+        cells = self._known_cells(slice(None))
+        every_slice = len(set(cells.slices.tolist())) == self.domain.slice_count
+        complete = finished and done == len(cells) and every_slice and not self._turned_away
+        slopes, reached = Slopes.empty(cells), np.full((len(self.policy.tails), 2), -np.inf)
+        ceilings = np.empty((len(cells), *reached.shape))
+        for part, batch in cells.batches(np.arange(len(cells))):
+            slopes.record(batch)
+            ceilings[part] = ceilings_of(batch, reached)
+        spans = reached * [-1, 1] if complete else sampled_spans(cells, reached * [-1, 1])
+        return Graph(cells, Edges.joined(cells, found).distinct(), slopes, spans, complete, None, ceilings)
+
+
+def _exact_point(frame: Frame, point: Floats) -> Sequence[Fraction]:
+    """A point of the slice, at or next to this one."""
+    chart = frame.chart
+    given = np.array([Fraction(u) for u in frame.to_coordinates(point).tolist()], object)
+    exact, centre, share = (
+        chart.matrix @ given + chart.offset,
+        np.array(chart.to_inputs(chart.centre)),
+        _NUDGE,
+    )
+    while not frame.part.contains(exact.tolist()):
+        exact, share = exact + share * (centre - exact), min(2 * share, Fraction(1))
+    return list(exact)
