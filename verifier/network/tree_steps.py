@@ -8,7 +8,7 @@ import numpy as np
 from verifier.arrays import Floats
 from verifier.network import build, ir
 from verifier.network.number_types import NumberType
-from verifier.network.tree import Affine, Branch, Leaf, Port, Rule, Terms, Tree, as_received
+from verifier.network.tree import Affine, Branch, Leaf, Port, Rule, Terms, Tree, single
 
 _LABEL = "the tree"
 
@@ -47,7 +47,7 @@ def _choose(x: ir.Node, rule: Rule, yes: ir.Node, no: ir.Node, deployed: bool) -
 
 @dataclass(frozen=True)
 class _Encoded:
-    """Gives each discrete output as one score per action, so that the action itself stays an exact number."""
+    """Gives each discrete output as its place among the actions, so that the action stays an exact number."""
 
     runtime: ir.Runtime
     outputs: tuple[Port, ...]
@@ -57,9 +57,11 @@ class _Encoded:
         return self.runtime.input_types
 
     def run(self, inputs: Floats) -> Floats:
-        columns = zip(self.outputs, self.runtime.run(inputs).T, strict=True)
-        parts = [y[:, None] == as_received(port.values) if port.values else y for port, y in columns]  # type: ignore[arg-type]
-        return np.column_stack(parts).astype(np.float64)
+        results = self.runtime.run(inputs).copy()
+        for column, port in enumerate(self.outputs):
+            if port.values:
+                results[:, column] = np.searchsorted([*map(single, port.values)], results[:, column])
+        return results
 
 
 def tree_network(tree: Tree, runtime: ir.Runtime, deployed: bool) -> ir.Network:
@@ -72,15 +74,18 @@ def tree_network(tree: Tree, runtime: ir.Runtime, deployed: bool) -> ir.Network:
         parts = [
             affine_node(x, law)
             if isinstance(law, Affine)
-            else build.constant([float(law == value) for value in port.values] if port.values else [law])
+            else build.constant([port.values.index(law) if port.values else law])
             for port, law in zip(tree.outputs, branch.laws, strict=True)
         ]
         return build.concat(parts)
 
     result = build.model_call(encoded(tree.root), x, _Encoded(runtime, tree.outputs))
-    outputs, start = [], 0
-    for port in tree.outputs:
-        part = build.gather([result], start + np.arange(len(port.values or (0,))))
-        outputs.append(build.argmax(part, port.values) if port.values else part)
-        start += part.size
+    outputs = [build.entry(result, i) for i in range(result.size)]
+    for i, port in enumerate(tree.outputs):
+        if port.values:
+            # The score 2*k*place - k**2 is highest at k = place, by a whole unit.
+            places = np.arange(len(port.values), dtype=np.float64)
+            outputs[i] = build.argmax(
+                build.affine(outputs[i], 2 * places[:, None], -(places**2)), port.values
+            )
     return ir.Network(x, build.concat(outputs))
