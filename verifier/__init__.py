@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from verifier.errors import BadInputError as BadInputError
     from verifier.errors import VerifierError as VerifierError
     from verifier.query.question import Verdict as Verdict
+    from verifier.report.pictures import draw as draw
     from verifier.spec.load import load_spec as load_spec
     from verifier.spec.spec import Spec as Spec
     from verifier.surrogate.distilling import distill as distill
@@ -40,6 +41,7 @@ _HOMES = {
     "bounds": "checking.bounds",
     "check": "checking.check",
     "distill": "surrogate.distilling",
+    "draw": "report.pictures",
     "explain": "checking.explain",
     "find_regions": "checking.regions",
     "graph": "checking.graph",

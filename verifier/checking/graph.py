@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -22,16 +22,25 @@ from verifier.regions.graph.findings import Finding, find_abrupt
 from verifier.regions.graph.graph import Graph
 from verifier.regions.graph.outward import grow_graph, start_if_too_large
 from verifier.regions.graph.touching import with_touching
+from verifier.regions.traffic import within_trace_box
+from verifier.regions.traffic_seeds import seeds_along
+from verifier.regions.traffic_summary import Operation
 from verifier.regions.tree import build_tree
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.numbers import Number, write_number
 from verifier.spec.spec import Spec
+
+if TYPE_CHECKING:
+    from verifier.spec.trace import Trace
 
 MOST_REGIONS = 2_000_000
 """The default limit. A graph takes up to about a kilobyte for each region."""
 
 _TREE_SHARE = 0.15
 """Of a time-out. The edges take several times as long as the tree, and regions without edges show nothing."""
+
+_TRACE_SECONDS = 1.0
+"""A trace is followed for this long even if the graph has used up the time."""
 
 _WIDER_DOMAIN = "the graph also covers the points that only non-linear or non-convex assumptions rule out"
 
@@ -47,6 +56,8 @@ class GraphResult:
     """Why the graph is incomplete."""
     restrictions: tuple[str, ...] = ()
     """How the domain is smaller than the spec's, such as `velocity = 0`."""
+    operation: Operation | None = None
+    """What the trace does, if there is one."""
 
     @property
     def regions(self) -> int:
@@ -66,7 +77,8 @@ class GraphResult:
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.spec.warnings, *([_WIDER_DOMAIN] if self.spec.assumption != TRUE else [])]
+        traced = self.operation.warnings if self.operation else []
+        return [*self.spec.warnings, *([_WIDER_DOMAIN] if self.spec.assumption != TRUE else []), *traced]
 
     @cached_property
     def abrupt(self) -> list[Change]:
@@ -79,7 +91,11 @@ class GraphResult:
             "edges": self.edges,
             "complete": self.complete,
             "seconds": self.seconds,
-            "abrupt": [change.to_json() for change in self.abrupt],
+            "abrupt": [
+                change.to_json() | (self.operation.crossed(finding.edges) if self.operation else {})
+                for change, finding in zip(self.abrupt, self.findings, strict=True)
+            ],
+            "trace": self.operation.to_json() if self.operation else None,
             "restricted_to": list(self.restrictions),
             "grown_outward": self.graph.tree is None,
             "stopped_by": self.stopped_by,
@@ -91,11 +107,12 @@ class GraphResult:
         }
 
     def export(self) -> Export:
-        return Export(self.graph, self.spec.input_names, self.spec.output_names, self.to_json(), {}, {})
+        counts = self.operation.columns() if self.operation else ({}, {})
+        return Export(self.graph, self.spec.input_names, self.spec.output_names, self.to_json(), *counts)
 
     def save(self, path: PathLike) -> None:
         """The file's ending picks the format."""
-        path = _checked(Path(path), self.spec)
+        path = _checked(Path(path), self.spec, self.operation.trace if self.operation else None)
         WRITERS[path.suffix.lower()](self, path)
 
 
@@ -121,6 +138,10 @@ def graph(
     fix: Mapping[str, Number] | None = None,
     narrow: Mapping[str, tuple[Number, Number]] | None = None,
     around: ArrayLike | None = None,
+    trace: PathLike | None = None,
+    decimal: str | None = None,
+    trace_box: bool = False,
+    around_trace: bool = False,
     touching: bool = False,
     max_regions: int | None = None,
     model: PathLike | None = None,
@@ -133,24 +154,45 @@ def graph(
 
     `fix` and `narrow` make the domain smaller. With `around`, `[points, inputs]`, the graph is grown outward
     from those points. With `touching`, regions that meet in as little as a corner have an edge too.
+
+    `trace` is a CSV file to follow through the graph, and `decimal` its decimal mark if that is ambiguous.
+    `trace_box` narrows the domain to the box around the trace, and `around_trace` grows the graph from it.
     """
     whole = as_spec(spec, model)
     loaded = whole.narrow(narrow or {}).fix(fix or {})
     if top < 0:
         raise BadInputError(f"the number of findings must be zero or more, not {top}")
+    if trace is None and (trace_box or around_trace):
+        raise BadInputError(
+            f"--{'trace-box' if trace_box else 'around-trace'} needs a trace; add --trace CSV"
+        )
+    if around_trace and around is not None:
+        raise BadInputError("grow the graph either around a point or around the trace, not both")
+    log, before_box = None, loaded
+    if trace is not None:
+        from verifier.spec.trace import read_trace
+
+        log = read_trace(trace, loaded, decimal)
+        loaded = within_trace_box(loaded, log) if trace_box else loaded
     if output is not None:
-        _checked(Path(output), loaded)
+        _checked(Path(output), loaded, log)
     if loaded.assumption != TRUE:
         logging.getLogger("verifier").warning("%s: %s", loaded.path, _WIDER_DOMAIN)
     budget, started = Budget.start(timeout, jobs, progress=progress), clock.now()
     with budget.ending_on_interrupt():
-        built, stopped_by = graph_of(loaded, budget, backend, max_regions, around)
+        built, stopped_by = graph_of(loaded, budget, backend, max_regions, around, log, around_trace)
         if touching:
             built = with_touching(built, budget)
             stopped_by = stopped_by or (None if built.complete else _time_reason(budget))
-    findings = find_abrupt(built, top)
+    findings, operation = find_abrupt(built, top), None
+    if log is not None and built.regions:
+        extended = Budget(max(budget.deadline, clock.now() + _TRACE_SECONDS), progress=budget.progress)
+        with extended.ending_on_interrupt():
+            operation = Operation.of(before_box, built, log, extended)
+        for warning in operation.warnings:
+            logging.getLogger("verifier").warning("%s", warning)
     result = GraphResult(
-        loaded, built, findings, clock.now() - started, stopped_by, _restrictions(whole, loaded)
+        loaded, built, findings, clock.now() - started, stopped_by, _restrictions(whole, loaded), operation
     )
     if output is not None:
         result.save(output)
@@ -158,13 +200,24 @@ def graph(
 
 
 def graph_of(
-    spec: Spec, budget: Budget, backend: str, max_regions: int | None = None, around: ArrayLike | None = None
+    spec: Spec,
+    budget: Budget,
+    backend: str,
+    max_regions: int | None = None,
+    around: ArrayLike | None = None,
+    trace: "Trace | None" = None,
+    around_trace: bool = False,
 ) -> tuple[Graph, str | None]:
     """The graph, and the reason if it is incomplete."""
     reason = "it was grown outward from the given points"
-    if around is None and max_regions is None:
+    if trace is not None and around_trace:
+        around, reason = seeds_along(spec, trace, budget, max_regions), "it was grown outward from the trace"
+    elif around is None and max_regions is None:
         around = start_if_too_large(spec.policy, spec.domain, MOST_REGIONS)
-        reason = "the whole graph is far too large, so it was grown outward from the domain's centre"
+        start = "the domain's centre"
+        if around is not None and trace is not None:
+            around, start = seeds_along(spec, trace, budget), "the trace"
+        reason = f"the whole graph is far too large, so it was grown outward from {start}"
     if around is not None:
         built = grow_graph(spec.policy, spec.domain, np.atleast_2d(around), budget, max_regions)
         return built, None if built.complete else f"{reason}{f', and {_time_reason(budget)}' * budget.spent}"
@@ -196,10 +249,12 @@ def _restrictions(whole: Spec, part: Spec) -> tuple[str, ...]:
     )
 
 
-def _checked(path: Path, spec: Spec) -> Path:
+def _checked(path: Path, spec: Spec, trace: "Trace | None") -> Path:
     if path.suffix.lower() not in WRITERS:
         raise BadInputError(
-            f"the file's ending picks the format, and must be one of {', '.join(WRITERS)}", path
+            f"the file's ending picks the format, and must be one of {', '.join(WRITERS)}, "
+            "or for a picture .svg, .png, .html",
+            path,
         )
-    check_target(path, [spec.path, spec.model.path])
+    check_target(path, [spec.path, spec.model.path, *([trace.path] if trace else [])])
     return path

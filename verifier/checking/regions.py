@@ -116,7 +116,9 @@ def _reason(budget: Budget, max_regions: int | None) -> str:
 def _checked(path: Path, spec: Spec) -> Path:
     if path.suffix.lower() not in FORMATS:
         raise BadInputError(
-            f"the file's ending picks the format, and must be one of {', '.join(FORMATS)}", path
+            f"the file's ending picks the format, and must be one of {', '.join(FORMATS)}, "
+            "or for a picture .svg, .png",
+            path,
         )
     check_target(path, [spec.path, spec.model.path])
     return path

@@ -29,6 +29,7 @@ def distill(
     trace: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Learn from these states instead of the whole domain.")
     ] = None,
+    decimal: options.Decimal = None,
     output: Annotated[
         list[Path] | None,
         typer.Option(
@@ -80,6 +81,7 @@ def distill(
             temperature=temperature,
             samples=samples,
             trace=trace,
+            decimal=decimal,
             repair=repair,
             gap=gap,
             timeout=timeout,

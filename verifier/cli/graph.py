@@ -18,7 +18,9 @@ def graph(
     spec: options.SpecPath,
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="FILE", help="Write the graph as .graphml or .json."),
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="Write .graphml or .json, or draw .svg, .png or .html."
+        ),
     ] = None,
     top: Annotated[int, typer.Option(metavar="N", help="How many abrupt changes to list.")] = 10,
     fix: Annotated[
@@ -29,6 +31,25 @@ def graph(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Grow the graph outward from a point. Once for each input."),
     ] = None,
+    trace: Annotated[
+        Path | None,
+        typer.Option(metavar="CSV", help="Count the visits and crossings of logged observations."),
+    ] = None,
+    decimal: options.Decimal = None,
+    trace_box: Annotated[
+        bool, typer.Option("--trace-box", help="Narrow the domain to the box around the trace.")
+    ] = False,
+    around_trace: Annotated[
+        bool, typer.Option("--around-trace", help="Grow the graph outward from the trace.")
+    ] = False,
+    view: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Draw overview (the default), map, surface, boxes, graph or tree."),
+    ] = None,
+    axes: Annotated[
+        str, typer.Option(metavar="NAME,NAME", help="The inputs along a picture's axes.", show_default=False)
+    ] = "",
+    shown: Annotated[str | None, typer.Option("--show", metavar="NAME", help="The output to draw.")] = None,
     touching: Annotated[
         bool, typer.Option("--touching", help="Also join regions that meet only in a corner.")
     ] = False,
@@ -49,23 +70,35 @@ def graph(
     \b
     Example:
       verifier graph specs/mountaincar.yaml --top 3 -o graph.graphml
+      verifier graph specs/mountaincar.yaml --trace models/mountaincar_trace.csv -o regions.html
     """
     from verifier.checking.explain import read_point
     from verifier.checking.graph import graph as build
     from verifier.cli.graph_view import graph_view
+    from verifier.report import pictures
     from verifier.spec.load import as_spec
 
     ends = {name: text.partition(":") for name, text in _assignments(fix or []).items()}
     narrow = {name: (low, high if colon else low) for name, (low, colon, high) in ends.items()}
     loaded = as_spec(spec, model)
     start = [[*map(float, read_point(loaded.narrow(narrow), _assignments(around)))]] if around else None
+    picture = output if output is not None and output.suffix.lower() in pictures.ENDINGS else None
+    names = axes.replace(",", " ").split()
+    if picture is not None:
+        pictures.check_picture(picture, loaded, trace, view, names, shown)
+    elif view or names or shown:
+        raise BadInputError("--view, --axes and --show are for pictures; add -o with .svg, .png or .html")
     with showing_progress() as progress:
         result = build(
             loaded,
-            output=output,
+            output=None if picture else output,
             top=top,
             narrow=narrow,
             around=start,
+            trace=trace,
+            decimal=decimal,
+            trace_box=trace_box,
+            around_trace=around_trace,
             touching=touching,
             max_regions=max_regions,
             backend=backend,
@@ -73,11 +106,14 @@ def graph(
             jobs=jobs,
             progress=progress,
         )
+    if picture is not None:
+        pictures.draw(result, picture, view=view, axes=names, show=shown)
     if as_json:
         print_json(result.to_json())
     else:
         show(*graph_view(result, output))
-    return DONE if result.complete and not result.vacuous else INCOMPLETE
+    followed = result.operation is None or result.operation.traffic.complete
+    return DONE if result.complete and followed and not result.vacuous else INCOMPLETE
 
 
 def explain(

@@ -9,6 +9,7 @@ from verifier.checking.explain import Explanation, Rule
 from verifier.checking.graph import GraphResult
 from verifier.checking.graph_changes import Change, Step, describe_step, rounded_point
 from verifier.cli.printing import table
+from verifier.cli.trace_view import crossed_text, trace_view
 from verifier.cli.wording import percent, with_unit
 from verifier.spec.spec import Spec
 
@@ -31,11 +32,16 @@ def graph_view(result: GraphResult, output: Path | None) -> Iterator[RenderableT
         yield "\nThe control law is the same on both sides of every edge."
     for rank, change in enumerate(result.abrupt, 1):
         yield f"\n{rank:>2}. {describe_step(result.spec, change)}"
-        yield table(["", ""], _details(result.spec, change), indent=3)
+        details = _details(result.spec, change)
+        if result.operation:
+            details.append(("trace", crossed_text(result.operation, result.findings[rank - 1].edges)))
+        yield table(["", ""], details, indent=3)
+    if result.operation:
+        yield from trace_view(result.operation)
     if not result.complete:
         yield f"\nIncomplete: {result.stopped_by}."
         yield "Sharper changes may lie elsewhere, and the outputs' ranges come from samples."
-        yield "To choose the part that is shown, use --fix, --around or --trace."
+        yield "To choose the part that is shown, use --fix, --around or --around-trace."
     if output is not None:
         yield f"\nWrote {output}"
 

@@ -19,3 +19,7 @@ Backend = Annotated[
     str, typer.Option("--backend", metavar="NAME", help="Finds the regions: lp, highs, z3 or smt:NAME.")
 ]
 Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Seeds the random search.")]
+Decimal = Annotated[
+    str | None,
+    typer.Option("--decimal", metavar="MARK", help="The trace's decimal mark, where 1.234 is ambiguous."),
+]

@@ -15,7 +15,9 @@ def regions(
     spec: options.SpecPath,
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="FILE", help="Write the tree as .txt, .dot or .json."),
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="Write the tree as .txt, .dot, .json, .svg or .png."
+        ),
     ] = None,
     compress: Annotated[
         bool, typer.Option("--compress", help="Merge siblings that have one law or one action.")
@@ -40,19 +42,27 @@ def regions(
     """
     from verifier.checking.regions import find_regions
     from verifier.cli.regions_view import view
+    from verifier.spec.load import as_spec
 
+    picture = output if output is not None and output.suffix.lower() in (".svg", ".png") else None
+    loaded = as_spec(spec, model)
+    if picture is not None:
+        from verifier.report import pictures
+
+        pictures.check_picture(picture, loaded)
     with showing_progress() as progress:
         result = find_regions(
-            spec,
-            output=output,
+            loaded,
+            output=None if picture else output,
             compress=compress,
             max_regions=max_regions,
-            model=model,
             backend=backend,
             timeout=timeout,
             jobs=jobs,
             progress=progress,
         )
+    if picture is not None:
+        pictures.draw(result, picture)
     if as_json:
         print_json(result.to_json())
     else:

@@ -164,12 +164,18 @@ def spans_inside(domain: Domain, points: Floats, rows: Indices, outside: Flags) 
     return spans
 
 
+def rows_inside(domain: Domain, trace: "Trace") -> Flags:
+    """For jobs that need at least one such row."""
+    inside = in_domain(domain, trace.points)
+    if not inside.any():
+        raise BadInputError("no row is inside the spec's domain; check the columns' units", trace.path)
+    return inside
+
+
 def within_trace_box(spec: Spec, trace: "Trace") -> Spec:
     """The spec on the smallest box that holds the trace's rows inside the domain."""
     domain = spec.domain
-    points = trace.points[in_domain(domain, trace.points)]
-    if not len(points):
-        raise BadInputError("no row is inside the spec's domain; check the columns' units", trace.path)
+    points = trace.points[rows_inside(domain, trace)]
     ranges = {}
     for i, name in enumerate(spec.input_names):
         ends = np.array([points[:, i].min(), points[:, i].max()])

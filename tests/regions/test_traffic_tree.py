@@ -1,0 +1,35 @@
+"""The tree of a graph that was grown from points, against the graph's own look-up by pattern."""
+
+import numpy as np
+
+from tests.regions.examples import cube, problem, random_chain
+from verifier.budget import Budget
+from verifier.regions.chart import chart_of
+from verifier.regions.graph.outward import grow_graph
+from verifier.regions.sampling import sample
+from verifier.regions.traffic import follow
+from verifier.regions.traffic_tree import tree_of
+
+
+def located(network, domain, points, most):
+    graph = grow_graph(network, domain, points[:3], Budget(), most)
+    regions = follow(tree_of(graph), points, np.zeros(len(points), bool)).regions
+    assert regions.tolist() == graph.locate(points).tolist()
+    return regions
+
+
+def test_only_a_regions_own_points_reach_it():
+    points = np.random.default_rng(0).uniform(-1, 1, (5000, 4))
+    regions = located(random_chain(4, 10, 8, 1), cube(4), points, 150)
+    assert len(np.unique(regions)) > 50
+    assert 0.1 < np.mean(regions < 0) < 0.9
+
+
+def test_with_steps_argmaxes_and_flat_domains():
+    several = 0
+    for seed in range(200):
+        network, domain = problem(seed)
+        if charts := [chart for chart in map(chart_of, domain.slices()) if chart is not None and chart.size]:
+            points = np.vstack([chart.to_float_inputs(sample(chart, 200)) for chart in charts])
+            several += len(np.unique(located(network, domain, points, 6))) > 3
+    assert several > 30

@@ -1,0 +1,1 @@
+"""Pictures of a policy: figures, and a page to explore them in."""

@@ -1,0 +1,109 @@
+"""Writes a graph or a tree as SVG, PNG or HTML. matplotlib is loaded only once something is drawn."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from verifier.checking.files import check_target, writing
+from verifier.checking.graph import GraphResult
+from verifier.checking.graph_changes import describe_step, rounded_point
+from verifier.checking.regions import RegionsResult
+from verifier.errors import BadInputError
+from verifier.regions.traffic_tree import tree_of
+from verifier.report.scene import Mark, Scene, Web, axis_positions, output_position
+from verifier.spec.load import PathLike
+from verifier.spec.names import abridge, suggest
+from verifier.spec.spec import Spec
+
+IMAGE_ENDINGS = (".svg", ".png")
+ENDINGS = (*IMAGE_ENDINGS, ".html")
+VIEW_NAMES = ("overview", "map", "surface", "boxes", "graph", "tree")
+
+
+def scene_of(result: GraphResult, axes: Sequence[str] = (), show: str | None = None) -> Scene:
+    """What each function of `verifier.report.figures` takes."""
+    spec, graph, operation = result.spec, result.graph, result.operation
+    if not graph.regions:
+        reason = "no point meets the assumptions" if result.vacuous else result.stopped_by
+        raise BadInputError(f"there are no regions to draw: {reason}")
+    if not all(frame.chart.size for frame in graph.cells.frames):
+        raise BadInputError("a picture needs an input with a range; here all are fixed or discrete")
+    marks = []
+    for finding, change in zip(result.findings, result.abrupt, strict=True):
+        place = abridge((f"{name} = {text}" for name, text in rounded_point(spec, change.point).items()), 5)
+        crossings = operation.crossed(finding.edges)["crossings"] if operation else None
+        marks.append(
+            Mark(
+                f"{describe_step(spec, change)}, as at {place}",
+                finding.output,
+                finding.point,
+                finding.edges,
+                crossings,
+            )
+        )
+    notes = [f"Only where {abridge(result.restrictions, 5)}."] * bool(result.restrictions)
+    notes += [f"Incomplete: {result.stopped_by}."] * (not result.complete)
+    return Scene(
+        spec,
+        operation.tree if operation else tree_of(graph),
+        Web.of(graph),
+        marks,
+        operation.trace if operation else None,
+        operation.traffic if operation else None,
+        " ".join(notes),
+        axes,
+        show,
+    )
+
+
+def check_picture(
+    path: Path,
+    spec: Spec,
+    trace: Path | None = None,
+    view: str | None = None,
+    axes: Sequence[str] = (),
+    show: str | None = None,
+) -> None:
+    """Call it before the work starts, so that a mistake costs no time."""
+    if path.suffix.lower() not in ENDINGS:
+        raise BadInputError(f"a picture's file must end in {', '.join(ENDINGS)}", path)
+    if view is not None and view not in VIEW_NAMES:
+        raise BadInputError(f"unknown view {view!r}; {suggest(view, VIEW_NAMES)}")
+    if view is not None and path.suffix.lower() not in IMAGE_ENDINGS:
+        raise BadInputError("the page has every view; a view is chosen only for .svg and .png", path)
+    axis_positions(spec, axes)
+    if show is not None:
+        output_position(spec, show)
+    check_target(path, [spec.path, spec.model.path, *([trace] if trace else [])])
+
+
+def draw(
+    result: GraphResult | RegionsResult,
+    path: PathLike,
+    *,
+    view: str | None = None,
+    axes: Sequence[str] = (),
+    show: str | None = None,
+) -> None:
+    """The file's ending picks the format. `axes` names one or two inputs, and `show` an output.
+
+    Without a graph there is only the tree to draw: the compressed one, if there is one.
+    """
+    from verifier.report.figures import VIEWS
+    from verifier.report.page import page
+    from verifier.report.style import render
+    from verifier.report.tree_figure import tree_figure
+
+    path, kind = Path(path), Path(path).suffix.lower()[1:]
+    operation = result.operation if isinstance(result, GraphResult) else None
+    check_picture(path, result.spec, operation.trace.path if operation else None, view, axes, show)
+    if isinstance(result, GraphResult):
+        scene = scene_of(result, axes, show)
+        content = page(scene).encode() if kind == "html" else render(VIEWS[view or "overview"](scene), kind)
+    elif kind == "html" or view not in (None, "tree"):
+        raise BadInputError(
+            "a tree alone is drawn as .svg or .png; the other views come with the graph", path
+        )
+    else:
+        content = render(tree_figure(result.spec, result.compressed or result.tree), kind)
+    with writing(path) as file:
+        file.buffer.write(content)

@@ -1,0 +1,170 @@
+"""What the pictures show, and from where."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from verifier.arrays import Flags, Floats, Indices
+from verifier.errors import BadInputError
+from verifier.network.evaluate import evaluate
+from verifier.regions.graph.graph import Graph
+from verifier.regions.sampling import sample
+from verifier.regions.traffic import Traffic
+from verifier.regions.tree import Tree
+from verifier.report.section import Section, completion
+from verifier.spec.names import canonical, suggest
+from verifier.spec.spec import Spec
+
+if TYPE_CHECKING:
+    from verifier.spec.trace import Trace
+
+_SAMPLES = 512
+_TRACE_RUNS = 20
+_VOLUME_EFFORT = 2**24
+"""Volumes cost about four times more with each input. Past this, a region's largest ball gives its size."""
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """An abrupt change."""
+
+    text: str
+    output: int
+    point: Floats
+    edges: Indices
+    crossings: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Web:
+    """What is drawn of the neighbourhood graph."""
+
+    pairs: Indices
+    distances: Floats
+    """Per edge: the unit-free cosine distance."""
+    jumps: Flags
+    """Per edge: an output's value changes, and not just its slope."""
+    sizes: Floats
+    measure: str
+    """What a region's size is a share of."""
+    centres: Floats
+    inner_boxes: Callable[[Indices], Floats]
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Web":
+        geometry, frames = graph.geometry, graph.cells.frames
+        centres, sizes = geometry.chebyshev(scaled=True)
+        sizes, measure = 2 * sizes, "of the ranges across"
+        free = max(frame.chart.size for frame in frames)
+        if free <= 3 or (free <= 8 and graph.regions * 4**free <= _VOLUME_EFFORT):
+            sizes, measure = geometry.volumes().values, "of the volume"
+            sizes = sizes / (sizes.sum() if graph.complete else sum(frame.ranges.prod() for frame in frames))
+        jumps = np.asarray((graph.jumps != 0).any(axis=1))
+        return cls(graph.pairs, graph.cosine_distances, jumps, sizes, measure, centres, geometry.inner_boxes)
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    spec: Spec
+    tree: Tree
+    web: Web
+    marks: Sequence[Mark] = ()
+    trace: "Trace | None" = None
+    traffic: Traffic | None = None
+    note: str = ""
+    """What the graph leaves out, if anything."""
+    asked_axes: Sequence[str] = ()
+    asked_output: str | None = None
+
+    @cached_property
+    def output(self) -> int:
+        """The one asked for, or else that of the first abrupt change."""
+        if self.asked_output is None:
+            return self.marks[0].output if self.marks else 0
+        return output_position(self.spec, self.asked_output)
+
+    @cached_property
+    def anchor(self) -> tuple[Floats, str]:
+        """The point that the section goes through, and why."""
+        for rank, mark in enumerate(self.marks, 1):
+            if mark.output == self.output:
+                return mark.point, f"through abrupt change {rank}"
+        if self.trace and self.traffic and self.traffic.visits.any():
+            points = self.trace.points[self.traffic.regions == self.traffic.visits.argmax()]
+            return points[len(points) // 2], "through the most visited region"
+        return self.web.centres[self.web.sizes.argmax()], "through the largest region"
+
+    @cached_property
+    def section(self) -> Section:
+        point, discrete = self.anchor[0], list(self.tree.domain.discrete)
+        values = np.array([[part.lower[i] for i in discrete] for part, _ in self.tree.slices], float)
+        index = int(np.abs(values - point[discrete]).sum(axis=1).argmin())
+        free = self.tree.slices[index][1].free
+        asked = axis_positions(self.spec, self.asked_axes)
+        if tied := [self.spec.input_names[i] for i in asked if i not in free]:
+            raise BadInputError(f"{tied[0]} cannot be an axis: it is fixed, discrete, or follows from others")
+        others = free if len(free) <= 2 or len(asked) == 2 else self._by_influence(index)
+        chosen = sorted([i for i in others if i not in asked][: 2 - len(asked)])
+        return Section(self.tree, index, (*asked, *chosen), point)
+
+    def _by_influence(self, index: int) -> list[int]:
+        """The free inputs, those first that move the output most: at the anchor above all, and elsewhere."""
+        chart = self.tree.slices[index][1]
+        points, others = chart.to_float_inputs(sample(chart, 2 * _SAMPLES)).reshape(2, _SAMPLES, -1)
+        points[: _SAMPLES // 2], matrix = self.anchor[0], completion(chart)
+        before, changes = self.values_at(points), {}
+        for i in chart.free:
+            moved = points + (others - points)[:, i, None] * matrix[:, i]
+            changes[i] = float(np.abs(self.values_at(moved) - before).mean())
+        return sorted(changes, key=lambda i: -changes[i])
+
+    def values_at(self, points: Floats) -> Floats:
+        """The output shown, straight from the network."""
+        return evaluate([self.spec.output], points)[0][:, self.output]
+
+    def values_in(self, regions: Indices, points: Floats) -> Floats:
+        """The output shown, by each point's region's law. NaN for no region."""
+        distinct, which = np.unique(np.maximum(regions, 0), return_inverse=True)
+        laws = self.tree.laws(distinct)[:, self.output]
+        values = np.einsum("pi,pi->p", laws[which, :-1], points) + laws[which, -1]
+        tail = self.tree.policy.tails[self.output]
+        return np.where(regions < 0, np.nan, values if tail is None else tail(values))
+
+    @property
+    def is_cut(self) -> bool:
+        """The section is only a part of the domain."""
+        return len(self.tree.slices) > 1 or self.tree.slices[0][1].size > len(self.section.axes)
+
+    def trace_rows(self, most: int) -> tuple[Indices, Flags]:
+        """All rows, or runs of rows spread over a longer trace; and whether a step leads to each."""
+        if self.trace is None:
+            return np.zeros(0, np.int64), np.zeros(0, bool)
+        rows, run = np.arange(len(self.trace)), most // _TRACE_RUNS
+        if len(rows) > most:
+            starts = np.linspace(0, len(rows) - run, _TRACE_RUNS).astype(np.int64)
+            rows = (starts[:, None] + np.arange(run)).ravel()
+        return rows, self.trace.follows[rows] & (np.diff(rows, prepend=-2) == 1)
+
+    @cached_property
+    def crossings(self) -> Indices:
+        """Per edge."""
+        if self.traffic is None:
+            return np.zeros(len(self.web.pairs), np.int64)
+        return self.traffic.crossings_of(self.web.pairs)
+
+
+def output_position(spec: Spec, name: str) -> int:
+    names = [*map(canonical, spec.output_names)]
+    if canonical(name) not in names:
+        raise BadInputError(f"unknown output {name!r}; {suggest(name, spec.output_names)}")
+    return names.index(canonical(name))
+
+
+def axis_positions(spec: Spec, names: Sequence[str]) -> list[int]:
+    positions = [spec.input_position(name) for name in names]
+    if len(positions) > 2 or len({*positions}) < len(positions):
+        raise BadInputError(f"the axes must be one or two different inputs, not {', '.join(names)}")
+    return positions

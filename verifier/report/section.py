@@ -1,0 +1,134 @@
+"""The regions on a plane through the domain, along which one or two inputs vary."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from verifier.arrays import Floats, Indices
+from verifier.regions.chart import Chart
+from verifier.regions.traffic import find_pairs, in_domain
+from verifier.regions.traffic_walk import Planes, locate_rows, planes_of
+from verifier.regions.tree import Tree
+from verifier.report.cutting import Pieces, Work, cut_polygon
+
+_NUDGE = 2.0**-32
+"""A step over a polygon's side, as a share of the ranges: far above rounding, far below a pixel."""
+
+
+def completion(chart: Chart) -> Floats:
+    """[inputs, inputs + 1], constants last: keeps a point's free inputs and puts the others on the slice."""
+    free, rows = list(chart.free), chart.float_inputs
+    matrix = np.zeros((len(rows), len(rows) + 1))
+    matrix[:, free] = rows[:, 1:] / rows[free, 1:].diagonal()
+    matrix[:, -1] = rows[:, 0] - matrix[:, free] @ rows[free, 0]
+    return matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """Places on the plane go from 0 to 1 along each axis. With one axis, nothing depends on the second."""
+
+    tree: Tree
+    slice: int
+    axes: tuple[int, ...]
+    point: Floats
+    """Gives the other inputs their values."""
+
+    @cached_property
+    def limits(self) -> Floats:
+        """[axes, low and high]"""
+        domain = self.tree.domain
+        return np.array([(domain.lower[i], domain.upper[i]) for i in self.axes], float)
+
+    @cached_property
+    def frame(self) -> Floats:
+        """The inputs at (0, 0), (1, 0) and (0, 1)."""
+        points = np.tile(np.append(self.point, 1.0), (3, 1))
+        for k, i in enumerate(self.axes):
+            points[:, i], points[1 + k, i] = self.limits[k]
+        return np.asarray(points @ completion(self.tree.slices[self.slice][1]).T)
+
+    def inputs_at(self, places: Floats) -> Floats:
+        inputs: Floats = self.frame[0] + places @ (self.frame[1:] - self.frame[0])
+        return inputs
+
+    def physical(self, places: Floats) -> Floats:
+        return self.inputs_at(places)[..., self.axes]
+
+    @cached_property
+    def _planes(self) -> Planes:
+        return planes_of(self.tree)
+
+    def regions_at(self, places: Floats) -> Indices:
+        points, regions = self.inputs_at(places), np.empty(len(places), np.int64)
+        roots = np.full(len(places), self.tree.roots[self.slice])
+        if self.tree.domain.halfspaces:
+            roots[~in_domain(self.tree.domain, points)] = -1
+        locate_rows(self._planes, points, roots, regions)
+        return regions
+
+    @cached_property
+    def outline(self) -> Floats:
+        """The corners of the domain on the plane, anticlockwise."""
+        corners = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
+        for halfspace in self.tree.domain.halfspaces:
+            weights, offset = np.array(halfspace.weights, float), float(halfspace.offset)
+            slack = _NUDGE * (np.abs(weights) @ self.tree.domain.reach)
+            room, kept = self.inputs_at(corners) @ weights + offset + slack, []
+            for i in range(len(corners)):
+                if (room[i - 1] < 0) != (room[i] < 0):
+                    kept.append(
+                        corners[i] + (corners[i - 1] - corners[i]) * room[i] / (room[i] - room[i - 1])
+                    )
+                if room[i] >= 0:
+                    kept.append(corners[i])
+            corners = np.reshape(kept, (-1, 2))
+        return corners
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        """A region is -1 where an incomplete tree did not reach."""
+        root, count = int(self.tree.roots[self.slice]), len(self.outline)
+        nodes, depth = int(self.tree.ends[root]) - root, self.tree.policy.layers.units + 2
+        depth = min(depth, nodes + 1)
+        most = depth + count
+        work = Work(
+            np.empty((depth, most, 2)), np.full(depth, count), np.full(depth, root), np.empty((most, 3))
+        )
+        work.corners[0, :count] = self.outline
+        ends, regions = np.zeros((2, nodes), np.int64)
+        pieces = Pieces(np.empty((2 * nodes + count, 2)), ends, regions, np.empty((nodes, 2, 2)))
+        polygons, cuts = cut_polygon(self._planes, self.frame, work, pieces) if count else (0, 0)
+        return Pieces(pieces.corners[: ends.max()], ends[:polygons], regions[:polygons], pieces.cuts[:cuts])
+
+    @cached_property
+    def owners(self) -> Indices:
+        """Each corner's polygon."""
+        return np.repeat(np.arange(len(self.pieces.ends)), np.diff(self.pieces.ends, prepend=0))
+
+    @cached_property
+    def sides(self) -> Floats:
+        """[corners, 2 ends, 2]: from each corner to the next one of its polygon."""
+        corners, ends = self.pieces.corners, self.pieces.ends
+        following = np.arange(1, len(corners) + 1)
+        following[ends - 1] = np.append(0, ends)[:-1]
+        return np.stack([corners, corners[following]], axis=1)
+
+    @cached_property
+    def areas(self) -> Floats:
+        (x, y), (next_x, next_y) = self.sides.transpose(1, 2, 0)
+        return np.bincount(self.owners, x * next_y - next_x * y, len(self.pieces.ends)) / 2
+
+    @cached_property
+    def _side_pairs(self) -> Indices:
+        along = self.sides[:, 1] - self.sides[:, 0]
+        outward = along[:, ::-1] * [1, -1] / np.maximum(np.hypot(*along.T), _NUDGE**2)[:, None]
+        beyond = self.regions_at(self.sides.mean(axis=1) + _NUDGE * outward)
+        return np.column_stack([self.pieces.regions[self.owners], beyond])
+
+    def borders(self, pairs: Indices) -> Floats:
+        """[segments, 2 ends, 2]: where these pairs of regions meet on the plane."""
+        return self.sides[
+            (self._side_pairs[:, 0] < self._side_pairs[:, 1]) & (find_pairs(pairs, self._side_pairs) >= 0)
+        ]

@@ -1,0 +1,73 @@
+"""What all figures share."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+
+from verifier.arrays import Floats
+from verifier.spec.spec import Variable
+
+INK, FAINT = "#1d2430", "#6b7480"
+EDGE, TRACE, ABRUPT, VERTEX = "#14307a", "#d81b9a", "#e8590c", "#8fb4d9"
+OUTPUT_COLOURS = ["#5b9bd8", "#aecde6", "#f4ebc6", "#b7d9a0", "#69b36c"]
+"""From an output's lowest value to its highest. They are light, so that lines stand out against them."""
+REWARD_COLOURS = "plasma"
+
+MOST_VECTOR_SHAPES = 4000
+"""A layer with more is stored as an image in SVG, which would otherwise be too slow to open."""
+
+_DOTS_PER_INCH = 150
+_LONGEST_LABEL = 70
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Users' own matplotlib settings have no say, and a dollar sign is a dollar sign."""
+    settings = {
+        "text.parse_math": False,
+        "font.size": 9,
+        "axes.titlesize": 10,
+        "axes.titlelocation": "left",
+        "axes.formatter.useoffset": False,
+        "axes.formatter.limits": (-4, 6),
+        "legend.frameon": False,
+        "agg.path.chunksize": 20_000,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "verifier",
+    }
+    with matplotlib.style.context(["default", settings]):
+        yield
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    """`kind` is svg or png. The same figure always gives the same bytes."""
+    content = io.BytesIO()
+    with styled(), warnings.catch_warnings():
+        # SVG keeps its text, which the viewer's fonts then show.
+        if kind == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(
+            content, format=kind, dpi=_DOTS_PER_INCH, metadata={"Date": None} if kind == "svg" else {}
+        )
+    return content.getvalue()
+
+
+def printable(text: str, most: int = _LONGEST_LABEL) -> str:
+    """One line, without the control characters that XML forbids."""
+    line = "".join(letter if letter.isprintable() else " " for letter in text)
+    return line if len(line) <= most else line[: most - 1] + "…"
+
+
+def label(variable: Variable) -> str:
+    return printable(f"{variable.name} ({variable.unit})" if variable.unit else variable.name)
+
+
+def broken_line(segments: Floats) -> Floats:
+    """[coordinates, points]: all the segments as one line with gaps, which is far quicker to draw."""
+    gaps = np.full((len(segments), 1, segments.shape[2]), np.nan)
+    return np.concatenate([segments, gaps], axis=1).reshape(-1, segments.shape[2]).T
