@@ -36,8 +36,10 @@ for (const tab of tabs) {
   tab.click();
   canvas.dispatchEvent(new WheelEvent("wheel", { deltaY: -100, clientX: 300, clientY: 300 }));
   draw();
-  const [x, y] = { Graph: graphView.spots?.[0], Tree: [200, 15] }[tab.textContent] ?? [box.left + box.width / 2, 250];
-  canvas.dispatchEvent(new PointerEvent("pointermove", { clientX: canvasBox.x + x, clientY: canvasBox.y + y }));
+  const targets = { Graph: graphView.spots?.[0], Tree: [200, 15] };
+  const [x, y] = targets[tab.textContent] ?? [box.left + box.width / 2, 250];
+  const place = { clientX: canvasBox.x + x, clientY: canvasBox.y + y };
+  canvas.dispatchEvent(new PointerEvent("pointermove", place));
   found.tips.push(tip.textContent);
 }
 markButtons[0].click();
@@ -70,8 +72,8 @@ def result(tmp_path):
 def opened(path):
     """The document after its scripts have run. The console must stay empty."""
     browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update"
-    flags += " disable-sync dump-dom enable-logging=stderr window-size=1200,800"
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync dump-dom enable-logging=stderr window-size=1200,800"
     flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     words = [*(f"--{flag}" for flag in flags.split()), f"--user-data-dir={path.parent / 'profile'}"]
     run = subprocess.run([browser, *words, path.as_uri()], capture_output=True, encoding="utf-8", timeout=120)

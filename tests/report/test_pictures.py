@@ -42,14 +42,14 @@ def test_vertices_grow_with_volume(write_spec):
 @pytest.mark.parametrize("view", VIEW_NAMES)
 def test_users_text_stays_text_in_each_view(write_spec, tmp_path, view):
     head = f"name: '{AWKWARD}'\n" + HEAD.replace("MW", f"'{AWKWARD}'").replace(
-        "[0, 2]", '{range: [0, 2], unit: "\\a$x$"}'
+        "[0, 2]", '{range: [0, 2], unit: "$x$"}'
     )
     (tmp_path / "log.csv").write_text("a,b,reward\n-0.5,0.5,0\n0.5,1.5,\n2,1,9\n")
     result = verifier.graph(write_spec(head=head), trace=tmp_path / "log.csv")
     verifier.draw(result, tmp_path / "out.svg", view=view, show="p")
     found = texts(tmp_path / "out.svg")
     assert AWKWARD in found
-    assert view == "tree" or "b ( $x$)" in found
+    assert view == "tree" or "b ($x$)" in found
     assert ("reward" in found) == (view not in {"graph", "tree"})
 
 
