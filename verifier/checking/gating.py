@@ -7,7 +7,7 @@ which the search then splits once.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -27,7 +27,11 @@ _LARGEST_GATE = 1e90
 
 
 class Gating:
-    def __init__(self, input: ir.Input, domain: Domain, claim: Formula) -> None:
+    def __init__(
+        self, input: ir.Input, domain: Domain, claim: Formula, tests: Mapping[ir.Node, ir.Node]
+    ) -> None:
+        """`tests` has the test of each kink that was differentiated."""
+        self._tests = tests
         self._input, self._domain, self._pulls = input, domain, _pulls(claim)
         self._steps: dict[ir.Node, ir.Node] = {}
 
@@ -36,22 +40,34 @@ class Gating:
         sizes = magnitudes(nodes, self._domain.reach)
         copies: dict[ir.Node, ir.Node] = {}
         varying: set[ir.Node] = {self._input}
-        for node in ir.ancestry(nodes):
+        tested = {node.args[0] for node in sizes if isinstance(node, ir.Select)}
+        kinks = {kink: test for kink, test in self._tests.items() if test in tested}
+        for node in ir.ancestry(
+            nodes, lambda node: (*node.args, kinks[node]) if node in kinks else node.args
+        ):
             args = tuple(copies.get(arg, arg) for arg in node.args)
             if varying.intersection(node.args):
                 varying.add(node)
             if isinstance(node, ir.Select) and node in sizes and sizes[node].max() < _LARGEST_GATE:
                 big = (sizes[node.args[1]] + sizes[node.args[2]]) * _HEADROOM
                 copies[node] = self._gate(node, args, big, not varying.intersection(node.args[1:]))
+            elif node in kinks:
+                # Its step is folded first, so the exact engine splits on that and has no face left to search.
+                step = self._step(copies.get(kinks[node], kinks[node]))
+                delayed = build.gather([step, args[0]], node.size + np.arange(node.size))
+                copies[node] = replace(node, args=(delayed, *args[1:]))
             elif args != node.args:
                 copies[node] = replace(node, args=args)
         return [reading(formula, copies) for formula in formulas]
 
+    def _step(self, test: ir.Node) -> ir.Node:
+        if test not in self._steps:
+            self._steps[test] = build.select(test, 1.0, 0.0)
+        return self._steps[test]
+
     def _gate(self, node: ir.Select, args: Sequence[ir.Node], big: Floats, is_constant: bool) -> ir.Node:
         test, first, second = args
-        if test not in self._steps:
-            self._steps[test] = build.select(test, 1.0, 0.0, node.label)
-        step, change = self._steps[test], build.subtract(first, second)
+        step, change = self._step(test), build.subtract(first, second)
         if is_constant:
             [values] = enclose([change], self._domain.lower)
             if all(isinstance(value, fmpq) for value in values):

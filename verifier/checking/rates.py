@@ -64,6 +64,7 @@ class RateClaim:
         self, query: Query, derivatives: Derivatives, clauses: Sequence[Formula] = (), seed: int = 0
     ) -> None:
         self._query, self._unused = query, list(clauses)
+        self._tests = derivatives.tests
         self._used: list[Formula] = []
         self._judge = Judge(query.domain, negate(query.then), all_of([query.when, *clauses]), deployed=False)
         self._squashing, self._knot_rounds = Squashing(derivatives.squashings), 0
@@ -88,7 +89,9 @@ class RateClaim:
     def _easier(self, uses_lines: bool) -> Query:
         query = self._query
         then = self._squashing.sufficient(query.then, uses_lines)
-        then, when = Gating(query.input, query.domain, then).apply([then, all_of([query.when, *self._used])])
+        then, when = Gating(query.input, query.domain, then, self._tests).apply(
+            [then, all_of([query.when, *self._used])]
+        )
         return replace(query, then=then, when=when, arithmetic=Arithmetic.REAL)
 
     def _put_back_kinks(self, point: Point) -> bool:

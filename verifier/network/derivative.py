@@ -58,9 +58,9 @@ class Derivatives:
         """`samples` are typical points of the graph's input. They only serve to scale products well."""
         self.squashings: dict[Node, ir.Smooth] = {}
         """For each Product of a tanh's or sigmoid's own slope and a rate: that tanh or sigmoid."""
+        self.tests: dict[Node, Node] = {}
         self._input, self._samples = input, samples
         self._rates: dict[Node, dict[Node, Node | None]] = defaultdict(dict)
-        self._tests: dict[Node, Node] = {}
         self._slopes: dict[Node, Node] = {}
 
     def rate(self, node: Node, seed: Node) -> Node:
@@ -79,12 +79,12 @@ class Derivatives:
 
     def test(self, kink: Kink) -> Node:
         """Positive where the kink passes on its first argument."""
-        if kink not in self._tests:
+        if kink not in self.tests:
             if isinstance(kink, ir.Leaky):
-                self._tests[kink] = kink.args[0]
+                self.tests[kink] = kink.args[0]
             else:
-                self._tests[kink] = build.subtract(*kink.args[:: 1 if isinstance(kink, ir.Max) else -1])
-        return self._tests[kink]
+                self.tests[kink] = build.subtract(*kink.args[:: 1 if isinstance(kink, ir.Max) else -1])
+        return self.tests[kink]
 
     def _extreme(self, kink: ir.Max | ir.Min, first: Node, second: Node) -> Node:
         return build.select(self.test(kink), first, second, kink.label)
