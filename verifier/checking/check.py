@@ -9,6 +9,7 @@ from verifier.checking.kinds import examiner_for
 from verifier.checking.locating import Locator
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
+from verifier.checking.store import add_to_store, entries_of, open_store, replay
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.prover.answers import Decision, Method
@@ -37,8 +38,14 @@ def check(
     jobs: int | None = None,
     seed: int = 0,
     progress: Progress | None = None,
+    store: PathLike | None = None,
+    record: bool = False,
 ) -> CheckResult:
-    """`timeout` is for all properties together. It and Ctrl-C keep the verdicts reached so far."""
+    """`timeout` is for all properties together. It and Ctrl-C keep the verdicts reached so far.
+
+    The counterexamples in `store`, by default NAME.counterexamples.json beside the spec if there is one, are
+    tried first. With `record`, new ones are added to it.
+    """
     if method not in list(Method):
         raise BadInputError(
             f"unknown method {method!r}; {suggest(method, [known.value for known in Method])}"
@@ -49,18 +56,26 @@ def check(
         raise BadInputError(f"the spec has no properties to check; {remedy}", loaded.path, 1)
     find_backend(backend)  # A wrong name is refused even if no property turns out to need it.
     budget, started = Budget.start(timeout, jobs, seed, progress), clock.now()
-    jobs_by_property = [_Job(loaded, claim, Method(method), backend) for claim in loaded.properties]
+    store_path, stored = open_store(loaded, store, record)
     with budget.ending_on_interrupt():
+        replayed = replay(loaded, stored, check_property, budget)
+        # The region method also lists every violating region, which takes the whole search.
+        claims = [own for own in loaded.properties if own.name not in replayed or method == Method.REGIONS]
+        jobs_by_property = [_Job(loaded, claim, Method(method), backend) for claim in claims]
         share_time(
-            [claim.name for claim in loaded.properties],
+            [claim.name for claim in claims],
             lambda position, own: jobs_by_property[position].attempt(own),
             _is_final,
             budget,
             FIRST_LOOK_SECONDS,
         )
         locator = Locator(loaded, budget, backend)
-        results = tuple(job.result(locator, budget.stop.is_set()) for job in jobs_by_property)
-    return CheckResult(loaded, results, clock.now() - started)
+        searched = [job.result(locator, budget.stop.is_set()) for job in jobs_by_property]
+    found = replayed | {own.name: own for own in searched if own.name not in replayed or own.counterexample}
+    result = CheckResult(loaded, tuple(found[own.name] for own in loaded.properties), clock.now() - started)
+    if record:
+        add_to_store(store_path, entries_of(own for own in searched if own.name not in replayed))
+    return result
 
 
 def check_property(spec: Spec, claim: Property, budget: Budget) -> PropertyResult:

@@ -113,6 +113,8 @@ class PropertyResult:
     """`then` with its limits moved that far."""
     escape: Trajectory | None = None
     """For an invariant that is not inductive: a step out of it, which the start may never lead to."""
+    from_store: bool = False
+    """A stored counterexample still breaks it, so there was no search."""
 
     @property
     def trajectory(self) -> Trajectory | None:
@@ -135,6 +137,7 @@ class PropertyResult:
             "holds_over_reals": self.holds_over_reals,
             "loosen_by": None if self.loosen_by is None else float(self.loosen_by),
             "holds_instead": self.holds_instead,
+            "from_store": self.from_store,
             "escape": self.escape and self.escape.to_json(),
         }
 

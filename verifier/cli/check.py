@@ -1,5 +1,6 @@
 """The `check` command."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -20,6 +21,15 @@ def check(
     timeout: options.Timeout = None,
     jobs: options.Jobs = None,
     seed: options.Seed = 0,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    store: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Past counterexamples, tried first.  [default: NAME.counterexamples.json beside the spec]",
+        ),
+    ] = None,
+    record: Annotated[bool, typer.Option("--record", help="Add new counterexamples to the store.")] = False,
     as_json: options.Json = False,
 ) -> int:
     """Prove or refute every property of a spec.
@@ -33,18 +43,26 @@ def check(
     """
     from verifier.checking import check as checking
     from verifier.cli.check_view import view
+    from verifier.report.junit import check_junit_target, save_junit
+    from verifier.spec.load import load_spec
 
+    loaded = load_spec(spec, model)
+    if junit is not None:
+        check_junit_target(junit, loaded, store)
     with showing_progress() as progress:
         result = checking.check(
-            spec,
-            model=model,
+            loaded,
             method=method,
             backend=backend,
             timeout=timeout,
             jobs=jobs,
             seed=seed,
             progress=progress,
+            store=store,
+            record=record,
         )
+    if junit is not None:
+        save_junit(result, junit)
     if as_json:
         print_json(result.to_json())
     else:

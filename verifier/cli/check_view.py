@@ -7,19 +7,14 @@ from decimal import ROUND_CEILING
 from rich.console import RenderableType
 from rich.text import Text
 
-from verifier.checking.results import CheckResult, Counterexample, Law, PropertyResult, ViolatingRegions
-from verifier.cli import dynamics_view
+from verifier.checking.results import CheckResult, PropertyResult
 from verifier.cli.printing import table
-from verifier.cli.wording import exact, heading, percent, with_unit
-from verifier.query.question import Arithmetic, Verdict
-from verifier.spec.names import abridge
+from verifier.cli.wording import heading
+from verifier.query.question import Verdict
+from verifier.report.details import UNEXPECTED_PASS, details
 from verifier.spec.numbers import write_number
-from verifier.spec.spec import Spec
 
 _STYLES = {Verdict.HOLDS: "green", Verdict.VIOLATED: "bold red"}
-_MOST_REGIONS = 20
-
-Row = tuple[str, str]
 
 
 def view(result: CheckResult) -> Iterator[RenderableType]:
@@ -33,7 +28,10 @@ def view(result: CheckResult) -> Iterator[RenderableType]:
             place = f"{result.spec.path.name}:{own.line}"
             yield ""
             yield Text.assemble(_verdict(own.verdict), f": {own.name} ({place})")
-            yield table(["", ""], _details(result.spec, own), indent=2)
+            yield table(["", ""], details(result.spec, own), indent=2)
+    for claim in result.spec.properties:
+        if claim.expects_violation and result[claim.name].verdict is Verdict.HOLDS:
+            yield f"\n{claim.name}: {UNEXPECTED_PASS}."
     counts = Counter(own.verdict for own in result.properties)
     tally = ", ".join(f"{counts[verdict]} {verdict.value}" for verdict in Verdict if counts[verdict])
     yield ""
@@ -50,78 +48,4 @@ def _margin(result: PropertyResult) -> str:
         return ""
     return (
         write_number(margin, 4) if result.margin_is_least else f"<= {write_number(margin, 4, ROUND_CEILING)}"
-    )
-
-
-def _details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
-    if result.text != result.name:
-        yield "property", result.text
-    if result.trajectory:
-        yield from dynamics_view.trajectory(result.trajectory, "trajectory")
-    elif result.counterexample:
-        yield from _counterexample(spec, result.counterexample)
-        yield from dynamics_view.sensitivity(spec, result.counterexample)
-    if result.violating_regions:
-        yield "fails in", _violating_regions(result.violating_regions)
-    if result.verdict is Verdict.VACUOUS:
-        yield "why", "no point of the input ranges meets the assumptions and the `when`, so nothing was shown"
-    if result.verdict is Verdict.UNKNOWN:
-        yield "why", result.reason
-    if result.proved_share is not None:
-        yield "proved on", f"{percent(result.proved_share)} of the domain"
-    if result.escape:
-        yield from dynamics_view.trajectory(result.escape, "such a step")
-    if why := _rounding(result):
-        yield "why", why
-    if result.holds_instead:
-        yield "what holds", result.holds_instead
-
-
-def _rounding(result: PropertyResult) -> str:
-    if result.verdict is Verdict.MARGINAL:
-        if result.reason:
-            return f"it {'holds' if result.holds_over_reals else 'fails'} over the reals, and {result.reason}"
-        if result.holds_over_reals is False:
-            return "it fails over the reals, but by less than the model's rounding, and not in onnxruntime"
-        return "it holds over the reals, but by less than the model's rounding could move the result"
-    if result.verdict is Verdict.VIOLATED and result.holds_over_reals:
-        return "it holds over the reals, and only the model's rounding breaks it"
-    if result.verdict is Verdict.VIOLATED and result.loosen_by:
-        return (
-            "it is missed only by the size of a rounding error, in the model's arithmetic or stored numbers"
-        )
-    return ""
-
-
-def _counterexample(spec: Spec, point: Counterexample) -> Iterator[Row]:
-    yield (
-        "at",
-        "\n".join(with_unit(f"{v.name} = {exact(point.exact_inputs[v.name])}", v) for v in spec.inputs),
-    )
-    for label, values in (("onnxruntime", point.runtime_outputs), ("exactly", point.real_outputs)):
-        lines = [with_unit(f"{v.name} = {values[v.name]:.9g}", v) for v in spec.outputs] if values else []
-        yield label, "\n".join(lines) or "no definite value"
-    if spec.arithmetic is Arithmetic.REAL and not point.replays and not point.slopes:
-        yield "note", "after rounding, this point does not break the property in onnxruntime"
-    if point.region is not None:
-        yield "region", str(point.region)
-    if point.laws:
-        yield "local law", "\n".join(_law(name, law) for name, law in point.laws.items())
-
-
-def _law(name: str, law: Law) -> str:
-    terms = [f"{gain:.6g}*{source}" for source, gain in law.gains.items() if gain]
-    formula = " + ".join([*terms, f"{law.offset:.6g}"]).replace("+ -", "- ")
-    return f"{name} before squashing = {formula}" if law.squashed else f"{name} = {formula}"
-
-
-def _violating_regions(regions: ViolatingRegions) -> str:
-    if not regions.numbers and regions.complete:
-        return "no part that has volume: only on a face, at a tie or through rounding"
-    count = f"{'' if regions.complete else 'at least '}{len(regions.numbers):,} of {regions.of:,} regions"
-    share = percent(regions.share)
-    if regions.share_is_estimate:
-        share = "under 0.1%" if regions.share < 0.0005 else f"about {percent(min(regions.share, 0.999))}"
-    return (
-        f"{count}, which take up {share} of the domain\n{abridge(map(str, regions.numbers), _MOST_REGIONS)}"
     )

@@ -39,7 +39,18 @@ _log = logging.getLogger("verifier")
 def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
     """Reads a spec and its model. `model` replaces the file that the spec names."""
     document = read_document(Path(path))
+    return _load(document, validate(document), model)
+
+
+def load_policy_of(path: PathLike, model: PathLike | None = None, output: str | None = None) -> Spec:
+    """The same without the properties, which may not suit another model. `output` replaces the spec's."""
+    document = read_document(Path(path))
     written = validate(document)
+    named = written.model.model_copy(update={"output": output or written.model.output})
+    return _load(document, written.model_copy(update={"model": named, "properties": None}), model)
+
+
+def _load(document: Document, written: SpecFile, model: PathLike | None) -> Spec:
     lines: dict[str, int] = {}
     inputs = _declare(document, ("inputs",), written.inputs, lines)
     outputs = _declare(document, ("outputs",), written.outputs or {}, lines)

@@ -67,7 +67,7 @@ class PropertyReader:
             if claim.name in named:
                 problem = f"the property on line {named[claim.name].line} is also called {claim.name!r}"
                 raise BadInputError(f"{problem}; give each its own `name`", self._document.path, claim.line)
-            named[claim.name] = claim
+            named[claim.name] = replace(claim, expects_violation=section.expect == "violated")
         return tuple(named.values())
 
     def _property(self, section: PropertySection, place: Place) -> Property:

@@ -209,6 +209,8 @@ class PropertySection(Section):
     }
 
     name: str = ""
+    expect: Literal["holds", "violated"] = "holds"
+    """`violated` marks a known violation. Test reports then fail only if it is no longer violated."""
     when: Conditions = []
     """The states that the property is about. All conditions of a list apply."""
     then: Claims = []
@@ -231,7 +233,11 @@ class PropertySection(Section):
     @property
     def given(self) -> list[str]:
         fields = type(self).model_fields.items()
-        return [field.alias or name for name, field in fields if name in self.model_fields_set - {"name"}]
+        return [
+            field.alias or name
+            for name, field in fields
+            if name in self.model_fields_set - {"name", "expect"}
+        ]
 
     @model_validator(mode="after")
     def _check_claim(self) -> Self:

@@ -36,6 +36,7 @@ class Property:
     reads_policy: bool
     kind: Kind | None = None
     """None if the property is about one point at a time."""
+    expects_violation: bool = False
 
     @property
     def text(self) -> str:

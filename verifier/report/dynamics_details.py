@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from verifier.checking.results import Counterexample
 from verifier.checking.trajectories import Trajectory
-from verifier.cli.wording import exact, with_unit
+from verifier.report.phrases import exact, with_unit
 from verifier.spec.spec import Spec
 
 _MOST_STEPS = 24

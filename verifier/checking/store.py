@@ -1,0 +1,186 @@
+"""A file of past counterexamples, which are tried on each new model before any search."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+from verifier.budget import Budget
+from verifier.checking.files import check_target, writing
+from verifier.checking.results import PropertyResult
+from verifier.clock import clock
+from verifier.errors import BadInputError
+from verifier.prover.answers import Point
+from verifier.prover.judge import Judge
+from verifier.query.composing import between
+from verifier.query.formula import all_of, negate
+from verifier.query.question import Arithmetic, Verdict
+from verifier.spec.kinds import Aim, ClosedLoop, Slopes
+from verifier.spec.load import PathLike
+from verifier.spec.names import canonical
+from verifier.spec.numbers import MAX_DIGITS, read_number, write_number
+from verifier.spec.spec import Property, Spec
+
+FORMAT, VERSION = "verifier counterexamples", 1
+MAX_BYTES = 5_000_000
+_REPLAY_SECONDS = 2.0
+"""For one stored start, from which errors or disturbances are searched again."""
+_REPLAY_SHARE = 0.5
+"""Of a time limit; the rest is kept for the search."""
+_NEIGHBOURHOOD = Fraction(1, 10**6)
+"""Of each range. A slope exists only on a set with volume."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    claim: str
+    """The name of the property that the point once broke."""
+    inputs: dict[str, Fraction]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"property": self.claim, "inputs": {name: _text(x) for name, x in self.inputs.items()}}
+
+    @classmethod
+    def from_json(cls, data: object) -> "Entry":
+        match data:
+            case {"property": str(claim), "inputs": dict(inputs)}:
+                return cls(claim, {name: _number(text) for name, text in inputs.items()})
+        raise BadInputError('expected {"property": NAME, "inputs": {NAME: NUMBER, ...}}')
+
+    def point_in(self, spec: Spec) -> Point | None:
+        """None if the spec has changed so that the point is no longer in its domain."""
+        values = {canonical(name): value for name, value in self.inputs.items()}
+        point = tuple(values[name] for name in map(canonical, spec.input_names) if name in values)
+        return point if len(point) == len(spec.inputs) and spec.domain.contains(point) else None
+
+
+def _text(value: Fraction) -> str:
+    decimal = write_number(value, MAX_DIGITS // 2)
+    return decimal if Fraction(decimal) == value else str(value)
+
+
+def _number(text: object) -> Fraction:
+    above, slash, below = str(text).partition("/")
+    if slash and not read_number(below):
+        raise BadInputError(f"{text!r} divides by zero")
+    return read_number(above) / read_number(below if slash else 1)
+
+
+def default_store(spec_path: Path) -> Path:
+    return spec_path.with_suffix(".counterexamples.json")
+
+
+def open_store(spec: Spec, given: PathLike | None, will_write: bool) -> tuple[Path, list[Entry]]:
+    """A store that was named must exist, unless it is about to be made."""
+    path = default_store(spec.path) if given is None else Path(given)
+    if will_write:
+        check_target(path, [spec.path, spec.model.path])
+    return path, read_store(path) if path.exists() or (given is not None and not will_write) else []
+
+
+def read_store(path: Path) -> list[Entry]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise BadInputError(f"a counterexample store may have at most {MAX_BYTES:,} bytes", path)
+        data = json.loads(content, parse_float=str, parse_int=str) if content.strip() else None
+    except OSError as error:
+        raise BadInputError(f"cannot read the counterexample store: {error.strerror}", path) from None
+    except json.JSONDecodeError as error:
+        cause = "it has an unresolved merge conflict" if b"<<<<<<<" in content else error.msg
+        raise BadInputError(f"not a valid counterexample store: {cause}", path, error.lineno) from None
+    except (UnicodeError, RecursionError):
+        raise BadInputError("this is not a counterexample store", path) from None
+    if data is None and not content.strip():
+        return []
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise BadInputError("this is not a counterexample store", path)
+    if data.get("version") != str(VERSION):
+        raise BadInputError(f"the store has version {data.get('version')}, and {VERSION} is supported", path)
+    if not isinstance(data.get("counterexamples"), list):
+        raise BadInputError("the store needs a list of `counterexamples`", path)
+    entries: list[Entry] = []
+    try:
+        for item in data["counterexamples"]:
+            entries.append(Entry.from_json(item))
+    except BadInputError as error:
+        raise BadInputError(f"counterexample {len(entries) + 1}: {error.problem}", path) from None
+    return entries
+
+
+def entries_of(results: Iterable[PropertyResult]) -> list[Entry]:
+    """The violations that did not come from a store."""
+    found = ((own.name, own.counterexample) for own in results if not own.from_store)
+    return [Entry(name, point.exact_inputs) for name, point in found if point]
+
+
+def add_to_store(path: Path, found: Sequence[Entry]) -> int:
+    """Returns how many were new. Nothing is ever removed, and each entry has a line of its own."""
+    entries = read_store(path) if path.exists() else []
+    known = len(entries)
+    entries.extend(entry for entry in found if entry not in entries)
+    if len(entries) > known or not path.exists():
+        lines = (json.dumps(entry.to_json(), ensure_ascii=False) for entry in entries)
+        with writing(path) as file:
+            file.write(f'{{"format": "{FORMAT}", "version": {VERSION}, "counterexamples": [')
+            file.write(",".join(f"\n  {line}" for line in lines) + "\n]}\n")
+    return len(entries) - known
+
+
+def replay(
+    spec: Spec,
+    entries: Sequence[Entry],
+    check_property: Callable[[Spec, Property, Budget], PropertyResult],
+    budget: Budget,
+) -> dict[str, PropertyResult]:
+    """By name, the properties that a stored point still breaks. The newest points are tried first."""
+    names, broken = {claim.name for claim in spec.properties}, {}
+    budget = budget.at_most(budget.seconds_left * _REPLAY_SHARE)
+    placed = [(own.claim, point) for own in reversed(entries) if (point := own.point_in(spec))]
+    for claim in spec.properties:
+        # A point whose property has been renamed still serves, where trying it is cheap.
+        points = (x for name, x in placed if name == claim.name or (not claim.kind and name not in names))
+        started = clock.now()
+        for point in points:
+            if budget.spent:
+                break
+            if claim.kind or _breaks(spec, claim, point):
+                result = check_property(spec, _pinned(spec, claim, point), budget.at_most(_REPLAY_SECONDS))
+                if result.verdict is Verdict.VIOLATED:
+                    broken[claim.name] = _about_whole(result, claim, clock.now() - started)
+                    break
+    return broken
+
+
+def _breaks(spec: Spec, claim: Property, point: Point) -> bool:
+    query, deployed = spec.query(claim), spec.arithmetic is Arithmetic.DEPLOYED
+    return Judge(query.domain, negate(query.then), query.when, deployed).meets(point, deployed)
+
+
+def _pinned(spec: Spec, claim: Property, point: Point) -> Property:
+    """The property at one point or from one start. Whatever violates that violates the whole property."""
+    domain, kind, when = spec.domain, claim.kind, claim.when
+    share = _NEIGHBOURHOOD if isinstance(kind, Slopes) else 0
+    radii = [(high - low) * share for low, high in zip(domain.lower, domain.upper, strict=True)]
+    here = [between((spec.input, i), x - radii[i], x + radii[i]) for i, x in enumerate(point)]
+    if isinstance(kind, ClosedLoop) and kind.aim is Aim.INVARIANT and not kind.has_start:
+        kind, when = replace(kind, has_start=True, steps=1), claim.then
+    return replace(claim, kind=kind, when=all_of([when, *here]))
+
+
+def _about_whole(result: PropertyResult, claim: Property, seconds: float) -> PropertyResult:
+    """Drops all that was shown for the one point only."""
+    return PropertyResult(
+        claim.name,
+        claim.line,
+        claim.text,
+        result.verdict,
+        result.method,
+        seconds,
+        result.margin,
+        counterexample=result.counterexample,
+        from_store=True,
+    )

@@ -1,0 +1,23 @@
+"""Numbers as every text report writes them."""
+
+from fractions import Fraction
+
+from verifier.spec.numbers import write_number
+from verifier.spec.spec import Variable
+
+
+def exact(value: Fraction) -> str:
+    """Every digit, or a fraction if the digits do not end soon."""
+    text = write_number(value, 60)
+    return text if Fraction(text) == value else f"{value} (about {write_number(value, 9)})"
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% unless it is exactly that."""
+    if 0.999 < share < 1:
+        return "over 99.9%"
+    return f"{write_number(share * 100, 3)}%"
+
+
+def with_unit(text: str, variable: Variable) -> str:
+    return f"{text} {variable.unit}".rstrip()
