@@ -21,6 +21,7 @@ LAYERS = [
     {"prover"},
     {"checking"},
     {"surrogate"},
+    {"diffing"},
     {"report"},
     {"testing"},
     {"cli"},

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from verifier.checking.regions import find_regions as find_regions
     from verifier.checking.results import CheckResult as CheckResult
     from verifier.checking.starter import init as init
+    from verifier.diffing.compare import diff as diff
+    from verifier.diffing.results import DiffResult as DiffResult
     from verifier.errors import BadInputError as BadInputError
     from verifier.errors import VerifierError as VerifierError
     from verifier.query.question import Verdict as Verdict
@@ -31,6 +33,7 @@ _HOMES = {
     "BadInputError": "errors",
     "BoundsResult": "checking.bounds",
     "CheckResult": "checking.results",
+    "DiffResult": "diffing.results",
     "DistillResult": "surrogate.results",
     "Explanation": "checking.explain",
     "GraphResult": "checking.graph",
@@ -40,6 +43,7 @@ _HOMES = {
     "VerifierError": "errors",
     "bounds": "checking.bounds",
     "check": "checking.check",
+    "diff": "diffing.compare",
     "distill": "surrogate.distilling",
     "draw": "report.pictures",
     "explain": "checking.explain",

@@ -103,13 +103,13 @@ def bounds(
     with budget.ending_on_interrupt():
         ranges = share_time(loaded.output_names, attempt, is_final, budget)
     outputs = {
-        name: OutputBounds(_named(loaded, found.low), _named(loaded, found.high))
+        name: OutputBounds(named_bracket(loaded, found.low), named_bracket(loaded, found.high))
         for name, found in zip(loaded.output_names, ranges, strict=True)
         if found is not None
     }
     return BoundsResult(loaded, {} if None in ranges else outputs, clock.now() - started)
 
 
-def _named(spec: Spec, extreme: Extreme) -> Bracket:
+def named_bracket(spec: Spec, extreme: Extreme) -> Bracket:
     at = None if extreme.at is None else dict(zip(spec.input_names, map(float, extreme.at), strict=True))
     return Bracket(float(extreme.proved), extreme.reached, at, float(extreme.rounding), bool(extreme.closed))

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from verifier.cli import bounds, check, init
+from verifier.cli.diff import diff
 from verifier.cli.distill import distill
 from verifier.cli.exits import DONE, Finished
 from verifier.cli.graph import explain, graph
@@ -28,6 +29,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "graph": graph,
     "explain": explain,
     "distill": distill,
+    "diff": diff,
     "vnnlib": vnnlib,
     "verify": verify,
     "supports": supports,

@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 
 from rich.console import RenderableType
 
-from verifier.checking.bounds import BoundsResult, Bracket
+from verifier.checking.bounds import BoundsResult, Bracket, OutputBounds
 from verifier.cli.printing import table
 from verifier.cli.wording import assignments, heading, outward
 from verifier.spec.spec import Spec
@@ -17,16 +17,20 @@ def view(result: BoundsResult) -> Iterator[RenderableType]:
     if result.vacuous:
         yield "vacuous: no point of the input ranges meets the assumptions."
         return
-    rows = []
-    for variable in spec.outputs:
-        own = result.outputs[variable.name]
-        label = f"{variable.name} ({variable.unit})" if variable.unit else variable.name
-        rows.append((label, "min", *_cells(spec, own.min, ROUND_FLOOR)))
-        rows.append(("", "max", *_cells(spec, own.max, ROUND_CEILING)))
-    yield table(["output", "", "proved", "reached", "rounding", "at"], rows)
+    yield bounds_table(spec, result.outputs)
     if not result.complete:
         yield "\nIncomplete: the brackets marked * are sound, but wider than the gap that was asked for."
     yield f"\nNo value lies beyond `proved`, which includes `rounding`. Took {result.seconds:.2f} s."
+
+
+def bounds_table(spec: Spec, outputs: dict[str, OutputBounds]) -> RenderableType:
+    rows = []
+    for variable in spec.outputs:
+        own = outputs[variable.name]
+        label = f"{variable.name} ({variable.unit})" if variable.unit else variable.name
+        rows.append((label, "min", *_cells(spec, own.min, ROUND_FLOOR)))
+        rows.append(("", "max", *_cells(spec, own.max, ROUND_CEILING)))
+    return table(["output", "", "proved", "reached", "rounding", "at"], rows)
 
 
 def _cells(spec: Spec, bracket: Bracket, rounding: str) -> tuple[str, ...]:

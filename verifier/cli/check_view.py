@@ -19,7 +19,7 @@ _STYLES = {Verdict.HOLDS: "green", Verdict.VIOLATED: "bold red"}
 
 def view(result: CheckResult) -> Iterator[RenderableType]:
     yield heading(result.spec)
-    rows = [(_verdict(own.verdict), own.name, _margin(own)) for own in result.properties]
+    rows = [(verdict_text(own.verdict), own.name, margin_text(own)) for own in result.properties]
     yield table(["verdict", "property", "margin"], rows)
     if any(margin.startswith("<=") for *_, margin in rows):
         yield "\nA margin with <= is the least that the search met; the true one may be smaller."
@@ -27,7 +27,7 @@ def view(result: CheckResult) -> Iterator[RenderableType]:
         if own.verdict is not Verdict.HOLDS:
             place = f"{result.spec.path.name}:{own.line}"
             yield ""
-            yield Text.assemble(_verdict(own.verdict), f": {own.name} ({place})")
+            yield Text.assemble(verdict_text(own.verdict), f": {own.name} ({place})")
             yield table(["", ""], details(result.spec, own), indent=2)
     for claim in result.spec.properties:
         if claim.expects_violation and result[claim.name].verdict is Verdict.HOLDS:
@@ -35,14 +35,14 @@ def view(result: CheckResult) -> Iterator[RenderableType]:
     counts = Counter(own.verdict for own in result.properties)
     tally = ", ".join(f"{counts[verdict]} {verdict.value}" for verdict in Verdict if counts[verdict])
     yield ""
-    yield Text.assemble("Result: ", _verdict(result.verdict), f" ({tally}) in {result.seconds:.2f} s")
+    yield Text.assemble("Result: ", verdict_text(result.verdict), f" ({tally}) in {result.seconds:.2f} s")
 
 
-def _verdict(verdict: Verdict) -> Text:
+def verdict_text(verdict: Verdict) -> Text:
     return Text(verdict.value, _STYLES.get(verdict, "yellow"))
 
 
-def _margin(result: PropertyResult) -> str:
+def margin_text(result: PropertyResult) -> str:
     margin = result.to_json()["margin"]
     if margin is None:
         return ""

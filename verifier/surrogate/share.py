@@ -7,7 +7,7 @@ the teacher's scores say which parts surely agree and which surely disagree, und
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -20,7 +20,7 @@ from verifier.budget import Budget
 from verifier.errors import SolverError
 from verifier.network.fold import fold
 from verifier.network.magnitudes import first_overflow
-from verifier.network.tree import Leaf, Tree
+from verifier.network.tree import Leaf, Route, Tree
 from verifier.prover.compiled.state import Stack
 from verifier.prover.problem import Problem
 from verifier.prover.worker import Worker, WorkUnit, root_unit
@@ -36,6 +36,7 @@ from verifier.query.formula import (
     any_of,
     atoms,
     negate,
+    nodes_of,
     positive,
     rewrite,
 )
@@ -79,7 +80,7 @@ class _Cell:
 class _Gauge:
     """For one leaf, on one convex slice."""
 
-    def __init__(self, spec: Spec, territory: Territory, leaf: Leaf, box: Domain) -> None:
+    def __init__(self, spec: Spec, territory: Territory, same: Formula, box: Domain) -> None:
         deployed = spec.arithmetic is Arithmetic.DEPLOYED
         cuts = [
             positive(
@@ -100,8 +101,6 @@ class _Gauge:
             formula = push_back(all_of([*cuts, spec.assumption, territory.side(band)]), deployed)
             return settle(box, rewrite(settle(box, formula), closed))
 
-        laws = zip(spec.outputs, leaf.laws, itertools.count())
-        same = all_of(takes(spec, i, law) for own, law, i in laws if own.values and isinstance(law, Fraction))
         same, outside = push_back(same, deployed), negate(inside(-1))
         parts = And((inside(1), any_of([outside, negate(same)]), any_of([outside, same])))
         self._gates = compile_circuit(parts).gates
@@ -151,30 +150,37 @@ class _Gauge:
             yield from self.refine(_Cell(cell.root, half, volume, parts), known, enough, level + 1)
 
 
+def agrees_with(spec: Spec, leaf: Leaf) -> Formula:
+    laws = zip(spec.outputs, leaf.laws, itertools.count())
+    return all_of(takes(spec, i, law) for own, law, i in laws if own.values and isinstance(law, Fraction))
+
+
 def bracket_disagreement(spec: Spec, tree: Tree, gap: float, budget: Budget) -> Share:
     """They disagree where any discrete output differs. It stops once the bracket is `gap` wide."""
+    return bracket_share(spec, [(route, agrees_with(spec, leaf)) for route, leaf in tree.leaves], gap, budget)
+
+
+def bracket_share(spec: Spec, parts: Sequence[tuple[Route, Formula]], gap: float, budget: Budget) -> Share:
+    """The routes divide the domain. This is the share of it on which a route's formula is false."""
     domain = spec.domain
-    overflows = (
-        spec.arithmetic is Arithmetic.DEPLOYED and first_overflow([spec.output], domain.reach) is not None
-    )
+    nodes = [spec.output, *nodes_of(*(same for _, same in parts))]
+    overflows = spec.arithmetic is Arithmetic.DEPLOYED and first_overflow(nodes, domain.reach) is not None
     if overflows or domain.slice_count > _MOST_SLICES:
         return Share(0.0, 1.0)
     free = [j for j in range(domain.size) if domain.lower[j] < domain.upper[j] and j not in domain.discrete]
-    roots: list[tuple[Territory, Leaf, Domain]] = []
+    roots: list[tuple[Territory, Formula, Domain]] = []
     waiting, numbers = [], itertools.count()
-    for route, leaf in tree.leaves:
+    for route, same in parts:
         territory = Territory(spec, route)
         for convex in territory.outer.slices() if territory.outer else ():
             sides = ((convex.upper[j] - convex.lower[j]) / (domain.upper[j] - domain.lower[j]) for j in free)
             if volume := float(math.prod(sides, start=Fraction(1, domain.slice_count))):
                 cell = _Cell(len(roots), np.array(convex.outer_box), volume, np.array([0, 0, volume]))
-                roots.append((territory, leaf, Domain(convex.lower, convex.upper)))
+                roots.append((territory, same, Domain(convex.lower, convex.upper)))
                 waiting.append((-volume, next(numbers), cell))
     # Each root's box was rounded outwards.
     widths = np.diff(domain.outer_box, axis=0)[0]
-    error = _SUMMING_ERROR + 8 * len(tree.leaves) * float(
-        np.sum(np.spacing(domain.reach[free]) / widths[free])
-    )
+    error = _SUMMING_ERROR + 8 * len(parts) * float(np.sum(np.spacing(domain.reach[free]) / widths[free]))
     totals = sum((cell.parts for *_, cell in waiting), np.zeros(3))
 
     def share() -> Share:

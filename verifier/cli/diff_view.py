@@ -1,0 +1,72 @@
+"""The result of `diff` for a reader."""
+
+from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR
+
+from rich.console import RenderableType
+
+from verifier.cli.bounds_view import bounds_table
+from verifier.cli.check_view import margin_text, verdict_text
+from verifier.cli.printing import table
+from verifier.cli.wording import assignments, outward, percent
+from verifier.diffing.results import DiffResult, Disagreement, PropertyChange
+from verifier.report.details import details
+from verifier.spec.spec import Spec
+
+_MOST_SWITCHES = 8
+
+
+def view(result: DiffResult) -> Iterator[RenderableType]:
+    spec, paths = result.spec, [result.spec.model.path, result.old.model.path]
+    new, old = (path if paths[0].name == paths[1].name else path.name for path in paths)
+    yield f"{spec.name}: {new} minus {old} ({spec.arithmetic.value} arithmetic)\n"
+    if result.vacuous:
+        yield "vacuous: no point of the input ranges meets the assumptions."
+        return
+    yield bounds_table(spec, result.outputs)
+    yield "\nNo change lies beyond `proved`, which includes `rounding`."
+    if result.equal_over_reals:
+        yield "The two policies are proved equal over the reals."
+    if not result.complete:
+        yield "Incomplete: the brackets marked * are sound, but wider than the gap that was asked for."
+    if result.disagreement:
+        yield from _disagreement(spec, result.disagreement)
+    if result.properties:
+        yield ""
+        yield table(["old", "new", "property", "old margin", "new margin", ""], map(_row, result.properties))
+    for change in result.properties:
+        if change.regressed:
+            yield f"\n{change.new.verdict.value}: {change.name} ({spec.path.name}:{change.new.line})"
+            yield table(["", ""], details(spec, change.new), indent=2)
+    yield ""
+    for gate in result.gates:
+        subject = "the share of differing actions" if gate.output is None else f"the change in {gate.output}"
+        yield f"Limit of {gate.limit:.15g} on {subject}: {gate.standing.value}."
+    yield f"Took {result.seconds:.2f} s."
+
+
+def _row(change: PropertyChange) -> tuple[RenderableType, ...]:
+    note = "regressed" if change.regressed else "changed" if change.changed else ""
+    both = change.old, change.new
+    return *(verdict_text(own.verdict) for own in both), change.name, *map(margin_text, both), note
+
+
+def _disagreement(spec: Spec, found: Disagreement) -> Iterator[RenderableType]:
+    low, high = (
+        outward(100 * found.share.low, ROUND_FLOOR, 3),
+        outward(100 * found.share.high, ROUND_CEILING, 3),
+    )
+    yield f"\nThe actions differ on {low}% to {high}% of the domain (proved){'' if found.closed else ' *'}."
+    rows = [
+        (
+            f"{own.output}: {own.old:g} to {own.new:g}",
+            f"about {percent(own.sampled_share)}" if own.sampled_share else "rare",
+            assignments(spec.inputs, own.at, digits=15),
+            ", ".join(f"{name} {low:.4g} to {high:.4g}" for name, (low, high) in own.sampled_box.items()),
+        )
+        for own in found.switches[:_MOST_SWITCHES]
+    ]
+    if rows:
+        yield table(["old to new", "sampled share", "for example at", "seen within"], rows)
+    if len(rows) < len(found.switches):
+        yield f"{len(found.switches) - len(rows)} rarer ones are in the JSON."

@@ -1,0 +1,212 @@
+"""Compares a spec's policy with an older one, with proofs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from fractions import Fraction
+
+from verifier.budget import Budget, Progress
+from verifier.checking.bounds import OutputBounds, named_bracket
+from verifier.checking.check import FIRST_LOOK_SECONDS, check_property
+from verifier.checking.results import PropertyResult
+from verifier.checking.sharing import share_time
+from verifier.clock import clock
+from verifier.diffing.actions import disagreeing_share, find_switches, shared_choices, tree_of
+from verifier.diffing.older import older_spec
+from verifier.diffing.results import DiffResult, Disagreement, Gate, PropertyChange, Standing
+from verifier.errors import BadInputError
+from verifier.network import build
+from verifier.network.rationals import float_above
+from verifier.prover.answers import Extreme, Method, Range
+from verifier.prover.decide import decide
+from verifier.prover.difference import Pair, bracket_difference
+from verifier.prover.judge import Judge
+from verifier.query.formula import Atom, any_of, negate
+from verifier.query.question import Query, Verdict
+from verifier.spec.load import PathLike, as_spec
+from verifier.spec.names import canonical, suggest
+from verifier.spec.numbers import Number, read_number
+from verifier.spec.spec import Spec
+from verifier.surrogate.share import Share
+from verifier.surrogate.verdicts import check_tree
+
+SHARE_SECONDS = 30.0
+"""For the share of disagreement, unless there is a time-out. With many inputs it would never close."""
+LIMIT_SECONDS = 10.0
+"""For a threshold that lies inside its bracket, unless there is a time-out."""
+_VERDICTS_TIME, _BRACKETS_TIME, _LIMITS_TIME = 0.4, 0.6, 0.5
+"""Each part's share of the time that is left when it starts."""
+
+
+def diff(
+    spec: Spec | PathLike,
+    against: PathLike,
+    *,
+    model: PathLike | None = None,
+    against_output: str | None = None,
+    gap: float = 0.01,
+    threshold: Number | Mapping[str, Number] | None = None,
+    max_share: float | None = None,
+    timeout: float | None = None,
+    jobs: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> DiffResult:
+    """Brackets new minus old to the share `gap` of that difference's range, the rounding envelopes aside.
+
+    `against` is the old model, or its spec. `threshold` limits the size of the change, in all outputs or by
+    name, with "*" for the rest. `max_share` limits the share of the domain on which actions differ.
+    """
+    if not 0 <= gap < math.inf:
+        raise BadInputError(f"the gap is a share of the difference's range, such as 0.01, not {gap}")
+    new = as_spec(spec, model)
+    old, limits = older_spec(new, against, against_output), _limits(new, threshold)
+    has_choices = bool(shared_choices(new, old))
+    if max_share is not None and not (has_choices and 0 <= max_share <= 1):
+        raise BadInputError("the largest share is a number from 0 to 1, and needs a discrete output")
+    # An assumption about the outputs leaves out only those states that it leaves out for both.
+    when = new.assumption if new.assumption == old.assumption else any_of([new.assumption, old.assumption])
+    pairs = [
+        Pair(
+            new.input,
+            new.domain,
+            when,
+            build.entry(old.output, i),
+            build.entry(new.output, i),
+            new.arithmetic,
+        )
+        for i in range(len(new.outputs))
+    ]
+    budget, started = Budget.start(timeout, jobs, seed, progress), clock.now()
+
+    def part(share: float, default: float = math.inf) -> Budget:
+        return budget.at_most(default if timeout is None else budget.seconds_left * share)
+
+    def attempt(i: int, own: Budget) -> Range | None:
+        return bracket_difference(pairs[i], gap, own, float(limits[i]) if i in limits else None)
+
+    with budget.ending_on_interrupt():
+        is_identical = all(pair.is_identical for pair in pairs)
+        is_same = is_identical and not pairs[0].deployed
+        changes = _changes(new, new if is_same else old, part(_VERDICTS_TIME))
+        own = part(_BRACKETS_TIME if has_choices else 1 - _LIMITS_TIME / 4 * bool(limits))
+        answers = share_time(new.output_names, attempt, _is_closed, own)
+        ranges = [] if None in answers else [found for found in answers if found]
+        gates = []
+        for i, limit in limits.items() if ranges else ():
+            ranges[i] = _against_limit(pairs[i], ranges[i], limit, part(_LIMITS_TIME, LIMIT_SECONDS))
+            gates.append(Gate(new.output_names[i], float(limit), _standing(ranges[i], limit)))
+        disagreement = None
+        if has_choices and ranges:
+            both, own = replace(new, assumption=when), part(1.0, SHARE_SECONDS)
+            disagreement = _disagreement(both, old, ranges, gap, max_share, own)
+            if max_share is not None:
+                gates.append(Gate(None, max_share, _share_standing(disagreement.share, max_share)))
+    outputs = {
+        name: OutputBounds(named_bracket(new, found.low), named_bracket(new, found.high))
+        for name, found in zip(new.output_names, ranges, strict=False)
+    }
+    is_equal = bool(ranges) and (is_identical or (not pairs[0].deployed and all(map(_is_zero, ranges))))
+    return DiffResult(new, old, outputs, is_equal, disagreement, changes, tuple(gates), clock.now() - started)
+
+
+def _is_closed(found: Range | None) -> bool:
+    return found is None or (found.low.closed and found.high.closed)
+
+
+def _is_zero(found: Range) -> bool:
+    return found.low.proved == found.high.proved == 0
+
+
+def _limits(spec: Spec, threshold: Number | Mapping[str, Number] | None) -> dict[int, Fraction]:
+    given = threshold if isinstance(threshold, Mapping) else {} if threshold is None else {"*": threshold}
+    names, limits = [*map(canonical, spec.output_names)], dict[int, Fraction]()
+    for name in sorted(given, key=lambda name: name != "*"):
+        if name != "*" and canonical(name) not in names:
+            raise BadInputError(f"unknown output {name!r}; {suggest(name, spec.output_names)}")
+        if (limit := read_number(given[name])) < 0:
+            raise BadInputError(f"a threshold limits the size of the change, so it cannot be {given[name]}")
+        limits |= dict.fromkeys(range(len(names)) if name == "*" else [names.index(canonical(name))], limit)
+    return dict(sorted(limits.items()))
+
+
+def _standing(found: Range, limit: Fraction) -> Standing:
+    if max(-found.low.proved, found.high.proved) <= float_above(limit) and not _exceeds(found, limit):
+        return Standing.WITHIN
+    return Standing.EXCEEDED if _exceeds(found, limit) else Standing.UNDECIDED
+
+
+def _exceeds(found: Range, limit: Fraction) -> bool:
+    """A value that is reached has been rounded outwards, so the limit is too."""
+    return any(abs(end.reached or 0) > float_above(limit) for end in (found.low, found.high))
+
+
+def _against_limit(pair: Pair, found: Range, limit: Fraction, budget: Budget) -> Range:
+    """Narrows each end whose bracket has the limit inside it."""
+    difference = build.subtract(pair.new, pair.old)
+
+    def narrowed(end: Extreme, sign: int) -> Extreme:
+        if sign * end.proved <= float_above(limit) or _exceeds(found, limit):
+            return end
+        then = Atom((((difference, 0), Fraction(-sign)),), limit, strict=False)
+        query = Query(pair.input, pair.domain, then, pair.when, pair.arithmetic)
+        decision = decide(query, budget.at_most(budget.seconds_left / (2 if sign < 0 else 1)), explain=False)
+        if decision.verdict is Verdict.HOLDS:
+            rounding = min(end.rounding, abs(sign * float_above(limit) - (end.reached or 0)))
+            return replace(end, proved=sign * float_above(limit) + 0.0, rounding=rounding)
+        if decision.verdict is Verdict.VIOLATED and decision.point is not None:
+            excess = Judge(pair.domain, negate(then), pair.when, pair.deployed).score(decision.point)
+            if excess is not None:
+                return replace(end, reached=sign * float_above(limit + Fraction(excess)), at=decision.point)
+        return end
+
+    return Range(narrowed(found.low, -1), narrowed(found.high, 1))
+
+
+def _share_standing(share: Share, limit: float) -> Standing:
+    if share.high <= limit:
+        return Standing.WITHIN
+    return Standing.EXCEEDED if share.low > limit else Standing.UNDECIDED
+
+
+def _disagreement(
+    new: Spec, old: Spec, ranges: list[Range], gap: float, limit: float | None, budget: Budget
+) -> Disagreement:
+    chosen = [ranges[i] for i in shared_choices(new, old)]
+    if all(map(_is_zero, chosen)):
+        return Disagreement(Share(0.0, 0.0), True, ())
+    known = [[*map(float, end.at)] for own in chosen for end in (own.low, own.high) if end.at]
+    switches = find_switches(new, old, known, budget.seed)
+    share, wanted = disagreeing_share(new, old, gap, budget), gap
+    while limit and _share_standing(share, limit) is Standing.UNDECIDED and share.high - share.low <= wanted:
+        wanted = (share.high - share.low) / 3
+        finer = disagreeing_share(new, old, wanted, budget)
+        share = Share(max(share.low, finer.low), min(share.high, finer.high))
+    return Disagreement(share, share.high - share.low <= gap, switches)
+
+
+def _changes(new: Spec, old: Spec, budget: Budget) -> tuple[PropertyChange, ...]:
+    specs, count = list(dict.fromkeys((new, old))), len(new.properties)
+
+    def attempt(place: int, own: Budget) -> PropertyResult:
+        spec = specs[place // count]
+        claim = spec.properties[place % count]
+        if tree := tree_of(spec):
+            return check_tree(replace(spec, properties=(claim,)), tree, own).properties[0]
+        try:
+            return check_property(spec, claim, own)
+        except BadInputError as error:
+            if spec is new:
+                raise
+            # The property does not suit the old policy, as a slope does not suit one that jumps.
+            unknown = Verdict.UNKNOWN, Method.BRANCH, 0.0
+            return PropertyResult(claim.name, claim.line, claim.text, *unknown, reason=error.problem)
+
+    names = [claim.name for spec in specs for claim in spec.properties]
+    results = share_time(
+        names, attempt, lambda own: own.verdict is not Verdict.UNKNOWN, budget, FIRST_LOOK_SECONDS
+    )
+    return tuple(
+        PropertyChange(results[i - count], results[i], claim.expects_violation)
+        for i, claim in enumerate(new.properties)
+    )

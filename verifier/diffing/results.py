@@ -1,0 +1,154 @@
+"""What `diff` returns."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from verifier.checking.bounds import OutputBounds
+from verifier.checking.results import PropertyResult, finite
+from verifier.query.question import Verdict
+from verifier.spec.spec import Spec
+from verifier.surrogate.share import Share
+
+
+class Standing(StrEnum):
+    WITHIN = "within"
+    """Proved."""
+    EXCEEDED = "exceeded"
+    UNDECIDED = "undecided"
+
+
+@dataclass(frozen=True)
+class Gate:
+    output: str | None
+    """None for the limit on the share of the domain where actions differ."""
+    limit: float
+    standing: Standing
+
+    def to_json(self) -> dict[str, Any]:
+        return {"output": self.output, "limit": self.limit, "standing": self.standing.value}
+
+
+@dataclass(frozen=True)
+class Switch:
+    """A place where the old model takes one action and the new one another."""
+
+    output: str
+    old: float
+    new: float
+    at: dict[str, float]
+    """A confirmed example."""
+    sampled_share: float
+    """Of evenly spread points. An estimate."""
+    sampled_box: dict[str, tuple[float, float]]
+    """Around the points that were seen to switch. Others may lie outside it."""
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    share: Share
+    """Proved: the share of the domain on which any discrete output differs lies between these."""
+    closed: bool
+    switches: tuple[Switch, ...]
+    """The most common first. One that is too rare to be sampled may be missing."""
+
+    def to_json(self) -> dict[str, Any]:
+        switches = [vars(own) for own in self.switches]
+        return {"share": vars(self.share), "closed": self.closed, "switches": switches}
+
+
+@dataclass(frozen=True)
+class PropertyChange:
+    old: PropertyResult
+    new: PropertyResult
+    expects_violation: bool
+
+    @property
+    def name(self) -> str:
+        return self.new.name
+
+    @property
+    def changed(self) -> bool:
+        return self.old.verdict is not self.new.verdict
+
+    @property
+    def regressed(self) -> bool:
+        """It is newly violated or no longer proved, and the spec does not expect that."""
+        is_worse = self.new.verdict is Verdict.VIOLATED or self.old.verdict is Verdict.HOLDS
+        return self.changed and is_worse and not self.expects_violation
+
+    @property
+    def margin_change(self) -> float | None:
+        old, new = finite(self.old.margin), finite(self.new.margin)
+        return None if old is None or new is None else new - old
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "changed": self.changed,
+            "regressed": self.regressed,
+            "margin_change": self.margin_change,
+            "old": self.old.to_json(),
+            "new": self.new.to_json(),
+        }
+
+
+@dataclass(frozen=True)
+class DiffResult:
+    spec: Spec
+    old: Spec
+    """The same spec around the old policy."""
+    outputs: dict[str, OutputBounds]
+    """Brackets on new minus old. Empty if no point meets the assumptions."""
+    equal_over_reals: bool
+    """Proved. False says nothing."""
+    disagreement: Disagreement | None
+    """None without a discrete output."""
+    properties: tuple[PropertyChange, ...]
+    gates: tuple[Gate, ...]
+    seconds: float
+
+    @property
+    def vacuous(self) -> bool:
+        return not self.outputs
+
+    @property
+    def complete(self) -> bool:
+        """Every bracket is as narrow as was asked for. They are sound either way."""
+        closed = all(own.min.closed and own.max.closed for own in self.outputs.values())
+        return not self.vacuous and closed and (self.disagreement is None or self.disagreement.closed)
+
+    @property
+    def exit_code(self) -> int:
+        """With limits, those decide, and not the width of the brackets."""
+        regressions = [own.new.verdict for own in self.properties if own.regressed]
+        standings = {gate.standing for gate in self.gates}
+        if Verdict.VIOLATED in regressions or Standing.EXCEEDED in standings:
+            return Verdict.VIOLATED.exit_code
+        is_decided = standings == {Standing.WITHIN} if standings else self.complete
+        is_open = any(own.new.verdict is Verdict.UNKNOWN for own in self.properties)
+        passes = is_decided and not (regressions or is_open or self.vacuous)
+        return (Verdict.HOLDS if passes else Verdict.UNKNOWN).exit_code
+
+    def __bool__(self) -> bool:
+        """As the command's success, so that `assert diff(...)` cannot pass by accident."""
+        return not self.exit_code
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "seconds": self.seconds,
+            "outputs": {
+                name: {"min": own.min.to_json(), "max": own.max.to_json()}
+                for name, own in self.outputs.items()
+            },
+            "equal_over_reals": self.equal_over_reals,
+            "disagreement": self.disagreement and self.disagreement.to_json(),
+            "properties": [own.to_json() for own in self.properties],
+            "gates": [own.to_json() for own in self.gates],
+            "complete": self.complete,
+            "vacuous": self.vacuous,
+            "model": str(self.spec.model.path),
+            "against": str(self.old.model.path),
+            "arithmetic": self.spec.arithmetic.value,
+            "warnings": list(self.spec.warnings),
+        }

@@ -1,0 +1,60 @@
+"""Finds the steps that two networks have in common."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import fields, replace
+
+import numpy as np
+
+from verifier.network import ir
+from verifier.network.rationals import Rationals
+
+_IRRELEVANT = ("args", "label", "number_type")
+
+
+def merged_over_reals(roots: Sequence[ir.Node]) -> list[ir.Node]:
+    """The same real functions without casts and runtimes, in which equal steps are one node.
+
+    Roots that come back as one node are equal everywhere. The result says nothing about rounding.
+    """
+    known: dict[Hashable, ir.Node] = {}
+    copies: dict[ir.Node, ir.Node] = {}
+    for node in ir.ancestry(roots, ir.value_args):
+        args = tuple(copies[arg] for arg in ir.value_args(node))
+        if isinstance(node, ir.Input):
+            copies[node] = node
+        elif _changes_nothing(node, args):
+            copies[node] = args[0]
+        else:
+            settings = (
+                _content(getattr(node, own.name)) for own in fields(node) if own.name not in _IRRELEVANT
+            )
+            key = (
+                type(node),
+                frozenset(args) if isinstance(node, ir.Add | ir.Max | ir.Min) else args,
+                *settings,
+            )
+            if key not in known:
+                known[key] = replace(node, args=args)
+            copies[node] = known[key]
+    return [copies[root] for root in roots]
+
+
+def _changes_nothing(node: ir.Node, args: tuple[ir.Node, ...]) -> bool:
+    if isinstance(node, ir.Gather):
+        return np.array_equal(node.index, np.arange(args[0].size))
+    if isinstance(node, ir.Scale):
+        return not node.irrational and _is_all(node.factors, 1.0)
+    if isinstance(node, ir.Add):
+        return isinstance(args[1], ir.Constant) and _is_all(args[1].values, 0.0)
+    return isinstance(node, ir.Round | ir.Blur | ir.ModelCall)
+
+
+def _is_all(values: Rationals, number: float) -> bool:
+    return bool(np.all(values.nearest == number)) and not values.error.any()
+
+
+def _content(setting: object) -> Hashable:
+    if isinstance(setting, Rationals):
+        inexact = tuple(setting.fractions.ravel()) if setting.error.any() else ()
+        return setting.shape, (setting.nearest + 0.0).tobytes(), inexact
+    return setting.astype(np.int64).tobytes() if isinstance(setting, np.ndarray) else setting
