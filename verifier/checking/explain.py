@@ -105,7 +105,7 @@ def explain(
     values = graph.cells.policy.finish(x @ law[:, :-1].T + law[:, -1])[0]
     outputs = {
         name: OutputLaw(
-            float(value), named(row[:-1]), float(row[-1]), tail and tail.squash.value, named(gains)
+            float(value), named(row[:-1]), float(row[-1]), tail.squash.value if tail else None, named(gains)
         )
         for name, value, row, gains, tail in zip(
             loaded.output_names, values, law, squashed, graph.cells.policy.tails, strict=True
@@ -113,7 +113,7 @@ def explain(
     }
     facets, ranges = (
         geometry.facets(region),
-        np.subtract(loaded.domain.upper, loaded.domain.lower).astype(float),
+        (np.array(loaded.domain.upper) - np.array(loaded.domain.lower)).astype(float),
     )
     distances = np.maximum(facets.bounds - facets.matrix @ x[0], 0) / np.linalg.norm(
         facets.matrix * ranges, axis=1

@@ -207,6 +207,7 @@ def graph_of(
     around: ArrayLike | None = None,
     trace: "Trace | None" = None,
     around_trace: bool = False,
+    tree_share: float = _TREE_SHARE,
 ) -> tuple[Graph, str | None]:
     """The graph, and the reason if it is incomplete."""
     reason = "it was grown outward from the given points"
@@ -222,16 +223,16 @@ def graph_of(
         built = grow_graph(spec.policy, spec.domain, np.atleast_2d(around), budget, max_regions)
         return built, None if built.complete else f"{reason}{f', and {_time_reason(budget)}' * budget.spent}"
     limit = MOST_REGIONS if max_regions is None else max_regions
-    share = budget.at_most(budget.seconds_left * _TREE_SHARE)
+    share = budget.at_most(budget.seconds_left * tree_share)
     tree = build_tree(spec.policy, spec.domain, share, backend, limit)
     timed_out = share.spent and not tree.complete
     # After Ctrl-C the regions so far still get their edges. A second Ctrl-C ends that.
     built = build_graph(tree, Budget(budget.deadline, budget.jobs) if budget.stop.is_set() else budget)
     if built.complete:
         return built, None
-    return built, _time_reason(
-        budget
-    ) if timed_out or budget.spent else f"the limit of {limit:,} regions was reached"
+    if timed_out or budget.spent:
+        return built, _time_reason(budget)
+    return built, f"the limit of {limit:,} regions was reached"
 
 
 def _time_reason(budget: Budget) -> str:

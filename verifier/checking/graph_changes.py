@@ -107,8 +107,10 @@ def changes_of(spec: Spec, graph: Graph, findings: Sequence[Finding]) -> list[Ch
             box = np.array([ends.min(axis=(0, 1)), ends.max(axis=(0, 1))])
         affordable = len(finding.edges) * np.prod(np.arange(1.0, free)) <= _MOST_MEASURED
         size = float(graph.facet_sizes(finding.edges).sum()) if affordable else np.nan
-        ridge = finding.score, len(finding.edges), size if np.isfinite(size) else None, named_pairs(spec, box)
-        changes.append(Change(*vars(step).values(), *ridge))
+        known, extent = size if np.isfinite(size) else None, named_pairs(spec, box)
+        changes.append(
+            Change(**vars(step), score=finding.score, facets=len(finding.edges), size=known, extent=extent)
+        )
     return changes
 
 

@@ -4,8 +4,9 @@ from verifier.checking.closed_loop import LoopExaminer
 from verifier.checking.examining import Examiner
 from verifier.checking.perturbation import PerturbationExaminer
 from verifier.checking.slopes import SlopeExaminer
+from verifier.clock import clock
 from verifier.prover.answers import Method
-from verifier.spec.kinds import ClosedLoop, Perturbation
+from verifier.spec.kinds import ClosedLoop, EdgeLimit, Perturbation
 from verifier.spec.spec import Property, Spec
 
 
@@ -14,4 +15,8 @@ def examiner_for(spec: Spec, claim: Property, method: Method, backend: str) -> E
         return LoopExaminer(spec, claim, claim.kind, method, backend)
     if isinstance(claim.kind, Perturbation):
         return PerturbationExaminer(spec, claim, claim.kind, method, backend)
+    if isinstance(claim.kind, EdgeLimit):
+        with clock.paused():
+            from verifier.checking.graph_limits import EdgeExaminer
+        return EdgeExaminer(spec, claim, claim.kind, backend)
     return SlopeExaminer(spec, claim, method, backend)

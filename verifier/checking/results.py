@@ -49,6 +49,10 @@ class Counterexample:
     """The second point of a property with `perturb`."""
     trajectory: Trajectory | None = None
     """For a closed-loop property. The other fields are about its first step."""
+    regions: tuple[int, int] | None = None
+    """For a limit on kinks or jumps: the two regions whose facet the point is on."""
+    facet: dict[str, Any] | None = None
+    """What changes there, as in the findings of `graph`, with a line of `text`."""
 
     @property
     def inputs(self) -> dict[str, float]:
@@ -63,6 +67,8 @@ class Counterexample:
             "runtime_outputs": self.runtime_outputs,
             "replays": self.replays,
             "region": self.region,
+            "regions": self.regions and list(self.regions),
+            "facet": self.facet,
             "laws": {name: law.to_json() for name, law in self.laws.items()},
             "slopes": self.slopes,
             "perturbed": self.perturbed and self.perturbed.to_json(),

@@ -1,6 +1,7 @@
 """Why a property does not hold, as labelled rows of text."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from verifier.checking.results import Counterexample, Law, PropertyResult, ViolatingRegions
 from verifier.query.question import Arithmetic, Verdict
@@ -27,6 +28,8 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
         yield "property", result.text
     if result.trajectory:
         yield from dynamics_details.trajectory(result.trajectory, "trajectory")
+    elif result.counterexample and result.counterexample.facet:
+        yield from _facet(spec, result.counterexample.facet)
     elif result.counterexample:
         yield from _counterexample(spec, result.counterexample)
         yield from dynamics_details.sensitivity(spec, result.counterexample)
@@ -50,6 +53,8 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
 
 def _rounding(result: PropertyResult) -> str:
     if result.verdict is Verdict.MARGINAL:
+        if result.reason and result.holds_over_reals is None:
+            return result.reason
         if result.reason:
             return f"it {'holds' if result.holds_over_reals else 'fails'} over the reals, and {result.reason}"
         if result.holds_over_reals is False:
@@ -78,6 +83,14 @@ def _counterexample(spec: Spec, point: Counterexample) -> Iterator[Row]:
         yield "region", str(point.region)
     if point.laws:
         yield "local law", "\n".join(_law(name, law) for name, law in point.laws.items())
+
+
+def _facet(spec: Spec, facet: dict[str, Any]) -> Iterator[Row]:
+    yield "between", "regions {} and {}".format(*facet["regions"])
+    yield "at", "\n".join(with_unit(f"{v.name} = {facet['point'][v.name]:.9g}", v) for v in spec.inputs)
+    yield "change", facet["text"]
+    if facet["cosine_distance"]:
+        yield "cosine distance", f"{facet['cosine_distance']:.6g}"
 
 
 def _law(name: str, law: Law) -> str:

@@ -70,7 +70,16 @@ class ClosedLoop:
         return f"from {start}: " * self.has_start + f"{claim} {aim}"
 
 
-Kind = Slopes | Perturbation | ClosedLoop
+@dataclass(frozen=True)
+class EdgeLimit:
+    """A limit on the change between neighbouring regions. The property's `when` selects the facets."""
+
+    cosine: Fraction | None
+    jumps: Mapping[int, Fraction]
+    """For these outputs. Empty if the limit is on the cosine distance."""
+
+
+Kind = Slopes | Perturbation | ClosedLoop | EdgeLimit
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from verifier.errors import BadInputError
 from verifier.network import ir
-from verifier.query.formula import Formula, all_of, nodes_of
+from verifier.query.formula import TRUE, Formula, all_of, nodes_of
 from verifier.spec.document import Document, Place
+from verifier.spec.edge_limits import read_edge_limit
 from verifier.spec.expressions import Scope, read_condition
 from verifier.spec.kinds import Aim, ClosedLoop, Delta, Kind, Plant, Slope, Slopes
 from verifier.spec.names import canonical
@@ -71,6 +72,8 @@ class PropertyReader:
         return tuple(named.values())
 
     def _property(self, section: PropertySection, place: Place) -> Property:
+        if section.max_jump or section.max_cosine_distance is not None:
+            return self._edge_limit(section, place)
         if not section.then:
             return self._closed_loop(section, place)
         functions = (
@@ -91,6 +94,13 @@ class PropertyReader:
             self.warn("this property depends on no output, so it says nothing about the policy", place)
         name = " ".join(section.name.split()) or then_text + (f" when {when_text}" if when_text else "")
         return Property(name, line, when, then, when_text, then_text, reads_policy, kind)
+
+    def _edge_limit(self, section: PropertySection, place: Place) -> Property:
+        when, when_text = self.conditions(section.when, (*place, "when"))
+        outputs = self._sensitivity.outputs
+        kind, text = read_edge_limit(self._document, place, section, outputs, self._output, self.warn)
+        name = " ".join(section.name.split()) or text + (f" when {when_text}" if when_text else "")
+        return Property(name, self._document.line(*place), when, TRUE, when_text, text, True, kind)
 
     def _closed_loop(self, section: PropertySection, place: Place) -> Property:
         aim, line = next(aim for aim in Aim if aim.value in section.given), self._document.line(*place)

@@ -29,6 +29,8 @@ _COMPANIONS = {
     "invariant": ((), ("from", "depth")),
     "reach": (("within",), ("from",)),
     "always": (("steps",), ("from",)),
+    "max_cosine_distance": ((), ("when",)),
+    "max_jump": ((), ("when",)),
 }
 """For each key that states a claim: the keys that it needs, and those that it may have."""
 
@@ -71,6 +73,18 @@ def _positive(value: Fraction) -> Fraction:
     return value
 
 
+def _not_negative(value: Fraction) -> Fraction:
+    if value < 0:
+        raise ValueError("must be 0 or more")
+    return value
+
+
+def _cosine_limit(value: Fraction) -> Fraction:
+    if not 0 <= value < 2:
+        raise ValueError("must be at least 0 and below 2, which no kink reaches")
+    return value
+
+
 def _not_zero(value: Fraction) -> Fraction:
     if not value:
         raise ValueError("must not be 0, which would hide the policy's output")
@@ -105,8 +119,6 @@ Steps = Annotated[int, PlainValidator(_steps, json_schema_input_type=int)]
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
-    unsupported: ClassVar[dict[str, str]] = {}
-    """Keys that are reserved, and the feature that each belongs to."""
     example: ClassVar[str]
 
     @model_validator(mode="before")
@@ -116,8 +128,6 @@ class Section(BaseModel):
             raise ValueError(f"expected keys and values, as in `{cls.example}`")
         known = cls._keys()
         for key, value in data.items():
-            if key in cls.unsupported:
-                raise _KeyError(key, f"{key!r} is not supported: this version has no {cls.unsupported[key]}")
             if key not in known:
                 raise _KeyError(key, f"unknown key {key!r}; {cls._remedy(key, value)}")
             if value is None and key not in _MAY_BE_EMPTY:
@@ -204,9 +214,6 @@ class OutputSection(Section):
 
 class PropertySection(Section):
     example = "{name: within the rating, then: q <= 0.4}"
-    unsupported: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("max_cosine_distance", "max_jump"), "properties of neighbouring regions"),
-    }
 
     name: str = ""
     expect: Literal["holds", "violated"] = "holds"
@@ -229,6 +236,10 @@ class PropertySection(Section):
     always: Claims = []
     """What must be true at every step from 0 to `steps`."""
     steps: Steps | None = None
+    max_cosine_distance: Annotated[Number, AfterValidator(_cosine_limit)] | None = None
+    """The sharpest kink allowed between neighbouring regions, from 0 (none) to below 2."""
+    max_jump: Annotated[dict[str, Annotated[Number, AfterValidator(_not_negative)]], Field(min_length=1)] = {}
+    """For each of these outputs, the largest jump allowed between neighbouring regions, in its own unit."""
 
     @property
     def given(self) -> list[str]:

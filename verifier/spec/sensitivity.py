@@ -25,13 +25,13 @@ def require_continuous(output: ir.Node, position: int, name: str) -> None:
 
 class SensitivityReader:
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable], output: ir.Node) -> None:
-        self._inputs, self._outputs, self._output = inputs, outputs, output
+        self._inputs, self.outputs, self._output = inputs, outputs, output
         self._symbols: dict[tuple[int, ...], ir.Node] = {}
 
     def slope(self, names: Sequence[str]) -> Entry:
         if len(names) != 2:
             raise BadInputError("write a slope as slope(output, input), with two names")
-        output, input = _position(names[0], self._outputs, "an output"), self._continuous_input(names[1])
+        output, input = position_of(names[0], self.outputs, "an output"), self._continuous_input(names[1])
         require_continuous(self._output, output, names[0])
         symbol = Slope(size=1, output=output, input=input, label=f"slope({', '.join(names)})")
         return self._symbols.setdefault((output, input), symbol), 0
@@ -39,7 +39,7 @@ class SensitivityReader:
     def delta(self, names: Sequence[str]) -> Entry:
         if len(names) != 1:
             raise BadInputError("write a change as delta(output), with one name")
-        position = _position(names[0], [*self._inputs, *self._outputs], "an input or output")
+        position = position_of(names[0], [*self._inputs, *self.outputs], "an input or output")
         return self._symbols.setdefault((position,), Delta(size=1, position=position)), 0
 
     def perturbation(
@@ -56,13 +56,13 @@ class SensitivityReader:
         return Perturbation(ranges)
 
     def _continuous_input(self, name: str) -> int:
-        position = _position(name, self._inputs, "an input")
+        position = position_of(name, self._inputs, "an input")
         if self._inputs[position].values:
             raise BadInputError(f"{name} is discrete, so it cannot change by a little; give it a range")
         return position
 
 
-def _position(name: str, variables: Sequence[Variable], role: str) -> int:
+def position_of(name: str, variables: Sequence[Variable], role: str) -> int:
     names = [canonical(variable.name) for variable in variables]
     if canonical(name) not in names:
         raise BadInputError(f"{name!r} is not {role}; {suggest(name, names)}")

@@ -61,7 +61,7 @@ class Frame:
         return ExactRules(self.policy.layers, self.chart)
 
     def to_coordinates(self, points: Floats) -> Floats:
-        return (points[..., self.free] - self.chart.float_inputs[self.free, 0]) / self.scales
+        return np.divide(points[..., self.free] - self.chart.float_inputs[self.free, 0], self.scales)
 
     def in_coordinates(self, rows: Floats) -> Floats:
         """Functions of the inputs, with the constant last, as functions of the coordinates with it first."""

@@ -82,7 +82,7 @@ def optimize(
         for line in range(d + 3):
             for at in range(0, first, LANES):
                 store(table, line * stride + at, splat(-1.0 if line == labels else 0.0))
-        # The nonbasics start as the distances from the best corner of the unit box, and from the largest depth.
+        # The nonbasics start as distances from the unit box's best corner, and from the largest depth.
         table[0, goal] = _DEEPEST if is_depth else goals[i, 0]
         table[0, d], table[1 + d, d], table[1 + d, goal] = _DEEPEST, -1.0, -1.0
         for j in range(d):

@@ -265,6 +265,10 @@ def share_of(parts: Floats, wholes: Floats) -> Floats:
 def _sure_and_possible_facets(batch: Batch) -> tuple[Flags, Flags]:
     """[cells, columns]: the row is surely a facet; it is not surely redundant."""
     rows = np.nonzero(batch.used)
-    found, sure, possible = batch.deepest(*rows), np.zeros_like(batch.used), np.zeros_like(batch.used)
+    found, sure, possible = (
+        batch.deepest(rows[0], rows[1]),
+        np.zeros_like(batch.used),
+        np.zeros_like(batch.used),
+    )
     sure[rows], possible[rows] = found.drifts < np.inf, ~(found.bounds < 0)
     return sure, possible

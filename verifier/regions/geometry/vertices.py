@@ -146,7 +146,7 @@ def _cut_box(cell: Floats, count: int, work: _Corners) -> int:
                         following = links[here, _slot(walls, here, leaving)]
                         previous, here, leaving = here, following, walls[here, _slot(links, here, previous)]
                     links[corner, way], links[here, _slot(walls, here, leaving)] = here, corner
-    return alive
+    return int(alive)
 
 
 @routine

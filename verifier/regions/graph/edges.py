@@ -27,13 +27,9 @@ class Edges(NamedTuple):
 
     @classmethod
     def joined(cls, cells: Cells, parts: Sequence["Edges"]) -> "Edges":
-        none = (
-            np.zeros((0, 2), np.int64),
-            np.zeros(0, np.int64),
-            np.zeros((0, cells.domain.size)),
-            np.zeros(0),
-        )
-        return cls(*(np.concatenate(columns) for columns in zip(none, *parts, strict=True)))
+        none = np.zeros(0, np.int64)
+        empty = cls(none.reshape(0, 2), none, np.zeros((0, cells.domain.size)), np.zeros(0))
+        return cls._make(map(np.concatenate, zip(empty, *parts, strict=True)))
 
     def subset(self, chosen: Flags | Indices) -> "Edges":
         chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen

@@ -74,7 +74,7 @@ def find_abrupt(graph: Graph, top: int = 10) -> list[Finding]:
     strong = strengths >= _WEAK_END * typical[labels]
     edges, labels, hopes = edges[strong], labels[strong], np.zeros(len(typical))
     np.maximum.at(hopes, labels, strengths[strong])
-    hopes *= _length_shares(np.bincount(labels, weights[edges], len(hopes)), power)
+    hopes *= _length_shares(np.bincount(labels, weights[edges], len(hopes)).astype(float), power)
 
     findings: list[Finding] = []
     order = np.argsort(-hopes, kind="stable")[: np.count_nonzero(hopes)]
@@ -206,7 +206,8 @@ def _lasting_shares(graph: Graph, edges: Indices) -> Floats:
     kinks = wide[:, 0] / np.maximum(graph.output_cosine_distances[edges, outputs], _NOISE)
     jumps = graph.jumps[edges, outputs]
     steps = (cells.policy.finish(values[1]) - cells.policy.finish(values[0]))[every, outputs]
-    return np.clip(np.where(jumps != 0, steps / np.where(jumps != 0, jumps, 1.0), kinks), 0.0, 1.0)
+    shares: Floats = np.where(jumps != 0, steps / np.where(jumps != 0, jumps, 1.0), kinks)
+    return np.clip(shares, 0.0, 1.0)
 
 
 def _finding(graph: Graph, edges: Indices, score: float) -> Finding:

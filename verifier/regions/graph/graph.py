@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from verifier.arrays import Flags, Floats, Indices
 from verifier.errors import BadInputError
 from verifier.kernels.jit import kernel
+from verifier.network import ir
 from verifier.network.layers import Activation
 from verifier.regions.geometry.cells import Batch, Cells, unit_kinds
 from verifier.regions.geometry.describe import GRADIENT, OFFSET
@@ -19,6 +20,7 @@ from verifier.regions.geometry.vertices import facet_sizes
 from verifier.regions.graph.edges import Edges, Slopes, pair_keys
 from verifier.regions.graph.lookup import Lookup
 from verifier.regions.graph.spans import forward
+from verifier.regions.laws import Policy
 from verifier.regions.tree import NO_REGION, Tree, batches
 
 if TYPE_CHECKING:
@@ -87,7 +89,7 @@ class Graph:
         """One over each output's range. Zero if rounding alone could explain the range."""
         widths = self.spans[:, 1] - self.spans[:, 0]
         varies = widths > self.slopes.errors.max(axis=0, initial=0.0)
-        return varies / np.where(varies, widths, 1.0)
+        return np.divide(varies, np.where(varies, widths, 1.0))
 
     @cached_property
     def output_cosine_distances(self) -> Floats:
@@ -97,7 +99,7 @@ class Graph:
     @cached_property
     def cosine_distances(self) -> Floats:
         """The unit-free measure, from 0 to 2, of each edge's worst output."""
-        return self.output_cosine_distances.max(axis=1)
+        return _row_maxima(self.output_cosine_distances)
 
     @cached_property
     def coefficient_cosine_distances(self) -> Floats:
@@ -136,7 +138,8 @@ class Graph:
         low, high = (np.array(end, float) for end in (self.cells.domain.lower, self.cells.domain.upper))
         shares = (self.points[edges] - low) / np.where(high > low, high - low, 1.0)
         regions = self.pairs[edges, side]
-        return self.slopes.levels[regions] + np.einsum("eoi,ei->eo", self.slopes.gradients[regions], shares)
+        rises: Floats = np.einsum("eoi,ei->eo", self.slopes.gradients[regions], shares)
+        return self.slopes.levels[regions] + rises
 
     @cached_property
     def stepped(self) -> Flags:
@@ -162,11 +165,8 @@ class Graph:
         A jump over an output's whole range counts 2, as much as the sharpest possible kink."""
         policy, strengths = self.cells.policy, self.output_cosine_distances
         if any(policy.tails):
-            steepest = [
-                abs(float(tail.gain)) * _STEEPEST[tail.squash.name] if tail else 1 for tail in policy.tails
-            ]
             slopes = np.abs(squashing_slopes(policy, self.values(np.arange(self.edges), 0)))
-            strengths = strengths * slopes / np.maximum(steepest, np.finfo(float).tiny)
+            strengths = strengths * slopes / np.maximum(steepest_slopes(policy), np.finfo(float).tiny)
         if self.stepped.any():
             strengths = np.maximum(strengths, 2 * self.jump_shares)
         return strengths
@@ -180,7 +180,7 @@ class Graph:
     @cached_property
     def strengths(self) -> Floats:
         """What the ranking goes by: each edge's worst output."""
-        return self.output_strengths.max(axis=1)
+        return _row_maxima(self.output_strengths)
 
     def facets(self, edges: Indices) -> Iterator[tuple[Indices, Batch, Indices]]:
         """Batches of cells, each with positions in `edges` and the row on which the cell's face is that
@@ -280,7 +280,15 @@ class Graph:
         return to_networkx(self)
 
 
-_STEEPEST = {"TANH": 1.0, "SIGMOID": 0.25}
+def _row_maxima(values: Floats) -> Floats:
+    """Far quicker than `max(axis=1)` for few columns."""
+    return reduce(np.maximum, values.T)
+
+
+def steepest_slopes(policy: Policy) -> Floats:
+    """Of each output's squashing."""
+    curves = {ir.Curve.TANH: 1.0, ir.Curve.SIGMOID: 0.25}
+    return np.array([abs(float(tail.gain)) * curves[tail.squash] if tail else 1.0 for tail in policy.tails])
 
 
 def cosine_distances(gradients: Floats, scales: Floats, pairs: Indices) -> Floats:

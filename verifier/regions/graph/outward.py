@@ -137,9 +137,9 @@ class _Growth:
         keys = np.column_stack([slices.astype(np.uint32)[:, None].view(np.uint8), patterns])
         firsts = np.sort(np.unique(keys.view(f"V{keys.shape[1]}").ravel(), return_index=True)[1])
         points, slices, patterns = points[firsts], slices[firsts], patterns[firsts]
-        for part, batch in self._cells(slices, patterns).batches(np.arange(len(points))):
+        for places, batch in self._cells(slices, patterns).batches(np.arange(len(points))):
             # On a boundary, floats may give a pattern that no region has.
-            for i in part[~self._is_region(batch, patterns[part])]:
+            for i in places[~self._is_region(batch, patterns[places])]:
                 region = region_at(network, self.domain, _exact_point(batch.frame, points[i]))
                 patterns[i] = policy.program.pack(region.pattern)
         return slices, patterns

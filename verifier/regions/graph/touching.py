@@ -39,12 +39,17 @@ def with_touching(graph: Graph, budget: Budget) -> Graph:
         places = np.repeat(starts[ring[:, 1]] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
         pairs = np.sort(np.column_stack([np.repeat(ring[:, 0], counts), neighbours[places]]), axis=1)
         keys = np.setdiff1d(pair_keys(pairs[pairs[:, 0] != pairs[:, 1]]), tested)
-        pairs, tested, new = np.column_stack(np.divmod(keys, 2**32)), np.concatenate([tested, keys]), []
+        pairs, tested, new = (
+            np.column_stack(np.divmod(keys, 2**32)),
+            np.concatenate([tested, keys]),
+            list[Edges](),
+        )
         for part, batch in cells.batches(pairs[:, 0]):
             meets, points = _meetings(cells, batch, cells.batch(pairs[part, 1]), budget)
             if budget.spent:
                 return replace(graph, arrays=Edges.joined(cells, found + new), complete=False)
-            edges = Edges.of(batch.frame, *pairs[part].T, np.full(len(part), -1), points, np.zeros(len(part)))
+            one, other = pairs[part].T
+            edges = Edges.of(batch.frame, one, other, np.full(len(part), -1), points, np.zeros(len(part)))
             new.append(edges.subset(meets))
         found += new
         ring = Edges.joined(cells, new).pairs

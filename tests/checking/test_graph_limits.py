@@ -1,0 +1,144 @@
+"""`max_cosine_distance` and `max_jump`, on policies whose facets are known by hand."""
+
+import json
+
+import numpy as np
+import pytest
+
+import verifier
+from tests.onnx_models import node, random_layers, save_dense, save_graph
+from verifier import BadInputError
+from verifier.cli import main
+
+ACTIONS = """\
+model: scores.onnx
+inputs: {a: [-1, 1], b: [-1, 1]}
+outputs: {mode: {argmax: [0.1, 0.4, 1], unit: kW}}
+"""
+
+
+def verdicts(write_spec, *properties, **head):
+    result = verifier.check(write_spec(f"properties: {json.dumps(properties)}", **head), timeout=60)
+    return [own.verdict for own in result.properties], result
+
+
+@pytest.mark.parametrize(
+    ("when", "limit", "expected"),
+    [
+        # At a = 0, p = |a| has 1.6. At b = 1 and a < 0, q's normals (0, 0, -1) and (0, -4/3, -1) have 0.4.
+        ([], 1.61, "holds"),
+        ([], 1.59, "violated"),
+        ([], 1.6, "marginal"),
+        ("a > 0", 1, "holds"),
+        ("a >= 0", 1, "violated"),
+        ("a == 0 and b == 2", 1, "violated"),
+        ("a < 0", 0.39, "violated"),
+        ("a < 0", 0.41, "holds"),
+        ("a > 0.5 and b > 1", 0, "holds"),
+        ("abs(a) >= 0.1", 1, "holds"),
+        ("a > 0.5 or b > 1.5", 1, "violated"),
+        ("p >= 0.01", 1, "holds"),
+        ("q <= -1", 1, "violated"),
+        ("(a - 0.5)**2 + b**2 <= 0.2", 0.1, "holds"),
+        ("(a - 0.5)**2 + b**2 <= 0.3", 0.1, "violated"),
+        ("p > 1", 0.1, "vacuous"),
+    ],
+)
+def test_cosine_limits(write_spec, when, limit, expected):
+    assert verdicts(write_spec, {"when": when, "max_cosine_distance": limit})[0] == [expected]
+
+
+def test_a_violation_names_the_regions_that_the_graph_has(write_spec, capsys):
+    _, result = verdicts(write_spec, {"when": "b >= 1.75", "max_cosine_distance": 1})
+    found, graph = result.properties[0].counterexample, verifier.graph(result.spec).graph
+    assert found.inputs["a"] == 0
+    assert found.inputs["b"] >= 1.75
+    assert sorted(graph.locate([[-0.5, 1.5], [0.5, 1.5]])) == list(found.regions)
+    assert result.properties[0].margin == pytest.approx(-0.6)
+    assert main(["check", str(result.spec.path)]) == 1
+    assert "regions {} and {}".format(*found.regions) in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("when", "limit", "expected"),
+    [
+        # 0.1 meets 0.4 where a = b > 0, 0.4 meets 1 where a = -2b < 0, and 0.1 meets 1 where b = -2a < 0.
+        ([], "0.9", "holds"),
+        ([], "0.899999999999999999999", "violated"),
+        ("b > 0", "0.6", "holds"),
+        ("b >= 0", "0.6", "violated"),
+        ("a > 0 and b > 0", "0.3", "holds"),
+        ("mode == 1 and b > 0", "0.5", "violated"),
+        ("mode == 0.4 and b > 0", "0.5", "violated"),
+        ("mode == 0.1 and b > 0", "0.5", "holds"),
+    ],
+)
+def test_jump_limits(write_spec, tmp_path, when, limit, expected):
+    save_dense(tmp_path / "scores.onnx", [([[1, 0], [0, 1], [-1, -1]], [0, 0, 0])])
+    assert verdicts(write_spec, {"when": when, "max_jump": {"mode": limit}}, head=ACTIONS)[0] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("steps", "when", "limit", "expected"),
+    [
+        ({}, [], 2, "holds"),
+        ({}, [], 1.999, "violated"),
+        ({}, "b <= 1.5", 1.5, "holds"),
+        ({"squash": "tanh"}, [], 0.965, "holds"),
+        ({"squash": "tanh"}, [], 0.964, "violated"),
+    ],
+)
+def test_a_jump_that_varies_along_its_facet(write_spec, tmp_path, steps, when, limit, expected):
+    nodes = [
+        node("Split", "x", "a b", axis=1),
+        node("Greater", "a zero", "on"),
+        node("Where", "on b zero", "y"),
+    ]
+    save_graph(tmp_path / "gate.onnx", nodes, {"x": [1, 2]}, {"zero": 0.0})
+    head = f"model: gate.onnx\ninputs: {{a: [-1, 1], b: [0, 2]}}\noutputs: {{y: {json.dumps(steps)}}}\n"
+    assert verdicts(write_spec, {"when": when, "max_jump": {"y": limit}}, head=head)[0] == [expected]
+
+
+def test_the_limit_is_that_of_the_graphs_sharpest_edge(write_spec, tmp_path):
+    save_dense(tmp_path / "random.onnx", random_layers([3, 12, 12, 2]), final="Tanh")
+    head = "model: random.onnx\ninputs: {a: [-2, 2], b: [-1, 3], c: [0, 4]}\n"
+    worst = float(verifier.graph(write_spec(head=head)).graph.cosine_distances.max())
+    limits = ({"max_cosine_distance": worst + change} for change in (1e-7, -1e-7))
+    assert verdicts(write_spec, *limits, head=head)[0] == ["holds", "violated"]
+
+
+def test_an_incomplete_graph_never_holds(write_spec, tmp_path, monkeypatch):
+    monkeypatch.setattr("verifier.regions.graph.outward.DEFAULT_REGIONS", 20)
+    monkeypatch.setattr("verifier.checking.graph_limits._RANGE_SECONDS", 0.5)
+    layers = random_layers([10, 48, 1])
+    layers[1][0][0] = np.where(np.arange(48) % 2, 1.0, -1.0)
+    save_dense(tmp_path / "wide.onnx", layers)
+    head = "model: wide.onnx\ninputs: {x0..x9: [-3, 3]}\n"
+    found, result = verdicts(
+        write_spec, {"max_cosine_distance": 1.99}, {"max_cosine_distance": 1e-4}, head=head
+    )
+    assert found == ["unknown", "violated"]
+    assert "incomplete" in result.properties[0].reason
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"max_cosine_distance": 2}, "below 2"),
+        ({"max_cosine_distance": -1}, "at least 0"),
+        ({"max_jump": {"a": 1}}, "not an output"),
+        ({"max_jump": {"p": -1}}, "0 or more"),
+        ({"max_jump": {}}, "max_jump"),
+        ({"max_jump": 1}, "max_jump"),
+        ({"max_cosine_distance": 1, "then": "p <= 1"}, "does not go with"),
+    ],
+)
+def test_bad_limits_are_refused(write_spec, section, message):
+    with pytest.raises(BadInputError, match=message):
+        verdicts(write_spec, section)
+
+
+def test_a_limit_that_cannot_fail_gets_a_warning(write_spec):
+    found, result = verdicts(write_spec, {"max_jump": {"p": 0}})
+    assert found == ["holds"]
+    assert "never jumps" in result.spec.warnings[0]
