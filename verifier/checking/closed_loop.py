@@ -1,14 +1,17 @@
 """Properties of a policy together with its plant: `invariant`, `always` and `reach`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
+from itertools import islice
 
 from verifier.budget import Budget
 from verifier.checking.counterexample import SHORT_DIGITS, at_point
 from verifier.checking.examining import is_cut_short, out_of_time, turns, worst
 from verifier.checking.results import PropertyResult
+from verifier.checking.simulation import Simulation
 from verifier.checking.trajectories import Ending, Step, Trajectory
 from verifier.checking.tubes import Tube
 from verifier.checking.unrolling import Loop, Moment, Unrolling
@@ -32,6 +35,13 @@ _MOST_UNITS = 3000
 """In an unrolled network. The prover's memory grows with the square of this."""
 _LATE_SHARE = 0.1
 """Of a turn, for the steps behind one that has run out of time. It is enough to find a gross violation."""
+_TUBE_TURNS = 4
+"""The tube's turn is this much longer, as it gets through far more steps in the same time."""
+_STEPS_AT_ONCE = 50
+"""About how deep a query can be set up in a second."""
+_MOST_SIMULATED_FAULTS = 3
+_MOST_SHORTENED = 200
+"""A trajectory with more numbers than this is shown as it was found, without a search for short decimals."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,11 @@ class _Task:
     step: int
     is_about_domain: bool = False
     is_induction: bool = False
-    """It starts anywhere that the claim holds, and not at the property's start."""
+    """It starts anywhere that the claim holds (or is not yet reached), and not at the property's start."""
+
+
+_ALWAYS_STAYS = _Task(1, is_about_domain=True, is_induction=True)
+"""If this holds, no step needs its own query about the domain."""
 
 
 class LoopExaminer:
@@ -63,13 +77,15 @@ class LoopExaminer:
         self._deployed = spec.arithmetic is Arithmetic.DEPLOYED
         self._tube = Tube(self._loop, kind.aim, self._steps, backend)
         self._unrolled = lru_cache(maxsize=2)(lambda steps: Unrolling(self._loop, steps))
+        self._has_simulated = False
         self._settled: dict[_Task, Decision] = {}
 
     def _query(self, task: _Task) -> Query:
         unrolled = self._unrolled(task.step)
         *earlier, last = unrolled.moments
         from_claim = task.is_induction or (self._kind.aim is Aim.INVARIANT and not self._kind.has_start)
-        when = [unrolled.assumed, unrolled.moments[0].claim if from_claim else unrolled.start]
+        anywhere = TRUE if self._kind.aim is Aim.REACH else unrolled.moments[0].claim
+        when = [unrolled.assumed, anywhere if from_claim else unrolled.start]
         when += [moment.allowed for moment in earlier[1:]]
         if self._kind.aim is Aim.REACH:
             when += [negate(moment.claim) for moment in earlier]
@@ -116,8 +132,16 @@ class LoopExaminer:
         return worst([own or out_of_time(budget, self._method) for own in decisions])
 
     def _invariant(self, budget: Budget) -> Decision:
-        induction = self._induction(budget)
-        if not self._kind.has_start or induction.verdict is Verdict.HOLDS or is_cut_short(induction, budget):
+        if not self._kind.has_start:
+            return self._induction(budget)
+        for seconds in turns(budget):
+            own = budget.at_most(seconds)
+            induction = self._induction(own)
+            if not is_cut_short(induction, own):
+                break
+            if (search := self._search(budget.at_most(seconds))).verdict is Verdict.VIOLATED:
+                return search
+        if induction.verdict is Verdict.HOLDS or is_cut_short(induction, own):
             return induction
         search = self._search(budget.at_most(_SEARCH_SECONDS) if self._kind.steps is None else budget)
         if search.verdict is Verdict.VIOLATED:
@@ -139,19 +163,22 @@ class LoopExaminer:
             induction = self._induction(budget.at_most(next(turns(budget))))
             if induction.verdict is Verdict.HOLDS:
                 return replace(induction, margin=None)
+        elif self._steps > 1:
+            self._settle(_ALWAYS_STAYS, budget.at_most(next(turns(budget))))
         return self._search(budget)
+
+    def _holds(self, task: _Task) -> bool:
+        return task in self._settled and self._settled[task].verdict is Verdict.HOLDS
 
     def _tasks(self) -> Iterator[_Task]:
         for step in range(self._tube.proved_steps + 1, self._steps + 1):
-            yield _Task(step, is_about_domain=True)
+            if not self._holds(_ALWAYS_STAYS):
+                yield _Task(step, is_about_domain=True)
             if self._kind.aim is not Aim.REACH or step == self._steps:
                 yield _Task(step)
 
     def _unproved(self) -> list[_Task]:
-        settled = self._settled
-        return [
-            own for own in self._tasks() if own not in settled or settled[own].verdict is not Verdict.HOLDS
-        ]
+        return [task for task in self._tasks() if not self._holds(task)]
 
     def _safe_steps(self) -> int:
         return min((task.step - 1 for task in self._unproved()), default=self._steps)
@@ -161,20 +188,41 @@ class LoopExaminer:
         for seconds in turns(budget):
             turn_ends, is_late = clock.now() + seconds, False
             for task in self._unproved():
-                if task.step > self._deepest or clock.now() > turn_ends + seconds * is_late:
+                # The cost of setting a query up grows with the square of its step, and is not interrupted.
+                is_too_deep = task.step > min(self._deepest, _STEPS_AT_ONCE * math.sqrt(seconds))
+                if is_too_deep or budget.spent or clock.now() > turn_ends + seconds * is_late:
                     break
                 decision = self._settle(task, budget.at_most(seconds * (_LATE_SHARE if is_late else 1)))
                 is_late = is_late or decision is None
                 if decision and decision.verdict is Verdict.VIOLATED:
                     return decision
+            if self._unproved() and (found := self._simulate(budget.at_most(seconds * _TUBE_TURNS))):
+                return found
             if self._unproved():
-                self._tube.advance(budget.at_most(seconds))
+                self._tube.advance(budget.at_most(seconds * _TUBE_TURNS))
             waiting = [
                 own for own in self._unproved() if own not in self._settled and own.step <= self._deepest
             ]
-            if not waiting and (not self._unproved() or self._tube.has_ended):
+            if not waiting and (not self._unproved() or (self._tube.has_ended and self._has_simulated)):
                 break
         return self._outcome(budget)
+
+    def _simulate(self, budget: Budget) -> Decision | None:
+        if self._has_simulated:
+            return None
+        simulation = Simulation(self._loop, self._kind.aim is Aim.REACH, self._steps, budget.seed)
+        for step, leaves, point in islice(simulation.faults(budget), _MOST_SIMULATED_FAULTS):
+            task = _Task(step, leaves)
+            judge = self._judge(task)
+            if judge.domain.contains(point) and judge.meets(point, self._deployed):
+                self._settled[task] = Decision(Verdict.VIOLATED, Method.BRANCH, point)
+                return self._settled[task]
+        self._has_simulated = not budget.spent
+        return None
+
+    def _judge(self, task: _Task) -> Judge:
+        query = self._query(task)
+        return Judge(query.domain, negate(query.then), query.when, self._deployed)
 
     def _outcome(self, budget: Budget) -> Decision:
         unproved = self._unproved()
@@ -202,18 +250,18 @@ class LoopExaminer:
     def _trajectory(self, task: _Task, point: Point | None) -> tuple[Trajectory, Point, bool]:
         """Up to its first fault; also its first inputs, and whether it goes wrong in onnxruntime."""
         assert point is not None
-        loop, query, moments = self._loop, self._query(task), self._unrolled(task.step).moments
-        judge = Judge(query.domain, negate(query.then), query.when, self._deployed)
-        place = judge.confirm(point, SHORT_DIGITS) or point
+        loop, judge, moments = self._loop, self._judge(task), self._unrolled(task.step).moments
+        place = (judge.confirm(point, SHORT_DIGITS) if len(point) <= _MOST_SHORTENED else None) or point
 
         def fails(formula: Formula) -> bool:
-            return Judge(query.domain, negate(formula), TRUE, self._deployed).meets(place, self._deployed)
+            return Judge(judge.domain, negate(formula), TRUE, self._deployed).meets(place, self._deployed)
 
         last, ending = (
             task.step,
             Ending.NOT_REACHED if self._kind.aim is Aim.REACH else Ending.BREAKS_CONDITION,
         )
-        for step, moment in enumerate(moments):
+        # Judging each step of a long trajectory anew would take too long. Its last step is a fault too.
+        for step, moment in list(enumerate(moments))[-1 if task.step > _STEPS_AT_ONCE else 0 :]:
             if step and fails(moment.stays):
                 last, ending = step, Ending.LEAVES_DOMAIN
                 break

@@ -35,6 +35,8 @@ class Loop:
         self.disturbances = ranges_of(plant.ranges, range(size - inputs, plant.ranges.size))
         self.free = [i for i in range(size) if i not in plant.updated]
         self.state = ir.Input(size=size)
+        self.update = ir.substitute([plant.next], {plant.present: ir.Input(size=plant.present.size)})[0]
+        """The plant's `next` as a network of its own."""
         observed = build.gather([self.state], np.arange(inputs))
         self.action = spec.policy(observed)
         swaps = {spec.input: observed, spec.output: self.action}

@@ -1,0 +1,119 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import z3
+
+from tests.dynamics import decided, largest, real, relu_network, text, within, write
+from tests.onnx_models import random_layers
+from verifier import load_spec
+from verifier.budget import Budget
+from verifier.checking.perturbation import PerturbationExaminer
+from verifier.network.evaluate import evaluate
+from verifier.prover.answers import Method
+from verifier.prover.drift import largest_drift
+
+LINEAR = [([[3, -2]], [1])]
+PLANE = {"a": [-1, 1], "b": [-1, 1]}
+
+
+@pytest.mark.parametrize(
+    ("claim", "keys", "most"),
+    [
+        ({"perturb": {"a": 0.1}}, {}, "0.3"),
+        ({"perturb": {"a, b": 0.1}}, {}, "0.5"),
+        ({"perturb": {"a": [-1, 0.1], "b": [0, 1]}}, {}, "0.3"),
+        ({"perturb": {"a": 5}}, {}, "6"),
+        ({"perturb": {"a": 5}, "when": "a >= 0.5"}, {}, "1.5"),
+        ({"perturb": {"a": 5}}, {"assume": "abs(a - b) <= 0.1"}, "0.6"),
+        ({"perturb": {"a": 0.5}}, {"assume": "abs(a) >= 0.9"}, "0.3"),
+        ({"perturb": {"a, b": 0.1}}, {"assume": "a == b"}, "0.1"),
+    ],
+)
+def test_a_linear_policy_on_both_sides_of_the_limit(tmp_path, claim, keys, most):
+    for arithmetic, room, verdict in [
+        ("real", 0, "holds"),
+        ("real", -1e-20, "violated"),
+        ("deployed", 1e-4, "holds"),
+        ("deployed", -1e-4, "violated"),
+    ]:
+        own = {**claim, "then": f"delta(u) <= {most} + {room}"}
+        assert decided(tmp_path, LINEAR, own, inputs=PLANE, arithmetic=arithmetic, **keys).verdict == verdict
+
+
+def test_rounding_forbids_a_limit_that_is_met_exactly(tmp_path):
+    claim = {"perturb": {"a": 0.1}, "then": "abs(delta(u)) <= 0.3"}
+    assert decided(tmp_path, LINEAR, claim, inputs=PLANE).verdict in ("violated", "marginal")
+
+
+def test_a_counterexample_has_both_points(tmp_path):
+    result = decided(tmp_path, LINEAR, {"perturb": {"a": 0.1}, "then": "abs(delta(u)) <= 0.2"}, inputs=PLANE)
+    first, second = result.counterexample, result.counterexample.perturbed
+    assert first.inputs["b"] == second.inputs["b"]
+    assert abs(first.exact_inputs["a"] - second.exact_inputs["a"]) <= Fraction(1, 10)
+    assert abs(second.outputs["u"] - first.outputs["u"]) > 0.2
+    assert second.outputs["u"] == pytest.approx(3 * second.inputs["a"] - 2 * second.inputs["b"] + 1, abs=1e-5)
+
+
+def test_no_second_point_is_vacuous(tmp_path):
+    claim = {"perturb": {"a": [3, 4]}, "then": "delta(u) <= 0"}
+    assert decided(tmp_path, LINEAR, claim, inputs=PLANE).verdict == "vacuous"
+
+
+@pytest.mark.parametrize(("start", "verdict"), [(0.101, "holds"), (0.099, "violated")])
+def test_a_discrete_action(tmp_path, start, verdict):
+    claim = {"perturb": {"x": 0.1}, "when": f"abs(x) >= {start}", "then": "delta(u) == 0"}
+    outputs = {"u": {"argmax": [0, 5]}}
+    assert decided(tmp_path, [([[1], [-1]], [0, 0])], claim, outputs=outputs).verdict == verdict
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_networks_agree_with_z3_at_the_exact_limit(tmp_path, seed):
+    layers = random_layers([2, 4, 3, 1], seed)
+    a, b, moved = z3.Reals("a b moved")
+    [before], [after] = (relu_network(layers, [own, b])[0] for own in (a, moved))
+    domain = [*(within(own, -1, 1) for own in (a, b, moved)), a + b <= 1, moved + b <= 1, b >= real(-0.5)]
+    most = largest(after - before, *domain, within(moved - a, "-0.25", "0.125"))
+    for limit, verdict in ((most, "holds"), (most - Fraction(1, 10**12), "violated")):
+        claim = {"perturb": {"a": [-0.25, 0.125]}, "when": "b >= -0.5", "then": f"delta(u) <= {text(limit)}"}
+        result = decided(tmp_path, layers, claim, inputs=PLANE, assume="a + b <= 1", arithmetic="real")
+        assert result.verdict == verdict
+
+
+def is_proved_by_slope(path):
+    spec = load_spec(path)
+    [claim] = spec.properties
+    examiner = PerturbationExaminer(spec, claim, claim.kind, Method.AUTO, "lp")
+    examiner._use_slopes(Budget.start(60, 1), 60)
+    return not examiner._open
+
+
+@pytest.mark.parametrize(
+    ("when", "limit", "arithmetic", "is_proved"),
+    [
+        ("a <= 1", "0.4", "real", True),
+        ("a <= 1", "0.4 - 1e-20", "real", False),
+        ("a <= 1", "0.4", "deployed", False),
+        ("a <= 1", "0.4001", "deployed", True),
+        # The steep part begins at 0, and the error carries a first point into it.
+        ("a <= -0.11", "0.1", "real", True),
+        ("a <= -0.09", "0.1", "real", False),
+        ("a + b <= -1.11", "0.1", "real", True),
+        ("a + b <= -1.09", "0.1", "real", False),
+    ],
+)
+def test_the_proof_through_the_slope(tmp_path, when, limit, arithmetic, is_proved):
+    layers = [([[1, 0], [1, 0]], [2, 0]), ([[1, 3]], [0])]
+    claim = {"perturb": {"a": 0.1}, "when": when, "then": f"abs(delta(u)) <= {limit}"}
+    path = write(tmp_path, layers, inputs=PLANE, arithmetic=arithmetic, properties=[claim])
+    assert is_proved_by_slope(path) == is_proved
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Tanh", "Elu", "Softplus"])
+def test_onnxruntime_stays_within_the_drift(tmp_path, activation):
+    spec = load_spec(write(tmp_path, random_layers([2, 16, 16, 1]), activation, "Tanh", inputs=PLANE))
+    points = np.random.default_rng(0).uniform(-1, 1, (5000, 2))
+    [deployed], [exact] = (evaluate([spec.output], points, replay) for replay in (True, False))
+    assert (
+        0 < np.abs(deployed - exact).max() <= largest_drift(spec.input, spec.domain, (spec.output, 0)) < 1e-3
+    )

@@ -1,0 +1,74 @@
+"""Small specs for the properties of more than one point, and Z3's reading of the same networks."""
+
+import json
+from fractions import Fraction
+
+import numpy as np
+import z3
+
+import verifier
+from tests.onnx_models import save_dense
+
+IDENTITY = [([[1]], [0])]
+
+
+def write(folder, layers, activation="Relu", final=None, **keys):
+    """The spec's path. JSON is YAML too. Without `layers`, the model must be there already."""
+    if layers is not None:
+        save_dense(folder / "policy.onnx", layers, activation, final=final)
+    spec = {"model": "policy.onnx", "inputs": {"x": [-1, 1]}, "outputs": {"u": {}}, **keys}
+    (folder / "spec.yaml").write_text(json.dumps(spec, indent=1), "utf-8")
+    return folder / "spec.yaml"
+
+
+def decided(folder, layers, claim, **keys):
+    path = write(folder, layers, properties=[claim], **keys)
+    return verifier.check(path, timeout=60, jobs=1).properties[0]
+
+
+def real(value):
+    return z3.RealVal(str(value) if isinstance(value, str) else Fraction(float(np.float32(value))))
+
+
+def relu_network(layers, inputs, rates=None):
+    """The outputs, their rates along `rates`, and each hidden unit's rule."""
+    values, rates, rules = list(inputs), [z3.RealVal(rate) for rate in rates or [0] * len(inputs)], []
+    for depth, (weights, bias) in enumerate(layers):
+        rows = [[real(weight) for weight in row] for row in weights]
+        values, rates = (
+            [z3.Sum([w * v for w, v in zip(row, own, strict=True)]) for row in rows]
+            for own in (values, rates)
+        )
+        values = [value + real(b) for value, b in zip(values, bias, strict=True)]
+        if depth < len(layers) - 1:
+            rules += values
+            rates = [z3.If(value > 0, rate, 0) for value, rate in zip(values, rates, strict=True)]
+            values = [z3.If(value > 0, value, 0) for value in values]
+    return values, rates, rules
+
+
+def within(value, low, high):
+    return z3.And(real(low) <= value, value <= real(high))
+
+
+def is_possible(*conditions):
+    solver = z3.Solver()
+    solver.add(*conditions)
+    answer = solver.check()
+    assert answer != z3.unknown
+    return answer == z3.sat
+
+
+def largest(value, *conditions):
+    """The exact maximum, which must be attained."""
+    optimizer = z3.Optimize()
+    optimizer.add(*conditions)
+    goal = optimizer.maximize(value)
+    assert optimizer.check() == z3.sat
+    most = Fraction(goal.value().as_string())
+    assert not is_possible(*conditions, value > z3.RealVal(most))
+    return most
+
+
+def text(number):
+    return f"({number.numerator}/{number.denominator})"

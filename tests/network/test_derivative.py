@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from verifier.network import build, ir
+from verifier.network.derivative import Derivatives, first_jump
+from verifier.network.evaluate import evaluate
+
+STEPS = {
+    **{curve.value: lambda z, curve=curve: build.smooth(z, curve) for curve in ir.Curve},
+    "relu": build.relu,
+    "clip": lambda z: build.clip(z, -0.5, 0.7),
+    "leaky": lambda z: build.leaky(z, [0.1, -1.0, 2.0]),
+    "maximum": lambda z: build.maximum(z, build.gather([z], [1, 2, 0])),
+    "product": lambda z: build.product(z, build.gather([z], [1, 2, 0])),
+    "softmax": build.softmax,
+    "log_softmax": lambda z: build.softmax(z, log=True),
+    "cast": build.cast,
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_rates_match_central_differences(name):
+    random = np.random.default_rng(0)
+    x, points, direction = ir.Input(size=2), random.uniform(-2, 2, (200, 2)), np.array([0.6, -0.8])
+    y = x
+    for width in (2, 3):
+        y = STEPS[name](build.affine(y, random.normal(size=(3, width)), random.normal(size=3)))
+    [rate] = evaluate([Derivatives(x, points).rate(y, build.constant(direction))], points)
+    [ahead], [behind] = (evaluate([y], points + step * direction) for step in (1e-6, -1e-6))
+    assert np.abs(rate).max() > 0.01
+    np.testing.assert_allclose(rate, (ahead - behind) / 2e-6, rtol=1e-6, atol=1e-6)
+
+
+def test_only_the_entries_behind_a_jump_are_discontinuous():
+    x = ir.Input(size=2)
+    choice = build.argmax(x)
+    y = build.linear(build.concat([choice, build.relu(x)]), [[0, 1, 1], [1, 0, 1]])
+    assert [first_jump(y, 0), first_jump(y, 1)] == [None, choice]
