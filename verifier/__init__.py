@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from verifier.errors import VerifierError as VerifierError
     from verifier.query.question import Verdict as Verdict
     from verifier.report.pictures import draw as draw
+    from verifier.report.plots import plot_trajectories as plot_trajectories
     from verifier.spec.load import load_spec as load_spec
     from verifier.spec.spec import Spec as Spec
     from verifier.surrogate.distilling import distill as distill
@@ -51,6 +52,7 @@ _HOMES = {
     "graph": "checking.graph",
     "init": "checking.starter",
     "load_spec": "spec.load",
+    "plot_trajectories": "report.plots",
 }
 __all__ = list(_HOMES)
 

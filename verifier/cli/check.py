@@ -30,6 +30,10 @@ def check(
         ),
     ] = None,
     record: Annotated[bool, typer.Option("--record", help="Add new counterexamples to the store.")] = False,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Plot the closed loop's trajectories, as .svg or .png."),
+    ] = None,
     as_json: options.Json = False,
 ) -> int:
     """Prove or refute every property of a spec.
@@ -44,11 +48,14 @@ def check(
     from verifier.checking import check as checking
     from verifier.cli.check_view import view
     from verifier.report.junit import check_junit_target, save_junit
+    from verifier.report.plots import check_plot, plot_trajectories
     from verifier.spec.load import load_spec
 
     loaded = load_spec(spec, model)
     if junit is not None:
         check_junit_target(junit, loaded, store)
+    if plot is not None:
+        check_plot(plot, loaded)
     with showing_progress() as progress:
         result = checking.check(
             loaded,
@@ -63,6 +70,8 @@ def check(
         )
     if junit is not None:
         save_junit(result, junit)
+    if plot is not None:
+        plot_trajectories(result, plot)
     if as_json:
         print_json(result.to_json())
     else:

@@ -1,0 +1,101 @@
+"""Plots the trajectories that `check` found."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import MaxNLocator
+
+from verifier.checking.results import CheckResult, PropertyResult
+from verifier.checking.trajectories import Trajectory
+from verifier.query.composing import joined
+from verifier.query.formula import Atom, conjuncts
+from verifier.query.pushback import push_back
+from verifier.report.style import ABRUPT, EDGE, FAINT, label, printable, styled
+from verifier.spec.spec import Property, Spec, Variable
+
+MOST_TRAJECTORIES, MOST_PANELS = 12, 12
+_COLUMNS = 3
+
+
+def trajectories_figure(result: CheckResult) -> Figure:
+    """For each trajectory, a panel for each updated state, output, disturbance and free value."""
+    spec = result.spec
+    found = [
+        (claim, own, path)
+        for claim, own in zip(spec.properties, result.properties, strict=True)
+        if (path := own.trajectory or own.escape)
+    ]
+    variables = _variables(spec)
+    height = 0.8 + 1.9 * math.ceil(min(len(variables), MOST_PANELS) / _COLUMNS)
+    shown = found[:MOST_TRAJECTORIES]
+    with styled():
+        figure = Figure((11, 0.6 + height * len(shown)), layout="constrained")
+        note = f" (the first {len(shown)} of {len(found)})" * (len(found) > len(shown))
+        title = f"{printable(spec.name)}: {'trajectories' if found else 'no trajectory was found'}{note}"
+        figure.suptitle(title, x=0.01, ha="left", weight="bold", size=11)
+        panels: list[SubFigure] = [*figure.subfigures(len(shown), squeeze=False).flat] if shown else []
+        for panel, (claim, own, path) in zip(panels, shown, strict=True):
+            panel.suptitle(_caption(own, path, len(variables)), x=0.01, ha="left", size=10)
+            _draw(panel, spec, claim, path, variables[:MOST_PANELS])
+    return figure
+
+
+def _variables(spec: Spec) -> list[Variable]:
+    if spec.plant is None:
+        return []
+    state = (*spec.inputs, *spec.plant.states)
+    updated = [state[i] for i in spec.plant.updated]
+    return [*updated, *spec.outputs, *spec.plant.disturbances, *(own for own in state if own not in updated)]
+
+
+def _caption(result: PropertyResult, path: Trajectory, variables: int) -> str:
+    kind = "violated" if result.trajectory else "not inductive; this step need not be reachable"
+    key = "Dashed: the property's limits. Dotted: the ends of a range."
+    more = f" {variables - MOST_PANELS} more value(s) are not shown." * (variables > MOST_PANELS)
+    return textwrap.fill(
+        f"{printable(result.name)} ({kind}): {printable(path.summary, 200)}. {key}{more}", 140
+    )
+
+
+def _draw(
+    panel: SubFigure, spec: Spec, claim: Property, path: Trajectory, variables: Sequence[Variable]
+) -> None:
+    assert spec.plant is not None
+    state = (*spec.inputs, *spec.plant.states)
+    lower, upper = (box := joined([spec.domain, spec.plant.ranges])).lower, box.upper
+    ranges = dict(zip((*state, *spec.plant.disturbances), zip(lower, upper, strict=True), strict=True))
+    limits = _limits(spec, claim)
+    for place, variable in enumerate(variables, 1):
+        axes = panel.add_subplot(math.ceil(len(variables) / _COLUMNS), _COLUMNS, place, title=label(variable))
+        _series(axes, path, variable, is_state=variable in state)
+        for limit in limits.get(variable.name, []):
+            axes.axhline(limit, color=ABRUPT, linestyle="--", linewidth=1)
+        # A range's ends are drawn only where the trajectory comes near them.
+        view = axes.get_ylim()
+        for end in ranges.get(variable, ()):
+            axes.axhline(float(end), color=FAINT, linestyle=":", linewidth=1)
+        axes.set_ylim(view)
+
+
+def _series(axes: Axes, path: Trajectory, variable: Variable, is_state: bool) -> None:
+    values = [step.values.get(variable.name, math.nan) for step in path.steps]
+    axes.plot(values, marker="o", markersize=3, color=EDGE, drawstyle="default" if is_state else "steps-post")
+    axes.plot(len(values) - 1, values[-1], marker="o", color=ABRUPT)
+    axes.set(xlabel="step", xlim=(-0.3, len(values) - 0.7))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _limits(spec: Spec, claim: Property) -> dict[str, list[float]]:
+    """Those of the property's comparisons that are about a single name."""
+    assert spec.plant is not None
+    named = {spec.input: spec.inputs, spec.output: spec.outputs, spec.plant.hidden: spec.plant.states}
+    limits: dict[str, list[float]] = {}
+    for part in {*conjuncts(claim.then), *conjuncts(push_back(claim.then, True, through_argmax=False))}:
+        if isinstance(part, Atom) and len(part.terms) == 1:
+            [((node, i), weight)] = part.terms
+            if node in named:
+                limits.setdefault(named[node][i].name, []).append(float(-part.offset / weight))
+    return {name: sorted(set(own)) for name, own in limits.items()}
