@@ -31,8 +31,8 @@ def relax(kind, low, high):
 
 
 @kernel
-def bound_three_ways(table, trial, cuts, low, high, clipped):
-    maximise_lanes(trial, cuts, low, high)
+def bound_three_ways(table, trial, cuts, low, high, clipped, choices):
+    maximise_lanes(trial, cuts, low, high, choices)
     return maximise(table, cuts, low, high), clip(cuts[0], clipped[0], clipped[1])
 
 
@@ -73,7 +73,9 @@ def test_bounds_with_cuts_against_highs(inputs, count, seed):
     trial[0] = random.normal(size=(inputs + 1, LANES))
     table.objective[:] = trial[0, :, 0]
     clipped = np.array([low, high])
-    by_simplex, meets_first_cut = bound_three_ways(table, trial, cuts, low, high, clipped)
+    by_simplex, meets_first_cut = bound_three_ways(
+        table, trial, cuts, low, high, clipped, np.zeros((len(cuts), 8))
+    )
 
     def by_highs(objective, rows):
         answer = linprog(-objective[:-1], -rows[:, :-1], rows[:, -1], bounds=np.column_stack([low, high]))

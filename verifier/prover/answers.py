@@ -39,6 +39,8 @@ class Decision:
     """For `unknown`: what ran out or failed."""
     witnesses: Floats | None = None
     """Region method: [cells, inputs], a point inside each cell that has a violating part with volume."""
+    example: Point | None = None
+    """For `holds`, if explained: a point that meets `when`, and so shows that the verdict is not vacuous."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """From searches to verdicts. docs/soundness.md says what each verdict rests on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -32,14 +32,22 @@ _ENVELOPES = (0, 1.1, 2, 4, 16, 64)
 """The multiples of the rounding envelope by which limits are moved, in turn."""
 _EXPLAINING_SECONDS = 2.0
 
+FirstSearch = Callable[[Confirm], tuple[Outcome, Point | None, float] | None]
+"""Stands in for the main search: its outcome, point and proved share, or None to have that run after all."""
+
 
 def decide(
-    query: Query, budget: Budget, method: Method = Method.AUTO, backend: str = "lp", explain: bool = True
+    query: Query,
+    budget: Budget,
+    method: Method = Method.AUTO,
+    backend: str = "lp",
+    explain: bool = True,
+    first_search: FirstSearch | None = None,
 ) -> Decision:
     """Without `explain` there is no margin and no looser limit, and a vacuous query simply holds."""
     decider = _Decider(query, budget, method, backend, explain)
     try:
-        decision = decider.verdict()
+        decision = decider.verdict(first_search)
     except (SolverError, MemoryError) as error:
         return decider.unknown(str(error) or "memory ran out")
     if not explain:
@@ -120,7 +128,7 @@ class _Decider:
                 return None
         return Outcome.EMPTY, None
 
-    def verdict(self) -> Decision:
+    def verdict(self, first_search: FirstSearch | None) -> Decision:
         query = self._query
         overflow = (
             first_overflow(nodes_of(query.then, query.when), query.domain.reach) if self._deployed else None
@@ -130,6 +138,8 @@ class _Decider:
                 f"{overflow.label or 'a step'} may overflow {overflow.number_type.value}"
             )
         answer = self._by_regions() if self._method is Method.REGIONS else None
+        if answer is None and first_search and (first := first_search(self._judge.confirm)):
+            answer, self._share, self._method = first[:2], first[2], Method.BRANCH
         if answer is None:
             self._method = Method.BRANCH
             answer = self._search(self._violation, self._deployed, self._judge.confirm, is_main=True)
@@ -152,8 +162,8 @@ class _Decider:
         domain, rest = restrict(self._query.domain, self._query.when)
         if rest == TRUE:
             for convex in domain.slices():
-                if not convex.halfspaces or interior_point(convex) is not None:
-                    return self._decision(Verdict.HOLDS)
+                if (point := interior_point(convex) if convex.halfspaces else convex.lower) is not None:
+                    return replace(self._decision(Verdict.HOLDS), example=point)
                 if self._budget.spent:
                     return self.unknown()
             return self._decision(Verdict.VACUOUS)
@@ -166,7 +176,8 @@ class _Decider:
             if outcome is not Outcome.STUCK:
                 break
         if outcome in (Outcome.FOUND, Outcome.EMPTY):
-            return self._decision(Verdict.HOLDS if outcome is Outcome.FOUND else Verdict.VACUOUS)
+            verdict = Verdict.HOLDS if outcome is Outcome.FOUND else Verdict.VACUOUS
+            return replace(self._decision(verdict), example=point)
         return self.unknown("nothing violates it, but no point was found that meets its conditions")
 
     def _within_envelope(self, overflow: str = "") -> Decision:

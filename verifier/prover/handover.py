@@ -20,7 +20,7 @@ _BOXES_PER_REGION = 0.25
 _FEW_REGIONS = 2000
 
 
-def _most_regions(open_units: int, inputs: int) -> int:
+def most_regions(open_units: int, inputs: int) -> int:
     return sum(math.comb(open_units, k) for k in range(min(open_units, inputs) + 1))
 
 
@@ -34,7 +34,7 @@ def node_to_hand_over(worker: Worker, is_stuck: bool) -> int | None:
     for depth, facts in enumerate(worker.stack.facts[: worker.depth].tolist()):
         spent = worker.boxes - facts[ENTERED]
         if spent > (0 if is_stuck else _SET_UP_BOXES):
-            regions = _most_regions(facts[OPEN_UNITS], inputs)
+            regions = most_regions(facts[OPEN_UNITS], inputs)
             if regions < (spent - _SET_UP_BOXES) / _BOXES_PER_REGION or (
                 is_stuck and regions <= _FEW_REGIONS
             ):

@@ -14,9 +14,8 @@ from verifier.prover.compiled import state
 from verifier.prover.compiled.points import score_points
 from verifier.query.circuit import Circuit, compile_circuit
 from verifier.query.domain import Domain
-from verifier.query.formula import FALSE, Formula, all_of
-from verifier.query.pushback import push_back
-from verifier.query.restrict import restrict, settle
+from verifier.query.formula import Formula
+from verifier.query.simplify import simplify_exactly
 from verifier.regions.chart import interior_point
 
 
@@ -70,12 +69,10 @@ def simplify(
     domain: Domain, goal: Formula, condition: Formula, deployed: bool, through_argmax: bool = True
 ) -> tuple[Domain, Formula, Formula] | None:
     """The same question with all that fractions can settle taken out; None if no point is left."""
-    domain, condition = restrict(domain, push_back(condition, deployed, through_argmax))
-    domain, goal = restrict(domain, push_back(goal, deployed, through_argmax))
-    goal, condition = settle(domain, goal), settle(domain, condition)
-    if all_of([goal, condition]) == FALSE or (domain.halfspaces and interior_point(domain) is None):
+    simplified = simplify_exactly(domain, goal, condition, deployed, through_argmax)
+    if simplified is None or (simplified[0].halfspaces and interior_point(simplified[0]) is None):
         return None
-    return domain, goal, condition
+    return simplified
 
 
 def proof_problem(

@@ -48,10 +48,13 @@ class Search:
         self.point: Point | None = None
         """After FOUND."""
         self.stuck_at: Floats | None = None
-        self._workers = [Worker(problem)]
+        self._workers = [self._new_worker()]
         self._workers[0].take_up(root_unit(problem))
         self._next_hunt, self._best_rejected = _FIRST_BOXES, -math.inf
         self._abandoned: list[tuple[Floats, Floats]] = []
+
+    def _new_worker(self) -> Worker:
+        return Worker(self.problem)
 
     @property
     def boxes(self) -> int:
@@ -104,7 +107,7 @@ class Search:
 
     def _share_work(self, jobs: int) -> list[Worker]:
         if len(self._workers) < jobs and self.boxes >= _THREADS_AFTER_BOXES:
-            self._workers += [Worker(self.problem) for _ in range(jobs - len(self._workers))]
+            self._workers += [self._new_worker() for _ in range(jobs - len(self._workers))]
         busy = [worker for worker in self._workers if worker.status != branching.FINISHED]
         for idle in [worker for worker in self._workers if worker.status == branching.FINISHED]:
             if unit := next(filter(None, (worker.give_away() for worker in busy)), None):
@@ -157,6 +160,10 @@ class Search:
             return Outcome.FOUND if self._accepts_a_walker() else None
         if worker.status == branching.FINISHED:
             return None
+        return self._settle(worker, budget)
+
+    def _settle(self, worker: Worker, budget: Budget) -> Outcome | None:
+        """Takes over the nodes that branching cannot close, or only slowly."""
         is_stuck = worker.status == branching.STUCK
         while (
             self.problem.layers.piecewise_linear
@@ -174,8 +181,9 @@ class Search:
                 break
             # Its looser rounding bound let a point through. Smaller nodes near here would fare no better.
             worker.stack.facts[: worker.depth, ENTERED] = _NEVER
-        if not is_stuck:
-            return None
+        return self._abandon(worker) if is_stuck else None
+
+    def _abandon(self, worker: Worker) -> Outcome:
         low, high = worker.box(worker.depth)
         self._abandoned.append((low.copy(), high.copy()))
         self.stuck_at = (low + high) / 2

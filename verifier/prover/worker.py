@@ -43,7 +43,7 @@ def root_unit(problem: Problem) -> WorkUnit:
     root.low[:], root.high[:], root.slop[:], root.dead[:] = -np.inf, np.inf, 0.0, False
     root.side[:], root.choice[:] = 0.0, -1.0
     root.low[0, : len(low)], root.high[0, : len(high)] = low, high
-    root.cuts[0, : len(problem.cuts)] = problem.cuts
+    root.cuts[0, : len(problem.cuts)], root.names[0] = problem.cuts, np.arange(root.names.shape[1])
     root.facts[0, [state.CUT_COUNT, state.DOMAIN_CUTS, state.SLOP_AGE]] = (
         len(problem.cuts),
         len(problem.cuts),
@@ -58,7 +58,7 @@ class Worker:
         net, gates = problem.net, problem.circuit.gates
         depth = depth or min(_DEPTH_PER_INPUT * (self._inputs + 2), _MAX_DEPTH)
         self.stack = state.new_stack(net, gates, len(problem.cuts), depth)
-        self.work = state.new_scratch(net, gates)
+        self.work = state.new_scratch(net, gates, len(problem.cuts))
         self._table = state.new_tableau(self._inputs, len(problem.cuts))
         champion = np.full(self._inputs + 1, -np.inf)
         self.tally = Tally(np.zeros(3, np.int64), aligned_zeros(self._inputs, LANES), champion)

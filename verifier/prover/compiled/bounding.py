@@ -4,6 +4,7 @@ from verifier.arrays import Floats
 from verifier.kernels.jit import inline, routine
 from verifier.kernels.simd import LANES, splat, store
 from verifier.network.layers import ROUND_UP, ROUNDOFF
+from verifier.prover.compiled import recording
 from verifier.prover.compiled.curves import curve_lines
 from verifier.prover.compiled.cuts import maximise_lanes
 from verifier.prover.compiled.passes import IDENTITY, RELU, STEP, run_backward
@@ -39,7 +40,7 @@ def _bound_batch(
     low, high, trial = stack.low[depth], stack.high[depth], work.trial
     cuts = stack.cuts[depth, : stack.facts[depth, CUT_COUNT]]
     use_simplex = stack.facts[depth, DOMAIN_CUTS] > 0
-    maximise_lanes(trial, cuts[: 0 if use_simplex else len(cuts)], low, high)
+    maximise_lanes(trial, cuts[: 0 if use_simplex else len(cuts)], low, high, work.cancelled)
     for lane in range(sides * (last - first)):
         i, side = work.todo[first + lane // sides], lane % sides
         for j in range(trial.shape[1]):
@@ -47,6 +48,10 @@ def _bound_batch(
         most = trial[2, 1, lane]
         if use_simplex:
             most = min(most, maximise(table, cuts, low, high))
+        if recording.is_on(work.log):
+            # An atom's bound is only kept as a verdict on that atom.
+            helps = most < (0.0 if sides == 1 else high[i] if side == 0 else -low[i])
+            recording.bound(stack, work, table, depth, i if sides == 1 else -1, lane, most, helps)
         if side == 0:
             high[i], work.noise[i] = min(high[i], most), trial[2, 0, lane]
         else:
@@ -96,8 +101,13 @@ def bound_units(net: Net, stack: Stack, work: Scratch, table: Tableau, depth: in
         for i in range(net.starts[group], net.starts[group + 1]):
             work.todo[count] = i
             count += is_open(net.kind[i], low[i], high[i])
+        is_recorded = recording.is_on(work.log) and count > 0
+        if is_recorded:
+            recording.units(net, work, count)
         for first in range(0, count, LANES // 2):
             bound_todo(net, stack, work, table, depth, group, first, min(first + LANES // 2, count), 2)
+        if is_recorded:
+            recording.slopes(net, work, count, low, high)
         for i in range(net.starts[group], net.starts[group + 1]):
             kind = net.kind[i]
             if low[i] > high[i]:

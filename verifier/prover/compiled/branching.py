@@ -7,8 +7,10 @@ branch and satisfies the circuit. A node is closed when those records contradict
 import math
 
 from verifier.arrays import Indices
+from verifier.certificate import codes as step
 from verifier.kernels.jit import inline, kernel, routine
 from verifier.kernels.simd import LANES, larger, load, splat, store, total
+from verifier.prover.compiled import recording
 from verifier.prover.compiled.bounding import bound_todo, bound_units
 from verifier.prover.compiled.cuts import add_cut, apply_cuts, copy_row
 from verifier.prover.compiled.logic import IRRELEVANT, REQUIRED, assign_roles, narrow
@@ -92,6 +94,9 @@ def _work_on_node(
 ) -> int:
     depth, inputs, first_atom = tally.counters[DEPTH], net.starts[1], net.starts[len(net.starts) - 2]
     low, high, facts, dead = stack.low[depth], stack.high[depth], stack.facts[depth], stack.dead[depth]
+    is_recorded = recording.is_on(work.log)
+    if is_recorded:
+        recording.arrival(options, stack, work.log, depth, facts[SLOP_AGE] >= STALE)
     if not apply_cuts(stack, options, depth):
         return _CLOSED
     if facts[SLOP_AGE] >= STALE:
@@ -103,6 +108,8 @@ def _work_on_node(
     count = _bound_atoms(net, gates, stack, work, table, depth)
     lead = -1
     for is_sharpened in (False, True):
+        if is_recorded:
+            recording.word(work.log, step.NARROW)
         if not narrow(gates, dead, work.role, work.rows[first_atom:], work.boxes, low, high):
             return _CLOSED
         assign_roles(gates, dead, work.role)
@@ -117,11 +124,17 @@ def _work_on_node(
         if work.role[i - first_atom] != IRRELEVANT:
             noise, excess = noise + work.noise[i], excess + high[i]
         if work.role[i - first_atom] == REQUIRED:
-            add_cut(stack, depth, work.rows[i, 0], _ATOM_CUTS)
+            name = add_cut(stack, depth, work.rows[i, 0], _ATOM_CUTS)
+            if is_recorded and name >= 0:
+                recording.kept(work.log, i - first_atom, name)
     for j in range(inputs + 1):
         table.objective[j] = work.rows[lead, 0, j] if lead >= 0 else 0.0
     most = maximise(table, stack.cuts[depth, : facts[CUT_COUNT]], low, high)
     if most == -math.inf or (most < 0 and lead >= 0 and work.role[lead - first_atom] == REQUIRED):
+        if is_recorded:
+            recording.contradiction(
+                stack, work.log, table, depth, -1 if most == -math.inf else lead - first_atom
+            )
         return _CLOSED
     queue_point(options, tally, table.point)
 
@@ -142,6 +155,8 @@ def _work_on_node(
         stack.split_at[depth], facts[UPPER_FIRST] = 0.0, high[variable] > -low[variable]
         for side in range(2):
             copy_row(work.rows[variable, side], stack.split_rows[depth, side])
+    if is_recorded:
+        recording.split(stack, work.log, depth, inputs)
     return _SPLIT
 
 
@@ -159,6 +174,7 @@ def begin_child(kind: Indices, inputs: int, parents: Stack, depth: int, children
     copy_row(facts, children.facts[place])
     for k in range(facts[CUT_COUNT]):
         copy_row(parents.cuts[depth, k], children.cuts[place, k])
+    copy_row(parents.names[depth], children.names[place])
     variable, is_upper = facts[SPLIT_ON], facts[UPPER_FIRST] != facts[CHILDREN_BEGUN]
     if not is_upper:
         children.high[place, variable] = parents.split_at[depth]
@@ -199,6 +215,8 @@ def branch(
             if depth == 0:
                 return FINISHED
             depth = counters[DEPTH] = depth - 1
+        if recording.is_full(work.log):
+            return PAUSED
         status = _SPLIT
         if stack.facts[depth, CHILDREN_BEGUN] == 0:
             stack.facts[depth, ENTERED] = counters[BOXES]
@@ -206,6 +224,11 @@ def branch(
             status = _work_on_node(net, gates, options, stack, work, table, tally)
         if status == _CLOSED:
             stack.facts[depth, CHILDREN_BEGUN] = 2
+            if recording.is_on(work.log):
+                recording.word(work.log, step.CLOSE)
+        elif status == STUCK and recording.is_on(work.log):
+            # A candidate would have the node bounded twice, and which worker has one is down to timing.
+            return STUCK
         elif status == _SPLIT:
             begin_child(net.kind, net.starts[1], stack, depth, stack, depth + 1)
             counters[DEPTH] += 1

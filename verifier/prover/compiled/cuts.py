@@ -71,10 +71,11 @@ def snap(options: Options, low: Floats, high: Floats) -> bool:
 
 
 @routine
-def maximise_lanes(trial: Floats, cuts: Floats, low: Floats, high: Floats) -> None:
+def maximise_lanes(trial: Floats, cuts: Floats, low: Floats, high: Floats, choices: Floats) -> None:
     """Bounds the eight rows of `trial[0]` from above, into `trial[2, 1]`.
 
     Each cut in turn, newest first, is added at its best multiple, which is one that cancels a coefficient.
+    `choices`, [cut, LANES], gets that coefficient's input, or -1 if the cut was of no use.
     """
     inputs = trial.shape[1] - 1
     copy = LANES * (inputs + 1)
@@ -86,7 +87,8 @@ def maximise_lanes(trial: Floats, cuts: Floats, low: Floats, high: Floats) -> No
         store(trial, copy + LANES * j, a)
         best = best + larger(a * broadcast(low, j), a * broadcast(high, j))
     for k in range(len(cuts) - 1, -1, -1):
-        cut = cuts[k]
+        cut, choice = cuts[k], splat(-1.0)
+        store(choices, LANES * k, choice)
         at_corner = broadcast(cut, inputs)
         for j in range(inputs):
             corner = where_above(load(trial, copy + LANES * j), zero, broadcast(high, j), broadcast(low, j))
@@ -104,7 +106,9 @@ def maximise_lanes(trial: Floats, cuts: Floats, low: Floats, high: Floats) -> No
                 a = multiply_add(multiple, broadcast(cut, j), load(trial, copy + LANES * j))
                 most = most + larger(a * broadcast(low, j), a * broadcast(high, j))
             chosen = where_above(best, most, multiple, chosen)
+            choice = where_above(best, most, splat(cancelled), choice)
             best = where_above(best, most, most, best)
+        store(choices, LANES * k, where_above(chosen, zero, choice, splat(-1.0)))
         for j in range(inputs + 1):
             store(
                 trial,
@@ -121,17 +125,21 @@ def copy_row(source: Floats, target: Floats) -> None:
 
 
 @routine
-def add_cut(stack: Stack, depth: int, row: Floats, room: int) -> None:
-    """Keeps at most `room` cuts besides the domain's, dropping the oldest."""
+def add_cut(stack: Stack, depth: int, row: Floats, room: int) -> int:
+    """Keeps at most `room` cuts besides the domain's, dropping the oldest. Returns its name, or -1."""
     cuts, count, fixed = stack.cuts[depth], stack.facts[depth, CUT_COUNT], stack.facts[depth, DOMAIN_CUTS]
     if row_minimum(row, stack.low[depth], stack.high[depth]) >= 0:
-        return
+        return -1
+    names = stack.names[depth]
     if count >= min(fixed + room, len(cuts)):
         count -= 1
         for k in range(fixed, count):
             copy_row(cuts[k + 1], cuts[k])
+        for k in range(fixed, count + 1):
+            names[k], names[k + 1] = names[k + 1], names[k]
     copy_row(row, cuts[count])
     stack.facts[depth, CUT_COUNT] = count + 1
+    return int(names[count])
 
 
 @routine
@@ -142,10 +150,11 @@ def apply_cuts(stack: Stack, options: Options, depth: int) -> bool:
     for step in range(2 * count if facts[DOMAIN_CUTS] else count):
         if not clip(cuts[step if step < count else 2 * count - 1 - step], low, high):
             return False
-    kept = fixed = 0
+    names, kept, fixed = stack.names[depth], 0, 0
     for k in range(count):
         if row_minimum(cuts[k], low, high) < 0:
             copy_row(cuts[k], cuts[kept])
+            names[kept], names[k] = names[k], names[kept]
             kept += 1
             fixed += k < facts[DOMAIN_CUTS]
     facts[CUT_COUNT], facts[DOMAIN_CUTS] = kept, fixed

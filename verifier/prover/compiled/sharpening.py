@@ -16,6 +16,7 @@ from verifier.kernels.simd import (
     store,
     where_above,
 )
+from verifier.prover.compiled import recording
 from verifier.prover.compiled.cuts import maximise_lanes
 from verifier.prover.compiled.passes import RELU, accumulate, run_backward
 from verifier.prover.compiled.state import CUT_COUNT, Net, Scratch, Stack
@@ -36,6 +37,7 @@ def _descend(net: Net, stack: Stack, work: Scratch, depth: int, pace: float, typ
     lanes, lines, starts, inputs = work.lanes, work.lines, work.live_starts, net.starts[1]
     zero, one, low, high = splat(0.0), splat(1.0), stack.low[depth], stack.high[depth]
     rates = load(work.rates, 0) * splat(pace)
+    rounder = splat(recording.SLOPE_ROUNDER if recording.is_on(work.log) else 0.0)
     for j in range(inputs):
         slope = load(work.trial, LANES * (inputs + 1 + j))
         store(lanes, LANES * j, where_above(slope, zero, broadcast(high, j), broadcast(low, j)))
@@ -63,7 +65,8 @@ def _descend(net: Net, stack: Stack, work: Scratch, depth: int, pace: float, typ
             store(work.scale, LANES * i, scale)
             step = rates * drift / scale
             if side == 0:
-                store(work.slopes, LANES * i, smaller(larger(slopes + step, zero), one))
+                slopes = smaller(larger(slopes + step, zero), one)
+                store(work.slopes, LANES * i, slopes + rounder - rounder)
             else:
                 pull = load(work.pulls, LANES * i) - step * (abs(factor) + splat(typical)) * splat(_PULL_PACE)
                 store(work.pulls, LANES * i, larger(pull, zero) if side > 0 else smaller(pull, zero))
@@ -83,11 +86,11 @@ def sharpen(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, spare:
         store(work.drift, LANES * i, splat(0.0))
         store(work.scale, LANES * i, splat(0.0))
     work.todo[spare], work.todo_rows[spare] = atom, net.row_at[atom]
-    best, pace = 1e300, 1.0
+    best, pace, cuts = 1e300, 1.0, stack.cuts[depth, : stack.facts[depth, CUT_COUNT]]
     for round_number in range(_ROUNDS + 1):
         store(work.lanes, LANES * atom, splat(1.0))
         run_backward(net, work, stack.slop[depth], top, spare, spare + 1, True, True)
-        maximise_lanes(trial, stack.cuts[depth, : stack.facts[depth, CUT_COUNT]], low, high)
+        maximise_lanes(trial, cuts, low, high, work.cancelled)
         winner = -1
         for lane in range(LANES):
             if trial[2, 1, lane] < best:
@@ -95,6 +98,8 @@ def sharpen(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, spare:
         if winner >= 0:
             for j in range(inputs + 1):
                 work.rows[atom, 0, j] = trial[0, j, winner]
+            for k in range(len(cuts)):
+                work.cancelled[1, k, 0] = work.cancelled[0, k, winner]
             for i in units:
                 is_split = stack.side[depth, i] != 0
                 choice[i] = abs(work.pulls[i, winner]) if is_split else work.slopes[i, winner]
@@ -107,4 +112,6 @@ def sharpen(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, spare:
             break
         _descend(net, stack, work, depth, pace, typical)
         pace *= _SLOWING
+    if recording.is_on(work.log) and best < 1e300:
+        recording.sharpened(net, stack, work, depth, atom, best < 0)
     high[atom] = min(high[atom], best)

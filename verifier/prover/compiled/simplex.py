@@ -111,7 +111,7 @@ def _combine(
     table: Tableau, cuts: Floats, source: int, with_objective: bool, low: Floats, high: Floats
 ) -> float:
     """The maximum of the sum of cuts that row `source` of the dictionary stands for."""
-    inputs = len(table.nonbasic)
+    inputs, count = len(table.nonbasic), 0
     for j in range(inputs + 1):
         table.combined[j] = table.objective[j] if with_objective else 0.0
     for column in range(inputs if with_objective else inputs + 1):
@@ -122,6 +122,9 @@ def _combine(
             if 0 < multiple < LARGEST_MULTIPLE:
                 for j in range(inputs + 1):
                     table.combined[j] += multiple * cut[j]
+                table.used[count], table.multiples[count] = slack - 2 * inputs, multiple
+                count += 1
+    table.used[count] = -1
     return row_maximum(table.combined, low, high)
 
 

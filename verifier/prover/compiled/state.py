@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from verifier.arrays import Flags, Floats, Indices
 from verifier.kernels.simd import LANES, aligned_zeros, padded
@@ -71,6 +72,8 @@ class Stack(NamedTuple):
     """Wires of the circuit that are false on the whole node."""
     cuts: Floats
     """[depth, cut, row]. Those from the domain come first."""
+    names: Indices
+    """Each cut's place in a certificate. Those after the last cut's are free, and there is always one."""
     facts: Indices
     """The columns named below."""
     split_at: Floats
@@ -81,6 +84,17 @@ class Stack(NamedTuple):
 CUT_COUNT, DOMAIN_CUTS, SPLIT_ON, UPPER_FIRST, CHILDREN_BEGUN, OPEN_UNITS, ENTERED, SLOP_AGE, UNIT_SPLITS = (
     range(9)
 )
+BYTES_LOGGED, NUMBERS_LOGGED = 9, 10
+"""How long the log was when the node was split."""
+
+
+class Log(NamedTuple):
+    """The steps of a certificate. Without room for any, nothing is recorded."""
+
+    steps: NDArray[np.uint8]
+    numbers: Floats
+    counts: Indices
+    """How much of each is filled, the most that one node can add to either, and the first atom's variable."""
 
 
 class Scratch(NamedTuple):
@@ -124,6 +138,9 @@ class Scratch(NamedTuple):
     scale: Floats
     rates: Floats
     """Each lane's step length."""
+    cancelled: Floats
+    """[2, cut, LANES]: the input that each cut was used to cancel, or -1. The second is a saved copy."""
+    log: Log
 
 
 class Tableau(NamedTuple):
@@ -133,6 +150,9 @@ class Tableau(NamedTuple):
     objective: Floats
     combined: Floats
     point: Floats
+    used: Indices
+    """The cuts in `combined`, up to the first -1."""
+    multiples: Floats
 
 
 def pack(layers: Layers) -> Net:
@@ -203,13 +223,14 @@ def new_stack(net: Net, gates: Gates, cuts: int, depth: int) -> Stack:
         np.empty((depth, width)),
         np.empty((depth, len(gates.strict) + len(gates.is_and)), bool),
         np.empty((depth, cuts + LEARNED_CUTS, inputs + 1)),
-        np.zeros((depth, 9), np.int64),
+        np.empty((depth, cuts + LEARNED_CUTS + 1), np.int64),
+        np.zeros((depth, 11), np.int64),
         np.zeros(depth),
         np.empty((depth, 2, inputs + 1)),
     )
 
 
-def new_scratch(net: Net, gates: Gates) -> Scratch:
+def new_scratch(net: Net, gates: Gates, cuts: int = 0) -> Scratch:
     inputs, variables = int(net.starts[1]), len(net.bias)
     wires = len(gates.strict) + len(gates.is_and)
     live, live_rows, todo, todo_rows = np.zeros((4, variables), np.int64)
@@ -238,10 +259,14 @@ def new_scratch(net: Net, gates: Gates) -> Scratch:
         drift,
         scale,
         _RATES,
+        aligned_zeros(2, cuts + LEARNED_CUTS, LANES),
+        Log(np.zeros(0, np.uint8), np.zeros(0), np.zeros(4, np.int64)),
     )
 
 
 def new_tableau(inputs: int, cuts: int) -> Tableau:
     rows = padded(inputs + cuts + LEARNED_CUTS + 1)
     ids = np.zeros(rows, np.int64), np.zeros(inputs, np.int64)
-    return Tableau(aligned_zeros(inputs + 1, rows), *ids, *np.zeros((3, inputs + 1)))
+    objective, combined, point, multiples = np.zeros((4, inputs + 1))
+    used = np.zeros(inputs + 2, np.int64)
+    return Tableau(aligned_zeros(inputs + 1, rows), *ids, objective, combined, point, used, multiples)

@@ -1,0 +1,78 @@
+"""Whatever holds gets a certificate that the checker accepts, and Z3 says what holds."""
+
+from fractions import Fraction
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from tests.certificate.proofs import curved_query, proved
+from tests.onnx_models import random_layers, save_dense
+from tests.prover.test_agreement import HAIRS, formulas
+from tests.queries import at_most, domains, kinked_networks, real_query, z3_supremum, z3_verdict
+from verifier.budget import Budget
+from verifier.certificate.recheck import is_counterexample, recheck
+from verifier.network import ir
+from verifier.network.onnx_io.model import load_model
+from verifier.prover.decide import decide
+from verifier.prover.recording import certify
+from verifier.query.formula import TRUE
+from verifier.query.question import Query, Verdict
+
+
+def assert_certified(query, expected):
+    certified = certify(query, Budget.start(60, jobs=1))
+    assert certified.decision.verdict is expected
+    assert (certified.certificate is not None) == (expected is Verdict.HOLDS)
+    if expected is Verdict.HOLDS:
+        recheck(query, certified.certificate)
+    if expected is Verdict.VIOLATED:
+        assert is_counterexample(query, certified.decision.point)
+
+
+@settings(max_examples=100)
+@given(kinked_networks(), st.data(), st.sampled_from([0, *HAIRS, -HAIRS[1]]), st.booleans())
+def test_a_limit_at_the_true_maximum_or_a_hair_from_it(network, data, hair, strict):
+    x, y = network
+    domain = data.draw(domains(x.size))
+    highest = z3_supremum(y, domain)
+    assume(highest is not None)
+    query = real_query(x, domain, at_most(y, highest + hair, strict))
+    assert_certified(query, z3_verdict(query))
+
+
+@settings(max_examples=120)
+@given(kinked_networks(outputs=3), st.data())
+def test_nested_formulas_with_actions_and_conditions(network, data):
+    x, y = network
+    then, when = data.draw(formulas(x, y)), data.draw(st.just(TRUE) | formulas(x, y))
+    query = real_query(x, data.draw(domains(x.size)), then, when=when)
+    assert_certified(query, z3_verdict(query))
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(["Relu", "Relu", "LeakyRelu", "Tanh", "Sigmoid", "Elu", "Softplus", "Gelu", "HardSwish"]),
+    st.sampled_from([None, "Tanh", "Relu"]),
+    st.integers(0, 1000),
+    st.data(),
+)
+def test_the_tightest_limit_that_holds_as_deployed(tmp_path_factory, activation, final, seed, data):
+    file = tmp_path_factory.mktemp("model") / "model.onnx"
+    network = load_model(
+        save_dense(file, random_layers([3, 8, 8, 1], seed), activation, final=final, opset=20)
+    ).network
+    domain, low, high, tightest = data.draw(domains(3)), Fraction(-64), Fraction(64), None
+    for _ in range(18):
+        query = Query(network.input, domain, at_most(network.output, middle := (low + high) / 2))
+        if decide(query, Budget.start(60, jobs=1), explain=False).verdict is Verdict.HOLDS:
+            high, tightest = middle, query
+        else:
+            low = middle
+    recheck(tightest, proved(tightest, explain=False), may_be_vacuous=True)
+
+
+@pytest.mark.parametrize("curve", ir.Curve)
+def test_each_smooth_activation(curve):
+    query = curved_query(curve)
+    assert recheck(query, proved(query)).leaves > 1

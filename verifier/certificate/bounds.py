@@ -1,0 +1,113 @@
+"""Bounds on the network: by intervals, and by a row that is carried back to the inputs."""
+
+import math
+
+from verifier.arrays import Floats
+from verifier.certificate.curves import intercept
+from verifier.certificate.facts import Facts, Rules, Work
+from verifier.certificate.format import RejectedError
+from verifier.certificate.rows import LARGEST, allowance, down, up
+from verifier.kernels.jit import inline, routine
+from verifier.network.layers import Activation
+
+IDENTITY, RELU, STEP = int(Activation.IDENTITY), int(Activation.RELU), int(Activation.STEP)
+
+
+@inline
+def tighten(facts: Facts, i: int, least: float, most: float) -> None:
+    if least > facts.low[i]:
+        facts.low[i] = least
+    if most < facts.high[i]:
+        facts.high[i] = most
+    if facts.low[i] > facts.high[i]:
+        facts.empty[0] = 1
+
+
+@routine
+def relax(rules: Rules, facts: Facts, i: int, upper: float, lower: float) -> None:
+    """Draws a unit's two lines. A curve takes any two slopes, and a ReLU a lower slope from 0 to 1."""
+    kind, low, high = rules.kind[i], facts.low[i], facts.high[i]
+    if kind == IDENTITY or (kind == RELU and low >= 0 and high > 0):
+        lines = 1.0, 0.0, 1.0, 0.0
+    elif kind == STEP:
+        lines = 0.0, 1.0 if high > 0 else 0.0, 0.0, 1.0 if low > 0 else 0.0
+    elif kind == RELU and high <= 0:
+        lines = 0.0, 0.0, 0.0, 0.0
+    elif not max(-low, high) < LARGEST:
+        lines = 0.0, math.inf, 0.0, -math.inf
+    elif kind == RELU:
+        steepness = high / (high - low)
+        steepness += allowance(steepness, 2)
+        lines = steepness, up(-steepness * low), lower, 0.0
+    else:
+        above = intercept(kind, rules.roundoff[i], 1.0, upper, low, high)
+        lines = upper, above, lower, intercept(kind, rules.roundoff[i], -1.0, lower, low, high)
+    facts.lines[i, 0], facts.lines[i, 1], facts.lines[i, 2], facts.lines[i, 3] = lines
+
+
+@routine
+def _rule_interval(rules: Rules, facts: Facts, values: Floats, i: int) -> None:
+    least = most = rules.bias[i]
+    mass, slop, count = abs(least), rules.bias_doubt[i], rules.at[i + 1] - rules.at[i]
+    weights, doubt = rules.weights[rules.at[i] :], rules.doubt[rules.at[i] :]
+    lows, highs = values[0, rules.reads[i] :], values[1, rules.reads[i] :]
+    for j in range(count):
+        first, second, size = weights[j] * lows[j], weights[j] * highs[j], max(-lows[j], highs[j])
+        least, most = least + min(first, second), most + max(first, second)
+        mass, slop = mass + abs(weights[j]) * size, slop + doubt[j] * size
+    facts.slop[i] = slop + allowance(slop, count + 2)
+    error = allowance(mass + slop, count + 3)
+    facts.span[i] = mass + facts.slop[i] + error
+    if not facts.span[i] < LARGEST and not facts.empty[0]:
+        raise RejectedError("the network's values are too large to check")
+    tighten(facts, i, down(least - facts.slop[i] - error), up(most + facts.slop[i] + error))
+
+
+@routine
+def run_intervals(rules: Rules, facts: Facts, values: Floats) -> None:
+    """Tightens every bound in turn, and works out `slop` and `span` from the sizes of the values."""
+    for i in range(len(rules.kind)):
+        kind = rules.kind[i]
+        if i >= rules.inputs and not (kind == RELU and facts.high[i] <= 0):
+            _rule_interval(rules, facts, values, i)
+        relax(rules, facts, i, 0.0, 0.0)
+        if kind == IDENTITY:
+            values[0, i], values[1, i] = facts.low[i], facts.high[i]
+        elif kind == RELU:
+            values[0, i], values[1, i] = max(facts.low[i], 0.0), max(facts.high[i], 0.0)
+        else:
+            values[0, i], values[1, i] = facts.lines[i, 3], facts.lines[i, 1]
+        if not max(-values[0, i], values[1, i]) < LARGEST and not facts.empty[0]:
+            raise RejectedError("the network's values are too large to check")
+
+
+@routine
+def row_above(rules: Rules, facts: Facts, work: Work, lines: Floats, variable: int, sign: float) -> None:
+    """Makes `work.row` a row above `sign` times the variable's rule.
+
+    Going backwards, each unit's value gives way to the line on the safe side, and then its rule to the values
+    that it reads. `work.pulls[i]` times rule i is added on the way; the caller knows that to be zero or more.
+    `mass` adds up the size of every product, times the size of the value that it is a coefficient of.
+    """
+    coefficients = work.coefficients
+    for i in range(variable):
+        coefficients[i] = 0.0
+    constant = mass = 0.0
+    for i in range(variable, rules.inputs - 1, -1):
+        through, shift, pull = sign, 0.0, 0.0
+        if i < variable:
+            if coefficients[i] == 0 and work.pulls[i] == 0:
+                continue
+            side = 0 if coefficients[i] > 0 else 2
+            through, shift = coefficients[i] * lines[i, side], coefficients[i] * lines[i, side + 1]
+            pull = work.pulls[i]
+        gain = through + pull
+        constant += shift + gain * rules.bias[i] + abs(gain) * facts.slop[i]
+        mass += abs(shift) + (abs(through) + abs(pull)) * facts.span[i]
+        if gain != 0:
+            weights, read = rules.weights[rules.at[i] : rules.at[i + 1]], coefficients[rules.reads[i] :]
+            for j in range(len(weights)):
+                read[j] += gain * weights[j]
+    for j in range(rules.inputs):
+        work.row[j] = coefficients[j]
+    work.row[rules.inputs] = constant + allowance(mass, variable + 8)

@@ -1,0 +1,214 @@
+"""Carries out a certificate's steps. Each keeps the facts true, whatever its operands are.
+
+A split leaves one branch waiting, and a branch only ends once it is known to be empty. So when none is left,
+the leaves have covered the domain.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from verifier.arrays import Floats, Indices
+from verifier.certificate import codes as step
+from verifier.certificate.bounds import RELU, STEP, relax, row_above, run_intervals, tighten
+from verifier.certificate.codes import SLOPE_STEPS
+from verifier.certificate.curves import curve
+from verifier.certificate.facts import Facts, Rules, Work
+from verifier.certificate.format import RejectedError
+from verifier.certificate.logic import is_required, keep_values, narrow
+from verifier.certificate.rows import add_multiple, clip, copy, maximum
+from verifier.kernels.jit import inline, kernel, routine
+from verifier.query.circuit import Gates
+
+BYTE, NUMBER, STEP_START, PENDING, LEAVES = range(5)
+PAUSED, NEEDS_EXACT, DONE = range(3)
+_JUST_ABOVE_ZERO = math.ulp(0.0)
+"""Marks a step as on. It is never computed with, and only an upper bound of zero or less contradicts it."""
+
+
+class Tape(NamedTuple):
+    steps: NDArray[np.uint8]
+    numbers: Floats
+    place: Indices
+    """The next `BYTE` and `NUMBER`, where the step in hand starts, branches `PENDING`, `LEAVES` closed."""
+
+
+@inline
+def _word(tape: Tape, limit: int) -> int:
+    """The next whole number, which must be below the limit. Seven bits to a byte, the lowest first."""
+    word = 0
+    for shift in range(0, 35, 7):
+        if tape.place[BYTE] == len(tape.steps):
+            raise RejectedError("the steps end before the leaves cover the domain")
+        byte = int(tape.steps[tape.place[BYTE]])
+        tape.place[BYTE] += 1
+        word += byte % 128 * (1 << shift)
+        if byte < 128:
+            if word < limit:
+                return word
+            break
+    raise RejectedError("a step or its operand is out of range")
+
+
+@inline
+def _number(tape: Tape) -> float:
+    at = tape.place[NUMBER]
+    if at == len(tape.numbers) or not math.isfinite(tape.numbers[at]):
+        raise RejectedError("a number is missing or not finite")
+    tape.place[NUMBER] += 1
+    return float(tape.numbers[at])
+
+
+@routine
+def _maximum_with_cuts(tape: Tape, facts: Facts, row: Floats) -> float:
+    """Adds multiples of cuts to the row, which can only raise it, and bounds it on the box."""
+    width = len(row)
+    while True:
+        term = _word(tape, len(facts.cuts) * width + 1)
+        if term == 0:
+            return maximum(row, facts.low, facts.high)
+        cut, j = facts.cuts[(term - 1) // width], (term - 1) % width
+        if j == width - 1:
+            multiple = _number(tape)
+            if multiple < 0:
+                raise RejectedError("a cut has a negative multiple")
+        else:
+            multiple = -row[j] / cut[j] if cut[j] != 0 else 0.0
+        if multiple > 0:
+            add_multiple(row, multiple, cut, facts.low, facts.high)
+
+
+@routine
+def _curve_slope(tape: Tape, kind: int, low: float, high: float) -> float:
+    choice = _word(tape, step.GIVEN + 1)
+    if choice == step.GIVEN:
+        return _number(tape)
+    if choice == step.CHORD and low < high:
+        return (curve(kind, high)[0] - curve(kind, low)[0]) / (high - low)
+    return curve(kind, (low + high) / 2)[1]
+
+
+@routine
+def _bound_units(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
+    units, i = work.units[: _word(tape, rules.first_atom - rules.inputs + 1)], rules.inputs - 1
+    for k in range(len(units)):
+        i = units[k] = i + 1 + _word(tape, rules.first_atom - i - 1)
+    for i in units:
+        row_above(rules, facts, work, facts.lines, i, 1.0)
+        most = _maximum_with_cuts(tape, facts, work.row)
+        row_above(rules, facts, work, facts.lines, i, -1.0)
+        tighten(facts, i, -_maximum_with_cuts(tape, facts, work.row), most)
+    for i in units:
+        upper = lower = 0.0
+        if rules.kind[i] == RELU:
+            lower = _word(tape, SLOPE_STEPS + 1) / SLOPE_STEPS
+        elif rules.kind[i] > STEP:
+            upper = _curve_slope(tape, rules.kind[i], facts.low[i], facts.high[i])
+            lower = _curve_slope(tape, rules.kind[i], facts.low[i], facts.high[i])
+        relax(rules, facts, i, upper, lower)
+
+
+@routine
+def _bound_atom(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
+    atom, i, lines = _word(tape, len(facts.atom_rows)), rules.inputs - 1, facts.lines
+    while True:
+        gap = _word(tape, rules.first_atom - i)
+        if gap == 0:
+            break
+        if i < rules.inputs:
+            lines = work.lines
+            for unit in range(len(lines)):
+                copy(facts.lines[unit], lines[unit])
+        i += gap
+        choice = _word(tape, SLOPE_STEPS + 2)
+        if choice <= SLOPE_STEPS:
+            if rules.kind[i] != RELU:
+                raise RejectedError("a slope is chosen for a unit that is not a ReLU")
+            lines[i, 2], lines[i, 3] = choice / SLOPE_STEPS, 0.0
+        else:
+            work.pulls[i] = _number(tape)
+            if not (facts.low[i] >= 0 if work.pulls[i] > 0 else facts.high[i] <= 0) and not facts.empty[0]:
+                raise RejectedError("a multiple of a rule is added whose sign is not known")
+    row_above(rules, facts, work, lines, rules.first_atom + atom, 1.0)
+    for unit in range(i + 1):
+        work.pulls[unit] = 0.0
+    copy(work.row, facts.atom_rows[atom])
+    if _maximum_with_cuts(tape, facts, work.row) < 0 or facts.high[rules.first_atom + atom] < 0:
+        facts.dead[atom] = 1
+
+
+@routine
+def _enter(rules: Rules, facts: Facts, work: Work, variable: int, is_upper: bool, operand: float) -> None:
+    """The two branches of a split: an input on either side of a number, or a rule on either side of zero."""
+    if variable < rules.inputs:
+        tighten(facts, variable, operand if is_upper else -math.inf, math.inf if is_upper else operand)
+        return
+    row_above(rules, facts, work, facts.lines, variable, 1.0 if is_upper else -1.0)
+    copy(work.row, facts.cuts[int(operand)])
+    if is_upper:
+        # Where a step's rule is zero, the lower branch has the point.
+        tighten(facts, variable, _JUST_ABOVE_ZERO if rules.kind[variable] == STEP else 0.0, math.inf)
+    else:
+        tighten(facts, variable, -math.inf, 0.0)
+    relax(rules, facts, variable, 0.0, 0.0)
+
+
+@routine
+def _split(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
+    variable, is_upper = _word(tape, rules.first_atom), _word(tape, 2) == 1
+    operand = _number(tape) if variable < rules.inputs else float(_word(tape, len(facts.cuts)))
+    if tape.place[PENDING] == len(work.saved):
+        raise RejectedError("the splits are nested too deeply")
+    copy(facts.whole, work.saved[tape.place[PENDING]])
+    other = work.saved_splits[tape.place[PENDING]]
+    other[0], other[1], other[2] = variable, not is_upper, operand
+    tape.place[PENDING] += 1
+    _enter(rules, facts, work, variable, is_upper, operand)
+
+
+@kernel
+def run_steps(tape: Tape, rules: Rules, gates: Gates, facts: Facts, work: Work, count: int) -> int:
+    """Carries out at most this many steps. After `NEEDS_EXACT` the caller checks the next exact proof."""
+    for _ in range(count):
+        tape.place[STEP_START] = tape.place[BYTE]
+        kind = _word(tape, step.EXACT + 1)
+        if kind == step.UNITS:
+            _bound_units(tape, rules, facts, work)
+        elif kind == step.ATOM:
+            _bound_atom(tape, rules, facts, work)
+        elif kind == step.INTERVALS:
+            run_intervals(rules, facts, work.values)
+        elif kind == step.NARROW:
+            narrow(gates, facts, work.boxes)
+        elif kind == step.VALUES:
+            keep_values(rules, facts)
+        elif kind == step.CLIP:
+            if not clip(facts.cuts[_word(tape, len(facts.cuts))], facts.low, facts.high):
+                facts.empty[0] = 1
+        elif kind == step.KEEP:
+            atom = _word(tape, len(facts.atom_rows))
+            if not is_required(gates, facts.dead, work.possible, atom) and not facts.empty[0]:
+                raise RejectedError("an atom is made a cut, but a counterexample need not meet it")
+            copy(facts.atom_rows[atom], facts.cuts[_word(tape, len(facts.cuts))])
+        elif kind == step.SUM:
+            for j in range(len(work.row)):
+                work.row[j] = 0.0
+            if _maximum_with_cuts(tape, facts, work.row) < 0:
+                facts.empty[0] = 1
+        elif kind == step.SPLIT:
+            _split(tape, rules, facts, work)
+        elif kind == step.EXACT:
+            return NEEDS_EXACT
+        else:
+            if not facts.empty[0]:
+                raise RejectedError("the leaf's bounds do not rule out a counterexample")
+            tape.place[LEAVES] += 1
+            if tape.place[PENDING] == 0:
+                return DONE
+            tape.place[PENDING] -= 1
+            copy(work.saved[tape.place[PENDING]], facts.whole)
+            other = work.saved_splits[tape.place[PENDING]]
+            _enter(rules, facts, work, int(other[0]), other[1] != 0, other[2])
+    return PAUSED
