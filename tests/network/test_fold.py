@@ -82,3 +82,20 @@ def test_a_misread_model_is_refused(tmp_path):
     misread = build.model_call(build.add(result, 1e-4), feed, network.output.runtime)
     with pytest.raises(UnsupportedModelError, match="onnxruntime gives"):
         compare_with_runtime(ir.Network(network.input, misread), points)
+
+
+def test_a_coefficient_that_underflows_is_not_dropped():
+    x = y = ir.Input(size=1)
+    for factor in (1e-200, 1e-200, 1e200, 1e200):
+        y = build.scale(y, factor)
+    centres, radii = enclose_points(fold(y, x, np.array([10.0])), np.array([[10.0]]))
+    assert abs(centres[0, 0] - 10) <= radii[0, 0]
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 100])
+def test_a_softmax_takes_few_units(count):
+    x = ir.Input(size=count)
+    scores = np.random.default_rng(0).normal(size=(1, count))
+    layers = fold(build.softmax(x), x, np.abs(scores[0]))
+    assert layers.units <= 4 * count
+    assert enclose_points(layers, scores)[0] == pytest.approx(np.exp(scores) / np.exp(scores).sum())

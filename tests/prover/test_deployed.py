@@ -14,7 +14,7 @@ from verifier.network.onnx_io.model import load_model
 from verifier.prover.answers import Method
 from verifier.prover.decide import decide
 from verifier.prover.ranges import bracket
-from verifier.query.formula import TRUE, all_of, loosened
+from verifier.query.formula import TRUE, Atom, all_of, loosened
 from verifier.query.question import Arithmetic, Query, Verdict
 
 
@@ -143,3 +143,46 @@ def test_possible_overflow_forbids_holds_even_behind_a_clip(tmp_path):
         Budget.start(5),
     )
     assert (found.high.proved, found.high.closed) == (np.inf, False)
+
+
+def test_no_looser_limit_is_claimed_where_a_step_may_overflow(tmp_path):
+    nodes = [
+        node("Mul", "x big", "a"),
+        node("Sub", "a a", "z"),
+        node("Add", "z x", "s"),
+        node("Clip", "s low high"),
+    ]
+    model = load_model(
+        save_graph(tmp_path / "m.onnx", nodes, {"x": [1, 1]}, {"big": 1e38, "low": 0.0, "high": 0.4})
+    )
+    decision = decided(model, cube(1, 10), at_most(model.network.output, Fraction(4, 10)))
+    assert (decision.verdict, decision.loosen_by) == (Verdict.VIOLATED, None)
+
+
+def test_a_float16_tensor_may_reach_its_readers_rounded_or_not(tmp_path):
+    nodes = [
+        node("Cast", "x", "h", to=10),
+        node("MatMul", "h v", "cap"),
+        node("MatMul", "h u", "raw"),
+        node("Min", "raw cap", "q"),
+        node("Cast", "q", "a", to=1),
+        node("Cast", "cap", "c", to=1),
+        node("Clip", "raw low high", "k"),
+        node("Cast", "k", "e", to=1),
+        node("Concat", "a c e", axis=1),
+    ]
+    constants = {"v": [[0.7], [1.3]], "u": [[3.1], [4.3]], "low": 0, "high": 2}
+    constants = {name: np.array(value, np.float16) for name, value in constants.items()}
+    model = load_model(save_graph(tmp_path / "m.onnx", nodes, {"x": ["batch", 2]}, constants))
+    y, domain = model.network.output, box([0, 0], [1, 1])
+    capped = Atom((((y, 1), Fraction(1)), ((y, 0), Fraction(-1))), Fraction(0), False)
+    assert decided(model, domain, capped).verdict in (Verdict.VIOLATED, Verdict.MARGINAL)
+    assert decided(model, domain, at_most(y, 2, index=2)).verdict is Verdict.HOLDS
+
+
+def test_a_when_that_only_rounding_meets_is_not_vacuous(tmp_path):
+    model = load_model(save_dense(tmp_path / "m.onnx", [([[1.0]], [2.0**24]), ([[1.0]], [-(2.0**24)])]))
+    x, y = model.network.input, model.network.output
+    rounded_up = Atom((((y, 0), Fraction(1)), ((x, 0), Fraction(-1))), Fraction(-9, 10), False)
+    query = Query(x, box([0], [1.5]), at_most(x, 2), rounded_up)
+    assert decide(query, Budget.start(60)).verdict is Verdict.HOLDS

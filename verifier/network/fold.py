@@ -71,7 +71,11 @@ class _Folder:
         for node in ir.ancestry([root], lambda node: () if node in self._values else ir.ranked_args(node)):
             if node not in self._values:
                 args = (self._values[arg] for arg in ir.ranked_args(node))
-                self._values[node] = _STEPS[type(node)](self, node, *args)
+                value = _STEPS[type(node)](self, node, *args)
+                if isinstance(value, Picks) and self.type_of(node) is NumberType.FLOAT16:
+                    # Each reader may get this value rounded or not, so they must not cancel.
+                    value = forms.blurred(value, 0.0, NumberType.FLOAT16.roundoff)
+                self._values[node] = value
         return self._values[root]
 
     def type_of(self, node: ir.Node) -> NumberType:
@@ -126,16 +130,26 @@ class _Folder:
             return forms.blurred(result, FUSED_GELU_ERROR, FUSED_GELU_ERROR)
         return result
 
+    def log_sum_exp(self, x: Value, y: Value) -> Value:
+        return forms.add(x, self.units.add(forms.subtract(y, x), Activation.SOFTPLUS))
+
     def softmax(self, node: ir.Softmax, x: Value) -> Value:
         """Each probability is the sigmoid of its score's lead over the log-sum-exp of the other scores."""
         count = node.size
         if not 2 <= count <= MAX_SCORES:
             raise UnsupportedModelError(f"{node.label} has {count} scores; 2 to {MAX_SCORES} are supported")
-        others = (np.arange(count)[:, None] + np.arange(1, count)) % count
-        rest = forms.gather([x], others[:, 0])
-        for column in others.T[1:]:
-            lead = forms.subtract(forms.gather([x], column), rest)
-            rest = forms.add(rest, self.units.add(lead, Activation.SOFTPLUS))
+        # Step i holds the log-sum-exp of the first i + 1 scores, and that of the last i + 1.
+        ends = [forms.gather([x], np.array([0, count - 1]))]
+        for i in range(1, count - 1):
+            ends.append(self.log_sum_exp(ends[-1], forms.gather([x], np.array([i, count - 1 - i]))))
+        parts, inner = (
+            [forms.gather([ends[-1]], np.array([1])), forms.gather([ends[-1]], np.array([0]))],
+            np.arange(count - 2),
+        )
+        if count > 2:
+            before, after = forms.gather(ends, 2 * inner), forms.gather(ends, 2 * inner[::-1] + 1)
+            parts.insert(1, self.log_sum_exp(before, after))
+        rest = forms.gather(parts, np.arange(count))
         roundoff = self.type_of(node).roundoff
         error = (SOFTMAX_ROUNDOFFS + 2 * count) * roundoff
         if not node.log:

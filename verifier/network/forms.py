@@ -163,10 +163,10 @@ def _rounded(x: Form, number_type: NumberType, roundings: Floats | int) -> Form:
     return replace(x, noise=x.noise + lost, terms=x.terms + lost, growth=growth)
 
 
-def _underflow(a: Floats, b: Floats) -> float:
+def _underflow(factors: Floats, *others: Floats) -> float:
     """What products of these sizes may lose to underflow: nothing, for any sensible model."""
-    least_a, least_b = (float(m.min(initial=1.0, where=m > 0)) for m in (a, b))
-    return UNDERFLOW if least_a * least_b < _SAFE_PRODUCT else 0.0
+    least, *rest = (float(m.min(initial=1.0, where=m > 0)) for m in (factors, *others))
+    return UNDERFLOW if least * min(rest) < _SAFE_PRODUCT else 0.0
 
 
 def add(x: Form | Picks, y: Form | Picks, number_type: NumberType = NumberType.EXACT) -> Form:
@@ -194,10 +194,18 @@ def scale(
     value = x.value * nearest
     is_power_of_two = np.abs(np.frexp(nearest)[0]) == 0.5
     error = size * x.error + off * magnitude + ROUNDOFF * np.abs(value) * ~is_power_of_two
-    error += _underflow(size, magnitude + x.error)
-    noise = size * x.noise + doubt * (magnitude + x.error)
+    lost = _underflow(size, magnitude, x.error)
+    noise = size * x.noise + doubt * (magnitude + x.error) + _underflow(size, x.noise)
     exact = cache(lambda: x.exact() * factors.fractions[:, None])
-    scaled = Form(x.columns, value, error, noise, size * x.terms, x.growth, exact)
+    scaled = Form(
+        x.columns,
+        value,
+        error + lost,
+        noise,
+        size * x.terms + _underflow(size, x.terms) + lost,
+        x.growth,
+        exact,
+    )
     if np.all(size == 1) and not off.any() and not irrational:
         return scaled
     # A runtime may round the factor on its way: as a reciprocal, or as scale / sqrt(variance + epsilon).
@@ -212,12 +220,13 @@ def linear(x: Form | Picks, weights: Rationals, number_type: NumberType = Number
         operand = settled(x)
         size, magnitude = np.abs(weights.nearest) + weights.error, np.abs(operand.value)
         error = size @ (operand.error + (len(operand) + 1) * ROUNDOFF * magnitude) + weights.error @ magnitude
+        lost = _underflow(size, magnitude, operand.error)
         result = Form(
             operand.columns,
             weights.nearest @ operand.value,
-            error + _underflow(size, magnitude + operand.error),
-            size @ operand.noise,
-            size @ operand.terms,
+            error + lost,
+            size @ operand.noise + _underflow(size, operand.noise),
+            size @ operand.terms + _underflow(size, operand.terms) + lost,
             np.zeros((len(size), 1)),
             cache(lambda: from_matrix(weights.matrix * to_matrix(operand.exact()))),
         )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
@@ -128,15 +129,15 @@ class _Decider:
                 return None
         return Outcome.EMPTY, None
 
+    @cached_property
+    def _overflow(self) -> ir.Node | None:
+        """No proof holds as deployed if there is such a step."""
+        nodes = nodes_of(self._query.then, self._query.when)
+        return first_overflow(nodes, self._query.domain.reach) if self._deployed else None
+
     def verdict(self, first_search: FirstSearch | None) -> Decision:
-        query = self._query
-        overflow = (
-            first_overflow(nodes_of(query.then, query.when), query.domain.reach) if self._deployed else None
-        )
-        if overflow is not None:
-            return self._within_envelope(
-                f"{overflow.label or 'a step'} may overflow {overflow.number_type.value}"
-            )
+        if (step := self._overflow) is not None:
+            return self._within_envelope(f"{step.label or 'a step'} may overflow {step.number_type.value}")
         answer = self._by_regions() if self._method is Method.REGIONS else None
         if answer is None and first_search and (first := first_search(self._judge.confirm)):
             answer, self._share, self._method = first[:2], first[2], Method.BRANCH
@@ -167,14 +168,23 @@ class _Decider:
                 if self._budget.spent:
                     return self.unknown()
             return self._decision(Verdict.VACUOUS)
-        for deployed in dict.fromkeys((self._deployed, False)):
-            outcome, point = self._search(
-                TRUE, deployed, Judge(self._query.domain, TRUE, self._query.when, deployed).confirm
-            )
-            if point is not None:
-                self._suspects.append(point)
-            if outcome is not Outcome.STUCK:
-                break
+        query = self._query
+        judge = Judge(query.domain, TRUE, query.when, self._deployed)
+        outcome, point = self._search(TRUE, self._deployed, judge.confirm)
+        if outcome is Outcome.STUCK and self._deployed:
+            starts = np.array(self._suspects, np.float64)
+            near = Landscape(query.input, judge, self._budget.seed).replayed_summit(starts, self._budget)
+            if point := next(filter(None, map(judge.confirm, near.tolist())), None):
+                outcome = Outcome.FOUND
+            else:
+                outcome, point = self._search(
+                    TRUE, False, Judge(query.domain, TRUE, query.when, False).confirm
+                )
+                if outcome is Outcome.EMPTY:
+                    return replace(
+                        self._decision(Verdict.MARGINAL), reason="only rounding could meet its `when`"
+                    )
+        self._suspects += [point] if point else []
         if outcome in (Outcome.FOUND, Outcome.EMPTY):
             verdict = Verdict.HOLDS if outcome is Outcome.FOUND else Verdict.VACUOUS
             return replace(self._decision(verdict), example=point)
@@ -224,6 +234,7 @@ class _Decider:
             not self._deployed
             or decision.verdict not in (Verdict.VIOLATED, Verdict.MARGINAL)
             or decision.reason
+            or self._overflow is not None
         ):
             return decision
         return self._with_looser_limit(decision, budget)

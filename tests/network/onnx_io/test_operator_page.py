@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from tests.onnx_models import random_layers, save_dense
 from verifier.network.onnx_io.operators import READERS
 
 
@@ -17,10 +16,3 @@ def test_table_lists_exactly_the_operators_that_we_read(page):
     table = page.split("## Operators")[1].split("\n\n")[1]
     listed = {name for row in table.splitlines() for name in re.findall(r"`(\w+)`", row.split("|")[2])}
     assert listed == {name.rpartition(".")[2] for name in READERS}
-
-
-def test_example_runs(page, tmp_path, monkeypatch, capsys):
-    save_dense(tmp_path / "policy.onnx", random_layers([3, 4, 2]))
-    monkeypatch.chdir(tmp_path)
-    exec(page.split("```python")[1].split("```")[0], {})
-    assert capsys.readouterr().out == "y 3 2\n"

@@ -208,7 +208,8 @@ def cast(call: Call, x: Tensor, dtype: DType) -> Tensor:
     folded = None if x.folded is None else _convert(x.folded, dtype)
     # numpy calls int64 to float64 safe, although it rounds.
     if np.can_cast(x.dtype, dtype) and x.dtype.itemsize < dtype.itemsize + (x.dtype.kind == "b"):
-        return replace(x, dtype=dtype, folded=folded)
+        widened = _perhaps_rounded(x.node, call) if x.dtype == np.float16 else x.node
+        return replace(x, node=widened, dtype=dtype, folded=folded)
     if dtype.kind != "f":
         raise UnsupportedModelError(f"a cast from {x.dtype} to {dtype} is supported only for constants")
     rounded = x.flat
@@ -217,6 +218,21 @@ def cast(call: Call, x: Tensor, dtype: DType) -> Tensor:
         rounded = build.cast(rounded, **call.origin(np.dtype(np.float32)))
     rounded = build.cast(rounded, **call.origin(dtype))
     return tensors.shaped(rounded, x.shape, dtype, None if folded is None else folded[x.index])
+
+
+def _perhaps_rounded(node: ir.Node, call: Call) -> ir.Node:
+    """A runtime that computes float16 in float32 may hand this reader the value unrounded, and others not.
+
+    The rounding goes inside a clip, which gives the same numbers and keeps its limits exact.
+    """
+    clips = []
+    while isinstance(node, ir.Max | ir.Min) and isinstance(node.args[1], ir.Constant):
+        clips.append(node)
+        node = node.args[0]
+    node = build.cast(node, **call.origin(np.dtype(np.float16)))
+    for clip in reversed(clips):
+        node = replace(clip, args=(node, clip.args[1]))
+    return node
 
 
 def _cast_like(call: Call) -> Value:
