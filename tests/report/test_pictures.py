@@ -89,6 +89,15 @@ def test_more_inputs_are_cut_along_those_that_matter(tmp_path):
     assert any(text.startswith("Cut through abrupt change 1: x0 = ") for text in texts(tmp_path / "out.svg"))
 
 
+def test_inputs_that_are_tied_to_an_axis_follow_it(tmp_path):
+    save_dense(tmp_path / "policy.onnx", random_layers([3, 6, 1], seed=0))
+    spec = "model: policy.onnx\ninputs:\n  x0..x2: [-1, 1]\nassume:\n  - abs(x2 - x0) <= 0.01\n"
+    (tmp_path / "spec.yaml").write_text(spec)
+    section = scene_of(verifier.graph(tmp_path / "spec.yaml"), axes=["x0", "x1"]).section
+    assert section.slopes[2] == pytest.approx([1, 0], abs=0.01)
+    assert section.areas.sum() > 0.9
+
+
 def test_the_outline_gives_rules_and_laws_and_folds_what_does_not_fit(write_spec):
     result = verifier.find_regions(write_spec())
     whole, folded = outline(result.spec, result.tree), outline(result.spec, result.tree, rows=3)

@@ -87,14 +87,15 @@ def test_options_that_need_a_trace(write_spec, capsys, option):
     assert "needs a trace" in capsys.readouterr().err
 
 
-def test_a_graph_grown_from_the_trace_has_all_its_crossings(tmp_path):
+@pytest.mark.parametrize("asked", [True, False], ids=["asked", "too large"])
+def test_a_graph_grown_from_the_trace_has_all_its_crossings(tmp_path, asked):
     save_dense(tmp_path / "policy.onnx", random_layers([4, 12, 12, 1], seed=0))
     (tmp_path / "spec.yaml").write_text("model: policy.onnx\ninputs:\n  x0..x3: [-1, 1]\n")
     points = np.random.default_rng(0).uniform(-1, 1, (12, 4))
     np.savetxt(tmp_path / "log.csv", points, delimiter=",", header="x0,x1,x2,x3")
     whole, grown = (
         verifier.graph(tmp_path / "spec.yaml", trace=tmp_path / "log.csv", **options)
-        for options in [{}, {"around_trace": True, "max_regions": 400}]
+        for options in [{}, {"around_trace": asked, "max_regions": 400}]
     )
     assert grown.regions == 400 < whole.regions
     for key in ["regions_visited", "regions_stepped_over", "edges_crossed", "crossings"]:

@@ -65,10 +65,10 @@ class Export:
 
     def law(self, rows: Rows) -> list[str]:
         parts = zip(self.outputs, rows, self.tree.policy.tails, strict=True)
-        return [f"{name} = {_squashed(self.affine(row), tail)}" for name, row, tail in parts]
+        return [f"{name} = {squashed_text(self.affine(row), tail)}" for name, row, tail in parts]
 
 
-def _squashed(value: str, tail: Tail | None) -> str:
+def squashed_text(value: str, tail: Tail | None) -> str:
     if tail is None:
         return value
     text = f"{tail.squash.value}({value})"

@@ -41,7 +41,8 @@ def _findings(panel: Figure | SubFigure, scene: Scene) -> None:
         axes.text(0.045, y, "\n".join(lines), size=8, va="top", in_layout=False)
         y += len(lines)
         if mark.crossings is not None:
-            crossed = f"The trace crosses it {mark.crossings:,} time{'s' * (mark.crossings != 1)}."
+            times = f"{mark.crossings:,} times" if mark.crossings > 1 else "once"
+            crossed = f"The trace crosses it {times}." if mark.crossings else "The trace does not cross it."
             axes.text(
                 0.045,
                 y,

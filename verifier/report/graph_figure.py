@@ -69,10 +69,10 @@ def draw_graph(axes: Axes, scene: Scene) -> None:
     title = f"Neighbourhood graph: {len(vertices):,} regions, {len(edges):,} edges"
     if names and scene.is_cut:
         # Projected edges overlap, so all of them together would show nothing.
-        vertices, edges = vertices[:_MOST_PROJECTED], _strongest(web.distances + web.jumps, _MOST_PROJECTED)
+        vertices, edges = vertices[:_MOST_PROJECTED], web.order[:_MOST_PROJECTED]
         crossed = crossed[_strongest(scene.crossings[crossed].astype(float), _MOST_PROJECTED)]
         title += f"\nProjected: the {len(vertices):,} largest regions and {len(edges):,} most abrupt edges"
-    crowding = max(len(edges) / 150, 1.0)
+    crowding = max(len(edges) / 150, 1.0) * (10 if names and scene.is_cut else 1)
     widest, faintest = max(5 * crowding**-0.17, 1.6), max(0.6 * crowding**-0.25, 0.1)
     most = int(scene.crossings.max(initial=1))
     _draw_edges(
@@ -83,12 +83,12 @@ def draw_graph(axes: Axes, scene: Scene) -> None:
         _TRACE_WIDTH * widest,
         0.6,
     )
-    kinks, jumps = edges[~web.jumps[edges]], edges[web.jumps[edges]]
+    kinks, jumps = edges[web.jumps[edges] == 0], edges[web.jumps[edges] > 0]
     longest = web.distances[kinks].max(initial=0) or 1.0
     _draw_edges(axes, positions[web.pairs[kinks]], web.distances[kinks] / longest, EDGE, widest, faintest)
-    _draw_edges(axes, positions[web.pairs[jumps]], np.full(len(jumps), 0.7), ABRUPT, widest, 1.0)
+    _draw_edges(axes, positions[web.pairs[jumps]], 0.7 * web.jumps[jumps], ABRUPT, widest, 1.0)
     largest = web.sizes.max() or 1.0
-    sizes = min(700.0, 9000 * largest) * web.sizes[vertices] / largest
+    sizes = min(700.0, 9000 * largest / (web.sizes[vertices].sum() or 1.0)) * web.sizes[vertices] / largest
     sizes += 90 if len(vertices) <= _MOST_NUMBERED else 6 / crowding
     few = len(vertices) <= MOST_VECTOR_SHAPES
     axes.scatter(

@@ -3,15 +3,17 @@
 from typing import Any, cast
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap, Normalize
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from verifier.arrays import Floats
 from verifier.report import style
 from verifier.report.scene import Scene
-from verifier.report.style import ABRUPT, FAINT, INK, MOST_VECTOR_SHAPES, TRACE, broken_line, label, printable
+from verifier.report.style import ABRUPT, FAINT, INK, MOST_VECTOR_SHAPES, TRACE, broken_line, label
 
 MARKS = 10
 TRACE_ROWS = 2000
@@ -54,7 +56,11 @@ def cut_text(scene: Scene) -> str:
     section, domain = scene.section, scene.tree.domain
     held = [i for i in (*scene.tree.slices[section.slice][1].free, *domain.discrete) if i not in section.axes]
     values = ", ".join(f"{scene.spec.input_names[i]} = {section.frame[0, i]:.4g}" for i in sorted(held))
-    return "\n" + printable(f"Cut {scene.anchor[1]}: {values}", 85) if held else ""
+    if section.slopes[held].any():
+        values = "the other inputs follow the axes"
+    elif len(values) > 45:
+        values = f"{len(held)} inputs held"
+    return f"\nCut {scene.anchor[1]}: {values}" if held else ""
 
 
 def draw_trace(axes: Any, scene: Scene, positions: Floats, **layer: Any) -> None:
@@ -121,7 +127,7 @@ def _borders(scene: Scene) -> list[tuple[int, Floats, Floats]]:
     return found
 
 
-def legend(axes: Axes, *extra: Line2D) -> None:
+def legend(axes: Axes, *extra: Artist) -> None:
     if handles := [*extra, *axes.get_legend_handles_labels()[0]]:
         axes.legend(
             handles=handles, loc="upper left", bbox_to_anchor=(0, -0.1), ncols=3, fontsize=8, borderaxespad=0
@@ -133,11 +139,11 @@ def draw_map(axes: Axes, scene: Scene) -> None:
     if len(section.axes) == 1:
         return _draw_curve(axes, scene)
     places = grid(_PIXELS, centred=True)
-    values = scene.values_in(section.regions_at(places), section.inputs_at(places))
+    values, lacking = scene.values_on(places)
     colours, output = output_colours(scene, values), spec.outputs[scene.output]
     image = values.reshape(_PIXELS, _PIXELS)
     left, right, bottom, top = section.limits.ravel()
-    axes.patch.set(hatch="////", edgecolor="0.85")
+    axes.patch.set(hatch="////", edgecolor="0.7")
     axes.imshow(
         image,
         cmap=colours.cmap,
@@ -145,6 +151,7 @@ def draw_map(axes: Axes, scene: Scene) -> None:
         origin="lower",
         extent=(left, right, bottom, top),
         aspect="auto",
+        alpha=np.where(lacking, 0.45, 1.0).reshape(image.shape),
         interpolation="nearest",
     )
     axes.plot(*broken_line(section.physical(section.pieces.cuts)), **line_weight(len(section.pieces.cuts)))
@@ -168,7 +175,11 @@ def draw_map(axes: Axes, scene: Scene) -> None:
     ticks = np.array(output.values, float) if isinstance(colours.norm, BoundaryNorm) else None
     scale = axes.inset_axes((1.03, 0.52, 0.025, 0.46))
     axes.figure.colorbar(colours, cax=scale, label=label(output), ticks=ticks)
-    legend(axes, *[Line2D([], [], color=ABRUPT, linewidth=2, label="abrupt change")] * bool(borders))
+    keys: list[Artist] = [Line2D([], [], color=ABRUPT, linewidth=2, label="abrupt change")] if borders else []
+    if lacking.any():
+        hatched = "outside the domain" if scene.tree.complete else "no region found"
+        keys.append(Patch(facecolor="white", edgecolor="0.7", hatch="////", label=hatched))
+    legend(axes, *keys)
     axes.set_title(f"Region map: {_count(scene)}{cut_text(scene)}")
 
 

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from verifier.arrays import Floats
 from verifier.errors import BadInputError
-from verifier.regions.export import _squashed
+from verifier.regions.export import squashed_text
 from verifier.regions.laws import domain_walls
 from verifier.regions.patterns import LEAF
 from verifier.regions.traffic_walk import planes_of
@@ -83,7 +83,7 @@ def _tree(scene: Scene, scale: _Scale) -> dict[str, Any]:
         )
     return {
         "slices": slices,
-        "walls": scale.rows(domain_walls(tree.domain)[2 * tree.domain.size :]).tolist(),
+        "walls": scale.rows(domain_walls(tree.domain)).tolist(),
         "planes": _packed(scale.rows(planes.rows[splits])),
         "off": _whole(links[splits + 1]),
         "on": _whole(links[tree.ends[splits + 1]]),
@@ -101,7 +101,7 @@ def _graph(scene: Scene, scale: _Scale) -> dict[str, Any]:
     for rank, mark in reversed([*enumerate(scene.marks, 1)]):
         ranks[mark.edges] = rank
     # The page draws as many edges and vertices as it has room for, in these orders.
-    order, largest = np.argsort(-(web.distances + web.jumps), kind="stable"), np.argsort(-web.sizes)
+    order, largest = web.order, np.argsort(-web.sizes)
     return {
         "axes": [{"label": names and names[i], "low": low[i], "span": reach[i]} for i in range(2)],
         "positions": _packed((positions - low) / reach),
@@ -109,7 +109,8 @@ def _graph(scene: Scene, scale: _Scale) -> dict[str, Any]:
         "sizes": _packed(web.sizes),
         "largest": _whole(largest),
         "pairs": _whole(web.pairs[order]),
-        "distances": _packed(np.where(web.jumps, -1.0, web.distances)[order]),
+        # A negative distance is a jump.
+        "distances": _packed(np.where(web.jumps > 0, -web.jumps, web.distances)[order]),
         "ranks": _whole(ranks[order]),
         "crossings": _whole(scene.crossings[order]),
         "boxes": _packed(scale.points(web.inner_boxes(largest[:_BOXES]))),
@@ -138,7 +139,7 @@ def _outputs(scene: Scene) -> list[dict[str, Any]]:
             "name": output.name,
             "label": style.label(output),
             "values": output.values and [*map(float, output.values)],
-            "form": _squashed("@", tail),
+            "form": squashed_text("@", tail),
             "tail": tail and [tail.squash.value, *map(float, (tail.gain, tail.offset, tail.low, tail.high))],
         }
         for output, tail in zip(scene.spec.outputs, scene.tree.policy.tails, strict=True)
@@ -154,9 +155,10 @@ def page(scene: Scene) -> str:
             "narrow the domain, or write PNG or SVG"
         )
     rewards = matplotlib.colormaps[style.REWARD_COLOURS](np.linspace(0, 1, 9))
-    inputs = zip(spec.inputs, scale.lower, scale.span, strict=True)
+    inputs, ties = zip(spec.inputs, scale.lower, scale.span, strict=True), scene.section.covariance
     data = {
         "note": scene.note,
+        "covariance": None if ties is None else (ties / np.outer(scale.span, scale.span)).tolist(),
         "inputs": [
             {"name": v.name, "label": style.label(v), "low": low, "span": span} for v, low, span in inputs
         ],

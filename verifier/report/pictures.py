@@ -29,7 +29,7 @@ def scene_of(result: GraphResult, axes: Sequence[str] = (), show: str | None = N
         raise BadInputError("a picture needs an input with a range; here all are fixed or discrete")
     marks = []
     for finding, change in zip(result.findings, result.abrupt, strict=True):
-        place = abridge((f"{name} = {text}" for name, text in rounded_point(spec, change.point).items()), 5)
+        place = abridge((f"{name}={text}" for name, text in rounded_point(spec, change.point).items()), 5)
         crossings = operation.crossed(finding.edges)["crossings"] if operation else None
         marks.append(
             Mark(

@@ -12,7 +12,7 @@ from verifier.errors import BadInputError
 from verifier.network.evaluate import evaluate
 from verifier.regions.graph.graph import Graph
 from verifier.regions.sampling import sample
-from verifier.regions.traffic import Traffic
+from verifier.regions.traffic import Traffic, in_domain
 from verifier.regions.tree import Tree
 from verifier.report.section import Section, completion
 from verifier.spec.names import canonical, suggest
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from verifier.spec.trace import Trace
 
 _SAMPLES = 512
+_POINTS_AT_ONCE = 4096
+_TIED = 0.2
+"""A weaker correlation between two inputs is ignored."""
 _TRACE_RUNS = 20
 _VOLUME_EFFORT = 2**24
 """Volumes cost about four times more with each input. Past this, a region's largest ball gives its size."""
@@ -45,13 +48,20 @@ class Web:
     pairs: Indices
     distances: Floats
     """Per edge: the unit-free cosine distance."""
-    jumps: Flags
-    """Per edge: an output's value changes, and not just its slope."""
+    jumps: Floats
+    """Per edge: the largest jump of an output, as a share of its range."""
+    radii: Floats
+    """Per edge: how large the facet is."""
     sizes: Floats
     measure: str
     """What a region's size is a share of."""
     centres: Floats
     inner_boxes: Callable[[Indices], Floats]
+
+    @property
+    def order(self) -> Indices:
+        """The edges, the most abrupt first. Among equal jumps, the larger facets lead."""
+        return np.lexsort([-self.radii, -(self.distances + 2 * self.jumps).round(9)])
 
     @classmethod
     def of(cls, graph: Graph) -> "Web":
@@ -62,8 +72,17 @@ class Web:
         if free <= 3 or (free <= 8 and graph.regions * 4**free <= _VOLUME_EFFORT):
             sizes, measure = geometry.volumes().values, "of the volume"
             sizes = sizes / (sizes.sum() if graph.complete else sum(frame.ranges.prod() for frame in frames))
-        jumps = np.asarray((graph.jumps != 0).any(axis=1))
-        return cls(graph.pairs, graph.cosine_distances, jumps, sizes, measure, centres, geometry.inner_boxes)
+        jumps = graph.jump_shares.max(axis=1)
+        return cls(
+            graph.pairs,
+            graph.cosine_distances,
+            jumps,
+            graph.radii,
+            sizes,
+            measure,
+            centres,
+            geometry.inner_boxes,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +127,17 @@ class Scene:
             raise BadInputError(f"{tied[0]} cannot be an axis: it is fixed, discrete, or follows from others")
         others = free if len(free) <= 2 or len(asked) == 2 else self._by_influence(index)
         chosen = sorted([i for i in others if i not in asked][: 2 - len(asked)])
-        return Section(self.tree, index, (*asked, *chosen), point)
+        return Section(self.tree, index, (*asked, *chosen), point, self._covariance(index))
+
+    def _covariance(self, index: int) -> Floats | None:
+        """None if no assumption ties inputs together. Holding tied inputs still would leave a mere sliver."""
+        chart = self.tree.slices[index][1]
+        if chart.size <= 2 or len(chart.walls) == 2 * chart.size:
+            return None
+        covariance = np.cov(chart.to_float_inputs(sample(chart, 8 * _SAMPLES)).T)
+        spreads = np.sqrt(covariance.diagonal()) * np.isin(np.arange(len(covariance)), chart.free)
+        products = np.outer(spreads, spreads)
+        return np.where((products > 0) & (np.abs(covariance) > _TIED * products), covariance, 0.0)
 
     def _by_influence(self, index: int) -> list[int]:
         """The free inputs, those first that move the output most: at the anchor above all, and elsewhere."""
@@ -123,7 +152,8 @@ class Scene:
 
     def values_at(self, points: Floats) -> Floats:
         """The output shown, straight from the network."""
-        return evaluate([self.spec.output], points)[0][:, self.output]
+        parts = np.array_split(points, len(points) // _POINTS_AT_ONCE + 1)
+        return np.concatenate([evaluate([self.spec.output], part)[0][:, self.output] for part in parts])
 
     def values_in(self, regions: Indices, points: Floats) -> Floats:
         """The output shown, by each point's region's law. NaN for no region."""
@@ -132,6 +162,15 @@ class Scene:
         values = np.einsum("pi,pi->p", laws[which, :-1], points) + laws[which, -1]
         tail = self.tree.policy.tails[self.output]
         return np.where(regions < 0, np.nan, values if tail is None else tail(values))
+
+    def values_on(self, places: Floats) -> tuple[Floats, Flags]:
+        """The output at places of the section, NaN outside the domain; and where the graph has no region."""
+        regions, points = self.section.regions_at(places), self.section.inputs_at(places)
+        values, lacking = self.values_in(regions, points), regions < 0
+        if not self.tree.complete:
+            wanted = lacking & in_domain(self.tree.domain, points)
+            values[wanted] = self.values_at(points[wanted])
+        return values, lacking
 
     @property
     def is_cut(self) -> bool:

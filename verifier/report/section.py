@@ -7,10 +7,14 @@ import numpy as np
 
 from verifier.arrays import Floats, Indices
 from verifier.regions.chart import Chart
+from verifier.regions.laws import domain_walls
 from verifier.regions.traffic import find_pairs, in_domain
 from verifier.regions.traffic_walk import Planes, locate_rows, planes_of
 from verifier.regions.tree import Tree
 from verifier.report.cutting import Pieces, Work, cut_polygon
+
+_ROUNDING = 2.0**-44
+"""A plane that lies in a wall may seem this far outside, relative to the inputs' sizes."""
 
 _NUDGE = 2.0**-32
 """A step over a polygon's side, as a share of the ranges: far above rounding, far below a pixel."""
@@ -33,7 +37,19 @@ class Section:
     slice: int
     axes: tuple[int, ...]
     point: Floats
-    """Gives the other inputs their values."""
+    """The plane goes through it."""
+    covariance: Floats | None = None
+    """Of the inputs over the domain. Where assumptions tie an input to an axis, the plane follows the tie."""
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """[inputs, axes]: how much each input changes with each axis, by least squares."""
+        if self.covariance is None:
+            return np.eye(len(self.point))[:, self.axes]
+        columns = self.covariance[:, self.axes]
+        slopes = np.linalg.solve(columns[self.axes, :], columns.T).T
+        slopes[self.axes, :] = np.eye(len(self.axes))
+        return np.asarray(slopes)
 
     @cached_property
     def limits(self) -> Floats:
@@ -44,9 +60,10 @@ class Section:
     @cached_property
     def frame(self) -> Floats:
         """The inputs at (0, 0), (1, 0) and (0, 1)."""
-        points = np.tile(np.append(self.point, 1.0), (3, 1))
-        for k, i in enumerate(self.axes):
-            points[:, i], points[1 + k, i] = self.limits[k]
+        corners = np.where(np.eye(3, len(self.axes), -1, bool), self.limits[:, 1], self.limits[:, 0])
+        points = self.point + (corners - self.point[[*self.axes]]) @ self.slopes.T
+        points[:, self.axes] = corners
+        points = np.column_stack([points, np.ones(3)])
         return np.asarray(points @ completion(self.tree.slices[self.slice][1]).T)
 
     def inputs_at(self, places: Floats) -> Floats:
@@ -72,9 +89,9 @@ class Section:
     def outline(self) -> Floats:
         """The corners of the domain on the plane, anticlockwise."""
         corners = np.array([[0.0, 0], [1, 0], [1, 1], [0, 1]])
-        for halfspace in self.tree.domain.halfspaces:
-            weights, offset = np.array(halfspace.weights, float), float(halfspace.offset)
-            slack = _NUDGE * (np.abs(weights) @ self.tree.domain.reach)
+        for wall in domain_walls(self.tree.domain):
+            weights, offset = wall[:-1], wall[-1]
+            slack = _ROUNDING * (np.abs(weights) @ self.tree.domain.reach)
             room, kept = self.inputs_at(corners) @ weights + offset + slack, []
             for i in range(len(corners)):
                 if (room[i - 1] < 0) != (room[i] < 0):

@@ -32,7 +32,7 @@ def _polygons(scene: Scene) -> Floats:
 def _mesh(scene: Scene) -> Floats:
     """[tiles, 4, 3], for a surface that a squashing bends or whose regions are too many to tell apart."""
     section, places = scene.section, grid(_MESH)
-    heights = scene.values_in(section.regions_at(places), section.inputs_at(places))
+    heights = scene.values_on(places)[0]
     mesh = np.column_stack([section.physical(places), heights]).reshape(_MESH, _MESH, 3)
     return np.stack([mesh[:-1, :-1], mesh[:-1, 1:], mesh[1:, 1:], mesh[1:, :-1]], axis=2).reshape(-1, 4, 3)
 
@@ -50,10 +50,23 @@ def _boxes(scene: Scene) -> tuple[Indices, Floats]:
     return regions, corners
 
 
+def _trace_path(scene: Scene) -> Floats:
+    """[rows, 3], with NaN for those outside the domain."""
+    if scene.trace is None or scene.traffic is None:
+        return np.zeros((0, 3))
+    rows = scene.trace_rows(TRACE_ROWS)[0]
+    path, inside = np.full((len(rows), 3), np.nan), ~scene.traffic.outside[rows]
+    points = scene.trace.points[rows[inside]]
+    path[inside] = np.column_stack([points[:, scene.section.axes], scene.values_at(points)])
+    return path
+
+
 def draw_surface(axes: Any, scene: Scene, boxes: bool = False) -> None:
     """`axes` is three-dimensional."""
     section, spec, cuts = scene.section, scene.spec, scene.section.pieces.cuts
-    exact = scene.tree.policy.tails[scene.output] is None and len(cuts) < _MOST_POLYGONS
+    exact = (
+        scene.tree.policy.tails[scene.output] is None and scene.tree.complete and len(cuts) < _MOST_POLYGONS
+    )
     tiles = below = _polygons(scene) if exact else _mesh(scene)
     if boxes:
         regions, corners = _boxes(scene)
@@ -62,7 +75,9 @@ def draw_surface(axes: Any, scene: Scene, boxes: bool = False) -> None:
         tiles = below if exact else tiles
     tiles, below = (shapes[np.isfinite(shapes).all(axis=(1, 2))] for shapes in (tiles, below))
     colours = output_colours(scene, tiles[:, :, 2].ravel())
-    low, high = (tiles[:, :, 2].min(), tiles[:, :, 2].max()) if len(tiles) else (0.0, 0.0)
+    path = _trace_path(scene)
+    levels = np.concatenate([tiles[:, :, 2].ravel(), path[np.isfinite(path[:, 2]), 2]])
+    low, high = (levels.min(), levels.max()) if len(levels) else (0.0, 0.0)
     reach = high - low or max(abs(low), 1.0)
     floor, faces = low - _FLOOR_GAP * reach, colours.to_rgba(tiles[:, :, 2].mean(axis=1))
 
@@ -83,12 +98,7 @@ def draw_surface(axes: Any, scene: Scene, boxes: bool = False) -> None:
     )
     axes.add_collection3d(surface, autolim=False)
 
-    if scene.trace is not None and scene.traffic is not None:
-        rows = scene.trace_rows(TRACE_ROWS)[0]
-        points = np.where(scene.traffic.outside[rows, None], np.nan, scene.trace.points[rows])
-        heights = scene.values_at(np.nan_to_num(points))
-        draw_trace(axes, scene, np.column_stack([points[:, section.axes], heights]), zorder=5)
-        high = max(high, heights[~scene.traffic.outside[rows]].max(initial=high))
+    draw_trace(axes, scene, path, zorder=5)
     axes.set(xlim=section.limits[0], ylim=section.limits[1], zlim=(floor, high + 0.02 * reach))
     axes.set(xlabel=label(spec.inputs[section.axes[0]]), ylabel=label(spec.inputs[section.axes[1]]))
     axes.locator_params(nbins=5)

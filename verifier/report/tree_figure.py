@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from verifier.arrays import Floats
-from verifier.regions.export import Export, _squashed
+from verifier.regions.export import Export, squashed_text
 from verifier.regions.patterns import LEAF
 from verifier.regions.tree import Tree
 from verifier.report.style import EDGE, FAINT, INK, VERTEX, printable, styled
@@ -63,7 +63,7 @@ def outline(spec: Spec, tree: Tree, rows: int = ROWS) -> list[Row]:
             waiting += zip(children(node)[::-1], [depth + 1] * 2, ["no", "yes"], strict=True)
         elif tree.splits[node] == LEAF:
             parts = zip(spec.output_names, tree.laws(np.array([region]))[0], tree.policy.tails, strict=True)
-            laws = (f"{name} = {_squashed(_affine(spec, law), tail)}" for name, law, tail in parts)
+            laws = (f"{name} = {squashed_text(_affine(spec, law), tail)}" for name, law, tail in parts)
             text = f"region {region}:  {';  '.join(laws)}"
         else:
             text = f"{size(node):,} region{'s' * (size(node) > 1)}, folded" if size(node) else "not reached"

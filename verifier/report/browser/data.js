@@ -45,8 +45,21 @@ function onCut(rows, first, stride, count) {
   return result;
 }
 
+// How much an input changes with each axis: by least squares, where assumptions tie it to them.
+function slopesOf(input) {
+  const ties = data.covariance,
+    [a, b] = state.axes;
+  const determinant = ties && b !== undefined && ties[a][a] * ties[b][b] - ties[a][b] ** 2;
+  if (!determinant) return [0, 0];
+  const [withA, withB] = [ties[input][a], ties[input][b]];
+  return [withA * ties[b][b] - withB * ties[a][b], withB * ties[a][a] - withA * ties[a][b]].map(
+    (part) => part / determinant,
+  );
+}
+
 function pointAt(x, y) {
-  const point = [...state.point];
+  const [dx, dy] = [x - state.point[state.axes[0]], y - state.point[state.axes.at(-1)]];
+  const point = state.point.map((value, i) => value + slopesOf(i)[0] * dx + slopesOf(i)[1] * dy);
   state.axes.forEach((input, k) => (point[input] = k ? y : x));
   return tree.slices[state.slice].completion.map((row) => dot(row, 0, point));
 }
@@ -56,11 +69,9 @@ function updateCut() {
   cut.frame = [pointAt(0, 0), pointAt(1, 0), pointAt(0, 1)];
   cut.planes = onCut(tree.planes, 0, size + 1, tree.on.length);
   cut.laws = onCut(tree.laws, state.output * (size + 1), outputs.length * (size + 1), regionCount);
-  const walls = tree.walls.flat(),
-    box = [0, 1, 0, 1, -1, 0, 0, 0, 1, 1, 0, -1];
-  cut.walls = [...box, ...onCut(walls, 0, size + 1, tree.walls.length)];
+  cut.walls = onCut(tree.walls.flat(), 0, size + 1, tree.walls.length);
   // A cut may lie in a wall, and rounding must not put it outside.
-  tree.walls.forEach((wall, i) => (cut.walls[12 + 3 * i] += 1e-9 * Math.max(...wall.map(Math.abs))));
+  tree.walls.forEach((wall, i) => (cut.walls[3 * i] += 1e-9 * Math.max(...wall.map(Math.abs))));
   const output = outputs[state.output];
   let [low, high] = output.range ?? [Infinity, -Infinity];
   for (let row = 0; row <= 100; row++) {
@@ -161,9 +172,10 @@ function regionText(region) {
 }
 
 function pointText(region, point) {
-  const at = state.axes.map(
-    (i) => `${inputs[i].name} = ${short(inputs[i].low + inputs[i].span * point[i], 6)}`,
-  );
+  const moving = inputs.map((_, i) => i).filter((i) => state.axes.includes(i) || slopesOf(i).some(Boolean));
+  const at = moving
+    .slice(0, 12)
+    .map((i) => `${inputs[i].name} = ${short(inputs[i].low + inputs[i].span * point[i], 6)}`);
   const value = `${outputs[state.output].name} = ${short(outputAt(region, state.output, point))}`;
   return `${at.join(", ")} gives ${value}\n${regionText(region)}`;
 }

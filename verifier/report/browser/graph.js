@@ -45,9 +45,11 @@ const graphView = {
         ]);
       });
     };
-    const largest = sizes[graph.largest[0]],
+    const largest = sizes[this.vertices[0]],
       longest = distances.find((distance) => distance >= 0);
-    const scale = Math.min(18, Math.sqrt(5000 * largest) / viewport.width),
+    // Together, the discs cover a fixed share of the canvas at most.
+    const total = this.vertices.reduce((sum, region) => sum + sizes[region], 0);
+    const scale = Math.min(18, Math.sqrt((5000 * largest) / total)),
       few = this.vertices.length < 1000;
     const drawVertices = () => {
       for (const region of this.vertices) {
@@ -73,7 +75,7 @@ const graphView = {
         colours.edge,
         Math.max(0.6 * crowding ** -0.25, 0.15),
       );
-      addEdges(jumps, () => 0.7, colours.abrupt, 1);
+      addEdges(jumps, (edge) => -0.7 * distances[edge], colours.abrupt, 1);
       // Where two kinds of edge coincide, the thinner one lies on top.
       strokes.sort((a, b) => b[2] - a[2]).forEach((stroke) => strokeAll(...stroke));
       if (few) drawVertices();
@@ -107,7 +109,9 @@ const graphView = {
       rank = graph.ranks[edge];
     return [
       `Regions ${graph.pairs[2 * edge]} and ${graph.pairs[2 * edge + 1]}`,
-      distance < 0 ? "An output jumps" : `Cosine distance ${short(distance, 3)}`,
+      distance < 0
+        ? `An output jumps by ${short(-100 * distance, 3)}% of its range`
+        : `Cosine distance ${short(distance, 3)}`,
       trace && `The trace crosses it ${counted(graph.crossings[edge], "time")}`,
       rank && `Part of abrupt change ${rank}: ${marks[rank - 1].text}`,
     ]

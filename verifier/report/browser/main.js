@@ -26,7 +26,12 @@ function draw(rough = false) {
   view.draw(rough ? 0.5 : Math.min(Math.max(ratio, 1), 1.5));
   const projected =
     trace && state.trace && view !== graphView && view !== treeView && tree.slices[0].free.length > 2;
-  byId("caption").textContent = view.caption() + (projected ? " The trace is projected onto the cut." : "");
+  byId("caption").textContent =
+    view.caption() +
+    (projected ? " The trace is projected onto the cut." : "") +
+    (data.covariance && (view === mapView || view === surfaceView)
+      ? " Inputs that assumptions tie to the axes move with them."
+      : "");
 }
 
 // Draws roughly while things move, and in full once they rest.

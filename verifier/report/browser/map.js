@@ -65,17 +65,17 @@ function paint(viewport, width, height) {
   return { sheet, abrupt };
 }
 
-// The inner boxes that the cut meets, each as [left, bottom, right, top].
+// The inner boxes that the cut meets in their middle, each as [left, bottom, right, top].
 function boxesOnCut() {
   const [across, up] = state.axes,
     found = [],
-    at = pointAt(0, 0),
     slack = 1e-6;
-  const held = inputs.map((_, i) => i).filter((i) => cut.frame.every((point) => point[i] === at[i]));
-  for (let start = 0; state.boxes && start < graph.boxes.length; start += 2 * size) {
+  const others = inputs.map((_, i) => i).filter((i) => !state.axes.includes(i));
+  for (let start = 0; state.boxes && up !== undefined && start < graph.boxes.length; start += 2 * size) {
     const low = graph.boxes.subarray(start),
       high = graph.boxes.subarray(start + size);
-    if (held.every((i) => low[i] - slack <= at[i] && at[i] <= high[i] + slack)) {
+    const at = pointAt((low[across] + high[across]) / 2, (low[up] + high[up]) / 2);
+    if (others.every((i) => low[i] - slack <= at[i] && at[i] <= high[i] + slack)) {
       found.push([low[across], low[up], high[across], high[up]]);
     }
   }

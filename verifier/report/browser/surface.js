@@ -2,7 +2,17 @@
 
 const camera = {
   reset() {
-    Object.assign(this, { turn: 0.6, tilt: 0.45, scale: 1 });
+    Object.assign(this, { turn: null, tilt: 0.45, scale: 1 });
+  },
+  // Looks from the corner where the surface is lowest, so that it hides little of itself.
+  aim() {
+    let [right, up] = [0, 0];
+    for (let i = 0; i < 400; i++) {
+      const [x, y] = [((i % 20) + 0.5) / 20, (Math.floor(i / 20) + 0.5) / 20];
+      const height = valueAt(regionAt(x, y), x, y) - (cut.low + cut.high) / 2 || 0;
+      [right, up] = [right + height * (x - 0.5), up + height * (y - 0.5)];
+    }
+    this.turn = Math.atan2(right < 0 ? -0.7 : 0.7, up < 0 ? -1 : 1);
   },
   drag(dx, dy) {
     [this.turn, this.tilt] = [this.turn + dx / 200, Math.min(Math.max(this.tilt + dy / 200, 0.05), 1.55)];
@@ -29,6 +39,7 @@ const surfaceView = {
   heightOf: (value) => 0.4 + (0.6 * (value - cut.low)) / (cut.high - cut.low),
 
   draw(sharpness) {
+    if (camera.turn === null) camera.aim();
     const part = mapView.viewport,
       count = sharpness < 1 ? 45 : 110;
     const project = (x, y, z) => camera.project((x - part.x) / part.width, (y - part.y) / part.height, z);
