@@ -65,7 +65,7 @@ def distill(
         raise BadInputError(f"the gap is a share, such as 0.01, not {gap}")
     if trace is not None and points is not None:
         raise BadInputError("give either a trace or points, not both")
-    report = Budget.start(timeout, jobs, seed, progress).progress
+    report = Budget.start(timeout, jobs, seed, progress).progress  # Refuses bad options before the work.
     loaded = as_spec(spec, model)
     _require_suitable(loaded, recipe, tree, repair)
     warnings = _inexact_actions(loaded)

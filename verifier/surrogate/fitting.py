@@ -32,6 +32,7 @@ class Fit:
             np.zeros(size, np.int64),
             np.zeros((size, 3)),
             np.zeros((data.inputs, data.edges.shape[1] + 1)),
+            np.zeros((2, len(data.x))),
             np.zeros((size, columns, terms)),
             np.zeros((size, terms, terms)),
         )
@@ -49,7 +50,7 @@ class Fit:
         return self.census.order[self.census.spans[node, START] : self.census.spans[node, STOP]]
 
     def may_split(self, node: int) -> bool:
-        deepest = self.census.spans[list(self.tree.below(node)), DEPTH].max()
+        deepest = self.census.spans[self.tree.below(node), DEPTH].max()
         return len(self.rows(node)) > 1 and bool(deepest < MAX_DEPTH)
 
     def update(self, top: int = 0, compares: bool = False, moves: bool = False) -> None:
@@ -108,7 +109,7 @@ class Fit:
         tree, rows = self.tree, self.rows(top)
         if not len(rows):
             return
-        nodes = np.array(list(tree.below(top)))
+        nodes = np.array(tree.below(top))
         splits, frames = nodes[tree.children[nodes, 0] >= 0], self.frames(nodes)
         sizes = np.linalg.norm(self.standard_weights(splits, frames), axis=1)
         tree.numbers[splits, 0] /= np.where(sizes > 0, sizes, 1)[:, None]

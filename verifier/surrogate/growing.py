@@ -77,7 +77,7 @@ def grow_full(data: Examples, nodes: int, oblique: bool, random: np.random.Gener
         for leaf in fit.tree.leaves.tolist():
             split_at_random(fit, leaf, random)
     fit.soften(0, _with_loss(_WHOLE_TREE, data), random)
-    for node in [] if oblique else list(fit.tree.below(0)):
+    for node in [] if oblique else fit.tree.below(0):
         if fit.tree.children[node, 0] >= 0:
             harden(fit, node)
     return fit

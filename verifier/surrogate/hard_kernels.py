@@ -23,6 +23,8 @@ class Census(NamedTuple):
     """[node, 3]: its examples' cost if all took the first child, if all took the second, and as it is."""
     histogram: Floats
     """[input, bin]"""
+    paid: Floats
+    """[2, example]: its cost on the way that it takes, and on the other way from the node in hand."""
     sums: Floats
     """[node, column, input + 1]: targets times the law's terms, or in the last place each action's count."""
     squares: Floats
@@ -60,7 +62,7 @@ def _cost_from(tree: Sapling, node: int, data: Examples, i: int) -> float:
 @routine
 def _compare_children(tree: Sapling, node: int, data: Examples, census: Census, may_move: bool) -> None:
     """With all else fixed, each example prefers one child. The best axis split for that is found exactly."""
-    histogram, inputs = census.histogram, data.codes.shape[1]
+    histogram, paid, inputs = census.histogram, census.paid, data.codes.shape[1]
     may_move = may_move and tree.feature[node] != OBLIQUE
     for j in range(inputs if may_move else 0):
         for code in range(histogram.shape[1]):
@@ -68,10 +70,10 @@ def _compare_children(tree: Sapling, node: int, data: Examples, census: Census, 
     all_first = all_second = present = 0.0
     for place in range(census.spans[node, START], census.spans[node, STOP]):
         i = census.order[place]
-        first = _cost_from(tree, tree.children[node, 0], data, i)
-        second = _cost_from(tree, tree.children[node, 1], data, i)
-        all_first, all_second = all_first + first, all_second + second
-        present += second if _side(tree, node, data.x, i) else first
+        side = _side(tree, node, data.x, i)
+        paid[1, i] = _cost_from(tree, tree.children[node, 1 - side], data, i)
+        first, second = paid[side, i], paid[1 - side, i]
+        all_first, all_second, present = all_first + first, all_second + second, present + paid[0, i]
         if may_move and first != second:
             for j in range(inputs):
                 histogram[j, data.codes[i, j]] += first - second
@@ -85,6 +87,10 @@ def _compare_children(tree: Sapling, node: int, data: Examples, census: Census, 
             if cost < best and data.edges[j, code] < math.inf:
                 feature, edge, swaps, best = j, code, all_first - below < all_second + below, cost
     if feature >= 0:
+        for place in range(census.spans[node, START], census.spans[node, STOP]):
+            i = census.order[place]
+            if ((data.codes[i, feature] > edge) != swaps) != (_side(tree, node, data.x, i) == 1):
+                paid[0, i] = paid[1, i]
         tree.numbers[node, 0, tree.feature[node]] = 0.0
         tree.numbers[node, 0, feature], tree.numbers[node, 0, inputs] = 1.0, -data.edges[feature, edge]
         tree.feature[node] = feature
@@ -119,6 +125,8 @@ def sweep(tree: Sapling, top: int, data: Examples, census: Census, compares: boo
     With `compares` it fills in each split's costs on the way, and with `moves` it also improves axis splits.
     """
     order, spans, queue = census.order, census.spans, census.queue
+    for place in range(spans[top, START], spans[top, STOP] if compares else 0):
+        census.paid[0, order[place]] = _cost_from(tree, top, data, order[place])
     queue[0], waiting = top, 1
     while waiting:
         waiting -= 1

@@ -50,17 +50,28 @@ class Refiner:
                 best = trial
         return best
 
+    def restarted(self, fit: Fit) -> Fit:
+        """A new tree with another root. On a walk, it could not compete with trees that are far along."""
+        fit = fit.copy()
+        fit.tree.fell(0)
+        fit.update()
+        self._split(fit, 0, blindly=True)
+        return self._regrown(fit)
+
     def _vary(self, fit: Fit) -> Fit:
         random, splits, move = self._random, fit.tree.splits, self._random.random()
         if len(splits) and move < _FELLING_SHARE:
-            sizes = np.array([len(list(fit.tree.below(node))) for node in splits], float)
+            sizes = np.array([len(fit.tree.below(node)) for node in splits], float)
             node = int(random.choice(splits, p=sizes**-0.5 / (sizes**-0.5).sum()))
             fit.tree.fell(node)
             fit.update(node)
             self._split(fit, node, blindly=True)
         elif len(splits) and move < _FELLING_SHARE + _INSERTING_SHARE:
             self._split(fit, int(random.choice(splits)), blindly=True)
-        self._grow(fit, self._nodes + int(random.integers(1, SPARE_NODES + 1)))
+        return self._regrown(fit)
+
+    def _regrown(self, fit: Fit) -> Fit:
+        self._grow(fit, self._nodes + int(self._random.integers(1, SPARE_NODES + 1)))
         fit = self.polish(fit)
         prune(fit, self._nodes)
         return self.polish(fit)
@@ -111,12 +122,13 @@ def prune(fit: Fit, nodes: int, tolerance: float = 0.0) -> None:
     while len(splits := tree.splits):
         fit.update(compares=True)
         costs = fit.census.costs[splits]
-        # Keeping one child frees the split and all splits under the other child.
-        sizes = np.array(
-            [[len(list(tree.below(child))) for child in tree.children[node, ::-1]] for node in splits]
-        )
-        excess = len(splits) - nodes
-        damage = (costs[:, :2] - costs[:, 2:]) / np.minimum((sizes + 1) // 2, max(excess, 1))
+        # Keeping one child frees as many splits as the other child has leaves.
+        counts = np.ones(len(tree.children))
+        for node in reversed(tree.below(0)):
+            if (first := tree.children[node, 0]) >= 0:
+                counts[node] = counts[first] + counts[tree.children[node, 1]]
+        freed, excess = counts[tree.children[splits, ::-1]], len(splits) - nodes
+        damage = (costs[:, :2] - costs[:, 2:]) / np.minimum(freed, max(excess, 1))
         place, side = divmod(int(damage.argmin()), 2)
         if excess <= 0 and damage[place, side] > tolerance:
             break

@@ -172,7 +172,7 @@ class _Repair:
         """Where the teacher often breaks the spec, a tree of its nearest safe outputs is the better start."""
         examples = mender.weights == 1
         points, answers = mender.points[examples], mender.answers[examples]
-        breaks = (demands.margins(points, answers) < 0).any(axis=0)
+        breaks = demands.margins(points, answers).min(axis=0) < 0
         if breaks.mean() < _OFTEN or self._budget.seconds_left < _TRAINING_SECONDS:
             return []
         safe = np.where(breaks[:, None], mender.safest[examples], answers)

@@ -1,6 +1,5 @@
 """A tree while it is trained, and its examples, in standardised units and in arrays that kernels can read."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -88,12 +87,13 @@ class Sapling(NamedTuple):
     def leaves(self) -> Indices:
         return np.flatnonzero(self.children[:, 0] == LEAF)
 
-    def below(self, node: int) -> Iterator[int]:
-        """The node and all its descendants."""
-        yield node
-        if self.children[node, 0] >= 0:
-            for child in self.children[node].tolist():
-                yield from self.below(child)
+    def below(self, node: int) -> list[int]:
+        """The node and all its descendants, each after its parent."""
+        children, nodes = self.children.tolist(), [node]
+        for own in nodes:
+            if children[own][0] >= 0:
+                nodes.extend(children[own])
+        return nodes
 
     def split(self, node: int, weights: Floats, feature: int = OBLIQUE) -> None:
         """Puts a new split in the node's place. The node becomes its first child, and a leaf its second."""
@@ -111,7 +111,7 @@ class Sapling(NamedTuple):
 
     def fell(self, node: int) -> None:
         """Makes the node a leaf."""
-        self.children[list(self.below(node))] = FREE
+        self.children[self.below(node)] = FREE
         self.children[node] = LEAF
 
     def _move(self, source: int, target: int) -> None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -142,7 +143,8 @@ class _Gauge:
         if not low[j] < middle < high[j]:
             yield _Cell(cell.root, cell.box, cell.volume, parts)
             return
-        known = WorkUnit((), Stack(*map(np.copy, worker.stack)))
+        copies: list[Any] = [array.copy() for array in worker.stack]
+        known = WorkUnit((), Stack(*copies))
         for side in range(2):
             half = cell.box.copy()
             half[side, j] = middle

@@ -25,10 +25,9 @@ Leaves = Literal["constant", "affine"]
 
 SAMPLES = 100_000
 MAX_SAMPLES = 10_000_000
-_SEARCH_EXAMPLES = 12_000
-_AXIS_ROUNDS, _OBLIQUE_ROUNDS = 300, 80
-_STARTS = 4
-"""Half of the rounds are shared among this many trees, and the rest go to the best of them."""
+_HEATS = (10, 2500, 32), (3, 8000, 50), (1, 24_000, 50)
+"""How many trees take part, on how many examples, and for how many rounds each. The best go on."""
+_OBLIQUE_HEATS = (4, 12_000, 10), (1, 24_000, 40)
 _SEARCH_BINS, _FINAL_BINS = 128, 4096
 _FULL_STARTS = 6
 _TEMPERATURE_SHARE = 0.25
@@ -167,6 +166,12 @@ def _one_hot(labels: np.ndarray) -> Floats:
     return np.asarray(labels[:, None] == np.arange(labels.max() + 1), np.float64)
 
 
+def _effort(data: Examples, nodes: int) -> float:
+    """Roughly what a round costs, against one for 15 nodes and 6 inputs. A clock would not repeat."""
+    terms = 0 if data.is_discrete else data.targets.shape[1] * (data.inputs + 1 - data.first_term)
+    return max((math.log2(nodes + 1) / 4) ** 2 * (2 + data.inputs / 6 + terms / 3) / 3, 1)
+
+
 def _fit(data: Examples, recipe: Recipe, random: np.random.Generator) -> Fit:
     """The shape is searched for on a part of the examples, and the splits are then polished on all."""
     nodes, oblique = int(recipe.nodes), recipe.splits == "oblique"
@@ -178,16 +183,17 @@ def _fit(data: Examples, recipe: Recipe, random: np.random.Generator) -> Fit:
 
     if not recipe.refine:
         return grow(data if oblique else data.binned(_FINAL_BINS))
-    refiner, part = Refiner(nodes, oblique, random), data.rows(slice(_SEARCH_EXAMPLES)).binned(_SEARCH_BINS)
-    rounds = _OBLIQUE_ROUNDS if oblique else _AXIS_ROUNDS
+    refiner, heats = Refiner(nodes, oblique, random), _OBLIQUE_HEATS if oblique else _HEATS
+    parts = [data.rows(slice(examples)).binned(_SEARCH_BINS) for _, examples, _ in heats]
     if recipe.shape == "full":
-        fit = min(
-            (refiner.polish(refiner.polish(grow(part))) for _ in range(_FULL_STARTS)),
-            key=lambda own: own.cost,
-        )
+        fits = [refiner.polish(refiner.polish(grow(parts[1]))) for _ in range(_FULL_STARTS)]
     else:
-        starts = [refiner.search(refiner.polish(grow(part)), rounds // (2 * _STARTS)) for _ in range(_STARTS)]
-        fit = refiner.search(min(starts, key=lambda own: own.cost), rounds // 2)
+        fits = [refiner.polish(grow(parts[0]))]
+        fits += [refiner.restarted(fits[0]) for _ in range(heats[0][0] - 1)]
+        for part, (trees, _, rounds) in zip(parts, heats, strict=True):
+            entrants = sorted((refiner.polish(Fit(part, fit.tree)) for fit in fits), key=lambda own: own.cost)
+            fits = [refiner.search(fit, round(rounds / _effort(data, nodes))) for fit in entrants[:trees]]
+    fit = min(fits, key=lambda own: own.cost)
     fit = refiner.polish(Fit(data if oblique else data.binned(_FINAL_BINS), fit.tree), thoroughly=True)
     if recipe.shape != "full":
         prune(fit, nodes, _WORTH_A_NODE * len(data.x))
