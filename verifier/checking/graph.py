@@ -225,6 +225,11 @@ def graph_of(
     limit = MOST_REGIONS if max_regions is None else max_regions
     share = budget.at_most(budget.seconds_left * tree_share)
     tree = build_tree(spec.policy, spec.domain, share, backend, limit)
+    if trace is not None and not tree.complete and not budget.spent:
+        # A part of the tree is some corner of the domain, where the trace may never go.
+        built = graph_of(spec, budget, backend, max_regions, trace=trace, around_trace=True)[0]
+        reason = "the whole graph is too large, so it was grown outward from the trace"
+        return built, None if built.complete else reason
     timed_out = share.spent and not tree.complete
     # After Ctrl-C the regions so far still get their edges. A second Ctrl-C ends that.
     built = build_graph(tree, Budget(budget.deadline, budget.jobs) if budget.stop.is_set() else budget)
