@@ -233,3 +233,36 @@ def test_random_loops_agree_with_z3(tmp_path, seed):
         )
         result = decided(tmp_path, layers, {"invariant": f"abs(a) <= {band}"}, **keys)
         assert result.verdict == ("violated" if escapes else "holds")
+
+
+@pytest.mark.parametrize(("room", "verdict"), [("0", "holds"), ("1e-20", "violated")])
+@pytest.mark.parametrize(("top", "most"), [(1, "0.35"), (0.15, "0.25")])
+def test_a_chain_of_ties_keeps_to_the_ranges(tmp_path, top, most, room, verdict):
+    """From 0, c is at most 0.2 above a, and a follows c at 3/4 of its size: 0, 0.15, then c <= 0.35."""
+    keys = {
+        "inputs": {"a": [-1, 1], "b": [-1, top], "c": [-1, 1]},
+        "assume": ["abs(a - b) <= 0.1", "abs(c - b) <= 0.1"],
+        "plant": {"next": {"a": "0.75*u"}},
+    }
+    claim = {"from": "a == 0", "steps": 1, "always": f"c <= {most} - {room}"}
+    assert decided(tmp_path, [([[0, 0, 1]], [0])], claim, arithmetic="real", **keys).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("band", "goal", "gap", "verdict"), [(0.31, 0.21, 0.12, "holds"), (0.29, 0.19, 0.08, "violated")]
+)
+def test_a_tree_closes_the_loop(tmp_path, band, goal, gap, verdict):
+    keys = {
+        "outputs": {"u": {"argmax": [-0.2, 0.2]}},
+        "plant": {"disturbances": {"w": [-0.1, 0.1]}, "next": {"x": "x + u + w"}},
+        "properties": [
+            {"invariant": f"abs(x) <= {band}"},
+            {"from": "x >= 0.8", "within": 8, "reach": f"x <= {goal}"},
+            {"perturb": {"x": 0.1}, "when": f"abs(x) >= {gap}", "then": "delta(u) == 0"},
+        ],
+    }
+    path = write(tmp_path, [([[1], [-1]], [0, 0])], **keys)
+    distilled = verifier.distill(path, 1, jobs=1)
+    distilled.save(tmp_path / "tree.json")
+    for result in (distilled, verifier.check(path, model=tmp_path / "tree.json", jobs=1)):
+        assert [own.verdict for own in result.properties] == [verdict] * 3

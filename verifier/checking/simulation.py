@@ -7,23 +7,22 @@ import numpy as np
 
 from verifier.arrays import Flags, Floats
 from verifier.budget import Budget
+from verifier.checking.anchoring import linear_parts
 from verifier.checking.unrolling import Loop
 from verifier.network.evaluate import evaluate
 from verifier.prover.answers import Point
 from verifier.prover.hunting import Hunt
 from verifier.prover.judge import Judge
 from verifier.prover.margins import Landscape
-from verifier.query.composing import ranges_of
 from verifier.query.domain import Domain
 from verifier.query.formula import TRUE, Formula, all_of, negate
-from verifier.query.restrict import restrict
 
 _RUNS = 256
 _MOST_NUMBERS = 20_000_000
 """In the record of all runs. A long horizon gets fewer runs."""
 _SWEEPS = 4
 _INWARDS = 1 + 1e-9
-"""A free value is moved this much further than onto an assumption's edge, to be on its right side."""
+"""Keeps values just inside the edges of ranges and assumptions, in spite of rounding."""
 
 Fault = tuple[int, bool, Point]
 """The step, whether the state leaves the domain there, and the inputs of the loop unrolled that far."""
@@ -34,8 +33,12 @@ class Simulation:
 
     def __init__(self, loop: Loop, reaches: bool, steps: int, seed: int) -> None:
         self._loop, self._reaches, self._steps = loop, reaches, steps
-        self._random, self._free = np.random.default_rng(seed), ranges_of(loop.domain, loop.free)
-        self._ties = restrict(loop.domain, loop.allowed)[0].halfspaces
+        self._random, self._free = np.random.default_rng(seed), loop.choices
+        self._anchors = loop.anchors.astype(float)
+        self._ties = [
+            (np.array([*weights.values()], float) @ self._anchors[[*weights]], float(offset))
+            for weights, offset in linear_parts(loop.state, loop.allowed)
+        ]
         condition = all_of([loop.assumed, loop.start, negate(loop.claim) if reaches else TRUE])
         self._start = Judge(loop.domain, TRUE, condition, deployed=False)
 
@@ -57,8 +60,9 @@ class Simulation:
             changes = self._random.random(shares.shape) < rates
             shares = np.where(changes, self._random.integers(2, size=shares.shape), shares)
             disturbance = _at(loop.disturbances, shares[:, : loop.disturbances.size])
-            state = self._advanced(state, disturbance, _at(self._free, shares[:, loop.disturbances.size :]))
-            record.append((disturbance, state[:, loop.free]))
+            mixed = self._advanced(state, disturbance, _at(self._free, shares[:, loop.disturbances.size :]))
+            state = mixed @ self._anchors.T
+            record.append((disturbance, mixed[:, loop.free]))
             stays, allowed, claim = (
                 self._score(own, state) for own in (loop.stays, loop.allowed, loop.claim)
             )
@@ -82,17 +86,17 @@ class Simulation:
         return hunt.points
 
     def _advanced(self, state: Floats, disturbance: Floats, wanted: Floats) -> Floats:
+        """The updated values, and choices near those wanted that the assumptions allow."""
         loop = self._loop
         [action] = evaluate([loop.action], state, replay=True)
         following = np.empty_like(state)
         [following[:, loop.plant.updated]] = evaluate([loop.update], np.hstack([state, disturbance, action]))
         following[:, loop.free] = wanted
         low, high = self._free.outer_box
-        for tie in self._ties * _SWEEPS:
-            weights = np.array(tie.weights, float)
+        for weights, offset in self._ties * _SWEEPS:
             own = weights[loop.free]
             if own.any():
-                lack = np.maximum(-(following @ weights + float(tie.offset)), 0) * _INWARDS
+                lack = np.maximum(-(following @ weights + offset), 0) * _INWARDS
                 moved = following[:, loop.free] + np.outer(lack, own / (own @ own))
                 following[:, loop.free] = np.clip(moved, low, high)
         return following
@@ -112,7 +116,8 @@ class Simulation:
 
 def _at(box: Domain, shares: Floats) -> Floats:
     low, high = box.outer_box
-    return low + shares * (high - low)
+    inner = np.where([i in box.discrete for i in range(box.size)], shares, 0.5 + (shares - 0.5) / _INWARDS)
+    return low + inner * (high - low)
 
 
 def _inside(box: Domain, values: Floats) -> Iterator[Fraction]:

@@ -18,8 +18,10 @@ from verifier.query.formula import TRUE, Formula, all_of, negate
 from verifier.query.question import Query, Verdict
 from verifier.spec.kinds import Aim
 
-_GAPS = (0.05, 0.005, 0.0005)
+_GAPS = (0.1, 0.02, 0.003, 0.0005)
 """How much wider than the states a box may be. Each is tried if the one before was too coarse."""
+_GAP_SECONDS = 0.02
+"""Over the gap, the time for one side of a box. What is proved by then has to do."""
 
 
 class Tube:
@@ -38,8 +40,8 @@ class Tube:
         while not self.has_ended and not budget.spent:
             unrolled = Unrolling(self._loop, 1, self._box)
             now, then = unrolled.moments
-            going_on = [negate(own.claim) if self._reaches else own.claim for own in (now, then)]
-            before = all_of([unrolled.assumed, TRUE if self._step else unrolled.start, going_on[0]])
+            going_on = negate(now.claim) if self._reaches else now.claim
+            before = all_of([unrolled.assumed, TRUE if self._step else unrolled.start, going_on])
             after = all_of([before, then.allowed])
             claims = [(before, then.stays)]
             if not self._reaches or self._step + 1 == self._steps:
@@ -60,7 +62,7 @@ class Tube:
             else:
                 self.proved_steps = max(self.proved_steps, self._step + 1)
                 if self.proved_steps < self._steps:
-                    self._move(unrolled, all_of([after, going_on[1]]) if self._reaches else after, budget)
+                    self._move(unrolled, before, budget)
 
     def _move(self, unrolled: Unrolling, when: Formula, budget: Budget) -> None:
         box = self._next_box(unrolled, when, budget)
@@ -75,7 +77,8 @@ class Tube:
         lower, upper, discrete = list(whole.lower), list(whole.upper), dict(whole.discrete)
         for i in self._loop.plant.updated:
             entry = unrolled.moments[1].state, i
-            ends = bracket(unrolled.input, unrolled.domain, when, entry, arithmetic, self._gaps[0], budget)
+            own = budget.at_most(_GAP_SECONDS / self._gaps[0])
+            ends = bracket(unrolled.input, unrolled.domain, when, entry, arithmetic, self._gaps[0], own)
             if ends is None:
                 return None
             if math.isfinite(ends.low.proved):

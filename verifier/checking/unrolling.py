@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from verifier.checking.anchoring import anchored
 from verifier.errors import BadInputError
 from verifier.network import build, ir
 from verifier.network.derivative import influences
+from verifier.network.rationals import Rationals
 from verifier.query.composing import in_halfspaces, in_range, joined, ranges_of, substituted
 from verifier.query.domain import Domain
 from verifier.query.formula import Formula, all_of, atoms, conjuncts, nodes_of
@@ -56,6 +58,18 @@ class Loop:
         ranges = [in_range(self.domain, self.state, i) for i in plant.updated]
         self.stays = all_of([*ranges, *(part for part in parts if not self._reads(part) & varying), *room])
         """The updated values are in the domain. It reads no free value that can vary."""
+
+        self.anchors, offsets = anchored(self.state, self.domain, self.allowed, sorted(varying))
+        self.choices = ranges_of(offsets, self.free)
+        """After the start, a state is `anchors @` its updated values, with choices in the free places."""
+        widths = [np.array(box.upper) - np.array(box.lower) for box in (offsets, self.domain)]
+        moved = np.flatnonzero(widths[0] < widths[1]).tolist()
+        self.allowed = all_of([self.allowed, *(in_range(self.domain, self.state, i) for i in moved)])
+        self._anchoring = Rationals(self.anchors) if moved else None
+
+    def state_from(self, mixed: ir.Node) -> ir.Node:
+        weights = self._anchoring
+        return mixed if weights is None else ir.Linear(size=mixed.size, args=(mixed,), weights=weights)
 
     def _reads(self, formula: Formula) -> set[int]:
         used = (
@@ -110,10 +124,10 @@ class Moment:
 
 
 class Unrolling:
-    """Its inputs are the first state, then for each step the disturbances and the next free values."""
+    """Its inputs are the first state, then for each step the disturbances and the choices of free values."""
 
     def __init__(self, loop: Loop, steps: int, start: Domain | None = None) -> None:
-        each = [loop.disturbances, ranges_of(loop.domain, loop.free)]
+        each = [loop.disturbances, loop.choices]
         self.domain = joined([start or loop.domain, *each * steps])
         self.input = ir.Input(size=self.domain.size)
         self._taken = 0
@@ -132,7 +146,7 @@ class Unrolling:
             if step < steps:
                 present = build.concat([*state, *disturbance, action])
                 updated = ir.substitute([loop.plant.next], {loop.plant.present: present})
-                state = [build.gather([*updated, *self._take(len(loop.free))], order)]
+                state = [loop.state_from(build.gather([*updated, *self._take(len(loop.free))], order))]
 
     def _take(self, count: int) -> list[ir.Node]:
         """The next so many inputs, as one node or none."""
