@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from verifier.checking.regions import RegionsResult as RegionsResult
     from verifier.checking.regions import find_regions as find_regions
     from verifier.checking.results import CheckResult as CheckResult
+    from verifier.checking.smtlib import smtlib as smtlib
     from verifier.checking.starter import init as init
     from verifier.diffing.compare import diff as diff
     from verifier.diffing.results import DiffResult as DiffResult
@@ -52,6 +53,7 @@ _HOMES = {
     "graph": "checking.graph",
     "init": "checking.starter",
     "load_spec": "spec.load",
+    "smtlib": "checking.smtlib",
     "plot_trajectories": "report.plots",
 }
 __all__ = list(_HOMES)

@@ -17,6 +17,7 @@ from verifier.cli.exits import DONE, Finished
 from verifier.cli.graph import explain, graph
 from verifier.cli.printing import print_text
 from verifier.cli.regions import regions
+from verifier.cli.smtlib import smtlib
 from verifier.cli.supports import supports
 from verifier.cli.verify import verify
 from verifier.cli.vnnlib import vnnlib
@@ -30,6 +31,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "explain": explain,
     "distill": distill,
     "diff": diff,
+    "smtlib": smtlib,
     "vnnlib": vnnlib,
     "verify": verify,
     "supports": supports,

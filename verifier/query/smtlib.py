@@ -1,0 +1,206 @@
+"""Writes a piecewise-linear query as an SMT-LIB 2.6 script in QF_LRA. `unsat` means that nothing violates it.
+
+Over the reals the network's steps are written one by one, so that a solver's answer rests on none of our
+rewriting. Rounding, a final tanh or sigmoid and irrational constants need the folded layers.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from flint import fmpz
+
+from verifier.errors import UnsupportedModelError
+from verifier.network import ir
+from verifier.network.fold import fold
+from verifier.network.layers import Activation, Layers
+from verifier.network.magnitudes import first_overflow
+from verifier.query.circuit import Gates, compile_circuit
+from verifier.query.domain import Domain
+from verifier.query.formula import And, Atom, Formula, all_of, negate, nodes_of
+from verifier.query.question import Arithmetic, Query
+from verifier.query.simplify import simplify_exactly
+
+Terms = list[str]
+
+
+def to_smtlib(query: Query, names: Sequence[str] = (), notes: Sequence[str] = ()) -> str:
+    """The inputs are `x0`, `x1`, ...; their `names` and the `notes` go into comments."""
+    script, violation = _Script(), all_of([query.when, negate(query.then)])
+    inputs = [f"x{j}" for j in range(query.domain.size)]
+    steps = ir.ancestry(nodes_of(violation), ir.ranked_args)
+    if query.arithmetic is Arithmetic.REAL and all(map(_is_rational_piecewise_linear, steps)):
+        meaning = "sat: the model is a counterexample. unsat: there is none. The arithmetic is real."
+        script.lines += _domain(query.domain, inputs)
+        script.require(_formula(violation, script.steps(steps, inputs)))
+    else:
+        meaning = "unsat: there is no counterexample. sat: there is one, or one within the error bounds."
+        _write_folded(script, query, inputs)
+    # JSON's quoting keeps a line break in a name from ending the comment.
+    head = [f"; {json.dumps(note)[1:-1]}" for note in (*notes, meaning)]
+    head += ["(set-info :smt-lib-version 2.6)", "(set-logic QF_LRA)"]
+    for j, input in enumerate(inputs):
+        head.append(f"(declare-const {input} Real)" + (f" ; {json.dumps(names[j])}" if names else ""))
+    return "\n".join([*head, *script.lines, "(check-sat)", ""])
+
+
+def _is_rational_piecewise_linear(node: ir.Node) -> bool:
+    is_irrational = isinstance(node, ir.Scale) and node.irrational
+    return isinstance(node, ir.Input) or (type(node) in _STEPS and not is_irrational)
+
+
+def _number(value: Fraction | float) -> str:
+    top, bottom = map(fmpz, value.as_integer_ratio())
+    signed = f"(- {-top})" if top < 0 else str(top)
+    return signed if bottom == 1 else f"(/ {signed} {bottom})"
+
+
+def _joined(operator: str, parts: Iterable[str], neutral: str) -> str:
+    """The standard wants two arguments or more."""
+    terms = list(parts) or [neutral]
+    return terms[0] if len(terms) == 1 else f"({operator} {' '.join(terms)})"
+
+
+def _sum(weights: Iterable[Fraction | float], terms: Iterable[str], offset: Fraction | float = 0) -> str:
+    products = [t if w == 1 else f"(* {_number(w)} {t})" for w, t in zip(weights, terms, strict=True) if w]
+    return _joined("+", [*products, *([_number(offset)] if offset else [])], "0")
+
+
+def _positive(term: str, strict: bool) -> str:
+    return f"({'>' if strict else '>='} {term} 0)"
+
+
+def _gate(is_and: bool, parts: Iterable[str]) -> str:
+    return _joined("and", parts, "true") if is_and else _joined("or", parts, "false")
+
+
+def _domain(domain: Domain, inputs: Terms) -> list[str]:
+    ranges = zip(domain.lower, inputs, domain.upper, strict=True)
+    facts = [f"(<= {_number(low)} {x} {_number(high)})" for low, x, high in ranges]
+    for j, values in domain.discrete.items():
+        facts.append(_gate(False, (f"(= {inputs[j]} {_number(value)})" for value in values)))
+    facts += [_positive(_sum(cut.weights, inputs, cut.offset), cut.strict) for cut in domain.halfspaces]
+    return [f"(assert {fact})" for fact in facts]
+
+
+def _formula(formula: Formula, values: dict[ir.Node, Terms]) -> str:
+    if isinstance(formula, Atom):
+        terms = (values[node][i] for (node, i), _ in formula.terms)
+        return _positive(_sum((weight for _, weight in formula.terms), terms, formula.offset), formula.strict)
+    return _gate(isinstance(formula, And), (_formula(part, values) for part in formula.parts))
+
+
+class _Script:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def require(self, fact: str) -> None:
+        self.lines.append(f"(assert {fact})")
+
+    def unknown(self) -> str:
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"(declare-const {name} Real)")
+        return name
+
+    def named(self, term: str) -> str:
+        """Only a declared constant may be multiplied in QF_LRA, and a name keeps a term from being copied."""
+        if term[0] in "xv":
+            return term
+        name = self.unknown()
+        self.require(f"(= {name} {term})")
+        return name
+
+    def steps(self, steps: Sequence[ir.Node], inputs: Terms) -> dict[ir.Node, Terms]:
+        values: dict[ir.Node, Terms] = {}
+        for node in steps:
+            args = (values[arg] for arg in ir.ranked_args(node))
+            terms = inputs if isinstance(node, ir.Input) else _STEPS[type(node)](node, *args)
+            values[node] = [*map(self.named, terms)]
+        return values
+
+    def layers(self, layers: Layers, inputs: Terms) -> Terms:
+        """Each rule may be off by any amount within its noise. Returns the outputs."""
+        values, sizes = list(inputs), dict[str, str]()
+        for layer in (*layers.hidden, layers.output):
+            read = values[layer.reads : layer.start]
+            for rule, noise, kind in zip(layer.exact_rules, layer.noise, layer.activations, strict=True):
+                z = self.named(_sum(rule[:-1], read, rule[-1]))
+                if noise.any():
+                    used = np.flatnonzero(noise[:-1]).tolist()
+                    for v in (read[j] for j in used if read[j] not in sizes):
+                        sizes[v] = self.named(f"(ite (< {v} 0) (- {v}) {v})")
+                    most = self.named(_sum(noise[used].tolist(), (sizes[read[j]] for j in used), noise[-1]))
+                    exact, z = z, self.unknown()
+                    self.require(f"(<= (- {exact} {most}) {z} (+ {exact} {most}))")
+                if kind != Activation.IDENTITY:
+                    z = self.named(f"(ite (> {z} 0) {z if kind == Activation.RELU else 1} 0)")
+                    sizes[z] = z
+                values.append(z)
+        return values[layers.output.start :]
+
+
+def _circuit(gates: Gates, atoms: Terms) -> str:
+    wires = [*map(_positive, atoms, gates.strict)]
+    for is_and, parts in zip(gates.is_and, np.split(gates.wires, gates.starts[1:-1]), strict=True):
+        wires.append(_gate(is_and, (wires[part] for part in parts)))
+    return wires[-1]
+
+
+def _write_folded(script: _Script, query: Query, inputs: Terms) -> None:
+    deployed = query.arithmetic is Arithmetic.DEPLOYED
+    if deployed and (node := first_overflow(nodes_of(query.then, query.when), query.domain.reach)):
+        problem = f"{node.label or 'a step'} may overflow {node.number_type.value}, which QF_LRA cannot say"
+        raise UnsupportedModelError(f"{problem}; export it with real arithmetic")
+    simplified = simplify_exactly(query.domain, negate(query.then), query.when, deployed)
+    if simplified is None:
+        script.require("false")
+        return
+    domain, circuit = simplified[0], compile_circuit(*simplified[1:])
+    layers = fold(circuit.values, query.input, domain.reach, deployed, signs_only=True)
+    if not layers.piecewise_linear:
+        kind = Activation(max(layer.activations.max() for layer in layers.hidden)).name.lower()
+        raise UnsupportedModelError(
+            f"the query is not piecewise linear ({kind}), so it has no form in QF_LRA"
+        )
+    script.lines += _domain(domain, inputs)
+    script.require(_circuit(circuit.gates, script.layers(layers, inputs)))
+
+
+def _argmax(node: ir.ArgMax, scores: Terms) -> Terms:
+    """The first place, in the order that wins ties, whose score none of the later ones beats."""
+    places = list(range(len(scores)))[:: -1 if node.last_wins_ties else 1]
+    term = _number(node.values.fractions[places[-1]])
+    for rank in reversed(range(len(places) - 1)):
+        wins = _gate(True, (f"(>= {scores[places[rank]]} {scores[other]})" for other in places[rank + 1 :]))
+        term = f"(ite {wins} {_number(node.values.fractions[places[rank]])} {term})"
+    return [term]
+
+
+def _gather(node: ir.Gather, *parts: Terms) -> Terms:
+    joined = [term for part in parts for term in part]
+    return [joined[place] for place in node.index.tolist()]
+
+
+def _each(template: str) -> Callable[..., Terms]:
+    return lambda node, *args: [*map(template.format, *args)]
+
+
+_STEPS: dict[type[ir.Node], Callable[..., Any]] = {
+    ir.Constant: lambda node: [*map(_number, node.values.fractions)],
+    ir.Gather: _gather,
+    ir.Linear: lambda node, x: [_sum(row, x) for row in node.weights.fractions],
+    ir.Scale: lambda node, x: [_sum([f], [v]) for f, v in zip(node.factors.fractions, x, strict=True)],
+    ir.Add: _each("(+ {0} {1})"),
+    ir.Round: _each("{0}"),
+    ir.Blur: _each("{0}"),
+    ir.ModelCall: _each("{0}"),
+    ir.Max: _each("(ite (> {0} {1}) {0} {1})"),
+    ir.Min: _each("(ite (< {0} {1}) {0} {1})"),
+    ir.Select: _each("(ite (> {0} 0) {1} {2})"),
+    ir.Leaky: lambda node, x: [
+        f"(ite (> {v} 0) {v} {_sum([slope], [v])})" for slope, v in zip(node.slopes.fractions, x, strict=True)
+    ],
+    ir.ArgMax: _argmax,
+}
