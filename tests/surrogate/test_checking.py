@@ -183,6 +183,7 @@ def test_repair_meets_a_spec_that_the_teacher_breaks(case, tmp_path):
     assert (result.verdict, result.repair.still_failing, result.proved_for_network) == ("holds", (), ())
     assert result.decision_nodes <= 6
     result.save(tmp_path / "tree.onnx")
+    assert verifier.check(spec.path, model=tmp_path / "tree.onnx")
     points = searched(spec)[0][::20].astype(np.float32)
     [values] = onnxruntime.InferenceSession(tmp_path / "tree.onnx").run(None, {"inputs": points})
     for row in np.hstack([points, values]).tolist():

@@ -6,6 +6,7 @@ from dataclasses import replace
 from verifier.budget import Budget, Progress
 from verifier.checking.counterexample import describe
 from verifier.checking.kinds import examiner_for
+from verifier.checking.leafwise import Leafwise, bare_tree
 from verifier.checking.locating import Locator
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
@@ -96,6 +97,8 @@ class _Job:
     def __init__(self, spec: Spec, claim: Property, method: Method, backend: str) -> None:
         self._spec, self._claim, self._method, self._backend = spec, claim, method, backend
         self._examiner = claim.kind and examiner_for(spec, claim, method, backend)
+        tree = bare_tree(spec) if method is not Method.REGIONS else None
+        self._leafwise = tree and Leafwise(spec, tree, claim)
         self._decision = Decision(Verdict.UNKNOWN, method, proved_share=0.0)
         self._seconds, self._cut_short = 0.0, True
 
@@ -104,6 +107,8 @@ class _Job:
         started = clock.now()
         if self._examiner:
             decision = self._examiner.decide(budget)
+        elif self._leafwise:
+            decision = self._leafwise.decide(budget)
         else:
             decision = decide(self._spec.query(self._claim), budget, self._method, self._backend)
         self._seconds += clock.now() - started

@@ -9,7 +9,7 @@ from verifier.network.onnx_io.model import AmbiguousOutputError, load_model
 from verifier.spec.load import PathLike, load_policy_of
 from verifier.spec.names import abridge, canonical
 from verifier.spec.spec import Spec, Variable
-from verifier.surrogate.leaves import with_policy
+from verifier.checking.leaves import with_policy
 
 
 def older_spec(spec: Spec, against: PathLike, output: str | None) -> Spec:

@@ -8,6 +8,7 @@ import numpy as np
 
 from verifier.arrays import Floats
 from verifier.budget import Budget
+from verifier.checking.leaves import Territory, leaf_node, with_policy
 from verifier.checking.sharing import share_time
 from verifier.network import build, ir
 from verifier.network.evaluate import evaluate
@@ -18,7 +19,6 @@ from verifier.query.formula import nodes_of
 from verifier.query.question import Arithmetic, Verdict
 from verifier.spec.spec import Spec
 from verifier.surrogate.deviation import Actions, Deviation, bound_deviation, find_actions, takes
-from verifier.surrogate.leaves import Territory, leaf_node, with_policy
 from verifier.surrogate.share import Share, bracket_disagreement
 
 _ACTIONS_TIME = 0.4

@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.arrays import Floats
+from verifier.checking.leaves import with_policy
 from verifier.network import build, ir
 from verifier.network.tree import Rule, Terms, single
 from verifier.prover.judge import Judge
@@ -15,7 +16,6 @@ from verifier.query.formula import Atom, atoms
 from verifier.query.pushback import push_back
 from verifier.query.restrict import restrict
 from verifier.spec.spec import Spec
-from verifier.surrogate.leaves import with_policy
 from verifier.surrogate.physical import short_between
 from verifier.surrogate.teacher import is_allowed
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from verifier.budget import Budget
+from verifier.checking.leaves import Territory, leaf_node
 from verifier.network import build
 from verifier.network.exact import IndefiniteError, evaluate_exactly
 from verifier.network.tree import Leaf
@@ -17,7 +18,6 @@ from verifier.prover.ranges import bracket
 from verifier.query.formula import TRUE, Atom, Formula, all_of, any_of, negate, positive
 from verifier.query.question import Arithmetic, Query, Verdict
 from verifier.spec.spec import Spec
-from verifier.surrogate.leaves import Territory, leaf_node
 from verifier.surrogate.teacher import choice_of
 
 _ONE, _ZERO = Fraction(1), Fraction(0)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from verifier.budget import Budget, Progress
+from verifier.checking.leafwise import PASSES
 from verifier.checking.results import CheckResult
 from verifier.clock import clock
 from verifier.errors import BadInputError
@@ -22,7 +23,7 @@ from verifier.surrogate.repairing import repair_tree
 from verifier.surrogate.results import CLOSE_ENOUGH, DistillResult, Fidelity, Repair
 from verifier.surrogate.teacher import ports_of, sample
 from verifier.surrogate.training import SAMPLES, Leaves, Lessons, Recipe, Shape, Splits, draw_points, learn
-from verifier.surrogate.verdicts import PASSES, check_tree
+from verifier.surrogate.verdicts import check_tree
 
 COMPARING_SECONDS = 10.0
 """Without a time-out. With many inputs, the brackets would go on narrowing for days."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from verifier.budget import Budget
+from verifier.checking.leafwise import PASSES, decide_leaf
 from verifier.network.tree import Branch, Leaf, Route, Tree
 from verifier.prover.answers import Decision
 from verifier.query.question import Arithmetic
@@ -15,7 +16,6 @@ from verifier.surrogate.mending import BREACH, Mender
 from verifier.surrogate.reshaping import Reshaper
 from verifier.surrogate.teacher import ask, is_allowed, sample
 from verifier.surrogate.training import Lessons, Recipe, learn
-from verifier.surrogate.verdicts import PASSES, decide_leaf
 
 _EXAMPLES, _DOMAIN_POINTS = 4000, 1000
 _MOST_ROUNDS, _PATIENCE = 40, 10
@@ -70,7 +70,9 @@ class _Repair:
         for route, leaf in tree.leaves:
             for position in self._positions:
                 if (key := (route, leaf, position)) not in self._decisions:
-                    self._decisions[key] = decide_leaf(self._spec, route, leaf, position, self._budget)
+                    self._decisions[key] = decide_leaf(
+                        self._spec, route, leaf, self._spec.properties[position], self._budget
+                    )
                 if self._decisions[key].verdict not in PASSES:
                     failures.append((position, self._decisions[key]))
         count = len({position for position, _ in failures})

@@ -18,6 +18,7 @@ import numpy as np
 
 from verifier.arrays import Floats
 from verifier.budget import Budget
+from verifier.checking.leaves import Territory
 from verifier.errors import SolverError
 from verifier.network.fold import fold
 from verifier.network.magnitudes import first_overflow
@@ -46,7 +47,6 @@ from verifier.query.question import Arithmetic
 from verifier.query.restrict import settle
 from verifier.spec.spec import Spec
 from verifier.surrogate.deviation import takes
-from verifier.surrogate.leaves import Territory
 from verifier.surrogate.share_kernels import AGREES, DISAGREES, OPEN, Tiling, measure
 
 _MOST_SLICES = 1024

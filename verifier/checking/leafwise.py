@@ -1,0 +1,90 @@
+"""Decides a pointwise property of a tree leaf by leaf, where each law is exact and each edge is a wall."""
+
+from dataclasses import replace
+
+from verifier.budget import Budget
+from verifier.checking.leaves import Territory, leaf_node, with_policy
+from verifier.network import ir
+from verifier.network.evaluate import replay_args
+from verifier.network.onnx_io.write_tree import TreeModel
+from verifier.network.tree import Leaf, Route, Tree
+from verifier.prover.answers import Decision, Method
+from verifier.prover.decide import decide
+from verifier.prover.judge import Judge
+from verifier.query.formula import FALSE, negate
+from verifier.query.question import Arithmetic, Verdict
+from verifier.query.restrict import restrict
+from verifier.spec.spec import Property, Spec
+
+PASSES = Verdict.HOLDS, Verdict.VACUOUS
+_VACUOUS = Decision(Verdict.VACUOUS, Method.BRANCH)
+
+
+def bare_tree(spec: Spec) -> Tree | None:
+    """The spec's model, if it is a tree and the policy has no step besides it."""
+    if not isinstance(spec.model, TreeModel):
+        return None
+    ours, alone = (
+        [(type(node), getattr(node, "runtime", None)) for node in ir.ancestry([output], replay_args)]
+        for output in (spec.output, spec.model.network.output)
+    )
+    return spec.model.tree if ours == alone else None
+
+
+def decide_leaf(spec: Spec, route: Route, leaf: Leaf, claim: Property, budget: Budget) -> Decision:
+    """One property on all points that may take the route. A counterexample surely takes it."""
+    own = with_policy(replace(spec, properties=(claim,)), leaf_node(spec.input, leaf))
+    query, territory = own.query(own.properties[0]), Territory(spec, route)
+    if territory.outer is None or restrict(territory.outer, query.when)[1] == FALSE:
+        return _VACUOUS
+    decision = decide(replace(query, domain=territory.outer), budget)
+    if decision.verdict is not Verdict.VIOLATED or territory.inner is territory.outer:
+        return decision
+    inside = _VACUOUS if territory.inner is None else decide(replace(query, domain=territory.inner), budget)
+    if inside.verdict in PASSES:
+        reason = "it fails only where rounding decides the side of an oblique split"
+        return replace(decision, verdict=Verdict.MARGINAL, reason=reason)
+    # A looser limit was proved without the bands, so it need not hold on them.
+    return replace(inside, loosen_by=decision.loosen_by)
+
+
+class Leafwise:
+    """One property of a spec whose policy is this tree. Settled leaves are kept between attempts."""
+
+    def __init__(self, spec: Spec, tree: Tree, claim: Property) -> None:
+        self._spec, self._tree, self._claim = spec, tree, claim
+        self._decisions: dict[int, Decision] = {}
+
+    def decide(self, budget: Budget) -> Decision:
+        decisions = self._decisions
+        for number, (route, leaf) in enumerate(self._tree.leaves):
+            if number not in decisions or decisions[number].verdict is Verdict.UNKNOWN:
+                decisions[number] = decide_leaf(self._spec, route, leaf, self._claim, budget)
+        met = [own for own in decisions.values() if own.verdict is not Verdict.VACUOUS] or [_VACUOUS]
+        verdict = Verdict.worst(own.verdict for own in met)
+        worst = min(
+            (own for own in met if own.verdict is verdict),
+            key=lambda own: (own.margin is None, own.margin or 0),
+        )
+        failing = [own for own in met if own.verdict is not Verdict.HOLDS]
+        amounts = [own.loosen_by for own in failing if own.loosen_by]
+        whole = replace(
+            worst,
+            proved_share=0.0 if verdict is Verdict.UNKNOWN else 1.0,
+            holds_over_reals=worst.holds_over_reals if len(failing) == 1 else None,
+            loosen_by=max(amounts) if amounts and len(amounts) == len(failing) else None,
+        )
+        return self._replayed(whole) if verdict in (Verdict.VIOLATED, Verdict.MARGINAL) else whole
+
+    def _replayed(self, decision: Decision) -> Decision:
+        """The exported tree, in onnxruntime, has the last word."""
+        query, point = self._spec.query(self._claim), decision.point
+        judge = Judge(query.domain, negate(query.then), query.when, query.arithmetic is Arithmetic.DEPLOYED)
+        if point and (
+            point := judge.confirm(point) or (point if judge.meets(point, judge.deployed) else None)
+        ):
+            return replace(decision, verdict=Verdict.VIOLATED, point=point, reason="")
+        if decision.verdict is Verdict.MARGINAL:
+            return decision
+        reason = "a leaf's counterexample did not replay in the exported tree"
+        return Decision(Verdict.UNKNOWN, Method.BRANCH, proved_share=0.0, reason=reason)
