@@ -1,23 +1,34 @@
 """Whatever holds gets a certificate that the checker accepts, and Z3 says what holds."""
 
+import csv
 from fractions import Fraction
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tests.certificate.proofs import curved_query, proved
+from tests.certificate.proofs import curved_query, highest, proved
 from tests.onnx_models import random_layers, save_dense
 from tests.prover.test_agreement import HAIRS, formulas
-from tests.queries import at_most, domains, kinked_networks, real_query, z3_supremum, z3_verdict
+from tests.queries import (
+    at_most,
+    cube,
+    dense_network,
+    domains,
+    kinked_networks,
+    real_query,
+    z3_supremum,
+    z3_verdict,
+)
 from verifier.budget import Budget
 from verifier.certificate.recheck import is_counterexample, recheck
-from verifier.network import ir
+from verifier.network import build, ir
 from verifier.network.onnx_io.model import load_model
 from verifier.prover.decide import decide
 from verifier.prover.recording import certify
 from verifier.query.formula import TRUE
 from verifier.query.question import Query, Verdict
+from verifier.spec.vnnlib1 import load_queries
 
 
 def assert_certified(query, expected):
@@ -35,9 +46,9 @@ def assert_certified(query, expected):
 def test_a_limit_at_the_true_maximum_or_a_hair_from_it(network, data, hair, strict):
     x, y = network
     domain = data.draw(domains(x.size))
-    highest = z3_supremum(y, domain)
-    assume(highest is not None)
-    query = real_query(x, domain, at_most(y, highest + hair, strict))
+    maximum = z3_supremum(y, domain)
+    assume(maximum is not None)
+    query = real_query(x, domain, at_most(y, maximum + hair, strict))
     assert_certified(query, z3_verdict(query))
 
 
@@ -76,3 +87,39 @@ def test_the_tightest_limit_that_holds_as_deployed(tmp_path_factory, activation,
 def test_each_smooth_activation(curve):
     query = curved_query(curve)
     assert recheck(query, proved(query)).leaves > 1
+
+
+def test_threads_do_not_change_the_certificate():
+    x, y = dense_network([5, 24, 24, 24, 1], 3)
+    query = real_query(x, cube(5, 2), at_most(y, highest(x, y, cube(5, 2), 0.01)[1]))
+    certificate = proved(query)
+    assert recheck(query, certificate).leaves > 700  # Threads start after 1000 boxes.
+    assert proved(query, jobs=2) == proved(query, jobs=3) == certificate
+
+
+def test_earlier_queries_do_not_change_the_certificate():
+    certificates = []
+    for other_first in (False, True):
+        x, y = dense_network([2, 8, 8, 2], 1)
+        sizes = [build.absolute(build.entry(y, i)) for i in range(2)]
+        if other_first:
+            decide(real_query(x, cube(2), at_most(build.add(sizes[1], build.relu(sizes[1])), 99)), Budget())
+        certificates.append(proved(real_query(x, cube(2), at_most(build.add(*sizes), 3))))
+    assert certificates[0] == certificates[1]
+
+
+def test_a_proof_that_is_too_long_is_said_to_be_missing(monkeypatch):
+    monkeypatch.setattr("verifier.prover.recording_search.MAX_BYTES", 10)
+    x, y = dense_network([5, 24, 24, 24, 1], 3)
+    certified = certify(real_query(x, cube(5, 2), at_most(y, highest(x, y, cube(5, 2), 0.1)[1])), Budget())
+    assert (certified.decision.verdict, certified.certificate) == (Verdict.HOLDS, None)
+    assert "would take more than" in certified.missing_because
+
+
+def test_a_sample_of_acas_xu(corpus):
+    folder = corpus / "vnncomp/acasxu"
+    with (folder / "expected.csv").open() as stream:
+        rows = [row for row in csv.DictReader(stream) if row["verdict"] == "unsat"]
+    for row in rows[::10]:
+        for query in load_queries(folder / row["vnnlib"], load_model(folder / row["onnx"]).network):
+            recheck(query, proved(query))
