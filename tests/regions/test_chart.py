@@ -1,5 +1,6 @@
 from fractions import Fraction
 
+import numpy as np
 import z3
 from flint import fmpq
 from hypothesis import given, settings
@@ -57,3 +58,14 @@ def test_a_wrong_starting_basis_does_no_harm():
     rows = [[fmpq(v) for v in row] for row in ([0, 1, 0], [0, 0, 1], [1, -1, -1], [0, 2, 0])]
     for start in ([], [0, 1], [0, 3], [1, 2]):
         assert maximize([fmpq(0), fmpq(1), fmpq(3)], rows, start).point == [0, 1]
+
+
+def test_a_large_domain_gets_a_point_strictly_inside():
+    rows = np.random.default_rng(0).integers(-999, 1000, (90, 60)).tolist()
+    cuts = tuple(
+        Halfspace(tuple(Fraction(w, 1000) for w in row), Fraction(1, 7), strict=True) for row in rows
+    )
+    domain = Domain((Fraction(-1),) * 60, (Fraction(2),) * 60, cuts)
+    point = interior_point(domain)
+    assert domain.contains(point)
+    assert all(-1 < x < 2 for x in point)

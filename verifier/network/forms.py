@@ -163,6 +163,11 @@ def _rounded(x: Form, number_type: NumberType, roundings: Floats | int) -> Form:
     return replace(x, noise=x.noise + lost, terms=x.terms + lost, growth=growth)
 
 
+def _flushed(sizes: Floats, number_type: NumberType) -> Floats:
+    """The constants that a runtime may take for zero."""
+    return np.where(sizes < number_type.smallest_normal, sizes, 0.0)
+
+
 def _underflow(factors: Floats, *others: Floats) -> float:
     """What products of these sizes may lose to underflow: nothing, for any sensible model."""
     least, *rest = (float(m.min(initial=1.0, where=m > 0)) for m in (factors, *others))
@@ -196,6 +201,7 @@ def scale(
     error = size * x.error + off * magnitude + ROUNDOFF * np.abs(value) * ~is_power_of_two
     lost = _underflow(size, magnitude, x.error)
     noise = size * x.noise + doubt * (magnitude + x.error) + _underflow(size, x.noise)
+    noise += _flushed(size, number_type) * x.terms
     exact = cache(lambda: x.exact() * factors.fractions[:, None])
     scaled = Form(
         x.columns,
@@ -225,7 +231,9 @@ def linear(x: Form | Picks, weights: Rationals, number_type: NumberType = Number
             operand.columns,
             weights.nearest @ operand.value,
             error + lost,
-            size @ operand.noise + _underflow(size, operand.noise),
+            size @ operand.noise
+            + _flushed(size, number_type) @ operand.terms
+            + _underflow(size, operand.noise),
             size @ operand.terms + _underflow(size, operand.terms) + lost,
             np.zeros((len(size), 1)),
             cache(lambda: from_matrix(weights.matrix * to_matrix(operand.exact()))),

@@ -163,7 +163,8 @@ class ArgMax(Node):
     def scores(self) -> Node:
         """Scores with the same winner and no Softmax."""
         node, blurs = self.args[0], []
-        while isinstance(node, Softmax | ModelCall):
+        # Probabilities shrink the gaps between scores, so only logarithms are looked through twice.
+        while isinstance(node, ModelCall) or (isinstance(node, Softmax) and (node.log or not blurs)):
             if isinstance(node, Softmax):
                 blurs.append(node)
             node = node.args[0]

@@ -32,6 +32,7 @@ _MOST_STUCK_BOXES = 50
 _ENVELOPES = (0, 1.1, 2, 4, 16, 64)
 """The multiples of the rounding envelope by which limits are moved, in turn."""
 _EXPLAINING_SECONDS = 2.0
+_FEW_SLICES = 64
 
 FirstSearch = Callable[[Confirm], tuple[Outcome, Point | None, float] | None]
 """Stands in for the main search: its outcome, point and proved share, or None to have that run after all."""
@@ -161,7 +162,7 @@ class _Decider:
         """Nothing violates the property, so what is left is whether anything meets its `when`."""
         self._share = 1.0
         domain, rest = restrict(self._query.domain, self._query.when)
-        if rest == TRUE:
+        if rest == TRUE and (domain.slice_count <= _FEW_SLICES or not domain.halfspaces):
             for convex in domain.slices():
                 if (point := interior_point(convex) if convex.halfspaces else convex.lower) is not None:
                     return replace(self._decision(Verdict.HOLDS), example=point)

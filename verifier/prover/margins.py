@@ -17,9 +17,7 @@ from verifier.prover.problem import Problem, literal_problem
 from verifier.prover.worker import envelope_at
 from verifier.query.restrict import restrict
 
-_SAMPLES, _ROUNDS = 4 * WALKERS * TRIALS, 12
-_LEAST_ROUNDS = 2
-"""Done even when time is up, so that there is a point to show."""
+_BATCHES, _ROUNDS = 4, 12
 _REPLAYED_ROUNDS = 4
 _JUDGED_WALKERS = (0, 1, 2, 4, 8, 16, 32, WALKERS - 1)
 
@@ -42,24 +40,26 @@ class Landscape:
     def summit(self, starts: Sequence[Sequence[float | Fraction]], budget: Budget) -> Floats:
         """Points with high scores, best first, reached from samples and from these starts."""
         hunt = Hunt(self.problem, lambda points: goal_first(self.problem.scores(points)), self._seed)
-        hunt.explore(_SAMPLES)
-        if len(starts):
-            hunt.add(np.array(starts, np.float64))
-        for round_number in range(_ROUNDS):
-            if round_number >= _LEAST_ROUNDS and budget.spent:
-                break
-            hunt.climb(1)
+        self._climb(hunt, np.array(starts, np.float64), _ROUNDS, budget)
         return hunt.points[[rank for rank in _JUDGED_WALKERS if rank < len(hunt.points)]]
 
     def replayed_summit(self, starts: Floats, budget: Budget) -> Floats:
         """The same with the runtime's own numbers, to find what only its rounding brings about."""
         hunt = Hunt(self.problem, lambda points: self.judge.replayed_scores(points).min(axis=0), self._seed)
-        hunt.explore(_SAMPLES)
-        hunt.add(starts)
-        for _ in range(_REPLAYED_ROUNDS):
-            if not budget.spent:
-                hunt.climb(1)
+        self._climb(hunt, starts, _REPLAYED_ROUNDS, budget)
         return hunt.points[:1]
+
+    def _climb(self, hunt: Hunt, starts: Floats, rounds: int, budget: Budget) -> None:
+        # Even when time is up there is a first handful, so that there is a point to show.
+        hunt.explore(WALKERS)
+        hunt.add(starts.reshape(-1, self._input.size))
+        for step in range(_BATCHES + rounds):
+            if budget.spent:
+                break
+            if step < _BATCHES:
+                hunt.explore(WALKERS * TRIALS)
+            else:
+                hunt.climb(1)
 
     def best_of(self, targets: Floats) -> tuple[Point, Fraction | float] | None:
         """The first target that can be placed in the domain so that the condition holds, and its score."""

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from functools import lru_cache
 
 import numpy as np
 
 from verifier.network.number_types import NumberType
 from verifier.network.rationals import float_above, float_below, from_matrix, to_matrix
 from verifier.prover.answers import Point
-from verifier.query.domain import Domain, Halfspace
+from verifier.query.domain import Domain
 from verifier.regions.chart import interior_point
 
 _RETREATS = (Fraction(1, 2**20), Fraction(1, 2**12), Fraction(1, 2**6))
@@ -25,7 +24,7 @@ def nearby_points(
     convex = domain.fix({i: exact[i] for i in domain.discrete}) if domain.halfspaces else domain
     bases = [exact]
     if domain.halfspaces:
-        inner = _inner_point(convex.lower, convex.upper, convex.halfspaces)
+        inner = interior_point(convex)
         if inner is None:
             return
         exact = exact if domain.contains(exact) else _pulled_in(convex, exact, inner)
@@ -43,11 +42,6 @@ def nearby_points(
                 return
             break
     yield exact
-
-
-@lru_cache(maxsize=16)
-def _inner_point(lower: Point, upper: Point, halfspaces: tuple[Halfspace, ...]) -> Point | None:
-    return interior_point(Domain(lower, upper, halfspaces))
 
 
 def _clamped(domain: Domain, point: Sequence[Fraction]) -> Point:

@@ -48,6 +48,8 @@ def bracket(
     boxes = _FIRST_BOXES
     can_prove = not deployed or first_overflow([entry[0], *nodes_of(when)], domain.reach) is None
     try:
+        low.reach_far()
+        high.reach_far()
         if can_prove:
             low.prove_roughly()
             high.prove_roughly()
@@ -92,7 +94,9 @@ class _End:
         self._at: Point | None = None
         self._searches: dict[float, Search] = {}
         self._target, self._rung = math.nan, math.nan
-        self._reach(self._landscape.summit([], budget))
+
+    def reach_far(self) -> None:
+        self._reach(self._landscape.summit([], self._budget))
 
     def _above(self, level: float) -> Formula:
         """Above minus infinity is anywhere."""

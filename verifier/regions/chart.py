@@ -1,17 +1,21 @@
 """Exact coordinates in which a convex domain has an interior and lies in the box [-1, 1]^d."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from flint import fmpq
 
 from verifier.arrays import Floats, Fractions
+from verifier.clock import clock
 from verifier.network.exact import to_number
 from verifier.network.rationals import from_fmpq
-from verifier.query.domain import Domain
+from verifier.query.domain import Domain, Halfspace
 from verifier.regions.simplex import ONE, ZERO, Point, Row, axis_row, find_interior, value_at
+
+_LARGE_PROGRAM = 1000
+"""Coefficients beyond which the exact simplex method takes longer than loading a floating-point one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +106,38 @@ def chart_of(domain: Domain) -> Chart | None:
 
 def interior_point(domain: Domain) -> tuple[Fraction, ...] | None:
     """A point in the relative interior of one convex slice, or None if and only if that is empty."""
+    return _interior_point(domain.lower, domain.upper, domain.halfspaces)
+
+
+@lru_cache(maxsize=16)
+def _interior_point(
+    lower: tuple[Fraction, ...], upper: tuple[Fraction, ...], halfspaces: tuple[Halfspace, ...]
+) -> tuple[Fraction, ...] | None:
+    domain = Domain(lower, upper, halfspaces)
+    if domain.size * len(halfspaces) > _LARGE_PROGRAM and (point := _guess_interior(domain)):
+        return point
     chart = chart_of(domain)
     return None if chart is None else chart.to_inputs(chart.centre)
+
+
+def _guess_interior(domain: Domain) -> tuple[Fraction, ...] | None:
+    """The deepest point by floating point, if fractions confirm that it lies strictly inside every wall."""
+    with clock.paused():
+        from scipy.optimize import linprog
+
+    (low, high), size = domain.outer_box, domain.size
+    rows = np.array([[*cut.weights, cut.offset] for cut in domain.halfspaces], np.float64)
+    gains = np.vstack([rows[:, :-1] * (high - low), np.eye(size), -np.eye(size)])
+    offsets = np.concatenate([rows[:, :-1] @ low + rows[:, -1], np.zeros(size), np.ones(size)])
+    if not (np.isfinite(gains).all() and np.isfinite(offsets).all()):
+        return None
+    answer = linprog(-np.eye(size + 1)[-1], np.column_stack([-gains, np.abs(gains).sum(axis=1)]), offsets)
+    if answer.status != 0 or not all(0 < share < 1 for share in answer.x[:-1]):
+        return None
+    shares = map(Fraction, answer.x[:-1].tolist())
+    point = tuple(a + share * (b - a) for a, b, share in zip(domain.lower, domain.upper, shares, strict=True))
+    is_inside = all(replace(cut, strict=True).contains(point) for cut in domain.halfspaces)
+    return point if is_inside and domain.contains(point) else None
 
 
 def _box_chart(domain: Domain) -> Chart | None:
