@@ -24,7 +24,7 @@ METHODS = {
     "asymmetric, as published": {"refine": False},
     "asymmetric, refined (default)": {},
 }
-TICKS = [-2, -5, -10, -20, -50, -100, -200]
+TICKS = [0, -2, -5, -10, -20, -50, -100, -200]
 COLOURS = ["#e69f00", "#56b4e9", "#009e73"]
 
 
@@ -81,9 +81,9 @@ def compare_shapes(study, seeds, pictures):
     by_seed.set_xticks(range(len(SIZES)), SIZES)
     by_seed.set(title=f"Mean of the 14 days, over {seeds} seeds", xlabel="decision nodes")
     for axes in (by_day, by_seed):
-        axes.set_yscale("symlog", linthresh=1)
+        axes.set_yscale("symlog", linthresh=2, linscale=0.25)
         axes.set_yticks(TICKS, TICKS)
-        axes.set_ylim(-300, -1.5)
+        axes.set_ylim(-300, 0)
     patches = [Patch(color=colour, label=name) for name, colour in zip(METHODS, COLOURS, strict=True)]
     figure.legend(handles=[*patches, line], loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(pictures / "heat-pump-rewards.png", dpi=100)

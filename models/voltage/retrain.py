@@ -46,14 +46,18 @@ class Policy(torch.nn.Module):
             self.layers.append(torch.nn.Linear(*weight.T.shape))
             self.layers[-1].load_state_dict({"weight": weight, "bias": bias})
 
+    def sums(self, voltages):
+        """Each layer's values before its activation."""
+        sums = [self.layers[0]((voltages - torch.tensor(CENTRE)) / torch.tensor(HALF_RANGE))]
+        for layer in self.layers[1:]:
+            sums.append(layer(sums[-1].relu()))
+        return sums
+
     def forward(self, voltages):
         """The setpoints before their clip, and the slopes [points, 2, inputs] before and after the tanh."""
-        values, switches = (voltages - torch.tensor(CENTRE)) / torch.tensor(HALF_RANGE), []
-        for layer in self.layers[:-1]:
-            sums = layer(values)
-            switches.append(sums + SWITCH_NOISE * torch.randn_like(sums) > 0)
-            values = sums.relu()
-        squashed, raw_slopes = self.layers[-1](values).tanh(), self.layers[-1].weight
+        *hidden, raw = self.sums(voltages)
+        switches = [sums + SWITCH_NOISE * torch.randn_like(sums) > 0 for sums in hidden]
+        squashed, raw_slopes = raw.tanh(), self.layers[-1].weight
         for layer, on in zip(self.layers[-2::-1], switches[::-1], strict=True):
             raw_slopes = (raw_slopes * on[:, None]) @ layer.weight
         raw_slopes, scale = raw_slopes / torch.tensor(HALF_RANGE), torch.tensor(grid.SCALE).float()

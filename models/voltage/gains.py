@@ -1,0 +1,37 @@
+"""Each bus's weight in the region where a policy spends most of a year: python -m models.voltage.gains"""
+
+import numpy as np
+import torch
+
+import verifier
+from models.voltage import grid
+from models.voltage.evaluate import HERE, SPEC, file_policy, run_year
+from models.voltage.retrain import Policy
+from models.voltage.scenario import TEST_SEED, make_year
+
+
+def busiest_point(path, voltages):
+    """The mean of the minutes in the busiest region. It lies in that region, because regions are convex."""
+    with torch.no_grad():
+        on = torch.cat(Policy(path).sums(torch.tensor(voltages).float())[:-1], dim=1).numpy() > 0
+    _, regions, visits = np.unique(on @ 2 ** np.arange(on.shape[1]), return_inverse=True, return_counts=True)
+    print(
+        f"\n{path.stem}: {len(visits)} regions visited, the busiest in {visits.max() / len(on):.0%} of the year"
+    )
+    return dict(zip(grid.NAMES, voltages[regions == visits.argmax()].mean(axis=0).tolist(), strict=True))
+
+
+def main():
+    year = make_year(TEST_SEED)
+    for path in (HERE / "plain.onnx", HERE / "certified.onnx"):
+        point = busiest_point(path, run_year(year, file_policy(path))[0])
+        print("at", " ".join(f"{name}={value:.4f}" for name, value in point.items()))
+        print(f"| | {' | '.join(grid.NAMES)} | sum |")
+        for name, law in verifier.explain(SPEC, point, model=path, jobs=1).outputs.items():
+            for label, gains in (("weight", law.gains), ("gain", law.squashed_gains)):
+                cells = (f"{gain:.1f}" for gain in (*gains.values(), sum(gains.values())))
+                print(f"| {name}, {label} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()
