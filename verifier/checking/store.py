@@ -17,7 +17,7 @@ from verifier.prover.judge import Judge
 from verifier.query.composing import between
 from verifier.query.formula import all_of, negate
 from verifier.query.question import Arithmetic, Verdict
-from verifier.spec.kinds import Aim, ClosedLoop, Slopes
+from verifier.spec.kinds import Aim, ClosedLoop, Perturbation
 from verifier.spec.load import PathLike
 from verifier.spec.names import canonical
 from verifier.spec.numbers import MAX_DIGITS, read_number, write_number
@@ -30,7 +30,7 @@ _REPLAY_SECONDS = 2.0
 _REPLAY_SHARE = 0.5
 """Of a time limit; the rest is kept for the search."""
 _NEIGHBOURHOOD = Fraction(1, 10**6)
-"""Of each range. A slope exists only on a set with volume."""
+"""Of each range. A slope needs a set with volume, and a stored point only comes close to a facet."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ def _breaks(spec: Spec, claim: Property, point: Point) -> bool:
 def _pinned(spec: Spec, claim: Property, point: Point) -> Property:
     """The property at one point or from one start. Whatever violates that violates the whole property."""
     domain, kind, when = spec.domain, claim.kind, claim.when
-    share = _NEIGHBOURHOOD if isinstance(kind, Slopes) else 0
+    share = 0 if kind is None or isinstance(kind, ClosedLoop | Perturbation) else _NEIGHBOURHOOD
     radii = [(high - low) * share for low, high in zip(domain.lower, domain.upper, strict=True)]
     here = [between((spec.input, i), x - radii[i], x + radii[i]) for i, x in enumerate(point)]
     if isinstance(kind, ClosedLoop) and kind.aim is Aim.INVARIANT and not kind.has_start:

@@ -11,13 +11,13 @@ from verifier.checking.check import FIRST_LOOK_SECONDS, check_property
 from verifier.checking.results import PropertyResult
 from verifier.checking.sharing import share_time
 from verifier.clock import clock
-from verifier.diffing.actions import disagreeing_share, find_switches, shared_choices, tree_of
+from verifier.diffing.actions import disagreeing_share, find_switches, shared_choices
 from verifier.diffing.older import older_spec
 from verifier.diffing.results import DiffResult, Disagreement, Gate, PropertyChange, Standing
 from verifier.errors import BadInputError
 from verifier.network import build
 from verifier.network.rationals import float_above
-from verifier.prover.answers import Extreme, Method, Range
+from verifier.prover.answers import Method, Range
 from verifier.prover.decide import decide
 from verifier.prover.difference import Pair, bracket_difference
 from verifier.prover.judge import Judge
@@ -28,7 +28,6 @@ from verifier.spec.names import canonical, suggest
 from verifier.spec.numbers import Number, read_number
 from verifier.spec.spec import Spec
 from verifier.surrogate.share import Share
-from verifier.surrogate.verdicts import check_tree
 
 SHARE_SECONDS = 30.0
 """For the share of disagreement, unless there is a time-out. With many inputs it would never close."""
@@ -94,8 +93,10 @@ def diff(
         ranges = [] if None in answers else [found for found in answers if found]
         gates = []
         for i, limit in limits.items() if ranges else ():
-            ranges[i] = _against_limit(pairs[i], ranges[i], limit, part(_LIMITS_TIME, LIMIT_SECONDS))
-            gates.append(Gate(new.output_names[i], float(limit), _standing(ranges[i], limit)))
+            ranges[i], standing = _against_limit(
+                pairs[i], ranges[i], limit, part(_LIMITS_TIME, LIMIT_SECONDS)
+            )
+            gates.append(Gate(new.output_names[i], float(limit), standing))
         disagreement = None
         if has_choices and ranges:
             both, own = replace(new, assumption=when), part(1.0, SHARE_SECONDS)
@@ -130,37 +131,31 @@ def _limits(spec: Spec, threshold: Number | Mapping[str, Number] | None) -> dict
     return dict(sorted(limits.items()))
 
 
-def _standing(found: Range, limit: Fraction) -> Standing:
-    if max(-found.low.proved, found.high.proved) <= float_above(limit) and not _exceeds(found, limit):
-        return Standing.WITHIN
-    return Standing.EXCEEDED if _exceeds(found, limit) else Standing.UNDECIDED
-
-
-def _exceeds(found: Range, limit: Fraction) -> bool:
-    """A value that is reached has been rounded outwards, so the limit is too."""
-    return any(abs(end.reached or 0) > float_above(limit) for end in (found.low, found.high))
-
-
-def _against_limit(pair: Pair, found: Range, limit: Fraction, budget: Budget) -> Range:
-    """Narrows each end whose bracket has the limit inside it."""
-    difference = build.subtract(pair.new, pair.old)
-
-    def narrowed(end: Extreme, sign: int) -> Extreme:
-        if sign * end.proved <= float_above(limit) or _exceeds(found, limit):
-            return end
+def _against_limit(pair: Pair, found: Range, limit: Fraction, budget: Budget) -> tuple[Range, Standing]:
+    """Asks the prover about each end whose bracket has the limit inside it, and narrows that end."""
+    ends, difference = {-1: found.low, 1: found.high}, build.subtract(pair.new, pair.old)
+    # A value that is reached has been rounded outwards, so the limit is too.
+    if any(abs(end.reached or 0) > float_above(limit) for end in ends.values()):
+        return found, Standing.EXCEEDED
+    standing = Standing.WITHIN
+    for sign, end in ends.items():
+        if sign * end.proved <= limit:
+            continue
         then = Atom((((difference, 0), Fraction(-sign)),), limit, strict=False)
         query = Query(pair.input, pair.domain, then, pair.when, pair.arithmetic)
         decision = decide(query, budget.at_most(budget.seconds_left / (2 if sign < 0 else 1)), explain=False)
         if decision.verdict is Verdict.HOLDS:
-            rounding = min(end.rounding, abs(sign * float_above(limit) - (end.reached or 0)))
-            return replace(end, proved=sign * float_above(limit) + 0.0, rounding=rounding)
-        if decision.verdict is Verdict.VIOLATED and decision.point is not None:
-            excess = Judge(pair.domain, negate(then), pair.when, pair.deployed).score(decision.point)
-            if excess is not None:
-                return replace(end, reached=sign * float_above(limit + Fraction(excess)), at=decision.point)
-        return end
-
-    return Range(narrowed(found.low, -1), narrowed(found.high, 1))
+            proved = sign * float_above(limit) + 0.0
+            ends[sign] = replace(
+                end, proved=proved, rounding=min(end.rounding, abs(proved - (end.reached or 0)))
+            )
+        elif decision.verdict is Verdict.VIOLATED and decision.point is not None:
+            excess = Judge(pair.domain, negate(then), pair.when, pair.deployed).score(decision.point) or 0
+            ends[sign] = replace(end, reached=sign * float_above(limit + Fraction(excess)), at=decision.point)
+            return Range(ends[-1], ends[1]), Standing.EXCEEDED
+        else:
+            standing = Standing.UNDECIDED
+    return Range(ends[-1], ends[1]), standing
 
 
 def _share_standing(share: Share, limit: float) -> Standing:
@@ -191,8 +186,6 @@ def _changes(new: Spec, old: Spec, budget: Budget) -> tuple[PropertyChange, ...]
     def attempt(place: int, own: Budget) -> PropertyResult:
         spec = specs[place // count]
         claim = spec.properties[place % count]
-        if tree := tree_of(spec):
-            return check_tree(replace(spec, properties=(claim,)), tree, own).properties[0]
         try:
             return check_property(spec, claim, own)
         except BadInputError as error:

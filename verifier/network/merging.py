@@ -16,7 +16,7 @@ def merged_over_reals(roots: Sequence[ir.Node]) -> list[ir.Node]:
 
     Roots that come back as one node are equal everywhere. The result says nothing about rounding.
     """
-    known: dict[Hashable, ir.Node] = {}
+    known: dict[tuple[object, ...], ir.Node] = {}
     copies: dict[ir.Node, ir.Node] = {}
     for node in ir.ancestry(roots, ir.value_args):
         args = tuple(copies[arg] for arg in ir.value_args(node))

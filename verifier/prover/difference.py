@@ -182,7 +182,7 @@ class _TwinSearch:
         if pair.deployed:
             proved = self._with_rounding(boxes, np.nextafter(ceilings + drift, np.inf), real)
             for end, (goal, point) in enumerate(zip(self._goals, self._points, strict=True)):
-                score = point and Judge(pair.domain, goal, pair.when, True).score(point)
+                score = Judge(pair.domain, goal, pair.when, True).score(point) if point else None
                 reached[end] = math.nan if score is None else float(score)
         ends = []
         for end, sign in enumerate((-1, 1)):
@@ -223,7 +223,7 @@ class _TwinSearch:
         """
         old, new = self._pair.folded(deployed=True)
         if not are_twins(old, new):
-            return np.maximum(ceilings.max(axis=0, initial=-np.inf), real)
+            return np.vstack([ceilings, real]).max(axis=0)
         tiling = Tiling(Twins(old, new), self._condition, boxes, ceilings)
         tiling.drop_below(real)
         tiling.bound(np.arange(len(tiling.boxes)), self._budget)

@@ -25,10 +25,8 @@ def to_junit(result: CheckResult) -> str:
         SubElement(settings, "property", name=name, value=value)
     expected = {claim.name for claim in spec.properties if claim.expects_violation}
     for own in result.properties:
-        place = {"file": spec.path.as_posix(), "line": str(own.line)}
-        case = SubElement(
-            suite, "testcase", place, classname=spec.name, name=own.name, time=f"{own.seconds:.3f}"
-        )
+        place = {"classname": spec.name, "file": spec.path.as_posix(), "line": str(own.line)}
+        case = SubElement(suite, "testcase", place, name=own.name, time=f"{own.seconds:.3f}")
         kind, message = "failure", own.verdict.value
         if own.name in expected and own.verdict is Verdict.VIOLATED:
             kind, message = "skipped", "violated, as the spec expects"

@@ -50,9 +50,8 @@ class Tiling:
         """Of each box: the centre, and the corners where the linear part is lowest and highest."""
         boxes = self.boxes[chosen]
         centres, steps = boxes.mean(axis=1), (boxes[:, 1] - boxes[:, 0]) / 2 * self._slopes[chosen]
-        return np.clip([centres, centres - steps, centres + steps], boxes[:, 0], boxes[:, 1]).reshape(
-            -1, boxes.shape[2]
-        )
+        points: Floats = np.clip([centres, centres - steps, centres + steps], boxes[:, 0], boxes[:, 1])
+        return points.reshape(-1, boxes.shape[2])
 
     def halve(self, chosen: Indices, budget: Budget) -> None:
         chosen = np.sort(chosen)
@@ -116,7 +115,7 @@ class Tiling:
             atoms, gates = self._atoms.bound(low, high), self._condition.circuit.gates
             possible &= _truth(gates, atoms.high >= 0)
             sure &= _truth(gates, atoms.low >= 0)
-        return possible, sure
+        return possible, np.asarray(sure)
 
 
 def _truth(gates: Gates, atoms: Flags) -> Flags:

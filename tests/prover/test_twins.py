@@ -1,0 +1,89 @@
+"""Bounds on the difference of twin networks, against plain evaluation."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from tests.onnx_models import random_layers
+from verifier.network import build, ir
+from verifier.network.evaluate import CURVES, evaluate
+from verifier.network.fold import fold
+from verifier.network.layers import Activation
+from verifier.network.merging import merged_over_reals
+from verifier.prover.twins.bounding import Twins, are_twins
+from verifier.prover.twins.relaxing import BENDS, TWISTS
+
+ACTIVATIONS = {
+    "relu": build.relu,
+    "leaky": lambda x: build.leaky(x, 0.1),
+    "clip": lambda x: build.clip(x, -0.5, 0.7),
+    **{curve.value: lambda x, curve=curve: build.smooth(x, curve) for curve in ir.Curve},
+}
+
+
+def network(x, layers, activation):
+    for weights, bias in layers[:-1]:
+        x = activation(build.affine(x, weights, bias))
+    return build.smooth(build.clip(build.affine(x, *layers[-1]), -2, 2), ir.Curve.TANH)
+
+
+def twins(name, change, seed=0):
+    random, x = np.random.default_rng(seed), ir.Input(size=2)
+    before = [(2 * weights, bias) for weights, bias in random_layers([2, 12, 10, 9, 1], seed)]
+    after = [tuple(own * (1 + change * random.normal(size=own.shape)) for own in layer) for layer in before]
+    nodes = [network(x, layers, ACTIVATIONS[name]) for layers in (before, after)]
+    layers = [fold(node, x, np.full(2, 4.0), keep=[node]) for node in nodes]
+    assert are_twins(*layers)
+    return nodes, Twins(*layers)
+
+
+@pytest.mark.parametrize("change", [0, 1e-6, 0.003, 0.3])
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_bounds_hold_on_boxes_of_every_size(name, change):
+    (nodes, bounder), random = twins(name, change), np.random.default_rng(1)
+    centres, radii = random.uniform(-2, 2, (400, 2)), 10 ** random.uniform(-5, 0.3, (400, 1))
+    bounds = bounder.bound(centres - radii, centres + radii)
+    steps = random.uniform(-1.5, 1.5, (40, 400, 2)).clip(-1, 1)
+    old, new = evaluate(nodes, (centres + steps * radii).reshape(-1, 2))
+    values = (new - old).reshape(40, 400)
+    assert np.all((bounds.low <= values) & (values <= bounds.high))
+    assert np.median((bounds.high - bounds.low)[0, radii[:, 0] < 1e-4]) < 1e-3
+
+
+@pytest.mark.parametrize("name", ["relu", "tanh", "swish"])
+def test_the_slack_scales_with_the_change(name):
+    low = np.random.default_rng(1).uniform(-2, 2, (100, 2))
+    large, small = (twins(name, change)[1].bound(low, low + 0.3) for change in (1e-3, 1e-5))
+    assert (small.high - small.low).sum() < (large.high - large.low).sum() / 80
+
+
+@pytest.mark.parametrize("curve", ir.Curve)
+def test_the_tables_bound_each_curves_derivatives(curve):
+    step, kind = 2.0**-8, Activation[curve.name]
+    values = CURVES[curve](np.arange(-12, 12, step))
+    assert np.abs(np.diff(values, 2)).max() / step**2 <= BENDS[kind] + 1e-9
+    assert np.abs(np.diff(values, 3)).max() / step**3 <= TWISTS[kind] + 1e-6
+
+
+def test_only_equal_steps_are_merged():
+    x, tenth = ir.Input(size=2), Fraction(1, 10)
+    different = [
+        build.scale(x, 0.1),
+        build.scale(x, [tenth, tenth]),
+        build.scale(x, [tenth, tenth + Fraction(1, 10**30)]),
+        build.scale(x, 0.1, irrational=True),
+        build.leaky(x, 0.1),
+        build.gather([x], [1, 0]),
+        build.gather([x], [0]),
+        build.argmax(x),
+        build.argmax(x, last_wins_ties=True),
+        build.maximum(x, 0.0),
+        build.minimum(x, 0.0),
+        build.select(x, x, 0.0),
+        build.select(x, 0.0, x),
+        x,
+    ]
+    assert len(set(merged_over_reals(different))) == len(different)
+    same = [build.relu(x), build.maximum(build.constant([-0.0, 0]), build.add(build.cast(x), 0.0))]
+    assert len(set(merged_over_reals(same))) == 1

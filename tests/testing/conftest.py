@@ -1,0 +1,1 @@
+from tests.spec_files import write_spec  # noqa: F401

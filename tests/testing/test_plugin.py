@@ -1,0 +1,155 @@
+"""The plugin as users get it: from a wheel, through its entry point."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.onnx_models import save_dense
+from verifier.cli import main
+from verifier.testing.recognising import is_spec
+
+ROOT = Path(__file__).parent.parent.parent
+SPEC = """\
+model: policy.onnx
+inputs:
+  vm: {range: [0.9, 1.1], unit: pu}
+outputs:
+  q: {unit: Mvar}
+plant:
+  next: {vm: 0.5 + 0.5*vm + 0.01*q}
+properties:
+  - {name: absorbs, when: vm >= 1.05, then: q <= 0}
+  - {name: rating, then: q <= 0.3}
+  - {name: known fault, then: q >= -0.3, expect: violated}
+  - {name: mended fault, then: q <= 5, expect: violated}
+  - {name: says nothing, when: vm >= 2, then: q <= 0, expect: violated}
+  - {name: droop, then: "slope(q, vm) <= 0"}
+  - {name: sensor error, perturb: {vm: 0.001}, then: abs(delta(q)) <= 0.01}
+  - {name: stays, invariant: 0.95 <= vm <= 1.05}
+"""
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A folder with the wheel alone, which hides the checkout. It borrows the kernels compiled so far."""
+    wheels, site = tmp_path_factory.mktemp("wheels"), tmp_path_factory.mktemp("site")
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", wheels], cwd=ROOT, check=True
+    )
+    options = ["--quiet", "--no-deps", "--no-index", "--no-compile", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, *wheels.iterdir()], check=True)
+    for source in (site / "verifier").rglob("*.py"):
+        original = ROOT / source.relative_to(site)
+        shutil.copystat(original, source)  # Numba knows a kernel's source by its time.
+        (source.parent / "__pycache__").mkdir(exist_ok=True)
+        for kernel in (original.parent / "__pycache__").glob(f"{source.stem}.*.nb[ic]"):
+            shutil.copy(kernel, source.parent / "__pycache__")
+    return site
+
+
+@pytest.fixture
+def run(installed, pytester, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(installed))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+    return lambda *arguments: pytester.runpytest_subprocess(*arguments, timeout=600)
+
+
+@pytest.fixture
+def specs(pytester):
+    folder = pytester.mkdir("specs")
+    (folder / "feeder.yaml").write_text(SPEC)
+    save_dense(folder / "policy.onnx", [([[-4]], [4])])
+    save_dense(pytester.path / "gentle.onnx", [([[-2]], [2])])
+    return folder
+
+
+def test_each_property_is_a_test_under_xdist_with_junit_and_a_store(run, specs, pytester):
+    result = run("specs", "-n", "2", "--junitxml=report.xml", "--verifier-record", "--strict-markers")
+    result.assert_outcomes(passed=4, failed=3, xfailed=1)
+    result.stdout.fnmatch_lines(["violated: rating (feeder.yaml:10)", "*at * vm = 0.9 pu", "*q = 0.4* Mvar"])
+    result.stdout.fnmatch_lines(["*XPASS(strict)*expect: violated*"])
+    result.stdout.fnmatch_lines(["vacuous: says nothing*"])
+    assert "Traceback" not in result.stdout.str()
+    cases = ElementTree.parse(pytester.path / "report.xml").findall(".//testcase")
+    failed = {case.get("name") for case in cases if case.find("failure") is not None}
+    assert (len(cases), failed) == (8, {"rating", "mended fault", "says nothing"})
+    stored = json.loads((specs / "feeder.counterexamples.json").read_text())["counterexamples"]
+    assert [entry["property"] for entry in stored] == ["known fault", "rating"]
+
+    result = run("specs/feeder.yaml::rating")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*replaying a stored counterexample"])
+
+
+def test_a_candidate_is_swapped_in_and_a_broken_spec_is_an_error(run, specs):
+    (specs / "slip.yml").write_text(SPEC.replace("properties", "propertes"))
+    result = run("specs", "-k", "rating", "--verifier-model=gentle.onnx", "--continue-on-collection-errors")
+    result.assert_outcomes(passed=1, deselected=7, errors=1)
+    result.stdout.fnmatch_lines(["verifier: checking the candidate gentle.onnx", "*slip.yml:8: unknown key*"])
+    assert run("specs", "--verifier-model=absent.onnx").ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_an_unrelated_run_loads_next_to_nothing_and_leaves_other_yaml_alone(run, pytester, installed):
+    pytester.makefile(".yaml", training="model: net.onnx\ninputs: [a]\nepochs: 3", broken="{[")
+    pytester.makepyfile(f"""
+        import sys
+
+        def test_modules(pytestconfig):
+            assert pytestconfig.pluginmanager.get_plugin("verifier").__file__.startswith({str(installed)!r})
+            ours = {{name.rpartition(".")[2] for name in sys.modules if name.startswith("verifier")}}
+            assert ours == {{"verifier", "testing", "plugin", "recognising"}}
+            assert not {{"numpy", "numba", "onnx", "pydantic", "ruamel"}} & set(sys.modules)
+    """)
+    run().assert_outcomes(passed=1)
+
+
+def test_the_guide_goes_from_failing_to_passing(run, pytester):
+    for folder in ("models", "specs"):
+        shutil.copytree(ROOT / folder, pytester.path / folder)
+    guide = (ROOT / "docs" / "retraining.md").read_text("utf-8")
+    commands = re.findall(
+        r"^(?: *(?:- )?run: )?((?:pytest|verifier) .*)", guide.replace("\\\n", " "), re.MULTILINE
+    )
+    codes = []
+    for command in commands:
+        program, *arguments = shlex.split(
+            command.replace("$CANDIDATE", "models/retraining/mended.onnx"), True
+        )
+        expected = re.search(r"# exits with (\d)", command)
+        codes.append(run(*arguments).ret if program == "pytest" else main(arguments))
+        assert codes[-1] == (int(expected[1]) if expected else 0), command
+    assert 1 in codes
+    assert codes[-1] == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "named", "expected"),
+    [
+        (SPEC.encode(), False, True),
+        (SPEC.replace("\n", "\r\n").encode("utf-16"), False, True),
+        (("# a comment\n---\n" + SPEC).encode("utf-8-sig"), False, True),
+        (re.sub(r"(?m)^", "  ", SPEC).encode(), False, True),
+        (b'{"model": "a.onnx", "inputs": {"x": [0, 1]}, "properties": ["y0 <= 1"]}', False, True),
+        (SPEC.replace("inputs", "input").encode(), False, True),
+        (SPEC.replace("policy.onnx", "policy.onx").encode(), True, True),
+        (SPEC.replace("policy.onnx", "policy.onx").encode(), False, True),
+        (SPEC.replace("properties", "checks").encode(), True, True),
+        (b"name: action\ninputs:\n  model: {default: a.onnx}\n  properties: {}\n", False, False),
+        (b"model: bert\ninputs: [text]\nproperties: {size: 3}\n", False, False),
+        (b"services: {}\n", True, False),
+        (os.linesep.encode(), True, False),
+        (bytes(range(256)), False, False),
+    ],
+)
+def test_specs_are_told_from_other_yaml(tmp_path, content, named, expected):
+    (tmp_path / "file.yaml").write_bytes(content)
+    assert is_spec(tmp_path / "file.yaml", named) == expected

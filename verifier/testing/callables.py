@@ -1,0 +1,200 @@
+"""Tests any callable against a spec and against its model. Passing is evidence, never a proof."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+from hypothesis import HealthCheck, given, settings
+from hypothesis import seed as seeded
+from hypothesis import strategies as st
+from numpy.typing import ArrayLike
+
+from verifier.arrays import Floats
+from verifier.errors import BadInputError
+from verifier.network import build, ir
+from verifier.network.envelope import enclose_points
+from verifier.network.evaluate import evaluate
+from verifier.network.fold import fold
+from verifier.network.layers import Layers
+from verifier.network.number_types import NumberType
+from verifier.prover.answers import Point
+from verifier.prover.judge import Judge
+from verifier.query.composing import substituted
+from verifier.query.formula import all_of, negate
+from verifier.spec.load import PathLike, as_spec
+from verifier.spec.numbers import read_number
+from verifier.spec.spec import Spec, Variable
+from verifier.testing.regional import facet_pairs, region_points
+from verifier.testing.states import State
+from verifier.testing.strategies import corners, points
+
+Function = Callable[[Floats], ArrayLike]
+"""From one state's inputs to the spec's outputs, both in physical units and in the spec's order."""
+
+_OWN_STEPS = 8 * NumberType.FLOAT32.roundoff
+"""The spec's steps are exact, but a deployed function is allowed to take them in float32."""
+
+
+class Tester:
+    """Assertions about a function, for use in any test."""
+
+    __test__ = False
+
+    def __init__(self, spec: Spec | PathLike, function: Function) -> None:
+        self._spec = spec = as_spec(spec)
+        self._function = function
+        # The function's outputs take the model's place, as further inputs.
+        both = ir.Input(size=spec.input.size + spec.output.size)
+        places = np.split(np.arange(both.size), [spec.input.size])
+        swaps = {
+            old: build.gather([both], own) for old, own in zip((spec.input, spec.output), places, strict=True)
+        }
+        self._judges = {}
+        for claim in (own for own in spec.properties if own.kind is None):
+            when, then = substituted([all_of([spec.assumption, claim.when]), claim.then], swaps)
+            self._judges[claim.name] = claim, Judge(spec.domain, negate(then), when, deployed=False)
+
+    @property
+    def properties(self) -> tuple[str, ...]:
+        """Those that are about one state at a time. Only they are tested."""
+        return tuple(self._judges)
+
+    def assert_meets_spec(self, state: Mapping[str, float]) -> None:
+        __tracebackhide__ = True
+        point = self._point(state)
+        outputs = self._call(point)
+        values = (*point, *map(_exact_output, self._spec.outputs, outputs.tolist()))
+        for name, (claim, judge) in self._judges.items():
+            if self._spec.domain.contains(point) and judge.meets(values, replay=False):
+                raise AssertionError(
+                    f"the function breaks {name!r} ({claim.text})\n{self._rows(point, outputs)}"
+                )
+
+    def assert_matches_model(self, state: Mapping[str, float], tolerance: float = 0.0) -> None:
+        """To within what rounding can do to the model at this state, plus `tolerance`."""
+        __tracebackhide__ = True
+        point = self._point(state)
+        outputs, x = self._call(point), np.array(point, float)
+        nudges = np.diag(_OWN_STEPS * self._spec.domain.reach)
+        centres, radii = enclose_points(self._layers, np.vstack([x, x + nudges, x - nudges]))
+        moved = abs(centres[1:] - centres[0]).reshape(2, len(x), -1).max(axis=0).sum(axis=0)
+        allowed = radii.max(axis=0) + moved + _OWN_STEPS * self._output_sizes + tolerance
+        is_off = ~(abs(outputs - centres[0]) <= allowed) | ~np.isfinite(allowed)
+        for i, variable in enumerate(self._spec.outputs):
+            is_off[i] |= bool(variable.values) and _exact_output(variable, outputs[i]) not in (
+                variable.values or ()
+            )
+        if is_off.any():
+            [[model]], i = evaluate([self._spec.output], x[None], replay=True), int(is_off.argmax())
+            problem = f"the function's {self._spec.output_names[i]} differs from the model's"
+            rows = f"{self._rows(point, outputs)}\n  model     {_listed(self._spec.outputs, model)}"
+            raise AssertionError(f"{problem} by more than {allowed[i]:.3g}\n{rows}")
+
+    @cached_property
+    def _layers(self) -> Layers:
+        return fold(self._spec.output, self._spec.input, self._spec.domain.reach, deployed=True)
+
+    @cached_property
+    def _output_sizes(self) -> Floats:
+        box = self._spec.domain.outer_box
+        [values] = evaluate([self._spec.output], np.random.default_rng(0).uniform(*box, (256, len(box[0]))))
+        return np.asarray(abs(values).max(axis=0))
+
+    def _point(self, state: Mapping[str, float]) -> Point:
+        if set(state) != set(self._spec.input_names):
+            raise BadInputError(f"a state needs exactly the inputs {', '.join(self._spec.input_names)}")
+        if isinstance(state, State) and [*state.items()] == [
+            *State(self._spec.input_names, state.exact).items()
+        ]:
+            return state.exact
+        return tuple(read_number(state[name]) for name in self._spec.input_names)
+
+    def _call(self, point: Point) -> Floats:
+        __tracebackhide__ = True
+        outputs = np.asarray(self._function(np.array(point, float)), float).ravel()
+        if len(outputs) != len(self._spec.outputs):
+            names = ", ".join(self._spec.output_names)
+            raise BadInputError(
+                f"the function gave {len(outputs)} number(s), but the spec's outputs are {names}"
+            )
+        if not np.isfinite(outputs).all():
+            raise AssertionError(f"the function gave NaN or infinity\n{self._rows(point, outputs)}")
+        return outputs
+
+    def _rows(self, point: Point, outputs: Floats) -> str:
+        inputs = _listed(self._spec.inputs, np.array(point, float))
+        return f"  at        {inputs}\n  function  {_listed(self._spec.outputs, outputs)}"
+
+
+def _listed(variables: tuple[Variable, ...], values: Floats) -> str:
+    pairs = zip(variables, values.tolist(), strict=True)
+    return ", ".join(f"{own.name} = {value!r} {own.unit}".rstrip() for own, value in pairs)
+
+
+def _exact_output(variable: Variable, value: float) -> Fraction:
+    """A float stands for the action that it is the rounding of."""
+    actions = (own for own in variable.values or () if abs(value - own) <= _OWN_STEPS * abs(own))
+    return min(actions, key=lambda own: abs(value - own), default=Fraction(value))
+
+
+@dataclass(frozen=True)
+class Tested:
+    """A function passed on these examples. That proves nothing about any other state."""
+
+    __test__ = False
+
+    examples: int
+    strategies: tuple[str, ...]
+    properties: tuple[str, ...]
+    left_out: tuple[str, ...]
+    """Properties that are about more than one state."""
+    against_model: bool
+
+    def __str__(self) -> str:
+        against = f"{len(self.properties)} of the spec's properties" + " and the model" * self.against_model
+        left_out = f" Left out: {'; '.join(self.left_out)}." if self.left_out else ""
+        return f"Tested, not proved: {self.examples:,} examples passed against {against}.{left_out}"
+
+
+def exercise(
+    spec: Spec | PathLike,
+    function: Function,
+    *,
+    examples: int = 1000,
+    against_model: bool = True,
+    tolerance: float = 0.0,
+    seed: int = 0,
+) -> Tested:
+    """Runs up to `examples` of each strategy that applies. A failure is shrunk and raised."""
+    __tracebackhide__ = True
+    loaded, count = as_spec(spec), 0
+    tester = Tester(loaded, function)
+    if examples < 1 or not tolerance >= 0 or not (against_model or tester.properties):
+        raise BadInputError("a test needs examples, a tolerance of zero or more, and a model or a property")
+    strategies = {"corners": corners(loaded), "points": points(loaded)}
+    for claim in (own for own in loaded.properties if own.when_text and own.name in tester.properties):
+        strategies[f"when of {claim.name}"] = points(loaded, when=claim.name)
+    with suppress(BadInputError):  # A smooth policy has no regions, and an affine one no facets.
+        strategies["regions"] = region_points(loaded)
+        strategies["facets"] = facet_pairs(loaded).flatmap(st.sampled_from)
+
+    def function_is_right(state: State) -> None:
+        nonlocal count
+        count += 1
+        tester.assert_meets_spec(state)
+        if against_model:
+            tester.assert_matches_model(state, tolerance)
+
+    rules = settings(
+        max_examples=examples,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    for strategy in strategies.values():
+        seeded(seed)(rules(given(strategy)(function_is_right)))()
+    left_out = tuple(claim.name for claim in loaded.properties if claim.name not in tester.properties)
+    return Tested(count, tuple(strategies), tester.properties, left_out, against_model)

@@ -1,0 +1,72 @@
+"""A spec as a pytest file, and each of its properties as a test."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from verifier.checking.check import check
+from verifier.checking.store import default_store, entries_of
+from verifier.errors import BadInputError
+from verifier.query.question import Verdict
+from verifier.report.details import plain_details
+from verifier.spec.load import load_spec
+from verifier.spec.spec import Property, Spec
+from verifier.testing.recording import RECORD
+
+
+class NotProvedError(AssertionError):
+    """Marginal, vacuous or unknown."""
+
+
+class ViolatedError(AssertionError):
+    pass
+
+
+class SpecFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        model = self.config.getoption("verifier_model")
+        try:
+            spec = load_spec(self.path, model and self.config.invocation_params.dir / model)
+        except BadInputError as error:
+            raise self.CollectError(str(error)) from None
+        for warning in spec.warnings:
+            self.warn(pytest.PytestWarning(warning))
+        for claim in spec.properties:
+            # Pytest would read `::` in a name as a further level of the test's id.
+            yield PropertyItem.from_parent(self, name=claim.name.replace("::", ": :"), spec=spec, claim=claim)
+
+
+class PropertyItem(pytest.Item):
+    def __init__(self, *, spec: Spec, claim: Property, **options: Any) -> None:
+        super().__init__(**options)
+        self._spec, self._claim = replace(spec, properties=(claim,)), claim
+        self.add_marker("verifier")
+        if claim.expects_violation:
+            reason = "the spec says `expect: violated`"
+            self.add_marker(pytest.mark.xfail(reason=reason, raises=ViolatedError, strict=True))
+
+    def runtest(self) -> None:
+        jobs = 1 if hasattr(self.config, "workerinput") else None
+        [result] = check(self._spec, timeout=self.config.getoption("verifier_timeout"), jobs=jobs).properties
+        if result.reason == "interrupted":
+            raise KeyboardInterrupt
+        self.user_properties.append(("verdict", result.verdict.value))
+        for entry in entries_of([result]) if self.config.getoption("verifier_record") else ():
+            self.user_properties.append(
+                (RECORD, json.dumps([str(default_store(self.path)), entry.to_json()]))
+            )
+        if result.verdict is not Verdict.HOLDS:
+            kind = ViolatedError if result.verdict is Verdict.VIOLATED else NotProvedError
+            raise kind(plain_details(self._spec, result))
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, ViolatedError | NotProvedError | BadInputError):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self._claim.line - 1, f"property: {self.name}"

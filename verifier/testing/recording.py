@@ -1,0 +1,37 @@
+"""Gathers the counterexamples of a pytest run, and writes each store once."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from verifier.checking.store import Entry, add_to_store
+from verifier.errors import BadInputError
+
+RECORD = "verifier counterexample"
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._found: dict[Path, list[Entry]] = defaultdict(list)
+        self._lines: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for name, value in report.user_properties:
+            if name == RECORD and report.when == "call":
+                path, entry = json.loads(str(value))
+                self._found[Path(path)].append(Entry.from_json(entry))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for path, entries in self._found.items():
+            try:
+                added = add_to_store(path, sorted(entries, key=lambda entry: entry.claim))
+                self._lines.append(f"verifier: added {added} counterexample(s) to {path}")
+            except BadInputError as error:
+                self._lines.append(f"verifier: error: {error}")
+                session.exitstatus = pytest.ExitCode.USAGE_ERROR
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        for line in self._lines:
+            terminalreporter.write_line(line)

@@ -1,0 +1,104 @@
+"""The states that a strategy may draw, and how a wanted point becomes one of them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.budget import Budget
+from verifier.errors import BadInputError
+from verifier.network import ir
+from verifier.network.number_types import NumberType
+from verifier.prover.answers import Point
+from verifier.prover.decide import decide
+from verifier.prover.judge import Judge
+from verifier.prover.placing import nearby_points
+from verifier.query.formula import FALSE, TRUE, all_of, nodes_of
+from verifier.query.question import Arithmetic, Query
+from verifier.query.restrict import restrict
+from verifier.spec.kinds import Symbol
+from verifier.spec.load import PathLike, as_spec
+from verifier.spec.names import suggest
+from verifier.spec.spec import Spec
+from verifier.surrogate.teacher import sample
+
+MOST_DIGITS = 12
+"""Of an input's range."""
+_SAMPLES = 4096
+_WITNESS_SECONDS = 30.0
+_RETREATS = (0.5, 0.25, 0.1, 0.01, 1e-4)
+
+
+class State(dict[str, float]):
+    """Inputs by name, in physical units. `np.asarray(state)` has them in the model's order."""
+
+    def __init__(self, names: Sequence[str], exact: Point) -> None:
+        super().__init__(zip(names, map(float, exact), strict=True))
+        self.exact = exact
+        """The same as fractions. These meet the assumptions exactly, which floats may be unable to."""
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return np.array([*self.values()], dtype)
+
+
+class States:
+    """The points that meet a spec's assumptions and, if a property is named, its `when`."""
+
+    def __init__(self, spec: Spec | PathLike, when: str | None) -> None:
+        whole, condition = as_spec(spec), TRUE
+        claims = {claim.name: claim.when for claim in whole.properties}
+        if when is not None and when not in claims:
+            raise BadInputError(f"the spec has no property {when!r}; {suggest(when, claims)}", whole.path)
+        premise = condition if when is None else claims[when]
+        if any(isinstance(node, Symbol) for node in ir.ancestry(nodes_of(premise))):
+            raise BadInputError(f"the `when` of {when!r} is about more than one state's inputs", whole.path)
+        self.domain, rest = restrict(whole.domain, all_of([whole.assumption, premise]))
+        self.spec = replace(whole, domain=self.domain, assumption=rest)
+        self._judge = Judge(self.domain, TRUE, rest, whole.arithmetic is Arithmetic.DEPLOYED)
+        self._what = "the assumptions" + (f" and the `when` of {when!r}" if when else "")
+        self.anchor = self._find_anchor()
+        """A state with short numbers."""
+
+    @cached_property
+    def samples(self) -> Floats:
+        """Spread evenly, and allowed as far as floats can tell. There may be none."""
+        with suppress(BadInputError):
+            return sample(self.spec, _SAMPLES, np.random.default_rng(0))
+        return np.empty((0, self.domain.size))
+
+    def _find_anchor(self) -> State:
+        spec = self.spec
+        if spec.assumption != FALSE:
+            for target in [[0.0] * self.domain.size, *self.samples[:8].tolist()]:
+                if state := self.near(target):
+                    return state
+            # Too rare to sample. Whatever breaks `then: false` is such a state.
+            query = Query(spec.input, self.domain, FALSE, spec.assumption, spec.arithmetic)
+            if point := decide(query, Budget.start(_WITNESS_SECONDS), explain=False).point:
+                return self.near(point) or State(spec.input_names, point)
+        raise BadInputError(f"no state was found that meets {self._what}", spec.path)
+
+    def near(
+        self, target: Sequence[float | Fraction], digits: int = 0, accept: Callable[[State], bool] = bool
+    ) -> State | None:
+        """The target, rounded to as few digits as will do, but no fewer than `digits`."""
+        for point in nearby_points(self.domain, target, NumberType.FLOAT64, range(digits, MOST_DIGITS + 1)):
+            state = State(self.spec.input_names, point)
+            if accept(state) and self._judge.meets(point, self._judge.deployed):
+                return state
+        return None
+
+    def towards(self, target: Floats, digits: int, home: Floats) -> State:
+        """A state near the target, or else on the way from there to `home`. Never fails."""
+        return next(filter(None, (self.near(x.tolist(), digits) for x in _way(target, home))), self.anchor)
+
+
+def _way(target: Floats, home: Floats) -> Iterator[Floats]:
+    yield target
+    for share in (*_RETREATS, 0.0):
+        yield home + share * (target - home)

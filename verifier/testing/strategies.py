@@ -1,0 +1,64 @@
+"""Strategies for the points and corners of a spec's domain."""
+
+import numpy as np
+from flint import fmpq
+from hypothesis import strategies as st
+
+from verifier.regions.chart import chart_of
+from verifier.regions.simplex import maximize
+from verifier.spec.load import PathLike
+from verifier.spec.spec import Spec
+from verifier.testing.states import MOST_DIGITS, State, States
+
+_SLANTS = 8
+"""A corner is the farthest point in a direction whose entries go up to this."""
+
+
+def points(spec: Spec | PathLike, *, when: str | None = None) -> st.SearchStrategy[State]:
+    """States that meet the assumptions, and the `when` of the property of this name.
+
+    Some are spread evenly and the rest favour short decimals and the ends of ranges. They shrink to short
+    decimals near zero.
+    """
+    states = States(spec, when)
+    domain, samples = states.domain, states.samples
+    homes = np.vstack([np.asarray(states.anchor), samples])
+
+    @st.composite
+    def state(draw: st.DrawFn) -> State:
+        # Every example makes the same draws, so that an even one can shrink to a short decimal.
+        digits, home = draw(st.integers(0, MOST_DIGITS)), homes[draw(st.sampled_from(range(len(homes))))]
+        target = np.array([draw(own) for own in values], float)
+        return states.towards(home if draw(st.booleans()) else target, digits, home)
+
+    values = [
+        st.sampled_from(sorted(map(float, domain.discrete[i]), key=abs))
+        if i in domain.discrete
+        else st.floats(float(low), float(high), allow_subnormal=False)
+        for i, (low, high) in enumerate(zip(domain.lower, domain.upper, strict=True))
+    ]
+    return state()
+
+
+def corners(spec: Spec | PathLike, *, when: str | None = None) -> st.SearchStrategy[State]:
+    """Vertices of the domain that the ranges and linear conditions make. They shrink to the lowest one.
+
+    A vertex that a strict or non-linear condition rules out gives way to a state further in.
+    """
+    states = States(spec, when)
+    domain, home = states.domain, np.asarray(states.anchor)
+
+    @st.composite
+    def corner(draw: st.DrawFn) -> State:
+        convex = domain.fix({i: draw(st.sampled_from(values)) for i, values in domain.discrete.items()})
+        if (chart := chart_of(convex)) is None:
+            return states.anchor
+        signs = [1 if draw(st.booleans()) else -1 for _ in chart.free]
+        slants = [draw(st.integers(0, _SLANTS)) if domain.halfspaces else 0 for _ in chart.free]
+        direction = [fmpq(sign * 4**slant) for sign, slant in zip(signs, slants, strict=True)]
+        optimum = maximize([fmpq(0), *direction], chart.walls)
+        vertex = chart.to_inputs(optimum.point if optimum else chart.centre)
+        exact = states.near(vertex, MOST_DIGITS + 1, lambda own: own.exact == vertex)
+        return exact or states.towards(np.array(vertex, float), MOST_DIGITS, home)
+
+    return corner()
