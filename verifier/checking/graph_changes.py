@@ -36,7 +36,9 @@ class Step:
     squashed_gains: dict[str, Pair]
     """After the squashing, at the point."""
     main_input: str
-    """The input whose gain changes most over its range."""
+    """The input that crosses the facet most directly. At a kink, its gain changes most over its range."""
+    rising: bool
+    """That input rises on the way from the first region to the second."""
 
     def reversed(self) -> "Step":
         gains, squashed = (
@@ -47,6 +49,7 @@ class Step:
             regions=self.regions[::-1],
             values=self.values[::-1],
             jump=0.0 - self.jump,
+            rising=not self.rising,
             gains=gains,
             squashed_gains=squashed,
         )
@@ -71,10 +74,10 @@ def steps_of(spec: Spec, graph: Graph, edges: Indices, outputs: Indices | None =
     outputs = graph.output_strengths[edges].argmax(axis=1) if outputs is None else outputs
     gains, squashed = graph.gains(edges), graph.gains(edges, squashed=True)
     values = np.stack([graph.cells.policy.finish(graph.values(edges, side)) for side in (0, 1)], axis=-1)
-    coefficients, steps = graph.coefficient_cosines(edges), []
+    coefficients, normals, steps = graph.coefficient_cosines(edges), graph.normals(edges)[0], []
     for i, (edge, output) in enumerate(zip(edges.tolist(), outputs.tolist(), strict=True)):
         (one, other), jump = graph.pairs[edge].tolist(), float(graph.jumps[edge, output])
-        turn = np.abs(graph.slopes.gradients[one, output] - graph.slopes.gradients[other, output])
+        main = int(np.abs(normals[i]).argmax())
         steps.append(
             Step(
                 (one, other),
@@ -87,7 +90,8 @@ def steps_of(spec: Spec, graph: Graph, edges: Indices, outputs: Indices | None =
                 jump,
                 named_pairs(spec, gains[i, :, output]),
                 named_pairs(spec, squashed[i, :, output]),
-                spec.input_names[int(turn.argmax())],
+                spec.input_names[main],
+                bool(normals[i, main] > 0),
             )
         )
     return steps
@@ -118,15 +122,16 @@ def describe_step(spec: Spec, step: Step) -> str:
     """One line, with the gain that the actuator sees."""
     output = spec.outputs[spec.output_names.index(step.output)]
     unit = f" {output.unit}".rstrip()
+    way = "rises" if step.rising else "falls"
     if step.kind is Kind.JUMP:
         before, after = (_shown(value, abs(step.jump)) for value in step.values)
-        return f"{step.output} jumps from {before} to {after}{unit}"
+        return f"{step.output} jumps from {before} to {after}{unit} as {step.main_input} {way}"
     gains, squashed = step.gains[step.main_input], step.squashed_gains[step.main_input]
     if not step.cosine_distance or f"{gains[0]:.12g}" == f"{gains[1]:.12g}":
         return "no change of law"
     per = spec.inputs[spec.input_names.index(step.main_input)].unit
     unit = f"{unit or ' 1'}/{per}" if per else unit
-    text = f"kink in {step.output}: its gain on {step.main_input} goes from "
+    text = f"kink in {step.output}: as {step.main_input} {way}, the gain on it goes from "
     text += f"{squashed[0]:.4g} to {squashed[1]:.4g}{unit}"
     return text + f" (before the squashing, {gains[0]:.4g} to {gains[1]:.4g})" * (gains != squashed)
 

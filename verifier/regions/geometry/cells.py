@@ -14,7 +14,15 @@ from verifier.query.domain import Domain
 from verifier.regions.chart import Chart
 from verifier.regions.compiled import CompiledWalker
 from verifier.regions.exact_rules import ExactRules, weights_of
-from verifier.regions.geometry.describe import ERROR, GRADIENT, OFFSET, Described, describe, mark_paths
+from verifier.regions.geometry.describe import (
+    ERROR,
+    GRADIENT,
+    OFFSET,
+    Described,
+    describe,
+    keep_rows,
+    mark_paths,
+)
 from verifier.regions.geometry.programs import Optima, optimize
 from verifier.regions.laws import Policy
 from verifier.regions.patterns import LEAF, Patterns
@@ -126,7 +134,7 @@ class Batch:
             np.ascontiguousarray(goals),
             self.frame.widths if metric is None else metric,
             record,
-            aligned_zeros(d + 4, padded(d + 2) + self.rows.shape[2]),
+            aligned_zeros(d + 4, padded(d + 2) + self.rows.shape[2] + LANES),
             out,
         )
         return out
@@ -148,14 +156,9 @@ class Batch:
 
     def keeping(self, kept: Flags) -> "Batch":
         """With only these rows, in their order."""
-        old, counts = self.described, kept.sum(axis=1)
-        new = _empty(len(self), old.rows.shape[1], int(counts.max(initial=0)), old.laws)._replace(
-            counts=counts
-        )
-        cells, columns = np.nonzero(kept)
-        places = (np.cumsum(kept, axis=1) - 1)[cells, columns]
-        new.rows[cells, :, places] = old.rows[cells, :, columns]
-        new.units[cells, places], new.twinned[cells, places] = old.units[kept], old.twinned[kept]
+        old = self.described
+        new = _empty(len(self), old.rows.shape[1], int(kept.sum(axis=1).max(initial=0)), old.laws)
+        keep_rows(old, np.ascontiguousarray(kept), new)
         return replace(self, described=new)
 
     def cut_by(self, rows: Floats, used: Flags, cells: Indices | None = None) -> "Batch":

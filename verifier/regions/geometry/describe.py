@@ -106,6 +106,20 @@ def describe(
                 out.laws[cell, output, OFFSET + line] = rules[CONSTANT + line, outputs + output]
 
 
+@kernel
+def keep_rows(old: Described, kept: Flags, new: Described) -> None:
+    for cell in range(len(kept)):
+        count = 0
+        for column in range(kept.shape[1]):
+            if kept[cell, column]:
+                for line in range(old.rows.shape[1]):
+                    new.rows[cell, line, count] = old.rows[cell, line, column]
+                new.units[cell, count] = old.units[cell, column]
+                new.twinned[cell, count] = old.twinned[cell, column]
+                count += 1
+        new.counts[cell] = count
+
+
 @inline
 def doubt_of(rules: Floats, place: int, d: int) -> float:
     """Also covers scaling the rule and evaluating it."""

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.arrays import Floats, Indices
-from verifier.kernels.jit import kernel, routine
+from verifier.kernels.jit import inline, kernel, routine
 from verifier.kernels.simd import (
     LANES,
+    broadcast,
     larger,
     load,
     lowest_bit,
@@ -74,9 +75,12 @@ def optimize(
     ball, with gradients measured in `metric`. The row `planes[i]` is kept at zero unless that is -1.
 
     If `record` has an entry, it is the best value so far, and a program ends once it cannot beat that.
+
+    `table` is scratch: d + 4 lines, with whole lanes for d + 2 columns, then the rows' columns, then one lane
+    more.
     """
     d, stride, is_depth = len(metric), table.shape[1], len(goals) == 0
-    first, goal, labels, scratch = stride - rows.shape[2], d + 1, d + 2, table[d + 3]
+    first, goal, labels, scratch = (d + 1 + LANES) & -LANES, d + 1, d + 2, table[d + 3]
     for i in range(len(cells)):
         cell, count, plane = rows[cells[i]], counts[cells[i]], planes[i]
         for line in range(d + 3):
@@ -109,7 +113,7 @@ def optimize(
 @routine
 def _fill(cell: Floats, count: int, plane: int, metric: Floats, is_depth: bool, table: Floats) -> None:
     d, stride, columns, zero = len(metric), table.shape[1], cell.shape[1], splat(0.0)
-    first = stride - columns
+    first = (d + 1 + LANES) & -LANES
     for at in range(0, count, LANES):
         value, square, along = load(cell, OFFSET * columns + at), zero, zero
         for j in range(d):
@@ -136,7 +140,7 @@ def _fill(cell: Floats, count: int, plane: int, metric: Floats, is_depth: bool, 
 def _solve(table: Floats, size: int, first: int, end: int, plane: int, floor: float) -> None:
     """Line 0 has the values, then comes a line for each nonbasic, then the labels. Column `size` is the
     goal."""
-    stride, labels, frozen = table.shape[1], size + 1, -1
+    stride, labels, spare, frozen = table.shape[1], size + 1, (size + 2) * table.shape[1], -1
     for step in range(20 * size + end):
         sign = 1.0
         if step == 0 and plane >= 0:
@@ -155,30 +159,49 @@ def _solve(table: Floats, size: int, first: int, end: int, plane: int, floor: fl
                 mask = mask_above(splat(worst * (1 - 2 * ROUNDOFF)), load(table, column))
             column += lowest_bit(mask)
 
-        chosen, cost, pivot = -1, 1.0, 0.0
+        chosen, best = -1, np.inf
         for line in range(1, size + 1):
-            rate = sign * table[line, column]
-            better = (rate > _SMALLEST_PIVOT) & (line != frozen) & (-table[line, size] * pivot < cost * rate)
-            chosen, cost = line if better else chosen, -table[line, size] if better else cost
-            pivot = rate if better else pivot
+            rate = sign * _entry(table, line * stride + column)
+            ratio = -_entry(table, line * stride + size) / rate
+            better = (rate > _SMALLEST_PIVOT) & (line != frozen) & (ratio < best)
+            chosen, best = line if better else chosen, ratio if better else best
         if chosen < 0:
             return
         frozen = chosen if step == 0 and plane >= 0 else frozen
 
-        # The column comes to stand for the nonbasic that leaves.
-        inverse, marker = sign / pivot, splat(column)
-        for line in range(size + 1):
-            table[labels + 1, line] = -table[line, column] * inverse
-        table[labels + 1, chosen] = inverse
+        # The column comes to stand for the nonbasic that leaves. With 1 added to the pivot, the update that
+        # all other columns get does that too.
+        inverse, marker = splat(1 / table[chosen, column]), splat(column)
         for at in range(0, end, LANES):
             here = abs(load(STEPS, 0) + splat(at) - marker)
-            kept = where_above(here, splat(0.5), splat(1.0), splat(0.0))
-            source = where_above(here, splat(0.5), load(table, chosen * stride + at), splat(1.0))
-            store(table, chosen * stride + at, splat(0.0))
-            for line in range(size + 1):
-                old = load(table, line * stride + at) * kept
-                store(table, line * stride + at, multiply_add(source, splat(table[labels + 1, line]), old))
+            old = load(table, chosen * stride + at)
+            store(table, spare + at, where_above(here, splat(0.5), old, old + splat(1.0)) * inverse)
+        for line in range(size + 1):
+            start, factor = line * stride, splat(0.0) - broadcast(table, line * stride + column)
+            for at in range(0, end, 2 * LANES):
+                one, two = at, at + LANES
+                store(
+                    table,
+                    start + one,
+                    multiply_add(load(table, spare + one), factor, load(table, start + one)),
+                )
+                store(
+                    table,
+                    start + two,
+                    multiply_add(load(table, spare + two), factor, load(table, start + two)),
+                )
+        for at in range(0, end, LANES):
+            here = abs(load(STEPS, 0) + splat(at) - marker)
+            store(
+                table, chosen * stride + at, where_above(here, splat(0.5), load(table, spare + at), inverse)
+            )
         table[labels, chosen], table[labels, column] = table[labels, column], table[labels, chosen]
+
+
+@inline
+def _entry(table: Floats, position: int) -> float:
+    """Spares the test for a negative index."""
+    return float(table.flat[np.uint64(position)])
 
 
 @routine

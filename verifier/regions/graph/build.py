@@ -68,7 +68,7 @@ def _edges_of(cells: Cells, lookup: Lookup, batch: Batch, budget: Budget) -> _Fo
     units, regions = batch.described.units, batch.regions
     is_step = np.append(unit_kinds(cells.policy) == Activation.STEP, False)
     bits = np.where(is_step, -1, np.append(cells.policy.program.bits, -1))
-    flipped = lookup.find_flipped(regions, bits[units])
+    flipped = lookup.find_flipped(regions, bits.take(units))
     unusual = batch.described.twinned & (flipped == MISSING)
     if is_step.any():
         unusual |= is_step[units]

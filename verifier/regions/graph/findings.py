@@ -3,14 +3,14 @@
 Only unit-free figures enter the ranking, so it does not depend on units or offsets.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import reduce
 
 import numpy as np
 
 from verifier.arrays import Floats, Indices
 from verifier.kernels.jit import inline, kernel
-from verifier.regions.geometry.describe import GRADIENT
 from verifier.regions.graph.graph import Graph, cosine_distances
 from verifier.regions.graph.spans import forward
 from verifier.regions.tree import batches
@@ -30,7 +30,16 @@ _STRIDE = 0.005
 _LEAST_SHARE = 1e-3
 """Even the smallest ridge keeps this share of its strength, so it is listed when there is nothing else."""
 
+_BUNDLE_WIDTH, _BUNDLE_SHARE = 0.02, 0.75
+"""A kink runs along another if this share of its facets is within this share of the ranges from it."""
+
+_MOST_BUNDLED_INPUTS = 3
+"""With more free inputs, facets' centres are too far apart to show that."""
+
 _PROBED_FACETS = 8
+
+_LABELS_AT_ONCE = 48
+"""Each has a bit in one integer."""
 
 _DIGITS = 9
 """Figures that agree to this many digits count as equal, so that rounding does not decide an order."""
@@ -78,14 +87,57 @@ def find_abrupt(graph: Graph, top: int = 10) -> list[Finding]:
 
     findings: list[Finding] = []
     order = np.argsort(-hopes, kind="stable")[: np.count_nonzero(hopes)]
-    for part in batches(len(order), top + 6):
+    for part in batches(len(order), _LABELS_AT_ONCE):
         bar = findings[-1].score if len(findings) == top else 0.0
         if hopes[order[part][0]] < bar:
             break
-        chosen = np.isin(labels, order[part], kind="table")
-        findings += _scored(graph, _ridges(graph, edges[chosen], labels[chosen]), weights, power, bar)
-        findings = sorted(findings, key=lambda found: (-_rounded(found.score), found.regions))[:top]
+        bits = np.full(len(hopes), -1)
+        bits[order[part]] = np.arange(len(order[part]))
+        chosen = np.flatnonzero((bits >= 0)[labels])
+        findings += _scored(
+            graph, _ridges(graph, edges[chosen], bits[labels[chosen]]), weights, power, bar, 2 * top
+        )
+        findings = sorted(findings, key=lambda found: (-_rounded(found.score), found.regions))
+        findings = _bundled(graph, findings, top) if power < _MOST_BUNDLED_INPUTS else findings[:top]
     return findings
+
+
+def _bundled(graph: Graph, findings: list[Finding], top: int) -> list[Finding]:
+    """Several units often bend along one line. Each such kink joins the best one that it runs along."""
+    domain, kept = graph.cells.domain, list[Finding]()
+    reach = _BUNDLE_WIDTH * (np.array(domain.upper) - np.array(domain.lower)).astype(float)
+    reach[[*domain.discrete]] = 0.0
+    for finding in findings:
+        for i, leader in enumerate(kept):
+            if _runs_along(graph, finding, leader, reach):
+                box = np.array(
+                    [np.minimum(leader.box[0], finding.box[0]), np.maximum(leader.box[1], finding.box[1])]
+                )
+                kept[i] = replace(leader, edges=np.concatenate([leader.edges, finding.edges]), box=box)
+                break
+        else:
+            kept += [finding] * (len(kept) < top)
+    return kept
+
+
+def _runs_along(graph: Graph, finding: Finding, leader: Finding, reach: Floats) -> bool:
+    if not (finding.kind is leader.kind is Kind.KINK and finding.output == leader.output):
+        return False
+    if (np.abs(finding.point - leader.point) > np.ptp(leader.box, axis=0) + reach).any():
+        return False
+    own, other = (
+        graph.points[np.sort(edges)[:: len(edges) // most + 1]]
+        for edges, most in ((finding.edges, 8), (leader.edges, 256))
+    )
+    is_near = reduce(
+        np.logical_and,
+        (np.abs(a[:, None] - b) <= limit for a, b, limit in zip(own.T, other.T, reach, strict=True)),
+    )
+    if is_near.any(axis=1).mean() < _BUNDLE_SHARE:
+        return False
+    # The centres of a few long facets may be near a ridge that they only cross.
+    normals = graph.normals(np.array([finding.edge, leader.edge]))[0]
+    return bool(abs(normals[0] @ normals[1]) >= _BUNDLE_SHARE)
 
 
 def _rounded(value: float) -> float:
@@ -115,50 +167,60 @@ def _labels(graph: Graph) -> Indices:
 
 def _ridges(graph: Graph, edges: Indices, labels: Indices) -> tuple[Indices, Indices]:
     """The edges, sorted by ridge, and where each ridge starts. A ridge is a connected part of a label."""
-    order = np.argsort(labels, kind="stable")
-    edges, labels, roots = edges[order], labels[order], np.empty(len(edges), np.int64)
-    marks = np.full(graph.regions, -1)
-    marks[graph.pairs[edges]] = 0
-    near = graph.pairs[(marks[graph.pairs[:, 0]] | marks[graph.pairs[:, 1]]) == 0]
-    _connect(near, graph.pairs[edges], labels, np.zeros(graph.regions, bool), marks, roots)
-    keys = labels * graph.regions + roots
+    roots, scratch = np.empty(len(edges), np.int64), np.zeros((graph.regions, 2), np.int64)
+    _connect(graph.pairs, edges, labels, scratch, np.arange(2 * len(edges)), roots)
+    ridges = np.cumsum(np.bincount(roots) > 0)
+    # Small integers sort in linear time.
+    keys = ridges.astype(np.min_scalar_type(ridges[-1]))[roots]
     order = np.argsort(keys, kind="stable")
-    return edges[order], np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return edges[order], np.flatnonzero(np.diff(keys[order], prepend=0))
 
 
 @inline
-def _root(parents: Indices, region: int) -> int:
-    while parents[region] != region:
-        parents[region] = parents[parents[region]]
-        region = parents[region]
-    return region
+def _count_bits(mask: int) -> int:
+    count = 0
+    while mask:
+        mask, count = mask & (mask - 1), count + 1
+    return count
+
+
+@inline
+def _root(regions: Indices, parents: Indices, region: int, bit: int) -> int:
+    node = regions[region, 1] + _count_bits(regions[region, 0] & (bit - 1))
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return int(node)
 
 
 @kernel
 def _connect(
-    links: Indices, pairs: Indices, labels: Indices, present: np.ndarray, parents: Indices, roots: Indices
+    pairs: Indices, edges: Indices, labels: Indices, regions: Indices, parents: Indices, roots: Indices
 ) -> None:
-    """Two facets with one label are connected if their regions are the same or linked."""
-    start = 0
-    while start < len(labels):
-        end = start
-        while end < len(labels) and labels[end] == labels[start]:
-            for region in pairs[end]:
-                present[region], parents[region] = True, region
-            end += 1
-        for link in range(len(links)):
-            if present[links[link, 0]] & present[links[link, 1]]:
-                parents[_root(parents, links[link, 1])] = _root(parents, links[link, 0])
-        for i in range(start, end):
-            roots[i] = _root(parents, pairs[i, 0])
-            present[pairs[i, 0]] = present[pairs[i, 1]] = False
-        start = end
+    """Two facets with one label are connected if their regions are the same or neighbours.
+
+    A region gets a bit for each label on its facets, and the first of as many nodes in the forest `parents`.
+    """
+    for i in range(len(edges)):
+        regions[pairs[edges[i], 0], 0] |= 1 << labels[i]
+        regions[pairs[edges[i], 1], 0] |= 1 << labels[i]
+    for region in range(1, len(regions)):
+        regions[region, 1] = regions[region - 1, 1] + _count_bits(regions[region - 1, 0])
+    for edge in range(len(pairs)):
+        one, other = pairs[edge, 0], pairs[edge, 1]
+        shared = regions[one, 0] & regions[other, 0]
+        while shared:
+            bit = shared & -shared
+            a, b = _root(regions, parents, one, bit), _root(regions, parents, other, bit)
+            parents[max(a, b)], shared = min(a, b), shared ^ bit
+    for i in range(len(edges)):
+        roots[i] = _root(regions, parents, pairs[edges[i], 0], 1 << labels[i])
 
 
 def _scored(
-    graph: Graph, ridges: tuple[Indices, Indices], weights: Floats, power: int, bar: float
+    graph: Graph, ridges: tuple[Indices, Indices], weights: Floats, power: int, bar: float, top: int
 ) -> list[Finding]:
-    """Those that may score above the bar."""
+    """The best of those that score above the bar."""
     edges, starts = ridges
     totals = np.add.reduceat(weights[edges], starts)
     scores = (
@@ -174,29 +236,28 @@ def _scored(
     probed, firsts = np.concatenate(probes), np.cumsum([0, *map(len, probes[:-1])])
     lasting = np.add.reduceat(weights[probed] * _lasting_shares(graph, probed), firsts)
     scores = scores[hopeful] * np.maximum(lasting / np.add.reduceat(weights[probed], firsts), _LEAST_SHARE)
+    bar = max(bar, np.sort(scores)[-top:][0] * (1 - 10.0**-_DIGITS))
     return [
         _finding(graph, own, float(score)) for own, score in zip(members, scores, strict=True) if score >= bar
     ]
 
 
 def _largest(radii: Floats) -> Indices:
-    return np.argsort(-radii.round(_DIGITS), kind="stable")[:_PROBED_FACETS]
+    radii = radii.round(_DIGITS)
+    place = max(len(radii) - _PROBED_FACETS, 0)
+    return np.flatnonzero(radii >= np.partition(radii, place)[place])[: 2 * _PROBED_FACETS]
 
 
 def _lasting_shares(graph: Graph, edges: Indices) -> Floats:
     """How much of each edge's change is still there over a stride to either side."""
     cells, count, every = graph.cells, len(edges), np.arange(len(edges))
-    normals, strides = np.zeros((2, count, cells.domain.size))
-    for part, batch, planes in graph.facets(edges):
-        frame = batch.frame
-        normal = batch.rows[np.arange(len(part)), GRADIENT:, planes] * frame.widths
-        normals[part[:, None], frame.free] = normal
-        strides[part] = _STRIDE * (normal * frame.widths) @ frame.chart.float_inputs[:, 1:].T
+    normals, moves = graph.normals(edges)
     outputs, points = graph.output_strengths[edges].argmax(axis=1), graph.points[edges]
-    # The normal points into the first region.
-    values = forward(cells.policy, np.vstack([points + strides, points - strides]))[0].reshape(2, count, -1)
+    values = forward(cells.policy, np.vstack([points - _STRIDE * moves, points + _STRIDE * moves]))[
+        0
+    ].reshape(2, count, -1)
     gradients = graph.slopes.gradients[graph.pairs[edges], outputs[:, None]]
-    for side, sign in enumerate((1.0, -1.0)):
+    for side, sign in enumerate((-1.0, 1.0)):
         slopes = sign * (values[side] - graph.values(edges, side))[every, outputs] / _STRIDE
         gradients[:, side] += (slopes - (gradients[:, side] * normals).sum(axis=1))[:, None] * normals
     gradients *= graph.output_scales[outputs, None, None]
@@ -225,5 +286,5 @@ def _finding(graph: Graph, edges: Indices, score: float) -> Finding:
         output,
         float(graph.cosine_distances[edge]),
         graph.points[edge],
-        np.array([points.min(axis=0), points.max(axis=0)]),
+        np.array([(column.min(), column.max()) for column in points.T]).T,
     )

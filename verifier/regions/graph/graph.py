@@ -204,6 +204,17 @@ class Graph:
                 batch = batch.cut_by(other.rows, used)
             yield order[part], batch, planes
 
+    def normals(self, edges: Indices) -> tuple[Floats, Floats]:
+        """[edges, inputs]: unit normals into the second region, in shares of the ranges; the same in the
+        inputs."""
+        normals, moves = np.zeros((2, len(edges), self.cells.domain.size))
+        for part, batch, planes in self.facets(edges):
+            frame = batch.frame
+            normal = -batch.rows[np.arange(len(part)), GRADIENT:, planes] * frame.widths
+            normals[part[:, None], frame.free] = normal
+            moves[part] = (normal * frame.widths) @ frame.chart.float_inputs[:, 1:].T
+        return normals, moves
+
     def facet_sizes(self, edges: ArrayLike | None = None) -> Floats:
         """Lengths, areas and so on, with each input's range as the unit of length. NaN above 8 free
         inputs."""

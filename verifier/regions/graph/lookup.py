@@ -40,7 +40,9 @@ class Lookup(NamedTuple):
     def find_flipped(self, regions: Indices, bits: Indices) -> Indices:
         """[regions, columns]: the region whose pattern differs in just that bit. `MISSING` for a bit of
         -1."""
-        found = np.empty(bits.shape, np.int64)
+        found = np.full(bits.shape, MISSING)
+        if not self.patterns.size:
+            return found
         _find(self, self.patterns[regions], self.slices[regions], bits, False, found)
         return found
 
@@ -71,9 +73,15 @@ def _find(
     last = len(lookup.slots) - 1
     for i in range(len(patterns)):
         own = _hash(lookup.keys, patterns[i], slices[i])
+        # Without branches, the first slots come from memory all at once.
         for column in range(bits.shape[1]):
-            bit, out[i, column] = bits[i, column], MISSING
-            if bit < 0 and not plain:
+            bit = max(bits[i, column], 0)
+            out[i, column] = lookup.slots[
+                (own if plain else own ^ lookup.keys[bit >> 3, 1 << (bit & 7)]) & last
+            ]
+        for column in range(bits.shape[1]):
+            bit, first, out[i, column] = bits[i, column], out[i, column], MISSING
+            if (first == MISSING) | ((bit < 0) & (not plain)):
                 continue
             value = own if plain else own ^ lookup.keys[bit >> 3, 1 << (bit & 7)]
             slot = value & last
