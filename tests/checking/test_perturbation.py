@@ -109,6 +109,15 @@ def test_the_proof_through_the_slope(tmp_path, when, limit, arithmetic, is_prove
     assert is_proved_by_slope(path) == is_proved
 
 
+@pytest.mark.parametrize(("limit", "is_proved"), [("0.7", True), ("0.7 - 1e-20", False)])
+def test_the_slopes_share_the_limit_among_the_inputs(tmp_path, limit, is_proved):
+    claim = {"perturb": {"a": 0.1, "b": [-0.2, 0.05]}, "then": f"delta(u) <= {limit}"}
+    assert (
+        is_proved_by_slope(write(tmp_path, LINEAR, inputs=PLANE, arithmetic="real", properties=[claim]))
+        == is_proved
+    )
+
+
 @pytest.mark.parametrize("activation", ["Relu", "Tanh", "Elu", "Softplus"])
 def test_onnxruntime_stays_within_the_drift(tmp_path, activation):
     spec = load_spec(write(tmp_path, random_layers([2, 16, 16, 1]), activation, "Tanh", inputs=PLANE))

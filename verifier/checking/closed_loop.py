@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import islice
@@ -10,6 +10,7 @@ from itertools import islice
 from verifier.budget import Budget
 from verifier.checking.counterexample import SHORT_DIGITS, at_point
 from verifier.checking.examining import is_cut_short, out_of_time, turns, worst
+from verifier.checking.loop_queries import ALWAYS_STAYS, Task, task_query
 from verifier.checking.results import PropertyResult
 from verifier.checking.simulation import Simulation
 from verifier.checking.trajectories import Ending, Step, Trajectory
@@ -22,7 +23,7 @@ from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.judge import Judge
 from verifier.query.composing import in_range
-from verifier.query.formula import TRUE, Formula, all_of, negate
+from verifier.query.formula import TRUE, Formula, negate
 from verifier.query.question import Arithmetic, Query, Verdict
 from verifier.spec.kinds import Aim, ClosedLoop
 from verifier.spec.spec import Property, Spec, Variable
@@ -42,20 +43,6 @@ _STEPS_AT_ONCE = 50
 _MOST_SIMULATED_FAULTS = 3
 _MOST_SHORTENED = 200
 """A trajectory with more numbers than this is shown as it was found, without a search for short decimals."""
-
-
-@dataclass(frozen=True)
-class _Task:
-    """One query: at this step the state is in the domain, or else it meets the claim."""
-
-    step: int
-    is_about_domain: bool = False
-    is_induction: bool = False
-    """It starts anywhere that the claim holds (or is not yet reached), and not at the property's start."""
-
-
-_ALWAYS_STAYS = _Task(1, is_about_domain=True, is_induction=True)
-"""If this holds, no step needs its own query about the domain."""
 
 
 class LoopExaminer:
@@ -78,26 +65,12 @@ class LoopExaminer:
         self._tube = Tube(self._loop, kind.aim, self._steps, backend)
         self._unrolled = lru_cache(maxsize=2)(lambda steps: Unrolling(self._loop, steps))
         self._has_simulated = False
-        self._settled: dict[_Task, Decision] = {}
+        self._settled: dict[Task, Decision] = {}
 
-    def _query(self, task: _Task) -> Query:
-        unrolled = self._unrolled(task.step)
-        *earlier, last = unrolled.moments
-        from_claim = task.is_induction or (self._kind.aim is Aim.INVARIANT and not self._kind.has_start)
-        anywhere = TRUE if self._kind.aim is Aim.REACH else unrolled.moments[0].claim
-        when = [unrolled.assumed, anywhere if from_claim else unrolled.start]
-        when += [moment.allowed for moment in earlier[1:]]
-        if self._kind.aim is Aim.REACH:
-            when += [negate(moment.claim) for moment in earlier]
-        if task.is_about_domain:
-            then = last.stays
-        elif task.step:
-            when, then = [*when, last.allowed], last.claim
-        else:
-            then = TRUE if from_claim or (self._kind.aim is Aim.REACH and self._steps) else last.claim
-        return Query(unrolled.input, unrolled.domain, then, all_of(when), self._loop.spec.arithmetic)
+    def _query(self, task: Task) -> Query:
+        return task_query(self._loop, self._kind, task, self._unrolled(task.step))
 
-    def _settle(self, task: _Task, budget: Budget) -> Decision | None:
+    def _settle(self, task: Task, budget: Budget) -> Decision | None:
         """None if time runs out. Only the start can make the property vacuous."""
         if task not in self._settled:
             has_margin = task.is_induction and not task.is_about_domain
@@ -112,21 +85,19 @@ class LoopExaminer:
         return self._settled[task]
 
     def decide(self, budget: Budget) -> Decision:
-        start = self._settle(_Task(0), budget)
+        start = self._settle(Task(0), budget)
         if start is None:
             return out_of_time(budget, self._method)
         if start.verdict in (Verdict.VIOLATED, Verdict.VACUOUS):
             return start
-        later = self._invariant(budget) if self._kind.aim is Aim.INVARIANT else self._bounded(budget)
+        later = self._invariant(budget) if self._kind.aim is Aim.INVARIANT else self._search(budget)
         return worst([later, start])
 
     def _induction(self, budget: Budget) -> Decision:
         """From anywhere in the claim, one step stays in the domain and in the claim."""
         decisions = []
         for seconds in turns(budget):
-            decisions = [
-                self._settle(_Task(1, flag, True), budget.at_most(seconds)) for flag in (False, True)
-            ]
+            decisions = [self._settle(Task(1, flag, True), budget.at_most(seconds)) for flag in (False, True)]
             if all(decisions) or any(own and own.verdict is Verdict.VIOLATED for own in decisions):
                 break
         return worst([own or out_of_time(budget, self._method) for own in decisions])
@@ -158,26 +129,26 @@ class LoopExaminer:
         reason = f"it is not inductive: one step can leave it, but {found}{more}"
         return Decision(Verdict.UNKNOWN, induction.method, proved_share=0.0, reason=reason)
 
-    def _bounded(self, budget: Budget) -> Decision:
-        if self._kind.aim is Aim.ALWAYS and self._steps > 1:
-            induction = self._induction(budget.at_most(next(turns(budget))))
-            if induction.verdict is Verdict.HOLDS:
-                return replace(induction, margin=None)
-        elif self._steps > 1:
-            self._settle(_ALWAYS_STAYS, budget.at_most(next(turns(budget))))
-        return self._search(budget)
+    def _try_induction(self, budget: Budget) -> None:
+        """It may spare a bounded property some or all of its steps."""
+        if self._kind.aim is Aim.ALWAYS:
+            self._induction(budget)
+        else:
+            self._settle(ALWAYS_STAYS, budget)
 
-    def _holds(self, task: _Task) -> bool:
+    def _holds(self, task: Task) -> bool:
         return task in self._settled and self._settled[task].verdict is Verdict.HOLDS
 
-    def _tasks(self) -> Iterator[_Task]:
+    def _tasks(self) -> Iterator[Task]:
+        if self._holds(ALWAYS_STAYS) and self._holds(Task(1, is_induction=True)):
+            return
         for step in range(self._tube.proved_steps + 1, self._steps + 1):
-            if not self._holds(_ALWAYS_STAYS):
-                yield _Task(step, is_about_domain=True)
+            if not self._holds(ALWAYS_STAYS):
+                yield Task(step, is_about_domain=True)
             if self._kind.aim is not Aim.REACH or step == self._steps:
-                yield _Task(step)
+                yield Task(step)
 
-    def _unproved(self) -> list[_Task]:
+    def _unproved(self) -> list[Task]:
         return [task for task in self._tasks() if not self._holds(task)]
 
     def _safe_steps(self) -> int:
@@ -186,6 +157,8 @@ class LoopExaminer:
     def _search(self, budget: Budget) -> Decision:
         """Unrolled queries and the tube take turns. The shortest trajectories come first."""
         for seconds in turns(budget):
+            if self._kind.aim is not Aim.INVARIANT and self._steps > 1:
+                self._try_induction(budget.at_most(seconds))
             turn_ends, is_late = clock.now() + seconds, False
             for task in self._unproved():
                 # The cost of setting a query up grows with the square of its step, and is not interrupted.
@@ -212,7 +185,7 @@ class LoopExaminer:
             return None
         simulation = Simulation(self._loop, self._kind.aim is Aim.REACH, self._steps, budget.seed)
         for step, leaves, point in islice(simulation.faults(budget), _MOST_SIMULATED_FAULTS):
-            task = _Task(step, leaves)
+            task = Task(step, leaves)
             judge = self._judge(task)
             if judge.domain.contains(point) and judge.meets(point, self._deployed):
                 self._settled[task] = Decision(Verdict.VIOLATED, Method.BRANCH, point)
@@ -220,14 +193,14 @@ class LoopExaminer:
         self._has_simulated = not budget.spent
         return None
 
-    def _judge(self, task: _Task) -> Judge:
+    def _judge(self, task: Task) -> Judge:
         query = self._query(task)
         return Judge(query.domain, negate(query.then), query.when, self._deployed)
 
     def _outcome(self, budget: Budget) -> Decision:
         unproved = self._unproved()
         if all(task in self._settled for task in unproved):
-            return worst([self._settled[task] for task in unproved] or [self._settled[_Task(0)]])
+            return worst([self._settled[task] for task in unproved] or [self._settled[Task(0)]])
         undecided = out_of_time(budget, self._method)
         cause = (
             undecided.reason
@@ -247,7 +220,7 @@ class LoopExaminer:
             result = replace(result, escape=self._trajectory(*broken[0])[0])
         return replace(result, proved_share=None)
 
-    def _trajectory(self, task: _Task, point: Point | None) -> tuple[Trajectory, Point, bool]:
+    def _trajectory(self, task: Task, point: Point | None) -> tuple[Trajectory, Point, bool]:
         """Up to its first fault; also its first inputs, and whether it goes wrong in onnxruntime."""
         assert point is not None
         loop, judge, moments = self._loop, self._judge(task), self._unrolled(task.step).moments
@@ -271,7 +244,7 @@ class LoopExaminer:
         has_left, state = ending is Ending.LEAVES_DOMAIN, moments[last].state
         outside = [i for i in loop.plant.updated if has_left and fails(in_range(loop.domain, state, i))]
         steps = self._steps_of(moments[: last + 1], place, has_left)
-        trajectory = Trajectory(steps, ending, tuple(loop.variables[i].name for i in outside))
+        trajectory = Trajectory(steps, ending, tuple(loop.variables[i].name for i in outside), (task, place))
         return trajectory, place[: len(loop.spec.inputs)], judge.meets(place, replay=True)
 
     def _steps_of(self, moments: Sequence[Moment], point: Point, has_left: bool) -> tuple[Step, ...]:
