@@ -178,23 +178,34 @@ class _TwinSearch:
             boxes, ceilings = tiling.boxes, tiling.ceilings
         real = np.maximum(ceilings.max(axis=0, initial=-np.inf), self._reached)
         closed = real <= self._reached + gap * self._reached.sum() + floor
-        proved, reached = real, self._reached.copy()
+        proved, envelopes = real, np.zeros(2)
         if pair.deployed:
-            proved = self._with_rounding(boxes, np.nextafter(ceilings + drift, np.inf), real)
-            for end, (goal, point) in enumerate(zip(self._goals, self._points, strict=True)):
-                score = Judge(pair.domain, goal, pair.when, True).score(point) if point else None
-                reached[end] = math.nan if score is None else float(score)
+            proved, envelopes = self._with_rounding(
+                boxes, np.nextafter(ceilings + drift, np.inf), real, drift
+            )
+        reached = np.array([self._value_at(end) for end in range(2)])
+        width = np.minimum(real - self._reached, gap * max(np.nansum(reached), 0.0))
+        # Whatever the two envelopes add to a closed bracket counts as rounding, also away from its point.
+        rounding = np.fmax(np.where(closed, proved - reached - width, proved - real), envelopes)
         ends = []
         for end, sign in enumerate((-1, 1)):
-            if math.isnan(reached[end]):
-                ends.append(Extreme(sign * float(proved[end]), None, None, 0.0, False))
-                continue
-            width = min(real[end] - self._reached[end], gap * max(np.nansum(reached), 0.0))
-            rounding = proved[end] - reached[end] - width if closed[end] else proved[end] - real[end]
             bound, value = (sign * float(own[end]) + 0.0 for own in (proved, reached))
-            is_closed = bool(closed[end]) and math.isfinite(bound)
-            ends.append(Extreme(bound, value, self._points[end], max(float(rounding), 0.0), is_closed))
+            if math.isnan(value):
+                ends.append(Extreme(bound, None, None, 0.0, False))
+            else:
+                share = min(float(rounding[end]), abs(bound - value)) if pair.deployed else 0.0
+                ends.append(
+                    Extreme(bound, value, self._points[end], share, bool(closed[end]) and share < math.inf)
+                )
         return Range(*ends)
+
+    def _value_at(self, end: int) -> float:
+        """At the best point, by the judge of the pair's arithmetic. NaN if that rejects the point."""
+        pair, point = self._pair, self._points[end]
+        if not pair.deployed or point is None:
+            return float(self._reached[end])
+        score = Judge(pair.domain, self._goals[end], pair.when, deployed=True).score(point)
+        return math.nan if score is None else float_above(Fraction(score))
 
     def _drift(self) -> float:
         pair = self._pair
@@ -216,19 +227,24 @@ class _TwinSearch:
             span = float(self._reached.sum())
             budget.progress("bounding", min(span / max(float(tiling.proved.sum()), 1e-300), 1.0))
 
-    def _with_rounding(self, boxes: Floats, ceilings: Floats, real: Floats) -> Floats:
-        """The ceilings hold the envelope of the whole domain. Each box's own is smaller.
+    def _with_rounding(
+        self, boxes: Floats, ceilings: Floats, real: Floats, drift: float
+    ) -> tuple[Floats, Floats]:
+        """The bounds as deployed, and the envelopes at the best points.
 
-        A box that was dropped lies more than that envelope below `real`.
+        The ceilings hold `drift`, the envelope of the whole domain; each box's own is smaller. A box that was
+        dropped lies more than that below `real`.
         """
         old, new = self._pair.folded(deployed=True)
         if not are_twins(old, new):
-            return np.vstack([ceilings, real]).max(axis=0)
-        tiling = Tiling(Twins(old, new), self._condition, boxes, ceilings)
+            return np.vstack([ceilings, real]).max(axis=0), np.full(2, drift)
+        twins, points = Twins(old, new), np.array(self._points, float)
+        at_points = twins.bound(points, points)
+        tiling = Tiling(twins, self._condition, boxes, ceilings)
         tiling.drop_below(real)
         tiling.bound(np.arange(len(tiling.boxes)), self._budget)
         for _ in range(_ROUNDING_ROUNDS):
             waiting = tiling.worst((real + tiling.proved) / 2, _TRIED)
             if len(waiting) and not self._budget.spent:
                 tiling.halve(waiting, self._budget)
-        return np.maximum(tiling.proved, real)
+        return np.maximum(tiling.proved, real), (at_points.high[0] - at_points.low[0]) / 2
