@@ -1,18 +1,17 @@
 """Trains the DQN teacher: python -m models.heat_pump.train"""
 
-import argparse
 import copy
 from pathlib import Path
 
 import gymnasium
 import numpy as np
-import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 from models.export import export_dense
 from models.heat_pump.environment import HeatPump
+from models.training import start_training
 
 CENTRE = np.array([11.5, 21, 1, 18], np.float32)
 HALF_RANGE = np.array([7, 1.5, 5, 3], np.float32)
@@ -64,12 +63,7 @@ def train(seed, steps):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=240_000)
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("teacher.onnx"))
-    options = parser.parse_args()
-    torch.set_num_threads(1)
+    options = start_training(__doc__, 240_000, Path(__file__).with_name("teacher.onnx"))
     network = train(options.seed, options.steps)
     export_dense(network, CENTRE, HALF_RANGE, options.output, input_name="state", output_name="q_values")
 

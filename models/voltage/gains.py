@@ -15,9 +15,7 @@ def busiest_point(path, voltages):
     with torch.no_grad():
         on = torch.cat(Policy(path).sums(torch.tensor(voltages).float())[:-1], dim=1).numpy() > 0
     _, regions, visits = np.unique(on @ 2 ** np.arange(on.shape[1]), return_inverse=True, return_counts=True)
-    print(
-        f"\n{path.stem}: {len(visits)} regions visited, the busiest in {visits.max() / len(on):.0%} of the year"
-    )
+    print(f"\n{path.stem}: {len(visits)} regions, the busiest in {visits.max() / len(on):.0%} of the year")
     return dict(zip(grid.NAMES, voltages[regions == visits.argmax()].mean(axis=0).tolist(), strict=True))
 
 

@@ -1,15 +1,14 @@
 """Trains the plain policy, on its reward alone: python -m models.voltage.train"""
 
-import argparse
 from pathlib import Path
 
 import gymnasium
 import numpy as np
-import torch
 from stable_baselines3 import SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from models.export import export_dense
+from models.training import start_training
 from models.voltage.environment import VoltageControl
 from models.voltage.scenario import TRAINING_SEED, make_year
 
@@ -46,12 +45,7 @@ def export(modules, path):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=64_000)
-    parser.add_argument("--output", type=Path, default=Path(__file__).with_name("plain.onnx"))
-    options = parser.parse_args()
-    torch.set_num_threads(1)
+    options = start_training(__doc__, 64_000, Path(__file__).with_name("plain.onnx"))
     export(train(options.seed, options.steps), options.output)
 
 
