@@ -10,6 +10,7 @@ import numpy as np
 from verifier.arrays import Floats, Indices
 from verifier.budget import Budget
 from verifier.checking.graph_changes import Pair, Step, named_pairs, steps_of
+from verifier.checking.results import finite
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.regions.geometry.shapes import share_of
@@ -60,11 +61,12 @@ class Explanation:
     rules: list[Rule]
     """The nearest first."""
     inner_box: dict[str, Pair]
-    inner_box_share: float
+    inner_box_share: float | None
     bounding_box: dict[str, Pair]
     centre: dict[str, float]
     radius: float
-    volume: float
+    volume: float | None
+    """None above 24 free inputs."""
     volume_interval: Pair | None
     """A 99% interval, if the volume is an estimate."""
     neighbours: list[Step]
@@ -136,12 +138,14 @@ def explain(
         outputs,
         sorted(rules, key=lambda rule: rule.distance),
         named_pairs(loaded, inner[0]),
-        float(share_of(geometry.box_volumes(inner, region), volumes.values)[0]),
+        finite(share_of(geometry.box_volumes(inner, region), volumes.values)[0]),
         named_pairs(loaded, geometry.bounding_boxes(region)[0]),
         named(centres[0]),
         float(radii[0]),
-        float(volumes.values[0]),
-        None if volumes.exact[0] else (float(volumes.low[0]), float(volumes.high[0])),
+        finite(volumes.values[0]),
+        None
+        if volumes.exact[0] or np.isnan(volumes.values[0])
+        else (float(volumes.low[0]), float(volumes.high[0])),
         _neighbours(loaded, graph, region),
         graph.complete or not budget.spent,
         clock.now() - started,

@@ -130,7 +130,7 @@ def explain(
     """Explain what the policy does around one point.
 
     Shows the point's region: its control law, its rules, the largest box inside it, and its neighbours.
-    This works with any number of inputs.
+    It also works where the whole graph is too large.
 
     \b
     Example:

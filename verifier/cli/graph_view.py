@@ -96,7 +96,10 @@ def explanation_view(result: Explanation) -> Iterator[RenderableType]:
         for rule in result.rules
     ]
     yield table(["rule", "distance", "set by"], rows, indent=1)
-    yield f"\nBoxes (the inner one has {percent(result.inner_box_share)} of the region's volume)"
+    share = result.inner_box_share
+    yield "\nBoxes" + (
+        "" if share is None else f" (the inner one has {percent(share)} of the region's volume)"
+    )
     boxes = [
         (
             own.name,
@@ -111,7 +114,8 @@ def explanation_view(result: Explanation) -> Iterator[RenderableType]:
     estimate = (
         " (an estimate: {:.3g} to {:.3g})".format(*result.volume_interval) if result.volume_interval else ""
     )
-    yield f"\nVolume {result.volume:.4g}{estimate}. The largest ball has the radius {result.radius:.4g}."
+    volume = "" if result.volume is None else f"Volume {result.volume:.4g}{estimate}. "
+    yield f"\n{volume}The largest ball has the radius {result.radius:.4g}."
     yield (
         "\nNeighbours, the sharpest change first" if result.neighbours else "\nThe region has no neighbours."
     )

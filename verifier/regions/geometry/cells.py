@@ -253,8 +253,8 @@ class Cells:
                 numbers = (chart.size + GRADIENT) * (self._most_rows + len(chart.walls) + LANES)
                 yield from (members[part] for part in batches(len(members), _BATCH_NUMBERS // numbers + 1))
 
-    def batch(self, regions: Indices) -> Batch:
-        """The regions must be of one slice."""
+    def batch(self, regions: Indices, pruned: bool = True) -> Batch:
+        """The regions must be of one slice. Pruning only pays if many programs follow."""
         frame, program = self.frames[self.slices[regions[0]]], self.policy.program
         space, walls, lines = frame.new_space(), len(frame.chart.walls), GRADIENT + frame.chart.size
         laws = np.empty((len(regions), len(self.policy.tails), lines))
@@ -271,7 +271,9 @@ class Cells:
             out,
         )
         batch = Batch(frame, regions, out)
-        return batch.without_distant_rows() if self._most_rows > _MANY_ROWS else batch
+        return (
+            batch.without_distant_rows() if pruned and self._most_rows > max(_MANY_ROWS, 4 * walls) else batch
+        )
 
     def batches(self, regions: Indices) -> Iterator[tuple[Indices, Batch]]:
         """Each with its positions in `regions`."""

@@ -9,6 +9,9 @@ import numpy as np
 from verifier.arrays import Floats
 from verifier.regions.sampling import move
 
+MOST_ESTIMATED_DIMENSIONS = 24
+"""Beyond this, one estimate takes minutes and these few points no longer spread evenly."""
+
 _RUNS, _POINTS, _MOST_LEVELS = 8, 256, 2000
 
 _SPREAD = 3.5

@@ -18,7 +18,7 @@ from verifier.network.layers import ROUNDOFF
 from verifier.regions.geometry.boxes import inner_boxes
 from verifier.regions.geometry.cells import Batch, Cells, Frame
 from verifier.regions.geometry.describe import ERROR, GRADIENT, OFFSET
-from verifier.regions.geometry.estimate import estimate_volume
+from verifier.regions.geometry.estimate import MOST_ESTIMATED_DIMENSIONS, estimate_volume
 from verifier.regions.geometry.faces import facet_on
 from verifier.regions.geometry.vertices import facet_sizes, polygon_corners
 from verifier.regions.laws import Policy, Polytope, domain_walls
@@ -159,13 +159,13 @@ class Geometry:
         return share_of(self.box_volumes(self.inner_boxes(regions), regions), self.volumes(regions).values)
 
     def volumes(self, regions: ArrayLike | None = None, seed: int = 0) -> Volumes:
-        """Exact up to 8 free inputs. Beyond that they are estimates, which take far longer."""
+        """Exact up to 8 free inputs. Up to 24 they are estimates, which take far longer, and then NaN."""
         chosen = self._chosen(regions)
         volumes, exact = np.empty((3, len(chosen))), np.empty(len(chosen), bool)
         for part, batch in self.cells.batches(chosen):
             frame, shares = batch.frame, facet_sizes(batch, np.full(len(part), -1))
             volumes[:, part], exact[part] = shares * frame.ranges.prod(), ~np.isnan(shares)
-            if not exact[part].all():
+            if not exact[part].all() and frame.chart.size <= MOST_ESTIMATED_DIMENSIONS:
                 centres, boxes = batch.deepest().points, batch.extremes()[1]
                 kept = _sure_and_possible_facets(batch)[1]
                 for i in np.flatnonzero(~exact[part]):
@@ -259,7 +259,7 @@ class Geometry:
 
 
 def share_of(parts: Floats, wholes: Floats) -> Floats:
-    return np.minimum(parts / np.where(wholes > 0, wholes, np.inf), 1.0)
+    return np.minimum(parts / np.where(wholes == 0, np.inf, wholes), 1.0)
 
 
 def _sure_and_possible_facets(batch: Batch) -> tuple[Flags, Flags]:

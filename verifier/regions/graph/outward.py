@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from functools import partial
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +18,6 @@ from verifier.network import ir
 from verifier.query.domain import Domain
 from verifier.regions.chart import chart_of
 from verifier.regions.geometry.cells import Batch, Cells, Frame
-from verifier.regions.geometry.programs import Optima
 from verifier.regions.geometry.shapes import Geometry
 from verifier.regions.graph.crossing import Crossings, cross
 from verifier.regions.graph.edges import Edges, Slopes
@@ -30,6 +31,10 @@ from verifier.regions.tree import batches
 
 DEFAULT_REGIONS = 2_000
 """How many regions are added to those of the points, unless there is a limit."""
+
+_DEFAULT_WORK, _PIECE_WORK = 2**35, 2**27
+"""A program takes about inputs**2 * rows steps. With many inputs, fewer regions are added to stay within
+the first, and the clock is read after each piece."""
 
 _FEW_INPUTS = 4
 """With fewer free inputs, the tree is simply tried."""
@@ -55,7 +60,10 @@ def grow_graph(
     growth.admit(slices, patterns, max_regions or len(slices))
     if not growth.known:
         raise BadInputError("no point to start from is inside the domain")
-    return growth.graph(budget, max_regions or len(growth.known) + DEFAULT_REGIONS)
+    work = (max(frame.chart.size for frame in growth.frames) * growth.policy.layers.units) ** 2 + 1
+    return growth.graph(
+        budget, max_regions or len(growth.known) + min(DEFAULT_REGIONS, _DEFAULT_WORK // work + 2)
+    )
 
 
 def start_if_too_large(network: ir.Network, domain: Domain, limit: int) -> Floats | None:
@@ -165,24 +173,18 @@ class _Growth:
     def graph(self, budget: Budget, limit: int, most_expanded: int = 2**31) -> Graph:
         found, done, finished = [], 0, True
 
-        def expand(job: tuple[Cells, Indices]) -> tuple[Batch, tuple[Indices, Indices], Floats, Crossings]:
-            batch = job[0].batch(job[1])
-            rows = np.divmod(np.flatnonzero(batch.described.units >= 0), batch.rows.shape[2])
-            optima: Optima = batch.deepest(*rows)
-            return batch, rows, optima.values, cross(job[0], batch, rows, optima, budget)
-
         with ThreadPoolExecutor(budget.jobs) as pool:
             while done < min(len(self._keys), most_expanded) and not budget.spent:
                 ring = self._known_cells(slice(done, min(done + _RING_PART, most_expanded)))
-                jobs = [(ring, part) for part in ring.parts(np.arange(len(ring)))]
-                for batch, rows, radii, beyond in pool.map(expand, jobs):
+                expanded = pool.map(partial(_expand, ring, budget), ring.parts(np.arange(len(ring))))
+                for batch, rows, radii, beyond in chain.from_iterable(expanded):
                     sources = batch.regions[rows[0][beyond.sources]]
                     targets = self.admit(ring.slices[sources], beyond.patterns, limit)
                     units, radii = batch.described.units[rows][beyond.sources], radii[beyond.sources]
                     edges = Edges.of(batch.frame, done + sources, targets, units, beyond.points, radii)
                     found.append(edges.subset(targets >= 0))
                     finished &= beyond.finished
-                done += len(ring)
+                done, finished = done + len(ring), finished and not budget.spent
                 budget.progress("regions", done / limit)
 
         cells = self._known_cells(slice(None))
@@ -190,11 +192,29 @@ class _Growth:
         complete = finished and done == len(cells) and every_slice and not self._turned_away
         slopes, reached = Slopes.empty(cells), np.full((len(self.policy.tails), 2), -np.inf)
         ceilings = np.empty((len(cells), *reached.shape))
-        for part, batch in cells.batches(np.arange(len(cells))):
-            slopes.record(batch)
-            ceilings[part] = ceilings_of(batch, reached)
+        for part in cells.parts(np.arange(len(cells))):
+            slopes.record(batch := cells.batch(part, pruned=False))
+            ceilings[part] = ceilings_of(batch, reached) if complete else np.inf
         spans = reached * [-1, 1] if complete else sampled_spans(cells, reached * [-1, 1])
         return Graph(cells, Edges.joined(cells, found).distinct(), slopes, spans, complete, None, ceilings)
+
+
+def _expand(
+    cells: Cells, budget: Budget, regions: Indices
+) -> list[tuple[Batch, tuple[Indices, Indices], Floats, Crossings]]:
+    """In pieces, until the budget is spent: rows of these regions, their facets' radii, and what lies
+    beyond."""
+    if budget.spent:
+        return []
+    batch, pieces = cells.batch(regions), []
+    walls, (_, lines, columns) = np.flatnonzero(batch.described.units >= 0), batch.rows.shape
+    for part in batches(len(walls), _PIECE_WORK // (lines**2 * columns) + 1):
+        if budget.spent:
+            break
+        rows = np.divmod(walls[part], columns)
+        optima = batch.deepest(*rows)
+        pieces.append((batch, rows, optima.values, cross(cells, batch, rows, optima, budget)))
+    return pieces
 
 
 def _exact_point(frame: Frame, point: Floats) -> Sequence[Fraction]:
