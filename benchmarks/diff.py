@@ -1,6 +1,6 @@
 """Times `diff` on policies against copies with perturbed weights, beside bounding the plain difference.
 
-    VERIFIER_CORPUS=DIR python -m benchmarks.diff [--change 0.003] [--timeout 10] [--arithmetic real] [NAME ...]
+    VERIFIER_CORPUS=DIR python -m benchmarks.diff [--change 0.003] [--arithmetic real] [NAME ...]
 
 Each weight is multiplied by 1 + change * a standard normal number. Times are CPU seconds on one core, without
 loading and compilation. The gap is the larger distance from `reached` to `proved`, rounding aside, as a share

@@ -1,5 +1,6 @@
 """Where two policies choose different actions, and on what share of the domain."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,14 +15,16 @@ from verifier.diffing.results import Switch
 from verifier.errors import BadInputError
 from verifier.network.evaluate import evaluate
 from verifier.network.onnx_io.write_tree import TreeModel
+from verifier.network.rationals import float_above
 from verifier.network.tree import Route, Tree
+from verifier.prover.answers import Extreme, Range
 from verifier.prover.judge import Judge
 from verifier.query.formula import FALSE, TRUE, Formula, all_of, any_of
 from verifier.query.question import Arithmetic
 from verifier.spec.spec import Spec
 from verifier.surrogate.deviation import takes
 from verifier.surrogate.share import Share, agrees_with, bracket_share
-from verifier.surrogate.teacher import sample
+from verifier.surrogate.teacher import choice_of, sample
 
 _SAMPLES = 20_000
 _MOST_SWITCHES = 32
@@ -36,6 +39,25 @@ def tree_of(spec: Spec) -> Tree | None:
 def shared_choices(new: Spec, old: Spec) -> list[int]:
     """The outputs that are discrete in both."""
     return [i for i, (a, b) in enumerate(zip(new.outputs, old.outputs, strict=True)) if a.values and b.values]
+
+
+def on_actions(new: Spec, old: Spec, output: int, found: Range) -> Range:
+    """Moves each proved bound in to the nearest difference that two actions can have."""
+    after, before = (choice_of(own, output, new.arithmetic is Arithmetic.DEPLOYED) for own in (new, old))
+    if after is None or before is None:
+        return found
+    differences = {a - b for a in set(after.values) for b in set(before.values)}
+
+    def moved(end: Extreme, sign: int) -> Extreme:
+        possible = [sign * own for own in differences if sign * own <= sign * end.proved]
+        # An infinite bound may mean an overflow, after which the model's action is anyone's guess.
+        if not possible or not math.isfinite(end.proved):
+            return end
+        proved = sign * float_above(max(possible)) + 0.0
+        gap = math.inf if end.reached is None else abs(proved - end.reached)
+        return replace(end, proved=proved, rounding=min(end.rounding, gap), closed=end.closed or not gap)
+
+    return Range(moved(found.low, -1), moved(found.high, 1))
 
 
 def disagreeing_share(new: Spec, old: Spec, gap: float, budget: Budget) -> Share:

@@ -11,7 +11,7 @@ from verifier.checking.check import FIRST_LOOK_SECONDS, check_property
 from verifier.checking.results import PropertyResult
 from verifier.checking.sharing import share_time
 from verifier.clock import clock
-from verifier.diffing.actions import disagreeing_share, find_switches, shared_choices
+from verifier.diffing.actions import disagreeing_share, find_switches, on_actions, shared_choices
 from verifier.diffing.older import older_spec
 from verifier.diffing.results import DiffResult, Disagreement, Gate, PropertyChange, Standing
 from verifier.errors import BadInputError
@@ -29,12 +29,12 @@ from verifier.spec.numbers import Number, read_number
 from verifier.spec.spec import Spec
 from verifier.surrogate.share import Share
 
-SHARE_SECONDS = 30.0
-"""For the share of disagreement, unless there is a time-out. With many inputs it would never close."""
+ACTIONS_SECONDS = 30.0
+"""Without a time-out, for a discrete output's bracket and for the share. With many inputs neither closes."""
 LIMIT_SECONDS = 10.0
 """For a threshold that lies inside its bracket, unless there is a time-out."""
-_VERDICTS_TIME, _BRACKETS_TIME, _LIMITS_TIME = 0.4, 0.6, 0.5
-"""Each part's share of the time that is left when it starts."""
+_VERDICTS_TIME, _ACTIONS_TIME, _LIMITS_TIME = 0.4, 0.6, 0.5
+"""Shares of the time that is left. The brackets get what the later parts do not."""
 
 
 def diff(
@@ -82,13 +82,16 @@ def diff(
         return budget.at_most(default if timeout is None else budget.seconds_left * share)
 
     def attempt(i: int, own: Budget) -> Range | None:
-        return bracket_difference(pairs[i], gap, own, float(limits[i]) if i in limits else None)
+        if timeout is None and i in shared_choices(new, old):
+            own = own.at_most(ACTIONS_SECONDS)
+        found = bracket_difference(pairs[i], gap, own, float(limits[i]) if i in limits else None)
+        return found and on_actions(new, old, i, found)
 
     with budget.ending_on_interrupt():
         is_identical = all(pair.is_identical for pair in pairs)
         is_same = is_identical and not pairs[0].deployed
         changes = _changes(new, new if is_same else old, part(_VERDICTS_TIME))
-        own = part(_BRACKETS_TIME if has_choices else 1 - _LIMITS_TIME / 4 * bool(limits))
+        own = part(1 - _ACTIONS_TIME * has_choices - _LIMITS_TIME / 4 * bool(limits))
         answers = share_time(new.output_names, attempt, _is_closed, own)
         ranges = [] if None in answers else [found for found in answers if found]
         gates = []
@@ -99,7 +102,7 @@ def diff(
             gates.append(Gate(new.output_names[i], float(limit), standing))
         disagreement = None
         if has_choices and ranges:
-            both, own = replace(new, assumption=when), part(1.0, SHARE_SECONDS)
+            both, own = replace(new, assumption=when), part(1.0, ACTIONS_SECONDS)
             disagreement = _disagreement(both, old, ranges, gap, max_share, own)
             if max_share is not None:
                 gates.append(Gate(None, max_share, _share_standing(disagreement.share, max_share)))

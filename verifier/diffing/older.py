@@ -4,12 +4,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from verifier.checking.leaves import with_policy
 from verifier.errors import BadInputError
 from verifier.network.onnx_io.model import AmbiguousOutputError, load_model
 from verifier.spec.load import PathLike, load_policy_of
 from verifier.spec.names import abridge, canonical
 from verifier.spec.spec import Spec, Variable
-from verifier.checking.leaves import with_policy
 
 
 def older_spec(spec: Spec, against: PathLike, output: str | None) -> Spec:
