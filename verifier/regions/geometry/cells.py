@@ -69,7 +69,8 @@ class Frame:
         return ExactRules(self.policy.layers, self.chart)
 
     def to_coordinates(self, points: Floats) -> Floats:
-        return np.divide(points[..., self.free] - self.chart.float_inputs[self.free, 0], self.scales)
+        moved: Floats = points[..., self.free] - self.chart.float_inputs[self.free, 0]
+        return moved / self.scales
 
     def in_coordinates(self, rows: Floats) -> Floats:
         """Functions of the inputs, with the constant last, as functions of the coordinates with it first."""

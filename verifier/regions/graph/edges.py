@@ -33,7 +33,8 @@ class Edges(NamedTuple):
 
     def subset(self, chosen: Flags | Indices) -> "Edges":
         chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
-        return Edges(*(column.take(chosen, axis=0) for column in self))
+        pairs, points = self.pairs.take(chosen, axis=0), self.points.take(chosen, axis=0)
+        return Edges(pairs, self.units[chosen], points, self.radii[chosen])
 
     def distinct(self) -> "Edges":
         """One edge for each pair."""

@@ -95,7 +95,7 @@ def find_abrupt(graph: Graph, top: int = 10) -> list[Finding]:
         bits[order[part]] = np.arange(len(order[part]))
         chosen = np.flatnonzero((bits >= 0)[labels])
         findings += _scored(
-            graph, _ridges(graph, edges[chosen], bits[labels[chosen]]), weights, power, bar, 2 * top
+            graph, _ridges(graph, edges[chosen], bits[labels[chosen]]), weights, power, bar, 4 * top
         )
         findings = sorted(findings, key=lambda found: (-_rounded(found.score), found.regions))
         findings = _bundled(graph, findings, top) if power < _MOST_BUNDLED_INPUTS else findings[:top]

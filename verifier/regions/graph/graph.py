@@ -1,8 +1,8 @@
 """The neighbourhood graph, in arrays. Points, gains and jumps are in the inputs' and outputs' own units."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -89,7 +89,7 @@ class Graph:
         """One over each output's range. Zero if rounding alone could explain the range."""
         widths = self.spans[:, 1] - self.spans[:, 0]
         varies = widths > self.slopes.errors.max(axis=0, initial=0.0)
-        return np.divide(varies, np.where(varies, widths, 1.0))
+        return np.where(varies, 1 / np.where(varies, widths, 1.0), 0.0)
 
     @cached_property
     def output_cosine_distances(self) -> Floats:
@@ -117,7 +117,13 @@ class Graph:
 
     def _laws_of(self, edges: Indices) -> Floats:
         regions, which = np.unique(self.pairs[edges], return_inverse=True)
-        return self.cells.laws(regions)[which.reshape(-1, 2)]
+        return self._recent_laws(regions.tobytes())[which.reshape(-1, 2)]
+
+    @cached_property
+    def _recent_laws(self) -> Callable[[bytes], Floats]:
+        """Several attributes of the same edges are mostly asked for in a row."""
+        cells = self.cells
+        return lru_cache(maxsize=1)(lambda regions: cells.laws(np.frombuffer(regions, np.int64)))
 
     def gains(self, edges: ArrayLike | None = None, squashed: bool = False) -> Floats:
         """[edges, 2, outputs, inputs]: both regions' gains. Those after the squashing hold at the facet's
@@ -138,8 +144,8 @@ class Graph:
         low, high = (np.array(end, float) for end in (self.cells.domain.lower, self.cells.domain.upper))
         shares = (self.points[edges] - low) / np.where(high > low, high - low, 1.0)
         regions = self.pairs[edges, side]
-        rises: Floats = np.einsum("eoi,ei->eo", self.slopes.gradients[regions], shares)
-        return self.slopes.levels[regions] + rises
+        rises = np.einsum("eoi,ei->eo", self.slopes.gradients[regions], shares)
+        return np.asarray(self.slopes.levels[regions] + rises)
 
     @cached_property
     def stepped(self) -> Flags:
@@ -293,7 +299,7 @@ class Graph:
 
 def _row_maxima(values: Floats) -> Floats:
     """Far quicker than `max(axis=1)` for few columns."""
-    return reduce(np.maximum, values.T)
+    return np.asarray(reduce(np.maximum, values.T))
 
 
 def steepest_slopes(policy: Policy) -> Floats:

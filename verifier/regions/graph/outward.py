@@ -86,7 +86,7 @@ def start_if_too_large(network: ir.Network, domain: Domain, limit: int) -> Float
     )
     matches = (counts * (counts - 1)).sum() / 2
     # Regions differ so much in size that there are many times more than this chance implies.
-    is_large = _SAMPLES**2 / 2 / (matches + 3) > limit / 4
+    is_large = _SAMPLES**2 / 2 / (matches + 3) > limit / 32
     return np.array(chart.to_inputs(chart.centre), float) if is_large else None
 
 
