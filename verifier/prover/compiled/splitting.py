@@ -36,10 +36,13 @@ def _looseness(net: Net, lines: Floats, i: int, low: float, high: float) -> floa
 
 
 @routine
-def choose_split(net: Net, options: Options, work: Scratch, low: Floats, high: Floats) -> tuple[int, float]:
+def choose_split(
+    net: Net, options: Options, work: Scratch, low: Floats, high: Floats, excess: float
+) -> tuple[int, float]:
     """The variable to split, or -1, and how much of the atoms' bounds is still due to the node's size.
 
     Each open unit's looseness, weighted by its `fault`, is shared out among the inputs that move its rule.
+    `excess` is how far the atoms' bounds are from false.
     """
     inputs, scores, fault = net.starts[1], work.input_scores, work.fault
     at_stake = relu_weight = 0.0
@@ -47,7 +50,8 @@ def choose_split(net: Net, options: Options, work: Scratch, low: Floats, high: F
         relu_weight += _RELU_WEIGHT_PER_INPUT * (high[j] > low[j])
         scores[j] = _LINEAR_WEIGHT * fault[j] * (high[j] - low[j])
         at_stake += fault[j] * (high[j] - low[j])
-    unit, unit_score = -1, 0.0
+    relu = step = -1
+    relu_score = step_blame = due_to_steps = 0.0
     for i in work.live[inputs : work.live_starts[len(net.starts) - 2]]:
         if not is_open(net.kind[i], low[i], high[i]):
             continue
@@ -56,18 +60,23 @@ def choose_split(net: Net, options: Options, work: Scratch, low: Floats, high: F
         spread = 1e-300
         for j in range(inputs):
             spread += (abs(work.rows[i, 0, j]) + abs(work.rows[i, 1, j])) * (high[j] - low[j])
+        # Behind an open step, the part of a rule's range that the inputs do not explain is the step's doing.
+        explained = 1.0 if step < 0 else min(spread / (high[i] - low[i] + 1e-300), 1.0)
+        due_to_steps += blame * (1 - explained)
         for j in range(inputs):
-            scores[j] += (
-                blame / spread * (abs(work.rows[i, 0, j]) + abs(work.rows[i, 1, j])) * (high[j] - low[j])
-            )
-        gain = 0.0
-        if net.kind[i] == STEP:
-            gain = _STEP_WEIGHT * blame
-        elif net.kind[i] == RELU:
-            gain = relu_weight * work.gain[i] * work.lines[i, 1]
-        if gain > unit_score:
-            unit, unit_score = i, gain
-    best, best_score = unit, unit_score
+            movement = (abs(work.rows[i, 0, j]) + abs(work.rows[i, 1, j])) * (high[j] - low[j])
+            scores[j] += blame * explained / spread * movement
+        gain = explained * work.gain[i] * work.lines[i, 1]
+        if net.kind[i] == STEP and (step < 0 or blame * explained > step_blame):
+            step, step_blame = i, blame * explained
+        elif net.kind[i] == RELU and gain > relu_score:
+            relu, relu_score = i, gain
+    if step >= 0 and at_stake < excess:
+        # A step may matter only through the bounds of later units, where no weight shows it.
+        return step, excess
+    best, best_score = relu, relu_weight * relu_score
+    if step >= 0 and _STEP_WEIGHT * step_blame + due_to_steps > best_score:
+        best, best_score = step, _STEP_WEIGHT * step_blame + due_to_steps
     for j in range(inputs):
         if scores[j] > best_score and split_point(options, j, low[j], high[j]) > low[j]:
             best, best_score = j, scores[j]
