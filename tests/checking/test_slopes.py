@@ -144,3 +144,13 @@ def test_random_networks_agree_with_z3_at_the_exact_limit(tmp_path, seed):
         for limit, verdict in ((most, "holds"), (most - Fraction(1, 10**25), "violated")):
             claim = {"then": f"{sign}*slope(u, a) <= {text(limit)}"}
             assert decided(tmp_path, layers, claim, inputs=PLANE, assume="a - b <= 0.5").verdict == verdict
+
+
+def test_a_clipped_input_in_front_of_smooth_layers(tmp_path):
+    """No box around the clip's edge is ever small enough, so the search has to split on the edge itself."""
+    inputs = {"a": {"range": [-1, 1], "normalize": {"std": 0.5, "clip": 1.5}}, "b": [-1, 1], "c": [-1, 1]}
+    keys = {"inputs": inputs, "outputs": ["u", "v"], "activation": "Elu"}
+    assert (
+        decided(tmp_path, random_layers([3, 5, 4, 2], 3), {"then": "slope(u, a) <= 0.18"}, **keys).verdict
+        == "holds"
+    )
