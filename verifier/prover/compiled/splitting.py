@@ -6,7 +6,6 @@ from verifier.prover.compiled.bounding import is_open
 from verifier.prover.compiled.passes import RELU, STEP
 from verifier.prover.compiled.state import Net, Options, Scratch
 
-_GOVERNING_SHARE = 0.1
 _LINEAR_WEIGHT = 1e-3
 """How much an atom's own variation counts. It only matters once the relaxations are tight."""
 _RELU_WEIGHT_PER_INPUT = 0.25
@@ -34,20 +33,6 @@ def _looseness(net: Net, lines: Floats, i: int, low: float, high: float) -> floa
     """How far apart a unit's two lines are."""
     x = 0.0 if net.kind[i] == RELU else (low + high) / 2
     return float((lines[i, 0] - lines[i, 2]) * x + lines[i, 1] - lines[i, 3])
-
-
-@routine
-def _governing_step(net: Net, work: Scratch, low: Floats, high: Floats, i: int) -> int:
-    """An open step that makes up much of this unit's range, as in a Select's gate; or -1."""
-    group = 1
-    while net.starts[group + 1] <= i:
-        group += 1
-    step, largest = -1, _GOVERNING_SHARE * (high[i] - low[i])
-    for k in work.live[work.live_starts[net.first_read[group]] : work.live_starts[group]]:
-        weight = abs(net.weights[net.row_at[i] + k])
-        if net.kind[k] == STEP and is_open(STEP, low[k], high[k]) and weight > largest:
-            step, largest = k, weight
-    return step
 
 
 @routine
