@@ -58,7 +58,9 @@ def random_step(machine, exact, random):
         operands = terms()
     elif kind == codes.UNITS:
         operands = [len(units), *(gaps - 1), *(word for _ in 2 * units for word in terms())]
-        operands += [random.integers(65) for i in units if rules.kind[i] == Activation.RELU]
+        operands += [
+            random.choice([0, 1024, random.integers(1025)]) for i in units if rules.kind[i] == Activation.RELU
+        ]
     elif kind == codes.ATOM:
         operands, last = [atom], inputs - 1
         for i in units:

@@ -25,24 +25,30 @@ def tighten(facts: Facts, i: int, least: float, most: float) -> None:
 
 @routine
 def relax(rules: Rules, facts: Facts, i: int, upper: float, lower: float) -> None:
-    """Draws a unit's two lines. A curve takes any two slopes, and a ReLU a lower slope from 0 to 1."""
+    """Draws a unit's two lines with these slopes. A ReLU's must be from 0 to 1."""
     kind, low, high = rules.kind[i], facts.low[i], facts.high[i]
-    if kind == IDENTITY or (kind == RELU and low >= 0 and high > 0):
+    if kind == IDENTITY or (kind == RELU and low >= 0 and upper == lower == 1):
         lines = 1.0, 0.0, 1.0, 0.0
     elif kind == STEP:
         lines = 0.0, 1.0 if high > 0 else 0.0, 0.0, 1.0 if low > 0 else 0.0
-    elif kind == RELU and high <= 0:
+    elif kind == RELU and high <= 0 and upper == lower == 0:
         lines = 0.0, 0.0, 0.0, 0.0
     elif not max(-low, high) < LARGEST:
         lines = 0.0, math.inf, 0.0, -math.inf
     elif kind == RELU:
-        steepness = high / (high - low)
-        steepness += allowance(steepness, 2)
-        lines = steepness, up(-steepness * low), lower, 0.0
+        # The ReLU less the line is convex, so it is highest at an end. `1 - upper` is exact.
+        lines = upper, up(max(-upper * low, (1 - upper) * high)), lower, 0.0
     else:
         above = intercept(kind, rules.roundoff[i], 1.0, upper, low, high)
         lines = upper, above, lower, intercept(kind, rules.roundoff[i], -1.0, lower, low, high)
     facts.lines[i, 0], facts.lines[i, 1], facts.lines[i, 2], facts.lines[i, 3] = lines
+
+
+@inline
+def relax_plainly(rules: Rules, facts: Facts, i: int) -> None:
+    """Flat lines, except for a ReLU that is on."""
+    slope = 1.0 if rules.kind[i] == RELU and facts.low[i] >= 0 and facts.high[i] > 0 else 0.0
+    relax(rules, facts, i, slope, slope)
 
 
 @routine
@@ -70,7 +76,7 @@ def run_intervals(rules: Rules, facts: Facts, values: Floats) -> None:
         kind = rules.kind[i]
         if i >= rules.inputs and not (kind == RELU and facts.high[i] <= 0):
             _rule_interval(rules, facts, values, i)
-        relax(rules, facts, i, 0.0, 0.0)
+        relax_plainly(rules, facts, i)
         if kind == IDENTITY:
             values[0, i], values[1, i] = facts.low[i], facts.high[i]
         elif kind == RELU:

@@ -1,9 +1,9 @@
 """The numbers that stand for steps and slopes in a certificate."""
 
-SLOPE_STEPS = 64
-"""The slope of a line below a ReLU is stored in these parts of 1."""
+UPPER_STEPS, LOWER_STEPS = 1024, 64
+"""The slopes of the lines above and below a ReLU are stored in these parts of 1."""
+PULL = LOWER_STEPS + 1
+"""In place of a lower slope: a multiple of the unit's rule follows."""
 
 CLOSE, SPLIT, INTERVALS, CLIP, VALUES, UNITS, ATOM, NARROW, KEEP, SUM, EXACT = range(11)
 """The steps."""
-CHORD, TANGENT, GIVEN = range(3)
-"""The slopes of a line along a curve."""

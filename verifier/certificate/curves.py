@@ -11,7 +11,7 @@ TANH, SIGMOID, ERF, ELU, SOFTPLUS, SWISH, GELU, GELU_TANH, SQUARE = range(Activa
 
 _ROUNDINGS = 100
 """The formulas below lose far fewer, relative to 1 + |x|, if the C library is good to a few last places."""
-_HALVINGS = 11
+_HALVINGS = 40
 _FLAT_BEYOND = 300.0
 """Past this, `cosh(x) ** -2` is below 1e-260."""
 
@@ -69,15 +69,15 @@ def _gap(kind: int, sign: float, slope: float, x: float) -> tuple[float, float]:
 
 
 @routine
-def _concave_peak(kind: int, sign: float, slope: float, start: float, end: float) -> float:
+def _concave_peak(kind: int, sign: float, slope: float, start: float, end: float, enough: float) -> float:
     """A concave function lies below each tangent, and peaks on the side to which the tangent rises."""
     peak = math.inf
     for attempt in range(2 + _HALVINGS):
-        x = start if attempt == 1 else end if attempt == 2 else (start + end) / 2
+        x = start if attempt == 0 else end if attempt == 1 else (start + end) / 2
         gap, rise = _gap(kind, sign, slope, x)
         further = rise * ((end if rise > 0 else start) - x)
         peak = min(peak, gap + further)
-        if further <= allowance(abs(gap), 1):
+        if further <= enough:
             break
         start, end = (x, end) if rise > 0 else (start, x)
     return peak
@@ -90,13 +90,12 @@ def intercept(kind: int, roundoff: float, sign: float, slope: float, low: float,
     if not abs(slope) * size < 1e300:
         return sign * math.inf
     left, right = convex_between(kind)
-    peak = -math.inf
+    peak, own_error = -math.inf, allowance(size * size if kind == SQUARE else 1 + size, _ROUNDINGS)
     for first, last, bend in ((-math.inf, left, -1.0), (left, right, 1.0), (right, math.inf, -1.0)):
         start, end = max(first, low), min(last, high)
         if start <= end and sign * bend > 0:
             peak = max(peak, _gap(kind, sign, slope, start)[0], _gap(kind, sign, slope, end)[0])
         elif start <= end:
-            peak = max(peak, _concave_peak(kind, sign, slope, start, end))
+            peak = max(peak, _concave_peak(kind, sign, slope, start, end, own_error / 16))
     model_error = _runtime_error(kind, roundoff, size)
-    own_error = allowance(size * size if kind == SQUARE else 1 + size, _ROUNDINGS)
     return sign * (peak + model_error + own_error + allowance(abs(slope) * size + model_error, 8))

@@ -65,6 +65,9 @@ class Case:
     """The sizes of values are taken over this, so that a radius does not depend on when it is worked out."""
     box: Box
     signs: dict[int, bool]
+    by_row: frozenset[int] = frozenset()
+    """ReLUs whose sign is that of their rule's row, not of the rounded rule. Their cases do not overlap,
+    and as a ReLU brings no two numbers farther apart, its value keeps the rule's radius in both."""
     _bands: dict[int, Band] = field(default_factory=dict)
 
     @classmethod
@@ -77,8 +80,9 @@ class Case:
         return cls(rules, box, box, dict.fromkeys(proof.on, True) | dict.fromkeys(proof.off, False))
 
     def by_sign(self, variable: int) -> list["Case"]:
+        by_row = self.by_row | {variable} if self.rules.kinds[variable] == Activation.RELU else self.by_row
         return [
-            replace(self, signs=self.signs | {variable: sign}, _bands=dict(self._bands))
+            replace(self, signs=self.signs | {variable: sign}, by_row=by_row, _bands=dict(self._bands))
             for sign in (False, True)
         ]
 
@@ -111,7 +115,8 @@ class Case:
         return None
 
     def _needs_rule(self, unit: int) -> bool:
-        return unit not in self.signs or (self.signs[unit] and self.rules.kinds[unit] == Activation.RELU)
+        is_relu = self.rules.kinds[unit] == Activation.RELU
+        return unit not in self.signs or unit in self.by_row or (is_relu and self.signs[unit])
 
     def _rule(self, variable: int) -> Band:
         rules = self.rules
@@ -121,6 +126,7 @@ class Case:
                 value, spread = rules.unit_row(j), fmpq(0)
             elif self._needs_rule(j):
                 value, spread = self._bands[j]
+                value = value if self.signs.get(j, True) else rules.unit_row(-1, 0)
             elif self.signs[j]:
                 value, spread = rules.unit_row(-1), fmpq(0)
             else:
@@ -141,11 +147,11 @@ class Case:
         if number not in self.signs or self.obstacle(number) is not None:
             raise RejectedError(f"inequality {number} is used, but is not known")
         row, radius = self._bands[number]
-        is_on, slack = self.signs[number], rules.unit_row(-1, radius)
+        is_on, slack = self.signs[number], rules.unit_row(-1, 0 if number in self.by_row else radius)
         if atom >= 0:
             strict = bool(rules.statement.circuit.gates.strict[atom]) == is_on
         else:
-            strict = is_on and rules.kinds[number] == Activation.STEP
+            strict = is_on and (number in self.by_row or rules.kinds[number] == Activation.STEP)
         return (row if is_on else -row) + slack, strict
 
     def is_refuted_by(self, multiples: Sequence[tuple[int, fmpq]]) -> bool:

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from verifier.arrays import Floats, Indices
 from verifier.certificate import codes as step
-from verifier.certificate.bounds import RELU, STEP, relax, row_above, run_intervals, tighten
-from verifier.certificate.codes import SLOPE_STEPS
-from verifier.certificate.curves import curve
+from verifier.certificate.bounds import RELU, STEP, relax, relax_plainly, row_above, run_intervals, tighten
+from verifier.certificate.codes import LOWER_STEPS, PULL, UPPER_STEPS
 from verifier.certificate.facts import Facts, Rules, Work
 from verifier.certificate.format import RejectedError
 from verifier.certificate.logic import is_required, keep_values, narrow
@@ -81,16 +80,6 @@ def _maximum_with_cuts(tape: Tape, facts: Facts, row: Floats) -> float:
 
 
 @routine
-def _curve_slope(tape: Tape, kind: int, low: float, high: float) -> float:
-    choice = _word(tape, step.GIVEN + 1)
-    if choice == step.GIVEN:
-        return _number(tape)
-    if choice == step.CHORD and low < high:
-        return (curve(kind, high)[0] - curve(kind, low)[0]) / (high - low)
-    return curve(kind, (low + high) / 2)[1]
-
-
-@routine
 def _bound_units(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
     units, i = work.units[: _word(tape, rules.first_atom - rules.inputs + 1)], rules.inputs - 1
     for k in range(len(units)):
@@ -103,10 +92,11 @@ def _bound_units(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
     for i in units:
         upper = lower = 0.0
         if rules.kind[i] == RELU:
-            lower = _word(tape, SLOPE_STEPS + 1) / SLOPE_STEPS
+            upper = _word(tape, UPPER_STEPS + 1) / UPPER_STEPS
+            lower = 1.0 if upper > 0.5 else 0.0
         elif rules.kind[i] > STEP:
-            upper = _curve_slope(tape, rules.kind[i], facts.low[i], facts.high[i])
-            lower = _curve_slope(tape, rules.kind[i], facts.low[i], facts.high[i])
+            upper = _number(tape)
+            lower = _number(tape)
         relax(rules, facts, i, upper, lower)
 
 
@@ -122,11 +112,11 @@ def _bound_atom(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
             for unit in range(len(lines)):
                 copy(facts.lines[unit], lines[unit])
         i += gap
-        choice = _word(tape, SLOPE_STEPS + 2)
-        if choice <= SLOPE_STEPS:
+        choice = _word(tape, PULL + 1)
+        if choice != PULL:
             if rules.kind[i] != RELU:
                 raise RejectedError("a slope is chosen for a unit that is not a ReLU")
-            lines[i, 2], lines[i, 3] = choice / SLOPE_STEPS, 0.0
+            lines[i, 2], lines[i, 3] = choice / LOWER_STEPS, 0.0
         else:
             work.pulls[i] = _number(tape)
             if not (facts.low[i] >= 0 if work.pulls[i] > 0 else facts.high[i] <= 0) and not facts.empty[0]:
@@ -152,7 +142,7 @@ def _enter(rules: Rules, facts: Facts, work: Work, variable: int, is_upper: bool
         tighten(facts, variable, _JUST_ABOVE_ZERO if rules.kind[variable] == STEP else 0.0, math.inf)
     else:
         tighten(facts, variable, -math.inf, 0.0)
-    relax(rules, facts, variable, 0.0, 0.0)
+    relax_plainly(rules, facts, variable)
 
 
 @routine

@@ -1,5 +1,8 @@
 """Finds the proofs in fractions that close a leaf where floating point cannot."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 from flint import fmpq, fmpq_mat
 
@@ -18,6 +21,16 @@ _WIDENING = 2.0**-30
 """The checker's box is not ours to the last bit, so a proof claims one that is wider by this share."""
 
 Multiples = list[tuple[int, fmpq]]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Without a proof or a point, it ran out of steps or of time."""
+
+    steps: int
+    proof: ExactProof | None = None
+    point: Point | None = None
+    """It satisfies the circuit, for all that the bound on rounding can tell."""
 
 
 def claims_at(rules: ExactRules, stack: Stack, depth: int) -> ExactProof:
@@ -47,15 +60,14 @@ def empty_domain_proof(statement: Statement) -> ExactProof | None:
 
 
 def prove_exactly(
-    rules: ExactRules, claims: ExactProof, budget: Budget
-) -> tuple[ExactProof | None, Point | None]:
-    """The finished proof, or a point that stands in its way, or neither if the budget ran out."""
+    rules: ExactRules, claims: ExactProof, budget: Budget, most_steps: float = math.inf
+) -> Attempt:
     first, steps = Case.first(rules, claims), list[ExactStep]()
     known = _halfspace_numbers(rules) + [i for i in first.signs if first.obstacle(i) is None]
     waiting: list[tuple[Case, list[int], list[fmpq] | None]] = [(first, known, None)]
     while waiting:
-        if budget.spent:
-            return None, None
+        if budget.spent or len(steps) >= most_steps:
+            return Attempt(len(steps))
         case, known, point = waiting.pop()
         if not case.wires(otherwise=True)[-1]:
             steps.append(("false",))
@@ -74,8 +86,8 @@ def prove_exactly(
             steps.append(("value", free[0]))
             waiting += [(part, known, None) for part in reversed(case.by_value(free[0]))]
         else:
-            return None, tuple(map(from_fmpq, point or ()))
-    return claims.model_copy(update={"steps": steps}), None
+            return Attempt(len(steps), point=tuple(map(from_fmpq, point or ())))
+    return Attempt(len(steps), claims.model_copy(update={"steps": steps}))
 
 
 def _halfspace_numbers(rules: ExactRules) -> list[int]:

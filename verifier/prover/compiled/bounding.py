@@ -1,5 +1,7 @@
 """Linear bounds on the units and atoms of one node."""
 
+import math
+
 from verifier.arrays import Floats
 from verifier.kernels.jit import inline, routine
 from verifier.kernels.simd import LANES, splat, store
@@ -47,7 +49,10 @@ def _bound_batch(
             work.rows[i, side, j] = table.objective[j] = trial[0, j, lane]
         most = trial[2, 1, lane]
         if use_simplex:
-            most = min(most, maximise(table, cuts, low, high))
+            optimum = maximise(table, cuts, low, high)
+            if sides == 2 and recording.is_on(work.log) and optimum > -math.inf:
+                optimum = recording.rounded_maximum(table, cuts, low, high)
+            most = min(most, optimum)
         if recording.is_on(work.log):
             # An atom's bound is only kept as a verdict on that atom.
             helps = most < (0.0 if sides == 1 else high[i] if side == 0 else -low[i])
@@ -106,19 +111,21 @@ def bound_units(net: Net, stack: Stack, work: Scratch, table: Tableau, depth: in
             recording.units(net, work, count)
         for first in range(0, count, LANES // 2):
             bound_todo(net, stack, work, table, depth, group, first, min(first + LANES // 2, count), 2)
-        if is_recorded:
-            recording.slopes(net, work, count, low, high)
         for i in range(net.starts[group], net.starts[group + 1]):
             kind = net.kind[i]
             if low[i] > high[i]:
+                if is_recorded:
+                    recording.slopes(net, work, count, high, True)
                 return False
             if high[i] <= 0 and RELU <= kind <= STEP:
                 if stack.side[depth, i] == 0:
                     continue
                 _set_lines(work.lines, i, 0.0, 0.0, 0.0, 0.0)
             elif is_open(kind, low[i], high[i]):
-                upper, above, lower, below = _lines(kind, net.roundoff[i], low[i], high[i])
-                _set_lines(work.lines, i, upper, above, lower, below)
+                lines = _lines(kind, net.roundoff[i], low[i], high[i])
+                if is_recorded and kind != STEP:
+                    lines = recording.rounded_lines(kind, low[i], high[i], lines)
+                _set_lines(work.lines, i, lines[0], lines[1], lines[2], lines[3])
                 still_open += 1
             elif kind == STEP:
                 # The exact 1 needs no padding of its own, but the sum that it goes into does.
@@ -129,5 +136,7 @@ def bound_units(net: Net, stack: Stack, work: Scratch, table: Tableau, depth: in
             work.live[live], work.live_rows[live] = i, net.row_at[i]
             live += 1
         work.live_starts[group + 1] = live
+        if is_recorded:
+            recording.slopes(net, work, count, high, False)
     stack.facts[depth, OPEN_UNITS] = still_open
     return True

@@ -35,7 +35,7 @@ from verifier.prover.compiled.state import (
 )
 from verifier.query.circuit import Gates
 
-PAUSED, FINISHED, CANDIDATE, STUCK, TOO_LARGE, _CLOSED, _SPLIT = range(7)
+PAUSED, FINISHED, CANDIDATE, STUCK, TOO_LARGE, LOG_FULL, _CLOSED, _SPLIT = range(8)
 
 STALE = 1 << 30
 """A `SLOP_AGE` that asks for an interval pass."""
@@ -220,7 +220,7 @@ def branch(
                 return FINISHED
             depth = counters[DEPTH] = depth - 1
         if recording.is_full(work.log):
-            return PAUSED
+            return LOG_FULL
         status = _SPLIT
         if stack.facts[depth, CHILDREN_BEGUN] == 0:
             stack.facts[depth, ENTERED] = counters[BOXES]

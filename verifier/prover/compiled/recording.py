@@ -1,6 +1,8 @@
 """Writes down the search's choices as the steps of a certificate.
 
-Nothing here has to be right for a verdict to be: the checker works out every bound again.
+No step has to be right for a recheck to be: the checker works out every bound again. It is given
+every slope, so its rows have our coefficients, and as it pads less their constants are no larger. That is why
+it closes what we close. Slopes that it chose from its own, tighter bounds could make a later bound looser.
 """
 
 import math
@@ -8,7 +10,7 @@ import math
 from verifier.arrays import Floats
 from verifier.certificate import codes as step
 from verifier.kernels.jit import inline, routine
-from verifier.prover.compiled.curves import curve_lines, value_and_slope
+from verifier.prover.compiled.cuts import copy_row, row_maximum
 from verifier.prover.compiled.passes import RELU, STEP
 from verifier.prover.compiled.state import (
     BYTES_LOGGED,
@@ -26,8 +28,10 @@ from verifier.prover.compiled.state import (
 )
 
 BYTES, NUMBERS, ROOM, FIRST_ATOM = range(4)
-SLOPE_ROUNDER = 2.0**52 / step.SLOPE_STEPS
+SLOPE_ROUNDER = 2.0**52 / step.LOWER_STEPS
 """Adding this and taking it away rounds a slope to one that a certificate can hold."""
+_LINE_LOSS, _MULTIPLE_LOSS = 2.0**-6, 2.0**-12
+"""Numbers are rounded so that they pack well. That may add this share to a curve's gap, or to a multiple."""
 _OVERWHELMING = 2.0**200
 """Cuts that contradict each other take any bound below any other, when they are added this many times."""
 
@@ -118,28 +122,54 @@ def bound(
     word(work.log, 0)
 
 
-@routine
-def _curve_slopes(log: Log, kind: int, roundoff: float, low: float, high: float) -> None:
-    upper, _, lower, _ = curve_lines(kind, roundoff, low, high)
-    rise = value_and_slope(kind, high)[0] - value_and_slope(kind, low)[0]
-    tangent = value_and_slope(kind, (low + high) / 2)[1]
-    for slope in (upper, lower):
-        if slope == tangent or not math.isfinite(slope):
-            word(log, step.TANGENT)
-        elif slope == rise / (high - low):
-            word(log, step.CHORD)
-        else:
-            word(log, step.GIVEN)
-            _number(log, slope)
+@inline
+def _rounded(value: float, error: float) -> float:
+    """To a multiple of a power of two, and by less than the error."""
+    if not abs(value) * 2.0**-50 < error < math.inf:
+        return value
+    grain = math.ldexp(1.0, math.frexp(error)[1] - 1)
+    return math.floor(value / grain + 0.5) * grain
 
 
 @routine
-def slopes(net: Net, work: Scratch, count: int, low: Floats, high: Floats) -> None:
+def rounded_maximum(table: Tableau, cuts: Floats, low: Floats, high: Floats) -> float:
+    """The simplex method's bound again, with shorter multiples."""
+    copy_row(table.objective, table.combined)
+    k = 0
+    while table.used[k] >= 0:
+        table.multiples[k] = _rounded(table.multiples[k], _MULTIPLE_LOSS * table.multiples[k])
+        for j in range(len(table.combined)):
+            table.combined[j] += table.multiples[k] * cuts[table.used[k], j]
+        k += 1
+    return row_maximum(table.combined, low, high)
+
+
+@routine
+def rounded_lines(
+    kind: int, low: float, high: float, lines: tuple[float, float, float, float]
+) -> tuple[float, float, float, float]:
+    """The lines with slopes that a certificate holds well, each moved out to make up for its turn."""
+    upper, above, lower, below = lines
+    if kind == RELU:
+        slope = math.floor(upper * step.UPPER_STEPS + 0.5) / step.UPPER_STEPS
+        return slope, max(-slope * low, (1 - slope) * high), 1.0 if slope > 0.5 else 0.0, 0.0
+    gap = (upper - lower) * (low + high) / 2 + above - below
+    error = _LINE_LOSS * gap / (high - low) if low < high else 0.0
+    new_upper, new_lower = _rounded(upper, error), _rounded(lower, error)
+    above += max((upper - new_upper) * low, (upper - new_upper) * high)
+    below += min((lower - new_lower) * low, (lower - new_lower) * high)
+    return new_upper, above, new_lower, below
+
+
+@routine
+def slopes(net: Net, work: Scratch, count: int, high: Floats, is_empty: bool) -> None:
+    """Of the lines that were drawn. An empty node, and a ReLU that is off, have none."""
     for i in work.todo[:count]:
         if net.kind[i] == RELU:
-            word(work.log, step.SLOPE_STEPS if high[i] > -low[i] else 0)
+            word(work.log, 0 if is_empty or high[i] <= 0 else int(work.lines[i, 0] * step.UPPER_STEPS))
         elif net.kind[i] > STEP:
-            _curve_slopes(work.log, net.kind[i], net.roundoff[i], low[i], high[i])
+            _number(work.log, 0.0 if is_empty else work.lines[i, 0])
+            _number(work.log, 0.0 if is_empty else work.lines[i, 2])
 
 
 @routine
@@ -151,7 +181,7 @@ def sharpened(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, help
         side = stack.side[depth, i]
         if choice[i] > 0 if side else net.kind[i] == RELU and choice[i] != work.lines[i, 2]:
             word(log, i - last)
-            word(log, step.SLOPE_STEPS + 1 if side else int(choice[i] * step.SLOPE_STEPS))
+            word(log, step.PULL if side else int(choice[i] * step.LOWER_STEPS))
             last = i
             if side:
                 _number(log, side * choice[i])
