@@ -6,7 +6,8 @@ from dataclasses import replace
 from verifier.budget import Budget, Progress
 from verifier.checking.counterexample import describe
 from verifier.checking.kinds import examiner_for
-from verifier.checking.leafwise import Leafwise, bare_tree
+from verifier.checking.leafwise import Leafwise
+from verifier.checking.leaves import bare_tree
 from verifier.checking.locating import Locator
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time

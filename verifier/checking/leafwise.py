@@ -3,10 +3,8 @@
 from dataclasses import replace
 
 from verifier.budget import Budget
-from verifier.checking.leaves import Territory, leaf_node, with_policy
-from verifier.network import ir
-from verifier.network.evaluate import replay_args
-from verifier.network.onnx_io.write_tree import TreeModel
+from verifier.checking.leaves import leaf_node, with_policy
+from verifier.checking.territory import Territory
 from verifier.network.tree import Leaf, Route, Tree
 from verifier.prover.answers import Decision, Method
 from verifier.prover.decide import decide
@@ -18,17 +16,6 @@ from verifier.spec.spec import Property, Spec
 
 PASSES = Verdict.HOLDS, Verdict.VACUOUS
 _VACUOUS = Decision(Verdict.VACUOUS, Method.BRANCH)
-
-
-def bare_tree(spec: Spec) -> Tree | None:
-    """The spec's model, if it is a tree and the policy has no step besides it."""
-    if not isinstance(spec.model, TreeModel):
-        return None
-    ours, alone = (
-        [(type(node), getattr(node, "runtime", None)) for node in ir.ancestry([output], replay_args)]
-        for output in (spec.output, spec.model.network.output)
-    )
-    return spec.model.tree if ours == alone else None
 
 
 def decide_leaf(spec: Spec, route: Route, leaf: Leaf, claim: Property, budget: Budget) -> Decision:

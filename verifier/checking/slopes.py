@@ -9,67 +9,30 @@ import numpy as np
 from verifier.budget import Budget
 from verifier.checking.counterexample import SHORT_DIGITS, at_point, describe
 from verifier.checking.examining import Attempt, Parts
-from verifier.checking.rates import RateClaim, off_kinks, typical_points
+from verifier.checking.rates import RateClaim
 from verifier.checking.results import PropertyResult
+from verifier.checking.slope_queries import SlopeQueries
 from verifier.errors import SolverError
-from verifier.network import build, ir
-from verifier.network.derivative import Derivatives
 from verifier.network.exact import evaluate_exactly
 from verifier.prover.answers import Decision, Method
 from verifier.prover.decide import decide
 from verifier.prover.judge import Judge
 from verifier.prover.margins import Landscape
-from verifier.query.composing import substituted
-from verifier.query.formula import FALSE, TRUE, Formula, all_of, any_of, conjuncts, negate, nodes_of
-from verifier.query.pushback import push_back
-from verifier.query.question import Arithmetic, Query, Verdict
-from verifier.spec.kinds import Slope
-from verifier.spec.sensitivity import require_continuous
+from verifier.query.formula import TRUE, negate
+from verifier.query.question import Verdict
 from verifier.spec.spec import Property, Spec
-
-
-def _slopes_in(*formulas: Formula) -> list[Slope]:
-    return [node for node in ir.ancestry(nodes_of(*formulas)) if isinstance(node, Slope)]
-
-
-def _parted(formula: Formula) -> tuple[Formula, Formula]:
-    """The conjuncts with slopes, and those without."""
-    parts = conjuncts(formula)
-    return all_of(filter(_slopes_in, parts)), all_of(part for part in parts if not _slopes_in(part))
 
 
 class SlopeExaminer:
     def __init__(self, spec: Spec, claim: Property, method: Method, backend: str) -> None:
         self._spec, self._method, self._backend = spec, method, backend
-        derivatives = Derivatives(spec.input, typical_points(spec.domain))
-        symbols = _slopes_in(claim.when, claim.then)
-        for symbol in symbols:  # The policy may have been swapped since the spec was read.
-            require_continuous(spec.output, symbol.output, spec.output_names[symbol.output])
-        units = np.eye(spec.input.size)
-        seeds = {symbol.input: build.constant(units[symbol.input]) for symbol in symbols}
-        self._slopes = {
-            symbol: build.entry(derivatives.rate(spec.output, seeds[symbol.input]), symbol.output)
-            for symbol in symbols
-        }
-        clauses = off_kinks(derivatives, [((spec.output, own.output), seeds[own.input]) for own in symbols])
-
-        premise, when = _parted(all_of([spec.assumption, claim.when]))
-        # What does not hang on a slope is a claim about the deployed model, like any other.
-        then, plain = _parted(claim.then) if premise == TRUE else (claim.then, TRUE)
-        premise, then = substituted([premise, then], dict(self._slopes.items()))
-        self._whole = Query(spec.input, spec.domain, then, all_of([when, premise]), Arithmetic.REAL)
-        self._plain = Query(spec.input, spec.domain, plain, when, spec.arithmetic)
-
-        def rate_claim(then: Formula) -> RateClaim:
-            query = replace(self._whole, then=any_of([negate(premise), then]), when=when)
-            return RateClaim(query, derivatives, clauses)
-
-        self._claim, self._emptiness = rate_claim(then), rate_claim(FALSE)
-        parts = conjuncts(push_back(then, deployed=False, through_argmax=False)) or (TRUE,)
+        queries = SlopeQueries(spec, claim)
+        self._slopes, self._whole, self._plain = queries.slopes, queries.whole, queries.plain
+        self._claim, self._emptiness = RateClaim(queries.claim), RateClaim(queries.emptiness)
         attempts: list[Attempt] = [
-            partial(rate_claim(part).decide, method=method, backend=backend) for part in parts
+            partial(RateClaim(part).decide, method=method, backend=backend) for part in queries.parts
         ]
-        self._parts = Parts([*attempts, *([self._decide_plain] if plain != TRUE else [])])
+        self._parts = Parts([*attempts, *([self._decide_plain] if self._plain.then != TRUE else [])])
         self._plain_decision: Decision | None = None
 
     def _decide_plain(self, budget: Budget) -> Decision:

@@ -6,7 +6,7 @@ Behind a squashing of z, a rate is `u / flatness(z)`, where u is the rate of z. 
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 
 from flint import arb, ctx
@@ -15,7 +15,6 @@ from verifier.network import ir
 from verifier.network.exact import IndefiniteError, evaluate_exactly
 from verifier.network.rationals import float_above, float_below
 from verifier.network.thresholds import PRECISION, to_fraction
-from verifier.prover.answers import Point
 from verifier.query.composing import between, comparison
 from verifier.query.formula import Atom, Entry, Formula, all_of, any_of, negate, rewrite
 from verifier.query.pushback import Pusher, push_back
@@ -24,7 +23,7 @@ _FLATNESS = {ir.Curve.TANH: (Fraction(1, 2), 2), ir.Curve.SIGMOID: (Fraction(2),
 """(a, k) in `flatness(z) = a * (1 + cosh(k * z))`."""
 _GRID = (0.5, 1.0, 1.5, 2.0, 3.0, 4.0)
 """The knots, in `k * z`, that the first refinement adds."""
-_FARTHEST_KNOT = 32.0
+FARTHEST_KNOT = 32.0
 _MOST_TESTS = 2
 """A comparison that hangs on more kinks than this is not split into cases."""
 _MOST_CASE_LEVELS = 4
@@ -39,12 +38,23 @@ class Squashing:
         self._squashings, self._pusher = squashings, Pusher(deployed=False)
         self._knots: dict[tuple[ir.Smooth, int], set[float]] = {}
 
+    @property
+    def knots(self) -> list[tuple[int, int, list[float]]]:
+        """Each squashing's number, the entry of it, and the knots there."""
+        steps = [*self._squashings.values()]
+        return [(steps.index(step), i, sorted(own)) for (step, i), own in self._knots.items()]
+
+    def restore(self, knots: Iterable[tuple[int, int, Sequence[float]]]) -> None:
+        """Any knots give true lines, as long as zero is among them."""
+        steps = [*self._squashings.values()]
+        self._knots = {(steps[number], i): {0.0, *own} for number, i, own in knots if number < len(steps)}
+
     def sufficient(self, claim: Formula, uses_lines: bool) -> Formula:
         """A formula that implies the claim. Without `uses_lines` it is equivalent."""
         pushed = push_back(claim, deployed=False, through_argmax=False)
         return rewrite(pushed, lambda atom: self._cases(atom, atom.terms, atom.offset, uses_lines, 0))
 
-    def refine(self, point: Point) -> bool:
+    def refine(self, point: Sequence[Fraction]) -> bool:
         """Makes the lines touch the flatness at this point. False if there is nothing to add."""
         before = sum(map(len, self._knots.values()))
         for (step, i), knots in self._knots.items():
@@ -52,9 +62,9 @@ class Squashing:
                 [values] = evaluate_exactly([step.args[0]], point)
             except IndefiniteError:
                 continue
-            place = float(min(abs(values[i]) * _FLATNESS[step.curve][1], Fraction(_FARTHEST_KNOT)))
+            place = float(min(abs(values[i]) * _FLATNESS[step.curve][1], Fraction(FARTHEST_KNOT)))
             # Chords end at the last knot, so there has to be one beyond the point.
-            beyond = [min(2 * place, _FARTHEST_KNOT)] if place > max(*knots, *_GRID) else []
+            beyond = [min(2 * place, FARTHEST_KNOT)] if place > max(*knots, *_GRID) else []
             knots.update(sign * knot for knot in (place, *beyond, *_GRID) for sign in (-1, 1))
         return sum(map(len, self._knots.values())) > before
 

@@ -6,6 +6,8 @@ from enum import StrEnum
 from fractions import Fraction
 from typing import Any
 
+from verifier.checking.loop_queries import Task
+
 
 class Ending(StrEnum):
     """What is wrong at the last step."""
@@ -54,6 +56,8 @@ class Trajectory:
     ending: Ending
     outside: tuple[str, ...] = ()
     """The names whose last value is out of range. If it leaves the domain without any, `assume` fails."""
+    witness: tuple[Task, tuple[Fraction, ...]] | None = None
+    """The query that it breaks, and that query's inputs."""
 
     @property
     def summary(self) -> str:

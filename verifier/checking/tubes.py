@@ -10,11 +10,12 @@ from fractions import Fraction
 
 from verifier.budget import Budget
 from verifier.checking.examining import is_cut_short
+from verifier.checking.loop_queries import box_step
 from verifier.checking.unrolling import Loop, Unrolling
 from verifier.prover.decide import decide
 from verifier.prover.ranges import bracket
 from verifier.query.domain import Domain
-from verifier.query.formula import TRUE, Formula, all_of, negate
+from verifier.query.formula import Formula
 from verifier.query.question import Query, Verdict
 from verifier.spec.kinds import Aim
 
@@ -25,8 +26,11 @@ _GAP_SECONDS = 0.02
 
 
 class Tube:
-    def __init__(self, loop: Loop, aim: Aim, steps: int, backend: str) -> None:
-        """The claim at step 0 is for the caller to prove."""
+    def __init__(self, loop: Loop, aim: Aim, steps: int, backend: str, slack: Fraction = Fraction(0)) -> None:
+        """The claim at step 0 is for the caller to prove. `slack` widens each box by a share of the range."""
+        self.boxes: list[Domain | None] = []
+        """Around the states of step 1, 2 and so on. None where there are no states."""
+        self._slack = slack
         self.proved_steps = 0
         """Nothing goes wrong at the steps from 1 to this one."""
         self._loop, self._reaches, self._steps, self._backend = loop, aim is Aim.REACH, steps, backend
@@ -39,13 +43,7 @@ class Tube:
     def advance(self, budget: Budget) -> None:
         while not self.has_ended and not budget.spent:
             unrolled = Unrolling(self._loop, 1, self._box)
-            now, then = unrolled.moments
-            going_on = negate(now.claim) if self._reaches else now.claim
-            before = all_of([unrolled.assumed, TRUE if self._step else unrolled.start, going_on])
-            after = all_of([before, then.allowed])
-            claims = [(before, then.stays)]
-            if not self._reaches or self._step + 1 == self._steps:
-                claims.append((after, then.claim))
+            claims = box_step(unrolled, self._step, self._steps, self._reaches)
             for when, claim in claims:
                 query = Query(unrolled.input, unrolled.domain, claim, when, self._loop.spec.arithmetic)
                 decision = decide(query, budget, backend=self._backend, explain=False)
@@ -62,10 +60,11 @@ class Tube:
             else:
                 self.proved_steps = max(self.proved_steps, self._step + 1)
                 if self.proved_steps < self._steps:
-                    self._move(unrolled, before, budget)
+                    self._move(unrolled, claims[0][0], budget)
 
     def _move(self, unrolled: Unrolling, when: Formula, budget: Budget) -> None:
         box = self._next_box(unrolled, when, budget)
+        self.boxes[self._step :] = [box]
         if box is None or (self._step and not self._reaches and _is_inside(box, self._box)):
             self.proved_steps = self._steps  # No trajectory goes on, or all later boxes lie in this one.
         elif not budget.spent:
@@ -81,10 +80,11 @@ class Tube:
             ends = bracket(unrolled.input, unrolled.domain, when, entry, arithmetic, self._gaps[0], own)
             if ends is None:
                 return None
+            slack = self._slack * (whole.upper[i] - whole.lower[i])
             if math.isfinite(ends.low.proved):
-                lower[i] = max(lower[i], Fraction(ends.low.proved))
+                lower[i] = max(lower[i], Fraction(ends.low.proved) - slack)
             if math.isfinite(ends.high.proved):
-                upper[i] = min(upper[i], Fraction(ends.high.proved))
+                upper[i] = min(upper[i], Fraction(ends.high.proved) + slack)
             if i in discrete:
                 discrete[i] = tuple(value for value in discrete[i] if lower[i] <= value <= upper[i])
             if lower[i] > upper[i] or discrete.get(i) == ():

@@ -45,6 +45,13 @@ def read_model(path: Path) -> tuple[onnx.ModelProto, bytes]:
     return model, model.SerializeToString() if external else content
 
 
+def external_files(path: Path) -> list[str]:
+    """Where a model that `read_model` accepts keeps weights, relative to its folder."""
+    tensors = _tensors(onnx.ModelProto.FromString(_read_bytes(path)))
+    external = (tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL)
+    return sorted({entry.value for own in external for entry in own.external_data if entry.key == "location"})
+
+
 def _read_bytes(path: Path) -> bytes:
     chunks: list[bytes] = []
     try:

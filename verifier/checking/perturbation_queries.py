@@ -1,0 +1,131 @@
+"""The queries that state a property with `perturb` and `delta(...)`. Nothing here searches."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from verifier.checking.rate_queries import RateQuery, typical_points
+from verifier.network import build, ir
+from verifier.network.derivative import Derivatives, first_jump
+from verifier.query.composing import comparison, in_halfspaces, in_range, joined, substituted
+from verifier.query.domain import Domain, Halfspace
+from verifier.query.formula import Atom, Entry, Formula, all_of, conjuncts, nodes_of
+from verifier.query.pushback import push_back
+from verifier.query.question import Arithmetic, Query
+from verifier.query.restrict import restrict
+from verifier.spec.kinds import Delta, Perturbation
+from verifier.spec.spec import Property, Spec
+
+_ZERO = Fraction(0)
+
+Terms = Sequence[tuple[Entry, Fraction]]
+Drift = Callable[[ir.Input, Domain, Entry], float]
+"""A bound on how far rounding can move an entry."""
+
+
+@dataclass(frozen=True, eq=False)
+class MeanValueClaim:
+    """`sum(rate * error) + room >= 0`. It holds if each input keeps to a share and the shares fit."""
+
+    derivatives: Derivatives
+    input: ir.Input
+    domain: Domain
+    rates: Mapping[int, tuple[Terms, Sequence[Fraction]]]
+    """For each perturbed input, the rate along it and the ends of its error."""
+    room: Fraction
+    strict: bool
+
+    def within(self, i: int, share: Fraction) -> list[RateQuery]:
+        terms, ends = self.rates[i]
+        limits = (
+            comparison(((e, w * end) for e, w in terms), share, self.strict) for end in dict.fromkeys(ends)
+        )
+        return [RateQuery(Query(self.input, self.domain, then), self.derivatives) for then in limits]
+
+
+class PerturbationQueries:
+    """A query's inputs are the first point, then the errors that are added to it."""
+
+    def __init__(self, spec: Spec, claim: Property, kind: Perturbation) -> None:
+        self._spec, self._claim = spec, claim
+        self._ends = kind.errors
+        self._perturbed, size = tuple(kind.errors), spec.input.size
+        lows, highs = zip(*kind.errors.values(), strict=True)
+        self._errors = Domain(lows, highs)
+        self._input = ir.Input(size=size + len(self._perturbed))
+        self._first = build.gather([self._input], np.arange(size))
+        places = np.full(size, self._input.size)
+        places[list(self._perturbed)] = np.arange(size, self._input.size)
+        error = build.gather([self._input, build.constant(0.0)], places)
+
+        second = build.add(self._first, error)
+        self._before, after = spec.policy(self._first), spec.policy(second)
+        # The second point is in the domain: in its ranges and half-spaces, and within the other assumptions.
+        [assumed] = substituted([spec.assumption], {spec.input: second, spec.output: after})
+        ranges = [in_range(spec.domain, second, i) for i in self._perturbed]
+        self._second_is_valid = all_of([*ranges, in_halfspaces(spec.domain, second), assumed])
+        self._changes = build.concat([error, build.subtract(after, self._before)])
+
+        self.parts = conjuncts(push_back(claim.then, deployed=True, through_argmax=False))
+
+    def query(self, then: Formula) -> Query:
+        spec, when = self._spec, all_of([self._spec.assumption, self._claim.when])
+        deltas = [node for node in ir.ancestry(nodes_of(when, then)) if isinstance(node, Delta)]
+        swaps: dict[ir.Node, ir.Node] = {
+            delta: build.entry(self._changes, delta.position) for delta in deltas
+        }
+        when, then = substituted([when, then], swaps | {spec.input: self._first, spec.output: self._before})
+        domain = joined([spec.domain, self._errors])
+        return Query(self._input, domain, then, all_of([when, self._second_is_valid]), spec.arithmetic)
+
+    def mean_value(self, part: Formula, drift: Drift) -> MeanValueClaim | None:
+        """It implies a comparison of deltas alone. Rounding moves each of the two values by its drift."""
+        if not isinstance(part, Atom):
+            return None
+        size = self._spec.input.size
+        deltas = [(node.position, weight) for (node, _), weight in part.terms if isinstance(node, Delta)]
+        drifts = [(self._drift(place - size, drift), weight) for place, weight in deltas if place >= size]
+        if len(deltas) < len(part.terms) or not all(math.isfinite(own) for own, _ in drifts):
+            return None
+        room = part.offset - sum(2 * Fraction(own) * abs(weight) for own, weight in drifts)
+        domain, derivatives, rates = self._slopes
+        sums = {
+            i: ([((rates[i], place), weight) for place, weight in deltas], ends)
+            for i, ends in self._ends.items()
+        }
+        return MeanValueClaim(derivatives, self._spec.input, domain, sums, room, part.strict)
+
+    @cached_property
+    def _slopes(self) -> tuple[Domain, Derivatives, dict[int, ir.Node]]:
+        spec, size, domain = self._spec, self._spec.input.size, self._swept()
+        derivatives = Derivatives(spec.input, typical_points(domain))
+        seeds = {i: build.constant(1.0 * (np.arange(size) == i)) for i in self._perturbed}
+        rates = {i: build.concat([seed, derivatives.rate(spec.output, seed)]) for i, seed in seeds.items()}
+        return domain, derivatives, rates
+
+    def _drift(self, output: int, drift: Drift) -> float:
+        spec = self._spec
+        if first_jump(spec.output, output) is not None:
+            return math.inf
+        is_deployed = spec.arithmetic is Arithmetic.DEPLOYED
+        return drift(spec.input, spec.domain, (spec.output, output)) if is_deployed else 0.0
+
+    def _swept(self) -> Domain:
+        """Holds every line from a first point to its second."""
+        whole = self._spec.domain
+        starts, _ = restrict(whole, self._claim.when)
+        ends = self._ends
+        lower, upper = list(starts.lower), list(starts.upper)
+        for i, (least, most) in ends.items():
+            lower[i] = max(lower[i] + min(least, _ZERO), whole.lower[i])
+            upper[i] = min(upper[i] + max(most, _ZERO), whole.upper[i])
+
+        def widened(cut: Halfspace) -> Halfspace:
+            loss = sum(max(_ZERO, *(-cut.weights[i] * end for end in own)) for i, own in ends.items())
+            return cut if cut in whole.halfspaces else replace(cut, offset=cut.offset + loss)
+
+        return Domain(tuple(lower), tuple(upper), tuple(map(widened, starts.halfspaces)), starts.discrete)

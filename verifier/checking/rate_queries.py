@@ -1,0 +1,80 @@
+"""States claims about the rates of change of a network, over the reals. Nothing here searches."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.checking.gating import Gating
+from verifier.checking.squashing import Squashing
+from verifier.network import ir
+from verifier.network.derivative import Derivatives, Kink, influences
+from verifier.query.composing import between
+from verifier.query.domain import Domain
+from verifier.query.formula import Entry, Formula, all_of, any_of, negate
+from verifier.query.question import Arithmetic, Query
+
+_SAMPLES = 64
+_ZERO = Fraction(0)
+
+
+def typical_points(domain: Domain) -> Floats:
+    return np.random.default_rng(0).uniform(*domain.outer_box, (_SAMPLES, domain.size))
+
+
+def off_kinks(derivatives: Derivatives, rates: Sequence[tuple[Entry, ir.Node]]) -> list[Formula]:
+    """For each kink behind these entries: the point is not on it, or their seeds run along it.
+
+    Then either side of the kink has the same rates. So at a point that meets all of these, the rates are the
+    limits of those in every region that touches it; and every point inside a region meets them.
+    """
+    seeds: dict[tuple[Kink, int], dict[ir.Node, None]] = {}
+    for (node, position), seed in rates:
+        for step, used in influences(node, [position]).items():
+            if isinstance(step, Kink):
+                for i in np.flatnonzero(used).tolist():
+                    seeds.setdefault((step, i), {})[seed] = None
+    clauses = []
+    for (kink, i), own in seeds.items():
+        test = derivatives.test(kink)
+        along = all_of(between((derivatives.rate(test, seed), i), _ZERO, _ZERO) for seed in own)
+        clauses.append(any_of([negate(between((test, i), _ZERO, _ZERO)), along]))
+    return clauses
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """What a search chose. Whatever it is, the query that it gives implies the claim."""
+
+    clauses: Sequence[int]
+    knots: Sequence[tuple[int, int, Sequence[float]]]
+    uses_lines: bool
+
+
+@dataclass(frozen=True, eq=False)
+class RateQuery:
+    """`then` wherever `when` and the clauses are met."""
+
+    query: Query
+    derivatives: Derivatives
+    clauses: Sequence[Formula] = ()
+
+    @property
+    def off_kinks(self) -> Query:
+        """The claim itself, for judging points."""
+        return replace(self.query, when=all_of([self.query.when, *self.clauses]), arithmetic=Arithmetic.REAL)
+
+    def stronger(self, squashing: Squashing, clauses: Iterable[int], uses_lines: bool) -> Query:
+        """With only these of the clauses, and perhaps with lines in place of a squashing's slope."""
+        query, chosen = self.query, set(clauses)
+        then = squashing.sufficient(query.then, uses_lines)
+        when = all_of([query.when, *(own for i, own in enumerate(self.clauses) if i in chosen)])
+        then, when = Gating(query.input, query.domain, then, self.derivatives.tests).apply([then, when])
+        return replace(query, then=then, when=when, arithmetic=Arithmetic.REAL)
+
+    def refined(self, refinement: Refinement) -> Query:
+        squashing = Squashing(self.derivatives.squashings)
+        squashing.restore(refinement.knots)
+        return self.stronger(squashing, refinement.clauses, refinement.uses_lines)
