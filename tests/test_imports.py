@@ -23,6 +23,8 @@ LAYERS = [
     {"surrogate"},
     {"diffing"},
     {"report"},
+    {"audit"},
+    {"audit"},
     {"testing"},
     {"cli"},
     {"__init__", "__main__"},
