@@ -147,7 +147,7 @@ def test_the_share_and_place_of_differing_actions(write_spec, tmp_path, arithmet
 
 def test_either_side_may_be_a_tree(write_spec, tmp_path):
     spec = write_spec("properties: [q <= 2]")
-    trees = [verifier.distill(spec, nodes, timeout=5, repair=False) for nodes in (2, 4)]
+    trees = [verifier.distill(spec, nodes, timeout=0.5, repair=False) for nodes in (2, 4)]
     for number, own in enumerate(trees):
         own.save(tmp_path / f"tree{number}.json")
     points = np.random.default_rng(0).uniform([-1, 0], [1, 2], (5000, 2))

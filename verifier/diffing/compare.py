@@ -11,7 +11,8 @@ from verifier.checking.check import FIRST_LOOK_SECONDS, check_property
 from verifier.checking.results import PropertyResult
 from verifier.checking.sharing import share_time
 from verifier.clock import clock
-from verifier.diffing.actions import disagreeing_share, find_switches, on_actions, shared_choices
+from verifier.diffing.actions import disagreeing_share, find_switches, on_actions, shared_choices, tree_of
+from verifier.diffing.by_leaves import LeafByLeaf
 from verifier.diffing.older import older_spec
 from verifier.diffing.results import DiffResult, Disagreement, Gate, PropertyChange, Standing
 from verifier.errors import BadInputError
@@ -84,7 +85,10 @@ def diff(
     def attempt(i: int, own: Budget) -> Range | None:
         if timeout is None and i in shared_choices(new, old):
             own = own.at_most(ACTIONS_SECONDS)
-        found = bracket_difference(pairs[i], gap, own, float(limits[i]) if i in limits else None)
+        limit, trees = float(limits[i]) if i in limits else None, [*filter(None, map(tree_of, (new, old)))]
+        if len(trees) == 1 and i not in shared_choices(new, old):
+            return LeafByLeaf(new, pairs[i], trees[0], i, bool(tree_of(new))).bracket(gap, own, limit)
+        found = bracket_difference(pairs[i], gap, own, limit)
         return found and on_actions(new, old, i, found)
 
     with budget.ending_on_interrupt():

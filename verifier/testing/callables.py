@@ -154,7 +154,10 @@ class Tested:
     against_model: bool
 
     def __str__(self) -> str:
-        against = f"{len(self.properties)} of the spec's properties" + " and the model" * self.against_model
+        against = " and ".join(
+            [f"{len(self.properties)} of the spec's properties"] * bool(self.properties)
+            + ["the model"] * self.against_model
+        )
         left_out = f" Left out: {'; '.join(self.left_out)}." if self.left_out else ""
         return f"Tested, not proved: {self.examples:,} examples passed against {against}.{left_out}"
 

@@ -61,7 +61,8 @@ class PropertyItem(pytest.Item):
             )
         if result.verdict is not Verdict.HOLDS:
             kind = ViolatedError if result.verdict is Verdict.VIOLATED else NotProvedError
-            raise kind(plain_details(self._spec, result))
+            hint = "\nTo allow more time, use --verifier-timeout=SECONDS." * ("time ran out" in result.reason)
+            raise kind(plain_details(self._spec, result) + hint)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, ViolatedError | NotProvedError | BadInputError):

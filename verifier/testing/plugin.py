@@ -4,11 +4,20 @@ from pathlib import Path
 
 import pytest
 
+DEFAULT_SECONDS = 120
+"""One property that is too hard should fail its own test, and not hold up the whole run for ever."""
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("verifier", "properties of neural control policies")
     group.addoption("--verifier-model", metavar="FILE", type=Path, help="check this model in every spec")
-    group.addoption("--verifier-timeout", metavar="SECONDS", type=float, help="time limit for each property")
+    group.addoption(
+        "--verifier-timeout",
+        metavar="SECONDS",
+        type=float,
+        default=DEFAULT_SECONDS,
+        help="time limit for each property, or inf (default: %(default)s)",
+    )
     group.addoption(
         "--verifier-record", action="store_true", help="add new counterexamples to each spec's store"
     )
@@ -19,7 +28,7 @@ def pytest_configure(config: pytest.Config) -> None:
     model, timeout = config.getoption("verifier_model"), config.getoption("verifier_timeout")
     if model is not None and not (config.invocation_params.dir / model).is_file():
         raise pytest.UsageError(f"--verifier-model: there is no file {model}")
-    if timeout is not None and not timeout >= 0:
+    if not timeout >= 0:
         raise pytest.UsageError("--verifier-timeout must be zero or more seconds")
     # Under xdist only the controller writes, so that workers cannot overwrite each other.
     if config.getoption("verifier_record") and not hasattr(config, "workerinput"):

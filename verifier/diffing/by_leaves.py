@@ -1,0 +1,97 @@
+"""Brackets the difference between a network and a tree, leaf by leaf.
+
+Linear bounds are loose across a tree's jumps, but within a leaf there are none.
+"""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+from verifier.budget import Budget
+from verifier.checking.leaves import leaf_node
+from verifier.checking.sharing import share_time
+from verifier.checking.territory import Territory
+from verifier.network import build
+from verifier.network.rationals import float_above
+from verifier.network.tree import Leaf, Tree
+from verifier.prover.answers import Extreme, Point, Range
+from verifier.prover.difference import Pair
+from verifier.prover.judge import Judge
+from verifier.prover.ranges import bracket
+from verifier.query.formula import Atom
+from verifier.spec.spec import Spec
+
+_GAPS = (100, 10, 0.9)
+"""Multiples of the gap. Only leaves that may still hold an extreme go on to the next."""
+_FOR_A_LIMIT = (0.1, 0.01)
+
+
+class LeafByLeaf:
+    def __init__(self, spec: Spec, pair: Pair, tree: Tree, output: int, tree_is_new: bool) -> None:
+        self._pair = pair
+        territories = ((Territory(spec, route), leaf) for route, leaf in tree.leaves)
+        self._leaves = [(own, leaf_node(pair.input, Leaf((leaf.laws[output],)))) for own, leaf in territories]
+        self._tree_is_new = tree_is_new
+        self._found: dict[int, Range] = {}
+        self._best: dict[int, tuple[float, Point | None]] = dict.fromkeys((-1, 1), (-math.inf, None))
+        """By sign: the highest value of the signed difference that the whole tree gives, and where."""
+
+    def bracket(self, gap: float, budget: Budget, limit: float | None) -> Range | None:
+        waiting = [*range(len(self._leaves))]
+        for multiple in (*_GAPS, *_FOR_A_LIMIT * (limit is not None)):
+            self._narrow(waiting, gap * multiple, budget)
+            reached = [value for value, _ in self._best.values()]
+            width = gap * max(sum(reached), 0.0)
+            ceiling = limit if limit is not None and max(reached) <= limit else math.inf
+            waiting = [
+                number
+                for number, own in self._found.items()
+                for sign, end in ((-1, own.low), (1, own.high))
+                if sign * end.proved > min(self._best[sign][0] + width + end.rounding, ceiling)
+            ]
+            waiting = [*dict.fromkeys(waiting)]
+            if not waiting or budget.spent:
+                break
+        return Range(self._extreme(-1, width), self._extreme(1, width)) if self._found else None
+
+    def _narrow(self, numbers: list[int], gap: float, budget: Budget) -> None:
+        pair = self._pair
+
+        def attempt(place: int, own: Budget) -> bool:
+            number = numbers[place]
+            territory, law = self._leaves[number]
+            node = build.subtract(law, pair.old) if self._tree_is_new else build.subtract(pair.new, law)
+            domain = territory.outer
+            found = domain and bracket(pair.input, domain, pair.when, (node, 0), pair.arithmetic, gap, own)
+            if not found:
+                self._found.pop(number, None)
+                return True
+            before = self._found.get(number, found)
+            low = max(found.low, before.low, key=lambda end: end.proved)
+            self._found[number] = Range(low, min(found.high, before.high, key=lambda end: end.proved))
+            for sign, end in ((-1, found.low), (1, found.high)):
+                # On the edge of a leaf, the point may belong to its neighbour.
+                if point := end.at and territory.moved_inside(end.at):
+                    self._reach(sign, point)
+            return found.low.closed and found.high.closed
+
+        share_time(["bounding"] * len(numbers), attempt, bool, budget)
+
+    def _reach(self, sign: int, point: Point) -> None:
+        pair = self._pair
+        goal = Atom((((pair.new, 0), Fraction(sign)), ((pair.old, 0), Fraction(-sign))), Fraction(0), False)
+        score = Judge(pair.domain, goal, pair.when, pair.deployed).score(point)
+        if score is not None and score > self._best[sign][0]:
+            self._best[sign] = float_above(Fraction(score)), point
+
+    def _extreme(self, sign: int, width: float) -> Extreme:
+        ends = (own.high if sign > 0 else own.low for own in self._found.values())
+        end, (value, point) = max(ends, key=lambda end: sign * end.proved), self._best[sign]
+        proved = max(sign * end.proved, value)
+        return replace(
+            end,
+            proved=sign * proved + 0.0,
+            reached=None if point is None else sign * value + 0.0,
+            at=point,
+            closed=proved <= value + width + end.rounding,
+        )
