@@ -68,6 +68,6 @@ def test_example_specs(language, text):
 def test_help_has_an_example_that_works(command, capsys):
     assert main([command, "--help"]) == 0
     examples = list(commands_in(capsys.readouterr().out.partition("Example")[2]))
-    assert examples
+    assert examples[-1][0][0] == command
     for arguments, _ in examples:
-        assert (arguments[0], main(arguments) in (0, 1)) == (command, True), arguments
+        assert main(arguments) in (0, 1), arguments

@@ -7,9 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from verifier.audit.auditing import write_audit as write_audit
+    from verifier.audit.rechecking import recheck as recheck
     from verifier.checking.bounds import BoundsResult as BoundsResult
     from verifier.checking.bounds import bounds as bounds
     from verifier.checking.check import check as check
+    from verifier.checking.example import write_example as write_example
     from verifier.checking.explain import Explanation as Explanation
     from verifier.checking.explain import explain as explain
     from verifier.checking.graph import GraphResult as GraphResult
@@ -53,8 +56,11 @@ _HOMES = {
     "graph": "checking.graph",
     "init": "checking.starter",
     "load_spec": "spec.load",
+    "recheck": "audit.rechecking",
+    "write_audit": "audit.auditing",
     "smtlib": "checking.smtlib",
     "plot_trajectories": "report.plots",
+    "write_example": "checking.example",
 }
 __all__ = list(_HOMES)
 

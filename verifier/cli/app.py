@@ -11,11 +11,13 @@ from typing import Annotated
 import typer
 
 from verifier.cli import bounds, check, init
+from verifier.cli.audit import audit
 from verifier.cli.diff import diff
 from verifier.cli.distill import distill
 from verifier.cli.exits import DONE, Finished
 from verifier.cli.graph import explain, graph
 from verifier.cli.printing import print_text
+from verifier.cli.recheck import recheck
 from verifier.cli.regions import regions
 from verifier.cli.smtlib import smtlib
 from verifier.cli.supports import supports
@@ -25,6 +27,8 @@ from verifier.cli.vnnlib import vnnlib
 COMMANDS: dict[str, Callable[..., int]] = {
     "init": init.init,
     "check": check.check,
+    "audit": audit,
+    "recheck": recheck,
     "bounds": bounds.bounds,
     "regions": regions,
     "graph": graph,

@@ -82,7 +82,7 @@ def _counterexample(spec: Spec, point: Counterexample) -> Iterator[Row]:
     if point.region is not None:
         yield "region", str(point.region)
     if point.laws:
-        yield "local law", "\n".join(_law(name, law) for name, law in point.laws.items())
+        yield "local law", "\n".join(law_text(name, law) for name, law in point.laws.items())
 
 
 def _facet(spec: Spec, facet: dict[str, Any]) -> Iterator[Row]:
@@ -93,7 +93,7 @@ def _facet(spec: Spec, facet: dict[str, Any]) -> Iterator[Row]:
         yield "cosine distance", f"{facet['cosine_distance']:.6g}"
 
 
-def _law(name: str, law: Law) -> str:
+def law_text(name: str, law: Law) -> str:
     terms = [f"{gain:.6g}*{source}" for source, gain in law.gains.items() if gain]
     formula = " + ".join([*terms, f"{law.offset:.6g}"]).replace("+ -", "- ")
     return f"{name} before squashing = {formula}" if law.squashed else f"{name} = {formula}"

@@ -28,7 +28,7 @@ def trajectories_figure(result: CheckResult) -> Figure:
         for claim, own in zip(spec.properties, result.properties, strict=True)
         if (path := own.trajectory or own.escape)
     ]
-    variables = _variables(spec)
+    variables = trajectory_variables(spec)
     height = 0.8 + 1.9 * math.ceil(min(len(variables), MOST_PANELS) / _COLUMNS)
     shown = found[:MOST_TRAJECTORIES]
     with styled():
@@ -39,11 +39,11 @@ def trajectories_figure(result: CheckResult) -> Figure:
         panels: list[SubFigure] = [*figure.subfigures(len(shown), squeeze=False).flat] if shown else []
         for panel, (claim, own, path) in zip(panels, shown, strict=True):
             panel.suptitle(_caption(own, path, len(variables)), x=0.01, ha="left", size=10)
-            _draw(panel, spec, claim, path, variables[:MOST_PANELS])
+            draw_trajectory(panel, spec, claim, path, variables[:MOST_PANELS])
     return figure
 
 
-def _variables(spec: Spec) -> list[Variable]:
+def trajectory_variables(spec: Spec) -> list[Variable]:
     if spec.plant is None:
         return []
     state = (*spec.inputs, *spec.plant.states)
@@ -60,7 +60,7 @@ def _caption(result: PropertyResult, path: Trajectory, variables: int) -> str:
     )
 
 
-def _draw(
+def draw_trajectory(
     panel: SubFigure, spec: Spec, claim: Property, path: Trajectory, variables: Sequence[Variable]
 ) -> None:
     assert spec.plant is not None

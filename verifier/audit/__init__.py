@@ -1,0 +1,1 @@
+"""Writes an audit folder, and rechecks one."""

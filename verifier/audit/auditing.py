@@ -1,0 +1,195 @@
+"""Runs an audit and writes its folder."""
+
+import platform
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from verifier.audit import documents, sections
+from verifier.audit.certifying import Backing, back
+from verifier.audit.folder import HTML, JSON, PDF, SCHEMA, copy, drafting, put, weights_of, write_manifest
+from verifier.audit.plots import counterexample_figure, nearness
+from verifier.audit.record import Finding, Identity, Margin, Picture, Report, schema_text
+from verifier.audit.scope import scope_of
+from verifier.budget import Budget, Progress
+from verifier.checking.check import check
+from verifier.checking.results import PropertyResult, finite
+from verifier.clock import clock
+from verifier.errors import BadInputError
+from verifier.query.question import Verdict
+from verifier.report.details import details
+from verifier.report.style import render
+from verifier.spec.load import PathLike, load_spec
+from verifier.spec.spec import Property, Spec
+
+if TYPE_CHECKING:
+    from verifier.spec.trace import Trace
+
+DEFAULT_TIMEOUT = 600.0
+_VERDICTS_SHARE, _EVIDENCE_SHARE = 0.4, 0.85
+"""Of the time that is left."""
+_SECTION_SHARE = 1 / 30
+"""Of the time-out, for each part that only describes. With many inputs they could go on for days."""
+_LIBRARIES = ("onnxruntime", "onnx", "numpy", "numba", "python-flint")
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    folder: Path
+    report: Report
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.report.verdict
+
+    @property
+    def exit_code(self) -> int:
+        """A `holds` without a certificate leaves the audit incomplete."""
+        is_incomplete = self.verdict is Verdict.HOLDS and self.report.uncovered
+        return (Verdict.UNKNOWN if is_incomplete else self.verdict).exit_code
+
+    def __bool__(self) -> bool:
+        """True only if every property holds and is certified."""
+        return self.exit_code == 0
+
+    def to_json(self) -> dict[str, Any]:
+        return self.report.model_dump(mode="json")
+
+
+def write_audit(
+    spec: PathLike,
+    output: PathLike,
+    *,
+    model: PathLike | None = None,
+    trace: PathLike | None = None,
+    decimal: str | None = None,
+    force: bool = False,
+    timeout: float | None = None,
+    jobs: int | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> AuditResult:
+    """Writes the folder `output`. `force` lets it replace an earlier audit."""
+    timeout = DEFAULT_TIMEOUT if timeout is None else timeout
+    if timeout == float("inf"):
+        raise BadInputError("an audit needs a finite time-out, as some of its parts would never end")
+    budget, started = Budget.start(timeout, jobs, seed, progress), clock.now()
+    loaded, log = load_spec(spec, model), None
+    if trace is not None:
+        from verifier.spec.trace import read_trace
+
+        log = read_trace(trace, loaded, decimal)
+    options = {"model": model, "trace": trace, "decimal": decimal, "timeout": f"{timeout:g}", "seed": seed}
+    inputs = [loaded.path, loaded.model.path, *([log.path] if log else [])]
+    with drafting(Path(output), inputs, force) as draft:
+        identity = _copy_inputs(loaded, log, draft, _command(spec, options), timeout, seed)
+        scope, findings = scope_of(loaded), _findings(loaded, log, draft, budget)
+
+        def share(task: str, parts: int) -> Budget:
+            budget.progress(task, 0.0)
+            return budget.at_most(min(timeout * _SECTION_SHARE, budget.seconds_left / parts))
+
+        ranges = sections.attempted(lambda: sections.ranges(loaded, share("ranges", 3)), budget)
+        regions = sections.attempted(
+            lambda: sections.regions(loaded, log, draft, share("regions", 2)), budget
+        )
+        tree = sections.attempted(lambda: sections.surrogate(loaded, draft, share("surrogate", 1)), budget)
+        warnings = [own.replace(str(loaded.path), loaded.path.name) for own in loaded.warnings]
+        warnings += [own.replace(str(log.path), log.path.name) for own in log.warnings] if log else []
+        report = Report(
+            format=1,
+            verdict=Verdict.worst(own.verdict for own in findings),
+            seconds=clock.now() - started,
+            identity=identity,
+            scope=scope,
+            properties=findings,
+            warnings=warnings,
+            trace=sections.trace_summary(loaded, log) if log else None,
+            ranges=ranges,
+            regions=regions,
+            surrogate=tree,
+        )
+        budget.progress("writing", 0.0)
+        write_reports(report.model_dump_json(indent=1).encode() + b"\n", draft)
+    return AuditResult(Path(output), report)
+
+
+def write_reports(content: bytes, folder: Path) -> None:
+    """From the JSON's own bytes, as the recheck makes them. The manifest comes last."""
+    report = Report.model_validate_json(content)
+    put(folder, JSON, content)
+    put(folder, SCHEMA, schema_text().encode())
+    for name, write in ((HTML, documents.html), (PDF, documents.pdf)):
+        put(folder, name, write(report, lambda name: (folder / name).read_bytes()))
+    write_manifest(folder)
+
+
+def _command(spec: PathLike, options: Mapping[str, object]) -> str:
+    """The folder's name is no part of its content."""
+    words = (word for key, value in options.items() if value is not None for word in (f"--{key}", str(value)))
+    return shlex.join(["verifier", "audit", str(spec), "-o", "DIR", *words])
+
+
+def _copy_inputs(
+    spec: Spec, trace: "Trace | None", folder: Path, command: str, timeout: float, seed: int
+) -> Identity:
+    model = spec.model.path
+    return Identity(
+        created=datetime.now(UTC).replace(microsecond=0),
+        command=command,
+        seed=seed,
+        timeout=timeout,
+        spec=copy(spec.path, folder, f"spec/{spec.path.name}"),
+        model=copy(model, folder, f"model/{model.name}"),
+        weights=[copy(model.parent / name, folder, f"model/{name}") for name in weights_of(model)],
+        trace=copy(trace.path, folder, f"trace/{trace.path.name}") if trace else None,
+        versions=documents.versions()
+        | {"python": platform.python_version()}
+        | {name: version(name) for name in _LIBRARIES},
+    )
+
+
+def _findings(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> list[Finding]:
+    seconds = budget.seconds_left * _VERDICTS_SHARE
+    results = check(spec, timeout=seconds, jobs=budget.jobs, seed=budget.seed, progress=budget.progress)
+    if any(own.reason == "interrupted" for own in results.properties):
+        raise KeyboardInterrupt
+    budget, findings = budget.at_most(budget.seconds_left * _EVIDENCE_SHARE), []
+    for number, (claim, result) in enumerate(zip(spec.properties, results.properties, strict=True), 1):
+        # Most take next to no time, so each may have half of what is left.
+        own = budget.at_most(budget.seconds_left / min(len(spec.properties) - number + 1, 2))
+        backing = back(spec, claim, result, f"certificates/{number}", own)
+        for name, content in backing.files.items():
+            put(folder, name, content)
+        picture = None
+        if drawn := counterexample_figure(spec, claim, result, trace):
+            name = put(folder, f"figures/counterexample-{number}.png", render(drawn[0], "png"))
+            picture = Picture(file=name, caption=drawn[1])
+        findings.append(_finding(spec, claim, result, backing, trace, picture))
+    return findings
+
+
+def _finding(
+    spec: Spec,
+    claim: Property,
+    result: PropertyResult,
+    backing: Backing,
+    trace: "Trace | None",
+    picture: Picture | None,
+) -> Finding:
+    proof, found = backing.evidence.proof, result.counterexample
+    return Finding(
+        name=result.name,
+        verdict=result.verdict,
+        margin=Margin(proved=proof.margin if proof else None, found=finite(backing.margin_found)),
+        evidence=backing.evidence,
+        counterexample=found.to_json() if found else None,
+        details=[row for row in details(spec, result) if row[0] != "property"],
+        nearness=nearness(spec, claim, found, trace) if found and trace else None,
+        picture=picture,
+        seconds=result.seconds,
+    )

@@ -1,0 +1,156 @@
+"""The part of the report that describes how the policy behaves. Each figure says what it rests on."""
+
+from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR
+
+from verifier.audit import blocks as lay
+from verifier.audit.blocks import Block
+from verifier.audit.record import Ranges, Regions, Report, Skipped, Surrogate
+from verifier.audit.wording import assigned, counted, verdict_cell
+from verifier.report.phrases import percent
+from verifier.spec.numbers import write_number
+
+_WIDER = "The time ran out, so the proved figures are wider than they need be. They are still true."
+
+
+def describe(report: Report) -> Iterator[Block]:
+    ranges, regions, tree = report.ranges, report.regions, report.surrogate
+    yield lay.heading("Setpoint ranges")
+    yield from _skipped(ranges) if isinstance(ranges, Skipped) else _ranges(report, ranges)
+    yield lay.heading("Control laws")
+    yield from _skipped(regions) if isinstance(regions, Skipped) else _laws(report, regions)
+    yield lay.heading("Abrupt changes")
+    yield from _skipped(regions) if isinstance(regions, Skipped) else _abrupt(report, regions)
+    yield lay.heading("Simplified rules")
+    yield from _skipped(tree) if isinstance(tree, Skipped) else _surrogate(report, tree)
+
+
+def _skipped(section: Skipped) -> Iterator[Block]:
+    yield lay.paragraph(f"Not computed: {section.skipped_because.rstrip('.')}. No verdict depends on this.")
+
+
+def _number(value: float | None, rounding: str, missing: str) -> str:
+    return missing if value is None else write_number(value, 4, rounding)
+
+
+def _ranges(report: Report, ranges: Ranges) -> Iterator[Block]:
+    units = {own.name: own.unit for own in report.scope.outputs}
+    yield lay.paragraph("The lowest and highest value that the policy can ask for, anywhere in the domain.")
+    yield lay.table(
+        [("Output", 24), ("Unit", 12), ("Proved to stay within", 32), ("Found to reach", 32)],
+        (
+            [
+                own.output,
+                units.get(own.output, ""),
+                f"{_number(own.proved[0], ROUND_FLOOR, 'no limit')} to "
+                + _number(own.proved[1], ROUND_CEILING, "no limit"),
+                " and ".join("none found" if end is None else write_number(end, 4) for end in own.reached),
+            ]
+            for own in ranges.outputs
+        ),
+    )
+    if not ranges.complete:
+        yield lay.note(_WIDER)
+
+
+def _laws(report: Report, regions: Regions) -> Iterator[Block]:
+    scope, trace, count = report.scope, report.trace, counted(regions.regions, "region")
+    text = "The domain falls into regions. Within each one, the policy follows one linear control law. "
+    if regions.incomplete_because:
+        text += f"This section and the next cover only {count}: {regions.incomplete_because}."
+    else:
+        text += f"Computed: {count} in all, with {counted(regions.edges, 'border')} between them."
+    if regions.regions_visited is None:
+        text += " No trace shows where operation spends its time, so the largest are listed."
+    else:
+        text += (
+            f" Sampled: the trace visits {regions.regions_visited:,} of them. It spends most time in these."
+        )
+    yield lay.paragraph(text)
+    rows = []
+    for own in regions.main:
+        share = "" if own.size is None else f"{percent(own.size)} {regions.size_measure}"
+        if own.rows is not None and trace:
+            share = f"{counted(own.rows, 'row')} ({percent(own.rows / max(trace.rows, 1))})"
+        state = f"{assigned(scope.inputs, own.at)}\ngives {assigned(scope.outputs, own.outputs, 4)}"
+        rows.append([share, state, ("\n".join(own.laws), "code")])
+    first = "Size (computed)" if regions.regions_visited is None else "Time (sampled)"
+    yield lay.table([(first, 14), ("A state in it", 38), ("Control law (computed)", 48)], rows)  # type: ignore[arg-type]
+    if any("before squashing" in law for own in regions.main for law in own.laws):
+        yield lay.note(
+            "“Before squashing” is the value before the final tanh or sigmoid, its scale and clip."
+        )
+    if regions.map:
+        yield lay.figure(regions.map)
+
+
+def _abrupt(report: Report, regions: Regions) -> Iterator[Block]:
+    among = " among the regions examined" * bool(regions.incomplete_because)
+    if not regions.abrupt:
+        yield lay.paragraph(f"Computed: the control law has no kink or jump{among}.")
+    else:
+        yield lay.paragraph(
+            f"Computed: the borders at which the control law changes most sharply{among}. A kink changes "
+            "a gain and a jump changes the setpoint itself. Operation near one may hunt or chatter."
+        )
+        yield lay.table(
+            [("No.", 6), ("Change", 38), ("Where, for example", 40), ("Crossed by the trace", 16)],
+            (
+                [
+                    str(rank),
+                    own.text,
+                    assigned(report.scope.inputs, own.at),
+                    "no trace" if own.crossings is None else counted(own.crossings, "time"),
+                ]
+                for rank, own in enumerate(regions.abrupt, 1)
+            ),
+        )
+    if regions.graph:
+        yield lay.figure(regions.graph)
+
+
+def _surrogate(report: Report, tree: Surrogate) -> Iterator[Block]:
+    units = {own.name: own.unit for own in report.scope.outputs}
+    yield lay.paragraph(
+        f"A decision tree with {counted(tree.decision_nodes, 'question')}, fitted to the policy as an aid to "
+        f"understanding ({tree.file}). It is not the audited policy."
+    )
+    yield lay.code(tree.rules.rstrip())
+    within = ", to within 5% of each output's range," * bool(tree.deviations)
+    text = f"Sampled: it agrees with the policy{within} at {percent(tree.sampled_agreement)} "
+    text += f"of {tree.sampled_points:,} random states."
+    if share := tree.proved_disagreement:
+        low, high = (
+            write_number(100 * share[0], 3, ROUND_FLOOR),
+            write_number(100 * share[1], 3, ROUND_CEILING),
+        )
+        text += f" Proved: it picks another action on between {low}% and {high}% of the domain."
+    yield lay.paragraph(text)
+    if tree.deviations:
+        yield lay.table(
+            [
+                ("Distance from the policy", 28),
+                ("Proved: at most", 22),
+                ("Found: up to", 22),
+                ("Sampled: typical (RMS)", 28),
+            ],
+            (
+                [
+                    f"{own.output} ({unit})" if (unit := units.get(own.output)) else own.output,
+                    _number(own.proved, ROUND_CEILING, "no limit"),
+                    _number(own.reached, ROUND_FLOOR, ""),
+                    write_number(own.sampled_rms, 3),
+                ]
+                for own in tree.deviations
+            ),
+        )
+    if not tree.complete:
+        yield lay.note(_WIDER)
+    yield lay.table(
+        [("Property", 60), ("The policy", 16), ("The tree (no certificates)", 28)],
+        (
+            [own.name, verdict_cell(own.verdict), verdict_cell(tree.verdicts[own.name])]
+            for own in report.properties
+            if own.name in tree.verdicts
+        ),
+    )

@@ -1,0 +1,228 @@
+"""Finds the evidence for each verdict: a proof with its certificates, or a counterexample's exact inputs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from decimal import ROUND_FLOOR
+from fractions import Fraction
+
+from verifier.audit.evidence import CertificateFile, Evidence, Lines, Proof, Share, Witness
+from verifier.audit.obligations import Obligation, Obligations
+from verifier.audit.replaying import applies_at, breaks_at
+from verifier.budget import Budget
+from verifier.certificate.format import RejectedError, write_ratio
+from verifier.certificate.recheck import UnfinishedError, recheck
+from verifier.checking.leaves import bare_tree
+from verifier.checking.mean_value import MeanValueProof
+from verifier.checking.rate_queries import RateQuery
+from verifier.checking.rates import RateClaim
+from verifier.checking.results import PropertyResult
+from verifier.checking.tubes import Tube
+from verifier.errors import SolverError
+from verifier.network import ir
+from verifier.prover.answers import Method
+from verifier.prover.decide import decide
+from verifier.prover.judge import Judge
+from verifier.prover.margins import Landscape
+from verifier.prover.recording import certify
+from verifier.query.formula import TRUE, Formula, negate, nodes_of
+from verifier.query.question import Arithmetic, Verdict
+from verifier.spec.kinds import Aim, ClosedLoop, EdgeLimit, Perturbation, Slopes
+from verifier.spec.numbers import write_number
+from verifier.spec.spec import Property, Spec
+
+_MARGIN_SHARES = (0.9, 0.5)
+"""Of the least margin found, tried in turn. A proof gets longer as it nears the true margin."""
+_MARGIN_SECONDS = 10.0
+_SHORT_HORIZON = 4
+"""Up to so many steps, unrolling is tried before boxes."""
+_BOX_SLACK = Fraction(1, 2**20)
+"""A box that touches its states would leave the checker's own rounding no room."""
+
+
+class _NoProofError(Exception):
+    """Says why."""
+
+
+@dataclass(frozen=True)
+class Backing:
+    evidence: Evidence
+    files: dict[str, bytes]
+    margin_found: float | None = None
+
+
+def back(spec: Spec, claim: Property, result: PropertyResult, stem: str, budget: Budget) -> Backing:
+    """Certificates are named `stem`-1.cert and so on. Each has passed the checker."""
+    plain = Obligations(spec, claim)
+    try:
+        if result.verdict is Verdict.VIOLATED:
+            return Backing(Evidence(witness=_counterexample(plain, result)), {}, result.margin)
+        if result.verdict is Verdict.VACUOUS:
+            proof = Proof(argument="direct")
+            if isinstance(claim.kind, Slopes):
+                proof = Proof(argument="slopes", lines=[_lines(plain.slopes.emptiness, budget)])
+            return _certified(proof, plain.for_vacuous(proof), stem, budget)
+        if result.verdict is not Verdict.HOLDS:
+            raise _NoProofError("nothing was proved or refuted")
+        witness, found = _example(plain, budget), _least_margin(plain, result, budget)
+        backing = _with_margin(plain, found, stem, budget) or _proved(plain, stem, budget)
+        return Backing(backing.evidence.model_copy(update={"witness": witness}), backing.files, found)
+    except (_NoProofError, SolverError, MemoryError) as error:
+        return Backing(Evidence(missing_because=str(error) or "memory ran out"), {}, result.margin)
+
+
+def _witness(point: Iterable[Fraction], step: int = 0, leaves_domain: bool = False) -> Witness:
+    return Witness(point=[*map(write_ratio, point)], step=step, leaves_domain=leaves_domain)
+
+
+def _counterexample(plain: Obligations, result: PropertyResult) -> Witness:
+    found, kind = result.counterexample, plain.claim.kind
+    if found is None or isinstance(kind, EdgeLimit):
+        raise _NoProofError("a change between two regions cannot be replayed without building the regions")
+    point = [*found.exact_inputs.values()]
+    if found.perturbed and isinstance(kind, Perturbation):
+        second = [*found.perturbed.exact_inputs.values()]
+        point += [second[i] - point[i] for i in kind.errors]
+    witness = _witness(point)
+    if found.trajectory and found.trajectory.witness:
+        task, inputs = found.trajectory.witness
+        witness = _witness(inputs, task.step, task.is_about_domain)
+    if not breaks_at(plain, witness):
+        raise _NoProofError("the checker could not confirm the counterexample")
+    return witness
+
+
+def _example(plain: Obligations, budget: Budget) -> Witness:
+    if isinstance(plain.claim.kind, Slopes):
+        point = RateClaim(plain.slopes.emptiness).decide(_alone(budget), Method.AUTO, "lp").point
+    else:
+        point = decide(replace(plain.occasion(), then=TRUE), _alone(budget)).example
+    if point is None or not applies_at(plain, _witness(point)):
+        raise _NoProofError(_why(budget, "no point was found that shows it not to be vacuous"))
+    return _witness(point)
+
+
+def _alone(budget: Budget) -> Budget:
+    """For searches whose points shape a proof. Threads would make those depend on timing."""
+    return replace(budget, jobs=1)
+
+
+def _why(budget: Budget, otherwise: str) -> str:
+    return "interrupted" if budget.stop.is_set() else "the time ran out" if budget.spent else otherwise
+
+
+def _least_margin(plain: Obligations, result: PropertyResult, budget: Budget) -> float | None:
+    """None for a choice among actions, which is never nearly wrong."""
+    claim = plain.claim
+    if any(isinstance(node, ir.ArgMax) for node in ir.ancestry(nodes_of(claim.then))):
+        return None
+    if not isinstance(claim.kind, Perturbation):
+        return result.margin
+    query = plain.perturbation.query(claim.then)
+    judge = Judge(query.domain, negate(query.then), query.when, query.arithmetic is Arithmetic.DEPLOYED)
+    landscape = Landscape(query.input, judge, budget.seed)
+    best = landscape.best_of(landscape.summit([], budget))
+    return None if best is None else -float(best[1])
+
+
+def _with_margin(plain: Obligations, found: float | None, stem: str, budget: Budget) -> Backing | None:
+    kind = plain.claim.kind
+    if isinstance(kind, EdgeLimit) or (isinstance(kind, ClosedLoop) and kind.aim is not Aim.INVARIANT):
+        return None
+    for share in _MARGIN_SHARES if found and found > 0 else ():
+        tight = Obligations(plain.spec, plain.claim, write_number((found or 0) * share, 2, ROUND_FLOOR))
+        try:
+            return _proved(tight, stem, budget.at_most(min(_MARGIN_SECONDS, budget.seconds_left / 4)))
+        except _NoProofError:
+            continue
+    return None
+
+
+def _proved(queries: Obligations, stem: str, budget: Budget) -> Backing:
+    arguments, failure = _arguments(queries), _NoProofError()
+    for turn, argument in enumerate(arguments):
+        own = budget.at_most(budget.seconds_left / (len(arguments) - turn))
+        try:
+            proof = _plan(queries, argument, own).model_copy(update={"margin": queries.margin})
+            return _certified(proof, queries.for_holds(proof), stem, own)
+        except _NoProofError as error:
+            failure = error
+    raise failure
+
+
+def _arguments(queries: Obligations) -> Sequence[Proof]:
+    """In the order in which to try them, and still without what a search has to choose."""
+    kind = queries.claim.kind
+    if isinstance(kind, Slopes):
+        return [Proof(argument="slopes")]
+    if isinstance(kind, Perturbation):
+        return [Proof(argument="perturbation")]
+    if isinstance(kind, EdgeLimit):
+        return [Proof(argument="continuity")]
+    if isinstance(kind, ClosedLoop):
+        unrolled = [Proof(argument="unrolling", always_stays=flag) for flag in (True, False)]
+        boxed = [Proof(argument="tube")]
+        bounded = [*unrolled, *boxed] if (kind.steps or 0) <= _SHORT_HORIZON else [*boxed, *unrolled]
+        induction = [Proof(argument="induction")] * (kind.aim is not Aim.REACH)
+        return induction + bounded * (kind.aim is not Aim.INVARIANT)
+    return [Proof(argument="leaves" if bare_tree(queries.spec) else "direct")]
+
+
+def _plan(queries: Obligations, proof: Proof, budget: Budget) -> Proof:
+    if proof.argument == "slopes":
+        return Proof(argument="slopes", lines=[_lines(part, budget) for part in queries.slopes.parts])
+    if proof.argument == "perturbation":
+        parts = queries.perturbation.parts
+        return Proof(argument="perturbation", shares=[_shares(queries, part, budget) for part in parts])
+    if proof.argument == "tube":
+        return Proof(argument="tube", boxes=[*_boxes(queries, budget)])
+    return proof
+
+
+def _lines(rates: RateQuery, budget: Budget) -> Lines:
+    claim = RateClaim(rates)
+    if claim.decide(_alone(budget), Method.AUTO, "lp").verdict is not Verdict.HOLDS:
+        raise _NoProofError(_why(budget, "the proof about its slopes could not be repeated"))
+    return Lines.of(claim.refinement)
+
+
+def _shares(queries: Obligations, part: Formula, budget: Budget) -> list[Share] | None:
+    claim = queries.mean_value(part)
+    search = claim and MeanValueProof(claim)
+    if not search or not search.advance(_alone(budget.at_most(budget.seconds_left / 2)), Method.AUTO, "lp"):
+        return None
+    return [
+        Share(input=i, share=write_ratio(share), lines=[*map(Lines.of, refinements)])
+        for i, (share, refinements) in sorted(search.shares.items())
+    ]
+
+
+def _boxes(queries: Obligations, budget: Budget) -> Iterator[list[tuple[str, str]] | None]:
+    kind = queries.claim.kind
+    assert isinstance(kind, ClosedLoop)
+    tube = Tube(queries.loop, kind.aim, kind.steps or 0, "lp", _BOX_SLACK)
+    tube.advance(_alone(budget))
+    if tube.proved_steps < (kind.steps or 0):
+        raise _NoProofError(_why(budget, "boxes around each step's states are too coarse"))
+    for box in tube.boxes:
+        updated = queries.loop.plant.updated
+        yield [(write_ratio(box.lower[i]), write_ratio(box.upper[i])) for i in updated] if box else None
+
+
+def _certified(proof: Proof, obligations: Iterable[Obligation], stem: str, budget: Budget) -> Backing:
+    files, listed = {}, []
+    try:
+        for number, (label, query) in enumerate(obligations, 1):
+            made = certify(query, budget, explain=False)
+            if made.certificate is None:
+                reason = made.missing_because or f"no certificate could be made for {label}"
+                raise _NoProofError(_why(budget, reason))
+            leaves = recheck(query, made.certificate, budget, may_be_vacuous=True).leaves
+            files[name := f"{stem}-{number}.cert"] = made.certificate
+            listed.append(CertificateFile(file=name, proves=label, leaves=leaves))
+    except UnfinishedError:
+        raise _NoProofError(_why(budget, "")) from None
+    except RejectedError as error:
+        if proof.argument == "continuity":
+            raise _NoProofError("the certificate format cannot express a limit on region borders") from None
+        raise _NoProofError(f"the checker did not accept the certificate: {error}") from None
+    return Backing(Evidence(proof=proof, certificates=listed), files)

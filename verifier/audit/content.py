@@ -1,0 +1,274 @@
+"""What the report says, once for both formats. It reads nothing but the record."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import PurePosixPath
+
+from verifier.audit import behaviour
+from verifier.audit import blocks as lay
+from verifier.audit.blocks import Block, Cell
+from verifier.audit.record import Claim, Finding, Nearness, Quantity, Report, Skipped
+from verifier.audit.wording import counted, evidence_cell, margin_cell, verdict_cell
+from verifier.query.question import Arithmetic, Verdict
+from verifier.report.phrases import percent
+from verifier.spec.names import abridge
+from verifier.spec.numbers import write_number
+
+NEAR = 0.05
+"""A trace comes near a point if a row is within this share of each input's range."""
+
+_MEANINGS = {
+    Verdict.HOLDS: "Proved for every state in scope, not only for tested ones.",
+    Verdict.VIOLATED: "There is a state in scope in which the policy breaks the property.",
+    Verdict.MARGINAL: "The limit is met so narrowly that the computer's rounding could break it.",
+    Verdict.VACUOUS: "No state in scope meets the property's condition, so it shows nothing.",
+    Verdict.UNKNOWN: "Neither proved nor refuted. Do not rely on it.",
+}
+_BASES = [
+    ("certified", "Proved, with a certificate in this folder that anyone can check again."),
+    ("proved", "True of every state in scope. Only verdicts and their margins have certificates."),
+    ("found", "Seen at one state. The search may have missed a worse one."),
+    ("computed", "Worked out from the model's weights in floating point, without a proof."),
+    ("sampled", "Measured on the trace or on random states. It says nothing about other states."),
+]
+_KINDS = {
+    "slope": "Slopes are those of the policy without rounding.",
+    "border": "It is about the borders between regions, without rounding.",
+    "loop": "It is about the policy together with the plant model.",
+}
+_ARITHMETIC = {
+    Arithmetic.DEPLOYED: "The proofs allow for the rounding of the model's own number types, in any order of "
+    "summation. The spec's steps before and after the model, and any plant model, are taken as exact.",
+    Arithmetic.REAL: "The proofs are about exact arithmetic. They do not allow for the rounding that the "
+    "model meets when it runs.",
+}
+_ANNEX_IV = [
+    ("1(a), 1(c)", "The version of the system, and of relevant software", "Identity"),
+    ("2(b)", "Design specifications: general logic, assumptions", "Scope; Control laws; Simplified rules"),
+    ("2(g)", "Validation and testing, with dated and signed reports", "Properties; Sign-off"),
+    ("3", "Capabilities and limitations; input data", "Not covered; Scope; Setpoint ranges; Abrupt changes"),
+]
+
+
+def content(report: Report) -> list[Block]:
+    parts = _first_page, _scope, _properties, behaviour.describe, _identity, _closing
+    return [block for part in parts for block in part(report)]
+
+
+def headline(report: Report) -> str:
+    counts, total = Counter(own.verdict for own in report.properties), len(report.properties)
+    whole = counted(total, "property", "properties")
+    if broken := counts[Verdict.VIOLATED]:
+        return f"The policy violates {broken} of {whole}."
+    if unproved := total - counts[Verdict.HOLDS]:
+        return f"{unproved} of {whole} could not be shown to hold."
+    holds = "The property holds" if total == 1 else f"All {whole} hold"
+    return f"{holds}, but {len(report.uncovered)} without a certificate." if report.uncovered else f"{holds}."
+
+
+def _first_page(report: Report) -> Iterator[Block]:
+    scope, identity = report.scope, report.identity
+    yield lay.title(scope.name, f"Audit of a control policy, {identity.created:%Y-%m-%d}")
+    counts = Counter(own.verdict for own in report.properties)
+    if report.verdict is Verdict.HOLDS:
+        text = "This is proved for every state within the ranges and assumptions of this audit."
+    else:
+        text = ", ".join(f"{own.value}: {counts[own]}" for own in reversed(Verdict) if counts[own])
+        text = f"{text.capitalize()}. Under Properties, each one that does not hold is explained."
+    is_unbacked = report.verdict is Verdict.HOLDS and report.uncovered
+    yield lay.banner(headline(report), text, "open" if is_unbacked else verdict_cell(report.verdict)[1])
+    inputs, outputs = (abridge((own.name for own in side), 4) for side in (scope.inputs, scope.outputs))
+    yield lay.paragraph(
+        f"Checked: the policy {PurePosixPath(identity.model.path).name} "
+        f"(SHA-256 {identity.model.sha256[:16]}…), which reads {inputs} and sets {outputs}, "
+        f"against the properties in {PurePosixPath(identity.spec.path).name}."
+    )
+    yield lay.table(
+        [("No.", 6), ("Property", 44), ("Verdict", 11), ("Margin", 25), ("Evidence", 16)],
+        (
+            [str(number), own.name, verdict_cell(own.verdict), margin_cell(own), evidence_cell(own)]
+            for number, own in enumerate(report.properties, 1)
+        ),
+    )
+    yield lay.note(
+        "A margin is how far every limit of a property could be tightened, in that limit's own unit. "
+        "A margin marked “found” is from the worst state that the search met, and is not proved."
+    )
+    yield lay.heading("Not covered", 2)
+    yield lay.bullets(_limits(report))
+
+
+def _limits(report: Report) -> Iterator[str]:
+    scope, trace = report.scope, report.trace
+    outside = (
+        "States outside the input ranges" + " or the assumptions" * bool(scope.assumptions) + " (see Scope)."
+    )
+    if trace:
+        outside += f" In the trace, {trace.rows_outside:,} of {counted(trace.rows, 'row')} are outside."
+    yield outside
+    yield "Whatever the properties do not ask for. The audit does not judge whether they are the right ones."
+    if any(claim.kind == "loop" for claim in scope.claims):
+        yield "Any difference between the real plant and the plant model that the spec describes."
+    else:
+        yield "How the plant responds over time: each property is about one decision of the policy."
+    if scope.arithmetic is Arithmetic.REAL:
+        yield "Rounding: the spec asks for exact arithmetic, which no controller has."
+    yield "Hardware, timing, communication, and any changed, converted or retrained copy of the model."
+    if uncovered := [str(n) for n, own in enumerate(report.properties, 1) if own in report.uncovered]:
+        yield f"No certificate backs the verdict on no. {abridge(uncovered, 12)}, so no recheck can."
+    sections = {"setpoint ranges": report.ranges, "control laws and abrupt changes": report.regions}
+    if skipped := [name for name, own in sections.items() if isinstance(own, Skipped)]:
+        yield f"Not computed: {'; '.join(skipped)}. Those sections say why."
+    if report.warnings:
+        yield f"Mind the {counted(len(report.warnings), 'warning')} under Scope."
+
+
+def _quantities(kind: str, quantities: Sequence[Quantity], processing: str = "") -> Block:
+    """Neighbours that differ only in name share a row."""
+    groups = groupby(quantities, lambda own: (own.values, own.unit, own.processing))
+    rows = [
+        [
+            ", ".join(own.name for own in members),
+            values or "continuous",
+            unit,
+            *[steps or "none"] * bool(processing),
+        ]
+        for (values, unit, steps), members in groups
+    ]
+    columns = [(kind, 34), ("Values", 22), ("Unit", 10 if processing else 44), (processing, 34)]
+    return lay.table(columns[: 3 + bool(processing)], rows)
+
+
+def _scope(report: Report) -> Iterator[Block]:
+    scope = report.scope
+    yield lay.heading("Scope", new_page=True)
+    yield lay.paragraph(
+        "The verdicts apply to the states described here, which form the domain, and to no others."
+    )
+    yield _quantities("Input", scope.inputs, "Before the model")
+    yield _quantities("Output", scope.outputs, "After the model")
+    if scope.assumptions:
+        yield lay.heading("Assumptions", 2)
+        yield lay.code("\n".join(scope.assumptions))
+    if plant := scope.plant:
+        yield lay.heading("Plant model", 2)
+        yield lay.code("\n".join(plant.next))
+        if plant.free:
+            names = ", ".join(plant.free)
+            yield lay.paragraph(f"At each step, these may be anything that the domain allows: {names}.")
+        for kind, quantities in (("Unobserved state", plant.states), ("Disturbance", plant.disturbances)):
+            if quantities:
+                yield _quantities(kind, quantities)
+    yield lay.heading("Arithmetic", 2)
+    yield lay.paragraph(_ARITHMETIC[scope.arithmetic])
+    if trace := report.trace:
+        yield lay.heading("Trace (sampled)", 2)
+        text = f"The operating log has {counted(trace.rows, 'usable row')}. "
+        text += f"Outside the domain, where nothing is proved: {counted(trace.rows_outside, 'row')}."
+        causes = "".join(f" {name} is out of range in {count:,}." for name, count in trace.outside.items())
+        yield lay.paragraph(text + causes)
+    if report.warnings:
+        yield lay.heading("Warnings", 2)
+        yield lay.bullets(report.warnings)
+
+
+def _properties(report: Report) -> Iterator[Block]:
+    yield lay.heading("Properties")
+    for number, (claim, finding) in enumerate(zip(report.scope.claims, report.properties, strict=True), 1):
+        yield lay.heading(f"{number}. {finding.name}", 2)
+        yield lay.table([("", 17), ("", 83)], _property_rows(claim, finding, report))
+        if finding.picture:
+            yield lay.figure(finding.picture)
+
+
+def _property_rows(claim: Claim, finding: Finding, report: Report) -> Iterator[Sequence[Cell]]:
+    def row(label: str, cell: Cell) -> Sequence[Cell]:
+        return (label, "faint"), cell
+
+    yield row(f"spec, line {claim.line}", (claim.text, "code"))
+    if claim.errors:
+        yield row("sensor error", "\n".join(claim.errors))
+    expected = " (the spec expects a violation)" * claim.expects_violation
+    yield row("verdict", (finding.verdict.value + expected, verdict_cell(finding.verdict)[1]))
+    if claim.kind in _KINDS:
+        yield row("note", _KINDS[claim.kind])
+    if text := margin_cell(finding)[0]:
+        found = finding.margin.found
+        if finding.margin.proved and found is not None:
+            text += f"; found at the worst state met: {write_number(found, 3)}"
+        yield row("margin", text + " (after each step)" * (claim.kind == "loop"))
+    for label, text in finding.details:
+        is_block = label == "" or "=" in text
+        text = text.replace("\n", ",  ") if label in ("at", "perturbed", "onnxruntime", "exactly") else text
+        yield row(
+            {"onnxruntime": "as deployed", "exactly": "unrounded"}.get(label, label),
+            (text, "code" if is_block else "plain"),
+        )
+    if finding.counterexample:
+        yield row("in operation", _nearness(finding.nearness, claim.kind == "loop"))
+    yield row("evidence", _evidence(finding))
+
+
+def _nearness(near: Nearness | None, is_loop: bool) -> str:
+    if near is None:
+        return "No trace was given, so it is not known whether operation comes near this state."
+    state = "this trajectory's start" if is_loop else "this state"
+    text = f"Sampled: the trace {'comes near' if near.distance <= NEAR else 'never comes near'} {state}. "
+    text += (
+        f"Its nearest row, line {near.line}, differs by up to {percent(near.distance)} of an input's range."
+    )
+    if near.failing_rows is not None:
+        text += f" The property fails in {counted(near.failing_rows, 'row')} of the trace."
+    return text
+
+
+def _evidence(finding: Finding) -> Cell:
+    evidence = finding.evidence
+    if evidence.missing_because is not None:
+        return f"No certificate: {evidence.missing_because}.", "open"
+    if finding.verdict is Verdict.VIOLATED:
+        return "The recheck replays this counterexample."
+    if not evidence.certificates:
+        return "The recheck confirms from the model's operators that the output has no jumps."
+    files, cases = evidence.certificates, sum(max(own.leaves, 1) for own in evidence.certificates)
+    names = " to ".join(dict.fromkeys((files[0].file, PurePosixPath(files[-1].file).name)[: len(files)]))
+    return f"{names}: {counted(cases, 'case')}, each one checked."
+
+
+def _identity(report: Report) -> Iterator[Block]:
+    identity = report.identity
+    yield lay.heading("Identity")
+    files = filter(None, (identity.model, *identity.weights, identity.spec, identity.trace))
+    yield lay.table([("File", 27), ("SHA-256", 73)], ([own.path, (own.sha256, "code")] for own in files))
+    rows: list[tuple[str, Cell]] = [
+        ("model", report.scope.model),
+        ("written", f"{identity.created:%Y-%m-%d %H:%M:%S} UTC, in {report.seconds:.0f} s"),
+        ("command", (identity.command, "code")),
+        ("software", ", ".join(f"{name} {own}" for name, own in identity.versions.items())),
+        ("to recheck", ("verifier recheck DIR", "code")),
+    ]
+    yield lay.table([("", 17), ("", 83)], ([(label, "faint"), cell] for label, cell in rows))
+    yield lay.paragraph(
+        "The recheck rebuilds each property from the folder's own model and spec, verifies the certificates "
+        "without any search, replays the counterexamples, and compares this document with report.json."
+    )
+
+
+def _closing(report: Report) -> Iterator[Block]:
+    yield lay.heading("Terms")
+    terms: list[Sequence[Cell]] = [[verdict_cell(verdict), text] for verdict, text in _MEANINGS.items()]
+    yield lay.table([("", 17), ("", 83)], terms + [[(word, "strong"), text] for word, text in _BASES])
+    yield lay.heading("Evidence for the EU AI Act")
+    yield lay.paragraph(
+        "Annex IV of Regulation (EU) 2024/1689 lists the technical documentation of a high-risk AI system. "
+        "This report can supply evidence for parts of the points below. It does not show compliance, does "
+        "not say whether the Act applies, and has nothing on training data, risk management or oversight."
+    )
+    yield lay.table([("Point", 13), ("Subject", 47), ("In this report", 40)], _ANNEX_IV)
+    yield lay.signatures(
+        f"{headline(report)} By signing, we confirm that we have read the scope and what is not covered, and "
+        f"that the model with the SHA-256 {report.identity.model.sha256[:16]}… is the one in question.",
+        ["Prepared by", "Rechecked by", "For the operator"],
+        ["Name", "Organisation", "Date", "Signature"],
+    )

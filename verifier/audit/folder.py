@@ -1,0 +1,120 @@
+"""The audit's folder: its manifest, and writing it whole or not at all."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from verifier.audit.evidence import Part
+from verifier.audit.record import File
+from verifier.errors import BadInputError
+from verifier.network.onnx_io.files import external_files
+
+MANIFEST, JSON, SCHEMA = "manifest.json", "report.json", "report.schema.json"
+HTML, PDF = "report.html", "report.pdf"
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+"""What file browsers leave behind."""
+
+
+class Manifest(Part):
+    format: Literal[1]
+    sha256: dict[str, str]
+    """Of every other file, by its path within the folder."""
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_in(folder: Path) -> list[str]:
+    """Without the manifest."""
+    paths = (path for path in folder.rglob("*") if not path.is_dir() and path.name not in _LITTER)
+    return sorted({path.relative_to(folder).as_posix() for path in paths} - {MANIFEST})
+
+
+def write_manifest(folder: Path) -> None:
+    manifest = Manifest(format=1, sha256={name: sha256_of(folder / name) for name in files_in(folder)})
+    put(folder, MANIFEST, manifest.model_dump_json(indent=1).encode() + b"\n")
+
+
+def put(folder: Path, name: str, content: bytes) -> str:
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_bytes(content)
+    return name
+
+
+def copy(source: Path, folder: Path, name: str) -> File:
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    return File(path=name, sha256=sha256_of(Path(shutil.copyfile(source, folder / name))))
+
+
+def weights_of(model: Path) -> list[str]:
+    """The model's external data files, relative to its own folder."""
+    names = [] if model.suffix.lower() == ".json" else external_files(model)
+    for name in names:
+        if os.path.isabs(name) or ".." in Path(name).parts:
+            problem = f"the model finds its weights by the path {name!r}, which would not work from a copy"
+            raise BadInputError(f"{problem}; save it with its external data beside it", model)
+    return sorted({Path(name).as_posix() for name in names})
+
+
+def check_folder(folder: Path, inputs: Iterable[Path], force: bool) -> None:
+    """`force` replaces an earlier audit, and nothing else."""
+    with _reporting(folder):
+        if not folder.exists():
+            return
+        if not folder.is_dir():
+            raise BadInputError("this is a file, and an audit is a folder", folder)
+        if Path.cwd().is_relative_to(folder.resolve()):
+            raise BadInputError("an audit needs a folder of its own, not the one you are in", folder)
+        if not any(folder.iterdir()):
+            return
+        try:
+            listed = Manifest.model_validate_json((folder / MANIFEST).read_bytes()).sha256
+        except (FileNotFoundError, ValidationError):
+            raise BadInputError("this folder is not empty and not an audit; choose another", folder) from None
+        if not force:
+            raise BadInputError("this is an earlier audit; choose another folder, or add --force", folder)
+        if any(source.resolve().is_relative_to(folder.resolve()) for source in inputs):
+            raise BadInputError("this folder holds an input of the audit; choose another", folder)
+        for name in files_in(folder):
+            # A report that was signed in place has changed.
+            if name not in listed or sha256_of(folder / name) != listed[name]:
+                problem = f"{name} was added or changed after that audit, and would be lost"
+                raise BadInputError(f"{problem}; move it away, or choose another folder", folder)
+
+
+@contextmanager
+def drafting(folder: Path, inputs: Iterable[Path], force: bool) -> Iterator[Path]:
+    """An empty folder that takes this one's place if the block ends well."""
+    check_folder(folder, inputs, force)
+    target = folder.resolve()
+    with _reporting(folder):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".verifier-") as scratch:
+            draft, earlier = Path(scratch, "draft"), Path(scratch, "earlier")
+            draft.mkdir()
+            yield draft
+            check_folder(folder, inputs, force)  # Minutes may have passed.
+            try:
+                if target.exists():
+                    target.rename(earlier)
+                draft.rename(target)
+            finally:
+                if earlier.exists() and not target.exists():
+                    earlier.rename(target)
+
+
+@contextmanager
+def _reporting(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInputError(f"cannot write the audit: {error.strerror or error}", folder) from error

@@ -1,0 +1,280 @@
+"""From a property to the queries that must hold for it to hold. The audit and the recheck both use this.
+
+The queries come from the spec and its model. A `Proof` only picks among arguments that are all sound.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from verifier.audit.evidence import Proof, Share, Witness
+from verifier.certificate.format import RejectedError, read_ratio
+from verifier.checking.leaves import bare_tree, leaf_node, route_side, with_policy
+from verifier.checking.loop_queries import ALWAYS_STAYS, Task, box_step, task_query
+from verifier.checking.perturbation_queries import MeanValueClaim, PerturbationQueries
+from verifier.checking.slope_queries import SlopeQueries
+from verifier.checking.unrolling import Loop, Unrolling
+from verifier.network.derivative import first_jump
+from verifier.network.drift import drift_within
+from verifier.network.fold import fold
+from verifier.network.ir import Input
+from verifier.network.layers import ROUND_UP, UNDERFLOW, Activation
+from verifier.network.magnitudes import first_overflow
+from verifier.query.circuit import compile_circuit
+from verifier.query.composing import in_range
+from verifier.query.domain import Domain
+from verifier.query.formula import FALSE, TRUE, Atom, Entry, Formula, all_of, loosened
+from verifier.query.question import Arithmetic, Query
+from verifier.spec.kinds import Aim, ClosedLoop, EdgeLimit, Perturbation, Slopes
+from verifier.spec.spec import Property, Spec
+
+MOST_STEPS = 100_000
+"""Of a counterexample to an invariant, which has no horizon of its own."""
+
+Obligation = tuple[str, Query]
+"""What it shows, in words, and the query."""
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+class Obligations:
+    def __init__(self, spec: Spec, claim: Property, margin: str | None = None) -> None:
+        """With a margin, each limit is that much tighter, which implies the property as it is written."""
+        self.spec, self.margin, self._amount = spec, margin, Fraction(margin or 0)
+        is_loop = isinstance(claim.kind, ClosedLoop)
+        # In a loop the claim is also what a step starts from, and that must stay as it is.
+        self.claim = claim if is_loop or not margin else replace(claim, then=self._tight(claim.then))
+
+    def _tight(self, formula: Formula) -> Formula:
+        return loosened(formula, -self._amount)
+
+    @cached_property
+    def slopes(self) -> SlopeQueries:
+        return SlopeQueries(self.spec, self.claim)
+
+    @cached_property
+    def perturbation(self) -> PerturbationQueries:
+        assert isinstance(self.claim.kind, Perturbation)
+        return PerturbationQueries(self.spec, self.claim, self.claim.kind)
+
+    @cached_property
+    def loop(self) -> Loop:
+        assert self.spec.plant is not None
+        return Loop(self.spec, self.spec.plant, self.claim)
+
+    def _task(self, task: Task) -> Query:
+        assert isinstance(self.claim.kind, ClosedLoop)
+        return task_query(self.loop, self.claim.kind, task, Unrolling(self.loop, task.step))
+
+    def occasion(self) -> Query:
+        """Its counterexamples are the points to which the property applies."""
+        spec, kind = self.spec, self.claim.kind
+        if isinstance(kind, Slopes):
+            return self.slopes.emptiness.off_kinks
+        if isinstance(kind, Perturbation):
+            return self.perturbation.query(FALSE)
+        if isinstance(kind, ClosedLoop):
+            return replace(self._task(Task(0)), then=FALSE)
+        arithmetic = Arithmetic.REAL if kind else spec.arithmetic
+        return Query(spec.input, spec.domain, FALSE, all_of([spec.assumption, self.claim.when]), arithmetic)
+
+    def for_vacuous(self, proof: Proof) -> Iterator[Obligation]:
+        label = "no point meets its conditions"
+        if proof.argument == "slopes" and isinstance(self.claim.kind, Slopes):
+            for rates, lines in _paired([self.slopes.emptiness], proof.lines):
+                yield label, rates.refined(lines.refinement)
+        else:
+            yield label, self.occasion()
+
+    def for_violated(self, witness: Witness) -> list[Query]:
+        """A counterexample to any one of these breaks the property."""
+        kind = self.claim.kind
+        if isinstance(kind, Slopes):
+            return [self.slopes.claim.off_kinks, self.slopes.plain]
+        if isinstance(kind, Perturbation):
+            return [self.perturbation.query(self.claim.then)]
+        if isinstance(kind, ClosedLoop):
+            step, steps = witness.step, MOST_STEPS if kind.aim is Aim.INVARIANT else kind.steps or 0
+            may_yet_reach = kind.aim is Aim.REACH and step < steps and not witness.leaves_domain
+            # Each step takes inputs of its own, so a short point cannot ask for a long unrolling.
+            each = self.loop.disturbances.size + self.loop.choices.size
+            fits = step <= steps and len(witness.point) == self.loop.state.size + step * each
+            return [self._task(Task(step, witness.leaves_domain))] if fits and not may_yet_reach else []
+        return [] if kind else [self.spec.query(self.claim)]
+
+    def for_holds(self, proof: Proof) -> Iterator[Obligation]:
+        arguments: dict[str, tuple[type, Callable[[Proof], Iterable[Obligation]]]] = {
+            "direct": (type(None), lambda _: [("the property", self.spec.query(self.claim))]),
+            "leaves": (type(None), self._leaves),
+            "slopes": (Slopes, self._slopes),
+            "perturbation": (Perturbation, self._perturbation),
+            "induction": (ClosedLoop, self._induction),
+            "unrolling": (ClosedLoop, self._unrolling),
+            "tube": (ClosedLoop, self._tube),
+            "continuity": (EdgeLimit, self._continuity),
+        }
+        kind, queries = arguments[proof.argument]
+        if not isinstance(self.claim.kind, kind):
+            raise RejectedError(f"the argument {proof.argument!r} does not suit this kind of property")
+        if self.margin and kind in (ClosedLoop, EdgeLimit) and proof.argument != "induction":
+            raise RejectedError(f"the argument {proof.argument!r} proves no margin")
+        yield from queries(proof)
+
+    def _leaves(self, proof: Proof) -> Iterator[Obligation]:
+        spec, tree = replace(self.spec, properties=(self.claim,)), bare_tree(self.spec)
+        if tree is None:
+            raise RejectedError("the model is not a tree")
+        for number, (route, leaf) in enumerate(tree.leaves):
+            own = with_policy(spec, leaf_node(spec.input, leaf))
+            query = own.query(own.properties[0])
+            yield f"leaf {number}", replace(query, when=all_of([query.when, route_side(spec, route, 1)]))
+
+    def _slopes(self, proof: Proof) -> Iterator[Obligation]:
+        for number, (rates, lines) in enumerate(_paired(self.slopes.parts, proof.lines), 1):
+            yield f"comparison {number}", rates.refined(lines.refinement)
+        if self.slopes.plain.then != TRUE:
+            yield "the comparisons without a slope", self.slopes.plain
+
+    def mean_value(self, part: Formula) -> MeanValueClaim | None:
+        return self.perturbation.mean_value(part, interval_drift)
+
+    def _perturbation(self, proof: Proof) -> Iterator[Obligation]:
+        for number, (part, shares) in enumerate(_paired(self.perturbation.parts, proof.shares), 1):
+            if shares is None:
+                yield f"comparison {number}, with two copies of the policy", self.perturbation.query(part)
+            else:
+                yield from self._shares(f"comparison {number}", self.mean_value(part), shares)
+
+    def _shares(
+        self, label: str, claim: MeanValueClaim | None, shares: Sequence[Share]
+    ) -> Iterator[Obligation]:
+        if claim is None:
+            raise RejectedError(f"{label} does not follow from slopes")
+        if sorted(own.input for own in shares) != sorted(claim.rates):
+            raise RejectedError(f"{label} needs one share for each perturbed input")
+        if sum(read_ratio(own.share) for own in shares) > claim.room:
+            raise RejectedError(f"the shares of {label} add up to more than its limit")
+        for own in shares:
+            ends = _paired(claim.within(own.input, read_ratio(own.share)), own.lines)
+            for end, (rates, lines) in enumerate(ends, 1):
+                name = self.spec.input_names[own.input]
+                yield f"{label}, the slope along {name}, end {end}", rates.refined(lines.refinement)
+
+    def _horizon(self) -> tuple[int, bool]:
+        """The number of steps, and whether the claim is to be reached."""
+        kind = self.claim.kind
+        if not isinstance(kind, ClosedLoop) or kind.aim is Aim.INVARIANT or kind.steps is None:
+            raise RejectedError("no number of steps proves an invariant")
+        return kind.steps, kind.aim is Aim.REACH
+
+    def _induction(self, proof: Proof) -> Iterator[Obligation]:
+        if isinstance(self.claim.kind, ClosedLoop) and self.claim.kind.aim is Aim.REACH:
+            raise RejectedError("induction does not show that anything is reached")
+        yield "the start", self._task(Task(0))
+        step = self._task(Task(1, is_induction=True))
+        yield "a step keeps the condition", replace(step, then=self._tight(step.then))
+        yield "a step stays in the domain", self._task(ALWAYS_STAYS)
+
+    def _unrolling(self, proof: Proof) -> Iterator[Obligation]:
+        steps, reaches = self._horizon()
+        yield "the start", self._task(Task(0))
+        if proof.always_stays:
+            yield "a step stays in the domain", self._task(ALWAYS_STAYS)
+        for step in range(1, steps + 1):
+            if not proof.always_stays:
+                yield f"step {step} is in the domain", self._task(Task(step, is_about_domain=True))
+            if not reaches or step == steps:
+                yield f"step {step} meets the condition", self._task(Task(step))
+
+    def _tube(self, proof: Proof) -> Iterator[Obligation]:
+        (steps, reaches), box = self._horizon(), self.loop.domain
+        yield "the start", self._task(Task(0))
+        for step in range(steps):
+            unrolled = Unrolling(self.loop, 1, box)
+            claims, following = box_step(unrolled, step, steps, reaches), None
+            if step + 1 < steps:
+                if step >= len(proof.boxes):
+                    raise RejectedError(f"the box for step {step + 1} is missing")
+                following, state = self._box(proof.boxes[step]), unrolled.moments[1].state
+                inside = (in_range(following, state, i) for i in self.loop.plant.updated if following)
+                claims.append((claims[0][0], all_of(inside) if following else FALSE))
+            for number, (when, then) in enumerate(claims, 1):
+                query = Query(unrolled.input, unrolled.domain, then, when, self.spec.arithmetic)
+                yield f"step {step + 1}, part {number}", query
+            # A box that leads into itself holds all later states.
+            if following is None or (step and not reaches and _is_inside(following, box)):
+                return
+            box = following
+
+    def _box(self, ranges: Sequence[tuple[str, str]] | None) -> Domain | None:
+        if ranges is None:
+            return None
+        whole = self.loop.domain
+        lower, upper, discrete = list(whole.lower), list(whole.upper), dict(whole.discrete)
+        for i, ends in _paired(self.loop.plant.updated, ranges):
+            lower[i], upper[i] = map(read_ratio, ends)
+            if i in discrete:
+                discrete[i] = tuple(value for value in discrete[i] if lower[i] <= value <= upper[i])
+            if not whole.lower[i] <= lower[i] <= upper[i] <= whole.upper[i] or discrete.get(i) == ():
+                raise RejectedError("a box is empty, or not within the ranges")
+        return replace(whole, lower=tuple(lower), upper=tuple(upper), discrete=discrete)
+
+    def _continuity(self, proof: Proof) -> list[Obligation]:
+        limit = self.claim.kind
+        assert isinstance(limit, EdgeLimit)
+        if not limit.jumps or any(first_jump(self.spec.output, i) is not None for i in limit.jumps):
+            raise RejectedError("the property is not a limit on the jumps of continuous outputs")
+        return []
+
+
+def _paired(needed: Sequence[A], given: Sequence[B]) -> Iterable[tuple[A, B]]:
+    if len(needed) != len(given):
+        raise RejectedError(f"the proof has {len(given)} part(s) where the property has {len(needed)}")
+    return zip(needed, given, strict=True)
+
+
+def _is_inside(inner: Domain, outer: Domain) -> bool:
+    ends = zip(outer.lower, inner.lower, inner.upper, outer.upper, strict=True)
+    return all(a <= b and c <= d for a, b, c, d in ends)
+
+
+def interval_drift(input: Input, domain: Domain, entry: Entry) -> float:
+    """How far rounding can move an entry. Plain intervals give the sizes, so the prover has no part in it."""
+    if first_overflow([entry[0]], domain.reach) is not None:
+        return math.inf
+    circuit = compile_circuit(Atom(((entry, Fraction(1)),), Fraction(0), strict=False), TRUE)
+    layers = fold(circuit.values, input, domain.reach, True)
+    if any(np.any(layer.activations == Activation.STEP) for layer in layers.hidden):
+        return math.inf
+    low, high, sizes = np.zeros((3, layers.output.start))
+    (low[: input.size], high[: input.size]), sizes[: input.size] = domain.outer_box, domain.reach
+    with np.errstate(all="ignore"):
+        for layer in layers.hidden:
+            read, own = slice(layer.reads, layer.start), slice(layer.start, layer.start + layer.size)
+            up, down = np.maximum(layer.rules[:, :-1], 0), np.minimum(layer.rules[:, :-1], 0)
+            reach = np.append(np.maximum(-low[read], high[read]), 1.0)
+            # Once for each of the two sums, and once more for adding up the parts.
+            slop = 4 * (layer.doubt @ reach) * ROUND_UP + UNDERFLOW
+            least = up @ low[read] + down @ high[read] + layer.rules[:, -1] - slop
+            most = up @ high[read] + down @ low[read] + layer.rules[:, -1] + slop
+            sizes[own] = np.maximum(-least, most)
+            low[own], high[own] = _values(layer.activations, least, most)
+        return drift_within(layers, sizes)
+
+
+def _values(kinds: np.ndarray, least: np.ndarray, most: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Around each unit's value. Twice a curve's true size leaves room for the runtime's error in it."""
+    size = np.maximum(-least, most)
+    is_bounded = np.isin(kinds, (Activation.TANH, Activation.SIGMOID, Activation.ERF))
+    curve = 2 * np.where(is_bounded, 1.0, np.where(kinds == Activation.SQUARE, size * size, 1 + size))
+    floor = np.where(kinds == Activation.RELU, 0.0, -np.inf)
+    is_curve = kinds > Activation.STEP
+    return (
+        np.where(is_curve, -curve, np.maximum(least, floor)),
+        np.where(is_curve, curve, np.maximum(most, floor)),
+    )

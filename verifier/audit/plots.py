@@ -1,0 +1,147 @@
+"""The report's figures, at the width of a page, and how near a trace comes to a counterexample."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from verifier.arrays import Flags, Floats
+from verifier.audit.record import Nearness
+from verifier.checking.results import Counterexample, PropertyResult
+from verifier.network.evaluate import evaluate
+from verifier.prover.judge import Judge
+from verifier.query.formula import negate
+from verifier.regions.traffic import in_domain
+from verifier.report.scene import Scene
+from verifier.report.style import ABRUPT, EDGE, FAINT, TRACE, label, styled
+from verifier.report.trajectory import draw_trajectory, trajectory_variables
+from verifier.spec.spec import Property, Spec
+
+if TYPE_CHECKING:
+    from verifier.spec.trace import Trace
+
+_WIDTH = 7.6
+_POINTS, _TRACE_POINTS, _ROWS_AT_ONCE = 401, 1500, 4096
+_MOST_INPUTS, _MOST_OUTPUTS, _MOST_PANELS = 2, 2, 6
+
+
+def regions_figure(scene: Scene, draw: Callable[[Axes, Scene], None]) -> Figure:
+    with styled():
+        figure = Figure((8.4, 5.6), layout="constrained")
+        draw(figure.add_subplot(), scene)
+    return figure
+
+
+def nearness(spec: Spec, claim: Property, found: Counterexample, trace: "Trace") -> Nearness:
+    low, high = spec.domain.outer_box
+    gaps = np.abs(trace.points - [*found.inputs.values()]) / np.where(high > low, high - low, np.inf)
+    row = int(gaps.max(axis=1).argmin())
+    failing = None if claim.kind else int(_fails(spec, claim, trace.points).sum())
+    return Nearness(line=int(trace.lines[row]), distance=float(gaps[row].max()), failing_rows=failing)
+
+
+def _fails(spec: Spec, claim: Property, points: Floats) -> Flags:
+    query, fails = spec.query(claim), in_domain(spec.domain, points)
+    judge, rows = Judge(query.domain, negate(query.then), query.when, deployed=True), np.flatnonzero(fails)
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        part = rows[first : first + _ROWS_AT_ONCE]
+        fails[part] = (judge.replayed_scores(points[part]) >= 0).all(axis=0)
+    return fails
+
+
+def counterexample_figure(
+    spec: Spec, claim: Property, result: PropertyResult, trace: "Trace | None"
+) -> tuple[Figure, str] | None:
+    """With its caption. None if there is nothing to plot."""
+    if path := result.trajectory or result.escape:
+        variables = trajectory_variables(spec)[:_MOST_PANELS]
+        with styled():
+            figure = Figure((_WIDTH, 1.9 * -(-len(variables) // 3)), layout="constrained")
+            draw_trajectory(figure.subfigures(squeeze=False)[0, 0], spec, claim, path, variables)
+        return figure, "The trajectory. Dashed lines are the property's limits, dotted ones a range's ends."
+    found = result.counterexample
+    if found is None or not found.outputs:
+        return None
+    outputs = _named(spec.output_names, claim.then_text) or range(len(spec.outputs))
+    outputs, inputs = outputs[:_MOST_OUTPUTS], _telling_inputs(spec, claim, found, outputs[0])
+    if not inputs:
+        return None
+    with styled():
+        figure = Figure((_WIDTH, 0.5 + 1.9 * len(outputs)), layout="constrained")
+        panels = figure.subplots(len(outputs), len(inputs), squeeze=False, sharex="col", sharey="row")
+        for column, i in zip(panels.T, inputs, strict=True):
+            for axes, output in zip(column, outputs, strict=True):
+                _draw_sweep(axes, spec, claim, found, (i, output), trace)
+                axes.label_outer()
+        key = {
+            text: mark
+            for axes in panels.flat
+            for mark, text in zip(*axes.get_legend_handles_labels(), strict=True)
+        }
+        figure.legend(key.values(), key.keys(), loc="outside lower center", ncols=5, fontsize=8)
+    return figure, "Sampled: the policy along lines through the counterexample."
+
+
+def _named(names: Sequence[str], text: str) -> Sequence[int]:
+    words = re.findall(r"\w+", text)
+    return sorted((i for i, name in enumerate(names) if name in words), key=lambda i: words.index(names[i]))
+
+
+def _sweep(spec: Spec, point: Floats, i: int, with_tied: bool) -> tuple[Floats, bool]:
+    """Points along an input, and whether others move with it. Alone it may leave the domain at once."""
+    low, high = spec.domain.outer_box
+    steps = np.sort(np.append(np.linspace(low[i], high[i], _POINTS) - point[i], 0.0))
+    alone, tied = np.arange(len(point)) == i, np.arange(len(point)) == i
+    links = np.array([[bool(weight) for weight in cut.weights] for cut in spec.domain.halfspaces], bool)
+    for _ in range(len(point) if with_tied and len(links) else 0):
+        tied = tied | links[(links & tied).any(axis=1)].any(axis=0)
+    lines = [point + steps[:, None] * direction for direction in (alone, tied)]
+    is_better = in_domain(spec.domain, lines[1]).sum() > 2 * in_domain(spec.domain, lines[0]).sum()
+    return lines[int(is_better)], bool(is_better)
+
+
+def _telling_inputs(spec: Spec, claim: Property, found: Counterexample, output: int) -> list[int]:
+    """Those that the property names, and then those that move the output most."""
+    domain, point = spec.domain, np.array([*found.inputs.values()])
+    free = [i for i in range(domain.size) if domain.lower[i] < domain.upper[i] and i not in domain.discrete]
+
+    def influence(i: int) -> float:
+        return float(np.ptp(evaluate([spec.output], _sweep(spec, point, i, False)[0][::20])[0][:, output]))
+
+    named = [i for i in _named(spec.input_names, f"{claim.then_text} {claim.when_text}") if i in free]
+    ranked = [*dict.fromkeys([*named, *sorted(free, key=influence, reverse=True)])][:_MOST_INPUTS]
+    return ranked[:1] if ranked and _sweep(spec, point, ranked[0], claim.kind is None)[1] else ranked
+
+
+def _draw_sweep(
+    axes: Axes,
+    spec: Spec,
+    claim: Property,
+    found: Counterexample,
+    shown: tuple[int, int],
+    trace: "Trace | None",
+) -> None:
+    (i, output), point = shown, np.array([*found.inputs.values()])
+    points, with_tied = _sweep(spec, point, i, claim.kind is None)
+    x, y, inside = points[:, i], evaluate([spec.output], points)[0][:, output], in_domain(spec.domain, points)
+    if trace is not None:
+        rows = trace.points[in_domain(spec.domain, trace.points)]
+        rows = rows[:: len(rows) // _TRACE_POINTS + 1]
+        if len(rows):
+            values = evaluate([spec.output], rows)[0][:, output]
+            axes.plot(rows[:, i], values, ".", color=TRACE, markersize=2, alpha=0.4, label="trace")
+    if not inside.all():
+        axes.plot(x, y, ":", color=FAINT, linewidth=1, label="outside the domain")
+    axes.plot(x, np.where(inside, y, np.nan), color=EDGE, label="policy")
+    if claim.kind is None and (fails := _fails(spec, claim, points)).any():
+        band = {"transform": axes.get_xaxis_transform(), "color": ABRUPT, "alpha": 0.15, "linewidth": 0}
+        axes.fill_between(x, 0, 1, where=fails.tolist(), label="property fails", **band)  # type: ignore[arg-type]
+    name, variable = spec.output_names[output], spec.inputs[i]
+    for own, marker, text in ((found, "o", "counterexample"), (found.perturbed, "s", "with sensor error")):
+        if own and own.outputs:
+            axes.plot(own.inputs[variable.name], own.outputs[name], marker, color=ABRUPT, label=text)
+    note = ", with the inputs tied to it moving along" * with_tied
+    axes.set(xlabel=label(variable) + note, ylabel=label(spec.outputs[output]))

@@ -1,0 +1,274 @@
+"""Checks an audit from its own files, without searching. docs/audit.md lists what this takes on trust."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from verifier.audit import documents
+from verifier.audit.evidence import Evidence, Witness
+from verifier.audit.folder import HTML, JSON, MANIFEST, PDF, Manifest, files_in, sha256_of, weights_of
+from verifier.audit.obligations import Obligations
+from verifier.audit.record import FORMAT, Finding, Report
+from verifier.audit.replaying import applies_at, breaks_at
+from verifier.audit.scope import scope_of
+from verifier.budget import Budget, Progress
+from verifier.certificate import recheck as checker
+from verifier.certificate.format import RejectedError, read_ratio
+from verifier.clock import clock
+from verifier.errors import BadInputError
+from verifier.network.exact import IndefiniteError, evaluate_exactly
+from verifier.query.question import Arithmetic, Verdict
+from verifier.spec.load import PathLike, load_spec
+from verifier.spec.spec import Property, Spec
+
+_SAME_OUTPUT = 1e-3
+"""How far a counterexample's outputs may be from the report's: runtimes round differently."""
+
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+class Status(StrEnum):
+    """From best to worst."""
+
+    CONFIRMED = "confirmed"
+    NOT_COVERED = "not covered"
+    REJECTED = "rejected"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    status: Status
+    text: str
+    verdict: Verdict | None = None
+    """For a property: what the report says."""
+
+
+@dataclass(frozen=True)
+class RecheckResult:
+    folder: Path
+    properties: list[Outcome]
+    files: list[Outcome]
+    seconds: float
+    unlisted: list[str] = field(default_factory=list)
+    """Files in the folder that are no part of the audit."""
+
+    @property
+    def status(self) -> Status:
+        return max((own.status for own in (*self.properties, *self.files)), key=list(Status).index)
+
+    @property
+    def exit_code(self) -> int:
+        return {Status.CONFIRMED: 0, Status.REJECTED: 1, Status.NOT_COVERED: 3}[self.status]
+
+    def __bool__(self) -> bool:
+        """The report is right. It may well report a violation."""
+        return self.status is Status.CONFIRMED
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "seconds": self.seconds,
+            "properties": [vars(own) for own in self.properties],
+            "files": [vars(own) for own in self.files],
+            "unlisted": self.unlisted,
+        }
+
+
+def recheck(
+    folder: PathLike, *, timeout: float | None = None, progress: Progress | None = None
+) -> RecheckResult:
+    """Verifies every hash and certificate, and replays every counterexample."""
+    root, budget, started = Path(folder), Budget.start(timeout, 1, 0, progress), clock.now()
+    if not any((root / name).is_file() for name in (MANIFEST, JSON)):
+        raise BadInputError(f"this is not an audit's folder: it has no {MANIFEST}", root)
+    try:
+        files = _Files(root)
+        report = _parsed(Report, files.read(JSON), root / JSON)
+        spec = _spec_of(report, files)
+    except RejectedError as error:
+        return RecheckResult(
+            root, [], [Outcome("folder", Status.REJECTED, str(error))], clock.now() - started
+        )
+    with budget.ending_on_interrupt():
+        pairs = zip(spec.properties, report.properties, strict=True)
+        properties = [_outcome(spec, claim, finding, files, budget) for claim, finding in pairs]
+    hashes = Outcome("folder", Status.CONFIRMED, f"{len(files.hashes)} files match their hashes")
+    unlisted = [name for name in files_in(root) if name not in files.hashes]
+    return RecheckResult(
+        root, properties, [hashes, *_documents(report, files)], clock.now() - started, unlisted
+    )
+
+
+class _Files:
+    """Those that the manifest lists. No other file is read."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+        with _reading(MANIFEST):
+            self.hashes = _parsed(Manifest, self._inside(MANIFEST).read_bytes(), root / MANIFEST).sha256
+        for name, expected in self.hashes.items():
+            with _reading(name):
+                if sha256_of(self._inside(name)) != expected:
+                    raise RejectedError(f"{name} has changed: it does not match its hash in the manifest")
+
+    def _inside(self, name: str) -> Path:
+        path = self._root / name
+        if not path.is_file() or not path.resolve().is_relative_to(self._root):
+            raise RejectedError(f"{name} is missing from the folder")
+        return path
+
+    def path(self, name: str) -> Path:
+        if name not in self.hashes:
+            raise RejectedError(f"{name} is missing from the manifest")
+        return self._inside(name)
+
+    def read(self, name: str) -> bytes:
+        with _reading(name):
+            return self.path(name).read_bytes()
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInputError(f"cannot read {name}: {error.strerror}") from error
+
+
+def _parsed(kind: type[Stored], content: bytes, path: Path) -> Stored:
+    try:
+        return kind.model_validate_json(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    if fault["loc"] == ("format",) and isinstance(fault["input"], int):
+        raise BadInputError(f"the audit has format {fault['input']}; this program reads {FORMAT}", path)
+    raise RejectedError(f"{path.name} is malformed at {'.'.join(map(str, fault['loc']))}: {fault['msg']}")
+
+
+def _spec_of(report: Report, files: _Files) -> Spec:
+    """The folder's own spec and model, once the report is seen to be about them."""
+    identity = report.identity
+    for own in filter(None, (identity.spec, identity.model, identity.trace, *identity.weights)):
+        if files.path(own.path) and files.hashes[own.path] != own.sha256:
+            raise RejectedError(f"{own.path} is not the file whose hash the report gives")
+    try:
+        spec = load_spec(files.path(identity.spec.path), files.path(identity.model.path))
+        weights = [
+            (Path(identity.model.path).parent / name).as_posix() for name in weights_of(spec.model.path)
+        ]
+    except BadInputError as error:
+        raise RejectedError(f"the folder's spec and model cannot be read: {error}") from None
+    if weights != [own.path for own in identity.weights]:
+        raise RejectedError("the report does not list the model's weight files")
+    for part, expected in scope_of(spec):
+        if getattr(report.scope, part) != expected:
+            raise RejectedError(f"the report and the spec differ in their {part}")
+    if not spec.properties or [own.name for own in report.properties] != [
+        own.name for own in spec.properties
+    ]:
+        raise RejectedError("the report does not have one verdict for each property of the spec")
+    if report.verdict is not Verdict.worst(own.verdict for own in report.properties):
+        raise RejectedError("the report's overall verdict is not the worst of its properties'")
+    return spec
+
+
+def _outcome(spec: Spec, claim: Property, finding: Finding, files: _Files, budget: Budget) -> Outcome:
+    evidence, status = finding.evidence, Status.CONFIRMED
+    try:
+        if finding.margin.proved != (evidence.proof.margin if evidence.proof else None):
+            raise RejectedError("its margin is not the one that its certificates are about")
+        if evidence.missing_because is not None:
+            status, text = Status.NOT_COVERED, f"no certificate: {evidence.missing_because}"
+        elif finding.verdict is Verdict.VIOLATED:
+            text = _replay(Obligations(spec, claim), finding)
+        else:
+            text = _verify(spec, claim, finding.verdict, evidence, files, budget)
+    except (RejectedError, BadInputError) as error:
+        status, text = Status.REJECTED, str(error)
+    except checker.UnfinishedError as error:
+        status, text = Status.NOT_COVERED, f"not finished: {error}"
+    return Outcome(claim.name, status, text, finding.verdict)
+
+
+def _replay(queries: Obligations, finding: Finding) -> str:
+    witness = finding.evidence.witness
+    if witness is None or finding.evidence.proof or not breaks_at(queries, witness):
+        raise RejectedError("its counterexample is missing, or does not break the property")
+    if not _is_as_shown(queries.spec, witness, finding.counterexample or {}):
+        raise RejectedError("the counterexample in the report is not the one that replays")
+    return "the counterexample replays"
+
+
+def _is_as_shown(spec: Spec, witness: Witness, shown: dict[str, Any]) -> bool:
+    point: Sequence[Fraction] = [*map(read_ratio, witness.point[: len(spec.inputs)])]
+    if shown.get("inputs") != dict(zip(spec.input_names, map(float, point), strict=True)):
+        return False
+    try:
+        [values] = evaluate_exactly([spec.output], point, spec.arithmetic is Arithmetic.DEPLOYED)
+        pairs = [
+            (float(value), shown["outputs"][name])
+            for name, value in zip(spec.output_names, values, strict=True)
+        ]
+        return all(math.isclose(*pair, rel_tol=_SAME_OUTPUT, abs_tol=_SAME_OUTPUT) for pair in pairs)
+    except (IndefiniteError, OverflowError):
+        return not shown.get("outputs")
+    except (KeyError, TypeError):
+        return False
+
+
+def _verify(
+    spec: Spec, claim: Property, verdict: Verdict, evidence: Evidence, files: _Files, budget: Budget
+) -> str:
+    proof = evidence.proof
+    if proof is None or verdict not in (Verdict.HOLDS, Verdict.VACUOUS):
+        raise RejectedError(f"nothing in the folder shows that it is {json.dumps(verdict.value)}")
+    if verdict is Verdict.VACUOUS:
+        obligations = Obligations(spec, claim).for_vacuous(proof)
+    elif evidence.witness is None or not applies_at(Obligations(spec, claim), evidence.witness):
+        raise RejectedError("it has no point to show that it is not vacuous")
+    else:
+        obligations = Obligations(spec, claim, proof.margin).for_holds(proof)
+    listed, leaves = iter(evidence.certificates), 0
+    for label, query in obligations:
+        own = next(listed, None)
+        if own is None:
+            raise RejectedError(f"the certificate for {label} is missing")
+        content = files.read(own.file)
+        try:
+            leaves += checker.recheck(query, content, budget, may_be_vacuous=True).leaves
+        except RejectedError as error:
+            raise RejectedError(f"{own.file} ({label}): {error}") from None
+    if extra := next(listed, None):
+        raise RejectedError(f"{extra.file} belongs to no part of the proof")
+    margin = f", margin at least {proof.margin}" if proof.margin else ""
+    return f"{len(evidence.certificates)} certificate(s), {leaves:,} leaves{margin}"
+
+
+def _documents(report: Report, files: _Files) -> Iterator[Outcome]:
+    """People sign these and not the JSON, so they must say what it says."""
+    changed = [
+        f"{name} {report.identity.versions.get(name)}"
+        for name, version in documents.versions().items()
+        if report.identity.versions.get(name) != version
+    ]
+    for name, render in ((HTML, documents.html), (PDF, documents.pdf)):
+        try:
+            if files.read(name) == render(report, files.read):
+                yield Outcome(name, Status.CONFIRMED, f"it is what {JSON} gives")
+            elif changed:
+                yield Outcome(
+                    name, Status.NOT_COVERED, f"comparing it with {JSON} needs {', '.join(changed)}"
+                )
+            else:
+                yield Outcome(name, Status.REJECTED, f"it is not what {JSON} gives")
+        except RejectedError as error:
+            yield Outcome(name, Status.REJECTED, str(error))

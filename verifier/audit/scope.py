@@ -1,0 +1,109 @@
+"""What a spec says, in words for the report."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any
+
+from verifier.audit.record import Claim, PlantScope, Quantity, Scope
+from verifier.network.onnx_io.write_tree import tree_in
+from verifier.query.domain import Domain
+from verifier.spec.document import read_document
+from verifier.spec.kinds import ClosedLoop, EdgeLimit, Perturbation, Slopes
+from verifier.spec.names import expand_names
+from verifier.spec.numbers import write_number
+from verifier.spec.schema import InputSection, OutputSection, SpecFile, validate
+from verifier.spec.spec import Property, Spec, Variable
+
+_KINDS: dict[type, Any] = {
+    Slopes: "slope",
+    Perturbation: "perturbation",
+    ClosedLoop: "loop",
+    EdgeLimit: "border",
+}
+
+
+def scope_of(spec: Spec) -> Scope:
+    written, model = validate(read_document(spec.path)), spec.model
+    inputs = [own for key, own in written.inputs.items() for _ in expand_names(key)]
+    outputs = [own for key, own in (written.outputs or {}).items() for _ in expand_names(key)]
+    is_tree = model.path.suffix.lower() == ".json" or tree_in(model.path) is not None
+    steps = [""] * len(spec.outputs) if is_tree or not outputs else [*map(_finishing, outputs)]
+    types = ", ".join(dict.fromkeys(own.number_type.value for own in model.inputs))
+    network = f"ONNX opset {model.opset}, {model.parameter_count:,} parameters, {types} inputs"
+    return Scope(
+        name=spec.name,
+        model="a decision tree in physical units" if is_tree else f"{network}, output {model.output_name}",
+        arithmetic=spec.arithmetic,
+        inputs=[
+            Quantity(
+                name=variable.name,
+                unit=variable.unit,
+                values=_between(*own.range) if own.range else _listed(own.values or ()),
+                processing="" if is_tree else _normalising(own),
+            )
+            for variable, own in zip(spec.inputs, inputs, strict=True)
+        ],
+        outputs=[
+            Quantity(name=own.name, unit=own.unit, values=_listed(own.values or ()), processing=text)
+            for own, text in zip(spec.outputs, steps, strict=True)
+        ],
+        assumptions=[str(own) for own in written.assume or []],
+        plant=_plant(spec, written),
+        claims=[_claim(spec, claim) for claim in spec.properties],
+    )
+
+
+def _between(low: Fraction, high: Fraction) -> str:
+    return " to ".join(dict.fromkeys(map(write_number, (low, high))))
+
+
+def _listed(values: Sequence[Fraction]) -> str:
+    return ", ".join(map(write_number, values))
+
+
+def _normalising(section: InputSection) -> str:
+    own = section.normalize
+    if own is None:
+        return ""
+    steps = [f"minus {write_number(own.mean)}"] * bool(own.mean)
+    steps += [f"divided by {write_number(own.std)}"] * (own.std != 1)
+    return ", ".join(steps + ([f"clipped to {_between(*own.clip)}"] if own.clip else []))
+
+
+def _finishing(own: OutputSection) -> str:
+    steps = ["the action with the highest score"] * bool(own.argmax) + ([own.squash] if own.squash else [])
+    steps += [f"times {write_number(own.scale)}"] * (own.scale != 1)
+    steps += [f"plus {write_number(own.offset)}"] * bool(own.offset)
+    return ", ".join(steps + ([f"clipped to {_between(*own.clip)}"] if own.clip else []))
+
+
+def _plant(spec: Spec, written: SpecFile) -> PlantScope | None:
+    plant = spec.plant
+    if plant is None or written.plant is None:
+        return None
+    own = [_quantity(v, plant.ranges, i) for i, v in enumerate((*plant.states, *plant.disturbances))]
+    return PlantScope(
+        states=own[: len(plant.states)],
+        disturbances=own[len(plant.states) :],
+        next=[f"next {name} = {text}" for name, text in written.plant.next.items()],
+        free=[v.name for i, v in enumerate((*spec.inputs, *plant.states)) if i not in plant.updated],
+    )
+
+
+def _quantity(variable: Variable, ranges: Domain, i: int) -> Quantity:
+    values = _listed(variable.values) if variable.values else _between(ranges.lower[i], ranges.upper[i])
+    return Quantity(name=variable.name, unit=variable.unit, values=values)
+
+
+def _claim(spec: Spec, claim: Property) -> Claim:
+    errors: dict[str, list[str]] = {}
+    for i, ends in claim.kind.errors.items() if isinstance(claim.kind, Perturbation) else ():
+        errors.setdefault(f"{_between(*ends)} {spec.inputs[i].unit}".rstrip(), []).append(spec.input_names[i])
+    return Claim(
+        name=claim.name,
+        line=claim.line,
+        text=claim.text,
+        kind=_KINDS.get(type(claim.kind), "point"),
+        errors=[f"{size} on {', '.join(names)}" for size, names in errors.items()],
+        expects_violation=claim.expects_violation,
+    )

@@ -1,0 +1,207 @@
+"""The parts of an audit that describe the policy. No verdict rests on them, so each may be left out."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from verifier.arrays import Floats
+from verifier.audit.folder import put
+from verifier.audit.plots import regions_figure
+from verifier.audit.record import (
+    AbruptChange,
+    OutputRange,
+    Picture,
+    Ranges,
+    Region,
+    Regions,
+    Skipped,
+    Surrogate,
+    TraceSummary,
+    TreeDeviation,
+)
+from verifier.budget import Budget
+from verifier.checking.bounds import bounds
+from verifier.checking.graph import GraphResult, graph_of
+from verifier.checking.graph_changes import describe_step, rounded_point
+from verifier.checking.leaves import bare_tree
+from verifier.checking.results import Law, finite
+from verifier.errors import BadInputError, VerifierError
+from verifier.network.evaluate import evaluate
+from verifier.regions.chart import chart_of
+from verifier.regions.graph.findings import find_abrupt
+from verifier.regions.graph.outward import start_if_too_large
+from verifier.regions.sampling import sample
+from verifier.regions.traffic import faults, in_domain
+from verifier.regions.traffic_summary import Operation
+from verifier.report.details import law_text
+from verifier.report.graph_figure import draw_graph
+from verifier.report.map_figure import draw_map
+from verifier.report.pictures import scene_of
+from verifier.report.scene import Scene
+from verifier.report.style import render
+from verifier.spec.spec import Spec
+from verifier.surrogate.distilling import distill
+
+if TYPE_CHECKING:
+    from verifier.spec.trace import Trace
+
+WHOLE_GRAPH_REGIONS = 200_000
+PART_GRAPH_REGIONS = 2_000
+"""Where the whole graph is too large. Counts keep the content the same from run to run; seconds would not."""
+TREE_NODES = 7
+"""A tree that fits on half a page."""
+_RANGE_GAP, _DEVIATION_GAP = 0.02, 0.25
+_LISTED = 5
+
+Section = TypeVar("Section")
+
+
+def attempted(make: Callable[[], Section], budget: Budget) -> Section | Skipped:
+    if budget.spent:
+        return Skipped(skipped_because="the audit's time was used up")
+    try:
+        return make()
+    except BadInputError as error:
+        return Skipped(skipped_because=error.problem)
+    except (VerifierError, MemoryError) as error:
+        return Skipped(skipped_because=str(error) or "memory ran out")
+
+
+def trace_summary(spec: Spec, trace: "Trace") -> TraceSummary:
+    wrong = faults(spec.domain, trace.points)
+    counts = zip(spec.input_names, wrong.sum(axis=0).tolist(), strict=False)
+    return TraceSummary(
+        rows=len(trace),
+        skipped_rows=trace.skipped_rows,
+        rows_outside=int(wrong.any(axis=1).sum()),
+        outside={name: count for name, count in counts if count},
+    )
+
+
+def ranges(spec: Spec, budget: Budget) -> Ranges:
+    found = bounds(spec, gap=_RANGE_GAP, timeout=budget.seconds_left, jobs=1, seed=budget.seed)
+    if found.vacuous:
+        raise BadInputError("no point meets the assumptions")
+    outputs = [
+        OutputRange(
+            output=name,
+            proved=(finite(own.min.proved), finite(own.max.proved)),
+            reached=(finite(own.min.reached), finite(own.max.reached)),
+        )
+        for name, own in found.outputs.items()
+    ]
+    return Ranges(outputs=outputs, complete=found.complete)
+
+
+def regions(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> Regions:
+    if trace is not None and not in_domain(spec.domain, trace.points).any():
+        trace = None
+    result = _graph(spec, trace, budget)
+    scene, operation = scene_of(result), result.operation
+    abrupt = [
+        AbruptChange(
+            text=describe_step(spec, change),
+            at=rounded_point(spec, change.point),
+            cosine_distance=change.cosine_distance,
+            crossings=mark.crossings,
+        )
+        for change, mark in zip(result.abrupt, scene.marks, strict=True)
+    ]
+
+    def picture(name: str, draw: Callable[..., None], caption: str) -> Picture:
+        content = render(regions_figure(scene, draw), "png")
+        return Picture(file=put(folder, f"figures/{name}.png", content), caption=caption)
+
+    return Regions(
+        regions=result.regions,
+        edges=result.edges,
+        incomplete_because=result.stopped_by,
+        regions_visited=int(np.count_nonzero(operation.traffic.visits)) if operation else None,
+        size_measure=scene.web.measure,
+        main=_main_regions(result, scene),
+        abrupt=abrupt,
+        map=picture("regions", draw_map, "The regions. Numbers mark the abrupt changes listed below."),
+        graph=picture("graph", draw_graph, "Each region is a dot, joined to the regions that it borders."),
+    )
+
+
+def _graph(spec: Spec, trace: "Trace | None", budget: Budget) -> GraphResult:
+    centre, own = start_if_too_large(spec.policy, spec.domain, WHOLE_GRAPH_REGIONS), budget
+    if centre is None:
+        own = budget.at_most(budget.seconds_left / 2)
+        built, reason = graph_of(spec, own, "lp", WHOLE_GRAPH_REGIONS, tree_share=0.3)
+    if centre is not None or not built.complete:
+        start = "the trace" if trace else "the centre of the domain"
+        around = None if trace else _centre(spec) if centre is None else centre
+        own = budget.at_most(budget.seconds_left * 0.8)
+        built = graph_of(spec, own, "lp", PART_GRAPH_REGIONS, around, trace, around_trace=bool(trace))[0]
+        cause = "the time ran out" if own.spent else "there are too many regions"
+        reason = None if built.complete else f"{cause}, so only those nearest to {start} were examined"
+    operation = Operation.of(spec, built, trace) if trace and built.regions else None
+    return GraphResult(spec, built, find_abrupt(built, _LISTED), 0.0, reason, (), operation)
+
+
+def _centre(spec: Spec) -> Floats:
+    chart = next(filter(None, map(chart_of, spec.domain.slices())), None)
+    if chart is None:
+        raise BadInputError("no point meets the assumptions")
+    return np.asarray(chart.to_float_inputs(sample(chart, 256)).mean(axis=0))
+
+
+def _main_regions(result: GraphResult, scene: Scene) -> list[Region]:
+    """Where the trace spends most rows, or without one the largest."""
+    spec, operation, listed = result.spec, result.operation, []
+    chosen = operation.busiest_regions if operation else np.argsort(-scene.web.sizes, kind="stable")
+    for region in chosen[:_LISTED].tolist():
+        point = scene.web.centres[region]
+        if operation:
+            rows = operation.trace.points[operation.traffic.regions == region]
+            point = rows[len(rows) // 2]
+        laws = zip(spec.outputs, scene.tree.laws(np.array([region]))[0], scene.tree.policy.tails, strict=True)
+        [[outputs]] = evaluate([spec.output], point[None])
+        listed.append(
+            Region(
+                rows=int(operation.traffic.visits[region]) if operation else None,
+                size=finite(scene.web.sizes[region]),
+                at=dict(zip(spec.input_names, point.tolist(), strict=True)),
+                outputs=dict(zip(spec.output_names, outputs.tolist(), strict=True)),
+                laws=[
+                    law_text(
+                        own.name, Law(dict(zip(spec.input_names, row, strict=False)), row[-1], bool(tail))
+                    )
+                    for own, row, tail in laws
+                ],
+            )
+        )
+    return listed
+
+
+def surrogate(spec: Spec, folder: Path, budget: Budget) -> Surrogate:
+    if bare_tree(spec) is not None:
+        raise BadInputError("the policy is a decision tree already")
+    found = distill(
+        spec, TREE_NODES, gap=_DEVIATION_GAP, timeout=budget.seconds_left, jobs=1, seed=budget.seed
+    )
+    found.save(folder / "surrogate.json")
+    deviations, share = found.comparison.deviations, found.comparison.disagreement
+    return Surrogate(
+        file="surrogate.json",
+        decision_nodes=found.decision_nodes,
+        rules=found.rules,
+        sampled_agreement=found.agreement,
+        sampled_points=found.fidelity.points,
+        deviations=[
+            TreeDeviation(
+                output=name,
+                proved=finite(own.proved),
+                reached=finite(own.reached) if own.at else None,
+                sampled_rms=found.fidelity.rmse[name],
+            )
+            for name, own in deviations.items()
+        ],
+        proved_disagreement=(share.low, share.high) if share else None,
+        complete=found.comparison.complete,
+        verdicts={own.name: own.verdict for own in found.properties},
+    )

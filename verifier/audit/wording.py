@@ -1,0 +1,43 @@
+"""Phrases that the report's parts, and the command's summary, share."""
+
+from collections.abc import Mapping, Sequence
+from decimal import ROUND_CEILING
+
+from verifier.audit.blocks import Style
+from verifier.audit.record import Finding, Quantity
+from verifier.query.question import Verdict
+from verifier.spec.numbers import write_number
+
+_STYLES: dict[Verdict, Style] = {Verdict.HOLDS: "good", Verdict.VIOLATED: "bad"}
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def verdict_cell(verdict: Verdict) -> tuple[str, Style]:
+    return verdict.value, _STYLES.get(verdict, "open")
+
+
+def margin_cell(finding: Finding) -> tuple[str, Style]:
+    proved, found = finding.margin.proved, finding.margin.found
+    if proved is not None:
+        return f"proved: at least {proved}", "plain"
+    if found is not None and finding.verdict is Verdict.VIOLATED:
+        return f"found: missed by {write_number(-found, 3)}" if found < 0 else "found: on the limit", "faint"
+    if found is not None:
+        return f"found: at most {write_number(found, 2, ROUND_CEILING)}", "faint"
+    return "", "faint"
+
+
+def evidence_cell(finding: Finding) -> tuple[str, Style]:
+    if finding.evidence.missing_because is not None:
+        return "no certificate", "open"
+    return "counterexample" if finding.verdict is Verdict.VIOLATED else "certified", "plain"
+
+
+def assigned(quantities: Sequence[Quantity], values: Mapping[str, float | str], digits: int = 5) -> str:
+    shown = {
+        name: f"{value:.{digits}g}" if isinstance(value, float) else value for name, value in values.items()
+    }
+    return ", ".join(f"{own.name}={shown.get(own.name)} {own.unit}".rstrip() for own in quantities)

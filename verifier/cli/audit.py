@@ -1,0 +1,75 @@
+"""The `audit` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from verifier.cli import options
+from verifier.cli.printing import print_json, show, table
+from verifier.cli.progress import showing_progress
+
+
+def audit(
+    spec: options.SpecPath,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write.", show_default=False)
+    ],
+    model: options.Model = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="An operating log, to show where operation is.")
+    ] = None,
+    decimal: options.Decimal = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace an earlier audit in DIR.")] = False,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="The time to share out among the parts.  [default: 600]"),
+    ] = None,
+    jobs: options.Jobs = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> int:
+    """Write a report to sign, with certificates that anyone can recheck.
+
+    Exits with 0 only if every property holds and is certified, with 1 if one is violated, and otherwise
+    with 3. The folder is written in each of these cases.
+
+    \b
+    Example:
+      verifier audit specs/mountaincar_safe.yaml -o audit --force --timeout 20
+    """
+    from verifier.audit.auditing import write_audit
+    from verifier.audit.content import headline
+    from verifier.audit.folder import HTML, PDF
+    from verifier.audit.wording import evidence_cell, margin_cell
+    from verifier.cli.check_view import verdict_text
+
+    with showing_progress() as progress:
+        result = write_audit(
+            spec,
+            output,
+            model=model,
+            trace=trace,
+            decimal=decimal,
+            force=force,
+            timeout=timeout,
+            jobs=jobs,
+            seed=seed,
+            progress=progress,
+        )
+    if as_json:
+        print_json(result.to_json())
+        return result.exit_code
+    report = result.report
+    rows = [
+        (verdict_text(own.verdict), own.name, margin_cell(own)[0], evidence_cell(own)[0])
+        for own in report.properties
+    ]
+    show(
+        f"{report.scope.name}\n",
+        table(["verdict", "property", "margin", "evidence"], rows),
+        *(f"\nNo certificate for {own.name}: {own.evidence.missing_because}." for own in report.uncovered),
+        f"\n{headline(report)}",
+        f"The report is {output / HTML}, and to sign, {output / PDF}",
+    )
+    return result.exit_code
