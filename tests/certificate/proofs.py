@@ -48,7 +48,7 @@ class Machine:
     def __init__(self, query):
         self.statement = statement_of(query)
         self.rules, self.facts = rules_of(self.statement), first_facts(self.statement)
-        self.work = work_for(self.facts)
+        self.work = work_for(self.facts, 100)
 
     def load(self, data, numbers):
         place = np.zeros(5, np.int64)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.arrays import Floats, Indices
-from verifier.certificate.format import MAX_PENDING, SPARE_CUTS, RejectedError
+from verifier.certificate.format import SPARE_CUTS, RejectedError
 from verifier.certificate.rows import LARGEST
 from verifier.certificate.statement import Statement
 from verifier.network.rationals import float_above, float_below
@@ -128,7 +128,7 @@ def first_facts(statement: Statement) -> Facts:
     return facts
 
 
-def work_for(facts: Facts, pending: int = MAX_PENDING) -> Work:
+def work_for(facts: Facts, pending: int) -> Work:
     variables, wires, width = len(facts.low), len(facts.dead), facts.cuts.shape[1]
     return Work(
         np.empty((pending, len(facts.whole))),

@@ -11,7 +11,7 @@ from verifier.budget import Budget
 from verifier.certificate import steps
 from verifier.certificate.exact import ExactRules, check_exactly
 from verifier.certificate.facts import Facts, first_facts, rules_of, work_for
-from verifier.certificate.format import Certificate, RejectedError
+from verifier.certificate.format import MAX_PENDING, Certificate, RejectedError
 from verifier.certificate.statement import Statement, fingerprint, statement_of
 from verifier.errors import VerifierError
 from verifier.network.exact import IndefiniteError, enclose, to_number
@@ -86,7 +86,7 @@ def _meets(query: Query, formula: Formula, point: Sequence[Fraction], replay: bo
 
 def _check_steps(statement: Statement, proof: Certificate, budget: Budget) -> Rechecked:
     rules, facts, gates = rules_of(statement), first_facts(statement), statement.circuit.gates
-    work, place = work_for(facts), np.zeros(5, np.int64)
+    work, place = work_for(facts, min(len(proof.steps), MAX_PENDING)), np.zeros(5, np.int64)
     tape = steps.Tape(np.frombuffer(proof.steps, np.uint8).copy(), proof.numbers.astype(np.float64), place)
     exact_rules, exact_leaves, status = None, 0, steps.PAUSED
     steps_per_call = _WEIGHTS_PER_CALL // (len(rules.weights) + len(facts.whole)) // 16 + 1
