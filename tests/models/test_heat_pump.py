@@ -83,3 +83,13 @@ def test_no_state_of_a_grid_contradicts_that_proof():
 def test_the_teacher_breaks_every_rule():
     states = [list(entry.counterexample.inputs.values()) for entry in verifier.check(SPEC).properties]
     assert np.diagonal(breaches(teacher(), states)).all()
+
+
+def test_the_house_keeps_the_invariant_from_each_of_its_corners():
+    """The proof of specs/heat_pump_loop.yaml itself runs with the examples of docs/case-heat-pump.md."""
+    modulation, lowest, highest = tree(), [18.5, 19.3, 18.3], [24, 25.3, 24.2]
+    saturday = range(4 * 24, 5 * 24)
+    for hour, corner in itertools.product(saturday, itertools.product(*zip(lowest, highest, strict=True))):
+        [level] = modulation([building.observe(hour, corner, 0)])
+        temperatures = building.advance(hour, corner, level, 0, 0)[0]
+        assert ((lowest <= temperatures) & (temperatures <= highest)).all()
