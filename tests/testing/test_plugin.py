@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import verifier
 from tests.onnx_models import save_dense
 from verifier.cli import main
 from verifier.testing.recognising import is_spec
@@ -39,8 +40,13 @@ properties:
 
 @pytest.fixture(scope="session")
 def installed(tmp_path_factory):
-    """A folder with the wheel alone, which hides the checkout. It borrows the kernels compiled so far."""
+    """A folder with the wheel alone, which hides the checkout. It borrows the checkout's compiled kernels."""
     wheels, site = tmp_path_factory.mktemp("wheels"), tmp_path_factory.mktemp("site")
+    warm_up = tmp_path_factory.mktemp("warm_up")
+    (warm_up / "feeder.yaml").write_text(SPEC)
+    save_dense(warm_up / "policy.onnx", [([[-4]], [4])])
+    for spec in (warm_up / "feeder.yaml", ROOT / "specs" / "pendulum.yaml"):
+        verifier.check(spec)
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", wheels], cwd=ROOT, check=True
     )
