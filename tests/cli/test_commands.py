@@ -2,10 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 
 import verifier
 from tests.onnx_models import node, random_layers, save_dense, save_graph
@@ -71,6 +74,10 @@ def test_bounds_prints_a_table_or_json(run, write_spec):
         ["check", "spec.yaml", "--jobs", "0"],
         ["check", "spec.yaml", "--model", "absent.onnx"],
         ["bounds", "spec.yaml", "--gap", "-1"],
+        ["init"],
+        ["init", "--example", "current"],
+        ["init", "policy.onnx", "--example", "voltage"],
+        ["init", "--example", "voltage", "-o", "spec.yaml"],
         ["init", "spec.yaml", "-o", "new.yaml"],
         ["init", "policy.onnx", "-o", "absent/new.yaml"],
     ],
@@ -98,7 +105,7 @@ def test_a_crash_never_exits_0_or_1(run, write_spec, monkeypatch, failure, code)
     def fail(*_):
         raise failure
 
-    monkeypatch.setattr(checking, "decide", fail)
+    monkeypatch.setattr(checking.Decider, "decide", fail)
     assert run("check", write_spec("properties: [p <= 2]"))[:2] == (code, "")
 
 
@@ -135,6 +142,27 @@ def test_init_never_replaces_a_file(run, write_spec, tmp_path):
     write_spec().rename(tmp_path / "policy.yaml")
     assert run("init", "policy.onnx")[0] == 2
     assert (tmp_path / "policy.yaml").read_text() == HEAD
+
+
+def test_the_example_stands_alone_and_replaces_nothing(run, tmp_path):
+    status, out, _ = run("init", "--example", "voltage", "-o", "my grid", "--json")
+    files = {role: tmp_path / path for role, path in json.loads(out).items()}
+    assert (status, set(files.values())) == (0, set((tmp_path / "my grid").iterdir()))
+    assert verifier.load_spec(files["spec"]).model.path.samefile(files["model"])
+    files["spec"].unlink()
+    files["trace"].write_text("mine")
+    assert run("init", "--example", "voltage", "-o", "my grid")[0] == 2
+    assert (files["spec"].exists(), files["trace"].read_text()) == (False, "mine")
+
+
+def test_the_wheel_has_the_example_and_the_types(tmp_path, pytestconfig):
+    [wheel] = WheelBuilder(str(pytestconfig.rootpath)).build(directory=str(tmp_path), versions=["standard"])
+    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
+    script = "import verifier; verifier.write_example('voltage'); print(verifier.__file__)"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    out = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+    assert Path(out.strip()).with_name("py.typed").samefile(tmp_path / "site/verifier/py.typed")
+    assert len(verifier.load_spec(tmp_path / "voltage/voltage.yaml").inputs) == 10
 
 
 def test_init_asks_which_output_is_the_action(run, tmp_path):

@@ -2,6 +2,7 @@
 
 import pickle
 from fractions import Fraction
+from itertools import pairwise, takewhile
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from verifier.network.evaluate import evaluate
 from verifier.prover import handover, worker
 from verifier.prover.answers import Method
 from verifier.prover.compiled.branching import FINISHED
-from verifier.prover.decide import decide
+from verifier.prover.decide import Decider, decide
 from verifier.prover.hunting import Hunt
 from verifier.prover.problem import proof_problem
 from verifier.prover.ranges import bracket
@@ -82,6 +83,17 @@ def test_a_time_out_gives_unknown_with_the_share_proved(hard):
     decision = decide(real_query(x, cube(12), at_most(y, 2 * found.high.reached + 2)), budget)
     assert (decision.verdict, decision.reason) == (Verdict.UNKNOWN, "time ran out")
     assert 0 <= max(shares, default=0) <= decision.proved_share < 1
+
+
+def test_a_second_attempt_goes_on_from_the_first():
+    x, y = dense_network((6, 48, 48, 1), seed=1)
+    highest = bracket(x, cube(6), TRUE, (y, 0), Arithmetic.REAL, 0.01, Budget.start(60)).high.proved
+    decider = Decider(real_query(x, cube(6), at_most(y, highest)), Budget.start(), Method.AUTO, "lp", False)
+    # Each attempt is far too short for the whole proof.
+    attempts = (decider.decide(Budget.start(0.002, jobs=1)) for _ in range(5000))
+    shares = [own.proved_share for own in takewhile(lambda own: own.verdict is Verdict.UNKNOWN, attempts)]
+    assert 1 < len(shares) < 5000
+    assert all(before <= after + 1e-9 for before, after in pairwise(shares))
 
 
 def test_an_interrupt_ends_the_search(hard):

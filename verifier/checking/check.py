@@ -15,7 +15,7 @@ from verifier.checking.store import add_to_store, entries_of, open_store, replay
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.prover.answers import Decision, Method
-from verifier.prover.decide import decide
+from verifier.prover.decide import Decider
 from verifier.query.question import Verdict
 from verifier.regions.backends import find_backend
 from verifier.spec.load import PathLike, as_spec
@@ -70,6 +70,7 @@ def check(
             _is_final,
             budget,
             FIRST_LOOK_SECONDS,
+            resumes=True,
         )
         locator = Locator(loaded, budget, backend)
         searched = [job.result(locator, budget.stop.is_set()) for job in jobs_by_property]
@@ -101,6 +102,7 @@ class _Job:
         tree = bare_tree(spec) if method is not Method.REGIONS else None
         self._leafwise = tree and Leafwise(spec, tree, claim)
         self._decision = Decision(Verdict.UNKNOWN, method, proved_share=0.0)
+        self._decider: Decider | None = None
         self._seconds, self._cut_short = 0.0, True
 
     def attempt(self, budget: Budget) -> Decision:
@@ -111,7 +113,13 @@ class _Job:
         elif self._leafwise:
             decision = self._leafwise.decide(budget)
         else:
-            decision = decide(self._spec.query(self._claim), budget, self._method, self._backend)
+            if self._decider is None:
+                self._decider = Decider(
+                    self._spec.query(self._claim), budget, self._method, self._backend, True
+                )
+            decision = self._decider.decide(budget)
+            # Only a search that may go on is worth its memory.
+            self._decider = self._decider if decision.verdict is Verdict.UNKNOWN else None
         self._seconds += clock.now() - started
         if _firmness(decision) >= _firmness(self._decision):
             self._decision, self._cut_short = decision, budget.spent

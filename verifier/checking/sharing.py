@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from verifier.budget import Budget
+from verifier.budget import SLICE_SECONDS, Budget
 
 FIRST_LOOK_SHARE = 0.1
 """The most of a question's fair share that goes to the first look, which a second attempt repeats."""
 RETRY_GROWTH = 1.5
-"""An attempt starts from nothing, so it is worth making only with clearly more time than the last."""
+"""An attempt that starts from nothing is worth making only with clearly more time than the last."""
 
 Answer = TypeVar("Answer")
 
@@ -21,6 +21,7 @@ def share_time(
     is_final: Callable[[Answer], bool],
     budget: Budget,
     first_look: float | None = None,
+    resumes: bool = False,
 ) -> list[Answer]:
     """The last answer to each question. Each is attempted at least once, even with no time left.
 
@@ -37,7 +38,9 @@ def share_time(
             seconds = budget.seconds_left / rivals
             if first_look is not None and (rivals > 1 or unfinished):
                 seconds = min(first_look, FIRST_LOOK_SHARE * budget.seconds_left / (rivals + len(unfinished)))
-            if question in answers and seconds <= RETRY_GROWTH * granted[question]:
+            if question in answers and seconds <= (
+                SLICE_SECONDS if resumes else RETRY_GROWTH * granted[question]
+            ):
                 continue
             granted[question] = seconds
             own = _named(budget.at_most(seconds), names[question])

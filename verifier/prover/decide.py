@@ -47,22 +47,15 @@ def decide(
     first_search: FirstSearch | None = None,
 ) -> Decision:
     """Without `explain` there is no margin and no looser limit, and a vacuous query simply holds."""
-    decider = _Decider(query, budget, method, backend, explain)
-    try:
-        decision = decider.verdict(first_search)
-    except (SolverError, MemoryError) as error:
-        return decider.unknown(str(error) or "memory ran out")
-    if not explain:
-        return decision
-    try:
-        return decider.explained(decision)
-    except (SolverError, MemoryError):
-        return decision
+    return Decider(query, budget, method, backend, explain).decide(budget, first_search)
 
 
-class _Decider:
+class Decider:
+    """Decides one query. Asked again with more time, its main search goes on where it stopped."""
+
     def __init__(self, query: Query, budget: Budget, method: Method, backend: str, explain: bool) -> None:
         self._query, self._budget, self._backend, self._explain = query, budget, backend, explain
+        self._paused: Search | None = None
         self._method = Method.REGIONS if method is Method.REGIONS else Method.BRANCH
         self._deployed = query.arithmetic is Arithmetic.DEPLOYED
         self._violation = negate(query.then)
@@ -75,12 +68,23 @@ class _Decider:
         """Points where the property comes close to failing."""
         self._witnesses: np.ndarray | None = None
 
+    def decide(self, budget: Budget, first_search: FirstSearch | None = None) -> Decision:
+        self._budget, self._started = budget, clock.now()
+        try:
+            decision = self._verdict(first_search)
+        except (SolverError, MemoryError) as error:
+            return self._unknown(str(error) or "memory ran out")
+        try:
+            return self._explained(decision) if self._explain else decision
+        except (SolverError, MemoryError):
+            return decision
+
     def _decision(
         self, verdict: Verdict, point: Point | None = None, over_reals: bool | None = None
     ) -> Decision:
         return Decision(verdict, self._method, point, holds_over_reals=over_reals, witnesses=self._witnesses)
 
-    def unknown(self, reason: str = "") -> Decision:
+    def _unknown(self, reason: str = "") -> Decision:
         reason = reason or ("interrupted" if self._budget.stop.is_set() else "time ran out")
         return Decision(Verdict.UNKNOWN, self._method, proved_share=self._share, reason=reason)
 
@@ -94,10 +98,14 @@ class _Decider:
     ) -> tuple[Outcome, Point | None]:
         """For a point that meets `when` and the goal."""
         query, budget = self._query, budget or self._budget
-        problem = proof_problem(query.input, query.domain, goal, query.when, deployed)
-        if problem is None:
-            return Outcome.EMPTY, None
-        search = Search(problem, confirm, budget.seed, self._backend)
+        search = None
+        if is_main:
+            search, self._paused = self._paused, None
+        if search is None:
+            problem = proof_problem(query.input, query.domain, goal, query.when, deployed)
+            if problem is None:
+                return Outcome.EMPTY, None
+            search = Search(problem, confirm, budget.seed, self._backend)
         for _ in range(1 if deployed else _MOST_STUCK_BOXES):
             outcome = search.run(budget, "proving" if is_main else "")
             if outcome is not Outcome.STUCK or search.is_exhausted:
@@ -106,6 +114,7 @@ class _Decider:
             self._suspects.append(search.stuck_at.tolist())
         if is_main and outcome is not Outcome.EMPTY:
             self._share = search.proved_share
+            self._paused = search if outcome is Outcome.UNFINISHED else None
         return outcome, search.point
 
     def _by_regions(self) -> tuple[Outcome, Point | None] | None:
@@ -136,7 +145,7 @@ class _Decider:
         nodes = nodes_of(self._query.then, self._query.when)
         return first_overflow(nodes, self._query.domain.reach) if self._deployed else None
 
-    def verdict(self, first_search: FirstSearch | None) -> Decision:
+    def _verdict(self, first_search: FirstSearch | None) -> Decision:
         if (step := self._overflow) is not None:
             return self._within_envelope(f"{step.label or 'a step'} may overflow {step.number_type.value}")
         answer = self._by_regions() if self._method is Method.REGIONS else None
@@ -151,10 +160,10 @@ class _Decider:
         if outcome is Outcome.EMPTY:
             return self._holds_or_vacuous() if self._explain else self._decision(Verdict.HOLDS)
         if outcome is Outcome.UNFINISHED:
-            return self.unknown()
+            return self._unknown()
         if self._deployed:
             return self._within_envelope()
-        return self.unknown(
+        return self._unknown(
             "a limit is met to within the prover's own rounding, behind a step that is not rational"
         )
 
@@ -167,7 +176,7 @@ class _Decider:
                 if (point := interior_point(convex) if convex.halfspaces else convex.lower) is not None:
                     return replace(self._decision(Verdict.HOLDS), example=point)
                 if self._budget.spent:
-                    return self.unknown()
+                    return self._unknown()
             return self._decision(Verdict.VACUOUS)
         query = self._query
         judge = Judge(query.domain, TRUE, query.when, self._deployed)
@@ -189,7 +198,7 @@ class _Decider:
         if outcome in (Outcome.FOUND, Outcome.EMPTY):
             verdict = Verdict.HOLDS if outcome is Outcome.FOUND else Verdict.VACUOUS
             return replace(self._decision(verdict), example=point)
-        return self.unknown("nothing violates it, but no point was found that meets its conditions")
+        return self._unknown("nothing violates it, but no point was found that meets its conditions")
 
     def _within_envelope(self, overflow: str = "") -> Decision:
         """Rounding stands in the way of a proof. A violation that replays outranks `marginal`."""
@@ -203,9 +212,9 @@ class _Decider:
         if real is Outcome.FOUND and (point := self._deeper_violation()):
             return self._decision(Verdict.VIOLATED, point)
         if real is Outcome.UNFINISHED or (real is Outcome.FOUND and self._budget.spent):
-            return self.unknown()
+            return self._unknown()
         if real is Outcome.STUCK:
-            return self.unknown(overflow or "a limit is met to within the prover's own rounding")
+            return self._unknown(overflow or "a limit is met to within the prover's own rounding")
         return replace(self._decision(Verdict.MARGINAL, None, real is Outcome.EMPTY), reason=overflow)
 
     def _deeper_violation(self) -> Point | None:
@@ -226,7 +235,7 @@ class _Decider:
                 return search.point
         return None
 
-    def explained(self, decision: Decision) -> Decision:
+    def _explained(self, decision: Decision) -> Decision:
         if decision.verdict is Verdict.VACUOUS:
             return decision
         budget = self._budget.at_most(_EXPLAINING_SECONDS + 4 * (clock.now() - self._started))
