@@ -123,3 +123,17 @@ def test_a_sample_of_acas_xu(corpus):
     for row in rows[::10]:
         for query in load_queries(folder / row["vnnlib"], load_model(folder / row["onnx"]).network):
             recheck(query, proved(query))
+
+
+def test_ties_are_closed_in_fractions_the_same_way_on_any_threads():
+    """The limit is met everywhere, so floats can close no box."""
+    x, y = dense_network([2, 6, 2], 5)
+    first, second = build.entry(y, 0), build.entry(y, 1)
+    # Two copies of one ReLU, so that rewriting cannot cancel them.
+    excess = build.subtract(
+        build.relu(build.subtract(first, second)), build.relu(build.subtract(first, second))
+    )
+    query = real_query(x, cube(2), at_most(excess, 0))
+    certificate = proved(query)
+    assert recheck(query, certificate).exact_leaves > 0
+    assert proved(query, jobs=2) == certificate

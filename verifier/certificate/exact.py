@@ -38,6 +38,9 @@ class ExactRules:
         layers = [*statement.layers.hidden, statement.layers.output]
         self._places = [(layer, k) for layer in layers for k in range(layer.size)]
         self.kinds: list[int] = [0] * self.inputs + [int(layer.activations[k]) for layer, k in self._places]
+        gates = statement.circuit.gates
+        parts = (own.tolist() for own in np.split(gates.wires, gates.starts[1:-1]))
+        self.gates: list[tuple[bool, list[int]]] = [*zip(gates.is_and.tolist(), parts, strict=True)]
         self._terms: dict[int, list[tuple[int, fmpq, fmpq]]] = {}
 
     def terms(self, variable: int) -> list[tuple[int, fmpq, fmpq]]:
@@ -166,9 +169,9 @@ class Case:
 
     def wires(self, otherwise: bool) -> list[bool]:
         """The circuit's values, where each atom without a sign has this one."""
-        gates = self.rules.statement.circuit.gates
-        values = [self.signs.get(self.rules.first_atom + a, otherwise) for a in range(len(gates.strict))]
-        for is_and, parts in zip(gates.is_and, np.split(gates.wires, gates.starts[1:-1]), strict=True):
+        atoms = range(self.rules.first_atom, len(self.rules.kinds))
+        values = [self.signs.get(atom, otherwise) for atom in atoms]
+        for is_and, parts in self.rules.gates:
             values.append((all if is_and else any)(values[part] for part in parts))
         return values
 

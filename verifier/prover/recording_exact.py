@@ -104,18 +104,20 @@ def _is_one_value(case: Case, input: int) -> bool:
 
 
 def _next_sign(case: Case) -> int | None:
-    """An atom that can still matter, or a unit in its way. None once the circuit is surely true."""
-    gates, first_atom = case.rules.statement.circuit.gates, case.rules.first_atom
-    at_best, at_worst, atoms = case.wires(otherwise=True), case.wires(otherwise=False), len(gates.strict)
+    """An atom that can still matter, or a unit in its way. None once the case is all counterexamples."""
+    first_atom, atoms = case.rules.first_atom, len(case.rules.kinds) - case.rules.first_atom
+    at_best, at_worst = case.wires(otherwise=True), case.wires(otherwise=False)
     matters = [False] * (len(at_best) - 1) + [not at_worst[-1]]
-    for gate in reversed(range(len(gates.is_and))):
-        for part in gates.wires[gates.starts[gate] : gates.starts[gate + 1]].tolist():
+    for gate, (_, parts) in reversed(list(enumerate(case.rules.gates))):
+        for part in parts:
             matters[part] |= matters[atoms + gate] and at_best[part] != at_worst[part]
     open_atoms = [first_atom + atom for atom in range(atoms) if matters[atom]]
     obstacles = [case.obstacle(atom) for atom in open_atoms]
     if None in obstacles:
         return open_atoms[obstacles.index(None)]
-    return obstacles[0] if obstacles else None
+    # A sign from floating point may only hold where the leaf is, so a point counts once it meets that too.
+    obstacles = obstacles or [case.obstacle(i) for i in sorted(case.signs)]
+    return next((unit for unit in obstacles if unit is not None), None)
 
 
 def _meets(inequality: Inequality, point: fmpq_mat) -> bool:
