@@ -44,6 +44,9 @@ class OutputBounds:
     min: Bracket
     max: Bracket
 
+    def to_json(self) -> dict[str, Any]:
+        return {"min": self.min.to_json(), "max": self.max.to_json()}
+
 
 @dataclass(frozen=True)
 class BoundsResult:
@@ -63,10 +66,7 @@ class BoundsResult:
     def to_json(self) -> dict[str, Any]:
         return {
             "seconds": self.seconds,
-            "outputs": {
-                name: {"min": own.min.to_json(), "max": own.max.to_json()}
-                for name, own in self.outputs.items()
-            },
+            "outputs": {name: own.to_json() for name, own in self.outputs.items()},
             "complete": self.complete,
             "vacuous": self.vacuous,
             "arithmetic": self.spec.arithmetic.value,

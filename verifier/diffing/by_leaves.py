@@ -1,4 +1,4 @@
-"""Brackets the difference between a network and a tree, leaf by leaf.
+"""Brackets the difference between a tree and a network or another tree, leaf by leaf.
 
 Linear bounds are loose across a tree's jumps, but within a leaf there are none.
 """
@@ -6,14 +6,15 @@ Linear bounds are loose across a tree's jumps, but within a leaf there are none.
 import math
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 
 from verifier.budget import Budget
 from verifier.checking.leaves import leaf_node
 from verifier.checking.sharing import share_time
 from verifier.checking.territory import Territory
-from verifier.network import build
+from verifier.network import build, ir
 from verifier.network.rationals import float_above
-from verifier.network.tree import Leaf, Tree
+from verifier.network.tree import Leaf, Route, Tree
 from verifier.prover.answers import Extreme, Point, Range
 from verifier.prover.difference import Pair
 from verifier.prover.judge import Judge
@@ -27,11 +28,18 @@ _FOR_A_LIMIT = (0.1, 0.01)
 
 
 class LeafByLeaf:
-    def __init__(self, spec: Spec, pair: Pair, tree: Tree, output: int, tree_is_new: bool) -> None:
+    def __init__(self, spec: Spec, pair: Pair, new: Tree | None, old: Tree | None, output: int) -> None:
+        def parts(tree: Tree | None, whole: ir.Node) -> list[tuple[Route, ir.Node]]:
+            leaves = tree.leaves if tree else ()
+            return [(route, leaf_node(pair.input, Leaf((own.laws[output],)))) for route, own in leaves] or [
+                ((), whole)
+            ]
+
         self._pair = pair
-        territories = ((Territory(spec, route), leaf) for route, leaf in tree.leaves)
-        self._leaves = [(own, leaf_node(pair.input, Leaf((leaf.laws[output],)))) for own, leaf in territories]
-        self._tree_is_new = tree_is_new
+        self._leaves = [
+            (Territory(spec, (*route, *old_route)), build.subtract(after, before))
+            for (route, after), (old_route, before) in product(parts(new, pair.new), parts(old, pair.old))
+        ]
         self._found: dict[int, Range] = {}
         self._best: dict[int, tuple[float, Point | None]] = dict.fromkeys((-1, 1), (-math.inf, None))
         """By sign: the highest value of the signed difference that the whole tree gives, and where."""
@@ -59,8 +67,7 @@ class LeafByLeaf:
 
         def attempt(place: int, own: Budget) -> bool:
             number = numbers[place]
-            territory, law = self._leaves[number]
-            node = build.subtract(law, pair.old) if self._tree_is_new else build.subtract(pair.new, law)
+            territory, node = self._leaves[number]
             domain = territory.outer
             found = domain and bracket(pair.input, domain, pair.when, (node, 0), pair.arithmetic, gap, own)
             if not found:
@@ -85,8 +92,12 @@ class LeafByLeaf:
             self._best[sign] = float_above(Fraction(score)), point
 
     def _extreme(self, sign: int, width: float) -> Extreme:
-        ends = (own.high if sign > 0 else own.low for own in self._found.values())
-        end, (value, point) = max(ends, key=lambda end: sign * end.proved), self._best[sign]
+        ends = {number: own.high if sign > 0 else own.low for number, own in self._found.items()}
+        number = max(ends, key=lambda number: sign * ends[number].proved)
+        end, (value, point) = ends[number], self._best[sign]
+        if self._leaves[number][0].inner is None and point is not None:
+            # Only rounding at an oblique split leads a point here.
+            end = replace(end, rounding=max(math.nextafter(sign * end.proved - value, math.inf), 0.0))
         proved = max(sign * end.proved, value)
         return replace(
             end,

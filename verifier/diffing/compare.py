@@ -85,10 +85,12 @@ def diff(
     def attempt(i: int, own: Budget) -> Range | None:
         if timeout is None and i in shared_choices(new, old):
             own = own.at_most(ACTIONS_SECONDS)
-        limit, trees = float(limits[i]) if i in limits else None, [*filter(None, map(tree_of, (new, old)))]
-        if len(trees) == 1 and i not in shared_choices(new, old):
-            return LeafByLeaf(new, pairs[i], trees[0], i, bool(tree_of(new))).bracket(gap, own, limit)
-        found = bracket_difference(pairs[i], gap, own, limit)
+        limit, trees = float(limits[i]) if i in limits else None, (tree_of(new), tree_of(old))
+        # A network's actions are found sooner in one search than in one for each leaf.
+        if not is_same and (all(trees) or (any(trees) and i not in shared_choices(new, old))):
+            found = LeafByLeaf(new, pairs[i], *trees, i).bracket(gap, own, limit)
+        else:
+            found = bracket_difference(pairs[i], gap, own, limit)
         return found and on_actions(new, old, i, found)
 
     with budget.ending_on_interrupt():

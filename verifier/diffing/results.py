@@ -137,10 +137,7 @@ class DiffResult:
     def to_json(self) -> dict[str, Any]:
         return {
             "seconds": self.seconds,
-            "outputs": {
-                name: {"min": own.min.to_json(), "max": own.max.to_json()}
-                for name, own in self.outputs.items()
-            },
+            "outputs": {name: own.to_json() for name, own in self.outputs.items()},
             "equal_over_reals": self.equal_over_reals,
             "disagreement": self.disagreement and self.disagreement.to_json(),
             "properties": [own.to_json() for own in self.properties],
