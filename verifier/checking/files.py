@@ -1,7 +1,8 @@
 """Writes result files whole or not at all, and never over an input."""
 
+import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -28,6 +29,22 @@ def writing(path: Path) -> Iterator[TextIO]:
         with draft.open("w", encoding="utf-8", newline="\n") as file:
             yield file
         draft.replace(target)
+
+
+@contextmanager
+def adding_files(folder: Path, names: Sequence[str]) -> Iterator[Path]:
+    """A scratch folder, from which these files move to `folder` if the block ends well. Each must be new."""
+    with _reporting(folder):
+        for name in names:
+            if os.path.lexists(folder / name):
+                raise BadInputError(
+                    "this file exists and was left as it is; name another folder with -o", folder / name
+                )
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".verifier-") as scratch:
+            yield Path(scratch)
+            for name in names:
+                Path(scratch, name).rename(folder / name)
 
 
 @contextmanager

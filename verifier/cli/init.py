@@ -8,17 +8,28 @@ import typer
 from verifier.cli import options
 from verifier.cli.exits import DONE
 from verifier.cli.printing import print_json, show, table
+from verifier.errors import BadInputError
 
 
 def init(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="The ONNX file.", show_default=False)],
+    model: Annotated[
+        Path | None, typer.Argument(metavar="[MODEL]", help="The ONNX file.", show_default=False)
+    ] = None,
     to: Annotated[
         Path | None,
-        typer.Option("-o", metavar="FILE", help="The spec to write.  [default: MODEL.yaml, here]"),
+        typer.Option(
+            "-o",
+            metavar="PATH",
+            help="The spec to write, or the example's folder.  [default: by its name, here]",
+        ),
     ] = None,
     output: Annotated[
         str | None,
         typer.Option("--model-output", metavar="NAME", help="The graph output that holds the action."),
+    ] = None,
+    example: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Write a ready example instead, with its models: voltage."),
     ] = None,
     as_json: options.Json = False,
 ) -> int:
@@ -29,7 +40,13 @@ def init(
     \b
     Example:
       verifier init models/mountaincar.onnx -o my_spec.yaml
+      verifier init --example voltage
     """
+    if example is not None and model is None and output is None:
+        return _write_example(example, to, as_json)
+    if example is not None or model is None:
+        raise BadInputError("give either a model, as in `verifier init policy.onnx`, or `--example voltage`")
+
     from verifier.checking import starter
 
     written = starter.init(model, to, output=output)
@@ -55,3 +72,25 @@ def init(
         "Put in the real ones, add your properties, and run `verifier check` on it.",
     )
     return DONE
+
+
+def _write_example(name: str, to: Path | None, as_json: bool) -> int:
+    from verifier.checking.example import write_example
+
+    written = write_example(name, to)
+    if as_json:
+        print_json(written.to_json())
+        return DONE
+    spec, other, trace = map(_as_argument, (written.spec, written.other_model, written.trace))
+    show(
+        f"Wrote the example to {written.spec.parent}. Try:",
+        f"  verifier check {spec}",
+        f"  verifier check {spec} --model {other}",
+        f"  verifier audit {spec} --trace {trace} -o audit",
+    )
+    return DONE
+
+
+def _as_argument(path: Path) -> str:
+    """Double quotes work in the shells of every system."""
+    return f'"{path}"' if " " in str(path) else str(path)
