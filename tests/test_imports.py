@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 LAYERS = [
-    {"errors", "arrays", "clock", "budget"},
+    {"errors", "arrays", "clock", "memory", "budget"},
     {"kernels"},
     {"network"},
     {"query"},

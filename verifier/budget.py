@@ -1,4 +1,4 @@
-"""How long a job may run, on how many cores, and who hears of its progress."""
+"""How long a job may run, in how much memory, on how many cores, and who hears of its progress."""
 
 import math
 import os
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from verifier import memory
 from verifier.clock import clock
 from verifier.errors import BadInputError
 
@@ -16,6 +17,9 @@ Progress = Callable[[str, float], None]
 
 SLICE_SECONDS = 0.05
 """Kernels return about this often, so that Python can look at the clock and at Ctrl-C."""
+
+_THREAD_BYTES = 256 * memory.MEBIBYTE
+"""The address space to allow for a thread: its stack, its own heap, and its share of the work."""
 
 
 def _tell_nobody(task: str, share: float) -> None:
@@ -31,6 +35,7 @@ class Budget:
     seed: int = 0
     progress: Progress = _tell_nobody
     stop: threading.Event = field(default_factory=threading.Event)
+    watch: memory.Watch | None = None
 
     @classmethod
     def start(
@@ -47,12 +52,33 @@ class Budget:
             raise BadInputError(f"the number of jobs must be 1 or more, not {jobs}")
         if seed < 0:
             raise BadInputError(f"the seed must be zero or more, not {seed}")
+        memory.chosen_limit()  # A wrong setting is refused before the work starts.
+        jobs = jobs or os.cpu_count() or 1
+        if memory.address_limit() < math.inf:
+            jobs = min(jobs, 1 + memory.room() // _THREAD_BYTES)
         deadline = math.inf if timeout is None else clock.now() + timeout
-        return cls(deadline, jobs or os.cpu_count() or 1, seed, progress or _tell_nobody)
+        return cls(deadline, jobs, seed, progress or _tell_nobody, watch=memory.Watch())
 
     @property
     def seconds_left(self) -> float:
-        return 0.0 if self.stop.is_set() else max(self.deadline - clock.now(), 0.0)
+        if self.stop.is_set() or (self.watch and self.watch.look()):
+            return 0.0
+        return max(self.deadline - clock.now(), 0.0)
+
+    @property
+    def is_out_of_memory(self) -> bool:
+        return self.watch is not None and self.watch.ran_out
+
+    @property
+    def reason(self) -> str:
+        """Why it is spent."""
+        if self.stop.is_set():
+            return "interrupted"
+        return "memory ran out" if self.is_out_of_memory else "time ran out"
+
+    @property
+    def reason_as_clause(self) -> str:
+        return "it was interrupted" if self.stop.is_set() else f"the {self.reason}"
 
     @property
     def spent(self) -> bool:

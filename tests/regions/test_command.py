@@ -107,7 +107,7 @@ def test_bad_options_change_no_file(write_spec, tmp_path, capsys):
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for options, message in [
         (["-o", spec], "is an input"),
-        (["-o", tmp_path / "tree.png"], ".txt, .dot"),
+        (["-o", tmp_path / "tree.doc"], ".txt, .dot"),
         (["-o", tmp_path / "missing" / "tree.txt"], "does not exist"),
         (["--backend", "glpk"], "lp, highs, z3, smt:NAME"),
         (["--backend", "smt:none"], "no solver 'none'"),

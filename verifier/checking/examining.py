@@ -37,9 +37,8 @@ def is_cut_short(decision: Decision, budget: Budget) -> bool:
 
 
 def out_of_time(budget: Budget, method: Method, share: float = 0.0) -> Decision:
-    reason = "interrupted" if budget.stop.is_set() else "time ran out"
     used = Method.BRANCH if method is Method.AUTO else method
-    return Decision(Verdict.UNKNOWN, used, proved_share=share, reason=reason)
+    return Decision(Verdict.UNKNOWN, used, proved_share=share, reason=budget.reason)
 
 
 def worst(decisions: Sequence[Decision]) -> Decision:

@@ -13,7 +13,9 @@ from verifier.checking.graph_changes import Pair, Step, named_pairs, steps_of
 from verifier.checking.results import finite
 from verifier.clock import clock
 from verifier.errors import BadInputError
+from verifier.regions.geometry.estimate import MOST_ESTIMATED_DIMENSIONS, estimate_volume
 from verifier.regions.geometry.shapes import share_of
+from verifier.regions.geometry.vertices import MOST_DIMENSIONS
 from verifier.regions.graph.build import build_graph
 from verifier.regions.graph.graph import Graph
 from verifier.regions.graph.outward import neighbourhood, start_if_too_large
@@ -66,13 +68,13 @@ class Explanation:
     centre: dict[str, float]
     radius: float
     volume: float | None
-    """None above 24 free inputs."""
+    """None above 24 free inputs, or if the budget ran out before it was estimated."""
     volume_interval: Pair | None
     """A 99% interval, if the volume is an estimate."""
     neighbours: list[Step]
     """The sharpest change first. In each, this region is the first of the pair."""
     complete: bool
-    """The list of neighbours is whole."""
+    """The list of neighbours is whole, and the volume was not left out for lack of time."""
     seconds: float
 
     def to_json(self) -> dict[str, Any]:
@@ -126,11 +128,17 @@ def explain(
             facets.matrix, facets.bounds, facets.units, distances, strict=True
         )
     ]
-    inner, volumes, (centres, radii) = (
-        geometry.inner_boxes(region),
-        geometry.volumes(region),
-        geometry.chebyshev(region),
-    )
+    has_neighbours = graph.complete or not budget.spent
+    inner, outer = geometry.inner_boxes(region), geometry.bounding_boxes(region)[0]
+    centres, radii = geometry.chebyshev(region)
+    free = np.array(graph.cells.frames[graph.cells.slices[region]].free)
+    if is_estimated := MOST_DIMENSIONS < len(free) <= MOST_ESTIMATED_DIMENSIONS:
+        # The one measure that takes seconds, so it is made here, under the budget.
+        walls = np.column_stack([facets.bounds, -facets.matrix[:, free]])
+        volume, low, high = estimate_volume(walls, inner[0].mean(axis=0)[free], outer[:, free], 0, budget)
+    else:
+        measured = geometry.volumes(region)
+        volume, low, high = (float(own[0]) for own in (measured.values, measured.low, measured.high))
     return Explanation(
         loaded,
         named(x[0]),
@@ -138,16 +146,14 @@ def explain(
         outputs,
         sorted(rules, key=lambda rule: rule.distance),
         named_pairs(loaded, inner[0]),
-        finite(share_of(geometry.box_volumes(inner, region), volumes.values)[0]),
-        named_pairs(loaded, geometry.bounding_boxes(region)[0]),
+        finite(share_of(geometry.box_volumes(inner, region), np.array([volume]))[0]),
+        named_pairs(loaded, outer),
         named(centres[0]),
         float(radii[0]),
-        finite(volumes.values[0]),
-        None
-        if volumes.exact[0] or np.isnan(volumes.values[0])
-        else (float(volumes.low[0]), float(volumes.high[0])),
+        finite(volume),
+        (low, high) if low < high else None,
         _neighbours(loaded, graph, region),
-        graph.complete or not budget.spent,
+        has_neighbours and not (is_estimated and np.isnan(volume)),
         clock.now() - started,
     )
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from verifier import memory
 from verifier.budget import Budget, Progress
 from verifier.checking.files import check_target, writing
 from verifier.checking.graph_changes import Change, changes_of
@@ -183,7 +184,7 @@ def graph(
         built, stopped_by = graph_of(loaded, budget, backend, max_regions, around, log, around_trace)
         if touching:
             built = with_touching(built, budget)
-            stopped_by = stopped_by or (None if built.complete else _time_reason(budget))
+            stopped_by = stopped_by or (None if built.complete else budget.reason_as_clause)
     findings, operation = find_abrupt(built, top), None
     if log is not None and built.regions:
         extended = Budget(max(budget.deadline, clock.now() + _TRACE_SECONDS), progress=budget.progress)
@@ -221,8 +222,12 @@ def graph_of(
         reason = f"the whole graph is far too large, so it was grown outward from {start}"
     if around is not None:
         built = grow_graph(spec.policy, spec.domain, np.atleast_2d(around), budget, max_regions)
-        return built, None if built.complete else f"{reason}{f', and {_time_reason(budget)}' * budget.spent}"
-    limit = MOST_REGIONS if max_regions is None else max_regions
+        return (
+            built,
+            None if built.complete else f"{reason}{f', and {budget.reason_as_clause}' * budget.spent}",
+        )
+    wanted = MOST_REGIONS if max_regions is None else max_regions
+    limit = min(wanted, 1 + memory.room() // _region_bytes(spec))
     share = budget.at_most(budget.seconds_left * tree_share)
     tree = build_tree(spec.policy, spec.domain, share, backend, limit)
     if trace is not None and not tree.complete and not budget.spent:
@@ -236,12 +241,14 @@ def graph_of(
     if built.complete:
         return built, None
     if timed_out or budget.spent:
-        return built, _time_reason(budget)
-    return built, f"the limit of {limit:,} regions was reached"
+        return built, budget.reason_as_clause
+    return built, "the memory ran out" if limit < wanted else f"the limit of {limit:,} regions was reached"
 
 
-def _time_reason(budget: Budget) -> str:
-    return "it was interrupted" if budget.stop.is_set() else "the time ran out"
+def _region_bytes(spec: Spec) -> int:
+    """A region has about as many edges as there are inputs, and each edge has a point."""
+    inputs = min(spec.domain.size, 16)
+    return 512 + inputs * (160 + 24 * inputs)
 
 
 def _restrictions(whole: Spec, part: Spec) -> tuple[str, ...]:

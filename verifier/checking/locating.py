@@ -62,11 +62,14 @@ class Locator:
         """Of the continuous outputs: in this region, or else in one that touches the point."""
         if not self._tails or all(output.values for output in self._spec.outputs):
             return {}
-        with np.errstate(over="ignore", invalid="ignore"):
-            if region is not None and self._tree:
-                law = self._tree.law(region)
-            else:
-                law = region_at(self._spec.policy, self._spec.domain, point).law
+        try:
+            with np.errstate(over="ignore", invalid="ignore"):
+                if region is not None and self._tree:
+                    law = self._tree.law(region)
+                else:
+                    law = region_at(self._spec.policy, self._spec.domain, point).law
+        except MemoryError:
+            return {}
         rows = zip(self._spec.outputs, law.weights, law.bias, self._tails, strict=True)
         return {
             output.name: Law(

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from verifier.budget import Budget, Progress
 from verifier.checking.files import check_target, writing
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.query.formula import TRUE
 from verifier.regions.export import FORMATS, Export
-from verifier.regions.growth import MOST_BYTES
+from verifier.regions.growth import MOST_BYTES, leaves_that_fit
+from verifier.regions.patterns import LEAF
 from verifier.regions.tree import Tree, build_tree
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.spec import Spec
@@ -97,7 +100,7 @@ def find_regions(
     budget, started = Budget.start(timeout, jobs, progress=progress), clock.now()
     with budget.ending_on_interrupt():
         tree = build_tree(loaded.policy, loaded.domain, budget, backend, max_regions)
-    stopped_by = None if tree.complete else _reason(budget, max_regions)
+    stopped_by = None if tree.complete else _reason(tree, budget, max_regions)
     compressed = tree.compressed() if compress else None
     result = RegionsResult(loaded, tree, compressed, clock.now() - started, stopped_by)
     if output is not None:
@@ -105,9 +108,11 @@ def find_regions(
     return result
 
 
-def _reason(budget: Budget, max_regions: int | None) -> str:
+def _reason(tree: Tree, budget: Budget, max_regions: int | None) -> str:
     if budget.spent:
-        return "it was interrupted" if budget.stop.is_set() else "the time ran out"
+        return budget.reason_as_clause
+    if np.count_nonzero(tree.splits == LEAF) < (max_regions or leaves_that_fit(tree.policy.layers)):
+        return "the memory ran out"
     if max_regions is None:
         return f"the tree reached {MOST_BYTES // 2**30} GiB, a limit that --max-regions replaces"
     return f"the limit of {max_regions} regions was reached"

@@ -65,7 +65,8 @@ def search(
 
 
 def ran_out(budget: Budget) -> Finding:
-    return Finding(Answer.UNKNOWN, "interrupted") if budget.stop.is_set() else Finding(Answer.TIMEOUT)
+    is_timeout = not (budget.stop.is_set() or budget.is_out_of_memory)
+    return Finding(Answer.TIMEOUT) if is_timeout else Finding(Answer.UNKNOWN, budget.reason)
 
 
 def compare_on(domain: Domain, network: Network) -> None:

@@ -1,14 +1,18 @@
 """Runs a command, and turns however it ends into an exit code."""
 
 import io
+import math
+import os
 import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 
+from verifier import memory
 from verifier.errors import BadInputError, SolverError
 
 DONE, VIOLATED, BAD_INPUT, INCOMPLETE, INTERNAL_ERROR = range(5)
+_LARGEST_LIBRARY = 128 * memory.MEBIBYTE
 
 
 class Finished(BaseException):
@@ -33,16 +37,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"error: {error}", BAD_INPUT)
     except KeyboardInterrupt:
         return _fail("interrupted", INCOMPLETE)
-    except MemoryError:
-        return _fail("out of memory", INCOMPLETE)
+    except MemoryError as error:
+        return _fail(memory.reason_for(error), INCOMPLETE)
     except SolverError as error:
         return _fail(f"a solver failed: {error}", INCOMPLETE)
-    except BaseException:
+    except BaseException as error:
+        if _is_near_address_limit():
+            # Libraries report this as a failed import, a thread that does not start, and so on.
+            return _fail(f"memory ran out under the limit of `ulimit -v`: {error!r:.200}", INCOMPLETE)
         return _fail(f"{traceback.format_exc()}internal error: do not rely on this run", INTERNAL_ERROR)
     return INTERNAL_ERROR
 
 
+def _is_near_address_limit() -> bool:
+    try:
+        return memory.address_limit() < math.inf and memory.room() < _LARGEST_LIBRARY
+    except (ImportError, MemoryError):
+        return True
+
+
 def _run(arguments: Sequence[str] | None) -> None:
+    if memory.address_limit() < math.inf:
+        # These libraries reserve address space for each core, and end the process if they cannot.
+        for variable in ("OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS"):
+            os.environ.setdefault(variable, "1")
     # Imported here so that a broken installation is an internal error too.
     from verifier.cli.app import app
     from verifier.cli.progress import showing_messages

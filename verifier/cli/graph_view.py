@@ -123,7 +123,7 @@ def explanation_view(result: Explanation) -> Iterator[RenderableType]:
         neighbours = [_neighbour(result, step) for step in result.neighbours]
         yield table(["region", "cosine distance", "change", "at"], neighbours, indent=1)
     if not result.complete:
-        yield "\nIncomplete: the time ran out, so there may be more neighbours."
+        yield "\nIncomplete: time or memory ran out, so neighbours or the volume may be missing."
 
 
 def _neighbour(result: Explanation, step: Step) -> tuple[str, ...]:

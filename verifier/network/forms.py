@@ -14,9 +14,11 @@ from verifier.network.ir import IRRATIONAL_RADIUS
 from verifier.network.layers import ROUNDOFF, UNDERFLOW
 from verifier.network.number_types import NumberType
 from verifier.network.rationals import Rationals, from_matrix, to_fractions, to_matrix
+from verifier.network.sizes import require_room
 
 _SAFE_PRODUCT = 2.0**-800
 """Products above this neither underflow nor make their error terms underflow."""
+_SHORT_RUN = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,7 @@ def dense(x: Form | Picks) -> Form:
     if isinstance(x, Form):
         return x
     columns = np.unique(x.variables)
+    require_room(len(x) * len(columns))
     value = (x.variables[:, None] == columns).astype(np.float64)
     return _fresh(columns, value, np.zeros_like(value), np.zeros_like(value), lambda: to_fractions(value))
 
@@ -98,7 +101,8 @@ def widened(x: Form, more: Indices) -> Form:
     columns = np.union1d(x.columns, more)
     if len(columns) == len(x.columns):
         return x
-    places = np.searchsorted(columns, x.columns)
+    require_room(len(x) * len(columns))
+    places = as_run(np.searchsorted(columns, x.columns))
 
     def spread(matrix: np.ndarray) -> np.ndarray:
         wide = np.zeros((len(matrix), len(columns)), matrix.dtype)
@@ -109,7 +113,14 @@ def widened(x: Form, more: Indices) -> Form:
     return Form(columns, value, error, noise, terms, x.growth, cache(lambda: spread(x.exact())))
 
 
+def as_run(places: Indices) -> Indices | slice:
+    """Columns that lie side by side are copied many times faster as a slice."""
+    is_run = len(places) > _SHORT_RUN and bool(np.all(np.diff(places) == 1))
+    return slice(places[0], places[-1] + 1) if is_run else places
+
+
 def rows(x: Form, index: Indices) -> Form:
+    require_room(len(index) * len(x.columns))
     return Form(
         x.columns,
         x.value[index],
@@ -125,6 +136,7 @@ def stacked(parts: Sequence[Form]) -> Form:
     if len(parts) == 1:
         return parts[0]
     columns = reduce(np.union1d, (part.columns for part in parts))
+    require_room(sum(map(len, parts)) * len(columns))
     wide = [widened(part, columns) for part in parts]
     return Form(
         columns,
@@ -177,6 +189,7 @@ def _underflow(factors: Floats, *others: Floats) -> float:
 def add(x: Form | Picks, y: Form | Picks, number_type: NumberType = NumberType.EXACT) -> Form:
     x, y = (settled(x), settled(y)) if number_type is NumberType.EXACT else (dense(x), dense(y))
     a, b = widened(x, y.columns), widened(y, x.columns)
+    require_room(a.value.size)
     value = a.value + b.value
     # Knuth's two-sum gives the rounding error itself, so exact sums stay known as exact.
     from_b = value - a.value
@@ -192,6 +205,7 @@ def scale(
     x: Form | Picks, factors: Rationals, number_type: NumberType = NumberType.EXACT, irrational: bool = False
 ) -> Form:
     x = dense(x)
+    require_room(x.value.size)
     nearest = factors.nearest[:, None]
     doubt = np.abs(nearest) * (2 * float(IRRATIONAL_RADIUS) * irrational)
     off = factors.error[:, None] + doubt
@@ -220,10 +234,12 @@ def scale(
 
 def linear(x: Form | Picks, weights: Rationals, number_type: NumberType = NumberType.EXACT) -> Form:
     if isinstance(x, Picks) and np.all(np.diff(x.variables) > 0):
+        require_room(weights.nearest.size)
         zero = np.zeros(weights.shape)
         result = _fresh(x.variables, weights.nearest, weights.error, zero, lambda: weights.fractions)
     else:
         operand = settled(x)
+        require_room(weights.shape[0] * len(operand.columns))
         size, magnitude = np.abs(weights.nearest) + weights.error, np.abs(operand.value)
         error = size @ (operand.error + (len(operand) + 1) * ROUNDOFF * magnitude) + weights.error @ magnitude
         lost = _underflow(size, magnitude, operand.error)

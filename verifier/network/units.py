@@ -9,6 +9,7 @@ from verifier.arrays import Flags, Floats, Fractions, Indices
 from verifier.network import forms
 from verifier.network.forms import Form, Picks
 from verifier.network.layers import ROUND_UP, Activation, Layer, Layers
+from verifier.network.sizes import require_room, require_total
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +91,10 @@ class Units:
                 by_depth.setdefault(block.depth, []).insert(0, (block, wanted))
         position = np.full(self.count, -1)
         position[1 : 1 + self.inputs] = np.arange(self.inputs)
-        hidden, start = [], self.inputs
+        hidden, start, entries = [], self.inputs, 0
         for _, members in sorted(by_depth.items()):
             hidden.append(_layer(members, position, start))
+            require_total(entries := entries + hidden[-1].rules.size)
             variables = np.concatenate([block.first + wanted for block, wanted in members])
             position[variables] = start + np.arange(len(variables))
             start += len(variables)
@@ -111,6 +113,7 @@ def _layer(members: Sequence[tuple[Block, Indices]], position: Indices, start: i
     places = position[form.columns[used]]
     reads = int(places.min(initial=start, where=places >= 0))
     places = np.where(places < 0, start, places) - reads
+    require_room(len(form) * (start - reads + 1))
 
     def arranged(matrix: np.ndarray) -> np.ndarray:
         wide = np.zeros((len(form), start - reads + 1), matrix.dtype)

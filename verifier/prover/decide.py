@@ -8,11 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
+from verifier import memory
 from verifier.budget import Budget
 from verifier.clock import clock
 from verifier.errors import SolverError
 from verifier.network import ir
 from verifier.network.magnitudes import first_overflow
+from verifier.network.sizes import has_wide_argmax
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.by_regions import search_by_regions
 from verifier.prover.judge import Judge
@@ -73,7 +75,7 @@ class Decider:
         try:
             decision = self._verdict(first_search)
         except (SolverError, MemoryError) as error:
-            return self._unknown(str(error) or "memory ran out")
+            return self._unknown(memory.reason_for(error) if isinstance(error, MemoryError) else str(error))
         try:
             return self._explained(decision) if self._explain else decision
         except (SolverError, MemoryError):
@@ -85,7 +87,7 @@ class Decider:
         return Decision(verdict, self._method, point, holds_over_reals=over_reals, witnesses=self._witnesses)
 
     def _unknown(self, reason: str = "") -> Decision:
-        reason = reason or ("interrupted" if self._budget.stop.is_set() else "time ran out")
+        reason = reason or self._budget.reason
         return Decision(Verdict.UNKNOWN, self._method, proved_share=self._share, reason=reason)
 
     def _search(
@@ -236,7 +238,9 @@ class Decider:
         return None
 
     def _explained(self, decision: Decision) -> Decision:
-        if decision.verdict is Verdict.VACUOUS:
+        if decision.verdict is Verdict.VACUOUS or has_wide_argmax(
+            nodes_of(self._query.then, self._query.when)
+        ):
             return decision
         budget = self._budget.at_most(_EXPLAINING_SECONDS + 4 * (clock.now() - self._started))
         decision = self._with_margin(decision, budget)

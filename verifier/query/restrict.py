@@ -8,6 +8,8 @@ from verifier.query.domain import Domain, Halfspace
 from verifier.query.formula import FALSE, TRUE, Atom, Formula, all_of, conjuncts, positive, rewrite
 from verifier.query.pushback import push_back
 
+_ZERO = Fraction(0)
+
 
 def restrict(domain: Domain, formula: Formula) -> tuple[Domain, Formula]:
     """A smaller domain and the rest of the formula, which together allow exactly the same points.
@@ -30,7 +32,7 @@ def restrict(domain: Domain, formula: Formula) -> tuple[Domain, Formula]:
                 )
             if len(atom.terms) > 1 or atom.strict:
                 weights = {i: weight for (_, i), weight in atom.terms}
-                row = tuple(weights.get(i, Fraction(0)) for i in range(domain.size))
+                row = tuple(weights.get(i, _ZERO) for i in range(domain.size))
                 halfspaces.append(Halfspace(row, atom.offset, atom.strict))
     discrete = {}
     for i, options in domain.discrete.items():

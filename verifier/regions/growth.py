@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from verifier import memory
 from verifier.budget import Budget
 from verifier.network.layers import Layers
 from verifier.query.domain import Domain
@@ -21,6 +22,8 @@ _STOCK = 3
 MOST_BYTES = 4 * 2**30
 """Unless a number of leaves is asked for, a tree stops growing before it and its index take this much."""
 _INDEX_BYTES = 128
+_FEW_LEAVES = 10_000
+"""These fit in the memory's reserve."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,9 @@ class Growth:
     leaves: Patterns
 
 
-def leaves_that_fit(layers: Layers) -> int:
+def leaves_that_fit(layers: Layers, size: int | None = None) -> int:
     stored = program_of(layers).hidden_bytes
-    return int(MOST_BYTES // (_INDEX_BYTES + stored.stop - stored.start))
+    return int((MOST_BYTES if size is None else size) // (_INDEX_BYTES + stored.stop - stored.start))
 
 
 def grow(layers: Layers, domain: Domain, budget: Budget, backend: Backend, max_leaves: int | None) -> Growth:
@@ -54,7 +57,7 @@ class _Crew:
         self, layers: Layers, domain: Domain, budget: Budget, backend: Backend, jobs: int, leaves_left: int
     ) -> None:
         self._layers, self._budget, self._backend, self._jobs = layers, budget, backend, jobs
-        self._leaves_left, self._failed = leaves_left, False
+        self._leaves_left, self._leaves, self._failed = leaves_left, 0, False
         self._upcoming, self._total, self._unreached = domain.slices(), domain.slice_count, domain.slice_count
         self._slices: list[tuple[Domain, Chart]] = []
         self._queue: list[WorkUnit] = []
@@ -108,7 +111,7 @@ class _Crew:
             pieces.append(walker.advance(max(self._leaves_left, 0)))
             before, waiting = share_of(waiting), walker.waiting()
             with self._change:
-                self._leaves_left -= len(pieces[-1][1])
+                self._count(len(pieces[-1][1]))
                 self._done += before - share_of(waiting)
                 while len(waiting) > 1 and len(self._queue) < _STOCK * (self._jobs - 1):
                     walker.give_up_last()
@@ -122,6 +125,14 @@ class _Crew:
             self._queue += [WorkUnit(unit.slice, path) for path in waiting]
             self._busy -= 1
             self._change.notify_all()
+
+    def _count(self, leaves: int) -> None:
+        """The index is made afterwards and takes most of the memory, so room for it is set aside now."""
+        was_small = self._leaves < _FEW_LEAVES
+        self._leaves, self._leaves_left = self._leaves + leaves, self._leaves_left - leaves
+        if was_small and self._leaves >= _FEW_LEAVES:
+            fitting = leaves_that_fit(self._layers, memory.room())
+            self._leaves_left = min(self._leaves_left, fitting - self._leaves)
 
     def result(self) -> Growth:
         none = program_of(self._layers).pack(np.zeros((0, self._layers.units), bool))

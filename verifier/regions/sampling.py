@@ -11,18 +11,16 @@ _SWEEPS = 24
 def sample(chart: Chart, count: int, seed: int = 0) -> Floats:
     """[count, d]. Exactly uniform in a box, and nearly so otherwise: each point ends a random walk."""
     random, walls, d = np.random.default_rng(seed), chart.float_walls, chart.size
+    if len(walls) == 2 * d:
+        low, high = (-half[:, 0] / half[:, 1:].diagonal() for half in (walls[:d], walls[d:]))
+        return np.ascontiguousarray(low + random.random((d, count)).T * (high - low))
     points = np.tile([float(u) for u in chart.centre], (count, 1))
-    for _ in range(1 if len(walls) == 2 * d else _SWEEPS):
+    for _ in range(_SWEEPS):
         for axis in range(d):
             move(points, np.eye(d)[axis], walls, random)
-        if len(walls) > 2 * d:
-            # Differences of points follow the shape of a thin, slanted domain, and the axes do not.
-            move(
-                points,
-                np.roll(points, 1, axis=0) - np.roll(points, random.integers(2, 64), axis=0),
-                walls,
-                random,
-            )
+        # Differences of points follow the shape of a thin, slanted domain, and the axes do not.
+        directions = np.roll(points, 1, axis=0) - np.roll(points, random.integers(2, 64), axis=0)
+        move(points, directions, walls, random)
     return points
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from verifier.errors import BadInputError
 from verifier.network import ir
-from verifier.query.formula import TRUE, Formula, all_of, nodes_of
+from verifier.query.formula import TRUE, Formula, all_of, atoms, nodes_of
 from verifier.spec.document import Document, Place
 from verifier.spec.edge_limits import read_edge_limit
 from verifier.spec.expressions import Scope, read_condition
@@ -14,6 +14,11 @@ from verifier.spec.names import canonical
 from verifier.spec.schema import PropertySection
 from verifier.spec.sensitivity import SensitivityReader
 from verifier.spec.spec import Property
+
+MAX_NONLINEAR_TERMS = 1_000
+"""In one list of conditions. Each becomes units of the network, and comparisons read them densely."""
+MAX_TIE_ENTRIES = 100_000
+"""Comparisons among several inputs, times the inputs. They make a dense matrix of fractions."""
 
 
 class PropertyReader:
@@ -59,7 +64,10 @@ class PropertyReader:
                     self.warn(slip.problem, (*place, position))
         parts = [condition.expression.text for condition in conditions]
         joined = " and ".join(f"({part})" if len(parts) > 1 and " or " in part else part for part in parts)
-        return all_of(condition.formula for condition in conditions), joined
+        formula = all_of(condition.formula for condition in conditions)
+        with self._document.at(*place):
+            _require_modest(formula)
+        return formula, joined
 
     def properties(self, sections: Sequence[PropertySection]) -> tuple[Property, ...]:
         named: dict[str, Property] = {}
@@ -122,3 +130,16 @@ class PropertyReader:
         kind = ClosedLoop(aim, "from" in section.given, steps)
         name = " ".join(section.name.split()) or kind.text(start_text, claim_text)
         return Property(name, line, start, claim, start_text, claim_text, True, kind)
+
+
+def _require_modest(formula: Formula) -> None:
+    if (count := len(nodes_of(formula))) > MAX_NONLINEAR_TERMS:
+        problem = f"these conditions have about {count:,} terms such as abs, min or max"
+        raise BadInputError(f"{problem}, and the limit is {MAX_NONLINEAR_TERMS:,}; split them up")
+    reads = ([node for (node, _), _ in atom.terms] for atom in atoms(formula))
+    sizes = [own[0].size for own in reads if len(own) > 1 and all(isinstance(node, ir.Input) for node in own)]
+    if sum(sizes) > MAX_TIE_ENTRIES:
+        problem = f"{len(sizes):,} comparisons tie inputs to each other, counting an equality as two"
+        raise BadInputError(
+            f"{problem}; with {sizes[0]:,} inputs the limit is {MAX_TIE_ENTRIES // sizes[0]:,}"
+        )

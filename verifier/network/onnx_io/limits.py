@@ -14,6 +14,8 @@ MAX_TENSOR_ENTRIES = 20_000_000
 """Of a constant, or of a layer written as a dense matrix."""
 MAX_WIDTH = 100_000
 """Entries of a tensor that depends on the input."""
+MAX_DEPTH = 1_000
+"""Dense layers, one behind another. A counterexample's exact values grow longer with each."""
 MAX_RANK = 30
 MAX_GROUPS = 1_000
 """Separate Softmax or ArgMax results in one tensor."""

@@ -62,6 +62,7 @@ def _load(path: Path, output: str | None) -> Model:
         start += item.size
     reader = GraphReader(model, feeds)
     result = reader.read(output)
+    limits.require_at_most(_depth(result), limits.MAX_DEPTH, "dense layers in a row")
     batches = reader.rows_stay_apart and all(item.shape and isinstance(item.shape[0], str) for item in inputs)
     runtime = OnnxRuntime(path, content, inputs, output, result.size, batches)
     return Model(
@@ -75,6 +76,13 @@ def _load(path: Path, output: str | None) -> Model:
         producer=f"{model.producer_name} {model.producer_version}".strip(),
         parameter_count=files.count_parameters(stored),
     )
+
+
+def _depth(result: ir.Node) -> int:
+    depths: dict[ir.Node, int] = {}
+    for node in ir.ancestry([result]):
+        depths[node] = max((depths[arg] for arg in node.args), default=0) + isinstance(node, ir.Linear)
+    return depths[result]
 
 
 def _opset(model: onnx.ModelProto) -> int:

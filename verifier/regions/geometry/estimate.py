@@ -7,6 +7,7 @@ and the survivors are copied and spread again. The volume is the product of the 
 import numpy as np
 
 from verifier.arrays import Floats
+from verifier.budget import Budget
 from verifier.regions.sampling import move
 
 MOST_ESTIMATED_DIMENSIONS = 24
@@ -18,8 +19,13 @@ _SPREAD = 3.5
 """Student's t for a 99% interval from `_RUNS` independent runs."""
 
 
-def estimate_volume(walls: Floats, centre: Floats, box: Floats, seed: int) -> tuple[float, float, float]:
-    """The estimate and the ends of its 99% interval. Walls are rows with the constant first."""
+def estimate_volume(
+    walls: Floats, centre: Floats, box: Floats, seed: int, budget: Budget | None = None
+) -> tuple[float, float, float]:
+    """The estimate and the ends of its 99% interval. Walls are rows with the constant first.
+
+    All three are NaN if the budget is spent first.
+    """
     random, d = np.random.default_rng(seed), len(centre)
     room = np.maximum(walls[:, 0] + walls[:, 1:] @ centre, np.finfo(float).eps)
     pulls, box = -walls[:, 1:] / room[:, None], box - centre
@@ -28,6 +34,8 @@ def estimate_volume(walls: Floats, centre: Floats, box: Floats, seed: int) -> tu
     for run in range(_RUNS):
         points = random.uniform(box[0], box[1], (_POINTS, d))
         for _ in range(_MOST_LEVELS):
+            if budget and budget.spent:
+                return np.nan, np.nan, np.nan
             # A point is in the cell, enlarged about its centre by this factor.
             factors = (points @ pulls.T).max(axis=1)
             level = max(float(np.partition(factors, _POINTS // 2)[_POINTS // 2]), 1.0)
