@@ -1,6 +1,7 @@
 """`max_cosine_distance` and `max_jump`, on policies whose facets are known by hand."""
 
 import json
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ import verifier
 from tests.onnx_models import node, random_layers, save_dense, save_graph
 from verifier import BadInputError
 from verifier.cli import main
+from verifier.network.tree import Leaf, Port, Rule, Split, Tree
+from verifier.network.tree_files import tree_to_text
 
 ACTIONS = """\
 model: scores.onnx
@@ -97,6 +100,53 @@ def test_a_jump_that_varies_along_its_facet(write_spec, tmp_path, steps, when, l
     save_graph(tmp_path / "gate.onnx", nodes, {"x": [1, 2]}, {"zero": 0.0})
     head = f"model: gate.onnx\ninputs: {{a: [-1, 1], b: [0, 2]}}\noutputs: {{y: {json.dumps(steps)}}}\n"
     assert verdicts(write_spec, {"when": when, "max_jump": {"y": limit}}, head=head)[0] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("test", "domain", "when", "expected"),
+    [
+        ("Greater", "inputs: {a: [0, 1], b: [0, 0]}", [], "violated"),
+        ("Greater", "inputs: {a: [0, 1], b: [0, 0]}", "a > 0", "holds"),
+        ("Greater", "inputs: {a: [-1, 0], b: [0, 0]}", [], "holds"),
+        ("Greater", "inputs: {a: [-1, 1], b: [-2, 3]}\nassume: a >= b", [], "violated"),
+        ("Greater", "inputs: {a: [-1, 1], b: [-2, 3]}\nassume: a > b", [], "holds"),
+        ("Greater", "inputs: {a: [0.5, 1], b: {values: [0, 0.5]}}", [], "violated"),
+        ("Equal", "inputs: {a: [-1, 1], b: [-2, 3]}", [], "violated"),
+        ("Equal", "inputs: {a: [-1, 1], b: [-2, 3]}", "b > 1", "holds"),
+    ],
+)
+def test_a_jump_to_a_value_that_no_region_has(write_spec, tmp_path, test, domain, when, expected):
+    nodes = [node("Split", "x", "a b", axis=1), node(test, "a b", "on"), node("Where", "on ten zero", "y")]
+    save_graph(tmp_path / "gate.onnx", nodes, {"x": [1, 2]}, {"zero": [[0.0]], "ten": [[10.0]]})
+    limits = ({"when": when, "max_jump": {"y0": limit}} for limit in (9, 10))
+    found, result = verdicts(write_spec, *limits, head=f"model: gate.onnx\n{domain}\n")
+    assert found == [expected, "holds"]
+    if point := result.properties[0].counterexample:
+        assert point.exact_inputs["a"] == point.exact_inputs["b"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_jumps_among_tied_scores_match_those_found_in_fractions(write_spec, tmp_path, seed):
+    random = np.random.default_rng(seed)
+    weights, biases, actions = random.integers(-2, 3, 4), random.integers(0, 2, 4), [7, 0, 3, 1]
+    save_dense(tmp_path / "ties.onnx", [(weights[:, None], biases)])
+    # Scores tie only at twelfths, so the twenty-fourths meet each tie and each stretch between two.
+    points = [Fraction(k, 24) for k in range(-24 * (seed % 2), 25)]
+    taken = [actions[np.argmax(weights.astype(object) * x + biases)] for x in points]
+    most = max(abs(a - b) for gap in (1, 2) for a, b in zip(taken, taken[gap:], strict=False))
+    head = f"model: ties.onnx\ninputs: {{x: [{points[0]}, 1]}}\noutputs: {{u: {{argmax: {actions}}}}}\n"
+    limits = [{"max_jump": {"u": limit}} for limit in (most, most - 0.5) if limit >= 0]
+    assert verdicts(write_spec, *limits, head=head)[0] == ["holds", "violated"][: len(limits)]
+
+
+@pytest.mark.parametrize("arithmetic", ["real", "deployed"])
+def test_a_tree_jumps_at_its_thresholds(write_spec, tmp_path, arithmetic):
+    leaves = (Leaf((Fraction(value),)) for value in (0, 5))
+    tree = Tree((Port("x"),), (Port("u"),), Split(Rule(((0, 1.0),), 0.5), *leaves))
+    (tmp_path / "tree.json").write_text(tree_to_text(tree), "utf-8")
+    limits = ({"when": when, "max_jump": {"u": 1}} for when in ("x <= 0.5", "x < 0.5", "u > 1"))
+    head = f"model: tree.json\narithmetic: {arithmetic}\ninputs: {{x: [0, 1]}}\n"
+    assert verdicts(write_spec, *limits, head=head)[0] == ["violated", "holds", "violated"]
 
 
 def test_the_limit_is_that_of_the_graphs_sharpest_edge(write_spec, tmp_path):

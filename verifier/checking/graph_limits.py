@@ -3,7 +3,7 @@
 Floats with error bounds clear most edges. Each edge that is left becomes an exact query on its facet.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
 
@@ -15,7 +15,10 @@ from verifier.checking.counterexample import at_point
 from verifier.checking.examining import out_of_time
 from verifier.checking.graph import MOST_REGIONS, graph_of
 from verifier.checking.graph_changes import describe_step, steps_of
+from verifier.checking.leaves import bare_tree, with_tree
 from verifier.checking.results import PropertyResult
+from verifier.network import ir
+from verifier.network.derivative import first_jump
 from verifier.network.exact import evaluate_exactly
 from verifier.network.rationals import float_below
 from verifier.prover.answers import Decision, Method, Point
@@ -23,13 +26,15 @@ from verifier.prover.decide import decide
 from verifier.prover.judge import Judge
 from verifier.prover.ranges import bracket
 from verifier.query.composing import substituted
+from verifier.query.domain import Domain
 from verifier.query.formula import FALSE, TRUE, Formula, all_of, any_of, negate, positive
 from verifier.query.question import Arithmetic, Query, Verdict
 from verifier.regions.chart import interior_point
 from verifier.regions.graph.enclosures import cosine_bounds, jump_bounds, listed_jumps
-from verifier.regions.graph.facets import exact_facet, may_meet
+from verifier.regions.graph.facets import exact_facet, exact_rim, may_meet
 from verifier.regions.graph.graph import Graph
 from verifier.regions.graph.outward import start_if_too_large
+from verifier.regions.graph.seams import open_edges, open_walls
 from verifier.regions.graph.spans import enclosed_widths
 from verifier.regions.tails import split_tails
 from verifier.spec.kinds import EdgeLimit
@@ -41,10 +46,15 @@ _RANGE_GAP = 0.02
 _RANGE_SECONDS = 5.0
 
 _NEAR_TIE = "a facet's measure is too close to the limit to tell on which side it lies"
+_ON_A_SEAM = "the output at this very point is farther than the limit from those right beside it"
 
 
 class EdgeExaminer:
     def __init__(self, spec: Spec, claim: Property, limit: EdgeLimit, backend: str) -> None:
+        if (tree := bare_tree(spec)) is not None:
+            # As deployed, a tree's edges lie beside its thresholds, where a `when` would miss them.
+            spec = with_tree(replace(spec, arithmetic=Arithmetic.REAL, properties=(claim,)), tree)
+            [claim] = spec.properties
         self._spec, self._limit, self._backend = spec, limit, backend
         self._when = all_of([spec.assumption, claim.when])
         self._graph: Graph | None = None
@@ -105,12 +115,21 @@ class EdgeExaminer:
                 doubt = Decision(
                     Verdict.UNKNOWN, Method.REGIONS, proved_share=0.0, reason=decision.reason or _NEAR_TIE
                 )
-        if budget.spent and doubt is not None:
+        has_seams = False
+        for domain, sides in self._seams(graph, budget):
+            if budget.spent:
+                break
+            decision, has_seams = self._on_seam(domain, sides, budget), True
+            if decision.verdict is Verdict.VIOLATED:
+                return Decision(Verdict.VIOLATED, Method.REGIONS, decision.point, reason=_ON_A_SEAM)
+            if decision.verdict is not Verdict.HOLDS:
+                doubt = Decision(Verdict.UNKNOWN, Method.REGIONS, proved_share=0.0, reason=decision.reason)
+        if budget.spent and (doubt is not None or self._limit.jumps):
             return out_of_time(budget, Method.REGIONS)
         if not graph.complete:
             reason = f"the graph is incomplete ({stopped_by}), and no facet so far surely breaks the limit"
             return Decision(Verdict.UNKNOWN, Method.REGIONS, proved_share=0.0, reason=reason)
-        has_margin = self._when == TRUE and graph.edges and np.isfinite(limits).any()
+        has_margin = self._when == TRUE and graph.edges and np.isfinite(limits).any() and not has_seams
         least = max(0.0, -float(excess.max())) if has_margin else None
         return doubt or Decision(Verdict.HOLDS, Method.REGIONS, None, least, not self._limit.jumps)
 
@@ -163,15 +182,43 @@ class EdgeExaminer:
         then: Formula = FALSE
         facet = exact_facet(graph, edge, spec.input)
         if self._limit.jumps and not is_sure:
-            limit, (one, other) = self._limit.jumps[output], ((side, output) for side in facet.sides)
-            then = all_of(positive({one: Fraction(s), other: Fraction(-s)}, limit, False) for s in (1, -1))
-        # On a jump, an output has two values, and either one may meet the `when`.
-        when = any_of(substituted([self._when], {spec.output: side})[0] for side in facet.sides)
+            then = self._are_close(facet.sides[0], facet.sides[1], output)
+        when = self._when_on(facet.sides)
         return _meeting(Query(spec.input, facet.domain, then, when, Arithmetic.REAL), budget, facet.point)
 
+    def _are_close(self, one: ir.Node, other: ir.Node, output: int) -> Formula:
+        return all_of(
+            positive({(one, output): sign, (other, output): -sign}, self._limit.jumps[output], False)
+            for sign in (Fraction(1), Fraction(-1))
+        )
+
+    def _when_on(self, sides: Sequence[ir.Node]) -> Formula:
+        """On a jump, an output has several values, and any one may meet the `when`."""
+        return any_of(substituted([self._when], {self._spec.output: side})[0] for side in sides)
+
+    def _seams(self, graph: Graph, budget: Budget) -> Iterator[tuple[Domain, list[ir.Node]]]:
+        """The facets on which the policy may follow no region's law, each with the laws beside it."""
+        spec = self._spec
+        if all(first_jump(spec.output, output) is None for output in self._limit.jumps):
+            return
+        for region, wall in open_walls(graph.cells, budget):
+            yield exact_rim(graph, region, wall, spec.input)
+        edges = open_edges(graph, budget)
+        for edge in edges[may_meet(graph, edges, self._when)].tolist():
+            facet = exact_facet(graph, edge, spec.input)
+            yield facet.domain, facet.sides
+
+    def _on_seam(self, domain: Domain, sides: list[ir.Node], budget: Budget) -> Decision:
+        spec = self._spec
+        then = all_of(self._are_close(spec.output, side, i) for side in sides for i in self._limit.jumps)
+        when = self._when_on([spec.output, *sides])
+        return decide(Query(spec.input, domain, then, when, Arithmetic.REAL), budget, explain=False)
+
     def explained(self, result: PropertyResult, decision: Decision) -> PropertyResult:
-        if decision.verdict is not Verdict.VIOLATED or decision.point is None or self._culprit is None:
+        if decision.verdict is not Verdict.VIOLATED or decision.point is None:
             return result
+        if self._culprit is None:
+            return replace(result, counterexample=at_point(self._spec, decision.point, replays=False))
         graph, edge, output = self._culprit
         points = graph.points.copy()
         points[edge] = np.array(decision.point, float)

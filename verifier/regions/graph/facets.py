@@ -14,7 +14,7 @@ from verifier.query.pushback import push_back
 from verifier.regions.geometry.cells import Batch, Frame
 from verifier.regions.geometry.shapes import exact_rows, with_rows
 from verifier.regions.graph.graph import Graph
-from verifier.regions.simplex import Row, find_interior
+from verifier.regions.simplex import Row, find_interior, negated
 from verifier.regions.tails import Tail
 
 
@@ -29,8 +29,24 @@ class ExactFacet:
 
 
 def exact_facet(graph: Graph, edge: int, input: ir.Input) -> ExactFacet:
+    frame, walls, sides = _exact_regions(graph, graph.pairs[edge], input)
+    every = [*frame.chart.walls, *walls]
+    interior = find_interior(frame.chart.size, every, [False] * len(every))
+    if interior is None:
+        raise ValueError(f"the regions of edge {edge} do not meet")
+    return ExactFacet(_within(frame, walls), frame.chart.to_inputs(interior.point), sides)
+
+
+def exact_rim(graph: Graph, region: int, wall: int, input: ir.Input) -> tuple[Domain, list[ir.Node]]:
+    """What a region's closure has of one of the chart's walls, which may be nothing; and the region's law."""
+    frame, walls, sides = _exact_regions(graph, np.array([region]), input)
+    return _within(frame, [*walls, negated(frame.chart.walls[wall])]), sides
+
+
+def _exact_regions(graph: Graph, regions: Indices, input: ir.Input) -> tuple[Frame, list[Row], list[ir.Node]]:
+    """Their slice, all their walls but its own, and the outputs by the law of each."""
     cells, walls, sides = graph.cells, [], []
-    batch, first = cells.batch(graph.pairs[edge]), cells.policy.layers.output.start
+    batch, first = cells.batch(regions), cells.policy.layers.output.start
     frame = batch.frame
     for region, units in zip(batch.regions, batch.described.units, strict=True):
         active = cells.pattern(region)
@@ -41,14 +57,12 @@ def exact_facet(graph: Graph, edge: int, input: ir.Input) -> ExactFacet:
         sides.append(
             build.concat([_squashed(build.entry(raw, i), tail) for i, tail in enumerate(cells.policy.tails)])
         )
-    walls = [list(wall) for wall in dict.fromkeys(map(tuple, walls))]
+    return frame, [list(wall) for wall in dict.fromkeys(map(tuple, walls))], sides
+
+
+def _within(frame: Frame, walls: list[Row]) -> Domain:
     cuts = [Halfspace(tuple(row[:-1]), row[-1]) for row in (_in_inputs(frame, wall) for wall in walls)]
-    every = [*frame.chart.walls, *walls]
-    interior = find_interior(frame.chart.size, every, [False] * len(every))
-    if interior is None:
-        raise ValueError(f"the regions of edge {edge} do not meet")
-    domain = replace(frame.part, halfspaces=(*frame.part.halfspaces, *cuts))
-    return ExactFacet(domain, frame.chart.to_inputs(interior.point), sides)
+    return replace(frame.part, halfspaces=(*frame.part.halfspaces, *cuts))
 
 
 def _in_inputs(frame: Frame, row: Row) -> list[Fraction]:
