@@ -10,6 +10,7 @@ import pytest
 from onnx import numpy_helper
 
 import verifier
+from tests.onnx_models import node, save_graph
 from tests.surrogate.teachers import CHOICE, SQUARE, VALUE, random_teacher, spec_for, stump
 from verifier.budget import Budget
 from verifier.cli import main
@@ -150,6 +151,26 @@ def test_a_discrete_verdict_carries_over_only_for_every_possible_action(tmp_path
     result = verifier.distill(spec, 1, tree=stump(0, "1/10", 0, output=MODE), **QUICK)
     assert result.verdict is Verdict.HOLDS
     assert result.proved_for_network == ("low",)
+
+
+@pytest.mark.parametrize(("arithmetic", "carried"), [("real", ("low",)), ("deployed", ())])
+def test_a_verdict_does_not_carry_over_to_an_action_that_the_file_rounds(arithmetic, carried, tmp_path):
+    # In float32, 3 * 0.1 is 0.3000000045 before it is rounded and 0.3000000119 after.
+    nodes = [
+        node("ArgMax", "x", "place", axis=1),
+        node("Cast", "place", "number", to=1),
+        node("Add", "number two", "level"),
+        node("Mul", "level tenth"),
+    ]
+    save_graph(tmp_path / "levels.onnx", nodes, {"x": [1, 2]}, {"two": [2.0], "tenth": [0.1]})
+    (path := tmp_path / "levels.yaml").write_text(
+        f"model: levels.onnx\narithmetic: {arithmetic}\ninputs: {{a: [0, 1], b: [0, 1]}}\n"
+        "properties: [{name: low, then: y0 <= 0.300000005}]\n",
+        "utf-8",
+    )
+    result = verifier.distill(path, 1, gap=0.5, **QUICK)
+    assert (result.verdict, result.proved_for_network) == ("holds", carried)
+    assert bool(verifier.check(path)) == bool(carried)
 
 
 REPAIRS = {

@@ -21,6 +21,7 @@ from verifier.query.question import Arithmetic, Verdict
 from verifier.spec.spec import Spec
 from verifier.surrogate.deviation import Actions, Deviation, bound_deviation, find_actions, takes
 from verifier.surrogate.share import Share, bracket_disagreement
+from verifier.surrogate.teacher import choice_of
 
 _ACTIONS_TIME = 0.4
 """The most of the time that the teacher's possible actions get, so that the share gets the rest."""
@@ -122,6 +123,9 @@ def carries_over(
     tree say anything about the teacher.
     """
     inputs, is_discrete = spec.input.size, [bool(output.values) for output in spec.outputs]
+    deployed = spec.arithmetic is Arithmetic.DEPLOYED
+    if any(choice_of(spec, i, deployed) is None for i, chosen in enumerate(is_discrete) if chosen):
+        return False  # The file rounds the action on its way out, so it is not exactly the tree's.
     wider = ir.Input(size=inputs + len(spec.outputs))
     x, extra = build.gather([wider], np.arange(inputs)), build.gather([wider], np.arange(inputs, wider.size))
     runtimes = {node.runtime for node in ir.ancestry([spec.output]) if isinstance(node, ir.ModelCall)}
