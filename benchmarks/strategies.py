@@ -1,6 +1,6 @@
 """How often each strategy finds a fault hidden in one tiny region, within 1,000 examples.
 
-    python -m benchmarks.strategies [--networks 8]
+    python -m benchmarks.strategies [--networks 6]
 
 Each network is a seeded ReLU network with at most 200 regions. A fault makes a function wrong in one region
 of under a millionth of the domain, which is known by its activation pattern in plain numpy. A strategy's
@@ -75,7 +75,7 @@ def found_by(name, spec, layers, faults, run):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--networks", type=int, default=8, help="of each shape")
+    parser.add_argument("--networks", type=int, default=6, help="of each shape")
     count = parser.parse_args().networks
     names = ("region_points", "facet_pairs", "points", "uniform")
     found, seconds = {name: [] for name in names}, dict.fromkeys(names, 0.0)
