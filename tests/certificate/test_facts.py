@@ -17,19 +17,27 @@ from tests.queries import at_least, at_most, box, dense_network, kinked_networks
 from verifier.certificate import codes
 from verifier.certificate.curves import convex_between, intercept
 from verifier.certificate.format import RejectedError
+from verifier.certificate.rows import add_multiple, maximum
 from verifier.certificate.statement import statement_of
 from verifier.kernels.jit import kernel
-from verifier.network import ir
+from verifier.network import build, ir
 from verifier.network.exact import curve_value, evaluate_exactly
 from verifier.network.layers import Activation
+from verifier.network.number_types import NumberType
+from verifier.network.rationals import to_fractions
 from verifier.query.domain import Halfspace
 from verifier.query.formula import all_of, any_of, negate
+from verifier.query.question import Query
 
 
-def rules_and_values(layers, point):
+def rules_and_values(layers, point, random=None):
+    """With `random`, each rule is rounded as badly as it may be."""
     rules, values = list(point), list(point)
     for layer in (*layers.hidden, layers.output):
-        own = layer.exact_rules @ np.array([*values[layer.reads : layer.start], 1], object)
+        read = np.array([*values[layer.reads : layer.start], 1], object)
+        own = layer.exact_rules @ read
+        if random:
+            own += to_fractions(layer.noise * random.choice([-1, 1], (layer.size, 1))) @ abs(read)
         rules += own.tolist()
         values += [(z, max(z, 0), int(z > 0))[kind] for z, kind in zip(own, layer.activations, strict=True)]
     return rules, values
@@ -115,8 +123,11 @@ def test_random_steps_never_lose_a_counterexample(network, seed):
     domain = box(lower, upper, halfspaces=(cut,), discrete=discrete)
     query = real_query(x, domain, negate(all_of([at_least(y, first), either])))
     assume(statement_of(query).layers.units)
-    machine = Machine(query)
-    rules, values = rules_and_values(machine.statement.layers, point)
+    walk(Machine(query), point, random)
+
+
+def walk(machine, point, random):
+    rules, values = rules_and_values(machine.statement.layers, point, random)
     for _ in range(60):
         machine.load(*random_step(machine, rules, random))
         try:
@@ -124,6 +135,40 @@ def test_random_steps_never_lose_a_counterexample(network, seed):
         except RejectedError:
             machine.work.pulls[:] = 0
         assert_true_of(machine.facts, rules, values, machine.rules.first_atom)
+
+
+@pytest.mark.parametrize("number_type", [NumberType.FLOAT16, NumberType.EXACT])
+def test_neither_the_models_rounding_nor_the_checkers_own_is_lost(number_type):
+    """In a narrow box, and with a limit of zero, the rows have no other slack."""
+
+    def activation(z):
+        return build.relu(ir.Round(size=z.size, args=(z,), number_type=number_type))
+
+    for seed in range(12):
+        random = np.random.default_rng(seed)
+        x, y = dense_network([2, 4, 3, 1], seed, activation)
+        point = [*map(Fraction, random.normal(size=2))]
+        domain = box(point, [p + Fraction(1, 1024) for p in point])
+        [[value]] = evaluate_exactly([y], point)
+        machine = Machine(Query(x, domain, (at_most if value > 0 else at_least)(y, 0)))
+
+        walk(machine, point, random)
+
+
+@kernel
+def sum_and_maximum(row, multiple, other, low, high):
+    add_multiple(row, multiple, other, low, high)
+    return maximum(row, low, high)
+
+
+def test_sums_of_rows_err_upwards():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        row, other, point = random.normal(size=(3, 4)) * 10.0 ** random.integers(-8, 8, (3, 4))
+        point[-1] = 1
+        exact = (to_fractions(row) + Fraction(0.1) * to_fractions(other)) @ to_fractions(point)
+        most = sum_and_maximum(row, 0.1, other, point, point)
+        assert exact <= to_fractions(row) @ to_fractions(point) <= most
 
 
 @kernel

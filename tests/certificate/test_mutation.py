@@ -257,3 +257,17 @@ def test_no_damage_leads_outside_an_array(pytestconfig):
         cwd=pytestconfig.rootpath,
         check=True,
     )
+
+
+def test_no_exact_proof_at_all_fits_a_false_tie(tie):
+    query, proof, y = tie
+    false, random = replace(query, then=at_most(y, 2, strict=True)), np.random.default_rng(0)
+    first, *others = proof.exact
+    for _ in range(200):
+        steps = list(first.steps)
+        for _ in range(random.integers(1, 4)):
+            at, i, j = random.integers([len(steps), 7, 7]).tolist()
+            choices = [("sign", i), ("value", i), ("false",), ("sum", [(i, "1"), (j, f"{at}/{i + 1}")])]
+            steps[at : at + j % 2] = [choices[random.integers(4)]]
+        exact = (first.model_copy(update={"steps": steps}), *others)
+        assert_rejected(false, forged(proof, false, exact=exact))

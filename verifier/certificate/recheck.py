@@ -112,7 +112,7 @@ def _check_steps(statement: Statement, proof: Certificate, budget: Budget) -> Re
 
 def _keep_time(budget: Budget, share: float) -> None:
     if budget.spent:
-        raise UnfinishedError("interrupted" if budget.stop.is_set() else "time ran out")
+        raise UnfinishedError(budget.reason)
     budget.progress("rechecking", float(share))
 
 
