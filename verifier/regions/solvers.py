@@ -69,7 +69,8 @@ class Z3:
     def can_be_positive(self, walls: Sequence[Affine], rules: Sequence[Affine], budget: Budget) -> list[bool]:
         z3, names = self._z3, [f"u{j}" for j in range(len(walls[0]) - 1)]
         solver = z3.SimpleSolver(ctx=self._context)
-        solver.set(timeout=int(min(1000 * budget.seconds_left + 1, _LONGEST_MILLISECONDS)))
+        # Z3 would take Ctrl-C for itself and answer `unknown`, which would lose the regions found so far.
+        solver.set(ctrl_c=False, timeout=int(min(1000 * budget.seconds_left + 1, _LONGEST_MILLISECONDS)))
         # Z3 reads text many times faster than it builds terms through its Python classes.
         text = [f"(declare-const {name} Real)" for name in names]
         text += [f"(assert (>= {_term(wall, names)} 0))" for wall in walls]
@@ -126,6 +127,8 @@ class _Smt:
             return self._ask(walls, rules, budget)
 
     def _ask(self, walls: Sequence[Affine], rules: Sequence[Affine], budget: Budget) -> list[bool]:
+        from pysmt.exceptions import SolverReturnedUnknownResultError
+
         terms, solver, zero = self._terms, self._solver, self._terms.Real(0)
         solver.push()
         try:
@@ -135,8 +138,16 @@ class _Smt:
             for rule in rules:
                 if budget.spent:
                     raise Interrupted
-                answers.append(bool(solver.is_sat(terms.GT(self._term(rule), zero))))
+                # Not `is_sat`: when that raises it leaves a level open, and these walls would stay for good.
+                solver.push()
+                try:
+                    solver.add_assertion(terms.GT(self._term(rule), zero))
+                    answers.append(bool(solver.solve()))
+                finally:
+                    solver.pop()
             return answers
+        except SolverReturnedUnknownResultError as error:
+            raise SolverError("the SMT solver gave up") from error
         finally:
             solver.pop()
 
