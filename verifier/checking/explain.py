@@ -1,8 +1,9 @@
 """The region of one point: its rules, control law, boxes and neighbours. It needs no tree."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,9 @@ from verifier.spec.spec import Spec
 
 MOST_NUMBERED = 200_000
 """Up to this many regions the whole graph is built, so that numbers and measures are those of `graph`."""
+_QUICK_WORK = 2**28
+"""Steps of the simplex method that take a fraction of a second."""
+_SHAPE_FACTOR = 2
 
 
 @dataclass(frozen=True)
@@ -53,28 +57,34 @@ class OutputLaw:
     """After the squashing, at the point."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """All of it is empty or None if a region in very many inputs could not be measured within the budget."""
+
+    rules: list[Rule] = field(default_factory=list)
+    """The nearest first."""
+    inner_box: dict[str, Pair] = field(default_factory=dict)
+    inner_box_share: float | None = None
+    bounding_box: dict[str, Pair] = field(default_factory=dict)
+    centre: dict[str, float] = field(default_factory=dict)
+    radius: float | None = None
+    volume: float | None = None
+    """None above 24 free inputs, or if the budget ran out before it was estimated."""
+    volume_interval: Pair | None = None
+    """A 99% interval, if the volume is an estimate."""
+
+
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Shape):
     spec: Spec
     point: dict[str, float]
     region: int | None
     """Its number in `regions` and `graph`. None if the whole graph is too large to number it."""
     outputs: dict[str, OutputLaw]
-    rules: list[Rule]
-    """The nearest first."""
-    inner_box: dict[str, Pair]
-    inner_box_share: float | None
-    bounding_box: dict[str, Pair]
-    centre: dict[str, float]
-    radius: float
-    volume: float | None
-    """None above 24 free inputs, or if the budget ran out before it was estimated."""
-    volume_interval: Pair | None
-    """A 99% interval, if the volume is an estimate."""
     neighbours: list[Step]
     """The sharpest change first. In each, this region is the first of the pair."""
     complete: bool
-    """The list of neighbours is whole, and the volume was not left out for lack of time."""
+    """The list of neighbours is whole, and no measure was left out for lack of time."""
     seconds: float
 
     def to_json(self) -> dict[str, Any]:
@@ -101,10 +111,7 @@ def explain(
     exact, budget, started = read_point(loaded, point), Budget.start(timeout, jobs), clock.now()
     graph, region = _graph_around(loaded, region_at(loaded.policy, loaded.domain, exact), budget)
     geometry, x = graph.geometry, np.array([exact], float)
-
-    def named(values: Floats) -> dict[str, float]:
-        return dict(zip(loaded.input_names, (values + 0.0).tolist(), strict=True))
-
+    named = partial(_named, loaded)
     law, squashed = geometry.laws(region)[0], geometry.gains(region, x)[1][0]
     values = graph.cells.policy.finish(x @ law[:, :-1].T + law[:, -1])[0]
     outputs = {
@@ -115,46 +122,59 @@ def explain(
             loaded.output_names, values, law, squashed, graph.cells.policy.tails, strict=True
         )
     }
-    facets, ranges = (
-        geometry.facets(region),
-        (np.array(loaded.domain.upper) - np.array(loaded.domain.lower)).astype(float),
+    free = len(graph.cells.frames[graph.cells.slices[region]].free)
+    has_neighbours = graph.complete or not budget.spent
+    # The shape's programs cannot be interrupted. They are those that found the neighbours, a few times over.
+    is_quick = (free * (graph.cells.policy.layers.units + 2 * free)) ** 2 <= _QUICK_WORK
+    has_shape = is_quick or budget.seconds_left > _SHAPE_FACTOR * (clock.now() - started)
+    shape = _shape(loaded, graph, region, x[0], budget) if has_shape else Shape()
+    return Explanation(
+        **vars(shape),
+        spec=loaded,
+        point=named(x[0]),
+        region=None if graph.tree is None else region,
+        outputs=outputs,
+        neighbours=_neighbours(loaded, graph, region),
+        complete=has_neighbours and has_shape and (shape.volume is not None or not budget.spent),
+        seconds=clock.now() - started,
     )
-    distances = np.maximum(facets.bounds - facets.matrix @ x[0], 0) / np.linalg.norm(
-        facets.matrix * ranges, axis=1
-    )
+
+
+def _named(spec: Spec, values: Floats) -> dict[str, float]:
+    return dict(zip(spec.input_names, (values + 0.0).tolist(), strict=True))
+
+
+def _shape(spec: Spec, graph: Graph, region: int, point: Floats, budget: Budget) -> Shape:
+    geometry = graph.geometry
+    facets = geometry.facets(region)
+    ranges = (np.array(spec.domain.upper) - np.array(spec.domain.lower)).astype(float)
+    lengths = np.linalg.norm(facets.matrix * ranges, axis=1)
+    distances = np.maximum(facets.bounds - facets.matrix @ point, 0) / lengths
     rules = [
-        Rule(named(weights), float(bound), None if unit < 0 else int(unit), float(distance))
+        Rule(_named(spec, weights), float(bound), None if unit < 0 else int(unit), float(distance))
         for weights, bound, unit, distance in zip(
             facets.matrix, facets.bounds, facets.units, distances, strict=True
         )
     ]
-    has_neighbours = graph.complete or not budget.spent
     inner, outer = geometry.inner_boxes(region), geometry.bounding_boxes(region)[0]
     centres, radii = geometry.chebyshev(region)
     free = np.array(graph.cells.frames[graph.cells.slices[region]].free)
-    if is_estimated := MOST_DIMENSIONS < len(free) <= MOST_ESTIMATED_DIMENSIONS:
-        # The one measure that takes seconds, so it is made here, under the budget.
+    if MOST_DIMENSIONS < len(free) <= MOST_ESTIMATED_DIMENSIONS:
+        # An estimate takes seconds, so it is made here, under the budget.
         walls = np.column_stack([facets.bounds, -facets.matrix[:, free]])
         volume, low, high = estimate_volume(walls, inner[0].mean(axis=0)[free], outer[:, free], 0, budget)
     else:
         measured = geometry.volumes(region)
         volume, low, high = (float(own[0]) for own in (measured.values, measured.low, measured.high))
-    return Explanation(
-        loaded,
-        named(x[0]),
-        None if graph.tree is None else region,
-        outputs,
-        sorted(rules, key=lambda rule: rule.distance),
-        named_pairs(loaded, inner[0]),
-        finite(share_of(geometry.box_volumes(inner, region), np.array([volume]))[0]),
-        named_pairs(loaded, outer),
-        named(centres[0]),
-        float(radii[0]),
-        finite(volume),
-        (low, high) if low < high else None,
-        _neighbours(loaded, graph, region),
-        has_neighbours and not (is_estimated and np.isnan(volume)),
-        clock.now() - started,
+    return Shape(
+        rules=sorted(rules, key=lambda rule: rule.distance),
+        inner_box=named_pairs(spec, inner[0]),
+        inner_box_share=finite(share_of(geometry.box_volumes(inner, region), np.array([volume]))[0]),
+        bounding_box=named_pairs(spec, outer),
+        centre=_named(spec, centres[0]),
+        radius=float(radii[0]),
+        volume=finite(volume),
+        volume_interval=(low, high) if low < high else None,
     )
 
 

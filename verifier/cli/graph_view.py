@@ -90,6 +90,19 @@ def explanation_view(result: Explanation) -> Iterator[RenderableType]:
         if law.squash:
             gains = ", ".join(f"{name} {gain:.4g}" for name, gain in law.squashed_gains.items())
             yield f"    gains after it, at the point: {gains}"
+    if result.radius is not None:
+        yield from _shape_view(result)
+    if result.complete and not result.neighbours:
+        yield "\nThe region has no neighbours."
+    if result.neighbours:
+        yield "\nNeighbours, the sharpest change first"
+        neighbours = [_neighbour(result, step) for step in result.neighbours]
+        yield table(["region", "cosine distance", "change", "at"], neighbours, indent=1)
+    if not result.complete:
+        yield "\nIncomplete: time or memory ran out, so neighbours, rules or measures may be missing."
+
+
+def _shape_view(result: Explanation) -> Iterator[RenderableType]:
     yield "\nRules, the nearest first"
     rows = [
         (_rule(rule), percent(rule.distance), "the domain" if rule.unit is None else f"unit {rule.unit}")
@@ -108,7 +121,7 @@ def explanation_view(result: Explanation) -> Iterator[RenderableType]:
                 for box in (result.inner_box, result.bounding_box)
             ),
         )
-        for own in spec.inputs
+        for own in result.spec.inputs
     ]
     yield table(["", "inside the region", "around it"], boxes, indent=1)
     estimate = (
@@ -116,14 +129,6 @@ def explanation_view(result: Explanation) -> Iterator[RenderableType]:
     )
     volume = "" if result.volume is None else f"Volume {result.volume:.4g}{estimate}. "
     yield f"\n{volume}The largest ball has the radius {result.radius:.4g}."
-    yield (
-        "\nNeighbours, the sharpest change first" if result.neighbours else "\nThe region has no neighbours."
-    )
-    if result.neighbours:
-        neighbours = [_neighbour(result, step) for step in result.neighbours]
-        yield table(["region", "cosine distance", "change", "at"], neighbours, indent=1)
-    if not result.complete:
-        yield "\nIncomplete: time or memory ran out, so neighbours or the volume may be missing."
 
 
 def _neighbour(result: Explanation, step: Step) -> tuple[str, ...]:
@@ -139,7 +144,7 @@ def _neighbour(result: Explanation, step: Step) -> tuple[str, ...]:
 def _sum(weights: Mapping[str, float], constant: float = 0.0) -> str:
     terms = [f"{weight:.6g}*{name}".removeprefix("1*") for name, weight in weights.items() if weight]
     terms += [f"{constant:.6g}"] * (bool(constant) or not terms)
-    return " + ".join(terms).replace("+ -", "- ")
+    return " + ".join(terms).replace("-1*", "-").replace("+ -", "- ")
 
 
 def _rule(rule: Rule) -> str:
