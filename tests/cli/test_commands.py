@@ -1,5 +1,6 @@
 """The command line: what it prints, and above all how it exits."""
 
+import io
 import json
 import os
 import shutil
@@ -116,6 +117,18 @@ def test_a_closed_pipe_leaves_the_exit_code_to_the_verdict(write_spec):
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True, check=False)
     os.close(writer)
     assert (done.returncode, "Error" in done.stderr) == (0, False)
+
+
+def test_a_console_that_lacks_a_letter_still_gets_the_verdict(write_spec, monkeypatch):
+    console = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    monkeypatch.setattr(sys, "stdout", console)
+    assert main(["check", str(write_spec("properties: [{name: Wärme 温度, then: p <= 2}]"))]) == 0
+    assert "Wärme \\u6e29\\u5ea6".encode("cp1252") in console.buffer.getvalue()
+
+
+def test_a_spec_without_properties_gets_its_line_and_remedy(run, write_spec):
+    status, _, err = run("check", write_spec())
+    assert (status, "spec.yaml:1: " in err, "add `properties:`" in err) == (2, True, True)
 
 
 def test_warnings_go_to_stderr(run, write_spec):

@@ -5,8 +5,10 @@ import json
 import re
 import shutil
 import subprocess
+from copy import deepcopy
 from dataclasses import replace
 from fractions import Fraction
+from random import Random
 from xml.etree import ElementTree
 
 import numpy as np
@@ -19,6 +21,7 @@ from verifier.errors import BadInputError
 from verifier.network.tree import Port
 from verifier.network.tree_files import load_tree, tree_to_json
 from verifier.network.tree_steps import rounding_edge
+from verifier.spec.trees import load_policy
 from verifier.surrogate.export import save_tree
 from verifier.surrogate.rules_text import rules_text
 
@@ -110,6 +113,45 @@ def test_a_damaged_file_is_refused(place, value, message, tmp_path):
     (tmp_path / "tree.json").write_text(json.dumps(written))
     with pytest.raises(BadInputError, match=rf"tree\.json.*{message}"):
         load_tree(tmp_path / "tree.json")
+
+
+def slots(part):
+    """Every container in a JSON value, with each of its keys."""
+    for key in part if isinstance(part, dict) else range(len(part)) if isinstance(part, list) else ():
+        yield part, key
+        yield from slots(part[key])
+
+
+ODD = [None, True, -1, 0, 2, 10**30, 0.5, 1e-60, 3e38, "", "1/3", "1/0", "\ud800", "a b", [], [1, 0], {}]
+
+
+def test_a_file_with_random_damage_is_refused_or_gives_a_tree_that_runs(tmp_path):
+    random, path, loaded = Random(0), tmp_path / "tree.json", 0
+    for _ in range(400):
+        written = tree_to_json(random.choice(TREES))
+        for _ in range(random.randint(1, 2)):
+            (part, key), (other, other_key) = random.choices(list(slots(written)), k=2)
+            if random.random() < 0.2:
+                del part[key]
+            else:
+                part[key] = deepcopy(random.choice([random.choice(ODD), other[other_key]]))
+        text = json.dumps(written)
+        path.write_text(text[: random.randrange(len(text))] if random.random() < 0.05 else text)
+        try:
+            tree = load_tree(path)
+        except BadInputError as error:
+            named = error.file
+        else:
+            named, loaded = path, loaded + 1
+            model = load_policy(path, None, deployed=True)[0]
+            assert (model.network.input.size, model.network.output.size) == (
+                len(tree.inputs),
+                len(tree.outputs),
+            )
+            with np.errstate(all="ignore"):
+                assert tree(np.ones((2, len(tree.inputs)))).shape == (2, len(tree.outputs))
+        assert named == path
+    assert 10 < loaded < 390
 
 
 @pytest.mark.parametrize("threshold", [0.0, 0.1, 1.0, -1.0, 1.0000001, -0.3, 1e-40])

@@ -1,5 +1,6 @@
 """Results on stdout. Text is never read as markup, and nothing is cut off when the output is narrow."""
 
+import errno
 import json
 import os
 import sys
@@ -17,7 +18,10 @@ PIPED_WIDTH = 200
 def print_text(text: str) -> None:
     try:
         print(text, flush=True)
-    except BrokenPipeError:
+    except OSError as error:
+        # Windows reports a closed pipe as an invalid argument.
+        if not isinstance(error, BrokenPipeError) and error.errno != errno.EINVAL:
+            raise
         # The reader has seen enough, as `head` does. The exit code must still be the verdict's.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
