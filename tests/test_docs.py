@@ -4,6 +4,7 @@
   in `# exits with N`. A line that names a file in capitals, such as SPEC or MODEL.onnx, is only a pattern.
 - A `python` block runs as a program.
 - A `yaml` block that starts a line with `model:` is a whole spec, whose properties must hold.
+- The tutorial runs from top to bottom in an empty folder. Its `yaml` block names its file in a comment.
 """
 
 import re
@@ -18,12 +19,13 @@ from verifier.cli import main
 from verifier.cli.app import COMMANDS
 
 ROOT = Path(__file__).parent.parent
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 BLOCKS = [
     pytest.param(language, text, id=f"{page.name} {language} {number}")
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for number, (language, text) in enumerate(
-        re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL), 1
-    )
+    if page != TUTORIAL
+    for number, (language, text) in enumerate(BLOCK.findall(page.read_text("utf-8")), 1)
 ]
 
 
@@ -62,6 +64,24 @@ def test_python_examples(language, text):
 def test_example_specs(language, text):
     Path("example.yaml").write_text(text.replace("../models/", "models/"), "utf-8")
     assert verifier.check("example.yaml")
+
+
+def test_the_tutorial(tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path / "empty")
+    for language, text in BLOCK.findall(TUTORIAL.read_text("utf-8")):
+        if language == "yaml":
+            Path(text.splitlines()[0].removeprefix("# ")).write_text(text, "utf-8")
+        elif language == "python":
+            test_python_examples(language, text)
+        else:
+            test_shell_examples(language, text)
+
+
+def test_every_command_and_function_is_listed():
+    commands, python = ((ROOT / "docs" / page).read_text("utf-8") for page in ("commands.md", "python.md"))
+    assert [name for name in COMMANDS if f"| [`{name}`](" not in commands] == []
+    assert [name for name in verifier.__all__ if name.islower() and f"| `{name}(" not in python] == []
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -19,11 +19,15 @@ _BYTES_PER_ENTRY = 80
 
 def require_room(entries: int) -> None:
     """For one more dense matrix."""
-    require_total(entries, MAX_STEP_ENTRIES)
+    _require_at_most(entries, MAX_STEP_ENTRIES)
     memory.require(entries * _BYTES_PER_ENTRY, "the network")
 
 
-def require_total(entries: int, limit: int = MAX_FOLDED_ENTRIES) -> None:
+def require_total(entries: int) -> None:
+    _require_at_most(entries, MAX_FOLDED_ENTRIES)
+
+
+def _require_at_most(entries: int, limit: int) -> None:
     if entries > limit:
         raise UnsupportedModelError(
             f"too large: the policy and its conditions make {entries:,} entries in dense layers, "

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from verifier.errors import BadInputError
 from verifier.network import ir
-from verifier.query.formula import TRUE, Formula, all_of, atoms, nodes_of
+from verifier.query.formula import TRUE, Atom, Formula, all_of, atoms, nodes_of, positive
 from verifier.spec.document import Document, Place
 from verifier.spec.edge_limits import read_edge_limit
 from verifier.spec.expressions import Scope, read_condition
@@ -19,6 +19,8 @@ MAX_NONLINEAR_TERMS = 1_000
 """In one list of conditions. Each becomes units of the network, and comparisons read them densely."""
 MAX_TIE_ENTRIES = 100_000
 """Comparisons among several inputs, times the inputs. They make a dense matrix of fractions."""
+MAX_EQUALITY_ENTRIES = 5_000
+"""Equalities among several inputs, times the inputs. Each takes an exact linear program."""
 
 
 class PropertyReader:
@@ -136,10 +138,21 @@ def _require_modest(formula: Formula) -> None:
     if (count := len(nodes_of(formula))) > MAX_NONLINEAR_TERMS:
         problem = f"these conditions have about {count:,} terms such as abs, min or max"
         raise BadInputError(f"{problem}, and the limit is {MAX_NONLINEAR_TERMS:,}; split them up")
-    reads = ([node for (node, _), _ in atom.terms] for atom in atoms(formula))
-    sizes = [own[0].size for own in reads if len(own) > 1 and all(isinstance(node, ir.Input) for node in own)]
-    if sum(sizes) > MAX_TIE_ENTRIES:
-        problem = f"{len(sizes):,} comparisons tie inputs to each other, counting an equality as two"
-        raise BadInputError(
-            f"{problem}; with {sizes[0]:,} inputs the limit is {MAX_TIE_ENTRIES // sizes[0]:,}"
-        )
+    ties = {
+        atom
+        for atom in atoms(formula)
+        if len(atom.terms) > 1 and all(isinstance(node, ir.Input) for (node, _), _ in atom.terms)
+    }
+    inputs = max((node.size for node in nodes_of(*ties)), default=1)
+    equalities = sum(not atom.strict and _mirrored(atom) in ties for atom in ties) // 2
+    for kind, count, entries in (
+        ("equalities", equalities, MAX_EQUALITY_ENTRIES),
+        ("comparisons", len(ties), MAX_TIE_ENTRIES),
+    ):
+        if count * inputs > entries:
+            problem = f"{count:,} {kind} tie inputs to each other"
+            raise BadInputError(f"{problem}; with {inputs:,} inputs the limit is {entries // inputs:,}")
+
+
+def _mirrored(atom: Atom) -> Formula:
+    return positive({entry: -weight for entry, weight in atom.terms}, -atom.offset, atom.strict)
