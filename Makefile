@@ -5,10 +5,13 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/.installed
-	$(BIN)/verifier check specs/mountaincar_safe.yaml
+	$(BIN)/verifier audit specs/voltage.yaml --trace models/voltage/trace.csv -o build/demo --force
+	$(BIN)/verifier recheck build/demo
+	@echo "Open build/demo/report.html or build/demo/report.pdf"
 
-# The demo goes first: it compiles the main kernels once, where each test worker would compile its own.
-test: .venv/.installed-dev demo
+# A small audit goes first: it compiles the main kernels once, where each test worker would compile its own.
+test: .venv/.installed-dev
+	$(BIN)/verifier audit specs/mountaincar_safe.yaml -o build/warm-up --force
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/.installed-dev

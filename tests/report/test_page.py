@@ -2,15 +2,13 @@
 
 import html
 import json
-import os
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
 
 import verifier
+from tests.browser import opened
 from tests.onnx_models import random_layers, save_dense
 from verifier.errors import BadInputError
 from verifier.report import page
@@ -67,18 +65,6 @@ def result(tmp_path):
     (tmp_path / "spec.yaml").write_text(SPEC)
     (tmp_path / "log.csv").write_text("f,tap,v,w,reward\n0,0,0,0,1\n1,0,-1,2,\n9,1,0,0,2\n")
     return verifier.graph(tmp_path / "spec.yaml", trace=tmp_path / "log.csv")
-
-
-def opened(path):
-    """The document after its scripts have run. The console must stay empty."""
-    browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync dump-dom enable-logging=stderr window-size=1200,800"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    words = [*(f"--{flag}" for flag in flags.split()), f"--user-data-dir={path.parent / 'profile'}"]
-    run = subprocess.run([browser, *words, path.as_uri()], capture_output=True, encoding="utf-8", timeout=120)
-    assert [line for line in run.stderr.splitlines() if "CONSOLE" in line] == []
-    return run.stdout
 
 
 def test_the_page_refers_to_nothing_outside_and_escapes_users_text(result):

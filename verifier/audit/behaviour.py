@@ -1,15 +1,17 @@
 """The part of the report that describes how the policy behaves. Each figure says what it rests on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR
+from string import ascii_uppercase
 
 from verifier.audit import blocks as lay
 from verifier.audit.blocks import Block
-from verifier.audit.record import Ranges, Regions, Report, Skipped, Surrogate
+from verifier.audit.record import Quantity, Ranges, Region, Regions, Report, Skipped, Surrogate
 from verifier.audit.wording import assigned, counted, verdict_cell
 from verifier.report.phrases import percent
 from verifier.spec.numbers import write_number
 
+_MOST_INPUTS = 12
 _WIDER = "The time ran out, so the proved figures are wider than they need be. They are still true."
 
 
@@ -20,7 +22,10 @@ def describe(report: Report) -> Iterator[Block]:
     yield lay.heading("Control laws")
     yield from _skipped(regions) if isinstance(regions, Skipped) else _laws(report, regions)
     yield lay.heading("Abrupt changes")
-    yield from _skipped(regions) if isinstance(regions, Skipped) else _abrupt(report, regions)
+    if isinstance(regions, Skipped):
+        yield lay.paragraph("Not computed, as it needs the regions.")
+    else:
+        yield from _abrupt(report, regions)
     yield lay.heading("Simplified rules")
     yield from _skipped(tree) if isinstance(tree, Skipped) else _surrogate(report, tree)
 
@@ -53,6 +58,16 @@ def _ranges(report: Report, ranges: Ranges) -> Iterator[Block]:
         yield lay.note(_WIDER)
 
 
+def _named(quantity: Quantity) -> str:
+    return f"{quantity.name} ({quantity.unit})" if quantity.unit else quantity.name
+
+
+def _telling(inputs: Sequence[Quantity], regions: Sequence[Region]) -> list[Quantity]:
+    laws = [law for region in regions for law in region.laws.values()]
+    ranked = sorted(inputs, key=lambda own: -sum(abs(law.gains[own.name]) for law in laws))
+    return [own for own in inputs if own in ranked[:_MOST_INPUTS]]
+
+
 def _laws(report: Report, regions: Regions) -> Iterator[Block]:
     scope, trace, count = report.scope, report.trace, counted(regions.regions, "region")
     text = "The domain falls into regions. Within each one, the policy follows one linear control law. "
@@ -67,19 +82,33 @@ def _laws(report: Report, regions: Regions) -> Iterator[Block]:
             f" Sampled: the trace visits {regions.regions_visited:,} of them. It spends most time in these."
         )
     yield lay.paragraph(text)
-    rows = []
-    for own in regions.main:
-        share = "" if own.size is None else f"{percent(own.size)} {regions.size_measure}"
-        if own.rows is not None and trace:
-            share = f"{counted(own.rows, 'row')} ({percent(own.rows / max(trace.rows, 1))})"
-        state = f"{assigned(scope.inputs, own.at)}\ngives {assigned(scope.outputs, own.outputs, 4)}"
-        rows.append([share, state, ("\n".join(own.laws), "code")])
-    first = "Size (computed)" if regions.regions_visited is None else "Time (sampled)"
-    yield lay.table([(first, 14), ("A state in it", 38), ("Control law (computed)", 48)], rows)  # type: ignore[arg-type]
-    if any("before squashing" in law for own in regions.main for law in own.laws):
+    main, inputs = regions.main, _telling(scope.inputs, regions.main)
+
+    def table(title: str, rows: list[tuple[str, list[str]]]) -> Block:
+        columns = [(title, 30), *((f"Region {letter}", 14) for letter in ascii_uppercase[: len(main)])]
+        return lay.table(columns, ([(label, "faint"), *cells] for label, cells in rows))
+
+    if trace and regions.regions_visited is not None:
+        shares = "share of the trace", [percent((own.rows or 0) / max(trace.rows, 1)) for own in main]
+    else:
+        shares = f"share {regions.size_measure}", [percent(own.size or 0) for own in main]
+    state = [(_named(q), [f"{own.at[q.name]:.5g}" for own in main]) for q in inputs]
+    state += [(f"gives {_named(q)}", [f"{own.outputs[q.name]:.4g}" for own in main]) for q in scope.outputs]
+    yield table("A state in each", [shares, *state])
+    for output in (own for own in scope.outputs if not own.values):
+        laws = [own.laws[output.name] for own in main]
+        rows = [(f"gain on {q.name}", [f"{law.gains[q.name]:.4g}" for law in laws]) for q in inputs]
+        rows.append(("constant", [f"{law.offset:.5g}" for law in laws]))
+        if any(law.squashing_slope is not None for law in laws):
+            rows.append(("slope of the squashing", [f"{law.squashing_slope or 0:.3g}" for law in laws]))
+        yield table(f"Law for {output.name} (computed)", rows)
+    if any(law.squashing_slope is not None for own in main for law in own.laws.values()):
         yield lay.note(
-            "“Before squashing” is the value before the final tanh or sigmoid, its scale and clip."
+            "A law gives the value before the final squashing, scale and clip. For the gain that the plant "
+            "sees at the region's state, multiply by the slope of the squashing."
         )
+    if len(inputs) < len(scope.inputs):
+        yield lay.note(f"Only {len(inputs)} inputs are shown. All are in report.json.")
     if regions.map:
         yield lay.figure(regions.map)
 

@@ -19,20 +19,21 @@ from verifier.checking.results import PropertyResult
 from verifier.checking.tubes import Tube
 from verifier.errors import SolverError
 from verifier.network import ir
-from verifier.prover.answers import Method
+from verifier.prover.answers import Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.judge import Judge
 from verifier.prover.margins import Landscape
 from verifier.prover.recording import certify
 from verifier.query.formula import TRUE, Formula, negate, nodes_of
-from verifier.query.question import Arithmetic, Verdict
+from verifier.query.question import Arithmetic, Query, Verdict
 from verifier.spec.kinds import Aim, ClosedLoop, EdgeLimit, Perturbation, Slopes
 from verifier.spec.numbers import write_number
 from verifier.spec.spec import Property, Spec
 
-_MARGIN_SHARES = (0.9, 0.5)
-"""Of the least margin found, tried in turn. A proof gets longer as it nears the true margin."""
-_MARGIN_SECONDS = 10.0
+_MARGIN_SHARE = 0.9
+"""Of the least margin found. A proof gets longer as it nears the true margin."""
+_MARGIN_TRIES, _MARGIN_SECONDS = 6, 60.0
+_LEAST_MARGIN = 1e-30
 _SHORT_HORIZON = 4
 """Up to so many steps, unrolling is tried before boxes."""
 _BOX_SLACK = Fraction(1, 2**20)
@@ -41,6 +42,12 @@ _BOX_SLACK = Fraction(1, 2**20)
 
 class _NoProofError(Exception):
     """Says why."""
+
+
+class _RefutedError(_NoProofError):
+    def __init__(self, label: str, query: Query, point: Point) -> None:
+        super().__init__(f"no certificate could be made for {label}")
+        self.query, self.point = query, point
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,8 @@ def back(spec: Spec, claim: Property, result: PropertyResult, stem: str, budget:
     plain = Obligations(spec, claim)
     try:
         if result.verdict is Verdict.VIOLATED:
-            return Backing(Evidence(witness=_counterexample(plain, result)), {}, result.margin)
+            witness = _counterexample(plain, result)
+            return Backing(Evidence(witness=witness), {}, None if _is_choice(claim) else result.margin)
         if result.verdict is Verdict.VACUOUS:
             proof = Proof(argument="direct")
             if isinstance(claim.kind, Slopes):
@@ -64,7 +72,8 @@ def back(spec: Spec, claim: Property, result: PropertyResult, stem: str, budget:
         if result.verdict is not Verdict.HOLDS:
             raise _NoProofError("nothing was proved or refuted")
         witness, found = _example(plain, budget), _least_margin(plain, result, budget)
-        backing = _with_margin(plain, found, stem, budget) or _proved(plain, stem, budget)
+        tight, found = _with_margin(plain, found, stem, budget)
+        backing = tight or _proved(plain, stem, budget)
         return Backing(backing.evidence.model_copy(update={"witness": witness}), backing.files, found)
     except (_NoProofError, SolverError, MemoryError) as error:
         return Backing(Evidence(missing_because=str(error) or "memory ran out"), {}, result.margin)
@@ -107,34 +116,58 @@ def _alone(budget: Budget) -> Budget:
 
 
 def _why(budget: Budget, otherwise: str) -> str:
-    return "interrupted" if budget.stop.is_set() else "the time ran out" if budget.spent else otherwise
+    return budget.reason_as_clause if budget.spent else otherwise
+
+
+def _is_choice(claim: Property) -> bool:
+    """A choice among actions is never nearly wrong, so it has no margin."""
+    return any(isinstance(node, ir.ArgMax) for node in ir.ancestry(nodes_of(claim.then)))
 
 
 def _least_margin(plain: Obligations, result: PropertyResult, budget: Budget) -> float | None:
-    """None for a choice among actions, which is never nearly wrong."""
     claim = plain.claim
-    if any(isinstance(node, ir.ArgMax) for node in ir.ancestry(nodes_of(claim.then))):
+    if _is_choice(claim):
         return None
     if not isinstance(claim.kind, Perturbation):
         return result.margin
-    query = plain.perturbation.query(claim.then)
+    return _sampled_margin(plain.perturbation.query(claim.then), [], budget)
+
+
+def _sampled_margin(query: Query, starts: Sequence[Point], budget: Budget) -> float | None:
     judge = Judge(query.domain, negate(query.then), query.when, query.arithmetic is Arithmetic.DEPLOYED)
     landscape = Landscape(query.input, judge, budget.seed)
-    best = landscape.best_of(landscape.summit([], budget))
-    return None if best is None else -float(best[1])
+    best = landscape.best_of(landscape.summit(starts, budget))
+    scores = [own for own in (best and best[1], *map(judge.score, starts)) if isinstance(own, Fraction)]
+    return -float(max(scores)) + 0.0 if scores else None
 
 
-def _with_margin(plain: Obligations, found: float | None, stem: str, budget: Budget) -> Backing | None:
-    kind = plain.claim.kind
-    if isinstance(kind, EdgeLimit) or (isinstance(kind, ClosedLoop) and kind.aim is not Aim.INVARIANT):
-        return None
-    for share in _MARGIN_SHARES if found and found > 0 else ():
-        tight = Obligations(plain.spec, plain.claim, write_number((found or 0) * share, 2, ROUND_FLOOR))
+def _with_margin(
+    plain: Obligations, found: float | None, stem: str, budget: Budget
+) -> tuple[Backing | None, float | None]:
+    """A proof with tighter limits, and the least margin found: each refuted try shows a smaller one."""
+    kind, budget = plain.claim.kind, _alone(budget.at_most(min(_MARGIN_SECONDS, budget.seconds_left / 3)))
+    has_horizon = isinstance(kind, ClosedLoop) and kind.aim is not Aim.INVARIANT
+    if found is None or has_horizon or isinstance(kind, EdgeLimit):
+        return None, found
+    aim = found * _MARGIN_SHARE
+    if isinstance(kind, Perturbation):
+        # Slopes overstate a change, and two copies of the policy are slow near the true margin.
+        claims = filter(None, map(plain.mean_value, plain.perturbation.parts))
+        spares = [float(MeanValueProof(claim).sampled_spare(budget)) for claim in claims]
+        aim = min([aim, *(spare / 3 for spare in spares if spare > 0)])
+    for _ in range(_MARGIN_TRIES):
+        if not _LEAST_MARGIN < aim < 1 / _LEAST_MARGIN or budget.spent:
+            break
+        margin = write_number(aim, 2, ROUND_FLOOR)
         try:
-            return _proved(tight, stem, budget.at_most(min(_MARGIN_SECONDS, budget.seconds_left / 4)))
+            tight = Obligations(plain.spec, plain.claim, margin)
+            return _proved(tight, stem, budget.at_most(budget.seconds_left * 2 / 3)), found
+        except _RefutedError as error:
+            found = min(found, float(margin) + (_sampled_margin(error.query, [error.point], budget) or 0.0))
+            aim = min(aim, found) * _MARGIN_SHARE
         except _NoProofError:
-            continue
-    return None
+            aim /= 2
+    return None, found
 
 
 def _proved(queries: Obligations, stem: str, budget: Budget) -> Backing:
@@ -213,6 +246,8 @@ def _certified(proof: Proof, obligations: Iterable[Obligation], stem: str, budge
     try:
         for number, (label, query) in enumerate(obligations, 1):
             made = certify(query, budget, explain=False)
+            if made.decision.verdict is Verdict.VIOLATED and made.decision.point:
+                raise _RefutedError(label, query, made.decision.point)
             if made.certificate is None:
                 reason = made.missing_because or f"no certificate could be made for {label}"
                 raise _NoProofError(_why(budget, reason))

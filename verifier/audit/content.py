@@ -37,6 +37,7 @@ _KINDS = {
     "border": "It is about the borders between regions, without rounding.",
     "loop": "It is about the policy together with the plant model.",
 }
+_LABELS = {"onnxruntime": "as deployed", "exactly": "unrounded", "what holds": "what holds (no certificate)"}
 _ARITHMETIC = {
     Arithmetic.DEPLOYED: "The proofs allow for the rounding of the model's own number types, in any order of "
     "summation. The spec's steps before and after the model, and any plant model, are taken as exact.",
@@ -85,7 +86,7 @@ def _first_page(report: Report) -> Iterator[Block]:
         f"against the properties in {PurePosixPath(identity.spec.path).name}."
     )
     yield lay.table(
-        [("No.", 6), ("Property", 44), ("Verdict", 11), ("Margin", 25), ("Evidence", 16)],
+        [("No.", 5), ("Property", 45), ("Verdict", 10), ("Margin", 24), ("Evidence", 16)],
         (
             [str(number), own.name, verdict_cell(own.verdict), margin_cell(own), evidence_cell(own)]
             for number, own in enumerate(report.properties, 1)
@@ -136,7 +137,7 @@ def _quantities(kind: str, quantities: Sequence[Quantity], processing: str = "")
         ]
         for (values, unit, steps), members in groups
     ]
-    columns = [(kind, 34), ("Values", 22), ("Unit", 10 if processing else 44), (processing, 34)]
+    columns = [(kind, 32), ("Values", 20), ("Unit", 9 if processing else 48), (processing, 39)]
     return lay.table(columns[: 3 + bool(processing)], rows)
 
 
@@ -202,7 +203,7 @@ def _property_rows(claim: Claim, finding: Finding, report: Report) -> Iterator[S
         is_block = label == "" or "=" in text
         text = text.replace("\n", ",  ") if label in ("at", "perturbed", "onnxruntime", "exactly") else text
         yield row(
-            {"onnxruntime": "as deployed", "exactly": "unrounded"}.get(label, label),
+            _LABELS.get(label, label),
             (text, "code" if is_block else "plain"),
         )
     if finding.counterexample:
@@ -233,7 +234,7 @@ def _evidence(finding: Finding) -> Cell:
         return "The recheck confirms from the model's operators that the output has no jumps."
     files, cases = evidence.certificates, sum(max(own.leaves, 1) for own in evidence.certificates)
     names = " to ".join(dict.fromkeys((files[0].file, PurePosixPath(files[-1].file).name)[: len(files)]))
-    return f"{names}: {counted(cases, 'case')}, each one checked."
+    return f"{names}: a proof in {counted(cases, 'case')}, accepted by the checker."
 
 
 def _identity(report: Report) -> Iterator[Block]:
@@ -251,7 +252,9 @@ def _identity(report: Report) -> Iterator[Block]:
     yield lay.table([("", 17), ("", 83)], ([(label, "faint"), cell] for label, cell in rows))
     yield lay.paragraph(
         "The recheck rebuilds each property from the folder's own model and spec, verifies the certificates "
-        "without any search, replays the counterexamples, and compares this document with report.json."
+        "without any search, replays the counterexamples, and compares this document with report.json. "
+        "It confirms the verdicts and the proved margins. It does not verify the setpoint ranges, the "
+        "regions, the simplified rules, the pictures, or the explanations beside a verdict."
     )
 
 

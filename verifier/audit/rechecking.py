@@ -1,6 +1,5 @@
 """Checks an audit from its own files, without searching. docs/audit.md lists what this takes on trust."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +25,7 @@ from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.network.exact import IndefiniteError, evaluate_exactly
 from verifier.query.question import Arithmetic, Verdict
+from verifier.spec.kinds import Perturbation
 from verifier.spec.load import PathLike, load_spec
 from verifier.spec.spec import Property, Spec
 
@@ -203,26 +203,39 @@ def _replay(queries: Obligations, finding: Finding) -> str:
     witness = finding.evidence.witness
     if witness is None or finding.evidence.proof or not breaks_at(queries, witness):
         raise RejectedError("its counterexample is missing, or does not break the property")
-    if not _is_as_shown(queries.spec, witness, finding.counterexample or {}):
+    try:
+        is_as_shown = _is_as_shown(queries, witness, finding.counterexample or {})
+    except (KeyError, TypeError, ValueError, OverflowError):
+        is_as_shown = False
+    if not is_as_shown:
         raise RejectedError("the counterexample in the report is not the one that replays")
     return "the counterexample replays"
 
 
-def _is_as_shown(spec: Spec, witness: Witness, shown: dict[str, Any]) -> bool:
-    point: Sequence[Fraction] = [*map(read_ratio, witness.point[: len(spec.inputs)])]
-    if shown.get("inputs") != dict(zip(spec.input_names, map(float, point), strict=True)):
-        return False
+def _is_as_shown(queries: Obligations, witness: Witness, shown: dict[str, Any]) -> bool:
+    spec, kind, point = queries.spec, queries.claim.kind, [*map(read_ratio, witness.point)]
+    first, errors = point[: len(spec.inputs)], point[len(spec.inputs) :]
+    if isinstance(kind, Perturbation):
+        moves = dict(zip(kind.errors, errors, strict=True))
+        if not _is_point(spec, [x + moves.get(i, 0) for i, x in enumerate(first)], shown["perturbed"]):
+            return False
+    return _is_point(spec, first, shown)
+
+
+def _is_point(spec: Spec, point: Sequence[Fraction], shown: dict[str, Any]) -> bool:
+    named = dict(zip(spec.input_names, point, strict=True))
+    for key, write in (("inputs", float), ("exact_inputs", str)):
+        if shown[key] != {name: write(value) for name, value in named.items()}:
+            return False
     try:
         [values] = evaluate_exactly([spec.output], point, spec.arithmetic is Arithmetic.DEPLOYED)
-        pairs = [
-            (float(value), shown["outputs"][name])
-            for name, value in zip(spec.output_names, values, strict=True)
-        ]
-        return all(math.isclose(*pair, rel_tol=_SAME_OUTPUT, abs_tol=_SAME_OUTPUT) for pair in pairs)
+        outputs = dict(zip(spec.output_names, map(float, values), strict=True))
     except (IndefiniteError, OverflowError):
-        return not shown.get("outputs")
-    except (KeyError, TypeError):
-        return False
+        return not shown["outputs"]
+    return all(
+        math.isclose(value, shown["outputs"][name], rel_tol=_SAME_OUTPUT, abs_tol=_SAME_OUTPUT)
+        for name, value in outputs.items()
+    )
 
 
 def _verify(
@@ -230,7 +243,7 @@ def _verify(
 ) -> str:
     proof = evidence.proof
     if proof is None or verdict not in (Verdict.HOLDS, Verdict.VACUOUS):
-        raise RejectedError(f"nothing in the folder shows that it is {json.dumps(verdict.value)}")
+        raise RejectedError(f"nothing in the folder shows that it is {verdict.value}")
     if verdict is Verdict.VACUOUS:
         obligations = Obligations(spec, claim).for_vacuous(proof)
     elif evidence.witness is None or not applies_at(Obligations(spec, claim), evidence.witness):

@@ -131,6 +131,15 @@ class TraceSummary(Part):
     """The rows in which each input is out of range."""
 
 
+class Law(Part):
+    """`sum(gains[name] * input) + offset`, before any final squashing or clip."""
+
+    gains: dict[str, float]
+    offset: float
+    squashing_slope: float | None
+    """What the squashing multiplies the gains by at the region's state. Null if there is none."""
+
+
 class Region(Part):
     """Computed in floating point."""
 
@@ -139,7 +148,7 @@ class Region(Part):
     size: float | None
     at: dict[str, float]
     outputs: dict[str, float]
-    laws: list[str]
+    laws: dict[str, Law]
 
 
 class AbruptChange(Part):

@@ -11,6 +11,7 @@ from verifier.audit.folder import put
 from verifier.audit.plots import regions_figure
 from verifier.audit.record import (
     AbruptChange,
+    Law,
     OutputRange,
     Picture,
     Ranges,
@@ -26,16 +27,16 @@ from verifier.checking.bounds import bounds
 from verifier.checking.graph import GraphResult, graph_of
 from verifier.checking.graph_changes import describe_step, rounded_point
 from verifier.checking.leaves import bare_tree
-from verifier.checking.results import Law, finite
-from verifier.errors import BadInputError, VerifierError
+from verifier.checking.results import finite
+from verifier.errors import BadInputError, UnsupportedModelError, VerifierError
 from verifier.network.evaluate import evaluate
 from verifier.regions.chart import chart_of
 from verifier.regions.graph.findings import find_abrupt
 from verifier.regions.graph.outward import start_if_too_large
 from verifier.regions.sampling import sample
+from verifier.regions.tails import Tail, split_tails
 from verifier.regions.traffic import faults, in_domain
 from verifier.regions.traffic_summary import Operation
-from verifier.report.details import law_text
 from verifier.report.graph_figure import draw_graph
 from verifier.report.map_figure import draw_map
 from verifier.report.pictures import scene_of
@@ -52,15 +53,18 @@ PART_GRAPH_REGIONS = 2_000
 """Where the whole graph is too large. Counts keep the content the same from run to run; seconds would not."""
 TREE_NODES = 7
 """A tree that fits on half a page."""
+_TREE_SAMPLES = 4000
 _RANGE_GAP, _DEVIATION_GAP = 0.02, 0.25
 _LISTED = 5
+_STEP = 1e-6
+"""For the slope of a squashing, which the report gives to three digits."""
 
 Section = TypeVar("Section")
 
 
 def attempted(make: Callable[[], Section], budget: Budget) -> Section | Skipped:
     if budget.spent:
-        return Skipped(skipped_because="the audit's time was used up")
+        return Skipped(skipped_because=budget.reason_as_clause)
     try:
         return make()
     except BadInputError as error:
@@ -96,6 +100,12 @@ def ranges(spec: Spec, budget: Budget) -> Ranges:
 
 
 def regions(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> Regions:
+    try:
+        split_tails(spec.output)
+    except UnsupportedModelError:
+        raise BadInputError(
+            "the policy is curved, not piecewise linear, so it has no linear regions"
+        ) from None
     if trace is not None and not in_domain(spec.domain, trace.points).any():
         trace = None
     result = _graph(spec, trace, budget)
@@ -137,7 +147,7 @@ def _graph(spec: Spec, trace: "Trace | None", budget: Budget) -> GraphResult:
         around = None if trace else _centre(spec) if centre is None else centre
         own = budget.at_most(budget.seconds_left * 0.8)
         built = graph_of(spec, own, "lp", PART_GRAPH_REGIONS, around, trace, around_trace=bool(trace))[0]
-        cause = "the time ran out" if own.spent else "there are too many regions"
+        cause = own.reason_as_clause if own.spent else "there are too many regions"
         reason = None if built.complete else f"{cause}, so only those nearest to {start} were examined"
     operation = Operation.of(spec, built, trace) if trace and built.regions else None
     return GraphResult(spec, built, find_abrupt(built, _LISTED), 0.0, reason, (), operation)
@@ -167,22 +177,32 @@ def _main_regions(result: GraphResult, scene: Scene) -> list[Region]:
                 size=finite(scene.web.sizes[region]),
                 at=dict(zip(spec.input_names, point.tolist(), strict=True)),
                 outputs=dict(zip(spec.output_names, outputs.tolist(), strict=True)),
-                laws=[
-                    law_text(
-                        own.name, Law(dict(zip(spec.input_names, row, strict=False)), row[-1], bool(tail))
-                    )
-                    for own, row, tail in laws
-                ],
+                laws={own.name: _law(spec, row, tail, point) for own, row, tail in laws},
             )
         )
     return listed
+
+
+def _law(spec: Spec, row: Floats, tail: Tail | None, point: Floats) -> Law:
+    value, slope = float(row[:-1] @ point + row[-1]), None
+    if tail is not None:
+        step = _STEP * (1 + abs(value))
+        slope = float(np.diff(tail(value + np.array([-step, step])))[0] / (2 * step))
+    gains = dict(zip(spec.input_names, (row[:-1] + 0.0).tolist(), strict=True))
+    return Law(gains=gains, offset=row[-1] + 0.0, squashing_slope=slope)
 
 
 def surrogate(spec: Spec, folder: Path, budget: Budget) -> Surrogate:
     if bare_tree(spec) is not None:
         raise BadInputError("the policy is a decision tree already")
     found = distill(
-        spec, TREE_NODES, gap=_DEVIATION_GAP, timeout=budget.seconds_left, jobs=1, seed=budget.seed
+        spec,
+        TREE_NODES,
+        samples=_TREE_SAMPLES,
+        gap=_DEVIATION_GAP,
+        timeout=budget.seconds_left,
+        jobs=1,
+        seed=budget.seed,
     )
     found.save(folder / "surrogate.json")
     deviations, share = found.comparison.deviations, found.comparison.disagreement

@@ -23,8 +23,10 @@ def margin_cell(finding: Finding) -> tuple[str, Style]:
     proved, found = finding.margin.proved, finding.margin.found
     if proved is not None:
         return f"proved: at least {proved}", "plain"
-    if found is not None and finding.verdict is Verdict.VIOLATED:
-        return f"found: missed by {write_number(-found, 3)}" if found < 0 else "found: on the limit", "faint"
+    if found is not None and found < 0:
+        return f"found: missed by {write_number(-found, 3)}", "faint"
+    if found == 0:
+        return "found: on the limit", "faint"
     if found is not None:
         return f"found: at most {write_number(found, 2, ROUND_CEILING)}", "faint"
     return "", "faint"
@@ -36,8 +38,5 @@ def evidence_cell(finding: Finding) -> tuple[str, Style]:
     return "counterexample" if finding.verdict is Verdict.VIOLATED else "certified", "plain"
 
 
-def assigned(quantities: Sequence[Quantity], values: Mapping[str, float | str], digits: int = 5) -> str:
-    shown = {
-        name: f"{value:.{digits}g}" if isinstance(value, float) else value for name, value in values.items()
-    }
-    return ", ".join(f"{own.name}={shown.get(own.name)} {own.unit}".rstrip() for own in quantities)
+def assigned(quantities: Sequence[Quantity], values: Mapping[str, str]) -> str:
+    return ", ".join(f"{own.name}={values.get(own.name)} {own.unit}".rstrip() for own in quantities)

@@ -45,6 +45,12 @@ class MeanValueProof:
         scores = [best and best[1], *map(landscape.judge.score, starts), self._needs.get(i)]
         self._needs[i] = max((score for score in scores if isinstance(score, Fraction)), default=Fraction(0))
 
+    def sampled_spare(self, budget: Budget) -> Fraction:
+        """The room that the inputs were not seen to need. No proof leaves more."""
+        for i in self._rates.keys() - self._needs.keys():
+            self._sample(i, [], budget)
+        return self._room - sum(self._needs.values())
+
     def advance(self, budget: Budget, method: Method, backend: str) -> bool | None:
         """Whether it is proved; None if time runs out."""
         for i in self._rates.keys() - self._needs.keys():

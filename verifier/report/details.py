@@ -39,7 +39,7 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
         yield "fails in", _violating_regions(result.violating_regions)
     if result.verdict is Verdict.VACUOUS:
         yield "why", "no point of the input ranges meets the assumptions and the `when`, so nothing was shown"
-    if result.verdict is Verdict.UNKNOWN:
+    if result.verdict is Verdict.UNKNOWN or (result.verdict is Verdict.VIOLATED and result.reason):
         yield "why", result.reason
     if result.proved_share is not None:
         yield "proved on", f"{percent(result.proved_share)} of the domain"
@@ -82,7 +82,7 @@ def _counterexample(spec: Spec, point: Counterexample) -> Iterator[Row]:
     if point.region is not None:
         yield "region", str(point.region)
     if point.laws:
-        yield "local law", "\n".join(law_text(name, law) for name, law in point.laws.items())
+        yield "local law", "\n".join(_law(name, law) for name, law in point.laws.items())
 
 
 def _facet(spec: Spec, facet: dict[str, Any]) -> Iterator[Row]:
@@ -93,7 +93,7 @@ def _facet(spec: Spec, facet: dict[str, Any]) -> Iterator[Row]:
         yield "cosine distance", f"{facet['cosine_distance']:.6g}"
 
 
-def law_text(name: str, law: Law) -> str:
+def _law(name: str, law: Law) -> str:
     terms = [f"{gain:.6g}*{source}" for source, gain in law.gains.items() if gain]
     formula = " + ".join([*terms, f"{law.offset:.6g}"]).replace("+ -", "- ")
     return f"{name} before squashing = {formula}" if law.squashed else f"{name} = {formula}"

@@ -1,0 +1,62 @@
+"""The PDF and the HTML page, as a reader's programs see them."""
+
+import html
+import re
+
+import pypdfium2
+
+from tests.audit.folders import AWKWARD, forging
+from tests.browser import opened
+from verifier.audit.content import content
+from verifier.audit.record import Margin
+from verifier.audit.wording import margin_cell
+
+MILLIMETRE = 72 / 25.4
+
+
+def pages_of(folder):
+    return [page.get_textpage() for page in pypdfium2.PdfDocument(folder / "report.pdf")]
+
+
+def squeezed(text):
+    return re.sub(r"\s", "", text)
+
+
+def test_the_first_page_has_the_result_and_its_limits(original):
+    first = squeezed(pages_of(original.folder)[0].get_text_range())
+    names = [own.name for own in original.report.properties]
+    for text in ("The policy violates 4 of 13 properties.", "Not covered", "proved: at least", *names):
+        assert squeezed(text) in first
+
+
+def test_both_documents_have_all_the_content_as_text(original):
+    printed = squeezed("".join(page.get_text_range() for page in pages_of(original.folder)))
+    page = (original.folder / "report.html").read_text("utf-8")
+    shown = squeezed(html.unescape(re.sub(r"<[^>]*>", "", page)))
+    blocks = content(original.report)
+    texts = [own["text"] for own in blocks if own["kind"] in ("title", "heading", "paragraph", "signatures")]
+    for text in (*texts, AWKWARD, "<b>#h(1fr)", original.report.identity.model.sha256):
+        assert squeezed(text) in printed
+        assert squeezed(text) in shown
+    assert not re.search(r"<script|<b>|https?:", page)
+
+
+def test_long_words_stay_on_the_page(folder):
+    with forging(folder) as (report, _):
+        report["warnings"] = ["W" * 300 + "\x00\u202e"]
+        report["identity"]["command"] = "verifier audit " + "/folder" * 60
+    for page in pages_of(folder):
+        right = max(page.get_rect(i)[2] for i in range(page.count_rects()))
+        assert right < 192 * MILLIMETRE
+
+
+def test_the_page_in_a_browser(original, folder):
+    document = opened(folder / "report.html")
+    assert f"<h1>{html.escape(AWKWARD)}</h1>" in document
+    assert document.count('src="data:image/png') == len([*(folder / "figures").iterdir()]) == 6
+    assert "default-src 'none'" in document
+
+
+def test_a_margin_that_was_only_found_does_not_look_proved(original):
+    finding = original.report.properties[0].model_copy(update={"margin": Margin(proved=None, found=0.121)})
+    assert margin_cell(finding)[0] == "found: at most 0.13"

@@ -1,0 +1,192 @@
+"""No forged audit is confirmed, though every hash and both documents are made to match."""
+
+import json
+import re
+from dataclasses import replace
+
+import pytest
+
+from tests.audit.folders import AWKWARD, forging, save_model
+from verifier.audit.folder import write_manifest
+from verifier.audit.obligations import Obligations
+from verifier.audit.rechecking import Status, recheck
+from verifier.audit.record import Report
+from verifier.certificate.format import Certificate
+from verifier.certificate.statement import fingerprint
+from verifier.cli import main
+from verifier.spec.load import load_spec
+
+
+def rejected(folder):
+    result = recheck(folder)
+    assert result.exit_code == 1
+    return {
+        own.name: own.text for own in (*result.properties, *result.files) if own.status is Status.REJECTED
+    }
+
+
+def refingerprint(folder, name):
+    """Makes a property's certificates name the forged queries, so that only their steps give them away."""
+    report = Report.model_validate_json((folder / "report.json").read_bytes())
+    spec = load_spec(folder / report.identity.spec.path, folder / report.identity.model.path)
+    [(claim, finding)] = [
+        pair for pair in zip(spec.properties, report.properties, strict=True) if pair[0].name == name
+    ]
+    proof = finding.evidence.proof
+    queries = Obligations(spec, claim, proof.margin).for_holds(proof)
+    for own, (_, query) in zip(finding.evidence.certificates, queries, strict=False):
+        stored = Certificate.from_bytes((folder / own.file).read_bytes())
+        (folder / own.file).write_bytes(replace(stored, query=fingerprint(query)).to_bytes())
+    write_manifest(folder)
+
+
+def test_forging_without_a_change_is_confirmed(folder):
+    with forging(folder):
+        refingerprint(folder, "band")
+    assert recheck(folder)
+
+
+def test_a_changed_weight(folder):
+    with forging(folder):
+        save_model(folder / "model" / "policy.onnx", gain=-5.0)
+    broken = "band", "slope", "for ever"
+    for name in broken:
+        refingerprint(folder, name)
+    faults = rejected(folder)
+    assert "add up to more than its limit" in faults["sensor"]
+    for name in broken:
+        assert re.match(r"certificates/\d+-\d+\.cert \(.*\): leaf \d+", faults[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "true", "false"),
+    [
+        (AWKWARD, "u <= -0.25", "u <= -0.51"),
+        ("band", "u <= 0.75", "u <= 0.49"),
+        ("slope", "-1.5 <= slope", "-1.1 <= slope"),
+        ("sensor", "<= 0.15", "<= 0.11"),
+        ("for ever", "-0.5 <= x <= 0.5", "-0.03 <= x <= 0.5"),
+        ("settles", "x <= 0.2", "x <= 0.07"),
+        ("never", "u >= 0.75", "u >= 0.4"),
+    ],
+)
+def test_a_false_limit(folder, name, true, false):
+    spec = folder / "spec" / "spec.yaml"
+    with forging(folder):
+        spec.write_text(spec.read_text("utf-8").replace(true, false), "utf-8")
+    if name not in ("sensor", "never"):
+        refingerprint(folder, name)
+    assert list(rejected(folder)) == [name]
+
+
+def test_an_overstated_margin(folder):
+    with forging(folder) as (_, found):
+        found["band"]["margin"]["proved"] = found["band"]["evidence"]["proof"]["margin"] = "0.19"
+        found[AWKWARD]["margin"]["proved"] = "0.3"
+    refingerprint(folder, "band")
+    assert set(rejected(folder)) == {"band", AWKWARD}
+
+
+def test_a_dropped_certificate(folder):
+    with forging(folder) as (_, found):
+        names = {name for name, own in found.items() if own["evidence"]["certificates"]}
+        for name in names:
+            (folder / found[name]["evidence"]["certificates"].pop()["file"]).unlink()
+    assert len(names) == 8
+    assert set(rejected(folder)) == names
+
+
+def test_a_dropped_part_of_a_proof(folder):
+    with forging(folder) as (_, found):
+        proofs = {name: own["evidence"]["proof"] for name, own in found.items()}
+        proofs["slope"]["lines"].pop()
+        found["slope"]["evidence"]["certificates"].pop()
+        proofs["sensor"]["shares"][0] = []
+        del found["sensor"]["evidence"]["certificates"][:2]
+        proofs["settles late"]["boxes"][0] = None
+        proofs["for ever"] |= {"argument": "unrolling", "margin": None}
+        found["for ever"]["margin"]["proved"] = None
+        proofs["settles"]["argument"] = "induction"
+        found["band"]["evidence"] |= {"proof": proofs["no jump"], "certificates": []}
+        found["band"]["margin"]["proved"] = None
+    assert set(rejected(folder)) == {"slope", "sensor", "settles late", "for ever", "settles", "band"}
+
+
+def test_swapped_certificates(folder):
+    one, other = (folder / "certificates" / f"{number}-1.cert" for number in (1, 2))
+    contents = one.read_bytes(), other.read_bytes()
+    with forging(folder):
+        one.write_bytes(contents[1])
+        other.write_bytes(contents[0])
+    assert set(rejected(folder)) == {AWKWARD, "band"}
+
+
+def test_a_dropped_leaf(folder):
+    path = folder / "certificates" / "2-1.cert"
+    stored = Certificate.from_bytes(path.read_bytes())
+    with forging(folder):
+        path.write_bytes(replace(stored, steps=stored.steps[:-1]).to_bytes())
+    assert "2-1.cert" in rejected(folder)["band"]
+
+
+@pytest.mark.parametrize("borrows", [False, True])
+def test_edited_verdicts(folder, borrows):
+    with forging(folder) as (report, found):
+        names = {name for name, own in found.items() if own["verdict"] != "holds"}
+        for name in names:
+            found[name]["verdict"] = report["verdict"] = "holds"
+            if borrows:
+                found[name] |= {key: found["band"][key] for key in ("evidence", "margin")}
+    assert set(rejected(folder)) == names
+
+
+def test_a_verdict_without_evidence_is_not_covered(folder):
+    with forging(folder) as (_, found):
+        found["too tight"] |= {"verdict": "holds", "evidence": {"missing_because": "none"}}
+    assert main(["recheck", str(folder)]) == 3
+    assert "no certificate" in (folder / "report.html").read_text("utf-8")
+
+
+def test_an_invented_counterexample(folder):
+    with forging(folder) as (_, found):
+        found["band"] |= {
+            key: found["too tight"][key] for key in ("verdict", "evidence", "margin", "counterexample")
+        }
+        found["too tight"]["counterexample"] = {"inputs": {"x": 0.0, "w": 0.0}, "outputs": {"u": -1.0}}
+        # One step is too early to say that it has not arrived.
+        witness = found["too slow"]["evidence"]["witness"]
+        witness |= {"step": 1, "point": witness["point"][:-2]}
+    assert set(rejected(folder)) == {"band", "too tight", "too slow"}
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda report: report["properties"].pop(),
+        lambda report: report.update(verdict="holds"),
+        lambda report: report["scope"]["inputs"][0].update(values="-2 to 2"),
+        lambda report: report["identity"]["model"].update(sha256="0" * 64),
+        lambda report: report["identity"]["model"].update(path="../policy.onnx"),
+        lambda report: report.pop("scope"),
+    ],
+)
+def test_a_report_about_something_else(folder, edit):
+    report = json.loads((folder / "report.json").read_text("utf-8"))
+    edit(report)
+    (folder / "report.json").write_text(json.dumps(report))
+    write_manifest(folder)
+    assert list(rejected(folder)) == ["folder"]
+
+
+def test_edited_documents(folder):
+    page = folder / "report.html"
+    page.write_bytes(page.read_bytes().replace(b">violated<", b">holds<"))
+    (folder / "report.pdf").write_bytes(b"%PDF-1.7")
+    assert "report.html has changed" in rejected(folder)["folder"]
+    write_manifest(folder)
+    assert list(rejected(folder)) == ["report.html", "report.pdf"]
+
+
+def test_a_missing_file(folder):
+    (folder / "certificates" / "1-1.cert").unlink()
+    assert rejected(folder) == {"folder": "certificates/1-1.cert is missing from the folder"}
