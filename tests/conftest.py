@@ -8,6 +8,8 @@ from hypothesis import settings
 # BLAS reads these when numpy is first imported. Test workers would otherwise fight for the cores.
 for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
+# Some tests import onnxruntime themselves.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # The same examples on every run. No deadline, because the first example may compile a kernel.
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)

@@ -1,7 +1,10 @@
 """Model files as users bring them, the limits on them, and running them."""
 
 import gzip
+import os
 import pickle
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -45,6 +48,22 @@ def test_pickles_after_use_and_outlives_its_file(path):
     assert_computes(model)
     path.unlink()
     assert_computes(pickle.loads(pickle.dumps(model)))
+
+
+def test_the_runtime_keeps_no_telemetry(path, tmp_path):
+    """It would store a device identifier and its events under the home folder."""
+    (tmp_path / "home").mkdir()
+    kept = {
+        name: os.environ[name] for name in ("PATH", "SYSTEMROOT", "LD_LIBRARY_PATH") if name in os.environ
+    }
+    script = (
+        "import sys, numpy; from verifier.network.onnx_io.model import load_model; "
+        "load_model(sys.argv[1]).runtime.run(numpy.zeros((1, 2)))"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script, path], env=kept | {"HOME": str(tmp_path / "home")}, check=True
+    )
+    assert not list((tmp_path / "home").iterdir())
 
 
 def test_gzip(path, monkeypatch):

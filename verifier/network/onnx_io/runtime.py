@@ -1,6 +1,7 @@
 """A model file as onnxruntime runs it."""
 
 import math
+import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -80,7 +81,12 @@ class OnnxRuntime:
 
     @cached_property
     def _session(self) -> Any:
+        # Its official builds report to their maker by default. Only the variable stops all of that, and only
+        # before the import; the call covers a program that has imported it already.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
