@@ -141,11 +141,16 @@ def test_a_wrong_memory_setting_is_refused(monkeypatch, text):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce `ulimit -v`")
 @pytest.mark.parametrize(
-    ("widths", "code", "message"), [([5000, 1], 2, "too large"), ([4000, 1], 3, "memory ran out")]
+    ("kilobytes", "widths", "code", "message"),
+    [
+        (1_200_000, [5000, 1], 2, "too large"),
+        (1_200_000, [4000, 1], 3, "memory ran out"),
+        (150_000, [2, 1], 3, "memory ran out"),
+    ],
 )
-def test_under_a_cap_on_the_address_space(dense, widths, code, message):
-    command = ["sh", "-c", 'ulimit -v 1200000; exec "$@"', "sh", sys.executable, "-m", "verifier", "check"]
-    done = subprocess.run([*command, dense(widths)], capture_output=True, text=True)
+def test_under_a_cap_on_the_address_space(dense, kilobytes, widths, code, message):
+    command = ["sh", "-c", f'ulimit -v {kilobytes}; exec "$@"', "sh", sys.executable, "-m", "verifier"]
+    done = subprocess.run([*command, "check", dense(widths)], capture_output=True, text=True)
     assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (code, True, False)
 
 

@@ -18,6 +18,8 @@ RESERVE = 96 * MEBIBYTE
 _SMALL = 4 * MEBIBYTE
 """A request below this is not worth a look."""
 _LOOK_SECONDS = 0.05
+_M_ARENA_MAX = -8
+_NUMPY_BYTES = 96 * MEBIBYTE
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 
@@ -39,6 +41,23 @@ def address_limit() -> float:
 
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     return math.inf if limit == resource.RLIM_INFINITY else limit
+
+
+def spare_address_space() -> None:
+    """Under such a limit, stops libraries from reserving space for each thread. Call it before they load."""
+    if address_limit() == math.inf:
+        return
+    import ctypes
+
+    for variable in ("OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    with suppress(AttributeError, OSError):  # Only glibc has this.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+    # OpenBLAS takes its buffer at the first large product, and exits with 1, our `violated`, if it cannot.
+    require(_NUMPY_BYTES, "starting")
+    import numpy as np
+
+    np.matmul(*np.ones((2, 256, 256)))
 
 
 @cache

@@ -227,7 +227,8 @@ def graph_of(
             None if built.complete else f"{reason}{f', and {budget.reason_as_clause}' * budget.spent}",
         )
     wanted = MOST_REGIONS if max_regions is None else max_regions
-    limit = min(wanted, 1 + memory.room() // _region_bytes(spec))
+    # Half is left for the findings, and for the compiled code that is still to be loaded.
+    limit = min(wanted, 1 + memory.room() // 2 // _region_bytes(spec))
     share = budget.at_most(budget.seconds_left * tree_share)
     tree = build_tree(spec.policy, spec.domain, share, backend, limit)
     if trace is not None and not tree.complete and not budget.spent:

@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -57,10 +56,7 @@ def _is_near_address_limit() -> bool:
 
 
 def _run(arguments: Sequence[str] | None) -> None:
-    if memory.address_limit() < math.inf:
-        # These libraries reserve address space for each core, and end the process if they cannot.
-        for variable in ("OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS"):
-            os.environ.setdefault(variable, "1")
+    memory.spare_address_space()
     # Imported here so that a broken installation is an internal error too.
     from verifier.cli.app import app
     from verifier.cli.progress import showing_messages

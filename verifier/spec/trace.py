@@ -2,6 +2,8 @@
 
 import io
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 import polars as pl
 from bs4.dammit import UnicodeDammit
 
+from verifier import memory
 from verifier.arrays import Flags, Floats, Indices
 from verifier.errors import BadInputError
 from verifier.spec.load import PathLike
@@ -18,6 +21,8 @@ from verifier.spec.trace_numbers import Cells, read_numbers
 
 MAX_BYTES = 2**30
 """About ten million rows of ten numbers. Reading takes a few times the file's size in memory."""
+_PIECE = 2**24
+_BYTES_PER_BYTE = 6
 
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 """For a file without a byte-order mark: the first that fits."""
@@ -104,13 +109,16 @@ def _content(path: Path) -> bytes:
     """The file in UTF-8, with every line ending in a line feed."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            # One read of the largest size would reserve that much, however short the file.
+            data = b"".join(islice(iter(partial(file.read, _PIECE), b""), MAX_BYTES // _PIECE + 1))
     except OSError as error:
         raise BadInputError(f"cannot read this trace: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise BadInputError(
             f"a trace may have at most {MAX_BYTES // 2**30} GiB; export fewer rows or columns"
         )
+    # Polars ends the process if it cannot allocate.
+    memory.require(_BYTES_PER_BYTE * len(data), "the trace")
     text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup if data else ""
     if text is None or "\0" in text[:1000].partition("\n")[0]:
         raise BadInputError("this is not a text file; unpack it, or export the table as CSV in UTF-8")
