@@ -162,7 +162,7 @@ class ArgMax(Node):
     @cached_property
     def scores(self) -> Node:
         """Scores with the same winner and no Softmax."""
-        node, blurs = self.args[0], []
+        node, blurs = self.args[0], list[Softmax]()
         # Probabilities shrink the gaps between scores, so only logarithms are looked through twice.
         while isinstance(node, ModelCall) or (isinstance(node, Softmax) and (node.log or not blurs)):
             if isinstance(node, Softmax):

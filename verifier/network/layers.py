@@ -78,7 +78,8 @@ class Layer:
     def doubt(self) -> Floats:
         """`doubt @ abs(variables)` covers folding, the noise, and a float64 dot product with `rules`."""
         summing = (self.rules.shape[1] + 2) * ROUNDOFF * self.magnitude
-        return np.multiply(self.fold_error + self.noise + summing, ROUND_UP)
+        doubt: Floats = (self.fold_error + self.noise + summing) * ROUND_UP
+        return doubt
 
 
 @dataclass(frozen=True, eq=False)

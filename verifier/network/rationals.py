@@ -50,7 +50,7 @@ class Rationals:
     @cached_property
     def matrix(self) -> fmpq_mat:
         """The same numbers for fast exact products. Two dimensions only."""
-        return fmpq_mat(*self.shape, self.numbers)
+        return fmpq_mat(self.shape[0], self.shape[1], self.numbers)
 
     @cached_property
     def over_one_denominator(self) -> tuple[fmpz_mat, fmpz]:
@@ -59,7 +59,7 @@ class Rationals:
             scale = 53 - int(np.frexp(self.nearest[self.nearest != 0])[1].min())
             if 0 <= scale < 512 and np.abs(self.nearest).max() < 2.0**500:
                 integers = [*map(int, np.ldexp(self.nearest, scale).ravel().tolist())]
-                return fmpz_mat(*self.shape, integers), fmpz(2) ** scale
+                return fmpz_mat(self.shape[0], self.shape[1], integers), fmpz(2) ** scale
         return self.matrix.numer_denom()
 
     @property

@@ -285,11 +285,11 @@ class Decider:
         """If rounding is what breaks the property, proves it again with its limits moved just far enough."""
         if decision.point is None or decision.margin is None:
             return decision
-        envelope = self._landscape.rounding_at(decision.point)
+        envelope, margin = self._landscape.rounding_at(decision.point), decision.margin
         if decision.verdict is Verdict.VIOLATED and self._judge.meets(decision.point, replay=False):
             # Exact arithmetic breaks it too, but perhaps only because the file's limit was rounded.
             limit = max((abs(float(atom.offset)) for atom in atoms(self._query.then)), default=0)
-            if not 0 < -decision.margin <= 2 * self._judge.input_type.roundoff * limit:
+            if not 0 < -margin <= 2 * self._judge.input_type.roundoff * limit:
                 return decision
         elif decision.holds_over_reals is None:
             outcome, _ = self._search(self._violation, False, self._real_judge.confirm, budget)
@@ -299,7 +299,7 @@ class Decider:
         if any(isinstance(node, ir.ArgMax) for node in ir.ancestry(nodes_of(self._query.then))):
             return decision  # No limit on an action is a little looser.
         for multiple in _ENVELOPES:
-            amount = _two_digits_up(max(multiple * envelope - decision.margin, 0.0))
+            amount = _two_digits_up(max(multiple * envelope - margin, 0.0))
             if amount:
                 goal = negate(loosened(self._query.then, amount))
                 judge = Judge(self._query.domain, goal, self._query.when, deployed=True)

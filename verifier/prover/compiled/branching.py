@@ -139,10 +139,6 @@ def _work_on_node(
     queue_point(options, tally, table.point)
 
     variable, at_stake = choose_split(net, options, work, low, high, excess)
-    if is_recorded and facts[UNIT_SPLITS] and count > 1 and at_stake <= _NOTHING_TO_GAIN * noise:
-        # Only the sharpened atom has had a say. Splitting for the others is cheaper than an exact proof.
-        _bound_atoms(net, gates, stack, work, table, depth)
-        variable, at_stake = choose_split(net, options, work, low, high, excess)
     is_fresh = facts[SLOP_AGE] == 0
     is_stuck = variable < 0 or at_stake <= _NOTHING_TO_GAIN * noise
     if depth + 1 == len(stack.low) or (is_stuck and is_fresh):

@@ -103,8 +103,8 @@ def sharpen(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, spare:
             for i in units:
                 is_split = stack.side[depth, i] != 0
                 choice[i] = abs(work.pulls[i, winner]) if is_split else work.slopes[i, winner]
-                work.fault[i] = abs(work.blame[i, winner])
-                work.gain[i] = max(work.blame[i, winner], 0.0)
+                if spare == 1:  # With several atoms, all keep their say in the next split.
+                    work.fault[i], work.gain[i] = abs(work.blame[i, winner]), max(work.blame[i, winner], 0.0)
         if round_number == 0:
             for i in units:
                 typical += abs(work.blame[i, 0]) / len(units)
