@@ -5,7 +5,9 @@ import numpy as np
 from verifier.arrays import Floats
 from verifier.regions.chart import Chart
 
-_SWEEPS = 24
+_SWEEPS = 12
+_LEAST_ROOM = 1e-100
+"""In floating point, the centre of a very thin domain may lie on a wall."""
 
 
 def sample(chart: Chart, count: int, seed: int = 0) -> Floats:
@@ -15,13 +17,17 @@ def sample(chart: Chart, count: int, seed: int = 0) -> Floats:
         low, high = (-half[:, 0] / half[:, 1:].diagonal() for half in (walls[:d], walls[d:]))
         return np.ascontiguousarray(low + random.random((d, count)).T * (high - low))
     points = np.tile([float(u) for u in chart.centre], (count, 1))
-    for _ in range(_SWEEPS):
-        for axis in range(d):
-            move(points, np.eye(d)[axis], walls, random)
-        # Differences of points follow the shape of a thin, slanted domain, and the axes do not.
-        directions = np.roll(points, 1, axis=0) - np.roll(points, random.integers(2, 64), axis=0)
-        move(points, directions, walls, random)
+    for _ in range(_SWEEPS if count else 0):
+        for direction in _own_axes(walls, points.mean(axis=0)):
+            move(points, direction, walls, random)
     return points
+
+
+def _own_axes(walls: Floats, point: Floats) -> Floats:
+    """Those of an ellipsoid that fits at the point. Unlike the chart's, they follow a slanted domain."""
+    room = np.maximum(walls[:, 1:] @ point + walls[:, 0], _LEAST_ROOM)
+    axes: Floats = np.linalg.svd(walls[:, 1:] / room[:, None], full_matrices=False)[2]
+    return axes
 
 
 def move(points: Floats, directions: Floats, walls: Floats, random: np.random.Generator) -> None:

@@ -14,11 +14,11 @@ from verifier.prover.judge import Judge
 from verifier.query.domain import Domain
 from verifier.query.formula import TRUE, Formula
 from verifier.query.pushback import Pusher
-from verifier.regions.chart import chart_of, interior_point
+from verifier.regions import sampling
+from verifier.regions.chart import chart_of
 from verifier.spec.spec import Spec
 
 _MOST_DRAWS = 20
-_WALK_STEPS = 40
 _ON_THE_WALL = 1e-12
 """Points of a flat domain miss its equalities by rounding. They only serve for training."""
 
@@ -109,28 +109,7 @@ def _by_walking(domain: Domain, count: int, random: np.random.Generator) -> Floa
         convex = domain.fix(
             {i: values[random.integers(len(values))] for i, values in domain.discrete.items()}
         )
-        chart, start = chart_of(convex), interior_point(convex)
-        if chart is not None and start is not None:
-            basis = np.array(chart.matrix, float).reshape(domain.size, len(chart.free))
-            parts.append(_walk(convex, basis, np.array(start, float), -(-count // tries), random))
+        if (chart := chart_of(convex)) is not None:
+            walked = sampling.sample(chart, -(-count // tries), int(random.integers(2**32)))
+            parts.append(np.clip(chart.to_float_inputs(walked), *convex.outer_box))
     return random.permutation(np.concatenate(parts))
-
-
-def _walk(domain: Domain, basis: Floats, start: Floats, count: int, random: np.random.Generator) -> Floats:
-    low, high, identity = *domain.outer_box, np.eye(domain.size)
-    walls = np.vstack([identity, -identity, *(np.array(h.weights, float) for h in domain.halfspaces)])
-    offsets = np.concatenate([-low, high, [float(h.offset) for h in domain.halfspaces]])
-    cuts = np.abs(walls @ basis).sum(axis=1) > _ON_THE_WALL * (np.abs(walls) @ np.abs(basis)).sum(axis=1)
-    walls, offsets, points = walls[cuts], offsets[cuts], np.tile(start, (count, 1))
-    unbasis = np.linalg.pinv(basis)
-    for step in range(_WALK_STEPS if len(walls) else 0):
-        # The difference of two walkers points along the domain, however thin it is.
-        directions = (points - random.permutation(points)) @ unbasis.T @ basis.T
-        if step % 2 == 0:
-            directions = basis.T[random.integers(basis.shape[1], size=count)]
-        room, speed = np.maximum(points @ walls.T + offsets, 0), directions @ walls.T
-        limits = -room / np.where(speed == 0, 1, speed)
-        back = limits.max(axis=1, where=speed > 0, initial=-1e300)
-        forth = limits.min(axis=1, where=speed < 0, initial=1e300)
-        points += (back + (forth - back) * random.random(count))[:, None] * directions
-    return np.clip(points, low, high)
