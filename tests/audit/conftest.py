@@ -5,9 +5,8 @@ import shutil
 
 import pytest
 
-from tests.audit.folders import SPEC, save_model
+from tests.audit.folders import SPEC, audit_unhurried, save_model
 from verifier.audit import sections
-from verifier.audit.auditing import write_audit
 from verifier.audit.record import Skipped
 
 
@@ -18,7 +17,7 @@ def original(tmp_path_factory):
     (home / "specs").mkdir()
     (home / "specs" / "spec.yaml").write_text(json.dumps(SPEC, indent=1), "utf-8")
     (home / "log.csv").write_text("x,w\n0,0\n0.1,0.5\n0.99,0.9\n-0.5,1\n7,0\n")
-    return write_audit(home / "specs" / "spec.yaml", home / "audit", trace=home / "log.csv")
+    return audit_unhurried(home, home / "audit", jobs=2)
 
 
 @pytest.fixture

@@ -1,12 +1,16 @@
 """The audited spec, and ways to forge an audit."""
 
 import json
+import time
 from contextlib import contextmanager
 
+import pytest
+
 from tests.onnx_models import save_dense
-from verifier.audit.auditing import write_reports
+from verifier.audit.auditing import write_audit, write_reports
 from verifier.audit.folder import sha256_of
 from verifier.audit.scope import scope_of
+from verifier.clock import clock
 from verifier.spec.load import load_spec
 
 AWKWARD = "<script>alert(1)</script> #panic() $x$ *b* ]"
@@ -39,6 +43,13 @@ def save_model(path, gain=-1.0):
     """u = -x above zero and -x/2 below. The third unit makes w matter a little where both are large."""
     path.parent.mkdir(exist_ok=True)
     return save_dense(path, [([[1, 0], [-1, 0], [1, 1]], [0, 0, -1.5]), ([[gain, 0.5, -0.125]], [0])])
+
+
+def audit_unhurried(home, folder, jobs):
+    """Searches take turns by the clock, which a busy machine must not decide."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(clock, "now", lambda: time.monotonic() / 50)
+        return write_audit(home / "specs" / "spec.yaml", folder, trace=home / "log.csv", jobs=jobs)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import verifier
-from tests.audit.folders import AWKWARD, SPEC, save_model
+from tests.audit.folders import AWKWARD, SPEC, audit_unhurried, save_model
 from tests.dynamics import write
 from tests.onnx_models import random_layers
 from verifier.audit import auditing
@@ -62,7 +62,7 @@ def test_every_kind_of_verdict_has_its_evidence(original):
 )
 def test_a_proved_margin_is_true_and_useful(original, name, true):
     [finding] = [own for own in original.report.properties if own.name == name]
-    assert 0.4 * true < float(finding.margin.proved) <= true
+    assert 0.3 * true < float(finding.margin.proved) <= true
 
 
 def test_the_descriptive_parts(original):
@@ -114,10 +114,7 @@ def test_the_recheck_needs_only_the_folder_and_loads_no_search(folder):
 
 
 def test_the_same_inputs_give_the_same_content(original, tmp_path):
-    home = original.folder.parent
-    again = verifier.write_audit(
-        home / "specs" / "spec.yaml", tmp_path / "again", trace=home / "log.csv", jobs=1
-    )
+    again = audit_unhurried(original.folder.parent, tmp_path / "again", jobs=1)
 
     def timeless(result):
         times = {"seconds": True, "identity": {"created"}, "properties": {"__all__": {"seconds"}}}

@@ -34,6 +34,8 @@ _VERDICTS_SHARE, _EVIDENCE_SHARE = 0.4, 0.85
 """Of the time that is left."""
 _SECTION_SHARE = 1 / 30
 """Of the time-out, for each part that only describes. With many inputs they could go on for days."""
+_REGIONS_WEIGHT = 3
+"""A count of regions normally ends that part, and gives the same content on any machine."""
 _LIBRARIES = ("onnxruntime", "onnx", "numpy", "numba", "python-flint")
 
 
@@ -89,13 +91,13 @@ def write_audit(
         identity = _copy_inputs(loaded, log, draft, _command(spec, options), timeout, seed)
         scope, findings = scope_of(loaded), _findings(loaded, log, draft, budget)
 
-        def share(task: str, parts: int) -> Budget:
+        def share(task: str, parts: int, weight: int = 1) -> Budget:
             budget.progress(task, 0.0)
-            return budget.at_most(min(timeout * _SECTION_SHARE, budget.seconds_left / parts))
+            return budget.at_most(min(timeout * _SECTION_SHARE * weight, budget.seconds_left / parts))
 
         ranges = sections.attempted(lambda: sections.ranges(loaded, share("ranges", 3)), budget)
         regions = sections.attempted(
-            lambda: sections.regions(loaded, log, draft, share("regions", 2)), budget
+            lambda: sections.regions(loaded, log, draft, share("regions", 2, _REGIONS_WEIGHT)), budget
         )
         tree = sections.attempted(lambda: sections.surrogate(loaded, draft, share("surrogate", 1)), budget)
         warnings = [own.replace(str(loaded.path), loaded.path.name) for own in loaded.warnings]

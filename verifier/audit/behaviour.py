@@ -78,9 +78,10 @@ def _laws(report: Report, regions: Regions) -> Iterator[Block]:
     if regions.regions_visited is None:
         text += " No trace shows where operation spends its time, so the largest are listed."
     else:
-        text += (
-            f" Sampled: the trace visits {regions.regions_visited:,} of them. It spends most time in these."
-        )
+        text += f" Sampled: the trace visits {regions.regions_visited:,} of them"
+        if regions.rows_elsewhere:
+            text += f", and has {counted(regions.rows_elsewhere, 'row')} in regions that were not examined"
+        text += ". These are the most visited."
     yield lay.paragraph(text)
     main, inputs = regions.main, _telling(scope.inputs, regions.main)
 

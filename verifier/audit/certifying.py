@@ -36,6 +36,8 @@ _MARGIN_TRIES, _MARGIN_SECONDS = 6, 60.0
 _LEAST_MARGIN = 1e-30
 _SHORT_HORIZON = 4
 """Up to so many steps, unrolling is tried before boxes."""
+_BOX_PATIENCE = 20.0
+"""A box that is cut short by the clock would differ from run to run."""
 _BOX_SLACK = Fraction(1, 2**20)
 """A box that touches its states would leave the checker's own rounding no room."""
 
@@ -232,7 +234,7 @@ def _shares(queries: Obligations, part: Formula, budget: Budget) -> list[Share] 
 def _boxes(queries: Obligations, budget: Budget) -> Iterator[list[tuple[str, str]] | None]:
     kind = queries.claim.kind
     assert isinstance(kind, ClosedLoop)
-    tube = Tube(queries.loop, kind.aim, kind.steps or 0, "lp", _BOX_SLACK)
+    tube = Tube(queries.loop, kind.aim, kind.steps or 0, "lp", _BOX_SLACK, _BOX_PATIENCE)
     tube.advance(_alone(budget))
     if tube.proved_steps < (kind.steps or 0):
         raise _NoProofError(_why(budget, "boxes around each step's states are too coarse"))

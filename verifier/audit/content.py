@@ -18,6 +18,9 @@ from verifier.spec.numbers import write_number
 NEAR = 0.05
 """A trace comes near a point if a row is within this share of each input's range."""
 
+_LONGEST_LAW = 200
+"""A longer one is left to report.json."""
+
 _MEANINGS = {
     Verdict.HOLDS: "Proved for every state in scope, not only for tested ones.",
     Verdict.VIOLATED: "There is a state in scope in which the policy breaks the property.",
@@ -200,6 +203,8 @@ def _property_rows(claim: Claim, finding: Finding, report: Report) -> Iterator[S
             text += f"; found at the worst state met: {write_number(found, 3)}"
         yield row("margin", text + " (after each step)" * (claim.kind == "loop"))
     for label, text in finding.details:
+        if label == "local law" and len(text) > _LONGEST_LAW:
+            continue
         is_block = label == "" or "=" in text
         text = text.replace("\n", ",  ") if label in ("at", "perturbed", "onnxruntime", "exactly") else text
         yield row(
@@ -215,13 +220,11 @@ def _nearness(near: Nearness | None, is_loop: bool) -> str:
     if near is None:
         return "No trace was given, so it is not known whether operation comes near this state."
     state = "this trajectory's start" if is_loop else "this state"
-    text = f"Sampled: the trace {'comes near' if near.distance <= NEAR else 'never comes near'} {state}. "
-    text += (
-        f"Its nearest row, line {near.line}, differs by up to {percent(near.distance)} of an input's range."
-    )
+    text = "Sampled. "
     if near.failing_rows is not None:
-        text += f" The property fails in {counted(near.failing_rows, 'row')} of the trace."
-    return text
+        text += f"The property fails in {counted(near.failing_rows, 'row')} of the trace. "
+    text += f"The trace {'comes near' if near.distance <= NEAR else 'never comes near'} {state}: its nearest "
+    return text + f"row, line {near.line}, differs by up to {percent(near.distance)} of an input's range."
 
 
 def _evidence(finding: Finding) -> Cell:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _WIDTH = 7.6
 _POINTS, _TRACE_POINTS, _ROWS_AT_ONCE = 401, 1500, 4096
+_CLOSE_UP = 0.1
 _MOST_INPUTS, _MOST_OUTPUTS, _MOST_PANELS = 2, 2, 6
 
 
@@ -143,5 +144,10 @@ def _draw_sweep(
     for own, marker, text in ((found, "o", "counterexample"), (found.perturbed, "s", "with sensor error")):
         if own and own.outputs:
             axes.plot(own.inputs[variable.name], own.outputs[name], marker, color=ABRUPT, label=text)
+    if claim.kind is not None:
+        # A slope or a sensor error is a local matter.
+        near = np.abs(x - point[i]) <= _CLOSE_UP * np.ptp(x)
+        axes.set_xlim(x[near].min(), x[near].max())
+    axes.locator_params(axis="x", nbins=6)
     note = ", with the inputs tied to it moving along" * with_tied
     axes.set(xlabel=label(variable) + note, ylabel=label(spec.outputs[output]))

@@ -163,6 +163,8 @@ class Regions(Part):
     edges: int
     incomplete_because: str | None
     regions_visited: int | None
+    rows_elsewhere: int | None
+    """Of the trace: in the domain, but in regions that were not examined."""
     size_measure: str
     main: list[Region]
     abrupt: list[AbruptChange]

@@ -31,12 +31,14 @@ from verifier.checking.results import finite
 from verifier.errors import BadInputError, UnsupportedModelError, VerifierError
 from verifier.network.evaluate import evaluate
 from verifier.regions.chart import chart_of
+from verifier.regions.graph.build import build_graph
 from verifier.regions.graph.findings import find_abrupt
 from verifier.regions.graph.outward import start_if_too_large
 from verifier.regions.sampling import sample
 from verifier.regions.tails import Tail, split_tails
 from verifier.regions.traffic import faults, in_domain
 from verifier.regions.traffic_summary import Operation
+from verifier.regions.tree import build_tree
 from verifier.report.graph_figure import draw_graph
 from verifier.report.map_figure import draw_map
 from verifier.report.pictures import scene_of
@@ -129,6 +131,7 @@ def regions(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> 
         edges=result.edges,
         incomplete_because=result.stopped_by,
         regions_visited=int(np.count_nonzero(operation.traffic.visits)) if operation else None,
+        rows_elsewhere=operation.traffic.unplaced if operation else None,
         size_measure=scene.web.measure,
         main=_main_regions(result, scene),
         abrupt=abrupt,
@@ -138,16 +141,19 @@ def regions(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> 
 
 
 def _graph(spec: Spec, trace: "Trace | None", budget: Budget) -> GraphResult:
-    centre, own = start_if_too_large(spec.policy, spec.domain, WHOLE_GRAPH_REGIONS), budget
+    centre = start_if_too_large(spec.policy, spec.domain, WHOLE_GRAPH_REGIONS)
+    built, reason, own = None, None, budget.at_most(budget.seconds_left * 2 / 3)
     if centre is None:
-        own = budget.at_most(budget.seconds_left / 2)
-        built, reason = graph_of(spec, own, "lp", WHOLE_GRAPH_REGIONS, tree_share=0.3)
-    if centre is not None or not built.complete:
+        tree = build_tree(
+            spec.policy, spec.domain, own.at_most(own.seconds_left / 3), "lp", WHOLE_GRAPH_REGIONS
+        )
+        built = build_graph(tree, own) if tree.complete else None
+    if built is None or not built.complete:
         start = "the trace" if trace else "the centre of the domain"
         around = None if trace else _centre(spec) if centre is None else centre
         own = budget.at_most(budget.seconds_left * 0.8)
         built = graph_of(spec, own, "lp", PART_GRAPH_REGIONS, around, trace, around_trace=bool(trace))[0]
-        cause = own.reason_as_clause if own.spent else "there are too many regions"
+        cause = own.reason_as_clause if own.spent else "there are too many"
         reason = None if built.complete else f"{cause}, so only those nearest to {start} were examined"
     operation = Operation.of(spec, built, trace) if trace and built.regions else None
     return GraphResult(spec, built, find_abrupt(built, _LISTED), 0.0, reason, (), operation)

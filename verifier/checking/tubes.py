@@ -26,11 +26,19 @@ _GAP_SECONDS = 0.02
 
 
 class Tube:
-    def __init__(self, loop: Loop, aim: Aim, steps: int, backend: str, slack: Fraction = Fraction(0)) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        aim: Aim,
+        steps: int,
+        backend: str,
+        slack: Fraction = Fraction(0),
+        patience: float = 1.0,
+    ) -> None:
         """The claim at step 0 is for the caller to prove. `slack` widens each box by a share of the range."""
         self.boxes: list[Domain | None] = []
         """Around the states of step 1, 2 and so on. None where there are no states."""
-        self._slack = slack
+        self._slack, self._patience = slack, patience
         self.proved_steps = 0
         """Nothing goes wrong at the steps from 1 to this one."""
         self._loop, self._reaches, self._steps, self._backend = loop, aim is Aim.REACH, steps, backend
@@ -76,7 +84,7 @@ class Tube:
         lower, upper, discrete = list(whole.lower), list(whole.upper), dict(whole.discrete)
         for i in self._loop.plant.updated:
             entry = unrolled.moments[1].state, i
-            own = budget.at_most(_GAP_SECONDS / self._gaps[0])
+            own = budget.at_most(self._patience * _GAP_SECONDS / self._gaps[0])
             ends = bracket(unrolled.input, unrolled.domain, when, entry, arithmetic, self._gaps[0], own)
             if ends is None:
                 return None

@@ -37,7 +37,7 @@
     if it.new_page { pagebreak(weak: true) }
     heading(level: it.level, it.text)
   },
-  paragraph: it => block(sticky: it.at("leads"), par(it.text)),
+  paragraph: it => block(sticky: it.following in ("table", "code"), par(it.text)),
   note: it => par(text(8pt, faint, it.text)),
   code: it => block(width: 100%, fill: wash, inset: 7pt, breakable: it.text.len() > 1500, mono(it.text)),
   banner: it => {
@@ -53,7 +53,7 @@
     set table.cell(breakable: it.rows.flatten().any(cell => cell.text.len() > 900))
     let header = if it.headers.len() > 0 { (table.header(..it.headers.map(strong)),) } else { () }
     let is_long = it.rows.len() > 12 or it.rows.flatten().map(cell => cell.text.len()).sum(default: 0) > 1300
-    block(breakable: is_long, table(
+    block(breakable: is_long, sticky: it.following == "figure" and not is_long, table(
       columns: it.widths.map(width => width * 1fr),
       stroke: (x, y) => (bottom: 0.5pt + rule),
       fill: (x, y) => if y == 0 and header.len() > 0 { wash },
@@ -82,5 +82,5 @@
 
 #for (number, it) in data.blocks.enumerate() {
   let following = data.blocks.at(number + 1, default: (kind: none)).kind
-  layouts.at(it.kind)(it + (leads: following in ("table", "code")))
+  layouts.at(it.kind)(it + (following: following))
 }
