@@ -15,7 +15,7 @@ import verifier
 from tests.onnx_models import random_layers, save_dense
 from verifier import memory
 from verifier.budget import Budget
-from verifier.checking import explain
+from verifier.checking import closed_loop, explain
 from verifier.errors import BadInputError, UnsupportedModelError
 from verifier.network import ir, sizes
 from verifier.network.crosscheck import compare_with_runtime
@@ -116,6 +116,17 @@ def test_without_memory_each_job_says_so(dense, no_room):
     assert verifier.find_regions(spec).stopped_by == "the memory ran out"
     assert verifier.graph(spec).stopped_by == "the memory ran out"
     assert not verifier.bounds(spec, gap=1e-6).complete
+
+
+def test_a_failed_allocation_costs_only_its_own_property(dense, monkeypatch):
+    def fail(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(closed_loop.LoopExaminer, "decide", fail)
+    text = "plant: {next: {x0: 0.5*x0 + 0.01*y0}}\n"
+    text += "properties: [{from: x0 > 0.5, within: 3, reach: x0 <= 0.4}, y0 <= 100]"
+    first, second = verifier.check(dense([2, 4, 1], text)).properties
+    assert (first.verdict.value, first.reason, second.verdict.value) == ("unknown", "memory ran out", "holds")
 
 
 def test_trees_and_graphs_keep_the_regions_that_fit(dense, monkeypatch):

@@ -106,7 +106,7 @@ def test_a_crash_never_exits_0_or_1(run, write_spec, monkeypatch, failure, code)
     def fail(*_):
         raise failure
 
-    monkeypatch.setattr(checking.Decider, "decide", fail)
+    monkeypatch.setattr(checking, "share_time", fail)
     assert run("check", write_spec("properties: [p <= 2]"))[:2] == (code, "")
 
 

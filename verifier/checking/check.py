@@ -3,8 +3,10 @@
 import logging
 from dataclasses import replace
 
+from verifier import memory
 from verifier.budget import Budget, Progress
 from verifier.checking.counterexample import describe
+from verifier.checking.examining import out_of_time
 from verifier.checking.kinds import examiner_for
 from verifier.checking.leafwise import Leafwise
 from verifier.checking.leaves import bare_tree
@@ -108,22 +110,26 @@ class _Job:
     def attempt(self, budget: Budget) -> Decision:
         """A later attempt may be cut short, so the firmer answer is kept."""
         started = clock.now()
-        if self._examiner:
-            decision = self._examiner.decide(budget)
-        elif self._leafwise:
-            decision = self._leafwise.decide(budget)
-        else:
-            if self._decider is None:
-                self._decider = Decider(
-                    self._spec.query(self._claim), budget, self._method, self._backend, True
-                )
-            decision = self._decider.decide(budget)
-            # Only a search that may go on is worth its memory.
-            self._decider = self._decider if decision.verdict is Verdict.UNKNOWN else None
+        try:
+            decision = self._decide(budget)
+        except MemoryError as error:
+            decision = replace(out_of_time(budget, self._method), reason=memory.reason_for(error))
         self._seconds += clock.now() - started
         if _firmness(decision) >= _firmness(self._decision):
             self._decision, self._cut_short = decision, budget.spent
         return self._decision
+
+    def _decide(self, budget: Budget) -> Decision:
+        if self._examiner:
+            return self._examiner.decide(budget)
+        if self._leafwise:
+            return self._leafwise.decide(budget)
+        if self._decider is None:
+            self._decider = Decider(self._spec.query(self._claim), budget, self._method, self._backend, True)
+        decision = self._decider.decide(budget)
+        # Only a search that may go on is worth its memory.
+        self._decider = self._decider if decision.verdict is Verdict.UNKNOWN else None
+        return decision
 
     def result(self, locator: Locator, interrupted: bool) -> PropertyResult:
         decision, claim = self._decision, self._claim

@@ -43,7 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BaseException as error:
         if _is_near_address_limit():
             # Libraries report this as a failed import, a thread that does not start, and so on.
-            return _fail(f"memory ran out under the limit of `ulimit -v`: {error!r:.200}", INCOMPLETE)
+            cause = error.__cause__ or error
+            return _fail(f"memory ran out under the limit of `ulimit -v`: {cause!r:.200}", INCOMPLETE)
         return _fail(f"{traceback.format_exc()}internal error: do not rely on this run", INTERNAL_ERROR)
     return INTERNAL_ERROR
 
