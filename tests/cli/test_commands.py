@@ -103,7 +103,7 @@ def test_bad_input_exits_2_with_a_message(run, write_spec, arguments):
     ],
 )
 def test_a_crash_never_exits_0_or_1(run, write_spec, monkeypatch, failure, code):
-    def fail(*_):
+    def fail(*_, **__):
         raise failure
 
     monkeypatch.setattr(checking, "share_time", fail)
