@@ -62,7 +62,7 @@ def test_every_kind_of_verdict_has_its_evidence(original):
 )
 def test_a_proved_margin_is_true_and_useful(original, name, true):
     [finding] = [own for own in original.report.properties if own.name == name]
-    assert 0.3 * true < float(finding.margin.proved) <= true
+    assert 0.4 * true < float(finding.margin.proved) <= true
 
 
 def test_the_descriptive_parts(original):

@@ -32,7 +32,11 @@ from verifier.spec.spec import Property, Spec
 
 _MARGIN_SHARE = 0.9
 """Of the least margin found. A proof gets longer as it nears the true margin."""
-_MARGIN_TRIES, _MARGIN_SECONDS = 6, 60.0
+_COMPOSED_SHARE = 0.5
+"""The same after a refuted try, where a plant or a second copy makes the worst point hard to find."""
+_MARGIN_TRIES, _MARGIN_SECONDS = 6, 45.0
+_TRY_SECONDS, _TRY_FACTOR = 5.0, 8.0
+"""One try may take this long, and this many times as long as the verdict took."""
 _LEAST_MARGIN = 1e-30
 _SHORT_HORIZON = 4
 """Up to so many steps, unrolling is tried before boxes."""
@@ -74,7 +78,7 @@ def back(spec: Spec, claim: Property, result: PropertyResult, stem: str, budget:
         if result.verdict is not Verdict.HOLDS:
             raise _NoProofError("nothing was proved or refuted")
         witness, found = _example(plain, budget), _least_margin(plain, result, budget)
-        tight, found = _with_margin(plain, found, stem, budget)
+        tight, found = _with_margin(plain, found, result.seconds, stem, budget)
         backing = tight or _proved(plain, stem, budget)
         return Backing(backing.evidence.model_copy(update={"witness": witness}), backing.files, found)
     except (_NoProofError, SolverError, MemoryError) as error:
@@ -144,7 +148,7 @@ def _sampled_margin(query: Query, starts: Sequence[Point], budget: Budget) -> fl
 
 
 def _with_margin(
-    plain: Obligations, found: float | None, stem: str, budget: Budget
+    plain: Obligations, found: float | None, seconds: float, stem: str, budget: Budget
 ) -> tuple[Backing | None, float | None]:
     """A proof with tighter limits, and the least margin found: each refuted try shows a smaller one."""
     kind, budget = plain.claim.kind, _alone(budget.at_most(min(_MARGIN_SECONDS, budget.seconds_left / 3)))
@@ -153,20 +157,21 @@ def _with_margin(
         return None, found
     aim = found * _MARGIN_SHARE
     if isinstance(kind, Perturbation):
-        # Slopes overstate a change, and two copies of the policy are slow near the true margin.
+        # Slopes overstate a change, and sampling understates each input's slope. So the margin takes
+        # no more of the spare room than one input does.
         claims = filter(None, map(plain.mean_value, plain.perturbation.parts))
         spares = [float(MeanValueProof(claim).sampled_spare(budget)) for claim in claims]
-        aim = min([aim, *(spare / 3 for spare in spares if spare > 0)])
+        aim = min([aim, *(spare / (1 + len(kind.errors)) for spare in spares if spare > 0)])
     for _ in range(_MARGIN_TRIES):
         if not _LEAST_MARGIN < aim < 1 / _LEAST_MARGIN or budget.spent:
             break
         margin = write_number(aim, 2, ROUND_FLOOR)
         try:
             tight = Obligations(plain.spec, plain.claim, margin)
-            return _proved(tight, stem, budget.at_most(budget.seconds_left * 2 / 3)), found
+            return _proved(tight, stem, budget.at_most(_TRY_SECONDS + _TRY_FACTOR * seconds)), found
         except _RefutedError as error:
             found = min(found, float(margin) + (_sampled_margin(error.query, [error.point], budget) or 0.0))
-            aim = min(aim, found) * _MARGIN_SHARE
+            aim = min(aim, found) * (_MARGIN_SHARE if kind is None else _COMPOSED_SHARE)
         except _NoProofError:
             aim /= 2
     return None, found
