@@ -24,7 +24,6 @@ LAYERS = [
     {"diffing"},
     {"report"},
     {"audit"},
-    {"audit"},
     {"testing"},
     {"cli"},
     {"__init__", "__main__"},
