@@ -182,6 +182,7 @@ DOCUMENTED = {
     "network.tree_files": "MAX_BYTES",
     "regions.growth": "MOST_BYTES",
     "checking.graph": "MOST_REGIONS",
+    "checking.locating": "MAX_REGIONS MAX_LAW_PARAMETERS",
     "certificate.format": "MAX_BYTES",
     "memory": "RESERVE",
 }

@@ -21,6 +21,8 @@ from verifier.spec.spec import Property, Spec
 
 MAX_REGIONS = 5_000_000
 """A larger tree is not worth its memory only to give regions their numbers."""
+MAX_LAW_PARAMETERS = 1_000_000
+"""Finding a point's region puts every weight into a fraction, which takes seconds for more."""
 SHARE_SAMPLES = 2**14
 """The share's standard error is then at most 0.4 percentage points."""
 
@@ -61,6 +63,8 @@ class Locator:
     def laws(self, point: Sequence[Fraction], region: int | None) -> dict[str, Law]:
         """Of the continuous outputs: in this region, or else in one that touches the point."""
         if not self._tails or all(output.values for output in self._spec.outputs):
+            return {}
+        if region is None and self._spec.model.parameter_count > MAX_LAW_PARAMETERS:
             return {}
         try:
             with np.errstate(over="ignore", invalid="ignore"):

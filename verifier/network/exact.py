@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
 
+from verifier import memory
 from verifier.errors import VerifierError
 from verifier.network import ir
 from verifier.network.evaluate import replay_args
@@ -16,6 +17,8 @@ from verifier.network.thresholds import PRECISION, to_fraction
 
 Number = Any
 """A `flint.fmpq`, or a `flint.arb` ball around an irrational number. Balls compare true only if surely so."""
+_BYTES_PER_WEIGHT = 160
+"""While a matrix of floats is turned into whole numbers."""
 
 
 class IndefiniteError(VerifierError):
@@ -71,6 +74,9 @@ def curve_value(curve: ir.Curve, x: Number) -> Number:
 
 
 def _linear(node: ir.Linear, x: list[Number]) -> list[Number]:
+    if "over_one_denominator" not in vars(node.weights):
+        # Flint ends the process if it cannot allocate.
+        memory.require(node.weights.nearest.size * _BYTES_PER_WEIGHT, "exact arithmetic")
     weights, denominator = node.weights.over_one_denominator
     if all(isinstance(value, fmpq) for value in x):
         column, divisor = fmpq_mat(len(x), 1, x).numer_denom()
