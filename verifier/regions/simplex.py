@@ -105,6 +105,13 @@ class Interior:
 def find_interior(size: int, rows: Sequence[Row], strict: Sequence[bool]) -> Interior | None:
     """None if no point meets every constraint, the strict ones strictly."""
     margins = [sum(map(abs, row[1:]), ZERO) or ONE for row in rows]
+    # A row whose negative is there too is an equality. Finding those one by one takes a program each.
+    given = {tuple(row) for row in rows}
+    for i, row in enumerate(rows):
+        if tuple(negated(row)) in given:
+            if strict[i]:
+                return None
+            margins[i] = ZERO
     depth = axis_row(size + 1, size, ONE)
     while True:
         best = maximize(depth, [*([*row, -margin] for row, margin in zip(rows, margins, strict=True)), depth])
