@@ -35,7 +35,7 @@ _MARGIN_SHARE = 0.9
 _COMPOSED_SHARE = 0.5
 """The same after a refuted try, where a plant or a second copy makes the worst point hard to find."""
 _MARGIN_TRIES, _MARGIN_SECONDS = 6, 45.0
-_TRY_SECONDS, _TRY_FACTOR = 5.0, 8.0
+_TRY_SECONDS, _TRY_FACTOR = 3.0, 10.0
 """One try may take this long, and this many times as long as the verdict took."""
 _LEAST_MARGIN = 1e-30
 _SHORT_HORIZON = 4

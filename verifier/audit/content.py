@@ -109,7 +109,7 @@ def _limits(report: Report) -> Iterator[str]:
         "States outside the input ranges" + " or the assumptions" * bool(scope.assumptions) + " (see Scope)."
     )
     if trace:
-        outside += f" In the trace, {trace.rows_outside:,} of {counted(trace.rows, 'row')} are outside."
+        outside += f" In the trace, that is {trace.rows_outside:,} of {counted(trace.rows, 'row')}."
     yield outside
     yield "Whatever the properties do not ask for. The audit does not judge whether they are the right ones."
     if any(claim.kind == "loop" for claim in scope.claims):
@@ -125,7 +125,7 @@ def _limits(report: Report) -> Iterator[str]:
     if skipped := [name for name, own in sections.items() if isinstance(own, Skipped)]:
         yield f"Not computed: {'; '.join(skipped)}. Those sections say why."
     if report.warnings:
-        yield f"Mind the {counted(len(report.warnings), 'warning')} under Scope."
+        yield f"Scope lists {counted(len(report.warnings), 'warning')} about the spec or the trace."
 
 
 def _quantities(kind: str, quantities: Sequence[Quantity], processing: str = "") -> Block:
@@ -170,7 +170,9 @@ def _scope(report: Report) -> Iterator[Block]:
         yield lay.heading("Trace (sampled)", 2)
         text = f"The operating log has {counted(trace.rows, 'usable row')}. "
         text += f"Outside the domain, where nothing is proved: {counted(trace.rows_outside, 'row')}."
-        causes = "".join(f" {name} is out of range in {count:,}." for name, count in trace.outside.items())
+        causes = "".join(
+            f" {name} is out of range in {counted(count, 'row')}." for name, count in trace.outside.items()
+        )
         yield lay.paragraph(text + causes)
     if report.warnings:
         yield lay.heading("Warnings", 2)

@@ -15,7 +15,7 @@ import numpy as np
 from verifier.audit.evidence import Proof, Share, Witness
 from verifier.certificate.format import RejectedError, read_ratio
 from verifier.checking.leaves import bare_tree, leaf_node, route_side, with_policy
-from verifier.checking.loop_queries import ALWAYS_STAYS, Task, box_step, task_query
+from verifier.checking.loop_queries import ALWAYS_STAYS, Task, box_step, is_inside, task_query
 from verifier.checking.perturbation_queries import MeanValueClaim, PerturbationQueries
 from verifier.checking.slope_queries import SlopeQueries
 from verifier.checking.unrolling import Loop, Unrolling
@@ -207,7 +207,7 @@ class Obligations:
                 query = Query(unrolled.input, unrolled.domain, then, when, self.spec.arithmetic)
                 yield f"step {step + 1}, part {number}", query
             # A box that leads into itself holds all later states.
-            if following is None or (step and not reaches and _is_inside(following, box)):
+            if following is None or (step and not reaches and is_inside(following, box)):
                 return
             box = following
 
@@ -236,11 +236,6 @@ def _paired(needed: Sequence[A], given: Sequence[B]) -> Iterable[tuple[A, B]]:
     if len(needed) != len(given):
         raise RejectedError(f"the proof has {len(given)} part(s) where the property has {len(needed)}")
     return zip(needed, given, strict=True)
-
-
-def _is_inside(inner: Domain, outer: Domain) -> bool:
-    ends = zip(outer.lower, inner.lower, inner.upper, outer.upper, strict=True)
-    return all(a <= b and c <= d for a, b, c, d in ends)
 
 
 def interval_drift(input: Input, domain: Domain, entry: Entry) -> float:

@@ -143,7 +143,9 @@ def _draw_sweep(
     name, variable = spec.output_names[output], spec.inputs[i]
     for own, marker, text in ((found, "o", "counterexample"), (found.perturbed, "s", "with sensor error")):
         if own and own.outputs:
-            axes.plot(own.inputs[variable.name], own.outputs[name], marker, color=ABRUPT, label=text)
+            axes.plot(
+                own.inputs[variable.name], own.outputs[name], marker, color=ABRUPT, label=text, clip_on=False
+            )
     if claim.kind is not None:
         # A slope or a sensor error is a local matter.
         near = np.abs(x - point[i]) <= _CLOSE_UP * np.ptp(x)

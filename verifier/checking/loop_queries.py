@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from verifier.checking.unrolling import Loop, Unrolling
+from verifier.query.domain import Domain
 from verifier.query.formula import TRUE, Formula, all_of, negate
 from verifier.query.question import Query
 from verifier.spec.kinds import Aim, ClosedLoop
@@ -49,3 +50,8 @@ def box_step(unrolled: Unrolling, step: int, steps: int, reaches: bool) -> list[
     if not reaches or step + 1 == steps:
         claims.append((all_of([before, then.allowed]), then.claim))
     return claims
+
+
+def is_inside(inner: Domain, outer: Domain) -> bool:
+    ends = zip(outer.lower, inner.lower, inner.upper, outer.upper, strict=True)
+    return all(a <= b and c <= d for a, b, c, d in ends)

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 from verifier.budget import Budget
 from verifier.checking.examining import is_cut_short
-from verifier.checking.loop_queries import box_step
+from verifier.checking.loop_queries import box_step, is_inside
 from verifier.checking.unrolling import Loop, Unrolling
 from verifier.prover.decide import decide
 from verifier.prover.ranges import bracket
@@ -73,7 +73,7 @@ class Tube:
     def _move(self, unrolled: Unrolling, when: Formula, budget: Budget) -> None:
         box = self._next_box(unrolled, when, budget)
         self.boxes[self._step :] = [box]
-        if box is None or (self._step and not self._reaches and _is_inside(box, self._box)):
+        if box is None or (self._step and not self._reaches and is_inside(box, self._box)):
             self.proved_steps = self._steps  # No trajectory goes on, or all later boxes lie in this one.
         elif not budget.spent:
             self._step, self._box = self._step + 1, box
@@ -98,8 +98,3 @@ class Tube:
             if lower[i] > upper[i] or discrete.get(i) == ():
                 return None
         return replace(whole, lower=tuple(lower), upper=tuple(upper), discrete=discrete)
-
-
-def _is_inside(inner: Domain, outer: Domain) -> bool:
-    ends = zip(outer.lower, inner.lower, inner.upper, outer.upper, strict=True)
-    return all(a <= b and c <= d for a, b, c, d in ends)

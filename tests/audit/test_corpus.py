@@ -1,0 +1,35 @@
+"""Audits of policies that others trained. A short time-out makes the describing parts give way."""
+
+import json
+
+import pytest
+
+import verifier
+
+LANDER = {"x": [-1, 1], "y": [-0.2, 1.5], "vx": [-2, 2], "vy": [-2, 1], "angle": [-1, 1], "spin": [-2, 2]}
+FALLING = (
+    "vy <= -1 and 0.2 <= y <= 0.4 and abs(x) <= 0.1 and abs(vx) <= 0.1 and abs(angle) <= 0.1"
+    " and abs(spin) <= 0.1 and left == 0 and right == 0"
+)
+CASES = {
+    "ppo_pendulum_clipped": (
+        {"c, s": [-1, 1], "w": [-8, 8]},
+        {"when": "c >= 0.95 and 0.1 <= s <= 0.3 and 0 <= w <= 1", "then": "y0 <= -0.5"},
+        {"then": "y0 <= 0"},
+    ),
+    "dqn_lunarlander": (
+        LANDER | {"left, right": {"values": [0, 1]}},
+        {"when": FALLING, "then": "y0 == 2"},
+        {"when": "vy <= -1", "then": "y0 == 2"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_audit_ends_and_is_confirmed(corpus, tmp_path, name):
+    inputs, *claims = CASES[name]
+    spec = {"model": str(corpus / "policies" / f"{name}.onnx"), "inputs": inputs, "properties": claims}
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    result = verifier.write_audit(tmp_path / "spec.yaml", tmp_path / "audit", timeout=30)
+    assert [own.verdict for own in result.report.properties] == ["holds", "violated"]
+    assert verifier.recheck(result.folder)
