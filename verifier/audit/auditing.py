@@ -1,5 +1,6 @@
 """Runs an audit and writes its folder."""
 
+import logging
 import platform
 import shlex
 from collections.abc import Mapping
@@ -89,7 +90,7 @@ def write_audit(
     inputs = [loaded.path, loaded.model.path, *([log.path] if log else [])]
     with drafting(Path(output), inputs, force) as draft:
         identity = _copy_inputs(loaded, log, draft, _command(spec, options), timeout, seed)
-        scope, findings = scope_of(loaded), _findings(loaded, log, draft, budget)
+        scope, findings = scope_of(loaded), _findings(loaded, _copied(identity, draft), log, draft, budget)
 
         def share(task: str, parts: int, weight: int = 1) -> Budget:
             budget.progress(task, 0.0)
@@ -155,7 +156,17 @@ def _copy_inputs(
     )
 
 
-def _findings(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> list[Finding]:
+def _copied(identity: Identity, folder: Path) -> Spec:
+    """What the recheck will read. Nor does it remember the queries that the verdicts' searches asked."""
+    log = logging.getLogger("verifier")
+    log.addFilter(repeated := logging.Filter("nothing"))
+    try:
+        return load_spec(folder / identity.spec.path, folder / identity.model.path)
+    finally:
+        log.removeFilter(repeated)
+
+
+def _findings(spec: Spec, copied: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> list[Finding]:
     seconds = budget.seconds_left * _VERDICTS_SHARE
     results = check(spec, timeout=seconds, jobs=budget.jobs, seed=budget.seed, progress=budget.progress)
     if any(own.reason == "interrupted" for own in results.properties):
@@ -164,7 +175,7 @@ def _findings(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -
     for number, (claim, result) in enumerate(zip(spec.properties, results.properties, strict=True), 1):
         # Most take next to no time, so each may have half of what is left.
         own = budget.at_most(budget.seconds_left / min(len(spec.properties) - number + 1, 2))
-        backing = back(spec, claim, result, f"certificates/{number}", own)
+        backing = back(copied, copied.properties[number - 1], result, f"certificates/{number}", own)
         for name, content in backing.files.items():
             put(folder, name, content)
         picture = None
