@@ -12,7 +12,7 @@ from verifier.kernels.jit import inline, kernel, routine
 from verifier.kernels.simd import LANES, larger, load, splat, store, total
 from verifier.prover.compiled import recording
 from verifier.prover.compiled.bounding import bound_todo, bound_units
-from verifier.prover.compiled.cuts import add_cut, apply_cuts, copy_row
+from verifier.prover.compiled.cuts import add_cut, apply_cuts, copy_row, row_minimum
 from verifier.prover.compiled.logic import IRRELEVANT, REQUIRED, assign_roles, narrow
 from verifier.prover.compiled.passes import STEP, run_intervals
 from verifier.prover.compiled.points import BOXES, DEPTH, QUEUED, Tally, queue_point, try_queue
@@ -44,6 +44,8 @@ _NOISE_MATTERS = 0.02
 _NOTHING_TO_GAIN = 0.01
 """A node is stuck when splitting could take no more than this share of the noise off its bounds."""
 _SMALLEST_POSITIVE = 5e-324
+_FAR_FROM_FALSE = 0.01
+"""The say in the next split of an atom whose bound stays well above zero on the whole box."""
 _ATOM_CUTS = 4
 """More of the ancestors' bounds cost more time than they save."""
 
@@ -69,6 +71,8 @@ def _bound_atoms(net: Net, gates: Gates, stack: Stack, work: Scratch, table: Tab
         for place in range(first, last):
             i = work.todo[place]
             dead[i - first_atom], alive[place - first] = high[i] < 0, high[i] >= 0
+            if count > 1 and 2 * row_minimum(work.rows[i, 0], stack.low[depth], high) > high[i]:
+                alive[place - first] *= _FAR_FROM_FALSE
         for i in live:
             factors = load(work.lanes if i < net.starts[1] else work.blame, LANES * i) * load(alive, 0)
             work.fault[i] += total(abs(factors))
