@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper
 
 import verifier
-from tests.onnx_models import node, save_graph
+from tests.onnx_models import node, save_dense, save_graph
 from tests.surrogate.teachers import CHOICE, SQUARE, VALUE, random_teacher, spec_for, stump
 from verifier.budget import Budget
 from verifier.cli import main
@@ -277,3 +277,13 @@ def test_the_command(tmp_path, capsys):
     for target in (spec.model.path, tmp_path / "tree.docx", tmp_path / "missing" / "tree.c"):
         assert main([*command, "-o", str(target)]) == 2
     assert spec.model.path.read_bytes() == teacher
+
+
+def test_a_saved_tree_warns_of_actions_that_float32_cannot_hold(tmp_path):
+    save_dense(tmp_path / "scores.onnx", [([[1.0], [-1.0]], [0.0, 0.0])])
+    spec = tmp_path / "spec.yaml"
+    spec.write_text("model: scores.onnx\ninputs: {x: [-1, 1]}\noutputs: {u: {argmax: [0, 0.4]}}\n")
+    verifier.distill(spec, 1).save(tmp_path / "tree.json")
+    assert not verifier.load_spec(spec).warnings
+    [warning] = verifier.load_spec(spec, model=tmp_path / "tree.json").warnings
+    assert "nearest float32" in warning

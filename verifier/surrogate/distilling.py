@@ -17,7 +17,7 @@ from verifier.network.tree import Tree, single
 from verifier.query.question import Verdict
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.spec import Spec
-from verifier.spec.trees import require_float32_inputs
+from verifier.spec.trees import inexact_actions, require_float32_inputs
 from verifier.surrogate.comparing import carries_over, compare
 from verifier.surrogate.repairing import repair_tree
 from verifier.surrogate.results import CLOSE_ENOUGH, DistillResult, Fidelity, Repair
@@ -69,7 +69,8 @@ def distill(
     report = Budget.start(timeout, jobs, seed, progress).progress  # Refuses bad options before the work.
     loaded = as_spec(spec, model)
     _require_suitable(loaded, recipe, tree, repair)
-    warnings = _inexact_actions(loaded)
+    inexact = inexact_actions((output.name, output.values) for output in loaded.outputs)
+    warnings = [f"warning: {problem}" for problem in inexact]
     if trace is not None:
         from verifier.spec.trace import read_trace
 
@@ -170,11 +171,3 @@ def _measure(tree: Tree, exam: Lessons) -> Fidelity:
         rmse={port.name: own for port, own in zip(tree.outputs, rmse, strict=True) if not port.values},
         leaf_shares=tuple(shares.tolist()),
     )
-
-
-def _inexact_actions(spec: Spec) -> list[str]:
-    return [
-        f"warning: the verdicts take the actions of {output.name} as exact; exports give the nearest float32"
-        for output in spec.outputs
-        if any(single(value) != value for value in output.values or ())
-    ]
