@@ -53,9 +53,7 @@ def graph(
     touching: Annotated[
         bool, typer.Option("--touching", help="Also join regions that meet only in a corner.")
     ] = False,
-    max_regions: Annotated[
-        int | None, typer.Option(metavar="N", help="Stop after this many regions.")
-    ] = None,
+    max_regions: options.MaxRegions = None,
     model: options.Model = None,
     backend: options.Backend = "lp",
     timeout: options.Timeout = None,

@@ -23,3 +23,4 @@ Decimal = Annotated[
     str | None,
     typer.Option("--decimal", metavar="MARK", help="The trace's decimal mark, where 1.234 is ambiguous."),
 ]
+MaxRegions = Annotated[int | None, typer.Option(metavar="N", help="Stop after this many regions.")]

@@ -22,9 +22,7 @@ def regions(
     compress: Annotated[
         bool, typer.Option("--compress", help="Merge siblings that have one law or one action.")
     ] = False,
-    max_regions: Annotated[
-        int | None, typer.Option(metavar="N", help="Stop after this many regions.")
-    ] = None,
+    max_regions: options.MaxRegions = None,
     model: options.Model = None,
     backend: options.Backend = "lp",
     timeout: options.Timeout = None,

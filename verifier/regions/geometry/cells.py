@@ -72,12 +72,6 @@ class Frame:
         moved: Floats = points[..., self.free] - self.chart.float_inputs[self.free, 0]
         return moved / self.scales
 
-    def in_coordinates(self, rows: Floats) -> Floats:
-        """Functions of the inputs, with the constant last, as functions of the coordinates with it first."""
-        converted = rows[..., :-1] @ self.chart.float_inputs
-        converted[..., 0] += rows[..., -1]
-        return converted
-
     def new_space(self) -> Space:
         program = self.policy.program
         space = CompiledWalker(self.policy.layers, self.chart, Budget())._space
