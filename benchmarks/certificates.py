@@ -28,7 +28,7 @@ from verifier.network.onnx_io.model import load_model
 from verifier.prover.decide import decide
 from verifier.prover.recording import certify
 from verifier.query.formula import loosened
-from verifier.spec.vnnlib1 import load_queries
+from verifier.spec.vnnlib.version1 import load_queries
 
 MOST_TO_CERTIFY, MOST_TO_RECHECK = 1.5, 10
 

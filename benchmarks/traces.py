@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import verifier
-from verifier.regions.traffic import follow
+from verifier.regions.traffic.following import follow
 from verifier.spec.trace import read_trace
 
 ROWS = 1_000_000

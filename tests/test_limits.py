@@ -15,7 +15,8 @@ import verifier
 from tests.onnx_models import random_layers, save_dense
 from verifier import memory
 from verifier.budget import Budget
-from verifier.checking import closed_loop, explain
+from verifier.checking import explain
+from verifier.checking.loops import closed_loop
 from verifier.errors import BadInputError, UnsupportedModelError
 from verifier.network import ir, sizes
 from verifier.network.crosscheck import compare_with_runtime
@@ -174,7 +175,7 @@ DOCUMENTED = {
     "spec.schema": "MAX_STEPS",
     "spec.properties": "MAX_NONLINEAR_TERMS MAX_TIE_ENTRIES MAX_EQUALITY_ENTRIES",
     "spec.trace": "MAX_BYTES",
-    "spec.vnnlib_text": "MAX_BYTES MAX_DEPTH",
+    "spec.vnnlib.text": "MAX_BYTES MAX_DEPTH",
     "network.onnx_io.limits": "MAX_FILE_BYTES MAX_PARAMETERS MAX_NODES MAX_WIDTH MAX_DEPTH MAX_TOTAL_ENTRIES",
     "network.sizes": "MAX_STEP_ENTRIES MAX_FOLDED_ENTRIES MANY_SCORES",
     "network.fold": "MAX_SCORES",

@@ -28,7 +28,7 @@ from verifier.prover.decide import decide
 from verifier.prover.recording import certify
 from verifier.query.formula import TRUE
 from verifier.query.question import Query, Verdict
-from verifier.spec.vnnlib1 import load_queries
+from verifier.spec.vnnlib.version1 import load_queries
 
 
 def assert_certified(query, expected):

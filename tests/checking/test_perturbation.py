@@ -8,7 +8,7 @@ from tests.dynamics import decided, largest, real, relu_network, text, within, w
 from tests.onnx_models import random_layers
 from verifier import load_spec
 from verifier.budget import Budget
-from verifier.checking.perturbation import PerturbationExaminer
+from verifier.checking.sensitivity.perturbation import PerturbationExaminer
 from verifier.network.evaluate import evaluate
 from verifier.prover.answers import Method
 from verifier.prover.drift import largest_drift

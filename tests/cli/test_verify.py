@@ -11,8 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.onnx_models import node, save_graph
-from verifier.checking.vnnlib2 import verify
-from verifier.checking.vnnlib2_support import CAPABILITIES
+from verifier.checking.vnnlib.support import CAPABILITIES
+from verifier.checking.vnnlib.version2 import verify
 from verifier.cli import main
 
 ROOT = Path(__file__).parents[2]

@@ -11,8 +11,8 @@ import onnxruntime
 import pytest
 
 from tests.onnx_models import node, save_dense, save_graph
-from verifier.checking import vnnlib as solver
-from verifier.checking import vnnlib_search
+from verifier.checking.vnnlib import search as vnnlib_search
+from verifier.checking.vnnlib import version1 as solver
 from verifier.cli import main
 from verifier.prover.answers import Decision, Method
 from verifier.query.question import Verdict

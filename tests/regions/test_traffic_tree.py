@@ -7,8 +7,8 @@ from verifier.budget import Budget
 from verifier.regions.chart import chart_of
 from verifier.regions.graph.outward import grow_graph
 from verifier.regions.sampling import sample
-from verifier.regions.traffic import follow
-from verifier.regions.traffic_tree import tree_of
+from verifier.regions.traffic.following import follow
+from verifier.regions.traffic.tree import tree_of
 
 
 def located(network, domain, points, most):

@@ -14,8 +14,8 @@ from verifier.errors import BadInputError
 from verifier.network import build, ir
 from verifier.query.formula import And, Atom, atoms
 from verifier.query.question import Arithmetic
-from verifier.spec import vnnlib_text
-from verifier.spec.vnnlib1 import load_queries
+from verifier.spec.vnnlib import text as vnnlib_text
+from verifier.spec.vnnlib.version1 import load_queries
 
 FEED = ir.Input(size=2)
 NETWORK = ir.Network(FEED, build.linear(FEED, np.eye(2) * 3))

@@ -11,12 +11,12 @@ from verifier.audit.replaying import applies_at, breaks_at
 from verifier.budget import Budget
 from verifier.certificate.format import RejectedError, write_ratio
 from verifier.certificate.recheck import UnfinishedError, recheck
-from verifier.checking.leaves import bare_tree
-from verifier.checking.mean_value import MeanValueProof
-from verifier.checking.rate_queries import RateQuery
-from verifier.checking.rates import RateClaim
+from verifier.checking.loops.tubes import Tube
 from verifier.checking.results import PropertyResult
-from verifier.checking.tubes import Tube
+from verifier.checking.sensitivity.mean_value import MeanValueProof
+from verifier.checking.sensitivity.rate_queries import RateQuery
+from verifier.checking.sensitivity.rates import RateClaim
+from verifier.checking.trees.leaves import bare_tree
 from verifier.errors import SolverError
 from verifier.network import ir
 from verifier.prover.answers import Method, Point

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from verifier.certificate.format import Ratio
-from verifier.checking.rate_queries import Refinement
-from verifier.checking.squashing import FARTHEST_KNOT
+from verifier.checking.sensitivity.rate_queries import Refinement
+from verifier.checking.sensitivity.squashing import FARTHEST_KNOT
 
 Knot = Annotated[float, Field(ge=-FARTHEST_KNOT, le=FARTHEST_KNOT)]
 Argument = Literal[

@@ -14,11 +14,11 @@ import numpy as np
 
 from verifier.audit.evidence import Proof, Share, Witness
 from verifier.certificate.format import RejectedError, read_ratio
-from verifier.checking.leaves import bare_tree, leaf_node, route_side, with_policy
-from verifier.checking.loop_queries import ALWAYS_STAYS, Task, box_step, is_inside, task_query
-from verifier.checking.perturbation_queries import MeanValueClaim, PerturbationQueries
-from verifier.checking.slope_queries import SlopeQueries
-from verifier.checking.unrolling import Loop, Unrolling
+from verifier.checking.loops.loop_queries import ALWAYS_STAYS, Task, box_step, is_inside, task_query
+from verifier.checking.loops.unrolling import Loop, Unrolling
+from verifier.checking.sensitivity.perturbation_queries import MeanValueClaim, PerturbationQueries
+from verifier.checking.sensitivity.slope_queries import SlopeQueries
+from verifier.checking.trees.leaves import bare_tree, leaf_node, route_side, with_policy
 from verifier.network.derivative import first_jump
 from verifier.network.drift import drift_within
 from verifier.network.fold import fold

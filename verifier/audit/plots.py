@@ -14,7 +14,7 @@ from verifier.checking.results import Counterexample, PropertyResult
 from verifier.network.evaluate import evaluate
 from verifier.prover.judge import Judge
 from verifier.query.formula import negate
-from verifier.regions.traffic import in_domain
+from verifier.regions.traffic.following import in_domain
 from verifier.report.scene import Scene
 from verifier.report.style import ABRUPT, EDGE, FAINT, TRACE, label, styled
 from verifier.report.trajectory import draw_trajectory, trajectory_variables

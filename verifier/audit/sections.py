@@ -26,8 +26,8 @@ from verifier.budget import Budget
 from verifier.checking.bounds import bounds
 from verifier.checking.graph import GraphResult, graph_of
 from verifier.checking.graph_changes import describe_step, rounded_point
-from verifier.checking.leaves import bare_tree
 from verifier.checking.results import finite
+from verifier.checking.trees.leaves import bare_tree
 from verifier.errors import BadInputError, UnsupportedModelError, VerifierError
 from verifier.network.evaluate import evaluate
 from verifier.regions.chart import chart_of
@@ -36,8 +36,8 @@ from verifier.regions.graph.findings import find_abrupt
 from verifier.regions.graph.outward import start_if_too_large
 from verifier.regions.sampling import sample
 from verifier.regions.tails import Tail, split_tails
-from verifier.regions.traffic import faults, in_domain
-from verifier.regions.traffic_summary import Operation
+from verifier.regions.traffic.following import faults, in_domain
+from verifier.regions.traffic.summary import Operation
 from verifier.regions.tree import build_tree
 from verifier.report.graph_figure import draw_graph
 from verifier.report.map_figure import draw_map

@@ -8,12 +8,12 @@ from verifier.budget import Budget, Progress
 from verifier.checking.counterexample import describe
 from verifier.checking.examining import out_of_time
 from verifier.checking.kinds import examiner_for
-from verifier.checking.leafwise import Leafwise
-from verifier.checking.leaves import bare_tree
 from verifier.checking.locating import Locator
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
 from verifier.checking.store import add_to_store, entries_of, open_store, replay
+from verifier.checking.trees.leafwise import Leafwise
+from verifier.checking.trees.leaves import bare_tree
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.prover.answers import Decision, Method

@@ -23,9 +23,9 @@ from verifier.regions.graph.findings import Finding, find_abrupt
 from verifier.regions.graph.graph import Graph
 from verifier.regions.graph.outward import grow_graph, start_if_too_large
 from verifier.regions.graph.touching import with_touching
-from verifier.regions.traffic import within_trace_box
-from verifier.regions.traffic_seeds import seeds_along
-from verifier.regions.traffic_summary import Operation
+from verifier.regions.traffic.following import within_trace_box
+from verifier.regions.traffic.seeds import seeds_along
+from verifier.regions.traffic.summary import Operation
 from verifier.regions.tree import build_tree
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.numbers import Number, write_number

@@ -15,8 +15,8 @@ from verifier.checking.counterexample import at_point
 from verifier.checking.examining import out_of_time
 from verifier.checking.graph import MOST_REGIONS, graph_of
 from verifier.checking.graph_changes import describe_step, steps_of
-from verifier.checking.leaves import bare_tree, with_tree
 from verifier.checking.results import PropertyResult
+from verifier.checking.trees.leaves import bare_tree, with_tree
 from verifier.network import ir
 from verifier.network.derivative import first_jump
 from verifier.network.exact import evaluate_exactly

@@ -1,9 +1,9 @@
 """Picks the examiner for a property that is about more than one point."""
 
-from verifier.checking.closed_loop import LoopExaminer
 from verifier.checking.examining import Examiner
-from verifier.checking.perturbation import PerturbationExaminer
-from verifier.checking.slopes import SlopeExaminer
+from verifier.checking.loops.closed_loop import LoopExaminer
+from verifier.checking.sensitivity.perturbation import PerturbationExaminer
+from verifier.checking.sensitivity.slopes import SlopeExaminer
 from verifier.clock import clock
 from verifier.prover.answers import Method
 from verifier.spec.kinds import ClosedLoop, EdgeLimit, Perturbation

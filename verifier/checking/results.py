@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
-from verifier.checking.trajectories import Trajectory
+from verifier.checking.loops.trajectories import Trajectory
 from verifier.prover.answers import Method
 from verifier.query.question import Verdict
 from verifier.spec.spec import Spec

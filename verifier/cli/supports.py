@@ -53,7 +53,7 @@ def supports(
     asked = [f"--{name.replace('_', '-')}" for name, given in context.params.items() if given]
     if len(asked) != 1:
         raise BadInputError("ask for exactly one capability; `verifier supports --help` lists them")
-    from verifier.checking.vnnlib2_support import CAPABILITIES
+    from verifier.checking.vnnlib.support import CAPABILITIES
 
     print_text("\n".join(CAPABILITIES[asked[0]]()))
     return DONE

@@ -8,7 +8,7 @@ from verifier.arrays import Indices
 from verifier.checking.graph_changes import describe_step, steps_of
 from verifier.cli.printing import table
 from verifier.cli.wording import percent
-from verifier.regions.traffic_summary import Excursion, Operation
+from verifier.regions.traffic.summary import Excursion, Operation
 
 _SHARPEST = 3
 

@@ -14,7 +14,7 @@ from verifier.cli.progress import showing_progress
 from verifier.errors import BadInputError
 
 if TYPE_CHECKING:
-    from verifier.checking.vnnlib2 import VerifyResult
+    from verifier.checking.vnnlib.version2 import VerifyResult
 
 
 def verify(
@@ -37,12 +37,12 @@ def verify(
     """
     paths = _paths_by_name(network or [])
     from verifier.budget import Budget
-    from verifier.checking import vnnlib2
+    from verifier.checking.vnnlib import version2
 
     with showing_progress() as progress:
         budget = Budget.start(timeout, jobs, seed, progress)
         with budget.ending_on_interrupt():
-            result = vnnlib2.verify(query, paths, budget)
+            result = version2.verify(query, paths, budget)
     if serialise_assignments and result.assignment:
         # The standard asks this of a solver that does not serialise.
         print("--serialise-assignments is not supported, so the assignment is printed", file=sys.stderr)
@@ -66,7 +66,7 @@ def _paths_by_name(pairs: list[str]) -> dict[str, Path]:
 
 
 def _assignment_lines(result: "VerifyResult") -> Iterator[str]:
-    from verifier.spec.vnnlib2 import type_name, write_value
+    from verifier.spec.vnnlib.version2 import type_name, write_value
 
     for variable, values in result.assignment.items():
         yield f"{variable.name} {type_name(variable.number_type)} [{','.join(map(str, variable.shape))}]"

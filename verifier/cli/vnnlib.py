@@ -16,7 +16,7 @@ from verifier.cli.progress import showing_progress
 from verifier.errors import BadInputError
 
 if TYPE_CHECKING:
-    from verifier.checking.vnnlib import VnnlibResult
+    from verifier.checking.vnnlib.version1 import VnnlibResult
 
 
 def vnnlib(
@@ -43,7 +43,7 @@ def vnnlib(
     if [model, query].count(None) != (2 if instances else 0):
         raise BadInputError("give either MODEL and QUERY, or --instances CSV")
     from verifier.budget import Budget
-    from verifier.checking.vnnlib import read_instances, solve_instances, solve_vnnlib
+    from verifier.checking.vnnlib.version1 import read_instances, solve_instances, solve_vnnlib
 
     results = []
     with showing_progress() as progress:

@@ -9,9 +9,9 @@ from fractions import Fraction
 from itertools import product
 
 from verifier.budget import Budget
-from verifier.checking.leaves import leaf_node
 from verifier.checking.sharing import share_time
-from verifier.checking.territory import Territory
+from verifier.checking.trees.leaves import leaf_node
+from verifier.checking.trees.territory import Territory
 from verifier.network import build, ir
 from verifier.network.rationals import float_above
 from verifier.network.tree import Leaf, Route, Tree

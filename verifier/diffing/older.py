@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from verifier.checking.leaves import with_policy
+from verifier.checking.trees.leaves import with_policy
 from verifier.errors import BadInputError
 from verifier.network.onnx_io.model import AmbiguousOutputError, load_model
 from verifier.spec.load import PathLike, load_policy_of

@@ -6,7 +6,7 @@ import numpy as np
 
 from verifier.arrays import Floats, Indices
 from verifier.kernels.jit import kernel, routine
-from verifier.regions.traffic_walk import Planes, child, rule_at
+from verifier.regions.traffic.walk import Planes, child, rule_at
 
 
 class Work(NamedTuple):

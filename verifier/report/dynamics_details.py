@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from verifier.checking.loops.trajectories import Trajectory
 from verifier.checking.results import Counterexample
-from verifier.checking.trajectories import Trajectory
 from verifier.report.phrases import exact, with_unit
 from verifier.spec.spec import Spec
 

@@ -21,7 +21,7 @@ from verifier.errors import BadInputError
 from verifier.regions.export import squashed_text
 from verifier.regions.laws import domain_walls
 from verifier.regions.patterns import LEAF
-from verifier.regions.traffic_walk import planes_of
+from verifier.regions.traffic.walk import planes_of
 from verifier.report import style
 from verifier.report.cutting import fill_planes
 from verifier.report.graph_figure import layout

@@ -8,7 +8,7 @@ from verifier.checking.graph import GraphResult
 from verifier.checking.graph_changes import describe_step, rounded_point
 from verifier.checking.regions import RegionsResult
 from verifier.errors import BadInputError
-from verifier.regions.traffic_tree import tree_of
+from verifier.regions.traffic.tree import tree_of
 from verifier.report.scene import Mark, Scene, Web, axis_positions, output_position
 from verifier.spec.load import PathLike
 from verifier.spec.names import abridge, suggest

@@ -12,7 +12,7 @@ from verifier.errors import BadInputError
 from verifier.network.evaluate import evaluate
 from verifier.regions.graph.graph import Graph
 from verifier.regions.sampling import sample
-from verifier.regions.traffic import Traffic, in_domain
+from verifier.regions.traffic.following import Traffic, in_domain
 from verifier.regions.tree import Tree
 from verifier.report.section import Section, completion
 from verifier.spec.names import canonical, suggest

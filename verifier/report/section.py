@@ -8,8 +8,8 @@ import numpy as np
 from verifier.arrays import Floats, Indices
 from verifier.regions.chart import Chart
 from verifier.regions.laws import domain_walls
-from verifier.regions.traffic import find_pairs, in_domain
-from verifier.regions.traffic_walk import Planes, locate_rows, planes_of
+from verifier.regions.traffic.following import find_pairs, in_domain
+from verifier.regions.traffic.walk import Planes, locate_rows, planes_of
 from verifier.regions.tree import Tree
 from verifier.report.cutting import Pieces, Work, cut_polygon
 

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
+from verifier.checking.loops.trajectories import Trajectory
 from verifier.checking.results import CheckResult, PropertyResult
-from verifier.checking.trajectories import Trajectory
 from verifier.query.composing import joined
 from verifier.query.formula import Atom, conjuncts
 from verifier.query.pushback import push_back

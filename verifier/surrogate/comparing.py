@@ -8,9 +8,9 @@ import numpy as np
 
 from verifier.arrays import Floats
 from verifier.budget import Budget
-from verifier.checking.leaves import leaf_node, with_policy
 from verifier.checking.sharing import share_time
-from verifier.checking.territory import Territory
+from verifier.checking.trees.leaves import leaf_node, with_policy
+from verifier.checking.trees.territory import Territory
 from verifier.network import build, ir
 from verifier.network.evaluate import evaluate
 from verifier.network.tree import Leaf, Tree

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.arrays import Floats
-from verifier.checking.leaves import with_policy
+from verifier.checking.trees.leaves import with_policy
 from verifier.network import build, ir
 from verifier.network.tree import Rule, Terms, single
 from verifier.prover.judge import Judge

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from verifier.budget import Budget
-from verifier.checking.leaves import leaf_node
-from verifier.checking.territory import Territory
+from verifier.checking.trees.leaves import leaf_node
+from verifier.checking.trees.territory import Territory
 from verifier.network import build
 from verifier.network.exact import IndefiniteError, evaluate_exactly
 from verifier.network.tree import Leaf

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from verifier.budget import Budget, Progress
-from verifier.checking.leafwise import PASSES
 from verifier.checking.results import CheckResult
+from verifier.checking.trees.leafwise import PASSES
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.network.tree import Tree, single

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from verifier.budget import Budget
-from verifier.checking.leafwise import PASSES, decide_leaf
+from verifier.checking.trees.leafwise import PASSES, decide_leaf
 from verifier.network.tree import Branch, Leaf, Route, Tree
 from verifier.prover.answers import Decision
 from verifier.query.question import Arithmetic

@@ -18,7 +18,7 @@ import numpy as np
 
 from verifier.arrays import Floats
 from verifier.budget import Budget
-from verifier.checking.territory import Territory
+from verifier.checking.trees.territory import Territory
 from verifier.errors import SolverError
 from verifier.network.fold import fold
 from verifier.network.magnitudes import first_overflow

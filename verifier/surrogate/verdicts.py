@@ -2,9 +2,9 @@
 
 from verifier.budget import Budget
 from verifier.checking.check import check_property
-from verifier.checking.leaves import with_tree
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
+from verifier.checking.trees.leaves import with_tree
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.network.tree import Tree

@@ -11,9 +11,9 @@ from verifier.network.ir import Network
 from verifier.query.formula import FALSE, TRUE, Atom, Entry, Formula, all_of, any_of, negate
 from verifier.query.question import Arithmetic, Query
 from verifier.spec.numbers import MAX_DIGITS
-from verifier.spec.vnnlib_queries import MINUS_ONE, ONE, split_into_queries
-from verifier.spec.vnnlib_sums import ZERO, Sum, compare, is_constant, negated, scaled, total, within_limits
-from verifier.spec.vnnlib_text import MAX_DEPTH, line_at, read_without_comments
+from verifier.spec.vnnlib.queries import MINUS_ONE, ONE, split_into_queries
+from verifier.spec.vnnlib.sums import ZERO, Sum, compare, is_constant, negated, scaled, total, within_limits
+from verifier.spec.vnnlib.text import MAX_DEPTH, line_at, read_without_comments
 
 _TOKEN = re.compile(r"[()]|[^\s()]+")
 _NUMBER = re.compile(r"([+-]?)(?=\.?\d)(\d*)\.?(\d*)(?:[eE]([+-]?\d+))?", re.ASCII)

@@ -9,8 +9,8 @@ from verifier.arrays import Flags, Floats, Indices
 from verifier.budget import Budget
 from verifier.errors import BadInputError
 from verifier.query.domain import Domain
-from verifier.regions import traffic_walk as walk
 from verifier.regions.laws import domain_walls
+from verifier.regions.traffic import walk as walk
 from verifier.regions.tree import NO_REGION, Tree
 from verifier.spec.numbers import read_number
 from verifier.spec.spec import Spec

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from verifier.checking.unrolling import Loop, Unrolling
+from verifier.checking.loops.unrolling import Loop, Unrolling
 from verifier.query.domain import Domain
 from verifier.query.formula import TRUE, Formula, all_of, negate
 from verifier.query.question import Query

@@ -10,12 +10,12 @@ from itertools import islice
 from verifier.budget import Budget
 from verifier.checking.counterexample import SHORT_DIGITS, at_point
 from verifier.checking.examining import is_cut_short, out_of_time, turns, worst
-from verifier.checking.loop_queries import ALWAYS_STAYS, Task, task_query
+from verifier.checking.loops.loop_queries import ALWAYS_STAYS, Task, task_query
+from verifier.checking.loops.simulation import Simulation
+from verifier.checking.loops.trajectories import Ending, Step, Trajectory
+from verifier.checking.loops.tubes import Tube
+from verifier.checking.loops.unrolling import Loop, Moment, Unrolling
 from verifier.checking.results import PropertyResult
-from verifier.checking.simulation import Simulation
-from verifier.checking.trajectories import Ending, Step, Trajectory
-from verifier.checking.tubes import Tube
-from verifier.checking.unrolling import Loop, Moment, Unrolling
 from verifier.clock import clock
 from verifier.network import ir
 from verifier.network.exact import evaluate_exactly

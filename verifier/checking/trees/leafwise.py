@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from verifier.budget import Budget
-from verifier.checking.leaves import leaf_node, with_policy
-from verifier.checking.territory import Territory
+from verifier.checking.trees.leaves import leaf_node, with_policy
+from verifier.checking.trees.territory import Territory
 from verifier.network.tree import Leaf, Route, Tree
 from verifier.prover.answers import Decision, Method
 from verifier.prover.decide import decide

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from verifier.budget import Budget
-from verifier.checking.vnnlib_search import Answer, compare_on, ran_out, search
+from verifier.checking.vnnlib.search import Answer, compare_on, ran_out, search
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.network.evaluate import evaluate
@@ -21,7 +21,7 @@ from verifier.prover.answers import Point
 from verifier.prover.judge import Judge
 from verifier.query.formula import negate
 from verifier.query.question import Query
-from verifier.spec.vnnlib1 import load_queries
+from verifier.spec.vnnlib.version1 import load_queries
 
 
 @dataclass(frozen=True)

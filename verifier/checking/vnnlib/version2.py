@@ -9,8 +9,8 @@ import numpy as np
 
 from verifier.arrays import Floats
 from verifier.budget import Budget
-from verifier.checking.vnnlib2_models import Wiring, wire
-from verifier.checking.vnnlib_search import Answer, compare_on, search
+from verifier.checking.vnnlib.models import Wiring, wire
+from verifier.checking.vnnlib.search import Answer, compare_on, search
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.network.evaluate import evaluate
@@ -18,9 +18,9 @@ from verifier.network.exact import evaluate_exactly
 from verifier.network.ir import Network
 from verifier.prover.answers import Point
 from verifier.query.question import Arithmetic
-from verifier.spec.vnnlib2 import Document, Variable, load_document
-from verifier.spec.vnnlib2_meaning import is_satisfied, to_formula
-from verifier.spec.vnnlib_queries import split_into_queries
+from verifier.spec.vnnlib.meaning import is_satisfied, to_formula
+from verifier.spec.vnnlib.queries import split_into_queries
+from verifier.spec.vnnlib.version2 import Document, Variable, load_document
 
 
 @dataclass(frozen=True)

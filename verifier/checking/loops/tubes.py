@@ -10,8 +10,8 @@ from fractions import Fraction
 
 from verifier.budget import Budget
 from verifier.checking.examining import is_cut_short
-from verifier.checking.loop_queries import box_step, is_inside
-from verifier.checking.unrolling import Loop, Unrolling
+from verifier.checking.loops.loop_queries import box_step, is_inside
+from verifier.checking.loops.unrolling import Loop, Unrolling
 from verifier.prover.decide import decide
 from verifier.prover.ranges import bracket
 from verifier.query.domain import Domain

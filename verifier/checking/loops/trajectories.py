@@ -6,7 +6,7 @@ from enum import StrEnum
 from fractions import Fraction
 from typing import Any
 
-from verifier.checking.loop_queries import Task
+from verifier.checking.loops.loop_queries import Task
 
 
 class Ending(StrEnum):

@@ -19,9 +19,9 @@ from verifier.network import build
 from verifier.network.ir import Input, Node
 from verifier.network.number_types import NumberType
 from verifier.query.formula import Entry, Formula, all_of, any_of
-from verifier.spec.vnnlib2 import Element, Expression, Operation, Variable, rounded
-from verifier.spec.vnnlib_queries import ONE
-from verifier.spec.vnnlib_sums import ZERO, Sum, compare, is_constant, negated, scaled, total
+from verifier.spec.vnnlib.queries import ONE
+from verifier.spec.vnnlib.sums import ZERO, Sum, compare, is_constant, negated, scaled, total
+from verifier.spec.vnnlib.version2 import Element, Expression, Operation, Variable, rounded
 
 Places = Mapping[Variable, Entry]
 """Where the first element of each variable is. The others follow it."""

@@ -9,7 +9,7 @@ from verifier.budget import Budget
 from verifier.regions.graph.spans import forward
 from verifier.regions.laws import Policy
 from verifier.regions.patterns import Patterns
-from verifier.regions.traffic import rows_inside, steps_within
+from verifier.regions.traffic.following import rows_inside, steps_within
 from verifier.spec.spec import Spec
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.arrays import Floats
-from verifier.checking.gating import Gating
-from verifier.checking.squashing import Squashing
+from verifier.checking.sensitivity.gating import Gating
+from verifier.checking.sensitivity.squashing import Squashing
 from verifier.network import ir
 from verifier.network.derivative import Derivatives, Kink, influences
 from verifier.query.composing import between

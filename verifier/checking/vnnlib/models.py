@@ -13,7 +13,7 @@ from verifier.network.number_types import NumberType
 from verifier.network.onnx_io import files, tensors
 from verifier.network.onnx_io.model import load_model
 from verifier.query.formula import Entry
-from verifier.spec.vnnlib2 import DeclaredNetwork, Document, Variable
+from verifier.spec.vnnlib.version2 import DeclaredNetwork, Document, Variable
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from verifier.budget import Budget
-from verifier.checking.perturbation_queries import MeanValueClaim
-from verifier.checking.rate_queries import Refinement
-from verifier.checking.rates import RateClaim
-from verifier.checking.squashing import Squashing
+from verifier.checking.sensitivity.perturbation_queries import MeanValueClaim
+from verifier.checking.sensitivity.rate_queries import Refinement
+from verifier.checking.sensitivity.rates import RateClaim
+from verifier.checking.sensitivity.squashing import Squashing
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.judge import Judge
 from verifier.prover.margins import Landscape

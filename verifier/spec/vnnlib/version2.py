@@ -15,8 +15,8 @@ import vnnlib
 from verifier.errors import BadInputError
 from verifier.network.number_types import NumberType
 from verifier.spec.numbers import MAX_DIGITS, round_to_digits
-from verifier.spec.vnnlib_sums import within_limits
-from verifier.spec.vnnlib_text import MAX_DEPTH, line_at, read_without_comments
+from verifier.spec.vnnlib.sums import within_limits
+from verifier.spec.vnnlib.text import MAX_DEPTH, line_at, read_without_comments
 
 _TYPES = {
     "Real": NumberType.EXACT,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from verifier.checking.rate_queries import RateQuery, off_kinks, typical_points
+from verifier.checking.sensitivity.rate_queries import RateQuery, off_kinks, typical_points
 from verifier.network import build, ir
 from verifier.network.derivative import Derivatives
 from verifier.query.composing import substituted

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from verifier.checking.anchoring import anchored
+from verifier.checking.loops.anchoring import anchored
 from verifier.errors import BadInputError
 from verifier.network import build, ir
 from verifier.network.derivative import influences

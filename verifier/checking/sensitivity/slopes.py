@@ -9,9 +9,9 @@ import numpy as np
 from verifier.budget import Budget
 from verifier.checking.counterexample import SHORT_DIGITS, at_point, describe
 from verifier.checking.examining import Attempt, Parts
-from verifier.checking.rates import RateClaim
 from verifier.checking.results import PropertyResult
-from verifier.checking.slope_queries import SlopeQueries
+from verifier.checking.sensitivity.rates import RateClaim
+from verifier.checking.sensitivity.slope_queries import SlopeQueries
 from verifier.errors import SolverError
 from verifier.network.exact import evaluate_exactly
 from verifier.prover.answers import Decision, Method

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from functools import cached_property
 
-from verifier.checking.leaves import route_side
+from verifier.checking.trees.leaves import route_side
 from verifier.network.tree import Route
 from verifier.prover.answers import Point
 from verifier.query.domain import Domain

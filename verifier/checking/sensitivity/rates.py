@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.budget import Budget
-from verifier.checking.rate_queries import RateQuery, Refinement
-from verifier.checking.squashing import Squashing
+from verifier.checking.sensitivity.rate_queries import RateQuery, Refinement
+from verifier.checking.sensitivity.squashing import Squashing
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.judge import Judge

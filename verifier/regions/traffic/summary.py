@@ -9,8 +9,8 @@ import numpy as np
 from verifier.arrays import Indices
 from verifier.budget import Budget
 from verifier.regions.graph.graph import Graph
-from verifier.regions.traffic import Traffic, faults, follow
-from verifier.regions.traffic_tree import tree_of
+from verifier.regions.traffic.following import Traffic, faults, follow
+from verifier.regions.traffic.tree import tree_of
 from verifier.regions.tree import Tree
 from verifier.spec.spec import Spec
 

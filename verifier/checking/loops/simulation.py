@@ -7,8 +7,8 @@ import numpy as np
 
 from verifier.arrays import Flags, Floats
 from verifier.budget import Budget
-from verifier.checking.anchoring import linear_parts
-from verifier.checking.unrolling import Loop
+from verifier.checking.loops.anchoring import linear_parts
+from verifier.checking.loops.unrolling import Loop
 from verifier.network.evaluate import evaluate
 from verifier.prover.answers import Point
 from verifier.prover.hunting import Hunt

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from verifier.checking.rate_queries import RateQuery, typical_points
+from verifier.checking.sensitivity.rate_queries import RateQuery, typical_points
 from verifier.network import build, ir
 from verifier.network.derivative import Derivatives, first_jump
 from verifier.query.composing import comparison, in_halfspaces, in_range, joined, substituted

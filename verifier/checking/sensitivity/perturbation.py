@@ -5,9 +5,9 @@ from dataclasses import replace
 from verifier.budget import Budget
 from verifier.checking.counterexample import SHORT_DIGITS, at_point
 from verifier.checking.examining import is_cut_short, turns
-from verifier.checking.mean_value import MeanValueProof
-from verifier.checking.perturbation_queries import PerturbationQueries
 from verifier.checking.results import PropertyResult
+from verifier.checking.sensitivity.mean_value import MeanValueProof
+from verifier.checking.sensitivity.perturbation_queries import PerturbationQueries
 from verifier.errors import SolverError
 from verifier.prover.answers import Decision, Method
 from verifier.prover.decide import decide

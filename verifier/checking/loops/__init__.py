@@ -1,0 +1,1 @@
+"""Properties of a policy together with its plant."""

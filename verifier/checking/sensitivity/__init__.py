@@ -1,0 +1,1 @@
+"""Properties about how fast the outputs change with the inputs."""

@@ -1,0 +1,1 @@
+"""Where a logged trace goes among the regions."""
