@@ -1,0 +1,1 @@
+"""Times every command, as a process and as a Python call."""

@@ -1,0 +1,104 @@
+"""What is measured. `jobs.py` has a function for each command, which takes a row's network and options."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Row:
+    command: str
+    variant: str
+    size: str
+    network: str
+    options: dict = field(default_factory=dict)
+
+    @property
+    def title(self):
+        return f"{self.command} {self.variant}".strip()
+
+    @property
+    def name(self):
+        return f"{self.title}, {self.size}"
+
+
+def sized(command, variant, *inputs, **options):
+    """A small, a usual and a ten-times-larger row. Each input is a network, or options for `network`."""
+    network = options.pop("network", "")
+    return [
+        Row(command, variant, size, own, options)
+        if isinstance(own, str)
+        else Row(command, variant, size, network, options | own)
+        for size, own in zip(("small", "usual", "10x"), inputs, strict=True)
+    ]
+
+
+def counted(option, usual):
+    return [{option: count} for count in (usual // 10, usual, usual * 10)]
+
+
+def shapes(command, **networks):
+    return [Row(command, "", shape.replace("_", "-"), network) for shape, network in networks.items()]
+
+
+DEEP = "x".join(["32"] * 8)
+PROVED = {
+    "wide": "d3_400x300",
+    "deep": f"d4_{DEEP}",
+    "twenty_inputs": "d20_64x64 narrow",
+    "zero_bias": "d4_64x64 unbiased",
+    "tanh": "d4_64x64 tanh",
+    "argmax": "d4_64x64 argmax",
+}
+ENUMERATED = {
+    "wide": "d2_400x300",
+    "deep": f"d2_{DEEP}",
+    "twenty_inputs": "d20_6x6",
+    "zero_bias": "d4_32x32 unbiased",
+    "argmax": "d3_32x32 argmax",
+}
+BY_PARAMETERS = "d2_8x8", "d4_64x64", "d4_210x210"
+BY_REGIONS = "d2_16x16", "d3_32x32", "d3_70x70"
+BY_PLANAR_REGIONS = "d2_16x16", "d2_64x64", "d2_200x200"
+
+ROWS = [
+    Row("--help", "", "small", ""),
+    Row("supports", "", "small", ""),
+    *sized("init", "", "d2_8x8", "d8_400x300", "d8_1200x1000"),
+    *sized("check", "", *BY_PARAMETERS),
+    *shapes("check", **PROVED),
+    *sized("check", "of many properties", *counted("properties", 200), network="d4_32x32"),
+    *sized("check", "of a huge model", *(f"d4_{n}x{n} tiny" for n in (300, 950, 3000)), properties=1),
+    *sized("pytest", "", *counted("properties", 50), network="d4_32x32"),
+    *sized("bounds", "", *BY_PARAMETERS),
+    *shapes("bounds", **PROVED),
+    *sized("regions", "", "d2_16x16", "d4_32x32", "d4_57x57"),
+    *shapes("regions", **ENUMERATED),
+    *sized("regions", "-o .json", *BY_REGIONS, output="tree.json"),
+    *sized("graph", "", *BY_REGIONS),
+    *shapes("graph", **ENUMERATED),
+    *sized("graph", "-o .graphml", *BY_PLANAR_REGIONS, output="graph.graphml"),
+    *sized("graph", "-o .html", *BY_PLANAR_REGIONS, output="graph.html"),
+    *sized("graph", "-o .png", *BY_PLANAR_REGIONS, output="graph.png"),
+    *sized("graph", "--trace", *counted("rows", 100_000), network="d3_32x32"),
+    *sized("explain", "", *BY_PARAMETERS),
+    *shapes("explain", wide="d3_400x300", twenty_inputs="d20_64x64"),
+    *sized("distill", "", *counted("samples", 100_000), network="d3_32x32 argmax"),
+    *shapes("distill", continuous="d3_32x32"),
+    *sized("diff", "", "d2_8x8", "d3_64x64", "d3_210x210"),
+    *shapes("diff", deep=f"d3_{DEEP}", tanh="d3_64x64 tanh", argmax="d3_64x64 argmax"),
+    *sized("audit", "", *BY_PLANAR_REGIONS),
+    *sized("recheck", "", *counted("properties", 20), network="d4_16x16"),
+    *sized("smtlib", "", *BY_PARAMETERS),
+    *sized("vnnlib", "", *BY_PARAMETERS),
+    *sized("vnnlib", "--instances", *counted("instances", 100), network="d4_32x32"),
+    *sized("verify", "", *BY_PARAMETERS),
+]
+
+LONG_ROWS = [
+    Row("regions", "", "long", "d4_64x64"),
+    Row("graph", "", "long", "d4_40x40"),
+    Row("check", "", "long", "d6_64x64x64", {"properties": 1, "margin": 0.1}),
+    Row("check", "of many properties", "long", "d4_32x32", {"properties": 500}),
+    Row("recheck", "", "long", "d5_64x64", {"properties": 4}),
+    Row("distill", "", "long", "d3_32x32 argmax", {"samples": 500_000}),
+]
+"""Jobs of over a second, for one core against two."""
