@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 LAYERS = [
-    {"errors", "arrays", "clock", "memory", "budget"},
+    {"errors", "arrays", "clock", "memory", "budget", "work"},
     {"kernels"},
     {"network"},
     {"query"},
@@ -30,7 +30,19 @@ LAYERS = [
 ]
 """Each part of the package may import from its own line and from those above it."""
 RANK = {part: rank for rank, parts in enumerate(LAYERS) for part in parts}
-HEAVY = {"matplotlib", "networkx", "numba", "onnx", "onnxruntime", "pysmt", "scipy", "torch", "vnnlib", "z3"}
+HEAVY = {
+    "distributed",
+    "matplotlib",
+    "networkx",
+    "numba",
+    "onnx",
+    "onnxruntime",
+    "pysmt",
+    "scipy",
+    "torch",
+    "vnnlib",
+    "z3",
+}
 
 
 def imported_names(source, package):

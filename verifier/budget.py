@@ -3,14 +3,20 @@
 import math
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from verifier import memory
 from verifier.clock import clock
 from verifier.errors import BadInputError
+
+if TYPE_CHECKING:
+    from verifier.work.checkpoint import Checkpoint
+    from verifier.work.cluster import Cluster
 
 Progress = Callable[[str, float], None]
 """Called with what is being worked on and the share of it that is done, from 0 to 1."""
@@ -20,6 +26,11 @@ SLICE_SECONDS = 0.05
 
 _THREAD_BYTES = 256 * memory.MEBIBYTE
 """The address space to allow for a thread: its stack, its own heap, and its share of the work."""
+
+
+def _usable_cores() -> int:
+    """Under SLURM or `taskset` a process may use only some of the machine's."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _tell_nobody(task: str, share: float) -> None:
@@ -36,6 +47,10 @@ class Budget:
     progress: Progress = _tell_nobody
     stop: threading.Event = field(default_factory=threading.Event)
     watch: memory.Watch | None = None
+    cluster: "Cluster | None" = None
+    checkpoint: "Checkpoint | None" = None
+    call_offs: tuple[threading.Event, ...] = ()
+    """Any of them spends the budget. Unlike `stop` they end a part of the job, and no user sets them."""
 
     @classmethod
     def start(
@@ -53,7 +68,7 @@ class Budget:
         if seed < 0:
             raise BadInputError(f"the seed must be zero or more, not {seed}")
         memory.chosen_limit()  # A wrong setting is refused before the work starts.
-        jobs = jobs or os.cpu_count() or 1
+        jobs = jobs or _usable_cores()
         if memory.address_limit() < math.inf:
             jobs = min(jobs, 1 + memory.room() // _THREAD_BYTES)
         deadline = math.inf if timeout is None else clock.now() + timeout
@@ -62,6 +77,8 @@ class Budget:
     @property
     def seconds_left(self) -> float:
         if self.stop.is_set() or (self.watch and self.watch.look()):
+            return 0.0
+        if self.call_offs and any(event.is_set() for event in self.call_offs):
             return 0.0
         return max(self.deadline - clock.now(), 0.0)
 
@@ -86,6 +103,10 @@ class Budget:
 
     def at_most(self, seconds: float) -> "Budget":
         return replace(self, deadline=min(self.deadline, clock.now() + seconds))
+
+    def alone(self) -> "Budget":
+        """For a part of a job that has been shared out already."""
+        return replace(self, jobs=1, progress=_tell_nobody, cluster=None, checkpoint=None)
 
     @contextmanager
     def ending_on_interrupt(self) -> Iterator[None]:

@@ -7,11 +7,13 @@ variables, and its value is its activation of that rule. The last layer holds th
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from verifier.arrays import Floats, Fractions, Indices
+from verifier.network.rationals import to_fractions
 
 ROUNDOFF = 2.0**-53
 """The relative error of one float64 operation."""
@@ -69,6 +71,17 @@ class Layer:
     @cached_property
     def exact_rules(self) -> Fractions:
         return self.compute_exact_rules()
+
+    @property
+    def exact_content(self) -> tuple[Any, ...]:
+        """The fields, with the true coefficients in place of the function that works them out."""
+        exact = self.exact_rules if self.fold_error.any() else self.rules
+        arrays = self.rules, self.fold_error, self.noise, self.activations, self.roundoff, self.duels
+        return self.reads, self.start, *arrays, exact
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        *fields, exact = self.exact_content
+        return Layer, (*fields, partial(to_fractions, exact))
 
     @cached_property
     def magnitude(self) -> Floats:

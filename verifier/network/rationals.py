@@ -44,8 +44,7 @@ class Rationals:
 
     @cached_property
     def numbers(self) -> list[fmpq]:
-        values = self.fractions if self.error.any() else self.nearest
-        return [fmpq(*value.as_integer_ratio()) for value in values.ravel().tolist()]
+        return [fmpq(*value.as_integer_ratio()) for value in self.exact_content.ravel().tolist()]
 
     @cached_property
     def matrix(self) -> fmpq_mat:
@@ -61,6 +60,10 @@ class Rationals:
                 integers = [*map(int, np.ldexp(self.nearest, scale).ravel().tolist())]
                 return fmpz_mat(self.shape[0], self.shape[1], integers), fmpz(2) ** scale
         return self.matrix.numer_denom()
+
+    @property
+    def exact_content(self) -> Floats | Fractions:
+        return self.fractions if self.error.any() else self.nearest
 
     @property
     def shape(self) -> tuple[int, ...]:
