@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 
-def export_dense(modules, centre, half_range, path, *, input_name, output_name):
+def export_dense(modules, centre, half_range, path, *, input_name, output_name, with_tanh=False):
     """The file takes physical inputs and scales them itself. Of `modules`, the Linear ones are written."""
     layers = [module for module in modules if hasattr(module, "weight")]
     constants = {"centre": np.float32(centre), "half_range": np.float32(half_range)}
@@ -23,6 +23,8 @@ def export_dense(modules, centre, half_range, path, *, input_name, output_name):
         nodes.append(helper.make_node("Gemm", [nodes[-1].output[0], *parameters], [f"sum{number}"], transB=1))
         if layer is not layers[-1]:
             nodes.append(helper.make_node("Relu", [f"sum{number}"], [f"hidden{number}"]))
+    if with_tanh:
+        nodes.append(helper.make_node("Tanh", [nodes[-1].output[0]], [output_name]))
     nodes[-1].output[0] = output_name
     graph = helper.make_graph(
         nodes,

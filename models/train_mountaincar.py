@@ -1,7 +1,7 @@
 """Trains the example policy for MountainCarContinuous-v0 and writes mountaincar.onnx beside this file.
 
     pip install ".[train]"
-    python models/train_mountaincar.py
+    python -m models.train_mountaincar
 
 The run is seeded and uses one thread. Other library versions or processors may still give other weights.
 """
@@ -11,12 +11,11 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-import onnx
-import onnxruntime
 import torch
-from onnx import TensorProto, helper, numpy_helper
 from stable_baselines3 import TD3
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+
+from models.export import export_dense, runner
 
 ENVIRONMENT = "MountainCarContinuous-v0"
 HIDDEN_LAYERS = [16, 16]
@@ -59,47 +58,16 @@ def train(seed, steps):
     return agent.learn(steps).actor.mu
 
 
-def export(actor, path):
-    """Writes the graph node by node, because torch's exporter records source paths in the file."""
-    constants = {"centre": CENTRE, "half_range": HALF_RANGE}
-    nodes = [
-        helper.make_node("Sub", ["state", "centre"], ["centred"]),
-        helper.make_node("Div", ["centred", "half_range"], ["scaled"]),
-    ]
-    layers = [module for module in actor if isinstance(module, torch.nn.Linear)]
-    value = "scaled"
-    for number, layer in enumerate(layers, 1):
-        parameters = {
-            f"weight{number}": layer.weight.detach().numpy(),
-            f"bias{number}": layer.bias.detach().numpy(),
-        }
-        constants |= parameters
-        nodes.append(helper.make_node("Gemm", [value, *parameters], [f"sum{number}"], transB=1))
-        activation, value = ("Tanh", "force") if layer is layers[-1] else ("Relu", f"hidden{number}")
-        nodes.append(helper.make_node(activation, [f"sum{number}"], [value]))
-    graph = helper.make_graph(
-        nodes,
-        "mountaincar",
-        [helper.make_tensor_value_info("state", TensorProto.FLOAT, ["batch", 2])],
-        [helper.make_tensor_value_info("force", TensorProto.FLOAT, ["batch", 1])],
-        [numpy_helper.from_array(array, name) for name, array in constants.items()],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    onnx.checker.check_model(model, full_check=True)
-    onnx.save(model, path)
-
-
 def evaluate(path, episodes=100):
     """Runs the exported file in the unchanged environment."""
-    session = onnxruntime.InferenceSession(path)
+    policy = runner(path)
     environment = gymnasium.wrappers.RecordEpisodeStatistics(gymnasium.make(ENVIRONMENT))
     goals = 0
     for seed in range(episodes):
         state, _ = environment.reset(seed=seed)
         at_goal = out_of_time = False
         while not (at_goal or out_of_time):
-            force = session.run(None, {"state": state[None]})[0][0]
-            state, _, at_goal, out_of_time, _ = environment.step(force)
+            state, _, at_goal, out_of_time, _ = environment.step(policy(state[None])[0].astype(np.float32))
         goals += at_goal
     returns, lengths = environment.return_queue, environment.length_queue
     print(f"reached the goal in {goals} of {episodes} episodes")
@@ -113,7 +81,8 @@ def main():
     parser.add_argument("--output", type=Path, default=Path(__file__).with_name("mountaincar.onnx"))
     options = parser.parse_args()
     torch.set_num_threads(1)
-    export(train(options.seed, options.steps), options.output)
+    actor, names = train(options.seed, options.steps), {"input_name": "state", "output_name": "force"}
+    export_dense(actor, CENTRE, HALF_RANGE, options.output, **names, with_tanh=True)
     evaluate(options.output)
 
 
