@@ -56,6 +56,7 @@ ENUMERATED = {
     "argmax": "d3_32x32 argmax",
 }
 BY_PARAMETERS = "d2_8x8", "d4_64x64", "d4_210x210"
+HUGE = "d4_300x300 tiny", "d4_950x950 tiny", "d4_3000x3000 tiny"
 BY_REGIONS = "d2_16x16", "d3_32x32", "d3_70x70"
 BY_PLANAR_REGIONS = "d2_16x16", "d2_64x64", "d2_200x200"
 
@@ -66,7 +67,7 @@ ROWS = [
     *sized("check", "", *BY_PARAMETERS),
     *shapes("check", **PROVED),
     *sized("check", "of many properties", *counted("properties", 200), network="d4_32x32"),
-    *sized("check", "of a huge model", *(f"d4_{n}x{n} tiny" for n in (300, 950, 3000)), properties=1),
+    *sized("check", "of a huge model", *HUGE, properties=1, margin=200),
     *sized("pytest", "", *counted("properties", 50), network="d4_32x32"),
     *sized("bounds", "", *BY_PARAMETERS),
     *shapes("bounds", **PROVED),

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from verifier import memory
+from verifier.cli.process import set_up_process
 from verifier.errors import BadInputError, SolverError
 
 DONE, VIOLATED, BAD_INPUT, INCOMPLETE, INTERNAL_ERROR = range(5)
@@ -57,6 +58,8 @@ def _is_near_address_limit() -> bool:
 
 
 def _run(arguments: Sequence[str] | None) -> None:
+    if arguments is None:
+        set_up_process()
     memory.spare_address_space()
     # Imported here so that a broken installation is an internal error too.
     from verifier.cli.app import app

@@ -1,5 +1,8 @@
 """The keys of a spec and the form of their values. The JSON Schema for editors is made from these classes."""
 
+import ast
+import inspect
+import itertools
 import json
 from collections.abc import Callable
 from fractions import Fraction
@@ -116,8 +119,19 @@ Claims = Annotated[Conditions, Field(min_length=1)]
 Steps = Annotated[int, PlainValidator(_steps, json_schema_input_type=int)]
 
 
+def _describe_keys(schema: dict[str, Any], section: type[BaseModel]) -> None:
+    """Gives each key the docstring below it. Pydantic's own option would read the source at every start."""
+    for owner in (own for own in section.__mro__[::-1] if issubclass(own, Section)):
+        [definition] = ast.parse(inspect.getsource(owner)).body
+        for pair in itertools.pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    key = section.model_fields[name].alias or name
+                    schema["properties"][key]["description"] = inspect.cleandoc(text)
+
+
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, json_schema_extra=_describe_keys, defer_build=True)
 
     example: ClassVar[str]
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from verifier.checking.loops.loop_queries import Task
+if TYPE_CHECKING:
+    from verifier.checking.loops.loop_queries import Task
 
 
 class Ending(StrEnum):
@@ -56,7 +57,7 @@ class Trajectory:
     ending: Ending
     outside: tuple[str, ...] = ()
     """The names whose last value is out of range. If it leaves the domain without any, `assume` fails."""
-    witness: tuple[Task, tuple[Fraction, ...]] | None = None
+    witness: tuple["Task", tuple[Fraction, ...]] | None = None
     """The query that it breaks, and that query's inputs."""
 
     @property
