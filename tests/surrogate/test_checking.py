@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper
 
 import verifier
-from tests.onnx_models import node, save_dense, save_graph
+from tests.onnx_models import node, save_graph
 from tests.surrogate.teachers import CHOICE, SQUARE, VALUE, random_teacher, spec_for, stump
 from verifier.budget import Budget
 from verifier.cli import main
@@ -146,7 +146,7 @@ def test_a_verdict_carries_over_only_with_room_for_the_deviation(tmp_path):
 
 
 def test_a_discrete_verdict_carries_over_only_for_every_possible_action(tmp_path):
-    claims = "properties: [{name: sign, when: a <= 0, then: mode == 0.1}, {name: low, then: mode <= 0.1}]"
+    claims = "properties: [{name: sign, when: a <= 0, then: mode == 0.1}, {name: low, then: mode <= 0.2}]"
     spec = spec_for(tmp_path, DIAGONAL, SQUARE + CHOICE + claims)
     result = verifier.distill(spec, 1, tree=stump(0, "1/10", 0, output=MODE), **QUICK)
     assert result.verdict is Verdict.HOLDS
@@ -169,8 +169,11 @@ def test_a_verdict_does_not_carry_over_to_an_action_that_the_file_rounds(arithme
         "utf-8",
     )
     result = verifier.distill(path, 1, gap=0.5, **QUICK)
-    assert (result.verdict, result.proved_for_network) == ("holds", carried)
+    assert (result.verdict, result.proved_for_network) == ("holds" if carried else "violated", carried)
     assert bool(verifier.check(path)) == bool(carried)
+    path.write_text(path.read_text("utf-8").replace("0.300000005", "0.31"), "utf-8")
+    result = verifier.distill(path, 1, gap=0.5, **QUICK)
+    assert (result.verdict, result.proved_for_network) == ("holds", carried)
 
 
 REPAIRS = {
@@ -277,13 +280,3 @@ def test_the_command(tmp_path, capsys):
     for target in (spec.model.path, tmp_path / "tree.docx", tmp_path / "missing" / "tree.c"):
         assert main([*command, "-o", str(target)]) == 2
     assert spec.model.path.read_bytes() == teacher
-
-
-def test_a_saved_tree_warns_of_actions_that_float32_cannot_hold(tmp_path):
-    save_dense(tmp_path / "scores.onnx", [([[1.0], [-1.0]], [0.0, 0.0])])
-    spec = tmp_path / "spec.yaml"
-    spec.write_text("model: scores.onnx\ninputs: {x: [-1, 1]}\noutputs: {u: {argmax: [0, 0.4]}}\n")
-    verifier.distill(spec, 1).save(tmp_path / "tree.json")
-    assert not verifier.load_spec(spec).warnings
-    [warning] = verifier.load_spec(spec, model=tmp_path / "tree.json").warnings
-    assert "nearest float32" in warning

@@ -18,6 +18,7 @@ from verifier.checking.loops.loop_queries import ALWAYS_STAYS, Task, box_step, i
 from verifier.checking.loops.unrolling import Loop, Unrolling
 from verifier.checking.sensitivity.perturbation_queries import MeanValueClaim, PerturbationQueries
 from verifier.checking.sensitivity.slope_queries import SlopeQueries
+from verifier.checking.trees.actions import as_exported
 from verifier.checking.trees.leaves import bare_tree, leaf_node, route_side, with_policy
 from verifier.network.derivative import first_jump
 from verifier.network.drift import drift_within
@@ -43,8 +44,15 @@ B = TypeVar("B")
 
 
 class Obligations:
-    def __init__(self, spec: Spec, claim: Property, margin: str | None = None) -> None:
+    def __init__(
+        self, spec: Spec, claim: Property, margin: str | None = None, by_labels: bool = False
+    ) -> None:
         """With a margin, each limit is that much tighter, which implies the property as it is written."""
+        alone, self._labelled = replace(spec, properties=(claim,)), None
+        # A tree's actions are the float32 that its exports give. A `holds` covers their labels as well.
+        if not by_labels and (exported := as_exported(alone)) is not alone:
+            self._labelled = Obligations(spec, claim, margin, by_labels=True)
+            spec, [claim] = exported, exported.properties
         self.spec, self.margin, self._amount = spec, margin, Fraction(margin or 0)
         is_loop = isinstance(claim.kind, ClosedLoop)
         # In a loop the claim is also what a step starts from, and that must stay as it is.
@@ -124,6 +132,8 @@ class Obligations:
         if self.margin and kind in (ClosedLoop, EdgeLimit) and proof.argument != "induction":
             raise RejectedError(f"the argument {proof.argument!r} proves no margin")
         yield from queries(proof)
+        for label, query in self._labelled.for_holds(proof) if self._labelled else ():
+            yield f"{label}, with the actions as written", query
 
     def _leaves(self, proof: Proof) -> Iterator[Obligation]:
         spec, tree = replace(self.spec, properties=(self.claim,)), bare_tree(self.spec)

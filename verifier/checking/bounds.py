@@ -7,6 +7,7 @@ from typing import Any
 from verifier.budget import Budget, Progress
 from verifier.checking.results import finite
 from verifier.checking.sharing import share_time
+from verifier.checking.trees.actions import as_exported
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.prover.answers import Extreme, Range
@@ -93,9 +94,11 @@ def bounds(
     loaded = as_spec(spec, model)
     budget, started = Budget.start(timeout, jobs, seed, progress), clock.now()
 
+    exported = as_exported(loaded)
+
     def attempt(position: int, own: Budget) -> Range | None:
-        entry = loaded.output, position
-        return bracket(loaded.input, loaded.domain, loaded.assumption, entry, loaded.arithmetic, gap, own)
+        entry = exported.output, position
+        return bracket(loaded.input, loaded.domain, exported.assumption, entry, loaded.arithmetic, gap, own)
 
     def is_final(found: Range | None) -> bool:
         return found is None or (found.low.closed and found.high.closed)

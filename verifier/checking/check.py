@@ -12,7 +12,8 @@ from verifier.checking.locating import Locator
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
 from verifier.checking.store import add_to_store, entries_of, open_store, replay
-from verifier.checking.trees.leafwise import Leafwise
+from verifier.checking.trees.actions import as_exported
+from verifier.checking.trees.leafwise import Leafwise, with_labels
 from verifier.checking.trees.leaves import bare_tree
 from verifier.clock import clock
 from verifier.errors import BadInputError
@@ -98,7 +99,13 @@ def _is_final(decision: Decision) -> bool:
 class _Job:
     """One property, over all its attempts."""
 
-    def __init__(self, spec: Spec, claim: Property, method: Method, backend: str) -> None:
+    def __init__(
+        self, spec: Spec, claim: Property, method: Method, backend: str, by_labels: bool = False
+    ) -> None:
+        alone, self._labelled = replace(spec, properties=(claim,)), None
+        if not by_labels and (exported := as_exported(alone)) is not alone:
+            self._labelled = _Job(spec, claim, method, backend, by_labels=True)
+            spec, [claim] = exported, exported.properties
         self._spec, self._claim, self._method, self._backend = spec, claim, method, backend
         self._examiner = claim.kind and examiner_for(spec, claim, method, backend)
         tree = bare_tree(spec) if method is not Method.REGIONS else None
@@ -112,6 +119,8 @@ class _Job:
         started = clock.now()
         try:
             decision = self._decide(budget)
+            if self._labelled and _is_final(decision):
+                decision = with_labels(decision, self._labelled.attempt(budget))
         except MemoryError as error:
             decision = replace(out_of_time(budget, self._method), reason=memory.reason_for(error))
         self._seconds += clock.now() - started

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from verifier.checking.files import check_target, writing
+from verifier.checking.trees.actions import as_exported
 from verifier.errors import BadInputError
 from verifier.query.formula import all_of, any_of, negate
 from verifier.query.question import Arithmetic, Query
@@ -37,7 +38,7 @@ def smtlib(
     spec: Spec | PathLike, *, property: str | None = None, real: bool = False, model: PathLike | None = None
 ) -> SmtlibResult:
     """Of one property, by its name or its place from 1, or of all. `real` leaves out the model's rounding."""
-    loaded = as_spec(spec, model)
+    loaded = as_spec(spec, model) if real else as_exported(as_spec(spec, model))
     chosen = loaded.properties if property is None else (_named(loaded, property),)
     claims = [claim for claim in chosen if claim.kind is None]
     if not claims:

@@ -10,6 +10,7 @@ from verifier.checking.bounds import OutputBounds, named_bracket
 from verifier.checking.check import FIRST_LOOK_SECONDS, check_property
 from verifier.checking.results import PropertyResult
 from verifier.checking.sharing import share_time
+from verifier.checking.trees.actions import as_exported
 from verifier.clock import clock
 from verifier.diffing.actions import disagreeing_share, find_switches, on_actions, shared_choices, tree_of
 from verifier.diffing.by_leaves import LeafByLeaf
@@ -22,7 +23,7 @@ from verifier.prover.answers import Method, Range
 from verifier.prover.decide import decide
 from verifier.prover.difference import Pair, bracket_difference
 from verifier.prover.judge import Judge
-from verifier.query.formula import Atom, any_of, negate
+from verifier.query.formula import Atom, Formula, any_of, negate
 from verifier.query.question import Query, Verdict
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.names import canonical, suggest
@@ -64,15 +65,15 @@ def diff(
     has_choices = bool(shared_choices(new, old))
     if max_share is not None and not (has_choices and 0 <= max_share <= 1):
         raise BadInputError("the largest share is a number from 0 to 1, and needs a discrete output")
-    # An assumption about the outputs leaves out only those states that it leaves out for both.
-    when = new.assumption if new.assumption == old.assumption else any_of([new.assumption, old.assumption])
+    # A change is that of the numbers which a tree's exports give. Actions are compared by their labels.
+    after, before = as_exported(new), as_exported(old)
     pairs = [
         Pair(
             new.input,
             new.domain,
-            when,
-            build.entry(old.output, i),
-            build.entry(new.output, i),
+            _either_assumption(after, before),
+            build.entry(before.output, i),
+            build.entry(after.output, i),
             new.arithmetic,
         )
         for i in range(len(new.outputs))
@@ -85,13 +86,13 @@ def diff(
     def attempt(i: int, own: Budget) -> Range | None:
         if timeout is None and i in shared_choices(new, old):
             own = own.at_most(ACTIONS_SECONDS)
-        limit, trees = float(limits[i]) if i in limits else None, (tree_of(new), tree_of(old))
+        limit, trees = float(limits[i]) if i in limits else None, (tree_of(after), tree_of(before))
         # A network's actions are found sooner in one search than in one for each leaf.
         if not is_same and (all(trees) or (any(trees) and i not in shared_choices(new, old))):
             found = LeafByLeaf(new, pairs[i], *trees, i).bracket(gap, own, limit)
         else:
             found = bracket_difference(pairs[i], gap, own, limit)
-        return found and on_actions(new, old, i, found)
+        return found and on_actions(after, before, i, found)
 
     with budget.ending_on_interrupt():
         is_identical = all(pair.is_identical for pair in pairs)
@@ -108,7 +109,7 @@ def diff(
             gates.append(Gate(new.output_names[i], float(limit), standing))
         disagreement = None
         if has_choices and ranges:
-            both, own = replace(new, assumption=when), part(1.0, ACTIONS_SECONDS)
+            both, own = replace(new, assumption=_either_assumption(new, old)), part(1.0, ACTIONS_SECONDS)
             disagreement = _disagreement(both, old, ranges, gap, max_share, own)
             if max_share is not None:
                 gates.append(Gate(None, max_share, _share_standing(disagreement.share, max_share)))
@@ -118,6 +119,11 @@ def diff(
     }
     is_equal = bool(ranges) and (is_identical or (not pairs[0].deployed and all(map(_is_zero, ranges))))
     return DiffResult(new, old, outputs, is_equal, disagreement, changes, tuple(gates), clock.now() - started)
+
+
+def _either_assumption(new: Spec, old: Spec) -> Formula:
+    """An assumption about the outputs leaves out only those states that it leaves out for both."""
+    return new.assumption if new.assumption == old.assumption else any_of([new.assumption, old.assumption])
 
 
 def _is_closed(found: Range | None) -> bool:

@@ -5,7 +5,7 @@ float64, where each product of two float32 numbers is exact, so fusing a multipl
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -75,6 +75,9 @@ Law = Fraction | Affine
 class Leaf:
     laws: tuple[Law, ...]
     """One for each output."""
+
+    def exported(self) -> "Leaf":
+        return Leaf(tuple(law if isinstance(law, Affine) else Fraction(single(law)) for law in self.laws))
 
     def at(self, received: Floats) -> Floats:
         outputs = np.empty((len(received), len(self.laws)))
@@ -146,6 +149,20 @@ class Tree:
     def leaves(self) -> tuple[tuple[Route, Leaf], ...]:
         """A leaf's number is its place here."""
         return tuple((route, node) for route, node in walk(self.root) if isinstance(node, Leaf))
+
+    def exported(self) -> "Tree":
+        """With each discrete action as the float32 that the exports give for it."""
+
+        def stored(branch: Branch) -> Branch:
+            if isinstance(branch, Split):
+                return Split(branch.rule, stored(branch.yes), stored(branch.no))
+            return branch.exported()
+
+        outputs = (
+            replace(port, values=port.values and tuple(Fraction(single(x)) for x in port.values))
+            for port in self.outputs
+        )
+        return Tree(self.inputs, tuple(outputs), stored(self.root))
 
     def leaf_of(self, points: ArrayLike) -> Indices:
         """The number of the leaf that each of the points, [points, inputs], reaches."""

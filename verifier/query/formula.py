@@ -1,7 +1,7 @@
 """Boolean formulas over scalar nodes, with negation pushed down to the comparisons."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from verifier.network.ir import Node
@@ -17,6 +17,8 @@ class Atom:
     terms: tuple[tuple[Entry, Fraction], ...]
     offset: Fraction
     strict: bool
+    names: bool = field(default=False, compare=False)
+    """It is half of an `==` or `!=` among discrete quantities, which names a value and limits nothing."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def _join(kind: type[And] | type[Or], decisive: Formula, parts: Iterable[Formula
 def negate(formula: Formula) -> Formula:
     if isinstance(formula, Atom):
         terms = tuple((entry, -weight) for entry, weight in formula.terms)
-        return Atom(terms, -formula.offset, not formula.strict)
+        return Atom(terms, -formula.offset, not formula.strict, formula.names)
     return (any_of if isinstance(formula, And) else all_of)(map(negate, formula.parts))
 
 

@@ -3,11 +3,11 @@
 import ast
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from verifier.errors import BadInputError
-from verifier.query.formula import Entry, Formula, all_of, any_of, negate
+from verifier.query.formula import Entry, Formula, all_of, any_of, negate, rewrite
 from verifier.spec.names import abridge, suggest
 from verifier.spec.numbers import DECIMAL_COMMA, read_number, write_number
 from verifier.spec.syntax import Expression, parse, quote
@@ -119,9 +119,10 @@ class _Reader:
         links = []
         for op, (left, right) in zip(node.ops, itertools.pairwise(sides), strict=True):
             excess = left.minus(right)
-            if isinstance(op, ast.Eq | ast.NotEq):
-                self._note_slip(node, excess, always_passes=isinstance(op, ast.NotEq) != negated)
             links.append(_COMPARISONS[type(op)](excess))
+            if isinstance(op, ast.Eq | ast.NotEq) and excess.weights.keys() <= self._scope.discrete.keys():
+                self._note_slip(node, excess, always_passes=isinstance(op, ast.NotEq) != negated)
+                links[-1] = rewrite(links[-1], lambda atom: replace(atom, names=True))
         return all_of(links)
 
     def _note_slip(self, node: ast.expr, excess: Form, always_passes: bool) -> None:

@@ -90,8 +90,6 @@ def _load(document: Document, written: SpecFile, model: PathLike | None) -> Spec
         reader.warn(f"{problem}; put in the real ones and remove `placeholder`", ("inputs",))
     if skips_steps:
         reader.warn(trees.STEPS_LEFT_OUT, ("model",))
-    for problem in trees.inexact_actions((port.name, port.values) for port in (tree.outputs if tree else ())):
-        reader.warn(problem, ("model",))
     for warning in reader.warnings:
         _log.warning("%s", warning)
     return Spec(

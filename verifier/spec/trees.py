@@ -1,6 +1,6 @@
 """A saved tree as a spec's model. It works in physical units, so the spec's steps are left out."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 from verifier.errors import BadInputError
 from verifier.network.onnx_io.model import Model, load_model
 from verifier.network.onnx_io.write_tree import tree_in, tree_model
-from verifier.network.tree import Port, Tree, single
+from verifier.network.tree import Port, Tree
 from verifier.network.tree_files import load_tree
 from verifier.spec.names import abridge, canonical
 from verifier.spec.schema import InputSection, OutputSection
@@ -35,15 +35,6 @@ def load_policy(path: Path, output: str | None, deployed: bool) -> tuple[Model, 
 def require_float32_inputs(ends: Sequence[Fraction]) -> None:
     if max(map(abs, ends)) > _LARGEST_INPUT:
         raise BadInputError("a tree takes float32 inputs, and an input's range is too large for that")
-
-
-def inexact_actions(outputs: Iterable[tuple[str, Sequence[Fraction] | None]]) -> list[str]:
-    """What to warn of, given each output's name and actions."""
-    return [
-        f"the verdicts take the actions of {name} as exact; exports give the nearest float32"
-        for name, values in outputs
-        if any(single(value) != value for value in values or ())
-    ]
 
 
 def has_steps(inputs: Mapping[str, InputSection], outputs: Mapping[str, OutputSection]) -> bool:

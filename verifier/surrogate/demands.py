@@ -8,9 +8,10 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.arrays import Floats
+from verifier.checking.trees.actions import with_stored_actions
 from verifier.checking.trees.leaves import with_policy
 from verifier.network import build, ir
-from verifier.network.tree import Rule, Terms, single
+from verifier.network.tree import Rule, Terms, as_received, single
 from verifier.prover.judge import Judge
 from verifier.query.formula import Atom, atoms
 from verifier.query.pushback import push_back
@@ -36,19 +37,25 @@ class Demands:
         self.room = np.zeros((len(positions), 1))
         """The margin that is asked for each property, where meeting it exactly could not be proved."""
         pair = ir.Input(size=self._inputs + len(spec.outputs))
-        free = with_policy(spec, build.gather([pair], np.arange(self._inputs, pair.size)), pair)
-        self._queries = [free.query(free.properties[position]) for position in positions]
-        self._judges = [Judge(spec.domain, query.then, query.when, deployed=False) for query in self._queries]
+        outputs = build.gather([pair], np.arange(self._inputs, pair.size))
+        readings = (
+            with_policy(own, outputs, pair) for own in dict.fromkeys([spec, with_stored_actions(spec)])
+        )
+        queries = [[free.query(free.properties[position]) for position in positions] for free in readings]
+        self._queries = queries[0]
+        self._judges = [[Judge(spec.domain, q.then, q.when, deployed=False) for q in own] for own in queries]
+        """With the actions as labels, and then as float32 if that differs."""
 
     def margins(self, points: Floats, outputs: Floats) -> Floats:
         """[property, point]: negative where the outputs break it."""
-        scores = [judge.replayed_scores(np.hstack([points, outputs])) for judge in self._judges]
-        margins: Floats = np.array(
-            [
-                np.where((when >= 0) | ((when > _ON_THE_EDGE) & (when < _STRICT_TIE)), then, np.inf)
-                for when, then in scores
-            ]
-        )
+        margins: Floats = np.full((len(self._queries), len(points)), np.inf)
+        for is_stored, judges in enumerate(self._judges):
+            pairs = np.hstack([points, as_received(outputs) if is_stored else outputs])
+            for least, (when, then) in zip(
+                margins, (own.replayed_scores(pairs) for own in judges), strict=True
+            ):
+                applies = (when >= 0) | ((when > _ON_THE_EDGE) & (when < _STRICT_TIE))
+                np.minimum(least, then, out=least, where=applies)
         return margins - self.room
 
     def _planes(self) -> list[tuple[dict[int, Fraction], Fraction, int]]:

@@ -17,7 +17,7 @@ from verifier.network.tree import Tree, single
 from verifier.query.question import Verdict
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.spec import Spec
-from verifier.spec.trees import inexact_actions, require_float32_inputs
+from verifier.spec.trees import require_float32_inputs
 from verifier.surrogate.comparing import carries_over, compare
 from verifier.surrogate.repairing import repair_tree
 from verifier.surrogate.results import CLOSE_ENOUGH, DistillResult, Fidelity, Repair
@@ -69,13 +69,12 @@ def distill(
     report = Budget.start(timeout, jobs, seed, progress).progress  # Refuses bad options before the work.
     loaded = as_spec(spec, model)
     _require_suitable(loaded, recipe, tree, repair)
-    inexact = inexact_actions((output.name, output.values) for output in loaded.outputs)
-    warnings = [f"warning: {problem}" for problem in inexact]
+    warnings: tuple[str, ...] = ()
     if trace is not None:
         from verifier.spec.trace import read_trace
 
         log = read_trace(Path(trace), loaded, decimal)
-        points, warnings = log.points, [*warnings, *log.warnings]
+        points, warnings = log.points, tuple(log.warnings)
     for warning in warnings:
         _log.warning("%s", warning)
     started = clock.now()

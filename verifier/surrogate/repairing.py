@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from verifier.budget import Budget
+from verifier.checking.trees.actions import with_stored_actions
 from verifier.checking.trees.leafwise import PASSES, decide_leaf
 from verifier.network.tree import Branch, Leaf, Route, Tree
 from verifier.prover.answers import Decision
@@ -50,6 +51,7 @@ class _Repair:
             positions,
             budget,
         )
+        self._stored = with_stored_actions(spec)
         self._random = np.random.default_rng([recipe.seed, 3])
         self._examples = lessons.rows(self._random.permutation(len(lessons.points))[:_EXAMPLES])
         self._decisions: dict[tuple[Route, Leaf, int], Decision] = {}
@@ -70,9 +72,7 @@ class _Repair:
         for route, leaf in tree.leaves:
             for position in self._positions:
                 if (key := (route, leaf, position)) not in self._decisions:
-                    self._decisions[key] = decide_leaf(
-                        self._spec, route, leaf, self._spec.properties[position], self._budget
-                    )
+                    self._decisions[key] = self._decide(route, leaf, position)
                 if self._decisions[key].verdict not in PASSES:
                     failures.append((position, self._decisions[key]))
         count = len({position for position, _ in failures})
@@ -80,6 +80,13 @@ class _Repair:
         if count < self._fewest or (count == self._fewest and self._best is not self._trained):
             self._best, self._fewest = tree, count
         return failures
+
+    def _decide(self, route: Route, leaf: Leaf, position: int) -> Decision:
+        spec, stored = self._spec, self._stored
+        decision = decide_leaf(spec, route, leaf, spec.properties[position], self._budget)
+        if stored is spec or decision.verdict not in PASSES:
+            return decision
+        return decide_leaf(stored, route, leaf.exported(), stored.properties[position], self._budget)
 
     def _mender(self, demands: Demands) -> Mender:
         spec, examples = self._spec, self._examples

@@ -35,6 +35,19 @@ def decide_leaf(spec: Spec, route: Route, leaf: Leaf, claim: Property, budget: B
     return replace(inside, loosen_by=decision.loosen_by)
 
 
+def with_labels(exported: Decision, labelled: Decision) -> Decision:
+    """One decision from those about a tree's float32 actions and about their labels. Both have to pass."""
+    if labelled.verdict in PASSES:
+        return exported
+    if exported.verdict not in PASSES:
+        amounts = exported.loosen_by, labelled.loosen_by
+        return replace(exported, loosen_by=max(filter(None, amounts)) if all(amounts) else None)
+    if labelled.verdict is not Verdict.VIOLATED:
+        return labelled
+    reason = "it holds for the float32 actions that the exports give, but not for the actions as written"
+    return Decision(Verdict.MARGINAL, labelled.method, reason=reason, loosen_by=labelled.loosen_by)
+
+
 class Leafwise:
     """One property of a spec whose policy is this tree. Settled leaves are kept between attempts."""
 

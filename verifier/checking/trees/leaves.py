@@ -12,7 +12,7 @@ from verifier.network import build, ir
 from verifier.network.evaluate import replay_args
 from verifier.network.number_types import NumberType
 from verifier.network.onnx_io.write_tree import TreeModel, tree_model
-from verifier.network.tree import Affine, Leaf, Route, Rule, Tree, as_received
+from verifier.network.tree import Affine, Law, Leaf, Route, Rule, Tree, as_received, single
 from verifier.network.tree_steps import affine_node, rounding_edge
 from verifier.query.formula import Atom, Formula, all_of, nodes_of, positive, rewrite
 from verifier.query.question import Arithmetic
@@ -51,23 +51,22 @@ def with_tree(spec: Spec, tree: Tree) -> Spec:
 
 
 @dataclass(frozen=True)
-class _LawRuntime:
-    law: Affine
+class _LeafRuntime:
+    leaf: Leaf
     input_types: tuple[NumberType, ...]
 
     def run(self, inputs: Floats) -> Floats:
-        return self.law.at(as_received(inputs))[:, None]
+        return self.leaf.at(as_received(inputs))
 
 
 def leaf_node(x: ir.Node, leaf: Leaf) -> ir.Node:
-    types = (NumberType.FLOAT32,) * x.size
-    parts = [
-        build.model_call(affine_node(x, law), x, _LawRuntime(law, types))
-        if isinstance(law, Affine)
-        else build.constant([law])
-        for law in leaf.laws
-    ]
-    return build.concat(parts)
+    def node(law: Law) -> ir.Node:
+        value = affine_node(x, law) if isinstance(law, Affine) else build.constant([law])
+        if not isinstance(law, Affine) and single(law) != law:
+            return value  # A label, which no runtime gives.
+        return build.model_call(value, x, _LeafRuntime(Leaf((law,)), (NumberType.FLOAT32,) * x.size))
+
+    return build.concat([*map(node, leaf.laws)])
 
 
 def bare_tree(spec: Spec) -> Tree | None:

@@ -1,6 +1,7 @@
 """A tree as an ONNX graph, and as a model that onnxruntime replays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,12 @@ _INPUT, _OUTPUT, _PRODUCER = "inputs", "outputs", "verifier distill"
 @dataclass(frozen=True, eq=False)
 class TreeModel(Model):
     tree: Tree
+
+    @cached_property
+    def exported(self) -> "TreeModel":
+        """As deployed, with float32 in place of the labels of its actions. The file is the same."""
+        tree = self.tree.exported()
+        return replace(self, network=tree_network(tree, self.runtime, deployed=True), tree=tree)
 
 
 class _Writer:
