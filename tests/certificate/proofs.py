@@ -55,7 +55,7 @@ class Machine:
         self.tape = steps.Tape(np.array(list(data), np.uint8), np.array(numbers, np.float64), place)
 
     def step(self):
-        return steps.run_steps(self.tape, self.rules, self.statement.circuit.gates, self.facts, self.work, 1)
+        return steps.run_steps(self.tape, self.rules, self.statement.gates, self.facts, self.work, 1)
 
 
 def split_into_steps(query, certificate):

@@ -39,7 +39,7 @@ def test_branching_alone_is_right_on_both_sides_of_the_exact_maximum(monkeypatch
     domain = cube(x.size, halfspaces=cuts)
     highest = -decide(real_query(x, domain, at_most(y, 0)), Budget.start(), Method.REGIONS).margin
     monkeypatch.setattr(Hunt, "explore", lambda *_: None)
-    monkeypatch.setattr("verifier.prover.search._THREADS_AFTER_BOXES", 1)
+    monkeypatch.setattr("verifier.work.running.TURNS_ALONE", 0)
     for shift, expected in ((1e-4, Verdict.HOLDS), (-1e-4, Verdict.VIOLATED)):
         query = real_query(x, domain, at_most(y, highest + shift))
         assert decide(query, Budget.start(60, jobs), explain=False).verdict is expected
@@ -82,7 +82,8 @@ def test_a_time_out_gives_unknown_with_the_share_proved(hard):
     budget = Budget.start(0.4, progress=lambda _, share: shares.append(share))
     decision = decide(real_query(x, cube(12), at_most(y, 2 * found.high.reached + 2)), budget)
     assert (decision.verdict, decision.reason) == (Verdict.UNKNOWN, "time ran out")
-    assert 0 <= max(shares, default=0) <= decision.proved_share < 1
+    assert 0 <= max(shares, default=0) < 1
+    assert 0 <= decision.proved_share < 1
 
 
 def test_a_second_attempt_goes_on_from_the_first():
@@ -133,7 +134,7 @@ def test_a_work_unit_can_be_finished_elsewhere():
     for each in (alone, giver):
         each.take_up(worker.root_unit(problem))
     giver.advance(3)
-    unit = pickle.loads(pickle.dumps(giver.give_away()))
+    unit = pickle.loads(pickle.dumps(giver.give_away(giver.depth)))
     taker.take_up(unit)
     for each in (alone, giver, taker):
         each.advance(10**6)

@@ -38,7 +38,7 @@ class ExactRules:
         layers = [*statement.layers.hidden, statement.layers.output]
         self._places = [(layer, k) for layer in layers for k in range(layer.size)]
         self.kinds: list[int] = [0] * self.inputs + [int(layer.activations[k]) for layer, k in self._places]
-        gates = statement.circuit.gates
+        gates = statement.gates
         parts = (own.tolist() for own in np.split(gates.wires, gates.starts[1:-1]))
         self.gates: list[tuple[bool, list[int]]] = [*zip(gates.is_and.tolist(), parts, strict=True)]
         self._terms: dict[int, list[tuple[int, fmpq, fmpq]]] = {}
@@ -152,7 +152,7 @@ class Case:
         row, radius = self._bands[number]
         is_on, slack = self.signs[number], rules.unit_row(-1, 0 if number in self.by_row else radius)
         if atom >= 0:
-            strict = bool(rules.statement.circuit.gates.strict[atom]) == is_on
+            strict = bool(rules.statement.gates.strict[atom]) == is_on
         else:
             strict = is_on and (number in self.by_row or rules.kinds[number] == Activation.STEP)
         return (row if is_on else -row) + slack, strict

@@ -113,7 +113,7 @@ def _cut(halfspace: Halfspace, domain: Domain) -> list[float]:
 
 def first_facts(statement: Statement) -> Facts:
     """The domain, and nothing about the network."""
-    domain, gates, output = statement.domain, statement.circuit.gates, statement.layers.output
+    domain, gates, output = statement.domain, statement.gates, statement.layers.output
     variables, width = output.start + output.size, domain.size + 1
     cuts, wires = len(domain.halfspaces) + SPARE_CUTS, output.size + len(gates.is_and)
     shapes = [(1,), *[(variables,)] * 4, (variables, 4), (cuts, width), (output.size, width), (wires,)]

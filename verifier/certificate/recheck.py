@@ -85,7 +85,7 @@ def _meets(query: Query, formula: Formula, point: Sequence[Fraction], replay: bo
 
 
 def _check_steps(statement: Statement, proof: Certificate, budget: Budget) -> Rechecked:
-    rules, facts, gates = rules_of(statement), first_facts(statement), statement.circuit.gates
+    rules, facts, gates = rules_of(statement), first_facts(statement), statement.gates
     work, place = work_for(facts, min(len(proof.steps), MAX_PENDING)), np.zeros(5, np.int64)
     tape = steps.Tape(np.frombuffer(proof.steps, np.uint8).copy(), proof.numbers.astype(np.float64), place)
     exact_rules, exact_leaves, status = None, 0, steps.PAUSED

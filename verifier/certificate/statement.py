@@ -9,7 +9,7 @@ from verifier.network import ir
 from verifier.network.fold import fold
 from verifier.network.layers import Layers
 from verifier.network.rationals import Rationals
-from verifier.query.circuit import Circuit, compile_circuit
+from verifier.query.circuit import Gates, compile_circuit
 from verifier.query.domain import Domain
 from verifier.query.formula import atoms, negate, nodes_of
 from verifier.query.question import Arithmetic, Query
@@ -19,8 +19,9 @@ from verifier.query.simplify import simplify_exactly
 @dataclass(frozen=True, eq=False)
 class Statement:
     domain: Domain
-    circuit: Circuit
+    gates: Gates
     layers: Layers
+    """Their outputs are the circuit's atoms."""
 
 
 def statement_of(query: Query) -> Statement | None:
@@ -34,7 +35,7 @@ def statement_of(query: Query) -> Statement | None:
     # Folding remembers an input's earlier queries, and those would change how the units are numbered.
     input = ir.Input(size=query.input.size)
     [values] = ir.substitute([circuit.values], {query.input: input})
-    return Statement(domain, circuit, fold(values, input, domain.reach, deployed, signs_only=True))
+    return Statement(domain, circuit.gates, fold(values, input, domain.reach, deployed, signs_only=True))
 
 
 def fingerprint(query: Query) -> str:

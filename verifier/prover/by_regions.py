@@ -34,7 +34,7 @@ def search_by_regions(
         return CellSearch(Outcome.EMPTY)
     circuit = compile_circuit(*simplified[1:])
     problem = Problem(
-        simplified[0], circuit, fold(circuit.values, input, domain.reach, deployed, signs_only=True)
+        simplified[0], circuit.gates, fold(circuit.values, input, domain.reach, deployed, signs_only=True)
     )
     if not problem.layers.piecewise_linear:
         return None

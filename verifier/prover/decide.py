@@ -258,7 +258,7 @@ class Decider:
         least = None
         if self._method is Method.REGIONS and landscape.problem.layers.piecewise_linear:
             problem = landscape.problem
-            least = cells.best_point(problem.layers, problem.domain, problem.circuit.gates, budget)
+            least = cells.best_point(problem.layers, problem.domain, problem.gates, budget)
         starts = [*self._suspects, *filter(None, (decision.point, least))]
         targets = landscape.summit(starts, budget)
         best = landscape.best_of(targets)

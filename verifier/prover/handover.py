@@ -1,6 +1,7 @@
 """Gives a node of the search to the exact engine, which makes the search complete for ReLU networks."""
 
-import math
+import threading
+from contextlib import nullcontext
 from dataclasses import replace
 from fractions import Fraction
 
@@ -9,45 +10,21 @@ import numpy as np
 from verifier.arrays import Floats
 from verifier.budget import Budget
 from verifier.network.layers import ROUND_UP, UNDERFLOW, Activation, Layer, Layers
-from verifier.prover.compiled.state import CUT_COUNT, DOMAIN_CUTS, ENTERED, OPEN_UNITS
+from verifier.prover.compiled.state import CUT_COUNT, DOMAIN_CUTS
 from verifier.prover.worker import Worker
 from verifier.query.domain import Domain, Halfspace
+from verifier.regions.backends import COMPILED
 from verifier.regions.search import CellSearch, search_cells
 
-_SET_UP_BOXES = 1000
-_BOXES_PER_REGION = 0.25
-"""What a hand-over costs, measured in boxes of branch and bound."""
-_FEW_REGIONS = 2000
-
-
-def most_regions(open_units: int, inputs: int) -> int:
-    return sum(math.comb(open_units, k) for k in range(min(open_units, inputs) + 1))
-
-
-def node_to_hand_over(worker: Worker, is_stuck: bool) -> int | None:
-    """The largest node on the path that has already cost more than listing its regions would.
-
-    So a hand-over at most doubles the work. When the search is stuck, a node with few regions will do.
-    """
-    low, high = worker.box(0)
-    inputs = int(np.count_nonzero(high > low))
-    for depth, facts in enumerate(worker.stack.facts[: worker.depth].tolist()):
-        spent = worker.boxes - facts[ENTERED]
-        if spent > (0 if is_stuck else _SET_UP_BOXES):
-            regions = most_regions(facts[OPEN_UNITS], inputs)
-            if regions < (spent - _SET_UP_BOXES) / _BOXES_PER_REGION or (
-                is_stuck and regions <= _FEW_REGIONS
-            ):
-                return depth
-    return worker.depth if is_stuck else None
+_ONE_AT_A_TIME = threading.Lock()
+"""For the back ends whose libraries are not safe on threads."""
 
 
 def hand_over(worker: Worker, depth: int, budget: Budget, backend: str) -> CellSearch:
     problem, stack = worker.problem, worker.stack
     slack = deviation(problem.layers, stack.low[depth], stack.high[depth])
-    return search_cells(
-        problem.layers, _domain_of(worker, depth), problem.circuit.gates, slack, budget, backend
-    )
+    with nullcontext() if backend == COMPILED else _ONE_AT_A_TIME:
+        return search_cells(problem.layers, _domain_of(worker, depth), problem.gates, slack, budget, backend)
 
 
 def _domain_of(worker: Worker, depth: int) -> Domain:

@@ -71,4 +71,4 @@ class Landscape:
 
     def rounding_at(self, point: Sequence[float | Fraction]) -> float:
         """The envelope of the goal's comparisons at one point."""
-        return float(envelope_at(self.problem, point).max(where=self.problem.circuit.gates.scored, initial=0))
+        return float(envelope_at(self.problem, point).max(where=self.problem.gates.scored, initial=0))

@@ -1,6 +1,6 @@
 """A search problem in the kernel's terms: is there a point of the domain that satisfies a circuit?"""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from verifier.network.layers import Layers
 from verifier.network.rationals import to_fractions
 from verifier.prover.compiled import state
 from verifier.prover.compiled.points import score_points
-from verifier.query.circuit import Circuit, compile_circuit
+from verifier.query.circuit import Gates, compile_circuit
 from verifier.query.domain import Domain
 from verifier.query.formula import Formula
 from verifier.query.simplify import simplify_exactly
@@ -22,7 +22,7 @@ from verifier.regions.chart import interior_point
 @dataclass(frozen=True, eq=False)
 class Problem:
     domain: Domain
-    circuit: Circuit
+    gates: Gates
     layers: Layers
     """Their outputs are the circuit's atoms."""
 
@@ -40,7 +40,11 @@ class Problem:
 
     @cached_property
     def _scratch(self) -> state.Scratch:
-        return state.new_scratch(self.net, self.circuit.gates)
+        return state.new_scratch(self.net, self.gates)
+
+    def __getstate__(self) -> dict[str, object]:
+        """The packed arrays are quicker to make again than to send."""
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
     def with_atoms_lowered(self, amounts: Floats) -> "Problem":
         """A stricter problem, for finding points only: that it has none proves nothing about this one."""
@@ -53,7 +57,7 @@ class Problem:
     def scores(self, points: Floats) -> Floats:
         """[2, points]: the condition's value and the goal's, in plain floating point."""
         scores = np.empty((2, len(points)))
-        score_points(self.net, self.circuit.gates, self._scratch, np.ascontiguousarray(points), scores)
+        score_points(self.net, self.gates, self._scratch, np.ascontiguousarray(points), scores)
         return scores
 
 
@@ -62,7 +66,7 @@ def literal_problem(
 ) -> Problem:
     """The formulas as they stand, so that scores are in their own units."""
     circuit = compile_circuit(goal, condition)
-    return Problem(domain, circuit, fold(circuit.values, input, domain.reach, deployed))
+    return Problem(domain, circuit.gates, fold(circuit.values, input, domain.reach, deployed))
 
 
 def simplify(
@@ -83,4 +87,6 @@ def proof_problem(
     if simplified is None:
         return None
     domain, circuit = simplified[0], compile_circuit(*simplified[1:])
-    return Problem(domain, circuit, fold(circuit.values, input, domain.reach, deployed, signs_only=True))
+    return Problem(
+        domain, circuit.gates, fold(circuit.values, input, domain.reach, deployed, signs_only=True)
+    )

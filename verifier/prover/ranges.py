@@ -119,7 +119,7 @@ class _End:
     def prove_roughly(self) -> None:
         problem = self._landscape.problem
         ceilings = bound_box(problem, *problem.domain.outer_box).high[problem.layers.output.start :]
-        self.proved = float(ceilings[problem.circuit.gates.scored][0])
+        self.proved = float(ceilings[problem.gates.scored][0])
         # A clip or a list of actions may make the value reached the bound itself.
         self._try(self.reached, 1)
 

@@ -1,17 +1,12 @@
-"""Branch and bound that keeps its proof.
+"""Branch and bound that keeps its proof. Only exact work that can be written down closes a node."""
 
-Each work unit is written to a piece of its own, and the pieces are kept in the order of a walk through the
-tree. What happens at a node depends on its path alone, so threads do not change the certificate.
-"""
-
-import math
-import threading
-from dataclasses import dataclass, field
-from typing import NamedTuple, cast
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
-from verifier.arrays import Floats
 from verifier.budget import Budget
 from verifier.certificate import codes as step
 from verifier.certificate.exact import ExactRules
@@ -21,185 +16,110 @@ from verifier.errors import VerifierError
 from verifier.prover.compiled import branching, state
 from verifier.prover.compiled.points import BOXES
 from verifier.prover.compiled.recording import BYTES, NUMBERS, ROOM
-from verifier.prover.compiled.state import BYTES_LOGGED, CHILDREN_BEGUN, ENTERED, NUMBERS_LOGGED, OPEN_UNITS
-from verifier.prover.handover import most_regions
+from verifier.prover.compiled.state import BYTES_LOGGED, NUMBERS_LOGGED
+from verifier.prover.hand import Prover, Proving, Report, Task
 from verifier.prover.problem import Problem
 from verifier.prover.recording_exact import claims_at, prove_exactly
-from verifier.prover.search import Confirm, Outcome, Search
-from verifier.prover.worker import Worker, WorkUnit
+from verifier.prover.search import Confirm, Search
+from verifier.prover.stretches import Stretch
 
-_SOME_REGIONS = 50_000
-"""A node that cannot have more regions may be closed in fractions, and so stays with one worker."""
-_FEW_REGIONS = 200
-"""When the search is stuck, such a node is closed in fractions whatever that takes."""
-_PATIENCE_BOXES, _BOXES_PER_REGION, _PATIENCE_GROWTH = 1000, 0.25, 4
-"""Otherwise fractions get a try after this many boxes, and again after ever more."""
 _BOXES_PER_EXACT_STEP = 20
-_NEVER = 1 << 61
 _FIRST_ROOM = 1 << 20
 _LONGEST_WORD = 5
+_LOGGED = [BYTES_LOGGED, NUMBERS_LOGGED]
 
 
 class TooLongError(VerifierError):
     """The certificate has outgrown the format."""
 
 
-@dataclass
-class _Piece:
-    steps: bytes = b""
-    numbers: Floats = field(default_factory=lambda: np.zeros(0))
-    exact: list[tuple[int, ExactProof]] = field(default_factory=list)
-    """Each with the place of its step."""
-    following: "_Piece | None" = None
+class _Recorder(Prover):
+    few_regions = 200
 
-
-class _SmallNode(NamedTuple):
-    depth: int
-    regions: int
-    entered: int
-    patience: int
-
-
-class _RecordingWorker(Worker):
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self.piece = _Piece()
+    def __init__(self, problem: Problem, budget: Budget, backend: str, most_boxes: int) -> None:
+        super().__init__(problem, budget, backend, most_boxes)
         cuts, variables = len(problem.cuts) + state.LEARNED_CUTS, len(problem.net.bias)
         # Two bounds per variable, each with a term per cut at most, and a few words around them.
         room = _LONGEST_WORD * (variables + 4) * (2 * cuts + 12)
-        self._use_log(np.array([0, 0, room, problem.layers.output.start]))
-        low, high = problem.domain.outer_box
-        inputs, self._regions = int(np.count_nonzero(high > low)), list[int]()
-        """By the number of open units, as far as that leaves a node small."""
-        for units in range(problem.layers.units + 1 if problem.layers.piecewise_linear else 0):
-            if (regions := most_regions(units, inputs)) > _SOME_REGIONS:
-                break
-            self._regions.append(regions)
-        self.patience: dict[int, int] = {}
-        """Of the nodes where a try has failed, by the box at which they were entered."""
+        log = self._worker.work.log._replace(counts=np.array([0, 0, room, problem.layers.output.start]))
+        self._worker.work = self._worker.work._replace(log=log)
+        self._exact: tuple[tuple[int, ExactProof], ...] = ()
 
-    def _use_log(self, counts: np.ndarray) -> None:
-        old, sizes = self.work.log, 2 * counts[:ROOM] + counts[ROOM] + _FIRST_ROOM // np.array([1, 8])
-        log = state.Log(np.empty(sizes[BYTES], np.uint8), np.empty(sizes[NUMBERS]), counts)
-        log.steps[: counts[BYTES]] = old.steps[: counts[BYTES]]
-        log.numbers[: counts[NUMBERS]] = old.numbers[: counts[NUMBERS]]
-        self.work = self.work._replace(log=log)
+    @cached_property
+    def _rules(self) -> ExactRules:
+        problem = self._worker.problem
+        return ExactRules(Statement(problem.domain, problem.gates, problem.layers))
 
-    @property
-    def logged(self) -> int:
-        return int(self.work.log.counts[BYTES] + 8 * self.work.log.counts[NUMBERS])
+    def _read_log(self) -> Stretch:
+        steps, numbers, counts = self._worker.work.log
+        return Stretch(steps[: counts[BYTES]].tobytes(), numbers[: counts[NUMBERS]].copy(), self._exact)
 
-    def small_nodes(self) -> list[_SmallNode]:
-        """On the path, from the top. Each has at most half the regions of the one before."""
-        nodes: list[_SmallNode] = []
-        for depth, (units, entered) in enumerate(
-            self.stack.facts[: self.depth, [OPEN_UNITS, ENTERED]].tolist()
-        ):
-            if units < len(self._regions) and entered < _NEVER:
-                regions = self._regions[units]
-                if not nodes or 2 * regions <= nodes[-1].regions:
-                    patience = self.patience.get(entered, _PATIENCE_BOXES + int(_BOXES_PER_REGION * regions))
-                    nodes.append(_SmallNode(depth, regions, entered, patience))
-        return nodes
+    def _write_log(self, stretch: Stretch) -> None:
+        """In place of what it held, and with room for more."""
+        work, self._exact = self._worker.work, stretch.exact
+        steps, numbers, counts = work.log
+        counts[:ROOM] = len(stretch.steps), len(stretch.numbers)
+        sizes = counts[:ROOM] + counts[ROOM] + _FIRST_ROOM // np.array([1, 8])
+        if sizes[BYTES] > len(steps) or sizes[NUMBERS] > len(numbers):
+            steps, numbers = np.empty(2 * sizes[BYTES], np.uint8), np.empty(2 * sizes[NUMBERS])
+            self._worker.work = work._replace(log=state.Log(steps, numbers, counts))
+        steps[: counts[BYTES]] = np.frombuffer(stretch.steps, np.uint8)
+        numbers[: counts[NUMBERS]] = stretch.numbers
 
-    def advance(self, boxes: int, until: float = math.inf, pause: threading.Event | None = None) -> None:
-        """Stops at the very box where patience ends, so that the clock has no say in that."""
-        waits = [max(node.entered + node.patience - self.boxes, 0) for node in self.small_nodes()]
-        super().advance(min(boxes, _PATIENCE_BOXES, *waits), until, pause)
-        if self.status == branching.LOG_FULL:
-            self._use_log(self.work.log.counts)
-            self.status = branching.PAUSED
-        elif self.status == branching.FINISHED:
-            steps, numbers, counts = self.work.log
-            self.piece.steps = steps[: counts[BYTES]].tobytes()
-            self.piece.numbers = numbers[: counts[NUMBERS]].copy()
-            counts[:ROOM] = 0
+    def take_up(self, task: Task) -> None:
+        super().take_up(task)
+        self._write_log(task.unsent)
 
-    def give_away(self) -> WorkUnit | None:
-        facts = self.stack.facts[: self.depth]
-        waiting = facts[facts[:, CHILDREN_BEGUN] == 1, OPEN_UNITS]
-        if not len(waiting) or waiting[0] < len(self._regions) or not (unit := super().give_away()):
-            return None
-        # It is the last of what this worker had left, so it comes straight after the rest.
-        self.piece.following = _Piece(following=self.piece.following)
-        return _RecordedUnit(unit.path, unit.root, self.piece.following)
+    def remaining(self) -> list[Task]:
+        return [replace(task, unsent=self._read_log()) for task in super().remaining()]
 
-    def take_up(self, unit: WorkUnit) -> None:
-        super().take_up(unit)
-        if isinstance(unit, _RecordedUnit):
-            self.piece = unit.piece
+    def advance(self) -> Report:
+        """Sends the proof up to the first node whose split exact work may still take back."""
+        report, worker = super().advance(), self._worker
+        depth, facts = self._first_small_depth(), worker.stack.facts
+        final = (facts[depth, _LOGGED] if depth < worker.depth else worker.work.log.counts[:ROOM]).copy()
+        if final.any() or worker.status == branching.LOG_FULL:
+            report.proof, unsent = self._read_log().cut(*final.tolist())
+            facts[depth : worker.depth, _LOGGED] -= final
+            self._write_log(unsent)
+        return report
 
-    def close_exactly(self, depth: int, proof: ExactProof) -> None:
-        """Takes back the node's split, and all that was recorded below it."""
-        counts = self.work.log.counts
-        if depth < self.depth:
-            counts[:ROOM] = self.stack.facts[depth, [BYTES_LOGGED, NUMBERS_LOGGED]]
-        if counts[BYTES] + 2 > len(self.work.log.steps):
-            self._use_log(counts)
-        at = int(counts[BYTES])
-        self.piece.exact = [*(entry for entry in self.piece.exact if entry[0] < at), (at, proof)]
-        self.work.log.steps[at : at + 2], counts[BYTES] = (step.EXACT, step.CLOSE), at + 2
-        self.close(depth)
+    def _try_exactly(self, depth: int, effort: float) -> tuple[bool, Sequence[Fraction] | None]:
+        worker, rules = self._worker, self._rules
+        claims = claims_at(rules, worker.stack, depth)
+        attempt = prove_exactly(rules, claims, self._budget, effort / _BOXES_PER_EXACT_STEP)
+        if attempt.proof is None:
+            return False, attempt.point
+        kept = self._read_log()
+        if depth < worker.depth:
+            kept, _ = kept.cut(*worker.stack.facts[depth, _LOGGED].tolist())
+        exact = (*kept.exact, (len(kept.steps), attempt.proof))
+        self._write_log(Stretch(kept.steps + bytes([step.EXACT, step.CLOSE]), kept.numbers, exact))
+        # Many small exact proofs wear out the patience of the nodes above, just as boxes do.
+        worker.tally.counters[BOXES] += _BOXES_PER_EXACT_STEP * attempt.steps
+        worker.close(depth)
+        return True, None
 
 
 @dataclass(frozen=True)
-class _RecordedUnit(WorkUnit):
-    piece: _Piece
+class _Recording(Proving):
+    def new_hand(self, budget: Budget) -> Prover:
+        return _Recorder(self.problem, budget, self.backend, self.most_boxes)
 
 
 class RecordingSearch(Search):
+    job_type = _Recording
+
     def __init__(self, statement: Statement, confirm: Confirm, seed: int) -> None:
-        super().__init__(Problem(statement.domain, statement.circuit, statement.layers), confirm, seed)
-        self._statement, self._first = statement, cast(_RecordingWorker, self._workers[0]).piece
-        self._exact_rules: ExactRules | None = None
-
-    def _new_worker(self) -> Worker:
-        return _RecordingWorker(self.problem)
-
-    def _pieces(self) -> list[_Piece]:
-        pieces = [self._first]
-        while (following := pieces[-1].following) is not None:
-            pieces.append(following)
-        return pieces
+        super().__init__(Problem(statement.domain, statement.gates, statement.layers), confirm, seed)
 
     def certificate(self) -> Certificate:
         """After EMPTY. It does not name its query yet."""
-        pieces = self._pieces()
-        steps, numbers = b"".join(p.steps for p in pieces), np.concatenate([p.numbers for p in pieces])
-        return Certificate("", steps, numbers, tuple(proof for p in pieces for _, proof in p.exact))
+        parts = [stretch for _, stretch in sorted(self._ledger.proof, key=lambda entry: entry[0])]
+        steps, numbers = b"".join(p.steps for p in parts), np.concatenate([p.numbers for p in parts])
+        return Certificate("", steps, numbers, tuple(proof for p in parts for _, proof in p.exact))
 
-    def _attend(self, worker: Worker, budget: Budget) -> Outcome | None:
-        done = sum(len(piece.steps) + piece.numbers.nbytes for piece in self._pieces())
-        if done + sum(cast(_RecordingWorker, own).logged for own in self._workers) > 0.9 * MAX_BYTES:
+    def _take(self, report: Report, budget: Budget) -> None:
+        super()._take(report, budget)
+        if self._ledger.proof_bytes > 0.9 * MAX_BYTES:
             raise TooLongError
-        outcome = super()._attend(worker, budget)
-        return outcome or (self._settle(worker, budget) if worker.status == branching.CANDIDATE else None)
-
-    def _settle(self, worker: Worker, budget: Budget) -> Outcome | None:
-        own, is_stuck = cast(_RecordingWorker, worker), worker.status == branching.STUCK
-        tries: list[tuple[int, float]] = []
-        for node in own.small_nodes():
-            if is_stuck and node.regions <= _FEW_REGIONS:
-                tries.append((node.depth, math.inf))
-                break
-            if (spent := own.boxes - node.entered) >= node.patience:
-                own.patience[node.entered] = _PATIENCE_GROWTH * spent
-                tries.append((node.depth, spent // _BOXES_PER_EXACT_STEP))
-        if is_stuck and self.problem.layers.piecewise_linear:
-            tries.append((own.depth, math.inf))
-        for depth, most_steps in tries:
-            rules = self._exact_rules = self._exact_rules or ExactRules(self._statement)
-            attempt = prove_exactly(rules, claims_at(rules, own.stack, depth), budget, most_steps)
-            if attempt.proof is not None:
-                # Many small exact proofs wear out the patience of the nodes above, just as boxes do.
-                own.tally.counters[BOXES] += _BOXES_PER_EXACT_STEP * attempt.steps
-                own.close_exactly(depth, attempt.proof)
-                return None
-            if attempt.point is not None:
-                if self._accepts(attempt.point):
-                    return Outcome.FOUND
-                # The bound on rounding let a point through, and would in the smaller nodes around it too.
-                own.stack.facts[: own.depth, ENTERED] = _NEVER
-            elif budget.spent:
-                return Outcome.UNFINISHED
-        return self._abandon(own) if is_stuck else None

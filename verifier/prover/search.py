@@ -1,9 +1,7 @@
-"""Drives branch and bound: threads, the hunt for points, hand-overs and the clock."""
+"""Leads a search: shares out the branching, hunts for points meanwhile, and has each suspect confirmed."""
 
 import math
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from fractions import Fraction
 
@@ -13,19 +11,16 @@ from verifier.arrays import Floats
 from verifier.budget import SLICE_SECONDS, Budget
 from verifier.clock import clock
 from verifier.prover.answers import Point
-from verifier.prover.compiled import branching
-from verifier.prover.compiled.state import ENTERED
-from verifier.prover.handover import hand_over, node_to_hand_over
+from verifier.prover.hand import FIRST_BOXES, GROWTH, Proving, Report, Task
 from verifier.prover.hunting import TRIALS, WALKERS, Hunt, both_met
+from verifier.prover.ledger import Ledger
 from verifier.prover.problem import Problem
-from verifier.prover.worker import Worker, root_unit
-from verifier.regions import search as cells
+from verifier.prover.worker import root_unit
+from verifier.work.checkpoint import Checkpoint, Journal
+from verifier.work.digests import digest
+from verifier.work.running import TURNS_ALONE, work_through
 
-_FIRST_BOXES = 64
-"""Most easy questions end within this many boxes. Then hunting and branching take turns, ever longer."""
-_GROWTH = 4
-_THREADS_AFTER_BOXES = 1000
-_NEVER = 1 << 62
+_MANY_BOXES = 1 << 40
 
 Confirm = Callable[[Sequence[float | Fraction]], Point | None]
 
@@ -42,27 +37,30 @@ class Outcome(Enum):
 class Search:
     """Looks for a point that `confirm` accepts, or proves that the circuit is false everywhere."""
 
+    job_type = Proving
+
     def __init__(self, problem: Problem, confirm: Confirm, seed: int = 0, backend: str = "lp") -> None:
         self.problem, self._confirm, self._backend = problem, confirm, backend
         self.hunt = Hunt(problem, lambda points: both_met(problem.scores(points)), seed)
-        self.point: Point | None = None
-        """After FOUND."""
         self.stuck_at: Floats | None = None
-        self._workers = [self._new_worker()]
-        self._workers[0].take_up(root_unit(problem))
-        self._next_hunt, self._best_rejected = _FIRST_BOXES, -math.inf
-        self._abandoned: list[tuple[Floats, Floats]] = []
+        self._ledger = Ledger([Task((b"", 0), root_unit(problem))])
+        self._journal: Journal | None = None
+        self._turns = self._stuck_told = 0
+        self._next_hunt, self._best_rejected = FIRST_BOXES, -math.inf
+        self._champion = np.full(problem.layers.inputs + 1, -np.inf)
 
-    def _new_worker(self) -> Worker:
-        return Worker(self.problem)
+    @property
+    def point(self) -> Point | None:
+        """After FOUND."""
+        return self._ledger.point
 
     @property
     def boxes(self) -> int:
-        return sum(worker.boxes for worker in self._workers)
+        return self._ledger.boxes
 
     @property
     def is_exhausted(self) -> bool:
-        return all(worker.status == branching.FINISHED for worker in self._workers)
+        return not self._ledger.tasks and self._stuck_told == len(self._ledger.abandoned)
 
     @property
     def proved_share(self) -> float:
@@ -70,122 +68,113 @@ class Search:
         low, high = self.problem.domain.outer_box
         domain, options = self.problem.domain, self.problem.options
         free = np.array([a < b for a, b in zip(domain.lower, domain.upper, strict=True)]) & (high > low)
-        still_open = 0.0
-        for start, end in [
-            *self._abandoned,
-            *(box for worker in self._workers for box in worker.open_boxes()),
-        ]:
-            shares = np.where(free, (end - start) / np.where(free, high - low, 1), 1.0)
-            for j in domain.discrete:
-                values = slice(options.starts[j], options.starts[j + 1])
-                shares[j] = np.mean((options.high[values] >= start[j]) & (options.low[values] <= end[j]))
-            still_open += float(shares.prod())
-        return max(1 - still_open, 0.0)
+        waiting = [box for task in self._ledger.tasks for box in task.unit.open_boxes(domain.size)]
+        boxes = np.array([*(box for _, box in self._ledger.abandoned), *waiting]).reshape(-1, 2, domain.size)
+        starts, ends = boxes[:, 0], boxes[:, 1]
+        shares = np.where(free, (ends - starts) / np.where(free, high - low, 1), 1.0)
+        for j in domain.discrete:
+            values = slice(options.starts[j], options.starts[j + 1])
+            inside = (options.high[values] >= starts[:, j, None]) & (options.low[values] <= ends[:, j, None])
+            shares[:, j] = inside.mean(axis=1)
+        return max(1 - float(shares.prod(axis=1).sum()), 0.0)
 
-    def run(self, budget: Budget, task: str = "", max_boxes: float = math.inf) -> Outcome:
-        """Can be called again after STUCK or UNFINISHED. A stuck box is then left open for good."""
-        with ThreadPoolExecutor(budget.jobs) as pool:
-            reported = clock.now()
-            while busy := self._share_work(budget.jobs):
-                if budget.spent or self.boxes >= max_boxes:
-                    return Outcome.UNFINISHED
-                if self.boxes >= self._next_hunt and self._go_hunting(budget):
-                    return Outcome.FOUND
-                boxes = max(int(min(self._next_hunt, max_boxes) - self.boxes) // len(busy), 1)
-                until, pause = clock.now() + min(SLICE_SECONDS, budget.seconds_left), threading.Event()
-                others = [pool.submit(worker.advance, boxes, until, pause) for worker in busy[1:]]
-                busy[0].advance(boxes, until, pause)
-                for other in others:
-                    other.result()
-                for worker in busy:
-                    if outcome := self._attend(worker, budget):
-                        return outcome
-                if task and clock.now() - reported > 2 * SLICE_SECONDS:
-                    budget.progress(task, self.proved_share)
-                    reported = clock.now()
-        return Outcome.STUCK if self._abandoned else Outcome.EMPTY
+    def run(self, budget: Budget, label: str = "", max_boxes: float = math.inf) -> Outcome:
+        """Can be called again after STUCK or UNFINISHED. A stuck box is then left open for good.
 
-    def _share_work(self, jobs: int) -> list[Worker]:
-        if len(self._workers) < jobs and self.boxes >= _THREADS_AFTER_BOXES:
-            self._workers += [self._new_worker() for _ in range(jobs - len(self._workers))]
-        busy = [worker for worker in self._workers if worker.status != branching.FINISHED]
-        for idle in [worker for worker in self._workers if worker.status == branching.FINISHED]:
-            if unit := next(filter(None, (worker.give_away() for worker in busy)), None):
-                idle.take_up(unit)
-                busy.append(idle)
-        return busy
+        Stuck boxes are told in the order of one thread, so that no verdict depends on the number of cores.
+        """
+        while True:
+            if budget.checkpoint is not None and self._wants_journal:
+                self._open_journal(budget.checkpoint)
+            tasks, untold = self._ledger.tasks, self._ledger.abandoned[self._stuck_told :]
+            due = [task for task in tasks if not untold or task.place < untold[0][0]]
+            if self.point is not None:
+                return Outcome.FOUND
+            if not due:
+                break
+            if budget.spent or self.boxes >= max_boxes:
+                return Outcome.UNFINISHED
+            self._work_on(due, tasks[len(due) :], budget, label, max_boxes)
+        if untold:
+            self.stuck_at, self._stuck_told = untold[0][1].mean(axis=0), self._stuck_told + 1
+        return Outcome.STUCK if self._ledger.abandoned else Outcome.EMPTY
+
+    def _work_on(
+        self, due: list[Task], later: list[Task], budget: Budget, label: str, max_boxes: float
+    ) -> None:
+        ledger, shown_at = self._ledger, clock.now()
+        done = 1 - sum(task.unit.share for task in ledger.tasks) if label else 0.0
+
+        def absorb(report: Report) -> bool:
+            nonlocal done, shown_at
+            self._take(report, budget)
+            done += report.share
+            if label and clock.now() - shown_at > 2 * SLICE_SECONDS:
+                budget.progress(label, min(done, 1.0))
+                shown_at = clock.now()
+            is_news = self.point is not None or report.abandoned is not None
+            return (
+                is_news or self.boxes >= max_boxes or (budget.checkpoint is not None and self._wants_journal)
+            )
+
+        def save(left: list[Task]) -> None:
+            ledger.tasks = sorted([*left, *later])
+            if self._journal is not None and budget.checkpoint is not None:
+                ledger.save(self._journal)
+
+        job = self.job_type(self.problem, self._backend, int(min(max_boxes - self.boxes, _MANY_BOXES)))
+        left = work_through(job, due, absorb, budget, save if self._journal else None)
+        ledger.tasks = sorted([*left, *later])
+
+    @property
+    def _wants_journal(self) -> bool:
+        """A short search is quicker to do again than to look up."""
+        return self._journal is None and self._turns >= TURNS_ALONE and self.point is None
+
+    def _open_journal(self, checkpoint: Checkpoint) -> None:
+        self._journal = checkpoint.journal(digest((self.job_type.__name__, self.problem)))
+        if self._journal.state is not None:
+            self._ledger = Ledger.load(self._journal, self._journal.state)
+            self._ledger.point = self._ledger.point and self._confirm(self._ledger.point)
+        else:
+            self._ledger.save(self._journal)
+
+    def _take(self, report: Report, budget: Budget) -> None:
+        self._ledger.enter(report)
+        self._turns += 1
+        if report.champion is not None and report.champion[-1] > self._champion[-1]:
+            self._champion = report.champion
+        for suspect in report.suspects:
+            if not self._accepts(suspect):
+                self.hunt.add(np.array([suspect], np.float64))
+                self.hunt.climb(2)
+                self._accepts_a_walker()
+        if report.abandoned is not None:
+            self._accepts(np.mean(report.abandoned, axis=0).tolist())
+        elif self.point is None and self.boxes >= self._next_hunt and not report.is_last:
+            self._go_hunting(budget)
 
     def _accepts(self, target: Sequence[float | Fraction]) -> bool:
-        self.point = self._confirm(target)
+        self._ledger.point = self.point or self._confirm(target)
         return self.point is not None
 
     def _accepts_a_walker(self) -> bool:
-        if (
-            not len(self.hunt.scores)
-            or not self.hunt.scores[0] >= 0
-            or self.hunt.scores[0] <= self._best_rejected
-        ):
+        scores = self.hunt.scores
+        if not len(scores) or not scores[0] >= 0 or scores[0] <= self._best_rejected:
             return False
-        self._best_rejected = self.hunt.scores[0]
+        self._best_rejected = scores[0]
         return self._accepts(self.hunt.points[0].tolist())
 
-    def _go_hunting(self, budget: Budget) -> bool:
+    def _go_hunting(self, budget: Budget) -> None:
         """Hunting gets a shrinking share of the time, since what it has not found early it seldom finds."""
         points = int(min(40 * self._next_hunt**0.7, 1e6))
-        self._next_hunt *= _GROWTH
-        champions = [worker.tally.champion for worker in self._workers]
-        self.hunt.add(
-            np.array([champion[:-1] for champion in champions if champion[-1] > -np.inf]).reshape(
-                -1, self.problem.layers.inputs
-            )
-        )
+        self._next_hunt *= GROWTH
+        if self._champion[-1] > -np.inf:
+            self.hunt.add(self._champion[None, :-1])
         for step in range(max(points // (WALKERS * TRIALS), 1)):
             if step % 3 == 0:
                 self.hunt.explore(WALKERS * TRIALS)
             else:
                 self.hunt.climb(1)
-            if self._accepts_a_walker():
-                return True
-            if budget.spent:
+            if self._accepts_a_walker() or budget.spent:
                 break
-        return False
-
-    def _attend(self, worker: Worker, budget: Budget) -> Outcome | None:
-        if worker.status == branching.CANDIDATE:
-            champion = worker.tally.champion[:-1]
-            if self._accepts(champion.tolist()):
-                return Outcome.FOUND
-            self.hunt.add(champion[None])
-            self.hunt.climb(2)
-            return Outcome.FOUND if self._accepts_a_walker() else None
-        if worker.status == branching.FINISHED:
-            return None
-        return self._settle(worker, budget)
-
-    def _settle(self, worker: Worker, budget: Budget) -> Outcome | None:
-        """Takes over the nodes that branching cannot close, or only slowly."""
-        is_stuck = worker.status == branching.STUCK
-        while (
-            self.problem.layers.piecewise_linear
-            and (depth := node_to_hand_over(worker, is_stuck)) is not None
-        ):
-            result = hand_over(worker, depth, budget, self._backend)
-            if result.outcome is cells.Outcome.EMPTY:
-                worker.close(depth)
-                return None
-            if result.outcome is cells.Outcome.UNFINISHED:
-                return Outcome.UNFINISHED
-            if result.point is not None and self._accepts(result.point):
-                return Outcome.FOUND
-            if depth == worker.depth:
-                break
-            # Its looser rounding bound let a point through. Smaller nodes near here would fare no better.
-            worker.stack.facts[: worker.depth, ENTERED] = _NEVER
-        return self._abandon(worker) if is_stuck else None
-
-    def _abandon(self, worker: Worker) -> Outcome:
-        low, high = worker.box(worker.depth)
-        self._abandoned.append((low.copy(), high.copy()))
-        self.stuck_at = (low + high) / 2
-        worker.close(worker.depth)
-        return Outcome.FOUND if self._accepts(self.stuck_at.tolist()) else Outcome.STUCK

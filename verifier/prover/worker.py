@@ -1,21 +1,18 @@
-"""One thread's share of a branch-and-bound search."""
+"""Runs the compiled branch and bound on one work unit at a time."""
 
-import math
-import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
-from verifier.arrays import Floats
-from verifier.clock import clock
+from verifier.arrays import Floats, Indices
 from verifier.errors import SolverError
 from verifier.kernels.simd import LANES, aligned_zeros
 from verifier.prover.compiled import state
 from verifier.prover.compiled.branching import FINISHED, PAUSED, STALE, TOO_LARGE, begin_child, branch
 from verifier.prover.compiled.points import BOXES, DEPTH, Tally
-from verifier.prover.compiled.state import CHILDREN_BEGUN, SPLIT_ON, UPPER_FIRST
+from verifier.prover.compiled.state import CHILDREN_BEGUN, ENTERED, SPLIT_ON, UPPER_FIRST
 from verifier.prover.problem import Problem
 from verifier.query.circuit import Gates
 from verifier.query.domain import Domain
@@ -23,23 +20,47 @@ from verifier.query.domain import Domain
 _MAX_DEPTH = 640
 _DEPTH_PER_INPUT = 48
 """About as many halvings as float64 can tell apart."""
-_CALL_SECONDS = 0.002
-"""A kernel call lasts about this long, so that an idle thread soon gets work."""
-_GIVEN_AWAY = 1 << 62
 
 
 @dataclass(frozen=True)
 class WorkUnit:
-    """A subtree of the search. It pickles, and any worker on the same problem can take it up."""
+    """What is left of a subtree. It pickles, and any worker on the same problem can take it up."""
 
-    path: tuple[bool, ...]
-    """From the root: whether each split's upper branch was taken."""
-    root: state.Stack
+    path: bytes
+    """From the root of the search to the subtree's: 0 for a node's first child, 1 for its second."""
+    rows: state.Stack
+    """From there to the node in hand. `ENTERED` counts back from the next box."""
+
+    @property
+    def share(self) -> float:
+        """A rough measure of it, as if every split were even."""
+        return _share_of(self.rows.facts, len(self.path))
+
+    def open_boxes(self, inputs: int) -> list[tuple[Floats, Floats]]:
+        """Boxes that together hold all of it."""
+        boxes: list[tuple[Floats, Floats]] = []
+        rows = self.rows
+        for facts, low, high, split_at in zip(
+            rows.facts.tolist(), rows.low[:, :inputs], rows.high[:, :inputs], rows.split_at, strict=True
+        ):
+            if facts[CHILDREN_BEGUN] == 2:
+                continue
+            if facts[CHILDREN_BEGUN] == 0 or facts[SPLIT_ON] >= inputs:
+                return [*boxes, (low, high)]
+            low, high = low.copy(), high.copy()
+            (high if facts[UPPER_FIRST] else low)[facts[SPLIT_ON]] = split_at
+            boxes.append((low, high))
+        return boxes
+
+
+def _share_of(facts: Indices, top: int) -> float:
+    begun = facts[:, CHILDREN_BEGUN].tolist()
+    return sum(0.5 ** (depth + children) for depth, children in enumerate(begun, top) if children < 2)
 
 
 def root_unit(problem: Problem) -> WorkUnit:
     low, high = problem.domain.outer_box
-    root = state.new_stack(problem.net, problem.circuit.gates, len(problem.cuts), 1)
+    root = state.new_stack(problem.net, problem.gates, len(problem.cuts), 1)
     root.low[:], root.high[:], root.slop[:], root.dead[:] = -np.inf, np.inf, 0.0, False
     root.side[:], root.choice[:] = 0.0, -1.0
     root.low[0, : len(low)], root.high[0, : len(high)] = low, high
@@ -49,20 +70,27 @@ def root_unit(problem: Problem) -> WorkUnit:
         len(problem.cuts),
         STALE,
     )
-    return WorkUnit((), root)
+    return WorkUnit(b"", root)
 
 
 class Worker:
+    """A node's place in the stack is its depth in the whole search, whichever unit it belongs to."""
+
     def __init__(self, problem: Problem, depth: int | None = None) -> None:
         self.problem, self._inputs = problem, problem.layers.inputs
-        net, gates = problem.net, problem.circuit.gates
+        net, gates = problem.net, problem.gates
         depth = depth or min(_DEPTH_PER_INPUT * (self._inputs + 2), _MAX_DEPTH)
         self.stack = state.new_stack(net, gates, len(problem.cuts), depth)
         self.work = state.new_scratch(net, gates, len(problem.cuts))
         self._table = state.new_tableau(self._inputs, len(problem.cuts))
         champion = np.full(self._inputs + 1, -np.inf)
         self.tally = Tally(np.zeros(3, np.int64), aligned_zeros(self._inputs, LANES), champion)
-        self.status, self._path, self._boxes_per_call = FINISHED, tuple[bool, ...](), 32
+        self.status, self._path = FINISHED, b""
+
+    @property
+    def top(self) -> int:
+        """The depth of the unit's root. Rows above it mean nothing, except that they have no work left."""
+        return len(self._path)
 
     @property
     def depth(self) -> int:
@@ -72,71 +100,50 @@ class Worker:
     def boxes(self) -> int:
         return int(self.tally.counters[BOXES])
 
-    def take_up(self, unit: WorkUnit) -> None:
-        for own, given in zip(self.stack, unit.root, strict=True):
-            own[0] = given[0]
-        self.tally.counters[DEPTH], self.status, self._path = 0, PAUSED, unit.path
+    @property
+    def share(self) -> float:
+        return _share_of(self.stack.facts[self.top : self.depth + 1], self.top)
 
-    def advance(self, boxes: int, until: float = math.inf, pause: threading.Event | None = None) -> None:
-        """Branches until something needs the caller's attention, or a limit is reached."""
-        problem, last_box = self.problem, self.boxes + boxes
-        arrays = (
-            problem.net,
-            problem.circuit.gates,
-            problem.options,
-            self.stack,
-            self.work,
-            self._table,
-            self.tally,
+    def take_up(self, unit: WorkUnit) -> None:
+        top, end = len(unit.path), len(unit.path) + len(unit.rows.facts)
+        for own, given in zip(self.stack, unit.rows, strict=True):
+            own[top:end] = given
+        self.stack.facts[:top, CHILDREN_BEGUN] = 2
+        self.stack.facts[top:end, ENTERED] += self.boxes
+        self.tally.counters[DEPTH], self.status, self._path = end - 1, PAUSED, unit.path
+
+    def advance(self, boxes: int) -> None:
+        """Branches for this many boxes, or until something needs the caller's attention."""
+        problem = self.problem
+        self.status = branch(
+            problem.net, problem.gates, problem.options, self.stack, self.work, self._table, self.tally, boxes
         )
-        while True:
-            start, count = clock.now(), min(self._boxes_per_call, last_box - self.boxes)
-            self.status = branch(*arrays, count)
-            if self.status == TOO_LARGE:
-                raise SolverError(f"the network's values may exceed {state.LARGEST_VALUE:g}")
-            now = clock.now()
-            if self.status == PAUSED and count == self._boxes_per_call:
-                self._boxes_per_call = count * 2 if now - start < _CALL_SECONDS else max(count // 2, 1)
-            if self.status != PAUSED or self.boxes >= last_box or now >= until or (pause and pause.is_set()):
-                break
-        if pause:
-            pause.set()
+        if self.status == TOO_LARGE:
+            raise SolverError(f"the network's values may exceed {state.LARGEST_VALUE:g}")
 
     def close(self, depth: int) -> None:
         """Drops a node on the current path, with all that is below it."""
         self.stack.facts[depth, CHILDREN_BEGUN], self.tally.counters[DEPTH], self.status = 2, depth, PAUSED
 
-    def give_away(self) -> WorkUnit | None:
-        """The largest branch that has not been begun."""
-        facts = self.stack.facts[: self.depth]
-        waiting = np.flatnonzero(facts[:, CHILDREN_BEGUN] == 1)
-        if self.status == FINISHED or not len(waiting):
+    def remaining(self) -> WorkUnit:
+        rows = state.Stack._make(array[self.top : self.depth + 1].copy() for array in self.stack)
+        rows.facts[:, ENTERED] -= self.boxes
+        return WorkUnit(self._path, rows)
+
+    def give_away(self, above: int) -> WorkUnit | None:
+        """The largest branch that has not been begun, if its parent is above this depth."""
+        begun = self.stack.facts[self.top : above, CHILDREN_BEGUN].tolist()
+        if 1 not in begun:
             return None
-        depth, net = int(waiting[0]), self.problem.net
-        root = state.new_stack(net, self.problem.circuit.gates, len(self.problem.cuts), 1)
-        path = (*self._path, *(facts[: depth + 1, UPPER_FIRST] == 0).tolist())
-        begin_child(net.kind, self._inputs, self.stack, depth, root, 0)
-        # This worker now follows the first branch as if it were the second, and the only one left.
-        facts[depth, UPPER_FIRST] ^= 1
-        facts[: depth + 1, state.ENTERED] = _GIVEN_AWAY
-        return WorkUnit(path, root)
+        problem, depth = self.problem, self.top + begun.index(1)
+        parent = self._path + bytes([1]) * (depth - self.top)
+        rows = state.new_stack(problem.net, problem.gates, len(problem.cuts), 1)
+        begin_child(problem.net.kind, self._inputs, self.stack, depth, rows, 0)
+        self._path = parent + bytes([0])
+        return WorkUnit(parent + bytes([1]), rows)
 
     def box(self, depth: int) -> tuple[Floats, Floats]:
         return self.stack.low[depth, : self._inputs], self.stack.high[depth, : self._inputs]
-
-    def open_boxes(self) -> list[tuple[Floats, Floats]]:
-        """Boxes that together hold all that is still to be done."""
-        boxes: list[tuple[Floats, Floats]] = []
-        for depth in range(self.depth + 1 if self.status != FINISHED else 0):
-            facts, (low, high) = self.stack.facts[depth], self.box(depth)
-            if facts[CHILDREN_BEGUN] == 2:
-                continue
-            if facts[CHILDREN_BEGUN] == 0 or facts[SPLIT_ON] >= self._inputs:
-                return [*boxes, (low, high)]
-            low, high = low.copy(), high.copy()
-            (high if facts[UPPER_FIRST] else low)[facts[SPLIT_ON]] = self.stack.split_at[depth]
-            boxes.append((low, high))
-        return boxes
 
 
 @dataclass(frozen=True)
@@ -151,13 +158,13 @@ class BoxBounds:
 
 def bound_box(problem: Problem, low: Floats, high: Floats) -> BoxBounds:
     """One round of linear bounds, without splitting."""
-    atoms = len(problem.circuit.gates.strict)
+    atoms = len(problem.gates.strict)
     # An Or of all atoms and of truth itself: each atom is bounded, and none narrows the box.
     gates = Gates(
-        *problem.circuit.gates[:2], np.array([True, False]), np.array([0, 0, atoms + 1]), np.arange(atoms + 1)
+        *problem.gates[:2], np.array([True, False]), np.array([0, 0, atoms + 1]), np.arange(atoms + 1)
     )
     box = Domain(tuple(map(Fraction, low.tolist())), tuple(map(Fraction, high.tolist())))
-    plain = Problem(box, replace(problem.circuit, gates=gates), problem.layers)
+    plain = Problem(box, gates, problem.layers)
     worker = Worker(plain, depth=1)
     worker.take_up(root_unit(plain))
     worker.advance(1)

@@ -107,7 +107,7 @@ class _Gauge:
         self._gates = compile_circuit(parts).gates
         # With truth itself among the alternatives, the prover bounds every atom and narrows nothing.
         circuit = compile_circuit(Or((*atoms(parts), TRUE)))
-        problem = Problem(box, circuit, fold(circuit.values, spec.input, spec.domain.reach, deployed))
+        problem = Problem(box, circuit.gates, fold(circuit.values, spec.input, spec.domain.reach, deployed))
         self._worker, self._root = Worker(problem, depth=1), root_unit(problem)
         count, self._inputs = len(self._gates.strict), box.size
         self._atoms = slice(problem.layers.output.start, problem.layers.output.start + count)
@@ -144,7 +144,7 @@ class _Gauge:
             yield _Cell(cell.root, cell.box, cell.volume, parts)
             return
         copies: list[Any] = [array.copy() for array in worker.stack]
-        known = WorkUnit((), Stack(*copies))
+        known = WorkUnit(b"", Stack(*copies))
         for side in range(2):
             half = cell.box.copy()
             half[side, j] = middle

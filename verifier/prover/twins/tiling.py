@@ -23,7 +23,7 @@ class Tiling:
 
     def __init__(self, twins: Twins, condition: Problem, boxes: Floats, ceilings: Floats) -> None:
         self._twins, self._condition = twins, condition
-        has_atoms = len(condition.circuit.gates.strict) > 0
+        has_atoms = len(condition.gates.strict) > 0
         self._atoms = Twins(condition.layers, condition.layers, OLD) if has_atoms else None
         self._ranges = np.diff(condition.domain.outer_box, axis=0)[0] + 1e-300
         self.boxes = boxes
@@ -112,7 +112,7 @@ class Tiling:
         possible = ~(high @ rising + low @ falling + cuts[:, -1] < -PAD * size).any(axis=1)
         sure = (low @ rising + high @ falling + cuts[:, -1] >= 0).all(axis=1)
         if self._atoms is not None:
-            atoms, gates = self._atoms.bound(low, high), self._condition.circuit.gates
+            atoms, gates = self._atoms.bound(low, high), self._condition.gates
             possible &= _truth(gates, atoms.high >= 0)
             sure &= _truth(gates, atoms.low >= 0)
         return possible, np.asarray(sure)
