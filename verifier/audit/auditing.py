@@ -18,6 +18,7 @@ from verifier.audit.record import Finding, Identity, Margin, Picture, Report, sc
 from verifier.audit.scope import scope_of
 from verifier.budget import Budget, Progress
 from verifier.checking.check import check
+from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.checking.results import PropertyResult, finite
 from verifier.clock import clock
 from verifier.errors import BadInputError
@@ -26,6 +27,7 @@ from verifier.report.details import details
 from verifier.report.style import render
 from verifier.spec.load import PathLike, load_spec
 from verifier.spec.spec import Property, Spec
+from verifier.work.cluster import ClusterLike
 
 if TYPE_CHECKING:
     from verifier.spec.trace import Trace
@@ -73,6 +75,8 @@ def write_audit(
     force: bool = False,
     timeout: float | None = None,
     jobs: int | None = None,
+    cluster: "ClusterLike | None" = None,
+    checkpoint: "CheckpointLike | None" = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> AuditResult:
@@ -88,7 +92,10 @@ def write_audit(
         log = read_trace(trace, loaded, decimal)
     options = {"model": model, "trace": trace, "decimal": decimal, "timeout": f"{timeout:g}", "seed": seed}
     inputs = [loaded.path, loaded.model.path, *([log.path] if log else [])]
-    with drafting(Path(output), inputs, force) as draft:
+    with (
+        equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget,
+        drafting(Path(output), inputs, force) as draft,
+    ):
         identity = _copy_inputs(loaded, log, draft, _command(spec, options), timeout, seed)
         scope, findings = scope_of(loaded), _findings(loaded, _copied(identity, draft), log, draft, budget)
 
@@ -168,7 +175,15 @@ def _copied(identity: Identity, folder: Path) -> Spec:
 
 def _findings(spec: Spec, copied: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> list[Finding]:
     seconds = budget.seconds_left * _VERDICTS_SHARE
-    results = check(spec, timeout=seconds, jobs=budget.jobs, seed=budget.seed, progress=budget.progress)
+    results = check(
+        spec,
+        timeout=seconds,
+        jobs=budget.jobs,
+        cluster=budget.cluster,
+        checkpoint=budget.checkpoint,
+        seed=budget.seed,
+        progress=budget.progress,
+    )
     if any(own.reason == "interrupted" for own in results.properties):
         raise KeyboardInterrupt
     budget, findings = budget.at_most(budget.seconds_left * _EVIDENCE_SHARE), []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from verifier.budget import Budget, Progress
+from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.checking.results import finite
 from verifier.checking.sharing import share_time
 from verifier.checking.trees.actions import as_exported
@@ -14,6 +15,7 @@ from verifier.prover.answers import Extreme, Range
 from verifier.prover.ranges import bracket
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.spec import Spec
+from verifier.work.cluster import ClusterLike
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ def bounds(
     gap: float = 0.01,
     timeout: float | None = None,
     jobs: int | None = None,
+    cluster: "ClusterLike | None" = None,
+    checkpoint: "CheckpointLike | None" = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> BoundsResult:
@@ -103,7 +107,7 @@ def bounds(
     def is_final(found: Range | None) -> bool:
         return found is None or (found.low.closed and found.high.closed)
 
-    with budget.ending_on_interrupt():
+    with equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget, budget.ending_on_interrupt():
         ranges = share_time(loaded.output_names, attempt, is_final, budget)
     outputs = {
         name: OutputBounds(named_bracket(loaded, found.low), named_bracket(loaded, found.high))

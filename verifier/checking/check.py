@@ -9,6 +9,7 @@ from verifier.checking.counterexample import describe
 from verifier.checking.examining import out_of_time
 from verifier.checking.kinds import examiner_for
 from verifier.checking.locating import Locator
+from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
 from verifier.checking.store import add_to_store, entries_of, open_store, replay
@@ -25,6 +26,7 @@ from verifier.spec.load import PathLike, as_spec
 from verifier.spec.loosen import loosened
 from verifier.spec.names import suggest
 from verifier.spec.spec import Property, Spec
+from verifier.work.cluster import ClusterLike
 
 FIRST_LOOK_SECONDS = 0.5
 """Most properties take far less, so they are decided before a hard one takes up the time."""
@@ -41,6 +43,8 @@ def check(
     backend: str = "lp",
     timeout: float | None = None,
     jobs: int | None = None,
+    cluster: "ClusterLike | None" = None,
+    checkpoint: "CheckpointLike | None" = None,
     seed: int = 0,
     progress: Progress | None = None,
     store: PathLike | None = None,
@@ -62,7 +66,7 @@ def check(
     find_backend(backend)  # A wrong name is refused even if no property turns out to need it.
     budget, started = Budget.start(timeout, jobs, seed, progress), clock.now()
     store_path, stored = open_store(loaded, store, record)
-    with budget.ending_on_interrupt():
+    with equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget, budget.ending_on_interrupt():
         replayed = replay(loaded, stored, check_property, budget)
         # The region method also lists every violating region, which takes the whole search.
         claims = [own for own in loaded.properties if own.name not in replayed or method == Method.REGIONS]

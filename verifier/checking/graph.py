@@ -14,6 +14,7 @@ from verifier import memory
 from verifier.budget import Budget, Progress
 from verifier.checking.files import check_target, writing
 from verifier.checking.graph_changes import Change, changes_of
+from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.query.formula import TRUE
@@ -30,6 +31,7 @@ from verifier.regions.tree import build_tree
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.numbers import Number, write_number
 from verifier.spec.spec import Spec
+from verifier.work.cluster import ClusterLike
 
 if TYPE_CHECKING:
     from verifier.spec.trace import Trace
@@ -149,6 +151,8 @@ def graph(
     backend: str = "lp",
     timeout: float | None = None,
     jobs: int | None = None,
+    cluster: "ClusterLike | None" = None,
+    checkpoint: "CheckpointLike | None" = None,
     progress: Progress | None = None,
 ) -> GraphResult:
     """The graph over the spec's ranges and linear assumptions, and its `top` abrupt changes.
@@ -180,7 +184,7 @@ def graph(
     if loaded.assumption != TRUE:
         logging.getLogger("verifier").warning("%s: %s", loaded.path, _WIDER_DOMAIN)
     budget, started = Budget.start(timeout, jobs, progress=progress), clock.now()
-    with budget.ending_on_interrupt():
+    with equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget, budget.ending_on_interrupt():
         built, stopped_by = graph_of(loaded, budget, backend, max_regions, around, log, around_trace)
         if touching:
             built = with_touching(built, budget)

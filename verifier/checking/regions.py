@@ -9,6 +9,7 @@ import numpy as np
 
 from verifier.budget import Budget, Progress
 from verifier.checking.files import check_target, writing
+from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.query.formula import TRUE
@@ -18,6 +19,7 @@ from verifier.regions.patterns import LEAF
 from verifier.regions.tree import Tree, build_tree
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.spec import Spec
+from verifier.work.cluster import ClusterLike
 
 _WIDER_DOMAIN = "the tree also covers the points that only non-linear or non-convex assumptions rule out"
 
@@ -89,6 +91,8 @@ def find_regions(
     backend: str = "lp",
     timeout: float | None = None,
     jobs: int | None = None,
+    cluster: "ClusterLike | None" = None,
+    checkpoint: "CheckpointLike | None" = None,
     progress: Progress | None = None,
 ) -> RegionsResult:
     """The tree over the spec's ranges and linear assumptions. A time-out or Ctrl-C leaves it incomplete."""
@@ -98,7 +102,7 @@ def find_regions(
     if loaded.assumption != TRUE:
         logging.getLogger("verifier").warning("%s: %s", loaded.path, _WIDER_DOMAIN)
     budget, started = Budget.start(timeout, jobs, progress=progress), clock.now()
-    with budget.ending_on_interrupt():
+    with equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget, budget.ending_on_interrupt():
         tree = build_tree(loaded.policy, loaded.domain, budget, backend, max_regions)
     stopped_by = None if tree.complete else _reason(tree, budget, max_regions)
     compressed = tree.compressed() if compress else None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from verifier.budget import Budget
 from verifier.clock import clock
+from verifier.errors import BadInputError
 from verifier.work.cluster import ClusterLike, connected
 from verifier.work.digests import digest
 
@@ -28,17 +29,22 @@ def equipped(
     checkpoint: "CheckpointLike | None",
     subjects: Mapping[str, object],
 ) -> Iterator[Budget]:
-    """Ctrl-C spends the budget meanwhile. A checkpoint is refused if it was made for other subjects."""
+    """A checkpoint is refused if it was made for other subjects. A subject that is a path is that file."""
     with ExitStack() as stack:
         if isinstance(checkpoint, str | Path):
             from verifier.work.checkpoint import opened
 
             with clock.paused():
-                digests = {name: digest(subject, _NOT_MEANING) for name, subject in subjects.items()}
+                digests = {name: _digest_of(subject) for name, subject in subjects.items()}
                 checkpoint = stack.enter_context(opened(Path(checkpoint), digests))
-        connection = stack.enter_context(connected(cluster))
-        with budget.ending_on_interrupt():
-            yield replace(budget, cluster=connection, checkpoint=checkpoint)
+        yield replace(budget, cluster=stack.enter_context(connected(cluster)), checkpoint=checkpoint)
+
+
+def _digest_of(subject: object) -> str:
+    try:
+        return digest(subject.read_bytes() if isinstance(subject, Path) else subject, _NOT_MEANING)
+    except OSError as error:
+        raise BadInputError(f"cannot be read: {error.strerror}", Path(error.filename)) from None
 
 
 def subjects_of(spec: "Spec") -> dict[str, object]:

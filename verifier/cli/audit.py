@@ -26,6 +26,8 @@ def audit(
         typer.Option(metavar="SECONDS", help="The time to share out among the parts.  [default: 600]"),
     ] = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    checkpoint: options.Checkpoint = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> int:
@@ -54,6 +56,8 @@ def audit(
             force=force,
             timeout=timeout,
             jobs=jobs,
+            cluster=cluster,
+            checkpoint=checkpoint,
             seed=seed,
             progress=progress,
         )

@@ -18,6 +18,8 @@ def bounds(
     ] = 0.01,
     timeout: options.Timeout = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    checkpoint: options.Checkpoint = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> int:
@@ -35,7 +37,15 @@ def bounds(
 
     with showing_progress() as progress:
         result = bounding.bounds(
-            spec, model=model, gap=gap, timeout=timeout, jobs=jobs, seed=seed, progress=progress
+            spec,
+            model=model,
+            gap=gap,
+            timeout=timeout,
+            jobs=jobs,
+            cluster=cluster,
+            checkpoint=checkpoint,
+            seed=seed,
+            progress=progress,
         )
     if as_json:
         print_json(result.to_json())

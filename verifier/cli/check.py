@@ -20,6 +20,8 @@ def check(
     backend: options.Backend = "lp",
     timeout: options.Timeout = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    checkpoint: options.Checkpoint = None,
     seed: options.Seed = 0,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     store: Annotated[
@@ -63,6 +65,8 @@ def check(
             backend=backend,
             timeout=timeout,
             jobs=jobs,
+            cluster=cluster,
+            checkpoint=checkpoint,
             seed=seed,
             progress=progress,
             store=store,

@@ -35,6 +35,8 @@ def diff(
     ] = None,
     timeout: options.Timeout = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    checkpoint: options.Checkpoint = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> int:
@@ -65,6 +67,8 @@ def diff(
             max_share=max_share,
             timeout=timeout,
             jobs=jobs,
+            cluster=cluster,
+            checkpoint=checkpoint,
             seed=seed,
             progress=progress,
         )

@@ -50,6 +50,8 @@ def distill(
     model: options.Model = None,
     timeout: options.Timeout = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    checkpoint: options.Checkpoint = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> int:
@@ -86,6 +88,8 @@ def distill(
             gap=gap,
             timeout=timeout,
             jobs=jobs,
+            cluster=cluster,
+            checkpoint=checkpoint,
             seed=seed,
             progress=progress,
         )

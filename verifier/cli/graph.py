@@ -58,6 +58,8 @@ def graph(
     backend: options.Backend = "lp",
     timeout: options.Timeout = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    checkpoint: options.Checkpoint = None,
     as_json: options.Json = False,
 ) -> int:
     """Show where the policy changes abruptly.
@@ -102,6 +104,8 @@ def graph(
             backend=backend,
             timeout=timeout,
             jobs=jobs,
+            cluster=cluster,
+            checkpoint=checkpoint,
             progress=progress,
         )
     if picture is not None:

@@ -15,6 +15,14 @@ Timeout = Annotated[
     typer.Option("--timeout", metavar="SECONDS", help="Stop after this long, and report what is known."),
 ]
 Jobs = Annotated[int | None, typer.Option("--jobs", metavar="N", help="Cores to use.  [default: all]")]
+Cluster = Annotated[
+    str | None,
+    typer.Option("--cluster", metavar="ADDRESS", help="Work on the Dask cluster with this scheduler."),
+]
+Checkpoint = Annotated[
+    Path | None,
+    typer.Option("--checkpoint", metavar="FILE", help="Save progress here, and resume from it."),
+]
 Backend = Annotated[
     str, typer.Option("--backend", metavar="NAME", help="Finds the regions: lp, highs, z3 or smt:NAME.")
 ]

@@ -27,6 +27,8 @@ def regions(
     backend: options.Backend = "lp",
     timeout: options.Timeout = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    checkpoint: options.Checkpoint = None,
     as_json: options.Json = False,
 ) -> int:
     """Build the policy's exact decision tree.
@@ -57,6 +59,8 @@ def regions(
             backend=backend,
             timeout=timeout,
             jobs=jobs,
+            cluster=cluster,
+            checkpoint=checkpoint,
             progress=progress,
         )
     if picture is not None:

@@ -27,6 +27,8 @@ def verify(
         Path | None, typer.Option(metavar="DIR", help="Not supported: the assignment is printed.")
     ] = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    checkpoint: options.Checkpoint = None,
     seed: options.Seed = 0,
 ) -> int:
     """Answer a VNN-LIB 2.0 query: sat, unsat, timed-out or unknown.
@@ -37,11 +39,13 @@ def verify(
     """
     paths = _paths_by_name(network or [])
     from verifier.budget import Budget
+    from verifier.checking.resources import equipped
     from verifier.checking.vnnlib import version2
 
     with showing_progress() as progress:
         budget = Budget.start(timeout, jobs, seed, progress)
-        with budget.ending_on_interrupt():
+        subjects = {f"model {name}": path for name, path in paths.items()} | {"query": query}
+        with equipped(budget, cluster, checkpoint, subjects) as budget, budget.ending_on_interrupt():
             result = version2.verify(query, paths, budget)
     if serialise_assignments and result.assignment:
         # The standard asks this of a solver that does not serialise.

@@ -31,6 +31,8 @@ def vnnlib(
     ] = None,
     timeout: options.Timeout = None,
     jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
+    checkpoint: options.Checkpoint = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> int:
@@ -43,12 +45,14 @@ def vnnlib(
     if [model, query].count(None) != (2 if instances else 0):
         raise BadInputError("give either MODEL and QUERY, or --instances CSV")
     from verifier.budget import Budget
+    from verifier.checking.resources import equipped
     from verifier.checking.vnnlib.version1 import read_instances, solve_instances, solve_vnnlib
 
     results = []
     with showing_progress() as progress:
         budget = Budget.start(timeout, jobs, seed, progress)
-        with budget.ending_on_interrupt():
+        subjects = {"list of instances": instances} if instances else {"model": model, "query": query}
+        with equipped(budget, cluster, checkpoint, subjects) as budget, budget.ending_on_interrupt():
             if instances:
                 for result in solve_instances(read_instances(instances), budget, output):
                     results.append(result)

@@ -8,6 +8,7 @@ from fractions import Fraction
 from verifier.budget import Budget, Progress
 from verifier.checking.bounds import OutputBounds, named_bracket
 from verifier.checking.check import FIRST_LOOK_SECONDS, check_property
+from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.checking.results import PropertyResult
 from verifier.checking.sharing import share_time
 from verifier.checking.trees.actions import as_exported
@@ -30,6 +31,7 @@ from verifier.spec.names import canonical, suggest
 from verifier.spec.numbers import Number, read_number
 from verifier.spec.spec import Spec
 from verifier.surrogate.share import Share
+from verifier.work.cluster import ClusterLike
 
 ACTIONS_SECONDS = 30.0
 """Without a time-out, for a discrete output's bracket and for the share. With many inputs neither closes."""
@@ -50,6 +52,8 @@ def diff(
     max_share: float | None = None,
     timeout: float | None = None,
     jobs: int | None = None,
+    cluster: "ClusterLike | None" = None,
+    checkpoint: "CheckpointLike | None" = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> DiffResult:
@@ -94,7 +98,10 @@ def diff(
             found = bracket_difference(pairs[i], gap, own, limit)
         return found and on_actions(after, before, i, found)
 
-    with budget.ending_on_interrupt():
+    with (
+        equipped(budget, cluster, checkpoint, subjects_of(new) | {"old policy": old.policy}) as budget,
+        budget.ending_on_interrupt(),
+    ):
         is_identical = all(pair.is_identical for pair in pairs)
         is_same = is_identical and not pairs[0].deployed
         changes = _changes(new, new if is_same else old, part(_VERDICTS_TIME))

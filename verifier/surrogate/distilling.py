@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from verifier.budget import Budget, Progress
+from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.checking.results import CheckResult
 from verifier.checking.trees.leafwise import PASSES
 from verifier.clock import clock
@@ -24,6 +25,7 @@ from verifier.surrogate.results import CLOSE_ENOUGH, DistillResult, Fidelity, Re
 from verifier.surrogate.teacher import ports_of, sample
 from verifier.surrogate.training import SAMPLES, Leaves, Lessons, Recipe, Shape, Splits, draw_points, learn
 from verifier.surrogate.verdicts import check_tree
+from verifier.work.cluster import ClusterLike
 
 COMPARING_SECONDS = 10.0
 """Without a time-out. With many inputs, the brackets would go on narrowing for days."""
@@ -53,6 +55,8 @@ def distill(
     model: PathLike | None = None,
     timeout: float | None = None,
     jobs: int | None = None,
+    cluster: "ClusterLike | None" = None,
+    checkpoint: "CheckpointLike | None" = None,
     seed: int = 0,
     progress: Progress | None = None,
 ) -> DistillResult:
@@ -84,7 +88,7 @@ def distill(
     training_seconds = clock.now() - started
 
     budget, mending = Budget.start(timeout, jobs, seed, progress), None
-    with budget.ending_on_interrupt():
+    with equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget, budget.ending_on_interrupt():
         check = check_tree(loaded, tree, _part(budget, _VERDICTS_TIME / (1 + repair)))
         pointwise = [place for place, own in enumerate(loaded.properties) if own.kind is None]
         if repair:
