@@ -82,6 +82,15 @@ def room() -> int:
     return max(int(left) - RESERVE, 0)
 
 
+def address_room() -> float:
+    """The part of the address space that is left for mapping files, which need not be resident."""
+    if address_limit() == math.inf:
+        return math.inf
+    import psutil
+
+    return max(address_limit() - int(psutil.Process().memory_info().vms) - RESERVE, 0)
+
+
 def require(size: int, purpose: str) -> None:
     """Raises before a large allocation. The system would rather grant it, and kill the process later."""
     if size >= _SMALL and size > (left := room()):

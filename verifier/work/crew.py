@@ -1,6 +1,7 @@
 """Hands and the units that wait for them, on the threads of this process."""
 
 import heapq
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -29,7 +30,7 @@ class Crew(Generic[Unit, Piece]):
         self._called_off = threading.Event()
         self._change = threading.Condition()
         self._pieces: deque[Piece] = deque()
-        self._is_ending, self._starved = False, 0
+        self._is_ending, self._starved, self._stock = False, 0, 0
 
     @property
     def is_over(self) -> bool:
@@ -50,10 +51,11 @@ class Crew(Generic[Unit, Piece]):
             hand.take_up(heapq.heappop(self._queue))
         self._pass_on(hand.advance())
 
-    def work_together(self, is_time_to_pause: Callable[[], bool]) -> None:
+    def work_together(self, is_time_to_pause: Callable[[], bool], earliest_first: bool = False) -> None:
         """On `budget.jobs` threads, while the caller's own absorbs the pieces."""
         self._is_ending, self._starved = False, 0
         hands = self._hire(self._budget.jobs)
+        self._stock = sys.maxsize if earliest_first else _STOCK * (len(hands) - 1)
         with ThreadPoolExecutor(len(hands)) as pool:
             try:
                 threads = [pool.submit(self._work, hand) for hand in hands]
@@ -122,7 +124,7 @@ class Crew(Generic[Unit, Piece]):
                 elif len(self._pieces) >= _MOST_PIECES:
                     self._change.wait()
                 else:
-                    if self._stock_up(hand, _STOCK * (len(self._hands) - 1)):
+                    if self._stock_up(hand, self._stock):
                         self._change.notify_all()
                     return True
             return False

@@ -29,12 +29,14 @@ def work_through(
     absorb: Callable[[Piece], bool],
     budget: Budget,
     save: Callable[[list[Unit]], None] | None = None,
+    earliest_first: bool = False,
 ) -> list[Unit]:
     """Works on the budget's cores or cluster, and returns the units that are left, in order.
 
     `absorb` gets every piece once, on the caller's thread, and calls the job off by returning true. Pieces
     that were under way still arrive after that. `save` is called now and then, and at the end, with all the
-    units that the pieces so far do not cover.
+    units that the pieces so far do not cover. With `earliest_first`, threads queue all that their hands will
+    give away after each turn, and so stay near the first unit that is left.
     """
     saver = _Saver(save)
     is_called_off = False
@@ -58,7 +60,7 @@ def work_through(
             return saver.finish(errands.pending())
     while not crew.is_over:
         if budget.jobs > 1:
-            crew.work_together(saver.is_due)
+            crew.work_together(saver.is_due, earliest_first)
         else:
             crew.take_turn()
         saver.consider(crew.pending)
