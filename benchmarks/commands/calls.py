@@ -29,8 +29,8 @@ def job_of(row, folder, seed):
 
 
 def timed(work):
-    """The result and the wall time. A measurement during which something was compiled is made again."""
-    with event.install_recorder("numba:compile") as compiled:
+    """The result and the wall time. If a kernel was compiled or loaded meanwhile, it measures again."""
+    with event.install_recorder("numba:compiler_lock") as compiled:
         measured = best_time(work, time.perf_counter, runs=1)
     return best_time(work, time.perf_counter, runs=1) if compiled.buffer else measured
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import verifier
@@ -94,12 +94,20 @@ def _find_regions(policy, output=None):
     return _job("regions", verifier.find_regions, policy.write_spec(), reference, _regions, output=output)
 
 
-def _graph(policy, output=None, rows=0):
+def _graph(policy, output=None, picture=None, rows=0):
     graph = partial(_job, "graph", verifier.graph, policy.write_spec())
     if rows:
         trace = policy.write_trace(rows)
         return graph(partial(references.reading, trace), lambda _: (rows, "rows"), trace=trace)
-    return graph(partial(references.counting, policy), _regions, output=output and policy.folder / output)
+    job = graph(partial(references.counting, policy), _regions, output=output and policy.folder / output)
+    if not picture:
+        return job
+
+    def call(jobs):
+        verifier.draw(result := job.call(jobs), policy.folder / picture)
+        return result
+
+    return replace(job, arguments=[*job.arguments, "-o", policy.folder / picture], call=call)
 
 
 def _explain(policy):
