@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.onnx_models import random_layers, save_dense
 from tests.queries import dense_network, kinked_networks
 from verifier.errors import UnsupportedModelError
-from verifier.network import build, ir
+from verifier.network import build, forms, ir
 from verifier.network.crosscheck import compare_with_runtime
 from verifier.network.envelope import enclose_points
 from verifier.network.exact import evaluate_exactly
@@ -18,7 +18,7 @@ from verifier.network.fold import fold
 from verifier.network.layers import Activation
 from verifier.network.number_types import NumberType
 from verifier.network.onnx_io.model import load_model
-from verifier.network.rationals import to_fractions
+from verifier.network.rationals import Rationals, to_fractions
 
 
 def run_exactly(layers, point):
@@ -99,3 +99,15 @@ def test_a_softmax_takes_few_units(count):
     layers = fold(build.softmax(x), x, np.abs(scores[0]))
     assert layers.units <= 4 * count
     assert enclose_points(layers, scores)[0] == pytest.approx(np.exp(scores) / np.exp(scores).sum())
+
+
+@pytest.mark.parametrize("kind", NumberType)
+@pytest.mark.parametrize("third", [1 / 3, Fraction(1, 3)])
+def test_a_layer_in_one_step_equals_its_product_and_sum(kind, third):
+    weights = Rationals([[third, 0, -2], [0, 0, 0], [2.0**-140, 5, 0]])
+    bias, x = Rationals([0.0, third, -7.0]), forms.Picks(np.array([2, 3, 7]))
+    fused = forms.affine(x, weights, bias, kind)
+    apart = forms.add(forms.linear(x, weights, kind), forms.constant(bias), kind)
+    assert np.array_equal(fused.exact(), apart.exact())
+    for name in ("columns", "value", "error", "noise", "terms", "growth"):
+        np.testing.assert_allclose(getattr(fused, name), getattr(apart, name), rtol=1e-15, err_msg=name)

@@ -68,10 +68,10 @@ class _Folder:
         return not self.used_reach or bool(np.all(reach <= self.reach))
 
     def value_of(self, root: ir.Node) -> Value:
-        for node in ir.ancestry([root], lambda node: () if node in self._values else ir.ranked_args(node)):
+        for node in ir.ancestry([root], lambda node: () if node in self._values else _operands(node)):
             if node not in self._values:
-                args = (self._values[arg] for arg in ir.ranked_args(node))
-                value = _STEPS[type(node)](self, node, *args)
+                step = _Folder.affine if _is_affine(node) else _STEPS[type(node)]
+                value = step(self, node, *(self._values[arg] for arg in _operands(node)))
                 if isinstance(value, Picks) and self.type_of(node) is NumberType.FLOAT16:
                     # Each reader may get this value rounded or not, so they must not cancel.
                     value = forms.blurred(value, 0.0, NumberType.FLOAT16.roundoff)
@@ -91,6 +91,12 @@ class _Folder:
 
     def linear(self, node: ir.Linear, x: Value) -> Value:
         return forms.linear(self.operand(node, x), node.weights, self.type_of(node))
+
+    def affine(self, node: ir.Node, x: Value) -> Value:
+        product, bias = node.args
+        assert isinstance(product, ir.Linear)
+        assert isinstance(bias, ir.Constant)
+        return forms.affine(self.operand(node, x), product.weights, bias.values, self.type_of(node))
 
     def round(self, node: ir.Round, x: Value) -> Value:
         kind = self.type_of(node)
@@ -194,6 +200,8 @@ class _Folder:
 
     def unsquashed(self, outputs: Form) -> Form:
         """Turns each row `a * squash(z) + b` into `z - threshold` or its negative."""
+        if self.units.activations.isdisjoint(SQUASH_RANGES):
+            return outputs
         used = (outputs.terms != 0) & (outputs.columns != 0)
         single = np.flatnonzero(used.sum(axis=1) == 1)
         parts, index = [outputs], np.arange(len(outputs))
@@ -202,7 +210,7 @@ class _Folder:
             block = self.units.block_of(variable)
             if block is None or block.activation not in SQUASH_RANGES:
                 continue
-            form = forms.widened(forms.rows(outputs, np.array([row])), np.zeros(1, np.int64))
+            form = forms.with_constant(forms.rows(outputs, np.array([row])))
             column = int(np.searchsorted(form.columns, variable))
             offset, gain = form.exact()[0, [0, column]]
             if not gain or not np.isfinite(form.noise).all():
@@ -221,6 +229,20 @@ class _Folder:
                 parts.append(forms.subtract(signed, forms.constant(Rationals([limit]))))
             index[row] = len(outputs) + len(parts) - 2
         return outputs if len(parts) == 1 else forms.dense(forms.gather(parts, index))
+
+
+def _is_affine(node: ir.Node) -> bool:
+    """Whether it adds a bias to a matrix product of the same type. The two are folded as one step."""
+    return (
+        isinstance(node, ir.Add)
+        and isinstance(node.args[0], ir.Linear)
+        and isinstance(node.args[1], ir.Constant)
+        and node.args[0].number_type is node.number_type
+    )
+
+
+def _operands(node: ir.Node) -> tuple[ir.Node, ...]:
+    return node.args[0].args if _is_affine(node) else ir.ranked_args(node)
 
 
 def _may_be_gelu_gate(factor: ir.Node) -> bool:

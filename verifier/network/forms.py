@@ -5,7 +5,7 @@ Variable 0 is the constant 1. docs/soundness.md derives the bounds.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from verifier.network.sizes import require_room
 _SAFE_PRODUCT = 2.0**-800
 """Products above this neither underflow nor make their error terms underflow."""
 _SHORT_RUN = 64
+_CONSTANT = np.zeros(1, np.int64)
+"""The columns of a constant."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,11 @@ class Picks:
 
     def __len__(self) -> int:
         return len(self.variables)
+
+    @property
+    def are_in_order(self) -> bool:
+        """Whether they can serve as a form's columns."""
+        return bool((self.variables[1:] > self.variables[:-1]).all())
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,19 +63,32 @@ class Form:
         return not self.columns.any()
 
 
+class _Once:
+    """Like `functools.cache`, which takes longer to set up than a small form takes to compute."""
+
+    def __init__(self, compute: Callable[[], Fractions]) -> None:
+        self._compute = compute
+        self._result: Fractions | None = None
+
+    def __call__(self) -> Fractions:
+        if self._result is None:
+            self._result = self._compute()
+        return self._result
+
+
 def _fresh(
     columns: Indices, value: Floats, error: Floats, noise: Floats, exact: Callable[[], Fractions]
 ) -> Form:
     """A form that starts a new run."""
-    terms = np.abs(value) + error + noise
-    return Form(columns, value, error, noise, terms, np.zeros((len(value), 1)), cache(exact))
+    terms = np.abs(value)
+    terms += error
+    terms += noise
+    return Form(columns, value, error, noise, terms, np.zeros((len(value), 1)), _Once(exact))
 
 
 def constant(values: Rationals) -> Form:
     value, error = values.nearest[:, None], values.error[:, None]
-    return _fresh(
-        np.zeros(1, np.int64), value, error, np.zeros_like(value), lambda: values.fractions[:, None]
-    )
+    return _fresh(_CONSTANT, value, error, np.zeros(value.shape), lambda: values.fractions[:, None])
 
 
 def dense(x: Form | Picks) -> Form:
@@ -85,15 +105,22 @@ def settled(x: Form | Picks) -> Form:
     x = dense(x)
     if not x.growth.any():
         return x
-    return _fresh(x.columns, x.value, x.error, x.noise + np.expm1(x.growth) * x.terms, x.exact)
+    noise = np.expm1(x.growth) * x.terms
+    noise += x.noise
+    return _fresh(x.columns, x.value, x.error, noise, x.exact)
 
 
 def blurred(x: Form | Picks, absolute: float, relative: float) -> Form:
     """The same value, which the model may miss by a further `absolute + relative * abs(value)`."""
-    x = widened(settled(x), np.zeros(1, np.int64))
+    x = with_constant(settled(x))
     noise = x.noise + relative * x.terms
     noise[:, 0] += absolute
     return _fresh(x.columns, x.value, x.error, noise, x.exact)
+
+
+def with_constant(x: Form) -> Form:
+    """The same form, with the constant's column, which comes first."""
+    return _spread(x, np.concatenate([_CONSTANT, x.columns]), slice(1, None)) if x.columns[0] else x
 
 
 def widened(x: Form, more: Indices) -> Form:
@@ -101,8 +128,11 @@ def widened(x: Form, more: Indices) -> Form:
     columns = np.union1d(x.columns, more)
     if len(columns) == len(x.columns):
         return x
+    return _spread(x, columns, as_run(np.searchsorted(columns, x.columns)))
+
+
+def _spread(x: Form, columns: Indices, places: Indices | slice) -> Form:
     require_room(len(x) * len(columns))
-    places = as_run(np.searchsorted(columns, x.columns))
 
     def spread(matrix: np.ndarray) -> np.ndarray:
         wide = np.zeros((len(matrix), len(columns)), matrix.dtype)
@@ -110,7 +140,7 @@ def widened(x: Form, more: Indices) -> Form:
         return wide
 
     value, error, noise, terms = (spread(matrix) for matrix in (x.value, x.error, x.noise, x.terms))
-    return Form(columns, value, error, noise, terms, x.growth, cache(lambda: spread(x.exact())))
+    return Form(columns, value, error, noise, terms, x.growth, _Once(lambda: spread(x.exact())))
 
 
 def as_run(places: Indices) -> Indices | slice:
@@ -128,7 +158,7 @@ def rows(x: Form, index: Indices) -> Form:
         x.noise[index],
         x.terms[index],
         x.growth[index],
-        cache(lambda: x.exact()[index]),
+        _Once(lambda: x.exact()[index]),
     )
 
 
@@ -145,7 +175,7 @@ def stacked(parts: Sequence[Form]) -> Form:
         np.concatenate([part.noise for part in wide]),
         np.concatenate([part.terms for part in wide]),
         np.concatenate([part.growth for part in wide]),
-        cache(lambda: np.concatenate([part.exact() for part in wide])),
+        _Once(lambda: np.concatenate([part.exact() for part in wide])),
     )
 
 
@@ -168,7 +198,7 @@ def _rounded(x: Form, number_type: NumberType, roundings: Floats | int) -> Form:
     """Adds roundings to the run. Each may also lose a subnormal result, or a subnormal fused weight."""
     if number_type is NumberType.EXACT:
         return x
-    x = widened(x, np.zeros(1, np.int64))
+    x = with_constant(x)
     lost = number_type.smallest_normal * (x.terms > 0)
     lost[:, :1] += number_type.smallest_normal * 2 * roundings
     growth = x.growth + roundings * number_type.roundoff
@@ -182,19 +212,42 @@ def _flushed(sizes: Floats, number_type: NumberType) -> Floats:
 
 def _underflow(factors: Floats, *others: Floats) -> float:
     """What products of these sizes may lose to underflow: nothing, for any sensible model."""
-    least, *rest = (float(m.min(initial=1.0, where=m > 0)) for m in (factors, *others))
+    least, *rest = (float(m[m > 0].min(initial=1.0)) for m in (factors, *others))
     return UNDERFLOW if least * min(rest) < _SAFE_PRODUCT else 0.0
+
+
+def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
+    """The sum and, after Knuth, the size of its own rounding error. Exact sums so stay known as exact."""
+    total = a + b
+    from_b = total - a
+    return total, np.abs((a - (total - from_b)) + (b - from_b))
+
+
+def _shifted(x: Form, shift: Form) -> Form:
+    """The exact sum of two settled forms, of which the second is a constant."""
+    require_room(x.value.size)
+    value, error, noise = x.value.copy(), x.error.copy(), x.noise.copy()
+    value[:, :1], lost = _two_sum(x.value[:, :1], shift.value)
+    error[:, :1] = x.error[:, :1] + shift.error + lost
+    noise[:, :1] += shift.noise
+    return _fresh(
+        x.columns,
+        value,
+        error,
+        noise,
+        lambda: np.hstack([x.exact()[:, :1] + shift.exact(), x.exact()[:, 1:]]),
+    )
 
 
 def add(x: Form | Picks, y: Form | Picks, number_type: NumberType = NumberType.EXACT) -> Form:
     x, y = (settled(x), settled(y)) if number_type is NumberType.EXACT else (dense(x), dense(y))
+    if y.is_constant and number_type is NumberType.EXACT:
+        return _shifted(with_constant(x), y)
     a, b = widened(x, y.columns), widened(y, x.columns)
     require_room(a.value.size)
-    value = a.value + b.value
-    # Knuth's two-sum gives the rounding error itself, so exact sums stay known as exact.
-    from_b = value - a.value
-    error = a.error + b.error + np.abs((a.value - (value - from_b)) + (b.value - from_b))
-    exact = cache(lambda: a.exact() + b.exact())
+    value, lost = _two_sum(a.value, b.value)
+    error = a.error + b.error + lost
+    exact = _Once(lambda: a.exact() + b.exact())
     if number_type is NumberType.EXACT:
         return _fresh(a.columns, value, error, a.noise + b.noise, exact)
     total = Form(a.columns, value, error, a.noise + b.noise, a.terms + b.terms, a.growth + b.growth, exact)
@@ -216,7 +269,7 @@ def scale(
     lost = _underflow(size, magnitude, x.error)
     noise = size * x.noise + doubt * (magnitude + x.error) + _underflow(size, x.noise)
     noise += _flushed(size, number_type) * x.terms
-    exact = cache(lambda: x.exact() * factors.fractions[:, None])
+    exact = _Once(lambda: x.exact() * factors.fractions[:, None])
     scaled = Form(
         x.columns,
         value,
@@ -233,7 +286,7 @@ def scale(
 
 
 def linear(x: Form | Picks, weights: Rationals, number_type: NumberType = NumberType.EXACT) -> Form:
-    if isinstance(x, Picks) and np.all(np.diff(x.variables) > 0):
+    if isinstance(x, Picks) and x.are_in_order:
         require_room(weights.nearest.size)
         zero = np.zeros(weights.shape)
         result = _fresh(x.variables, weights.nearest, weights.error, zero, lambda: weights.fractions)
@@ -243,26 +296,59 @@ def linear(x: Form | Picks, weights: Rationals, number_type: NumberType = Number
         size, magnitude = np.abs(weights.nearest) + weights.error, np.abs(operand.value)
         error = size @ (operand.error + (len(operand) + 1) * ROUNDOFF * magnitude) + weights.error @ magnitude
         lost = _underflow(size, magnitude, operand.error)
+        noise = size @ operand.noise
+        if number_type is not NumberType.EXACT:
+            noise += _flushed(size, number_type) @ operand.terms
         result = Form(
             operand.columns,
             weights.nearest @ operand.value,
             error + lost,
-            size @ operand.noise
-            + _flushed(size, number_type) @ operand.terms
-            + _underflow(size, operand.noise),
+            noise + _underflow(size, operand.noise),
             size @ operand.terms + _underflow(size, operand.terms) + lost,
             np.zeros((len(size), 1)),
-            cache(lambda: from_matrix(weights.matrix * to_matrix(operand.exact()))),
+            _Once(lambda: from_matrix(weights.matrix * to_matrix(operand.exact()))),
         )
     if number_type is NumberType.EXACT:
         return result
-    # Adding an exact zero rounds nothing, so only the weights that are there count.
-    return _rounded(result, number_type, np.count_nonzero(weights.nearest, axis=1)[:, None] + 1.0)
+    return _rounded(result, number_type, _roundings(weights))
+
+
+def _roundings(weights: Rationals) -> Floats:
+    """Of each dot product. Adding an exact zero rounds nothing, so only the weights that are there count."""
+    counts: Floats = np.count_nonzero(weights.nearest, axis=1)[:, None] + 1.0
+    return counts
+
+
+def affine(x: Form | Picks, weights: Rationals, bias: Rationals, number_type: NumberType) -> Form:
+    """`add(linear(x, weights), constant(bias))`. Most weights pass here, so it makes few copies."""
+    if not (isinstance(x, Picks) and x.are_in_order):
+        return add(linear(x, weights, number_type), constant(bias), number_type)
+    require_room(weights.nearest.size + len(bias.nearest))
+    value = np.column_stack([bias.nearest, weights.nearest])
+    # Zeros that are never written take no memory.
+    error, noise, terms, growth = (
+        np.zeros(value.shape),
+        np.zeros(value.shape),
+        np.abs(value),
+        np.zeros((len(value), 1)),
+    )
+    if bias.error.any() or weights.error.any():
+        error = np.column_stack([bias.error, weights.error])
+        terms += error
+    if number_type is not NumberType.EXACT:
+        # What `_rounded` adds for the dot product, and again for the sum.
+        roundings, tiny = _roundings(weights), number_type.smallest_normal
+        np.multiply(terms > 0, 2 * tiny, out=noise)
+        noise[:, :1] = tiny * (2 * roundings + 3)
+        terms += noise
+        growth = (roundings + 1) * number_type.roundoff
+    exact = _Once(lambda: np.column_stack([bias.fractions, weights.fractions]))
+    return Form(np.append(_CONSTANT, x.variables), value, error, noise, terms, growth, exact)
 
 
 def negated(x: Form | Picks) -> Form:
     form = dense(x)
-    return replace(form, value=-form.value, exact=cache(lambda: -form.exact()))
+    return replace(form, value=-form.value, exact=_Once(lambda: -form.exact()))
 
 
 def subtract(x: Form | Picks, y: Form | Picks) -> Form:

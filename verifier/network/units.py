@@ -41,6 +41,7 @@ class Units:
 
     def __init__(self, inputs: int) -> None:
         self.inputs = inputs
+        self.activations: set[Activation] = set()
         self._blocks: list[Block] = []
         self._depths = np.zeros(1 + inputs, np.int64)
         self._arranged: tuple[bytes, _Arrangement] | None = None
@@ -56,6 +57,7 @@ class Units:
         depth = int(self._depths[form.columns].max()) + 1
         duels = np.full((len(form), 3), -1) if duels is None else duels
         self._blocks.append(Block(self.count, form, activation, roundoff, duels, depth))
+        self.activations.add(activation)
         self._depths = np.concatenate([self._depths, np.full(len(form), depth)])
         return Picks(self._blocks[-1].variables)
 
@@ -74,9 +76,8 @@ class Units:
         if self._arranged is None or self._arranged[0] != key:
             self._arranged = key, self._arrange(roots, every_column=bool(keep))
         arrangement = self._arranged[1]
-        position = np.pad(
-            arrangement.position, (0, self.count - len(arrangement.position)), constant_values=-1
-        )
+        position = np.full(self.count, -1)
+        position[: len(arrangement.position)] = arrangement.position
         block = Block(0, form, Activation.IDENTITY, 0.0, np.full((len(form), 3), -1), 0)
         output = _layer([(block, np.arange(len(form)))], position, arrangement.end)
         return Layers(self.inputs, arrangement.hidden, output)
@@ -102,22 +103,31 @@ class Units:
 
 
 def _used(form: Form, rows: Indices | slice = slice(None)) -> Flags:
-    used: Flags = (form.terms[rows] != 0).any(axis=0)
+    used: Flags = (form.terms != 0)[rows].any(axis=0)
     return used
 
 
 def _layer(members: Sequence[tuple[Block, Indices]], position: Indices, start: int) -> Layer:
     whole = [b.rules if len(rows) == len(b.rules) else forms.rows(b.rules, rows) for b, rows in members]
     form = forms.stacked(whole)
-    used = _used(form)
+    used = np.flatnonzero(_used(form) & (form.columns != 0))
     places = position[form.columns[used]]
-    reads = int(places.min(initial=start, where=places >= 0))
-    places = np.where(places < 0, start, places) - reads
-    require_room(len(form) * (start - reads + 1))
+    reads = int(places.min(initial=start))
+    shape, sources, targets = (len(form), start - reads + 1), forms.as_run(used), forms.as_run(places - reads)
+    require_room(shape[0] * shape[1])
 
     def arranged(matrix: np.ndarray) -> np.ndarray:
-        wide = np.zeros((len(form), start - reads + 1), matrix.dtype)
-        wide[:, places] = matrix[:, used]
+        wide = np.zeros(shape, matrix.dtype)
+        wide[:, targets] = matrix[:, sources]
+        if not form.columns[0]:
+            wide[:, -1] = matrix[:, 0]
+        return wide
+
+    def rounded_up(bounds: Floats) -> Floats:
+        if not bounds.any():
+            return np.zeros(shape)
+        wide = arranged(bounds)
+        wide *= ROUND_UP
         return wide
 
     def exact_rules() -> Fractions:
@@ -129,8 +139,8 @@ def _layer(members: Sequence[tuple[Block, Indices]], position: Indices, start: i
         reads,
         start,
         arranged(form.value),
-        arranged(form.error) * ROUND_UP,
-        arranged(form.noise) * ROUND_UP,
+        rounded_up(form.error),
+        rounded_up(form.noise),
         np.repeat([int(block.activation) for block, _ in members], sizes),
         roundoff,
         np.concatenate([block.duels[rows] for block, rows in members]),

@@ -65,9 +65,10 @@ def _load(document: Document, written: SpecFile, model: PathLike | None) -> Spec
     outputs = outputs or _default_outputs(document, loaded, lines)
     _check_counts(document, loaded, inputs, outputs)
 
-    x = ir.Input(size=len(inputs))
+    x = loaded.network.input
     feed = steps.normalize(x, list(inputs.values()))
-    y = steps.finish(loaded.network(feed), list(outputs.values()))
+    # The model's own nodes are used if they can be, because the comparison with onnxruntime folds those.
+    y = steps.finish(loaded.network.output if feed is x else loaded.network(feed), list(outputs.values()))
     input_variables = _variables(inputs)
     output_variables = tuple(
         Variable(name, section.unit, steps.discrete_values((y, i)))
