@@ -1,6 +1,7 @@
 """Settings and fixtures that all tests share."""
 
 import os
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
@@ -26,3 +27,19 @@ def corpus(pytestconfig):
     if not directory.is_dir():
         pytest.fail(f"VERIFIER_CORPUS names {directory}, which is not a directory")
     return directory
+
+
+@pytest.fixture(scope="session")
+def _dask_processes(tmp_path_factory):
+    pytest.importorskip("distributed")
+    from tests.work.clusters import Processes
+
+    with closing(Processes(tmp_path_factory.mktemp("dask"))) as processes:
+        yield processes
+
+
+@pytest.fixture
+def dask_cluster(_dask_processes):
+    """With two workers, even if the last test killed one."""
+    _dask_processes.bring_workers_to(2)
+    return _dask_processes

@@ -4,11 +4,11 @@ It is an SQLite database, so a kill at any moment leaves its last commit. All th
 set with a checksum; nothing in it is ever run.
 """
 
+import hashlib
 import io
 import logging
 import sqlite3
 import threading
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -50,7 +50,7 @@ def _claim(database: sqlite3.Connection, path: Path, subjects: Mapping[str, str]
         database.execute(f"PRAGMA user_version = {VERSION}")
         database.execute("CREATE TABLE subjects (name TEXT PRIMARY KEY, digest TEXT)")
         database.execute(
-            "CREATE TABLE records (job TEXT, number INT, arrays BLOB, PRIMARY KEY (job, number))"
+            "CREATE TABLE records (job TEXT, number INT, arrays BLOB, checksum, PRIMARY KEY (job, number))"
         )
     stored = dict(database.execute("SELECT name, digest FROM subjects"))
     for name, digest in subjects.items():
@@ -64,13 +64,19 @@ def _claim(database: sqlite3.Connection, path: Path, subjects: Mapping[str, str]
 def _reporting(path: Path) -> Iterator[None]:
     try:
         yield
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeError) as error:
         problem = {
             "SQLITE_NOTADB": "this file is not a checkpoint, and was left as it is",
             "SQLITE_BUSY": "another run is using this checkpoint",
             "SQLITE_CORRUPT": f"this checkpoint is damaged; {_ADVICE}",
         }.get(getattr(error, "sqlite_errorname", ""), f"cannot keep a checkpoint here: {error}")
         raise BadInputError(problem, path) from error
+
+
+def _checksum(job: str, number: int, content: bytes | memoryview) -> bytes:
+    total = hashlib.sha256(f"{job} {number} ".encode())
+    total.update(content)
+    return total.digest()
 
 
 class Checkpoint:
@@ -92,26 +98,21 @@ class Checkpoint:
 
     def read(self, job: str, number: int) -> Arrays | None:
         with self._lock, _reporting(self.path):
-            query = "SELECT arrays FROM records WHERE job = ? AND number = ?"
+            query = "SELECT arrays, checksum FROM records WHERE job = ? AND number = ?"
             row = self._database.execute(query, (job, number)).fetchone()
         if row is None and number == _STATE:
             return None
-        try:
-            with np.load(io.BytesIO(row[0]), allow_pickle=False) as archive:
-                arrays = dict(archive)
-            if arrays.pop("_record") == f"{job} {number}":
-                return arrays
-        except (zipfile.BadZipFile, OSError, EOFError, KeyError, NotImplementedError, TypeError, ValueError):
-            pass
-        raise BadInputError(f"this checkpoint is damaged; {_ADVICE}", self.path)
+        if row is None or not isinstance(row[0], bytes) or row[1] != _checksum(job, number, row[0]):
+            raise BadInputError(f"this checkpoint is damaged; {_ADVICE}", self.path)
+        with np.load(io.BytesIO(row[0]), allow_pickle=False) as archive:
+            return dict(archive)
 
-    def write(self, job: str, number: int, arrays: Arrays, owner: object) -> None:
-        content: dict[str, Any] = {**arrays, "_record": np.array(f"{job} {number}")}
-        np.savez(packed := io.BytesIO(), **content)
+    def write(self, job: str, number: int, arrays: Mapping[str, Any], owner: object) -> None:
+        np.savez(packed := io.BytesIO(), **arrays)
+        record = job, number, packed.getbuffer(), _checksum(job, number, packed.getbuffer())
         with self._lock, _reporting(self.path):
             if self._owners[job] is owner:
-                record = job, number, packed.getbuffer()
-                self._database.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", record)
+                self._database.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", record)
                 if number == _STATE:
                     self._database.commit()
 

@@ -1,0 +1,134 @@
+"""The same answers from a real Dask cluster, also when a part of it fails."""
+
+import json
+import socket
+import sys
+
+import numpy as np
+import pytest
+
+import verifier
+from tests.work.clusters import Processes, wait_until
+from tests.work.hard import hard_query, write_hard_spec
+from tests.work.toy import Counting, numbers_in
+from verifier.budget import Budget
+from verifier.certificate.recheck import recheck
+from verifier.cli import main
+from verifier.errors import BadInputError, SolverError
+from verifier.prover.recording import certify
+from verifier.work import cluster
+from verifier.work.cluster import Cluster, Remote
+from verifier.work.running import work_through
+
+
+@pytest.fixture
+def errands(monkeypatch):
+    """The results that have come from workers."""
+    results, receive = [], Remote.result
+    monkeypatch.setattr(Remote, "result", lambda *call: results.append(receive(*call)) or results[-1])
+    return results
+
+
+@pytest.fixture(scope="module")
+def spec(tmp_path_factory):
+    return write_hard_spec(tmp_path_factory.mktemp("hard"))
+
+
+def test_a_killed_worker_leaves_the_certificate_whole(dask_cluster, monkeypatch):
+    query = hard_query()
+    expected = certify(query, Budget()).certificate
+    killed = dask_cluster.lose_a_worker_mid_run(monkeypatch)
+    certificate = certify(query, Budget(cluster=Cluster(dask_cluster.client))).certificate
+    assert killed
+    assert certificate == expected
+    assert recheck(query, certificate).leaves > 1000
+
+
+def test_a_killed_worker_leaves_the_tree_whole(dask_cluster, monkeypatch, spec):
+    part = verifier.load_spec(spec).fix({"x0": 0})
+    expected = verifier.find_regions(part).tree
+    killed = dask_cluster.lose_a_worker_mid_run(monkeypatch)
+    tree = verifier.find_regions(part, cluster=dask_cluster.client).tree
+    assert killed
+    assert tree.complete
+    assert np.array_equal(tree.splits, expected.splits)
+    assert np.array_equal(tree.patterns, expected.patterns)
+
+
+def test_the_command_line_takes_an_address(dask_cluster, errands, spec, capsys):
+    assert main(["check", str(spec), "--cluster", dask_cluster.address, "--json"]) == 1
+    verdicts = [own["verdict"] for own in json.loads(capsys.readouterr().out)["properties"]]
+    assert verdicts == ["holds", "violated"]
+    assert errands
+
+
+def test_a_client_stays_open_and_the_cluster_is_left_clean(dask_cluster, errands, spec):
+    found, here = (verifier.bounds(spec, cluster=own) for own in (dask_cluster.client, None))
+    assert errands
+    assert found.complete
+    assert found.outputs["y0"].max.proved >= here.outputs["y0"].max.reached
+    assert dask_cluster.client.status == "running"
+    wait_until(lambda: not dask_cluster.client.who_has())
+
+
+def test_work_under_way_at_the_end_is_still_pending(dask_cluster, errands):
+    pieces, budget = [], Budget(cluster=Cluster(dask_cluster.client))
+
+    def absorb(piece):
+        pieces.append(piece)
+        return len(errands) >= 6
+
+    left = work_through(Counting(0.002), [(0, 10**5)], absorb, budget)
+    assert left
+    assert sorted(pieces + numbers_in(left)) == list(range(10**5))
+
+
+def test_a_failure_on_a_worker_is_no_result(dask_cluster):
+    budget = Budget(cluster=Cluster(dask_cluster.client))
+    with pytest.raises(SolverError, match="the cluster failed: ZeroDivisionError"):
+        work_through(Counting(fails_at=90), [(0, 100)], lambda _: False, budget)
+
+
+def test_workers_with_other_code_are_refused(dask_cluster, monkeypatch, spec):
+    monkeypatch.setattr(cluster, "code_digest", lambda: "other")
+    with pytest.raises(BadInputError, match="another version of verifier"):
+        verifier.check(spec, cluster=dask_cluster.client)
+
+
+def test_without_workers_or_a_scheduler_the_verdict_is_unknown(tmp_path, spec, caplog, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 3)
+    processes = Processes(tmp_path)
+    try:
+        waited = verifier.check(spec, cluster=processes.address, timeout=1).properties[0]
+        assert (waited.verdict, waited.reason) == (verifier.Verdict.UNKNOWN, "time ran out")
+        assert "no workers" in caplog.text
+
+        def pull_the_plug(*_):
+            if "no workers" in caplog.text:
+                processes.scheduler.kill()
+
+        caplog.clear()
+        lost = verifier.check(spec, cluster=processes.address, progress=pull_the_plug).properties[0]
+        assert lost.verdict is verifier.Verdict.UNKNOWN
+        assert "the cluster failed" in lost.reason
+    finally:
+        processes.close()
+
+
+def test_an_address_without_a_scheduler_is_bad_input(monkeypatch, spec, capsys):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
+        assert main(["check", str(spec), "--cluster", address]) == 2
+    assert f"cannot connect to a Dask scheduler at {address}" in capsys.readouterr().err
+    for malformed in ("", " ", "pigeon://127.0.0.1:1", "tcp://127.0.0.1:port"):
+        assert main(["check", str(spec), "--cluster", malformed]) == 2
+
+
+def test_a_missing_extra_is_named(monkeypatch, spec):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(BadInputError, match=r"\.\[cluster\]"):
+        verifier.check(spec, cluster="tcp://127.0.0.1:8786")
