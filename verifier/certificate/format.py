@@ -3,6 +3,7 @@
 import hashlib
 import re
 import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Annotated, Literal
@@ -12,11 +13,14 @@ from flint import fmpz
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, ValidationError
 
 from verifier.arrays import Floats
+from verifier.budget import Budget
 from verifier.errors import VerifierError
+from verifier.work.running import in_order
 
 VERSION = 1
 _FIRST_LINE = re.compile(rb"verifier certificate ([0-9]{1,6})\n")
 _DIGEST_BYTES = 32
+_BLOCK = 1 << 20
 
 MAX_BYTES = 1 << 30
 """Of the unpacked body."""
@@ -80,16 +84,13 @@ class Certificate:
     example: tuple[Fraction, ...] | None = None
     """A point that meets the query's conditions, so that the claim is not vacuous."""
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, budget: Budget | None = None) -> bytes:
         example = None if self.example is None else [*map(write_ratio, self.example)]
         header = _Header(
             query=self.query, example=example, exact=list(self.exact), step_bytes=len(self.steps)
         )
         parts = header.model_dump_json().encode() + b"\n", self.steps, self.numbers.astype("<f8").tobytes()
-        # Steps seldom repeat. Coding each byte alone is several times faster, and shrinks by 8 at most.
-        packer = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
-        packed = b"".join([b"verifier certificate %d\n" % VERSION, *map(packer.compress, parts)])
-        packed += packer.flush()
+        packed = b"".join([b"verifier certificate %d\n" % VERSION, *_zlib_stream(parts, budget or Budget())])
         return packed + hashlib.sha256(packed).digest()
 
     @classmethod
@@ -106,6 +107,23 @@ class Certificate:
             raise RejectedError("the body is not as long as the header says")
         example = None if header.example is None else tuple(map(read_ratio, header.example))
         return cls(header.query, steps, np.frombuffer(numbers, "<f8"), tuple(header.exact), example)
+
+
+def _zlib_stream(parts: Sequence[bytes], budget: Budget) -> Iterator[bytes]:
+    """Blocks of a fixed size are packed apart, so that any number of cores gives the same bytes."""
+    blocks = [memoryview(part)[at : at + _BLOCK] for part in parts for at in range(0, len(part), _BLOCK)]
+    yield b"\x78\x01"
+    checksum = zlib.adler32(b"")
+    for block, packed in zip(blocks, in_order(_deflated, blocks, budget), strict=True):
+        checksum = zlib.adler32(block, checksum)
+        yield packed
+    yield zlib.compress(b"", wbits=-zlib.MAX_WBITS) + checksum.to_bytes(4)
+
+
+def _deflated(block: memoryview) -> bytes:
+    # Steps seldom repeat. Coding each byte alone is several times faster, and shrinks by 8 at most.
+    packer = zlib.compressobj(wbits=-zlib.MAX_WBITS, strategy=zlib.Z_HUFFMAN_ONLY)
+    return packer.compress(block) + packer.flush(zlib.Z_FULL_FLUSH)
 
 
 def _unpacked(data: bytes) -> bytes:

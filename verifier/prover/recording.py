@@ -36,7 +36,7 @@ def certify(query: Query, budget: Budget, explain: bool = True) -> Certified:
         return Certified(decision)
     if recorder.certificate is None:
         return Certified(decision, missing_because=recorder.obstacle)
-    return Certified(decision, replace(recorder.certificate, example=decision.example).to_bytes())
+    return Certified(decision, replace(recorder.certificate, example=decision.example).to_bytes(budget))
 
 
 class _Recorder:

@@ -123,7 +123,9 @@ class Search:
                 ledger.save(self._journal)
 
         job = self.job_type(self.problem, self._backend, int(min(max_boxes - self.boxes, _MANY_BOXES)))
-        left = work_through(job, due, absorb, budget, save if self._journal else None)
+        left = work_through(
+            job, due, absorb, budget, save if self._journal else None, turns_taken=self._turns
+        )
         ledger.tasks = sorted([*left, *later])
 
     @property

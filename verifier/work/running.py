@@ -30,13 +30,15 @@ def work_through(
     budget: Budget,
     save: Callable[[list[Unit]], None] | None = None,
     earliest_first: bool = False,
+    turns_taken: int = 0,
 ) -> list[Unit]:
     """Works on the budget's cores or cluster, and returns the units that are left, in order.
 
     `absorb` gets every piece once, on the caller's thread, and calls the job off by returning true. Pieces
     that were under way still arrive after that. `save` is called now and then, and at the end, with all the
     units that the pieces so far do not cover. With `earliest_first`, threads queue all that their hands will
-    give away after each turn, and so stay near the first unit that is left.
+    give away after each turn, and so stay near the first unit that is left. `turns_taken` are those of
+    earlier calls for the same job.
     """
     saver = _Saver(save)
     is_called_off = False
@@ -47,7 +49,7 @@ def work_through(
         return is_called_off
 
     crew = Crew(job, units, take, budget)
-    for _ in range(TURNS_ALONE):
+    for _ in range(TURNS_ALONE - turns_taken):
         if not crew.is_over:
             crew.take_turn()
     if budget.cluster is not None and not crew.is_over:
