@@ -22,7 +22,6 @@ from verifier.network import ir, sizes
 from verifier.network.crosscheck import compare_with_runtime
 from verifier.network.onnx_io.model import load_model
 from verifier.network.rationals import Rationals
-from verifier.regions import growth
 
 
 @pytest.fixture
@@ -130,12 +129,11 @@ def test_a_failed_allocation_costs_only_its_own_property(dense, monkeypatch):
     assert (first.verdict.value, first.reason, second.verdict.value) == ("unknown", "memory ran out", "holds")
 
 
-def test_trees_and_graphs_keep_the_regions_that_fit(dense, monkeypatch):
+def test_graphs_keep_the_regions_that_fit(dense, monkeypatch):
     spec = verifier.load_spec(dense([4, 32, 32, 1]))
     monkeypatch.setattr(memory, "room", lambda: 100_000)
-    monkeypatch.setattr(growth, "_FEW_LEAVES", 1)
-    for result in verifier.find_regions(spec, jobs=1), verifier.graph(spec, max_regions=10**6):
-        assert (result.to_json()["regions"] > 0, result.stopped_by) == (True, "the memory ran out")
+    result = verifier.graph(spec, max_regions=10**6)
+    assert (result.to_json()["regions"] > 0, result.stopped_by) == (True, "the memory ran out")
 
 
 def test_a_large_array_is_not_even_tried(dense, monkeypatch):
@@ -182,6 +180,7 @@ DOCUMENTED = {
     "network.tree": "MAX_NODES MAX_DEPTH",
     "network.tree_files": "MAX_BYTES",
     "regions.growth": "MOST_BYTES",
+    "regions.storage": "MOST_IN_MEMORY DISK_RESERVE",
     "checking.graph": "MOST_REGIONS",
     "checking.locating": "MAX_REGIONS MAX_LAW_PARAMETERS",
     "certificate.format": "MAX_BYTES",

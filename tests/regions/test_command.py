@@ -11,7 +11,7 @@ from tests.spec_files import write_spec as write_spec
 from verifier.cli import main
 from verifier.errors import SolverError
 from verifier.network.evaluate import evaluate
-from verifier.regions import backends, compiled, growth
+from verifier.regions import backends, compiled
 
 SQUASHED = """\
 model: policy.onnx
@@ -83,13 +83,6 @@ def test_limits_end_cleanly(squashed, tmp_path, capsys, limit, ending):
     assert code == 3
     assert re.search(r"Incomplete: .* estimated [\d.]+% of the domain", out)
     assert re.search('incomplete|"complete": false', (tmp_path / f"tree.{ending}").read_text())
-
-
-def test_the_tree_stops_before_it_fills_the_memory(squashed, monkeypatch):
-    monkeypatch.setattr(growth, "MOST_BYTES", 1000)
-    result = verifier.find_regions(squashed[0], jobs=1)
-    assert 0 < result.regions < 10
-    assert "--max-regions" in result.stopped_by
 
 
 def test_an_empty_domain_is_not_a_success(write_spec, capsys):

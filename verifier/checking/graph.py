@@ -234,7 +234,7 @@ def graph_of(
     # Half is left for the findings, and for the compiled code that is still to be loaded.
     limit = min(wanted, 1 + memory.room() // 2 // _region_bytes(spec))
     share = budget.at_most(budget.seconds_left * tree_share)
-    tree = build_tree(spec.policy, spec.domain, share, backend, limit)
+    tree = build_tree(spec.policy, spec.domain, share, backend, limit, announces=True)
     if trace is not None and not tree.complete and not budget.spent:
         # A part of the tree is some corner of the domain, where the trace may never go.
         built = graph_of(spec, budget, backend, max_regions, trace=trace, around_trace=True)[0]

@@ -1,11 +1,11 @@
 """Builds a spec's exact tree, and writes it to a file."""
 
+import errno
 import logging
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from verifier.budget import Budget, Progress
 from verifier.checking.files import check_target, writing
@@ -13,15 +13,16 @@ from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.query.formula import TRUE
-from verifier.regions.export import FORMATS, Export
-from verifier.regions.growth import MOST_BYTES, leaves_that_fit
-from verifier.regions.patterns import LEAF
+from verifier.regions import compression, storage
+from verifier.regions.export import FORMATS, Export, leaf_bytes
+from verifier.regions.forecast import Forecast
 from verifier.regions.tree import Tree, build_tree
 from verifier.spec.load import PathLike, as_spec
 from verifier.spec.spec import Spec
 from verifier.work.cluster import ClusterLike
 
 _WIDER_DOMAIN = "the tree also covers the points that only non-linear or non-convex assumptions rule out"
+_GRACE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,14 @@ class RegionsResult:
     compressed: Tree | None
     seconds: float
     stopped_by: str | None
-    """Why the tree is incomplete."""
+    """Why the tree, or its compression, is incomplete."""
+    fully_compressed: bool = True
+    """False if `compressed` is right, but has leaves that there was no time to merge."""
+
+    @property
+    def estimate(self) -> Forecast | None:
+        """What was expected of the whole tree early on. A job that ends at once has none."""
+        return self.tree.forecast
 
     @property
     def regions(self) -> int:
@@ -68,17 +76,24 @@ class RegionsResult:
             "share_covered": self.tree.share,
             "stopped_by": self.stopped_by,
             "compressed_nodes": None if self.compressed is None else self.compressed.nodes,
+            "fully_compressed": None if self.compressed is None else self.fully_compressed,
+            "estimate": None if self.estimate is None else self.estimate.to_json(),
             "unpruned_nodes": self.unpruned_nodes,
             "vacuous": self.vacuous,
             "warnings": self.warnings,
         }
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, jobs: int | None = None, progress: Progress | None = None) -> None:
         """Writes the compressed tree if there is one. The file's ending picks the format."""
         path = _checked(Path(path), self.spec)
-        export = Export(self.compressed or self.tree, self.spec.input_names, self.spec.output_names)
+        budget = Budget.start(jobs=jobs, progress=progress)
+        export = Export(self.compressed or self.tree, self.spec.input_names, self.spec.output_names, budget)
         with writing(path) as file:
-            file.writelines(FORMATS[path.suffix.lower()](export))
+            folder, size = path.resolve().parent, 0
+            for chunk in FORMATS[path.suffix.lower()](export):
+                size += file.buffer.write(chunk)
+                if size > storage.MOST_IN_MEMORY and not storage.disk_room(folder):
+                    raise OSError(errno.ENOSPC, f"the disk is nearly full after {size / 1e9:.1f} GB of it")
 
 
 def find_regions(
@@ -102,24 +117,40 @@ def find_regions(
     if loaded.assumption != TRUE:
         logging.getLogger("verifier").warning("%s: %s", loaded.path, _WIDER_DOMAIN)
     budget, started = Budget.start(timeout, jobs, progress=progress), clock.now()
-    with equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget, budget.ending_on_interrupt():
-        tree = build_tree(loaded.policy, loaded.domain, budget, backend, max_regions)
-    stopped_by = None if tree.complete else _reason(tree, budget, max_regions)
-    compressed = tree.compressed() if compress else None
-    result = RegionsResult(loaded, tree, compressed, clock.now() - started, stopped_by)
+    later_bytes = 0 if output is None else leaf_bytes(loaded.input_names, loaded.output_names)
+    compressed, is_merged = None, True
+    with equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget:
+        tree = build_tree(
+            loaded.policy,
+            loaded.domain,
+            budget,
+            backend,
+            max_regions,
+            announces=True,
+            later_bytes=later_bytes,
+        )
+        stopped_by = None if tree.complete else _reason(tree, budget, max_regions)
+        if compress:
+            compressed, is_merged = compression.compress(tree, _with_grace(budget))
+    if not is_merged:
+        stopped_by = stopped_by or f"{budget.reason_as_clause} while compressing"
+    result = RegionsResult(loaded, tree, compressed, clock.now() - started, stopped_by, is_merged)
     if output is not None:
-        result.save(output)
+        result.save(output, jobs=jobs, progress=progress)
     return result
 
 
-def _reason(tree: Tree, budget: Budget, max_regions: int | None) -> str:
+def _with_grace(budget: Budget) -> Budget:
+    """A small tree is compressed even if growing it has spent the budget."""
     if budget.spent:
-        return budget.reason_as_clause
-    if np.count_nonzero(tree.splits == LEAF) < (max_regions or leaves_that_fit(tree.policy.layers)):
-        return "the memory ran out"
-    if max_regions is None:
-        return f"the tree reached {MOST_BYTES // 2**30} GiB, a limit that --max-regions replaces"
-    return f"the limit of {max_regions} regions was reached"
+        return replace(budget, deadline=clock.now() + _GRACE_SECONDS, stop=threading.Event())
+    return budget
+
+
+def _reason(tree: Tree, budget: Budget, max_regions: int | None) -> str:
+    if tree.shortage is not None:
+        return tree.shortage
+    return budget.reason_as_clause if budget.spent else f"the limit of {max_regions} regions was reached"
 
 
 def _checked(path: Path, spec: Spec) -> Path:

@@ -69,4 +69,4 @@ def regions(
         print_json(result.to_json())
     else:
         show(*view(result, output))
-    return DONE if result.complete and not result.vacuous else INCOMPLETE
+    return DONE if result.stopped_by is None and not result.vacuous else INCOMPLETE

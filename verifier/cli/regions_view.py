@@ -8,6 +8,7 @@ from rich.console import RenderableType
 from verifier.checking.regions import RegionsResult
 from verifier.cli.printing import table
 from verifier.cli.wording import percent
+from verifier.regions.forecast import count_text
 
 
 def view(result: RegionsResult, output: Path | None) -> Iterator[RenderableType]:
@@ -22,6 +23,10 @@ def view(result: RegionsResult, output: Path | None) -> Iterator[RenderableType]
     if not result.complete:
         share = percent(result.tree.share)
         yield f"\nIncomplete: {result.stopped_by}. The regions cover an estimated {share} of the domain."
+        if result.estimate is not None and result.estimate.regions > result.tree.leaves:
+            yield f"The whole tree has about {count_text(result.estimate.regions)} regions."
         yield "Narrow or fix some inputs. `verifier check` and `verifier bounds` need no tree."
+    if not result.fully_compressed:
+        yield "\nThe compression was cut short. The tree is right, but more of its leaves may merge."
     if output is not None:
         yield f"\nWrote {output}"

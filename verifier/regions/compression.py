@@ -1,58 +1,140 @@
-"""Tells whether regions have exactly the same law."""
+"""Merges the subtrees whose leaves all have exactly the same law."""
 
+import threading
+from dataclasses import replace
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from verifier.arrays import Flags, Floats, Indices
+from verifier.budget import Budget
+from verifier.kernels.jit import kernel
 from verifier.network.layers import Activation
+from verifier.regions import storage
 from verifier.regions.chart import Chart
 from verifier.regions.exact_rules import ExactRules
 from verifier.regions.laws import Policy, outputs_of
-from verifier.regions.patterns import Patterns
+from verifier.regions.patterns import LEAF
 from verifier.regions.simplex import Row
+from verifier.regions.storage import Column, batches, take
+from verifier.work.running import in_order
+
+if TYPE_CHECKING:
+    from verifier.regions.tree import Tree
 
 _PROBE_ERROR = 2.0**-46
 """How far rounding may move a probe off its slice, relative to its size."""
 
+_UNIT, _REGION, _AS_BEFORE = range(3)
+"""What merging knows of a node. The last says that its first leaf has the law of the leaf before."""
 
-def differ(
-    policy: Policy, charts: list[Chart], patterns: Patterns, left: Indices, right: Indices, slices: Indices
-) -> Flags:
-    """For each pair of regions: their laws differ on their slice. A clipped tail counts as constant.
+
+def compress(tree: "Tree", budget: Budget) -> tuple["Tree", bool]:
+    """Also says whether all leaves were compared. If not, the tree is still right, but merged less."""
+    laws, depth = _Laws(tree, budget), tree.policy.layers.units + 2
+    node_regions, roots = tree.node_regions, tree.roots
+
+    def described(part: slice) -> Indices:
+        # Among any `depth` nodes there is a leaf.
+        wider = slice(max(part.start - depth, 0), part.stop)
+        units = take(tree.splits, wider)
+        nodes = np.column_stack([units, take(node_regions, wider), np.zeros(len(units), np.int64)])
+        leaves = np.flatnonzero(units < 0)
+        leaves = leaves[max(int(np.searchsorted(leaves, part.start - wider.start)) - 1, 0) :]
+        regions, slices = nodes[leaves, _REGION], np.searchsorted(roots, wider.start + leaves, "right") - 1
+        pairs = np.flatnonzero((regions[1:] >= 0) & (regions[:-1] >= 0) & (slices[1:] == slices[:-1]))
+        nodes[leaves[pairs + 1], _AS_BEFORE] = laws.agree(regions[pairs], regions[pairs + 1], slices[pairs])
+        return nodes[part.start - wider.start :]
+
+    splits = Column(tree.splits.shape, np.int32)
+    patterns = Column((len(tree.splits) // 2 + len(roots), tree.patterns.shape[1]), np.uint8)
+    parts, held = [*batches(len(tree.splits), storage.BLOCK // 4)], np.zeros((0, 3), np.int64)
+    for part, nodes in zip(parts, in_order(described, parts, budget), strict=True):
+        nodes = np.concatenate([held, nodes])
+        nodes = nodes[: _merge(nodes)]
+        # Later merges reach back by at most a split and a leaf for each level.
+        final, held = np.split(nodes, [len(nodes) if part is parts[-1] else max(len(nodes) - 2 * depth, 0)])
+        splits.append(final[:, _UNIT])
+        patterns.append(take(tree.patterns, final[final[:, _UNIT] == LEAF, _REGION]))
+        budget.progress("compressing", min(part.stop / len(tree.splits), 1))
+    merged = replace(tree, splits=splits.finished(), patterns=patterns.finished(), leaf_regions=None)
+    return merged, not laws.were_skipped
+
+
+@kernel
+def _merge(nodes: Indices) -> int:
+    """In place: a split and two leaves with one law become the first of them. Returns what is left."""
+    end = 0
+    for node in range(len(nodes)):
+        for column in range(nodes.shape[1]):
+            nodes[end, column] = nodes[node, column]
+        end += 1
+        while (
+            end >= 3
+            and nodes[end - 1, _AS_BEFORE]
+            and nodes[end - 2, _UNIT] == LEAF
+            and nodes[end - 3, _UNIT] >= 0
+        ):
+            end -= 2
+            for column in range(nodes.shape[1]):
+                nodes[end - 1, column] = nodes[end, column]
+    return end
+
+
+class _Laws:
+    """Compares the laws of regions on their slice. A clipped tail counts as constant.
 
     Floats settle it if the laws differ by more than their error at one point, and patterns do if the same
     units reach the outputs. Exact arithmetic takes the rest.
     """
-    layers, program = policy.layers, policy.program
-    outputs = range(layers.output.start + layers.output.size)[-len(policy.tails) :]
-    exact = lru_cache(maxsize=1)(lambda index: ExactRules(layers, charts[index]))
 
-    @lru_cache(maxsize=2**12)
-    def law(index: int, live: bytes) -> list[Row]:
-        return exact(index).rules(np.frombuffer(live, bool), outputs)
+    def __init__(self, tree: "Tree", budget: Budget) -> None:
+        self._policy, self._patterns, self._budget = tree.policy, tree.patterns, budget
+        layers, charts = tree.policy.layers, [chart for _, chart in tree.slices]
+        outputs = range(layers.output.start + layers.output.size)[-len(tree.policy.tails) :]
+        exact = lru_cache(maxsize=1)(lambda index: ExactRules(layers, charts[index]))
 
-    probes = np.array([_probe(chart) for chart in charts]).reshape(len(charts), layers.inputs)
-    tolerance = 2 * _error(policy, np.abs(probes).max(axis=0, initial=0.0))
-    links = [
-        ((layer.rules != 0) | (layer.fold_error != 0))[:, :-1].astype(np.float32) for layer in program.stages
-    ]
-    result, size = np.zeros(len(left), bool), max(policy.batch_size(1), 256)
-    for start in range(0, len(left), size):
-        batch = slice(start, start + size)
-        regions, first = np.unique(np.concatenate([left[batch], right[batch]]), return_index=True)
-        a, b = np.searchsorted(regions, left[batch]), np.searchsorted(regions, right[batch])
-        active = program.unpack(patterns[regions])
-        values = _values(policy, active, probes[np.tile(slices[batch], 2)[first]])
-        result[batch] = (np.abs(values[a] - values[b]) > tolerance).any(axis=1)
-        close = np.flatnonzero(~result[batch])
-        if len(close):
-            live = _live(policy, links, active)
+        @lru_cache(maxsize=2**12)
+        def law(index: int, live: bytes) -> list[Row]:
+            return exact(index).rules(np.frombuffer(live, bool), outputs)
+
+        self._exact_law, self._exact_lock = law, threading.Lock()
+        self._probes = np.array([_probe(chart) for chart in charts]).reshape(len(charts), layers.inputs)
+        self._tolerance = 2 * _error(tree.policy, np.abs(self._probes).max(axis=0, initial=0.0))
+        self._links = [
+            ((layer.rules != 0) | (layer.fold_error != 0))[:, :-1].astype(np.float32)
+            for layer in tree.policy.program.stages
+        ]
+        self.were_skipped = False
+
+    def _has_time(self) -> bool:
+        if self._budget.spent:
+            self.were_skipped = True
+        return not self.were_skipped
+
+    def agree(self, left: Indices, right: Indices, slices: Indices) -> Flags:
+        """For each pair of regions. False for those that there was no time for."""
+        result = np.zeros(len(left), bool)
+        for batch in batches(len(left), max(self._policy.batch_size(1), 256)):
+            if self._has_time():
+                result[batch] = self._agree(left[batch], right[batch], slices[batch])
+        return result
+
+    def _agree(self, left: Indices, right: Indices, slices: Indices) -> Flags:
+        regions, first = np.unique(np.concatenate([left, right]), return_index=True)
+        a, b = np.searchsorted(regions, left), np.searchsorted(regions, right)
+        active = self._policy.program.unpack(take(self._patterns, regions))
+        values = _values(self._policy, active, self._probes[np.tile(slices, 2)[first]])
+        result = ~np.asarray((np.abs(values[a] - values[b]) > self._tolerance).any(axis=1))
+        if len(close := np.flatnonzero(result)):
+            live = _live(self._policy, self._links, active)
             for i in close[(live[a[close]] != live[b[close]]).any(axis=1)]:
-                index = int(slices[start + i])
-                result[start + i] = law(index, live[a[i]].tobytes()) != law(index, live[b[i]].tobytes())
-    return result
+                with self._exact_lock:
+                    laws = (self._exact_law(int(slices[i]), live[side[i]].tobytes()) for side in (a, b))
+                    result[i] = self._has_time() and next(laws) == next(laws)
+        return result
 
 
 def _probe(chart: Chart) -> Floats:

@@ -2,22 +2,45 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 
+from verifier.budget import Budget
 from verifier.query.domain import Domain
-from verifier.regions.patterns import LEAF
+from verifier.regions.printing.rows import rows_of, wiring_of
+from verifier.regions.printing.templates import (
+    INDENT,
+    LIST,
+    NODE,
+    OFF_SIDE,
+    ON_SIDE,
+    OUTDENT,
+    REGION,
+    SUM,
+    UNIT,
+    Batch,
+    Layout,
+    Template,
+    fill_in,
+    layout_of,
+)
+from verifier.regions.storage import take
 from verifier.regions.tails import Tail
-from verifier.regions.tree import Tree, batches
+from verifier.regions.tree import Tree
+from verifier.work.running import in_order
 
 JSON_VERSION = 1
 
 _DIGITS = "%.9g"
 """For text and DOT: enough to tell any two float32 numbers apart. JSON has every digit."""
 
-Rows = list[list[float]]
+_BATCH_BYTES = 2**22
+"""The most text that a batch can give. It is usually a fifth of that."""
+
+Chunks = Iterator[bytes | memoryview]
 
 
 @dataclass(frozen=True)
@@ -25,27 +48,41 @@ class Export:
     tree: Tree
     inputs: Sequence[str]
     outputs: Sequence[str]
+    budget: Budget = field(default_factory=Budget)
+    """For its cores and its progress. A file is never cut short."""
 
-    def nodes(self) -> Iterator[tuple[int, int, int, int, Rows]]:
-        """In preorder: node, unit or mark, region, a split's on side, and its rule or a leaf's law."""
-        tree, layers = self.tree, self.tree.policy.layers
-        for batch in batches(len(tree.splits), 2 * tree.policy.batch_size(layers.inputs + 1)):
-            nodes = np.arange(*batch.indices(len(tree.splits)))
-            units, regions = tree.splits[batch], tree.node_regions[batch]
-            distinct, which = np.unique(np.maximum(regions, 0), return_inverse=True)
-            active = tree.pattern(distinct) if tree.regions else np.zeros((1, layers.units), bool)
-            rules = tree.policy.rules(active) + 0.0
-            planes = iter(rules[units[units >= 0], which[units >= 0], None].tolist())
-            laws = iter(
-                rules[layers.units :][: len(self.outputs), which[units == LEAF]].swapaxes(0, 1).tolist()
+    def nodes(self, layout: Layout, heads: dict[int, str] | None = None) -> Chunks:
+        """In preorder. Each root comes after its head, if it has one, and is then indented."""
+        tree, wiring, deepest = self.tree, wiring_of(self.tree.policy), self.tree.policy.layers.units + 2
+        ends, node_regions, node_bytes = tree.ends, tree.node_regions, layout.most_bytes(deepest)
+        size, roots = max(_BATCH_BYTES // node_bytes, 1), tree.roots.tolist()
+        parts = [
+            (root, slice(start, min(start + size, end)))
+            for root, end in pairwise([*roots, len(tree.splits)])
+            for start in range(root, end, size)
+        ]
+
+        def text_of(part: tuple[int, slice]) -> memoryview:
+            root, nodes = part
+            units, regions, first = take(tree.splits, nodes), take(node_regions, nodes), nodes.start
+            if tree.regions:
+                patterns = take(tree.patterns, np.clip(regions, 0, tree.regions - 1))
+            else:
+                patterns = np.zeros((len(units), tree.patterns.shape[1]), np.uint8)
+            rows = rows_of(wiring, len(self.outputs), units, patterns)
+            above = take(ends, np.append(tree.path(first - 1), first - 1)) if first > root else ends[:0]
+            stack = np.concatenate([above, np.empty(deepest, np.int64)])
+            batch = Batch(
+                first, units, regions, take(ends, slice(first, nodes.stop + 1)), rows, stack, len(above)
             )
-            rows: list[Rows] = [
-                next(planes) if unit >= 0 else next(laws) if unit == LEAF else [] for unit in units.tolist()
-            ]
-            seconds = tree.ends[np.minimum(nodes + 1, len(tree.splits) - 1)]
-            yield from zip(
-                nodes.tolist(), units.tolist(), regions.tolist(), seconds.tolist(), rows, strict=True
-            )
+            text = np.empty(len(units) * node_bytes, np.uint8)
+            return text[: fill_in(layout, batch, int(bool(heads)), text)].data
+
+        for (root, nodes), text in zip(parts, in_order(text_of, parts, self.budget), strict=True):
+            if heads and nodes.start == root:
+                yield heads[root].encode()
+            yield text
+            self.budget.progress("writing", nodes.stop / len(tree.splits))
 
     def slices(self) -> dict[int, dict[str, Fraction]]:
         """For each root, the values of the discrete inputs."""
@@ -55,17 +92,18 @@ class Export:
             for root, (part, _) in parts
         }
 
-    def affine(self, row: Sequence[float]) -> str:
-        terms = [
-            f"{_DIGITS % weight}*{name}" for weight, name in zip(row, self.inputs, strict=False) if weight
-        ]
-        if row[-1] or not terms:
-            terms.append(_DIGITS % row[-1])
-        return " + ".join(terms).replace("+ -", "- ")
+    def laws(self, between: str, escaped: Callable[[str], str] = str) -> Template:
+        template: list[str | int] = []
+        for row, (name, tail) in enumerate(zip(self.outputs, self.tree.policy.tails, strict=True)):
+            before, after = squashed_text("_", tail).split("_")
+            template += [between * bool(row), f"{escaped(name)} = {before}", SUM + row, after]
+        return template
 
-    def law(self, rows: Rows) -> list[str]:
-        parts = zip(self.outputs, rows, self.tree.policy.tails, strict=True)
-        return [f"{name} = {squashed_text(self.affine(row), tail)}" for name, row, tail in parts]
+
+def leaf_bytes(inputs: Sequence[str], outputs: Sequence[str]) -> int:
+    """About the most that a leaf and a split take in any format."""
+    row = sum(max(len(name.encode()) + 16, 22) for name in [*inputs, ""])
+    return 200 + (len(outputs) + 1) * row + sum(len(name.encode()) for name in outputs)
 
 
 def squashed_text(value: str, tail: Tail | None) -> str:
@@ -85,48 +123,44 @@ def _summary(tree: Tree) -> str:
     return f"{tree.regions} regions, {tree.nodes} nodes{'' if tree.complete else ', incomplete'}"
 
 
-def as_text(export: Export) -> Iterator[str]:
-    yield f"# {_summary(export.tree)}\n"
-    slices, depth, otherwise = export.slices(), 0, dict[int, int]()
-    for node, unit, region, second, rows in export.nodes():
-        if node in slices:
-            depth = int(bool(slices[node]))
-            yield f"if {_condition(slices[node])}:\n" * depth
-        elif node in otherwise:
-            depth = otherwise.pop(node)
-            yield f"{'  ' * (depth - 1)}else:\n"
-        if unit >= 0:
-            yield f"{'  ' * depth}if {export.affine(rows[0])} <= 0:\n"
-            depth = otherwise[second] = depth + 1
-        elif unit == LEAF:
-            yield f"{'  ' * depth}{'; '.join(export.law(rows))}  # region {region}\n"
-        else:
-            yield f"{'  ' * depth}...  # not reached\n"
+def as_text(export: Export) -> Chunks:
+    yield f"# {_summary(export.tree)}\n".encode()
+    layout = layout_of(
+        split=[INDENT, "if ", SUM, " <= 0:\n"],
+        leaf=[INDENT, *export.laws("; "), "  # region ", REGION, "\n"],
+        pending=[INDENT, "...  # not reached\n"],
+        otherwise=[OUTDENT, "else:\n"],
+        inputs=export.inputs,
+    )
+    heads = {root: f"if {_condition(values)}:\n" for root, values in export.slices().items() if values}
+    yield from export.nodes(layout, heads)
 
 
-def _quoted(*lines: str) -> str:
-    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
-    return '"' + "\\n".join(escaped) + '"'
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
-def as_dot(export: Export) -> Iterator[str]:
-    yield f"digraph tree {{\n  label={_quoted(_summary(export.tree))};\n  node [shape=box];\n"
+def as_dot(export: Export) -> Chunks:
+    yield f'digraph tree {{\n  label="{_summary(export.tree)}";\n  node [shape=box];\n'.encode()
     if export.tree.domain.discrete:
-        yield '  slices [label="discrete inputs"];\n'
+        yield b'  slices [label="discrete inputs"];\n'
         for root, values in export.slices().items():
-            yield f"  slices -> {root} [label={_quoted(_condition(values))}];\n"
-    for node, unit, region, second, rows in export.nodes():
-        if unit >= 0:
-            yield f"  {node} [label={_quoted(export.affine(rows[0]) + ' <= 0')}];\n"
-            yield f"  {node} -> {node + 1} [label=yes];\n  {node} -> {second} [label=no];\n"
-        elif unit == LEAF:
-            yield f"  {node} [style=rounded, label={_quoted(f'region {region}', *export.law(rows))}];\n"
-        else:
-            yield f'  {node} [style=dashed, label="not reached"];\n'
-    yield "}\n"
+            yield f'  slices -> {root} [label="{_escaped(_condition(values))}"];\n'.encode()
+    yes: Template = ["  ", NODE, " -> ", OFF_SIDE, " [label=yes];\n"]
+    no: Template = ["  ", NODE, " -> ", ON_SIDE, " [label=no];\n"]
+    laws = export.laws("\\n", _escaped)
+    layout = layout_of(
+        split=["  ", NODE, ' [label="', SUM, ' <= 0"];\n', *yes, *no],
+        leaf=["  ", NODE, ' [style=rounded, label="region ', REGION, "\\n", *laws, '"];\n'],
+        pending=["  ", NODE, ' [style=dashed, label="not reached"];\n'],
+        otherwise=[],
+        inputs=[*map(_escaped, export.inputs)],
+    )
+    yield from export.nodes(layout)
+    yield b"}\n"
 
 
-def as_json(export: Export) -> Iterator[str]:
+def as_json(export: Export) -> Chunks:
     tree = export.tree
     head = {
         "format": "verifier-tree",
@@ -139,16 +173,19 @@ def as_json(export: Export) -> Iterator[str]:
         "complete": tree.complete,
         "roots": [{"node": root, "where": values} for root, values in export.slices().items()],
     }
-    yield json.dumps(head, default=float)[:-1] + ', "nodes": ['
-    for node, unit, region, second, rows in export.nodes():
-        yield ",\n" if node else "\n"
-        if unit >= 0:
-            yield f'{{"unit": {unit}, "rule": {rows[0]}, "off": {node + 1}, "on": {second}}}'
-        elif unit == LEAF:
-            yield f'{{"region": {region}, "law": {rows}}}'
-        else:
-            yield '{"pending": true}'
-    yield "\n]}\n"
+    yield (json.dumps(head, default=float)[:-1] + ', "nodes": [').encode()
+    law = [part for row in range(len(export.outputs)) for part in ("], [" * bool(row), LIST - row)]
+    layout = layout_of(
+        split=[',\n{"unit": ', UNIT, ', "rule": [', LIST, '], "off": ', OFF_SIDE, ', "on": ', ON_SIDE, "}"],
+        leaf=[',\n{"region": ', REGION, ', "law": [[', *law, "]]}"],
+        pending=[',\n{"pending": true}'],
+        otherwise=[],
+        inputs=export.inputs,
+    )
+    chunks = export.nodes(layout)
+    yield next(chunks, b",")[1:]
+    yield from chunks
+    yield b"\n]}\n"
 
 
 def _tail_json(tail: Tail) -> dict[str, object]:
@@ -161,7 +198,7 @@ def _domain_json(domain: Domain) -> dict[str, object]:
     return {"lower": domain.lower, "upper": domain.upper, "halfspaces": halfspaces}
 
 
-FORMATS: dict[str, Callable[[Export], Iterator[str]]] = {
+FORMATS: dict[str, Callable[[Export], Chunks]] = {
     ".txt": as_text,
     ".dot": as_dot,
     ".gv": as_dot,

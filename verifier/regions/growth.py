@@ -1,159 +1,195 @@
-"""Shares the subtrees among threads, and puts what they return back in preorder."""
+"""Grows a tree on threads or a cluster: within its limits, with checkpoints, and with a forecast."""
 
-import threading
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+import json
+import logging
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from verifier import memory
 from verifier.budget import Budget
+from verifier.clock import clock
 from verifier.network.layers import Layers
 from verifier.query.domain import Domain
-from verifier.regions.backends import Backend
-from verifier.regions.chart import Chart, chart_of
-from verifier.regions.patterns import PENDING, Nodes, Patterns, WorkUnit
+from verifier.regions import storage
+from verifier.regions.backends import COMPILED, find_backend
+from verifier.regions.chart import Chart
+from verifier.regions.estimate import estimate_leaves
+from verifier.regions.forecast import Forecast
 from verifier.regions.program import program_of
-from verifier.regions.walker import Walker, share_of
+from verifier.regions.runs import Forest, Runs
+from verifier.regions.subtrees import Run, Subtree, TreeJob
+from verifier.work.digests import digest
+from verifier.work.running import work_through
 
-_STOCK = 3
-"""Work units kept ready for each other thread."""
+MOST_BYTES = 32 * 2**30
+"""Unless a number of leaves is asked for, a tree stops growing before all that it needs takes this much."""
+_INDEX_BYTES = 48
+"""For each leaf: two numbers for each of two nodes, its region, and its region's first leaf."""
+_ROOM_BYTES = 16 * memory.MEBIBYTE
+"""Others may use the disk too, so the room is measured again whenever the tree has grown by this much."""
 
-MOST_BYTES = 4 * 2**30
-"""Unless a number of leaves is asked for, a tree stops growing before it and its index take this much."""
-_INDEX_BYTES = 128
-_FEW_LEAVES = 10_000
-"""These fit in the memory's reserve."""
+_SMALL_SECONDS = 0.5
+"""A job that ends within this time gets no forecast."""
+_SMALL_SOLVER_SECONDS = 10.0
+"""The same for a solver, whose forecast would first have to load the compiled walk."""
+_LARGE_SECONDS = 5.0
+"""A forecast of more is announced."""
+_FORECAST_SECONDS, _FORECAST_SHARE = 10.0, 0.1
+"""Estimating takes at most this long, and this share of the time that the job can still run."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    max_leaves: int | None = None
+    announces: bool = False
+    """Whether to estimate the size of a tree that turns out not to be small, and to log it if it is large."""
+    later_bytes: int = 0
+    """For each leaf: room that the caller needs afterwards, such as for a file."""
 
 
 @dataclass(frozen=True)
 class Growth:
     slices: list[tuple[Domain, Chart]]
-    """Those that were reached and are not empty."""
-    unreached: int
-    nodes: Nodes
-    """One tree after another."""
-    leaves: Patterns
+    forest: Forest
+    shortage: str | None
+    """The limit on its size at which the tree stopped."""
+    forecast: Forecast | None
 
 
-def leaves_that_fit(layers: Layers, size: int | None = None) -> int:
-    stored = program_of(layers).hidden_bytes
-    return int((MOST_BYTES if size is None else size) // (_INDEX_BYTES + stored.stop - stored.start))
+def grow(layers: Layers, domain: Domain, budget: Budget, backend: str, plan: Plan) -> Growth:
+    job = TreeJob(layers, domain, find_backend(backend))
+    if not job.backend.parallel:
+        budget = replace(budget, jobs=1, cluster=None)
+    return _Grower(job, budget, backend, plan).grow()
 
 
-def grow(layers: Layers, domain: Domain, budget: Budget, backend: Backend, max_leaves: int | None) -> Growth:
-    # With a limit, one thread makes sure that the leaves found are the first ones.
-    jobs = budget.jobs if backend.parallel and max_leaves is None else 1
-    crew = _Crew(layers, domain, budget, backend, jobs, max_leaves or leaves_that_fit(layers))
-    with ThreadPoolExecutor(jobs) as pool:
-        crew.work(pool)
-    for helper in crew.helpers:
-        helper.result()
-    return crew.result()
+class _Grower:
+    def __init__(self, job: TreeJob, budget: Budget, backend: str, plan: Plan) -> None:
+        self._job, self._budget, self._plan = job, budget, plan
+        stored = program_of(job.layers).hidden_bytes
+        self._runs = Runs(width := int(stored.stop - stored.start))
+        self._journal = None
+        if budget.checkpoint is not None:
+            # Not the limits: a later run may go further than this one.
+            self._journal = budget.checkpoint.journal(digest(("tree", job.layers, job.domain, backend)))
+        copies = 3 if self._journal else 2
+        self._leaf_bytes = copies * (8 + width) + _INDEX_BYTES + plan.later_bytes
+        self._fitting, self._shortage, self._next_measure = math.inf, "", 0.0
+        self._enough, self._share, self._resumed = math.inf, 0.0, 0
+        self._set_aside: list[Subtree] = []
+        self._forecast: Forecast | None = None
+        self._began = clock.now()
+        wait = _SMALL_SECONDS if backend == COMPILED else _SMALL_SOLVER_SECONDS
+        self._forecast_due = self._began + wait if plan.announces else math.inf
+
+    def grow(self) -> Growth:
+        left, runs, most = self._resume(), self._runs, self._plan.max_leaves
+        # Threads find some leaves past the first `most`. Each further round fills the gaps before those.
+        while left and not self._budget.spent and not self._is_full():
+            before = runs.leaves_before(left) if most else [0]
+            if most and before[0] >= most:
+                break
+            needed = sum(count < most for count in before) if most else len(left)
+            job = self._job.wanting(most and most - before[0])
+            self._set_aside, self._enough = left[needed:], runs.leaves + (job.wanted or math.inf)
+            save = self._save if self._journal else None
+            left = work_through(
+                job, left[:needed], self._absorb, self._budget, save, earliest_first=bool(most)
+            )
+            left += self._set_aside
+        shortage = self._shortage if left and runs.leaves >= self._fitting else None
+        forest = runs.forest(left, self._job.domain.slice_count, most)
+        slices = [found for index in forest.slices if (found := self._job.slice(index))]
+        return Growth(slices, forest, shortage, self._forecast)
+
+    def _absorb(self, run: Run) -> bool:
+        self._runs.add(run)
+        self._share += run.share / self._job.domain.slice_count
+        if self._journal and len(run.nodes):
+            start = _as_array([run.start])
+            self._journal.add({"start": start, "nodes": run.nodes, "leaves": run.leaves})
+        is_full = self._is_full()
+        if clock.now() >= self._forecast_due and self._runs.leaves > self._resumed:
+            self._look_ahead()
+        self._budget.progress("regions", self._progress())
+        return is_full or self._runs.leaves >= self._enough
+
+    def _progress(self) -> float:
+        leaves, share = self._runs.leaves, self._share
+        if self._forecast is not None:
+            # The estimate may be low, so past a half the bar slows down rather than reach its end.
+            share = leaves / self._forecast.regions
+            share = share if share < 0.5 else 1 - 0.5 * math.exp(1 - 2 * share)
+        return min(max(share, leaves / min(self._plan.max_leaves or math.inf, max(self._fitting, 1))), 1.0)
+
+    def _save(self, left: list[Subtree]) -> None:
+        assert self._journal is not None
+        self._journal.commit({"left": _as_array([*left, *self._set_aside]), "share": np.array(self._share)})
+
+    def _resume(self) -> list[Subtree]:
+        if self._journal is None or self._journal.state is None:
+            return [Subtree(0, b"", self._job.domain.slice_count - 1)]
+        for piece in self._journal.pieces():
+            self._runs.add(Run(_as_subtrees(piece["start"])[0], piece["nodes"], piece["leaves"], 0.0))
+        self._share, self._resumed = float(self._journal.state["share"]), self._runs.leaves
+        self._forecast_due, self._began = self._forecast_due + clock.now() - self._began, clock.now()
+        return _as_subtrees(self._journal.state["left"])
+
+    def _is_full(self) -> bool:
+        """Room for the finished tree and its index is set aside while it grows."""
+        needed = self._runs.leaves * self._leaf_bytes
+        if needed > storage.ALWAYS_IN_MEMORY and needed >= self._next_measure:
+            self._measure_room()
+            self._next_measure = needed + _ROOM_BYTES
+        return self._runs.leaves >= self._fitting
+
+    def _measure_room(self) -> None:
+        taken, limits = self._runs.size, list[tuple[float, str]]()
+        if self._plan.max_leaves is None:
+            reason = f"the tree reached {MOST_BYTES / 2**30:g} GiB, a limit that --max-regions replaces"
+            limits.append((MOST_BYTES, reason))
+        if (folder := storage.scratch_folder()) is None:
+            limits.append((taken + memory.room(), "the memory ran out, and there is no disk to go on with"))
+        else:
+            # A tree that small stays in memory, however full the disk is.
+            room = max(taken + storage.disk_room(folder), storage.most_in_memory())
+            limits.append((room, f"the disk of {folder} would get too full (TMPDIR names another folder)"))
+        if self._budget.checkpoint is not None:
+            room = storage.disk_room(self._budget.checkpoint.path.resolve().parent)
+            limits.append(
+                (max(taken + room, storage.MOST_IN_MEMORY), "the checkpoint's disk would get too full")
+            )
+        limits.append((memory.address_room(), "the memory ran out"))
+        size, self._shortage = min(limits)
+        self._fitting = size // self._leaf_bytes
+
+    def _look_ahead(self) -> None:
+        """Comes again when the job is four times as old, until a forecast has been announced."""
+        leaves, age = self._runs.leaves, clock.now() - self._began
+        pace = age / (leaves - self._resumed)
+        self._measure_room()
+        limit = min(
+            self._fitting, self._plan.max_leaves or math.inf, leaves + self._budget.seconds_left / pace
+        )
+        allowed = min(_FORECAST_SECONDS, _FORECAST_SHARE * (limit - leaves) * pace)
+        job = replace(self._job, backend=find_backend(COMPILED))
+        estimate = estimate_leaves(job, self._budget.at_most(allowed), leaves)
+        self._forecast_due = clock.now() + 3 * age
+        if estimate is not None:
+            estimate = max(estimate, leaves)
+            self._forecast = Forecast(estimate, estimate * self._leaf_bytes, estimate * pace, limit)
+            if min(estimate, limit) * pace >= _LARGE_SECONDS or estimate > 2 * limit:
+                logging.getLogger("verifier").warning("%s", self._forecast.text)
+                self._forecast_due = math.inf
 
 
-class _Crew:
-    def __init__(
-        self, layers: Layers, domain: Domain, budget: Budget, backend: Backend, jobs: int, leaves_left: int
-    ) -> None:
-        self._layers, self._budget, self._backend, self._jobs = layers, budget, backend, jobs
-        self._leaves_left, self._leaves, self._failed = leaves_left, 0, False
-        self._upcoming, self._total, self._unreached = domain.slices(), domain.slice_count, domain.slice_count
-        self._slices: list[tuple[Domain, Chart]] = []
-        self._queue: list[WorkUnit] = []
-        self._pieces: dict[WorkUnit, list[tuple[Nodes, Patterns]]] = {}
-        self._busy, self._done = 0, 0.0
-        self._change = threading.Condition()
-        self.helpers: list[Future[None]] = []
-
-    @property
-    def _over(self) -> bool:
-        return self._failed or self._leaves_left <= 0 or self._budget.spent
-
-    def work(self, pool: ThreadPoolExecutor | None = None) -> None:
-        """The caller's thread has the pool, and uses it only once the job has turned out not to be tiny."""
-        walkers: dict[int, Walker] = {}
-        try:
-            while unit := self._take():
-                if unit.slice not in walkers:
-                    chart = self._slices[unit.slice][1]
-                    walkers = {unit.slice: self._backend.walker(self._layers, chart, self._budget, None)}
-                self._run(unit, walkers[unit.slice], pool)
-        except BaseException:
-            with self._change:
-                self._failed = True
-                self._change.notify_all()
-            raise
-
-    def _take(self) -> WorkUnit | None:
-        with self._change:
-            while not self._over:
-                if self._queue:
-                    self._busy += 1
-                    return self._queue.pop(0)
-                if self._unreached:
-                    part = next(self._upcoming)
-                    self._unreached -= 1
-                    if chart := chart_of(part):
-                        self._queue.append(WorkUnit(len(self._slices)))
-                        self._slices.append((part, chart))
-                elif self._busy:
-                    self._change.wait()
-                else:
-                    break
-            return None
-
-    def _run(self, unit: WorkUnit, walker: Walker, pool: ThreadPoolExecutor | None) -> None:
-        pieces = self._pieces[unit] = []
-        walker.start(unit.path)
-        waiting = [unit.path]
-        while waiting and not self._over:
-            pieces.append(walker.advance(max(self._leaves_left, 0)))
-            before, waiting = share_of(waiting), walker.waiting()
-            with self._change:
-                self._count(len(pieces[-1][1]))
-                self._done += before - share_of(waiting)
-                while len(waiting) > 1 and len(self._queue) < _STOCK * (self._jobs - 1):
-                    walker.give_up_last()
-                    self._queue.append(WorkUnit(unit.slice, waiting.pop()))
-                    self._change.notify()
-            if pool is not None:
-                self._budget.progress("regions", self._done / self._total)
-                if not self.helpers and (self._queue or self._unreached):
-                    self.helpers = [pool.submit(self.work) for _ in range(self._jobs - 1)]
-        with self._change:
-            self._queue += [WorkUnit(unit.slice, path) for path in waiting]
-            self._busy -= 1
-            self._change.notify_all()
-
-    def _count(self, leaves: int) -> None:
-        """The index is made afterwards and takes most of the memory, so room for it is set aside now."""
-        was_small = self._leaves < _FEW_LEAVES
-        self._leaves, self._leaves_left = self._leaves + leaves, self._leaves_left - leaves
-        if was_small and self._leaves >= _FEW_LEAVES:
-            fitting = leaves_that_fit(self._layers, memory.room())
-            self._leaves_left = min(self._leaves_left, fitting - self._leaves)
-
-    def result(self) -> Growth:
-        none = program_of(self._layers).pack(np.zeros((0, self._layers.units), bool))
-        for unit in self._queue:
-            self._pieces.setdefault(unit, []).append((np.array([PENDING], np.int32), none))
-        pieces = [piece for unit in sorted(self._pieces) for piece in self._pieces.pop(unit)]
-        nodes = np.concatenate([np.zeros(0, np.int32), *(nodes for nodes, _ in pieces)])
-        end = sum(len(leaves) for _, leaves in pieces)
-        leaves = np.empty((end, none.shape[1]), np.uint8)
-        # Each piece is freed as it is copied, so the patterns are never held twice.
-        while pieces:
-            piece = pieces.pop()[1]
-            leaves[end - len(piece) : end] = piece
-            end -= len(piece)
-        return Growth(self._slices, self._unreached, _merge_pending(nodes) if self._queue else nodes, leaves)
+def _as_array(subtrees: list[Subtree]) -> np.ndarray:
+    """As text, because the slices may be too many for a 64-bit number."""
+    text = json.dumps([(index, path.hex(), more) for index, path, more in subtrees])
+    return np.frombuffer(text.encode(), np.uint8)
 
 
-def _merge_pending(nodes: Nodes) -> Nodes:
-    """Undoes the splits that have no finished leaf, because a split's plane is read from a leaf's pattern."""
-    while True:
-        bare = np.flatnonzero((nodes[:-2] >= 0) & (nodes[1:-1] == PENDING) & (nodes[2:] == PENDING))
-        if not len(bare):
-            return nodes
-        nodes = np.delete(nodes, np.concatenate([bare, bare + 1]))
+def _as_subtrees(array: np.ndarray) -> list[Subtree]:
+    return [Subtree(index, bytes.fromhex(path), more) for index, path, more in json.loads(array.tobytes())]

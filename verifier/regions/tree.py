@@ -1,7 +1,5 @@
 """The exact decision tree of a piecewise-linear policy."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,16 +11,18 @@ from verifier.budget import Budget
 from verifier.errors import BadInputError
 from verifier.network import ir
 from verifier.query.domain import Domain
-from verifier.regions.backends import find_backend
+from verifier.regions import preorder
 from verifier.regions.chart import Chart
-from verifier.regions.compression import differ
-from verifier.regions.growth import grow
+from verifier.regions.compression import compress
+from verifier.regions.forecast import Forecast
+from verifier.regions.growth import Plan, grow
+from verifier.regions.joining import has_losers_to_rank, joined
 from verifier.regions.laws import Law, Policy, Polytope, domain_walls, outputs_of
-from verifier.regions.patterns import LEAF, PENDING, Nodes, Patterns
+from verifier.regions.patterns import Nodes, Patterns
+from verifier.regions.preorder import NO_REGION as NO_REGION
 from verifier.regions.sampling import sample
-
-NO_REGION = -1
-"""Where a point is outside the domain, or in a part that an incomplete tree did not reach."""
+from verifier.regions.storage import batches as batches
+from verifier.regions.storage import let_go, take
 
 _ON_FACE = 2.0**-22
 """Points this close to the domain, relative to their size, count as inside: float32 moves them so far."""
@@ -32,7 +32,10 @@ _SHARE_SAMPLES = 4096
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """One binary tree for each convex slice of the domain. Regions are numbered from 0, in preorder."""
+    """One binary tree for each convex slice of the domain. Regions are numbered from 0, in preorder.
+
+    The arrays of a large tree are mapped from temporary files. Its methods keep little of them in memory.
+    """
 
     policy: Policy
     domain: Domain
@@ -44,6 +47,9 @@ class Tree:
     """One for each region."""
     leaf_regions: Indices | None = None
     """Each leaf's region, if some region has several leaves. Only an argmax of three or more causes that."""
+    shortage: str | None = None
+    """The lack of room that left it incomplete."""
+    forecast: Forecast | None = None
 
     @property
     def regions(self) -> int:
@@ -59,64 +65,47 @@ class Tree:
         """The size of the tree that splits on every unit everywhere."""
         return int(len(self.slices) * 2 ** (self.policy.layers.units + 1) - bool(self.slices))
 
-    @cached_property
+    @property
+    def leaves(self) -> int:
+        return len(self.patterns if self.leaf_regions is None else self.leaf_regions)
+
+    @property
     def complete(self) -> bool:
-        return not self.unreached_slices and bool(self.splits.min(initial=LEAF) > PENDING)
+        """A tree has one more end than it has splits, and here each end is a leaf."""
+        return not self.unreached_slices and len(self.splits) == 2 * self.leaves - len(self.slices)
 
     @cached_property
     def share(self) -> float:
         """Of the domain in finished regions, with slices counting equally. Below 1 it is an estimate."""
         if self.complete:
             return 1.0
-        unfinished = np.unique(self.slice_of(np.flatnonzero(self.splits == PENDING)))
+        unfinished = np.unique(self.slice_of(preorder.pending_nodes(self.splits)))
         covered = float(len(self.slices) - len(unfinished))
         for chart in (self.slices[index][1] for index in unfinished):
             points = chart.to_float_inputs(sample(chart, _SHARE_SAMPLES))
             covered += float(np.mean(self.locate(points) != NO_REGION))
         return min(covered / (len(self.slices) + self.unreached_slices), 1 - 1 / _SHARE_SAMPLES)
 
-    @property
-    def _heights(self) -> Indices:
-        """Before each node and after the last: splits minus ends so far."""
-        return np.concatenate([[0], np.cumsum(np.where(self.splits >= 0, 1, -1))])
-
     @cached_property
     def ends(self) -> Indices:
         """Where each subtree ends. A split's off side is the next node, and its on side follows that."""
-        heights = self._heights
-        keys = heights * len(heights) + np.arange(len(heights))
-        order = np.argsort(
-            heights.astype(np.int16) if np.abs(heights).max() < 2**15 else heights, kind="stable"
-        )
-        ends = np.empty(len(heights), np.int64)
-        ends[order] = order[
-            np.minimum(np.searchsorted(keys[order], keys[order] - len(heights)), len(order) - 1)
-        ]
-        return ends[:-1]
+        return preorder.ends_of(self.splits, len(self.slices), self.policy.layers.units)
 
     @cached_property
     def roots(self) -> Indices:
-        lowest = np.minimum.accumulate(self._heights[:-1])
-        return np.flatnonzero(np.diff(lowest, prepend=1))
+        return (
+            preorder.roots_of(self.splits) if len(self.slices) > 1 else np.zeros(len(self.slices), np.int64)
+        )
 
     @cached_property
     def node_regions(self) -> Indices:
         """A leaf's region. For a split, the first region below it, whose pattern gives the split's plane."""
-        is_leaf = self.splits == LEAF
-        regions = np.cumsum(is_leaf) - is_leaf
-        if self.leaf_regions is not None:
-            regions = np.append(self.leaf_regions, NO_REGION)[regions]
-        return np.where(self.splits == PENDING, NO_REGION, regions)
+        return preorder.regions_of(self.splits, self.leaf_regions)
 
     @cached_property
     def region_leaves(self) -> Indices:
         """The node of each region's first leaf."""
-        leaves = np.flatnonzero(self.splits == LEAF)
-        return (
-            leaves
-            if self.leaf_regions is None
-            else leaves[np.unique(self.leaf_regions, return_index=True)[1]]
-        )
+        return preorder.first_leaves(self.splits, self.node_regions, self.regions)
 
     def slice_of(self, nodes: Indices) -> Indices:
         return np.searchsorted(self.roots, nodes, side="right") - 1
@@ -125,7 +114,7 @@ class Tree:
         """Which hidden units are on."""
         if isinstance(region, int | np.integer) and not 0 <= region < self.regions:
             raise BadInputError(f"there is no region {region}: the tree has {self.regions}, numbered from 0")
-        return self.policy.program.unpack(self.patterns[region])
+        return self.policy.program.unpack(take(self.patterns, region))
 
     def law(self, region: int) -> Law:
         return self.policy.law(self.pattern(region))
@@ -147,15 +136,16 @@ class Tree:
         while at != node:
             above.append(at)
             at = at + 1 if node < self.ends[at + 1] else int(self.ends[at + 1])
+        let_go(self.ends)
         return np.array(above, np.int64)
 
     def polytope(self, region: int) -> Polytope:
-        active, leaf = self.pattern(region), self.region_leaves[region]
+        active, leaf = self.pattern(region), take(self.region_leaves, region)
         if self.leaf_regions is None:
             above = self.path(int(leaf))
-            units = self.splits[above].astype(np.int64)
+            units = take(self.splits, above).astype(np.int64)
             # A stored pattern leaves out how an argmax's losers rank, but the path depends on it.
-            on = leaf >= self.ends[above + 1]
+            on = leaf >= take(self.ends, above + 1)
         else:
             units = np.flatnonzero(self.policy.deciding_units(active[None])[0])
             on = active[units]
@@ -186,13 +176,15 @@ class Tree:
                 rules = layer.rules[:, :-1] @ values[layer.reads : layer.start] + layer.rules[:, -1:]
                 first, moving = layer.start - layers.inputs, np.arange(len(at))
                 while len(moving):
-                    units = self.splits[at[moving]] - first
+                    units = take(self.splits, at[moving]) - first
                     here = (units >= 0) & (units < layer.size)
                     moving, following = moving[here], at[moving[here]] + 1
-                    at[moving] = np.where(rules[units[here], moving] > 0, self.ends[following], following)
-                on = self.pattern(self.node_regions[at])[:, first : first + layer.size].T
+                    at[moving] = np.where(
+                        rules[units[here], moving] > 0, take(self.ends, following), following
+                    )
+                on = self.pattern(take(self.node_regions, at))[:, first : first + layer.size].T
                 values[layer.start :][: layer.size] = outputs_of(layer, rules, on, 1.0)
-            regions[chosen] = self.node_regions[at]
+            regions[chosen] = take(self.node_regions, at)
             results[chosen] = (
                 values[layers.output.reads :].T @ layers.output.rules[:, :-1].T + layers.output.rules[:, -1]
             )
@@ -225,74 +217,31 @@ class Tree:
 
     def compressed(self) -> "Tree":
         """Merges each subtree whose leaves all have exactly one law. Each leaf of the result is a region."""
-        leaves = np.flatnonzero(self.splits < 0)
-        regions, slices = self.node_regions[leaves], self.slice_of(leaves)
-        breaks = np.ones(len(self.splits) + 1, np.int64)
-        breaks[:-1][self.splits >= 0] = 0
-        pairs = np.flatnonzero((regions[1:] >= 0) & (regions[:-1] >= 0) & (slices[1:] == slices[:-1]))
-        charts = [chart for _, chart in self.slices]
-        breaks[leaves[pairs + 1]] = differ(
-            self.policy, charts, self.patterns, regions[pairs], regions[pairs + 1], slices[pairs]
-        )
-        before = np.cumsum(breaks)
-        first_leaves = leaves[np.searchsorted(leaves, np.arange(len(self.splits)))]
-        uniform = before[self.ends - 1] == before[first_leaves]
-        covered = np.maximum.accumulate(np.where(uniform, self.ends, 0))
-        kept = np.flatnonzero(np.concatenate([[0], covered])[:-1] <= np.arange(len(self.splits)))
-        splits = np.where(uniform[kept] & (self.splits[kept] >= 0), LEAF, self.splits[kept]).astype(np.int32)
-        patterns = self.patterns[self.node_regions[kept[splits == LEAF]]]
-        return replace(self, splits=splits, patterns=patterns, leaf_regions=None)
-
-
-def batches(count: int, size: int) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, count, size))
+        return compress(self, Budget())[0]
 
 
 def build_tree(
-    network: ir.Network, domain: Domain, budget: Budget, backend: str = "lp", max_regions: int | None = None
+    network: ir.Network,
+    domain: Domain,
+    budget: Budget,
+    backend: str = "lp",
+    max_regions: int | None = None,
+    *,
+    announces: bool = False,
+    later_bytes: int = 0,
 ) -> Tree:
-    """The tree is incomplete if the budget is spent first, or if it has more than `max_regions` leaves."""
+    """The tree is incomplete if the budget or the room is spent first, or past `max_regions` leaves.
+
+    `Plan` explains the last two arguments.
+    """
     if max_regions is not None and max_regions < 1:
         raise BadInputError(f"the largest number of regions must be 1 or more, not {max_regions}")
     policy = Policy.of(network, domain)
-    growth = grow(policy.layers, domain, budget, find_backend(backend), max_regions)
-    tree = Tree(policy, domain, growth.slices, growth.unreached, growth.nodes, growth.leaves)
-    return _joined(tree) if tree.regions and policy.duels[:, 1:].max(initial=0) > 1 else tree
-
-
-def _joined(tree: Tree) -> Tree:
-    """Gives one number to the leaves that differ only in how an argmax's losers rank among themselves."""
-    policy, patterns = tree.policy, tree.patterns
-    duel_bytes = np.flatnonzero(policy.program.pack(policy.duels[:, 0] >= 0))
-    examples, rankings = _classes(patterns[:, duel_bytes], np.zeros(tree.regions, np.int64))
-    masks = np.empty((len(examples), len(duel_bytes)), np.uint8)
-    for batch in batches(len(examples), policy.batch_size(1)):
-        masks[batch] = policy.program.pack(policy.deciding_units(tree.pattern(examples[batch])))[
-            :, duel_bytes
-        ]
-    patterns[:, duel_bytes] &= masks[rankings]
-    firsts, classes = _classes(patterns, tree.slice_of(tree.region_leaves))
-    if len(firsts) == tree.regions:
+    growth = grow(policy.layers, domain, budget, backend, Plan(max_regions, announces, later_bytes))
+    forest = growth.forest
+    tree = Tree(policy, domain, growth.slices, forest.unreached, forest.nodes, forest.leaves)
+    tree = replace(tree, shortage=growth.shortage, forecast=growth.forecast)
+    if not tree.regions or not has_losers_to_rank(policy):
         return tree
-    return replace(tree, patterns=patterns[firsts], leaf_regions=classes)
-
-
-def _classes(rows: Patterns, groups: Indices) -> tuple[Indices, Indices]:
-    """Numbers the distinct pairs of row and group in order: where each first appears, and every number."""
-    for seed in itertools.count():
-        # Sorting hashes is many times faster than sorting rows. A collision only costs another round.
-        factors = np.random.default_rng(seed).integers(2**63, size=rows.shape[1] + 1)
-        hashes = groups * factors[-1]
-        for batch in batches(len(rows), 2**12):
-            hashes[batch] += rows[batch] @ factors[:-1]
-        order = np.argsort(hashes)
-        starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order[0]]))
-        leaders = np.empty_like(order)
-        leaders[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(order)))
-        is_first = leaders == np.arange(len(rows))
-        later = np.flatnonzero(~is_first)
-        if np.array_equal(rows[later], rows[leaders[later]]) and np.array_equal(
-            groups[later], groups[leaders[later]]
-        ):
-            break
-    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[leaders]
+    patterns, leaf_regions = joined(policy, forest.leaves, [*forest.slices.values()], budget)
+    return replace(tree, patterns=patterns, leaf_regions=leaf_regions)

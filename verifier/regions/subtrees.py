@@ -1,0 +1,130 @@
+"""A tree's units of work, and the hand that walks them on a thread or on a worker of a cluster."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from verifier.budget import Budget
+from verifier.network.layers import Layers
+from verifier.query.domain import Domain
+from verifier.regions.backends import Backend
+from verifier.regions.chart import Chart, chart_of
+from verifier.regions.patterns import Nodes, Patterns
+from verifier.regions.walker import Walker, share_of
+
+
+class Subtree(NamedTuple):
+    """They sort in preorder, and any process can find one again from the root."""
+
+    slice: int
+    path: bytes = b""
+    """The side taken at each split: 0 for off, 1 for on."""
+    more_slices: int = 0
+    """A root stands for this many of the next slices too."""
+
+
+class Run(NamedTuple):
+    """Nodes that follow one another in preorder, with the patterns of the leaves among them."""
+
+    start: Subtree
+    nodes: Nodes
+    leaves: Patterns
+    share: float
+    """Of its slice, as if every split were even."""
+
+
+@dataclass(frozen=True)
+class TreeJob:
+    layers: Layers
+    domain: Domain
+    backend: Backend
+    wanted: int | None = None
+    """Only about this many leaves are needed, and they must be the first ones."""
+    _slices: dict[int, tuple[Domain, Chart] | None] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TreeJob, (self.layers, self.domain, self.backend, self.wanted)
+
+    def slice(self, index: int) -> tuple[Domain, Chart] | None:
+        """Numbered as in `Domain.slices`. None if it is empty."""
+        if index not in self._slices:
+            values, rest = {}, index
+            for variable, options in reversed([*self.domain.discrete.items()]):
+                rest, choice = divmod(rest, len(options))
+                values[variable] = options[choice]
+            part = self.domain.fix(values)
+            self._slices[index] = (part, chart) if (chart := chart_of(part)) else None
+        return self._slices[index]
+
+    def walker(self, index: int, budget: Budget) -> Walker | None:
+        found = self.slice(index)
+        return found and self.backend.walker(self.layers, found[1], budget, None)
+
+    def wanting(self, leaves: int | None) -> "TreeJob":
+        return replace(self, wanted=leaves)
+
+    def new_hand(self, budget: Budget) -> "_Hand":
+        return _Hand(self, budget)
+
+    def is_urgent(self, piece: Run) -> bool:
+        return False
+
+
+class _Hand:
+    def __init__(self, job: TreeJob, budget: Budget) -> None:
+        self._job, self._budget, self._found = job, budget, 0
+        self._slice, self._more_slices = -1, 0
+        self._walker: Walker | None = None
+        self._waiting: list[bytes] = []
+        self._fresh = 0
+        """This many of the waiting subtrees are no older than the last turn."""
+        self._has_started = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting
+
+    def take_up(self, unit: Subtree) -> None:
+        if unit.slice != self._slice:
+            self._walker = None
+        self._slice, path, self._more_slices = unit
+        self._waiting, self._fresh, self._has_started = [path], 1, False
+
+    def advance(self) -> Run:
+        before, start = self._waiting, Subtree(self._slice, self._waiting[0])
+        if not self._has_started:
+            self._walker = self._walker or self._job.walker(self._slice, self._budget)
+            if self._walker is not None:
+                self._walker.start(start.path)
+            self._has_started = True
+        if self._walker is None:
+            nodes, leaves, self._waiting = np.zeros(0, np.int32), np.zeros((0, 0), np.uint8), []
+        else:
+            nodes, leaves = self._walker.advance(max((self._job.wanted or 2**62) - self._found, 1))
+            self._waiting = self._walker.waiting()
+        self._found += len(leaves)
+        self._fresh = len(set(self._waiting).difference(before))
+        share = share_of(before) - share_of(self._waiting)
+        if not self._waiting and self._more_slices:
+            self.take_up(Subtree(self._slice + 1, b"", self._more_slices - 1))
+        return Run(start, nodes, leaves, share)
+
+    def give_away(self) -> Subtree | None:
+        """If the first leaves are wanted, it parts with all that it did not come near in a whole turn.
+
+        So it is soon idle, and then takes up the first subtree that waits anywhere.
+        """
+        is_ordered = self._job.wanted is not None
+        if self._more_slices:
+            given = self._more_slices if is_ordered else (self._more_slices + 1) // 2
+            self._more_slices -= given
+            return Subtree(self._slice + self._more_slices + 1, b"", given - 1)
+        if self._walker is None or len(self._waiting) <= max(self._fresh if is_ordered else 1, 1):
+            return None
+        self._walker.give_up_last()
+        return Subtree(self._slice, self._waiting.pop())
+
+    def remaining(self) -> list[Subtree]:
+        later = [Subtree(self._slice + 1, b"", self._more_slices - 1)] if self._more_slices else []
+        return [*(Subtree(self._slice, path) for path in self._waiting), *later]
