@@ -1,5 +1,7 @@
 """The compiled walk's claims about its own rounding, checked in exact arithmetic."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from flint import fmpq_mat
@@ -9,14 +11,28 @@ from verifier.budget import Budget
 from verifier.network import build, ir
 from verifier.network.exact import to_number
 from verifier.network.fold import fold
+from verifier.query.domain import Domain, Halfspace
 from verifier.regions.chart import chart_of
 from verifier.regions.compiled import CompiledWalker
-from verifier.regions.exact_rules import ExactRules
+from verifier.regions.exact_rules import ExactRules, weights_of
 from verifier.regions.layered import SolverWalker
 from verifier.regions.program import program_of
 from verifier.regions.simplex import ONE, axis_row, negated
-from verifier.regions.space import CONSTANT, DOUBT, SCALE, TOP
-from verifier.regions.tableau import ERROR, FIRST, HEADER, LABELS, ROWS, SIDE, UNIT, VALUES, WALLS
+from verifier.regions.space import CONSTANT, DOUBT, SCALE, SECTION, TOP
+from verifier.regions.tableau import (
+    ERROR,
+    FIRST,
+    FREE,
+    HEADER,
+    LABELS,
+    LAYER,
+    ROWS,
+    SIDE,
+    UNIT,
+    VALUES,
+    WALLS,
+)
+from verifier.regions.tree import build_tree
 
 
 def folded_twice(size):
@@ -29,8 +45,12 @@ def folded_twice(size):
     return ir.Network(x, value)
 
 
-def walker_for(network):
-    domain = cube(network.input.size)
+def with_argmax(network, last_wins_ties=False):
+    return ir.Network(network.input, build.argmax(network.output, last_wins_ties=last_wins_ties))
+
+
+def walker_for(network, domain=None):
+    domain = domain or cube(network.input.size)
     layers = fold(network.output, network.input, domain.reach, keep=[network.output])
     walker = CompiledWalker(layers, chart_of(domain), Budget())
     walker.start(b"")
@@ -42,7 +62,13 @@ def size_of(row):
 
 
 @pytest.mark.parametrize(
-    "network", [random_chain(2, 40, 10, 10, 1), random_chain(5, 9, 9, 1, bias=0), folded_twice(3)]
+    "network",
+    [
+        random_chain(2, 40, 10, 10, 1),
+        random_chain(5, 9, 9, 1, bias=0),
+        folded_twice(3),
+        with_argmax(random_chain(3, 6, 20)),
+    ],
 )
 def test_rules_and_rows_stay_within_their_error_bounds(network):
     layers, chart, walker = walker_for(network)
@@ -54,8 +80,14 @@ def test_rules_and_rows_stay_within_their_error_bounds(network):
         if space.state[TOP] < 0:
             break
         cell, active = space.cells[space.state[TOP]], program.unpack(space.pattern[program.hidden_bytes])
+        if cell[HEADER, LAYER] == len(layers.hidden) - 1 and cell[HEADER, ROWS] == cell[HEADER, WALLS]:
+            continue  # A leaf may have no dictionary.
         truths = []
         for row, place in enumerate(cell[LABELS, : int(cell[HEADER, ROWS])].astype(int)):
+            if place == space.state[SECTION]:
+                stored = space.rules[CONSTANT : CONSTANT + d + 1, place].tolist()
+                truths.append([to_number(entry) * to_number(space.rules[SCALE, place]) for entry in stored])
+                continue
             if place >= program.end:
                 wall = chart.walls[place - program.end]
                 truths.append([entry / size_of(wall) for entry in wall])
@@ -111,6 +143,43 @@ def test_shortcuts_agree_with_the_exact_simplex(network):
     slow = SolverWalker(Undecided(), layers, chart, Budget())
     slow.start(b"")
     assert everything(walker) == everything(slow)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_sections_of_cones_give_the_exact_tree(seed):
+    """The origin lies inside, on a wall, very near one, or just outside; one network has a bias deep down."""
+    random, size = np.random.default_rng(seed), 2 + seed % 2
+    layers = [(random.normal(size=shape), np.zeros(shape[0])) for shape in ((6, size), (5, 6), (1, 5))]
+    layers[1][1][2] = 0.5 * (seed == 11)
+    lower = tuple(Fraction(low) for low in random.choice([-1, -3, 0], size).tolist())
+    offset = [1, 0, Fraction(1, 50), Fraction(1, 10**6), -Fraction(1, 10**6), Fraction(1, 3)][seed // 2]
+    cut = Halfspace(tuple(map(Fraction, range(1, size + 1))), Fraction(offset))
+    folded, chart, walker = walker_for(chain(layers), Domain(lower, (Fraction(1),) * size, (cut,)))
+    slow = SolverWalker(Undecided(), folded, chart, Budget())
+    slow.start(b"")
+    assert everything(walker) == everything(slow)
+    if seed in (0, 1, 2, 3, 8, 9, 11):
+        assert (walker._space.cells[1:6, HEADER, FREE] == size - 1).any() == (seed < 4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_contests_among_few_give_the_tree_of_all_duels(seed):
+    random = np.random.default_rng(seed)
+    scores, biased = random.integers(-3, 4, (10, 3)).astype(float), seed % 4 < 3
+    scores[5] = scores[2]
+    hidden = random.normal(size=(3, 2)), random.normal(size=3) * biased
+    network = with_argmax(chain([hidden, (scores, random.integers(-1, 2, 10) * 0.5 * biased)]), seed % 2 == 1)
+    fast, slow = (build_tree(network, cube(2), Budget(), backend) for backend in ("lp", "z3"))
+    assert np.array_equal(fast.splits, slow.splits)
+    assert np.array_equal(fast.patterns, slow.patterns)
+
+
+def test_twins_are_found_at_any_factor_and_near_twins_are_not():
+    row = np.array([3.0, 0.0, -0.25, 1.5])
+    near = row + np.array([0, 0, 2.0**-50, 0])
+    rows = np.array([row, -3 * row, near, 0 * row, row / 8, 0 * row, -near, [1.0, 2.0, 3.0, 4.0]])
+    layers = walker_for(chain([(rows[:, :3], rows[:, 3]), (np.ones((1, 8)), [0.0])]))[0]
+    assert weights_of(layers).families()[3:11].tolist() == [4, -4, 6, 0, 4, 0, -6, 0]
 
 
 def test_zero_biases_and_twins_need_no_exact_arithmetic():

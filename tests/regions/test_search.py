@@ -1,3 +1,6 @@
+import itertools
+import threading
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -8,12 +11,16 @@ from hypothesis import given, settings
 from tests.regions.examples import cube, in_z3, problem, random_chain, seeds
 from verifier.budget import Budget
 from verifier.network import build, ir
+from verifier.network.evaluate import evaluate
 from verifier.network.exact import evaluate_exactly
 from verifier.network.fold import fold
 from verifier.network.number_types import NumberType
 from verifier.query.circuit import Gates
+from verifier.regions import legs
 from verifier.regions.search import Outcome, best_point, search_cells
 from verifier.regions.tree import build_tree
+from verifier.work.checkpoint import opened
+from verifier.work.cluster import Cluster
 
 
 def gates_of(strict, groups, scored=None):
@@ -38,8 +45,12 @@ def random_atoms(network, random):
     return build.affine(network.output, np.vstack([weights, -weights]), np.concatenate([offsets, -offsets]))
 
 
-@pytest.mark.parametrize(("backend", "examples"), [("lp", 250), ("z3", 30)])
-def test_searches_agree_with_z3(backend, examples):
+@pytest.mark.parametrize(
+    ("backend", "examples", "cells", "jobs"), [("lp", 200, 2**15, 1), ("lp", 100, 1, 2), ("z3", 30, 3, 2)]
+)
+def test_searches_agree_with_z3(backend, examples, cells, jobs, monkeypatch):
+    monkeypatch.setattr(legs, "_CELLS", cells)
+
     @settings(max_examples=examples)
     @given(seeds)
     def check(seed):
@@ -52,7 +63,7 @@ def test_searches_agree_with_z3(backend, examples):
         shifted = [value + z3.RealVal(Fraction(s)) for value, s in zip(outputs, slack, strict=True)]
         expected = solver.check(satisfied(shifted, strict, groups, z3.And, z3.Or)) == z3.sat
         result = search_cells(
-            layers, domain, gates_of(strict, groups), slack, Budget(), backend, seed % 2 == 1
+            layers, domain, gates_of(strict, groups), slack, Budget(jobs=jobs), backend, seed % 2 == 1
         )
         assert result.outcome == (Outcome.FOUND if expected else Outcome.EMPTY)
         if expected:
@@ -106,6 +117,58 @@ def test_collecting_gives_one_witness_in_each_region_that_reaches_the_limit():
     assert set(regions) >= set(tree.locate(points[values > limit]).tolist())
     assert (tree.evaluate(result.witnesses) > limit).all()
     assert result.share == 1
+
+
+def rare_peaks(budget, collect, sizes=(3, 14, 14, 1)):
+    """Looks for outputs that about one sample in a hundred reaches, on a domain of three slices."""
+    network = random_chain(*sizes, seed=2)
+    domain = replace(cube(sizes[0]), discrete={0: (Fraction(-1), Fraction(0), Fraction(1))})
+    layers = fold(network.output, network.input, domain.reach, keep=[network.output])
+    points = np.random.default_rng(0).uniform(-1, 1, (1000, sizes[0]))
+    slack = -np.quantile(evaluate([network.output], points)[0], [0.99])
+    return search_cells(layers, domain, gates_of([True], [[0]]), slack, budget, collect=collect)
+
+
+def assert_same(one, other):
+    assert one.outcome == other.outcome == Outcome.FOUND
+    assert one.point == other.point
+    assert np.array_equal(one.witnesses, other.witnesses)
+
+
+@pytest.mark.parametrize("collect", [False, True])
+def test_finds_do_not_depend_on_the_number_of_jobs(collect, monkeypatch):
+    monkeypatch.setattr(legs, "_CELLS", 5)
+    alone = rare_peaks(Budget(), collect)
+    assert len(alone.witnesses) > 5 or not collect
+    for jobs in (2, 5):
+        assert_same(rare_peaks(Budget(jobs=jobs), collect), alone)
+
+
+def test_a_killed_worker_leaves_the_search_whole(dask_cluster, monkeypatch):
+    sizes = 5, 50, 40, 1
+    killed = dask_cluster.lose_a_worker_mid_run(monkeypatch)
+    found = rare_peaks(Budget(cluster=Cluster(dask_cluster.client)), True, sizes)
+    assert killed
+    assert_same(found, rare_peaks(Budget(), True, sizes))
+
+
+@pytest.mark.parametrize("collect", [False, True])
+def test_interrupted_searches_add_up(collect, monkeypatch, tmp_path):
+    monkeypatch.setattr(legs, "_CELLS", 2)
+    shares = []
+    while 1 not in shares and len(shares) < 500:
+        stop, turns = threading.Event(), itertools.count()
+
+        def stop_soon(task, share, stop=stop, turns=turns):
+            if next(turns) == (20 if collect else 0):
+                stop.set()
+
+        with opened(tmp_path / "saved", {}) as checkpoint:
+            found = rare_peaks(Budget(progress=stop_soon, stop=stop, checkpoint=checkpoint), collect)
+        shares.append(found.share if stop.is_set() else 1)
+    assert len(shares) > 1
+    assert shares == sorted(shares)
+    assert_same(found, rare_peaks(Budget(), collect))
 
 
 def test_identity_units_never_split():

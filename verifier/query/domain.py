@@ -70,6 +70,14 @@ class Domain:
     def slice_count(self) -> int:
         return math.prod(len(values) for values in self.discrete.values())
 
+    def slice_at(self, index: int) -> "Domain":
+        """One of `slices()`, without going through those before it."""
+        values = {}
+        for variable, options in reversed([*self.discrete.items()]):
+            index, choice = divmod(index, len(options))
+            values[variable] = options[choice]
+        return self.fix(values)
+
     def slices(self) -> Iterator["Domain"]:
         """One convex domain for each combination of the discrete inputs' values."""
         for values in itertools.product(*self.discrete.values()):

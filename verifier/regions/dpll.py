@@ -8,13 +8,16 @@ from verifier.query.circuit import Gates
 from verifier.regions.program import START, Packed
 from verifier.regions.rules import FALLS, RISES, append_rules, compute_rules, refactor, term_signs
 from verifier.regions.signs import BOTH, OFF, ON, likely_sign
-from verifier.regions.space import CANDIDATE, FAILED, POLL, TOP, Space, ask
+from verifier.regions.space import CANDIDATE, COLLECTING, FAILED, POINTS, POLL, TOP, Space, ask
 from verifier.regions.tableau import (
+    FIRST,
     HEADER,
     LABELS,
     NO_COLUMN,
+    NOTES,
     ROWS,
     UNIT,
+    VALUES,
     WALLS,
     clears_walls,
     copy_cell,
@@ -66,6 +69,17 @@ def _settle_atoms(packed: Packed, space: Space, gates: Gates, cell: Floats, leve
 
 
 @routine
+def _collect(cell: Floats, wide: Floats, point: Floats) -> bool:
+    """Finds a point deep inside the cell, and says whether the cell surely has volume."""
+    note_deep_point(cell, wide, NO_COLUMN, np.inf)
+    for axis in range(len(point)):
+        point[axis] = cell[VALUES, axis]
+        for j in range(len(point)):
+            point[axis] += cell[HEADER, NOTES + j] * cell[FIRST + j, axis]
+    return clears_walls(cell, True, 0.0)
+
+
+@routine
 def search_cell(packed: Packed, space: Space, gates: Gates) -> int:
     """Offers Python each set of atoms that satisfies the circuit and is not refuted on the top cell.
 
@@ -103,8 +117,10 @@ def search_cell(packed: Packed, space: Space, gates: Gates) -> int:
             truth[wire], levels[wire] = TRUE, level
             continue
         if truth[wire] == TRUE:
-            note_deep_point(cell, space.wide, NO_COLUMN, np.inf)
-            answer = ask(state, CANDIDATE, top + 1 + level, clears_walls(cell, True))
+            if state[COLLECTING] and _collect(cell, space.wide, space.points[state[POINTS]]):
+                state[POINTS] += 1
+                return NEXT_CELL
+            answer = ask(state, CANDIDATE, level, steps)
             if answer == START_AGAIN:
                 level, steps, fresh = 0, 0, True
                 continue

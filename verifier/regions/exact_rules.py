@@ -1,6 +1,5 @@
 """Rules on a cell in exact rationals, and the exact facts that spare the compiled walk most questions."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, lru_cache
 
@@ -14,8 +13,8 @@ from verifier.regions.chart import Chart
 from verifier.regions.patterns import Sign
 from verifier.regions.simplex import ONE, ZERO, Row, maximize, negated
 
-_TWIN_DIGITS = 9
-"""Rules that agree to this many decimals are compared exactly. A twin that is missed only costs time."""
+_TWIN_ANGLE = 2.0**-36
+"""Rules whose directions seem this close are compared exactly. A twin that is missed only costs time."""
 
 
 class Weights:
@@ -41,22 +40,42 @@ class Weights:
         families = np.zeros(len(self.kinds), np.int64)
         for layer in self.stages[:-1]:
             for lookalikes in _lookalikes(layer):
-                leaders: dict[tuple[object, ...], int] = {}
+                leaders: list[int] = []
                 for variable in lookalikes:
-                    weights = self.row(variable).entries()
-                    if lead := next((weight for weight in weights if weight), None):
-                        leader = leaders.setdefault(tuple(weight / lead for weight in weights), variable)
-                        families[variable] = leader + 1 if lead > 0 else -leader - 1
+                    for leader in leaders:
+                        if sign := self._sign_of_multiple(variable, leader):
+                            families[[leader, variable]] = leader + 1, sign * (leader + 1)
+                            break
+                    else:
+                        leaders.append(variable)
         return families
+
+    def _sign_of_multiple(self, variable: int, other: int) -> int:
+        """Of the factor that makes one rule exactly the other, or 0. The other is not all zero in floats."""
+        layer = self.stages[self.stage_of[variable]]
+        units = [variable - layer.start, other - layer.start]
+        one, two = layer.rules[units]
+        lead = int(np.abs(two).argmax())
+        if not layer.fold_error[units].any():
+            # Copies, negations and doubles need no fractions: mantissas and exponents are exact.
+            sign = 1 if (one[lead] > 0) == (two[lead] > 0) else -1
+            (a, b), powers = np.frexp([sign * one, two])
+            if np.array_equal(a, b) and np.ptp((powers[0] - powers[1])[b != 0]) == 0:
+                return sign
+        own, led = self.row(variable), self.row(other)
+        factor = own[0, lead] / led[0, lead] if led[0, lead] else ZERO
+        return (1 if factor > 0 else -1) if factor and own == led * factor else 0
 
 
 def _lookalikes(layer: Layer) -> list[list[int]]:
-    peaks = layer.magnitude.max(axis=1, keepdims=True)
-    shapes = (layer.magnitude / np.where(peaks > 0, peaks, 1.0)).round(_TWIN_DIGITS)
-    groups = defaultdict(list)
-    for unit, shape in enumerate(shapes):
-        groups[shape.tobytes()].append(layer.start + unit)
-    return [group for group in groups.values() if len(group) > 1]
+    """Groups of variables, each in order, whose rules point the same way in some arbitrary plane."""
+    steps = np.arange(1.0, layer.rules.shape[1] + 1) ** 2
+    with np.errstate(all="ignore"):
+        turns = np.arctan(np.divide(layer.rules @ np.sin(steps), layer.rules @ np.cos(steps)))
+    order = np.argsort(turns)
+    ends = np.flatnonzero(~(np.diff(turns[order], prepend=np.nan, append=np.nan) < _TWIN_ANGLE))
+    groups = np.flatnonzero(np.diff(ends) > 1).tolist()
+    return [sorted((layer.start + order[ends[i] : ends[i + 1]]).tolist()) for i in groups]
 
 
 @lru_cache(maxsize=8)
@@ -69,11 +88,29 @@ def central_variables(layers: Layers, chart: Chart) -> Flags:
     central: Flags = np.array([not row[0] for row in chart.inputs], np.bool_)
     vanishes = central
     for layer in layers.hidden:
-        used = (layer.rules != 0) | (layer.fold_error != 0)
-        rules = ~used[:, np.append(~vanishes[layer.reads :], True)].any(axis=1)
+        rules = ~_reads_any(layer, np.append(~vanishes[layer.reads :], True))
         central = np.append(central, rules)
         vanishes = np.append(vanishes, rules & (layer.activations != Activation.STEP))
     return central
+
+
+def has_cones(layers: Layers, chart: Chart, central: Flags) -> bool:
+    """The origin is in the closed domain, and each rule is zero there or else is constant on every cell."""
+    if chart.size < 2 or any(wall[0] < 0 for wall in chart.walls) or not central[: layers.inputs].any():
+        return False
+    varies = np.ones(layers.inputs, bool)
+    for layer in layers.hidden:
+        own = central[layer.start :][: layer.size]
+        rules = own if own.all() else _reads_any(layer, np.append(varies[layer.reads :], False))
+        if (rules & ~own).any():
+            return False
+        varies = np.append(varies, rules & (layer.activations != Activation.STEP))
+    return True
+
+
+def _reads_any(layer: Layer, columns: Flags) -> Flags:
+    """Per unit: it may have a weight in one of these columns."""
+    return np.asarray(layer.rules[:, columns].any(axis=1) | layer.fold_error[:, columns].any(axis=1))
 
 
 def chained_layers(layers: Layers) -> list[bool]:

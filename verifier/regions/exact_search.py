@@ -53,11 +53,15 @@ class ExactSearch(ABC):
     def __init__(self, gates: Gates, shifts: list[Fraction], budget: Budget) -> None:
         self.gates, self.shifts, self.budget = gates, shifts, budget
         self.point: tuple[Fraction, ...] | None = None
-        self.satisfied = self.may_stop = False
+        self.satisfied = self.takes_points = False
+        self.witnesses: list[Floats] = []
         self._open_faces: list[tuple[bytes, int]] = []
 
     def enter(self, chart: Chart) -> None:
         self.chart, self._open_faces = chart, []
+
+    def gather(self, points: Floats) -> None:
+        self.witnesses.append(self.chart.to_float_inputs(points))
 
     @abstractmethod
     def consider(self, part: Part, rows: list[Row], atoms: list[int]) -> int:
@@ -68,7 +72,7 @@ class ExactSearch(ABC):
             part = part.cut(*self._claim(rows, atom))
         return part
 
-    def candidate(self, cell: Cell, atoms: list[int], inside: Floats | None) -> int:
+    def candidate(self, cell: Cell, atoms: list[int]) -> int:
         return self.consider(self._part(cell), _atoms(cell.rules, cell.active), atoms)
 
     def leaf(self, cell: Cell) -> None:

@@ -4,8 +4,10 @@ Variables get places: the inputs, each hidden layer and the outputs start at a m
 domain's walls come last. A pattern has one bit for each place.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +26,8 @@ TINY = 2.0**-400
 _LARGEST_SHARE = 2.0**-44
 """Folding errors up to this share of a weight are charged as rounding. Larger ones inflate its size."""
 
-READS, START, SIZE, WEIGHTS, SIZES, HAS_DUELS, HAS_IDENTITIES = range(7)
-"""Columns of the table of layers."""
+READS, START, SIZE, WEIGHTS, SIZES, HAS_DUELS, HAS_IDENTITIES, SCORES = range(8)
+"""Columns of the table of layers. `SCORES` counts those of an argmax that is the whole layer, or is 0."""
 
 
 class Packed(NamedTuple):
@@ -97,7 +99,7 @@ def program_of(layers: Layers) -> Program:
     sizes = [layers.inputs, *(layer.size for layer in stages)]
     starts = BLOCK * np.cumsum([0, *map(_blocks, sizes)])
     places = np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=False)])
-    table, shares = np.zeros((len(stages), 7), np.int64), np.zeros(len(stages))
+    table, shares = np.zeros((len(stages), SCORES + 1), np.int64), np.zeros(len(stages))
     kinds, duels = np.zeros(starts[-1], np.int64), np.full((starts[-1], 2), -1)
     matrices, used = [], 0
     for index, (layer, start) in enumerate(zip(stages, starts[1:], strict=False)):
@@ -111,7 +113,7 @@ def program_of(layers: Layers) -> Program:
             used += _blocks(layer.size) * (start - reads + 1) * BLOCK
         contests = layer.duels[:, 0]
         has = (contests >= 0).any(), (layer.activations == Activation.IDENTITY).any()
-        table[index] = reads, start, layer.size, offsets[0], offsets[-1], *has
+        table[index] = reads, start, layer.size, offsets[0], offsets[-1], *has, _scores(layer)
         kinds[start : start + layer.size] = layer.activations
         scores = 0
         for contest in np.unique(contests[contests >= 0]) if table[index, HAS_DUELS] else ():
@@ -121,20 +123,42 @@ def program_of(layers: Layers) -> Program:
             scores += numbers.max() + 1
     weights = aligned_zeros(used)
     for offset, columns, matrix in matrices:
-        wide = np.zeros((_blocks(len(matrix)) * BLOCK, columns[-1] + 1))
-        wide[: len(matrix), columns] = matrix
-        weights[offset : offset + wide.size] = wide.reshape(-1, BLOCK, wide.shape[1]).swapaxes(1, 2).ravel()
+        _pack(matrix, columns, weights[offset:])
     return Program(layers, Packed(table, weights, shares, kinds, duels), places)
+
+
+def _pack(matrix: Floats, columns: Indices, weights: Floats) -> None:
+    """Copies runs of columns as slices, and makes no other array: fresh memory is most of the cost."""
+    whole, rest = divmod(len(matrix), BLOCK)
+    shape = _blocks(len(matrix)), int(columns[-1]) + 1, BLOCK
+    target = weights[: math.prod(shape)].reshape(shape).swapaxes(1, 2)
+    ends = [0, *(np.flatnonzero(columns[1:] > columns[:-1] + 1) + 1).tolist(), len(columns)]
+    for first, end in pairwise(ends):
+        run, places = matrix[:, first:end], slice(columns[first], columns[end - 1] + 1)
+        target[:whole, :, places] = run[: whole * BLOCK].reshape(whole, BLOCK, end - first)
+        target[whole:, :rest, places] = run[whole * BLOCK :]
+
+
+def _scores(layer: Layer) -> int:
+    """Their number, if the layer is all the duels of three or more scores, by lower and then higher score."""
+    if layer.size < 3 or layer.duels[0, 0] < 0 or (layer.duels[:, 0] != layer.duels[0, 0]).any():
+        return 0
+    count, pairs = int(layer.duels[:, 1:].max()) + 1, layer.duels[:, 1:].T
+    expected = np.triu_indices(count, 1)
+    return count if np.array_equal(pairs, expected) or np.array_equal(pairs[::-1], expected) else 0
 
 
 def _sizes(layer: Layer) -> tuple[float, Floats | None]:
     """The share for `Packed.shares`, and the weights' sizes unless the weights themselves will do."""
-    size, share = layer.magnitude, 0.0
-    if layer.fold_error.any():
+    rules, share = layer.rules, 0.0
+    is_exact = not layer.fold_error.any()
+    if is_exact and not ((rules > -TINY) & (rules < TINY) & (rules != 0)).any():
+        return share, None
+    size = layer.magnitude
+    if not is_exact:
         with np.errstate(over="ignore"):
             share = min(float((layer.fold_error / np.maximum(size, TINY)).max()) * 2, _LARGEST_SHARE)
             share = max(share, TINY)
             size = np.maximum(size, layer.fold_error / share)
-    if size.min(initial=1.0, where=size > 0) < TINY:
-        size = np.where(size > 0, np.maximum(size, TINY), 0.0)
-    return share, None if size is layer.magnitude or np.array_equal(size, layer.magnitude) else size
+    size = np.where(size > 0, np.maximum(size, TINY), 0.0)
+    return share, None if np.array_equal(size, layer.magnitude) else size

@@ -17,10 +17,11 @@ from verifier.kernels.simd import (
 from verifier.network.layers import ROUND_UP, ROUNDOFF, Activation
 from verifier.regions.patterns import Patterns
 from verifier.regions.program import BLOCK, READS, SIZE, SIZES, START, TINY, WEIGHTS, Packed
-from verifier.regions.space import CONSTANT, DOUBT, NORM, SCALE, Space, is_on
+from verifier.regions.space import CONSTANT, DOUBT, GROUP, NORM, SCALE, Space, is_on
 from verifier.regions.tableau import (
     ERROR,
     FIRST,
+    FREE,
     HEADER,
     LABELS,
     LARGEST,
@@ -35,10 +36,7 @@ from verifier.regions.tableau import (
     swap_rows,
 )
 
-GROUP = 3
-"""Lines of the rules that one pass over the weights computes."""
-
-_WORST_DOUBT = 2.0**-34
+WORST_DOUBT = 2.0**-34
 """A rule that is known less well is scaled down until it is, so that it cannot spoil the other rows."""
 
 _WIDE, _UPDATES = 32, 100
@@ -77,11 +75,17 @@ def _gather_terms(packed: Packed, space: Space, layer: int, d: int, update: bool
     return count + 1
 
 
-@routine
+@inline
 def compute_rules(packed: Packed, space: Space, layer: int, d: int) -> None:
+    compute_first_rules(packed, space, layer, d, packed.table[layer, SIZE])
+
+
+@routine
+def compute_first_rules(packed: Packed, space: Space, layer: int, d: int, size: int) -> None:
     """Multiplies the layer's weights with the rules of the units that are on, and bounds the error.
 
     While the earlier layers' rules stay the same, a wide layer is only updated for the units that switched.
+    So one space must always be asked for the same number of a layer's rules.
     """
     rules, terms, offsets, weights = space.rules, space.terms, space.offsets, packed.weights
     reads, start, stride = packed.table[layer, READS], packed.table[layer, START], rules.shape[1]
@@ -93,7 +97,7 @@ def compute_rules(packed: Packed, space: Space, layer: int, d: int) -> None:
     count = _gather_terms(packed, space, layer, d, update)
 
     zero, carried = splat(0.0), splat((count + 2) * ROUNDOFF)
-    for first in range(0, packed.table[layer, SIZE], BLOCK):
+    for first in range(0, size, BLOCK):
         values = packed.table[layer, WEIGHTS] + first * (start - reads + 1)
         sizes = packed.table[layer, SIZES] + first * (start - reads + 1)
         doubts, norms = DOUBT * stride + start + first, NORM * stride + start + first
@@ -121,21 +125,30 @@ def compute_rules(packed: Packed, space: Space, layer: int, d: int) -> None:
             if line == 0:
                 _store_block(rules, doubts, e0, e1)
 
-    for at in range(start, start + packed.table[layer, SIZE], LANES):
-        doubt = load(rules, DOUBT * stride + at)
-        if layer == len(packed.table) - 1:
+    if layer == len(packed.table) - 1:
+        for at in range(start, start + size, LANES):
+            doubt = load(rules, DOUBT * stride + at)
             shift = load(space.shifts, at - start)
             shifted = load(rules, CONSTANT * stride + at) + shift
             store(rules, CONSTANT * stride + at, shifted)
-            doubt = doubt + splat(2 * ROUNDOFF) * (abs(shift) + abs(shifted))
+            store(rules, DOUBT * stride + at, doubt + splat(2 * ROUNDOFF) * (abs(shift) + abs(shifted)))
+    scale_rules(rules, start, size, d)
+
+
+@inline
+def scale_rules(rules: Floats, start: int, size: int, d: int) -> None:
+    """Rounds up the doubts of new rules, and gives them their norms and scales."""
+    stride, zero = rules.shape[1], splat(0.0)
+    for at in range(start, start + size, LANES):
+        doubt = load(rules, DOUBT * stride + at)
         doubt = where_above(doubt, zero, doubt * splat(ROUND_UP) + splat(2 * TINY), doubt)
         norm = zero
         for line in range(d + 1):
             norm = norm + abs(load(rules, (CONSTANT + line) * stride + at))
-        size = norm + doubt * splat(1 / _WORST_DOUBT)
+        most = norm + doubt * splat(1 / WORST_DOUBT)
         store(rules, DOUBT * stride + at, doubt)
         store(rules, NORM * stride + at, norm)
-        store(rules, SCALE * stride + at, where_above(size, zero, splat(1.0) / size, zero))
+        store(rules, SCALE * stride + at, where_above(most, zero, splat(1.0) / most, zero))
 
 
 @inline
@@ -189,12 +202,21 @@ def refactor(cell: Floats, rules: Floats, pattern: Patterns) -> None:
         store(cell, line * cell.shape[1] + rows, splat(0.0))
     cell[HEADER, ERROR], cell[HEADER, LARGEST] = ROUND_UP * worst + 8 * (d + 2) * ROUNDOFF, 1.0
     # The coordinates start as the nonbasics, and each changes places with one of the tight walls.
+    held = cell[LABELS, d - 1] if cell[HEADER, FREE] < d else -1.0
     for j in range(d):
         best = j
         for row in range(j + 1, d):
             best = row if abs(cell[FIRST + j, row]) > abs(cell[FIRST + j, best]) else best
         swap_rows(cell, j, best)
         pivot(cell, cell, j, j)
+    for j in range(d - 1):
+        if cell[LABELS, j] == held:
+            cell[LABELS, j], cell[LABELS, d - 1] = cell[LABELS, d - 1], held
+            for row in range(rows):
+                cell[FIRST + j, row], cell[FIRST + d - 1, row] = (
+                    cell[FIRST + d - 1, row],
+                    cell[FIRST + j, row],
+                )
     cell[HEADER, WALLS] = d
     for _ in range(d, walls):
         impose(cell)

@@ -1,7 +1,9 @@
 """Decides exactly, cell by cell, whether some point of a domain satisfies a circuit. No tree is stored."""
 
+import json
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from fractions import Fraction
 
@@ -14,13 +16,13 @@ from verifier.network.rationals import from_fmpq
 from verifier.query.circuit import Gates
 from verifier.query.domain import Domain
 from verifier.regions.backends import find_backend
-from verifier.regions.chart import chart_of, to_floats
+from verifier.regions.chart import chart_of
 from verifier.regions.exact_search import ExactSearch, Part
+from verifier.regions.legs import Finds, Leg, Legs
 from verifier.regions.simplex import ONE, ZERO, Row, axis_row, maximize
-from verifier.regions.walker import GO_ON, NEXT_CELL, START_AGAIN, Cell, Interrupted, share_of
-
-_MORE_TURNS = 2
-"""After finding only a face or a tie, the search takes this many more turns to look for a point with room."""
+from verifier.regions.walker import GO_ON, START_AGAIN, Interrupted
+from verifier.work.digests import digest
+from verifier.work.running import work_through
 
 _ANY_SCORE = Fraction(2**300)
 _GAP = Fraction(1, 2**23)
@@ -63,12 +65,10 @@ def search_cells(
     """
     if not np.isfinite(slack).all():
         return CellSearch(Outcome.UNFINISHED)
-    finder = _Finder(gates, [Fraction(value) for value in slack.tolist()], budget, collect)
-    share = _walk(layers, domain, finder, backend)
-    outcome = (
-        Outcome.FOUND if finder.point is not None else Outcome.EMPTY if share == 1 else Outcome.UNFINISHED
-    )
-    return CellSearch(outcome, finder.point, share, np.array(finder.witnesses).reshape(-1, domain.size))
+    _require_cells(layers)
+    if not find_backend(backend).parallel:
+        budget = replace(budget, jobs=1, cluster=None)
+    return _Search(Legs(layers, domain, gates, slack, backend, collect), budget).run()
 
 
 def best_point(
@@ -76,65 +76,89 @@ def best_point(
 ) -> tuple[Fraction, ...] | None:
     """A point that meets the condition and has the highest score, to about six digits.
 
-    None if no point meets it, or if the budget is spent first.
+    None if no point meets it, or if the budget is spent first. Each find raises the bar for all that follows,
+    so this takes one core.
     """
+    _require_cells(layers)
     climber = _Climber(gates, [_ANY_SCORE * scored for scored in gates.scored.tolist()], budget)
-    return climber.point if _walk(layers, domain, climber, backend) == 1 or climber.satisfied else None
+    for chart in map(chart_of, domain.slices()):
+        if budget.spent:
+            return None
+        if chart is not None:
+            climber.enter(chart)
+            walker = find_backend(backend).walker(layers, chart, budget, climber)
+            walker.start(b"")
+            while walker.waiting():
+                walker.advance(sys.maxsize)
+                if climber.satisfied or budget.spent:
+                    return climber.point if climber.satisfied else None
+    return climber.point
 
 
-def _walk(layers: Layers, domain: Domain, search: ExactSearch, backend: str) -> float:
-    """The share searched."""
+def _require_cells(layers: Layers) -> None:
     if not layers.piecewise_linear:
         raise ValueError("only piecewise-linear layers have cells")
-    make_walker, budget, turns = find_backend(backend).walker, search.budget, 0
-    for done, part in enumerate(domain.slices()):
-        chart = chart_of(part)
-        if chart is None and not budget.spent:
-            continue
-        waiting = [b""]
-        if chart is not None:
-            search.enter(chart)
-            walker = make_walker(layers, chart, budget, search)
-            walker.start(b"")
-            while waiting and not (search.satisfied or budget.spent or turns > _MORE_TURNS):
-                walker.advance(sys.maxsize)
-                waiting = walker.waiting()
-                turns += search.may_stop
-        if waiting:
-            return min((done + 1 - share_of(waiting)) / domain.slice_count, 1 - 2.0**-30)
-    return 1.0
 
 
-class _Finder(ExactSearch):
-    def __init__(self, gates: Gates, shifts: list[Fraction], budget: Budget, collect: bool) -> None:
-        super().__init__(gates, shifts, budget)
-        self._collect, self._has_room = collect, False
-        self.witnesses: list[Floats] = []
+class _Search:
+    """Gathers what the legs find. The earliest find counts, whichever came in first."""
 
-    def candidate(self, cell: Cell, atoms: list[int], inside: Floats | None) -> int:
-        if inside is None or not self._has_room:
-            return super().candidate(cell, atoms, inside)
-        self.witnesses.append(self.chart.to_float_inputs(inside))
-        return NEXT_CELL
-
-    def consider(self, part: Part, rows: list[Row], atoms: list[int]) -> int:
-        narrowed = self.assuming(part, rows, atoms)
-        interior = narrowed.interior()
-        if interior is None:
-            return GO_ON
-        has_room = not any(any(narrowed.rows[i][1:]) for i in interior.tight)
-        if self.point is None or (has_room and not self._has_room):
-            self.point, self._has_room = self.chart.to_inputs(interior.point), has_room
-        if not self._collect:
-            self.may_stop, self.satisfied = True, has_room
-            if has_room:
-                raise Interrupted
-        if not has_room:
-            return GO_ON
-        self.witnesses.append(
-            self.chart.to_float_inputs(to_floats([[ONE, *interior.point]], self.chart.size)[0, 1:])
+    def __init__(self, job: Legs, budget: Budget) -> None:
+        self._job, self._budget = job, budget
+        self._left = [Leg(0, (b"",), job.domain.slice_count)]
+        self._finds: dict[Leg, Finds] = {}
+        self._cut_short: dict[Leg, float] = {}
+        self._done = 0.0
+        self._journal = (
+            None if budget.checkpoint is None else budget.checkpoint.journal(digest(("cells", job)))
         )
-        return NEXT_CELL
+        if self._journal is not None and self._journal.state is not None:
+            self._left = [Leg.from_json(leg) for leg in json.loads(str(self._journal.state["left"]))]
+            self._done = job.domain.slice_count - sum(leg.share for leg in self._left)
+            self._finds = {finds.leg: finds for finds in map(Finds.from_arrays, self._journal.pieces())}
+
+    def run(self) -> CellSearch:
+        left, save = self._wanted(self._left), None if self._journal is None else self._save
+        while left and not self._budget.spent:
+            left = self._wanted(work_through(self._job, left, self._absorb, self._budget, save))
+        share = min((self._done + sum(self._cut_short.values())) / self._job.domain.slice_count, 1 - 2.0**-30)
+        finds = [self._finds[leg] for leg in sorted(self._finds)]
+        if not left and (self._job.collect or not finds):
+            share = 1.0
+        points = [own for own in finds if own.point is not None]
+        if not points:
+            return CellSearch(Outcome.UNFINISHED if left else Outcome.EMPTY, None, share, self._joined([]))
+        best = next((own for own in points if own.has_room and self._job.collect), points[0])
+        return CellSearch(Outcome.FOUND, best.point, share, self._joined(own.witnesses for own in finds))
+
+    def _joined(self, witnesses: Iterable[Floats]) -> Floats:
+        return np.concatenate([np.zeros((0, self._job.domain.size)), *witnesses])
+
+    def _wanted(self, legs: list[Leg]) -> list[Leg]:
+        """After a find, only an earlier one could change the result."""
+        return (
+            legs if self._job.collect or not self._finds else [leg for leg in legs if leg <= min(self._finds)]
+        )
+
+    def _absorb(self, finds: Finds) -> bool:
+        """True once later legs are of no more use."""
+        self._cut_short.pop(finds.leg, None)
+        if finds.is_whole:
+            self._done += finds.share
+        else:
+            self._cut_short[finds.leg] = finds.share
+        self._budget.progress("regions", self._done / self._job.domain.slice_count)
+        if finds.point is None and not len(finds.witnesses):
+            return False
+        is_earliest = not self._job.collect and all(finds.leg < leg for leg in self._finds)
+        self._finds[finds.leg] = finds
+        if self._journal is not None:
+            self._journal.add(finds.to_arrays())
+        return is_earliest
+
+    def _save(self, left: list[Leg]) -> None:
+        if self._journal is not None:
+            self._journal.commit({"left": np.array(json.dumps([leg.to_json() for leg in left]))})
 
 
 class _Climber(ExactSearch):

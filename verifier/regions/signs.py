@@ -49,6 +49,15 @@ DOUBTS_RISE, DOUBTS_FALL = 4, 5
 """The row was not seen to be positive, or negative, and yet that cannot be ruled out."""
 
 
+_CROWD = 4
+"""With more open units than this for each dimension, boxing the cell pays."""
+
+
+@inline
+def is_crowded(cell: Floats) -> bool:
+    return bool(cell[HEADER, ROWS] - cell[HEADER, WALLS] > _CROWD * dimension(cell))
+
+
 @inline
 def likely_sign(cell: Floats, row: int) -> int:
     """`OFF` and `ON` are sure, and strict. `BOTH` is a guess until the cell is cut."""
@@ -61,7 +70,7 @@ def likely_sign(cell: Floats, row: int) -> int:
 
 
 @inline
-def _note_origin(cell: Floats, central: Flags) -> bool:
+def note_origin(cell: Floats, central: Flags) -> bool:
     """Notes every nonbasic slack, and says whether all of them are exactly zero at the origin."""
     at_origin = dimension(cell) > 0
     for j in range(dimension(cell)):
@@ -74,7 +83,7 @@ def _note_origin(cell: Floats, central: Flags) -> bool:
 def drop_distant(cell: Floats, spare: Floats, pattern: Patterns, central: Flags, kinds: Indices) -> None:
     """Settles the units whose planes miss a box around the cell, or meet its cone only at the origin."""
     enclose(cell, spare)
-    if _note_origin(cell, central):
+    if note_origin(cell, central):
         for row in range(int(cell[HEADER, WALLS]), int(cell[HEADER, ROWS])):
             place, sign = int(cell[LABELS, row]), -1.0 if cell[FIRST, row] > 0 else 1.0
             if central[place] and kinds[place] == Activation.RELU and falls_along_noted(cell, row, sign):
@@ -151,7 +160,7 @@ def _note_span(packed: Packed, space: Space, cell: Floats, place: int) -> bool:
         if members == outputs > 0:
             return True
         layer -= 1
-    return bool(space.central[place] and _note_origin(cell, space.central))
+    return bool(space.central[place] and note_origin(cell, space.central))
 
 
 @routine

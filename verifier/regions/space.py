@@ -11,10 +11,19 @@ from numpy.typing import NDArray
 
 from verifier.arrays import Flags, Floats, Indices
 from verifier.kernels.jit import inline
+from verifier.kernels.simd import aligned_zeros, padded
+from verifier.network.layers import ROUNDOFF, Activation
+from verifier.regions.chart import Chart
 from verifier.regions.patterns import Nodes, Patterns
+from verifier.regions.program import SCORES, SIZE, TINY, Program
 
-TOP, BOTTOM, PREFIX, NODES, LEAVES, SEARCHING, PREPARED, CALLBACK, QUESTION, PLACE, HINT, ANSWER = range(12)
-"""Entries of `Space.state`. The stack runs from `BOTTOM` to `TOP`, and `PREFIX` splits are only replayed."""
+TOP, BOTTOM, PREFIX, NODES, LEAVES, SEARCHING, PREPARED, CONIC, SECTION, SCRATCH = range(10)
+"""Entries of `Space.state`. The stack runs from `BOTTOM` to `TOP`, and `PREFIX` splits are only replayed.
+`CONIC` is explained in cones.py. `SECTION` is the place after the domain's walls, for a cone's section.
+The places from `SCRATCH` on are for contests.py."""
+
+COLLECTING, POINTS, CALLBACK, QUESTION, PLACE, HINT, ANSWER = range(10, 17)
+"""Further entries: whether a search gathers `points` and how many it has, and those for asking Python."""
 
 PREPARE, SIGN, FACE, CANDIDATE, POLL = range(5)
 """Questions. All are about the cell on top of the stack."""
@@ -24,6 +33,9 @@ FAILED = -1
 
 SCALE, DOUBT, NORM, CONSTANT = range(4)
 """Lines of `Space.rules`. The coefficients follow the constant."""
+
+GROUP = 3
+"""Lines of the rules that one pass over the weights computes."""
 
 Callback = ctypes.CFUNCTYPE(None)
 
@@ -57,6 +69,48 @@ class Space(NamedTuple):
     levels: Indices
     nodes: Nodes
     leaves: Patterns
+    points: Floats
+
+
+def new_space(program: Program, chart: Chart, wires: int = 0) -> Space:
+    """With the rules of the inputs and the walls. That is enough to compute rules; a walk adds its stack."""
+    d, section = chart.size, program.end + len(chart.walls)
+    table, scratch = program.packed.table, padded(section + 1)
+    places = scratch + padded(int(table[:, SIZE].max(initial=0, where=table[:, SCORES] > 0)))
+    lines = -(-(d + 1) // GROUP) * GROUP
+    rules = aligned_zeros(CONSTANT + lines, places)
+    inputs, walls = slice(len(chart.inputs)), slice(program.end, section)
+    rules[CONSTANT : CONSTANT + d + 1, inputs] = chart.float_inputs.T
+    rules[NORM, inputs] = np.abs(chart.float_inputs).sum(axis=1)
+    rules[DOUBT, inputs] = 2 * ROUNDOFF * rules[NORM, inputs] + [TINY * any(row) for row in chart.inputs]
+    rules[CONSTANT : CONSTANT + d + 1, walls] = chart.float_walls.T
+    rules[DOUBT, walls], rules[SCALE, walls], rules[NORM, walls] = 2 * ROUNDOFF, 1.0, 1.0
+    always_on = np.zeros(places, bool)
+    always_on[program.places] = program.packed.kinds[program.places] == Activation.IDENTITY
+    always_on[program.end : section + 1] = True
+    state = np.zeros(ANSWER + 1, np.int64)
+    state[SECTION], state[SCRATCH] = section, scratch
+    return Space(
+        state=state,
+        cells=np.zeros((0, 0, 0)),
+        wide=np.zeros((0, 0)),
+        rules=rules,
+        terms=np.zeros((program.end, 1 + lines)),
+        offsets=np.zeros(program.end, np.int64),
+        known=np.zeros((len(program.stages), places // 8), np.uint8),
+        updates_left=np.zeros(len(program.stages), np.int64),
+        pattern=np.packbits(always_on, bitorder="little"),
+        path=np.zeros(0, np.uint8),
+        shifts=np.zeros(padded(program.layers.output.size)),
+        central=np.zeros(places, bool),
+        chained=np.zeros(len(program.stages), bool),
+        families=np.zeros(places, np.int64),
+        marks=np.zeros(max(2 * program.end, wires), np.int64),
+        levels=np.zeros(wires, np.int64),
+        nodes=np.zeros(0, np.int32),
+        leaves=np.zeros((0, 0), np.uint8),
+        points=np.zeros((0, d)),
+    )
 
 
 def call(address: int) -> None:

@@ -6,8 +6,8 @@ rows are the coordinates, the rows up to `WALLS` are the other slacks, and those
 
 Invariant: every row and nonbasic slack is exactly an affine function that lies within `ERROR` of the true
 one on the box [-1, 1]^d, where the true ones are at most 1 in size. Only `ceiling`, `falls_along_noted`,
-`enclose` and `clears_walls` make claims, and they need nothing else: not even a feasible vertex. Their
-comparisons fail on NaN. docs/regions.md has the argument.
+`enclose`, `clears_walls` and `straddles` make claims, and they need nothing else: not even a feasible
+vertex. Their comparisons fail on NaN. docs/regions.md has the argument.
 """
 
 from typing import cast
@@ -34,8 +34,9 @@ from verifier.network.layers import ROUNDOFF
 HEADER, HIGHEST, LOWEST, LABELS, VALUES, FIRST = range(6)
 """The first axis. `HIGHEST` and `LOWEST` are values seen on a walk. The first d labels name the nonbasics."""
 
-WALLS, ROWS, ERROR, LARGEST, LAYER, DEPTH, UNIT, SIDE, NOTES = range(9)
-"""The header. `LARGEST` bounds the entries. From `NOTES` on there is one number for each nonbasic slack."""
+WALLS, ROWS, ERROR, LARGEST, LAYER, DEPTH, UNIT, SIDE, FREE, NOTES = range(10)
+"""The header. `LARGEST` bounds the entries. The first `FREE` nonbasic slacks can move, and a further one is
+held at zero (see cones.py). From `NOTES` on there is one number for each nonbasic slack."""
 
 VISIBLE = 2.0**-32
 """A value beyond this is taken as a hint that the row has that sign somewhere."""
@@ -45,6 +46,8 @@ _CUSHION = 2.0**-46
 """Added to slacks in the ratio test, so that of tied rows the one with the largest pivot leaves."""
 _USELESS = 2.0**-10
 """The error bounds assume that `ERROR` is below this. Beyond it, it becomes infinite."""
+_STRIDE = 2.0**-22
+"""Far less than most edges' length, and far more than most errors."""
 _SLOP = 1.01
 """Covers the rounding in a bound's own sum, and true sizes that exceed 1 by `_USELESS`."""
 
@@ -78,9 +81,14 @@ def pivot(source: Floats, target: Floats, row: int, column: int) -> None:
     inverse = 1.0 / source[FIRST + column, row]
     base, home = (FIRST + column) * stride, row & -LANES
     distance, half = abs(load(STEPS, 0) - splat(row - home)), splat(0.5)
-    top = splat(abs(inverse))
+    top, in_place = splat(abs(inverse)), source is target
     for line in range(VALUES, source.shape[0]):
-        if line != FIRST + column:
+        if line == FIRST + column:
+            continue
+        if in_place and source[line, row] == 0:
+            # With many inputs most walls are the box's, which touch few lines.
+            top = larger(splat(source[HEADER, LARGEST]), top)
+        else:
             factor, start = splat(-source[line, row] * inverse), line * stride
             for at in range(0, end, LANES):
                 entry = multiply_add(load(source, base + at), factor, load(source, start + at))
@@ -104,7 +112,7 @@ def pivot(source: Floats, target: Floats, row: int, column: int) -> None:
 def entering(cell: Floats, row: int, sign: float) -> tuple[int, float]:
     """The nonbasic slack that raises `sign * row` fastest, or -1, and that rate."""
     column, gain = -1, _NOISE
-    for j in range(dimension(cell)):
+    for j in range(int(cell[HEADER, FREE])):
         rate = sign * cell[FIRST + j, row]
         column = j if rate > gain else column
         gain = rate if rate > gain else gain
@@ -182,7 +190,7 @@ def ceiling(cell: Floats, row: int, sign: float) -> float:
     for j in range(dimension(cell)):
         rate = sign * cell[FIRST + j, row]
         size += abs(rate)
-        upward += rate if rate > 0 else 0.0
+        upward += rate if (rate > 0) & (j < cell[HEADER, FREE]) else 0.0
     return float(sign * cell[VALUES, row] + _SLOP * (upward + cell[HEADER, ERROR] * size))
 
 
@@ -228,9 +236,15 @@ def reach_plane(cell: Floats, row: int) -> int:
 
 
 @inline
+def copy_header(source: Floats, target: Floats) -> None:
+    store(target, 0, load(source, 0))
+    target[HEADER, FREE] = source[HEADER, FREE]
+
+
+@inline
 def copy_lines(source: Floats, target: Floats, first: int, last: int, rows: int) -> None:
     stride = source.shape[1]
-    store(target, 0, load(source, 0))
+    copy_header(source, target)
     for line in range(first, last):
         for at in range(line * stride, line * stride + rows, LANES):
             store(target, at, load(source, at))
@@ -265,14 +279,14 @@ def impose(cell: Floats) -> None:
 
 
 @routine
-def clears_walls(cell: Floats, at_notes: bool) -> bool:
-    """Whether every basic slack surely stays positive as each nonbasic one moves by twice the error.
+def clears_walls(cell: Floats, at_notes: bool, more: float) -> bool:
+    """Whether every basic slack surely stays positive as each nonbasic one moves by `2 * ERROR + more`.
 
     They move from the vertex, or from the values in the notes, which lie in [0, 1]. If so the cell has an
     interior, and it still has one if a nonbasic slack that starts at zero changes its sign.
     """
     d, stride, walls = dimension(cell), cell.shape[1], int(cell[HEADER, WALLS])
-    margin = splat(3 * cell[HEADER, ERROR])
+    margin = splat(3 * cell[HEADER, ERROR] + more)
     for at in range(d & -LANES, walls, LANES):
         value, size = load(cell, VALUES * stride + at), splat(1.0)
         for j in range(d):
@@ -295,6 +309,7 @@ def note_deep_point(cell: Floats, wide: Floats, held: int, enough: float) -> Non
     d, stride, walls = dimension(cell), cell.shape[1], int(cell[HEADER, WALLS])
     store(wide, 0, load(cell, 0))
     wide[HEADER, WALLS] = wide[HEADER, ROWS] = walls + 1
+    wide[HEADER, FREE] = d + 1
     for at in range(d, walls, LANES):
         store(wide, VALUES * stride + at + 1, load(cell, VALUES * stride + at))
         together = splat(-1.0)
@@ -332,9 +347,28 @@ def cut(cell: Floats, child: Floats, wide: Floats, row: int) -> int:
     for at_notes in range(2):
         if at_notes:
             note_deep_point(child, wide, column, 8 * child[HEADER, ERROR])
-        if clears_walls(child, at_notes == 1):
+        if clears_walls(child, at_notes == 1, 0.0):
             return column
     return -1
+
+
+@routine
+def straddles(cell: Floats, row: int) -> bool:
+    """Whether both sides of the row surely have an interior, shown without making either a cell.
+
+    An edge meets the plane at a point that clears all walls, and a short stride along it leads to each side.
+    """
+    column = reach_plane(cell, row)
+    if column < 0:
+        return False
+    size, rate = 1.0, cell[FIRST + column, row]
+    for j in range(dimension(cell)):
+        size += abs(cell[FIRST + j, row])
+        cell[HEADER, NOTES + j] = 0.0
+    step = cell[HEADER, NOTES + column] = -cell[VALUES, row] / rate
+    # The fourth error covers the rounding of the step.
+    is_steep = abs(rate) * _STRIDE > 4 * cell[HEADER, ERROR] * size
+    return bool(is_steep and _STRIDE < step < 1 - _STRIDE and clears_walls(cell, True, _STRIDE))
 
 
 @routine
@@ -350,7 +384,7 @@ def enclose(cell: Floats, spare: Floats) -> None:
             spare[line, j] = line == FIRST + j
     for j in range(d):
         climb(spare, j, 1.0, np.inf)
-        cell[HEADER, NOTES + j] = abs(ceiling(spare, j, 1.0))
+        cell[HEADER, NOTES + j] = abs(ceiling(spare, j, 1.0)) if j < cell[HEADER, FREE] else 0.0
     zero = splat(0.0)
     for at in range(walls & -LANES, int(cell[HEADER, ROWS]), LANES):
         up, down, size = zero, zero, splat(1.0)

@@ -8,16 +8,28 @@ from verifier.arrays import Floats
 from verifier.kernels.jit import inline, kernel, routine
 from verifier.kernels.simd import LANES, load, store
 from verifier.query.circuit import Gates
+from verifier.regions.cones import take_section
+from verifier.regions.contests import open_contest
 from verifier.regions.dpll import search_cell
 from verifier.regions.patterns import LEAF
-from verifier.regions.program import HAS_DUELS, HAS_IDENTITIES, SIZE, START, Packed
+from verifier.regions.program import HAS_DUELS, HAS_IDENTITIES, SCORES, SIZE, START, Packed
 from verifier.regions.rules import append_rules, compute_rules, refactor
-from verifier.regions.signs import BOTH, OFF, drop_beaten, drop_distant, drop_identities, likely_sign, resolve
-from verifier.regions.space import BOTTOM, FAILED, LEAVES, NODES, PREFIX, SEARCHING, TOP, Space, switch
+from verifier.regions.signs import (
+    BOTH,
+    OFF,
+    drop_beaten,
+    drop_distant,
+    drop_identities,
+    is_crowded,
+    likely_sign,
+    resolve,
+)
+from verifier.regions.space import BOTTOM, CONIC, FAILED, LEAVES, NODES, PREFIX, SEARCHING, TOP, Space, switch
 from verifier.regions.tableau import (
     DEPTH,
     ERROR,
     FIRST,
+    FREE,
     HEADER,
     LABELS,
     LAYER,
@@ -27,24 +39,23 @@ from verifier.regions.tableau import (
     VALUES,
     WALLS,
     copy_cell,
+    copy_header,
     cut,
     dimension,
     forget_values,
     impose,
     move_row,
+    straddles,
 )
 
 DONE, PAUSED, TOO_DEEP, STOPPED = range(4)
-
-_CROWD = 4
-"""With more open units than this for each dimension, boxing the cell pays."""
 
 
 @inline
 def _settle(packed: Packed, space: Space, cell: Floats, spare: Floats, certify: bool) -> bool:
     """Keeps the open units that take both signs, in order. False means that the walk must stop."""
     kept = int(cell[HEADER, WALLS])
-    if cell[HEADER, ROWS] - kept > _CROWD * dimension(cell):
+    if is_crowded(cell):
         drop_distant(cell, spare, space.pattern, space.central, packed.kinds)
     forget_values(cell)
     for row in range(kept, int(cell[HEADER, ROWS])):
@@ -63,6 +74,25 @@ def _settle(packed: Packed, space: Space, cell: Floats, spare: Floats, certify: 
     return True
 
 
+@inline
+def _split(cell: Floats, off: Floats, wide: Floats, ends_tree: bool) -> bool:
+    """Splits on the first open row, if floats show that both sides exist. The cell becomes the on side."""
+    row = int(cell[HEADER, WALLS])
+    if ends_tree and straddles(cell, row):
+        # Both sides are leaves, which need no more than a header.
+        cell[HEADER, ROWS] = row
+        copy_header(cell, off)
+        return True
+    column = cut(cell, off, wide, row)
+    if column < 0:
+        return False
+    copy_cell(off, cell)
+    start = (FIRST + column) * cell.shape[1]
+    for at in range(start, start + int(cell[HEADER, ROWS]), LANES):
+        store(off, at, -load(cell, at))
+    return True
+
+
 @routine
 def _split_unseen(cell: Floats, off: Floats) -> None:
     """Splits on the first open row where only exact arithmetic could tell that both sides exist."""
@@ -74,12 +104,25 @@ def _split_unseen(cell: Floats, off: Floats) -> None:
     impose(off)
 
 
+@inline
+def _visit_leaf(packed: Packed, space: Space, gates: Gates | None) -> bool:
+    """False means that the walk must stop. Numba drops a dead branch, so a tree compiles no search."""
+    if gates is not None:
+        return search_cell(packed, space, gates) != FAILED
+    state = space.state
+    leaf, bits = space.leaves[state[LEAVES]], space.pattern[packed.table[0, START] >> 3 :]
+    for byte in range(len(leaf)):
+        leaf[byte] = bits[byte]
+    space.nodes[state[NODES]] = LEAF
+    state[NODES] += 1
+    return True
+
+
 @kernel
-def walk(packed: Packed, space: Space, gates: Gates, steps: int, leaf_limit: int) -> int:
-    """Takes up to `steps` steps. It appends a tree's nodes and leaves, or searches each leaf."""
+def walk(packed: Packed, space: Space, gates: Gates | None, steps: int, leaf_limit: int) -> int:
+    """Takes up to `steps` steps. It appends a tree's nodes and leaves, or with gates searches each leaf."""
     state, cells, table = space.state, space.cells, packed.table
     last = len(table) - 2
-    first_byte = table[0, START] >> 3
     for _ in range(steps):
         top = state[TOP]
         if top < state[BOTTOM]:
@@ -95,12 +138,18 @@ def walk(packed: Packed, space: Space, gates: Gates, steps: int, leaf_limit: int
             switch(space.pattern, int(cell[HEADER, UNIT]), cell[HEADER, SIDE] > 0)
         elif cell[HEADER, ERROR] == 0:
             refactor(cell, space.rules, space.pattern)
+        is_leaf = layer == last and cell[HEADER, ROWS] == cell[HEADER, WALLS]
+        if state[CONIC] and cell[HEADER, FREE] == dimension(cell) and not is_leaf:
+            take_section(packed, space, cell)
 
         if cell[HEADER, ROWS] == cell[HEADER, WALLS] and layer < last:
             layer += 1
             cell[HEADER, LAYER] = layer
-            compute_rules(packed, space, layer, dimension(cell))
-            append_rules(cell, space.rules, table[layer, START], table[layer, SIZE])
+            if table[layer, SCORES]:
+                open_contest(packed, space, cell, child)
+            else:
+                compute_rules(packed, space, layer, dimension(cell))
+                append_rules(cell, space.rules, table[layer, START], table[layer, SIZE])
             if table[layer, HAS_IDENTITIES]:
                 drop_identities(cell, packed.kinds)
         if cell[HEADER, ROWS] > cell[HEADER, WALLS]:
@@ -116,27 +165,15 @@ def walk(packed: Packed, space: Space, gates: Gates, steps: int, leaf_limit: int
         row, rows = int(cell[HEADER, WALLS]), int(cell[HEADER, ROWS])
         if row == rows:
             if layer == last:
-                if state[SEARCHING]:
-                    if search_cell(packed, space, gates) == FAILED:
-                        return STOPPED
-                else:
-                    leaf, bits = space.leaves[state[LEAVES]], space.pattern[first_byte:]
-                    for byte in range(len(leaf)):
-                        leaf[byte] = bits[byte]
-                    space.nodes[state[NODES]] = LEAF
-                    state[NODES] += 1
+                if not _visit_leaf(packed, space, gates):
+                    return STOPPED
                 state[LEAVES] += 1
                 state[TOP] = top - 1
             continue
 
         place = int(cell[LABELS, row])
-        column = cut(cell, child, space.wide, row)
-        if column >= 0:
-            copy_cell(child, cell)
-            start = (FIRST + column) * cell.shape[1]
-            for at in range(start, start + rows, LANES):
-                store(child, at, -load(cell, at))
-        else:
+        ends_tree = layer == last and rows == row + 1 and not state[SEARCHING]
+        if not _split(cell, child, space.wide, ends_tree):
             sign = resolve(packed, space, row, BOTH)
             if sign == FAILED:
                 return STOPPED

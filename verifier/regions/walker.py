@@ -37,14 +37,20 @@ class Visitor(Protocol):
     shifts: list[Fraction]
     """Added to the atoms. They may change in `face`, or when `candidate` asks to start again."""
 
+    takes_points: bool
+    """Where floats show that a candidate has volume, `gather` may get a point of it, and the cell ends."""
+
+    def gather(self, points: Floats) -> None:
+        """In the chart's coordinates."""
+
     def face(self, cell: Cell, step: int) -> None:
         """The step, a variable, is on inside the cell but may be off on a face."""
 
     def leaf(self, cell: Cell) -> None:
         """Nothing is known about the atoms."""
 
-    def candidate(self, cell: Cell, atoms: list[int], inside: Floats | None) -> int:
-        """These atoms satisfy the circuit. `inside` is a chart point that proves volume, if there is one."""
+    def candidate(self, cell: Cell, atoms: list[int]) -> int:
+        """These atoms satisfy the circuit."""
 
 
 class Walker(ABC):
@@ -55,7 +61,7 @@ class Walker(ABC):
 
     @abstractmethod
     def advance(self, leaf_limit: int) -> tuple[Nodes, Patterns]:
-        """The next nodes, and the patterns of the leaves among them. A search gets none."""
+        """The next nodes, and the patterns of the leaves among them. A search can only count them."""
 
     @abstractmethod
     def waiting(self) -> list[bytes]:

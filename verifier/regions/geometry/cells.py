@@ -7,12 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from verifier.arrays import Flags, Floats, Indices
-from verifier.budget import Budget
 from verifier.kernels.simd import LANES, aligned_zeros, padded
 from verifier.network.layers import Activation
 from verifier.query.domain import Domain
 from verifier.regions.chart import Chart
-from verifier.regions.compiled import CompiledWalker
 from verifier.regions.exact_rules import ExactRules, weights_of
 from verifier.regions.geometry.describe import (
     ERROR,
@@ -27,7 +25,7 @@ from verifier.regions.geometry.programs import Optima, optimize
 from verifier.regions.laws import Policy
 from verifier.regions.patterns import LEAF, Patterns
 from verifier.regions.simplex import Row
-from verifier.regions.space import NORM, Space
+from verifier.regions.space import Space, new_space
 from verifier.regions.tree import Tree, batches
 
 _BATCH_NUMBERS = 2**19
@@ -73,10 +71,7 @@ class Frame:
         return moved / self.scales
 
     def new_space(self) -> Space:
-        program = self.policy.program
-        space = CompiledWalker(self.policy.layers, self.chart, Budget())._space
-        space.rules[NORM, program.end :] = 1.0
-        return space
+        return new_space(self.policy.program, self.chart)
 
     def exact_walls(self, active: Flags, units: Indices) -> list[Row]:
         """In the order of a cell's rows, if `units` is its line of `Described.units`."""
