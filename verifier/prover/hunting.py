@@ -15,6 +15,8 @@ _OVERSHOOT = 0.15
 """Samples are drawn from a box this much wider on each side, and then pulled onto the faces."""
 _STEP_EXPONENTS = (-11.0, -1.0)
 """Steps are between these powers of 2, as shares of the range."""
+_MOST_LEAPS, _INPUTS_REDRAWN, _SHARE_BORROWED = 5, 1.5, 0.3
+"""A leap draws about that many inputs afresh, or takes that share of them from another walker."""
 _CORNERS = 128
 _BATCH = 4096
 
@@ -76,12 +78,26 @@ class Hunt:
                 steps[::TRIALS] *= 2.0 ** -_STEP_EXPONENTS[1] * 4
             if len(self._problem.cuts):
                 steps[1::2] = lengths[1::2, :1] * (self._some_corners(len(starts) // 2) - starts[1::2])
+            else:
+                self._leap(steps.reshape(len(self.points), TRIALS, -1))
             trials, scores = self._rated(starts + steps)
             best = scores.reshape(-1, TRIALS).argmax(axis=1) + TRIALS * np.arange(len(self.points))
             better = scores[best] > self.scores
             self._keep_best(
                 np.where(better[:, None], trials[best], self.points), np.maximum(scores[best], self.scores)
             )
+
+    def _leap(self, steps: Floats) -> None:
+        """Among many inputs small steps are slow, so the last trials change a few inputs altogether."""
+        random, (count, inputs) = self._random, self.points.shape
+        for trial in range(min(inputs // 2 - 1, _MOST_LEAPS)):
+            if trial % 2:
+                # Half of these end on a face.
+                ends = self._low + random.uniform(-0.5, 1.5, (count, inputs)) * (self._high - self._low)
+                share = _INPUTS_REDRAWN / inputs
+            else:
+                ends, share = self.points[random.integers(count, size=count)], _SHARE_BORROWED
+            steps[:, -1 - trial] = (ends - self.points) * (random.random((count, inputs)) < share)
 
     def _some_corners(self, count: int) -> Floats:
         return self._corners[self._random.integers(_CORNERS, size=count)]

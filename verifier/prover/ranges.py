@@ -24,8 +24,9 @@ from verifier.query.pushback import Pusher
 from verifier.query.question import Arithmetic
 
 _FIRST_BOXES = 2000
-_LADDER_SHARE = 0.25
-"""Of the boxes spent on the final bound, this many go to looser ones that are there if time runs out."""
+_LADDER_SHARE, _LATE_LADDER_SHARE = 0.05, 1.0
+"""For each box of the final bound, this many go to looser ones that are there if the search is cut short.
+The second is for when less than half of the time is left."""
 _GAP_USED = 0.99
 """Leaves room for printing the bracket in floating point."""
 _POLISHING_ROUNDS = 12
@@ -94,6 +95,7 @@ class _End:
         self._at: Point | None = None
         self._searches: dict[float, Search] = {}
         self._target, self._rung = math.nan, math.nan
+        self._late_from = budget.seconds_left / 2
 
     def reach_far(self) -> None:
         self._reach(self._landscape.summit([], self._budget))
@@ -139,7 +141,8 @@ class _End:
             self._target = level
         if self._try(self._target, boxes) is not Outcome.UNFINISHED or not math.isfinite(self.proved + level):
             return
-        ladder_boxes = int(boxes * _LADDER_SHARE)
+        is_late = self._budget.seconds_left < self._late_from
+        ladder_boxes = int(boxes * (_LATE_LADDER_SHARE if is_late else _LADDER_SHARE))
         while not self._is_discrete and not self._budget.spent and self.proved - level > 4 * width:
             if self._rung not in self._searches:
                 self._rung = level + (self.proved - level) / 2
