@@ -37,6 +37,18 @@ def _tell_nobody(task: str, share: float) -> None:
     pass
 
 
+@dataclass
+class Effort:
+    """A limit on work, in boxes of the prover. Unlike a deadline, it strikes alike on any machine."""
+
+    most: float
+    used: int = 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self.used > self.most
+
+
 @dataclass(frozen=True)
 class Budget:
     """Engines poll `spent` between slices of work, and then return what they have."""
@@ -51,6 +63,8 @@ class Budget:
     checkpoint: "Checkpoint | None" = None
     call_offs: tuple[threading.Event, ...] = ()
     """Any of them spends the budget. Unlike `stop` they end a part of the job, and no user sets them."""
+    efforts: tuple[Effort, ...] = ()
+    """Searches charge all of them, and any of them spends the budget."""
 
     @classmethod
     def start(
@@ -80,6 +94,8 @@ class Budget:
             return 0.0
         if self.call_offs and any(event.is_set() for event in self.call_offs):
             return 0.0
+        if self.efforts and any(effort.is_spent for effort in self.efforts):
+            return 0.0
         return max(self.deadline - clock.now(), 0.0)
 
     @property
@@ -103,6 +119,9 @@ class Budget:
 
     def at_most(self, seconds: float) -> "Budget":
         return replace(self, deadline=min(self.deadline, clock.now() + seconds))
+
+    def within(self, effort: Effort) -> "Budget":
+        return replace(self, efforts=(*self.efforts, effort))
 
     def alone(self) -> "Budget":
         """For a part of a job that has been shared out already."""

@@ -144,6 +144,8 @@ class Search:
     def _take(self, report: Report, budget: Budget) -> None:
         self._ledger.enter(report)
         self._turns += 1
+        for effort in budget.efforts:
+            effort.used += report.boxes
         if report.champion is not None and report.champion[-1] > self._champion[-1]:
             self._champion = report.champion
         for suspect in report.suspects:

@@ -1,7 +1,7 @@
 """The queries that state a property with `perturb` and `delta(...)`. Nothing here searches."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -45,6 +45,12 @@ class MeanValueClaim:
             comparison(((e, w * end) for e, w in terms), share, self.strict) for end in dict.fromkeys(ends)
         )
         return [RateQuery(Query(self.input, self.domain, then), self.derivatives) for then in limits]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for two parts of a property that claim the same, as a rise and a fall do for even errors."""
+        limits = ((i, own.query.then) for i in self.rates for own in self.within(i, _ZERO))
+        return self.room, frozenset(limits)
 
 
 class PerturbationQueries:
