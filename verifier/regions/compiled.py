@@ -137,6 +137,12 @@ class CompiledWalker(Walker):
         state = self._space.state
         return [self._path_to(slot) for slot in range(state[TOP], state[BOTTOM] - 1, -1)]
 
+    def open_units(self) -> list[int]:
+        """For each waiting subtree: how many units of its layer may still take both signs there."""
+        state = self._space.state
+        headers = self._space.cells[state[BOTTOM] : state[TOP] + 1, HEADER][::-1]
+        return [*map(int, headers[:, tableau.ROWS] - headers[:, WALLS])]
+
     def give_up_last(self) -> None:
         self._space.state[BOTTOM] += 1
 
