@@ -42,7 +42,7 @@ def test_an_estimate_is_repeatable_and_near_covers_count_of_millions():
     job = job_of(random_chain(7, 48, 1, bias=0), cube(7))
     first = estimate.estimate_leaves(job, Budget())
     assert first == estimate.estimate_leaves(job, Budget(jobs=2))
-    assert 0.33 < first / (2 * sum(math.comb(47, k) for k in range(7))) < 3
+    assert 0.5 < first / (2 * sum(math.comb(47, k) for k in range(7))) < 2
     assert estimate.estimate_leaves(job, Budget.start(timeout=0)) is None
 
 

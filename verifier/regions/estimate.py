@@ -3,26 +3,29 @@
 This is stratified sampling of a search tree, after Knuth and Chen. A probe walks a subtree's first few
 leaves, which leaves some subtrees waiting. These are grouped by the unit that their parent splits on, since
 only later units can split them. Of a large group only a sample is probed, each weighted by the inverse of its
-chance. So the mean is right, but most estimates of a very lopsided tree are low.
+chance, so that the mean is right. Chances grow with the number of units that may still cut a subtree's cell.
 """
 
+import math
 import random
 from typing import NamedTuple
 
 import numpy as np
 
 from verifier.budget import Budget
+from verifier.regions.compiled import CompiledWalker
 from verifier.regions.subtrees import TreeJob
-from verifier.regions.walker import Walker
 
 _STRATA = 32
 _PROBE_LEAVES = 32
 """They cost about as much as the way down to the subtree."""
-_WIDTHS = 4, 16, 64, 256, 512
+_WIDTHS = 8, 32, 128, 512
 """Probes in each stratum, for ever closer looks."""
-_LEAVES_PER_WIDTH = 2**16
-"""A look is only taken if the tree has this many leaves for each unit of width. It then adds about 3%."""
+_LEAVES_PER_WIDTH = 2**18
+"""A look is only taken if the tree has this many leaves for each unit of width. It then adds about 2%."""
 _MOST_SLICES = 32
+_COUNTLESS = 1e100
+"""Estimates and guesses stop here, so that their products cannot overflow."""
 
 
 class _Candidate(NamedTuple):
@@ -49,26 +52,33 @@ def _look(job: TreeJob, budget: Budget, width: int) -> float | None:
     chance, count = random.Random(f"{budget.seed} {width}"), job.domain.slice_count
     taken = min(count, _MOST_SLICES, width)
     indices = ((k * count + chance.randrange(count)) // taken for k in range(taken))
-    walkers = {index: job.walker(index, budget) for index in indices}
-    strata = {-1: [_Candidate(1.0, count / len(walkers), index, b"") for index in walkers]}
+    slices = {index: job.slice(index) for index in indices}
+    charts = {index: found[1] for index, found in slices.items() if found}
+    walkers = {index: CompiledWalker(job.layers, chart, budget) for index, chart in charts.items()}
+    strata = {-1: [_Candidate(1.0, count / len(slices), index, b"") for index in walkers]}
     total = 0.0
-    while strata:
+    while strata and total < _COUNTLESS:
         stratum = min(strata)
         for _, weight, index, path in _thinned(strata.pop(stratum), width, chance):
-            if (walker := walkers[index]) is None:
-                continue
-            if (probed := _probe(walker, path, budget)) is None:
+            if (probed := _probe(walkers[index], path, budget)) is None:
                 return None
             total += weight * probed[0]
-            # The more splits the walk met beside a subtree, the larger the cell that they share.
-            for rank, (below, unit) in enumerate(probed[1]):
+            for below, unit, planes in probed[1]:
                 later = max(stratum + 1, unit * _STRATA // job.layers.units)
-                strata.setdefault(later, []).append(_Candidate((rank + 3.0) ** 2, weight, index, below))
-    return total
+                promise = _promise(planes, charts[index].size)
+                strata.setdefault(later, []).append(_Candidate(promise, weight, index, below))
+    return min(total, _COUNTLESS)
 
 
-def _probe(walker: Walker, path: bytes, budget: Budget) -> tuple[int, list[tuple[bytes, int]]] | None:
-    """The leaves found, and the subtrees that are left, each with the unit that its parent splits on."""
+def _promise(planes: int, d: int) -> float:
+    """A little less than the most parts into which so many planes can cut d dimensions."""
+    return math.exp(min(0.8 * d * math.log1p(planes / d), math.log(_COUNTLESS)))
+
+
+def _probe(
+    walker: CompiledWalker, path: bytes, budget: Budget
+) -> tuple[int, list[tuple[bytes, int, int]]] | None:
+    """The leaves found, and the subtrees that are left, each with its parent's unit and its open units."""
     walker.start(path)
     found, above, parent = 0, list[int](), 0
     while not budget.spent:
@@ -80,7 +90,7 @@ def _probe(walker: Walker, path: bytes, budget: Budget) -> tuple[int, list[tuple
             elif above:
                 parent = above.pop()
         if not (waiting := walker.waiting()) or found == _PROBE_LEAVES:
-            return found, [*zip(waiting, [parent, *reversed(above)], strict=False)]
+            return found, [*zip(waiting, [parent, *reversed(above)], walker.open_units(), strict=False)]
     return None
 
 

@@ -92,7 +92,7 @@ class _Grower:
             if most and before[0] >= most:
                 break
             needed = sum(count < most for count in before) if most else len(left)
-            job = self._job.wanting(most and most - before[0])
+            job = replace(self._job, wanted=most and most - before[0])
             self._set_aside, self._enough = left[needed:], runs.leaves + (job.wanted or math.inf)
             save = self._save if self._journal else None
             left = work_through(
@@ -100,7 +100,7 @@ class _Grower:
             )
             left += self._set_aside
         shortage = self._shortage if left and runs.leaves >= self._fitting else None
-        forest = runs.forest(left, self._job.domain.slice_count, most)
+        forest = runs.forest(left, self._job.domain.slice_count, most, self._budget)
         slices = [found for index in forest.slices if (found := self._job.slice(index))]
         return Growth(slices, forest, shortage, self._forecast)
 
@@ -174,8 +174,7 @@ class _Grower:
             self._fitting, self._plan.max_leaves or math.inf, leaves + self._budget.seconds_left / pace
         )
         allowed = min(_FORECAST_SECONDS, _FORECAST_SHARE * (limit - leaves) * pace)
-        job = replace(self._job, backend=find_backend(COMPILED))
-        estimate = estimate_leaves(job, self._budget.at_most(allowed), leaves)
+        estimate = estimate_leaves(self._job, self._budget.at_most(allowed), leaves)
         self._forecast_due = clock.now() + 3 * age
         if estimate is not None:
             estimate = max(estimate, leaves)

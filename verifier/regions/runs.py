@@ -1,16 +1,21 @@
 """Keeps runs of nodes as they arrive in any order, and puts them together in preorder."""
 
-from bisect import bisect
+from bisect import bisect_left
 from dataclasses import dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
+from verifier.budget import Budget
 from verifier.regions import storage
 from verifier.regions.patterns import LEAF, PENDING, Nodes, Patterns
 from verifier.regions.storage import Column, ScratchFile
 from verifier.regions.subtrees import Run, Subtree
+from verifier.work.running import in_order
+
+_GAP = -1
+"""The offset of a subtree that was not reached."""
 
 
 class _Entry(NamedTuple):
@@ -60,7 +65,7 @@ class Runs:
         """Of those found so far."""
         self._entries.sort()
         counts = [0, *accumulate(entry.leaves for entry in self._entries)]
-        return [counts[bisect(self._entries, (subtree,))] for subtree in subtrees]
+        return [counts[bisect_left(self._entries, (subtree,))] for subtree in subtrees]
 
     def _read(self, entry: _Entry) -> tuple[Nodes, Patterns]:
         if self._file is None:
@@ -68,31 +73,41 @@ class Runs:
         nodes = self._file.read(entry.offset, (entry.nodes,), np.int32)
         return nodes, self._file.read(entry.offset + nodes.nbytes, (entry.leaves, self._width), np.uint8)
 
-    def forest(self, left: list[Subtree], slice_count: int, most_leaves: int | None) -> Forest:
+    def forest(
+        self, left: list[Subtree], slice_count: int, most_leaves: int | None, budget: Budget
+    ) -> Forest:
         """Uses up the runs. The subtrees that are `left` become pending, as does all past the last leaf."""
-        gaps = [_Entry(subtree, 1, 0, -1) for subtree in left if subtree.path]
-        entries, wanted = sorted([*self._entries, *gaps]), min(self.leaves, most_leaves or self.leaves)
+        entries = sorted([*self._entries, *(_Entry(subtree, 1, 0, _GAP) for subtree in left if subtree.path)])
         nodes = _NodeWriter(sum(entry.nodes for entry in entries))
-        leaves, slices, last = Column((wanted, self._width), np.uint8), {}, slice_count - 1
-        for index, parts in groupby(entries, lambda entry: entry.start.slice):
-            slices[index] = leaves.length
-            for entry in parts:
-                if entry.offset < 0:
-                    nodes.add_pending()
-                    continue
-                block, patterns = self._read(entry)
-                if is_last := most_leaves is not None and leaves.length + len(patterns) >= most_leaves:
-                    patterns = patterns[: wanted - leaves.length]
-                    block = block[: np.flatnonzero(block == LEAF)[len(patterns) - 1] + 1]
+        firsts, last = [0, *accumulate(entry.leaves for entry in entries)], slice_count - 1
+        wanted = self.leaves
+        if most_leaves is not None and most_leaves <= self.leaves:
+            entries, wanted = entries[: bisect_left(firsts, most_leaves)], most_leaves
+            last = entries[-1].start.slice
+        leaves = Column((wanted, self._width), np.uint8)
+
+        def copy_leaves(index: int) -> Nodes | None:
+            if entries[index].offset == _GAP:
+                return None
+            block, patterns = self._read(entries[index])
+            leaves.put(firsts[index], patterns := patterns[: wanted - firsts[index]])
+            if firsts[index] + len(patterns) == most_leaves:
+                return block[: np.flatnonzero(block == LEAF)[len(patterns) - 1] + 1]
+            return block
+
+        budget = budget if self.size > storage.ALWAYS_IN_MEMORY else budget.alone()
+        blocks, slices = in_order(copy_leaves, range(len(entries)), budget), dict[int, int]()
+        for block, entry, first in zip(blocks, entries, firsts, strict=False):
+            if slices and entry.start.slice not in slices:
+                nodes.close_tree()
+            slices.setdefault(entry.start.slice, first)
+            if block is None:
+                nodes.add_pending()
+            else:
                 nodes.add(block)
-                leaves.append(patterns)
-                if is_last:
-                    break
+        if slices:
             nodes.close_tree()
-            if leaves.length == most_leaves:
-                last = index
-                break
-        roots = (subtree for subtree in left if not subtree.path and subtree.slice < last + 1)
+        roots = (subtree for subtree in left if not subtree.path and subtree.slice <= last)
         unreached = slice_count - 1 - last + sum(1 + root.more_slices for root in roots)
         return Forest(slices, unreached, nodes.finished(), leaves.finished())
 

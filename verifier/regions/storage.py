@@ -8,6 +8,7 @@ import mmap
 import os
 import shutil
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -63,20 +64,20 @@ def most_in_memory() -> int:
 
 class ScratchFile:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._lock = folder, threading.Lock()
         with self._reporting():
             self._file: IO[bytes] = tempfile.TemporaryFile(dir=folder, prefix="verifier-")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def write(self, offset: int, array: NDArray[Any]) -> None:
-        with self._reporting():
+        with self._lock, self._reporting():
             self._file.seek(offset)
             self._file.write(np.ascontiguousarray(array).reshape(-1).data)
             self._file.flush()
 
     def read(self, offset: int, shape: tuple[int, ...], kind: DTypeLike) -> NDArray[Any]:
         size = int(np.prod(shape)) * np.dtype(kind).itemsize
-        with self._reporting():
+        with self._lock, self._reporting():
             self._file.seek(offset)
             return np.frombuffer(self._file.read(size), kind).reshape(shape)
 
@@ -94,11 +95,12 @@ class ScratchFile:
 
 
 class Column:
-    """An array of at most this shape, written a part at a time."""
+    """An array of at most this shape, written a part at a time. Threads may `put` different parts."""
 
     def __init__(self, shape: tuple[int, ...], kind: DTypeLike) -> None:
         self._row, self._kind, self.length = shape[1:], np.dtype(kind), 0
         self._row_bytes = self._kind.itemsize * int(np.prod(self._row))
+        self._lock = threading.Lock()
         size = shape[0] * self._row_bytes
         folder = scratch_folder() if size > ALWAYS_IN_MEMORY and size > most_in_memory() else None
         if folder is None:
@@ -110,7 +112,8 @@ class Column:
             self._store.write(start * self._row_bytes, rows.astype(self._kind, copy=False))
         else:
             self._store[start : start + len(rows)] = rows
-        self.length = max(self.length, start + len(rows))
+        with self._lock:
+            self.length = max(self.length, start + len(rows))
 
     def append(self, rows: NDArray[Any]) -> None:
         self.put(self.length, rows)

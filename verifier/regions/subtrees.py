@@ -1,6 +1,6 @@
 """A tree's units of work, and the hand that walks them on a thread or on a worker of a cluster."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,20 +49,9 @@ class TreeJob:
     def slice(self, index: int) -> tuple[Domain, Chart] | None:
         """Numbered as in `Domain.slices`. None if it is empty."""
         if index not in self._slices:
-            values, rest = {}, index
-            for variable, options in reversed([*self.domain.discrete.items()]):
-                rest, choice = divmod(rest, len(options))
-                values[variable] = options[choice]
-            part = self.domain.fix(values)
+            part = self.domain.slice_at(index)
             self._slices[index] = (part, chart) if (chart := chart_of(part)) else None
         return self._slices[index]
-
-    def walker(self, index: int, budget: Budget) -> Walker | None:
-        found = self.slice(index)
-        return found and self.backend.walker(self.layers, found[1], budget, None)
-
-    def wanting(self, leaves: int | None) -> "TreeJob":
-        return replace(self, wanted=leaves)
 
     def new_hand(self, budget: Budget) -> "_Hand":
         return _Hand(self, budget)
@@ -94,7 +83,8 @@ class _Hand:
     def advance(self) -> Run:
         before, start = self._waiting, Subtree(self._slice, self._waiting[0])
         if not self._has_started:
-            self._walker = self._walker or self._job.walker(self._slice, self._budget)
+            if self._walker is None and (found := self._job.slice(self._slice)):
+                self._walker = self._job.backend.walker(self._job.layers, found[1], self._budget, None)
             if self._walker is not None:
                 self._walker.start(start.path)
             self._has_started = True
