@@ -9,6 +9,7 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -22,6 +23,7 @@ from verifier.clock import clock
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_PYTHON = f".py{sys.version_info.major}{sys.version_info.minor}{getattr(sys, 'abiflags', '')}"
 
 
 def kernel(function: Function) -> Function:
@@ -43,16 +45,36 @@ def inline(function: Function) -> Function:
 
 
 class _DependencyCache(caching.FunctionCache):  # type: ignore[misc]
-    """Numba watches only a kernel's own file. A change to what it calls must not leave stale code running."""
+    """Numba watches only a kernel's own file. A change to what it calls must not leave stale code running.
+
+    So the files are named for all the source that went into them, and those of other source are never opened.
+    Numba has no public way to do this. tests/kernels/test_jit.py fails if its private one changes.
+    """
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        self._name_files()
         # Numba would first import all that it needs for compiling, which takes a quarter of a second.
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
 
-    def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
-        return (*super()._index_key(signature, codegen), _digest_with_imports(self._py_func.__module__))
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        current = self._name_files()
+        super().save_overload(signature, compiled)
+        for file in Path(self.cache_path).glob(f"{current.partition('-')[0]}-*.nb[ic]"):
+            if _PYTHON in file.name and not file.name.startswith(current):
+                with suppress(OSError):
+                    file.unlink()
+
+    def _name_files(self) -> str:
+        """Left until a kernel is called, so that no source is read for the others."""
+        if not isinstance(self._cache_file, caching.IndexDataCacheFile):
+            raise RuntimeError(f"numba {numba.__version__} keeps its cache in a way that is not known")
+        module = self._py_func.__module__
+        digest = _digest_with_imports(module)
+        name = f"{module.rpartition('.')[2]}.{self._py_func.__name__}-{digest[:16]}{_PYTHON}"
+        self._cache_file: Any = caching.IndexDataCacheFile(self.cache_path, name, digest)
+        return name
 
 
 @cache

@@ -4,6 +4,8 @@ LLVM maps a `Lanes` value to whatever the processor has. `+ - * /`, negation and
 round as IEEE says. The Python bodies are the specification, and run when the JIT is off.
 """
 
+import ctypes
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -30,9 +32,9 @@ def padded(count: int) -> int:
 
 def aligned_zeros(*shape: int) -> Floats:
     """An array that starts on a cache line, so that no load at a multiple of `LANES` straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     raw = np.zeros(size + LANES)
-    skip = -raw.ctypes.data // 8 % LANES
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) // 8 % LANES
     return raw[skip : skip + size].reshape(shape)
 
 
