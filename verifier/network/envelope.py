@@ -25,17 +25,26 @@ STEEPEST = {
 
 def enclose_points(layers: Layers, points: Floats) -> tuple[Floats, Floats]:
     """Centres and radii, [points, outputs]. After an overflow they are NaN or infinite."""
+    return enclose_rules(layers, points)[-1]
+
+
+def enclose_rules(
+    layers: Layers, points: Floats, leeway: Floats | float = 0.0
+) -> list[tuple[Floats, Floats]]:
+    """The same for the rules of every layer, the outputs last, at inputs within `leeway` of the points."""
     centres, radii = np.zeros((2, len(points), layers.output.start))
-    centres[:, : layers.inputs] = points
+    centres[:, : layers.inputs], radii[:, : layers.inputs] = points, leeway
+    enclosures = []
     with np.errstate(all="ignore"):
         for layer in layers.hidden:
             centre, radius = _rules(layer, centres, radii)
-            for kind in np.unique(layer.activations).tolist():
+            enclosures.append((centre, radius))
+            for kind in set(layer.activations.tolist()):
                 units = np.flatnonzero(layer.activations == kind)
                 roundoff = layer.roundoff[units].max()
                 value, spread = _activate(Activation(kind), roundoff, centre[:, units], radius[:, units])
                 centres[:, layer.start + units], radii[:, layer.start + units] = value, spread
-        return _rules(layers.output, centres, radii)
+        return [*enclosures, _rules(layers.output, centres, radii)]
 
 
 def _rules(layer: Layer, centres: Floats, radii: Floats) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ import numpy as np
 from verifier.arrays import Flags
 from verifier.errors import BadInputError
 from verifier.network import ir
+from verifier.network.envelope import enclose_rules
 from verifier.network.exact import to_number
 from verifier.query.domain import Domain
 from verifier.regions.chart import Chart, chart_of
@@ -52,9 +53,14 @@ def region_at(network: ir.Network, domain: Domain, point: Sequence[Fraction | fl
     policy = Policy.of(network, domain)
     layers = policy.layers
     exact, active = ExactRules(layers, chart), np.zeros(layers.units, bool)
-    for layer in layers.hidden:
-        rules = exact.rules(active, range(layer.start, layer.start + layer.size))
-        for unit, rule in enumerate(rules, layer.start - layers.inputs):
+    nearest = np.array([x], float)
+    enclosures = enclose_rules(layers, nearest, np.spacing(np.abs(nearest)))
+    for layer, ([centre], [radius]) in zip(layers.hidden, enclosures, strict=False):
+        first = layer.start - layers.inputs
+        active[first : first + layer.size] = centre > 0
+        # Only a rule whose enclosure holds zero needs fractions.
+        unsure = first + np.flatnonzero(~(np.abs(centre) > radius))
+        for unit, rule in zip(unsure, exact.rules(active, (unsure + layers.inputs).tolist()), strict=True):
             # The sign after ever smaller moves, to the centre and then along each axis.
             values = value_at(rule, u), value_at(rule, chart.centre), *rule[1:]
             active[unit] = next((value > 0 for value in values if value), False)
