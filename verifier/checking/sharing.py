@@ -8,7 +8,7 @@ from typing import TypeVar
 from verifier.budget import SLICE_SECONDS, Budget
 
 FIRST_LOOK_SHARE = 0.1
-"""The most of a question's fair share that goes to the first look, which a second attempt repeats."""
+"""The most of a question's fair share that goes to the first look, if a second attempt repeats it."""
 RETRY_GROWTH = 1.5
 """An attempt that starts from nothing is worth making only with clearly more time than the last."""
 
@@ -37,7 +37,8 @@ def share_time(
             rivals = len(waiting) - turn
             seconds = budget.seconds_left / rivals
             if first_look is not None and (rivals > 1 or unfinished):
-                seconds = min(first_look, FIRST_LOOK_SHARE * budget.seconds_left / (rivals + len(unfinished)))
+                fair = budget.seconds_left / (rivals + len(unfinished))
+                seconds = min(first_look, fair if resumes else FIRST_LOOK_SHARE * fair)
             if question in answers and seconds <= (
                 SLICE_SECONDS if resumes else RETRY_GROWTH * granted[question]
             ):
