@@ -21,7 +21,8 @@ class Origin(TypedDict, total=False):
 
 
 def _vector(values: Numbers, size: int) -> Rationals:
-    return Rationals(np.broadcast_to(np.asarray(values), size))
+    given = np.asarray(values)
+    return Rationals(given if given.shape == (size,) else np.broadcast_to(given, size))
 
 
 def _like(values: Node | Numbers, other: Node) -> Node:

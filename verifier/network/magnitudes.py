@@ -1,6 +1,7 @@
 """Crude bounds on the size of every number that a network computes, partial sums included."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,13 @@ def magnitudes(nodes: Iterable[ir.Node], reach: Floats) -> dict[ir.Node, Floats]
 
 def first_overflow(nodes: Iterable[ir.Node], reach: Floats) -> ir.Node | None:
     """The first step that might leave the range of its number type. Without one, no step gives NaN."""
-    sizes = magnitudes(nodes, reach)
+    return _first_overflow(tuple(nodes), tuple(reach.tolist()))
+
+
+@lru_cache(maxsize=2)
+def _first_overflow(nodes: tuple[ir.Node, ...], reach: tuple[float, ...]) -> ir.Node | None:
+    """The properties of one spec mostly ask the same."""
+    sizes = magnitudes(nodes, np.array(reach))
     for node, size in sizes.items():
         inner = [size]
         if isinstance(node, ir.Softmax):

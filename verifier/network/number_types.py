@@ -1,5 +1,6 @@
 """The number types that a step of a network computes in."""
 
+import math
 from enum import Enum
 from fractions import Fraction
 
@@ -15,25 +16,22 @@ class NumberType(Enum):
     EXACT = "exact"
     """No rounding: the steps that a spec adds, and small integers."""
 
-    @property
-    def roundoff(self) -> float:
+    def __init__(self, name: str) -> None:
+        limits = None if name == "exact" else np.finfo(name)
+        self.roundoff = float(limits.eps) / 2 if limits else 0.0
         """The largest relative error of one rounding to nearest, above the subnormal range."""
-        return 0.0 if self is NumberType.EXACT else float(np.finfo(self.value).eps) / 2
-
-    @property
-    def smallest_normal(self) -> float:
-        return 0.0 if self is NumberType.EXACT else float(np.finfo(self.value).tiny)
-
-    @property
-    def largest(self) -> float:
-        return np.inf if self is NumberType.EXACT else float(np.finfo(self.value).max)
+        self.smallest_normal = float(limits.tiny) if limits else 0.0
+        self.largest = float(limits.max) if limits else math.inf
+        self._scalar = limits.dtype.type if limits else float
 
     def round(self, value: Fraction) -> float:
         """The nearest number of this floating-point type, ties to even."""
         if self is NumberType.FLOAT64:
             return float(value)
         # Rounding to odd in float64 first keeps the second rounding from being a double rounding.
-        below, above = float_below(value), float_above(value)
-        odd = below if np.float64(below).view(np.int64) & 1 else above
+        below = float_below(value)
+        odd = below if below / math.ulp(below) % 2 else float_above(value)
+        if abs(odd) <= self.largest:
+            return float(self._scalar(odd))
         with np.errstate(over="ignore"):
-            return float(np.dtype(self.value).type(odd))
+            return float(self._scalar(odd))

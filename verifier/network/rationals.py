@@ -32,10 +32,11 @@ class Rationals:
         else:
             self.fractions = to_fractions(given)
             try:
-                self.nearest = self.fractions.astype(np.float64)
+                pairs = [_nearest_and_error(value) for value in self.fractions.ravel().tolist()]
             except OverflowError:
                 raise BadInputError("a constant is too large for floating point") from None
-            self.error = np.where(self.fractions == self.nearest, 0.0, np.spacing(np.abs(self.nearest)))
+            self.nearest = np.array([nearest for nearest, _ in pairs]).reshape(given.shape)
+            self.error = np.array([error for _, error in pairs]).reshape(given.shape)
         self.nearest.flags.writeable = False
 
     @cached_property
@@ -55,9 +56,14 @@ class Rationals:
     def over_one_denominator(self) -> tuple[fmpz_mat, fmpz]:
         """`matrix` again, in the form that is quickest to multiply with a vector many times."""
         if not self.error.any() and self.nearest.any():
-            scale = 53 - int(np.frexp(self.nearest[self.nearest != 0])[1].min())
-            if 0 <= scale < 512 and np.abs(self.nearest).max() < 2.0**500:
-                integers = [*map(int, np.ldexp(self.nearest, scale).ravel().tolist())]
+            digits = 24 if _are_float32(self.nearest) else 53
+            exponents = np.frexp(self.nearest[self.nearest != 0])[1]
+            scale = digits - int(exponents.min())
+            if 0 <= scale < 512 and exponents.max() <= 500:
+                whole = np.ldexp(self.nearest, scale).ravel()
+                # Flint keeps such a number in one word, and numpy converts them all at once.
+                are_short = exponents.max() + scale <= 62
+                integers = whole.astype(np.int64).tolist() if are_short else [*map(int, whole.tolist())]
                 return fmpz_mat(self.shape[0], self.shape[1], integers), fmpz(2) ** scale
         return self.matrix.numer_denom()
 
@@ -70,10 +76,20 @@ class Rationals:
         return self.nearest.shape
 
 
+def _are_float32(values: Floats) -> bool:
+    with np.errstate(over="ignore", under="ignore"):
+        return np.array_equal(values, values.astype(np.float32))
+
+
+def _nearest_and_error(value: Fraction) -> tuple[float, float]:
+    nearest = value.numerator / value.denominator
+    return nearest, 0.0 if nearest.as_integer_ratio() == value.as_integer_ratio() else math.ulp(nearest)
+
+
 def to_fractions(values: ArrayLike | list[Any]) -> Fractions:
     given = np.asarray(values)
     fractions = np.empty(given.size, object)
-    fractions[:] = [Fraction(value) for value in given.ravel().tolist()]
+    fractions[:] = [value if type(value) is Fraction else Fraction(value) for value in given.ravel().tolist()]
     return fractions.reshape(given.shape)
 
 

@@ -70,7 +70,11 @@ def values_of(sums: list[Atom]) -> Node:
     starts = dict(zip(nodes, np.cumsum([0, *(node.size for node in nodes)]).tolist(), strict=False))
     places = sorted({starts[node] + position for atom in sums for (node, position), _ in atom.terms})
     columns = {place: column for column, place in enumerate(places)}
-    are_floats = all(weight == float(weight) for atom in sums for _, weight in atom.terms)
+    are_floats = all(
+        float(weight).as_integer_ratio() == weight.as_integer_ratio()
+        for atom in sums
+        for _, weight in atom.terms
+    )
     weights = np.zeros((len(sums), len(places)), float if are_floats else object)
     for row, atom in enumerate(sums):
         for (node, position), weight in atom.terms:

@@ -45,7 +45,7 @@ class Domain:
         """The box in float64, rounded outwards."""
         return np.array([*map(float_below, self.lower)]), np.array([*map(float_above, self.upper)])
 
-    @property
+    @cached_property
     def reach(self) -> Floats:
         """A bound on the size of each input."""
         return np.maximum(-self.outer_box[0], self.outer_box[1])

@@ -54,9 +54,12 @@ def any_of(parts: Iterable[Formula]) -> Formula:
 def _join(kind: type[And] | type[Or], decisive: Formula, parts: Iterable[Formula]) -> Formula:
     flat: list[Formula] = []
     for part in parts:
-        if part == decisive:
+        if isinstance(part, kind):
+            flat.extend(part.parts)
+        elif isinstance(part, Atom) or part.parts:
+            flat.append(part)
+        else:
             return decisive
-        flat.extend(part.parts if isinstance(part, kind) else (part,))
     return flat[0] if len(flat) == 1 else kind(tuple(flat))
 
 

@@ -26,8 +26,9 @@ class Form:
 
     def __post_init__(self) -> None:
         for number in (self.offset, *self.weights.values()):
-            out_of_range = number and not (abs(number) < _LARGEST and abs(number) * _LARGEST > 1)
-            if out_of_range or number.denominator.bit_length() > MAX_BITS:
+            top, bottom = abs(number.numerator), number.denominator
+            out_of_range = top and not (top < bottom * _LARGEST and top * _LARGEST > bottom)
+            if out_of_range or bottom.bit_length() > MAX_BITS:
                 raise BadInputError("a constant in this expression is too large, too small or too long")
 
     @staticmethod
