@@ -7,7 +7,7 @@ rewriting. Rounding, a final tanh or sigmoid and irrational constants need the f
 import json
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from flint import fmpz
@@ -17,6 +17,7 @@ from verifier.network import ir
 from verifier.network.fold import fold
 from verifier.network.layers import Activation, Layers
 from verifier.network.magnitudes import first_overflow
+from verifier.network.rationals import Rationals
 from verifier.query.circuit import Gates, compile_circuit
 from verifier.query.domain import Domain
 from verifier.query.formula import And, Atom, Formula, all_of, negate, nodes_of
@@ -52,7 +53,9 @@ def _is_rational_piecewise_linear(node: ir.Node) -> bool:
 
 
 def _number(value: Fraction | float) -> str:
-    top, bottom = map(fmpz, value.as_integer_ratio())
+    top, bottom = value.as_integer_ratio()
+    if isinstance(value, Fraction):  # Python refuses to print thousands of digits.
+        top, bottom = cast(tuple[int, int], (fmpz(top), fmpz(bottom)))
     signed = f"(- {-top})" if top < 0 else str(top)
     return signed if bottom == 1 else f"(/ {signed} {bottom})"
 
@@ -125,7 +128,8 @@ class _Script:
         values, sizes = list(inputs), dict[str, str]()
         for layer in (*layers.hidden, layers.output):
             read = values[layer.reads : layer.start]
-            for rule, noise, kind in zip(layer.exact_rules, layer.noise, layer.activations, strict=True):
+            rules = (layer.exact_rules if layer.fold_error.any() else layer.rules).tolist()
+            for rule, noise, kind in zip(rules, layer.noise, layer.activations, strict=True):
                 z = self.named(_sum(rule[:-1], read, rule[-1]))
                 if noise.any():
                     used = np.flatnonzero(noise[:-1]).tolist()
@@ -183,6 +187,10 @@ def _gather(node: ir.Gather, *parts: Terms) -> Terms:
     return [joined[place] for place in node.index.tolist()]
 
 
+def _rows(weights: Rationals) -> list[list[Fraction | float]]:
+    return list((weights.fractions if weights.error.any() else weights.nearest).tolist())
+
+
 def _each(template: str) -> Callable[..., Terms]:
     return lambda node, *args: [*map(template.format, *args)]
 
@@ -190,7 +198,7 @@ def _each(template: str) -> Callable[..., Terms]:
 _STEPS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Constant: lambda node: [*map(_number, node.values.fractions)],
     ir.Gather: _gather,
-    ir.Linear: lambda node, x: [_sum(row, x) for row in node.weights.fractions],
+    ir.Linear: lambda node, x: [_sum(row, x) for row in _rows(node.weights)],
     ir.Scale: lambda node, x: [_sum([f], [v]) for f, v in zip(node.factors.fractions, x, strict=True)],
     ir.Add: _each("(+ {0} {1})"),
     ir.Round: _each("{0}"),
