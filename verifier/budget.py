@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from verifier import memory
@@ -35,6 +36,14 @@ def _usable_cores() -> int:
 
 def _tell_nobody(task: str, share: float) -> None:
     pass
+
+
+class Shortage(StrEnum):
+    """What spends a budget, in the words that users read."""
+
+    TIME = "time ran out"
+    MEMORY = "memory ran out"
+    INTERRUPT = "interrupted"
 
 
 @dataclass
@@ -103,11 +112,15 @@ class Budget:
         return self.watch is not None and self.watch.ran_out
 
     @property
-    def reason(self) -> str:
+    def shortage(self) -> Shortage:
         """Why it is spent."""
         if self.stop.is_set():
-            return "interrupted"
-        return "memory ran out" if self.is_out_of_memory else "time ran out"
+            return Shortage.INTERRUPT
+        return Shortage.MEMORY if self.is_out_of_memory else Shortage.TIME
+
+    @property
+    def reason(self) -> str:
+        return self.shortage.value
 
     @property
     def reason_as_clause(self) -> str:

@@ -2,13 +2,15 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 from verifier import memory
-from verifier.budget import Budget, Progress
+from verifier.budget import Budget, Progress, Shortage
 from verifier.checking.counterexample import describe
 from verifier.checking.examining import out_of_time
 from verifier.checking.kinds import examiner_for
 from verifier.checking.locating import Locator
+from verifier.checking.many import settle_on_all_cores
 from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.checking.results import CheckResult, PropertyResult
 from verifier.checking.sharing import share_time
@@ -70,6 +72,9 @@ def check(
         replayed = replay(loaded, stored, check_property, budget)
         # The region method also lists every violating region, which takes the whole search.
         claims = [own for own in loaded.properties if own.name not in replayed or method == Method.REGIONS]
+        settle = partial(_settle, Method(method), backend)
+        settled = {} if method == Method.REGIONS else settle_on_all_cores(loaded, claims, settle, budget)
+        claims = [own for own in claims if own.name not in settled]
         jobs_by_property = [_Job(loaded, claim, Method(method), backend) for claim in claims]
         share_time(
             [claim.name for claim in claims],
@@ -80,11 +85,14 @@ def check(
             resumes=True,
         )
         locator = Locator(loaded, budget, backend)
-        searched = [job.result(locator, budget.stop.is_set()) for job in jobs_by_property]
+        searched = [
+            *settled.values(),
+            *(job.result(locator, budget.stop.is_set()) for job in jobs_by_property),
+        ]
     found = replayed | {own.name: own for own in searched if own.name not in replayed or own.counterexample}
     result = CheckResult(loaded, tuple(found[own.name] for own in loaded.properties), clock.now() - started)
     if record:
-        add_to_store(store_path, entries_of(own for own in searched if own.name not in replayed))
+        add_to_store(store_path, entries_of(own for own in result.properties if own.name not in replayed))
     return result
 
 
@@ -93,6 +101,16 @@ def check_property(spec: Spec, claim: Property, budget: Budget) -> PropertyResul
     job = _Job(spec, claim, Method.AUTO, "lp")
     job.attempt(budget)
     return job.result(Locator(spec, budget, "lp"), budget.stop.is_set())
+
+
+def _settle(
+    method: Method, backend: str, spec: Spec, claim: Property, budget: Budget
+) -> PropertyResult | None:
+    """None if more time could change the result."""
+    job, own = _Job(spec, claim, method, backend), budget.at_most(FIRST_LOOK_SECONDS)
+    if not _is_final(job.attempt(own)) and own.spent:
+        return None
+    return job.result(Locator(spec, budget, backend), interrupted=False)
 
 
 def _is_final(decision: Decision) -> bool:
@@ -116,7 +134,8 @@ class _Job:
         self._leafwise = tree and Leafwise(spec, tree, claim)
         self._decision = Decision(Verdict.UNKNOWN, method, proved_share=0.0)
         self._decider: Decider | None = None
-        self._seconds, self._cut_short = 0.0, True
+        self._seconds = 0.0
+        self._cut_short_by: Shortage | None = Shortage.TIME
 
     def attempt(self, budget: Budget) -> Decision:
         """A later attempt may be cut short, so the firmer answer is kept."""
@@ -129,7 +148,7 @@ class _Job:
             decision = replace(out_of_time(budget, self._method), reason=memory.reason_for(error))
         self._seconds += clock.now() - started
         if _firmness(decision) >= _firmness(self._decision):
-            self._decision, self._cut_short = decision, budget.spent
+            self._decision, self._cut_short_by = decision, budget.shortage if budget.spent else None
         return self._decision
 
     def _decide(self, budget: Budget) -> Decision:
@@ -146,8 +165,9 @@ class _Job:
 
     def result(self, locator: Locator, interrupted: bool) -> PropertyResult:
         decision, claim = self._decision, self._claim
-        if interrupted and self._cut_short and decision.verdict is Verdict.UNKNOWN:
-            decision = replace(decision, reason="interrupted")
+        shortage = self._cut_short_by if decision.verdict is Verdict.UNKNOWN else None
+        if interrupted and shortage:
+            shortage, decision = Shortage.INTERRUPT, replace(decision, reason=Shortage.INTERRUPT.value)
         counterexample, regions = None, None
         if decision.verdict is Verdict.VIOLATED and decision.point is not None and not self._examiner:
             counterexample = describe(self._spec, self._spec.query(claim), decision.point)
@@ -155,7 +175,7 @@ class _Job:
             if self._method is Method.REGIONS:
                 region = locator.region(point)
                 if decision.witnesses is not None:
-                    regions = locator.violating(claim, decision.witnesses, not self._cut_short)
+                    regions = locator.violating(claim, decision.witnesses, not self._cut_short_by)
             counterexample = replace(counterexample, region=region, laws=locator.laws(point, region))
         if self._method is Method.REGIONS and decision.method is not Method.REGIONS:
             _log.warning("%r cannot be settled region by region, so branch and bound took over.", claim.name)
@@ -172,6 +192,7 @@ class _Job:
             violating_regions=regions,
             proved_share=float(decision.proved_share) if decision.verdict is Verdict.UNKNOWN else None,
             reason=decision.reason,
+            cut_short_by=shortage,
             holds_over_reals=decision.holds_over_reals,
             loosen_by=decision.loosen_by,
             holds_instead=loosened(claim.then_text, decision.loosen_by) if decision.loosen_by else None,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
+from verifier.budget import Shortage
 from verifier.checking.loops.trajectories import Trajectory
 from verifier.prover.answers import Method
 from verifier.query.question import Verdict
@@ -111,6 +112,8 @@ class PropertyResult:
     """For `unknown`: the share of the domain's box on which the property is proved."""
     reason: str = ""
     """For `unknown`, what ran out or failed; for `marginal`, a step that may overflow."""
+    cut_short_by: Shortage | None = None
+    """For `unknown`: what ended the search, unless it gave up by itself."""
     holds_over_reals: bool | None = None
     """Set when the verdict is due to rounding."""
     loosen_by: Fraction | None = None

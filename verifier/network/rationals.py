@@ -71,6 +71,10 @@ class Rationals:
     def exact_content(self) -> Floats | Fractions:
         return self.fractions if self.error.any() else self.nearest
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Flint's matrices do not pickle."""
+        return {name: vars(self)[name] for name in ("nearest", "error", "fractions") if name in vars(self)}
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.nearest.shape

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from verifier.budget import Shortage
 from verifier.checking.check import check
 from verifier.checking.store import default_store, entries_of
 from verifier.errors import BadInputError
@@ -16,6 +17,8 @@ from verifier.report.details import plain_details
 from verifier.spec.load import load_spec
 from verifier.spec.spec import Property, Spec
 from verifier.testing.recording import RECORD
+
+_MORE_TIME = "\nTo allow more time, use --verifier-timeout=SECONDS."
 
 
 class NotProvedError(AssertionError):
@@ -52,7 +55,7 @@ class PropertyItem(pytest.Item):
     def runtest(self) -> None:
         jobs = 1 if hasattr(self.config, "workerinput") else None
         [result] = check(self._spec, timeout=self.config.getoption("verifier_timeout"), jobs=jobs).properties
-        if result.reason == "interrupted":
+        if result.cut_short_by is Shortage.INTERRUPT:
             raise KeyboardInterrupt
         self.user_properties.append(("verdict", result.verdict.value))
         for entry in entries_of([result]) if self.config.getoption("verifier_record") else ():
@@ -61,7 +64,7 @@ class PropertyItem(pytest.Item):
             )
         if result.verdict is not Verdict.HOLDS:
             kind = ViolatedError if result.verdict is Verdict.VIOLATED else NotProvedError
-            hint = "\nTo allow more time, use --verifier-timeout=SECONDS." * ("time ran out" in result.reason)
+            hint = _MORE_TIME if result.cut_short_by is Shortage.TIME else ""
             raise kind(plain_details(self._spec, result) + hint)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

@@ -1,0 +1,53 @@
+"""Many easy properties, shared out among processes."""
+
+import time
+from dataclasses import replace
+from fractions import Fraction
+
+import verifier
+from tests.spec_files import HEAD
+from verifier.budget import Shortage
+from verifier.checking import check as checking
+from verifier.checking import many
+
+LIMITS = [Fraction(number, 20) for number in range(1, 41)]
+
+
+def test_another_process_reaches_the_same_verdicts_on_the_narrowed_spec(write_spec, monkeypatch):
+    """The model's p is abs(a), so on the narrowed range its largest value is one half."""
+    claims = "".join(f"- p <= {float(limit)}\n" for limit in LIMITS)
+    path = write_spec(f"properties:\n{claims}", head=HEAD + "arithmetic: real\n")
+    spec = verifier.load_spec(path).narrow({"a": (-0.5, 0.25)})
+    alone = verifier.check(spec, jobs=1)
+    path.unlink()
+    own_turns, taken = [], []
+
+    class Patient(many.Processes):
+        def result(self, task):
+            """Leaves the first task to the other process, however long that takes to start."""
+            deadline = time.monotonic() + 120
+            while not taken and task.result is None and time.monotonic() < deadline:
+                time.sleep(0.01)
+            taken.append(task.result is not None)
+            return super().result(task)
+
+    attempt = checking._Job.attempt
+    monkeypatch.setattr(checking._Job, "attempt", lambda *given: own_turns.append(given) or attempt(*given))
+    monkeypatch.setattr(many, "_WORTH_SECONDS", 0)
+    monkeypatch.setattr(many, "Processes", Patient)
+    together = verifier.check(spec, jobs=2)
+    assert taken[0]
+    assert len(own_turns) < len(LIMITS)
+    assert [own.verdict for own in together.properties] == [
+        "holds" if limit >= Fraction(1, 2) else "violated" for limit in LIMITS
+    ]
+    for first, second in zip(alone.properties, together.properties, strict=True):
+        assert replace(first, seconds=0) == replace(second, seconds=0)
+
+
+def test_without_time_every_property_is_unknown_and_says_why(write_spec):
+    claims = "".join(f"- p + q <= {float(limit)}\n" for limit in LIMITS)
+    result = verifier.check(write_spec(f"properties:\n{claims}"), jobs=2, timeout=0)
+    undecided = [own for own in result.properties if own.verdict == "unknown"]
+    assert undecided
+    assert {own.cut_short_by for own in undecided} == {Shortage.TIME}
