@@ -14,8 +14,8 @@ from verifier.work.units import Hand, Job, Piece, Unit
 
 _STOCK = 3
 """Units kept ready for each other thread, so that none waits for a turn to end."""
-_MOST_PIECES = 256
-"""Threads pause while this many pieces wait for the caller."""
+_PIECES_AHEAD = 16
+"""Threads pause while this many pieces for each of them wait for the caller. A tree's take megabytes."""
 
 
 class Crew(Generic[Unit, Piece]):
@@ -85,7 +85,7 @@ class Crew(Generic[Unit, Piece]):
         with self._change:
             if not self._pieces and not self._is_ending:
                 self._change.wait(SLICE_SECONDS)
-            if len(self._pieces) >= _MOST_PIECES:
+            if len(self._pieces) >= _PIECES_AHEAD * len(self._hands):
                 self._change.notify_all()
             pieces, self._pieces = self._pieces, deque()
         for piece in pieces:
@@ -121,7 +121,7 @@ class Crew(Generic[Unit, Piece]):
                         break
                     self._change.wait()
                     self._starved -= 1
-                elif len(self._pieces) >= _MOST_PIECES:
+                elif len(self._pieces) >= _PIECES_AHEAD * len(self._hands):
                     self._change.wait()
                 else:
                     if self._stock_up(hand, self._stock):
