@@ -2,7 +2,7 @@
 
 - In a `sh` block, each line that starts with `verifier` runs. It must exit with 0, or with N if it ends
   in `# exits with N`. A line that names a file in capitals, such as SPEC or MODEL.onnx, is only a pattern.
-- A `python` block runs as a program.
+- A `python` block runs as a program. The one for SLURM does so in work/test_manual.py.
 - A `yaml` block that starts a line with `model:` is a whole spec, whose properties must hold.
 - The tutorial runs from top to bottom in an empty folder. Its `yaml` block names its file in a comment.
 """
@@ -55,7 +55,7 @@ def test_shell_examples(language, text):
         assert main(arguments) == code, arguments
 
 
-@pytest.mark.parametrize(("language", "text"), blocks("python"))
+@pytest.mark.parametrize(("language", "text"), blocks("python", lambda text: "dask_jobqueue" not in text))
 def test_python_examples(language, text):
     exec(text, {"__name__": "__main__"})
 

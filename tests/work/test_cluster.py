@@ -9,7 +9,7 @@ import pytest
 
 import verifier
 from tests.work.clusters import Processes, wait_until
-from tests.work.hard import hard_query, write_hard_spec
+from tests.work.hard import hard_query
 from tests.work.toy import Counting, numbers_in
 from verifier.budget import Budget
 from verifier.certificate.recheck import recheck
@@ -17,21 +17,8 @@ from verifier.cli import main
 from verifier.errors import BadInputError, SolverError
 from verifier.prover.recording import certify
 from verifier.work import cluster
-from verifier.work.cluster import Cluster, Remote
+from verifier.work.cluster import Cluster
 from verifier.work.running import work_through
-
-
-@pytest.fixture
-def errands(monkeypatch):
-    """The results that have come from workers."""
-    results, receive = [], Remote.result
-    monkeypatch.setattr(Remote, "result", lambda *call: results.append(receive(*call)) or results[-1])
-    return results
-
-
-@pytest.fixture(scope="module")
-def spec(tmp_path_factory):
-    return write_hard_spec(tmp_path_factory.mktemp("hard"))
 
 
 def test_a_killed_worker_leaves_the_certificate_whole(dask_cluster, monkeypatch):
@@ -44,8 +31,8 @@ def test_a_killed_worker_leaves_the_certificate_whole(dask_cluster, monkeypatch)
     assert recheck(query, certificate).leaves > 1000
 
 
-def test_a_killed_worker_leaves_the_tree_whole(dask_cluster, monkeypatch, spec):
-    part = verifier.load_spec(spec).fix({"x0": 0})
+def test_a_killed_worker_leaves_the_tree_whole(dask_cluster, monkeypatch, hard_spec):
+    part = verifier.load_spec(hard_spec).fix({"x0": 0})
     expected = verifier.find_regions(part).tree
     killed = dask_cluster.lose_a_worker_mid_run(monkeypatch)
     tree = verifier.find_regions(part, cluster=dask_cluster.client).tree
@@ -55,15 +42,15 @@ def test_a_killed_worker_leaves_the_tree_whole(dask_cluster, monkeypatch, spec):
     assert np.array_equal(tree.patterns, expected.patterns)
 
 
-def test_the_command_line_takes_an_address(dask_cluster, errands, spec, capsys):
-    assert main(["check", str(spec), "--cluster", dask_cluster.address, "--json"]) == 1
+def test_the_command_line_takes_an_address(dask_cluster, errands, hard_spec, capsys):
+    assert main(["check", str(hard_spec), "--cluster", dask_cluster.address, "--json"]) == 1
     verdicts = [own["verdict"] for own in json.loads(capsys.readouterr().out)["properties"]]
     assert verdicts == ["holds", "violated"]
     assert errands
 
 
-def test_a_client_stays_open_and_the_cluster_is_left_clean(dask_cluster, errands, spec):
-    found, here = (verifier.bounds(spec, cluster=own) for own in (dask_cluster.client, None))
+def test_a_client_stays_open_and_the_cluster_is_left_clean(dask_cluster, errands, hard_spec):
+    found, here = (verifier.bounds(hard_spec, cluster=own) for own in (dask_cluster.client, None))
     assert errands
     assert found.complete
     assert found.outputs["y0"].max.proved >= here.outputs["y0"].max.reached
@@ -89,18 +76,18 @@ def test_a_failure_on_a_worker_is_no_result(dask_cluster):
         work_through(Counting(fails_at=90), [(0, 100)], lambda _: False, budget)
 
 
-def test_workers_with_other_code_are_refused(dask_cluster, monkeypatch, spec):
+def test_workers_with_other_code_are_refused(dask_cluster, monkeypatch, hard_spec):
     monkeypatch.setattr(cluster, "code_digest", lambda: "other")
     with pytest.raises(BadInputError, match="another version of verifier"):
-        verifier.check(spec, cluster=dask_cluster.client)
+        verifier.check(hard_spec, cluster=dask_cluster.client)
 
 
-def test_without_workers_or_a_scheduler_the_verdict_is_unknown(tmp_path, spec, caplog, monkeypatch):
+def test_without_workers_or_a_scheduler_the_verdict_is_unknown(tmp_path, hard_spec, caplog, monkeypatch):
     pytest.importorskip("distributed")
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 3)
     processes = Processes(tmp_path)
     try:
-        waited = verifier.check(spec, cluster=processes.address, timeout=1).properties[0]
+        waited = verifier.check(hard_spec, cluster=processes.address, timeout=1).properties[0]
         assert (waited.verdict, waited.reason) == (verifier.Verdict.UNKNOWN, "time ran out")
         assert "no workers" in caplog.text
 
@@ -109,26 +96,26 @@ def test_without_workers_or_a_scheduler_the_verdict_is_unknown(tmp_path, spec, c
                 processes.scheduler.kill()
 
         caplog.clear()
-        lost = verifier.check(spec, cluster=processes.address, progress=pull_the_plug).properties[0]
+        lost = verifier.check(hard_spec, cluster=processes.address, progress=pull_the_plug).properties[0]
         assert lost.verdict is verifier.Verdict.UNKNOWN
         assert "the cluster failed" in lost.reason
     finally:
         processes.close()
 
 
-def test_an_address_without_a_scheduler_is_bad_input(monkeypatch, spec, capsys):
+def test_an_address_without_a_scheduler_is_bad_input(monkeypatch, hard_spec, capsys):
     pytest.importorskip("distributed")
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
-        assert main(["check", str(spec), "--cluster", address]) == 2
+        assert main(["check", str(hard_spec), "--cluster", address]) == 2
     assert f"cannot connect to a Dask scheduler at {address}" in capsys.readouterr().err
     for malformed in ("", " ", "pigeon://127.0.0.1:1", "tcp://127.0.0.1:port"):
-        assert main(["check", str(spec), "--cluster", malformed]) == 2
+        assert main(["check", str(hard_spec), "--cluster", malformed]) == 2
 
 
-def test_a_missing_extra_is_named(monkeypatch, spec):
+def test_a_missing_extra_is_named(monkeypatch, hard_spec):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(BadInputError, match=r"\.\[cluster\]"):
-        verifier.check(spec, cluster="tcp://127.0.0.1:8786")
+        verifier.check(hard_spec, cluster="tcp://127.0.0.1:8786")
