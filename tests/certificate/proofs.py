@@ -51,7 +51,7 @@ class Machine:
         self.work = work_for(self.facts, 100)
 
     def load(self, data, numbers):
-        place = np.zeros(5, np.int64)
+        place = np.zeros(steps.FLOOR + 1, np.int64)
         self.tape = steps.Tape(np.array(list(data), np.uint8), np.array(numbers, np.float64), place)
 
     def step(self):

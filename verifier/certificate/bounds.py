@@ -1,13 +1,14 @@
-"""Bounds on the network: by intervals, and by a row that is carried back to the inputs."""
+"""Bounds on the network: by intervals, and by rows that are carried back to the inputs."""
 
 import math
 
-from verifier.arrays import Floats
+from verifier.arrays import Floats, Indices
 from verifier.certificate.curves import intercept
 from verifier.certificate.facts import Facts, Rules, Work
 from verifier.certificate.format import RejectedError
 from verifier.certificate.rows import LARGEST, allowance, down, up
 from verifier.kernels.jit import inline, routine
+from verifier.kernels.simd import LANES, load, mask_above, multiply_add, splat, store, where_above
 from verifier.network.layers import Activation
 
 IDENTITY, RELU, STEP = int(Activation.IDENTITY), int(Activation.RELU), int(Activation.STEP)
@@ -88,32 +89,38 @@ def run_intervals(rules: Rules, facts: Facts, values: Floats) -> None:
 
 
 @routine
-def row_above(rules: Rules, facts: Facts, work: Work, lines: Floats, variable: int, sign: float) -> None:
-    """Makes `work.row` a row above `sign` times the variable's rule.
+def rows_above(rules: Rules, facts: Facts, work: Work, lines: Floats, variables: Indices) -> None:
+    """Makes `work.rows[2 * k]` a row above the rule of `variables[k]`, and the next one above its negative.
 
-    Going backwards, each unit's value gives way to the line on the safe side, and then its rule to the values
-    that it reads. `work.pulls[i]` times rule i is added on the way; the caller knows that to be zero or more.
-    `mass` adds up the size of every product, times the size of the value that it is a coefficient of.
+    The variables are in rising order, and each row has a lane of its own. Going backwards, each unit's value
+    gives way to the line on the safe side, and then its rule to the values that it reads. `work.pulls[i]`
+    times rule i is added on the way; the caller knows that to be zero or more. `mass` adds up the size of
+    every product, times the size of the value that it is a coefficient of.
     """
-    coefficients = work.coefficients
-    for i in range(variable):
-        coefficients[i] = 0.0
-    constant = mass = 0.0
-    for i in range(variable, rules.inputs - 1, -1):
-        through, shift, pull = sign, 0.0, 0.0
-        if i < variable:
-            if coefficients[i] == 0 and work.pulls[i] == 0:
-                continue
-            side = 0 if coefficients[i] > 0 else 2
-            through, shift = coefficients[i] * lines[i, side], coefficients[i] * lines[i, side + 1]
-            pull = work.pulls[i]
+    coefficients, last = work.coefficients, variables[len(variables) - 1]
+    constant = mass = zero = splat(0.0)
+    for i in range(last + 1):
+        store(coefficients, i * LANES, zero)
+    for k in range(len(variables)):
+        work.signs[variables[k], 2 * k], work.signs[variables[k], 2 * k + 1] = 1.0, -1.0
+    for i in range(last, rules.inputs - 1, -1):
+        own, pull = load(coefficients, i * LANES), load(work.signs, i * LANES) + splat(work.pulls[i])
+        through = own * where_above(own, zero, splat(lines[i, 0]), splat(lines[i, 2]))
+        shift = own * where_above(own, zero, splat(lines[i, 1]), splat(lines[i, 3]))
         gain = through + pull
-        constant += shift + gain * rules.bias[i] + abs(gain) * facts.slop[i]
-        mass += abs(shift) + (abs(through) + abs(pull)) * facts.span[i]
-        if gain != 0:
-            weights, read = rules.weights[rules.at[i] : rules.at[i + 1]], coefficients[rules.reads[i] :]
+        constant = constant + (shift + gain * splat(rules.bias[i]) + abs(gain) * splat(facts.slop[i]))
+        mass = mass + (abs(shift) + (abs(through) + abs(pull)) * splat(facts.span[i]))
+        # A gain that is NaN is passed over here, but has made the mass NaN.
+        if mask_above(abs(gain), zero):
+            weights, first = rules.weights[rules.at[i] : rules.at[i + 1]], rules.reads[i]
             for j in range(len(weights)):
-                read[j] += gain * weights[j]
-    for j in range(rules.inputs):
-        work.row[j] = coefficients[j]
-    work.row[rules.inputs] = constant + allowance(mass, variable + 8)
+                at = (first + j) * LANES
+                store(coefficients, at, multiply_add(gain, splat(weights[j]), load(coefficients, at)))
+    for i in variables:
+        store(work.signs, i * LANES, zero)
+    store(work.totals, 0, constant)
+    store(work.totals, LANES, mass)
+    for lane in range(2 * len(variables)):
+        for j in range(rules.inputs):
+            work.rows[lane, j] = coefficients[j, lane]
+        work.rows[lane, rules.inputs] = work.totals[0, lane] + allowance(work.totals[1, lane], last + 8)

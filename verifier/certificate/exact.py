@@ -179,8 +179,6 @@ class Case:
 def _check_claims(rules: ExactRules, proof: ExactProof, facts: Facts) -> None:
     if len(proof.box) != rules.inputs or not all(_has_sign(rules, i) for i in (*proof.on, *proof.off)):
         raise RejectedError("an exact proof does not fit the query")
-    if facts.empty[0]:
-        return
     if not all(low <= facts.low[j] and facts.high[j] <= high for j, (low, high) in enumerate(proof.box)):
         raise RejectedError("an exact proof's box does not hold its leaf")
     for i in proof.on:

@@ -14,6 +14,7 @@ from verifier.arrays import Floats, Indices
 from verifier.certificate.format import SPARE_CUTS, RejectedError
 from verifier.certificate.rows import LARGEST
 from verifier.certificate.statement import Statement
+from verifier.kernels.simd import LANES, aligned_zeros
 from verifier.network.rationals import float_above, float_below
 from verifier.query.domain import Domain, Halfspace
 
@@ -63,11 +64,14 @@ class Work(NamedTuple):
 
     saved: Floats
     saved_splits: Floats
-    row: Floats
+    rows: Floats
     coefficients: Floats
+    """[variable, lane]"""
+    totals: Floats
     lines: Floats
+    signs: Floats
     pulls: Floats
-    """Zero between steps."""
+    """Both are zero between steps."""
     units: Indices
     values: Floats
     boxes: Floats
@@ -103,23 +107,30 @@ def rules_of(statement: Statement) -> Rules:
 
 def _cut(halfspace: Halfspace, domain: Domain) -> list[float]:
     """A row that is at least the half-space's own on the box, once that is scaled to a largest entry of 1."""
-    scale = max(map(abs, (*halfspace.weights, halfspace.offset))) or Fraction(1)
-    row, constant = [], halfspace.offset / scale
-    for weight, low, high in zip(halfspace.weights, domain.lower, domain.upper, strict=True):
-        row.append(float(weight / scale))
-        constant += abs(weight / scale - Fraction(row[-1])) * max(-low, high)
+    scale = max(map(abs, filter(None, (*halfspace.weights, halfspace.offset))), default=Fraction(1))
+    row, constant = [0.0] * domain.size, halfspace.offset / scale
+    for j, weight in enumerate(halfspace.weights):
+        if weight:
+            row[j] = float(exact := weight / scale)
+            if exact != row[j]:
+                constant += abs(exact - Fraction(row[j])) * max(-domain.lower[j], domain.upper[j])
     return [*row, float_above(constant)]
 
 
-def first_facts(statement: Statement) -> Facts:
-    """The domain, and nothing about the network."""
+def blank_facts(statement: Statement) -> Facts:
+    """Only room for them."""
     domain, gates, output = statement.domain, statement.gates, statement.layers.output
     variables, width = output.start + output.size, domain.size + 1
     cuts, wires = len(domain.halfspaces) + SPARE_CUTS, output.size + len(gates.is_and)
     shapes = [(1,), *[(variables,)] * 4, (variables, 4), (cuts, width), (output.size, width), (wires,)]
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     whole = np.zeros(ends[-1])
-    facts = Facts(whole, *map(np.reshape, np.split(whole, ends[:-1]), shapes))
+    return Facts(whole, *map(np.reshape, np.split(whole, ends[:-1]), shapes))
+
+
+def first_facts(statement: Statement) -> Facts:
+    """The domain, and nothing about the network."""
+    domain, facts = statement.domain, blank_facts(statement)
     facts.low[:] = facts.lines[:, 3] = -np.inf
     facts.high[:] = facts.slop[:] = facts.span[:] = facts.lines[:, 1] = facts.atom_rows[:, -1] = np.inf
     facts.low[: domain.size], facts.high[: domain.size] = domain.outer_box
@@ -133,9 +144,11 @@ def work_for(facts: Facts, pending: int) -> Work:
     return Work(
         np.empty((pending, len(facts.whole))),
         np.empty((pending, 3)),
-        np.zeros(width),
-        np.zeros(variables),
+        np.zeros((LANES, width)),
+        aligned_zeros(variables, LANES),
+        np.zeros((2, LANES)),
         np.zeros((variables, 4)),
+        aligned_zeros(variables, LANES),
         np.zeros(variables),
         np.zeros(variables, np.int64),
         np.zeros((2, variables)),

@@ -4,25 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-import numpy as np
 from flint import ctx
 
 from verifier.budget import Budget
-from verifier.certificate import steps
-from verifier.certificate.exact import ExactRules, check_exactly
-from verifier.certificate.facts import Facts, first_facts, rules_of, work_for
-from verifier.certificate.format import MAX_PENDING, Certificate, RejectedError
+from verifier.certificate.format import Certificate, RejectedError
+from verifier.certificate.reading import Fault, Reading, Report
 from verifier.certificate.statement import Statement, fingerprint, statement_of
-from verifier.errors import VerifierError
+from verifier.errors import SolverError, VerifierError
 from verifier.network.exact import IndefiniteError, enclose, to_number
 from verifier.network.magnitudes import first_overflow
 from verifier.network.thresholds import PRECISION
 from verifier.query.formula import And, Atom, Formula, all_of, negate, nodes_of
 from verifier.query.question import Arithmetic, Query
-
-_WEIGHTS_PER_CALL = 10**8
-"""Sets how many steps the compiled code takes before Python can look at the clock and at Ctrl-C."""
-_SHOWN_INPUTS = 12
+from verifier.work.running import work_through
 
 
 class UnfinishedError(VerifierError):
@@ -85,37 +79,27 @@ def _meets(query: Query, formula: Formula, point: Sequence[Fraction], replay: bo
 
 
 def _check_steps(statement: Statement, proof: Certificate, budget: Budget) -> Rechecked:
-    rules, facts, gates = rules_of(statement), first_facts(statement), statement.gates
-    work, place = work_for(facts, min(len(proof.steps), MAX_PENDING)), np.zeros(5, np.int64)
-    tape = steps.Tape(np.frombuffer(proof.steps, np.uint8).copy(), proof.numbers.astype(np.float64), place)
-    exact_rules, exact_leaves, status = None, 0, steps.PAUSED
-    steps_per_call = _WEIGHTS_PER_CALL // (len(rules.weights) + len(facts.whole)) // 16 + 1
+    """Each branch is checked by one reader, so the proof stands once none is left and none has failed."""
+    faults, ends, checked = list[Fault](), list[tuple[int, ...]](), 0
+
+    def absorb(report: Report) -> bool:
+        nonlocal checked
+        faults.extend([report.fault] if report.fault else [])
+        ends.extend([report.end] if report.end else [])
+        checked += report.bytes_checked
+        budget.progress("rechecking", min(checked / max(len(proof.steps), 1), 1.0))
+        return False  # After a fault, another reader may still come to an earlier one.
+
+    job = Reading(statement, proof)
     try:
-        while status != steps.DONE:
-            _keep_time(budget, place[steps.BYTE] / max(len(proof.steps), 1))
-            status = steps.run_steps(tape, rules, gates, facts, work, steps_per_call)
-            if status == steps.NEEDS_EXACT:
-                if exact_leaves == len(proof.exact):
-                    raise RejectedError("an exact proof is missing")
-                exact_rules = exact_rules or ExactRules(statement)
-                for _ in check_exactly(exact_rules, proof.exact[exact_leaves], facts):
-                    _keep_time(budget, place[steps.BYTE] / len(proof.steps))
-                facts.empty[0], exact_leaves = 1, exact_leaves + 1
-    except RejectedError as error:
-        where = f"leaf {place[steps.LEAVES] + 1}, step at byte {place[steps.STEP_START]}"
-        raise RejectedError(f"{where}: {error}{_box_text(facts, rules.inputs)}") from None
-    used = place[steps.BYTE], place[steps.NUMBER], exact_leaves
-    if used != (len(proof.steps), len(proof.numbers), len(proof.exact)):
-        raise RejectedError("it goes on after its last leaf")
-    return Rechecked(int(place[steps.LEAVES]), exact_leaves)
-
-
-def _keep_time(budget: Budget, share: float) -> None:
-    if budget.spent:
+        left = work_through(job, [job.first_share()], absorb, budget)
+    except SolverError as error:
+        raise UnfinishedError(str(error)) from error
+    if faults:
+        raise RejectedError(min(faults).text)
+    if left:
         raise UnfinishedError(budget.reason)
-    budget.progress("rechecking", float(share))
-
-
-def _box_text(facts: Facts, inputs: int) -> str:
-    ranges = [f"[{facts.low[j]:.9g}, {facts.high[j]:.9g}]" for j in range(min(inputs, _SHOWN_INPUTS))]
-    return f" (inputs in {', '.join(ranges)}{', ...' * (inputs > _SHOWN_INPUTS)})"
+    [(leaves, *used)] = ends
+    if used != [len(proof.steps), len(proof.numbers), len(proof.exact)]:
+        raise RejectedError("it goes on after its last leaf")
+    return Rechecked(leaves, len(proof.exact))

@@ -1,7 +1,7 @@
 """Carries out a certificate's steps. Each keeps the facts true, whatever its operands are.
 
 A split leaves one branch waiting, and a branch only ends once it is known to be empty. So when none is left,
-the leaves have covered the domain.
+the leaves have covered the domain. In an empty branch there is nothing to prove, so its steps are only read.
 """
 
 import math
@@ -12,16 +12,17 @@ from numpy.typing import NDArray
 
 from verifier.arrays import Floats, Indices
 from verifier.certificate import codes as step
-from verifier.certificate.bounds import RELU, STEP, relax, relax_plainly, row_above, run_intervals, tighten
+from verifier.certificate.bounds import RELU, STEP, relax, relax_plainly, rows_above, run_intervals, tighten
 from verifier.certificate.codes import LOWER_STEPS, PULL, UPPER_STEPS
 from verifier.certificate.facts import Facts, Rules, Work
 from verifier.certificate.format import RejectedError
 from verifier.certificate.logic import is_required, keep_values, narrow
 from verifier.certificate.rows import add_multiple, clip, copy, maximum
 from verifier.kernels.jit import inline, kernel, routine
+from verifier.kernels.simd import LANES
 from verifier.query.circuit import Gates
 
-BYTE, NUMBER, STEP_START, PENDING, LEAVES = range(5)
+BYTE, NUMBER, STEP_START, PENDING, LEAVES, PROOFS, FLOOR = range(7)
 PAUSED, NEEDS_EXACT, DONE = range(3)
 _JUST_ABOVE_ZERO = math.ulp(0.0)
 """Marks a step as on. It is never computed with, and only an upper bound of zero or less contradicts it."""
@@ -31,7 +32,9 @@ class Tape(NamedTuple):
     steps: NDArray[np.uint8]
     numbers: Floats
     place: Indices
-    """The next `BYTE` and `NUMBER`, where the step in hand starts, branches `PENDING`, `LEAVES` closed."""
+    """The next `BYTE` and `NUMBER`, where the step in hand starts, branches `PENDING`, `LEAVES` closed,
+    and exact `PROOFS` called for. The first `FLOOR` pending branches are another reader's to check.
+    """
 
 
 @inline
@@ -67,7 +70,7 @@ def _maximum_with_cuts(tape: Tape, facts: Facts, row: Floats) -> float:
     while True:
         term = _word(tape, len(facts.cuts) * width + 1)
         if term == 0:
-            return maximum(row, facts.low, facts.high)
+            return -math.inf if facts.empty[0] else maximum(row, facts.low, facts.high)
         cut, j = facts.cuts[(term - 1) // width], (term - 1) % width
         if j == width - 1:
             multiple = _number(tape)
@@ -75,7 +78,7 @@ def _maximum_with_cuts(tape: Tape, facts: Facts, row: Floats) -> float:
                 raise RejectedError("a cut has a negative multiple")
         else:
             multiple = -row[j] / cut[j] if cut[j] != 0 else 0.0
-        if multiple > 0:
+        if multiple > 0 and not facts.empty[0]:
             add_multiple(row, multiple, cut, facts.low, facts.high)
 
 
@@ -84,11 +87,12 @@ def _bound_units(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
     units, i = work.units[: _word(tape, rules.first_atom - rules.inputs + 1)], rules.inputs - 1
     for k in range(len(units)):
         i = units[k] = i + 1 + _word(tape, rules.first_atom - i - 1)
-    for i in units:
-        row_above(rules, facts, work, facts.lines, i, 1.0)
-        most = _maximum_with_cuts(tape, facts, work.row)
-        row_above(rules, facts, work, facts.lines, i, -1.0)
-        tighten(facts, i, -_maximum_with_cuts(tape, facts, work.row), most)
+    for k in range(len(units)):
+        lane = 2 * k % LANES
+        if lane == 0 and not facts.empty[0]:
+            rows_above(rules, facts, work, facts.lines, units[k : k + LANES // 2])
+        most = _maximum_with_cuts(tape, facts, work.rows[lane])
+        tighten(facts, units[k], -_maximum_with_cuts(tape, facts, work.rows[lane + 1]), most)
     for i in units:
         upper = lower = 0.0
         if rules.kind[i] == RELU:
@@ -97,7 +101,15 @@ def _bound_units(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
         elif rules.kind[i] > STEP:
             upper = _number(tape)
             lower = _number(tape)
-        relax(rules, facts, i, upper, lower)
+        if not facts.empty[0]:
+            relax(rules, facts, i, upper, lower)
+
+
+@inline
+def _rows_above_one(rules: Rules, facts: Facts, work: Work, lines: Floats, variable: int) -> None:
+    work.units[0] = variable
+    if not facts.empty[0]:
+        rows_above(rules, facts, work, lines, work.units[:1])
 
 
 @routine
@@ -121,11 +133,11 @@ def _bound_atom(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
             work.pulls[i] = _number(tape)
             if not (facts.low[i] >= 0 if work.pulls[i] > 0 else facts.high[i] <= 0) and not facts.empty[0]:
                 raise RejectedError("a multiple of a rule is added whose sign is not known")
-    row_above(rules, facts, work, lines, rules.first_atom + atom, 1.0)
+    _rows_above_one(rules, facts, work, lines, rules.first_atom + atom)
     for unit in range(i + 1):
         work.pulls[unit] = 0.0
-    copy(work.row, facts.atom_rows[atom])
-    if _maximum_with_cuts(tape, facts, work.row) < 0 or facts.high[rules.first_atom + atom] < 0:
+    copy(work.rows[0], facts.atom_rows[atom])
+    if _maximum_with_cuts(tape, facts, work.rows[0]) < 0 or facts.high[rules.first_atom + atom] < 0:
         facts.dead[atom] = 1
 
 
@@ -135,8 +147,8 @@ def _enter(rules: Rules, facts: Facts, work: Work, variable: int, is_upper: bool
     if variable < rules.inputs:
         tighten(facts, variable, operand if is_upper else -math.inf, math.inf if is_upper else operand)
         return
-    row_above(rules, facts, work, facts.lines, variable, 1.0 if is_upper else -1.0)
-    copy(work.row, facts.cuts[int(operand)])
+    _rows_above_one(rules, facts, work, facts.lines, variable)
+    copy(work.rows[0 if is_upper else 1], facts.cuts[int(operand)])
     if is_upper:
         # Where a step's rule is zero, the lower branch has the point.
         tighten(facts, variable, _JUST_ABOVE_ZERO if rules.kind[variable] == STEP else 0.0, math.inf)
@@ -160,7 +172,7 @@ def _split(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
 
 @kernel
 def run_steps(tape: Tape, rules: Rules, gates: Gates, facts: Facts, work: Work, count: int) -> int:
-    """Carries out at most this many steps. After `NEEDS_EXACT` the caller checks the next exact proof."""
+    """Carries out at most this many steps. After `NEEDS_EXACT` the caller checks the last exact proof."""
     for _ in range(count):
         tape.place[STEP_START] = tape.place[BYTE]
         kind = _word(tape, step.EXACT + 1)
@@ -169,7 +181,8 @@ def run_steps(tape: Tape, rules: Rules, gates: Gates, facts: Facts, work: Work, 
         elif kind == step.ATOM:
             _bound_atom(tape, rules, facts, work)
         elif kind == step.INTERVALS:
-            run_intervals(rules, facts, work.values)
+            if not facts.empty[0]:
+                run_intervals(rules, facts, work.values)
         elif kind == step.NARROW:
             narrow(gates, facts, work.boxes)
         elif kind == step.VALUES:
@@ -183,19 +196,21 @@ def run_steps(tape: Tape, rules: Rules, gates: Gates, facts: Facts, work: Work, 
                 raise RejectedError("an atom is made a cut, but a counterexample need not meet it")
             copy(facts.atom_rows[atom], facts.cuts[_word(tape, len(facts.cuts))])
         elif kind == step.SUM:
-            for j in range(len(work.row)):
-                work.row[j] = 0.0
-            if _maximum_with_cuts(tape, facts, work.row) < 0:
+            for j in range(rules.inputs + 1):
+                work.rows[0, j] = 0.0
+            if _maximum_with_cuts(tape, facts, work.rows[0]) < 0:
                 facts.empty[0] = 1
         elif kind == step.SPLIT:
             _split(tape, rules, facts, work)
         elif kind == step.EXACT:
-            return NEEDS_EXACT
+            tape.place[PROOFS] += 1
+            if not facts.empty[0]:
+                return NEEDS_EXACT
         else:
             if not facts.empty[0]:
                 raise RejectedError("the leaf's bounds do not rule out a counterexample")
             tape.place[LEAVES] += 1
-            if tape.place[PENDING] == 0:
+            if tape.place[PENDING] == tape.place[FLOOR]:
                 return DONE
             tape.place[PENDING] -= 1
             copy(work.saved[tape.place[PENDING]], facts.whole)
