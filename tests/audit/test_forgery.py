@@ -36,7 +36,7 @@ def refingerprint(folder, name):
     queries = Obligations(spec, claim, proof.margin).for_holds(proof)
     for own, (_, query) in zip(finding.evidence.certificates, queries, strict=False):
         stored = Certificate.from_bytes((folder / own.file).read_bytes())
-        (folder / own.file).write_bytes(replace(stored, query=fingerprint(query)).to_bytes())
+        (folder / own.file).write_bytes(replace(stored, query=fingerprint(query())).to_bytes())
     write_manifest(folder)
 
 

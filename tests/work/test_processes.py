@@ -53,12 +53,13 @@ def test_an_error_is_raised_here(tmp_path):
 def test_a_script_needs_no_guard_and_leaves_nothing_behind_when_killed(tmp_path):
     (script := tmp_path / "script.py").write_text(f"""
 import pathlib, sys
-sys.path[:] = {sys.path + [os.getcwd()]!r}
+sys.path[:] = {[*sys.path, os.getcwd()]!r}
 from tests.work.test_processes import *
 with open({str(tmp_path / "runs")!r}, "a") as runs:
     runs.write("once")
 with Processes(None, budget := Budget.start(jobs=2)) as processes:
-    processes.submit(note_and_give_id, budget, pathlib.Path({str(tmp_path / "begun")!r}), "hangs", os.getpid())
+    note = pathlib.Path({str(tmp_path / "begun")!r})
+    processes.submit(note_and_give_id, budget, note, "hangs", os.getpid())
     time.sleep(120)
 """)
     with subprocess.Popen([sys.executable, script]) as first:

@@ -1,33 +1,30 @@
 """Runs an audit and writes its folder."""
 
-import logging
 import platform
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from verifier.audit import documents, sections
-from verifier.audit.certifying import Backing, back
+from verifier.audit.desk import Desk
 from verifier.audit.folder import HTML, JSON, PDF, SCHEMA, copy, drafting, put, weights_of, write_manifest
-from verifier.audit.plots import counterexample_figure, nearness
-from verifier.audit.record import Finding, Identity, Margin, Picture, Report, schema_text
+from verifier.audit.record import Finding, Identity, Ranges, Regions, Report, Skipped, Surrogate, schema_text
 from verifier.audit.scope import scope_of
 from verifier.budget import Budget, Progress
 from verifier.checking.check import check
 from verifier.checking.resources import CheckpointLike, equipped, subjects_of
-from verifier.checking.results import PropertyResult, finite
 from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.query.question import Verdict
-from verifier.report.details import details
-from verifier.report.style import render
 from verifier.spec.load import PathLike, load_spec
-from verifier.spec.spec import Property, Spec
+from verifier.spec.spec import Spec
 from verifier.work.cluster import ClusterLike
+from verifier.work.processes import Processes
 
 if TYPE_CHECKING:
     from verifier.spec.trace import Trace
@@ -97,17 +94,7 @@ def write_audit(
         drafting(Path(output), inputs, force) as draft,
     ):
         identity = _copy_inputs(loaded, log, draft, _command(spec, options), timeout, seed)
-        scope, findings = scope_of(loaded), _findings(loaded, _copied(identity, draft), log, draft, budget)
-
-        def share(task: str, parts: int, weight: int = 1) -> Budget:
-            budget.progress(task, 0.0)
-            return budget.at_most(min(timeout * _SECTION_SHARE * weight, budget.seconds_left / parts))
-
-        ranges = sections.attempted(lambda: sections.ranges(loaded, share("ranges", 3)), budget)
-        regions = sections.attempted(
-            lambda: sections.regions(loaded, log, draft, share("regions", 2, _REGIONS_WEIGHT)), budget
-        )
-        tree = sections.attempted(lambda: sections.surrogate(loaded, draft, share("surrogate", 1)), budget)
+        findings, ranges, regions, tree = _examine(loaded, log, decimal, draft, identity, budget)
         warnings = [own.replace(str(loaded.path), loaded.path.name) for own in loaded.warnings]
         warnings += [own.replace(str(log.path), log.path.name) for own in log.warnings] if log else []
         report = Report(
@@ -115,7 +102,7 @@ def write_audit(
             verdict=Verdict.worst(own.verdict for own in findings),
             seconds=clock.now() - started,
             identity=identity,
-            scope=scope,
+            scope=scope_of(loaded),
             properties=findings,
             warnings=warnings,
             trace=sections.trace_summary(loaded, log) if log else None,
@@ -163,61 +150,27 @@ def _copy_inputs(
     )
 
 
-def _copied(identity: Identity, folder: Path) -> Spec:
-    """What the recheck will read. Nor does it remember the queries that the verdicts' searches asked."""
-    log = logging.getLogger("verifier")
-    log.addFilter(repeated := logging.Filter("nothing"))
-    try:
-        return load_spec(folder / identity.spec.path, folder / identity.model.path)
-    finally:
-        log.removeFilter(repeated)
-
-
-def _findings(spec: Spec, copied: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> list[Finding]:
-    seconds = budget.seconds_left * _VERDICTS_SHARE
-    results = check(
-        spec,
-        timeout=seconds,
-        jobs=budget.jobs,
-        cluster=budget.cluster,
-        checkpoint=budget.checkpoint,
-        seed=budget.seed,
-        progress=budget.progress,
-    )
-    if any(own.reason == "interrupted" for own in results.properties):
-        raise KeyboardInterrupt
-    budget, findings = budget.at_most(budget.seconds_left * _EVIDENCE_SHARE), []
-    for number, (claim, result) in enumerate(zip(spec.properties, results.properties, strict=True), 1):
-        # Most take next to no time, so each may have half of what is left.
-        own = budget.at_most(budget.seconds_left / min(len(spec.properties) - number + 1, 2))
-        backing = back(copied, copied.properties[number - 1], result, f"certificates/{number}", own)
-        for name, content in backing.files.items():
-            put(folder, name, content)
-        picture = None
-        if drawn := counterexample_figure(spec, claim, result, trace):
-            name = put(folder, f"figures/counterexample-{number}.png", render(drawn[0], "png"))
-            picture = Picture(file=name, caption=drawn[1])
-        findings.append(_finding(spec, claim, result, backing, trace, picture))
-    return findings
-
-
-def _finding(
-    spec: Spec,
-    claim: Property,
-    result: PropertyResult,
-    backing: Backing,
-    trace: "Trace | None",
-    picture: Picture | None,
-) -> Finding:
-    proof, found = backing.evidence.proof, result.counterexample
-    return Finding(
-        name=result.name,
-        verdict=result.verdict,
-        margin=Margin(proved=proof.margin if proof else None, found=finite(backing.margin_found)),
-        evidence=backing.evidence,
-        counterexample=found.to_json() if found else None,
-        details=[row for row in details(spec, result) if row[0] != "property"],
-        nearness=nearness(spec, claim, found, trace) if found and trace else None,
-        picture=picture,
-        seconds=result.seconds,
-    )
+def _examine(
+    spec: Spec, trace: "Trace | None", decimal: str | None, folder: Path, identity: Identity, budget: Budget
+) -> tuple[list[Finding], Ranges | Skipped, Regions | Skipped, Surrogate | Skipped]:
+    """Other processes begin with the parts that only describe, while this one finds the verdicts."""
+    desk, seconds = Desk(folder, identity, decimal, trace), identity.timeout * _SECTION_SHARE
+    with Processes(desk, budget, partial(Desk, folder, identity, decimal)) as processes:
+        regions = processes.submit(Desk.regions, budget, seconds * _REGIONS_WEIGHT)
+        tree = processes.submit(Desk.surrogate, budget, seconds)
+        ranges = processes.submit(Desk.ranges, budget, seconds)
+        results = check(
+            spec,
+            timeout=budget.seconds_left * _VERDICTS_SHARE,
+            jobs=budget.jobs,
+            cluster=budget.cluster,
+            checkpoint=budget.checkpoint,
+            seed=budget.seed,
+            progress=budget.progress,
+        ).properties
+        if any(own.reason == "interrupted" for own in results):
+            raise KeyboardInterrupt
+        own = budget.at_most(budget.seconds_left * _EVIDENCE_SHARE)
+        tasks = [processes.submit(Desk.finding, own, place, result) for place, result in enumerate(results)]
+        findings = [*map(processes.result, tasks)]
+        return findings, processes.result(ranges), processes.result(regions), processes.result(tree)

@@ -1,14 +1,17 @@
 """Finds the evidence for each verdict: a proof with its certificates, or a counterexample's exact inputs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR
 from fractions import Fraction
 
+import numpy as np
+
 from verifier.audit.evidence import CertificateFile, Evidence, Lines, Proof, Share, Witness
 from verifier.audit.obligations import Obligation, Obligations
 from verifier.audit.replaying import applies_at, breaks_at
-from verifier.budget import Budget
+from verifier.budget import Budget, Effort
 from verifier.certificate.format import RejectedError, write_ratio
 from verifier.certificate.recheck import UnfinishedError, recheck
 from verifier.checking.loops.tubes import Tube
@@ -23,8 +26,8 @@ from verifier.prover.answers import Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.judge import Judge
 from verifier.prover.margins import Landscape
-from verifier.prover.recording import certify
-from verifier.query.formula import TRUE, Formula, negate, nodes_of
+from verifier.prover.recording import Certified, certify
+from verifier.query.formula import TRUE, negate, nodes_of
 from verifier.query.question import Arithmetic, Query, Verdict
 from verifier.spec.kinds import Aim, ClosedLoop, EdgeLimit, Perturbation, Slopes
 from verifier.spec.numbers import write_number
@@ -34,20 +37,26 @@ _MARGIN_SHARE = 0.9
 """Of the least margin found. A proof gets longer as it nears the true margin."""
 _COMPOSED_SHARE = 0.5
 """The same after a refuted try, where a plant or a second copy makes the worst point hard to find."""
-_MARGIN_TRIES, _MARGIN_SECONDS = 6, 45.0
-_TRY_SECONDS, _TRY_FACTOR = 3.0, 10.0
-"""One try may take this long, and this many times as long as the verdict took."""
+_MARGIN_TRIES = 6
+_TRY_WEIGHTS, _TRY_BOXES = 4e7, (1000, 10_000)
+"""A try at a margin gets these weights over the model's in boxes for each search, within these limits."""
+_RETREATS, _RETREAT_EFFORT = (2, 8), 1.5
+"""After a try that was too hard the aim is divided by each in turn, with this many plain proofs' effort."""
+_LOOK_BOXES = 2000
+"""On one core. A counterexample that threads find depends on their timing, so it must not steer the aim."""
 _LEAST_MARGIN = 1e-30
 _SHORT_HORIZON = 4
 """Up to so many steps, unrolling is tried before boxes."""
-_BOX_PATIENCE = 20.0
-"""A box that is cut short by the clock would differ from run to run."""
 _BOX_SLACK = Fraction(1, 2**20)
 """A box that touches its states would leave the checker's own rounding no room."""
 
 
 class _NoProofError(Exception):
     """Says why."""
+
+
+class _TooHardError(_NoProofError):
+    pass
 
 
 class _RefutedError(_NoProofError):
@@ -77,9 +86,8 @@ def back(spec: Spec, claim: Property, result: PropertyResult, stem: str, budget:
             return _certified(proof, plain.for_vacuous(proof), stem, budget)
         if result.verdict is not Verdict.HOLDS:
             raise _NoProofError("nothing was proved or refuted")
-        witness, found = _example(plain, budget), _least_margin(plain, result, budget)
-        tight, found = _with_margin(plain, found, result.seconds, stem, budget)
-        backing = tight or _proved(plain, stem, budget)
+        witness = _example(plain, budget)
+        backing, found = _with_margin(spec, claim, plain, _least_margin(plain, result, budget), stem, budget)
         return Backing(backing.evidence.model_copy(update={"witness": witness}), backing.files, found)
     except (_NoProofError, SolverError, MemoryError) as error:
         return Backing(Evidence(missing_because=str(error) or "memory ran out"), {}, result.margin)
@@ -118,7 +126,7 @@ def _example(plain: Obligations, budget: Budget) -> Witness:
 
 def _alone(budget: Budget) -> Budget:
     """For searches whose points shape a proof. Threads would make those depend on timing."""
-    return replace(budget, jobs=1)
+    return replace(budget.alone(), progress=budget.progress)
 
 
 def _why(budget: Budget, otherwise: str) -> str:
@@ -131,12 +139,23 @@ def _is_choice(claim: Property) -> bool:
 
 
 def _least_margin(plain: Obligations, result: PropertyResult, budget: Budget) -> float | None:
-    claim = plain.claim
-    if _is_choice(claim):
+    """It is sought again, since the search for the verdict's own may have been cut short by its turn."""
+    kind = plain.claim.kind
+    if _is_choice(plain.claim) or (result.margin is None and not isinstance(kind, Perturbation)):
         return None
-    if not isinstance(claim.kind, Perturbation):
+    if isinstance(kind, Perturbation):
+        queries = [plain.perturbation.query(plain.claim.then)]
+    elif isinstance(kind, Slopes):
+        queries = [plain.slopes.whole]
+    elif isinstance(kind, ClosedLoop):
+        queries = [plain.induction_step()]
+    elif kind is None:
+        queries = [query() for _, query in plain.for_holds(_arguments(plain)[0])]
+    else:
         return result.margin
-    return _sampled_margin(plain.perturbation.query(claim.then), [], budget)
+    margins = (_sampled_margin(query, [], budget) for query in queries)
+    # A sample on a kink may seem to break a property that holds.
+    return min((margin for margin in margins if margin is not None and margin >= 0), default=None)
 
 
 def _sampled_margin(query: Query, starts: Sequence[Point], budget: Budget) -> float | None:
@@ -148,33 +167,45 @@ def _sampled_margin(query: Query, starts: Sequence[Point], budget: Budget) -> fl
 
 
 def _with_margin(
-    plain: Obligations, found: float | None, seconds: float, stem: str, budget: Budget
-) -> tuple[Backing | None, float | None]:
-    """A proof with tighter limits, and the least margin found: each refuted try shows a smaller one."""
-    kind, budget = plain.claim.kind, _alone(budget.at_most(min(_MARGIN_SECONDS, budget.seconds_left / 3)))
+    spec: Spec, claim: Property, plain: Obligations, found: float | None, stem: str, budget: Budget
+) -> tuple[Backing, float | None]:
+    """A proof, with tighter limits if that takes little more work, and the least margin found.
+
+    Each refuted try shows a smaller margin. Tries are limited in boxes, so that any machine proves the same.
+    """
+    kind, trying = claim.kind, budget.at_most(budget.seconds_left / 3)
     has_horizon = isinstance(kind, ClosedLoop) and kind.aim is not Aim.INVARIANT
-    if found is None or has_horizon or isinstance(kind, EdgeLimit):
-        return None, found
-    aim = found * _MARGIN_SHARE
-    if isinstance(kind, Perturbation):
+    aim = 0.0 if found is None or has_horizon or isinstance(kind, EdgeLimit) else found * _MARGIN_SHARE
+    boxes = float(np.clip(_TRY_WEIGHTS / max(spec.model.parameter_count, 1), *_TRY_BOXES))
+    if aim and isinstance(kind, Perturbation):
         # Slopes overstate a change, and sampling understates each input's slope. So the margin takes
         # no more of the spare room than one input does.
-        claims = filter(None, map(plain.mean_value, plain.perturbation.parts))
-        spares = [float(MeanValueProof(claim).sampled_spare(budget)) for claim in claims]
+        claims = {own.key: own for own in map(plain.mean_value, plain.perturbation.parts) if own}
+        spares = [float(MeanValueProof(own).sampled_spare(trying)) for own in claims.values()]
         aim = min([aim, *(spare / (1 + len(kind.errors)) for spare in spares if spare > 0)])
+        boxes *= max(len(claims), 1) * len(kind.errors)
+    backing, retreats, plain_effort = None, [*_RETREATS], Effort(math.inf)
     for _ in range(_MARGIN_TRIES):
-        if not _LEAST_MARGIN < aim < 1 / _LEAST_MARGIN or budget.spent:
+        if found is None or not _LEAST_MARGIN < aim < 1 / _LEAST_MARGIN or trying.spent:
             break
-        margin = write_number(aim, 2, ROUND_FLOOR)
+        margin, effort = (
+            write_number(aim, 2, ROUND_FLOOR),
+            Effort(boxes + _RETREAT_EFFORT * plain_effort.used),
+        )
         try:
-            tight = Obligations(plain.spec, plain.claim, margin)
-            return _proved(tight, stem, budget.at_most(_TRY_SECONDS + _TRY_FACTOR * seconds)), found
+            return _proved(Obligations(spec, claim, margin), stem, trying.within(effort)), found
         except _RefutedError as error:
             found = min(found, float(margin) + (_sampled_margin(error.query, [error.point], budget) or 0.0))
             aim = min(aim, found) * (_MARGIN_SHARE if kind is None else _COMPOSED_SHARE)
-        except _NoProofError:
-            aim /= 2
-    return None, found
+        except _NoProofError as error:
+            if not (isinstance(error, _TooHardError) or effort.is_spent):
+                aim /= 2
+            elif retreats:
+                backing = backing or _proved(plain, stem, budget.within(plain_effort))
+                aim /= retreats.pop(0)
+            else:
+                break
+    return backing or _proved(plain, stem, budget), found
 
 
 def _proved(queries: Obligations, stem: str, budget: Budget) -> Backing:
@@ -211,8 +242,7 @@ def _plan(queries: Obligations, proof: Proof, budget: Budget) -> Proof:
     if proof.argument == "slopes":
         return Proof(argument="slopes", lines=[_lines(part, budget) for part in queries.slopes.parts])
     if proof.argument == "perturbation":
-        parts = queries.perturbation.parts
-        return Proof(argument="perturbation", shares=[_shares(queries, part, budget) for part in parts])
+        return Proof(argument="perturbation", shares=[*_all_shares(queries, budget)])
     if proof.argument == "tube":
         return Proof(argument="tube", boxes=[*_boxes(queries, budget)])
     return proof
@@ -225,10 +255,19 @@ def _lines(rates: RateQuery, budget: Budget) -> Lines:
     return Lines.of(claim.refinement)
 
 
-def _shares(queries: Obligations, part: Formula, budget: Budget) -> list[Share] | None:
-    claim = queries.mean_value(part)
-    search = claim and MeanValueProof(claim)
-    if not search or not search.advance(_alone(budget.at_most(budget.seconds_left / 2)), Method.AUTO, "lp"):
+def _all_shares(queries: Obligations, budget: Budget) -> Iterator[list[Share] | None]:
+    proved: dict[Hashable, bool] = {}
+    for claim in map(queries.mean_value, queries.perturbation.parts):
+        if claim is None or claim.key in proved:
+            yield [] if claim and proved[claim.key] else None
+        else:
+            shares = _shares(MeanValueProof(claim), budget)
+            proved[claim.key] = shares is not None
+            yield shares
+
+
+def _shares(search: MeanValueProof, budget: Budget) -> list[Share] | None:
+    if not search.advance(_alone(budget.at_most(budget.seconds_left / 2)), Method.AUTO, "lp"):
         return None
     return [
         Share(input=i, share=write_ratio(share), lines=[*map(Lines.of, refinements)])
@@ -239,7 +278,7 @@ def _shares(queries: Obligations, part: Formula, budget: Budget) -> list[Share] 
 def _boxes(queries: Obligations, budget: Budget) -> Iterator[list[tuple[str, str]] | None]:
     kind = queries.claim.kind
     assert isinstance(kind, ClosedLoop)
-    tube = Tube(queries.loop, kind.aim, kind.steps or 0, "lp", _BOX_SLACK, _BOX_PATIENCE)
+    tube = Tube(queries.loop, kind.aim, kind.steps or 0, "lp", _BOX_SLACK, is_repeatable=True)
     tube.advance(_alone(budget))
     if tube.proved_steps < (kind.steps or 0):
         raise _NoProofError(_why(budget, "boxes around each step's states are too coarse"))
@@ -248,11 +287,23 @@ def _boxes(queries: Obligations, budget: Budget) -> Iterator[list[tuple[str, str
         yield [(write_ratio(box.lower[i]), write_ratio(box.upper[i])) for i in updated] if box else None
 
 
+def _try_to_certify(query: Query, budget: Budget) -> Certified:
+    """Whichever way a long try fails, it counts as too hard: on threads, that way depends on timing."""
+    look = Effort(_LOOK_BOXES)
+    made = certify(query, _alone(budget).within(look), explain=False)
+    if made.decision.verdict is Verdict.UNKNOWN and look.is_spent:
+        made = certify(query, budget, explain=False)
+        if made.certificate is None or budget.spent:
+            raise _TooHardError
+    return made
+
+
 def _certified(proof: Proof, obligations: Iterable[Obligation], stem: str, budget: Budget) -> Backing:
     files, listed = {}, []
     try:
-        for number, (label, query) in enumerate(obligations, 1):
-            made = certify(query, budget, explain=False)
+        for number, (label, make_query) in enumerate(obligations, 1):
+            query = make_query()
+            made = _try_to_certify(query, budget) if proof.margin else certify(query, budget, explain=False)
             if made.decision.verdict is Verdict.VIOLATED and made.decision.point:
                 raise _RefutedError(label, query, made.decision.point)
             if made.certificate is None:

@@ -51,7 +51,9 @@ class Proof(Part):
     lines: list[Lines] = []
     """For `slopes`: one for each comparison."""
     shares: list[list[Share] | None] = []
-    """For `perturbation`: for each comparison its shares, or null if two copies of the policy prove it."""
+    """For `perturbation`: for each comparison its shares, or null if two copies of the policy prove it.
+
+    A comparison that claims the same as an earlier one needs no shares."""
     always_stays: bool = False
     """For `unrolling`: one query shows that no step leaves the domain."""
     boxes: list[list[tuple[Ratio, Ratio]] | None] = []

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -26,6 +26,7 @@ from verifier.network.fold import fold
 from verifier.network.ir import Input
 from verifier.network.layers import ROUND_UP, UNDERFLOW, Activation
 from verifier.network.magnitudes import first_overflow
+from verifier.network.tree import Leaf, Route
 from verifier.query.circuit import compile_circuit
 from verifier.query.composing import in_range
 from verifier.query.domain import Domain
@@ -37,8 +38,8 @@ from verifier.spec.spec import Property, Spec
 MOST_STEPS = 100_000
 """Of a counterexample to an invariant, which has no horizon of its own."""
 
-Obligation = tuple[str, Query]
-"""What it shows, in words, and the query."""
+Obligation = tuple[str, Callable[[], Query]]
+"""What it shows, in words, and how to make the query. Processes that share a proof each make only theirs."""
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -54,6 +55,7 @@ class Obligations:
             self._labelled = Obligations(spec, claim, margin, by_labels=True)
             spec, [claim] = exported, exported.properties
         self.spec, self.margin, self._amount = spec, margin, Fraction(margin or 0)
+        self._drift = cache(partial(interval_drift, spec.input, spec.domain))
         is_loop = isinstance(claim.kind, ClosedLoop)
         # In a loop the claim is also what a step starts from, and that must stay as it is.
         self.claim = claim if is_loop or not margin else replace(claim, then=self._tight(claim.then))
@@ -79,6 +81,10 @@ class Obligations:
         assert isinstance(self.claim.kind, ClosedLoop)
         return task_query(self.loop, self.claim.kind, task, Unrolling(self.loop, task.step))
 
+    def induction_step(self) -> Query:
+        step = self._task(Task(1, is_induction=True))
+        return replace(step, then=self._tight(step.then))
+
     def occasion(self) -> Query:
         """Its counterexamples are the points to which the property applies."""
         spec, kind = self.spec, self.claim.kind
@@ -95,9 +101,9 @@ class Obligations:
         label = "no point meets its conditions"
         if proof.argument == "slopes" and isinstance(self.claim.kind, Slopes):
             for rates, lines in _paired([self.slopes.emptiness], proof.lines):
-                yield label, rates.refined(lines.refinement)
+                yield label, partial(rates.refined, lines.refinement)
         else:
-            yield label, self.occasion()
+            yield label, self.occasion
 
     def for_violated(self, witness: Witness) -> list[Query]:
         """A counterexample to any one of these breaks the property."""
@@ -117,7 +123,7 @@ class Obligations:
 
     def for_holds(self, proof: Proof) -> Iterator[Obligation]:
         arguments: dict[str, tuple[type, Callable[[Proof], Iterable[Obligation]]]] = {
-            "direct": (type(None), lambda _: [("the property", self.spec.query(self.claim))]),
+            "direct": (type(None), lambda _: [("the property", partial(self.spec.query, self.claim))]),
             "leaves": (type(None), self._leaves),
             "slopes": (Slopes, self._slopes),
             "perturbation": (Perturbation, self._perturbation),
@@ -139,32 +145,37 @@ class Obligations:
         spec, tree = replace(self.spec, properties=(self.claim,)), bare_tree(self.spec)
         if tree is None:
             raise RejectedError("the model is not a tree")
-        for number, (route, leaf) in enumerate(tree.leaves):
+
+        def query(route: Route, leaf: Leaf) -> Query:
             own = with_policy(spec, leaf_node(spec.input, leaf))
-            query = own.query(own.properties[0])
-            yield f"leaf {number}", replace(query, when=all_of([query.when, route_side(spec, route, 1)]))
+            anywhere = own.query(own.properties[0])
+            return replace(anywhere, when=all_of([anywhere.when, route_side(spec, route, 1)]))
+
+        for number, (route, leaf) in enumerate(tree.leaves):
+            yield f"leaf {number}", partial(query, route, leaf)
 
     def _slopes(self, proof: Proof) -> Iterator[Obligation]:
         for number, (rates, lines) in enumerate(_paired(self.slopes.parts, proof.lines), 1):
-            yield f"comparison {number}", rates.refined(lines.refinement)
+            yield f"comparison {number}", partial(rates.refined, lines.refinement)
         if self.slopes.plain.then != TRUE:
-            yield "the comparisons without a slope", self.slopes.plain
+            yield "the comparisons without a slope", lambda: self.slopes.plain
 
     def mean_value(self, part: Formula) -> MeanValueClaim | None:
-        return self.perturbation.mean_value(part, interval_drift)
+        return self.perturbation.mean_value(part, lambda _input, _domain, entry: self._drift(entry))
 
     def _perturbation(self, proof: Proof) -> Iterator[Obligation]:
+        shown = set()
         for number, (part, shares) in enumerate(_paired(self.perturbation.parts, proof.shares), 1):
+            label = f"comparison {number}"
             if shares is None:
-                yield f"comparison {number}, with two copies of the policy", self.perturbation.query(part)
-            else:
-                yield from self._shares(f"comparison {number}", self.mean_value(part), shares)
+                yield f"{label}, with two copies of the policy", partial(self.perturbation.query, part)
+            elif (claim := self.mean_value(part)) is None:
+                raise RejectedError(f"{label} does not follow from slopes")
+            elif shares or claim.key not in shown:
+                yield from self._shares(label, claim, shares)
+                shown.add(claim.key)
 
-    def _shares(
-        self, label: str, claim: MeanValueClaim | None, shares: Sequence[Share]
-    ) -> Iterator[Obligation]:
-        if claim is None:
-            raise RejectedError(f"{label} does not follow from slopes")
+    def _shares(self, label: str, claim: MeanValueClaim, shares: Sequence[Share]) -> Iterator[Obligation]:
         if sorted(own.input for own in shares) != sorted(claim.rates):
             raise RejectedError(f"{label} needs one share for each perturbed input")
         if sum(read_ratio(own.share) for own in shares) > claim.room:
@@ -173,7 +184,7 @@ class Obligations:
             ends = _paired(claim.within(own.input, read_ratio(own.share)), own.lines)
             for end, (rates, lines) in enumerate(ends, 1):
                 name = self.spec.input_names[own.input]
-                yield f"{label}, the slope along {name}, end {end}", rates.refined(lines.refinement)
+                yield f"{label}, the slope along {name}, end {end}", partial(rates.refined, lines.refinement)
 
     def _horizon(self) -> tuple[int, bool]:
         """The number of steps, and whether the claim is to be reached."""
@@ -185,25 +196,24 @@ class Obligations:
     def _induction(self, proof: Proof) -> Iterator[Obligation]:
         if isinstance(self.claim.kind, ClosedLoop) and self.claim.kind.aim is Aim.REACH:
             raise RejectedError("induction does not show that anything is reached")
-        yield "the start", self._task(Task(0))
-        step = self._task(Task(1, is_induction=True))
-        yield "a step keeps the condition", replace(step, then=self._tight(step.then))
-        yield "a step stays in the domain", self._task(ALWAYS_STAYS)
+        yield "the start", partial(self._task, Task(0))
+        yield "a step keeps the condition", self.induction_step
+        yield "a step stays in the domain", partial(self._task, ALWAYS_STAYS)
 
     def _unrolling(self, proof: Proof) -> Iterator[Obligation]:
         steps, reaches = self._horizon()
-        yield "the start", self._task(Task(0))
+        yield "the start", partial(self._task, Task(0))
         if proof.always_stays:
-            yield "a step stays in the domain", self._task(ALWAYS_STAYS)
+            yield "a step stays in the domain", partial(self._task, ALWAYS_STAYS)
         for step in range(1, steps + 1):
             if not proof.always_stays:
-                yield f"step {step} is in the domain", self._task(Task(step, is_about_domain=True))
+                yield f"step {step} is in the domain", partial(self._task, Task(step, is_about_domain=True))
             if not reaches or step == steps:
-                yield f"step {step} meets the condition", self._task(Task(step))
+                yield f"step {step} meets the condition", partial(self._task, Task(step))
 
     def _tube(self, proof: Proof) -> Iterator[Obligation]:
         (steps, reaches), box = self._horizon(), self.loop.domain
-        yield "the start", self._task(Task(0))
+        yield "the start", partial(self._task, Task(0))
         for step in range(steps):
             unrolled = Unrolling(self.loop, 1, box)
             claims, following = box_step(unrolled, step, steps, reaches), None
@@ -214,7 +224,7 @@ class Obligations:
                 inside = (in_range(following, state, i) for i in self.loop.plant.updated if following)
                 claims.append((claims[0][0], all_of(inside) if following else FALSE))
             for number, (when, then) in enumerate(claims, 1):
-                query = Query(unrolled.input, unrolled.domain, then, when, self.spec.arithmetic)
+                query = partial(Query, unrolled.input, unrolled.domain, then, when, self.spec.arithmetic)
                 yield f"step {step + 1}, part {number}", query
             # A box that leads into itself holds all later states.
             if following is None or (step and not reaches and is_inside(following, box)):

@@ -3,18 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
+from functools import lru_cache, partial
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from verifier.audit import documents
-from verifier.audit.evidence import Evidence, Witness
+from verifier.audit.evidence import CertificateFile, Witness
 from verifier.audit.folder import HTML, JSON, MANIFEST, PDF, Manifest, files_in, sha256_of, weights_of
-from verifier.audit.obligations import Obligations
+from verifier.audit.obligations import Obligation, Obligations
 from verifier.audit.record import FORMAT, Finding, Report
 from verifier.audit.replaying import applies_at, breaks_at
 from verifier.audit.scope import scope_of
@@ -27,10 +29,14 @@ from verifier.network.exact import IndefiniteError, evaluate_exactly
 from verifier.query.question import Arithmetic, Verdict
 from verifier.spec.kinds import Perturbation
 from verifier.spec.load import PathLike, load_spec
-from verifier.spec.spec import Property, Spec
+from verifier.spec.spec import Spec
+from verifier.work.cluster import ClusterLike, connected
+from verifier.work.processes import Processes
 
 _SAME_OUTPUT = 1e-3
 """How far a counterexample's outputs may be from the report's: runtimes round differently."""
+_PART_CERTIFICATES, _MOST_PARTS = 4, 64
+"""A property with many certificates is shared out in parts."""
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -84,28 +90,40 @@ class RecheckResult:
 
 
 def recheck(
-    folder: PathLike, *, timeout: float | None = None, progress: Progress | None = None
+    folder: PathLike,
+    *,
+    timeout: float | None = None,
+    jobs: int | None = None,
+    cluster: "ClusterLike | None" = None,
+    progress: Progress | None = None,
 ) -> RecheckResult:
-    """Verifies every hash and certificate, and replays every counterexample."""
-    root, budget, started = Path(folder), Budget.start(timeout, 1, 0, progress), clock.now()
+    """Verifies every hash and certificate, and replays every counterexample. `jobs` changes no outcome."""
+    root, budget, started = Path(folder), Budget.start(timeout, jobs, 0, progress), clock.now()
     if not any((root / name).is_file() for name in (MANIFEST, JSON)):
         raise BadInputError(f"this is not an audit's folder: it has no {MANIFEST}", root)
     try:
-        files = _Files(root)
-        report = _parsed(Report, files.read(JSON), root / JSON)
-        spec = _spec_of(report, files)
+        audit = _Audit(_Files(root))
     except RejectedError as error:
         return RecheckResult(
             root, [], [Outcome("folder", Status.REJECTED, str(error))], clock.now() - started
         )
-    with budget.ending_on_interrupt():
-        pairs = zip(spec.properties, report.properties, strict=True)
-        properties = [_outcome(spec, claim, finding, files, budget) for claim, finding in pairs]
-    hashes = Outcome("folder", Status.CONFIRMED, f"{len(files.hashes)} files match their hashes")
+    files, findings = audit.files, audit.report.properties
+    with connected(cluster) as connection, budget.ending_on_interrupt():
+        budget = replace(budget, cluster=connection)
+        with Processes(audit, budget, partial(_Audit, files)) as processes:
+            papers = processes.submit(_Audit.documents, budget)
+            tasks = [
+                [processes.submit(_Audit.examine, budget, place, part) for part in _parts(finding)]
+                for place, finding in enumerate(findings)
+            ]
+            properties = [
+                _outcome(finding, [*map(processes.result, own)])
+                for finding, own in zip(findings, tasks, strict=True)
+            ]
+            hashes = Outcome("folder", Status.CONFIRMED, f"{len(files.hashes)} files match their hashes")
+            others = [hashes, *processes.result(papers)]
     unlisted = [name for name in files_in(root) if name not in files.hashes]
-    return RecheckResult(
-        root, properties, [hashes, *_documents(report, files)], clock.now() - started, unlisted
-    )
+    return RecheckResult(root, properties, others, clock.now() - started, unlisted)
 
 
 class _Files:
@@ -181,22 +199,82 @@ def _spec_of(report: Report, files: _Files) -> Spec:
     return spec
 
 
-def _outcome(spec: Spec, claim: Property, finding: Finding, files: _Files, budget: Budget) -> Outcome:
-    evidence, status = finding.evidence, Status.CONFIRMED
-    try:
-        if finding.margin.proved != (evidence.proof.margin if evidence.proof else None):
-            raise RejectedError("its margin is not the one that its certificates are about")
-        if evidence.missing_because is not None:
-            status, text = Status.NOT_COVERED, f"no certificate: {evidence.missing_because}"
-        elif finding.verdict is Verdict.VIOLATED:
-            text = _replay(Obligations(spec, claim), finding)
-        else:
-            text = _verify(spec, claim, finding.verdict, evidence, files, budget)
-    except (RejectedError, BadInputError) as error:
-        status, text = Status.REJECTED, str(error)
-    except checker.UnfinishedError as error:
-        status, text = Status.NOT_COVERED, f"not finished: {error}"
-    return Outcome(claim.name, status, text, finding.verdict)
+class _Checked(NamedTuple):
+    """Of a part of one property's evidence."""
+
+    status: Status = Status.CONFIRMED
+    text: str = ""
+    leaves: int = 0
+
+
+def _parts(finding: Finding) -> list[range]:
+    """Places among its certificates. The last part reaches beyond them, where there must be no query."""
+    places = range(len(finding.evidence.certificates) + 1)
+    size = max(_PART_CERTIFICATES, len(places) // _MOST_PARTS)
+    return [places[first : first + size] for first in places[::size]]
+
+
+def _outcome(finding: Finding, parts: Sequence[_Checked]) -> Outcome:
+    """The first of the worst parts speaks for the property."""
+    status, text, _ = max(parts, key=lambda own: list(Status).index(own.status))
+    if status is Status.CONFIRMED and not text:
+        margin = f", margin at least {finding.margin.proved}" if finding.margin.proved else ""
+        leaves = sum(own.leaves for own in parts)
+        text = f"{len(finding.evidence.certificates)} certificate(s), {leaves:,} leaves{margin}"
+    return Outcome(finding.name, status, text, finding.verdict)
+
+
+class _Audit:
+    def __init__(self, files: _Files) -> None:
+        self.files, self.report = files, _parsed(Report, files.read(JSON), files.path(JSON))
+        self._spec = _spec_of(self.report, files)
+        self._queries = lru_cache(4)(
+            lambda place, margin: Obligations(self._spec, self._spec.properties[place], margin)
+        )
+
+    def documents(self, budget: Budget) -> list[Outcome]:
+        return [*_documents(self.report, self.files)]
+
+    def examine(self, budget: Budget, place: int, part: range) -> _Checked:
+        finding = self.report.properties[place]
+        evidence = finding.evidence
+        try:
+            if finding.margin.proved != (evidence.proof.margin if evidence.proof else None):
+                raise RejectedError("its margin is not the one that its certificates are about")
+            if evidence.missing_because is not None:
+                return _Checked(Status.NOT_COVERED, f"no certificate: {evidence.missing_because}")
+            if finding.verdict is Verdict.VIOLATED:
+                return _Checked(text=_replay(self._queries(place, None), finding))
+            obligations = self._obligations(place, is_first=part.start == 0)
+            pairs = islice(zip_longest(obligations, evidence.certificates), part.start, part.stop)
+            return _Checked(leaves=sum(self._verify(*pair, budget) for pair in pairs))
+        except (RejectedError, BadInputError) as error:
+            return _Checked(Status.REJECTED, str(error))
+        except checker.UnfinishedError as error:
+            return _Checked(Status.NOT_COVERED, f"not finished: {error}")
+
+    def _obligations(self, place: int, is_first: bool) -> Iterator[Obligation]:
+        finding = self.report.properties[place]
+        proof, witness = finding.evidence.proof, finding.evidence.witness
+        if proof is None or finding.verdict not in (Verdict.HOLDS, Verdict.VACUOUS):
+            raise RejectedError(f"nothing in the folder shows that it is {finding.verdict.value}")
+        if finding.verdict is Verdict.VACUOUS:
+            return self._queries(place, None).for_vacuous(proof)
+        if is_first and (witness is None or not applies_at(self._queries(place, None), witness)):
+            raise RejectedError("it has no point to show that it is not vacuous")
+        return self._queries(place, proof.margin).for_holds(proof)
+
+    def _verify(self, obligation: Obligation | None, own: CertificateFile | None, budget: Budget) -> int:
+        """The number of leaves."""
+        if obligation is None:
+            raise RejectedError(f"{own and own.file} belongs to no part of the proof")
+        if own is None:
+            raise RejectedError(f"the certificate for {obligation[0]} is missing")
+        query, content = obligation[1](), self.files.read(own.file)
+        try:
+            return checker.recheck(query, content, budget, may_be_vacuous=True).leaves
+        except RejectedError as error:
+            raise RejectedError(f"{own.file} ({obligation[0]}): {error}") from None
 
 
 def _replay(queries: Obligations, finding: Finding) -> str:
@@ -236,34 +314,6 @@ def _is_point(spec: Spec, point: Sequence[Fraction], shown: dict[str, Any]) -> b
         math.isclose(value, shown["outputs"][name], rel_tol=_SAME_OUTPUT, abs_tol=_SAME_OUTPUT)
         for name, value in outputs.items()
     )
-
-
-def _verify(
-    spec: Spec, claim: Property, verdict: Verdict, evidence: Evidence, files: _Files, budget: Budget
-) -> str:
-    proof = evidence.proof
-    if proof is None or verdict not in (Verdict.HOLDS, Verdict.VACUOUS):
-        raise RejectedError(f"nothing in the folder shows that it is {verdict.value}")
-    if verdict is Verdict.VACUOUS:
-        obligations = Obligations(spec, claim).for_vacuous(proof)
-    elif evidence.witness is None or not applies_at(Obligations(spec, claim), evidence.witness):
-        raise RejectedError("it has no point to show that it is not vacuous")
-    else:
-        obligations = Obligations(spec, claim, proof.margin).for_holds(proof)
-    listed, leaves = iter(evidence.certificates), 0
-    for label, query in obligations:
-        own = next(listed, None)
-        if own is None:
-            raise RejectedError(f"the certificate for {label} is missing")
-        content = files.read(own.file)
-        try:
-            leaves += checker.recheck(query, content, budget, may_be_vacuous=True).leaves
-        except RejectedError as error:
-            raise RejectedError(f"{own.file} ({label}): {error}") from None
-    if extra := next(listed, None):
-        raise RejectedError(f"{extra.file} belongs to no part of the proof")
-    margin = f", margin at least {proof.margin}" if proof.margin else ""
-    return f"{len(evidence.certificates)} certificate(s), {leaves:,} leaves{margin}"
 
 
 def _documents(report: Report, files: _Files) -> Iterator[Outcome]:

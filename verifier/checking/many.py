@@ -42,7 +42,7 @@ def settle_on_all_cores(
     except RecursionError:
         return settled
     size, alone = max(int(_BATCH_SECONDS / each), 1), budget.alone()
-    with Processes(spec, open_spec, budget) as processes:
+    with Processes(spec, budget, open_spec) as processes:
         batches = (places[start : start + size] for start in range(0, len(places), size))
         tasks = [processes.submit(_settle_some, alone, settle, own, seconds * budget.jobs) for own in batches]
         for done, task in enumerate(tasks):

@@ -19,6 +19,8 @@ _RESULTS = {
 def recheck(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An audit's folder.", show_default=False)],
     timeout: options.Timeout = None,
+    jobs: options.Jobs = None,
+    cluster: options.Cluster = None,
     as_json: options.Json = False,
 ) -> int:
     """Check an audit's certificates and counterexamples, without searching.
@@ -34,7 +36,7 @@ def recheck(
     from verifier.audit import rechecking
 
     with showing_progress() as progress:
-        result = rechecking.recheck(folder, timeout=timeout, progress=progress)
+        result = rechecking.recheck(folder, timeout=timeout, jobs=jobs, cluster=cluster, progress=progress)
     if as_json:
         print_json(result.to_json())
         return result.exit_code

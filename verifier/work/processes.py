@@ -16,6 +16,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -42,14 +43,20 @@ class Task(Generic[Result]):
 
 
 class Processes(Generic[Desk]):
-    """`open_desk`, and each task's function, arguments and result, must pickle."""
+    """Each task's function, arguments and result must pickle."""
 
-    def __init__(self, desk: Desk, open_desk: Callable[[], Desk], budget: Budget) -> None:
-        self._desk, self._open_desk, self._budget = desk, open_desk, budget
+    def __init__(self, desk: Desk, budget: Budget, open_desk: Callable[[], Desk] | None = None) -> None:
+        """Another process calls `open_desk`. Without that it gets a copy of the desk."""
+        self.desk, self._open_desk = desk, open_desk or partial(_same, desk)
         self._waiting: deque[Task[Any]] = deque()
         self._change, self._is_closed = threading.Condition(), False
         self._others: list[subprocess.Popen[bytes]] = []
         self._threads = [threading.Thread(target=self._employ, args=(n,)) for n in range(_count(budget))]
+
+    @property
+    def count(self) -> int:
+        """This one included."""
+        return 1 + len(self._threads)
 
     def __enter__(self) -> Self:
         for thread in self._threads:
@@ -77,9 +84,9 @@ class Processes(Generic[Desk]):
                 if not self._waiting:
                     self._change.wait_for(lambda: self._waiting or task.result, SLICE_SECONDS)
                     continue
-                own = task if task in self._waiting else self._waiting[-1]
+                own = task if task in self._waiting else self._waiting[0]
                 self._waiting.remove(own)
-            own.result = (own.function(self._desk, own.budget, *own.arguments),)
+            own.result = (own.function(self.desk, own.budget, *own.arguments),)
         return task.result[0]
 
     def _dismiss(self) -> None:
@@ -130,6 +137,10 @@ class Processes(Generic[Desk]):
             self._change.notify_all()
 
 
+def _same(desk: Desk) -> Desk:
+    return desk
+
+
 def _count(budget: Budget) -> int:
     """Others could not reach this process's cluster or checkpoint, nor share a limit on its memory."""
     is_limited = min(memory.chosen_limit(), memory.address_limit()) < math.inf
@@ -154,7 +165,8 @@ def _start(count: int) -> "subprocess.Popen[bytes] | None":
 
 
 def _ask(other: "subprocess.Popen[bytes]", message: object) -> Any:
-    assert other.stdin is not None and other.stdout is not None
+    assert other.stdin is not None
+    assert other.stdout is not None
     pickle.dump(pickle.dumps(message), other.stdin)
     other.stdin.flush()
     return pickle.load(other.stdout)

@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 from fractions import Fraction
 
-from verifier.budget import Budget
+from verifier.budget import Budget, Effort
 from verifier.checking.examining import is_cut_short
 from verifier.checking.loops.loop_queries import box_step, is_inside
 from verifier.checking.loops.unrolling import Loop, Unrolling
@@ -23,6 +23,8 @@ _GAPS = (0.1, 0.02, 0.003, 0.0005)
 """How much wider than the states a box may be. Each is tried if the one before was too coarse."""
 _GAP_SECONDS = 0.02
 """Over the gap, the time for one side of a box. What is proved by then has to do."""
+_GAP_BOXES = 3000
+"""The same in the prover's boxes, where the clock must have no say."""
 
 
 class Tube:
@@ -33,12 +35,12 @@ class Tube:
         steps: int,
         backend: str,
         slack: Fraction = Fraction(0),
-        patience: float = 1.0,
+        is_repeatable: bool = False,
     ) -> None:
         """The claim at step 0 is for the caller to prove. `slack` widens each box by a share of the range."""
         self.boxes: list[Domain | None] = []
         """Around the states of step 1, 2 and so on. None where there are no states."""
-        self._slack, self._patience = slack, patience
+        self._slack, self._is_repeatable = slack, is_repeatable
         self.proved_steps = 0
         """Nothing goes wrong at the steps from 1 to this one."""
         self._loop, self._reaches, self._steps, self._backend = loop, aim is Aim.REACH, steps, backend
@@ -84,7 +86,9 @@ class Tube:
         lower, upper, discrete = list(whole.lower), list(whole.upper), dict(whole.discrete)
         for i in self._loop.plant.updated:
             entry = unrolled.moments[1].state, i
-            own = budget.at_most(self._patience * _GAP_SECONDS / self._gaps[0])
+            own = budget.at_most(_GAP_SECONDS / self._gaps[0])
+            if self._is_repeatable:
+                own = budget.within(Effort(_GAP_BOXES / self._gaps[0]))
             ends = bracket(unrolled.input, unrolled.domain, when, entry, arithmetic, self._gaps[0], own)
             if ends is None:
                 return None

@@ -1,0 +1,110 @@
+"""The tasks of an audit. Each reads the folder's own copies, and gives the same in whichever process."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from verifier.audit import sections
+from verifier.audit.certifying import back
+from verifier.audit.folder import put
+from verifier.audit.record import (
+    Finding,
+    Identity,
+    Margin,
+    Nearness,
+    Picture,
+    Ranges,
+    Regions,
+    Skipped,
+    Surrogate,
+)
+from verifier.budget import Budget
+from verifier.checking.results import PropertyResult, finite
+from verifier.checking.trees.actions import as_exported
+from verifier.checking.trees.leaves import with_policy
+from verifier.network import ir
+from verifier.report.details import details
+from verifier.spec.load import load_spec
+from verifier.spec.spec import Property, Spec
+
+if TYPE_CHECKING:
+    from verifier.spec.trace import Trace
+
+
+class Desk:
+    def __init__(
+        self, folder: Path, identity: Identity, decimal: str | None, trace: "Trace | None" = None
+    ) -> None:
+        self._folder = folder
+        log = logging.getLogger("verifier")
+        log.addFilter(repeated := logging.Filter("nothing"))
+        try:
+            self._spec = load_spec(folder / identity.spec.path, folder / identity.model.path)
+        finally:
+            log.removeFilter(repeated)
+        if trace is None and identity.trace is not None:
+            from verifier.spec.trace import read_trace
+
+            trace = read_trace(folder / identity.trace.path, self._spec, decimal)
+        self._trace = trace
+
+    def _fresh(self, claims: Sequence[Property]) -> Spec:
+        """Folding remembers an input's earlier queries, and those would change the course of a search."""
+        x = ir.Input(size=self._spec.input.size)
+        return with_policy(replace(self._spec, properties=tuple(claims)), self._spec.policy(x), x)
+
+    def finding(self, budget: Budget, place: int, result: PropertyResult) -> Finding:
+        spec, rivals = self._fresh([self._spec.properties[place]]), len(self._spec.properties) - place
+        # Most take next to no time, so each may have half of what is left.
+        own = budget.at_most(budget.seconds_left / min(rivals, 2))
+        backing = back(spec, spec.properties[0], result, f"certificates/{place + 1}", own)
+        for name, content in backing.files.items():
+            put(self._folder, name, content)
+        proof, found = backing.evidence.proof, result.counterexample
+        picture, nearness = self._illustrated(as_exported(spec), place, result)
+        return Finding(
+            name=result.name,
+            verdict=result.verdict,
+            margin=Margin(proved=proof.margin if proof else None, found=finite(backing.margin_found)),
+            evidence=backing.evidence,
+            counterexample=found.to_json() if found else None,
+            details=[row for row in details(spec, result) if row[0] != "property"],
+            nearness=nearness,
+            picture=picture,
+            seconds=result.seconds,
+        )
+
+    def _illustrated(
+        self, spec: Spec, place: int, result: PropertyResult
+    ) -> tuple[Picture | None, Nearness | None]:
+        if not (result.counterexample or result.escape):
+            return None, None
+        from verifier.audit.plots import counterexample_figure, nearness
+        from verifier.report.style import render
+
+        [claim], found, trace, picture = spec.properties, result.counterexample, self._trace, None
+        if drawn := counterexample_figure(spec, claim, result, trace):
+            name = put(self._folder, f"figures/counterexample-{place + 1}.png", render(drawn[0], "png"))
+            picture = Picture(file=name, caption=drawn[1])
+        return picture, nearness(spec, claim, found, trace) if found and trace else None
+
+    def ranges(self, budget: Budget, seconds: float) -> Ranges | Skipped:
+        return _section("ranges", lambda own: sections.ranges(self._fresh(()), own), budget, seconds)
+
+    def regions(self, budget: Budget, seconds: float) -> Regions | Skipped:
+        spec, trace, folder = self._fresh(()), self._trace, self._folder
+        return _section("regions", lambda own: sections.regions(spec, trace, folder, own), budget, seconds)
+
+    def surrogate(self, budget: Budget, seconds: float) -> Surrogate | Skipped:
+        spec = self._fresh(self._spec.properties)
+        return _section("surrogate", lambda own: sections.surrogate(spec, self._folder, own), budget, seconds)
+
+
+def _section(
+    name: str, make: Callable[[Budget], sections.Section], budget: Budget, seconds: float
+) -> sections.Section | Skipped:
+    """It leaves time for the other parts."""
+    budget.progress(name, 0.0)
+    return sections.attempted(lambda: make(budget.at_most(min(seconds, budget.seconds_left / 2))), budget)
