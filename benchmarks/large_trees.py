@@ -2,10 +2,10 @@
 
     VERIFIER_CORPUS=DIR python -m benchmarks.large_trees [--sections memory estimates] [--folder DIR]
 
-`d6_32x32` has 6 inputs in [-1, 1] and two hidden layers of 32. With a leading `z` it has no biases. The memory
-section runs `verifier regions` for 20 million regions, and writes files of up to 7 GB, which it deletes. The
-exit status is 1 if a run misses its count or its limit, or most estimates of a shape are off by over a factor
-of two.
+`d6_34x34` has 6 inputs in [-1, 1] and two hidden layers of 34. With a leading `z` it has no biases. The
+memory section runs `verifier regions` for 20 million regions, and writes files of up to 8 GB, which it
+deletes. The exit status is 1 if a run misses its count or its limit, or if most estimates of a shape are off
+by over a factor of two.
 """
 
 import argparse
@@ -22,9 +22,9 @@ from benchmarks.timing import import_yardstick
 
 REGIONS, MOST_MEGABYTES = 20_000_000, 2000
 RUNS = [
-    ("d6_32x32:1", [], None),
-    ("d6_32x32:1", ["-o", "tree.json"], None),
-    ("d6_32x32:1", ["--compress"], None),
+    ("d6_34x34", [], None),
+    ("d6_34x34", ["-o", "tree.json"], None),
+    ("d6_34x34", ["--compress"], None),
     ("d3_512x384", [], None),
     ("d3_512x384", [], 400),
     ("d3_512x384", ["-o", "tree.txt"], 400),
@@ -129,7 +129,7 @@ def main():
         met += [measure_memory(*run, options.folder) for run in RUNS]
     if "estimates" in options.sections:
         print(
-            f"{'network':24}     regions   least  median    most    cost  (estimate / count, over {SEEDS} seeds)"
+            f"{'network':24}     regions   least  median    most    cost  (estimate / count, {SEEDS} seeds)"
         )
         met += [measure_estimates(case) for case in SHAPES]
     return 0 if all(met) else 1

@@ -11,7 +11,7 @@ from tests.onnx_models import random_layers, save_dense
 from tests.regions.examples import cube, random_chain
 from verifier.budget import Budget
 from verifier.cli import main
-from verifier.regions import estimate, growth
+from verifier.regions import estimate, forecast
 from verifier.regions.backends import find_backend
 from verifier.regions.forecast import Forecast
 from verifier.regions.laws import Policy
@@ -47,14 +47,15 @@ def test_an_estimate_is_repeatable_and_near_covers_count_of_millions():
 
 
 def test_a_small_job_is_not_estimated(tmp_path, monkeypatch):
-    monkeypatch.setattr(growth, "_SMALL_SECONDS", 1000)
-    monkeypatch.setattr(growth, "estimate_leaves", None)
+    monkeypatch.setattr(forecast, "_SMALL_SECONDS", 1000)
+    monkeypatch.setattr(forecast, "estimates", None)
     assert verifier.find_regions(spec_of(tmp_path, 2, 8, 1)).to_json()["estimate"] is None
 
 
 def test_a_hopeless_job_says_so_and_what_to_do(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(growth, "_SMALL_SECONDS", 0)
-    monkeypatch.setattr(growth, "_FORECAST_SHARE", math.inf)
+    monkeypatch.setattr(forecast, "_SMALL_SECONDS", 0)
+    monkeypatch.setattr(forecast, "_MOST_SHARE", math.inf)
+    monkeypatch.setattr(forecast, "_TURN_SECONDS", math.inf)
     monkeypatch.setattr(estimate, "_WIDTHS", (16,))
     assert main(["regions", str(spec_of(tmp_path, 10, 48, 48, 1)), "--max-regions", "5000", "--json"]) == 3
     out, err = capsys.readouterr()

@@ -8,6 +8,7 @@ chance, so that the mean is right. Chances grow with the number of units that ma
 
 import math
 import random
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -36,19 +37,23 @@ class _Candidate(NamedTuple):
     path: bytes
 
 
-def estimate_leaves(job: TreeJob, budget: Budget, least: float = 0) -> float | None:
-    """Looks as closely as a tree of this size, or of `least` leaves, deserves. None if there was no time."""
-    estimate = None
+def estimate_leaves(job: TreeJob, budget: Budget) -> float | None:
+    """None if there was no time."""
+    return [None, *estimates(job, budget)][-1]
+
+
+def estimates(job: TreeJob, budget: Budget, least: int = 0) -> Iterator[float | None]:
+    """The best so far after each probe. A larger tree, or a larger `least`, gets a closer look."""
+    best = None
     for width in _WIDTHS:
-        if estimate is not None and max(estimate, least) < width * _LEAVES_PER_WIDTH:
-            break
-        if (closer := _look(job, budget, width)) is None:
-            break
-        estimate = closer
-    return estimate
+        if budget.spent or (best is not None and max(best, least) < width * _LEAVES_PER_WIDTH):
+            return
+        for found in _look(job, budget, width):
+            yield (best := found or best)
 
 
-def _look(job: TreeJob, budget: Budget, width: int) -> float | None:
+def _look(job: TreeJob, budget: Budget, width: int) -> Iterator[float | None]:
+    """None after each probe, and at last the estimate if the budget lasts."""
     chance, count = random.Random(f"{budget.seed} {width}"), job.domain.slice_count
     taken = min(count, _MOST_SLICES, width)
     indices = ((k * count + chance.randrange(count)) // taken for k in range(taken))
@@ -61,13 +66,14 @@ def _look(job: TreeJob, budget: Budget, width: int) -> float | None:
         stratum = min(strata)
         for _, weight, index, path in _thinned(strata.pop(stratum), width, chance):
             if (probed := _probe(walkers[index], path, budget)) is None:
-                return None
+                return
+            yield None
             total += weight * probed[0]
             for below, unit, planes in probed[1]:
                 later = max(stratum + 1, unit * _STRATA // job.layers.units)
                 promise = _promise(planes, charts[index].size)
                 strata.setdefault(later, []).append(_Candidate(promise, weight, index, below))
-    return min(total, _COUNTLESS)
+    yield min(total, _COUNTLESS)
 
 
 def _promise(planes: int, d: int) -> float:

@@ -1,6 +1,25 @@
-"""What a large tree will take, in numbers and in words."""
+"""Foresees what a large tree will take while it grows, and says so."""
 
+import logging
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+from verifier.budget import Budget
+from verifier.clock import clock
+from verifier.regions.estimate import estimates
+from verifier.regions.subtrees import TreeJob
+
+_SMALL_SECONDS = 0.5
+"""A job that ends within this time gets no forecast."""
+_SMALL_SOLVER_SECONDS = 10.0
+"""The same for a solver, whose forecast may first have to compile the walk."""
+_LARGE_SECONDS = 5.0
+"""A forecast of more is announced."""
+_MOST_SECONDS, _MOST_SHARE = 10.0, 0.2
+"""Estimating ends after this time, or this share of the time that the job can still run."""
+_TURN_SECONDS = 0.01
+"""Estimating and resting take turns, so that the job's results do not pile up meanwhile."""
 
 _COUNTS = (1e12, "trillion"), (1e9, "billion"), (1e6, "million")
 _SIZES = (1e15, "PB"), (1e12, "TB"), (1e9, "GB"), (1e6, "MB")
@@ -25,6 +44,11 @@ class Forecast:
     def fits(self) -> bool:
         return self.regions <= self.reachable
 
+    def share_done(self, leaves: int) -> float:
+        """The estimate may be low, so past a half this slows down rather than reach 1."""
+        share = leaves / self.regions
+        return share if share < 0.5 else 1 - 0.5 * math.exp(1 - 2 * share)
+
     def to_json(self) -> dict[str, float | bool]:
         figures = {"regions": self.regions, "bytes": self.bytes, "seconds": self.seconds}
         return {name: _rounded(figure) for name, figure in figures.items()} | {"fits": self.fits}
@@ -41,6 +65,47 @@ class Forecast:
         return (
             f"{whole} This run will stop near {count_text(self.reachable)} regions, in {seconds}. {_ADVICE}"
         )
+
+
+class Forecaster:
+    """Tries again whenever the job is four times as old, until it has announced a forecast."""
+
+    def __init__(
+        self, job: TreeJob, budget: Budget, leaf_bytes: int, resumed: int, is_compiled: bool
+    ) -> None:
+        self._job, self._budget, self._leaf_bytes, self._resumed = job, budget, leaf_bytes, resumed
+        self._began = clock.now()
+        self._due = self._began + (_SMALL_SECONDS if is_compiled else _SMALL_SOLVER_SECONDS)
+        self._estimates: Iterator[float | None] | None = None
+        self._pace, self._best = 0.0, 0.0
+        self.forecast: Forecast | None = None
+
+    @property
+    def is_due(self) -> bool:
+        return clock.now() >= self._due
+
+    def take_turn(self, leaves: int, limit: float) -> None:
+        if leaves == self._resumed:
+            return
+        began, age = clock.now(), clock.now() - self._began
+        if self._estimates is None:
+            self._pace = age / (leaves - self._resumed)
+        limit = min(limit, leaves + self._budget.seconds_left / self._pace)
+        if self._estimates is None:
+            seconds = min(_MOST_SECONDS, _MOST_SHARE * (limit - leaves) * self._pace)
+            self._estimates = estimates(self._job, self._budget.at_most(seconds), leaves)
+        for estimate in self._estimates:
+            self._best = estimate or self._best
+            if clock.now() >= began + _TURN_SECONDS:
+                self._due = clock.now() + _TURN_SECONDS
+                return
+        self._estimates, self._due = None, self._began + 4 * age
+        if self._best:
+            regions = max(self._best, leaves)
+            self.forecast = Forecast(regions, regions * self._leaf_bytes, regions * self._pace, limit)
+            if min(regions, limit) * self._pace >= _LARGE_SECONDS or regions > 2 * limit:
+                logging.getLogger("verifier").warning("%s", self.forecast.text)
+                self._due = math.inf
 
 
 def _rounded(figure: float) -> float:

@@ -1,7 +1,6 @@
 """Grows a tree on threads or a cluster: within its limits, with checkpoints, and with a forecast."""
 
 import json
-import logging
 import math
 from dataclasses import dataclass, replace
 
@@ -9,14 +8,12 @@ import numpy as np
 
 from verifier import memory
 from verifier.budget import Budget
-from verifier.clock import clock
 from verifier.network.layers import Layers
 from verifier.query.domain import Domain
 from verifier.regions import storage
 from verifier.regions.backends import COMPILED, find_backend
 from verifier.regions.chart import Chart
-from verifier.regions.estimate import estimate_leaves
-from verifier.regions.forecast import Forecast
+from verifier.regions.forecast import Forecast, Forecaster
 from verifier.regions.program import program_of
 from verifier.regions.runs import Forest, Runs
 from verifier.regions.subtrees import Run, Subtree, TreeJob
@@ -29,15 +26,6 @@ _INDEX_BYTES = 48
 """For each leaf: two numbers for each of two nodes, its region, and its region's first leaf."""
 _ROOM_BYTES = 16 * memory.MEBIBYTE
 """Others may use the disk too, so the room is measured again whenever the tree has grown by this much."""
-
-_SMALL_SECONDS = 0.5
-"""A job that ends within this time gets no forecast."""
-_SMALL_SOLVER_SECONDS = 10.0
-"""The same for a solver, whose forecast would first have to load the compiled walk."""
-_LARGE_SECONDS = 5.0
-"""A forecast of more is announced."""
-_FORECAST_SECONDS, _FORECAST_SHARE = 10.0, 0.1
-"""Estimating takes at most this long, and this share of the time that the job can still run."""
 
 
 @dataclass(frozen=True)
@@ -75,17 +63,16 @@ class _Grower:
             # Not the limits: a later run may go further than this one.
             self._journal = budget.checkpoint.journal(digest(("tree", job.layers, job.domain, backend)))
         copies = 3 if self._journal else 2
-        self._leaf_bytes = copies * (8 + width) + _INDEX_BYTES + plan.later_bytes
+        self._stored_bytes = 2 * np.dtype(np.int32).itemsize + width
+        self._leaf_bytes = copies * self._stored_bytes + _INDEX_BYTES + plan.later_bytes
         self._fitting, self._shortage, self._next_measure = math.inf, "", 0.0
-        self._enough, self._share, self._resumed = math.inf, 0.0, 0
+        self._enough, self._share = math.inf, 0.0
         self._set_aside: list[Subtree] = []
-        self._forecast: Forecast | None = None
-        self._began = clock.now()
-        wait = _SMALL_SECONDS if backend == COMPILED else _SMALL_SOLVER_SECONDS
-        self._forecast_due = self._began + wait if plan.announces else math.inf
+        self._left = self._resume()
+        self._forecaster = Forecaster(job, budget, self._leaf_bytes, self._runs.leaves, backend == COMPILED)
 
     def grow(self) -> Growth:
-        left, runs, most = self._resume(), self._runs, self._plan.max_leaves
+        left, runs, most = self._left, self._runs, self._plan.max_leaves
         # Threads find some leaves past the first `most`. Each further round fills the gaps before those.
         while left and not self._budget.spent and not self._is_full():
             before = runs.leaves_before(left) if most else [0]
@@ -102,7 +89,7 @@ class _Grower:
         shortage = self._shortage if left and runs.leaves >= self._fitting else None
         forest = runs.forest(left, self._job.domain.slice_count, most, self._budget)
         slices = [found for index in forest.slices if (found := self._job.slice(index))]
-        return Growth(slices, forest, shortage, self._forecast)
+        return Growth(slices, forest, shortage, self._forecaster.forecast)
 
     def _absorb(self, run: Run) -> bool:
         self._runs.add(run)
@@ -111,18 +98,21 @@ class _Grower:
             start = _as_array([run.start])
             self._journal.add({"start": start, "nodes": run.nodes, "leaves": run.leaves})
         is_full = self._is_full()
-        if clock.now() >= self._forecast_due and self._runs.leaves > self._resumed:
-            self._look_ahead()
+        if self._plan.announces and self._forecaster.is_due:
+            if not self._next_measure:
+                self._measure_room()
+            self._forecaster.take_turn(self._runs.leaves, self._limit)
         self._budget.progress("regions", self._progress())
         return is_full or self._runs.leaves >= self._enough
 
+    @property
+    def _limit(self) -> float:
+        return max(min(self._plan.max_leaves or math.inf, self._fitting), 1)
+
     def _progress(self) -> float:
-        leaves, share = self._runs.leaves, self._share
-        if self._forecast is not None:
-            # The estimate may be low, so past a half the bar slows down rather than reach its end.
-            share = leaves / self._forecast.regions
-            share = share if share < 0.5 else 1 - 0.5 * math.exp(1 - 2 * share)
-        return min(max(share, leaves / min(self._plan.max_leaves or math.inf, max(self._fitting, 1))), 1.0)
+        forecast, leaves = self._forecaster.forecast, self._runs.leaves
+        share = self._share if forecast is None else forecast.share_done(leaves)
+        return min(max(share, leaves / self._limit), 1.0)
 
     def _save(self, left: list[Subtree]) -> None:
         assert self._journal is not None
@@ -133,8 +123,7 @@ class _Grower:
             return [Subtree(0, b"", self._job.domain.slice_count - 1)]
         for piece in self._journal.pieces():
             self._runs.add(Run(_as_subtrees(piece["start"])[0], piece["nodes"], piece["leaves"], 0.0))
-        self._share, self._resumed = float(self._journal.state["share"]), self._runs.leaves
-        self._forecast_due, self._began = self._forecast_due + clock.now() - self._began, clock.now()
+        self._share = float(self._journal.state["share"])
         return _as_subtrees(self._journal.state["left"])
 
     def _is_full(self) -> bool:
@@ -157,31 +146,12 @@ class _Grower:
             room = max(taken + storage.disk_room(folder), storage.most_in_memory())
             limits.append((room, f"the disk of {folder} would get too full (TMPDIR names another folder)"))
         if self._budget.checkpoint is not None:
-            room = storage.disk_room(self._budget.checkpoint.path.resolve().parent)
-            limits.append(
-                (max(taken + room, storage.MOST_IN_MEMORY), "the checkpoint's disk would get too full")
-            )
+            room = taken + storage.disk_room(self._budget.checkpoint.path.resolve().parent)
+            whole = max(room * self._leaf_bytes // self._stored_bytes, storage.MOST_IN_MEMORY)
+            limits.append((whole, "the checkpoint's disk would get too full"))
         limits.append((memory.address_room(), "the memory ran out"))
         size, self._shortage = min(limits)
         self._fitting = size // self._leaf_bytes
-
-    def _look_ahead(self) -> None:
-        """Comes again when the job is four times as old, until a forecast has been announced."""
-        leaves, age = self._runs.leaves, clock.now() - self._began
-        pace = age / (leaves - self._resumed)
-        self._measure_room()
-        limit = min(
-            self._fitting, self._plan.max_leaves or math.inf, leaves + self._budget.seconds_left / pace
-        )
-        allowed = min(_FORECAST_SECONDS, _FORECAST_SHARE * (limit - leaves) * pace)
-        estimate = estimate_leaves(self._job, self._budget.at_most(allowed), leaves)
-        self._forecast_due = clock.now() + 3 * age
-        if estimate is not None:
-            estimate = max(estimate, leaves)
-            self._forecast = Forecast(estimate, estimate * self._leaf_bytes, estimate * pace, limit)
-            if min(estimate, limit) * pace >= _LARGE_SECONDS or estimate > 2 * limit:
-                logging.getLogger("verifier").warning("%s", self._forecast.text)
-                self._forecast_due = math.inf
 
 
 def _as_array(subtrees: list[Subtree]) -> np.ndarray:
