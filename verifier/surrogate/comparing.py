@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
 from verifier.arrays import Floats
 from verifier.budget import Budget
-from verifier.checking.sharing import share_time
 from verifier.checking.trees.leaves import leaf_node, with_policy
 from verifier.checking.trees.territory import Territory
 from verifier.network import build, ir
@@ -21,7 +21,9 @@ from verifier.query.question import Arithmetic, Verdict
 from verifier.spec.spec import Spec
 from verifier.surrogate.deviation import Actions, Deviation, bound_deviation, find_actions, takes
 from verifier.surrogate.share import Share, bracket_disagreement
+from verifier.surrogate.spreading import spread
 from verifier.surrogate.teacher import choice_of
+from verifier.work.processes import Processes
 
 _ACTIONS_TIME = 0.4
 """The most of the time that the teacher's possible actions get, so that the share gets the rest."""
@@ -61,42 +63,53 @@ class Comparison:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class _Leaves:
+    """What the questions about a tree's leaves read, in whichever process."""
+
+    spec: Spec
+    tree: Tree
+    gap: float
+
+    @cached_property
+    def territories(self) -> list[Territory]:
+        return [Territory(self.spec, route) for route, _ in self.tree.leaves]
+
+    def deviation(self, budget: Budget, question: tuple[int, int]) -> Deviation | None:
+        number, output = question
+        territory, leaf = self.territories[number], self.tree.leaves[number][1]
+        return bound_deviation(self.spec, territory, leaf, output, self.gap, budget)
+
+    def actions(self, budget: Budget, question: tuple[int, int, list[Fraction]]) -> Actions:
+        number, output, seen = question
+        return find_actions(self.spec, self.territories[number], output, seen, budget)
+
+
 def compare(spec: Spec, tree: Tree, points: Floats, gap: float, budget: Budget) -> Comparison:
     """`points` of the domain only spare the prover the search for actions that are easy to meet."""
-    territories = [Territory(spec, route) for route, _ in tree.leaves]
+    leaves, reports = _Leaves(spec, tree, gap), tuple(LeafReport({}, {}) for _ in tree.leaves)
     discrete = [i for i, output in enumerate(spec.outputs) if output.values]
     continuous = [i for i, output in enumerate(spec.outputs) if not output.values]
-    reports = tuple(LeafReport({}, {}) for _ in territories)
-
-    questions = [(number, i) for number in range(len(reports)) for i in continuous]
-
-    def bound(place: int, own: Budget) -> Deviation | None:
-        number, i = questions[place]
-        return bound_deviation(spec, territories[number], tree.leaves[number][1], i, gap, own)
-
-    own = budget.at_most(budget.seconds_left * len(continuous) / len(spec.outputs)) if continuous else budget
-    answers = share_time(["bounding the deviation"] * len(questions), bound, lambda x: not x or x.closed, own)
-    for (number, i), deviation in zip(questions, answers, strict=True):
-        if deviation is not None:
-            reports[number].deviations[spec.output_names[i]] = deviation
-    if not discrete:
-        return Comparison(reports, None, gap)
-
-    questions = [(number, i) for number in range(len(reports)) for i in discrete]
-    [outputs], numbers = evaluate([spec.output], points), tree.leaf_of(points)
-    seen = [
-        _shown(spec, territories[n], i, points[numbers == n], outputs[numbers == n, i]) for n, i in questions
-    ]
-
-    def find(place: int, own: Budget) -> Actions:
-        number, i = questions[place]
-        return find_actions(spec, territories[number], i, seen[place], own)
-
-    own = budget.at_most(budget.seconds_left * _ACTIONS_TIME)
-    found = share_time(
-        ["finding the teacher's actions"] * len(questions), find, lambda x: not x.undecided, own
-    )
-    for (number, i), actions in zip(questions, found, strict=True):
+    with Processes(leaves, budget) as processes:
+        if continuous:
+            pairs = [(number, i) for number in range(len(reports)) for i in continuous]
+            own = budget.at_most(budget.seconds_left * len(continuous) / len(spec.outputs))
+            label = "bounding the deviation"
+            answers = spread(label, _Leaves.deviation, pairs, lambda x: not x or x.closed, processes, own)
+            for (number, i), deviation in zip(pairs, answers, strict=True):
+                if deviation is not None:
+                    reports[number].deviations[spec.output_names[i]] = deviation
+        if not discrete:
+            return Comparison(reports, None, gap)
+        [outputs], numbers = evaluate([spec.output], points), tree.leaf_of(points)
+        questions = [
+            (n, i, _shown(spec, territory, i, points[numbers == n], outputs[numbers == n, i]))
+            for n, territory in enumerate(leaves.territories)
+            for i in discrete
+        ]
+        label, own = "finding the teacher's actions", budget.at_most(budget.seconds_left * _ACTIONS_TIME)
+        found = spread(label, _Leaves.actions, questions, lambda x: not x.undecided, processes, own)
+    for (number, i, _), actions in zip(questions, found, strict=True):
         if actions.possible:
             reports[number].actions[spec.output_names[i]] = actions
     return Comparison(reports, bracket_disagreement(spec, tree, gap, budget), gap)
@@ -127,6 +140,7 @@ def carries_over(
     if any(choice_of(spec, i, deployed) is None for i, chosen in enumerate(is_discrete) if chosen):
         return False  # The file rounds the action on its way out, so it is not exactly the tree's.
     wider = ir.Input(size=inputs + len(spec.outputs))
+    alone = replace(spec, properties=(spec.properties[position],))
     x, extra = build.gather([wider], np.arange(inputs)), build.gather([wider], np.arange(inputs, wider.size))
     runtimes = {node.runtime for node in ir.ancestry([spec.output]) if isinstance(node, ir.ModelCall)}
     for (route, leaf), report in zip(tree.leaves, reports, strict=True):
@@ -138,8 +152,8 @@ def carries_over(
         laws = tuple(
             Fraction(0) if chosen else law for chosen, law in zip(is_discrete, leaf.laws, strict=True)
         )
-        widened = with_policy(spec, build.add(leaf_node(x, Leaf(laws)), extra), wider)
-        query = widened.query(widened.properties[position])
+        widened = with_policy(alone, build.add(leaf_node(x, Leaf(laws)), extra), wider)
+        query = widened.query(widened.properties[0])
         if any(
             getattr(node, "runtime", None) in runtimes
             for node in ir.ancestry(nodes_of(query.then, query.when))

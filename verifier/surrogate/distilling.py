@@ -70,7 +70,7 @@ def distill(
         raise BadInputError(f"the gap is a share, such as 0.01, not {gap}")
     if trace is not None and points is not None:
         raise BadInputError("give either a trace or points, not both")
-    report = Budget.start(timeout, jobs, seed, progress).progress  # Refuses bad options before the work.
+    training = Budget.start(timeout, jobs, seed, progress)  # Refuses bad options before the work.
     loaded = as_spec(spec, model)
     _require_suitable(loaded, recipe, tree, repair)
     warnings: tuple[str, ...] = ()
@@ -82,9 +82,9 @@ def distill(
     for warning in warnings:
         _log.warning("%s", warning)
     started = clock.now()
-    report("training", 0.0)
-    lessons, exam = _lessons(loaded, points, samples, seed)
-    tree = tree or learn(lessons, recipe)
+    training.progress("training", 0.0)
+    lessons, exam = _lessons(loaded, points, samples, training)
+    tree = tree or learn(lessons, recipe, training)
     training_seconds = clock.now() - started
 
     budget, mending = Budget.start(timeout, jobs, seed, progress), None
@@ -146,14 +146,13 @@ def _require_suitable(spec: Spec, recipe: Recipe, tree: Tree | None, repair: boo
         raise BadInputError(f"the tree has {tree.decision_nodes} decision nodes, more than {recipe.nodes}")
 
 
-def _lessons(spec: Spec, points: ArrayLike | None, samples: int, seed: int) -> tuple[Lessons, Lessons]:
+def _lessons(spec: Spec, points: ArrayLike | None, samples: int, budget: Budget) -> tuple[Lessons, Lessons]:
     """To learn from, and to be measured on."""
-    random = np.random.default_rng([seed, 2])
+    random = np.random.default_rng([budget.seed, 2])
     if points is None:
-        return Lessons.of(spec, draw_points(spec, samples, seed)), Lessons.of(
-            spec, sample(spec, _HELD_OUT_POINTS, random)
-        )
-    given = Lessons.of(spec, points)
+        drawn = draw_points(spec, samples, budget.seed), sample(spec, _HELD_OUT_POINTS, random)
+        return Lessons.of(spec, drawn[0], budget), Lessons.of(spec, drawn[1], budget)
+    given = Lessons.of(spec, points, budget)
     if len(given.points) < 2:
         raise BadInputError("at least two points are needed: one to learn from, and one to measure on")
     order = random.permutation(len(given.points))

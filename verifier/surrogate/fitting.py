@@ -43,7 +43,7 @@ class Fit:
 
     def copy(self) -> "Fit":
         twin = copy.copy(self)
-        twin.tree, twin.census = self.tree.copy(), copy.deepcopy(self.census)
+        twin.tree, twin.census = self.tree.copy(), Census._make(map(np.copy, self.census))
         return twin
 
     def rows(self, node: int) -> Indices:

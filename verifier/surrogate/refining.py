@@ -19,7 +19,7 @@ _FELLING_SHARE, _INSERTING_SHARE = 0.4, 0.3
 
 class Refiner:
     def __init__(self, nodes: int, oblique: bool, random: np.random.Generator) -> None:
-        self._nodes, self._oblique, self._random = nodes, oblique, random
+        self._nodes, self._oblique, self.random = nodes, oblique, random
 
     def polish(self, fit: Fit, thoroughly: bool = False) -> Fit:
         """Keeps the shape. Axis splits take turns to be the best they can; oblique ones descend together."""
@@ -27,7 +27,7 @@ class Refiner:
             plan = _FINISH if thoroughly else _POLISH
             softened = fit.copy()
             softened.soften(
-                0, plan if fit.data.is_discrete else plan._replace(loss=SQUARED_ERROR), self._random
+                0, plan if fit.data.is_discrete else plan._replace(loss=SQUARED_ERROR), self.random
             )
             return softened if softened.cost <= fit.cost or not thoroughly else fit
         for _ in range(_MOST_SWEEPS if thoroughly else _SWEEPS):
@@ -44,7 +44,7 @@ class Refiner:
             if not best.cost:
                 break
             trial = self._vary(fit.copy())
-            if trial.cost <= fit.cost * (1 + _SLACK * (1 - done / rounds) * self._random.exponential()):
+            if trial.cost <= fit.cost * (1 + _SLACK * (1 - done / rounds) * self.random.exponential()):
                 fit = trial
             if trial.cost < best.cost:
                 best = trial
@@ -59,7 +59,7 @@ class Refiner:
         return self._regrown(fit)
 
     def _vary(self, fit: Fit) -> Fit:
-        random, splits, move = self._random, fit.tree.splits, self._random.random()
+        random, splits, move = self.random, fit.tree.splits, self.random.random()
         if len(splits) and move < _FELLING_SHARE:
             sizes = np.array([len(fit.tree.below(node)) for node in splits], float)
             node = int(random.choice(splits, p=sizes**-0.5 / (sizes**-0.5).sum()))
@@ -71,7 +71,7 @@ class Refiner:
         return self._regrown(fit)
 
     def _regrown(self, fit: Fit) -> Fit:
-        self._grow(fit, self._nodes + int(self._random.integers(1, SPARE_NODES + 1)))
+        self._grow(fit, self._nodes + int(self.random.integers(1, SPARE_NODES + 1)))
         fit = self.polish(fit)
         prune(fit, self._nodes)
         return self.polish(fit)
@@ -80,7 +80,7 @@ class Refiner:
         """Above a split, the new node cuts a leaf off from it, on the side with fewer examples."""
         if not fit.may_split(node):
             return
-        random, is_leaf = self._random, fit.tree.children[node, 0] < 0
+        random, is_leaf = self.random, fit.tree.children[node, 0] < 0
         if self._oblique and is_leaf:
             split_at_random(fit, node, random)
             train_node(fit, node, random)
@@ -108,7 +108,7 @@ class Refiner:
             if not any(costs.values()):
                 break
             chances = np.array(list(costs.values())) ** 2
-            leaf = int(self._random.choice(list(costs), p=chances / chances.sum()))
+            leaf = int(self.random.choice(list(costs), p=chances / chances.sum()))
             del costs[leaf]
             self._split(fit, leaf)
             costs.update(

@@ -185,4 +185,5 @@ class _Repair:
         if breaks.mean() < _OFTEN or self._budget.seconds_left < _TRAINING_SECONDS:
             return []
         safe = np.where(breaks[:, None], mender.safest[examples], answers)
-        return [learn(replace(self._examples, points=points, answers=safe, scores=None), self._recipe).root]
+        lessons = replace(self._examples, points=points, answers=safe, scores=None)
+        return [learn(lessons, self._recipe, self._budget).root]

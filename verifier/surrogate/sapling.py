@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from verifier.arrays import Floats, Indices
+from verifier.budget import Budget
+from verifier.work.running import in_order
 
 LEAF, FREE = -1, -2
 """In place of a node's first child."""
@@ -41,19 +43,22 @@ class Examples(NamedTuple):
             x=self.x[index], targets=self.targets[index], labels=labels, codes=self.codes[index]
         )
 
-    def binned(self, bins: int) -> "Examples":
+    def binned(self, bins: int, budget: Budget | None = None) -> "Examples":
         """With edges at quantiles, each halfway between two values that occur."""
         codes, edges = (
             np.empty((len(self.x), self.inputs), np.uint16),
             np.full((self.inputs, bins - 1), np.inf),
         )
-        for j in range(self.inputs):
+
+        def rank(j: int) -> None:
             values, ranks = np.unique(self.x[:, j], return_inverse=True)
             below = np.arange(len(values) - 1)
             if len(below) >= bins:
                 below = np.unique(np.sort(ranks)[np.arange(1, bins) * len(ranks) // bins].clip(max=below[-1]))
             edges[j, : len(below)] = (values[below] + values[below + 1]) / 2
             codes[:, j] = np.searchsorted(below, np.arange(len(values)))[ranks]
+
+        list(in_order(rank, range(self.inputs), budget or Budget()))
         return self._replace(codes=codes, edges=edges)
 
 

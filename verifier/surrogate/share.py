@@ -7,6 +7,7 @@ the teacher's scores say which parts surely agree and which surely disagree, und
 import heapq
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -48,6 +49,7 @@ from verifier.query.restrict import settle
 from verifier.spec.spec import Spec
 from verifier.surrogate.deviation import takes
 from verifier.surrogate.share_kernels import AGREES, DISAGREES, OPEN, Tiling, measure
+from verifier.work.processes import Processes, Task
 
 _MOST_SLICES = 1024
 _MOST_CELLS = 2_000_000
@@ -55,6 +57,9 @@ _TILE_LEVELS = 10
 _FINER_BY = 16
 """A box is worked on until each of its parts has this many times less open volume than it had."""
 _MOST_LEVELS = 7
+_CELLS_PER_DEALT, _MOST_DEALT, _TASKS_AHEAD = 64, 8, 12
+"""A task takes one in so many of the waiting cells, up to a limit, so that it gets only large ones."""
+_GAUGES_KEPT = 256
 _SUMMING_ERROR = 1e-9
 """More than the float64 sum of every cell's volume can be off by."""
 
@@ -152,6 +157,27 @@ class _Gauge:
             yield from self.refine(_Cell(cell.root, half, volume, parts), known, enough, level + 1)
 
 
+class _Gauges:
+    def __init__(self, spec: Spec, roots: Sequence[tuple[Territory, Formula, Domain]]) -> None:
+        self._arguments, self._gauge = (
+            (spec, roots),
+            lru_cache(_GAUGES_KEPT)(lambda n: _Gauge(spec, *roots[n])),
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Gauges, self._arguments
+
+    def refine(self, budget: Budget, cells: Sequence[_Cell]) -> tuple[Floats, list[_Cell]]:
+        """How the volumes change, and the pieces that are worth more work."""
+        change, kept = np.zeros(3), list[_Cell]()
+        for cell in cells:
+            pieces = [] if budget.spent else list(self._gauge(cell.root).refine(cell))
+            change += sum(piece.parts for piece in pieces) - cell.parts if pieces else 0.0
+            gains = len(pieces) > 1 or any(piece.parts[OPEN] < cell.parts[OPEN] for piece in pieces)
+            kept += [piece for piece in pieces if gains and piece.parts[OPEN]]
+        return change, kept
+
+
 def agrees_with(spec: Spec, leaf: Leaf) -> Formula:
     laws = zip(spec.outputs, leaf.laws, itertools.count())
     return all_of(takes(spec, i, law) for own, law, i in laws if own.values and isinstance(law, Fraction))
@@ -192,15 +218,23 @@ def bracket_share(spec: Spec, parts: Sequence[tuple[Route, Formula]], gap: float
             1 - max(float(totals[AGREES]) - error, 0) / whole,
         )
 
-    gauge = lru_cache(maxsize=64)(lambda root: _Gauge(spec, *roots[root]))
+    def deal() -> None:
+        count = min(max(len(waiting) // _CELLS_PER_DEALT, 1), _MOST_DEALT)
+        cells = [heapq.heappop(waiting)[2] for _ in range(count)]
+        under_way.append(processes.submit(_Gauges.refine, budget, cells))
+
     heapq.heapify(waiting)
-    with suppress(SolverError, MemoryError):
-        while 0 < len(waiting) < _MOST_CELLS and not budget.spent and share().high - share().low > gap:
-            _, _, cell = heapq.heappop(waiting)
-            pieces = list(gauge(cell.root).refine(cell))
-            totals += sum(piece.parts for piece in pieces) - cell.parts
+    under_way: deque[Task[tuple[Floats, list[_Cell]]]] = deque()
+    with suppress(SolverError, MemoryError), Processes(_Gauges(spec, roots), budget) as processes:
+        while len(waiting) < _MOST_CELLS and not budget.spent and share().high - share().low > gap:
+            # Results are taken in order and as many are always under way, so the cores change no result.
+            while waiting and len(under_way) < min(1 + len(waiting) // _CELLS_PER_DEALT, _TASKS_AHEAD):
+                deal()
+            if not under_way:
+                break
+            change, pieces = processes.result(under_way.popleft())
+            totals += change
             for piece in pieces:
-                if piece.parts[OPEN] and (len(pieces) > 1 or piece.parts[OPEN] < cell.parts[OPEN]):
-                    heapq.heappush(waiting, (-piece.parts[OPEN], next(numbers), piece))
+                heapq.heappush(waiting, (-piece.parts[OPEN], next(numbers), piece))
             budget.progress("measuring the disagreement", 1 - (share().high - share().low))
     return share()

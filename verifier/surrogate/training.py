@@ -1,13 +1,16 @@
 """From a teacher's answers at some points to a tree in physical units."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from functools import partial
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from verifier.arrays import Floats, Indices
+from verifier.budget import Budget
 from verifier.errors import BadInputError
 from verifier.network.tree import MAX_NODES, Port, Tree, as_received
 from verifier.spec.load import PathLike, as_spec
@@ -18,16 +21,23 @@ from verifier.surrogate.physical import to_branch
 from verifier.surrogate.refining import SPARE_NODES, Refiner, prune
 from verifier.surrogate.sapling import Examples
 from verifier.surrogate.teacher import ask, ports_of, sample
+from verifier.work.running import in_order
 
 Splits = Literal["axis", "oblique"]
 Shape = Literal["asymmetric", "full"]
 Leaves = Literal["constant", "affine"]
+Start = TypeVar("Start")
 
 SAMPLES = 100_000
 MAX_SAMPLES = 10_000_000
-_HEATS = (10, 2500, 32), (3, 8000, 50), (1, 24_000, 50)
+_HEATS, _OBLIQUE_HEATS = ((10, 2500, 32), (4, 8000, 40)), ((4, 12_000, 10),)
 """How many trees take part, on how many examples, and for how many rounds each. The best go on."""
-_OBLIQUE_HEATS = (4, 12_000, 10), (1, 24_000, 40)
+_FINAL_EXAMPLES, _FINAL_ROUNDS = 24_000, 48
+_WALKERS, _ROUNDS_PER_LEG = 4, 3
+"""In the final, this many walks set out from the best tree, again and again. The cores have no say in it."""
+_MOST_EXAMPLES = 250_000
+"""For the splits. More would hardly move them, and the leaves are fitted to all."""
+_ROWS_AT_ONCE = 16_384
 _SEARCH_BINS, _FINAL_BINS = 128, 4096
 _FULL_STARTS = 6
 _TEMPERATURE_SHARE = 0.25
@@ -78,7 +88,7 @@ class Lessons:
     scores: Floats | None
 
     @classmethod
-    def of(cls, spec: Spec, points: ArrayLike) -> "Lessons":
+    def of(cls, spec: Spec, points: ArrayLike, budget: Budget | None = None) -> "Lessons":
         given = np.asarray(points, np.float64)
         if given.ndim != 2 or given.shape[1] != len(spec.inputs) or not len(given):
             raise BadInputError(
@@ -86,7 +96,10 @@ class Lessons:
             )
         if not np.isfinite(as_received(given)).all():
             raise BadInputError("every point must be finite, and within the range of float32")
-        return cls(*ports_of(spec), given, *ask(spec, given))
+        parts = [given[first : first + _ROWS_AT_ONCE] for first in range(0, len(given), _ROWS_AT_ONCE)]
+        answers, scores = zip(*in_order(partial(ask, spec), parts, budget or Budget()), strict=True)
+        all_scores = None if scores[0] is None else np.concatenate(scores)
+        return cls(*ports_of(spec), given, np.concatenate(answers), all_scores)
 
     def rows(self, index: Indices) -> "Lessons":
         scores = None if self.scores is None else self.scores[index]
@@ -111,22 +124,27 @@ def draw_points(spec: Spec, samples: int, seed: int) -> Floats:
 
 
 def train_tree(
-    spec: Spec | PathLike, recipe: Recipe, points: ArrayLike | None = None, samples: int = SAMPLES
+    spec: Spec | PathLike,
+    recipe: Recipe,
+    points: ArrayLike | None = None,
+    samples: int = SAMPLES,
+    jobs: int | None = None,
 ) -> Tree:
     """Imitates the spec's policy at `points`, [points, inputs], or else on its domain. Nothing is checked."""
-    loaded = as_spec(spec)
-    return learn(
-        Lessons.of(loaded, draw_points(loaded, samples, recipe.seed) if points is None else points), recipe
-    )
+    loaded, budget = as_spec(spec), Budget.start(jobs=jobs)
+    points = draw_points(loaded, samples, recipe.seed) if points is None else points
+    return learn(Lessons.of(loaded, points, budget), recipe, budget)
 
 
-def learn(lessons: Lessons, recipe: Recipe) -> Tree:
+def learn(lessons: Lessons, recipe: Recipe, budget: Budget | None = None) -> Tree:
+    """The budget gives the cores, and the tree does not depend on them. Training cannot be cut short."""
     random = np.random.default_rng(recipe.seed)
-    order = random.permutation(len(lessons.points))
+    order = random.permutation(len(lessons.points))[:_MOST_EXAMPLES]
     received = as_received(lessons.points)
-    centre, spread = received.mean(axis=0), np.where(np.ptp(received, axis=0) > 0, received.std(axis=0), 1)
-    data = _examples(lessons, (received - centre) / spread, recipe).rows(order)
-    fit = _fit(data, recipe, random)
+    shown = received[order]
+    centre, spread = shown.mean(axis=0), np.where(np.ptp(shown, axis=0) > 0, shown.std(axis=0), 1)
+    data = _examples(lessons.rows(order), (shown - centre) / spread, recipe)
+    fit = _fit(data, recipe, random, budget or Budget())
     root = to_branch(
         fit.tree, centre, spread, received, lessons.answers, lessons.outputs, recipe.leaves == "affine"
     )
@@ -172,29 +190,45 @@ def _effort(data: Examples, nodes: int) -> float:
     return max((math.log2(nodes + 1) / 4) ** 2 * (2 + data.inputs / 6 + terms / 3) / 3, 1)
 
 
-def _fit(data: Examples, recipe: Recipe, random: np.random.Generator) -> Fit:
+def _fit(data: Examples, recipe: Recipe, random: np.random.Generator, budget: Budget) -> Fit:
     """The shape is searched for on a part of the examples, and the splits are then polished on all."""
     nodes, oblique = int(recipe.nodes), recipe.splits == "oblique"
 
-    def grow(examples: Examples) -> Fit:
+    def grow(examples: Examples, random: np.random.Generator) -> Fit:
         if recipe.shape == "full":
             return grow_full(examples, nodes, oblique, random)
         return grow_asymmetric(examples, nodes, nodes + SPARE_NODES, oblique, random)
 
+    def ranked(work: Callable[[Refiner, Start], Fit], starts: Sequence[Start]) -> list[Fit]:
+        """The best first. Each start has random numbers of its own, so threads change nothing."""
+        refiners = [Refiner(nodes, oblique, own) for own in random.spawn(len(starts))]
+        fits = in_order(lambda k: work(refiners[k], starts[k]), range(len(starts)), budget)
+        return sorted(fits, key=lambda own: own.cost)
+
+    def moved(fits: list[Fit], examples: int) -> list[Fit]:
+        part = data.rows(slice(examples)).binned(_SEARCH_BINS, budget)
+        return ranked(lambda own, fit: own.polish(Fit(part, fit.tree)), fits)
+
     if not recipe.refine:
-        return grow(data if oblique else data.binned(_FINAL_BINS))
+        return grow(data if oblique else data.binned(_FINAL_BINS, budget), random)
     refiner, heats = Refiner(nodes, oblique, random), _OBLIQUE_HEATS if oblique else _HEATS
-    parts = [data.rows(slice(examples)).binned(_SEARCH_BINS) for _, examples, _ in heats]
     if recipe.shape == "full":
-        fits = [refiner.polish(refiner.polish(grow(parts[1]))) for _ in range(_FULL_STARTS)]
+        part = data.rows(slice(_FINAL_EXAMPLES if oblique else _HEATS[1][1])).binned(_SEARCH_BINS)
+        fits = ranked(lambda own, x: own.polish(own.polish(grow(x, own.random))), [part] * _FULL_STARTS)
     else:
-        fits = [refiner.polish(grow(parts[0]))]
-        fits += [refiner.restarted(fits[0]) for _ in range(heats[0][0] - 1)]
-        for part, (trees, _, rounds) in zip(parts, heats, strict=True):
-            entrants = sorted((refiner.polish(Fit(part, fit.tree)) for fit in fits), key=lambda own: own.cost)
-            fits = [refiner.search(fit, round(rounds / _effort(data, nodes))) for fit in entrants[:trees]]
-    fit = min(fits, key=lambda own: own.cost)
-    fit = refiner.polish(Fit(data if oblique else data.binned(_FINAL_BINS), fit.tree), thoroughly=True)
+        first = refiner.polish(grow(data.rows(slice(heats[0][1])).binned(_SEARCH_BINS), random))
+        fits, effort = [first, *ranked(Refiner.restarted, [first] * (heats[0][0] - 1))], _effort(data, nodes)
+        for trees, examples, rounds in heats:
+            fits = ranked(
+                partial(Refiner.search, rounds=round(rounds / effort)), moved(fits, examples)[:trees]
+            )
+        fits, rounds_each = moved(fits, _FINAL_EXAMPLES), _FINAL_ROUNDS / effort / _WALKERS
+        legs = math.ceil(rounds_each / _ROUNDS_PER_LEG)
+        for _ in range(legs):
+            fits = ranked(partial(Refiner.search, rounds=int(rounds_each / legs) or 1), fits[:1] * _WALKERS)
+    fit = refiner.polish(
+        Fit(data if oblique else data.binned(_FINAL_BINS, budget), fits[0].tree), thoroughly=True
+    )
     if recipe.shape != "full":
         prune(fit, nodes, _WORTH_A_NODE * len(data.x))
     return fit

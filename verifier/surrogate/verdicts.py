@@ -3,7 +3,6 @@
 from verifier.budget import Budget
 from verifier.checking.check import check_property
 from verifier.checking.results import CheckResult, PropertyResult
-from verifier.checking.sharing import share_time
 from verifier.checking.trees.leaves import with_tree
 from verifier.clock import clock
 from verifier.errors import BadInputError
@@ -11,22 +10,29 @@ from verifier.network.tree import Tree
 from verifier.prover.answers import Method
 from verifier.query.question import Verdict
 from verifier.spec.spec import Spec
+from verifier.surrogate.spreading import spread
+from verifier.work.processes import Processes
 
 
 def check_tree(spec: Spec, tree: Tree, budget: Budget) -> CheckResult:
     """The verdicts are the tree's own, and say nothing about the spec's policy."""
     started, whole = clock.now(), with_tree(spec, tree)
-
-    def attempt(position: int, own: Budget) -> PropertyResult:
-        claim = whole.properties[position]
-        try:
-            return check_property(whole, claim, own)
-        except BadInputError as error:
-            # The spec is fine for the teacher, but a tree that jumps has no slopes.
-            return PropertyResult(
-                claim.name, claim.line, claim.text, Verdict.UNKNOWN, Method.BRANCH, 0.0, reason=error.problem
-            )
-
-    names = [claim.name for claim in whole.properties]
-    results = share_time(names, attempt, lambda result: result.verdict is not Verdict.UNKNOWN, budget)
+    with Processes(whole, budget) as processes:
+        places = range(len(whole.properties))
+        results = spread("checking the tree", _attempt, places, _is_final, processes, budget)
     return CheckResult(whole, tuple(results), clock.now() - started)
+
+
+def _is_final(result: PropertyResult) -> bool:
+    return result.verdict is not Verdict.UNKNOWN
+
+
+def _attempt(spec: Spec, budget: Budget, place: int) -> PropertyResult:
+    claim = spec.properties[place]
+    try:
+        return check_property(spec, claim, budget)
+    except BadInputError as error:
+        # The spec is fine for the teacher, but a tree that jumps has no slopes.
+        return PropertyResult(
+            claim.name, claim.line, claim.text, Verdict.UNKNOWN, Method.BRANCH, 0.0, reason=error.problem
+        )
