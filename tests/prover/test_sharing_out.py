@@ -1,0 +1,92 @@
+"""However a search is cut up, among threads or in time, it closes the same nodes."""
+
+import itertools
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from tests.certificate.proofs import highest
+from tests.queries import at_least, at_most, cube, dense_network, real_query
+from verifier.budget import Budget
+from verifier.certificate.recheck import recheck
+from verifier.certificate.statement import fingerprint, statement_of
+from verifier.network import build, ir
+from verifier.prover import hand, search
+from verifier.prover.problem import proof_problem
+from verifier.prover.recording_search import RecordingSearch
+from verifier.prover.search import Outcome, Search
+from verifier.query.formula import TRUE
+from verifier.work import running
+from verifier.work.checkpoint import opened
+
+
+@pytest.fixture(autouse=True)
+def short_turns(monkeypatch):
+    """So that small searches are shared out, and exact work takes back parts of their proofs."""
+    for module in (running, search):
+        monkeypatch.setattr(module, "TURNS_ALONE", 1)
+    monkeypatch.setattr(hand, "_TURN_MICROSECONDS", 20)
+    monkeypatch.setattr(hand, "_PATIENCE_BOXES", 6)
+    monkeypatch.setattr(hand, "_BOXES_PER_REGION", 0.05)
+    monkeypatch.setattr(hand, "_SOME_REGIONS", 60)
+    monkeypatch.setattr(hand, "_few_regions", hand._few_regions.__wrapped__)
+
+
+def rejecting(_):
+    return None
+
+
+def tied(seed):
+    """Zero on a part of the domain, which only fractions can close, and below zero elsewhere."""
+    x, y = dense_network([2, 10, 6, 1], seed)
+    gap = build.subtract(build.absolute(y), build.absolute(y))
+    excess = build.subtract(gap, build.relu(build.linear(x, [[1.0, 1.0]])))
+    return real_query(x, cube(2), at_most(excess, 0))
+
+
+def close_to_its_limit(seed):
+    x, y = dense_network([3, 14, 12, 10, 1], seed)
+    return real_query(x, cube(3, 2), at_most(y, highest(x, y, cube(3, 2), 1e-6)[1]))
+
+
+@pytest.mark.parametrize("make", [tied, close_to_its_limit])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_proof_is_the_same_on_threads_and_through_many_checkpoints(make, seed, tmp_path):
+    query = make(seed)
+    statement, proofs = statement_of(query), []
+    for jobs in (1, 4):
+        proof = RecordingSearch(statement, rejecting, 0)
+        assert proof.run(Budget(jobs=jobs)) is Outcome.EMPTY
+        proofs.append(proof.certificate().to_bytes())
+    step = proof.boxes // 7 + 1
+    for most in itertools.count(step, step):
+        with opened(tmp_path / "saved", {}) as saved:
+            proof = RecordingSearch(statement, rejecting, 0)
+            if proof.run(Budget(jobs=2, checkpoint=saved), max_boxes=most) is Outcome.EMPTY:
+                break
+    assert most > step
+    assert proofs == [proof.certificate().to_bytes()] * 2
+    named = replace(proof.certificate(), query=fingerprint(query))
+    checked = recheck(query, named.to_bytes(), may_be_vacuous=True)
+    assert checked.exact_leaves if make is tied else checked.leaves > 20
+
+
+def test_stuck_boxes_come_in_the_same_order_on_any_threads():
+    x = ir.Input(size=2)
+    folded = x
+    for width in (1 / 2, 1 / 4):
+        folded = build.add(build.absolute(folded), -width)
+    # It has 16 peaks. Each reaches the limit, behind a step that fractions cannot follow.
+    peaks = build.linear(build.smooth(folded, ir.Curve.SQUARE), [[-1.0, -1.0]])
+    problem = proof_problem(x, cube(2, Fraction(9, 10)), at_least(peaks, 0, strict=True), TRUE, False)
+    orders = []
+    for jobs in (1, 4):
+        stuck, places = Search(problem, rejecting), []
+        for _ in range(40):
+            assert stuck.run(Budget(jobs=jobs)) is Outcome.STUCK
+            places.append(stuck.stuck_at)
+        orders.append(places)
+    assert len(np.unique(orders[0], axis=0)) > 10
+    assert np.array_equal(*orders)
