@@ -182,7 +182,8 @@ DOCUMENTED = {
     "regions.growth": "MOST_BYTES",
     "regions.storage": "MOST_IN_MEMORY DISK_RESERVE",
     "checking.graph": "MOST_REGIONS",
-    "checking.locating": "MAX_REGIONS MAX_LAW_PARAMETERS",
+    "checking.locating": "MAX_REGIONS",
+    "checking.local_laws": "MAX_LAW_PARAMETERS",
     "certificate.format": "MAX_BYTES",
     "memory": "RESERVE",
 }

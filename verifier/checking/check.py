@@ -3,13 +3,14 @@
 import logging
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from verifier import memory
 from verifier.budget import Budget, Progress, Shortage
 from verifier.checking.counterexample import describe
 from verifier.checking.examining import out_of_time
 from verifier.checking.kinds import examiner_for
-from verifier.checking.locating import Locator
+from verifier.checking.local_laws import laws_at
 from verifier.checking.many import settle_on_all_cores
 from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.checking.results import CheckResult, PropertyResult
@@ -29,6 +30,9 @@ from verifier.spec.loosen import loosened
 from verifier.spec.names import suggest
 from verifier.spec.spec import Property, Spec
 from verifier.work.cluster import ClusterLike
+
+if TYPE_CHECKING:
+    from verifier.checking.locating import Locator
 
 FIRST_LOOK_SECONDS = 0.5
 """Most properties take far less, so they are decided before a hard one takes up the time."""
@@ -84,10 +88,10 @@ def check(
             FIRST_LOOK_SECONDS,
             resumes=True,
         )
-        locator = Locator(loaded, budget, backend)
+        locator = _locator(loaded, budget, backend) if method == Method.REGIONS else None
         searched = [
             *settled.values(),
-            *(job.result(locator, budget.stop.is_set()) for job in jobs_by_property),
+            *(job.result(budget.stop.is_set(), locator) for job in jobs_by_property),
         ]
     found = replayed | {own.name: own for own in searched if own.name not in replayed or own.counterexample}
     result = CheckResult(loaded, tuple(found[own.name] for own in loaded.properties), clock.now() - started)
@@ -100,7 +104,7 @@ def check_property(spec: Spec, claim: Property, budget: Budget) -> PropertyResul
     """One property, in one attempt."""
     job = _Job(spec, claim, Method.AUTO, "lp")
     job.attempt(budget)
-    return job.result(Locator(spec, budget, "lp"), budget.stop.is_set())
+    return job.result(budget.stop.is_set())
 
 
 def _settle(
@@ -110,7 +114,13 @@ def _settle(
     job, own = _Job(spec, claim, method, backend), budget.at_most(FIRST_LOOK_SECONDS)
     if not _is_final(job.attempt(own)) and own.spent:
         return None
-    return job.result(Locator(spec, budget, backend), interrupted=False)
+    return job.result(interrupted=False)
+
+
+def _locator(spec: Spec, budget: Budget, backend: str) -> "Locator":
+    with clock.paused():  # Only this method needs all that builds a tree.
+        from verifier.checking.locating import Locator
+    return Locator(spec, budget, backend)
 
 
 def _is_final(decision: Decision) -> bool:
@@ -163,7 +173,7 @@ class _Job:
         self._decider = self._decider if decision.verdict is Verdict.UNKNOWN else None
         return decision
 
-    def result(self, locator: Locator, interrupted: bool) -> PropertyResult:
+    def result(self, interrupted: bool, locator: "Locator | None" = None) -> PropertyResult:
         decision, claim = self._decision, self._claim
         shortage = self._cut_short_by if decision.verdict is Verdict.UNKNOWN else None
         if interrupted and shortage:
@@ -172,11 +182,12 @@ class _Job:
         if decision.verdict is Verdict.VIOLATED and decision.point is not None and not self._examiner:
             counterexample = describe(self._spec, self._spec.query(claim), decision.point)
             point, region = list(counterexample.exact_inputs.values()), None
-            if self._method is Method.REGIONS:
+            if locator:
                 region = locator.region(point)
                 if decision.witnesses is not None:
                     regions = locator.violating(claim, decision.witnesses, not self._cut_short_by)
-            counterexample = replace(counterexample, region=region, laws=locator.laws(point, region))
+            laws = laws_at(self._spec, point, locator.law(region) if locator else None)
+            counterexample = replace(counterexample, region=region, laws=laws)
         if self._method is Method.REGIONS and decision.method is not Method.REGIONS:
             _log.warning("%r cannot be settled region by region, so branch and bound took over.", claim.name)
         result = PropertyResult(

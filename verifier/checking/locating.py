@@ -9,20 +9,19 @@ import numpy as np
 
 from verifier.arrays import Floats, Indices
 from verifier.budget import Budget
-from verifier.checking.results import Law, ViolatingRegions
-from verifier.errors import SolverError, UnsupportedModelError
+from verifier.checking.local_laws import tails_of
+from verifier.checking.results import ViolatingRegions
+from verifier.errors import SolverError
 from verifier.prover.by_regions import search_by_regions
 from verifier.query.formula import all_of, any_of, negate, positive
-from verifier.regions.point import region_at
+from verifier.regions.laws import Law
 from verifier.regions.sampling import sample
-from verifier.regions.tails import Tail, split_tails
+from verifier.regions.tails import split_tails
 from verifier.regions.tree import NO_REGION, Tree, build_tree
 from verifier.spec.spec import Property, Spec
 
 MAX_REGIONS = 5_000_000
 """A larger tree is not worth its memory only to give regions their numbers."""
-MAX_LAW_PARAMETERS = 1_000_000
-"""Finding a point's region puts every weight into a fraction, which takes seconds for more."""
 SHARE_SAMPLES = 2**14
 """The share's standard error is then at most 0.4 percentage points."""
 
@@ -36,16 +35,8 @@ class Locator:
         self._spec, self._budget, self._backend = spec, budget, backend
 
     @cached_property
-    def _tails(self) -> tuple[Tail | None, ...]:
-        """Each output's final squashing. Empty if the policy has no linear regions."""
-        try:
-            return split_tails(self._spec.output).tails
-        except UnsupportedModelError:
-            return ()
-
-    @cached_property
     def _tree(self) -> Tree | None:
-        if not self._tails:
+        if not tails_of(self._spec):
             return None
         try:
             tree = build_tree(self._spec.policy, self._spec.domain, self._budget, self._backend, MAX_REGIONS)
@@ -60,28 +51,9 @@ class Locator:
         region = NO_REGION if self._tree is None else int(self._tree.locate([[*map(float, point)]])[0])
         return None if region == NO_REGION else region
 
-    def laws(self, point: Sequence[Fraction], region: int | None) -> dict[str, Law]:
-        """Of the continuous outputs: in this region, or else in one that touches the point."""
-        if not self._tails or all(output.values for output in self._spec.outputs):
-            return {}
-        if region is None and self._spec.model.parameter_count > MAX_LAW_PARAMETERS:
-            return {}
-        try:
-            with np.errstate(over="ignore", invalid="ignore"):
-                if region is not None and self._tree:
-                    law = self._tree.law(region)
-                else:
-                    law = region_at(self._spec.policy, self._spec.domain, point).law
-        except MemoryError:
-            return {}
-        rows = zip(self._spec.outputs, law.weights, law.bias, self._tails, strict=True)
-        return {
-            output.name: Law(
-                dict(zip(self._spec.input_names, gains.tolist(), strict=True)), float(bias), bool(tail)
-            )
-            for output, gains, bias, tail in rows
-            if not output.values and np.isfinite([*gains, bias]).all()
-        }
+    def law(self, region: int | None) -> Law | None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return None if region is None or self._tree is None else self._tree.law(region)
 
     def violating(self, claim: Property, witnesses: Floats, all_searched: bool) -> ViolatingRegions | None:
         """`witnesses` has a point in each violating cell of the prover's search."""
