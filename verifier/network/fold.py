@@ -45,11 +45,7 @@ def fold(
         slot[:] = [_Folder(input, reach, deployed)]
     folder = slot[0]
     folder.reach = reach if not folder.used_reach else folder.reach
-    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-        value = folder.value_of(output)
-        if signs_only:
-            value = folder.unsquashed(forms.settled(value))
-        return folder.units.layers(value, [folder.value_of(node) for node in keep])
+    return folder.layers(output, tuple(keep), signs_only)
 
 
 @lru_cache(maxsize=8)
@@ -63,6 +59,20 @@ class _Folder:
         self.reach, self.used_reach, self.deployed = reach, False, deployed
         self.units = Units(input.size)
         self._values: dict[ir.Node, Value] = {input: Picks(np.arange(1, 1 + input.size))}
+        self._views: dict[tuple[ir.Node, tuple[ir.Node, ...], bool], Layers] = {}
+
+    def layers(self, output: ir.Node, keep: tuple[ir.Node, ...], signs_only: bool) -> Layers:
+        if (output, keep, signs_only) not in self._views:
+            with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+                value = self.value_of(output)
+                if signs_only:
+                    value = self.unsquashed(forms.settled(value))
+                view = self.units.layers(value, [self.value_of(node) for node in keep])
+            # Views are small only while they share their hidden layers.
+            if next(iter(self._views.values()), view).hidden is not view.hidden:
+                self._views.clear()
+            self._views[output, keep, signs_only] = view
+        return self._views[output, keep, signs_only]
 
     def covers(self, reach: Floats) -> bool:
         return not self.used_reach or bool(np.all(reach <= self.reach))

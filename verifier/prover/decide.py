@@ -114,7 +114,7 @@ class Decider:
                 break
         if search.stuck_at is not None:
             self._suspects.append(search.stuck_at.tolist())
-        if is_main and outcome is not Outcome.EMPTY:
+        if is_main and outcome not in (Outcome.EMPTY, Outcome.FOUND):
             self._share = search.proved_share
             self._paused = search if outcome is Outcome.UNFINISHED else None
         return outcome, search.point

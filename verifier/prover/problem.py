@@ -1,7 +1,8 @@
 """A search problem in the kernel's terms: is there a point of the domain that satisfies a circuit?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -12,11 +13,22 @@ from verifier.network.layers import Layers
 from verifier.network.rationals import to_fractions
 from verifier.prover.compiled import state
 from verifier.prover.compiled.points import score_points
-from verifier.query.circuit import Gates, compile_circuit
+from verifier.query.circuit import Circuit, Gates, compile_circuit
 from verifier.query.domain import Domain
 from verifier.query.formula import Formula
 from verifier.query.simplify import simplify_exactly
 from verifier.regions.chart import interior_point
+
+_SMALL_NETWORK = 2**16
+"""Weights. Beyond these, the packed copies of recent problems would take more memory than they save time."""
+_RECENT = 32
+_pack_small = lru_cache(maxsize=_RECENT)(state.pack)
+
+
+@lru_cache(maxsize=8)
+def _compiler(input: Input) -> Callable[[Formula, Formula], Circuit]:
+    """Queries about a model often differ in their boxes alone, and can share a circuit and its layers."""
+    return lru_cache(maxsize=_RECENT)(compile_circuit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +40,8 @@ class Problem:
 
     @cached_property
     def net(self) -> state.Net:
-        return state.pack(self.layers)
+        is_small = sum(layer.rules.size for layer in self.layers.hidden) <= _SMALL_NETWORK
+        return (_pack_small if is_small else state.pack)(self.layers)
 
     @cached_property
     def options(self) -> state.Options:
@@ -65,7 +78,7 @@ def literal_problem(
     input: Input, domain: Domain, goal: Formula, condition: Formula, deployed: bool
 ) -> Problem:
     """The formulas as they stand, so that scores are in their own units."""
-    circuit = compile_circuit(goal, condition)
+    circuit = _compiler(input)(goal, condition)
     return Problem(domain, circuit.gates, fold(circuit.values, input, domain.reach, deployed))
 
 
@@ -86,7 +99,7 @@ def proof_problem(
     simplified = simplify(domain, goal, condition, deployed)
     if simplified is None:
         return None
-    domain, circuit = simplified[0], compile_circuit(*simplified[1:])
+    domain, circuit = simplified[0], _compiler(input)(*simplified[1:])
     return Problem(
         domain, circuit.gates, fold(circuit.values, input, domain.reach, deployed, signs_only=True)
     )
