@@ -30,6 +30,7 @@ from verifier.work.cluster import ClusterLike
 COMPARING_SECONDS = 10.0
 """Without a time-out. With many inputs, the brackets would go on narrowing for days."""
 _HELD_OUT_POINTS, _HELD_OUT_SHARE = 20_000, 0.2
+_FEWEST_HELD_OUT = 4000
 _REPAIR_TIME, _VERDICTS_TIME, _COMPARING_TIME = 0.6, 0.7, 0.9
 """Each stage may take this share of the time that is left."""
 
@@ -150,7 +151,8 @@ def _lessons(spec: Spec, points: ArrayLike | None, samples: int, budget: Budget)
     """To learn from, and to be measured on."""
     random = np.random.default_rng([budget.seed, 2])
     if points is None:
-        drawn = draw_points(spec, samples, budget.seed), sample(spec, _HELD_OUT_POINTS, random)
+        held_out = min(max(samples, _FEWEST_HELD_OUT), _HELD_OUT_POINTS)
+        drawn = draw_points(spec, samples, budget.seed), sample(spec, held_out, random)
         return Lessons.of(spec, drawn[0], budget), Lessons.of(spec, drawn[1], budget)
     given = Lessons.of(spec, points, budget)
     if len(given.points) < 2:

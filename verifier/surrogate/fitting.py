@@ -6,16 +6,21 @@ import numpy as np
 
 from verifier.arrays import Floats, Indices
 from verifier.network.tree import MAX_DEPTH
-from verifier.surrogate.hard_kernels import DEPTH, START, STOP, Census, describe_nodes, split_gains, sweep
+from verifier.surrogate.hard_kernels import (
+    DEPTH,
+    PRESENT,
+    START,
+    STOP,
+    Census,
+    describe_nodes,
+    split_gains,
+    sweep,
+)
 from verifier.surrogate.sapling import OBLIQUE, Examples, Sapling, axis_weights
 from verifier.surrogate.soft_kernels import Descent, Schedule, descend
 
-_RIDGE = 1e-7
-"""Keeps a law defined in a leaf whose examples span too few directions."""
 _FRAME_EXAMPLES = 256
 _LEAST_SPREAD = 1e-3
-_UNSEEN_SHARE = 0.01
-"""Of a leaf's probability, this much is spread over all actions, so that training can change it."""
 
 
 class Fit:
@@ -33,53 +38,33 @@ class Fit:
             np.zeros((size, 3)),
             np.zeros((data.inputs, data.edges.shape[1] + 1)),
             np.zeros((2, len(data.x))),
-            np.zeros((size, columns, terms)),
-            np.zeros((size, terms, terms)),
+            np.zeros((columns, terms)),
+            np.zeros((terms, terms)),
         )
-        self._energy = float(np.square(data.targets).sum())
         self.cost = 0.0
         """The number of wrong actions, or the squared error."""
         self.update()
 
     def copy(self) -> "Fit":
         twin = copy.copy(self)
-        twin.tree, twin.census = self.tree.copy(), Census._make(map(np.copy, self.census))
+        twin.tree, twin.census = self.tree.copy(), Census._make(array.copy() for array in self.census)
         return twin
 
     def rows(self, node: int) -> Indices:
         return self.census.order[self.census.spans[node, START] : self.census.spans[node, STOP]]
 
     def may_split(self, node: int) -> bool:
-        deepest = self.census.spans[self.tree.below(node), DEPTH].max()
-        return len(self.rows(node)) > 1 and bool(deepest < MAX_DEPTH)
+        start, stop, depth = self.census.spans[node].tolist()
+        if self.tree.children[node, 0] >= 0:
+            depth = self.census.spans[self.tree.below(node), DEPTH].max()
+        return bool(stop - start > 1 and depth < MAX_DEPTH)
 
     def update(self, top: int = 0, compares: bool = False, moves: bool = False) -> None:
         """After a change at or below `top`. See `sweep` for the options."""
-        tree, first = self.tree, self.data.first_term
-        sweep(tree, top, self.data, self.census, compares or moves, moves)
-        leaves = tree.leaves
-        sums = self.census.sums[leaves, :, first:]
-        if self.data.is_discrete:
-            counts = sums[:, :, 0]
-            tree.action[leaves] = counts.argmax(axis=1)
-            shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-            tree.numbers[leaves, :, -1] = np.log(shares + _UNSEEN_SHARE / counts.shape[1])
-            self.cost = float(len(self.data.x) - counts.max(axis=1).sum())
-        else:
-            squares = self.census.squares[leaves, first:, first:]
-            ridge = _RIDGE * (1 + squares[:, -1:, -1:]) * np.eye(squares.shape[1])
-            laws = np.linalg.solve(squares + ridge, sums.transpose(0, 2, 1)).transpose(0, 2, 1)
-            tree.numbers[leaves, :, first:] = laws
-            self.cost = max(self._energy - float((laws * (2 * sums - laws @ squares)).sum()), 0.0)
+        self.cost = sweep(self.tree, top, self.data, self.census, compares or moves, moves)
 
     def leaf_cost(self, leaf: int) -> float:
-        rows, data = self.rows(leaf), self.data
-        if data.is_discrete:
-            return float(len(rows) - self.census.sums[leaf, :, -1].max())
-        explained = (
-            self.tree.numbers[leaf, :, data.first_term :] * self.census.sums[leaf, :, data.first_term :]
-        )
-        return max(float(np.square(data.targets[rows]).sum() - explained.sum()), 0.0)
+        return float(self.census.costs[leaf, PRESENT])
 
     def gains(self, node: int) -> Floats:
         """[input, edge]: how much purer each axis split would make the node's examples."""

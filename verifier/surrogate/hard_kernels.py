@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 from verifier.arrays import Floats, Indices
 from verifier.kernels.jit import inline, kernel, routine
-from verifier.surrogate.sapling import OBLIQUE, Examples, Sapling
+from verifier.surrogate.sapling import LEAF, OBLIQUE, Examples, Sapling
 
 START, STOP, DEPTH = range(3)
+PRESENT = 2
 _WORTH_MOVING = 1e-9
 """A smaller gain may be an artefact of the order of summation."""
+_RIDGE = 1e-7
+"""Keeps a law defined in a leaf whose examples span too few directions."""
+_UNSEEN_SHARE = 0.01
+"""Of a leaf's probability, this much is spread over all actions, so that training can change it."""
 
 
 class Census(NamedTuple):
@@ -20,15 +25,17 @@ class Census(NamedTuple):
     spans: Indices
     queue: Indices
     costs: Floats
-    """[node, 3]: its examples' cost if all took the first child, if all took the second, and as it is."""
+    """[node, 3]: its examples' cost if all took the first child, if all took the second, and `PRESENT`.
+
+    A leaf has only the last."""
     histogram: Floats
     """[input, bin]"""
     paid: Floats
     """[2, example]: its cost on the way that it takes, and on the other way from the node in hand."""
     sums: Floats
-    """[node, column, input + 1]: targets times the law's terms, or in the last place each action's count."""
+    """[column, input + 1], for the leaf in hand: targets times the law's terms, or each action's count."""
     squares: Floats
-    """[node, input + 1, input + 1]: products of the law's terms."""
+    """[input + 1, input + 1]: products of the law's terms."""
 
 
 @inline
@@ -99,28 +106,65 @@ def _compare_children(tree: Sapling, node: int, data: Examples, census: Census, 
 
 
 @routine
-def _tally_leaf(node: int, data: Examples, census: Census) -> None:
-    sums, squares, x, last = census.sums[node], census.squares[node], data.x, data.x.shape[1] - 1
-    for j in range(data.first_term, last + 1):
+def _fit_action(tree: Sapling, node: int, data: Examples, census: Census) -> float:
+    """The commonest action, and logits for training. Returns the number of examples that it gets wrong."""
+    counts, last = census.sums[:, 0], data.x.shape[1] - 1
+    start, stop = census.spans[node, START], census.spans[node, STOP]
+    for column in range(len(counts)):
+        counts[column] = 0.0
+    for place in range(start, stop):
+        counts[data.labels[census.order[place]]] += 1.0
+    best = 0
+    for column in range(len(counts)):
+        best = column if counts[column] > counts[best] else best
+        share = counts[column] / max(stop - start, 1)
+        tree.numbers[node, column, last] = math.log(share + _UNSEEN_SHARE / len(counts))
+    tree.action[node] = best
+    return float(stop - start - counts[best])
+
+
+@routine
+def _fit_laws(tree: Sapling, node: int, data: Examples, census: Census) -> float:
+    """Least squares. Returns the squared error that is left."""
+    sums, squares, laws, x = census.sums, census.squares, tree.numbers[node], data.x
+    first, terms, error = data.first_term, x.shape[1], 0.0
+    start, stop = census.spans[node, START], census.spans[node, STOP]
+    ridge = _RIDGE * (1 + stop - start)
+    for j in range(first, terms):
         for column in range(len(sums)):
             sums[column, j] = 0.0
-        for other in range(data.first_term, last + 1):
-            squares[j, other] = 0.0
-    for place in range(census.spans[node, START], census.spans[node, STOP]):
+        for other in range(j, terms):
+            squares[j, other] = ridge if other == j else 0.0
+    for place in range(start, stop):
         i = census.order[place]
-        if len(data.labels):
-            sums[data.labels[i], last] += 1.0
-            continue
-        for j in range(data.first_term, last + 1):
-            for column in range(len(sums)):
+        for column in range(len(sums)):
+            error += data.targets[i, column] ** 2
+            for j in range(first, terms):
                 sums[column, j] += data.targets[i, column] * x[i, j]
-            for other in range(data.first_term, last + 1):
+        for j in range(first, terms):
+            for other in range(j, terms):
                 squares[j, other] += x[i, j] * x[i, other]
+    # The matrix is symmetric and positive definite, so its upper half is eliminated without pivoting.
+    for j in range(first, terms):
+        for below in range(j + 1, terms):
+            factor = squares[j, below] / squares[j, j]
+            for other in range(below, terms):
+                squares[below, other] -= factor * squares[j, other]
+            for column in range(len(sums)):
+                sums[column, below] -= factor * sums[column, j]
+    for column in range(len(sums)):
+        for j in range(terms - 1, first - 1, -1):
+            rest = sums[column, j]
+            for other in range(j + 1, terms):
+                rest -= squares[j, other] * laws[column, other]
+            laws[column, j] = rest / squares[j, j]
+            error -= sums[column, j] ** 2 / squares[j, j] + ridge * laws[column, j] ** 2
+    return max(error, 0.0)
 
 
 @kernel
-def sweep(tree: Sapling, top: int, data: Examples, census: Census, compares: bool, moves: bool) -> None:
-    """Sends the examples that reach `top` down to the leaves, and tallies them there.
+def sweep(tree: Sapling, top: int, data: Examples, census: Census, compares: bool, moves: bool) -> float:
+    """Sends the examples that reach `top` down, fits the leaves there, and returns the whole tree's cost.
 
     With `compares` it fills in each split's costs on the way, and with `moves` it also improves axis splits.
     """
@@ -132,7 +176,10 @@ def sweep(tree: Sapling, top: int, data: Examples, census: Census, compares: boo
         waiting -= 1
         node = queue[waiting]
         if tree.children[node, 0] < 0:
-            _tally_leaf(node, data, census)
+            if len(data.labels):
+                census.costs[node, PRESENT] = _fit_action(tree, node, data, census)
+            else:
+                census.costs[node, PRESENT] = _fit_laws(tree, node, data, census)
             continue
         if compares:
             _compare_children(tree, node, data, census, moves)
@@ -147,6 +194,10 @@ def sweep(tree: Sapling, top: int, data: Examples, census: Census, compares: boo
             spans[child, STOP] = spans[node, STOP] if side else middle
             spans[child, DEPTH] = spans[node, DEPTH] + 1
             waiting += 1
+    cost = 0.0
+    for node in range(len(tree.children)):
+        cost += census.costs[node, PRESENT] if tree.children[node, 0] == LEAF else 0.0
+    return cost
 
 
 @kernel

@@ -1,9 +1,13 @@
 """Improves a grown tree as a whole: polish every split, prune what does least, and regrow elsewhere."""
 
+from bisect import bisect
+from itertools import accumulate
+
 import numpy as np
 
 from verifier.surrogate.fitting import Fit
 from verifier.surrogate.growing import split_at_random, train_node
+from verifier.surrogate.sapling import Sapling
 from verifier.surrogate.soft_kernels import AGREEMENT, SQUARED_ERROR, Schedule
 
 SPARE_NODES = 3
@@ -61,14 +65,19 @@ class Refiner:
     def _vary(self, fit: Fit) -> Fit:
         random, splits, move = self.random, fit.tree.splits, self.random.random()
         if len(splits) and move < _FELLING_SHARE:
-            sizes = np.array([len(fit.tree.below(node)) for node in splits], float)
-            node = int(random.choice(splits, p=sizes**-0.5 / (sizes**-0.5).sum()))
+            leaves = _leaves_below(fit.tree)
+            node = self._drawn({node: (2 * leaves[node] - 1) ** -0.5 for node in splits.tolist()})
             fit.tree.fell(node)
             fit.update(node)
             self._split(fit, node, blindly=True)
         elif len(splits) and move < _FELLING_SHARE + _INSERTING_SHARE:
-            self._split(fit, int(random.choice(splits)), blindly=True)
+            self._split(fit, int(splits[random.integers(len(splits))]), blindly=True)
         return self._regrown(fit)
+
+    def _drawn(self, weights: dict[int, float]) -> int:
+        """Many times quicker than `Generator.choice`, during which other threads would wait."""
+        ends = [*accumulate(weights.values())]
+        return [*weights][bisect(ends, self.random.random() * ends[-1], hi=len(ends) - 1)]
 
     def _regrown(self, fit: Fit) -> Fit:
         self._grow(fit, self._nodes + int(self.random.integers(1, SPARE_NODES + 1)))
@@ -107,13 +116,21 @@ class Refiner:
         for _ in range(nodes - len(fit.tree.splits)):
             if not any(costs.values()):
                 break
-            chances = np.array(list(costs.values())) ** 2
-            leaf = int(self.random.choice(list(costs), p=chances / chances.sum()))
+            leaf = self._drawn({leaf: cost * cost for leaf, cost in costs.items()})
             del costs[leaf]
             self._split(fit, leaf)
             costs.update(
                 {child: fit.leaf_cost(child) for child in fit.tree.children[leaf].tolist() if child >= 0}
             )
+
+
+def _leaves_below(tree: Sapling) -> list[int]:
+    children, counts = tree.children.tolist(), [1] * len(tree.children)
+    for node in reversed(tree.below(0)):
+        first, second = children[node]
+        if first >= 0:
+            counts[node] = counts[first] + counts[second]
+    return counts
 
 
 def prune(fit: Fit, nodes: int, tolerance: float = 0.0) -> None:
@@ -123,11 +140,7 @@ def prune(fit: Fit, nodes: int, tolerance: float = 0.0) -> None:
         fit.update(compares=True)
         costs = fit.census.costs[splits]
         # Keeping one child frees as many splits as the other child has leaves.
-        counts = np.ones(len(tree.children))
-        for node in reversed(tree.below(0)):
-            if (first := tree.children[node, 0]) >= 0:
-                counts[node] = counts[first] + counts[tree.children[node, 1]]
-        freed, excess = counts[tree.children[splits, ::-1]], len(splits) - nodes
+        freed, excess = np.array(_leaves_below(tree))[tree.children[splits, ::-1]], len(splits) - nodes
         damage = (costs[:, :2] - costs[:, 2:]) / np.minimum(freed, max(excess, 1))
         place, side = divmod(int(damage.argmin()), 2)
         if excess <= 0 and damage[place, side] > tolerance:

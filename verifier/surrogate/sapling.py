@@ -86,11 +86,11 @@ class Sapling(NamedTuple):
 
     @property
     def splits(self) -> Indices:
-        return np.flatnonzero(self.children[:, 0] >= 0)
+        return (self.children[:, 0] >= 0).nonzero()[0]
 
     @property
     def leaves(self) -> Indices:
-        return np.flatnonzero(self.children[:, 0] == LEAF)
+        return (self.children[:, 0] == LEAF).nonzero()[0]
 
     def below(self, node: int) -> list[int]:
         """The node and all its descendants, each after its parent."""
@@ -102,7 +102,7 @@ class Sapling(NamedTuple):
 
     def split(self, node: int, weights: Floats, feature: int = OBLIQUE) -> None:
         """Puts a new split in the node's place. The node becomes its first child, and a leaf its second."""
-        first, second = np.flatnonzero(self.children[:, 0] == FREE)[:2]
+        first, second = (self.children[:, 0] == FREE).nonzero()[0][:2].tolist()
         self._move(node, first)
         self.children[second], self.numbers[second] = LEAF, 0.0
         self.children[node], self.feature[node], self.numbers[node, 0] = (first, second), feature, weights

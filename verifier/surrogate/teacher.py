@@ -70,11 +70,13 @@ def sample(spec: Spec, count: int, random: np.random.Generator) -> Floats:
     """Up to this many points that meet the assumptions, spread evenly over them."""
     for draw in (_in_box, _by_walking):
         points = np.empty((0, len(spec.inputs)))
-        for _ in range(_MOST_DRAWS):
+        for done in range(1, _MOST_DRAWS + 1):
             drawn = draw(spec.domain, max(count, 1000), random)
             points = np.concatenate([points, drawn[is_allowed(spec.domain, spec.assumption, drawn)]])
             if len(points) >= count:
                 return points[:count]
+            if draw is _in_box and (len(points) + 10) * _MOST_DRAWS < count * done:
+                break  # At this rate the other draws would not be enough either.
     if not len(points):
         remedy = "check them for a contradiction, or distil from a trace"
         raise BadInputError(f"no sampled point meets the assumptions; {remedy}", spec.path)

@@ -25,7 +25,7 @@ from verifier.budget import SLICE_SECONDS, Budget
 
 _MOST_OTHERS = 7
 _BYTES_EACH = 1024 * memory.MEBIBYTE
-_PATIENCE_SECONDS = 0.1
+_PATIENCE_SECONDS = 0.2
 """Another process takes most of a second to start, so none does for tasks that are taken up this soon."""
 
 Desk = TypeVar("Desk")
