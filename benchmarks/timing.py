@@ -17,6 +17,10 @@ def best_time(work, clock=time.process_time, runs=3):
     return result, min(times)
 
 
+def seconds_text(seconds):
+    return f"{seconds * 1000:.2g} ms" if seconds < 0.0995 else f"{seconds:.{2 if seconds < 10 else 0}f} s"
+
+
 def import_yardstick(name, cache):
     """A module of the corpus's yardsticks. Their compiled code goes to `cache`, and not into the corpus."""
     import numba

@@ -5,6 +5,7 @@
 A process is timed whole, on all cores, with its peak resident memory. A call is timed alone and warm, on one
 core, with the memory that it adds. Both read their files. The ratio is the call's time, or else the
 process's, over the reference's. Without the corpus, onnxruntime stands in for the yardsticks.
+A run that is `open` ended with something undecided.
 The exit status is 1 if a row fails.
 """
 
@@ -22,6 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.commands.rows import LONG_ROWS, ROWS
+from benchmarks.timing import seconds_text
 
 ROOT = Path(__file__).parents[2]
 KILL_SECONDS = 180
@@ -32,6 +34,7 @@ OUTCOMES = {0: "", 1: "", 3: " (open)", -9: " (killed)"}
 class Run:
     code: int
     seconds: float
+    cpu_seconds: float
     megabytes: float
     printed: str
 
@@ -62,7 +65,8 @@ class Bench:
             if child.returncode not in codes:
                 self.has_failed = True
                 print(*arguments, "failed:", messages.read()[-1000:], file=sys.stderr)
-            return Run(child.returncode, seconds, usage.ru_maxrss / 1024, printed.read())
+            cpu_seconds = usage.ru_utime + usage.ru_stime
+            return Run(child.returncode, seconds, cpu_seconds, usage.ru_maxrss / 1024, printed.read())
 
     def call(self, row, purpose):
         """The figures of `calls.py`, as far as it got."""
@@ -78,10 +82,6 @@ class Bench:
         for name in figures["fresh"]:
             Path(name).unlink(missing_ok=True)
         return self.run(figures["arguments"], [0, 1, 3], **variables)
-
-
-def seconds_text(seconds):
-    return f"{seconds * 1000:.2g} ms" if seconds < 0.0995 else f"{seconds:.{2 if seconds < 10 else 0}f} s"
 
 
 def times(ratio):
@@ -119,7 +119,7 @@ def print_table(bench, rows):
             run = min(run, bench.command(figures), key=lambda own: own.seconds)
         call, reference, ratio = (figures["missing"], ""), figures.get("reference", ""), figures["missing"]
         if "seconds" in figures:
-            call = seconds_text(figures["seconds"]), f"{figures['megabytes']:.0f}"
+            call = figures["time"], f"{figures['megabytes']:.0f}"
         ours = figures.get("seconds", run.seconds)
         if theirs := figures.get("reference_seconds"):
             reference, ratio = f"{reference}, {seconds_text(theirs)}", times(ours / theirs)
@@ -137,17 +137,17 @@ def print_cores(bench, rows):
     for row in rows:
         figures = bench.call(row, "cores")
         one, two = (figures.get(f"seconds on {jobs}") for jobs in (1, 2))
-        cells = [seconds_text(own) if own else figures["missing"] for own in (one, two)]
+        cells = [figures.get(f"time on {jobs}", figures["missing"]) for jobs in (1, 2)]
         title = f"`{row.command}` {row.variant}".strip()
         print_cells(title, input_text(row, figures), *cells, f"{one / two:.2f}" if two else "")
 
 
 def print_compilation(bench, rows):
-    print_header("The first run, which compiles", "Command", "Process", "Kernels compiled, by module")
+    print_header("The first run, which compiles", "Command", "Process", "CPU", "Kernels compiled, by module")
     for row in rows:
         figures, title = bench.call(row, "files"), f"`{row.command}` {row.variant}".strip()
         if "arguments" not in figures:
-            print_cells(title, figures["missing"], "")
+            print_cells(title, figures["missing"], "", "")
             continue
         with tempfile.TemporaryDirectory() as cache:
             run, kernels = bench.command(figures, NUMBA_CACHE_DIR=cache), {}
@@ -155,7 +155,7 @@ def print_compilation(bench, rows):
                 module, _, name = index.name.partition("-")[0].partition(".")
                 kernels.setdefault(module, []).append(name)
         listing = "; ".join(f"{module}: {', '.join(names)}" for module, names in kernels.items())
-        print_cells(title, run.time, listing or "none")
+        print_cells(title, run.time, seconds_text(run.cpu_seconds), listing or "none")
 
 
 SECTIONS = {

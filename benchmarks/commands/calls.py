@@ -16,7 +16,7 @@ from numba.core import event
 from benchmarks.commands.inputs import Policy
 from benchmarks.commands.jobs import JOBS
 from benchmarks.commands.rows import LONG_ROWS, ROWS
-from benchmarks.timing import best_time
+from benchmarks.timing import best_time, seconds_text
 
 
 def tell(**figures):
@@ -33,6 +33,13 @@ def timed(work):
     with event.install_recorder("numba:compiler_lock") as compiled:
         measured = best_time(work, time.perf_counter, runs=1)
     return best_time(work, time.perf_counter, runs=1) if compiled.buffer else measured
+
+
+def time_text(result, seconds):
+    is_open = getattr(result, "complete", True) is False or any(
+        getattr(own, "verdict", None) == "unknown" for own in getattr(result, "properties", ())
+    )
+    return seconds_text(seconds) + " (open)" * is_open
 
 
 def megabytes(field):
@@ -57,7 +64,10 @@ def main(name, purpose, folder, seed):
     if purpose == "cores":
         for jobs in (1, 2):
             result, seconds = timed(partial(job.call, jobs))
-            tell(amount=job.amount(result), **{f"seconds on {jobs}": seconds})
+            tell(
+                amount=job.amount(result),
+                **{f"seconds on {jobs}": seconds, f"time on {jobs}": time_text(result, seconds)},
+            )
         return
     result = None
     if job.call:
@@ -66,7 +76,7 @@ def main(name, purpose, folder, seed):
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
         before = megabytes("VmRSS")
         result, seconds = timed(partial(job.call, 1))
-        tell(seconds=seconds, megabytes=megabytes("VmHWM") - before)
+        tell(seconds=seconds, time=time_text(result, seconds), megabytes=megabytes("VmHWM") - before)
     reference, work = job.reference()
     tell(amount=job.amount(result), reference=reference)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

@@ -10,7 +10,9 @@ from benchmarks.commands import references
 from benchmarks.diff import save_perturbed
 from verifier.budget import Budget
 
-TIMEOUT = 10
+TIMEOUT = 30
+GAP_TIMEOUT = 5
+"""For the commands that narrow a bracket, which on some networks takes as long as they are given."""
 NODES = 15
 
 
@@ -28,9 +30,9 @@ class Job:
     """Files that must not exist when the command starts."""
 
 
-def _job(command, function, path, reference, amount, **options):
+def _job(command, function, path, reference, amount, timeout=TIMEOUT, **options):
     """For the commands whose options are named as their function's."""
-    options = {name: value for name, value in options.items() if value is not None} | {"timeout": TIMEOUT}
+    options = {name: value for name, value in options.items() if value is not None} | {"timeout": timeout}
     flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items()]
 
     def call(jobs):
@@ -86,7 +88,7 @@ def _pytest(policy, properties):
 
 def _bounds(policy):
     reference = partial(references.sampling, policy)
-    return _job("bounds", verifier.bounds, policy.write_spec(), reference, _parameters(policy))
+    return _job("bounds", verifier.bounds, policy.write_spec(), reference, _parameters(policy), GAP_TIMEOUT)
 
 
 def _find_regions(policy, output=None):
@@ -129,7 +131,8 @@ def _distill(policy, samples=100_000):
 def _diff(policy):
     other = save_perturbed(policy.model, policy.folder / "other.onnx", 0.01)
     reference = partial(references.sampling, policy)
-    return _job("diff", verifier.diff, policy.write_spec(), reference, _parameters(policy), against=other)
+    spec, options = policy.write_spec(), {"against": other, "timeout": GAP_TIMEOUT}
+    return _job("diff", verifier.diff, spec, reference, _parameters(policy), **options)
 
 
 def _audit(policy):
@@ -139,8 +142,8 @@ def _audit(policy):
     return _job("audit", verifier.write_audit, spec, reference, _parameters(policy), **options)
 
 
-def _recheck(policy, properties):
-    spec, folder = policy.write_spec(policy.claims(properties)), policy.folder / "audit"
+def _recheck(policy, properties, margin=0.25):
+    spec, folder = policy.write_spec(policy.claims(properties, margin)), policy.folder / "audit"
     verifier.write_audit(spec, folder, force=True, timeout=TIMEOUT)
 
     def reference():
