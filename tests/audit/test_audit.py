@@ -15,9 +15,10 @@ import verifier
 from tests.audit.folders import AWKWARD, SPEC, audit_unhurried, save_model
 from tests.dynamics import write
 from tests.onnx_models import random_layers
-from verifier.audit import auditing
+from verifier.audit import auditing, certifying
 from verifier.audit.folder import files_in
 from verifier.audit.record import Skipped, schema_text
+from verifier.budget import Budget
 from verifier.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -63,6 +64,24 @@ def test_every_kind_of_verdict_has_its_evidence(original):
 def test_a_proved_margin_is_true_and_useful(original, name, true):
     [finding] = [own for own in original.report.properties if own.name == name]
     assert 0.4 * true < float(finding.margin.proved) <= true
+
+
+def test_a_margin_that_is_hard_to_prove_gives_way_by_work_and_not_by_time(tmp_path, monkeypatch):
+    layers, inputs = random_layers([5, 32, 32, 1], seed=1), {"a, b, c, d, e": [-1, 1]}
+    reached = verifier.bounds(write(tmp_path, layers, inputs=inputs, properties=[])).outputs["u"].max.reached
+    spec = verifier.load_spec(
+        write(tmp_path, layers, inputs=inputs, properties=[{"then": f"u <= {reached + 0.2}"}])
+    )
+    [claim], [result] = spec.properties, verifier.check(spec).properties
+
+    def backing(jobs):
+        return certifying.back(spec, claim, result, "proof", Budget.start(jobs=jobs))
+
+    unhurried = float(backing(1).evidence.proof.margin)
+    monkeypatch.setattr(certifying, "_TRY_BOXES", (4, 4))
+    monkeypatch.setattr(certifying, "_LOOK_BOXES", 2)
+    assert backing(1) == backing(3)
+    assert 0 < float(backing(1).evidence.proof.margin) <= unhurried / 2 < 0.1
 
 
 def test_the_descriptive_parts(original):

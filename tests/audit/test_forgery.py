@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.audit.folders import AWKWARD, forging, save_model
+from tests.audit.folders import AWKWARD, SPEC, forging, save_model
+from tests.dynamics import write
+from verifier.audit import rechecking
 from verifier.audit.folder import write_manifest
 from verifier.audit.obligations import Obligations
 from verifier.audit.rechecking import Status, recheck
@@ -44,6 +46,38 @@ def test_forging_without_a_change_is_confirmed(folder):
     with forging(folder):
         refingerprint(folder, "band")
     assert recheck(folder)
+
+
+def test_the_first_error_is_the_same_in_any_parts(folder, monkeypatch):
+    with forging(folder) as (_, found):
+        listed = found["settles late"]["evidence"]["certificates"]
+        listed[2], listed[-1] = listed[-1], listed[2]
+        del found["sensor"]["evidence"]["certificates"][-1]
+    outcomes = []
+    for size, jobs in (1000, 1), (1, 2), (3, 3):
+        monkeypatch.setattr(rechecking, "_PART_CERTIFICATES", size)
+        outcomes.append(recheck(folder, jobs=jobs).properties)
+    assert outcomes[0] == outcomes[1] == outcomes[2]
+    assert [own.name for own in outcomes[0] if own.status == "rejected"] == ["sensor", "settles late"]
+
+
+def test_a_comparison_without_shares_must_repeat_a_proved_one(folder):
+    with forging(folder) as (_, found):
+        evidence = found["sensor"]["evidence"]
+        assert [bool(own) for own in evidence["proof"]["shares"]] == [True, False]
+        evidence["proof"]["shares"][0], evidence["certificates"] = [], []
+    assert recheck(folder).exit_code == 1
+
+
+def test_a_fall_does_not_repeat_a_rise_where_errors_are_uneven(tmp_path):
+    save_model(tmp_path / "policy.onnx")
+    claims = [
+        {"perturb": {"x": [-0.1, high]}, "then": "abs(delta(u)) <= 0.3", "name": f"{high}"}
+        for high in (0.1, 0.2)
+    ]
+    spec = load_spec(write(tmp_path, None, inputs=SPEC["inputs"], properties=claims))
+    queries = [Obligations(spec, claim) for claim in spec.properties]
+    assert [len({own.mean_value(part).key for part in own.perturbation.parts}) for own in queries] == [1, 2]
 
 
 def test_a_changed_weight(folder):

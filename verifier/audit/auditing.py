@@ -171,6 +171,10 @@ def _examine(
         if any(own.reason == "interrupted" for own in results):
             raise KeyboardInterrupt
         own = budget.at_most(budget.seconds_left * _EVIDENCE_SHARE)
-        tasks = [processes.submit(Desk.finding, own, place, result) for place, result in enumerate(results)]
-        findings = [*map(processes.result, tasks)]
+        # Easy ones go first, lest time run out. With several processes, one begins on the hardest.
+        order = sorted(range(len(results)), key=lambda place: results[place].seconds)
+        order = order[-1:] + order[:-1] if processes.count > 1 else order
+        tasks = {k: processes.submit(Desk.finding, own, k, results[k], k == order[-1]) for k in order}
+        done = {place: processes.result(task) for place, task in tasks.items()}
+        findings = [done[place] for place in range(len(results))]
         return findings, processes.result(ranges), processes.result(regions), processes.result(tree)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from verifier.audit import sections
 from verifier.audit.certifying import back
 from verifier.audit.folder import put
+from verifier.audit.logbook import Logbook
+from verifier.audit.plots import counterexample_figure
 from verifier.audit.record import (
     Finding,
     Identity,
@@ -26,6 +28,7 @@ from verifier.checking.trees.actions import as_exported
 from verifier.checking.trees.leaves import with_policy
 from verifier.network import ir
 from verifier.report.details import details
+from verifier.report.style import render
 from verifier.spec.load import load_spec
 from verifier.spec.spec import Property, Spec
 
@@ -49,16 +52,17 @@ class Desk:
 
             trace = read_trace(folder / identity.trace.path, self._spec, decimal)
         self._trace = trace
+        self._logbook = None if trace is None else Logbook(as_exported(self._spec), trace)
 
     def _fresh(self, claims: Sequence[Property]) -> Spec:
         """Folding remembers an input's earlier queries, and those would change the course of a search."""
         x = ir.Input(size=self._spec.input.size)
         return with_policy(replace(self._spec, properties=tuple(claims)), self._spec.policy(x), x)
 
-    def finding(self, budget: Budget, place: int, result: PropertyResult) -> Finding:
-        spec, rivals = self._fresh([self._spec.properties[place]]), len(self._spec.properties) - place
+    def finding(self, budget: Budget, place: int, result: PropertyResult, is_last: bool) -> Finding:
+        spec = self._fresh([self._spec.properties[place]])
         # Most take next to no time, so each may have half of what is left.
-        own = budget.at_most(budget.seconds_left / min(rivals, 2))
+        own = budget.at_most(budget.seconds_left / (1 if is_last else 2))
         backing = back(spec, spec.properties[0], result, f"certificates/{place + 1}", own)
         for name, content in backing.files.items():
             put(self._folder, name, content)
@@ -79,16 +83,11 @@ class Desk:
     def _illustrated(
         self, spec: Spec, place: int, result: PropertyResult
     ) -> tuple[Picture | None, Nearness | None]:
-        if not (result.counterexample or result.escape):
-            return None, None
-        from verifier.audit.plots import counterexample_figure, nearness
-        from verifier.report.style import render
-
-        [claim], found, trace, picture = spec.properties, result.counterexample, self._trace, None
-        if drawn := counterexample_figure(spec, claim, result, trace):
+        found, logbook, picture = result.counterexample, self._logbook, None
+        if drawn := counterexample_figure(spec, result, logbook):
             name = put(self._folder, f"figures/counterexample-{place + 1}.png", render(drawn[0], "png"))
             picture = Picture(file=name, caption=drawn[1])
-        return picture, nearness(spec, claim, found, trace) if found and trace else None
+        return picture, logbook.nearness(spec, found) if found and logbook else None
 
     def ranges(self, budget: Budget, seconds: float) -> Ranges | Skipped:
         return _section("ranges", lambda own: sections.ranges(self._fresh(()), own), budget, seconds)

@@ -1,30 +1,24 @@
-"""The report's figures, at the width of a page, and how near a trace comes to a counterexample."""
+"""The report's figures, at the width of a page."""
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from verifier.arrays import Flags, Floats
-from verifier.audit.record import Nearness
+from verifier.arrays import Floats
+from verifier.audit.logbook import Logbook, breaks, with_outputs
 from verifier.checking.results import Counterexample, PropertyResult
 from verifier.network.evaluate import evaluate
-from verifier.prover.judge import Judge
-from verifier.query.formula import negate
 from verifier.regions.traffic.following import in_domain
 from verifier.report.scene import Scene
 from verifier.report.style import ABRUPT, EDGE, FAINT, TRACE, label, styled
 from verifier.report.trajectory import draw_trajectory, trajectory_variables
 from verifier.spec.spec import Property, Spec
 
-if TYPE_CHECKING:
-    from verifier.spec.trace import Trace
-
 _WIDTH = 7.6
-_POINTS, _TRACE_POINTS, _ROWS_AT_ONCE = 401, 1500, 4096
+_POINTS = 401
 _CLOSE_UP = 0.1
 _MOST_INPUTS, _MOST_OUTPUTS, _MOST_PANELS = 2, 2, 6
 
@@ -36,27 +30,11 @@ def regions_figure(scene: Scene, draw: Callable[[Axes, Scene], None]) -> Figure:
     return figure
 
 
-def nearness(spec: Spec, claim: Property, found: Counterexample, trace: "Trace") -> Nearness:
-    low, high = spec.domain.outer_box
-    gaps = np.abs(trace.points - [*found.inputs.values()]) / np.where(high > low, high - low, np.inf)
-    row = int(gaps.max(axis=1).argmin())
-    failing = None if claim.kind else int(_fails(spec, claim, trace.points).sum())
-    return Nearness(line=int(trace.lines[row]), distance=float(gaps[row].max()), failing_rows=failing)
-
-
-def _fails(spec: Spec, claim: Property, points: Floats) -> Flags:
-    query, fails = spec.query(claim), in_domain(spec.domain, points)
-    judge, rows = Judge(query.domain, negate(query.then), query.when, deployed=True), np.flatnonzero(fails)
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        part = rows[first : first + _ROWS_AT_ONCE]
-        fails[part] = (judge.replayed_scores(points[part]) >= 0).all(axis=0)
-    return fails
-
-
 def counterexample_figure(
-    spec: Spec, claim: Property, result: PropertyResult, trace: "Trace | None"
+    spec: Spec, result: PropertyResult, logbook: Logbook | None
 ) -> tuple[Figure, str] | None:
-    """With its caption. None if there is nothing to plot."""
+    """With its caption. None if there is nothing to plot. `spec` has the one property."""
+    [claim] = spec.properties
     if path := result.trajectory or result.escape:
         variables = trajectory_variables(spec)[:_MOST_PANELS]
         with styled():
@@ -75,7 +53,7 @@ def counterexample_figure(
         panels = figure.subplots(len(outputs), len(inputs), squeeze=False, sharex="col", sharey="row")
         for column, i in zip(panels.T, inputs, strict=True):
             for axes, output in zip(column, outputs, strict=True):
-                _draw_sweep(axes, spec, claim, found, (i, output), trace)
+                _draw_sweep(axes, spec, claim, found, (i, output), logbook)
                 axes.label_outer()
         key = {
             text: mark
@@ -123,21 +101,18 @@ def _draw_sweep(
     claim: Property,
     found: Counterexample,
     shown: tuple[int, int],
-    trace: "Trace | None",
+    logbook: Logbook | None,
 ) -> None:
     (i, output), point = shown, np.array([*found.inputs.values()])
     points, with_tied = _sweep(spec, point, i, claim.kind is None)
     x, y, inside = points[:, i], evaluate([spec.output], points)[0][:, output], in_domain(spec.domain, points)
-    if trace is not None:
-        rows = trace.points[in_domain(spec.domain, trace.points)]
-        rows = rows[:: len(rows) // _TRACE_POINTS + 1]
-        if len(rows):
-            values = evaluate([spec.output], rows)[0][:, output]
-            axes.plot(rows[:, i], values, ".", color=TRACE, markersize=2, alpha=0.4, label="trace")
+    if logbook is not None and len(rows := logbook.drawn_rows):
+        values = rows[:, len(point) + output]
+        axes.plot(rows[:, i], values, ".", color=TRACE, markersize=2, alpha=0.4, label="trace")
     if not inside.all():
         axes.plot(x, y, ":", color=FAINT, linewidth=1, label="outside the domain")
     axes.plot(x, np.where(inside, y, np.nan), color=EDGE, label="policy")
-    if claim.kind is None and (fails := _fails(spec, claim, points)).any():
+    if claim.kind is None and (fails := inside & breaks(spec, with_outputs(spec, points))).any():
         band = {"transform": axes.get_xaxis_transform(), "color": ABRUPT, "alpha": 0.15, "linewidth": 0}
         axes.fill_between(x, 0, 1, where=fails.tolist(), label="property fails", **band)  # type: ignore[arg-type]
     name, variable = spec.output_names[output], spec.inputs[i]

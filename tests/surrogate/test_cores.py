@@ -1,0 +1,43 @@
+"""The number of cores changes no tree, verdict or bracket."""
+
+import time
+
+import pytest
+
+import verifier
+from tests.surrogate.teachers import CHOICE, SQUARE, VALUE, random_teacher
+from verifier.budget import Budget
+from verifier.surrogate.spreading import spread
+from verifier.surrogate.training import Recipe, train_tree
+from verifier.work.processes import Processes
+
+
+@pytest.mark.parametrize(
+    "recipe", [Recipe(4), Recipe(2, "oblique"), Recipe(3, shape="full"), Recipe(2, leaves="affine")]
+)
+def test_the_same_tree(recipe, tmp_path):
+    spec = random_teacher(tmp_path, 1, SQUARE + VALUE)
+    assert train_tree(spec, recipe, samples=600, jobs=1) == train_tree(spec, recipe, samples=600, jobs=3)
+
+
+def test_the_same_verdicts_and_bracket(tmp_path):
+    claims = "properties: [{then: mode <= 1}, {when: a >= 0, then: mode == 1}, {then: mode >= 0.1}]"
+    spec = random_teacher(tmp_path, 3, SQUARE + CHOICE + claims)
+    alone, shared = (verifier.distill(spec, 5, samples=2000, refine=False, gap=1e-3, jobs=n) for n in (1, 3))
+    assert alone.comparison == shared.comparison
+    assert [own.verdict for own in alone.properties] == [own.verdict for own in shared.properties]
+
+
+def seconds_given(desk, budget, is_hard):
+    seconds = budget.seconds_left
+    while is_hard and seconds < 1.5 and not budget.spent:
+        time.sleep(0.01)
+    return seconds if is_hard else None
+
+
+def test_a_hard_question_gets_the_time_that_the_easy_ones_leave():
+    budget, questions = Budget.start(60, jobs=2), [True, *[False] * 999]
+    with Processes(None, budget) as processes:
+        answers = spread("", seconds_given, questions, lambda own: own is None, processes, budget)
+    assert answers[0] > 1.5
+    assert answers[1:] == [None] * 999
