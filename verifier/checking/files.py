@@ -1,13 +1,17 @@
 """Writes result files whole or not at all, and never over an input."""
 
 import os
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
 from verifier.errors import BadInputError
+
+_OPEN_FILES = "/proc/self/fd"
 
 
 def check_target(path: Path, inputs: Iterable[Path]) -> None:
@@ -25,10 +29,29 @@ def check_target(path: Path, inputs: Iterable[Path]) -> None:
 def writing(path: Path) -> Iterator[TextIO]:
     target = path.resolve()
     with _reporting(path), tempfile.TemporaryDirectory(dir=target.parent, prefix=".verifier-") as scratch:
-        draft = Path(scratch, "draft")
-        with draft.open("w", encoding="utf-8", newline="\n") as file:
+        draft, unnamed = Path(scratch, "draft"), _unnamed_file(scratch)
+        with open(draft if unnamed is None else unnamed, "w", encoding="utf-8", newline="\n") as file:
             yield file
+            if unnamed is not None:
+                file.flush()
+                _give_name(unnamed, draft)
         draft.replace(target)
+
+
+def _unnamed_file(folder: str) -> int | None:
+    """A draft may take gigabytes. Where it can do without a name until it is whole, a kill leaves none."""
+    if sys.platform == "linux" and os.path.isdir(_OPEN_FILES):
+        with suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    return None
+
+
+def _give_name(descriptor: int, path: Path) -> None:
+    try:
+        # Given any descriptor, Python follows the link in /proc.
+        os.link(f"{_OPEN_FILES}/{descriptor}", path, src_dir_fd=descriptor)
+    except OSError:
+        shutil.copyfile(f"{_OPEN_FILES}/{descriptor}", path)
 
 
 @contextmanager
