@@ -101,6 +101,17 @@ def test_each_region_against_other_solvers(size):
         assert shares[i] == pytest.approx(sides.prod() / volumes[i])
 
 
+@pytest.mark.parametrize(("size", "bias"), [(6, 0.3), (6, 0), (10, 0.3)])
+def test_programs_full_of_ties_end_at_their_optimum(size, bias):
+    """A coordinate as the goal leaves all others tied. The point and the multipliers check each other."""
+    cells = graph_of(random_chain(size, 6, 6, 1, seed=3, bias=bias), uneven(size)).cells
+    for _, batch in cells.batches(np.arange(len(cells))):
+        points, box = batch.extremes()
+        owners = np.repeat(np.arange(len(batch)), 2 * size)
+        assert batch.values_at(owners, points.reshape(-1, size)).min() > -1e-9
+        assert np.abs(np.einsum("cejj->cej", points) - box).max() < 1e-6
+
+
 @pytest.mark.parametrize("size", [1, 3, 8])
 def test_a_simplex(size):
     geometry = simplex(size)

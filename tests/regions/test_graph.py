@@ -1,5 +1,6 @@
 """The graph against all pairs of regions in exact arithmetic, and against answers worked out by hand."""
 
+import json
 from fractions import Fraction
 from itertools import combinations
 
@@ -11,7 +12,11 @@ from hypothesis import given, settings
 from tests.regions.examples import chain, cube, problem, random_chain, seeds
 from verifier.budget import Budget
 from verifier.network import build, ir
+from verifier.regions.geometry.cells import Cells
+from verifier.regions.geometry.shapes import Geometry
+from verifier.regions.graph import export, ridges
 from verifier.regions.graph.build import build_graph
+from verifier.regions.graph.findings import find_abrupt
 from verifier.regions.graph.outward import grow_graph, start_if_too_large
 from verifier.regions.graph.touching import with_touching
 from verifier.regions.simplex import find_interior
@@ -184,3 +189,64 @@ def test_growing_in_many_inputs():
     assert graph.regions == 30
     assert graph.locate(graph.geometry.chebyshev()[0]).tolist() == list(range(30))
     assert start_if_too_large(random_chain(12, 6, 1), domain, 10**6) is None
+
+
+@settings(max_examples=60)
+@given(seeds)
+def test_a_graphs_cells_keep_every_facet(seed):
+    graph = graph_of(*problem(seed))
+    if graph.regions:
+        whole = Geometry(Cells.of_tree(graph.tree))
+        for own, other in zip(graph.geometry.polytopes(), whole.polytopes(), strict=True):
+            assert np.array_equal(own.units, other.units)
+
+
+@pytest.mark.parametrize("sizes", [(2, 5, 4, 1), (3, 4, 2, 3, 1)])
+def test_cones_that_meet_only_at_the_origin_have_no_edge(sizes):
+    for seed in range(3):
+        graph = graph_of(random_chain(*sizes, seed=seed, bias=0), cube(sizes[0]))
+        assert pairs_of(graph) == by_all_pairs(graph.cells)[0]
+
+
+@pytest.mark.parametrize("scores", [1, 3])
+def test_a_grown_part_has_all_the_edges_among_its_regions(scores):
+    network = random_chain(3, 8, 8, scores)
+    network = ir.Network(network.input, build.argmax(network.output)) if scores > 1 else network
+    whole, part = graph_of(network, cube(3)), grow_graph(network, cube(3), np.zeros((1, 3)), Budget(), 90)
+    names = [name for pair in pattern_pairs(part) for name in pair]
+    assert part.regions == len(set(names)) == 90
+    assert pattern_pairs(part) == [pair for pair in pattern_pairs(whole) if set(pair) <= set(names)]
+
+
+def test_nothing_depends_on_the_number_of_jobs(monkeypatch):
+    monkeypatch.setattr("verifier.regions.geometry.cells._BATCH_NUMBERS", 2**13)
+    monkeypatch.setattr(ridges, "_MANY_EDGES", 0)
+    monkeypatch.setattr(export, "_PIECE", 100)
+    network, results = random_chain(3, 10, 10, 2), []
+    for jobs in (1, 3):
+        graph = graph_of(network, cube(3), jobs)
+        grown = grow_graph(network, cube(3), np.zeros((1, 3)), Budget(jobs=jobs), 300)
+        findings = [(found.score, found.edges.tolist()) for found in find_abrupt(graph, 10, jobs)]
+        texts = [
+            b"".join(write(export.Export(own, "abc", "yz", {}, {}, {}, Budget(jobs=jobs))))
+            for own in (graph, grown)
+            for write in export.FORMATS.values()
+        ]
+        results.append((findings, texts, graph.spans.tolist()))
+    assert results[0] == results[1]
+
+
+def test_written_numbers_read_back_to_the_last_bit():
+    graph = graph_of(random_chain(2, 40, 30, 2), cube(2))
+    more = {"odd": np.resize([np.nan, -np.inf, 1e-300, -2.5], graph.regions)}, {"count": -graph.units}
+    written = json.loads(b"".join(export.as_json(export.Export(graph, "ab", "yz", {}, *more))))
+    every = np.arange(graph.regions), np.arange(graph.edges)
+    nodes = {"id": every[0]} | export.region_columns(graph, every[0]) | more[0]
+    links = {"regions": graph.pairs} | export.edge_columns(graph, every[1]) | more[1]
+    assert written["nodes"] == [*export.records(nodes)]
+    assert written["links"] == [*export.records(links)]
+    one_by_one = np.concatenate(
+        [graph.cells.laws(np.array([region])) for region in range(0, graph.regions, 50)]
+    )
+    assert graph.regions > 1024
+    assert graph.laws[::50] == pytest.approx(one_by_one, abs=1e-10)

@@ -1,8 +1,9 @@
 """Builds a spec's neighbourhood graph, ranks its abrupt changes, and writes it to a file."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ from verifier.clock import clock
 from verifier.errors import BadInputError
 from verifier.query.formula import TRUE
 from verifier.regions.graph.build import build_graph
-from verifier.regions.graph.export import Export, as_graphml, as_json
+from verifier.regions.graph.export import FORMATS, Export
 from verifier.regions.graph.findings import Finding, find_abrupt
 from verifier.regions.graph.graph import Graph
 from verifier.regions.graph.outward import grow_graph, start_if_too_large
@@ -109,28 +110,18 @@ class GraphResult:
             "warnings": self.warnings,
         }
 
-    def export(self) -> Export:
-        counts = self.operation.columns() if self.operation else ({}, {})
-        return Export(self.graph, self.spec.input_names, self.spec.output_names, self.to_json(), *counts)
-
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, jobs: int | None = None, progress: Progress | None = None) -> None:
         """The file's ending picks the format."""
         path = _checked(Path(path), self.spec, self.operation.trace if self.operation else None)
-        WRITERS[path.suffix.lower()](self, path)
-
-
-def _text_writer(render: Callable[[Export], Iterator[str]]) -> Callable[[GraphResult, Path], None]:
-    def write(result: GraphResult, path: Path) -> None:
+        counts = self.operation.columns() if self.operation else ({}, {})
+        names, budget = (
+            (self.spec.input_names, self.spec.output_names),
+            Budget.start(jobs=jobs, progress=progress),
+        )
         with writing(path) as file:
-            file.writelines(render(result.export()))
-
-    return write
-
-
-WRITERS: dict[str, Callable[[GraphResult, Path], None]] = {
-    ".graphml": _text_writer(as_graphml),
-    ".json": _text_writer(as_json),
-}
+            file.buffer.writelines(
+                FORMATS[path.suffix.lower()](Export(self.graph, *names, self.to_json(), *counts, budget))
+            )
 
 
 def graph(
@@ -189,7 +180,7 @@ def graph(
         if touching:
             built = with_touching(built, budget)
             stopped_by = stopped_by or (None if built.complete else budget.reason_as_clause)
-    findings, operation = find_abrupt(built, top), None
+    findings, operation = find_abrupt(built, top, budget.jobs), None
     if log is not None and built.regions:
         extended = Budget(max(budget.deadline, clock.now() + _TRACE_SECONDS), progress=budget.progress)
         with extended.ending_on_interrupt():
@@ -200,7 +191,7 @@ def graph(
         loaded, built, findings, clock.now() - started, stopped_by, _restrictions(whole, loaded), operation
     )
     if output is not None:
-        result.save(output)
+        result.save(output, jobs=jobs, progress=progress)
     return result
 
 
@@ -242,7 +233,7 @@ def graph_of(
         return built, None if built.complete else reason
     timed_out = share.spent and not tree.complete
     # After Ctrl-C the regions so far still get their edges. A second Ctrl-C ends that.
-    built = build_graph(tree, Budget(budget.deadline, budget.jobs) if budget.stop.is_set() else budget)
+    built = build_graph(tree, replace(budget, stop=threading.Event()) if budget.stop.is_set() else budget)
     if built.complete:
         return built, None
     if timed_out or budget.spent:
@@ -268,9 +259,9 @@ def _restrictions(whole: Spec, part: Spec) -> tuple[str, ...]:
 
 
 def _checked(path: Path, spec: Spec, trace: "Trace | None") -> Path:
-    if path.suffix.lower() not in WRITERS:
+    if path.suffix.lower() not in FORMATS:
         raise BadInputError(
-            f"the file's ending picks the format, and must be one of {', '.join(WRITERS)}, "
+            f"the file's ending picks the format, and must be one of {', '.join(FORMATS)}, "
             "or for a picture .svg, .png, .html",
             path,
         )

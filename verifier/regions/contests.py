@@ -116,8 +116,9 @@ def _append_duels(
         for j in range(i + 1, len(contenders)):
             _put_difference(rules, d, start, contenders[j], contenders[i], scratch + count)
             count += 1
-    scale_rules(rules, scratch, count, d)
-    append_rules(cell, rules, scratch, count)
+    duels = len(contenders) * (len(contenders) - 1) // 2
+    scale_rules(rules, scratch, duels, d)
+    append_rules(cell, rules, scratch, duels)
     count = 0
     for i in range(len(contenders)):
         for j in range(i + 1, len(contenders)):

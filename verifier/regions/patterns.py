@@ -1,6 +1,5 @@
 """The words in which every back end describes cells and trees."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -25,12 +24,3 @@ class Sign(IntEnum):
     ON_INSIDE = 2
     """Positive in the interior. It may be zero on a face."""
     BOTH = 3
-
-
-@dataclass(frozen=True, order=True)
-class WorkUnit:
-    """A subtree. Units sort in preorder, and any process can find one again from the root."""
-
-    slice: int
-    path: bytes = b""
-    """The side taken at each split: 0 for off, 1 for on."""

@@ -11,7 +11,7 @@ from verifier.kernels.simd import LANES, aligned_zeros, padded
 from verifier.network.layers import Activation
 from verifier.query.domain import Domain
 from verifier.regions.chart import Chart
-from verifier.regions.exact_rules import ExactRules, weights_of
+from verifier.regions.exact_rules import ExactRules, central_variables, has_cones, weights_of
 from verifier.regions.geometry.describe import (
     ERROR,
     GRADIENT,
@@ -21,15 +21,19 @@ from verifier.regions.geometry.describe import (
     keep_rows,
     mark_paths,
 )
-from verifier.regions.geometry.programs import Optima, optimize
+from verifier.regions.geometry.programs import Optima, new_bench, optimize
 from verifier.regions.laws import Policy
 from verifier.regions.patterns import LEAF, Patterns
+from verifier.regions.printing.rows import Wiring, rows_of, wiring_of
 from verifier.regions.simplex import Row
 from verifier.regions.space import Space, new_space
 from verifier.regions.tree import Tree, batches
 
 _BATCH_NUMBERS = 2**19
 """Numbers in one batch's rows: enough to hide Python's overhead, and few enough for the cache."""
+
+_MANY_LAWS = 1024
+"""Fewer are not worth loading the compiled code for."""
 
 _MANY_ROWS = 96
 """With more rows it pays to drop those that miss the cell's bounding box."""
@@ -65,6 +69,11 @@ class Frame:
     @cached_property
     def exact(self) -> ExactRules:
         return ExactRules(self.policy.layers, self.chart)
+
+    @cached_property
+    def has_cones(self) -> bool:
+        layers = self.policy.layers
+        return has_cones(layers, self.chart, central_variables(layers, self.chart))
 
     def to_coordinates(self, points: Floats) -> Floats:
         moved: Floats = points[..., self.free] - self.chart.float_inputs[self.free, 0]
@@ -124,7 +133,7 @@ class Batch:
             np.ascontiguousarray(goals),
             self.frame.widths if metric is None else metric,
             record,
-            aligned_zeros(d + 4, padded(d + 2) + self.rows.shape[2] + LANES),
+            new_bench(d, self.rows.shape[2]),
             out,
         )
         return out
@@ -144,6 +153,9 @@ class Batch:
         values = rows[:, OFFSET] + np.einsum("cjm,cj->cm", rows[:, GRADIENT:], points)
         return np.where(self.used[cells], values, np.inf)
 
+    def subset(self, cells: Indices) -> "Batch":
+        return Batch(self.frame, self.regions[cells], Described._make(part[cells] for part in self.described))
+
     def keeping(self, kept: Flags) -> "Batch":
         """With only these rows, in their order."""
         old = self.described
@@ -151,18 +163,15 @@ class Batch:
         keep_rows(old, np.ascontiguousarray(kept), new)
         return replace(self, described=new)
 
-    def cut_by(self, rows: Floats, used: Flags, cells: Indices | None = None) -> "Batch":
-        """These cells with more rows, `[cells, lines, columns]`. Their units are -1."""
-        cells = np.arange(len(self)) if cells is None else cells
+    def cut_by(self, rows: Floats, used: Flags) -> "Batch":
+        """With more rows, `[cells, lines, columns]`. Their units are -1."""
         old, more = self.described, ((0, 0), (0, used.shape[1]))
-        wide = Described(
-            np.concatenate([old.rows[cells], rows], axis=2),
-            old.counts[cells],
-            np.pad(old.units[cells], more, constant_values=-1),
-            np.pad(old.twinned[cells], more),
-            old.laws[cells],
+        wide = old._replace(
+            rows=np.concatenate([old.rows, rows], axis=2),
+            units=np.pad(old.units, more, constant_values=-1),
+            twinned=np.pad(old.twinned, more),
         )
-        return Batch(self.frame, self.regions[cells], wide).keeping(np.hstack([self.used[cells], used]))
+        return replace(self, described=wide).keeping(np.hstack([self.used, used]))
 
     def without_distant_rows(self) -> "Batch":
         """A row that is positive on a box around the cell is nowhere tight, so the cell is the same
@@ -179,6 +188,7 @@ def _empty(cells: int, lines: int, rows: int, laws: Floats) -> Described:
         np.zeros(cells, np.int64),
         np.full((cells, columns), -1),
         np.zeros((cells, columns), bool),
+        np.zeros(cells, bool),
         laws,
     )
 
@@ -223,12 +233,20 @@ class Cells:
         """[regions, outputs, inputs + 1] before the squashing, with the constants last."""
         regions = np.arange(len(self)) if regions is None else np.asarray(regions)
         layers, outputs = self.policy.layers, len(self.policy.tails)
+        if len(regions) >= _MANY_LAWS:
+            return rows_of(
+                self._wiring, outputs, np.full(len(regions), LEAF, np.int32), self.patterns[regions]
+            )
         laws = np.empty((len(regions), outputs, layers.inputs + 1))
         for part in batches(len(regions), self.policy.batch_size(layers.inputs + 1)):
             laws[part] = self.policy.rules(self.pattern(regions[part]))[layers.units :][:outputs].swapaxes(
                 0, 1
             )
         return laws
+
+    @cached_property
+    def _wiring(self) -> Wiring:
+        return wiring_of(self.policy)
 
     @cached_property
     def _most_rows(self) -> int:

@@ -35,6 +35,8 @@ class Described(NamedTuple):
     """[cells, columns]: the hidden unit behind each row, or -1."""
     twinned: Flags
     """[cells, columns]: another unit may have the same plane."""
+    has_zero_rule: Flags
+    """Per cell: some unit's rule is exactly zero on it."""
     laws: Floats
     """[cells, outputs, lines], not scaled."""
 
@@ -84,7 +86,8 @@ def describe(
         for layer in range(len(table)):
             if changed < table[layer, START]:
                 compute_rules(packed, space, layer, d)
-                _probe(rules, probes, table[layer, START], table[layer, SIZE], d)
+                space.marks[layer] = _probe(rules, probes, table[layer, START], table[layer, SIZE], d)
+            out.has_zero_rule[cell] |= layer < len(table) - 1 and space.marks[layer] != 0
 
         rows, count = out.rows[cell], walls
         for wall in range(walls):
@@ -117,7 +120,7 @@ def keep_rows(old: Described, kept: Flags, new: Described) -> None:
                 new.units[cell, count] = old.units[cell, column]
                 new.twinned[cell, count] = old.twinned[cell, column]
                 count += 1
-        new.counts[cell] = count
+        new.counts[cell], new.has_zero_rule[cell] = count, old.has_zero_rule[cell]
 
 
 @inline
@@ -146,9 +149,9 @@ def _put_row(rules: Floats, place: int, sign: float, widths: Floats, rows: Float
 
 
 @routine
-def _probe(rules: Floats, probes: Floats, start: int, size: int, d: int) -> None:
-    """Projects each scaled rule on two arbitrary directions. A rule that is exactly zero gets NaN."""
-    stride, zero = rules.shape[1], splat(0.0)
+def _probe(rules: Floats, probes: Floats, start: int, size: int, d: int) -> bool:
+    """Projects each scaled rule on two arbitrary directions. True if one is exactly zero, and so gets NaN."""
+    stride, zero, zeros = rules.shape[1], splat(0.0), 0
     for at in range(start, start + size, LANES):
         a = b = zero
         for line in range(d + 1):
@@ -158,6 +161,8 @@ def _probe(rules: Floats, probes: Floats, start: int, size: int, d: int) -> None
         scale = load(rules, SCALE * stride + at)
         store(probes, at, where_above(scale, zero, a * scale, splat(np.nan)))
         store(probes, stride + at, b * scale)
+        zeros |= ~mask_above(scale, zero) & ((1 << min(start + size - at, LANES)) - 1)
+    return zeros != 0
 
 
 @inline

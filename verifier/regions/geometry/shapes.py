@@ -27,6 +27,9 @@ from verifier.regions.simplex import ZERO, Row, maximize
 _ON_FACE = 2.0**-22
 """Points this close to a slice, relative to the terms' sizes, count as on it: float32 moves them so far."""
 
+_ROWS_PER_INPUT = 12
+"""With more, it pays to find the redundant ones before the inner box."""
+
 
 @dataclass(frozen=True)
 class Volumes:
@@ -135,7 +138,9 @@ class Geometry:
         chosen = self._chosen(regions)
         boxes = np.empty((len(chosen), 2, self.cells.domain.size))
         for part, batch in self.cells.batches(chosen):
-            chart, box = batch.frame.chart, inner_boxes(batch.keeping(_sure_and_possible_facets(batch)[1]))
+            chart = batch.frame.chart
+            has_many_rows = batch.described.counts.max() > _ROWS_PER_INPUT * chart.size
+            box = inner_boxes(batch.keeping(_sure_and_possible_facets(batch)[1]) if has_many_rows else batch)
             centres = chart.to_float_inputs(box.mean(axis=1))
             halves = (box[:, 1] - box[:, 0]) / 2 @ np.abs(chart.float_inputs[:, 1:]).T
             boxes[part] = np.stack([centres - halves, centres + halves], axis=1)

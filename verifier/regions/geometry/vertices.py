@@ -82,8 +82,10 @@ def _measure(
     sizes: Floats,
     polygons: Floats,
 ) -> None:
+    alive = -1
     for cell in range(len(planes)):
-        alive = _cut_box(rows[cell], counts[cell], work)
+        if cell == 0 or not _are_equal(rows[cell], rows[cell - 1]):
+            alive = _cut_box(rows[cell], counts[cell], work)
         if alive >= 0:
             sizes[cell] = _volume(work, alive, planes[cell], widths)
         if len(polygons) and alive > 0:
@@ -91,6 +93,16 @@ def _measure(
             for i in range(min(alive, polygons.shape[1])):
                 polygons[cell, i, 0], polygons[cell, i, 1] = work.points[corner, 0], work.points[corner, 1]
                 corner, previous = work.links[corner, int(work.links[corner, 0] == previous)], corner
+
+
+@inline
+def _are_equal(one: Floats, other: Floats) -> bool:
+    """A cell's facets are asked for in a row, and share its corners."""
+    for line in range(OFFSET, len(one)):
+        for column in range(one.shape[1]):
+            if one[line, column] != other[line, column]:
+                return False
+    return True
 
 
 @inline

@@ -7,26 +7,30 @@ If the tree lacks that pattern, a facet needs a step, or a second unit with the 
 side. Those few walls are crossed one by one.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from verifier.arrays import Indices
+from verifier.arrays import Flags, Indices
 from verifier.budget import Budget
+from verifier.kernels.jit import kernel
 from verifier.network.layers import Activation
 from verifier.regions.geometry.cells import Batch, Cells, unit_kinds
+from verifier.regions.geometry.describe import Described
 from verifier.regions.geometry.programs import Optima
 from verifier.regions.graph.crossing import cross
 from verifier.regions.graph.edges import Edges, Slopes
 from verifier.regions.graph.graph import Graph
 from verifier.regions.graph.lookup import MISSING, Lookup
 from verifier.regions.graph.spans import ceilings_of, sampled_spans
+from verifier.regions.patterns import Patterns
+from verifier.regions.space import switch
 from verifier.regions.tree import Tree
+from verifier.work.running import in_order
 
 
 @dataclass(frozen=True)
-class _Found:
+class Found:
     flips: Edges
     crossings: Edges
     """These may be found from both sides."""
@@ -36,40 +40,86 @@ class _Found:
 def build_graph(tree: Tree, budget: Budget) -> Graph:
     """The graph is incomplete if the tree is, or if the budget is spent first."""
     cells = Cells.of_tree(tree)
-    lookup, slopes = Lookup.of(cells.patterns, cells.slices), Slopes.empty(cells)
+    lookup, slopes, masks = Lookup.of(cells.patterns, cells.slices), Slopes.empty(cells), cells.masks.copy()
     outputs, parts = len(tree.policy.tails), list(cells.parts(np.arange(len(cells))))
     reached, ceilings = np.full((outputs, 2), -np.inf), np.full((len(cells), outputs, 2), np.inf)
+    is_whole = tree.complete
 
-    def work(regions: Indices) -> _Found | None:
+    def work(regions: Indices) -> tuple[Found, np.ndarray] | None:
         if budget.spent:
             return None
-        batch = cells.batch(regions)
+        batch, own = cells.batch(regions), np.full_like(reached, -np.inf)
         slopes.record(batch)
-        ceilings[regions] = ceilings_of(batch, reached)
-        return _edges_of(cells, lookup, batch, budget)
+        flipped = flips_of(cells, lookup, batch)
+        if is_whole:
+            _drop_inner_rows(batch.described, flipped, _flip_bits(cells), regions, masks)
+        ceilings[regions] = ceilings_of(batch, own)
+        return edges_of(cells, lookup, batch, flipped, budget), own
 
-    found = []
-    with ThreadPoolExecutor(budget.jobs) as pool:
-        for result in (pool.map if min(budget.jobs, len(parts)) > 1 else map)(work, parts):
-            found.append(result)
-            budget.progress("edges", len(found) / len(parts))
-    done = [result for result in found if result is not None]
+    done = []
+    for count, result in enumerate(in_order(work, parts, budget), 1):
+        if result is not None:
+            done.append(result[0])
+            np.maximum(reached, result[1], out=reached)
+        budget.progress("edges", count / len(parts))
     crossings = Edges.joined(cells, [result.crossings for result in done]).distinct()
-    edges = Edges.joined(cells, [*(result.flips for result in done), crossings])
-    if len(done) < len(found):
+    complete = is_whole and len(done) == len(parts) and all(result.finished for result in done)
+    is_cut_short, pieces = len(done) < len(parts), [*(result.flips for result in done), crossings]
+    done.clear()
+    edges = Edges.gathered(cells, pieces, budget)
+    if is_cut_short:
         described = np.isfinite(ceilings).any(axis=(1, 2))
         edges = edges.subset(described[edges.pairs].all(axis=1))
-    complete = tree.complete and len(done) == len(found) and all(result.finished for result in done)
     spans = reached * [-1, 1] if complete else sampled_spans(cells, reached * [-1, 1])
-    return Graph(cells, edges, slopes, spans, complete, tree, ceilings)
+    return Graph(replace(cells, masks=masks), edges, slopes, spans, complete, tree, ceilings)
 
 
-def _edges_of(cells: Cells, lookup: Lookup, batch: Batch, budget: Budget) -> _Found:
+def _flip_bits(cells: Cells) -> Indices:
+    """Each unit's bit, or -1 for a step. A last entry of -1 serves the rows that have no unit."""
+    policy = cells.policy
+    return np.append(np.where(unit_kinds(policy) == Activation.STEP, -1, policy.program.bits), -1)
+
+
+def flips_of(cells: Cells, lookup: Lookup, batch: Batch) -> Indices:
+    """[cells, columns]: the region whose pattern differs in just the row's ReLU, or `MISSING`."""
+    return lookup.find_flipped(batch.regions, _flip_bits(cells).take(batch.described.units))
+
+
+@kernel
+def _drop_inner_rows(
+    cells: Described, flipped: Indices, bits: Indices, regions: Indices, masks: Patterns
+) -> None:
+    """Drops the rows that cannot be facets if the tree is complete, in place, and from the regions' masks.
+
+    A second unit that switches on a facet is zero all over it. So on this side it has that plane, or is zero.
+    """
+    rows, units, twinned = cells.rows, cells.units, cells.twinned
+    for cell in range(len(regions)):
+        kept, count = 0, 0 if cells.has_zero_rule[cell] else cells.counts[cell]
+        for column in range(count):
+            bit = bits[units[cell, column]]
+            if bit >= 0 and flipped[cell, column] == MISSING and not twinned[cell, column]:
+                switch(masks[regions[cell]], bit, False)
+                continue
+            if kept < column:
+                for line in range(rows.shape[1]):
+                    rows[cell, line, kept] = rows[cell, line, column]
+                units[cell, kept], twinned[cell, kept] = units[cell, column], twinned[cell, column]
+                flipped[cell, kept] = flipped[cell, column]
+            kept += 1
+        for line in range(rows.shape[1]):
+            for column in range(kept, count):
+                rows[cell, line, column] = 0.0
+        for column in range(kept, count):
+            units[cell, column], twinned[cell, column], flipped[cell, column] = -1, False, MISSING
+        cells.counts[cell] -= count - kept
+
+
+def edges_of(cells: Cells, lookup: Lookup, batch: Batch, flipped: Indices, budget: Budget) -> Found:
+    """To regions with higher numbers, and across unusual walls to any."""
     units, regions = batch.described.units, batch.regions
     is_step = np.append(unit_kinds(cells.policy) == Activation.STEP, False)
-    bits = np.where(is_step, -1, np.append(cells.policy.program.bits, -1))
-    flipped = lookup.find_flipped(regions, bits.take(units))
-    unusual = batch.described.twinned & (flipped == MISSING)
+    unusual: Flags = batch.described.twinned & (flipped == MISSING)
     if is_step.any():
         unusual |= is_step[units]
     rows = np.divmod(np.flatnonzero((flipped > regions[:, None]) | unusual), units.shape[1])
@@ -80,7 +130,7 @@ def _edges_of(cells: Cells, lookup: Lookup, batch: Batch, budget: Budget) -> _Fo
 
     rest = np.flatnonzero(~plain & ~(found.bounds < 0))
     if not len(rest):
-        return _Found(flips, flips.subset(rest), True)
+        return Found(flips, flips.subset(rest), True)
     found = Optima(*(column[rest] for column in found))
     beyond = cross(cells, batch, (rows[0][rest], rows[1][rest]), found, budget)
     rest = rest[beyond.sources]
@@ -88,4 +138,4 @@ def _edges_of(cells: Cells, lookup: Lookup, batch: Batch, budget: Budget) -> _Fo
     edges = Edges.of(
         batch.frame, sources[rest], targets, units[rest], beyond.points, found.values[beyond.sources]
     )
-    return _Found(flips, edges.subset(targets != MISSING), beyond.finished)
+    return Found(flips, edges.subset(targets != MISSING), beyond.finished)

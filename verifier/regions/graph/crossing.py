@@ -15,10 +15,11 @@ from verifier.regions.geometry.cells import Batch, Cells, Frame
 from verifier.regions.geometry.describe import doubt_of, is_one_signed
 from verifier.regions.geometry.faces import Face, facet_on
 from verifier.regions.geometry.programs import Optima
+from verifier.regions.geometry.shapes import with_rows
 from verifier.regions.patterns import Patterns
 from verifier.regions.program import SIZE, START, Packed
 from verifier.regions.rules import compute_rules
-from verifier.regions.simplex import ZERO, negated, value_at
+from verifier.regions.simplex import ONE, ZERO, axis_row, negated, value_at
 from verifier.regions.space import CONSTANT, NORM, Space, is_on, switch
 
 
@@ -46,7 +47,10 @@ def cross(
     sources, actives, points = [np.flatnonzero(sure)], [program.unpack(patterns[sure])], [found.points[sure]]
     # Exact rules remember their last pattern, so each thread needs its own.
     frame, finished = Frame(policy, frame.part, frame.chart), True
-    for i in np.flatnonzero(~sure & ~(found.bounds < 0)):
+    doubtful = np.flatnonzero(~sure & ~(found.bounds < 0))
+    if len(doubtful) and batch.frame.has_cones:
+        doubtful = doubtful[~_touches_only_apex(batch, rows[0][doubtful], rows[1][doubtful])]
+    for i in doubtful:
         if budget.spent:
             finished = False
             break
@@ -61,6 +65,17 @@ def cross(
     active = np.concatenate(actives)
     packed = program.pack(active & policy.deciding_units(active))
     return Crossings(np.concatenate(sources), packed, np.concatenate(points), finished)
+
+
+def _touches_only_apex(batch: Batch, cells: Indices, planes: Indices) -> Flags:
+    """Every wall of a cone has the origin. A facet also has rays, and those leave a small box around it."""
+    chart, chosen = batch.frame.chart, batch.subset(cells)
+    # No wall that misses the origin comes nearer than this, in any coordinate.
+    reach = min(wall[0] / sum(map(abs, wall), ZERO) for wall in chart.walls if wall[0])
+    sides = (axis_row(chart.size, axis, gain, -reach) for axis in range(chart.size) for gain in (ONE, -ONE))
+    return np.asarray(
+        np.all([with_rows(chosen, [side]).deepest(planes=planes).bounds < 0 for side in sides], axis=0)
+    )
 
 
 @kernel

@@ -6,8 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.arrays import Flags, Floats, Indices
+from verifier.budget import Budget
 from verifier.regions.geometry.cells import Batch, Cells, Frame
 from verifier.regions.geometry.describe import ERROR, GRADIENT, OFFSET
+from verifier.regions.storage import batches
+from verifier.work.running import in_order
+
+_PARTS_AT_ONCE = 16
 
 
 class Edges(NamedTuple):
@@ -30,6 +35,22 @@ class Edges(NamedTuple):
         none = np.zeros(0, np.int64)
         empty = cls(none.reshape(0, 2), none, np.zeros((0, cells.domain.size)), np.zeros(0))
         return cls._make(map(np.concatenate, zip(empty, *parts, strict=True)))
+
+    @classmethod
+    def gathered(cls, cells: Cells, parts: list["Edges"], budget: Budget) -> "Edges":
+        """The same on all cores. It empties the list as it goes, so that no edge is held twice for long."""
+        starts = np.cumsum([0, *(len(part.units) for part in parts)]).tolist()
+        empty = cls.joined(cells, [])
+        whole = cls._make(np.empty((starts[-1], *column.shape[1:]), column.dtype) for column in empty)
+
+        def move(group: slice) -> None:
+            for index in range(len(parts))[group]:
+                for target, source in zip(whole, parts[index], strict=True):
+                    target[starts[index] : starts[index + 1]] = source
+                parts[index] = empty
+
+        list(in_order(move, [*batches(len(parts), _PARTS_AT_ONCE)], budget))
+        return whole
 
     def subset(self, chosen: Flags | Indices) -> "Edges":
         chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen

@@ -1,19 +1,25 @@
 """A graph with all its attributes: as JSON or GraphML, written piece by piece, or for networkx."""
 
 import json
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
 
 from verifier.arrays import Indices
+from verifier.budget import Budget
+from verifier.regions.export import Chunks
 from verifier.regions.geometry.shapes import share_of
 from verifier.regions.geometry.vertices import MOST_DIMENSIONS
 from verifier.regions.graph.graph import Graph
+from verifier.regions.printing.tables import lines_of
 from verifier.regions.tree import batches
+from verifier.work.running import in_order
 
 if TYPE_CHECKING:
     import networkx
@@ -37,6 +43,7 @@ _AXES = {
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 Columns = dict[str, np.ndarray]
+Piece = TypeVar("Piece")
 
 
 def region_columns(graph: Graph, regions: Indices) -> Columns:
@@ -106,19 +113,34 @@ class Export:
     more_region_columns: Mapping[str, np.ndarray]
     """Further attributes, each with one number for every region."""
     more_edge_columns: Mapping[str, np.ndarray]
+    budget: Budget = field(default_factory=Budget)
+    """For its cores and its progress. A file is never cut short."""
 
-    def regions(self) -> Iterator[tuple[Indices, Columns]]:
-        for part in batches(self.graph.regions, _PIECE):
-            regions = np.arange(part.start, min(part.stop, self.graph.regions))
-            more = {name: column[part] for name, column in self.more_region_columns.items()}
-            yield regions, region_columns(self.graph, regions) | more
+    def regions(self, form: Callable[[Indices, Columns], Piece]) -> Iterator[Piece]:
+        """What `form` makes of the numbers and attributes of some regions at a time."""
 
-    def edges(self) -> Iterator[tuple[Indices, Columns]]:
-        """The pairs of regions, and the attributes."""
-        for part in batches(self.graph.edges, _PIECE):
-            edges = np.arange(part.start, min(part.stop, self.graph.edges))
-            more = {name: column[part] for name, column in self.more_edge_columns.items()}
-            yield self.graph.pairs[part], edge_columns(self.graph, edges) | more
+        def piece(regions: Indices) -> Piece:
+            more = {name: column[regions] for name, column in self.more_region_columns.items()}
+            return form(regions, region_columns(self.graph, regions) | more)
+
+        return self._in_pieces("writing regions", piece, self.graph.regions)
+
+    def edges(self, form: Callable[[Indices, Columns], Piece]) -> Iterator[Piece]:
+        """The same for pairs of regions."""
+
+        def piece(edges: Indices) -> Piece:
+            more = {name: column[edges] for name, column in self.more_edge_columns.items()}
+            return form(self.graph.pairs[edges], edge_columns(self.graph, edges) | more)
+
+        return self._in_pieces("writing edges", piece, self.graph.edges)
+
+    def _in_pieces(self, task: str, piece: Callable[[Indices], Piece], count: int) -> Iterator[Piece]:
+        parts = [*batches(count, _PIECE)]
+        for done, own in enumerate(
+            in_order(lambda part: piece(np.arange(*part.indices(count))), parts, self.budget), 1
+        ):
+            yield own
+            self.budget.progress(task, done / len(parts))
 
 
 def to_networkx(graph: Graph) -> "networkx.Graph[int]":
@@ -126,44 +148,51 @@ def to_networkx(graph: Graph) -> "networkx.Graph[int]":
 
     export = Export(graph, (), (), {}, {}, {})
     result: networkx.Graph[int] = networkx.Graph(complete=graph.complete)
-    for regions, columns in export.regions():
-        result.add_nodes_from(zip(regions.tolist(), records(columns), strict=True))
-    for pairs, columns in export.edges():
-        result.add_edges_from(zip(pairs[:, 0].tolist(), pairs[:, 1].tolist(), records(columns), strict=True))
+    for regions, rows in export.regions(lambda regions, columns: (regions.tolist(), records(columns))):
+        result.add_nodes_from(zip(regions, rows, strict=True))
+    for pairs, rows in export.edges(lambda pairs, columns: (pairs.T.tolist(), records(columns))):
+        result.add_edges_from(zip(*pairs, rows, strict=True))
     return result
 
 
-def as_json(export: Export) -> Iterator[str]:
+def as_json(export: Export) -> Chunks:
     head = {"format": FORMAT, "version": VERSION, "inputs": [*export.inputs], "outputs": [*export.outputs]}
-    yield json.dumps(head | dict(export.summary), allow_nan=False)[:-1]
-    for name, key, pieces in (("nodes", "id", export.regions()), ("links", "regions", export.edges())):
-        yield f',\n"{name}": ['
-        for index, (keys, columns) in enumerate(pieces):
-            yield ("," if index else "") + "\n" + ",\n".join(map(json.dumps, records({key: keys} | columns)))
-        yield "\n]"
-    yield "}\n"
+    yield json.dumps(head | dict(export.summary), allow_nan=False)[:-1].encode()
+    for name, key, pieces in (("nodes", "id", export.regions), ("links", "regions", export.edges)):
+        yield f',\n"{name}": ['.encode()
+        for index, lines in enumerate(pieces(partial(_objects, key))):
+            yield lines if index else lines[1:]
+        yield b"\n]"
+    yield b"}\n"
 
 
-def as_graphml(export: Export) -> Iterator[str]:
+def _objects(key: str, keys: Indices, attributes: Columns) -> memoryview:
+    """Each comes after a comma."""
+    columns = {key: keys} | attributes
+    blank = json.dumps({name: np.full(column.shape[1:], None).tolist() for name, column in columns.items()})
+    return lines_of(f",\n{blank}".split("null"), [*columns.values()], "null")
+
+
+def as_graphml(export: Export) -> Chunks:
     """GraphML has no lists, so each entry is an attribute of its own, such as `gains[force][velocity]`."""
     graph, nothing = export.graph, np.zeros(0, np.int64)
     facts = {"format": FORMAT, "version": VERSION, **export.summary}
     whole = {k: np.array([v]) for k, v in facts.items() if isinstance(v, str | bool | int | float)}
     of_regions = region_columns(graph, nothing) | dict(export.more_region_columns)
     of_edges = edge_columns(graph, nothing) | dict(export.more_edge_columns)
-    yield '<?xml version="1.0" encoding="UTF-8"?>\n<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n'
+    yield b'<?xml version="1.0" encoding="UTF-8"?>\n<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n'
     for owner, columns in (("graph", whole), ("node", of_regions), ("edge", of_edges)):
         for index, (name, column) in enumerate(_flattened(export, columns)):
             kind = {"b": "boolean", "f": "double", "U": "string"}.get(column.dtype.kind, "long")
             label = quoteattr(_NOT_XML.sub("\ufffd", name))
-            yield f'<key id="{owner[0]}{index}" for="{owner}" attr.name={label} attr.type="{kind}"/>\n'
-    yield '<graph edgedefault="undirected">\n'
-    yield from _elements(export, "g", "", [], whole, "")
-    for regions, columns in export.regions():
-        yield from _elements(export, "n", '<node id="%d">', [regions], columns, "</node>")
-    for pairs, columns in export.edges():
-        yield from _elements(export, "e", '<edge source="%d" target="%d">', [*pairs.T], columns, "</edge>")
-    yield "</graph>\n</graphml>\n"
+            yield f'<key id="{owner[0]}{index}" for="{owner}" attr.name={label} attr.type="{kind}"/>\n'.encode()
+    yield b'<graph edgedefault="undirected">\n'
+    for index, (fact,) in enumerate(column.tolist() for column in whole.values()):
+        text = escape(_NOT_XML.sub("\ufffd", fact)) if isinstance(fact, str) else json.dumps(fact)
+        yield f'<data key="g{index}">{text}</data>\n'.encode()
+    yield from export.regions(partial(_elements, "node", 'id="{}"'))
+    yield from export.edges(partial(_elements, "edge", 'source="{}" target="{}"'))
+    yield b"</graph>\n</graphml>\n"
 
 
 def _flattened(export: Export, columns: Columns) -> Iterator[tuple[str, np.ndarray]]:
@@ -176,17 +205,10 @@ def _flattened(export: Export, columns: Columns) -> Iterator[tuple[str, np.ndarr
             )
 
 
-def _elements(
-    export: Export, prefix: str, opening: str, keys: list[Indices], columns: Columns, closing: str
-) -> Iterator[str]:
-    flat = [_texts(column) for _, column in _flattened(export, columns)]
-    form = opening + "".join(f'<data key="{prefix}{i}">%s</data>' for i in range(len(flat))) + closing + "\n"
-    return (form % row for row in zip(*(key.tolist() for key in keys), *flat, strict=True))
+def _elements(tag: str, opening: str, keys: Indices, columns: Columns) -> memoryview:
+    count = sum(math.prod(column.shape[1:]) for column in columns.values())
+    data = "".join(f'<data key="{tag[0]}{index}">{{}}</data>' for index in range(count))
+    return lines_of(f"<{tag} {opening}>{data}</{tag}>\n".split("{}"), [keys, *columns.values()], "NaN")
 
 
-def _texts(column: np.ndarray) -> list[Any]:
-    if column.dtype.kind == "U":
-        return [escape(_NOT_XML.sub("\ufffd", text)) for text in column.tolist()]
-    if column.dtype.kind == "f" and np.isnan(column).any():
-        return ["NaN" if value != value else value for value in column.tolist()]
-    return list((np.where(column, "true", "false") if column.dtype.kind == "b" else column).tolist())
+FORMATS: dict[str, Callable[[Export], Chunks]] = {".graphml": as_graphml, ".json": as_json}

@@ -10,8 +10,9 @@ from functools import reduce
 import numpy as np
 
 from verifier.arrays import Floats, Indices
-from verifier.kernels.jit import inline, kernel
+from verifier.kernels.jit import kernel
 from verifier.regions.graph.graph import Graph, cosine_distances
+from verifier.regions.graph.ridges import MOST_LABELS, Ridges, ridges_of
 from verifier.regions.graph.spans import forward
 from verifier.regions.tree import batches
 
@@ -37,9 +38,6 @@ _MOST_BUNDLED_INPUTS = 3
 """With more free inputs, facets' centres are too far apart to show that."""
 
 _PROBED_FACETS = 8
-
-_LABELS_AT_ONCE = 48
-"""Each has a bit in one integer."""
 
 _DIGITS = 9
 """Figures that agree to this many digits count as equal, so that rounding does not decide an order."""
@@ -68,37 +66,31 @@ class Finding:
     """[2, inputs]: around the centres of all its facets."""
 
 
-def find_abrupt(graph: Graph, top: int = 10) -> list[Finding]:
+def find_abrupt(graph: Graph, top: int = 10, jobs: int = 1) -> list[Finding]:
     """The highest scores first."""
-    edges = np.flatnonzero((graph.strengths > _NOISE) & (graph.units >= 0))
-    if not len(edges) or top < 1:
+    if not graph.edges or top < 1:
         return []
     powers = np.array([max(frame.chart.size - 1, 0) for frame in graph.cells.frames])
     power = int(powers.max())
     # The largest ball stands in for the facet, whose true size takes far longer. In the plane they agree.
-    weights = np.maximum(2 * graph.radii, _NOISE) ** min(power, 16)
-    labels, strengths = _labels(graph)[edges], graph.strengths[edges]
-    moments = weights[edges] * strengths
-    typical = np.bincount(labels, moments * strengths) / np.maximum(np.bincount(labels, moments), 1e-300)
-    strong = strengths >= _WEAK_END * typical[labels]
-    edges, labels, hopes = edges[strong], labels[strong], np.zeros(len(typical))
-    np.maximum.at(hopes, labels, strengths[strong])
-    hopes *= _length_shares(np.bincount(labels, weights[edges], len(hopes)).astype(float), power)
+    weights = np.empty(graph.edges)
+    _raise_diameters(graph.radii, min(power, 16), weights)
+    labels = _labels(graph)
+    sums = np.zeros((4, int(labels.max(initial=-1)) + 1))
+    _drop_weak_ends(labels, graph.strengths, weights, sums)
+    hopes = sums[2] * _length_shares(sums[3], power)
 
     findings: list[Finding] = []
+    may_bundle = power < _MOST_BUNDLED_INPUTS
     order = np.argsort(-hopes, kind="stable")[: np.count_nonzero(hopes)]
-    for part in batches(len(order), _LABELS_AT_ONCE):
+    for part in batches(len(order), MOST_LABELS):
         bar = findings[-1].score if len(findings) == top else 0.0
         if hopes[order[part][0]] < bar:
             break
-        bits = np.full(len(hopes), -1)
-        bits[order[part]] = np.arange(len(order[part]))
-        chosen = np.flatnonzero((bits >= 0)[labels])
-        findings += _scored(
-            graph, _ridges(graph, edges[chosen], bits[labels[chosen]]), weights, power, bar, 4 * top
-        )
+        ridges = ridges_of(graph, labels, order[part], weights, jobs)
+        findings += _scored(graph, ridges, weights, power, bar, 4 * top if may_bundle else top)
         findings = sorted(findings, key=lambda found: (-_rounded(found.score), found.regions))
-        findings = _bundled(graph, findings, top) if power < _MOST_BUNDLED_INPUTS else findings[:top]
+        findings = _bundled(graph, findings, top) if may_bundle else findings[:top]
     return findings
 
 
@@ -152,7 +144,9 @@ def _length_shares(weights: Floats, power: int) -> Floats:
 def _labels(graph: Graph) -> Indices:
     """Facets of one ridge have one label: their unit, or the two constant values between which they
     switch."""
-    labels, jumps = graph.units.copy(), np.flatnonzero(graph.stepped)
+    labels, jumps = graph.units.copy(), np.flatnonzero(graph.stepped & (graph.units >= 0))
+    if not len(jumps):
+        return labels
     jumps = jumps[graph.jumps[jumps].any(axis=1)]
     outputs = graph.output_strengths[jumps].argmax(axis=1)
     flat = ~graph.slopes.gradients[graph.pairs[jumps], outputs[:, None]].any(axis=(1, 2))
@@ -165,71 +159,37 @@ def _labels(graph: Graph) -> Indices:
     return labels
 
 
-def _ridges(graph: Graph, edges: Indices, labels: Indices) -> tuple[Indices, Indices]:
-    """The edges, sorted by ridge, and where each ridge starts. A ridge is a connected part of a label."""
-    roots, scratch = np.empty(len(edges), np.int64), np.zeros((graph.regions, 2), np.int64)
-    _connect(graph.pairs, edges, labels, scratch, np.arange(2 * len(edges)), roots)
-    ridges = np.cumsum(np.bincount(roots) > 0)
-    # Small integers sort in linear time.
-    keys = ridges.astype(np.min_scalar_type(ridges[-1]))[roots]
-    order = np.argsort(keys, kind="stable")
-    return edges[order], np.flatnonzero(np.diff(keys[order], prepend=0))
-
-
-@inline
-def _count_bits(mask: int) -> int:
-    count = 0
-    while mask:
-        mask, count = mask & (mask - 1), count + 1
-    return count
-
-
-@inline
-def _root(regions: Indices, parents: Indices, region: int, bit: int) -> int:
-    node = regions[region, 1] + _count_bits(regions[region, 0] & (bit - 1))
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return int(node)
+@kernel
+def _raise_diameters(radii: Floats, power: int, weights: Floats) -> None:
+    for edge in range(len(radii)):
+        weight = 1.0
+        for _ in range(power):
+            weight *= max(2 * radii[edge], _NOISE)
+        weights[edge] = weight
 
 
 @kernel
-def _connect(
-    pairs: Indices, edges: Indices, labels: Indices, regions: Indices, parents: Indices, roots: Indices
-) -> None:
-    """Two facets with one label are connected if their regions are the same or neighbours.
-
-    A region gets a bit for each label on its facets, and the first of as many nodes in the forest `parents`.
-    """
-    for i in range(len(edges)):
-        regions[pairs[edges[i], 0], 0] |= 1 << labels[i]
-        regions[pairs[edges[i], 1], 0] |= 1 << labels[i]
-    for region in range(1, len(regions)):
-        regions[region, 1] = regions[region - 1, 1] + _count_bits(regions[region - 1, 0])
-    for edge in range(len(pairs)):
-        one, other = pairs[edge, 0], pairs[edge, 1]
-        shared = regions[one, 0] & regions[other, 0]
-        while shared:
-            bit = shared & -shared
-            a, b = _root(regions, parents, one, bit), _root(regions, parents, other, bit)
-            parents[max(a, b)], shared = min(a, b), shared ^ bit
-    for i in range(len(edges)):
-        roots[i] = _root(regions, parents, pairs[edges[i], 0], 1 << labels[i])
+def _drop_weak_ends(labels: Indices, strengths: Floats, weights: Floats, sums: Floats) -> None:
+    """Their label becomes -1. The last two of the sums get each label's greatest strength and its weight."""
+    for edge in range(len(labels)):
+        label, strength = labels[edge], strengths[edge]
+        if label >= 0 and strength > _NOISE:
+            sums[0, label] += weights[edge] * strength * strength
+            sums[1, label] += weights[edge] * strength
+    for edge in range(len(labels)):
+        label, strength = labels[edge], strengths[edge]
+        if label >= 0 and strength > _NOISE and strength * sums[1, label] >= _WEAK_END * sums[0, label]:
+            sums[2, label] = max(sums[2, label], strength)
+            sums[3, label] += weights[edge]
+        else:
+            labels[edge] = -1
 
 
-def _scored(
-    graph: Graph, ridges: tuple[Indices, Indices], weights: Floats, power: int, bar: float, top: int
-) -> list[Finding]:
+def _scored(graph: Graph, ridges: Ridges, weights: Floats, power: int, bar: float, top: int) -> list[Finding]:
     """The best of those that score above the bar."""
-    edges, starts = ridges
-    totals = np.add.reduceat(weights[edges], starts)
-    scores = (
-        np.add.reduceat(weights[edges] * graph.strengths[edges], starts)
-        / totals
-        * _length_shares(totals, power)
-    )
-    ends, hopeful = np.append(starts[1:], len(edges)), np.flatnonzero(scores >= bar)
-    members = [edges[starts[i] : ends[i]] for i in hopeful]
+    scores = ridges.moments / ridges.weights * _length_shares(ridges.weights, power)
+    hopeful = np.flatnonzero(scores >= bar)
+    members = [ridges.members(i) for i in hopeful.tolist()]
     probes = [own[_largest(graph.radii[own])] for own in members]
     if not probes:
         return []

@@ -19,7 +19,7 @@ from verifier.regions.geometry.shapes import Geometry, chosen_from, squashing_sl
 from verifier.regions.geometry.vertices import facet_sizes
 from verifier.regions.graph.edges import Edges, Slopes, pair_keys
 from verifier.regions.graph.lookup import Lookup
-from verifier.regions.graph.spans import forward
+from verifier.regions.graph.spans import forward, patterns_at
 from verifier.regions.laws import Policy
 from verifier.regions.tree import NO_REGION, Tree, batches
 
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     import networkx
 
 NO_EDGE = -1
+
+_MANY_EDGES = 1024
+"""Whoever asks about this many at once will go on to the rest, so all laws are worked out and kept."""
 
 _ON_PLANE = 2.0**-44
 """A facet's centre is this close to its plane, as a share of the ranges."""
@@ -115,7 +118,14 @@ class Graph:
         distances[(lengths[:, 0, :, 0] > 0) != (lengths[:, 1, :, 0] > 0)] = 1.0
         return np.asarray(distances.max(axis=1))
 
+    @cached_property
+    def laws(self) -> Floats:
+        """[regions, outputs, inputs + 1] before the squashing, with the constants last."""
+        return self.cells.laws()
+
     def _laws_of(self, edges: Indices) -> Floats:
+        if len(edges) >= _MANY_EDGES:
+            return self.laws[self.pairs[edges]]
         regions, which = np.unique(self.pairs[edges], return_inverse=True)
         return self._recent_laws(regions.tobytes())[which.reshape(-1, 2)]
 
@@ -275,10 +285,7 @@ class Graph:
         policy, given = self.cells.policy, self.geometry.checked_points(points)
         regions, slices = np.full(len(given), NO_REGION), self.geometry.slices_of(given)
         inside = np.flatnonzero(slices >= 0)
-        for part in batches(len(inside), max(policy.batch_size(1), 1024)):
-            active = forward(policy, given[inside[part]])[1]
-            patterns = policy.program.pack(active & policy.deciding_units(active))
-            regions[inside[part]] = self.lookup.find(patterns, slices[inside[part]])
+        regions[inside] = self.lookup.find(patterns_at(policy, given[inside]), slices[inside])
         return regions
 
     def evaluate(self, points: ArrayLike) -> Floats:

@@ -9,6 +9,7 @@ from verifier.kernels.jit import inline, kernel
 from verifier.regions.patterns import Patterns
 
 MISSING = -1
+_NO_FLIP = -2
 
 _LOW = 2**32 - 1
 """A slot has a region's number in these bits, and a part of its hash in the others."""
@@ -18,6 +19,8 @@ class Lookup(NamedTuple):
     keys: Indices
     """[bytes, 256]: a pattern's hash is the exclusive or of one entry for each byte, and is linear in its
     bits."""
+    sieve: Patterns
+    """A bit for each hash that occurs. It is small enough for the cache, and rules out most that do not."""
     slots: Indices
     patterns: Patterns
     slices: Indices
@@ -27,14 +30,22 @@ class Lookup(NamedTuple):
         keys = np.zeros((patterns.shape[1], 1), np.int64)
         for bit in np.random.default_rng(0).integers(2**62, size=(8, patterns.shape[1], 1)):
             keys = np.hstack([keys, keys ^ bit])
-        lookup = cls(keys, np.full(1 << (3 * len(patterns)).bit_length(), MISSING), patterns, slices)
+        size = 1 << (3 * len(patterns)).bit_length()
+        lookup = cls(keys, np.zeros(size, np.uint8), np.full(size, MISSING), patterns, slices)
         _insert(lookup)
         return lookup
 
     def find(self, patterns: Patterns, slices: Indices) -> Indices:
         """Each pattern's region, or `MISSING`."""
-        found = np.empty((len(patterns), 1), np.int64)
-        _find(self, np.ascontiguousarray(patterns), slices, np.full(found.shape, -1), True, found)
+        found = np.full((len(patterns), 1), MISSING)
+        _find(
+            self,
+            np.ascontiguousarray(patterns),
+            slices,
+            np.full(found.shape, _NO_FLIP),
+            np.empty((3, 1), np.int64),
+            found,
+        )
         return found[:, 0]
 
     def find_flipped(self, regions: Indices, bits: Indices) -> Indices:
@@ -43,7 +54,14 @@ class Lookup(NamedTuple):
         found = np.full(bits.shape, MISSING)
         if not self.patterns.size:
             return found
-        _find(self, self.patterns[regions], self.slices[regions], bits, False, found)
+        _find(
+            self,
+            self.patterns[regions],
+            self.slices[regions],
+            bits,
+            np.empty((3, bits.shape[1]), np.int64),
+            found,
+        )
         return found
 
 
@@ -61,38 +79,48 @@ def _insert(lookup: Lookup) -> None:
     for region in range(len(lookup.patterns)):
         value = _hash(lookup.keys, lookup.patterns[region], lookup.slices[region])
         slot = value & last
+        lookup.sieve[slot] |= 1 << (value >> 32 & 7)
         while lookup.slots[slot] != MISSING:
             slot = (slot + 1) & last
         lookup.slots[slot] = value & ~_LOW | region
 
 
+@inline
+def _differs_in(one: Patterns, other: Patterns, bit: int) -> bool:
+    """In that bit alone, or not at all if it is negative."""
+    total = 0
+    for byte in range(len(one)):
+        total += int(np.int64(one[byte] ^ other[byte]))
+    if bit < 0:
+        return total == 0
+    return bool(total == 1 << (bit & 7) == one[bit >> 3] ^ other[bit >> 3])
+
+
 @kernel
 def _find(
-    lookup: Lookup, patterns: Patterns, slices: Indices, bits: Indices, plain: bool, out: Indices
+    lookup: Lookup, patterns: Patterns, slices: Indices, bits: Indices, scratch: Indices, out: Indices
 ) -> None:
-    last = len(lookup.slots) - 1
+    last, columns, values, entries = len(lookup.slots) - 1, scratch[0], scratch[1], scratch[2]
     for i in range(len(patterns)):
-        own = _hash(lookup.keys, patterns[i], slices[i])
-        # Without branches, the first slots come from memory all at once.
+        own, count = _hash(lookup.keys, patterns[i], slices[i]), 0
+        # Without branches, the reads of each of these loops come from memory all at once.
         for column in range(bits.shape[1]):
-            bit = max(bits[i, column], 0)
-            out[i, column] = lookup.slots[
-                (own if plain else own ^ lookup.keys[bit >> 3, 1 << (bit & 7)]) & last
-            ]
-        for column in range(bits.shape[1]):
-            bit, first, out[i, column] = bits[i, column], out[i, column], MISSING
-            if (first == MISSING) | ((bit < 0) & (not plain)):
-                continue
-            value = own if plain else own ^ lookup.keys[bit >> 3, 1 << (bit & 7)]
-            slot = value & last
-            while lookup.slots[slot] != MISSING:
-                if (lookup.slots[slot] ^ value) >> 32 == 0:
-                    region = lookup.slots[slot] & _LOW
-                    differences = lookup.slices[region] ^ slices[i]
-                    for byte in range(patterns.shape[1]):
-                        flip = 1 << (bit & 7) if byte == bit >> 3 else 0
-                        differences |= int(lookup.patterns[region, byte]) ^ int(patterns[i, byte]) ^ flip
-                    if differences == 0:
-                        out[i, column] = region
-                        break
+            bit = bits[i, column]
+            value = own ^ lookup.keys[np.uint64(bit >> 3), np.uint64(1 << (bit & 7))] if bit >= 0 else own
+            columns[np.uint64(count)], values[np.uint64(count)] = column, value
+            count += int(lookup.sieve[np.uint64(value & last)]) >> (value >> 32 & 7) & int(bit != MISSING)
+        for k in range(count):
+            entries[k] = lookup.slots[np.uint64(values[k] & last)]
+        for k in range(count):
+            slot, entry, bit = values[k] & last, entries[k], bits[i, columns[k]]
+            while entry != MISSING:
+                region = entry & _LOW
+                if (
+                    (entry ^ values[k]) >> 32 == 0
+                    and lookup.slices[region] == slices[i]
+                    and _differs_in(lookup.patterns[region], patterns[i], bit)
+                ):
+                    out[i, columns[k]] = region
+                    break
                 slot = (slot + 1) & last
+                entry = lookup.slots[slot]

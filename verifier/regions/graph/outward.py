@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from functools import partial
 from itertools import chain
@@ -19,15 +18,18 @@ from verifier.query.domain import Domain
 from verifier.regions.chart import chart_of
 from verifier.regions.geometry.cells import Batch, Cells, Frame
 from verifier.regions.geometry.shapes import Geometry
+from verifier.regions.graph.build import edges_of, flips_of
 from verifier.regions.graph.crossing import Crossings, cross
 from verifier.regions.graph.edges import Edges, Slopes
 from verifier.regions.graph.graph import Graph
-from verifier.regions.graph.spans import ceilings_of, forward, sampled_spans
+from verifier.regions.graph.lookup import Lookup
+from verifier.regions.graph.spans import ceilings_of, patterns_at, sampled_spans
 from verifier.regions.laws import Policy
 from verifier.regions.patterns import Patterns
 from verifier.regions.point import Region, region_at
 from verifier.regions.sampling import sample
 from verifier.regions.tree import batches
+from verifier.work.running import in_order
 
 DEFAULT_REGIONS = 2_000
 """How many regions are added to those of the points, unless there is a limit."""
@@ -41,8 +43,8 @@ _FEW_INPUTS = 4
 
 _SAMPLES = 2048
 
-_RING_PART = 256
-"""Regions that are expanded between two looks at the clock."""
+_LEAST_RING, _RING_PART, _PART_WORK = 4, 1024, 2**23
+"""The fewest and most regions that are expanded together, and the steps in one thread's part of them."""
 
 _NUDGE = Fraction(1, 2**18)
 """A point that rounding has put just outside the domain is moved inwards by this share of the way."""
@@ -60,9 +62,8 @@ def grow_graph(
     growth.admit(slices, patterns, max_regions or len(slices))
     if not growth.known:
         raise BadInputError("no point to start from is inside the domain")
-    work = (max(frame.chart.size for frame in growth.frames) * growth.policy.layers.units) ** 2 + 1
     return growth.graph(
-        budget, max_regions or len(growth.known) + min(DEFAULT_REGIONS, _DEFAULT_WORK // work + 2)
+        budget, max_regions or len(growth.known) + min(DEFAULT_REGIONS, _DEFAULT_WORK // growth.work + 2)
     )
 
 
@@ -80,10 +81,8 @@ def start_if_too_large(network: ir.Network, domain: Domain, limit: int) -> Float
     policy = Policy.of(network, domain)
     if chart is None or _most_regions(policy, chart.size) <= limit:
         return None
-    active = forward(policy, chart.to_float_inputs(sample(chart, _SAMPLES)))[1]
-    counts = np.array(
-        [*Counter(map(bytes, np.packbits(active & policy.deciding_units(active), axis=1))).values()]
-    )
+    patterns = patterns_at(policy, chart.to_float_inputs(sample(chart, _SAMPLES)))
+    counts = np.array([*Counter(map(bytes, patterns)).values()])
     matches = (counts * (counts - 1)).sum() / 2
     # Regions differ so much in size that there are many times more than this chance implies.
     is_large = _SAMPLES**2 / 2 / (matches + 3) > limit / 32
@@ -137,11 +136,8 @@ class _Growth:
         points = points[np.isfinite(points).all(axis=1)]
         self._make_frames(points)
         slices = geometry.slices_of(points)
-        points, slices, found = points[slices >= 0], slices[slices >= 0], [nothing]
-        for part in batches(len(points), max(policy.batch_size(1), 1024)):
-            active = forward(policy, points[part])[1]
-            found.append(policy.program.pack(active & policy.deciding_units(active)))
-        patterns = np.concatenate(found)
+        points, slices = points[slices >= 0], slices[slices >= 0]
+        patterns = patterns_at(policy, points)
         keys = np.column_stack([slices.astype(np.uint32)[:, None].view(np.uint8), patterns])
         firsts = np.sort(np.unique(keys.view(f"V{keys.shape[1]}").ravel(), return_index=True)[1])
         points, slices, patterns = points[firsts], slices[firsts], patterns[firsts]
@@ -155,8 +151,7 @@ class _Growth:
     def _is_region(self, batch: Batch, patterns: Patterns) -> np.ndarray:
         """The rows enclose a ball, and the units that have no row agree with the pattern at its centre."""
         found = batch.deepest()
-        active = forward(self.policy, batch.frame.chart.to_float_inputs(found.points))[1]
-        again = self.policy.program.pack(active & self.policy.deciding_units(active))
+        again = patterns_at(self.policy, batch.frame.chart.to_float_inputs(found.points))
         return np.asarray((found.drifts < np.inf) & (again == patterns).all(axis=1))
 
     def _make_frames(self, points: Floats) -> None:
@@ -172,31 +167,69 @@ class _Growth:
 
     def graph(self, budget: Budget, limit: int, most_expanded: int = 2**31) -> Graph:
         found, done, finished = [], 0, True
-
-        with ThreadPoolExecutor(budget.jobs) as pool:
-            while done < min(len(self._keys), most_expanded) and not budget.spent:
-                ring = self._known_cells(slice(done, min(done + _RING_PART, most_expanded)))
-                expanded = pool.map(partial(_expand, ring, budget), ring.parts(np.arange(len(ring))))
-                for batch, rows, radii, beyond in chain.from_iterable(expanded):
-                    sources = batch.regions[rows[0][beyond.sources]]
-                    targets = self.admit(ring.slices[sources], beyond.patterns, limit)
-                    units, radii = batch.described.units[rows][beyond.sources], radii[beyond.sources]
-                    edges = Edges.of(batch.frame, done + sources, targets, units, beyond.points, radii)
-                    found.append(edges.subset(targets >= 0))
-                    finished &= beyond.finished
-                done, finished = done + len(ring), finished and not budget.spent
-                budget.progress("regions", done / limit)
+        size = max(frame.chart.size for frame in self.frames)
+        while done < min(len(self._keys), most_expanded) and not (budget.spent or self._turned_away):
+            # A region brings about two new ones for each input.
+            wanted = min((limit - len(self._keys)) // (2 * size + 1) + _LEAST_RING, _RING_PART)
+            ring = self._known_cells(slice(done, min(done + wanted, most_expanded)))
+            parts = [
+                part[own]
+                for part in ring.parts(np.arange(len(ring)))
+                for own in batches(len(part), self._part_size)
+            ]
+            for batch, rows, radii, beyond in chain.from_iterable(
+                in_order(partial(_expand, ring, budget), parts, budget)
+            ):
+                sources = batch.regions[rows[0][beyond.sources]]
+                targets = self.admit(ring.slices[sources], beyond.patterns, limit)
+                units, radii = batch.described.units[rows][beyond.sources], radii[beyond.sources]
+                edges = Edges.of(batch.frame, done + sources, targets, units, beyond.points, radii)
+                found.append(edges.subset(targets >= 0))
+                finished &= beyond.finished
+            done, finished = done + len(ring), finished and not budget.spent
+            budget.progress("regions", len(self._keys) / limit)
 
         cells = self._known_cells(slice(None))
         every_slice = len(set(cells.slices.tolist())) == self.domain.slice_count
         complete = finished and done == len(cells) and every_slice and not self._turned_away
-        slopes, reached = Slopes.empty(cells), np.full((len(self.policy.tails), 2), -np.inf)
-        ceilings = np.empty((len(cells), *reached.shape))
-        for part in cells.parts(np.arange(len(cells))):
-            slopes.record(batch := cells.batch(part, pruned=False))
-            ceilings[part] = ceilings_of(batch, reached) if complete else np.inf
-        spans = reached * [-1, 1] if complete else sampled_spans(cells, reached * [-1, 1])
-        return Graph(cells, Edges.joined(cells, found).distinct(), slopes, spans, complete, None, ceilings)
+        return _finished(cells, found, done if self._turned_away else len(cells), complete, budget)
+
+    @property
+    def _part_size(self) -> int:
+        """Regions that one thread expands at a time."""
+        return _PART_WORK // self.work + 1
+
+    @property
+    def work(self) -> int:
+        """About the steps that expanding a region takes."""
+        return (max(frame.chart.size for frame in self.frames) * self.policy.layers.units) ** 2 + 1
+
+
+def _finished(cells: Cells, found: list[Edges], first_open: int, complete: bool, budget: Budget) -> Graph:
+    """Adds the laws, and the edges among the regions from `first_open` on.
+
+    No more regions are admitted, so their neighbours are looked up, and few of their walls need a program.
+    """
+    slopes, ceilings = Slopes.empty(cells), np.full((len(cells), len(cells.policy.tails), 2), np.inf)
+    lookup = Lookup.of(cells.patterns, cells.slices) if first_open < len(cells) else None
+
+    def work(regions: Indices) -> tuple[list[Edges], Floats]:
+        batch, reached = cells.batch(regions, pruned=False), np.full(ceilings.shape[1:], -np.inf)
+        slopes.record(batch)
+        if complete:
+            ceilings[regions] = ceilings_of(batch, reached)
+        if lookup is None or regions[0] < first_open or budget.spent:
+            return [], reached
+        own = edges_of(cells, lookup, batch, flips_of(cells, lookup, batch), budget)
+        return [own.flips, own.crossings], reached
+
+    groups = np.split(np.arange(len(cells)), [first_open])
+    results = list(in_order(work, [group[part] for group in groups for part in cells.parts(group)], budget))
+    edges = Edges.joined(cells, [*found, *(edges for own, _ in results for edges in own)]).distinct()
+    known = np.max([reached for _, reached in results], axis=0) * [-1, 1]
+    return Graph(
+        cells, edges, slopes, known if complete else sampled_spans(cells, known), complete, None, ceilings
+    )
 
 
 def _expand(

@@ -10,10 +10,14 @@ from verifier.network.rationals import float_above, float_below, from_fmpq
 from verifier.regions.geometry.cells import Batch, Cells
 from verifier.regions.geometry.describe import ERROR, OFFSET
 from verifier.regions.laws import Policy, outputs_of
+from verifier.regions.patterns import Patterns
 from verifier.regions.sampling import sample
 from verifier.regions.simplex import maximize, negated
+from verifier.regions.storage import batches
 
 _SAMPLES = 2**14
+_FEWEST_POINTS = 128
+"""In one batch, so that reading the weights pays."""
 
 _CLOSE_ENOUGH = 2.0**-32
 """A region that can widen the range by no larger share is not looked at exactly."""
@@ -21,6 +25,12 @@ _CLOSE_ENOUGH = 2.0**-32
 
 def forward(policy: Policy, points: Floats) -> tuple[Floats, Flags]:
     """[points, outputs] before the squashing, and [points, hidden units] of which units are on."""
+    size = max(policy.batch_size(2), _FEWEST_POINTS)
+    if len(points) > size:
+        outputs, flags = zip(
+            *(forward(policy, points[part]) for part in batches(len(points), size)), strict=True
+        )
+        return np.concatenate(outputs), np.concatenate(flags)
     layers = policy.layers
     values = np.empty((layers.output.start + layers.output.size, len(points)))
     values[: layers.inputs] = points.T
@@ -30,7 +40,18 @@ def forward(policy: Policy, points: Floats) -> tuple[Floats, Flags]:
         rules = layer.rules[:, :-1] @ values[layer.reads : layer.start] + layer.rules[:, -1:]
         active[own] = (rules > 0) | (layer.activations == Activation.IDENTITY)[:, None]
         values[own] = outputs_of(layer, rules, active[own], 1.0)
-    return values[layers.output.start :][: len(policy.tails)].T, active[layers.inputs : layers.output.start].T
+    return values[layers.output.start :][: len(policy.tails)].T.copy(), active[
+        layers.inputs : layers.output.start
+    ].T
+
+
+def patterns_at(policy: Policy, points: Floats) -> Patterns:
+    """By floats, so on a boundary it may be a pattern that no region has."""
+    found = [policy.program.pack(np.zeros((0, policy.layers.units), bool))]
+    for part in batches(len(points), max(policy.batch_size(1), 8 * _FEWEST_POINTS)):
+        active = forward(policy, points[part])[1]
+        found.append(policy.program.pack(active & policy.deciding_units(active)))
+    return np.concatenate(found)
 
 
 def ceilings_of(batch: Batch, reached: Floats) -> Floats:
@@ -39,11 +60,9 @@ def ceilings_of(batch: Batch, reached: Floats) -> Floats:
     laws, every = batch.described.laws, np.arange(len(batch))
     ceilings = np.empty((len(batch), *reached.shape))
     for output, end in np.ndindex(reached.shape):
-        # A private record keeps the result the same however the threads take turns.
-        record = np.array([-np.inf])
+        record = reached[output, end : end + 1]
         found = batch.highest(every, laws[:, output, OFFSET:] * (2 * end - 1), record)
         ceilings[:, output, end] = found.bounds + 2 * laws[:, output, ERROR]
-        np.maximum.at(reached, (output, end), record[0])
     return ceilings
 
 
