@@ -58,9 +58,21 @@ def random_step(machine, exact, random):
     def terms():
         chosen = random.integers(cuts * (inputs + 1), size=random.integers(4))
         numbers.extend(10 ** random.uniform(-3, 9) for term in chosen if term % (inputs + 1) == inputs)
-        return [*(chosen + 1), 0]
+        return [*(chosen + 1), random.choice([0, len(facts.cuts) * (inputs + 1) + 1])]
 
-    kind = random.integers(codes.SPLIT, codes.EXACT)
+    def teams():
+        first = random.integers(rules.first_atom - inputs)
+        cuts_of_whole = {0, *random.integers(codes.WHOLE, size=random.integers(3)), codes.WHOLE}
+        yield first
+        for parts in np.diff(sorted(cuts_of_whole)):
+            members = random.integers(rules.first_atom - inputs - first, size=random.integers(5))
+            yield from (parts - 1, len(members), *members)
+            for _ in range(2 ** len(members)):
+                yield from terms()
+
+    kind = random.choice([*range(codes.SPLIT, codes.EXACT), *[codes.CASES] * (rules.first_atom > inputs)])
+    if random.random() < 0.1:
+        return [codes.RADII], random.normal(1, 1, inputs)
     operands = {codes.CLIP: [random.integers(cuts)], codes.KEEP: [atom, random.integers(cuts)]}.get(kind, [])
     if kind == codes.SUM:
         operands = terms()
@@ -69,14 +81,14 @@ def random_step(machine, exact, random):
         operands += [
             random.choice([0, 1024, random.integers(1025)]) for i in units if rules.kind[i] == Activation.RELU
         ]
-    elif kind == codes.ATOM:
+    elif kind in (codes.ATOM, codes.CASES):
         operands, last = [atom], inputs - 1
         for i in units:
             is_pull = random.random() < 0.1
             if is_pull or rules.kind[i] == Activation.RELU:
                 operands, last = [*operands, i - last, 65 if is_pull else random.integers(65)], i
                 numbers.extend([random.normal()] * is_pull)
-        operands += [0, *terms()]
+        operands += [0, *(terms() if kind == codes.ATOM else teams())]
     elif kind == codes.SPLIT:
         i = random.integers(rules.first_atom)
         at = float(exact[i]) + random.choice([0, 0.1]) * random.normal() if i < inputs else 0

@@ -1,6 +1,7 @@
 """Each compiled routine against a slow, obvious twin."""
 
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pytest
@@ -92,13 +93,36 @@ def test_bounds_with_cuts_against_highs(inputs, count, seed):
         assert clipped[1] == pytest.approx(farthest, abs=1e-7)
 
 
+def slow_gain_by_tilting(row, factors, rules, slopes):
+    """Checks each tilted plane at every corner of [-1, 1]^d, which will do because a ReLU is convex."""
+    corners = np.array([*product((-1, 1), repeat=len(row))])
+    chords = [unit for unit in zip(factors, rules, slopes, strict=True) if 0 < unit[2] < 1]
+    if len(chords) < 4:
+        return 0.0
+    offered = sum(factor * min(slope, 1 - slope) * abs(rule[:-1]) for factor, rule, slope in chords)
+    shares, tilted = np.minimum(abs(row) / (offered + 1e-300), 1), row.copy()
+    for factor, rule, slope in chords:
+        sizes, agrees = shares * abs(rule[:-1]), rule[:-1] * row > 0
+        along, across = sizes[agrees].sum() + 1e-300, sizes[~agrees].sum() + 1e-300
+        lean = -np.sign(row) * sizes * min(slope * along, (1 - slope) * across)
+        lean /= np.where(agrees, along, across)
+        z = corners @ rule[:-1] + rule[-1]
+        assert np.all(np.maximum(z, 0) <= slope * (z - z.min()) + corners @ lean + 1e-12)
+        tilted += factor * lean
+    return max(abs(row).sum() - abs(tilted).sum(), 0.0)
+
+
 def slow_upper_bounds(layers, relaxations, weights, bias):
     """Back-substitution over [-1, 1]^d, one matrix at a time."""
+    if not layers:
+        return np.abs(weights).sum(axis=1) + bias
     for layer, (slope, intercept, lower_slope) in reversed(list(zip(layers, relaxations, strict=False))):
-        bias = bias + np.maximum(weights, 0) @ intercept
+        rising = np.maximum(weights, 0)
+        bias = bias + rising @ intercept
         weights = np.maximum(weights, 0) * slope + np.minimum(weights, 0) * lower_slope
         weights, bias = weights @ layer[:, :-1], bias + weights @ layer[:, -1]
-    return np.abs(weights).sum(axis=1) + bias
+    gains = [slow_gain_by_tilting(*pair, layer, slope) for pair in zip(weights, rising, strict=True)]
+    return np.abs(weights).sum(axis=1) + bias - gains
 
 
 @pytest.mark.parametrize("sizes", [(2, 5, 1), (3, 19, 11, 1), (9, 8, 17, 7, 1)])

@@ -89,22 +89,21 @@ def run_intervals(rules: Rules, facts: Facts, values: Floats) -> None:
 
 
 @routine
-def rows_above(rules: Rules, facts: Facts, work: Work, lines: Floats, variables: Indices) -> None:
-    """Makes `work.rows[2 * k]` a row above the rule of `variables[k]`, and the next one above its negative.
+def carry_back(
+    rules: Rules, facts: Facts, work: Work, lines: Floats, last: int, stop: int, pull_share: float
+) -> None:
+    """Carries the sums in `work.coefficients` and `work.signs`, one to a lane, from `last` back to `stop`.
 
-    The variables are in rising order, and each row has a lane of its own. Going backwards, each unit's value
-    gives way to the line on the safe side, and then its rule to the values that it reads. `work.pulls[i]`
-    times rule i is added on the way; the caller knows that to be zero or more. `mass` adds up the size of
-    every product, times the size of the value that it is a coefficient of.
+    Each unit's value gives way to the line on the safe side, and then its rule to the values that it reads. A
+    share of `work.pulls[i]` times rule i is added on the way; the caller knows that to be zero or more.
+    `work.totals` gets the constants, then the masses: the size of every product, times the size of the value
+    that it is a coefficient of.
     """
-    coefficients, last = work.coefficients, variables[len(variables) - 1]
+    coefficients = work.coefficients
     constant = mass = zero = splat(0.0)
-    for i in range(last + 1):
-        store(coefficients, i * LANES, zero)
-    for k in range(len(variables)):
-        work.signs[variables[k], 2 * k], work.signs[variables[k], 2 * k + 1] = 1.0, -1.0
-    for i in range(last, rules.inputs - 1, -1):
-        own, pull = load(coefficients, i * LANES), load(work.signs, i * LANES) + splat(work.pulls[i])
+    for i in range(last, stop - 1, -1):
+        own = load(coefficients, i * LANES)
+        pull = load(work.signs, i * LANES) + splat(pull_share * work.pulls[i])
         through = own * where_above(own, zero, splat(lines[i, 0]), splat(lines[i, 2]))
         shift = own * where_above(own, zero, splat(lines[i, 1]), splat(lines[i, 3]))
         gain = through + pull
@@ -116,11 +115,30 @@ def rows_above(rules: Rules, facts: Facts, work: Work, lines: Floats, variables:
             for j in range(len(weights)):
                 at = (first + j) * LANES
                 store(coefficients, at, multiply_add(gain, splat(weights[j]), load(coefficients, at)))
-    for i in variables:
-        store(work.signs, i * LANES, zero)
     store(work.totals, 0, constant)
     store(work.totals, LANES, mass)
-    for lane in range(2 * len(variables)):
+
+
+@inline
+def write_rows(rules: Rules, work: Work, count: int, roundings: int) -> None:
+    for lane in range(count):
         for j in range(rules.inputs):
-            work.rows[lane, j] = coefficients[j, lane]
-        work.rows[lane, rules.inputs] = work.totals[0, lane] + allowance(work.totals[1, lane], last + 8)
+            work.rows[lane, j] = work.coefficients[j, lane]
+        work.rows[lane, rules.inputs] = work.totals[0, lane] + allowance(work.totals[1, lane], roundings)
+
+
+@routine
+def rows_above(rules: Rules, facts: Facts, work: Work, lines: Floats, variables: Indices) -> None:
+    """Makes `work.rows[2 * k]` a row above the rule of `variables[k]`, and the next above minus that rule.
+
+    The variables are in rising order.
+    """
+    last = variables[len(variables) - 1]
+    for i in range(last + 1):
+        store(work.coefficients, i * LANES, splat(0.0))
+    for k in range(len(variables)):
+        work.signs[variables[k], 2 * k], work.signs[variables[k], 2 * k + 1] = 1.0, -1.0
+    carry_back(rules, facts, work, lines, last, rules.inputs, 1.0)
+    for i in variables:
+        store(work.signs, i * LANES, splat(0.0))
+    write_rows(rules, work, 2 * len(variables), last + 8)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.arrays import Floats, Indices
+from verifier.certificate.codes import LARGEST_TEAM
 from verifier.certificate.format import SPARE_CUTS, RejectedError
 from verifier.certificate.rows import LARGEST
 from verifier.certificate.statement import Statement
@@ -57,6 +58,8 @@ class Facts(NamedTuple):
     """A row above each atom."""
     dead: Floats
     """1 for each wire of the circuit that is false."""
+    radii: Floats
+    """One for each input. They claim nothing, and only steer the choice of tilted planes."""
 
 
 class Work(NamedTuple):
@@ -76,6 +79,11 @@ class Work(NamedTuple):
     values: Floats
     boxes: Floats
     possible: Floats
+    ceilings: Floats
+    """[2, lane]: the bound of each row, and 1 if it is to be tilted."""
+    tilts: Floats
+    rest: Floats
+    stakes: Floats
 
 
 def rules_of(statement: Statement) -> Rules:
@@ -123,6 +131,7 @@ def blank_facts(statement: Statement) -> Facts:
     variables, width = output.start + output.size, domain.size + 1
     cuts, wires = len(domain.halfspaces) + SPARE_CUTS, output.size + len(gates.is_and)
     shapes = [(1,), *[(variables,)] * 4, (variables, 4), (cuts, width), (output.size, width), (wires,)]
+    shapes.append((domain.size,))
     ends = np.cumsum([math.prod(shape) for shape in shapes])
     whole = np.zeros(ends[-1])
     return Facts(whole, *map(np.reshape, np.split(whole, ends[:-1]), shapes))
@@ -150,8 +159,12 @@ def work_for(facts: Facts, pending: int) -> Work:
         np.zeros((variables, 4)),
         aligned_zeros(variables, LANES),
         np.zeros(variables),
-        np.zeros(variables, np.int64),
+        np.zeros(variables + LARGEST_TEAM, np.int64),
         np.zeros((2, variables)),
         np.zeros((wires + 1, 2, width - 1)),
         np.zeros(wires),
+        np.zeros((2, LANES)),
+        aligned_zeros(3, width - 1, LANES),
+        np.zeros(variables + 2),
+        np.zeros(LARGEST_TEAM),
     )

@@ -5,7 +5,7 @@ the leaves have covered the domain. In an empty branch there is nothing to prove
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +13,21 @@ from numpy.typing import NDArray
 from verifier.arrays import Floats, Indices
 from verifier.certificate import codes as step
 from verifier.certificate.bounds import RELU, STEP, relax, relax_plainly, rows_above, run_intervals, tighten
-from verifier.certificate.codes import LOWER_STEPS, PULL, UPPER_STEPS
+from verifier.certificate.cases import carry_part_way, enlist, rows_of_cases
+from verifier.certificate.codes import LARGEST_TEAM, LOWER_STEPS, PULL, UPPER_STEPS, WHOLE
 from verifier.certificate.facts import Facts, Rules, Work
 from verifier.certificate.format import RejectedError
 from verifier.certificate.logic import is_required, keep_values, narrow
-from verifier.certificate.rows import add_multiple, clip, copy, maximum
+from verifier.certificate.rows import add_multiple, clip, copy, maximum, up
+from verifier.certificate.tilting import tilted_maxima
 from verifier.kernels.jit import inline, kernel, routine
 from verifier.kernels.simd import LANES
 from verifier.query.circuit import Gates
 
 BYTE, NUMBER, STEP_START, PENDING, LEAVES, PROOFS, FLOOR = range(7)
 PAUSED, NEEDS_EXACT, DONE = range(3)
+_ONE_ROW = cast(int, np.int64(1))
+"""A plain 1 would have a routine compiled once more."""
 _JUST_ABOVE_ZERO = math.ulp(0.0)
 """Marks a step as on. It is never computed with, and only an upper bound of zero or less contradicts it."""
 
@@ -64,13 +68,13 @@ def _number(tape: Tape) -> float:
 
 
 @routine
-def _maximum_with_cuts(tape: Tape, facts: Facts, row: Floats) -> float:
-    """Adds multiples of cuts to the row, which can only raise it, and bounds it on the box."""
+def _add_terms(tape: Tape, facts: Facts, row: Floats) -> bool:
+    """Adds multiples of cuts to the row, which can only raise it. True if it is then to be tilted."""
     width = len(row)
     while True:
-        term = _word(tape, len(facts.cuts) * width + 1)
-        if term == 0:
-            return -math.inf if facts.empty[0] else maximum(row, facts.low, facts.high)
+        term = _word(tape, len(facts.cuts) * width + 2)
+        if term == 0 or term > len(facts.cuts) * width:
+            return term > 0
         cut, j = facts.cuts[(term - 1) // width], (term - 1) % width
         if j == width - 1:
             multiple = _number(tape)
@@ -83,16 +87,32 @@ def _maximum_with_cuts(tape: Tape, facts: Facts, row: Floats) -> float:
 
 
 @routine
+def _bound_rows(tape: Tape, rules: Rules, facts: Facts, work: Work, count: int, last: int) -> None:
+    """Reads the terms for the first of `work.rows`, which were carried back from `last`, and bounds them."""
+    ceilings, any_tilted = work.ceilings, False
+    for lane in range(count):
+        ceilings[1, lane] = _add_terms(tape, facts, work.rows[lane])
+        ceilings[0, lane] = -math.inf if facts.empty[0] else maximum(work.rows[lane], facts.low, facts.high)
+        any_tilted = any_tilted or ceilings[1, lane] > 0
+    if any_tilted and not facts.empty[0]:
+        tilted_maxima(rules, facts, work, last)
+        for lane in range(count):
+            if ceilings[1, lane] and work.totals[0, lane] < ceilings[0, lane]:
+                ceilings[0, lane] = work.totals[0, lane]
+
+
+@routine
 def _bound_units(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
     units, i = work.units[: _word(tape, rules.first_atom - rules.inputs + 1)], rules.inputs - 1
     for k in range(len(units)):
         i = units[k] = i + 1 + _word(tape, rules.first_atom - i - 1)
-    for k in range(len(units)):
-        lane = 2 * k % LANES
-        if lane == 0 and not facts.empty[0]:
-            rows_above(rules, facts, work, facts.lines, units[k : k + LANES // 2])
-        most = _maximum_with_cuts(tape, facts, work.rows[lane])
-        tighten(facts, units[k], -_maximum_with_cuts(tape, facts, work.rows[lane + 1]), most)
+    for first in range(0, len(units), LANES // 2):
+        batch = units[first : first + LANES // 2]
+        if not facts.empty[0]:
+            rows_above(rules, facts, work, facts.lines, batch)
+        _bound_rows(tape, rules, facts, work, 2 * len(batch), batch[len(batch) - 1])
+        for k in range(len(batch)):
+            tighten(facts, batch[k], -work.ceilings[0, 2 * k + 1], work.ceilings[0, 2 * k])
     for i in units:
         upper = lower = 0.0
         if rules.kind[i] == RELU:
@@ -113,7 +133,29 @@ def _rows_above_one(rules: Rules, facts: Facts, work: Work, lines: Floats, varia
 
 
 @routine
-def _bound_atom(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
+def _bound_by_cases(tape: Tape, rules: Rules, facts: Facts, work: Work, lines: Floats, atom: int) -> float:
+    """The teams' shares add up to the whole, so their worst cases add up to a bound on the atom."""
+    first = rules.inputs + _word(tape, rules.first_atom - rules.inputs)
+    if not facts.empty[0]:
+        carry_part_way(rules, facts, work, lines, atom, first)
+    total, left, last = 0.0, WHOLE, 0
+    while left:
+        parts = 1 + _word(tape, left)
+        team, worst = work.units[: _word(tape, LARGEST_TEAM + 1)], -math.inf
+        for place in range(len(team)):
+            enlist(rules, work, place, first + _word(tape, rules.first_atom - first))
+        for case in range(0, 1 << len(team), LANES):
+            if not facts.empty[0]:
+                last = rows_of_cases(rules, facts, work, lines, team, first, parts / WHOLE, case)
+            _bound_rows(tape, rules, facts, work, min(1 << len(team), LANES), last)
+            for ceiling in work.ceilings[0, : 1 << len(team)]:
+                worst = max(worst, ceiling) if ceiling < math.inf else math.inf
+        total, left = up(total + worst), left - parts
+    return total
+
+
+@routine
+def _bound_atom(tape: Tape, rules: Rules, facts: Facts, work: Work, by_cases: bool) -> None:
     atom, i, lines = _word(tape, len(facts.atom_rows)), rules.inputs - 1, facts.lines
     while True:
         gap = _word(tape, rules.first_atom - i)
@@ -133,11 +175,17 @@ def _bound_atom(tape: Tape, rules: Rules, facts: Facts, work: Work) -> None:
             work.pulls[i] = _number(tape)
             if not (facts.low[i] >= 0 if work.pulls[i] > 0 else facts.high[i] <= 0) and not facts.empty[0]:
                 raise RejectedError("a multiple of a rule is added whose sign is not known")
-    _rows_above_one(rules, facts, work, lines, rules.first_atom + atom)
+    variable = rules.first_atom + atom
+    if by_cases:
+        most = _bound_by_cases(tape, rules, facts, work, lines, variable)
+    else:
+        _rows_above_one(rules, facts, work, lines, variable)
+        copy(work.rows[0], facts.atom_rows[atom])
+        _bound_rows(tape, rules, facts, work, _ONE_ROW, variable)
+        most = work.ceilings[0, 0]
     for unit in range(i + 1):
         work.pulls[unit] = 0.0
-    copy(work.rows[0], facts.atom_rows[atom])
-    if _maximum_with_cuts(tape, facts, work.rows[0]) < 0 or facts.high[rules.first_atom + atom] < 0:
+    if most < 0 or facts.high[variable] < 0:
         facts.dead[atom] = 1
 
 
@@ -175,14 +223,17 @@ def run_steps(tape: Tape, rules: Rules, gates: Gates, facts: Facts, work: Work, 
     """Carries out at most this many steps. After `NEEDS_EXACT` the caller checks the last exact proof."""
     for _ in range(count):
         tape.place[STEP_START] = tape.place[BYTE]
-        kind = _word(tape, step.EXACT + 1)
+        kind = _word(tape, step.RADII + 1)
         if kind == step.UNITS:
             _bound_units(tape, rules, facts, work)
-        elif kind == step.ATOM:
-            _bound_atom(tape, rules, facts, work)
+        elif kind in (step.ATOM, step.CASES):
+            _bound_atom(tape, rules, facts, work, kind == step.CASES)
         elif kind == step.INTERVALS:
             if not facts.empty[0]:
                 run_intervals(rules, facts, work.values)
+        elif kind == step.RADII:
+            for j in range(rules.inputs):
+                facts.radii[j] = _number(tape)
         elif kind == step.NARROW:
             narrow(gates, facts, work.boxes)
         elif kind == step.VALUES:
@@ -198,7 +249,8 @@ def run_steps(tape: Tape, rules: Rules, gates: Gates, facts: Facts, work: Work, 
         elif kind == step.SUM:
             for j in range(rules.inputs + 1):
                 work.rows[0, j] = 0.0
-            if _maximum_with_cuts(tape, facts, work.rows[0]) < 0:
+            _bound_rows(tape, rules, facts, work, _ONE_ROW, rules.inputs - 1)
+            if work.ceilings[0, 0] < 0:
                 facts.empty[0] = 1
         elif kind == step.SPLIT:
             _split(tape, rules, facts, work)

@@ -37,6 +37,8 @@ class Problem:
     gates: Gates
     layers: Layers
     """Their outputs are the circuit's atoms."""
+    splits_relus: bool = True
+    """False leaves all splitting to the inputs, for comparison."""
 
     @cached_property
     def net(self) -> state.Net:
@@ -45,7 +47,7 @@ class Problem:
 
     @cached_property
     def options(self) -> state.Options:
-        return state.options_of(self.domain)
+        return state.options_of(self.domain, self.splits_relus)
 
     @cached_property
     def cuts(self) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from verifier.budget import Budget
 from verifier.certificate import codes as step
 from verifier.certificate.exact import ExactRules
-from verifier.certificate.format import MAX_BYTES, Certificate, ExactProof
+from verifier.certificate.format import MAX_BYTES, SPARE_CUTS, Certificate, ExactProof
 from verifier.certificate.statement import Statement
 from verifier.errors import VerifierError
 from verifier.prover.compiled import branching, state
@@ -25,7 +25,6 @@ from verifier.prover.stretches import Stretch
 
 _BOXES_PER_EXACT_STEP = 20
 _FIRST_ROOM = 1 << 20
-_LONGEST_WORD = 5
 _LOGGED = [BYTES_LOGGED, NUMBERS_LOGGED]
 
 
@@ -39,9 +38,9 @@ class _Recorder(Prover):
     def __init__(self, problem: Problem, budget: Budget, backend: str, most_boxes: int) -> None:
         super().__init__(problem, budget, backend, most_boxes)
         cuts, variables = len(problem.cuts) + state.LEARNED_CUTS, len(problem.net.bias)
-        # Two bounds per variable, each with a term per cut at most, and a few words around them.
-        room = _LONGEST_WORD * (variables + 4) * (2 * cuts + 12)
-        log = self._worker.work.log._replace(counts=np.array([0, 0, room, problem.layers.output.start]))
+        tilted = (len(problem.domain.halfspaces) + SPARE_CUTS) * (problem.layers.inputs + 1) + 1
+        counts = [0, 0, branching.most_logged(variables, cuts), problem.layers.output.start, tilted]
+        log = self._worker.work.log._replace(counts=np.array(counts))
         self._worker.work = self._worker.work._replace(log=log)
         self._exact: tuple[tuple[int, ExactProof], ...] = ()
 

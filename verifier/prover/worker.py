@@ -11,7 +11,7 @@ from verifier.errors import SolverError
 from verifier.kernels.simd import LANES, aligned_zeros
 from verifier.prover.compiled import state
 from verifier.prover.compiled.branching import FINISHED, PAUSED, STALE, TOO_LARGE, begin_child, branch
-from verifier.prover.compiled.points import BOXES, DEPTH, Tally
+from verifier.prover.compiled.points import BOXES, DEPTH, Tally, score_points
 from verifier.prover.compiled.state import CHILDREN_BEGUN, ENTERED, SPLIT_ON, UPPER_FIRST
 from verifier.prover.problem import Problem
 from verifier.query.circuit import Gates
@@ -153,7 +153,7 @@ class BoxBounds:
     low: Floats
     high: Floats
     values: Floats
-    """The atoms' values at one point of the box, in plain floating point."""
+    """The atoms' values at the box's lowest corner, in plain floating point."""
 
 
 def bound_box(problem: Problem, low: Floats, high: Floats) -> BoxBounds:
@@ -168,6 +168,7 @@ def bound_box(problem: Problem, low: Floats, high: Floats) -> BoxBounds:
     worker = Worker(plain, depth=1)
     worker.take_up(root_unit(plain))
     worker.advance(1)
+    score_points(plain.net, gates, worker.work, np.array([low], np.float64), np.empty((2, 1)))
     variables = len(plain.net.bias)
     return BoxBounds(
         worker.stack.low[0, :variables],

@@ -11,7 +11,17 @@ from verifier.prover.compiled.curves import curve_lines
 from verifier.prover.compiled.cuts import maximise_lanes
 from verifier.prover.compiled.passes import IDENTITY, RELU, STEP, run_backward
 from verifier.prover.compiled.simplex import maximise
-from verifier.prover.compiled.state import CUT_COUNT, DOMAIN_CUTS, OPEN_UNITS, Net, Scratch, Stack, Tableau
+from verifier.prover.compiled.state import (
+    CUT_COUNT,
+    DOMAIN_CUTS,
+    OPEN_UNITS,
+    RESTING_LAYER,
+    Net,
+    Scratch,
+    Stack,
+    Tableau,
+)
+from verifier.prover.compiled.tilting import prepare_tilts, tilt
 
 _INTERCEPT_PADDING = 2.0**-30
 
@@ -36,13 +46,22 @@ def _lines(kind: int, roundoff: float, low: float, high: float) -> tuple[float, 
 
 @routine
 def _bound_batch(
-    stack: Stack, work: Scratch, table: Tableau, depth: int, first: int, last: int, sides: int
+    stack: Stack,
+    work: Scratch,
+    table: Tableau,
+    depth: int,
+    first: int,
+    last: int,
+    sides: int,
+    is_tilted: bool,
 ) -> None:
     """Turns the rows in `work.trial` into bounds on `work.todo[first:last]`."""
     low, high, trial = stack.low[depth], stack.high[depth], work.trial
     cuts = stack.cuts[depth, : stack.facts[depth, CUT_COUNT]]
     use_simplex = stack.facts[depth, DOMAIN_CUTS] > 0
     maximise_lanes(trial, cuts[: 0 if use_simplex else len(cuts)], low, high, work.cancelled)
+    if is_tilted:
+        tilt(work.tilts, work.blame, trial)
     for lane in range(sides * (last - first)):
         i, side = work.todo[first + lane // sides], lane % sides
         for j in range(trial.shape[1]):
@@ -56,7 +75,7 @@ def _bound_batch(
         if recording.is_on(work.log):
             # An atom's bound is only kept as a verdict on that atom.
             helps = most < (0.0 if sides == 1 else high[i] if side == 0 else -low[i])
-            recording.bound(stack, work, table, depth, i if sides == 1 else -1, lane, most, helps)
+            recording.bound(stack, work, table, depth, i if sides == 1 else -1, lane, most, helps, is_tilted)
         if side == 0:
             high[i], work.noise[i] = min(high[i], most), trial[2, 0, lane]
         else:
@@ -84,7 +103,7 @@ def bound_todo(
         if sides == 2:
             work.lanes[i, lane + 1] = -1.0
     run_backward(net, work, stack.slop[depth], group, first, last, sides == 1, sides < 0)
-    _bound_batch(stack, work, table, depth, first, last, sides)
+    _bound_batch(stack, work, table, depth, first, last, sides, group > 1 and work.tilts.units[0] > 0)
 
 
 @inline
@@ -95,7 +114,7 @@ def _set_lines(lines: Floats, i: int, upper: float, above: float, lower: float, 
 
 @routine
 def bound_units(net: Net, stack: Stack, work: Scratch, table: Tableau, depth: int) -> bool:
-    """Bounds again each unit that the parent left open, and relaxes all. False if the node is empty."""
+    """Bounds again the open units that do not rest, and relaxes all. False if the node is empty."""
     low, high = stack.low[depth], stack.high[depth]
     live = work.live_starts[1] = net.starts[1]
     for j in range(live):
@@ -105,7 +124,7 @@ def bound_units(net: Net, stack: Stack, work: Scratch, table: Tableau, depth: in
         count = 0
         for i in range(net.starts[group], net.starts[group + 1]):
             work.todo[count] = i
-            count += is_open(net.kind[i], low[i], high[i])
+            count += is_open(net.kind[i], low[i], high[i]) and group != stack.facts[depth, RESTING_LAYER]
         is_recorded = recording.is_on(work.log) and count > 0
         if is_recorded:
             recording.units(net, work, count)
@@ -123,7 +142,7 @@ def bound_units(net: Net, stack: Stack, work: Scratch, table: Tableau, depth: in
                 _set_lines(work.lines, i, 0.0, 0.0, 0.0, 0.0)
             elif is_open(kind, low[i], high[i]):
                 lines = _lines(kind, net.roundoff[i], low[i], high[i])
-                if is_recorded and kind != STEP:
+                if recording.is_on(work.log) and kind != STEP:
                     lines = recording.rounded_lines(kind, low[i], high[i], lines)
                 _set_lines(work.lines, i, lines[0], lines[1], lines[2], lines[3])
                 still_open += 1
@@ -138,5 +157,9 @@ def bound_units(net: Net, stack: Stack, work: Scratch, table: Tableau, depth: in
         work.live_starts[group + 1] = live
         if is_recorded:
             recording.slopes(net, work, count, high, False)
+        if group == 1:
+            prepare_tilts(net, work, low, high, stack.slop[depth])
+            if recording.is_on(work.log):
+                recording.radii(work)
     stack.facts[depth, OPEN_UNITS] = still_open
     return True

@@ -12,9 +12,10 @@ from verifier.kernels.jit import inline, kernel, routine
 from verifier.kernels.simd import LANES, larger, load, splat, store, total
 from verifier.prover.compiled import recording
 from verifier.prover.compiled.bounding import bound_todo, bound_units
+from verifier.prover.compiled.cases import LARGE_TEAM, MOST_CUTS, bound_by_cases, loosest_layer
 from verifier.prover.compiled.cuts import add_cut, apply_cuts, copy_row, row_minimum
 from verifier.prover.compiled.logic import IRRELEVANT, REQUIRED, assign_roles, narrow
-from verifier.prover.compiled.passes import STEP, run_intervals
+from verifier.prover.compiled.passes import RELU, STEP, run_intervals
 from verifier.prover.compiled.points import BOXES, DEPTH, QUEUED, Tally, queue_point, try_queue
 from verifier.prover.compiled.sharpening import sharpen
 from verifier.prover.compiled.simplex import maximise
@@ -23,6 +24,9 @@ from verifier.prover.compiled.state import (
     CHILDREN_BEGUN,
     CUT_COUNT,
     ENTERED,
+    RELU_SPLITS,
+    RESTED,
+    RESTING_LAYER,
     SLOP_AGE,
     SPLIT_ON,
     UNIT_SPLITS,
@@ -48,6 +52,21 @@ _FAR_FROM_FALSE = 0.01
 """The say in the next split of an atom whose bound stays well above zero on the whole box."""
 _ATOM_CUTS = 4
 """More of the ancestors' bounds cost more time than they save."""
+_MOST_LEADS = 4
+"""So many atoms may get a closer look at one node, each after the one before has been refuted."""
+_CHORDS_FOR_CASES, _CHORDS_FOR_REST, _LONGEST_REST = 4, 12, 2
+"""Cases hardly depend on the bounds of their layer, so if it has many chords it can rest for some levels."""
+_LONGEST_WORD = 5
+
+
+def most_logged(variables: int, cuts: int) -> int:
+    """How many bytes, or numbers, one node can add to a log.
+
+    A variable has two bounds and its part of a team's cases. Each has a term per cut at most, and a few words
+    around them.
+    """
+    cases = math.ceil((1 << LARGE_TEAM) / LARGE_TEAM) * (min(cuts, MOST_CUTS) + 1)
+    return _LONGEST_WORD * (variables + 8) * (2 * cuts + 12 + _MOST_LEADS * (cases + 8))
 
 
 @routine
@@ -106,22 +125,30 @@ def _work_on_node(
     if facts[SLOP_AGE] >= STALE:
         if not run_intervals(net, work.values, low, high, stack.slop[depth]):
             return TOO_LARGE
-        facts[SLOP_AGE] = 0
+        facts[SLOP_AGE] = facts[RESTING_LAYER] = 0
     if not bound_units(net, stack, work, table, depth):
         return _CLOSED
     count = _bound_atoms(net, gates, stack, work, table, depth)
+    layer, stakes, chords = loosest_layer(net, work)
+    has_cases = options.by_relus and chords >= _CHORDS_FOR_CASES
     lead = -1
-    for is_sharpened in (False, True):
+    for turn in range(_MOST_LEADS + 1):
         if is_recorded:
             recording.word(work.log, step.NARROW)
         if not narrow(gates, dead, work.role, work.rows[first_atom:], work.boxes, low, high):
             return _CLOSED
         assign_roles(gates, dead, work.role)
+        is_settled = lead >= 0 and high[lead] >= 0
         lead = _lead(gates, work, stack, depth, first_atom, count)
-        if is_sharpened or lead < 0 or not facts[UNIT_SPLITS]:
+        if is_settled or lead < 0 or turn == _MOST_LEADS:
             break
-        sharpen(net, stack, work, depth, lead, count)
+        if facts[UNIT_SPLITS]:
+            sharpen(net, stack, work, depth, lead, count)
+        if has_cases and 0 <= high[lead] < stakes:
+            high[lead] = min(high[lead], bound_by_cases(net, stack, work, depth, lead, layer, count))
         dead[lead - first_atom] = high[lead] < 0
+        if high[lead] >= 0 and not facts[UNIT_SPLITS]:
+            break
 
     noise = excess = 0.0
     for i in work.todo[:count]:
@@ -142,7 +169,7 @@ def _work_on_node(
         return _CLOSED
     queue_point(options, tally, table.point)
 
-    variable, at_stake = choose_split(net, options, work, low, high, excess)
+    variable, at_stake = choose_split(net, options, work, low, high, facts, excess)
     is_fresh = facts[SLOP_AGE] == 0
     is_stuck = variable < 0 or at_stake <= _NOTHING_TO_GAIN * noise
     if depth + 1 == len(stack.low) or (is_stuck and is_fresh):
@@ -152,6 +179,10 @@ def _work_on_node(
         return PAUSED
     facts[SLOP_AGE] += STALE if facts[SLOP_AGE] >= 2 and noise > _NOISE_MATTERS * excess else 1
     facts[SPLIT_ON] = variable
+    facts[RELU_SPLITS] += net.kind[variable] == RELU
+    facts[RESTED] = facts[RESTED] + 1 if facts[RESTING_LAYER] else 0
+    may_rest = has_cases and chords >= _CHORDS_FOR_REST and variable < inputs and not facts[UNIT_SPLITS]
+    facts[RESTING_LAYER] = layer if may_rest and layer > 1 and facts[RESTED] < _LONGEST_REST else 0
     if variable < inputs:
         stack.split_at[depth] = split_point(options, variable, low[variable], high[variable])
         facts[UPPER_FIRST] = table.point[variable] > stack.split_at[depth]
@@ -230,7 +261,7 @@ def branch(
             stack.facts[depth, CHILDREN_BEGUN] = 2
             if recording.is_on(work.log):
                 recording.word(work.log, step.CLOSE)
-        elif status == STUCK and recording.is_on(work.log):
+        elif status == STUCK:
             # A candidate would have the node bounded twice, and which worker has one is down to timing.
             return STUCK
         elif status == _SPLIT:

@@ -1,9 +1,14 @@
 """Passes over the network, eight points or eight bounds at a time."""
 
+from typing import cast
+
+import numpy as np
+
 from verifier.arrays import Floats, Indices
 from verifier.kernels.jit import inline, routine
 from verifier.kernels.simd import (
     LANES,
+    Lanes,
     broadcast,
     larger,
     load,
@@ -18,6 +23,8 @@ from verifier.prover.compiled.curves import curve_range, value_and_slope
 from verifier.prover.compiled.state import FLOOR, LARGEST_VALUE, Net, Scratch
 
 IDENTITY, RELU, STEP = int(Activation.IDENTITY), int(Activation.RELU), int(Activation.STEP)
+FIRST_LAYER = cast(int, np.int64(1))
+"""Its group. Numba compiles a routine once more for each plain integer that it is called with."""
 _LARGEST_ROW = 1e150
 
 
@@ -82,14 +89,23 @@ def run_forward(net: Net, lanes: Floats) -> None:
 
 
 @routine
-def run_backward(
-    net: Net, work: Scratch, slop: Floats, top: int, first: int, last: int, blame: bool, tuned: bool
-) -> None:
-    """Bounds from above eight sums of the rules of `work.todo[first:last]`, which lie in group `top`.
+def substitute(
+    net: Net,
+    work: Scratch,
+    slop: Floats,
+    top: int,
+    first: int,
+    last: int,
+    bottom: int,
+    blame: bool,
+    tuned: bool,
+) -> tuple[Lanes, Lanes]:
+    """Carries eight sums back, until they read nothing from group `bottom` on. Each can only grow.
 
-    The caller has put the sums' coefficients in those units' lanes. The bounds are rows, and go to
-    `work.trial[0]`; the part that is due to `slop` goes to `work.trial[2, 0]`. With `blame` the units'
-    coefficients are kept, and with `tuned` each lane has its own slopes and pulls.
+    The lanes hold their coefficients: of the rules of `work.todo[first:last]`, which lie in group `top`, and
+    of the live values before it. Returns what is added to their constants, and apart from that the part that
+    is due to `slop`. With `blame` all units' coefficients are kept, and otherwise the first layer's. With
+    `tuned` each lane has its own slopes and pulls.
 
     Each rounding here changes a term by a share `ROUNDOFF` of `|coefficient| * |weight| * |value|`, of
     `|coefficient| * |bias|`, or of `|coefficient| * |intercept|`. `slop` and the intercepts allow for that.
@@ -97,9 +113,7 @@ def run_backward(
     lanes, lines, live, starts = work.lanes, work.lines, work.live, work.live_starts
     zero = splat(0.0)
     offset = noise = zero
-    for place in range(starts[top]):
-        store(lanes, LANES * live[place], zero)
-    for group in range(top, 0, -1):
+    for group in range(top, bottom - 1, -1):
         if group == top:
             units, unit_rows = work.todo[first:last], work.todo_rows[first:last]
         else:
@@ -109,7 +123,7 @@ def run_backward(
             factor = load(lanes, LANES * i)
             if group != top:
                 upper_cut, lower_cut = broadcast(lines, 4 * i + 1), broadcast(lines, 4 * i + 3)
-                if blame:
+                if blame or group == 1:
                     store(work.blame, LANES * i, factor)
                 offset = multiply_add(factor, where_above(factor, zero, upper_cut, lower_cut), offset)
                 lower = load(work.slopes, LANES * i) if tuned else broadcast(lines, 4 * i + 2)
@@ -121,7 +135,13 @@ def run_backward(
             noise = multiply_add(abs(factor), broadcast(slop, i), noise)
         read = live[starts[net.first_read[group]] : starts[group]]
         accumulate(net.weights, lanes, read, read, units, unit_rows)
-    inputs = net.starts[1]
+    return offset, noise
+
+
+@inline
+def finish_rows(net: Net, work: Scratch, offset: Lanes, noise: Lanes) -> None:
+    """Writes sums of the inputs to `work.trial[0]` as rows, and their noise to `work.trial[2, 0]`."""
+    inputs, lanes, zero = net.starts[1], work.lanes, splat(0.0)
     offset = offset + noise + splat(FLOOR)
     size = abs(offset)
     for j in range(inputs):
@@ -132,6 +152,22 @@ def run_backward(
         store(work.trial, LANES * j, where_above(limit, size, load(lanes, LANES * j), zero))
     store(work.trial, LANES * inputs, where_above(limit, size, offset, limit))
     store(work.trial, 2 * LANES * (inputs + 1), noise)
+
+
+@inline
+def clear_lanes(work: Scratch, top: int) -> None:
+    for i in work.live[: work.live_starts[top]]:
+        store(work.lanes, LANES * i, splat(0.0))
+
+
+@inline
+def run_backward(
+    net: Net, work: Scratch, slop: Floats, top: int, first: int, last: int, blame: bool, tuned: bool
+) -> None:
+    """Rows above eight sums of the rules of `work.todo[first:last]`, whose lanes hold the coefficients."""
+    clear_lanes(work, top)
+    offset, noise = substitute(net, work, slop, top, first, last, FIRST_LAYER, blame, tuned)
+    finish_rows(net, work, offset, noise)
 
 
 @inline

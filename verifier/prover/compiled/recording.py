@@ -7,7 +7,7 @@ it closes what we close. Slopes that it chose from its own, tighter bounds could
 
 import math
 
-from verifier.arrays import Floats
+from verifier.arrays import Floats, Indices
 from verifier.certificate import codes as step
 from verifier.kernels.jit import inline, routine
 from verifier.prover.compiled.cuts import copy_row, row_maximum
@@ -18,6 +18,7 @@ from verifier.prover.compiled.state import (
     DOMAIN_CUTS,
     NUMBERS_LOGGED,
     SPLIT_ON,
+    UNIT_SPLITS,
     UPPER_FIRST,
     Log,
     Net,
@@ -27,7 +28,7 @@ from verifier.prover.compiled.state import (
     Tableau,
 )
 
-BYTES, NUMBERS, ROOM, FIRST_ATOM = range(4)
+BYTES, NUMBERS, ROOM, FIRST_ATOM, TILTED = range(5)
 SLOPE_ROUNDER = 2.0**52 / step.LOWER_STEPS
 """Adding this and taking it away rounds a slope to one that a certificate can hold."""
 _LINE_LOSS, _MULTIPLE_LOSS = 2.0**-6, 2.0**-12
@@ -45,6 +46,16 @@ def is_on(log: Log) -> bool:
 def is_full(log: Log) -> bool:
     free = min(len(log.steps) - log.counts[BYTES], len(log.numbers) - log.counts[NUMBERS])
     return bool(free < log.counts[ROOM])
+
+
+@inline
+def mark(log: Log) -> tuple[int, int]:
+    return log.counts[BYTES], log.counts[NUMBERS]
+
+
+@inline
+def take_back(log: Log, to: tuple[int, int]) -> None:
+    log.counts[BYTES], log.counts[NUMBERS] = to
 
 
 @inline
@@ -67,10 +78,15 @@ def _term(stack: Stack, log: Log, depth: int, cut: int, input: int) -> None:
 
 
 @inline
-def _cancelling_terms(stack: Stack, work: Scratch, depth: int, copy: int, lane: int) -> None:
-    for cut in range(stack.facts[depth, CUT_COUNT] - 1, -1, -1):
+def _cancelling_terms(stack: Stack, work: Scratch, depth: int, cuts: int, copy: int, lane: int) -> None:
+    for cut in range(cuts - 1, -1, -1):
         if work.cancelled[copy, cut, lane] >= 0:
             _term(stack, work.log, depth, cut, int(work.cancelled[copy, cut, lane]))
+
+
+@inline
+def _end_terms(log: Log, is_tilted: bool) -> None:
+    word(log, log.counts[TILTED] if is_tilted else 0)
 
 
 @routine
@@ -108,7 +124,15 @@ def units(net: Net, work: Scratch, count: int) -> None:
 
 @inline
 def bound(
-    stack: Stack, work: Scratch, table: Tableau, depth: int, atom: int, lane: int, most: float, helps: bool
+    stack: Stack,
+    work: Scratch,
+    table: Tableau,
+    depth: int,
+    atom: int,
+    lane: int,
+    most: float,
+    helps: bool,
+    is_tilted: bool,
 ) -> None:
     """The multiples behind one lane's bound. `atom` is its variable, or -1 for a unit."""
     if atom >= 0:
@@ -116,10 +140,10 @@ def bound(
         word(work.log, atom - work.log.counts[FIRST_ATOM])
         word(work.log, 0)
     if helps and not stack.facts[depth, DOMAIN_CUTS]:
-        _cancelling_terms(stack, work, depth, 0, lane)
+        _cancelling_terms(stack, work, depth, stack.facts[depth, CUT_COUNT], 0, lane)
     elif helps and most < work.trial[2, 1, lane]:
         _given_terms(stack, work.log, table, depth, _OVERWHELMING if most == -math.inf else 1.0)
-    word(work.log, 0)
+    _end_terms(work.log, helps and is_tilted and most == work.trial[2, 1, lane])
 
 
 @inline
@@ -172,12 +196,22 @@ def slopes(net: Net, work: Scratch, count: int, high: Floats, is_empty: bool) ->
             _number(work.log, 0.0 if is_empty else work.lines[i, 2])
 
 
+@inline
+def radii(work: Scratch) -> None:
+    """With these the checker tilts its planes as we do. Its own, smaller box could give a looser bound."""
+    if work.tilts.units[0]:
+        word(work.log, step.RADII)
+        for radius in work.tilts.radii:
+            _number(work.log, radius)
+
+
 @routine
-def sharpened(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, helps: bool) -> None:
+def _tuned_atom(net: Net, stack: Stack, work: Scratch, depth: int, atom: int) -> None:
+    """The atom, and the node's slopes and pulls, which it only has below a split on a unit."""
     log, last, choice = work.log, net.starts[1] - 1, stack.choice[depth]
-    word(log, step.ATOM)
     word(log, atom - work.log.counts[FIRST_ATOM])
-    for i in work.live[net.starts[1] : work.live_starts[len(net.starts) - 2]]:
+    end = work.live_starts[len(net.starts) - 2] if stack.facts[depth, UNIT_SPLITS] else 0
+    for i in work.live[net.starts[1] : end]:
         side = stack.side[depth, i]
         if choice[i] > 0 if side else net.kind[i] == RELU and choice[i] != work.lines[i, 2]:
             word(log, i - last)
@@ -186,9 +220,38 @@ def sharpened(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, help
             if side:
                 _number(log, side * choice[i])
     word(log, 0)
+
+
+@inline
+def sharpened(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, helps: bool) -> None:
+    word(work.log, step.ATOM)
+    _tuned_atom(net, stack, work, depth, atom)
     if helps:
-        _cancelling_terms(stack, work, depth, 1, 0)
-    word(log, 0)
+        _cancelling_terms(stack, work, depth, stack.facts[depth, CUT_COUNT], 1, 0)
+    word(work.log, 0)
+
+
+@inline
+def cases(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, group: int) -> None:
+    """Begins the step. Its teams follow, each with its cases."""
+    radii(work)
+    word(work.log, step.CASES)
+    _tuned_atom(net, stack, work, depth, atom)
+    word(work.log, net.starts[group] - net.starts[1])
+
+
+@inline
+def team(log: Log, members: Indices, start: int, parts: int) -> None:
+    word(log, parts - 1)
+    word(log, len(members))
+    for i in members:
+        word(log, i - start)
+
+
+@inline
+def case(stack: Stack, work: Scratch, depth: int, cuts: int, lane: int, is_tilted: bool) -> None:
+    _cancelling_terms(stack, work, depth, cuts, 0, lane)
+    _end_terms(work.log, is_tilted)
 
 
 @routine
@@ -215,7 +278,7 @@ def contradiction(stack: Stack, log: Log, table: Tableau, depth: int, atom: int)
 @routine
 def split(stack: Stack, log: Log, depth: int, inputs: int) -> None:
     facts = stack.facts[depth]
-    facts[BYTES_LOGGED], facts[NUMBERS_LOGGED] = log.counts[BYTES], log.counts[NUMBERS]
+    facts[BYTES_LOGGED], facts[NUMBERS_LOGGED] = mark(log)
     word(log, step.SPLIT)
     word(log, facts[SPLIT_ON])
     word(log, facts[UPPER_FIRST])

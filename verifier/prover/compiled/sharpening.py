@@ -32,6 +32,16 @@ def _has_free_slope(net: Net, stack: Stack, depth: int, i: int) -> bool:
 
 
 @routine
+def take_up_choices(net: Net, stack: Stack, work: Scratch, depth: int, top: int, share: float) -> None:
+    """Gives all lanes the node's slopes and this share of its pulls, in the groups before `top`."""
+    choice = stack.choice[depth]
+    for i in work.live[net.starts[1] : work.live_starts[top]]:
+        is_free = _has_free_slope(net, stack, depth, i) and choice[i] >= 0
+        store(work.slopes, LANES * i, splat(min(choice[i], 1.0) if is_free else work.lines[i, 2]))
+        store(work.pulls, LANES * i, splat(share * stack.side[depth, i] * max(choice[i], 0.0)))
+
+
+@routine
 def _descend(net: Net, stack: Stack, work: Scratch, depth: int, pace: float, typical: float) -> None:
     """Follows each lane's worst point through the relaxed network, which gives the bound's gradient."""
     lanes, lines, starts, inputs = work.lanes, work.lines, work.live_starts, net.starts[1]
@@ -79,17 +89,15 @@ def sharpen(net: Net, stack: Stack, work: Scratch, depth: int, atom: int, spare:
     low, high, choice, trial = stack.low[depth], stack.high[depth], stack.choice[depth], work.trial
     units = work.live[inputs : work.live_starts[top]]
     typical = 0.0
+    take_up_choices(net, stack, work, depth, top, 1.0)
     for i in units:
-        is_free = _has_free_slope(net, stack, depth, i) and choice[i] >= 0
-        store(work.slopes, LANES * i, splat(min(choice[i], 1.0) if is_free else work.lines[i, 2]))
-        store(work.pulls, LANES * i, splat(stack.side[depth, i] * max(choice[i], 0.0)))
         store(work.drift, LANES * i, splat(0.0))
         store(work.scale, LANES * i, splat(0.0))
     work.todo[spare], work.todo_rows[spare] = atom, net.row_at[atom]
     best, pace, cuts = 1e300, 1.0, stack.cuts[depth, : stack.facts[depth, CUT_COUNT]]
     for round_number in range(_ROUNDS + 1):
         store(work.lanes, LANES * atom, splat(1.0))
-        run_backward(net, work, stack.slop[depth], top, spare, spare + 1, True, True)
+        run_backward(net, work, stack.slop[depth], top, spare, spare + 1, top > 0, top > 0)
         maximise_lanes(trial, cuts, low, high, work.cancelled)
         winner = -1
         for lane in range(LANES):

@@ -49,11 +49,14 @@ class Net(NamedTuple):
 
 
 class Options(NamedTuple):
-    """Discrete input j has a value in each `low[k]..high[k]`, for k in `starts[j]:starts[j + 1]`."""
+    """How a node can be split."""
 
     starts: Indices
+    """Discrete input j has a value in each `low[k]..high[k]`, for k in `starts[j]:starts[j + 1]`."""
     low: Floats
     high: Floats
+    by_relus: bool
+    """Otherwise the sign of a ReLU is only looked at when no input is left to split."""
 
 
 class Stack(NamedTuple):
@@ -86,6 +89,8 @@ CUT_COUNT, DOMAIN_CUTS, SPLIT_ON, UPPER_FIRST, CHILDREN_BEGUN, OPEN_UNITS, ENTER
 )
 BYTES_LOGGED, NUMBERS_LOGGED = 9, 10
 """How long the log was when the node was split."""
+RELU_SPLITS, RESTING_LAYER, RESTED = 11, 12, 13
+"""The units of the resting group, if that is not 0, keep the bounds that they had `RESTED` levels before."""
 
 
 class Log(NamedTuple):
@@ -94,7 +99,20 @@ class Log(NamedTuple):
     steps: NDArray[np.uint8]
     numbers: Floats
     counts: Indices
-    """How much of each is filled, the most that one node can add to either, and the first atom's variable."""
+    """How much of each is filled, the most that one node can add to either, the first atom's variable, and
+    the word that ends the terms of a tilted bound.
+    """
+
+
+class Tilts(NamedTuple):
+    units: Indices
+    """How many ReLUs of the first layer have planes that can tilt, and then which."""
+    radii: Floats
+    """Of the box that the table is for."""
+    table: Floats
+    """For each: its weights on a box scaled to [-1, 1], its chord's slope, and what tilting adds to that."""
+    lanes: Floats
+    """[4, inputs, LANES]: room to work in."""
 
 
 class Scratch(NamedTuple):
@@ -140,6 +158,9 @@ class Scratch(NamedTuple):
     """Each lane's step length."""
     cancelled: Floats
     """[2, cut, LANES]: the input that each cut was used to cancel, or -1. The second is a saved copy."""
+    rest: Floats
+    """An atom's coefficients when it has been carried back through a layer, and last its constant."""
+    tilts: Tilts
     log: Log
 
 
@@ -194,11 +215,11 @@ def _append(net: Net, layers: list[Layer], variables: int) -> Net:
     return Net(**{name: np.concatenate(arrays) for name, arrays in parts.items()})
 
 
-def options_of(domain: Domain) -> Options:
+def options_of(domain: Domain, by_relus: bool = True) -> Options:
     values = [domain.discrete.get(i, ()) for i in range(domain.size)]
     flat = [value for options in values for value in options]
     starts = np.cumsum([0, *map(len, values)])
-    return Options(starts, np.array([*map(float_below, flat)]), np.array([*map(float_above, flat)]))
+    return Options(starts, np.array([*map(float_below, flat)]), np.array([*map(float_above, flat)]), by_relus)
 
 
 def cuts_of(domain: Domain) -> Floats:
@@ -216,23 +237,23 @@ def cuts_of(domain: Domain) -> Floats:
 def new_stack(net: Net, gates: Gates, cuts: int, depth: int) -> Stack:
     inputs, width = int(net.starts[1]), padded(len(net.bias))
     return Stack(
-        np.empty((depth, width)),
-        np.empty((depth, width)),
-        np.empty((depth, width)),
-        np.empty((depth, width)),
-        np.empty((depth, width)),
-        np.empty((depth, len(gates.strict) + len(gates.is_and)), bool),
-        np.empty((depth, cuts + LEARNED_CUTS, inputs + 1)),
-        np.empty((depth, cuts + LEARNED_CUTS + 1), np.int64),
-        np.zeros((depth, 11), np.int64),
+        np.zeros((depth, width)),
+        np.zeros((depth, width)),
+        np.zeros((depth, width)),
+        np.zeros((depth, width)),
+        np.zeros((depth, width)),
+        np.zeros((depth, len(gates.strict) + len(gates.is_and)), bool),
+        np.zeros((depth, cuts + LEARNED_CUTS, inputs + 1)),
+        np.zeros((depth, cuts + LEARNED_CUTS + 1), np.int64),
+        np.zeros((depth, RESTED + 1), np.int64),
         np.zeros(depth),
-        np.empty((depth, 2, inputs + 1)),
+        np.zeros((depth, 2, inputs + 1)),
     )
 
 
 def new_scratch(net: Net, gates: Gates, cuts: int = 0) -> Scratch:
     inputs, variables = int(net.starts[1]), len(net.bias)
-    wires = len(gates.strict) + len(gates.is_and)
+    wires, first = len(gates.strict) + len(gates.is_and), int(net.starts[2]) - inputs
     live, live_rows, todo, todo_rows = np.zeros((4, variables), np.int64)
     slopes, pulls, drift, scale = aligned_zeros(4, variables, LANES)
     return Scratch(
@@ -260,7 +281,14 @@ def new_scratch(net: Net, gates: Gates, cuts: int = 0) -> Scratch:
         scale,
         _RATES,
         aligned_zeros(2, cuts + LEARNED_CUTS, LANES),
-        Log(np.zeros(0, np.uint8), np.zeros(0), np.zeros(4, np.int64)),
+        np.zeros(variables + 1),
+        Tilts(
+            np.zeros(first + 1, np.int64),
+            np.zeros(inputs),
+            np.zeros((first, inputs + 2)),
+            aligned_zeros(4, inputs, LANES),
+        ),
+        Log(np.zeros(0, np.uint8), np.zeros(0), np.zeros(5, np.int64)),
     )
 
 
