@@ -185,7 +185,8 @@ def as_graphml(export: Export) -> Chunks:
         for index, (name, column) in enumerate(_flattened(export, columns)):
             kind = {"b": "boolean", "f": "double", "U": "string"}.get(column.dtype.kind, "long")
             label = quoteattr(_NOT_XML.sub("\ufffd", name))
-            yield f'<key id="{owner[0]}{index}" for="{owner}" attr.name={label} attr.type="{kind}"/>\n'.encode()
+            key = f'<key id="{owner[0]}{index}" for="{owner}" attr.name={label} attr.type="{kind}"/>\n'
+            yield key.encode()
     yield b'<graph edgedefault="undirected">\n'
     for index, (fact,) in enumerate(column.tolist() for column in whole.values()):
         text = escape(_NOT_XML.sub("\ufffd", fact)) if isinstance(fact, str) else json.dumps(fact)
