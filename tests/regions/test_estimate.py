@@ -54,7 +54,6 @@ def test_a_small_job_is_not_estimated(tmp_path, monkeypatch):
 
 def test_a_hopeless_job_says_so_and_what_to_do(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(forecast, "_SMALL_SECONDS", 0)
-    monkeypatch.setattr(forecast, "_MOST_SHARE", math.inf)
     monkeypatch.setattr(forecast, "_TURN_SECONDS", math.inf)
     monkeypatch.setattr(estimate, "_WIDTHS", (16,))
     assert main(["regions", str(spec_of(tmp_path, 10, 48, 48, 1)), "--max-regions", "5000", "--json"]) == 3

@@ -19,6 +19,7 @@ from tests.regions.examples import cube, problem, random_chain, seeds
 from verifier import memory
 from verifier.budget import Budget
 from verifier.checking import regions
+from verifier.checking.files import writing
 from verifier.cli import main
 from verifier.errors import BadInputError
 from verifier.network import build
@@ -211,6 +212,14 @@ def test_without_a_disk_the_tree_keeps_what_fits_in_memory(spec, monkeypatch):
     monkeypatch.setattr(memory, "room", lambda: 50_000)
     result = verifier.find_regions(spec, jobs=1)
     assert (result.regions > 0, "the memory ran out" in result.stopped_by) == (True, True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files that get a name later")
+def test_a_draft_has_no_name_that_a_kill_could_leave_behind(tmp_path):
+    with writing(tmp_path / "tree.txt") as file:
+        file.write("whole")
+        assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert (tmp_path / "tree.txt").read_text() == "whole"
 
 
 def test_folders_in_memory_are_passed_over(monkeypatch, tmp_path):

@@ -20,10 +20,10 @@ from verifier.regions.subtrees import TreeJob
 _STRATA = 32
 _PROBE_LEAVES = 32
 """They cost about as much as the way down to the subtree."""
-_WIDTHS = 8, 32, 128, 512
+_WIDTHS = 16, 64, 256, 512
 """Probes in each stratum, for ever closer looks."""
-_LEAVES_PER_WIDTH = 2**18
-"""A look is only taken if the tree has this many leaves for each unit of width. It then adds about 2%."""
+_LEAVES_PER_WIDTH = 2**16
+"""A look is only taken if the tree has this many leaves for each unit of width. It then adds about 5%."""
 _MOST_SLICES = 32
 _COUNTLESS = 1e100
 """Estimates and guesses stop here, so that their products cannot overflow."""

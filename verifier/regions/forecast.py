@@ -16,8 +16,8 @@ _SMALL_SOLVER_SECONDS = 10.0
 """The same for a solver, whose forecast may first have to compile the walk."""
 _LARGE_SECONDS = 5.0
 """A forecast of more is announced."""
-_MOST_SECONDS, _MOST_SHARE = 10.0, 0.2
-"""Estimating ends after this time, or this share of the time that the job can still run."""
+_MOST_SECONDS, _MOST_SHARE = 5.0, 0.2
+"""Estimating ends after this time. Once it has a result, it ends after this share of the job's time."""
 _TURN_SECONDS = 0.01
 """Estimating and resting take turns, so that the job's results do not pile up meanwhile."""
 
@@ -43,6 +43,11 @@ class Forecast:
     @property
     def fits(self) -> bool:
         return self.regions <= self.reachable
+
+    @property
+    def is_worth_saying(self) -> bool:
+        share = min(self.reachable / self.regions, 1)
+        return share < 0.5 or share * self.seconds >= _LARGE_SECONDS
 
     def share_done(self, leaves: int) -> float:
         """The estimate may be low, so past a half this slows down rather than reach 1."""
@@ -77,7 +82,7 @@ class Forecaster:
         self._began = clock.now()
         self._due = self._began + (_SMALL_SECONDS if is_compiled else _SMALL_SOLVER_SECONDS)
         self._estimates: Iterator[float | None] | None = None
-        self._pace, self._best = 0.0, 0.0
+        self._pace, self._ends = 0.0, 0.0
         self.forecast: Forecast | None = None
 
     @property
@@ -92,20 +97,21 @@ class Forecaster:
             self._pace = age / (leaves - self._resumed)
         limit = min(limit, leaves + self._budget.seconds_left / self._pace)
         if self._estimates is None:
-            seconds = min(_MOST_SECONDS, _MOST_SHARE * (limit - leaves) * self._pace)
-            self._estimates = estimates(self._job, self._budget.at_most(seconds), leaves)
+            self._ends = began + _MOST_SHARE * (limit - leaves) * self._pace
+            self._estimates = estimates(self._job, self._budget.at_most(_MOST_SECONDS), leaves)
         for estimate in self._estimates:
-            self._best = estimate or self._best
+            if estimate:
+                regions = max(estimate, leaves)
+                self.forecast = Forecast(regions, regions * self._leaf_bytes, regions * self._pace, limit)
+                if clock.now() >= self._ends:
+                    break
             if clock.now() >= began + _TURN_SECONDS:
                 self._due = clock.now() + _TURN_SECONDS
                 return
         self._estimates, self._due = None, self._began + 4 * age
-        if self._best:
-            regions = max(self._best, leaves)
-            self.forecast = Forecast(regions, regions * self._leaf_bytes, regions * self._pace, limit)
-            if min(regions, limit) * self._pace >= _LARGE_SECONDS or regions > 2 * limit:
-                logging.getLogger("verifier").warning("%s", self.forecast.text)
-                self._due = math.inf
+        if self.forecast and self.forecast.is_worth_saying:
+            logging.getLogger("verifier").warning("%s", self.forecast.text)
+            self._due = math.inf
 
 
 def _rounded(figure: float) -> float:
