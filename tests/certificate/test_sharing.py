@@ -36,13 +36,12 @@ def outcome(query, content, budget):
         return str(error)
 
 
-def reports_when_always_giving_away(query, proof):
-    """Each turn is taken by a new reader, which then parts with all that it can."""
-    job, reports = reading.Reading(statement_of(query), proof), []
-    shares = [job.first_share()]
+def reports_when_always_giving_away(query, proof, seed=0):
+    """One reader takes a turn at any share, and then parts with all that it can."""
+    job, reports, random = reading.Reading(statement_of(query), proof), [], np.random.default_rng(seed)
+    shares, reader = [job.first_share()], job.new_hand(Budget())
     while shares:
-        reader = job.new_hand(Budget())
-        reader.take_up(shares.pop())
+        reader.take_up(shares.pop(random.integers(len(shares))))
         reports.append(reader.advance())
         while not reader.is_idle and (share := reader.give_away()) is not None:
             shares.append(share)
@@ -71,6 +70,9 @@ def test_threads_give_the_same_first_error(long_proof):
     alone = [outcome(query, own.to_bytes(), Budget()) for own in copies]
     assert [outcome(query, own.to_bytes(), Budget(jobs=3)) for own in copies] == alone
     assert len(set(alone)) > 20
+    for copy, expected in zip(copies[2:14], alone[2:], strict=False):
+        faults = [own.fault for own in reports_when_always_giving_away(query, copy) if own.fault]
+        assert not faults or min(faults).text == expected
 
 
 def test_a_cluster_gives_the_same(long_proof, dask_cluster):

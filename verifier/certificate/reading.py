@@ -119,7 +119,8 @@ class _Reader:
         try:
             self.is_idle = self._take_steps()
         except RejectedError as error:
-            self.is_idle = True
+            # The step was broken off, and has not cleared the room that the next share will work in.
+            self._work, self.is_idle = work_for(facts, len(self._work.saved)), True
             where = f"leaf {place[LEAVES] + 1}, step at byte {place[STEP_START]}"
             return Report(
                 0, Fault(int(place[STEP_START]), bool(facts.empty[0]), f"{where}: {error}{self._box}")

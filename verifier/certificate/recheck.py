@@ -92,7 +92,7 @@ def _check_steps(statement: Statement, proof: Certificate, budget: Budget) -> Re
 
     job = Reading(statement, proof)
     try:
-        left = work_through(job, [job.first_share()], absorb, budget)
+        left = work_through(job, [job.first_share()], absorb, budget, on_demand=True)
     except SolverError as error:
         raise UnfinishedError(str(error)) from error
     if faults:

@@ -44,6 +44,15 @@ class Tape(NamedTuple):
 @inline
 def _word(tape: Tape, limit: int) -> int:
     """The next whole number, which must be below the limit. Seven bits to a byte, the lowest first."""
+    at = tape.place[BYTE]
+    if at < len(tape.steps) and tape.steps[at] < min(limit, 128):
+        tape.place[BYTE] = at + 1
+        return int(tape.steps[at])
+    return _long_word(tape, limit)
+
+
+@routine
+def _long_word(tape: Tape, limit: int) -> int:
     word = 0
     for shift in range(0, 35, 7):
         if tape.place[BYTE] == len(tape.steps):
@@ -67,7 +76,7 @@ def _number(tape: Tape) -> float:
     return float(tape.numbers[at])
 
 
-@routine
+@inline
 def _add_terms(tape: Tape, facts: Facts, row: Floats) -> bool:
     """Adds multiples of cuts to the row, which can only raise it. True if it is then to be tilted."""
     width = len(row)

@@ -51,11 +51,13 @@ class Crew(Generic[Unit, Piece]):
             hand.take_up(heapq.heappop(self._queue))
         self._pass_on(hand.advance())
 
-    def work_together(self, is_time_to_pause: Callable[[], bool], earliest_first: bool = False) -> None:
+    def work_together(
+        self, is_time_to_pause: Callable[[], bool], earliest_first: bool = False, on_demand: bool = False
+    ) -> None:
         """On `budget.jobs` threads, while the caller's own absorbs the pieces."""
         self._is_ending, self._starved = False, 0
         hands = self._hire(self._budget.jobs)
-        self._stock = sys.maxsize if earliest_first else _STOCK * (len(hands) - 1)
+        self._stock = sys.maxsize if earliest_first else 0 if on_demand else _STOCK * (len(hands) - 1)
         with ThreadPoolExecutor(len(hands)) as pool:
             try:
                 threads = [pool.submit(self._work, hand) for hand in hands]
@@ -124,7 +126,7 @@ class Crew(Generic[Unit, Piece]):
                 elif len(self._pieces) >= _PIECES_AHEAD * len(self._hands):
                     self._change.wait()
                 else:
-                    if self._stock_up(hand, self._stock):
+                    if self._stock_up(hand, max(self._stock, self._starved)):
                         self._change.notify_all()
                     return True
             return False

@@ -31,6 +31,7 @@ def work_through(
     save: Callable[[list[Unit]], None] | None = None,
     earliest_first: bool = False,
     turns_taken: int = 0,
+    on_demand: bool = False,
 ) -> list[Unit]:
     """Works on the budget's cores or cluster, and returns the units that are left, in order.
 
@@ -39,6 +40,8 @@ def work_through(
     units that the pieces so far do not cover. With `earliest_first`, threads queue all that their hands will
     give away after each turn, and so stay near the first unit that is left. `turns_taken` are those of
     earlier calls for the same job.
+
+    `on_demand` is for units that are costly to divide: that is then only done for a thread that is idle.
     """
     saver = _Saver(save)
     is_called_off = False
@@ -62,7 +65,7 @@ def work_through(
             return saver.finish(errands.pending())
     while not crew.is_over:
         if budget.jobs > 1:
-            crew.work_together(saver.is_due, earliest_first)
+            crew.work_together(saver.is_due, earliest_first, on_demand)
         else:
             crew.take_turn()
         saver.consider(crew.pending)
