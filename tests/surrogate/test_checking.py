@@ -244,6 +244,13 @@ def test_a_saved_tree_is_a_model_and_gets_no_steps_twice(ending, tmp_path):
     assert "not applied" in result.spec.warnings[0]
 
 
+def test_the_margin_of_constant_leaves_is_that_of_the_nearest_one_that_is_met(tmp_path):
+    claims = "[{then: q <= 3}, {when: a + b <= -1.5, then: q <= 3}, {when: a + b >= 2.5, then: q <= 3}]"
+    spec = spec_for(tmp_path, FIRST_INPUT, SQUARE + VALUE + f"properties: {claims}")
+    results = check_tree(spec, stump(0, -1, 2), Budget()).properties
+    assert [(own.verdict, own.margin) for own in results] == [("holds", 1), ("holds", 4), ("vacuous", None)]
+
+
 def test_an_edited_onnx_tree_is_read_from_its_graph(tmp_path):
     spec, path = spec_for(tmp_path, FIRST_INPUT, STEPS), tmp_path / "tree.onnx"
     save_tree(stump(7, -1, 2), path)

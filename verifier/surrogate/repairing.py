@@ -83,10 +83,12 @@ class _Repair:
 
     def _decide(self, route: Route, leaf: Leaf, position: int) -> Decision:
         spec, stored = self._spec, self._stored
-        decision = decide_leaf(spec, route, leaf, spec.properties[position], self._budget)
+        decision = decide_leaf(spec, route, leaf, spec.properties[position], self._budget, explain=False)
         if stored is spec or decision.verdict not in PASSES:
             return decision
-        return decide_leaf(stored, route, leaf.exported(), stored.properties[position], self._budget)
+        return decide_leaf(
+            stored, route, leaf.exported(), stored.properties[position], self._budget, explain=False
+        )
 
     def _mender(self, demands: Demands) -> Mender:
         spec, examples = self._spec, self._examples

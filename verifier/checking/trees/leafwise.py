@@ -1,30 +1,44 @@
 """Decides a pointwise property of a tree leaf by leaf, where each law is exact and each edge is a wall."""
 
 from dataclasses import replace
+from fractions import Fraction
 
 from verifier.budget import Budget
 from verifier.checking.trees.leaves import leaf_node, with_policy
 from verifier.checking.trees.territory import Territory
+from verifier.network import ir
 from verifier.network.tree import Leaf, Route, Tree
 from verifier.prover.answers import Decision, Method
 from verifier.prover.decide import decide
 from verifier.prover.judge import Judge
-from verifier.query.formula import FALSE, negate
-from verifier.query.question import Arithmetic, Verdict
+from verifier.query.formula import FALSE, TRUE, negate, nodes_of
+from verifier.query.pushback import push_back
+from verifier.query.question import Arithmetic, Query, Verdict
 from verifier.query.restrict import restrict
+from verifier.regions.chart import interior_point
 from verifier.spec.spec import Property, Spec
 
 PASSES = Verdict.HOLDS, Verdict.VACUOUS
 _VACUOUS = Decision(Verdict.VACUOUS, Method.BRANCH)
 
 
-def decide_leaf(spec: Spec, route: Route, leaf: Leaf, claim: Property, budget: Budget) -> Decision:
-    """One property on all points that may take the route. A counterexample surely takes it."""
+def decide_leaf(
+    spec: Spec, route: Route, leaf: Leaf, claim: Property, budget: Budget, explain: bool = True
+) -> Decision:
+    """One property on all points that may take the route. A counterexample surely takes it.
+
+    Without `explain`, a leaf that passes may simply hold, without a margin.
+    """
     own = with_policy(replace(spec, properties=(claim,)), leaf_node(spec.input, leaf))
     query, territory = own.query(own.properties[0]), Territory(spec, route)
     if territory.outer is None or restrict(territory.outer, query.when)[1] == FALSE:
         return _VACUOUS
-    decision = decide(replace(query, domain=territory.outer), budget)
+    query = replace(query, domain=territory.outer)
+    if decision := _constantly_met(query):
+        return decision
+    if not explain and (decision := decide(query, budget, explain=False)).verdict is Verdict.HOLDS:
+        return decision
+    decision = decide(query, budget)
     if decision.verdict is not Verdict.VIOLATED or territory.inner is territory.outer:
         return decision
     inside = _VACUOUS if territory.inner is None else decide(replace(query, domain=territory.inner), budget)
@@ -33,6 +47,25 @@ def decide_leaf(spec: Spec, route: Route, leaf: Leaf, claim: Property, budget: B
         return replace(decision, verdict=Verdict.MARGINAL, reason=reason)
     # A looser limit was proved without the bands, so it need not hold on them.
     return replace(inside, loosen_by=decision.loosen_by)
+
+
+def _constantly_met(query: Query) -> Decision | None:
+    """Most leaves meet a limit by the same margin everywhere, and then no worst point need be sought."""
+    deployed, steps = (
+        query.arithmetic is Arithmetic.DEPLOYED,
+        ir.ancestry(nodes_of(query.then), ir.value_args),
+    )
+    if query.input in steps or push_back(query.then, deployed) != TRUE:
+        return None
+    domain, rest = restrict(query.domain, query.when)
+    if rest != TRUE or (convex := next(iter(domain.slices()), None)) is None:
+        return None
+    centre = tuple((low + high) / 2 for low, high in zip(convex.lower, convex.upper, strict=True))
+    if (point := centre if domain.contains(centre) else interior_point(convex)) is None:
+        return None
+    score = Judge(domain, negate(query.then), TRUE, deployed).score(point)
+    margin = -float(score) + 0.0 if isinstance(score, Fraction) else None
+    return replace(Decision(Verdict.HOLDS, Method.BRANCH, point, margin), example=point)
 
 
 def with_labels(exported: Decision, labelled: Decision) -> Decision:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from verifier.checking.trees.leaves import route_side
-from verifier.network.tree import Route
+from verifier.network.tree import MAX_NODES, Route
 from verifier.prover.answers import Point
-from verifier.query.domain import Domain
+from verifier.query.domain import Domain, Halfspace
 from verifier.query.formula import FALSE, Formula
 from verifier.query.question import Arithmetic
 from verifier.query.restrict import restrict, settle
@@ -15,6 +15,12 @@ from verifier.regions.chart import interior_point
 from verifier.spec.spec import Spec
 
 _STEPS_INWARDS = (Fraction(0), *(Fraction(1, 10**power) for power in range(7, -1, -1)))
+
+
+@lru_cache(maxsize=2 * (MAX_NODES + 1))
+def _is_empty(lower: Point, upper: Point, halfspaces: tuple[Halfspace, ...]) -> bool:
+    """Each property asks this of each leaf."""
+    return bool(halfspaces) and interior_point(Domain(lower, upper, halfspaces)) is None
 
 
 class Territory:
@@ -43,7 +49,9 @@ class Territory:
 
     def _domain(self, band: int) -> Domain | None:
         domain, rest = restrict(self._spec.domain, settle(self._spec.domain, self.side(band)))
-        if rest == FALSE or (not domain.discrete and domain.halfspaces and interior_point(domain) is None):
+        if rest == FALSE or (
+            not domain.discrete and _is_empty(domain.lower, domain.upper, domain.halfspaces)
+        ):
             return None
         return domain
 
