@@ -18,10 +18,10 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
-from bounds import write_spec
 from sklearn.tree import DecisionTreeClassifier
 
 import verifier
+from benchmarks.bounds import write_spec
 from verifier.surrogate.training import Lessons, Recipe, draw_points, learn
 
 POLICIES = "dqn_mountaincar", "dqn_cartpole", "dqn_acrobot", "boptest_heatpump_dqn_b"

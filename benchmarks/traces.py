@@ -4,12 +4,12 @@ python benchmarks/traces.py
 """
 
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import verifier
+from benchmarks.timing import best_time
 from verifier.regions.traffic.following import follow
 from verifier.spec.trace import read_trace
 
@@ -17,18 +17,8 @@ ROWS = 1_000_000
 SPEC = Path(__file__).parent.parent / "specs" / "mountaincar.yaml"
 
 
-def seconds(job):
-    """The least CPU time of three runs, so that compilation does not count."""
-    times = []
-    for _ in range(3):
-        started = time.process_time()
-        job()
-        times.append(time.process_time() - started)
-    return min(times)
-
-
 def compare(name, ours, yardstick_name, yardstick):
-    own, other = seconds(ours), seconds(yardstick)
+    own, other = best_time(ours)[1], best_time(yardstick)[1]
     print(f"{name}: {own:.2f} s, {own / other:.1f} times {yardstick_name} ({other:.2f} s)")
 
 
