@@ -201,7 +201,7 @@ def test_a_graphs_cells_keep_every_facet(seed):
             assert np.array_equal(own.units, other.units)
 
 
-@pytest.mark.parametrize("sizes", [(2, 5, 4, 1), (3, 4, 2, 3, 1)])
+@pytest.mark.parametrize("sizes", [(2, 5, 4, 1), (3, 3, 2, 3, 1)])
 def test_cones_that_meet_only_at_the_origin_have_no_edge(sizes):
     for seed in range(3):
         graph = graph_of(random_chain(*sizes, seed=seed, bias=0), cube(sizes[0]))
@@ -226,7 +226,7 @@ def test_nothing_depends_on_the_number_of_jobs(monkeypatch):
     for jobs in (1, 3):
         graph = graph_of(network, cube(3), jobs)
         grown = grow_graph(network, cube(3), np.zeros((1, 3)), Budget(jobs=jobs), 300)
-        findings = [(found.score, found.edges.tolist()) for found in find_abrupt(graph, 10, jobs)]
+        findings = [(found.score, found.edges.tolist()) for found in find_abrupt(graph)]
         texts = [
             b"".join(write(export.Export(own, "abc", "yz", {}, {}, {}, Budget(jobs=jobs))))
             for own in (graph, grown)

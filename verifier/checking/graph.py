@@ -180,7 +180,7 @@ def graph(
         if touching:
             built = with_touching(built, budget)
             stopped_by = stopped_by or (None if built.complete else budget.reason_as_clause)
-    findings, operation = find_abrupt(built, top, budget.jobs), None
+    findings, operation = find_abrupt(built, top), None
     if log is not None and built.regions:
         extended = Budget(max(budget.deadline, clock.now() + _TRACE_SECONDS), progress=budget.progress)
         with extended.ending_on_interrupt():

@@ -25,6 +25,9 @@ from verifier.regions.walker import GO_ON, NEXT_CELL, Cell, Interrupted, Walker,
 _CELLS = 2**15
 """In one leg: enough that finding its subtrees again from the root costs little."""
 
+_FIRST_CELLS = 2**12
+"""Legs start at this size and double, so that there is soon work for other cores."""
+
 _SLICE_CELLS = 2**9
 """Setting up a slice takes about as long as this many cells."""
 
@@ -39,6 +42,7 @@ class Leg:
     slice: int
     paths: tuple[bytes, ...]
     end: int
+    cells: int = _FIRST_CELLS
     follows_room: bool = False
     """An earlier leg has found a point with room, so this one only collects witnesses."""
 
@@ -55,7 +59,7 @@ class Leg:
         return [replace(self, paths=paths) for paths in (self.paths[:-1], self.paths[-1:]) if paths]
 
     def to_json(self) -> list[Any]:
-        return [self.slice, [path.hex() for path in self.paths], self.end, self.follows_room]
+        return [self.slice, [path.hex() for path in self.paths], self.end, self.cells, self.follows_room]
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> "Leg":
@@ -128,10 +132,10 @@ class _Runner:
         # Where the budget stops a leg depends on the clock, so no further leg may start from there.
         is_whole = rest is None or finder.satisfied or not self._budget.spent
         if is_whole:
-            goes_on = rest is not None and (job.collect or finder.point is None)
-            self._stack[:1] = (
-                replace(rest, follows_room=finder.has_room).divided() if rest and goes_on else []
-            )
+            del self._stack[0]
+            if rest is not None and (job.collect or finder.point is None):
+                cells = min(2 * leg.cells, _CELLS)
+                self._stack[:0] = replace(rest, cells=cells, follows_room=finder.has_room).divided()
         witnesses = np.concatenate([np.zeros((0, job.domain.size)), *finder.witnesses])
         return Finds(
             leg, is_whole, leg.share - (rest.share if rest else 0), finder.point, finder.has_room, witnesses
@@ -139,7 +143,7 @@ class _Runner:
 
     def _run(self, leg: Leg, finder: "_Finder") -> Leg | None:
         """Gives what is left of the leg."""
-        cells, paths = _CELLS, [*leg.paths]
+        cells, paths = min(leg.cells, _CELLS), [*leg.paths]
         for index in range(leg.slice, leg.end):
             if self._must_stop(finder, cells):
                 return replace(leg, slice=index, paths=tuple(paths))

@@ -71,7 +71,7 @@ def build_graph(tree: Tree, budget: Budget) -> Graph:
         described = np.isfinite(ceilings).any(axis=(1, 2))
         edges = edges.subset(described[edges.pairs].all(axis=1))
     spans = reached * [-1, 1] if complete else sampled_spans(cells, reached * [-1, 1])
-    return Graph(replace(cells, masks=masks), edges, slopes, spans, complete, tree, ceilings)
+    return Graph(replace(cells, masks=masks), edges, slopes, spans, complete, tree, ceilings, budget.jobs)
 
 
 def _flip_bits(cells: Cells) -> Indices:

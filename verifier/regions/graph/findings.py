@@ -66,7 +66,7 @@ class Finding:
     """[2, inputs]: around the centres of all its facets."""
 
 
-def find_abrupt(graph: Graph, top: int = 10, jobs: int = 1) -> list[Finding]:
+def find_abrupt(graph: Graph, top: int = 10) -> list[Finding]:
     """The highest scores first."""
     if not graph.edges or top < 1:
         return []
@@ -87,7 +87,7 @@ def find_abrupt(graph: Graph, top: int = 10, jobs: int = 1) -> list[Finding]:
         bar = findings[-1].score if len(findings) == top else 0.0
         if hopes[order[part][0]] < bar:
             break
-        ridges = ridges_of(graph, labels, order[part], weights, jobs)
+        ridges = ridges_of(graph, labels, order[part], weights)
         findings += _scored(graph, ridges, weights, power, bar, 4 * top if may_bundle else top)
         findings = sorted(findings, key=lambda found: (-_rounded(found.score), found.regions))
         findings = _bundled(graph, findings, top) if may_bundle else findings[:top]

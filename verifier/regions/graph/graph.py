@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from verifier.arrays import Flags, Floats, Indices
+from verifier.budget import Budget
 from verifier.errors import BadInputError
 from verifier.kernels.jit import kernel
 from verifier.network import ir
@@ -22,11 +23,14 @@ from verifier.regions.graph.lookup import Lookup
 from verifier.regions.graph.spans import forward, patterns_at
 from verifier.regions.laws import Policy
 from verifier.regions.tree import NO_REGION, Tree, batches
+from verifier.work.running import in_order
 
 if TYPE_CHECKING:
     import networkx
 
 NO_EDGE = -1
+
+_PAIRS_AT_ONCE = 2**17
 
 _MANY_EDGES = 1024
 """Whoever asks about this many at once will go on to the rest, so all laws are worked out and kept."""
@@ -54,6 +58,8 @@ class Graph:
     """None if the graph was grown outward from points."""
     ceilings: Floats | None = None
     """[regions, outputs, 2]: sure upper bounds on minus each law and on the law."""
+    jobs: int = 1
+    """The cores that its measures and findings may use."""
 
     @property
     def regions(self) -> int:
@@ -97,7 +103,7 @@ class Graph:
     @cached_property
     def output_cosine_distances(self) -> Floats:
         """[edges, outputs]: 1 - cos of the angle between the normals `(gains, -1)` in range-scaled units."""
-        return cosine_distances(self.slopes.gradients, self.output_scales, self.pairs)
+        return cosine_distances(self.slopes.gradients, self.output_scales, self.pairs, self.jobs)
 
     @cached_property
     def cosine_distances(self) -> Floats:
@@ -315,10 +321,17 @@ def steepest_slopes(policy: Policy) -> Floats:
     return np.array([abs(float(tail.gain)) * curves[tail.squash] if tail else 1.0 for tail in policy.tails])
 
 
-def cosine_distances(gradients: Floats, scales: Floats, pairs: Indices) -> Floats:
+def cosine_distances(gradients: Floats, scales: Floats, pairs: Indices, jobs: int = 1) -> Floats:
     """[pairs, outputs], for gradients `[regions, outputs, inputs]` and a scale for each output."""
     distances = np.empty((len(pairs), len(scales)))
-    _cosine_distances(gradients, scales, pairs, distances)
+    parts = [*batches(len(pairs), _PAIRS_AT_ONCE)]
+    list(
+        in_order(
+            lambda part: _cosine_distances(gradients, scales, pairs[part], distances[part]),
+            parts,
+            Budget(jobs=jobs),
+        )
+    )
     return distances
 
 

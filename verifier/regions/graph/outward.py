@@ -43,7 +43,7 @@ _FEW_INPUTS = 4
 
 _SAMPLES = 2048
 
-_LEAST_RING, _RING_PART, _PART_WORK = 4, 1024, 2**23
+_LEAST_RING, _RING_PART, _PART_WORK = 4, 1024, 2**25
 """The fewest and most regions that are expanded together, and the steps in one thread's part of them."""
 
 _NUDGE = Fraction(1, 2**18)
@@ -119,12 +119,14 @@ class _Growth:
 
     def admit(self, slices: Indices, patterns: Patterns, limit: int) -> Indices:
         """Each pattern's number, or -1 if it is new and there is no room."""
-        numbers = []
-        for key in zip(slices.tolist(), map(bytes, patterns), strict=True):
-            if key not in self.known and len(self.known) < limit:
-                self.known[key] = len(self._keys)
+        known, numbers, width, packed = self.known, [], patterns.shape[1], patterns.tobytes()
+        for row, part in enumerate(slices.tolist()):
+            key = part, packed[row * width : (row + 1) * width]
+            number = known.get(key, -1)
+            if number < 0 and len(known) < limit:
+                number = known[key] = len(known)
                 self._keys.append(key)
-            numbers.append(self.known.get(key, -1))
+            numbers.append(number)
         self._turned_away |= -1 in numbers
         return np.array(numbers, np.int64)
 
@@ -228,7 +230,14 @@ def _finished(cells: Cells, found: list[Edges], first_open: int, complete: bool,
     edges = Edges.joined(cells, [*found, *(edges for own, _ in results for edges in own)]).distinct()
     known = np.max([reached for _, reached in results], axis=0) * [-1, 1]
     return Graph(
-        cells, edges, slopes, known if complete else sampled_spans(cells, known), complete, None, ceilings
+        cells,
+        edges,
+        slopes,
+        known if complete else sampled_spans(cells, known),
+        complete,
+        None,
+        ceilings,
+        budget.jobs,
     )
 
 

@@ -36,9 +36,9 @@ class Ridges:
         return np.asarray(self.edges[which][start:end])
 
 
-def ridges_of(graph: Graph, labels: Indices, wanted: Indices, weights: Floats, jobs: int) -> Ridges:
+def ridges_of(graph: Graph, labels: Indices, wanted: Indices, weights: Floats) -> Ridges:
     """`labels` has one for each edge, or -1."""
-    threads = min(jobs, len(wanted), _MOST_THREADS) if graph.edges > _MANY_EDGES else 1
+    threads = min(graph.jobs, len(wanted), _MOST_THREADS) if graph.edges > _MANY_EDGES else 1
     strengths, most = graph.strengths, int(labels.max())
 
     def connect(thread: int) -> tuple[Indices, Indices, Indices, Floats]:
