@@ -263,6 +263,8 @@ def branch(
                 recording.word(work.log, step.CLOSE)
         elif status == STUCK:
             # A candidate would have the node bounded twice, and which worker has one is down to timing.
+            # The node's point is taken back, since the queue must have room for the next.
+            counters[QUEUED] -= 1
             return STUCK
         elif status == _SPLIT:
             begin_child(net.kind, net.starts[1], stack, depth, stack, depth + 1)
