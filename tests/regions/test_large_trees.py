@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -186,6 +187,19 @@ def test_a_process_that_is_killed_between_commits_resumes_to_the_same_tree(spec,
     kept = verifier.find_regions(spec, checkpoint=tmp_path / "job", timeout=0)
     assert 0 < kept.regions < whole.regions
     assert_same(verifier.find_regions(spec, checkpoint=tmp_path / "job", jobs=2).tree, whole)
+
+
+def test_ctrl_c_keeps_the_regions_so_far(spec, short_turns):
+    calls = []
+
+    def progress(*_):
+        calls.append(None)
+        if len(calls) == 10:
+            signal.raise_signal(signal.SIGINT)
+
+    result = verifier.find_regions(spec, compress=True, progress=progress, jobs=1)
+    assert (result.regions > 0, result.stopped_by) == (True, "it was interrupted")
+    assert result.fully_compressed
 
 
 def test_a_tree_stops_at_its_default_limit_unless_told_otherwise(spec, monkeypatch, tmp_path):

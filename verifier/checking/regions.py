@@ -119,7 +119,7 @@ def find_regions(
     budget, started = Budget.start(timeout, jobs, progress=progress), clock.now()
     later_bytes = 0 if output is None else leaf_bytes(loaded.input_names, loaded.output_names)
     compressed, is_merged = None, True
-    with equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget:
+    with equipped(budget, cluster, checkpoint, subjects_of(loaded)) as budget, budget.ending_on_interrupt():
         tree = build_tree(
             loaded.policy,
             loaded.domain,
