@@ -7,7 +7,7 @@ With `z` the old unit's rule and `shift` the new rule minus the old, the old val
 import math
 
 from verifier.arrays import Floats, Indices
-from verifier.kernels.jit import inline, kernel, routine
+from verifier.kernels.jit import inline, routine
 from verifier.network.layers import UNDERFLOW, Activation
 from verifier.prover.compiled.curves import SIGMOID, TANH, curve_error, curve_lines, value_and_slope
 
@@ -79,11 +79,11 @@ def _curve_shape(kind: int, low: float, high: float) -> tuple[float, float, floa
 @inline
 def _range(forms: Floats, radii: Floats, side: int, unit: int, box: int) -> tuple[float, float, float]:
     """The lowest and highest value of a rule, and the size of its terms."""
-    inputs = forms.shape[2] - 2
-    radius, centre = radii[side, unit, ERROR, box], forms[side, unit, inputs, box]
+    inputs = len(forms) - 2
+    radius, centre = radii[ERROR, side, unit, box], forms[inputs, side, unit, box]
     for j in range(inputs):
-        radius += abs(forms[side, unit, j, box])
-    middle, half = forms[side, unit, inputs + 1, box], radii[side, unit, RADIUS, box]
+        radius += abs(forms[j, side, unit, box])
+    middle, half = forms[inputs + 1, side, unit, box], radii[RADIUS, side, unit, box]
     size = abs(centre) + radius + abs(middle) + half
     low, high = max(centre - radius, middle - half), min(centre + radius, middle + half)
     return low - PAD * size, high + PAD * size, size
@@ -91,32 +91,34 @@ def _range(forms: Floats, radii: Floats, side: int, unit: int, box: int) -> tupl
 
 @inline
 def _finish(forms: Floats, radii: Floats, side: int, unit: int, box: int, low: float, high: float) -> None:
-    inputs = forms.shape[2] - 2
-    size = radii[side, unit, ERROR, box]
+    inputs = len(forms) - 2
+    size = radii[ERROR, side, unit, box]
     for j in range(inputs + 1):
-        size += abs(forms[side, unit, j, box])
-    forms[side, unit, inputs + 1, box], radii[side, unit, RADIUS, box] = (low + high) / 2, (high - low) / 2
-    radii[side, unit, SIZE, box] = max(size, -low, high)
+        size += abs(forms[j, side, unit, box])
+    forms[inputs + 1, side, unit, box], radii[RADIUS, side, unit, box] = (low + high) / 2, (high - low) / 2
+    radii[SIZE, side, unit, box] = max(size, -low, high)
 
 
-@kernel
-def relax(kinds: Indices, roundoffs: Floats, forms: Floats, radii: Floats, planes: Floats) -> None:
-    """Turns one layer's rules into its values, in place.
+@routine
+def relax(
+    kinds: Indices, roundoffs: Floats, start: int, end: int, forms: Floats, radii: Floats, planes: Floats
+) -> None:
+    """Turns the rules of the units `start:end` into their values, in place.
 
-    `forms` is [2, units, inputs + 2, boxes]: the gains on inputs scaled to [-1, 1], the constant, and the
-    middle of an interval. `radii` is [2, units, 3, boxes] and `planes` is [6, units, boxes].
+    `forms` is [inputs + 2, 2, units, boxes]: the gains on inputs scaled to [-1, 1], the constant, and the
+    middle of an interval. `radii` is [3, 2, units, boxes] and `planes` is [6, units, boxes].
     """
-    inputs = forms.shape[2] - 2
-    for unit in range(len(kinds)):
+    inputs = len(forms) - 2
+    for unit in range(start, end):
         kind = kinds[unit]
         for box in range(forms.shape[3]):
             low, high, size = _range(forms, radii, OLD, unit, box)
             least, most, shift_size = _range(forms, radii, CHANGE, unit, box)
-            z_error, shift_error = radii[OLD, unit, ERROR, box], radii[CHANGE, unit, ERROR, box]
+            z_error, shift_error = radii[ERROR, OLD, unit, box], radii[ERROR, CHANGE, unit, box]
             radius, size = z_error + shift_error, size + shift_size
             for j in range(inputs):
-                radius += abs(forms[OLD, unit, j, box] + forms[CHANGE, unit, j, box])
-            centre = forms[OLD, unit, inputs, box] + forms[CHANGE, unit, inputs, box]
+                radius += abs(forms[j, OLD, unit, box] + forms[j, CHANGE, unit, box])
+            centre = forms[inputs, OLD, unit, box] + forms[inputs, CHANGE, unit, box]
             new_low = max(centre - radius, low + least) - PAD * size
             new_high = min(centre + radius, high + most) + PAD * size
             pad, farthest = PAD * size + UNDERFLOW, max(-least, most)
@@ -159,13 +161,13 @@ def relax(kinds: Indices, roundoffs: Floats, forms: Floats, radii: Floats, plane
             error, change_error = error + pad, change_error + 2 * pad
 
             for j in range(inputs + 1):
-                gain = forms[OLD, unit, j, box]
-                forms[OLD, unit, j, box] = slope * gain
-                forms[CHANGE, unit, j, box] = on_z * gain + on_shift * forms[CHANGE, unit, j, box]
-            forms[OLD, unit, inputs, box] += offset
-            forms[CHANGE, unit, inputs, box] += change
-            radii[OLD, unit, ERROR, box] = abs(slope) * z_error + error
-            radii[CHANGE, unit, ERROR, box] = abs(on_z) * z_error + abs(on_shift) * shift_error + change_error
+                gain = forms[j, OLD, unit, box]
+                forms[j, OLD, unit, box] = slope * gain
+                forms[j, CHANGE, unit, box] = on_z * gain + on_shift * forms[j, CHANGE, unit, box]
+            forms[inputs, OLD, unit, box] += offset
+            forms[inputs, CHANGE, unit, box] += change
+            radii[ERROR, OLD, unit, box] = abs(slope) * z_error + error
+            radii[ERROR, CHANGE, unit, box] = abs(on_z) * z_error + abs(on_shift) * shift_error + change_error
             falls = min(flattest * least, steepest * least, flattest * most, steepest * most)
             rises = max(flattest * least, steepest * least, flattest * most, steepest * most)
             falls, rises = max(falls, new_bottom - top), min(rises, new_top - bottom)

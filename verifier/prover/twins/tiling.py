@@ -1,7 +1,6 @@
 """Boxes that cover a domain, each with bounds on a difference. Those that reach too far are halved."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from verifier.prover.twins.bounding import Twins
 from verifier.prover.twins.relaxing import OLD, PAD
 from verifier.query.circuit import Gates
 from verifier.regions.tree import batches
+from verifier.work.running import in_order
 
 _LINEAR_WEIGHT = 0.25
 """Halving does not lower a linear part's maximum, but it does bring a point of the box closer to it."""
@@ -86,8 +86,7 @@ class Tiling:
             if part is parts[0] or not budget.spent:
                 self._bound_batch(part)
 
-        with ThreadPoolExecutor(budget.jobs) as pool:
-            list((pool.map if budget.jobs > 1 and len(parts) > 1 else map)(work, parts))
+        list(in_order(work, parts, budget))
 
     def _bound_batch(self, part: Indices) -> None:
         low, high = self.boxes[part, 0], self.boxes[part, 1]
