@@ -90,8 +90,8 @@ def test_each_smooth_activation(curve):
 
 
 def test_threads_do_not_change_the_certificate():
-    x, y = dense_network([5, 24, 24, 24, 1], 3)
-    query = real_query(x, cube(5, 2), at_most(y, highest(x, y, cube(5, 2), 0.01)[1]))
+    x, y = dense_network([7, 32, 32, 32, 1], 3)
+    query = real_query(x, cube(7), at_most(y, highest(x, y, cube(7), 0.05)[1]))
     certificate = proved(query)
     assert recheck(query, certificate).leaves > 700  # Threads start after 1000 boxes.
     assert proved(query, jobs=2) == proved(query, jobs=3) == certificate

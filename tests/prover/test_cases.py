@@ -16,9 +16,10 @@ from verifier.budget import Budget
 from verifier.certificate import codes
 from verifier.certificate.format import RejectedError
 from verifier.certificate.recheck import recheck
+from verifier.kernels.simd import LANES
 from verifier.network import build
-from verifier.prover.compiled.branching import PAUSED, begin_child
-from verifier.prover.compiled.points import DEPTH
+from verifier.prover.compiled.branching import PAUSED, STUCK, begin_child
+from verifier.prover.compiled.points import DEPTH, QUEUED
 from verifier.prover.compiled.state import CHILDREN_BEGUN, RELU_SPLITS, RESTING_LAYER, SPLIT_ON, UPPER_FIRST
 from verifier.prover.problem import literal_problem
 from verifier.prover.search import Outcome, Search
@@ -147,3 +148,14 @@ def test_the_signs_of_relus_save_boxes(sizes, radius, limit):
         outcome = search.run(Budget.start(60, jobs=1), max_boxes=3 * sum(boxes) or np.inf)
         boxes.append(search.boxes)
         assert outcome is (Outcome.EMPTY if splits_relus else Outcome.UNFINISHED)
+
+
+def test_stuck_nodes_do_not_fill_the_queue_of_points():
+    x, y = dense_network([2, 4, 1])
+    problem = problem_above(x, y, cube(2), -100)
+    worker = Worker(problem, depth=1)
+    for _ in range(2 * LANES):
+        worker.take_up(root_unit(problem))
+        worker.advance(1)
+        assert worker.status == STUCK
+        assert worker.tally.counters[QUEUED] < LANES
