@@ -7,6 +7,9 @@ import pytest
 import verifier
 from tests.surrogate.teachers import CHOICE, SQUARE, VALUE, random_teacher
 from verifier.budget import Budget
+from verifier.kernels.simd import LANES
+from verifier.prover.compiled.points import QUEUED
+from verifier.prover.worker import Worker
 from verifier.surrogate.spreading import spread
 from verifier.surrogate.training import Recipe, train_tree
 from verifier.work.processes import Processes
@@ -26,6 +29,21 @@ def test_the_same_verdicts_and_bracket(tmp_path):
     alone, shared = (verifier.distill(spec, 5, samples=2000, refine=False, gap=1e-3, jobs=n) for n in (1, 3))
     assert alone.comparison == shared.comparison
     assert [own.verdict for own in alone.properties] == [own.verdict for own in shared.properties]
+
+
+def test_a_gauge_that_is_stuck_at_every_box_keeps_room_in_its_queue(tmp_path, monkeypatch):
+    """Compiled code does not check the place that it writes to."""
+    queued, advance = [], Worker.advance
+
+    def watched(worker, boxes):
+        advance(worker, boxes)
+        queued.append(int(worker.tally.counters[QUEUED]))
+        assert queued[-1] < LANES
+
+    monkeypatch.setattr(Worker, "advance", watched)
+    spec = random_teacher(tmp_path, 3, SQUARE + CHOICE)
+    verifier.distill(spec, 2, samples=500, refine=False, jobs=1)
+    assert len(queued) > 10 * LANES
 
 
 def seconds_given(desk, budget, is_hard):

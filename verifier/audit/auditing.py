@@ -173,8 +173,12 @@ def _examine(
         own = budget.at_most(budget.seconds_left * _EVIDENCE_SHARE)
         # Easy ones go first, lest time run out. With several processes, one begins on the hardest.
         order = sorted(range(len(results)), key=lambda place: results[place].seconds)
+        # The first proof is made before any is handed out, so that only one process compiles the checker.
+        first = next((place for place in order if results[place].verdict is Verdict.HOLDS), order[0])
+        order.remove(first)
+        done = {first: desk.finding(own, first, results[first], not order)}
         order = order[-1:] + order[:-1] if processes.count > 1 else order
         tasks = {k: processes.submit(Desk.finding, own, k, results[k], k == order[-1]) for k in order}
-        done = {place: processes.result(task) for place, task in tasks.items()}
+        done |= {place: processes.result(task) for place, task in tasks.items()}
         findings = [done[place] for place in range(len(results))]
         return findings, processes.result(ranges), processes.result(regions), processes.result(tree)

@@ -205,6 +205,7 @@ def surrogate(spec: Spec, folder: Path, budget: Budget) -> Surrogate:
         spec,
         TREE_NODES,
         samples=_TREE_SAMPLES,
+        carry_over=False,
         gap=_DEVIATION_GAP,
         timeout=budget.seconds_left,
         jobs=1,

@@ -52,6 +52,7 @@ def distill(
     points: ArrayLike | None = None,
     tree: Tree | None = None,
     repair: bool = False,
+    carry_over: bool = True,
     gap: float = 0.01,
     model: PathLike | None = None,
     timeout: float | None = None,
@@ -65,6 +66,7 @@ def distill(
 
     It learns from a `trace`, from `points`, [points, inputs], or else from `samples` points of the domain. A
     given `tree` is taken as trained. `timeout` is for repair and checking; brackets stay sound, only wider.
+    Without `carry_over`, no property that the tree has is tried on the network.
     """
     recipe = Recipe(nodes, splits, shape, leaves, refine, temperature, seed)
     if not 0 <= gap < math.inf:
@@ -104,7 +106,7 @@ def distill(
         rest = budget.at_most(COMPARING_SECONDS) if timeout is None else budget
         shared = tuple(
             check.properties[place].name
-            for turn, place in enumerate(proved)
+            for turn, place in enumerate(proved if carry_over else ())
             if carries_over(loaded, tree, comparison.leaves, place, _part(rest, 1 / (len(proved) - turn)))
         )
     return DistillResult(
