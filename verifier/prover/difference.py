@@ -29,6 +29,7 @@ from verifier.prover.twins.tiling import Tiling
 from verifier.query.domain import Domain
 from verifier.query.formula import TRUE, Atom, Formula, nodes_of
 from verifier.query.question import Arithmetic
+from verifier.work.running import in_order
 
 _NEAR = 0.5
 """Twins whose weights differ by more than this share of their size gain nothing from being paired."""
@@ -153,13 +154,19 @@ class _TwinSearch:
             self._reached[end] = 0.0 if self._is_identical else float_above(Fraction(best[1]))
 
     def _climb(self, points: Floats) -> None:
-        for end, landscape in enumerate(self._landscapes):
-            problem = landscape.problem
-            hunt = Hunt(problem, lambda x, own=problem: goal_first(own.scores(x)), self._budget.seed)  # type: ignore[misc]
+        def better_point(end: int) -> Floats | None:
+            problem = self._landscapes[end].problem
+            hunt = Hunt(problem, lambda x: goal_first(problem.scores(x)), self._budget.seed)
             hunt.add(points)
-            if len(hunt.scores) and hunt.scores[0] > self._reached[end] + 1e-4 * self._reached.sum():
-                hunt.climb(2)
-                self._reach(end, hunt.points[:1])
+            if not (len(hunt.scores) and hunt.scores[0] > self._reached[end] + 1e-4 * self._reached.sum()):
+                return None
+            hunt.climb(2)
+            return hunt.points[:1]
+
+        # Both hunts end before either point is judged, so that threads change nothing.
+        for end, found in enumerate([*in_order(better_point, range(2), self._budget)]):
+            if found is not None:
+                self._reach(end, found)
             elif self._pair.domain.halfspaces or self._pair.when != TRUE:
                 # The domain may be too thin for any of the points; this one is moved into it.
                 self._reach(end, points[:1])
