@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import verifier
-from tests.surrogate.teachers import SQUARE, spec_for, stump
+from tests.surrogate.teachers import SQUARE, VALUE, spec_for, stump
 from verifier.network.tree import Port
 from verifier.surrogate.export import save_tree
 
@@ -119,3 +119,12 @@ def test_an_audit_certifies_both_readings(tmp_path):
     assert [own.verdict for own in findings] == ["violated", "holds", "holds"]
     assert [len(own.evidence.certificates) for own in findings] == [0, 4, 4]
     assert verifier.recheck(tmp_path / "audit")
+
+
+def test_an_audit_finds_a_margin_among_the_leaves_that_are_met(tmp_path):
+    claims = "properties: [{when: a <= -0.5, then: q <= 3}, {then: q + b <= 4}]"
+    spec = spec_for(tmp_path, [([[1, 0]], [0])], SQUARE + VALUE + claims)
+    save_tree(stump(0, -1, 2), tmp_path / "tree.json")
+    result = verifier.write_audit(spec.path, tmp_path / "audit", model=tmp_path / "tree.json")
+    assert [own.margin.found for own in result.report.properties] == pytest.approx([4, 1])
+    assert all(own.margin.proved for own in result.report.properties)

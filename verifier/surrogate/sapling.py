@@ -90,7 +90,7 @@ class Sapling(NamedTuple):
 
     @property
     def leaves(self) -> Indices:
-        return (self.children[:, 0] == LEAF).nonzero()[0]
+        return np.equal(self.children[:, 0], LEAF).nonzero()[0]
 
     def below(self, node: int) -> list[int]:
         """The node and all its descendants, each after its parent."""
