@@ -7,6 +7,8 @@ arrays and views between compiled functions costs nothing.
 import hashlib
 import inspect
 import logging
+import pickle
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,13 +26,16 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _PYTHON = f".py{sys.version_info.major}{sys.version_info.minor}{getattr(sys, 'abiflags', '')}"
+_UNUSABLE = OSError, EOFError, pickle.UnpicklingError
+"""From a full disk, or a file that a power cut left short. The kernel runs all the same."""
 
 
 def kernel(function: Function) -> Function:
     """An entry point, called from Python and cached on disk together with all that it calls."""
     compiled = numba.njit(**_OPTIONS)(function)
     if not numba.config.DISABLE_JIT:
-        compiled._cache = _DependencyCache(function)
+        with suppress(RuntimeError):  # No folder can be written to, so each run compiles.
+            compiled._cache = _DependencyCache(function)
     return cast(Function, compiled)
 
 
@@ -51,47 +56,53 @@ class _DependencyCache(caching.FunctionCache):  # type: ignore[misc]
     Numba has no public way to do this. tests/kernels/test_jit.py fails if its private one changes.
     """
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        if not isinstance(self._cache_file, caching.IndexDataCacheFile):
+            raise TypeError(f"numba {numba.__version__} keeps its cache in a way that is not known")
+        # Now, at the import: by the first call, an upgrade may have replaced the source of the loaded code.
+        digest = _digest_with_imports(function.__module__)
+        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{digest[:16]}{_PYTHON}"
+        self._cache_file: Any = caching.IndexDataCacheFile(self.cache_path, self._name, digest)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
-        self._name_files()
         # Numba would first import all that it needs for compiling, which takes a quarter of a second.
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
+        with suppress(*_UNUSABLE):
             return self._load_overload(signature, context)
+        with suppress(OSError):
+            self.flush()
+        return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        current = self._name_files()
-        super().save_overload(signature, compiled)
-        for file in Path(self.cache_path).glob(f"{current.partition('-')[0]}-*.nb[ic]"):
-            if _PYTHON in file.name and not file.name.startswith(current):
-                with suppress(OSError):
-                    file.unlink()
-
-    def _name_files(self) -> str:
-        """Left until a kernel is called, so that no source is read for the others."""
-        if not isinstance(self._cache_file, caching.IndexDataCacheFile):
-            raise RuntimeError(f"numba {numba.__version__} keeps its cache in a way that is not known")
-        module = self._py_func.__module__
-        digest = _digest_with_imports(module)
-        name = f"{module.rpartition('.')[2]}.{self._py_func.__name__}-{digest[:16]}{_PYTHON}"
-        self._cache_file: Any = caching.IndexDataCacheFile(self.cache_path, name, digest)
-        return name
+        with suppress(*_UNUSABLE):
+            super().save_overload(signature, compiled)
+            for file in Path(self.cache_path).glob(f"{self._name.partition('-')[0]}-*.nb[ic]"):
+                if _PYTHON in file.name and not file.name.startswith(self._name):
+                    file.unlink(missing_ok=True)
 
 
 @cache
 def _digest_with_imports(root: str) -> str:
     """Hashes a module and each of our modules that it takes compiled code or constants from."""
-    sources, waiting = {}, [root]
+    digests, waiting = {}, [root]
     while waiting:
         name = waiting.pop()
-        sources[name] = source = Path(inspect.getfile(sys.modules[name])).read_text("utf-8")
-        if name == root or "kernels.jit import" in source:
-            imported = (line.split()[1] for line in source.splitlines() if line.startswith("from verifier."))
-            modules = (
-                value.__name__ for value in vars(sys.modules[name]).values() if inspect.ismodule(value)
-            )
-            ours = {*imported, *(module for module in modules if module.startswith("verifier."))}
-            waiting.extend(ours - sources.keys())
-    return hashlib.sha256(repr(sorted(sources.items())).encode()).hexdigest()
+        digests[name], imports = _read_module(name)
+        waiting.extend(imports - digests.keys())
+    return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()
+
+
+@cache
+def _read_module(name: str) -> tuple[str, set[str]]:
+    """The digest of its source and, if it has compiled code, those of our modules that it imports."""
+    source = Path(inspect.getfile(sys.modules[name])).read_bytes()
+    imports = set()
+    if b"kernels.jit import" in source:
+        imports |= {module.decode() for module in re.findall(rb"(?m)^from (verifier\.\S+)", source)}
+        modules = (value.__name__ for value in vars(sys.modules[name]).values() if inspect.ismodule(value))
+        imports |= {module for module in modules if module.startswith("verifier.")}
+    return hashlib.sha256(source).hexdigest(), imports
 
 
 @cache
