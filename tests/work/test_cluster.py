@@ -1,6 +1,7 @@
 """The same answers from a real Dask cluster, also when a part of it fails."""
 
 import json
+import signal
 import socket
 import sys
 
@@ -100,6 +101,24 @@ def test_without_workers_or_a_scheduler_the_verdict_is_unknown(tmp_path, hard_sp
         assert lost.verdict is verifier.Verdict.UNKNOWN
         assert "the cluster failed" in lost.reason
     finally:
+        processes.close()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGSTOP")
+def test_a_silent_scheduler_does_not_hold_up_the_time_out(tmp_path, hard_spec, caplog, monkeypatch):
+    pytest.importorskip("distributed")
+    monkeypatch.setattr(cluster, "_ANSWER_SECONDS", 0.3)
+    processes = Processes(tmp_path)
+    try:
+
+        def freeze(*_):
+            processes.scheduler.send_signal(signal.SIGSTOP)
+
+        result = verifier.check(hard_spec, cluster=processes.address, timeout=1, progress=freeze)
+        assert result.properties[0].reason == "time ran out"
+        assert "does not answer" in caplog.text
+    finally:
+        processes.scheduler.send_signal(signal.SIGCONT)
         processes.close()
 
 

@@ -24,6 +24,8 @@ ClusterLike: TypeAlias = "str | Client | Cluster"
 _CONNECT_SECONDS = 10
 _COUNT_SECONDS = 1.0
 """Workers come and go, so they are counted again this often."""
+_ANSWER_SECONDS = 2
+"""A scheduler that has fallen silent must not keep a job from its time-out, nor from Ctrl-C."""
 _JOBS_KEPT = 2
 """On a worker, so that it prepares a job once and not for each task."""
 
@@ -40,8 +42,8 @@ def connected(given: "ClusterLike | None") -> Iterator["Cluster | None"]:
         yield Cluster(client)
     finally:
         if client is not given:
-            with clock.paused():
-                client.close()
+            with clock.paused(), suppress(TimeoutError):
+                client.close(timeout=_ANSWER_SECONDS)
 
 
 def _client_for(given: "str | Client") -> "Client":
@@ -65,17 +67,19 @@ def _client_for(given: "str | Client") -> "Client":
 class Cluster:
     def __init__(self, client: "Client") -> None:
         self._client: Any = client
-        self._threads, self._counted_at = -1, -math.inf
+        self._threads, self._counted_at, self._trouble = 0, -math.inf, ""
 
     @property
     def threads(self) -> int:
         """Of all workers, but at least 1: a task may wait for a worker that is still starting."""
         if clock.now() - self._counted_at >= _COUNT_SECONDS:
-            with _failing_cleanly():
-                threads = sum(self._client.nthreads().values())
-            if not threads and self._threads:
-                logging.getLogger("verifier").warning("The cluster has no workers. Waiting for one.")
-            self._threads, self._counted_at = threads, clock.now()
+            trouble = "The scheduler does not answer. Waiting for it."
+            with _failing_cleanly(), suppress(TimeoutError):
+                self._threads = sum(self._client.nthreads(callback_timeout=_ANSWER_SECONDS).values())
+                trouble = "" if self._threads else "The cluster has no workers. Waiting for one."
+            if trouble and trouble != self._trouble:
+                logging.getLogger("verifier").warning(trouble)
+            self._trouble, self._counted_at = trouble, clock.now()
         return max(self._threads, 1)
 
     def host(self, job: object) -> "Remote":
