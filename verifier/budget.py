@@ -27,6 +27,8 @@ SLICE_SECONDS = 0.05
 
 _THREAD_BYTES = 256 * memory.MEBIBYTE
 """The address space to allow for a thread: its stack, its own heap, and its share of the work."""
+_SPARE_THREADS = 16
+"""Beyond the cores. Thousands of them would spend all the time on waking each other."""
 
 
 def _usable_cores() -> int:
@@ -91,7 +93,7 @@ class Budget:
         if seed < 0:
             raise BadInputError(f"the seed must be zero or more, not {seed}")
         memory.chosen_limit()  # A wrong setting is refused before the work starts.
-        jobs = jobs or _usable_cores()
+        jobs = min(jobs or _usable_cores(), _usable_cores() + _SPARE_THREADS)
         if memory.address_limit() < math.inf:
             jobs = min(jobs, 1 + memory.room() // _THREAD_BYTES)
         deadline = math.inf if timeout is None else clock.now() + timeout

@@ -71,3 +71,14 @@ def test_a_failure_reaches_the_caller_and_saves_nothing(jobs, in_the_hand):
 @pytest.mark.parametrize("jobs", JOBS)
 def test_parts_come_back_in_order(jobs):
     assert list(in_order(lambda part: -part, range(100), Budget(jobs=jobs))) == [-k for k in range(100)]
+
+
+def test_far_more_jobs_than_cores_start_only_a_few_more_threads():
+    threads = []
+
+    def count_threads(_):
+        threads.append(threading.active_count())
+        return False
+
+    work_through(Counting(), UNITS, count_threads, Budget.start(jobs=10**20))
+    assert max(threads) <= threading.active_count() + Budget.start().jobs + 16
