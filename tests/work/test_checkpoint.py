@@ -116,6 +116,7 @@ def test_runs_that_are_each_too_short_add_up(folder, monkeypatch):
 def test_a_moved_and_reformatted_spec_resumes(folder, capsys):
     spec = Path("spec.yaml")
     spec.write_bytes(b"\xef\xbb\xbf# Reviewed\r\n" + spec.read_bytes().replace(b"\n", b"\r\n"))
+    spec.write_bytes(spec.read_bytes().replace(b" <= ", b"<="))
     assert main(["check", "spec.yaml", "--checkpoint", "saved"]) == 1
     assert "Resuming from saved." in capsys.readouterr().err
 
@@ -164,8 +165,19 @@ def test_other_files_are_left_as_they_are(folder, name):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-@pytest.mark.parametrize("name", [".", "absent/saved", ""])
+@pytest.mark.parametrize("name", ["new", "saved", "spec.yaml"])
+@pytest.mark.parametrize("ending", ["-journal", "-wal"])
+def test_files_that_sqlite_would_take_for_its_own_are_kept(folder, name, ending):
+    Path(name + ending).write_text(notes := "Monday: tap changer stuck\n" * 50)
+    with pytest.raises(BadInputError, match="would be lost"):
+        verifier.check("spec.yaml", checkpoint=name)
+    assert Path(name + ending).read_text() == notes
+
+
+@pytest.mark.parametrize("name", [".", "absent/saved", "", "loop"])
 def test_a_place_that_cannot_hold_one_is_named(folder, name):
+    if name == "loop":
+        Path(name).symlink_to(name)
     with pytest.raises(BadInputError, match="cannot keep a checkpoint here"):
         verifier.check("spec.yaml", checkpoint=name)
 

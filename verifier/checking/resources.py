@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 CheckpointLike: TypeAlias = "str | Path | Checkpoint"
 
-_NOT_MEANING = "label", "line", "path", "runtime"
-"""A spec may be moved, or get other comments, and still be the same spec."""
+_NOT_MEANING = "label", "line", "path", "runtime", "name", "when_text", "then_text"
+"""A spec may be moved, or get other comments or spacing, and still be the same spec."""
 
 
 @contextmanager

@@ -7,6 +7,7 @@ set with a checksum; nothing in it is ever run.
 import hashlib
 import io
 import logging
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,8 @@ VERSION = 1
 _APPLICATION = int.from_bytes(b"vrfy")
 _STATE = -1
 """The number of the record that holds a job's state. Its pieces are numbered from 0."""
+_JOURNAL_STARTS = b"", bytes(8), bytes.fromhex("d9d505f920a163d7")
+"""How SQLite's rollback journal begins: before its first write, while it is not in force, and when it is."""
 _ADVICE = "name another file, or delete this one to start afresh"
 
 Arrays = Mapping[str, np.ndarray]
@@ -32,11 +35,24 @@ Arrays = Mapping[str, np.ndarray]
 def opened(path: Path, subjects: Mapping[str, str]) -> Iterator["Checkpoint"]:
     """Makes the file if it is new. `subjects` gives a digest for each of "model", "spec" and the like."""
     with _reporting(path):
-        database = sqlite3.connect(path.resolve(), timeout=0, check_same_thread=False)
+        _protect_neighbours(place := os.path.realpath(path))
+        database = sqlite3.connect(place, timeout=0, check_same_thread=False)
     with closing(database):
         with _reporting(path):
             _claim(database, path, {"version of verifier": code_digest(), **subjects})
         yield Checkpoint(database, path)
+
+
+def _protect_neighbours(place: str) -> None:
+    """SQLite takes files with these names for its own, and would delete them."""
+    for neighbour, starts in ((f"{place}-journal", _JOURNAL_STARTS), (f"{place}-wal", ())):
+        if os.path.isfile(neighbour):
+            with open(neighbour, "rb") as file:
+                if file.read(8) not in starts:
+                    problem = (
+                        "this file is no part of a checkpoint, and would be lost; name another checkpoint"
+                    )
+                    raise BadInputError(problem, Path(neighbour))
 
 
 def _claim(database: sqlite3.Connection, path: Path, subjects: Mapping[str, str]) -> None:
@@ -64,7 +80,7 @@ def _claim(database: sqlite3.Connection, path: Path, subjects: Mapping[str, str]
 def _reporting(path: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, UnicodeError) as error:
+    except (sqlite3.Error, UnicodeError, OSError) as error:
         problem = {
             "SQLITE_NOTADB": "this file is not a checkpoint, and was left as it is",
             "SQLITE_BUSY": "another run is using this checkpoint",
