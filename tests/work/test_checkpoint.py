@@ -18,7 +18,7 @@ import verifier
 from tests.onnx_models import random_layers, save_dense
 from tests.queries import at_least, cube, dense_network
 from tests.work.hard import hard_query, write_hard_spec
-from verifier.budget import Budget
+from verifier.budget import Budget, Effort
 from verifier.cli import main
 from verifier.errors import BadInputError
 from verifier.prover.hand import Prover
@@ -93,6 +93,14 @@ def test_a_killed_proof_goes_on_to_the_same_certificate(tmp_path, boxes):
             assert certify(query, Budget(checkpoint=saved)).certificate == expected
         efforts.append(sum(boxes))
     assert efforts[1] < efforts[0] < whole
+
+
+def test_saved_work_counts_as_effort_so_that_a_resumed_audit_chooses_alike(tmp_path):
+    efforts = Effort(np.inf), Effort(np.inf)
+    for effort in efforts:
+        with opened(tmp_path / "saved", {}) as saved:
+            certify(hard_query(), Budget(checkpoint=saved).within(effort))
+    assert efforts[0].used == efforts[1].used > 0
 
 
 def test_runs_that_are_each_too_short_add_up(folder, monkeypatch):

@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.arrays import Floats
-from verifier.budget import SLICE_SECONDS, Budget
+from verifier.budget import SLICE_SECONDS, Budget, Effort
 from verifier.clock import clock
 from verifier.prover.answers import Point
 from verifier.prover.hand import FIRST_BOXES, GROWTH, Proving, Report, Task
@@ -85,7 +85,7 @@ class Search:
         """
         while True:
             if budget.checkpoint is not None and self._wants_journal:
-                self._open_journal(budget.checkpoint)
+                self._open_journal(budget.checkpoint, budget.efforts)
             tasks, untold = self._ledger.tasks, self._ledger.abandoned[self._stuck_told :]
             due = [task for task in tasks if not untold or task.place < untold[0][0]]
             if self.point is not None:
@@ -133,10 +133,12 @@ class Search:
         """A short search is quicker to do again than to look up."""
         return self._journal is None and self._turns >= TURNS_ALONE and self.point is None
 
-    def _open_journal(self, checkpoint: Checkpoint) -> None:
+    def _open_journal(self, checkpoint: Checkpoint, efforts: Sequence[Effort]) -> None:
         self._journal = checkpoint.journal(digest((self.job_type.__name__, self.problem)))
         if self._journal.state is not None:
-            self._ledger = Ledger.load(self._journal, self._journal.state)
+            before, self._ledger = self.boxes, Ledger.load(self._journal, self._journal.state)
+            for effort in efforts:  # A limit must strike as it would have without the checkpoint.
+                effort.used += self.boxes - before
             self._ledger.point = self._ledger.point and self._confirm(self._ledger.point)
         else:
             self._ledger.save(self._journal)
