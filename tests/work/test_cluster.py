@@ -1,6 +1,7 @@
 """The same answers from a real Dask cluster, also when a part of it fails."""
 
 import json
+import logging
 import signal
 import socket
 import sys
@@ -102,6 +103,21 @@ def test_without_workers_or_a_scheduler_the_verdict_is_unknown(tmp_path, hard_sp
         assert "the cluster failed" in lost.reason
     finally:
         processes.close()
+
+
+def test_leaving_a_lost_scheduler_prints_no_traceback(tmp_path, caplog):
+    pytest.importorskip("distributed")
+    processes, log = Processes(tmp_path), logging.getLogger("distributed.client")
+    processes.client.close()
+    log.addHandler(caplog.handler)
+    try:
+        with cluster.connected(processes.address) as connection:
+            processes.scheduler.kill()
+            wait_until(lambda: connection._client.status == "connecting")
+    finally:
+        log.removeHandler(caplog.handler)
+        processes.close()
+    assert "Traceback" not in caplog.text
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGSTOP")

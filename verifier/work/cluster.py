@@ -42,8 +42,22 @@ def connected(given: "ClusterLike | None") -> Iterator["Cluster | None"]:
         yield Cluster(client)
     finally:
         if client is not given:
-            with clock.paused(), suppress(TimeoutError):
-                client.close(timeout=_ANSWER_SECONDS)
+            _close(client)
+
+
+def _close(client: "Client") -> None:
+    """The results are in, so a scheduler that is lost is no error here. Dask would log a traceback."""
+    log = logging.getLogger("distributed.client")
+
+    def has_no_traceback(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    log.addFilter(has_no_traceback)
+    try:
+        with clock.paused(), suppress(TimeoutError):
+            client.close(timeout=_ANSWER_SECONDS)
+    finally:
+        log.removeFilter(has_no_traceback)
 
 
 def _client_for(given: "str | Client") -> "Client":
