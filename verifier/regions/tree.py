@@ -21,8 +21,7 @@ from verifier.regions.laws import Law, Policy, Polytope, domain_walls, outputs_o
 from verifier.regions.patterns import Nodes, Patterns
 from verifier.regions.preorder import NO_REGION as NO_REGION
 from verifier.regions.sampling import sample
-from verifier.regions.storage import batches as batches
-from verifier.regions.storage import let_go, take
+from verifier.regions.storage import batches, let_go, take
 
 _ON_FACE = 2.0**-22
 """Points this close to the domain, relative to their size, count as inside: float32 moves them so far."""

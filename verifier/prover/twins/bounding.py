@@ -10,8 +10,8 @@ from verifier.network.layers import ROUND_UP, Activation, Layer, Layers
 from verifier.prover.twins.passes import Pairing, Room, bound_boxes
 from verifier.prover.twins.relaxing import CHANGE, PAD
 
-_BATCH_PRODUCTS, _BATCH_BOXES = 2**26, (16, 256)
-"""A batch takes a few milliseconds."""
+_BATCH_PRODUCTS, _BATCH_BOXES = 2**28, (16, 2048)
+"""A batch takes some ten milliseconds, which is long beside the Python around it."""
 
 
 class Bounds(NamedTuple):

@@ -1,16 +1,15 @@
 """Boxes that cover a domain, each with bounds on a difference. Those that reach too far are halved."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from verifier.arrays import Flags, Floats, Indices
 from verifier.budget import Budget
+from verifier.kernels.simd import padded
 from verifier.prover.problem import Problem
 from verifier.prover.twins.bounding import Twins
 from verifier.prover.twins.relaxing import OLD, PAD
 from verifier.query.circuit import Gates
-from verifier.regions.tree import batches
+from verifier.regions.storage import batches
 from verifier.work.running import in_order
 
 _LINEAR_WEIGHT = 0.25
@@ -23,7 +22,7 @@ class Tiling:
 
     def __init__(self, twins: Twins, condition: Problem, boxes: Floats, ceilings: Floats) -> None:
         self._twins, self._condition = twins, condition
-        has_atoms = len(condition.gates.strict) > 0
+        has_atoms = (condition.gates.wires < len(condition.gates.strict)).any()
         self._atoms = Twins(condition.layers, condition.layers, OLD) if has_atoms else None
         self._ranges = np.diff(condition.domain.outer_box, axis=0)[0] + 1e-300
         self.boxes = boxes
@@ -35,12 +34,13 @@ class Tiling:
 
     @property
     def proved(self) -> Floats:
-        return np.asarray(self.ceilings.max(axis=0, initial=-np.inf))
+        # Here and below by column: numpy is ten times slower along an axis of two.
+        return np.array([column.max(initial=-np.inf) for column in self.ceilings.T])
 
     def worst(self, levels: Floats, most: int) -> Indices:
         """Up to this many boxes that reach above the levels and can be halved, the highest first."""
         with np.errstate(invalid="ignore"):
-            excess = np.fmax.reduce(self.ceilings - levels, axis=1)
+            excess = np.fmax(self.ceilings[:, 0] - levels[0], self.ceilings[:, 1] - levels[1])
         chosen = np.flatnonzero((excess > 0) & (self._axes >= 0))
         if len(chosen) > most:
             chosen = chosen[np.argpartition(-excess[chosen], most)[:most]]
@@ -65,22 +65,26 @@ class Tiling:
             place = np.searchsorted(options.high[own], below).clip(1, own.stop - own.start - 1)
             below = np.where(axes == j, options.high[own][place - 1], below)
             above = np.where(axes == j, options.low[own][place], above)
-        self._keep(lambda array: np.repeat(array, copies, axis=0))
+        self._keep(np.repeat(np.arange(len(copies)), copies))
         self.boxes[first, 1, axes], self.boxes[first + 1, 0, axes] = below, above
         self.bound(np.column_stack([first, first + 1]).ravel(), budget)
 
     def drop_below(self, levels: Floats) -> None:
         """Forgets the boxes that are proved not to reach either level."""
-        kept = (self.ceilings >= levels).any(axis=1) & (self.ceilings > -np.inf).all(axis=1)
-        self._keep(lambda array: array[kept])
+        down, up = self.ceilings.T
+        self._keep(
+            np.flatnonzero(((down >= levels[0]) | (up >= levels[1])) & (np.minimum(down, up) > -np.inf))
+        )
 
-    def _keep(self, change: Callable[[np.ndarray], np.ndarray]) -> None:
-        self.boxes, self.ceilings = change(self.boxes), change(self.ceilings)
-        self._axes, self._slopes = change(self._axes), change(self._slopes)
+    def _keep(self, kept: Indices) -> None:
+        self.boxes, self.ceilings = self.boxes.take(kept, axis=0), self.ceilings.take(kept, axis=0)
+        self._axes, self._slopes = self._axes.take(kept), self._slopes.take(kept, axis=0)
 
     def bound(self, chosen: Indices, budget: Budget) -> None:
         """Boxes that there is no time for keep the bounds that they had."""
-        parts = [chosen[part] for part in batches(len(chosen), self._twins.batch_size)]
+        # Whole vectors, so that a box has the same company on any number of cores.
+        size = min(self._twins.batch_size, padded(len(chosen) // budget.jobs + 1))
+        parts = [chosen[part] for part in batches(len(chosen), size)]
 
         def work(part: Indices) -> None:
             if part is parts[0] or not budget.spent:

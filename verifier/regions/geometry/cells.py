@@ -27,7 +27,8 @@ from verifier.regions.patterns import LEAF, Patterns
 from verifier.regions.printing.rows import Wiring, rows_of, wiring_of
 from verifier.regions.simplex import Row
 from verifier.regions.space import Space, new_space
-from verifier.regions.tree import Tree, batches
+from verifier.regions.storage import batches
+from verifier.regions.tree import Tree
 
 _BATCH_NUMBERS = 2**19
 """Numbers in one batch's rows: enough to hide Python's overhead, and few enough for the cache."""

@@ -18,7 +18,7 @@ from verifier.regions.geometry.shapes import share_of
 from verifier.regions.geometry.vertices import MOST_DIMENSIONS
 from verifier.regions.graph.graph import Graph
 from verifier.regions.printing.tables import lines_of
-from verifier.regions.tree import batches
+from verifier.regions.storage import batches
 from verifier.work.running import in_order
 
 if TYPE_CHECKING:

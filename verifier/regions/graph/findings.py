@@ -14,7 +14,7 @@ from verifier.kernels.jit import kernel
 from verifier.regions.graph.graph import Graph, cosine_distances
 from verifier.regions.graph.ridges import MOST_LABELS, Ridges, ridges_of
 from verifier.regions.graph.spans import forward
-from verifier.regions.tree import batches
+from verifier.regions.storage import batches
 
 _NOISE = 1e-12
 """A weaker edge is no change at all."""

@@ -22,7 +22,8 @@ from verifier.regions.graph.edges import Edges, Slopes, pair_keys
 from verifier.regions.graph.lookup import Lookup
 from verifier.regions.graph.spans import forward, patterns_at
 from verifier.regions.laws import Policy
-from verifier.regions.tree import NO_REGION, Tree, batches
+from verifier.regions.storage import batches
+from verifier.regions.tree import NO_REGION, Tree
 from verifier.work.running import in_order
 
 if TYPE_CHECKING:

@@ -28,7 +28,7 @@ from verifier.regions.laws import Policy
 from verifier.regions.patterns import Patterns
 from verifier.regions.point import Region, region_at
 from verifier.regions.sampling import sample
-from verifier.regions.tree import batches
+from verifier.regions.storage import batches
 from verifier.work.running import in_order
 
 DEFAULT_REGIONS = 2_000

@@ -15,7 +15,7 @@ from verifier.network.layers import Activation
 from verifier.regions.geometry.cells import Cells, unit_kinds
 from verifier.regions.graph.graph import Graph
 from verifier.regions.laws import outputs_of
-from verifier.regions.tree import batches
+from verifier.regions.storage import batches
 
 _NEAR_ZERO = 2.0**-26
 """Of the size of a rule's terms: far more than its rounding, and that of a point on a facet, add up to."""
