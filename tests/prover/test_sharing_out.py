@@ -60,13 +60,12 @@ def test_the_proof_is_the_same_on_threads_and_through_many_checkpoints(make, see
         proof = RecordingSearch(statement, rejecting, 0)
         assert proof.run(Budget(jobs=jobs)) is Outcome.EMPTY
         proofs.append(proof.certificate().to_bytes())
-    step = proof.boxes // 7 + 1
-    for most in itertools.count(step, step):
+    for rounds in itertools.count(1):
         with opened(tmp_path / "saved", {}) as saved:
             proof = RecordingSearch(statement, rejecting, 0)
-            if proof.run(Budget(jobs=2, checkpoint=saved), max_boxes=most) is Outcome.EMPTY:
+            if proof.run(Budget(jobs=2, checkpoint=saved), max_boxes=2**rounds) is Outcome.EMPTY:
                 break
-    assert most > step
+    assert rounds > 2
     assert proofs == [proof.certificate().to_bytes()] * 2
     named = replace(proof.certificate(), query=fingerprint(query))
     checked = recheck(query, named.to_bytes(), may_be_vacuous=True)

@@ -190,6 +190,15 @@ def test_a_place_that_cannot_hold_one_is_named(folder, name):
         verifier.check("spec.yaml", checkpoint=name)
 
 
+@pytest.mark.parametrize("run", ["first", "second"])
+def test_a_result_never_replaces_a_checkpoint(folder, capsys, run):
+    if run == "second":
+        shutil.copy("saved", "out.xml")
+    assert main(["check", "spec.yaml", "--checkpoint", "out.xml", "--junit", "out.xml"]) == 2
+    assert "this file is a checkpoint" in capsys.readouterr().err
+    assert checkpoint.is_checkpoint(Path("out.xml"))
+
+
 def test_two_runs_cannot_share_one(folder):
     with opened(Path("saved"), {}), pytest.raises(BadInputError, match="another run is using"):
         verifier.check("spec.yaml", checkpoint="saved")

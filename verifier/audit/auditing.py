@@ -15,7 +15,7 @@ from verifier.audit.desk import Desk
 from verifier.audit.folder import HTML, JSON, PDF, SCHEMA, copy, drafting, put, weights_of, write_manifest
 from verifier.audit.record import Finding, Identity, Ranges, Regions, Report, Skipped, Surrogate, schema_text
 from verifier.audit.scope import scope_of
-from verifier.budget import Budget, Progress
+from verifier.budget import Budget, Progress, Shortage
 from verifier.checking.check import check
 from verifier.checking.resources import CheckpointLike, equipped, subjects_of
 from verifier.clock import clock
@@ -168,7 +168,7 @@ def _examine(
             seed=budget.seed,
             progress=budget.progress,
         ).properties
-        if any(own.reason == "interrupted" for own in results):
+        if any(own.cut_short_by is Shortage.INTERRUPT for own in results):
             raise KeyboardInterrupt
         own = budget.at_most(budget.seconds_left * _EVIDENCE_SHARE)
         # Easy ones go first, lest time run out. With several processes, one begins on the hardest.

@@ -23,10 +23,20 @@ def check_target(path: Path, inputs: Iterable[Path]) -> None:
             raise BadInputError("this is not a regular file", path)
         if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
             raise BadInputError("this file is an input; choose another name for the result", path)
+        _spare_checkpoint(path)
+
+
+def _spare_checkpoint(path: Path) -> None:
+    if path.is_file():
+        from verifier.work.checkpoint import is_checkpoint
+
+        if is_checkpoint(path):
+            raise BadInputError("this file is a checkpoint; choose another name for the result", path)
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[TextIO]:
+    _spare_checkpoint(path)  # This very run may have made it.
     target = path.resolve()
     with _reporting(path), tempfile.TemporaryDirectory(dir=target.parent, prefix=".verifier-") as scratch:
         draft, unnamed = Path(scratch, "draft"), _unnamed_file(scratch)

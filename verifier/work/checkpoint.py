@@ -11,7 +11,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,13 @@ def opened(path: Path, subjects: Mapping[str, str]) -> Iterator["Checkpoint"]:
         with _reporting(path):
             _claim(database, path, {"version of verifier": code_digest(), **subjects})
         yield Checkpoint(database, path)
+
+
+def is_checkpoint(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        header = file.read(72)
+        return header.startswith(b"SQLite") and int.from_bytes(header[68:]) == _APPLICATION
+    return False
 
 
 def _protect_neighbours(place: str) -> None:
