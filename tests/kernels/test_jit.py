@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -29,13 +30,35 @@ from verifier.kernels.jit import kernel
 def entry(pair):
     return step(pair)
 """
+MEETING = """
+import logging, os, time
+from pathlib import Path
+from numba.core import event
+
+class Meeting(logging.Handler, event.Listener):
+    def emit(self, record):
+        # Neither process goes on until both have found the cache empty.
+        logging.lastResort.emit(record)
+        Path(f"missed-{os.getpid()}").touch()
+        while len([*Path().glob("missed-*")]) < 2:
+            time.sleep(0.01)
+
+    def on_start(self, _):
+        Path(f"compiled-{os.getpid()}").touch()
+
+    def on_end(self, _):
+        pass
+
+logging.getLogger("verifier").addHandler(Meeting())
+event.register("numba:compile", Meeting())
+"""
 
 
 @pytest.fixture
 def package(tmp_path):
     package, source = tmp_path / "verifier", Path(verifier.__file__).parent
-    (package / "kernels").mkdir(parents=True)
-    for name in ("__init__.py", "clock.py", "kernels/__init__.py", "kernels/jit.py"):
+    shutil.copytree(source / "kernels", package / "kernels", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("__init__.py", "clock.py"):
         shutil.copy(source / name, package / name)
     (package / "caller.py").write_text(CALLER.format(callee="callee"))
     (package / "callee.py").write_text(CALLEE.format(amount=1))
@@ -54,6 +77,7 @@ def run(package, after_import="pass"):
         capture_output=True,
         text=True,
         check=True,
+        timeout=120,
     )
     return int(done.stdout), "Compiling" in done.stderr
 
@@ -68,6 +92,31 @@ def test_code_is_reused_until_any_of_its_source_changes(package):
     (package / "caller.py").write_text(CALLER.format(callee="moved"))
     assert run(package) == (2, True)
     assert len([*package.parent.rglob("*.nbc")]) == 1
+
+
+def test_a_change_in_how_we_compile_counts_as_a_change_of_source(package):
+    run(package)
+    with (package / "kernels/pipeline.py").open("a") as source:
+        source.write("# Changed\n")
+    assert run(package) == (1, True)
+
+
+def test_of_two_processes_one_compiles_and_the_other_waits(package):
+    (package / "meeting.py").write_text(MEETING)
+    with ThreadPoolExecutor() as threads:
+        results = threads.map(run, [package] * 2, ["import verifier.meeting"] * 2)
+    assert [*results] == [(1, True)] * 2
+    assert len([*package.parent.glob("compiled-*")]) == 1
+
+
+def test_a_process_does_not_wait_for_ever(package):
+    rival = (
+        "import filelock, verifier.kernels.jit as jit; jit._LONGEST_WAIT_SECONDS = 0.1; "
+        "Lock, held = filelock.FileLock, []; "
+        "filelock.FileLock = lambda path, timeout: held.append(Lock(path).acquire()) or Lock(path, timeout)"
+    )
+    assert run(package, rival) == (1, True)
+    assert run(package) == (1, False)
 
 
 def test_a_process_that_outlives_an_upgrade_leaves_no_old_code_for_the_new_version(package):

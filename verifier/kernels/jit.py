@@ -11,42 +11,48 @@ import pickle
 import re
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching, event
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 from verifier.clock import clock
+from verifier.kernels.pipeline import KernelCompiler, RoutineCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_ROUTINE_OPTIONS = _OPTIONS | {"pipeline_class": RoutineCompiler, "no_cpython_wrapper": True}
 _PYTHON = f".py{sys.version_info.major}{sys.version_info.minor}{getattr(sys, 'abiflags', '')}"
 _UNUSABLE = OSError, EOFError, pickle.UnpicklingError
 """From a full disk, or a file that a power cut left short. The kernel runs all the same."""
+_LONGEST_WAIT_SECONDS = 60
+"""Another process that compiles one kernel for longer may have been suspended, so this one compiles too."""
 
 
 def kernel(function: Function) -> Function:
     """An entry point, called from Python and cached on disk together with all that it calls."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(pipeline_class=KernelCompiler, **_OPTIONS)(function)
     if not numba.config.DISABLE_JIT:
         with suppress(RuntimeError):  # No folder can be written to, so each run compiles.
             compiled._cache = _DependencyCache(function)
+            compiled.compile = partial(compiled._cache.provide, compiled.compile)
     return cast(Function, compiled)
 
 
 def routine(function: Function) -> Function:
     """A function that only compiled code calls."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_ROUTINE_OPTIONS)(function))
 
 
 def inline(function: Function) -> Function:
     """A small routine that is merged into its callers."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(forceinline=True, **_ROUTINE_OPTIONS)(function))
 
 
 class _DependencyCache(caching.FunctionCache):  # type: ignore[misc]
@@ -64,22 +70,44 @@ class _DependencyCache(caching.FunctionCache):  # type: ignore[misc]
         digest = _digest_with_imports(function.__module__)
         self._name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{digest[:16]}{_PYTHON}"
         self._cache_file: Any = caching.IndexDataCacheFile(self.cache_path, self._name, digest)
+        self._locks = ExitStack()
+
+    def provide(self, load_or_compile: Callable[[Any], Any], signature: Any) -> Any:
+        """Keeps the locks that loading and saving take until the kernel is there, or has failed."""
+        with global_compiler_lock, self._locks:
+            return load_or_compile(signature)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first import all that it needs for compiling, which takes a quarter of a second.
         rtsys.initialize(context)
+        if (compiled := self._load(signature, context)) is not None:
+            return compiled
+        # One process compiles, and the others wait for it. Locks follow calls, so none waits in a circle.
+        _announce_compiling()
+        self._lock(hashlib.sha256(str(signature).encode()).hexdigest()[:8])
+        return self._load(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._lock("index")  # Two signatures that were saved at once could be given one file.
+        with suppress(*_UNUSABLE):
+            super().save_overload(signature, compiled)
+            for file in Path(self.cache_path).glob(f"{self._name.partition('-')[0]}-*"):
+                if _PYTHON in file.name and not file.name.startswith(self._name):
+                    file.unlink(missing_ok=True)
+
+    def _load(self, signature: Any, context: Any) -> Any:
         with suppress(*_UNUSABLE):
             return self._load_overload(signature, context)
         with suppress(OSError):
             self.flush()
         return None
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(*_UNUSABLE):
-            super().save_overload(signature, compiled)
-            for file in Path(self.cache_path).glob(f"{self._name.partition('-')[0]}-*.nb[ic]"):
-                if _PYTHON in file.name and not file.name.startswith(self._name):
-                    file.unlink(missing_ok=True)
+    def _lock(self, purpose: str) -> None:
+        from filelock import FileLock
+
+        path = Path(self.cache_path, f"{self._name}.{purpose}.lock")
+        with suppress(OSError, NotImplementedError):  # The wait is over, or this disk has no locks.
+            self._locks.enter_context(FileLock(path, timeout=_LONGEST_WAIT_SECONDS))
 
 
 @cache
