@@ -9,7 +9,7 @@ demo: .venv/.installed
 	$(BIN)/verifier recheck build/demo
 	@echo "Open build/demo/report.html or build/demo/report.pdf"
 
-# A small audit goes first: it compiles the main kernels once, where each test worker would compile its own.
+# A small audit goes first: it compiles the main kernels, so that no test with a time limit waits for them.
 test: .venv/.installed-dev
 	$(BIN)/verifier audit specs/mountaincar_safe.yaml -o build/warm-up --force
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -173,7 +173,7 @@ def _examine(
         own = budget.at_most(budget.seconds_left * _EVIDENCE_SHARE)
         # Easy ones go first, lest time run out. With several processes, one begins on the hardest.
         order = sorted(range(len(results)), key=lambda place: results[place].seconds)
-        # The first proof is made before any is handed out, so that only one process compiles the checker.
+        # The first proof is made here, so that this clock stands still while the checker compiles.
         first = next((place for place in order if results[place].verdict is Verdict.HOLDS), order[0])
         order.remove(first)
         done = {first: desk.finding(own, first, results[first], not order)}
