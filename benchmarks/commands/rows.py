@@ -96,10 +96,12 @@ ROWS = [
 
 LONG_ROWS = [
     Row("regions", "", "long", "d4_64x64"),
-    Row("graph", "", "long", "d4_36x36"),
-    Row("check", "", "long", "d6_64x64x64", {"properties": 1, "margin": 0.1}),
+    Row("graph", "", "long", "d4_40x40"),
+    Row("check", "", "long", "d8_64x64x64", {"properties": 1, "margin": 0.1}),
+    Row("bounds", "", "long", "d6_64x64x64"),
+    Row("diff", "", "long", "d4_160x160"),
     Row("check", "of many properties", "long", "d4_32x32", {"properties": 1000}),
-    Row("recheck", "", "long", "d5_64x64x64", {"properties": 4, "margin": 0.1}),
+    Row("recheck", "", "long", "d6_64x64x64", {"properties": 4, "margin": 0.1}),
     Row("distill", "", "long", "d3_32x32 argmax", {"samples": 500_000}),
 ]
 """Jobs of over a second, for one core against two."""
