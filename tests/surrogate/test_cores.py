@@ -8,8 +8,8 @@ import verifier
 from tests.surrogate.teachers import CHOICE, SQUARE, VALUE, random_teacher
 from verifier.budget import Budget
 from verifier.kernels.simd import LANES
-from verifier.prover.compiled.points import QUEUED
-from verifier.prover.worker import Worker
+from verifier.prover.compiled.points import BOXES, QUEUED
+from verifier.surrogate import share
 from verifier.surrogate.spreading import spread
 from verifier.surrogate.training import Recipe, train_tree
 from verifier.work.processes import Processes
@@ -33,17 +33,29 @@ def test_the_same_verdicts_and_bracket(tmp_path):
 
 def test_a_gauge_that_is_stuck_at_every_box_keeps_room_in_its_queue(tmp_path, monkeypatch):
     """Compiled code does not check the place that it writes to."""
-    queued, advance = [], Worker.advance
+    counters, refine = [], share.refine
 
-    def watched(worker, boxes):
-        advance(worker, boxes)
-        queued.append(int(worker.tally.counters[QUEUED]))
-        assert queued[-1] < LANES
+    def watched(prover, *others):
+        counters.append(prover.tally.counters)
+        return refine(prover, *others)
 
-    monkeypatch.setattr(Worker, "advance", watched)
+    monkeypatch.setattr(share, "refine", watched)
     spec = random_teacher(tmp_path, 3, SQUARE + CHOICE)
     verifier.distill(spec, 2, samples=500, refine=False, jobs=1)
-    assert len(queued) > 10 * LANES
+    assert max(own[BOXES] for own in counters) > 2 * LANES
+    assert all(0 <= own[QUEUED] < LANES for own in counters)
+
+
+def test_a_bracket_that_does_not_begin_to_close_is_given_up(tmp_path, monkeypatch):
+    spec = random_teacher(tmp_path, 3, SQUARE + CHOICE)
+    tree = train_tree(spec, Recipe(2, refine=False), samples=500)
+    monkeypatch.setattr(share, "_TRIAL_CELLS", 10)
+    closed = share.bracket_disagreement(spec, tree, 1e-3, Budget())
+    monkeypatch.setattr(share, "_HOPELESS_WIDTH", 1e-3)
+    alone, shared = (share.bracket_disagreement(spec, tree, 1e-3, Budget.start(jobs=n)) for n in (1, 3))
+    assert alone == shared
+    assert alone.low < closed.low <= closed.high < alone.high
+    assert closed.high - closed.low <= 1e-3
 
 
 def seconds_given(desk, budget, is_hard):

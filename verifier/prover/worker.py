@@ -82,7 +82,7 @@ class Worker:
         depth = depth or min(_DEPTH_PER_INPUT * (self._inputs + 2), _MAX_DEPTH)
         self.stack = state.new_stack(net, gates, len(problem.cuts), depth)
         self.work = state.new_scratch(net, gates, len(problem.cuts))
-        self._table = state.new_tableau(self._inputs, len(problem.cuts))
+        self.table = state.new_tableau(self._inputs, len(problem.cuts))
         champion = np.full(self._inputs + 1, -np.inf)
         self.tally = Tally(np.zeros(3, np.int64), aligned_zeros(self._inputs, LANES), champion)
         self.status, self._path = FINISHED, b""
@@ -116,7 +116,7 @@ class Worker:
         """Branches for this many boxes, or until something needs the caller's attention."""
         problem = self.problem
         self.status = branch(
-            problem.net, problem.gates, problem.options, self.stack, self.work, self._table, self.tally, boxes
+            problem.net, problem.gates, problem.options, self.stack, self.work, self.table, self.tally, boxes
         )
         if self.status == TOO_LARGE:
             raise SolverError(f"the network's values may exceed {state.LARGEST_VALUE:g}")

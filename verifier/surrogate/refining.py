@@ -1,6 +1,7 @@
 """Improves a grown tree as a whole: polish every split, prune what does least, and regrow elsewhere."""
 
 from bisect import bisect
+from collections.abc import Iterator
 from itertools import accumulate
 
 import numpy as np
@@ -41,9 +42,9 @@ class Refiner:
                 break
         return fit
 
-    def search(self, fit: Fit, rounds: int) -> Fit:
-        """The best tree on a walk that, early on, also accepts slightly worse ones."""
-        best = fit
+    def search(self, fit: Fit, rounds: int) -> Iterator[Fit]:
+        """The best tree so far, round by round, on a walk that early on also accepts slightly worse ones."""
+        yield (best := fit)
         for done in range(rounds):
             if not best.cost:
                 break
@@ -52,7 +53,7 @@ class Refiner:
                 fit = trial
             if trial.cost < best.cost:
                 best = trial
-        return best
+            yield best
 
     def restarted(self, fit: Fit) -> Fit:
         """A new tree with another root. On a walk, it could not compete with trees that are far along."""

@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from verifier.arrays import Floats, Indices
-from verifier.budget import Budget
-from verifier.work.running import in_order
+from verifier.work.running import Mapper
 
 LEAF, FREE = -1, -2
 """In place of a node's first child."""
@@ -43,7 +42,7 @@ class Examples(NamedTuple):
             x=self.x[index], targets=self.targets[index], labels=labels, codes=self.codes[index]
         )
 
-    def binned(self, bins: int, budget: Budget | None = None) -> "Examples":
+    def binned(self, bins: int, each: Mapper = map) -> "Examples":
         """With edges at quantiles, each halfway between two values that occur."""
         codes, edges = (
             np.empty((len(self.x), self.inputs), np.uint16),
@@ -58,7 +57,7 @@ class Examples(NamedTuple):
             edges[j, : len(below)] = (values[below] + values[below + 1]) / 2
             codes[:, j] = np.searchsorted(below, np.arange(len(values)))[ranks]
 
-        list(in_order(rank, range(self.inputs), budget or Budget()))
+        list(each(rank, range(self.inputs)))
         return self._replace(codes=codes, edges=edges)
 
 

@@ -4,16 +4,14 @@ Each leaf's box is halved again and again, most where most is open. On a box, th
 the teacher's scores say which parts surely agree and which surely disagree, under any rounding.
 """
 
-import heapq
 import itertools
 import math
-from collections import deque
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +24,7 @@ from verifier.network.magnitudes import first_overflow
 from verifier.network.tree import Leaf, Route, Tree
 from verifier.prover.compiled.state import Stack
 from verifier.prover.problem import Problem
-from verifier.prover.worker import Worker, WorkUnit, root_unit
+from verifier.prover.worker import Worker, root_unit
 from verifier.query.circuit import compile_circuit
 from verifier.query.domain import Domain
 from verifier.query.formula import (
@@ -48,17 +46,28 @@ from verifier.query.question import Arithmetic
 from verifier.query.restrict import settle
 from verifier.spec.spec import Spec
 from verifier.surrogate.deviation import takes
-from verifier.surrogate.share_kernels import AGREES, DISAGREES, OPEN, Tiling, measure
-from verifier.work.processes import Processes, Task
+from verifier.surrogate.share_kernels import (
+    AGREES,
+    DISAGREES,
+    MOST_LEVELS,
+    OPEN,
+    Halving,
+    Prover,
+    Tiling,
+    refine,
+)
+from verifier.work.running import kept_threads
 
 _MOST_SLICES = 1024
 _MOST_CELLS = 2_000_000
+_TRIAL_CELLS, _HOPELESS_WIDTH = 50_000, 0.999
+"""With many inputs, a bracket is still this wide after so many cells. All the rest would tell little more."""
 _TILE_LEVELS = 10
-_FINER_BY = 16
-"""A box is worked on until each of its parts has this many times less open volume than it had."""
-_MOST_LEVELS = 7
-_CELLS_PER_DEALT, _MOST_DEALT, _TASKS_AHEAD = 64, 8, 12
-"""A task takes one in so many of the waiting cells, up to a limit, so that it gets only large ones."""
+_ROUND_SHARE = 0.5
+"""A round refines the cells with at least this share of the open volume of the one that has most."""
+_TASKS_PER_ROUND, _MOST_CELLS_PER_TASK = 16, 64
+_WEIGHTS_PER_TURN = 10**5
+"""Sets how many cells the compiled code refines before Python can look at the clock and at Ctrl-C."""
 _GAUGES_KEPT = 256
 _SUMMING_ERROR = 1e-9
 """More than the float64 sum of every cell's volume can be off by."""
@@ -70,17 +79,6 @@ class Share:
 
     low: float
     high: float
-
-
-@dataclass(frozen=True, slots=True)
-class _Cell:
-    root: int
-    box: Floats
-    """[2, inputs]"""
-    volume: float
-    """As a share of the domain's box."""
-    parts: Floats
-    """The volumes that agree, that disagree, and that are open."""
 
 
 class _Gauge:
@@ -112,70 +110,34 @@ class _Gauge:
         self._gates = compile_circuit(parts).gates
         # With truth itself among the alternatives, the prover bounds every atom and narrows nothing.
         circuit = compile_circuit(Or((*atoms(parts), TRUE)))
-        problem = Problem(box, circuit.gates, fold(circuit.values, spec.input, spec.domain.reach, deployed))
-        self._worker, self._root = Worker(problem, depth=1), root_unit(problem)
-        count, self._inputs = len(self._gates.strict), box.size
-        self._atoms = slice(problem.layers.output.start, problem.layers.output.start + count)
-        ceilings, drops, spans = np.zeros((3, _TILE_LEVELS + 1, count))
-        levels, possible = (
-            np.zeros(_TILE_LEVELS + 1, np.int64),
-            np.zeros(count + len(self._gates.is_and), bool),
+        layers = fold(circuit.values, spec.input, spec.domain.reach, deployed)
+        problem = self._problem = Problem(box, circuit.gates, layers)
+        self._root, self._cells_per_turn = (
+            root_unit(problem),
+            _WEIGHTS_PER_TURN // len(problem.net.weights) + 1,
         )
-        self._tiling = Tiling(ceilings, levels, drops, spans, np.zeros(box.size), possible, np.zeros(3))
-        self._rows = np.zeros((count, box.size + 1))
         self._scales = np.diff(spec.domain.outer_box, axis=0)[0] + 1e-300
 
-    def refine(
-        self, cell: _Cell, parent: WorkUnit | None = None, enough: float = 0.0, level: int = 0
-    ) -> Iterator[_Cell]:
-        """Cells that make up this one. Its halves start from the bounds on its units."""
-        worker, (low, high) = self._worker, cell.box
-        enough = enough or cell.parts[OPEN] / _FINER_BY
-        worker.take_up(parent or self._root)
-        worker.stack.low[0, : self._inputs], worker.stack.high[0, : self._inputs] = low, high
-        # A row that the prover had no need to work out must rule nothing out.
-        rows = worker.work.rows[self._atoms, 0]
-        rows[:] = 0.0
-        worker.advance(1)
-        self._rows[:] = rows
-        measure(self._gates, self._rows, worker.stack.dead[0], low, high, self._tiling)
-        parts = self._tiling.shares * cell.volume
-        if parts[OPEN] <= enough or level == _MOST_LEVELS:
-            yield _Cell(cell.root, cell.box, cell.volume, parts)
-            return
-        j = int((worker.work.input_scores + 1e-12 * (high - low) / self._scales).argmax())
-        middle = (low[j] + high[j]) / 2
-        if not low[j] < middle < high[j]:
-            yield _Cell(cell.root, cell.box, cell.volume, parts)
-            return
-        copies: list[Any] = [array.copy() for array in worker.stack]
-        known = WorkUnit(b"", Stack(*copies))
-        for side in range(2):
-            half = cell.box.copy()
-            half[side, j] = middle
-            volume = cell.volume * (half[1, j] - half[0, j]) / (high[j] - low[j])
-            yield from self.refine(_Cell(cell.root, half, volume, parts), known, enough, level + 1)
-
-
-class _Gauges:
-    def __init__(self, spec: Spec, roots: Sequence[tuple[Territory, Formula, Domain]]) -> None:
-        self._arguments, self._gauge = (
-            (spec, roots),
-            lru_cache(_GAUGES_KEPT)(lambda n: _Gauge(spec, *roots[n])),
+    def refine(self, cells: Floats, budget: Budget) -> tuple[Floats, Floats]:
+        """How the volumes change, and the pieces that are worth more work. Threads may call it at once."""
+        problem, gates, worker = self._problem, self._gates, Worker(self._problem, depth=1)
+        worker.take_up(self._root)
+        prover = Prover(
+            problem.net, problem.gates, problem.options, worker.stack, worker.work, worker.table, worker.tally
         )
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return _Gauges, self._arguments
-
-    def refine(self, budget: Budget, cells: Sequence[_Cell]) -> tuple[Floats, list[_Cell]]:
-        """How the volumes change, and the pieces that are worth more work."""
-        change, kept = np.zeros(3), list[_Cell]()
-        for cell in cells:
-            pieces = [] if budget.spent else list(self._gauge(cell.root).refine(cell))
-            change += sum(piece.parts for piece in pieces) - cell.parts if pieces else 0.0
-            gains = len(pieces) > 1 or any(piece.parts[OPEN] < cell.parts[OPEN] for piece in pieces)
-            kept += [piece for piece in pieces if gains and piece.parts[OPEN]]
-        return change, kept
+        atoms, inputs, depth = len(gates.strict), len(self._scales), MOST_LEVELS + 1
+        ceilings, drops, spans = np.zeros((3, _TILE_LEVELS + 1, atoms))
+        levels, possible = np.zeros(_TILE_LEVELS + 1, np.int64), np.zeros(atoms + len(gates.is_and), bool)
+        tiling = Tiling(ceilings, levels, drops, spans, np.zeros(inputs), possible, np.zeros(3))
+        known = Stack._make(array.repeat(depth, axis=0) for array in worker.stack)
+        waiting, rows = np.zeros((depth, cells.shape[1])), np.zeros((atoms, inputs + 1))
+        work = Halving(known, waiting, np.zeros(depth, np.int64), rows, self._scales, np.zeros(3))
+        pieces, count = np.empty((len(cells) << MOST_LEVELS, cells.shape[1])), 0
+        for first in range(0, len(cells), self._cells_per_turn):
+            if not budget.spent:
+                turn = cells[first : first + self._cells_per_turn]
+                count += refine(prover, gates, tiling, work, turn, pieces[count:])
+        return work.change, pieces[:count].copy()
 
 
 def agrees_with(spec: Spec, leaf: Leaf) -> Formula:
@@ -197,19 +159,18 @@ def bracket_share(spec: Spec, parts: Sequence[tuple[Route, Formula]], gap: float
         return Share(0.0, 1.0)
     free = [j for j in range(domain.size) if domain.lower[j] < domain.upper[j] and j not in domain.discrete]
     roots: list[tuple[Territory, Formula, Domain]] = []
-    waiting, numbers = [], itertools.count()
+    waiting: dict[int, Floats] = {}
     for route, same in parts:
         territory = Territory(spec, route)
         for convex in territory.outer.slices() if territory.outer else ():
             sides = ((convex.upper[j] - convex.lower[j]) / (domain.upper[j] - domain.lower[j]) for j in free)
             if volume := float(math.prod(sides, start=Fraction(1, domain.slice_count))):
-                cell = _Cell(len(roots), np.array(convex.outer_box), volume, np.array([0, 0, volume]))
+                waiting[len(roots)] = np.append([0, 0, volume, volume], convex.outer_box)[None]
                 roots.append((territory, same, Domain(convex.lower, convex.upper)))
-                waiting.append((-volume, next(numbers), cell))
     # Each root's box was rounded outwards.
     widths = np.diff(domain.outer_box, axis=0)[0]
     error = _SUMMING_ERROR + 8 * len(parts) * float(np.sum(np.spacing(domain.reach[free]) / widths[free]))
-    totals = sum((cell.parts for *_, cell in waiting), np.zeros(3))
+    totals = sum((cells[0, :3] for cells in waiting.values()), np.zeros(3))
 
     def share() -> Share:
         whole = min(float(totals.sum()) + error, 1.0)
@@ -218,23 +179,39 @@ def bracket_share(spec: Spec, parts: Sequence[tuple[Route, Formula]], gap: float
             1 - max(float(totals[AGREES]) - error, 0) / whole,
         )
 
-    def deal() -> None:
-        count = min(max(len(waiting) // _CELLS_PER_DEALT, 1), _MOST_DEALT)
-        cells = [heapq.heappop(waiting)[2] for _ in range(count)]
-        under_way.append(processes.submit(_Gauges.refine, budget, cells))
+    gauge_of, building = lru_cache(_GAUGES_KEPT)(lambda root: _Gauge(spec, *roots[root])), threading.Lock()
 
-    heapq.heapify(waiting)
-    under_way: deque[Task[tuple[Floats, list[_Cell]]]] = deque()
-    with suppress(SolverError, MemoryError), Processes(_Gauges(spec, roots), budget) as processes:
-        while len(waiting) < _MOST_CELLS and not budget.spent and share().high - share().low > gap:
-            # Results are taken in order and as many are always under way, so the cores change no result.
-            while waiting and len(under_way) < min(1 + len(waiting) // _CELLS_PER_DEALT, _TASKS_AHEAD):
-                deal()
-            if not under_way:
-                break
-            change, pieces = processes.result(under_way.popleft())
-            totals += change
-            for piece in pieces:
-                heapq.heappush(waiting, (-piece.parts[OPEN], next(numbers), piece))
-            budget.progress("measuring the disagreement", 1 - (share().high - share().low))
+    def work(task: tuple[int, Floats]) -> tuple[Floats, Floats]:
+        root, cells = task
+        with building:  # Exact arithmetic has one precision for all threads.
+            gauge = None if budget.spent else gauge_of(root)
+        return gauge.refine(cells, budget) if gauge else (np.zeros(3), cells)
+
+    def is_done() -> bool:
+        width = share().high - share().low
+        most = _TRIAL_CELLS if width > _HOPELESS_WIDTH else _MOST_CELLS
+        return width <= gap or count >= most or budget.spent
+
+    count = len(waiting)
+    with suppress(SolverError, MemoryError), kept_threads(budget) as each:
+        while waiting and not is_done():
+            tasks, kept = _next_round(waiting)
+            # Results are taken in order, so the cores do not change where it stops.
+            for (root, cells), (change, pieces) in zip(tasks, each(work, tasks), strict=True):
+                totals += change
+                count += len(pieces) - len(cells)
+                kept[root].append(pieces)
+                budget.progress("measuring the disagreement", 1 - (share().high - share().low))
+                if is_done():
+                    return share()
+            waiting = {root: np.concatenate(own) for root, own in kept.items() if any(map(len, own))}
     return share()
+
+
+def _next_round(waiting: dict[int, Floats]) -> tuple[list[tuple[int, Floats]], dict[int, list[Floats]]]:
+    """The cells to refine, in tasks, and the others. Both go by their root."""
+    least = _ROUND_SHARE * max(cells[:, OPEN].max() for cells in waiting.values())
+    due = {root: cells[cells[:, OPEN] >= least] for root, cells in waiting.items()}
+    size = min(sum(map(len, due.values())) // _TASKS_PER_ROUND + 1, _MOST_CELLS_PER_TASK)
+    tasks = [(root, own[at : at + size]) for root, own in due.items() for at in range(0, len(own), size)]
+    return tasks, {root: [cells[cells[:, OPEN] < least]] for root, cells in waiting.items()}

@@ -1,12 +1,25 @@
-"""Measures the parts of a box on which linear bounds rule formulas out."""
+"""Halves boxes, and measures the parts of each on which linear bounds rule formulas out."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from verifier.arrays import Flags, Floats, Indices
+from verifier.errors import SolverError
 from verifier.kernels.jit import kernel, routine
+from verifier.prover.compiled.branching import TOO_LARGE, branch
+from verifier.prover.compiled.cuts import copy_row
+from verifier.prover.compiled.points import Tally
+from verifier.prover.compiled.state import CUT_COUNT, Net, Options, Scratch, Stack, Tableau
 from verifier.query.circuit import Gates
 
-AGREES, DISAGREES, OPEN = range(3)
+AGREES, DISAGREES, OPEN, VOLUME, BOX = range(5)
+"""A cell is a row: its parts and its whole as shares of the domain's box, then its lower and upper ends."""
+MOST_LEVELS = 7
+_ZERO, _ONE = cast(int, np.int64(0)), cast(int, np.int64(1))
+"""Plain numbers would have their callees compiled once more."""
+_FINER_BY = 16
+"""A cell is worked on until each of its pieces has this many times less open volume than it had."""
 _OWN_ROUNDING = 1e-12
 """Of the size of a row's terms: far more than the few dozen roundings of a ceiling can add up to."""
 
@@ -24,6 +37,32 @@ class Tiling(NamedTuple):
     possible: Flags
     shares: Floats
     """The result: the shares of the box that surely agree, that surely disagree, and that are open."""
+
+
+class Prover(NamedTuple):
+    """The arguments of `branch`, with a stack for one node."""
+
+    net: Net
+    gates: Gates
+    options: Options
+    stack: Stack
+    work: Scratch
+    table: Tableau
+    tally: Tally
+
+
+class Halving(NamedTuple):
+    known: Stack
+    """For each level, what is proved on a box around those that wait there. Level 0 has the whole slice."""
+    waiting: Floats
+    """Cells whose parts are yet to be measured."""
+    levels: Indices
+    rows: Floats
+    """[atom, input + 1]"""
+    scales: Floats
+    """The domain's widths."""
+    change: Floats
+    """What has been added to the volumes that agree, that disagree, and that are open."""
 
 
 @routine
@@ -74,8 +113,8 @@ def _plan(rows: Floats, dead: Flags, low: Floats, high: Floats, work: Tiling) ->
             work.spans[level + 1, atom] = work.spans[level, atom] - abs(work.drops[level, atom])
 
 
-@kernel
-def measure(gates: Gates, rows: Floats, dead: Flags, low: Floats, high: Floats, work: Tiling) -> None:
+@routine
+def _measure(gates: Gates, rows: Floats, dead: Flags, low: Floats, high: Floats, work: Tiling) -> None:
     """An atom is false wherever its row is negative, and everywhere if it is `dead`."""
     _plan(rows, dead, low, high, work)
     ceilings, possible, atoms = work.ceilings, work.possible, len(rows)
@@ -102,3 +141,85 @@ def measure(gates: Gates, rows: Floats, dead: Flags, low: Floats, high: Floats, 
             ceilings[top, atom] += min(work.drops[level, atom], 0.0)
         work.levels[top] = work.levels[top + 1] = level + 1
         top += 1
+
+
+@routine
+def _copy_node(source: Stack, depth: int, target: Stack, place: int) -> None:
+    """All but its split."""
+    copy_row(source.low[depth], target.low[place])
+    copy_row(source.high[depth], target.high[place])
+    copy_row(source.slop[depth], target.slop[place])
+    copy_row(source.side[depth], target.side[place])
+    copy_row(source.choice[depth], target.choice[place])
+    copy_row(source.dead[depth], target.dead[place])
+    copy_row(source.names[depth], target.names[place])
+    copy_row(source.facts[depth], target.facts[place])
+    for k in range(source.facts[depth, CUT_COUNT]):
+        copy_row(source.cuts[depth, k], target.cuts[place, k])
+
+
+@routine
+def _bound_box(prover: Prover, work: Halving, level: int, low: Floats, high: Floats) -> None:
+    """Fills `work.rows`. What is known on a larger box holds on this one."""
+    net, stack, rows = prover.net, prover.stack, prover.work.rows
+    first_atom = net.starts[len(net.starts) - 2]
+    _copy_node(work.known, level, stack, _ZERO)
+    copy_row(low, stack.low[0])
+    copy_row(high, stack.high[0])
+    # A row that the prover has no need to work out must rule nothing out.
+    for atom in range(len(work.rows)):
+        for j in range(len(low) + 1):
+            rows[first_atom + atom, 0, j] = 0.0
+    status = branch(net, prover.gates, prover.options, stack, prover.work, prover.table, prover.tally, _ONE)
+    if status == TOO_LARGE:
+        raise SolverError("the network's values are too large")
+    for atom in range(len(work.rows)):
+        copy_row(rows[first_atom + atom, 0], work.rows[atom])
+
+
+@routine
+def _input_to_halve(scores: Floats, scales: Floats, low: Floats, high: Floats) -> int:
+    """-1 if it is too narrow. Where the prover has no preference, it is the widest."""
+    best, best_score = 0, -1.0
+    for j in range(len(low)):
+        score = scores[j] + 1e-12 * (high[j] - low[j]) / scales[j]
+        if score > best_score:
+            best, best_score = j, score
+    return best if low[best] < (low[best] + high[best]) / 2 < high[best] else -1
+
+
+@kernel
+def refine(prover: Prover, gates: Gates, tiling: Tiling, work: Halving, cells: Floats, pieces: Floats) -> int:
+    """Divides each cell, and returns how many of the `pieces` are worth more work."""
+    inputs, count = len(work.scales), 0
+    for cell in cells:
+        for part in range(VOLUME):
+            work.change[part] -= cell[part]
+        copy_row(cell, work.waiting[0])
+        top = work.levels[0] = 0
+        while top >= 0:
+            own, level = work.waiting[top], work.levels[top]
+            low, high = own[BOX : BOX + inputs], own[BOX + inputs :]
+            _bound_box(prover, work, level, low, high)
+            _measure(gates, work.rows, prover.stack.dead[0], low, high, tiling)
+            for part in range(VOLUME):
+                own[part] = tiling.shares[part] * own[VOLUME]
+            j = _input_to_halve(prover.work.input_scores, work.scales, low, high)
+            if own[OPEN] <= cell[OPEN] / _FINER_BY or level == MOST_LEVELS or j < 0:
+                for part in range(VOLUME):
+                    work.change[part] += own[part]
+                if own[OPEN] > 0 and (level > 0 or own[OPEN] < cell[OPEN]):
+                    copy_row(own, pieces[count])
+                    count += 1
+                top -= 1
+                continue
+            # The half that waits finds this again: the other's pieces only write to deeper levels.
+            _copy_node(prover.stack, _ZERO, work.known, level + 1)
+            other, middle = work.waiting[top + 1], (low[j] + high[j]) / 2
+            copy_row(own, other)
+            own[VOLUME] *= (high[j] - middle) / (high[j] - low[j])
+            other[VOLUME] *= (middle - low[j]) / (high[j] - low[j])
+            low[j] = other[BOX + inputs + j] = middle
+            work.levels[top] = work.levels[top + 1] = level + 1
+            top += 1
+    return count

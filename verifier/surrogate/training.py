@@ -1,7 +1,9 @@
 """From a teacher's answers at some points to a tree in physical units."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeVar, get_args
@@ -21,7 +23,7 @@ from verifier.surrogate.physical import to_branch
 from verifier.surrogate.refining import SPARE_NODES, Refiner, prune
 from verifier.surrogate.sapling import Examples
 from verifier.surrogate.teacher import ask, ports_of, sample
-from verifier.work.running import in_order
+from verifier.work.running import Mapper, in_order, kept_threads
 
 Splits = Literal["axis", "oblique"]
 Shape = Literal["asymmetric", "full"]
@@ -144,7 +146,8 @@ def learn(lessons: Lessons, recipe: Recipe, budget: Budget | None = None) -> Tre
     shown = received[order]
     centre, spread = shown.mean(axis=0), np.where(np.ptp(shown, axis=0) > 0, shown.std(axis=0), 1)
     data = _examples(lessons.rows(order), (shown - centre) / spread, recipe)
-    fit = _fit(data, recipe, random, budget or Budget())
+    with kept_threads(budget or Budget()) as each:
+        fit = _fit(data, recipe, random, each)
     root = to_branch(
         fit.tree, centre, spread, received, lessons.answers, lessons.outputs, recipe.leaves == "affine"
     )
@@ -190,7 +193,25 @@ def _effort(data: Examples, nodes: int) -> float:
     return max((math.log2(nodes + 1) / 4) ** 2 * (2 + data.inputs / 6 + terms / 3) / 3, 1)
 
 
-def _fit(data: Examples, recipe: Recipe, random: np.random.Generator, budget: Budget) -> Fit:
+def _ends_of(walks: list[Iterator[Fit]], each: Mapper) -> list[Fit]:
+    """Threads take one round of each walk in turn, so that none is left alone with a whole walk."""
+    ends, waiting = [*map(next, walks)], deque(range(len(walks)))
+
+    def take_turns(_: int) -> None:
+        while True:
+            try:
+                place = waiting.popleft()
+            except IndexError:
+                return
+            with suppress(StopIteration):
+                ends[place] = next(walks[place])
+                waiting.append(place)
+
+    list(each(take_turns, range(len(walks))))
+    return ends
+
+
+def _fit(data: Examples, recipe: Recipe, random: np.random.Generator, each: Mapper) -> Fit:
     """The shape is searched for on a part of the examples, and the splits are then polished on all."""
     nodes, oblique = int(recipe.nodes), recipe.splits == "oblique"
 
@@ -202,15 +223,20 @@ def _fit(data: Examples, recipe: Recipe, random: np.random.Generator, budget: Bu
     def ranked(work: Callable[[Refiner, Start], Fit], starts: Sequence[Start]) -> list[Fit]:
         """The best first. Each start has random numbers of its own, so threads change nothing."""
         refiners = [Refiner(nodes, oblique, own) for own in random.spawn(len(starts))]
-        fits = in_order(lambda k: work(refiners[k], starts[k]), range(len(starts)), budget)
+        fits = each(lambda k: work(refiners[k], starts[k]), range(len(starts)))
         return sorted(fits, key=lambda own: own.cost)
 
+    def searched(fits: list[Fit], rounds: int) -> list[Fit]:
+        streams = zip(fits, random.spawn(len(fits)), strict=True)
+        walks = [Refiner(nodes, oblique, own).search(fit, rounds) for fit, own in streams]
+        return sorted(_ends_of(walks, each), key=lambda own: own.cost)
+
     def moved(fits: list[Fit], examples: int) -> list[Fit]:
-        part = data.rows(slice(examples)).binned(_SEARCH_BINS, budget)
+        part = data.rows(slice(examples)).binned(_SEARCH_BINS, each)
         return ranked(lambda own, fit: own.polish(Fit(part, fit.tree)), fits)
 
     if not recipe.refine:
-        return grow(data if oblique else data.binned(_FINAL_BINS, budget), random)
+        return grow(data if oblique else data.binned(_FINAL_BINS, each), random)
     refiner, heats = Refiner(nodes, oblique, random), _OBLIQUE_HEATS if oblique else _HEATS
     if recipe.shape == "full":
         part = data.rows(slice(_FINAL_EXAMPLES if oblique else _HEATS[1][1])).binned(_SEARCH_BINS)
@@ -219,15 +245,13 @@ def _fit(data: Examples, recipe: Recipe, random: np.random.Generator, budget: Bu
         first = refiner.polish(grow(data.rows(slice(heats[0][1])).binned(_SEARCH_BINS), random))
         fits, effort = [first, *ranked(Refiner.restarted, [first] * (heats[0][0] - 1))], _effort(data, nodes)
         for trees, examples, rounds in heats:
-            fits = ranked(
-                partial(Refiner.search, rounds=round(rounds / effort)), moved(fits, examples)[:trees]
-            )
+            fits = searched(moved(fits, examples)[:trees], round(rounds / effort))
         fits, rounds_each = moved(fits, _FINAL_EXAMPLES), _FINAL_ROUNDS / effort / _WALKERS
         legs = math.ceil(rounds_each / _ROUNDS_PER_LEG)
         for _ in range(legs):
-            fits = ranked(partial(Refiner.search, rounds=int(rounds_each / legs) or 1), fits[:1] * _WALKERS)
+            fits = searched(fits[:1] * _WALKERS, int(rounds_each / legs) or 1)
     fit = refiner.polish(
-        Fit(data if oblique else data.binned(_FINAL_BINS, budget), fits[0].tree), thoroughly=True
+        Fit(data if oblique else data.binned(_FINAL_BINS, each), fits[0].tree), thoroughly=True
     )
     if recipe.shape != "full":
         prune(fit, nodes, _WORTH_A_NODE * len(data.x))

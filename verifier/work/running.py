@@ -4,7 +4,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from verifier.budget import Budget
 from verifier.clock import clock
@@ -21,6 +22,7 @@ _PARTS_AHEAD = 4
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
 
 
 def work_through(
@@ -110,5 +112,15 @@ def in_order(work: Callable[[Part], Result], parts: Sequence[Part], budget: Budg
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def kept_threads(budget: Budget) -> Iterator[Mapper]:
+    """A `map` on the budget's cores, for many short rounds. New threads would often start on one core."""
+    pool = ThreadPoolExecutor(budget.jobs)
+    try:
+        yield pool.map if budget.jobs > 1 else map
     finally:
         pool.shutdown(cancel_futures=True)
