@@ -95,14 +95,16 @@ class Certificate:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Certificate":
-        text, _, rest = _unpacked(data).partition(b"\n")
+        body = _unpacked(data)
+        end = body.index(b"\n") if b"\n" in body else len(body)
+        text, rest = body[:end], memoryview(body)[end + 1 :]
         try:
             header = _Header.model_validate_json(text)
         except ValidationError as error:
             fault = error.errors()[0]
             place = ascii(".".join(map(str, fault["loc"]))[:80])
             raise RejectedError(f"the header is malformed at {place}: {fault['msg']}") from None
-        steps, numbers = rest[: header.step_bytes], rest[header.step_bytes :]
+        steps, numbers = bytes(rest[: header.step_bytes]), rest[header.step_bytes :]
         if len(steps) != header.step_bytes or len(numbers) % 8:
             raise RejectedError("the body is not as long as the header says")
         example = None if header.example is None else tuple(map(read_ratio, header.example))
@@ -132,12 +134,13 @@ def _unpacked(data: bytes) -> bytes:
         raise RejectedError("this is not a certificate")
     if int(first_line[1]) != VERSION:
         raise RejectedError(f"the format has version {int(first_line[1])}; this program reads {VERSION}")
-    if hashlib.sha256(data[:-_DIGEST_BYTES]).digest() != data[-_DIGEST_BYTES:]:
+    packed = memoryview(data)[:-_DIGEST_BYTES]
+    if hashlib.sha256(packed).digest() != data[-_DIGEST_BYTES:]:
         raise RejectedError("the file is damaged: its checksum does not match")
     unpacker = zlib.decompressobj()
     try:
         limit = min(MAX_BYTES, MAX_EXPANSION * len(data))
-        body = unpacker.decompress(data[first_line.end() : -_DIGEST_BYTES], limit)
+        body = unpacker.decompress(packed[first_line.end() :], limit)
     except zlib.error as error:
         raise RejectedError(f"the body cannot be unpacked: {error}") from None
     if not unpacker.eof or unpacker.unused_data:

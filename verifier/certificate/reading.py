@@ -63,7 +63,7 @@ class Reading:
 
     @cached_property
     def arrays(self) -> tuple[Rules, np.ndarray, Floats]:
-        steps = np.frombuffer(self.proof.steps, np.uint8).copy()
+        steps = np.frombuffer(self.proof.steps, np.uint8)
         return rules_of(self.statement), steps, self.proof.numbers.astype(np.float64)
 
     def first_share(self) -> Share:
