@@ -70,3 +70,19 @@ with Processes(None, budget := Budget.start(jobs=2)) as processes:
             first.kill()
     wait_until(lambda: not other.is_running() or other.status() == psutil.STATUS_ZOMBIE)
     assert (tmp_path / "runs").read_text() == "once"
+
+
+@pytest.mark.parametrize("if_idle", [False, True])
+def test_busy_cores_keep_others_from_starting_if_that_is_asked(if_idle, monkeypatch):
+    starts, looks = [], []
+
+    def two_busy_cores():
+        looks.append(None)
+        return 2 * time.monotonic()
+
+    monkeypatch.setattr(time, "process_time", two_busy_cores)
+    monkeypatch.setattr("verifier.work.processes._start", starts.append)
+    with Processes(None, budget := Budget.start(jobs=2), if_idle=if_idle) as processes:
+        processes.submit(print, budget)
+        wait_until(lambda: starts or len(looks) > 2)
+    assert bool(starts) != if_idle

@@ -110,7 +110,7 @@ def recheck(
     files, findings = audit.files, audit.report.properties
     with connected(cluster) as connection, budget.ending_on_interrupt():
         budget = replace(budget, cluster=connection)
-        with Processes(audit, budget, partial(_Audit, files)) as processes:
+        with Processes(audit, budget, partial(_Audit, files), if_idle=True) as processes:
             papers = processes.submit(_Audit.documents, budget)
             tasks = [
                 [processes.submit(_Audit.examine, budget, place, part) for part in _parts(finding)]

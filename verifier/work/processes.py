@@ -12,6 +12,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +28,10 @@ _MOST_OTHERS = 7
 _BYTES_EACH = 1024 * memory.MEBIBYTE
 _PATIENCE_SECONDS = 0.2
 """Another process takes most of a second to start, so none does for tasks that are taken up this soon."""
+_PAUSES_TO_GAIN, _PACE_KEPT = 4, 0.7
+"""Nor for those that would all be done within this many more such pauses, at the best recent pace."""
+_IDLE_CORES = 0.6
+"""With less than this to spare, starting a process only slows the threads."""
 
 Desk = TypeVar("Desk")
 """What all tasks of a job read. Each process has its own."""
@@ -45,8 +50,14 @@ class Task(Generic[Result]):
 class Processes(Generic[Desk]):
     """Each task's function, arguments and result must pickle."""
 
-    def __init__(self, desk: Desk, budget: Budget, open_desk: Callable[[], Desk] | None = None) -> None:
-        """Another process calls `open_desk`. Without that it gets a copy of the desk."""
+    def __init__(
+        self, desk: Desk, budget: Budget, open_desk: Callable[[], Desk] | None = None, if_idle: bool = False
+    ) -> None:
+        """Another process calls `open_desk`. Without that it gets a copy of the desk.
+
+        With `if_idle`, none starts while the tasks' own threads keep the cores busy.
+        """
+        self._done_here, self._busy_cores = 0, budget.jobs - _IDLE_CORES if if_idle else math.inf
         self.desk, self._open_desk = desk, open_desk or partial(_same, desk)
         self._waiting: deque[Task[Any]] = deque()
         self._change, self._is_closed = threading.Condition(), False
@@ -87,6 +98,7 @@ class Processes(Generic[Desk]):
                 own = task if task in self._waiting else self._waiting[0]
                 self._waiting.remove(own)
             own.result = (own.function(self.desk, own.budget, *own.arguments),)
+            self._done_here += 1
         return task.result[0]
 
     def _dismiss(self) -> None:
@@ -98,8 +110,13 @@ class Processes(Generic[Desk]):
 
     def _employ(self, number: int) -> None:
         with self._change:
-            while not self._change.wait_for(lambda: self._is_closed, _PATIENCE_SECONDS):
-                if len(self._waiting) > number:
+            pace = 0.0
+            while not self._is_closed:
+                done, used, began = self._done_here, time.process_time(), time.monotonic()
+                self._change.wait_for(lambda: self._is_closed, _PATIENCE_SECONDS)
+                is_busy = time.process_time() - used > self._busy_cores * (time.monotonic() - began)
+                pace = max(self._done_here - done, _PACE_KEPT * pace)
+                if not is_busy and len(self._waiting) > number + int(_PAUSES_TO_GAIN * pace):
                     break
             if self._is_closed or (other := _start(len(self._threads))) is None:
                 return
