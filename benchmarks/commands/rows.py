@@ -101,7 +101,7 @@ LONG_ROWS = [
     Row("bounds", "", "long", "d6_64x64x64"),
     Row("diff", "", "long", "d4_160x160"),
     Row("check", "of many properties", "long", "d4_32x32", {"properties": 1000}),
-    Row("recheck", "", "long", "d6_64x64x64", {"properties": 4, "margin": 0.1}),
+    Row("recheck", "", "long", "d7_64x64x64", {"properties": 4, "margin": 0.1}),
     Row("distill", "", "long", "d3_32x32 argmax", {"samples": 500_000}),
 ]
 """Jobs of over a second, for one core against two."""
