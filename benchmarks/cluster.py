@@ -28,10 +28,10 @@ def main():
             "|---" * 5 + "|",
             sep="\n",
         )
-        for job, network in ((verifier.check, "d8_64x64x64"), (verifier.find_regions, "d4_64x64")):
+        for job, network in ((verifier.check, "d7_64x64x64"), (verifier.find_regions, "d4_64x64")):
             (folder := Path(scratch, network)).mkdir()
             policy = Policy(network, folder, 0)
-            spec = policy.write_spec(policy.claims(1, 0.1))
+            spec = policy.write_spec(policy.claims(4, 0.1))
             job(spec, cluster=client)  # Workers load their kernels.
             ways = {"jobs": 1}, {"jobs": 2}, {"jobs": 2, "checkpoint": folder / "saved"}, {"cluster": client}
             times = [seconds_of(job, spec, **way) for way in ways]

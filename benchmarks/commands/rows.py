@@ -97,7 +97,7 @@ ROWS = [
 LONG_ROWS = [
     Row("regions", "", "long", "d4_64x64"),
     Row("graph", "", "long", "d4_40x40"),
-    Row("check", "", "long", "d8_64x64x64", {"properties": 1, "margin": 0.1}),
+    Row("check", "", "long", "d7_64x64x64", {"properties": 4, "margin": 0.1}),
     Row("bounds", "", "long", "d6_64x64x64"),
     Row("diff", "", "long", "d4_160x160"),
     Row("check", "of many properties", "long", "d4_32x32", {"properties": 1000}),

@@ -13,7 +13,7 @@ from verifier.checking.bounds import bounds
 @cache
 def hard_query(limit=None):
     """It holds, by little."""
-    x, y = dense_network([5, 32, 32, 32, 32, 1], 3)
+    x, y = dense_network([5, 36, 36, 36, 36, 1], 3)
     return real_query(x, cube(5, 2), at_most(y, limit or highest(x, y, cube(5, 2), 0.01)[1]))
 
 

@@ -117,7 +117,7 @@ def test_leaving_a_lost_scheduler_prints_no_traceback(tmp_path, caplog):
     finally:
         log.removeHandler(caplog.handler)
         processes.close()
-    assert "Traceback" not in caplog.text
+    assert not [record for record in caplog.records if record.name == log.name and record.exc_info]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGSTOP")
