@@ -18,6 +18,9 @@ from benchmarks.commands.jobs import JOBS
 from benchmarks.commands.rows import LONG_ROWS, ROWS
 from benchmarks.timing import best_time, seconds_text
 
+CORE_ROUNDS = 2
+"""The first run on two cores also pays for memory that the process has not touched before."""
+
 
 def tell(**figures):
     print(json.dumps(figures, default=str), flush=True)
@@ -62,8 +65,10 @@ def main(name, purpose, folder, seed):
         return
     warm_up(row, folder, seed)
     if purpose == "cores":
-        for jobs in (1, 2):
+        best = {}
+        for jobs in (1, 2) * CORE_ROUNDS:
             result, seconds = timed(partial(job.call, jobs))
+            seconds = best[jobs] = min(seconds, best.get(jobs, seconds))
             tell(
                 amount=job.amount(result),
                 **{f"seconds on {jobs}": seconds, f"time on {jobs}": time_text(result, seconds)},

@@ -156,9 +156,9 @@ class _End:
             goal = self._above(level)
             problem = proof_problem(self._input, self._domain, goal, self._when, self._deployed)
             if problem is not None:
-                search = Search(
-                    problem, Judge(self._domain, goal, self._when, self._deployed).confirm, self._budget.seed
-                )
+                confirm = Judge(self._domain, goal, self._when, self._deployed).confirm
+                is_long = any(other.boxes >= _FIRST_BOXES for other in self._searches.values())
+                search = Search(problem, confirm, self._budget.seed, is_long=is_long)
         outcome = (
             Outcome.EMPTY if search is None else search.run(self._budget, max_boxes=search.boxes + boxes)
         )

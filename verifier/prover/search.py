@@ -39,13 +39,16 @@ class Search:
 
     job_type = Proving
 
-    def __init__(self, problem: Problem, confirm: Confirm, seed: int = 0, backend: str = "lp") -> None:
+    def __init__(
+        self, problem: Problem, confirm: Confirm, seed: int = 0, backend: str = "lp", is_long: bool = False
+    ) -> None:
+        """One that is expected to be long is shared out from its second turn on."""
         self.problem, self._confirm, self._backend = problem, confirm, backend
         self.hunt = Hunt(problem, lambda points: both_met(problem.scores(points)), seed)
         self.stuck_at: Floats | None = None
         self._ledger = Ledger([Task((b"", 0), root_unit(problem))])
         self._journal: Journal | None = None
-        self._turns = self._stuck_told = 0
+        self._turns, self._stuck_told = TURNS_ALONE - 1 if is_long else 0, 0
         self._next_hunt, self._best_rejected = FIRST_BOXES, -math.inf
         self._champion = np.full(problem.layers.inputs + 1, -np.inf)
 
