@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,8 @@ from verifier.errors import BadInputError
 dask = pytest.importorskip("dask")
 EXAMPLES = dict(BLOCK.findall((ROOT / "docs" / "clusters.md").read_text("utf-8")))
 STAND_INS = {
-    "sbatch": 'setsid bash "$1" >>jobs.log 2>&1 & echo "Submitted batch job $!"',
+    # The caller deletes the script as soon as this returns.
+    "sbatch": 'job=$(cat "$1"); setsid bash -c "$job" >>jobs.log 2>&1 & echo "Submitted batch job $!"',
     "scancel": 'kill -9 -- "-$1" 2>/dev/null; true',
 }
 
@@ -33,6 +35,8 @@ def test_the_slurm_example(tmp_path, monkeypatch, errands):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    # Without workers the example would wait for ever.
+    monkeypatch.setattr(verifier, "check", partial(verifier.check, timeout=120))
     local = {
         "processes": 1,
         "scheduler-options": {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
