@@ -63,7 +63,9 @@ def test_the_proof_is_the_same_on_threads_and_through_many_checkpoints(make, see
     for rounds in itertools.count(1):
         with opened(tmp_path / "saved", {}) as saved:
             proof = RecordingSearch(statement, rejecting, 0)
-            if proof.run(Budget(jobs=2, checkpoint=saved), max_boxes=2**rounds) is Outcome.EMPTY:
+            # Threads may run past the limit, and a small search to its end.
+            budget = Budget(jobs=1 if rounds <= 2 else 2, checkpoint=saved)
+            if proof.run(budget, max_boxes=2**rounds) is Outcome.EMPTY:
                 break
     assert rounds > 2
     assert proofs == [proof.certificate().to_bytes()] * 2
