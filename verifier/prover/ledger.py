@@ -1,9 +1,7 @@
 """Where a search stands, and how that is kept in a checkpoint."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from verifier.prover.compiled.state import Stack
 from verifier.prover.hand import Place, Report, Task
 from verifier.prover.stretches import Stretch
 from verifier.prover.worker import WorkUnit
-from verifier.work.checkpoint import Arrays, Journal
+from verifier.work.checkpoint import Arrays, Journal, json_array, json_value
 
 _STRETCHES_PER_PIECE = 64
 
@@ -51,13 +49,13 @@ class Ledger:
         journal.commit(
             {
                 "places": _places_text([task.place for task in tasks]),
-                "tasks": _text(notes),
+                "tasks": json_array(notes),
                 **{f"stack_{name}": np.concatenate(arrays) for name, arrays in stacks},
                 **_pack_stretches([task.unsent for task in tasks]),
                 "abandoned_places": _places_text([place for place, _ in self.abandoned]),
                 "abandoned": np.array([box for _, box in self.abandoned]),
                 "boxes": np.array(self.boxes),
-                "point": _text(self.point and [*map(write_ratio, self.point)]),
+                "point": json_array(self.point and [*map(write_ratio, self.point)]),
             }
         )
 
@@ -65,7 +63,7 @@ class Ledger:
     def load(cls, journal: Journal, state: Arrays) -> "Ledger":
         tasks, start = [], 0
         for place, (path, count, is_stuck, behind), unsent in zip(
-            _places(state["places"]), _value(state["tasks"]), _stretches(state), strict=True
+            _places(state["places"]), json_value(state["tasks"]), _stretches(state), strict=True
         ):
             rows = Stack._make(state[f"stack_{name}"][start : start + count] for name in Stack._fields)
             tasks.append(Task(place, WorkUnit(bytes.fromhex(path), rows), is_stuck, behind, unsent))
@@ -76,25 +74,17 @@ class Ledger:
             for entry in zip(_places(piece["places"]), _stretches(piece), strict=True)
         ]
         abandoned = list(zip(_places(state["abandoned_places"]), state["abandoned"], strict=True))
-        size, point = sum(stretch.size for _, stretch in proof), _value(state["point"])
+        size, point = sum(stretch.size for _, stretch in proof), json_value(state["point"])
         point = point and tuple(map(read_ratio, point))
         return cls(tasks, abandoned, proof, size, int(state["boxes"]), point, len(proof))
 
 
-def _text(value: object) -> np.ndarray:
-    return np.frombuffer(json.dumps(value).encode(), np.uint8)
-
-
-def _value(text: np.ndarray) -> Any:
-    return json.loads(text.tobytes())
-
-
 def _places_text(places: Sequence[Place]) -> np.ndarray:
-    return _text([(path.hex(), turn) for path, turn in places])
+    return json_array([(path.hex(), turn) for path, turn in places])
 
 
 def _places(text: np.ndarray) -> list[Place]:
-    return [(bytes.fromhex(path), turn) for path, turn in _value(text)]
+    return [(bytes.fromhex(path), turn) for path, turn in json_value(text)]
 
 
 def _pack_stretches(stretches: Sequence[Stretch]) -> Arrays:
@@ -103,7 +93,7 @@ def _pack_stretches(stretches: Sequence[Stretch]) -> Arrays:
         for own in stretches
     ]
     return {
-        "stretches": _text(notes),
+        "stretches": json_array(notes),
         "steps": np.frombuffer(b"".join(own.steps for own in stretches), np.uint8),
         "numbers": np.concatenate([np.zeros(0), *(own.numbers for own in stretches)]),
     }
@@ -111,7 +101,7 @@ def _pack_stretches(stretches: Sequence[Stretch]) -> Arrays:
 
 def _stretches(arrays: Arrays) -> Iterator[Stretch]:
     steps, numbers = arrays["steps"], arrays["numbers"]
-    for step_count, number_count, exact in _value(arrays["stretches"]):
+    for step_count, number_count, exact in json_value(arrays["stretches"]):
         proofs = tuple((at, ExactProof.model_validate_json(text)) for at, text in exact)
         yield Stretch(steps[:step_count].tobytes(), numbers[:number_count], proofs)
         steps, numbers = steps[step_count:], numbers[number_count:]

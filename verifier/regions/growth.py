@@ -1,6 +1,5 @@
 """Grows a tree on threads or a cluster: within its limits, with checkpoints, and with a forecast."""
 
-import json
 import math
 from dataclasses import dataclass, replace
 
@@ -17,6 +16,7 @@ from verifier.regions.forecast import Forecast, Forecaster
 from verifier.regions.program import program_of
 from verifier.regions.runs import Forest, Runs
 from verifier.regions.subtrees import Run, Subtree, TreeJob
+from verifier.work.checkpoint import json_array, json_value
 from verifier.work.digests import digest
 from verifier.work.running import work_through
 
@@ -156,9 +156,8 @@ class _Grower:
 
 def _as_array(subtrees: list[Subtree]) -> np.ndarray:
     """As text, because the slices may be too many for a 64-bit number."""
-    text = json.dumps([(index, path.hex(), more) for index, path, more in subtrees])
-    return np.frombuffer(text.encode(), np.uint8)
+    return json_array([(index, path.hex(), more) for index, path, more in subtrees])
 
 
 def _as_subtrees(array: np.ndarray) -> list[Subtree]:
-    return [Subtree(index, bytes.fromhex(path), more) for index, path, more in json.loads(array.tobytes())]
+    return [Subtree(index, bytes.fromhex(path), more) for index, path, more in json_value(array)]

@@ -3,7 +3,6 @@
 So the legs, and all that they find down to the last bit, are the same however they are shared out.
 """
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -21,6 +20,7 @@ from verifier.regions.chart import Chart, chart_of, to_floats
 from verifier.regions.exact_search import ExactSearch, Part
 from verifier.regions.simplex import ONE, Row
 from verifier.regions.walker import GO_ON, NEXT_CELL, Cell, Interrupted, Walker, share_of
+from verifier.work.checkpoint import json_array, json_value
 
 _CELLS = 2**15
 """In one leg: enough that finding its subtrees again from the root costs little."""
@@ -79,11 +79,11 @@ class Finds:
     def to_arrays(self) -> dict[str, np.ndarray]:
         point = None if self.point is None else [[hex(x.numerator), hex(x.denominator)] for x in self.point]
         fields = [self.leg.to_json(), self.is_whole, self.share, point, self.has_room]
-        return {"fields": np.array(json.dumps(fields)), "witnesses": self.witnesses}
+        return {"fields": json_array(fields), "witnesses": self.witnesses}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Finds":
-        leg, is_whole, share, ratios, has_room = json.loads(str(arrays["fields"]))
+        leg, is_whole, share, ratios, has_room = json_value(arrays["fields"])
         point = None if ratios is None else tuple(Fraction(int(p, 16), int(q, 16)) for p, q in ratios)
         return cls(Leg.from_json(leg), is_whole, share, point, has_room, arrays["witnesses"])
 

@@ -1,6 +1,5 @@
 """Decides exactly, cell by cell, whether some point of a domain satisfies a circuit. No tree is stored."""
 
-import json
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -21,6 +20,7 @@ from verifier.regions.exact_search import ExactSearch, Part
 from verifier.regions.legs import Finds, Leg, Legs
 from verifier.regions.simplex import ONE, ZERO, Row, axis_row, maximize
 from verifier.regions.walker import GO_ON, START_AGAIN, Interrupted
+from verifier.work.checkpoint import json_array, json_value
 from verifier.work.digests import digest
 from verifier.work.running import work_through
 
@@ -113,7 +113,7 @@ class _Search:
             None if budget.checkpoint is None else budget.checkpoint.journal(digest(("cells", job)))
         )
         if self._journal is not None and self._journal.state is not None:
-            self._left = [Leg.from_json(leg) for leg in json.loads(str(self._journal.state["left"]))]
+            self._left = [Leg.from_json(leg) for leg in json_value(self._journal.state["left"])]
             self._done = job.domain.slice_count - sum(leg.share for leg in self._left)
             self._finds = {finds.leg: finds for finds in map(Finds.from_arrays, self._journal.pieces())}
 
@@ -158,7 +158,7 @@ class _Search:
 
     def _save(self, left: list[Leg]) -> None:
         if self._journal is not None:
-            self._journal.commit({"left": np.array(json.dumps([leg.to_json() for leg in left]))})
+            self._journal.commit({"left": json_array([leg.to_json() for leg in left])})
 
 
 class _Climber(ExactSearch):

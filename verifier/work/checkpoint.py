@@ -6,6 +6,7 @@ set with a checksum; nothing in it is ever run.
 
 import hashlib
 import io
+import json
 import logging
 import os
 import sqlite3
@@ -29,6 +30,15 @@ _JOURNAL_STARTS = b"", bytes(8), bytes.fromhex("d9d505f920a163d7")
 _ADVICE = "name another file, or delete this one to start afresh"
 
 Arrays = Mapping[str, np.ndarray]
+
+
+def json_array(value: object) -> np.ndarray:
+    """For what is not an array already, such as paths and numbers beyond 64 bits."""
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
+
+
+def json_value(array: np.ndarray) -> Any:
+    return json.loads(array.tobytes())
 
 
 @contextmanager
