@@ -157,8 +157,7 @@ class _End:
             problem = proof_problem(self._input, self._domain, goal, self._when, self._deployed)
             if problem is not None:
                 confirm = Judge(self._domain, goal, self._when, self._deployed).confirm
-                is_long = any(other.boxes >= _FIRST_BOXES for other in self._searches.values())
-                search = Search(problem, confirm, self._budget.seed, is_long=is_long)
+                search = Search(problem, confirm, self._budget.seed)
         outcome = (
             Outcome.EMPTY if search is None else search.run(self._budget, max_boxes=search.boxes + boxes)
         )

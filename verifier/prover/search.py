@@ -39,16 +39,13 @@ class Search:
 
     job_type = Proving
 
-    def __init__(
-        self, problem: Problem, confirm: Confirm, seed: int = 0, backend: str = "lp", is_long: bool = False
-    ) -> None:
-        """One that is expected to be long is shared out from its second turn on."""
+    def __init__(self, problem: Problem, confirm: Confirm, seed: int = 0, backend: str = "lp") -> None:
         self.problem, self._confirm, self._backend = problem, confirm, backend
         self.hunt = Hunt(problem, lambda points: both_met(problem.scores(points)), seed)
         self.stuck_at: Floats | None = None
         self._ledger = Ledger([Task((b"", 0), root_unit(problem))])
         self._journal: Journal | None = None
-        self._turns, self._stuck_told = TURNS_ALONE - 1 if is_long else 0, 0
+        self._turns = self._stuck_told = 0
         self._next_hunt, self._best_rejected = FIRST_BOXES, -math.inf
         self._champion = np.full(problem.layers.inputs + 1, -np.inf)
 
@@ -84,7 +81,7 @@ class Search:
     def run(self, budget: Budget, label: str = "", max_boxes: float = math.inf) -> Outcome:
         """Can be called again after STUCK or UNFINISHED. A stuck box is then left open for good.
 
-        Stuck boxes are told in the order of one thread, so that no verdict depends on the number of cores.
+        Stuck boxes are told in the order of one thread, whatever the number of cores.
         """
         while True:
             if budget.checkpoint is not None and self._wants_journal:
