@@ -6,8 +6,7 @@ pending here until its result has arrived.
 
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from types import TracebackType
-from typing import Generic, Self
+from typing import Generic
 
 from verifier.budget import SLICE_SECONDS, Budget
 from verifier.clock import clock
@@ -36,10 +35,7 @@ class Errands(Generic[Unit, Piece]):
         self._running: dict[Future[bytes], list[Unit]] = {}
         self._began = clock.now()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def close(self) -> None:
         self._remote.close()
 
     @property

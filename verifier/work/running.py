@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from verifier.budget import Budget
@@ -60,7 +60,7 @@ def work_through(
     if budget.cluster is not None and not crew.is_over:
         from verifier.work.errands import Errands
 
-        with Errands(job, crew.pending(), take, budget, budget.cluster) as errands:
+        with closing(Errands(job, crew.pending(), take, budget, budget.cluster)) as errands:
             while errands.have_work and not is_called_off and not budget.spent:
                 errands.take_turn()
                 saver.consider(errands.pending)
