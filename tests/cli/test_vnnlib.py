@@ -66,6 +66,15 @@ def test_answers(capsys, assertions, answer):
     assert capsys.readouterr().out.splitlines()[0] == answer
 
 
+def test_a_list_finds_packed_files_by_their_unpacked_names(capsys):
+    with open("net.onnx", "rb") as model, gzip.open("packed.onnx.gz", "wb") as packed:
+        packed.write(model.read())
+    write("packed.vnnlib.gz", f"{BOX} (>= Y_1 1.5)")
+    write("unsat.vnnlib.gz", f"{BOX} (>= Y_1 1.5)")  # The file that is named comes first.
+    rows = "packed.onnx,packed.vnnlib\nnet.onnx,unsat.vnnlib\nmissing.onnx,sat.vnnlib"
+    assert run_list(capsys, rows) == (2, ["sat", "unsat", "error"])
+
+
 def test_the_printed_witness_replays_in_onnxruntime(capsys):
     main(["vnnlib", "net.onnx", "sat.vnnlib"])
     printed = capsys.readouterr().out

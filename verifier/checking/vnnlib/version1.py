@@ -3,6 +3,7 @@
 import csv
 import logging
 import math
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -122,6 +123,12 @@ def _instance(cells: list[str], path: Path, line: int) -> Instance:
     return Instance(cells[0], cells[1], timeout, path.parent)
 
 
+def _stored_file(path: Path) -> Path:
+    """Returns `x.gz` if only that exists. The competition lists its files by their unpacked names."""
+    packed = Path(f"{path}.gz")
+    return packed if not os.path.lexists(path) and os.path.isfile(packed) else path
+
+
 class _Solver:
     """Keeps loaded models, because the prover recognises a network it has seen by its nodes."""
 
@@ -146,10 +153,10 @@ class _Solver:
     def solve(self, instance: Instance, budget: Budget) -> VnnlibResult:
         model = (instance.folder, instance.onnx)
         if model not in self._networks:
-            self._networks[model] = self._load(instance.folder / instance.onnx)
+            self._networks[model] = self._load(_stored_file(instance.folder / instance.onnx))
         network = self._networks[model]
         start, budget = clock.now(), budget.at_most(instance.timeout)
-        asserted = load_assertions(instance.folder / instance.vnnlib, network)
+        asserted = load_assertions(_stored_file(instance.folder / instance.vnnlib), network)
         queries = asserted.queries()
         if queries and model not in self._compared:
             run_guard(queries[0].domain, network)
