@@ -1,5 +1,6 @@
 """Holds every row of the table to ball arithmetic, so that a new activation is tested by being there."""
 
+import itertools
 import math
 from dataclasses import replace
 from fractions import Fraction
@@ -12,7 +13,10 @@ from flint import arb, fmpq
 from verifier.core.network import activations, build, ir
 from verifier.core.network.activations import (
     OUTPUT_ACTIVATIONS,
+    POLE,
+    RELATIVE,
     SMOOTH,
+    WAVE,
     Activation,
     runtime_error,
     threshold_below,
@@ -20,7 +24,6 @@ from verifier.core.network.activations import (
 from verifier.core.network.derivative import Derivatives, Expression
 from verifier.core.network.exact import enclose
 from verifier.core.network.layers import ROUNDOFF
-from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.rationals import high_precision, to_number
 from verifier.runtime.errors import UnsupportedModelError
 
@@ -38,11 +41,10 @@ def _in_high_precision():
 
 
 def points_of(activation):
-    """A fine grid that avoids zero, where there may be a kink, and points far out and close in."""
-    powers = 10.0 ** np.arange(-6, 9)
+    """A fine grid that avoids whole numbers, where there may be a kink, and points far out and close in."""
+    powers = 10.0 ** np.arange(-6, 9) * (1 + 2.0**-30)
     points = np.unique([*(np.arange(-600, 600) + 0.5) / 64, *powers, *-powers])
-    low, high = activation.traits.domain
-    return points[(low < points) & (points < high)]
+    return points[points < 600] if activation is Activation.EXP else points
 
 
 def derivatives_at(activation, x):
@@ -66,6 +68,8 @@ def test_the_codes_are_those_that_have_been_released():
 def test_floats_and_fractions_agree_with_balls(activation):
     traits, points = activation.traits, points_of(activation)
     errors = runtime_error(activation, ROUNDOFF, np.abs(points))
+    if traits.growth == RELATIVE:
+        errors = 16 * ROUNDOFF * np.abs(traits.value(points)) + 2.0**-1022
     rows = zip(samples(activation), traits.value(points), traits.slope(points), errors, strict=True)
     for (x, value, slope, *_), float_value, float_slope, error in rows:
         assert abs(value - float_value) <= error
@@ -92,7 +96,7 @@ def test_the_bounds_hold(activation):
 @EVERY
 def test_a_finite_bound_on_a_derivative_means_that_the_one_before_does_not_jump_at_zero(activation):
     traits, gap = activation.traits, 2.0**-30
-    if traits.domain[0] < 0 < traits.domain[1]:
+    if traits.least_argument == -math.inf:
         left, right = derivatives_at(activation, -gap), derivatives_at(activation, gap)
         bounds = traits.slope_bound(gap), traits.max_second_derivative, traits.max_third_derivative
         for before, after, bound in zip(left, right, bounds, strict=False):
@@ -102,10 +106,38 @@ def test_a_finite_bound_on_a_derivative_means_that_the_one_before_does_not_jump_
 
 @EVERY_SMOOTH
 def test_it_is_convex_and_concave_where_the_row_says(activation):
-    left, right = activation.traits.convex_part
+    traits = activation.traits
+    left, right = traits.convex_part
     ends = [end + side * 2e-15 for end in (left, right) if math.isfinite(end) for side in (-1, 1)]
-    for x, _, _, second, _ in [*samples(activation), *((x, *derivatives_at(activation, x)) for x in ends)]:
-        assert second > -SLACK if left < x < right else second < SLACK
+    near_ends = [(x, *derivatives_at(activation, x)) for x in ends if traits.shape != POLE]
+    for x, value, _, second, _ in [*samples(activation), *near_ends]:
+        if traits.shape == WAVE:
+            assert abs(second + value) < SLACK
+        else:
+            assert second > -SLACK if left < x < right else second < SLACK
+
+
+@EVERY_SMOOTH
+def test_it_turns_only_where_the_row_says(activation):
+    traits = activation.traits
+    if traits.shape != WAVE:
+        for (x, _, before, *_), (y, _, after, *_) in itertools.pairwise(samples(activation)):
+            assert not before * after < -SLACK or any(x < turn < y for turn in traits.turning_points)
+    for turn in traits.turning_points:
+        assert derivatives_at(activation, turn - 4e-15)[1] * derivatives_at(activation, turn + 4e-15)[1] < 0
+
+
+@EVERY
+def test_the_image_of_an_interval_holds_every_value_in_it(activation):
+    random = np.random.default_rng(0)
+    ends = np.sort(
+        random.normal(size=(2, 60)) * 10 ** random.uniform(-3, 1.5, 60) + random.normal(size=60), 0
+    )
+    for low, high, least, most in zip(*ends, *activation.traits.image(*ends), strict=True):
+        for x in np.linspace(low, high, 9):
+            value = activation.traits.ball(arb(x))
+            assert not value < least
+            assert not value > most
 
 
 @EVERY_SMOOTH
@@ -116,7 +148,8 @@ def test_the_slope_in_the_ir_is_the_derivative(activation):
     value = build.smooth(x, activation)
     node = activation.traits.slope_expression(Expression(x), Expression(value)).node
     for point, _, slope, _, _ in samples(activation)[::7]:
-        assert abs(slope - enclose([node], [Fraction(point)])[0][0]) < SLACK
+        if activation.traits.is_defined(point, point):
+            assert abs(slope - enclose([node], [Fraction(point)])[0][0]) < 1e-15 * abs(slope) + SLACK
 
 
 @pytest.mark.parametrize("activation", OUTPUT_ACTIVATIONS, ids=lambda activation: activation.label)
@@ -148,11 +181,9 @@ def test_expressions_follow_their_operators():
 
 
 def test_what_a_row_does_not_provide_is_refused(monkeypatch):
-    partial = replace(Activation.ERF.traits, domain=(0.0, math.inf), slope_expression=None)
+    partial = replace(Activation.ERF.traits, slope_expression=None)
     monkeypatch.setitem(activations._TABLE, Activation.ERF, partial)
     x = ir.Input(size=1)
     y = build.smooth(x, Activation.ERF)
-    with pytest.raises(UnsupportedModelError, match="erf is not defined for every input"):
-        lower_to_layers(y, x, np.ones(1))
     with pytest.raises(UnsupportedModelError, match="slopes through erf"):
         Derivatives(x, np.ones((1, 1))).tangent(y, build.constant(1.0))

@@ -17,7 +17,8 @@ from verifier.core.query.formula import Formula
 from verifier.core.query.simplify import simplify_exactly
 from verifier.jit.simd import padded
 from verifier.lp.affine_hull import interior_point
-from verifier.prover.bounds.workspace import FLOOR, Net, SplitOptions
+from verifier.prover.bounds.net import Net
+from verifier.prover.bounds.workspace import FLOOR, SplitOptions
 from verifier.prover.falsification.points import PointBatch, new_point_batch, score_points
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import WeakCache, cached_property
@@ -137,6 +138,7 @@ def _pack(layers: Layers) -> Net:
         arrays |= dict.fromkeys(("weights", "weight_error"), np.zeros(0))
         arrays |= dict.fromkeys(("bias", "bias_error", "roundoff"), np.zeros(inputs))
         arrays |= dict.fromkeys(("row_at", "kind"), np.zeros(inputs, np.int64))
+        arrays["partner"] = np.full(inputs, -1)
         known[key] = _append(arrays, hidden, first_atom)
     arrays = _append(known[key], [layers.output], first_atom)
     every = np.arange(len(arrays["bias"]))
@@ -162,6 +164,7 @@ def _append(arrays: _NetArrays, layers: Sequence[Layer], variables: int) -> _Net
         parts["bias_error"].append(error[:, -1] + FLOOR)
         parts["kind"].append(layer.activations)
         parts["roundoff"].append(layer.roundoff)
+        parts["partner"].append(layer.partners)
         parts["first_read"].append(np.array([first]))
         offset += width * layer.size
         starts.append(layer.start + layer.size)

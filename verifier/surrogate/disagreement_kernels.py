@@ -11,7 +11,8 @@ import numpy as np
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import kernel, routine
 from verifier.prover.bounds.cuts import copy_row
-from verifier.prover.bounds.workspace import Net, SplitOptions, Stack, Tableau, Workspace
+from verifier.prover.bounds.net import Net
+from verifier.prover.bounds.workspace import SplitOptions, Stack, Tableau, Workspace
 from verifier.prover.branching.kernel import TOO_LARGE, branch, copy_subproblem
 from verifier.prover.branching.task_runner import TaskRunner
 from verifier.prover.falsification.points import Tally

@@ -24,7 +24,7 @@ class Statement:
     """Their outputs are the circuit's atoms."""
 
 
-def statement_of(query: Query) -> Statement | None:
+def statement_of(query: Query, format1: bool = False) -> Statement | None:
     """Builds a statement that every counterexample satisfies, or None if rewriting shows there is none."""
     deployed = query.deployed
     simplified = simplify_exactly(query.domain, negate(query.then), query.when, deployed)
@@ -32,7 +32,9 @@ def statement_of(query: Query) -> Statement | None:
         return None
     domain, goal, condition = simplified
     circuit = compile_circuit(goal, condition)
-    layers = lower_to_layers(circuit.values, query.input, domain.max_abs, deployed, signs_only=True)
+    layers = lower_to_layers(
+        circuit.values, query.input, domain.max_abs, deployed, signs_only=True, format1=format1
+    )
     return Statement(domain, circuit.gates, layers)
 
 

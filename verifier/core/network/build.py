@@ -12,6 +12,7 @@ from verifier.core.network.activations import Activation
 from verifier.core.network.ir import Node
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Rationals
+from verifier.runtime.arrays import Floats
 
 Numbers = ArrayLike | Fraction | Sequence[Any]
 
@@ -108,6 +109,63 @@ def smooth(x: Node, activation: Activation, **origin: Unpack[Origin]) -> Node:
 
 def product(x: Node, y: Node, **origin: Unpack[Origin]) -> Node:
     return ir.Product(size=x.size, args=(x, y), **origin)
+
+
+def quotient(x: Node, y: Node, **origin: Unpack[Origin]) -> Node:
+    return product(x, _entrywise(y, Activation.RECIPROCAL, **origin), **origin)
+
+
+def _entrywise(x: Node, activation: Activation, **origin: Unpack[Origin]) -> Node:
+    """Applies the activation once to each entry that a broadcast repeats."""
+    if not isinstance(x, ir.Gather) or len(used := np.unique(x.index)) == x.size:
+        return smooth(x, activation, **origin)
+    return gather([smooth(gather(x.args, used), activation, **origin)], np.searchsorted(used, x.index))
+
+
+def power(x: Node, exponent: Fraction | int, **origin: Unpack[Origin]) -> Node:
+    """Raises x to a power other than 0. Unless that is a multiple of one half, x must be positive."""
+    if not exponent:
+        raise ValueError("the power 0 is a constant")
+    if exponent.denominator > 2:
+        logarithm = smooth(x, Activation.LOG, **origin)
+        return smooth(scale(logarithm, exponent, **origin), Activation.EXP, **origin)
+    if exponent.denominator == 2:
+        root = smooth(x, Activation.SQRT if exponent > 0 else Activation.RSQRT, **origin)
+        return power(root, abs(exponent.numerator), **origin)
+    if exponent < 0:
+        return smooth(power(x, -exponent, **origin), Activation.RECIPROCAL, **origin)
+    for divisor, activation in ((2, Activation.SQUARE), (3, Activation.CUBE)):
+        if not exponent % divisor:
+            return smooth(power(x, exponent // divisor, **origin), activation, **origin)
+    return x if exponent == 1 else product(power(x, exponent - 1, **origin), x, **origin)
+
+
+def tangent(x: Node, **origin: Unpack[Origin]) -> Node:
+    return quotient(smooth(x, Activation.SIN, **origin), smooth(x, Activation.COS, **origin), **origin)
+
+
+def ceil(x: Node, **origin: Unpack[Origin]) -> Node:
+    return ir.ToInteger(size=x.size, args=(x,), **origin)
+
+
+def floor(x: Node, **origin: Unpack[Origin]) -> Node:
+    return scale(ceil(scale(x, -1.0, **origin), **origin), -1.0, **origin)
+
+
+def nearest_integer(x: Node, **origin: Unpack[Origin]) -> Node:
+    return ir.ToInteger(size=x.size, args=(x,), is_nearest=True, **origin)
+
+
+def sign(x: Node, label: str = "") -> Node:
+    return add(select(x, 1.0, 0.0, label), select(scale(x, -1.0), -1.0, 0.0, label))
+
+
+def bounded(x: Node, limits: Floats | float) -> Node:
+    return ir.Bounded(size=x.size, args=(x,), limits=np.full(x.size, limits, np.float64))
+
+
+def inexact(x: Node, reference: Node, relative: float, absolute: float = 0.0) -> Node:
+    return ir.Inexact(size=x.size, args=(x, reference), relative=relative, absolute=absolute)
 
 
 def softmax(x: Node, log: bool = False, **origin: Unpack[Origin]) -> Node:

@@ -18,6 +18,7 @@ from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.errors import UnsupportedModelError
 
 Kink = ir.Max | ir.Min | ir.Leaky
+Jump = ir.ArgMax | ir.Select | ir.ToInteger
 
 
 def dependencies(root: Node, positions: Iterable[int]) -> dict[Node, Flags]:
@@ -44,7 +45,7 @@ def dependencies(root: Node, positions: Iterable[int]) -> dict[Node, Flags]:
 
 def first_jump(node: Node, position: int) -> Node | None:
     """Returns a node through which this entry may jump. Without one it is continuous, and has slopes."""
-    return next((s for s in dependencies(node, [position]) if isinstance(s, ir.ArgMax | ir.Select)), None)
+    return next((s for s in dependencies(node, [position]) if isinstance(s, Jump)), None)
 
 
 class Derivatives:
@@ -72,7 +73,7 @@ class Derivatives:
             if node in known:
                 continue
             args = ir.value_args(node)
-            if isinstance(node, ir.ArgMax | ir.Select) or all(known[arg] is None for arg in args):
+            if isinstance(node, Jump) or all(known[arg] is None for arg in args):
                 known[node] = None
             else:
                 tangents = (known[arg] or build.constant(0.0, arg.size) for arg in args)
@@ -186,7 +187,8 @@ _OPERATIONS: Mapping[type[Node], Callable[..., Any]] = {
         size=node.size, args=(tangent,), factors=node.factors, irrational=node.irrational
     ),
     ir.Add: lambda _, node, first, second: build.add(first, second),
-    **dict.fromkeys((ir.Round, ir.SoftmaxScores, ir.ModelCall), lambda _, node, tangent: tangent),
+    **dict.fromkeys((ir.Round, ir.SoftmaxScores, ir.ModelCall, ir.Bounded), lambda _, node, tangent: tangent),
+    ir.Inexact: lambda _, node, tangent, of_reference: tangent,
     ir.Max: lambda derivatives, *args: derivatives._at_kink(*args),
     ir.Min: lambda derivatives, *args: derivatives._at_kink(*args),
     ir.Leaky: Derivatives._leaky,

@@ -1,4 +1,7 @@
-"""Evaluates a network's real-valued function on batches of points, in float64. No verdict rests on it."""
+"""Evaluates a network's real-valued function on batches of points, in float64. No verdict rests on it.
+
+Outside its domain, a partial function has the value of its extension.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +13,11 @@ from verifier.runtime.arrays import Floats
 
 _BATCH = 4096
 """Points per pass: few enough that a wide layer's values stay in the cache."""
+
+
+def _smooth(node: ir.Smooth, x: Floats) -> Floats:
+    with np.errstate(over="ignore"):
+        return node.activation.traits.value(x)
 
 
 def _softmax(node: ir.Softmax, x: Floats) -> Floats:
@@ -33,8 +41,11 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Max: lambda node, x, y: np.maximum(x, y),
     ir.Min: lambda node, x, y: np.minimum(x, y),
     ir.Leaky: lambda node, x: np.where(x > 0, x, x * node.slopes.nearest),
-    ir.Smooth: lambda node, x: node.activation.traits.value(x),
+    ir.Smooth: _smooth,
     ir.Product: lambda node, x, y: x * y,
+    ir.ToInteger: lambda node, x: np.rint(x) if node.is_nearest else np.ceil(x),
+    ir.Bounded: lambda node, x: x,
+    ir.Inexact: lambda node, x, reference: x,
     ir.Softmax: _softmax,
     ir.ArgMax: _argmax,
     ir.Select: lambda node, test, a, b: np.where(test > 0, a, b),

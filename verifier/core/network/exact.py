@@ -15,6 +15,15 @@ from verifier.runtime.errors import VerifierError
 
 _BYTES_PER_WEIGHT = 160
 """The memory that turning a matrix of floats into integers takes."""
+_LARGEST_VALUE = 2**4096
+"""A larger exponential counts as an overflow, since its fraction could fill the memory."""
+_PARTIAL_FUNCTIONS: dict[Activation, Callable[[arb], arb]] = {
+    Activation.LOG: arb.log,
+    Activation.SQRT: arb.sqrt,
+    Activation.RSQRT: arb.rsqrt,
+    Activation.RECIPROCAL: lambda x: 1 / x,
+}
+"""The true functions, where the table has their extensions."""
 
 
 class IndefiniteError(VerifierError):
@@ -24,6 +33,8 @@ class IndefiniteError(VerifierError):
 def midpoint(value: Number) -> Fraction:
     if isinstance(value, fmpq):
         return from_fmpq(value)
+    if not value.is_finite():
+        raise IndefiniteError("a divisor is zero, or a root or a logarithm is undefined")
     # A sigmoid far out is so small that its fraction would fill the memory.
     return Fraction(0) if abs(value.mid()) < fmpq(1, 2**2000) else to_fraction(value)
 
@@ -39,11 +50,29 @@ def _larger(a: Number, b: Number) -> Number:
 
 
 def activation_value(activation: Activation, x: Number) -> Number:
-    """Applies an activation. The result is a fraction wherever it is known exactly."""
+    """Applies an activation. The result is a fraction if it is known exactly, and NaN if it may not exist."""
     if (value := activation.traits.rational(x)) is not None:
         return value
-    ball = activation.traits.ball(arb(x))
+    if not _is_finite(x):
+        return x
+    ball = _PARTIAL_FUNCTIONS.get(activation, activation.traits.ball)(arb(x))
+    if not ball.is_finite() or (activation is Activation.EXP and not ball < _LARGEST_VALUE):
+        return arb.nan()
     return to_number(to_fraction(ball)) if ball.is_exact() else ball
+
+
+def _is_finite(x: Number) -> bool:
+    return isinstance(x, fmpq) or bool(x.is_finite())
+
+
+def _to_integer(node: ir.ToInteger, x: Number) -> Number:
+    if not _is_finite(x):
+        return x
+    ends = (x,) if isinstance(x, fmpq) else (x.lower(), x.upper())
+    least, *others = {(round if node.is_nearest else math.ceil)(midpoint(end)) for end in ends}
+    if others or (not isinstance(x, fmpq) and not node.is_nearest and x.contains(least)):
+        raise IndefiniteError("an irrational number is too close to where it would round the other way")
+    return fmpq(least)
 
 
 def _linear(node: ir.Linear, x: list[Number]) -> list[Number]:
@@ -104,6 +133,9 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., list[Number]]] = {
     ],
     ir.Smooth: lambda node, x: [activation_value(node.activation, value) for value in x],
     ir.Product: lambda node, x, y: [a * b for a, b in zip(x, y, strict=True)],
+    ir.ToInteger: lambda node, x: [_to_integer(node, value) for value in x],
+    ir.Bounded: lambda node, x: x,
+    ir.Inexact: lambda node, x, reference: x,
     ir.Softmax: _softmax,
     ir.ArgMax: _argmax,
     ir.Select: lambda node, test, x, y: [

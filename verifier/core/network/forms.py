@@ -220,6 +220,11 @@ def _rounded(x: AffineForm, number_type: NumberType, roundings: Floats | int, ga
     return replace(x, runtime_error=runtime_error, term_sizes=sizes, run_roundoff=roundoff)
 
 
+def rounded_product(x: Variables, number_type: NumberType) -> Vector:
+    """Begins a run with the rounding of a product. If a factor is constant, it is that of a scaling."""
+    return x if number_type is NumberType.EXACT else _rounded(dense(x), number_type, _SCALING_ROUNDINGS)
+
+
 def _flushed(sizes: Floats, number_type: NumberType) -> Floats:
     """Returns the sizes of the subnormal constants, which a runtime may take for zero."""
     return np.where(sizes < number_type.smallest_normal, sizes, 0.0)

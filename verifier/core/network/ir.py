@@ -130,7 +130,7 @@ class Leaky(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Smooth(Node):
-    """A smooth activation, entry by entry."""
+    """A smooth activation, entry by entry. A partial one is undefined outside its domain."""
 
     activation: Activation
 
@@ -141,6 +141,32 @@ class Smooth(Node):
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Product(Node):
     """The product of two vectors, entry by entry."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ToInteger(Node):
+    """The ceiling of each entry, or its nearest integer with ties to even."""
+
+    is_nearest: bool = False
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Bounded(Node):
+    """Equals its argument, no entry of which exceeds its limit in size, at any input, in either arithmetic.
+
+    Soundness rests on that being a theorem about the operations before it, such as a normalisation.
+    """
+
+    limits: Floats
+    """Positive, and one for each entry."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Inexact(Node):
+    """Of `(x, reference)`: equals x, but as deployed may be off by `relative * abs(reference) + absolute`."""
+
+    relative: float
+    absolute: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from verifier.core.network.activations import IS_SMOOTH
+from verifier.core.network.activations import IS_PIECEWISE_LINEAR
 from verifier.core.network.rationals import to_fractions
 from verifier.runtime.arrays import Floats, Fractions, Indices
 from verifier.runtime.caching import cached_property
@@ -42,7 +42,7 @@ class Layer:
     """How far each true coefficient may be from its float64. Zero means that it is exact."""
     runtime_error: Floats
     """Bounds the deployed model's rounding. Under real arithmetic it is zero, except that it holds how far an
-    exact coefficient may be from the irrational constant that it stands for."""
+    exact coefficient may be from the irrational constant that it stands for, and a rounded tie's leeway."""
     activations: Indices
     """[neurons]: codes of `Activation`."""
     roundoff: Floats
@@ -51,6 +51,8 @@ class Layer:
     """[neurons, 3]: an argmax's number, and the positions of an incumbent and a challenger score; or -1.
     An argmax has one STEP neuron for each pair of scores, which is 1 where the challenger is strictly higher.
     Later layers depend on the winner alone, as long as the winner wins each of its comparisons."""
+    partners: Indices
+    """[neurons]: the input, or earlier FACTOR neuron, that multiplies a PRODUCT neuron; or -1."""
     compute_exact_coefficients: Callable[[], Fractions] = field(repr=False)
 
     @property
@@ -96,4 +98,4 @@ class Layers:
 
     @property
     def piecewise_linear(self) -> bool:
-        return not any(IS_SMOOTH[layer.activations].any() for layer in self.hidden)
+        return all(IS_PIECEWISE_LINEAR[layer.activations].all() for layer in self.hidden)

@@ -1,14 +1,15 @@
-"""Lowers the IR to dense layers of identity, ReLU, step and smooth neurons.
+"""Lowers the IR to layers of neurons, of the kinds in the table of activations.
 
 Affine operations are multiplied out into the next pre-activation. Every other operation is rewritten as
 neurons by an identity that is exact over the reals, so a new operator needs no change to an engine.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,6 +18,7 @@ from verifier.core.network import forms, ir
 from verifier.core.network.activations import (
     OUTPUT_ACTIVATIONS,
     QUADRATIC,
+    RELATIVE,
     Activation,
     runtime_error,
     threshold_below,
@@ -24,11 +26,11 @@ from verifier.core.network.activations import (
 from verifier.core.network.forms import AffineForm, Variables, Vector, uniform
 from verifier.core.network.fusion import scaling_before
 from verifier.core.network.layers import Layers
-from verifier.core.network.magnitudes import magnitudes
+from verifier.core.network.magnitudes import grows_freely, magnitudes
 from verifier.core.network.neurons import Arrangement, Block, Neurons
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Rationals
-from verifier.runtime.arrays import Floats
+from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.caching import WeakCache
 from verifier.runtime.errors import UnsupportedModelError
 from verifier.runtime.float_mode import require_ieee_mode
@@ -38,8 +40,15 @@ SOFTMAX_ROUNDOFFS = 64.0
 FUSED_GELU_ERROR = 2.0**-13
 """Soundness: onnxruntime swaps a written-out Gelu for the true one even if its constants are off by 1e-5."""
 
+_TIE_LEEWAY = 2.0**-60
+"""Soundness: any positive leeway lets `ceil(x - 1/2)` take both neighbours of a tie."""
+
 MAX_SCORES = 256
 """An argmax takes one neuron for each pair of scores."""
+
+# Tuning: no verdict's soundness depends on these.
+_LARGEST_BIG_M = 2.0**16
+"""Behind a quotient or an exponential, a choice between larger values is lowered to products."""
 
 
 def lower_to_layers(
@@ -49,20 +58,22 @@ def lower_to_layers(
     deployed: bool = False,
     keep: Sequence[ir.Node] = (),
     signs_only: bool = False,
+    format1: bool = False,
 ) -> Layers:
     """Returns layers that compute `output` wherever `abs(inputs) <= max_abs`.
 
     `deployed` puts the model's rounding into `runtime_error`. The neurons behind `keep` stay, used or not.
     With `signs_only`, an output `a * f(z) + b` with an output activation f gives way to an affine function
     of z that is positive wherever the original is, and zero or more wherever the original is.
+    `format1` gives the layers that certificates of format 1 are about, in which a product is two squares.
 
     The result does not depend on earlier calls or on other threads. Callers share it, and must not write to
     it. Another BLAS, or number of BLAS threads, may round a product differently, within its error bound.
     """
     require_ieee_mode()
-    cache = _CACHES[deployed].get(input, _Cache)
+    cache = _CACHES[deployed, format1].get(input, _Cache)
     with np.errstate(over="ignore", invalid="ignore", under="ignore"):
-        return _Lowering(input, max_abs, deployed, cache).layers(output, keep, signs_only)
+        return _Lowering(input, max_abs, deployed, format1, cache).layers(output, keep, signs_only)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,14 +106,16 @@ class _Cache:
         self.views: WeakKeyDictionary[ir.Node, dict[bool, _View]] = WeakKeyDictionary()
 
 
-_CACHES = {deployed: WeakCache[ir.Input, _Cache](4) for deployed in (False, True)}
+_CACHES = {mode: WeakCache[ir.Input, _Cache](4) for mode in itertools.product((False, True), repeat=2)}
 
 
 class _Lowering:
     """One lowering. It numbers the neurons in the order of `ir.ancestry`, which certificates rely on."""
 
-    def __init__(self, input: ir.Input, max_abs: Floats, deployed: bool, cache: _Cache) -> None:
-        self.max_abs, self.deployed, self._cache = max_abs, deployed, cache
+    def __init__(
+        self, input: ir.Input, max_abs: Floats, deployed: bool, format1: bool, cache: _Cache
+    ) -> None:
+        self.max_abs, self.deployed, self._format1, self._cache = max_abs, deployed, format1, cache
         self.neurons = Neurons(input.size)
         start = _Lowered((), 1, None, Variables(np.arange(1, 1 + input.size)), ())
         self._lowered: dict[ir.Node, _Lowered] = {input: cache.nodes.setdefault(input, start)}
@@ -110,7 +123,7 @@ class _Lowering:
 
     def layers(self, output: ir.Node, keep: Sequence[ir.Node], signs_only: bool) -> Layers:
         cache = self._cache
-        for node in ir.ancestry([output, *keep], _operands):
+        for node in ir.ancestry([output, *keep], self._operands):
             if node not in self._lowered:
                 self._lowered[node] = self._lower(node)
         lowered = tuple(self._lowered[node] for node in (output, *keep))
@@ -130,7 +143,7 @@ class _Lowering:
 
     def _lower(self, node: ir.Node) -> _Lowered:
         """Lowers a node whose operands have been lowered, or takes it from the cache."""
-        operands, first = tuple([self._lowered[arg] for arg in _operands(node)]), self.neurons.count
+        operands, first = tuple([self._lowered[arg] for arg in self._operands(node)]), self.neurons.count
         known = self._cache.nodes.get(node)
         if (
             known is not None
@@ -150,14 +163,29 @@ class _Lowering:
         self._cache.nodes[node] = result = _Lowered(operands, first, big_m, value, blocks)
         return result
 
+    def _operands(self, node: ir.Node) -> tuple[ir.Node, ...]:
+        if _is_affine(node):
+            return node.args[0].args
+        if isinstance(node, ir.Product) and not self._format1:
+            first, second = _factors(node)
+            return first, second.args[0] if _is_broadcast(second) else second
+        return ir.ranked_args(node)
+
     def big_m(self, node: ir.Node) -> float:
-        """Returns a power of two above any difference between the two values that a Select chooses from."""
+        """Returns a power of two above any difference between the two values that a Select chooses from.
+
+        It is infinite if the Select is better lowered to products.
+        """
         computed_for, big = self._cache.big_ms.get(node, (None, 0.0))
         if computed_for != self.max_abs.tobytes():
-            size = float(magnitudes([node], self.max_abs)[node].max())
-            if not size < 1e100:
+            sizes = magnitudes([node], self.max_abs)
+            size = float(sizes[node].max())
+            if not size < _LARGEST_BIG_M and any(map(grows_freely, sizes)):
+                big = math.inf
+            elif size < 1e100:
+                big = 2.0 ** math.frexp(4 * size + 1)[1]
+            else:
                 raise UnsupportedModelError(f"{node.label} chooses between values that are too large")
-            big = 2.0 ** math.frexp(4 * size + 1)[1]
             self._cache.big_ms[node] = self.max_abs.tobytes(), big
         self._used_big_ms[node] = big
         return big
@@ -217,25 +245,58 @@ class _Lowering:
         return forms.add(positive, forms.scale(forms.subtract(x, positive), node.slopes, self.type_of(node)))
 
     def smooth(self, node: ir.Smooth, x: Vector) -> Vector:
-        if node.activation.traits.domain != (-math.inf, math.inf):
-            raise UnsupportedModelError(
-                f"{node.label or node.activation.label} is not defined for every input"
+        """Lowers a partial function to its extension. `query.definedness` makes up for that."""
+        kind, traits = self.type_of(node), node.activation.traits
+        if traits.growth == RELATIVE and kind is not NumberType.EXACT:
+            absolute = (
+                traits.absolute_roundoffs * kind.roundoff + traits.runtime_roundoffs * kind.smallest_normal
             )
-        kind = self.type_of(node)
+            exact = self.neurons.add(x, node.activation)
+            return forms.with_error(exact, absolute, traits.runtime_roundoffs * kind.roundoff)
         result = self.neurons.add(x, node.activation, kind.roundoff)
         # A quadratic error bound vanishes at zero, so it does not cover an underflow.
-        underflows = node.activation.traits.growth == QUADRATIC and self.deployed
+        underflows = traits.growth == QUADRATIC and self.deployed
         return forms.with_error(result, kind.smallest_normal, 0.0) if underflows else result
 
     def product(self, node: ir.Product, x: Vector, y: Vector) -> Vector:
-        """Lowers to `((x + y)**2 - (x - y)**2) / 4`."""
-        plus = self.neurons.add(forms.add(x, y), Activation.SQUARE)
-        minus = self.neurons.add(forms.subtract(x, y), Activation.SQUARE)
+        """Lowers to product neurons, or in format 1 to `((x + y)**2 - (x - y)**2) / 4`."""
         kind = self.type_of(node)
-        result = forms.scale(forms.subtract(plus, minus), uniform(0.25, node.size), kind)
+        result: Vector
+        if self._format1:
+            plus = self.neurons.add(forms.add(x, y), Activation.SQUARE)
+            minus = self.neurons.add(forms.subtract(x, y), Activation.SQUARE)
+            result = forms.scale(forms.subtract(plus, minus), uniform(0.25, node.size), kind)
+        elif node.args[0] is node.args[1] and len(x) == len(y):
+            result = forms.rounded_product(self.neurons.add(x, Activation.SQUARE), kind)
+        else:
+            second = _factors(node)[1]
+            index = second.index if _is_broadcast(second) else slice(None)
+            result = forms.rounded_product(self.times(x, y, index), kind)
         if kind is not NumberType.EXACT and any(map(_may_be_gelu_gate, node.args)):
             return forms.with_error(result, FUSED_GELU_ERROR, FUSED_GELU_ERROR)
         return result
+
+    def times(self, x: Vector, y: Vector, index: Indices | slice = slice(None)) -> Variables:
+        """Makes product neurons for `x * y[index]`."""
+        if not (isinstance(y, Variables) and (y.numbers <= self.neurons.inputs).all()):
+            y = self.neurons.add(y, Activation.FACTOR)
+        return self.neurons.add(x, Activation.PRODUCT, partners=y.numbers[index])
+
+    def to_integer(self, node: ir.ToInteger, x: Vector) -> Vector:
+        if node.is_nearest:
+            x = forms.with_error(forms.add(x, forms.constant(uniform(-0.5, node.size))), _TIE_LEEWAY, 0.0)
+        return self.neurons.add(x, Activation.CEIL)
+
+    def bounded(self, node: ir.Bounded, x: Vector) -> Vector:
+        """Lowers to a clip that never acts, so that no bound on the value exceeds the limit."""
+        shrunk = forms.scale(x, Rationals([1 / Fraction(limit) for limit in node.limits]))
+        return forms.scale(self.neurons.add(shrunk, Activation.HARD_TANH), Rationals(node.limits))
+
+    def inexact(self, node: ir.Inexact, x: Vector, reference: Vector) -> Vector:
+        if not self.deployed:
+            return x
+        size = forms.scale(reference, uniform(node.relative, node.size))
+        return forms.add(x, forms.subtract(forms.with_error(size, node.absolute, 1.0), size))
 
     def log_sum_exp(self, x: Vector, y: Vector) -> Vector:
         return forms.add(x, self.neurons.add(forms.subtract(y, x), Activation.SOFTPLUS))
@@ -288,8 +349,11 @@ class _Lowering:
         change = forms.subtract(a, b)
         if change.is_constant and not change.runtime_error.any():
             return forms.add(b, forms.scale(chosen, Rationals(change.exact()[:, 0])))
+        if (big := self.big_m(node)) == math.inf:
+            # Each switch is a neuron that is exactly 0 when off, so that no rounding lets a huge value by.
+            lead = forms.subtract(forms.constant(uniform(1, node.size)), forms.add(chosen, chosen))
+            return forms.add(self.times(chosen, a), self.times(self.neurons.add(lead, Activation.RELU), b))
         # With big > abs(change), relu(change + (2 * chosen - 1) * big) - chosen * big = chosen * change.
-        big = self.big_m(node)
         lifted = forms.scale(chosen, uniform(big, node.size))
         shift = forms.add(forms.add(lifted, lifted), forms.constant(uniform(-big, node.size)))
         gate = self.neurons.add(forms.add(change, shift), Activation.RELU)
@@ -339,8 +403,14 @@ def _is_affine(node: ir.Node) -> bool:
     )
 
 
-def _operands(node: ir.Node) -> tuple[ir.Node, ...]:
-    return node.args[0].args if _is_affine(node) else ir.ranked_args(node)
+def _is_broadcast(node: ir.Node) -> TypeGuard[ir.Gather]:
+    return isinstance(node, ir.Gather) and len(node.args) == 1 and node.args[0].size < node.size
+
+
+def _factors(node: ir.Product) -> tuple[ir.Node, ir.Node]:
+    """Orders the factors so that the second, which becomes the partner, needs the fewer neurons."""
+    first, second = node.args
+    return (second, first) if _is_broadcast(first) or isinstance(first, ir.Input) else (first, second)
 
 
 def _may_be_gelu_gate(factor: ir.Node) -> bool:
@@ -362,6 +432,9 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Leaky: _Lowering.leaky,
     ir.Smooth: _Lowering.smooth,
     ir.Product: _Lowering.product,
+    ir.ToInteger: _Lowering.to_integer,
+    ir.Bounded: _Lowering.bounded,
+    ir.Inexact: _Lowering.inexact,
     ir.Softmax: _Lowering.softmax,
     ir.ArgMax: _Lowering.argmax,
     ir.Select: _Lowering.select,

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from verifier.core.network import ir
+from verifier.core.network.activations import RELATIVE
 from verifier.core.network.fusion import first_fused_overflow
 from verifier.core.network.layers import ROUND_UP
 from verifier.runtime.arrays import Floats
@@ -27,11 +28,19 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Leaky: lambda node, x: np.maximum(np.abs(node.slopes.nearest), 1) * x,
     ir.Smooth: lambda node, x: node.activation.traits.value_bound(x),
     ir.Product: lambda node, x, y: x * y,
+    ir.ToInteger: lambda node, x: x + 1,
+    ir.Bounded: lambda node, x: np.minimum(x, node.limits),
+    ir.Inexact: lambda node, x, reference: x + node.relative * reference + node.absolute,
     ir.Softmax: lambda node, x: np.full(node.size, 2 * x.max() + node.size if node.log else 1.0),
     ir.ArgMax: lambda node, x: np.abs(node.values.nearest).max(keepdims=True),
     ir.Select: lambda node, test, a, b: np.maximum(a, b),
     ir.ModelCall: lambda node, result: result,
 }
+
+
+def grows_freely(node: ir.Node) -> TypeGuard[ir.Smooth]:
+    """Tells whether the size of its argument says too little about the node's own, as for a reciprocal."""
+    return isinstance(node, ir.Smooth) and node.activation.traits.growth == RELATIVE
 
 
 def magnitudes(nodes: Iterable[ir.Node], max_abs: Floats) -> dict[ir.Node, Floats]:

@@ -26,6 +26,8 @@ class Block:
     """The pairwise comparisons of an argmax, as in `Layer`."""
     depth: int
     """One more than that of the deepest variable read. Inputs have the depth 0."""
+    partners: Indices | None = None
+    """For products, the variables that multiply them."""
 
     @property
     def variables(self) -> Indices:
@@ -60,13 +62,19 @@ class Neurons:
         """By variable, with room to grow."""
 
     def add(
-        self, z: Vector, activation: Activation, roundoff: float = 0.0, pairs: Indices | None = None
+        self,
+        z: Vector,
+        activation: Activation,
+        roundoff: float = 0.0,
+        pairs: Indices | None = None,
+        partners: Indices | None = None,
     ) -> Variables:
         """Makes a neuron for each pre-activation in z, and returns their variables."""
         form = forms.end_run(z)
-        depth = int(self._depths[form.columns].max()) + 1
+        read = form.columns if partners is None else np.append(form.columns, partners)
+        depth = int(self._depths[read].max()) + 1
         pairs = np.full((len(form), 3), -1) if pairs is None else pairs
-        self.append(Block(self.count, form, activation, roundoff, pairs, depth))
+        self.append(Block(self.count, form, activation, roundoff, pairs, depth, partners))
         return Variables(self.blocks[-1].variables)
 
     def append(self, block: Block) -> None:
@@ -103,6 +111,8 @@ class Neurons:
             if len(wanted):
                 columns = block.preactivations.columns
                 needed[columns if every_column else columns[_used(block.preactivations, wanted)]] = True
+                if block.partners is not None:
+                    needed[block.partners[wanted]] = True
                 by_depth.setdefault(block.depth, []).insert(0, (block, wanted))
         position = np.full(self.count, -1)
         position[1 : 1 + self.inputs] = np.arange(self.inputs)
@@ -148,6 +158,10 @@ def _layer(members: Sequence[tuple[Block, Indices]], position: Indices, start: i
         return wide
 
     sizes = [len(rows) for _, rows in members]
+    partners = [
+        np.full(len(rows), -1) if block.partners is None else position[block.partners[rows]]
+        for block, rows in members
+    ]
     return Layer(
         first_read=first,
         start=start,
@@ -157,5 +171,6 @@ def _layer(members: Sequence[tuple[Block, Indices]], position: Indices, start: i
         activations=np.repeat([int(block.activation) for block, _ in members], sizes),
         roundoff=np.repeat([block.roundoff for block, _ in members], sizes),
         argmax_pairs=np.concatenate([block.pairs[rows] for block, rows in members]),
+        partners=np.concatenate(partners),
         compute_exact_coefficients=lambda: arranged(form.exact()),
     )

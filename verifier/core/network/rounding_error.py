@@ -26,7 +26,7 @@ def output_rounding_error(layers: Layers, preactivation_sizes: Floats) -> float:
     for layer in layers.hidden:
         incoming = preactivation_errors(layer)
         for activation in map(Activation, np.unique(layer.activations).tolist()):
-            if activation is Activation.STEP:
+            if activation in (Activation.STEP, Activation.CEIL, Activation.PRODUCT):
                 return math.inf
             neurons = np.flatnonzero(layer.activations == activation)
             variables, error = layer.start + neurons, incoming[neurons]

@@ -11,10 +11,12 @@ import numpy as np
 from verifier.core.network.activations import Activation
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, Lanes, broadcast, load, multiply_add, splat, store, where_above
-from verifier.prover.bounds.workspace import FLOOR, BackSubstitution, Net, Relaxation, RowBatch, Workspace
+from verifier.prover.bounds.net import BackSubstitution, Net
+from verifier.prover.bounds.workspace import FLOOR, Relaxation, RowBatch, Workspace
 from verifier.runtime.arrays import Floats, Indices
 
 IDENTITY, RELU, STEP = int(Activation.IDENTITY), int(Activation.RELU), int(Activation.STEP)
+CEIL, FACTOR, PRODUCT = int(Activation.CEIL), int(Activation.FACTOR), int(Activation.PRODUCT)
 FIRST_LAYER, YES, NO = cast(int, np.int64(1)), cast(bool, np.True_), cast(bool, np.False_)
 """Numpy scalars, because numba compiles a routine once more for each plain constant that it is given."""
 _LARGEST_ROW = 1e150
@@ -95,6 +97,14 @@ def substitute(
                 if keep_all or layer == 1:
                     store(back.coefficients, LANES * i, factor)
                 offset = multiply_add(factor, where_above(factor, zero, above, below), offset)
+                if net.partner[i] >= 0:
+                    at, upper, lower = (
+                        LANES * net.partner[i],
+                        lines.upper_partner_slope,
+                        lines.lower_partner_slope,
+                    )
+                    along = where_above(factor, zero, splat(upper), splat(lower))
+                    store(lanes, at, multiply_add(factor, along, load(lanes, at)))
                 lower_slope = load(back.alphas, LANES * i) if is_tuned else splat(lines.lower_slope)
                 factor = factor * where_above(factor, zero, splat(lines.upper_slope), lower_slope)
                 if is_tuned:

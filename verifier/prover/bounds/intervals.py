@@ -1,18 +1,24 @@
 """Interval arithmetic through the network, in midpoint-radius form. It also sets the error bounds."""
 
+import numpy as np
+
 from verifier.core.network.layers import ROUND_UP, ROUNDOFF
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, load, multiply_add, splat, total
-from verifier.prover.bounds.back_substitution import IDENTITY, RELU, STEP
+from verifier.prover.bounds.back_substitution import CEIL, FACTOR, IDENTITY, PRODUCT, RELU, STEP
+from verifier.prover.bounds.net import Net
+from verifier.prover.bounds.product import product_range
 from verifier.prover.bounds.smooth import smooth_range
-from verifier.prover.bounds.workspace import LARGEST_VALUE, Net
+from verifier.prover.bounds.workspace import LARGEST_VALUE
 from verifier.runtime.arrays import Floats
 
 
 @inline
 def _value_range(kind: int, roundoff: float, low: float, high: float) -> tuple[float, float]:
-    if kind == IDENTITY:
+    if kind in (IDENTITY, FACTOR, PRODUCT):
         return low, high
+    if kind == CEIL:
+        return np.ceil(low), np.ceil(high)
     if kind == RELU:
         return max(low, 0.0), max(high, 0.0)
     if kind == STEP:
@@ -40,6 +46,8 @@ def propagate_intervals(net: Net, intervals: Floats, low: Floats, high: Floats, 
                     return False
                 low[i], high[i] = max(low[i], centre - radius), min(high[i], centre + radius)
             least, most = _value_range(net.kind[i], net.roundoff[i], min(low[i], high[i]), high[i])
+            if (partner := net.partner[i]) >= 0:
+                least, most = product_range(least, most, min(low[partner], high[partner]), high[partner])
             sizes[i] = max(-least, most)
             if not sizes[i] < LARGEST_VALUE:
                 return False

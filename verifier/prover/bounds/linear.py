@@ -10,13 +10,23 @@ from verifier.core.network.layers import ROUND_UP, ROUNDOFF
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, larger, load, splat, store, total
-from verifier.prover.bounds.back_substitution import IDENTITY, NO, RELU, STEP, substitute_to_inputs
+from verifier.prover.bounds.back_substitution import (
+    FACTOR,
+    IDENTITY,
+    NO,
+    PRODUCT,
+    RELU,
+    STEP,
+    substitute_to_inputs,
+)
 from verifier.prover.bounds.cuts import maximise_batch, row_minimum
 from verifier.prover.bounds.logic import IRRELEVANT, assign_roles
 from verifier.prover.bounds.multivariate import prepare_tilts, tilt
+from verifier.prover.bounds.net import Net
+from verifier.prover.bounds.product import product_planes
 from verifier.prover.bounds.simplex import maximise
 from verifier.prover.bounds.smooth import Lines, smooth_relaxation
-from verifier.prover.bounds.workspace import ABOVE, Net, Relaxation, Subproblem, Tableau, Workspace
+from verifier.prover.bounds.workspace import ABOVE, Relaxation, Subproblem, Tableau, Workspace
 from verifier.prover.proof_log import steps
 from verifier.runtime.arrays import Indices
 
@@ -40,6 +50,8 @@ def is_unstable(kind: int, low: float, high: float) -> bool:
 
 @inline
 def _relax_unstable(kind: int, roundoff: float, low: float, high: float) -> Lines:
+    if kind == FACTOR:
+        return 1.0, 0.0, 1.0, 0.0
     if kind == STEP:
         return 0.0, ROUND_UP, 0.0, 0.0
     if kind == RELU:
@@ -117,6 +129,12 @@ def bound_neurons(net: Net, sub: Subproblem, work: Workspace, tableau: Tableau) 
                 if sub.phase[i] == 0:
                     continue  # A split neuron stays live, for its multiplier.
                 lines = 0.0, 0.0, 0.0, 0.0
+            elif kind == PRODUCT:
+                partner, planes = net.partner[i], back.relaxations[i]
+                slope, along, above, below = product_planes(low[i], high[i], low[partner], high[partner])
+                planes.upper_partner_slope = planes.lower_partner_slope = along
+                lines = slope, above, slope, below
+                unstable_count += 1
             elif is_unstable(kind, low[i], high[i]):
                 lines = _relax_unstable(kind, net.roundoff[i], low[i], high[i])
                 if steps.is_on(work.log) and kind != STEP:

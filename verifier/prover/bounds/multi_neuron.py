@@ -19,8 +19,9 @@ from verifier.jit.simd import LANES, largest, load, splat, store
 from verifier.prover.bounds.back_substitution import FIRST_LAYER, NO, RELU, YES, finish_rows, substitute
 from verifier.prover.bounds.cuts import maximise_batch
 from verifier.prover.bounds.multivariate import prepare_tilts, tilt
+from verifier.prover.bounds.net import BackSubstitution, Net
 from verifier.prover.bounds.slope_optimisation import load_alpha_beta
-from verifier.prover.bounds.workspace import LARGEST_VALUE, BackSubstitution, Net, Subproblem, Workspace
+from verifier.prover.bounds.workspace import LARGEST_VALUE, Subproblem, Workspace
 from verifier.prover.proof_log import steps
 from verifier.runtime.arrays import Floats, Indices
 

@@ -9,14 +9,8 @@ The more inputs there are, the more that takes off the bound.
 from verifier.jit.decorators import routine
 from verifier.jit.simd import LANES, broadcast, larger, load, multiply_add, smaller, splat, store, where_above
 from verifier.prover.bounds.back_substitution import RELU
-from verifier.prover.bounds.workspace import (
-    BackSubstitution,
-    Multivariate,
-    Net,
-    RowBatch,
-    Subproblem,
-    TiltableRelu,
-)
+from verifier.prover.bounds.net import BackSubstitution, Net
+from verifier.prover.bounds.workspace import Multivariate, RowBatch, Subproblem, TiltableRelu
 from verifier.runtime.arrays import Floats
 
 _PADDING = 2.0**-30

@@ -9,7 +9,8 @@ from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, broadcast, larger, load, multiply_add, smaller, splat, store, where_above
 from verifier.prover.bounds.back_substitution import RELU, YES, accumulate, substitute_to_inputs
 from verifier.prover.bounds.cuts import maximise_batch
-from verifier.prover.bounds.workspace import ABOVE, BackSubstitution, Net, Relaxation, Subproblem, Workspace
+from verifier.prover.bounds.net import BackSubstitution, Net
+from verifier.prover.bounds.workspace import ABOVE, Relaxation, Subproblem, Workspace
 from verifier.prover.proof_log import steps
 
 _NO_BOUND = 1e300

@@ -15,18 +15,10 @@ from verifier.prover.bounds.intervals import propagate_intervals
 from verifier.prover.bounds.linear import bound_atoms, bound_neurons
 from verifier.prover.bounds.logic import IRRELEVANT, REQUIRED, assign_roles, narrow
 from verifier.prover.bounds.multi_neuron import bound_by_groups, loosest_layer
+from verifier.prover.bounds.net import Net
 from verifier.prover.bounds.simplex import maximise
 from verifier.prover.bounds.slope_optimisation import optimise_slopes
-from verifier.prover.bounds.workspace import (
-    ABOVE,
-    STALE,
-    Net,
-    SplitOptions,
-    State,
-    Subproblem,
-    Tableau,
-    Workspace,
-)
+from verifier.prover.bounds.workspace import ABOVE, STALE, SplitOptions, State, Subproblem, Tableau, Workspace
 from verifier.prover.proof_log import steps
 from verifier.runtime.arrays import Floats, Indices
 

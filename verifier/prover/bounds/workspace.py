@@ -1,4 +1,4 @@
-"""The arrays of the kernels: the packed network, the subproblems, and the workspace of each method.
+"""The arrays of the kernels: the subproblems, and the workspace of each method.
 
 Variables are numbered as in `Layers`. Layer 0 is the inputs, and the last layer is the circuit's atoms.
 A row is `inputs + 1` numbers: an affine function of the inputs, with its constant last.
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from verifier.core.query.circuit import Gates
 from verifier.jit.simd import LANES, aligned_zeros, padded
+from verifier.prover.bounds.net import BackSubstitution, Net, Records, new_back_substitution
 from verifier.runtime.arrays import Flags, Floats, Indices
 
 LARGEST_VALUE = 1e100
@@ -28,31 +29,6 @@ STALE = 1 << 30
 """An `error_age` that asks for an interval pass."""
 ABOVE, BELOW = range(2)
 """The two rows of a variable: one above its pre-activation, and one above the negative of that."""
-Records = NDArray[Any]
-"""An array of numpy records, whose fields a plain class such as `State` declares."""
-
-
-class Net(NamedTuple):
-    """A network's layers in flat arrays."""
-
-    inputs: int
-    atom_layer: int
-    first_atom: int
-    starts: Indices
-    """Layer k is the variables `starts[k]:starts[k + 1]`. It reads the layers `first_read[k]:k`."""
-    first_read: Indices
-    weights: Floats
-    """Neuron i's weight on variable j is at `row_at[i] + j`. Rows are padded with zeros to whole `LANES`."""
-    weight_error: Floats
-    """Laid out like `weights`: it covers lowering, the runtime's rounding, and the prover's own rounding."""
-    row_at: Indices
-    bias: Floats
-    bias_error: Floats
-    kind: Indices
-    """Each variable's `Activation`."""
-    roundoff: Floats
-    every: Indices
-    """0, 1, 2, ... for all variables."""
 
 
 class SplitOptions(NamedTuple):
@@ -136,31 +112,17 @@ class Stack(NamedTuple):
 
 
 class Relaxation:
-    """A line above a neuron's activation and one below it, between the bounds of its pre-activation."""
+    """A line above a neuron's activation and one below it, between the bounds of its pre-activation.
+
+    For a product they are planes, which have a slope along the partner too.
+    """
 
     upper_slope: float
     upper_intercept: float
     lower_slope: float
     lower_intercept: float
-
-
-class BackSubstitution(NamedTuple):
-    lanes: Floats
-    """[variable, LANES]: the coefficients of eight linear bounds."""
-    relaxations: Records
-    live: Indices
-    """The variables that are not zero on the whole subproblem, in order. `live_rows` has their `row_at`."""
-    live_rows: Indices
-    live_starts: Indices
-    """Where each layer begins in `live`."""
-    targets: Indices
-    """Room for a list of the variables to be bounded, and in `target_rows` for their `row_at`."""
-    target_rows: Indices
-    coefficients: Floats
-    """[variable, LANES]: the coefficient that each neuron's value had when it was substituted."""
-    alphas: Floats
-    """[variable, LANES]: each lane's own lower slopes, and in `betas` its split multipliers, if tuned."""
-    betas: Floats
+    upper_partner_slope: float
+    lower_partner_slope: float
 
 
 class RowBatch(NamedTuple):
@@ -277,25 +239,13 @@ def new_stack(net: Net, gates: Gates, domain_cuts: int, depth: int) -> Stack:
 def new_workspace(net: Net, gates: Gates, domain_cuts: int) -> Workspace:
     inputs, variables, cuts = net.inputs, len(net.bias), domain_cuts + LEARNED_CUTS
     wires, first_layer = len(gates.strict) + len(gates.is_and), int(net.starts[2]) - inputs
-    lanes, coefficients, alphas, betas, gradients, sizes = aligned_zeros(6, variables, LANES)
-    live, live_rows, targets, target_rows = np.zeros((4, variables), np.int64)
+    gradients, sizes = aligned_zeros(2, variables, LANES)
     (rows, with_cuts), (bounds, error_parts) = aligned_zeros(2, inputs + 1, LANES), np.zeros((2, LANES))
     total, upper, atom_errors = np.zeros((3, variables))
     return Workspace(
         rows=np.zeros((variables, 2, inputs + 1)),
         intervals=np.zeros((3, variables + LANES)),
-        back=BackSubstitution(
-            lanes=lanes,
-            relaxations=np.zeros(variables, _record_type(Relaxation)),
-            live=live,
-            live_rows=live_rows,
-            live_starts=np.zeros(len(net.starts), np.int64),
-            targets=targets,
-            target_rows=target_rows,
-            coefficients=coefficients,
-            alphas=alphas,
-            betas=betas,
-        ),
+        back=new_back_substitution(net, np.zeros(variables, _record_type(Relaxation))),
         batch=RowBatch(rows, with_cuts, aligned_zeros(cuts, LANES), bounds=bounds, error_parts=error_parts),
         optimiser=SlopeOptimiser(gradients, sizes, learning_rates=_LEARNING_RATES, cancelled=np.zeros(cuts)),
         multivariate=Multivariate(

@@ -9,8 +9,9 @@ from verifier.jit.decorators import inline, kernel, routine
 from verifier.jit.simd import LANES, load, store
 from verifier.prover.bounds.back_substitution import RELU, STEP
 from verifier.prover.bounds.cuts import add_cut, copy_row, row_minimum
+from verifier.prover.bounds.net import Net
 from verifier.prover.bounds.subproblem import CLOSED, OPEN, bound_subproblem, prepare_children
-from verifier.prover.bounds.workspace import STALE, Net, SplitOptions, Stack, Subproblem, Tableau, Workspace
+from verifier.prover.bounds.workspace import STALE, SplitOptions, Stack, Subproblem, Tableau, Workspace
 from verifier.prover.branching.heuristics import choose_split, split_point
 from verifier.prover.falsification.points import BOXES, DEPTH, QUEUED, Tally, queue_point, try_queue
 from verifier.prover.proof_log import steps

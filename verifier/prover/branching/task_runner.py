@@ -9,7 +9,8 @@ import numpy as np
 from verifier.core.query.circuit import Gates
 from verifier.core.query.domain import Domain
 from verifier.prover.bounds import workspace
-from verifier.prover.bounds.workspace import Net, SplitOptions, Stack, Tableau, Workspace, new_stack
+from verifier.prover.bounds.net import Net
+from verifier.prover.bounds.workspace import SplitOptions, Stack, Tableau, Workspace, new_stack
 from verifier.prover.branching.kernel import FINISHED, PAUSED, TOO_LARGE, begin_child, branch
 from verifier.prover.falsification.points import BOXES, DEPTH, Tally, new_point_batch, score_points
 from verifier.prover.problem import Problem

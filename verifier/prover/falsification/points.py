@@ -3,12 +3,15 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import inline, kernel, routine
 from verifier.jit.simd import LANES, aligned_zeros, larger, load, smaller, splat, store, where_above
-from verifier.prover.bounds.back_substitution import IDENTITY, RELU, STEP, accumulate
+from verifier.prover.bounds.back_substitution import CEIL, FACTOR, IDENTITY, PRODUCT, RELU, STEP, accumulate
+from verifier.prover.bounds.net import Net
 from verifier.prover.bounds.smooth import value_and_slope
-from verifier.prover.bounds.workspace import Net, SplitOptions
+from verifier.prover.bounds.workspace import SplitOptions
 from verifier.runtime.arrays import Floats, Indices
 
 DEPTH, BOXES, QUEUED = range(3)
@@ -51,7 +54,12 @@ def _score_batch(net: Net, gates: Gates, batch: PointBatch) -> None:
                 store(values, LANES * i, larger(load(values, LANES * i), zero))
             elif net.kind[i] == STEP:
                 store(values, LANES * i, where_above(load(values, LANES * i), zero, splat(1.0), zero))
-            elif net.kind[i] != IDENTITY:
+            elif net.kind[i] == PRODUCT:
+                store(values, LANES * i, load(values, LANES * i) * load(values, LANES * net.partner[i]))
+            elif net.kind[i] == CEIL:
+                for lane in range(LANES):
+                    values[i, lane] = np.ceil(values[i, lane])
+            elif net.kind[i] not in (IDENTITY, FACTOR):
                 for lane in range(LANES):
                     values[i, lane] = value_and_slope(net.kind[i], values[i, lane])[0]
     for atom in range(len(gates.strict)):

@@ -12,8 +12,9 @@ from verifier.core.certificate import codes
 from verifier.jit.decorators import inline, routine
 from verifier.prover.bounds.back_substitution import RELU, STEP
 from verifier.prover.bounds.cuts import copy_row, row_maximum
+from verifier.prover.bounds.net import Net
 from verifier.prover.bounds.smooth import Lines
-from verifier.prover.bounds.workspace import Log, Net, SplitOptions, State, Subproblem, Tableau, Workspace
+from verifier.prover.bounds.workspace import Log, SplitOptions, State, Subproblem, Tableau, Workspace
 from verifier.runtime.arrays import Floats, Indices
 
 BYTES, NUMBERS, ROOM, TILTED = range(4)
