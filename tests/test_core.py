@@ -18,8 +18,9 @@ CORE = {
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
-        "activations build derivative envelope evaluate exact forms fusion ir layers lowering magnitudes "
-        "neurons number_types rationals rounding_error sizes tree tree_files tree_nodes",
+        "activations build compressed_rows derivative envelope evaluate exact forms fusion ir layers "
+        "lowering magnitudes neurons number_types rationals rounding_error sizes tree tree_files tree_nodes "
+        "weights",
     ),
     "query": (
         "The exact rewriting of formulas",
