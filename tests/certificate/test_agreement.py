@@ -21,6 +21,7 @@ from tests.queries import (
     z3_verdict,
 )
 from verifier.certificate.recheck import recheck
+from verifier.core.certificate.compiled.facts import KNOWN_ACTIVATIONS
 from verifier.core.certificate.witness import is_counterexample
 from verifier.core.network import build
 from verifier.core.network.activations import SMOOTH
@@ -87,7 +88,7 @@ def test_the_tightest_limit_that_holds_as_deployed(tmp_path_factory, activation,
     recheck_with_both(tightest, proved(tightest, explain=False), may_be_vacuous=True)
 
 
-@pytest.mark.parametrize("curve", SMOOTH)
+@pytest.mark.parametrize("curve", sorted(KNOWN_ACTIVATIONS.intersection(SMOOTH)))
 def test_each_smooth_activation(curve):
     query = smooth_query(curve)
     assert recheck_with_both(query, proved(query)).leaves > 1

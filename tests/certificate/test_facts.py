@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from tests.certificate.proofs import CompiledStepper, ReferenceStepper
 from tests.queries import at_least, at_most, box, dense_network, kinked_networks, real_query
 from verifier.core.certificate import codes
+from verifier.core.certificate.compiled.facts import KNOWN_ACTIVATIONS
 from verifier.core.certificate.compiled.rows import add_multiple, maximum
 from verifier.core.certificate.compiled.smooth import convex_between, intercept
 from verifier.core.certificate.format import RejectedError
@@ -237,7 +238,9 @@ def line_through(kind, roundoff, sign, slope, low, high):
     return intercept(kind, roundoff, sign, slope, low, high), convex_between(kind)
 
 
-@pytest.mark.parametrize("activation", SMOOTH, ids=lambda activation: activation.label)
+@pytest.mark.parametrize(
+    "activation", sorted(KNOWN_ACTIVATIONS.intersection(SMOOTH)), ids=lambda activation: activation.label
+)
 def test_a_line_of_any_slope_clears_the_activation_but_only_just(activation):
     kind, random = int(activation), np.random.default_rng(0)
     with ctx.workprec(200):
@@ -256,7 +259,9 @@ def test_a_line_of_any_slope_clears_the_activation_but_only_just(activation):
                 assert min(map(float, clearances)) < 1e-3 * (high - low) ** 2 + 1e-12 * (1 + low * low)
 
 
-@pytest.mark.parametrize("activation", SMOOTH, ids=lambda activation: activation.label)
+@pytest.mark.parametrize(
+    "activation", sorted(KNOWN_ACTIVATIONS.intersection(SMOOTH)), ids=lambda activation: activation.label
+)
 def test_both_checkers_allow_for_the_same_runtime_error(activation):
     def widening(intercept_for):
         return float(intercept_for(2.0**-11) - intercept_for(0.0))
@@ -269,7 +274,9 @@ def test_both_checkers_allow_for_the_same_runtime_error(activation):
     )
 
 
-@pytest.mark.parametrize("activation", SMOOTH, ids=lambda activation: activation.label)
+@pytest.mark.parametrize(
+    "activation", sorted(KNOWN_ACTIVATIONS.intersection(SMOOTH)), ids=lambda activation: activation.label
+)
 def test_the_activations_bend_where_the_checkers_say(activation):
     """The reference checker takes each inflection point to lie between the neighbours of its float."""
     left, right = line_through(int(activation), 0.0, 1.0, 0.0, 0.0, 1.0)[1]

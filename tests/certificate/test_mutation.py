@@ -221,7 +221,8 @@ HEADER = b'{"query": "", "example": %s, "exact": [], "step_bytes": %s}\n'
     ("data", "message"),
     [
         (b"", "not a certificate"),
-        (sealed(b"", b"verifier certificate 2\n"), "version 2"),
+        (sealed(b"", b"verifier certificate 3\n"), "version 3"),
+        (sealed(b"", b"verifier certificate 0\n"), "version 0"),
         (sealed(b"not packed"), "cannot be unpacked"),
         (sealed(zlib.compress(bytes(10**7))), "too long"),
         (sealed(zlib.compress(b"{}") + b"more"), "other data"),
@@ -233,7 +234,7 @@ HEADER = b'{"query": "", "example": %s, "exact": [], "step_bytes": %s}\n'
         (sealed(zlib.compress(HEADER % (b"null", b"9" * 30))), "not as long"),
         (sealed(zlib.compress(HEADER % (b"null", b"0") + b"odd")), "not as long"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_malformed_file(tie, data, message):
     assert_rejected(tie[0], data, message)

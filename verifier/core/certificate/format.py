@@ -17,7 +17,8 @@ from verifier.runtime.budget import Budget
 from verifier.runtime.errors import VerifierError
 from verifier.runtime.parallel import in_order
 
-VERSION = 1
+VERSION = 2
+"""The one that is written. Every earlier one is read too."""
 _FIRST_LINE = re.compile(rb"verifier certificate ([0-9]{1,6})\n")
 _DIGEST_BYTES = 32
 _BLOCK = 1 << 20
@@ -83,6 +84,8 @@ class Certificate:
     exact: tuple[ExactProof, ...] = ()
     example: tuple[Fraction, ...] | None = None
     """A point that meets the query's conditions, so that the property is not vacuous."""
+    version: int = VERSION
+    """It says how the query is lowered, and so which neurons the proof steps name."""
 
     def to_bytes(self, budget: Budget | None = None) -> bytes:
         example = None if self.example is None else [*map(write_ratio, self.example)]
@@ -90,12 +93,14 @@ class Certificate:
             query=self.query, example=example, exact=list(self.exact), step_bytes=len(self.steps)
         )
         parts = header.model_dump_json().encode() + b"\n", self.steps, self.numbers.astype("<f8").tobytes()
-        packed = b"".join([b"verifier certificate %d\n" % VERSION, *_zlib_stream(parts, budget or Budget())])
+        packed = b"".join(
+            [b"verifier certificate %d\n" % self.version, *_zlib_stream(parts, budget or Budget())]
+        )
         return packed + hashlib.sha256(packed).digest()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Certificate":
-        body = _unpacked(data)
+        version, body = _unpacked(data)
         end = body.index(b"\n") if b"\n" in body else len(body)
         text, rest = body[:end], memoryview(body)[end + 1 :]
         try:
@@ -108,7 +113,7 @@ class Certificate:
         if len(steps) != header.step_bytes or len(numbers) % 8:
             raise RejectedError("the body is not as long as the header says")
         example = None if header.example is None else tuple(map(read_ratio, header.example))
-        return cls(header.query, steps, np.frombuffer(numbers, "<f8"), tuple(header.exact), example)
+        return cls(header.query, steps, np.frombuffer(numbers, "<f8"), tuple(header.exact), example, version)
 
 
 def _zlib_stream(parts: Sequence[bytes], budget: Budget) -> Iterator[bytes]:
@@ -128,12 +133,13 @@ def _deflated(block: memoryview) -> bytes:
     return packer.compress(block) + packer.flush(zlib.Z_FULL_FLUSH)
 
 
-def _unpacked(data: bytes) -> bytes:
+def _unpacked(data: bytes) -> tuple[int, bytes]:
+    """Returns the version and the body."""
     first_line = _FIRST_LINE.match(data)
     if first_line is None:
         raise RejectedError("this is not a certificate")
-    if int(first_line[1]) != VERSION:
-        raise RejectedError(f"the format has version {int(first_line[1])}; this program reads {VERSION}")
+    if not 1 <= (version := int(first_line[1])) <= VERSION:
+        raise RejectedError(f"the format has version {version}; this program reads 1 to {VERSION}")
     packed = memoryview(data)[:-_DIGEST_BYTES]
     if hashlib.sha256(packed).digest() != data[-_DIGEST_BYTES:]:
         raise RejectedError("the file is damaged: its checksum does not match")
@@ -145,4 +151,4 @@ def _unpacked(data: bytes) -> bytes:
         raise RejectedError(f"the body cannot be unpacked: {error}") from None
     if not unpacker.eof or unpacker.unused_data:
         raise RejectedError("the body is cut short, too long, or followed by other data")
-    return body
+    return version, body

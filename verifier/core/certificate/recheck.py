@@ -33,7 +33,7 @@ def check_certificate(
             raise RejectedError("it has no point to show that the claim is not vacuous")
     elif not any(is_witness(query.domain, query.when, proof.example, replay) for replay in {False, deployed}):
         raise RejectedError("its example is outside the domain, or does not meet the conditions")
-    statement = statement_of(query)
+    statement = statement_of(query, format1=proof.version == 1)
     if statement is not None:
         return refute(statement, proof, budget)
     if proof.steps or len(proof.numbers) or proof.exact:

@@ -1,11 +1,14 @@
 """What a certificate refutes: that some point of a domain, with some rounding, makes a circuit true."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
+from verifier.core.certificate.format import RejectedError
 from verifier.core.network import ir
+from verifier.core.network.activations import Activation
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.rationals import Rationals
@@ -22,6 +25,13 @@ class Statement:
     gates: Gates
     layers: Layers
     """Their outputs are the circuit's atoms."""
+
+    def require_only(self, known: Collection[Activation]) -> None:
+        """Rejects the statement if it has a neuron for which a checker has no rule."""
+        for layer in self.layers.hidden:
+            for activation in map(Activation, np.unique(layer.activations).tolist()):
+                if activation not in known:
+                    raise RejectedError(f"the checker has no rule for {activation.label} neurons")
 
 
 def statement_of(query: Query, format1: bool = False) -> Statement | None:

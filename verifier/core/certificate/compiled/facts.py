@@ -20,6 +20,8 @@ from verifier.core.query.domain import Domain, Halfspace
 from verifier.jit.simd import LANES, aligned_zeros
 from verifier.runtime.arrays import Flags, Floats, Indices
 
+KNOWN_ACTIVATIONS = frozenset(map(Activation, range(Activation.SQUARE + 1)))
+
 
 class StatementArrays(NamedTuple):
     """Variable i's pre-activation is `weights[row_start[i]:row_start[i + 1]] @ v + bias[i]`, where v holds
@@ -103,6 +105,7 @@ class CheckerWorkspace(NamedTuple):
 
 
 def arrays_of(statement: Statement) -> StatementArrays:
+    statement.require_only(KNOWN_ACTIVATIONS)
     inputs, layers = statement.layers.inputs, [*statement.layers.hidden, statement.layers.output]
     sizes, zeros = [inputs, *(layer.size for layer in layers)], np.zeros(inputs)
     widths = np.repeat([0, *(layer.start - layer.first_read for layer in layers)], sizes)

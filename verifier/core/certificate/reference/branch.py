@@ -24,6 +24,7 @@ from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 
 ZERO, ONE = fmpq(0), fmpq(1)
+KNOWN_ACTIVATIONS = frozenset(map(Activation, range(Activation.SQUARE + 1)))
 _BYTES_PER_WEIGHT = 400
 """Room is asked for first, since flint ends the process if it cannot allocate."""
 
@@ -56,6 +57,7 @@ class RationalStatement:
     """The statement with every float read as the rational that it is, and the budget for checking it."""
 
     def __init__(self, statement: Statement, budget: Budget) -> None:
+        statement.require_only(KNOWN_ACTIVATIONS)
         self.domain, self._budget = statement.domain, budget
         self.source_layers = [*statement.layers.hidden, statement.layers.output]
         self.layers = [*map(self._rational_layer, self.source_layers)]
