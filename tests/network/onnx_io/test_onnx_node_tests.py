@@ -19,6 +19,7 @@ EXPECTED_REFUSALS = (
     "is not supported",
     "text ",
     "training mode",
+    "'layout' 1",
     "only its first output",
     "a tensor is empty",
     "only the exponents",

@@ -164,8 +164,6 @@ def test_constant_arithmetic_is_a_node_when_added_and_rounded_when_a_weight(load
     [
         ([node("LayerNormalization", "x c", name="norm")], "LayerNormalization node 'norm'.*Supported are"),
         ([node("QuantizeLinear", "x s", "q"), node("DequantizeLinear", "q s")], "quantised"),
-        ([node("LSTM", "x c c", name="memory")], "LSTM node 'memory'.*recurrent.*Supported are"),
-        ([node("GRU", "x c c", name="memory")], "GRU node 'memory'.*recurrent.*Supported are"),
         ([node("Exp", "x", "e"), node("RandomNormalLike", "x", "r"), node("Mul", "e r")], "RandomNormalLike"),
         ([node("Exp", "c", "e"), node("Mul", "x e")], "Exp is not supported"),
         ([node("Tanh", "c", "t"), node("MatMul", "x t")], "stored weights"),

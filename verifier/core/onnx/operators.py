@@ -21,7 +21,7 @@ _RANDOM = (
 )
 _KINDS = {
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli": _RANDOM,
-    "LSTM GRU RNN Scan Loop": f"recurrent models and loops are not supported. {SUPPORTED}",
+    "Scan Loop": f"loops are not supported. {SUPPORTED}",
     "QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearMatMul QLinearConv MatMulInteger "
     "ConvInteger QGemm DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits": (
         f"quantised models are not supported. {SUPPORTED}"
@@ -53,6 +53,9 @@ def _tables() -> Iterator[Mapping[str, Converter]]:
     from verifier.core.onnx import argmax, conditions, convolution, normalisation
 
     yield from (module.CONVERTERS for module in (argmax, conditions, convolution, normalisation))
+    from verifier.core.onnx import recurrent
+
+    yield recurrent.CONVERTERS
 
 
 def supported_operators() -> list[str]:
