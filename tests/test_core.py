@@ -18,14 +18,14 @@ CORE = {
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
-        "activations build compressed_rows derivative envelope evaluate exact forms fusion ir layers "
-        "lowering magnitudes neurons number_types rationals rounding_error sizes tree tree_files tree_nodes "
-        "weights",
+        "activations build compressed_rows derivative envelope evaluate exact forms fusion intervals ir "
+        "layers lowering magnitudes neurons number_types rationals rounding_error sizes tree tree_files "
+        "tree_nodes weights",
     ),
     "query": (
         "The exact rewriting of formulas",
-        "circuit complements composing contradictions domain formula overflow projection query restrict "
-        "rewriting simplify",
+        "circuit complements composing contradictions definedness domain formula overflow projection query "
+        "restrict rewriting simplify",
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",

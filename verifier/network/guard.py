@@ -75,7 +75,7 @@ class GuardedRuntime:
         rows = np.flatnonzero(outside.any(axis=1))
         for row in sorted(rows, key=lambda row: np.abs(points[row]).max()):
             # The envelope says nothing where an operation may overflow, and no proof is given there either.
-            if first_overflow([self.parsed.output], np.abs(points[row])) is None:
+            if first_overflow([self.parsed.output], (points[row], points[row])) is None:
                 output, shown = outside[row].argmax(), [f"{x:.9g}" for x in points[row, : _SHOWN_INPUTS + 1]]
                 shown[_SHOWN_INPUTS:] = ["..."] * (len(shown) > _SHOWN_INPUTS)
                 return (

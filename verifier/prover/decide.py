@@ -114,7 +114,7 @@ class Decider:
     def _overflow(self) -> ir.Node | None:
         """An operation that may overflow. No proof holds as deployed if there is one."""
         nodes = nodes_of(self._query.then, self._query.when)
-        return first_overflow(nodes, self._query.domain.max_abs) if self._deployed else None
+        return first_overflow(nodes, self._query.domain.outer_box) if self._deployed else None
 
     def _main_search(self) -> SearchResult:
         """Starts or resumes branch and bound for a counterexample."""

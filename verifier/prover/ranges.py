@@ -48,7 +48,7 @@ def bracket(
     feasible = WitnessChecker(domain, TRUE, when, deployed)
     low, high = (_Maximum(input, feasible, entry, sign, budget) for sign in (-1, 1))
     boxes = _FIRST_BOXES
-    can_prove = not deployed or first_overflow([entry[0], *nodes_of(when)], domain.max_abs) is None
+    can_prove = not deployed or first_overflow([entry[0], *nodes_of(when)], domain.outer_box) is None
     try:
         low.sample()
         high.sample()

@@ -16,7 +16,7 @@ from verifier.prover.problem import literal_problem
 
 def largest_rounding_error(input: Input, domain: Domain, entry: Entry) -> float:
     """Bounds the distance between the deployed value and the real one. Infinite if it may jump."""
-    if first_overflow([entry[0]], domain.max_abs) is not None:
+    if first_overflow([entry[0]], domain.outer_box) is not None:
         return math.inf
     value = Atom(((entry, Fraction(1)),), Fraction(0), strict=False)
     problem = literal_problem(input, domain, value, TRUE, deployed=True)

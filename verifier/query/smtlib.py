@@ -156,7 +156,7 @@ def _circuit(gates: Gates, atoms: Terms) -> str:
 
 def _write_lowered(script: _Script, query: Query, inputs: Terms) -> None:
     deployed = query.deployed
-    if deployed and (node := first_overflow(nodes_of(query.then, query.when), query.domain.max_abs)):
+    if deployed and (node := first_overflow(nodes_of(query.then, query.when), query.domain.outer_box)):
         problem = f"{node.label or 'a node'} may overflow {node.number_type.value}, which QF_LRA cannot say"
         raise UnsupportedModelError(f"{problem}; export it with real arithmetic")
     simplified = simplify_exactly(query.domain, negate(query.then), query.when, deployed)

@@ -106,7 +106,7 @@ def bracket_volume(
 ) -> VolumeBounds:
     """Bounds the share on which a path's formula is false. The decision paths must partition the domain."""
     domain, nodes = spec.domain, [spec.output, *formula.nodes_of(*(same for _, same in parts))]
-    overflows = spec.deployed and first_overflow(nodes, domain.max_abs) is not None
+    overflows = spec.deployed and first_overflow(nodes, domain.outer_box) is not None
     if overflows or domain.slice_count > _MOST_SLICES:
         return VolumeBounds(0.0, 1.0)
     free = [j for j in range(domain.size) if domain.lower[j] < domain.upper[j] and j not in domain.discrete]

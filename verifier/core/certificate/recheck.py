@@ -26,7 +26,7 @@ def check_certificate(
     if proof.query != fingerprint(query):
         raise RejectedError("it was made for another model, domain or property")
     deployed = query.deployed
-    if deployed and (node := first_overflow(nodes_of(query.then, query.when), query.domain.max_abs)):
+    if deployed and (node := first_overflow(nodes_of(query.then, query.when), query.domain.outer_box)):
         raise RejectedError(f"{node.label or 'an operation'} may overflow {node.number_type.value}")
     if proof.example is None:
         if not may_be_vacuous:

@@ -24,7 +24,7 @@ from verifier.core.network.activations import (
     threshold_below,
 )
 from verifier.core.network.forms import AffineForm, Variables, Vector, uniform
-from verifier.core.network.fusion import scaling_before
+from verifier.core.network.fusion import FUSED_GELU_ERROR, may_be_fused_gelu, scaling_before
 from verifier.core.network.layers import Layers
 from verifier.core.network.magnitudes import grows_freely, magnitudes
 from verifier.core.network.neurons import Arrangement, Block, Neurons
@@ -37,8 +37,6 @@ from verifier.runtime.float_mode import require_ieee_mode
 
 SOFTMAX_ROUNDOFFS = 64.0
 """Soundness: how far, in roundoffs, a runtime's Softmax may move a probability, or a score that is ranked."""
-FUSED_GELU_ERROR = 2.0**-13
-"""Soundness: onnxruntime swaps a written-out Gelu for the true one even if its constants are off by 1e-5."""
 
 _TIE_LEEWAY = 2.0**-60
 """Soundness: any positive leeway lets `ceil(x - 1/2)` take both neighbours of a tie."""
@@ -178,7 +176,7 @@ class _Lowering:
         """
         computed_for, big = self._cache.big_ms.get(node, (None, 0.0))
         if computed_for != self.max_abs.tobytes():
-            sizes = magnitudes([node], self.max_abs)
+            sizes = magnitudes([node], (-self.max_abs, self.max_abs))
             size = float(sizes[node].max())
             if not size < _LARGEST_BIG_M and any(map(grows_freely, sizes)):
                 big = math.inf
@@ -272,7 +270,7 @@ class _Lowering:
             second = _factors(node)[1]
             index = second.index if _is_broadcast(second) else slice(None)
             result = forms.rounded_product(self.times(x, y, index), kind)
-        if kind is not NumberType.EXACT and any(map(_may_be_gelu_gate, node.args)):
+        if kind is not NumberType.EXACT and may_be_fused_gelu(node, self._format1):
             return forms.with_error(result, FUSED_GELU_ERROR, FUSED_GELU_ERROR)
         return result
 
@@ -411,12 +409,6 @@ def _factors(node: ir.Product) -> tuple[ir.Node, ir.Node]:
     """Orders the factors so that the second, which becomes the partner, needs the fewer neurons."""
     first, second = node.args
     return (second, first) if _is_broadcast(first) or isinstance(first, ir.Input) else (first, second)
-
-
-def _may_be_gelu_gate(factor: ir.Node) -> bool:
-    """Tells whether the factor is a shifted and scaled erf or tanh."""
-    nodes = ir.ancestry([factor], lambda x: x.args if isinstance(x, ir.Add | ir.Scale | ir.Round) else ())
-    return any(isinstance(x, ir.Smooth) and x.activation in (Activation.ERF, Activation.TANH) for x in nodes)
 
 
 _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {

@@ -9,6 +9,7 @@ import numpy as np
 from verifier.core.network import ir
 from verifier.core.network.activations import RELATIVE
 from verifier.core.network.fusion import first_fused_overflow
+from verifier.core.network.intervals import Interval, intervals
 from verifier.core.network.layers import ROUND_UP
 from verifier.runtime.arrays import Floats
 
@@ -43,13 +44,16 @@ def grows_freely(node: ir.Node) -> TypeGuard[ir.Smooth]:
     return isinstance(node, ir.Smooth) and node.activation.traits.growth == RELATIVE
 
 
-def magnitudes(nodes: Iterable[ir.Node], max_abs: Floats) -> dict[ir.Node, Floats]:
-    """Bounds the nodes and their ancestors in size, in either arithmetic, for `abs(inputs) <= max_abs`."""
+def magnitudes(nodes: Iterable[ir.Node], box: Interval) -> dict[ir.Node, Floats]:
+    """Bounds the nodes and their ancestors in size on the box, in either arithmetic."""
+    order = ir.ancestry(nodes, ir.value_args)
+    ranges = intervals(filter(grows_freely, order), box, deployed=True)
     sizes: dict[ir.Node, Floats] = {}
     with np.errstate(all="ignore"):
-        for node in ir.ancestry(nodes, ir.value_args):
-            if isinstance(node, ir.Input):
-                sizes[node] = max_abs
+        for node in order:
+            if isinstance(node, ir.Input) or grows_freely(node):
+                low, high = ranges.get(node, box)
+                sizes[node] = np.maximum(-low, high)
             else:
                 size = _OPERATIONS[type(node)](node, *(sizes[arg] for arg in ir.value_args(node)))
                 growth = ROUND_UP + _ROUNDINGS * node.number_type.roundoff
@@ -57,14 +61,19 @@ def magnitudes(nodes: Iterable[ir.Node], max_abs: Floats) -> dict[ir.Node, Float
     return sizes
 
 
-def first_overflow(nodes: Iterable[ir.Node], max_abs: Floats) -> ir.Node | None:
-    """Returns the first node that may overflow its type, fused or not. Without one, no node gives NaN."""
-    return _first_overflow(tuple(nodes), tuple(max_abs.tolist()))
+def first_overflow(nodes: Iterable[ir.Node], box: Interval) -> ir.Node | None:
+    """Returns the first node that may overflow its type, fused or not.
+
+    Without one, only a function outside its domain gives NaN or infinity.
+    """
+    return _first_overflow(tuple(nodes), tuple(box[0].tolist()), tuple(box[1].tolist()))
 
 
 @lru_cache(maxsize=2)  # The properties of one spec mostly ask the same.
-def _first_overflow(nodes: tuple[ir.Node, ...], max_abs: tuple[float, ...]) -> ir.Node | None:
-    sizes = magnitudes(nodes, np.array(max_abs))
+def _first_overflow(
+    nodes: tuple[ir.Node, ...], lower: tuple[float, ...], upper: tuple[float, ...]
+) -> ir.Node | None:
+    sizes = magnitudes(nodes, (np.array(lower), np.array(upper)))
     for node, size in sizes.items():
         inner = [size]
         if isinstance(node, ir.Softmax):

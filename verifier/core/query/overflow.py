@@ -25,4 +25,4 @@ def misses_overflow(query: Query, nodes: Sequence[ir.Node]) -> bool:
         return False
     read = set(ir.ancestry(nodes_of(query.then, query.when), lambda node: () if node in nodes else node.args))
     unread = [node for node in nodes if node not in read]
-    return bool(unread) and first_overflow(unread, query.domain.max_abs) is not None
+    return bool(unread) and first_overflow(unread, query.domain.outer_box) is not None

@@ -1,6 +1,7 @@
 """Simplifies a query in fractions, without a search. The prover and the checker both start from this."""
 
 from verifier.core.query.contradictions import without_contradictions
+from verifier.core.query.definedness import with_undefined_points
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import FALSE, And, Formula, all_of
 from verifier.core.query.restrict import restrict, specialise
@@ -10,8 +11,11 @@ from verifier.core.query.rewriting import rewrite_exactly
 def simplify_exactly(
     domain: Domain, goal: Formula, condition: Formula, deployed: bool, through_argmax: bool = True
 ) -> tuple[Domain, Formula, Formula] | None:
-    """Returns a domain, goal and condition that allow the same points; None if plainly no point is left."""
-    written = goal, condition
+    """Returns a domain, goal and condition that allow the same points; None if plainly no point is left.
+
+    They also allow each point at which the condition may hold and either formula is undefined.
+    """
+    written = goal, condition = with_undefined_points(domain, goal, condition, deployed)
     domain, condition = restrict(domain, rewrite_exactly(condition, deployed, through_argmax))
     domain, goal = restrict(domain, rewrite_exactly(goal, deployed, through_argmax))
     goal, condition = specialise(domain, goal), specialise(domain, condition)

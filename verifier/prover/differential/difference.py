@@ -84,7 +84,7 @@ def bracket_difference(pair: Pair, gap: float, budget: Budget, limit: float | No
         return bracket(pair.input, pair.domain, pair.when, (node, 0), pair.arithmetic, gap, budget)
 
     nodes = [difference, *nodes_of(pair.when)]
-    if pair.deployed and first_overflow(nodes, pair.domain.max_abs) is not None:
+    if pair.deployed and first_overflow(nodes, pair.domain.outer_box) is not None:
         return by_prover()
     search = _DifferentialSearch(pair, difference, budget)
     if not search.applies():
@@ -141,7 +141,7 @@ class _DifferentialSearch:
                 return True
         elif not have_same_shape(old, new) or not _are_near(old, new):
             return False
-        sizes = magnitudes([self._difference, *nodes_of(self._pair.when)], self._pair.domain.max_abs)
+        sizes = magnitudes([self._difference, *nodes_of(self._pair.when)], self._pair.domain.outer_box)
         if not all(size.max() < _LARGEST for size in sizes.values()):
             return False
         if any(Activation.STEP in layer.activations for layer in self._condition.layers.hidden):

@@ -19,7 +19,7 @@ from verifier.runtime.arrays import Floats
 
 def interval_rounding_error(input: Input, domain: Domain, entry: Entry) -> float:
     """Bounds the distance between an entry's deployed and real values. A jump or overflow gives infinity."""
-    if first_overflow([entry[0]], domain.max_abs) is not None:
+    if first_overflow([entry[0]], domain.outer_box) is not None:
         return math.inf
     circuit = compile_circuit(Atom(((entry, Fraction(1)),), Fraction(0), strict=False), TRUE)
     layers = lower_to_layers(circuit.values, input, domain.max_abs, True)

@@ -41,7 +41,7 @@ class Gating:
 
     def apply(self, formulas: Sequence[Formula]) -> list[Formula]:
         nodes = nodes_of(*formulas)
-        sizes = magnitudes(nodes, self._domain.max_abs)
+        sizes = magnitudes(nodes, self._domain.outer_box)
         copies: dict[ir.Node, ir.Node] = {}
         varying: set[ir.Node] = {self._input}
         tested = {node.args[0] for node in sizes if isinstance(node, ir.Select)}

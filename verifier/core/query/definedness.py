@@ -1,0 +1,203 @@
+"""Says, as a formula, where a divisor, a root or a logarithm that a query needs may be undefined.
+
+The layers hold extensions of these functions to all reals. They agree with the true functions on arguments
+that meet the requirements here, so the first operation that leaves its domain does so in the layers too.
+"""
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from verifier.core.network import ir
+from verifier.core.network.activations import POLE
+from verifier.core.network.intervals import intervals
+from verifier.core.network.number_types import NumberType
+from verifier.core.query.domain import Domain
+from verifier.core.query.formula import (
+    FALSE,
+    TRUE,
+    Atom,
+    Entry,
+    Formula,
+    all_of,
+    any_of,
+    atoms,
+    cancel,
+    comparison,
+    conjuncts,
+    map_atoms,
+    negate,
+    nodes_of,
+)
+from verifier.core.query.rewriting import Rewriter
+
+# Tuning: a dropped guard only asks for more. But changing this invalidates stored certificates.
+_MOST_GUARD_ATOMS = 24
+
+_ONE = Fraction(1)
+
+Needs = dict[Entry, Formula]
+"""The entries of partial functions that a value is computed from, each with where the choices lead to it."""
+
+
+class Requirement(NamedTuple):
+    """One application of a partial function that interval arithmetic could not show to be defined."""
+
+    node: ir.Smooth
+    fails: Formula
+    """Where it is needed, and its argument is outside its domain."""
+
+
+def with_undefined_points(
+    domain: Domain, goal: Formula, condition: Formula, deployed: bool
+) -> tuple[Formula, Formula]:
+    """Widens both formulas to each point where the condition may hold and anything is undefined."""
+    analysis = _analysis(nodes_of(goal, condition), domain, deployed)
+    if analysis is None:
+        return goal, condition
+    return any_of([goal, analysis.undefined(goal, condition)]), analysis.possibly(condition)
+
+
+def requirements(
+    domain: Domain, goal: Formula, condition: Formula, deployed: bool
+) -> tuple[list[Requirement], Formula]:
+    """Lists what a proof about these formulas must also show, and gives where it must show it."""
+    analysis = _analysis(nodes_of(goal, condition), domain, deployed)
+    if analysis is None:
+        return [], condition
+    return analysis.requirements(goal, condition), analysis.possibly(condition)
+
+
+def may_be_undefined(nodes: Sequence[ir.Node], domain: Domain, deployed: bool) -> bool:
+    """Tells whether it would take a search to show that the nodes have values on the whole domain."""
+    return _analysis(nodes, domain, deployed) is not None
+
+
+def is_partial(node: ir.Node) -> bool:
+    return isinstance(node, ir.Smooth) and node.activation.traits.least_argument > -np.inf
+
+
+def _analysis(nodes: Sequence[ir.Node], domain: Domain, deployed: bool) -> "_Analysis | None":
+    partial = tuple(filter(is_partial, ir.ancestry(nodes, ir.value_args)))
+    if not partial:
+        return None
+    outside = _outside_domains(partial, *(tuple(end.tolist()) for end in domain.outer_box), deployed)
+    return _Analysis(nodes, outside, deployed) if outside else None
+
+
+@lru_cache(maxsize=4)  # Each search of a query asks the same.
+def _outside_domains(
+    nodes: tuple[ir.Smooth, ...], lower: tuple[float, ...], upper: tuple[float, ...], deployed: bool
+) -> dict[Entry, Formula]:
+    """Returns where each entry's argument is outside the domain, unless intervals rule that out."""
+    ranges = intervals((node.args[0] for node in nodes), (np.array(lower), np.array(upper)), deployed)
+    outside = {}
+    for node in nodes:
+        traits, (low, high) = node.activation.traits, ranges[node.args[0]]
+        least = Fraction(traits.least_argument)
+        for i in np.flatnonzero(~traits.is_defined(low, high)).tolist():
+            below, above = (comparison([((node.args[0], i), s * _ONE)], least, strict=True) for s in (-1, 1))
+            is_two_sided = traits.shape == POLE and low[i] < 0
+            outside[node, i] = all_of([below, above]) if is_two_sided else below
+    return outside
+
+
+class _Analysis:
+    """Follows each doubtful entry forwards. A choice needs its test, and only the value that it chooses."""
+
+    def __init__(self, nodes: Sequence[ir.Node], outside: dict[Entry, Formula], deployed: bool) -> None:
+        self._outside, self._deployed = outside, deployed
+        self._needs: dict[ir.Node, list[Needs]] = {}
+        doubtful = {node for node, _ in outside}
+        for node in ir.ancestry(nodes, ir.value_args):
+            if node in doubtful or any(arg in self._needs for arg in ir.value_args(node)):
+                self._needs[node] = self._needs_of(node)
+
+    def requirements(self, *formulas: Formula) -> list[Requirement]:
+        entries = (entry for formula in formulas for atom in atoms(formula) for entry, _ in atom.terms)
+        needs = _merged(self._needs[node][i] for node, i in entries if node in self._needs)
+        found = []
+        for (node, i), guard in needs.items():
+            assert isinstance(node, ir.Smooth)
+            if (fails := self._both(guard, self._outside[node, i])) != FALSE:
+                found.append(Requirement(node, fails))
+        return found
+
+    def undefined(self, *formulas: Formula) -> Formula:
+        return any_of(requirement.fails for requirement in self.requirements(*formulas))
+
+    def possibly(self, formula: Formula) -> Formula:
+        """Counts each comparison as true where it is undefined, as in Kleene's logic of three values."""
+        return map_atoms(formula, lambda atom: any_of([atom, self.undefined(atom)]))
+
+    def _needs_of(self, node: ir.Node) -> list[Needs]:
+        args = [self._needs.get(arg) or [{}] * arg.size for arg in ir.value_args(node)]
+        if isinstance(node, ir.Gather):
+            return node.pick(*args)
+        if isinstance(node, ir.Linear) and node.number_type is NumberType.EXACT:
+            reads = (np.flatnonzero(_read_by_row(node, i)).tolist() for i in range(node.size))
+            return [_merged(args[0][j] for j in columns) for columns in reads]
+        if isinstance(node, ir.Linear | ir.Softmax | ir.ArgMax):
+            return [_merged(args[0])] * node.size  # In a runtime, zero times NaN is NaN.
+        if isinstance(node, ir.Select):
+            tests = [comparison([((node.args[0], i), _ONE)], Fraction(0), True) for i in range(node.size)]
+            args[1:] = [*map(_guarded, args[1], tests)], [*map(_guarded, args[2], map(negate, tests))]
+        args.append([{(node, i): TRUE} if (node, i) in self._outside else {} for i in range(node.size)])
+        return [*map(_merged, zip(*args, strict=True))]
+
+    def _both(self, guard: Formula, outside: Formula) -> Formula:
+        """Joins the two, without those comparisons of the guard that contradict `outside` outright.
+
+        No bound could show that `x > 0` and `x < 0` are never both met, since it allows for rounding in each.
+        """
+        if self._deployed and any(x.number_type is NumberType.FLOAT16 for x in nodes_of(guard, outside)):
+            return all_of([guard, outside])  # Each reader may see the number rounded or not.
+        rewriter = Rewriter(self._deployed, into_models=False)
+
+        def expanded(atom: Atom) -> Formula:
+            return rewriter.expand(atom.terms, atom.offset).is_positive(atom.strict)
+
+        limits = conjuncts(map_atoms(outside, expanded))
+
+        def unless_contradicted(atom: Atom) -> Formula:
+            test = expanded(atom)
+            return FALSE if any(_contradict(test, limit) for limit in limits) else atom
+
+        return all_of([map_atoms(guard, unless_contradicted), outside])
+
+
+def _read_by_row(node: ir.Linear, row: int) -> np.ndarray:
+    return np.abs(node.weights.nearest[row]) + node.weights.error[row]
+
+
+def _contradict(one: Formula, other: Formula) -> bool:
+    """Tells whether two comparisons, scaled alike, add up to one that is false."""
+    if not (isinstance(one, Atom) and isinstance(other, Atom)):
+        return False
+    first, second = ((atom, 1 / max(abs(weight) for _, weight in atom.terms)) for atom in (one, other))
+    return cancel([first], [second]) == FALSE
+
+
+def _is_small(guard: Formula) -> bool:
+    return sum(1 for _ in atoms(guard)) <= _MOST_GUARD_ATOMS
+
+
+def _guarded(needs: Needs, test: Formula) -> Needs:
+    return {
+        entry: both if _is_small(both := all_of([test, guard])) else guard for entry, guard in needs.items()
+    }
+
+
+def _merged(parts: Iterable[Needs]) -> Needs:
+    distinct = list({id(part): part for part in parts if part}.values())
+    if len(distinct) == 1:
+        return distinct[0]
+    merged: Needs = {}
+    for part in distinct:
+        for entry, guard in part.items():
+            if (known := merged.setdefault(entry, guard)) != guard:
+                merged[entry] = either if _is_small(either := any_of([known, guard])) else TRUE
+    return merged
