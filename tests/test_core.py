@@ -7,9 +7,10 @@ from tests.test_imports import ROOT, imported_names
 CORE = {
     "onnx": (
         "The ONNX file is read as the function that onnxruntime runs",
-        "activations affine argmax arithmetic call casts composition conditions convolution declarations "
-        "files functions graph integers isolation limits model movement normalisation operators recurrent "
-        "rewrites runtime session shape_dependence tensors tree_graphs tree_marks tree_models versions",
+        "activations affine argmax arithmetic bilinear call casts composition conditions convolution "
+        "declarations elementary files functions graph integers isolation limits model movement "
+        "normalisation operators recurrent reductions rewrites runtime session shape_dependence tensors "
+        "tree_graphs tree_marks tree_models versions",
     ),
     "spec": (
         "The spec is read as it is written",

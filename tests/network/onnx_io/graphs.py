@@ -36,6 +36,13 @@ def with_constants(operator, *constants, since=7, until=99, shape=("batch", 4), 
     return Graph([node(operator, " ".join(["x", *stored]), **attributes)], stored, shape, since, until)
 
 
+def of_positive(last, **constants):
+    """`last` reads `p`, which is at least one half."""
+    return Graph(
+        [node("Abs", "x", "a"), node("Add", "a half", "p"), last], {"half": 0.5, **constants}, since=7
+    )
+
+
 CUBE, IMAGE = ("batch", 2, 3), ("batch", 4, 5, 4)
 WINNER = node("ArgMax", "x", "best", axis=1, keepdims=0)
 
@@ -44,6 +51,31 @@ GRAPHS = {
         name: single(name)
         for name in ("Relu", "LeakyRelu", "Abs", "Neg", "Tanh", "Sigmoid", "Elu", "Selu", "Softplus")
     },
+    **{name: single(name, 7) for name in ("Exp", "Sin", "Cos", "Tan", "Softsign", "Floor", "Ceil")},
+    **{name: of_positive(node(name, "p")) for name in ("Log", "Sqrt", "Reciprocal")},
+    **{
+        f"Reduce{name}": single(f"Reduce{name}", until=17, shape=("batch", 2, 5), axes=[2], keepdims=0)
+        for name in ("L1", "L2", "SumSquare", "Prod", "LogSumExp")
+    },
+    "ReduceLogSum": of_positive(node("ReduceLogSum", "p")),
+    "Round": single("Round", 11),
+    "Sign": single("Sign", 9),
+    "quotient": of_positive(node("Div", "x p")),
+    "quotient of a constant": of_positive(node("Div", "c p"), c=weights(4)),
+    "a power for each entry": of_positive(node("Pow", "p c"), c=[-1.5, 0.3, 0.0, -1.5]),
+    "whole powers": with_constants("Pow", [5.0, 4.0, 3.0, 1.0]),
+    "a varying exponent": of_positive(node("Pow", "p x")),
+    "spelled-out length": Graph(
+        [node("Mul", "x x", "s"), node("ReduceSum", "s", "t"), node("Sqrt", "t")], since=7
+    ),
+    "attention": Graph(
+        [node("Div", "x c", "q"), node("Transpose", "x", "k", perm=[0, 2, 1]), node("MatMul", "q k")],
+        {"c": 3.0},
+        CUBE,
+        since=7,
+    ),
+    "MatMul by a varying vector": Graph([node("Relu", "x", "r"), node("MatMul", "r x")], shape=(4,)),
+    "computed weights": Graph([node("Exp", "w", "e"), node("MatMul", "x e")], {"w": weights(4, 2)}),
     "HardSigmoid": single("HardSigmoid"),
     "Elu with alpha": single("Elu", alpha=0.3),
     "Celu": single("Celu", 12, alpha=0.7),
@@ -129,7 +161,7 @@ GRAPHS = {
     ),
     "shape of an unsupported branch": Graph(
         [
-            node("Exp", "x", "e"),
+            node("Atan", "x", "e"),
             node("Add", "e x", "f"),
             node("Shape", "f", "s"),
             node("Expand", "c s", "b"),

@@ -12,9 +12,9 @@ from verifier.network.onnx_io.model import load_model
 from verifier.runtime.errors import BadInputError
 
 OPERATORS = {name.rpartition(".")[2] for name in supported_operators()}
-ALWAYS_CONSTANT = {"Sqrt", "Floor", "Ceil", "Reciprocal", "Range"}
+ALWAYS_CONSTANT = {"Range"}
 # Their examples all use what we refuse: floats for an integer operator, or a result that stands alone.
-WITHOUT_EXAMPLES = {"ReduceLogSumExp", "ReduceProd", "Scaler"}
+WITHOUT_EXAMPLES = {"Scaler"}
 EXPECTED_REFUSALS = (
     "is not supported",
     "text ",
@@ -22,13 +22,13 @@ EXPECTED_REFUSALS = (
     "'layout' 1",
     "only its first output",
     "a tensor is empty",
-    "only the exponents",
+    "only the powers",
+    "at most 64",
+    "runtimes disagree on whether it changes",
     "it is supported",
     "NaN or infinite",
-    "must be stored weights",
     "may or may not round this constant",
     "weights are scaled, and are also graph inputs",
-    "divisor must be a constant",
     "none of the model's outputs is a tensor",
 )
 

@@ -155,8 +155,8 @@ def test_constant_arithmetic_is_a_node_when_added_and_rounded_when_a_weight(load
     assert evaluate([result(added)], np.zeros((1, 2)))[0].tolist() == [[1 + tiny] * 2]
     weighted = load([node("Add", "a b", "c"), node("MatMul", "x c")], constants)
     assert result(weighted).weights.nearest.tolist() == [[1, 1]]
-    with pytest.raises(UnsupportedModelError, match="how the runtime rounds"):
-        load([node("Add", "a b", "c"), node("MatMul", "x c")], constants | {"b": 1e-4}, dtype=np.float16)
+    unsure = load([node("Add", "a b", "c"), node("MatMul", "x c")], constants | {"b": 1e-4}, dtype=np.float16)
+    assert ir.Product in kinds(unsure)
 
 
 @pytest.mark.parametrize(
@@ -165,16 +165,14 @@ def test_constant_arithmetic_is_a_node_when_added_and_rounded_when_a_weight(load
         ([node("LayerNormalization", "x c", name="norm")], "LayerNormalization node 'norm'.*Supported are"),
         ([node("QuantizeLinear", "x s", "q"), node("DequantizeLinear", "q s")], "quantised"),
         ([node("Exp", "x", "e"), node("RandomNormalLike", "x", "r"), node("Mul", "e r")], "RandomNormalLike"),
-        ([node("Exp", "c", "e"), node("Mul", "x e")], "Exp is not supported"),
-        ([node("Tanh", "c", "t"), node("MatMul", "x t")], "stored weights"),
-        ([node("Div", "c x")], "divisor must be a constant"),
+        ([node("Atan", "c", "e"), node("Mul", "x e")], "Atan is not supported"),
+        ([node("Pow", "x large")], "at most 64"),
         ([node("Div", "x zero")], "divides by zero"),
         ([node("Add", "x nan", name="bias")], "Add node 'bias'.*NaN"),
         ([node("Max", "x nan")], "NaN"),
         ([node("Cast", "x", to=onnx.TensorProto.INT64)], "float32 to int64"),
         ([node("Dropout", "x s yes")], "training mode"),
         ([node("BatchNormalization", "x c c c c", "y m v", training_mode=1)], "training mode"),
-        ([node("ReduceLogSumExp", "x", "t"), node("Sub", "c t")], "only in z - ReduceLogSumExp"),
         ([node("Relu", "x", alpha=0.1)], "attribute 'alpha'"),
         ([node("Add", "x wide")], "differ in type"),
         ([node("Add", "x missing")], "'missing', which nothing defines"),
@@ -185,4 +183,4 @@ def test_constant_arithmetic_is_a_node_when_added_and_rounded_when_a_weight(load
 def test_refusals_say_why(load, nodes, message):
     constants = {"c": [1.0, 2.0], "s": 0.5, "zero": 0.0, "nan": np.nan, "yes": True, "wide": np.ones(2)}
     with pytest.raises(BadInputError, match=f"model.onnx: .*{message}"):
-        load(nodes, constants)
+        load(nodes, constants | {"large": 65.0})

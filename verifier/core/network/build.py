@@ -112,14 +112,15 @@ def product(x: Node, y: Node, **origin: Unpack[Origin]) -> Node:
 
 
 def quotient(x: Node, y: Node, **origin: Unpack[Origin]) -> Node:
-    return product(x, _entrywise(y, Activation.RECIPROCAL, **origin), **origin)
+    return product(x, reciprocal(y, **origin), **origin)
 
 
-def _entrywise(x: Node, activation: Activation, **origin: Unpack[Origin]) -> Node:
-    """Applies the activation once to each entry that a broadcast repeats."""
+def reciprocal(x: Node, **origin: Unpack[Origin]) -> Node:
+    """Takes the reciprocals, and only once that of an entry that a broadcast repeats."""
     if not isinstance(x, ir.Gather) or len(used := np.unique(x.index)) == x.size:
-        return smooth(x, activation, **origin)
-    return gather([smooth(gather(x.args, used), activation, **origin)], np.searchsorted(used, x.index))
+        return smooth(x, Activation.RECIPROCAL, **origin)
+    distinct = smooth(gather(x.args, used), Activation.RECIPROCAL, **origin)
+    return gather([distinct], np.searchsorted(used, x.index))
 
 
 def power(x: Node, exponent: Fraction | int, **origin: Unpack[Origin]) -> Node:
@@ -184,5 +185,9 @@ def select(test: Node, positive: Node | Numbers, otherwise: Node | Numbers, labe
     return ir.Select(size=test.size, args=(test, _like(positive, test), _like(otherwise, test)), label=label)
 
 
-def model_call(result: Node, feed: Node, runtime: ir.Runtime) -> Node:
-    return ir.ModelCall(size=result.size, args=(result, feed), runtime=runtime)
+def model_call(
+    result: Node, feed: Node, runtime: ir.Runtime, requirements: Sequence[ir.Requirement] = ()
+) -> Node:
+    return ir.ModelCall(
+        size=result.size, args=(result, feed), runtime=runtime, requirements=tuple(requirements)
+    )

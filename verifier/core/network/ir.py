@@ -226,6 +226,16 @@ class Runtime(Protocol):
         """The type of each flattened input."""
 
 
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    """What a model needs of its feed, such as an index that lies within its table."""
+
+    margin: "Network"
+    """Of the feed. The requirement is met where every entry is positive."""
+    reason: str
+    """What goes wrong elsewhere, for messages."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class ModelCall(Node):
     """Of `(result, feed)`: equals `result`, which is our reading of what `runtime` computes from `feed`.
@@ -234,6 +244,8 @@ class ModelCall(Node):
     """
 
     runtime: Runtime
+    requirements: tuple[Requirement, ...] = ()
+    """Where one is not met, the call is undefined."""
 
     def _fits(self, *sizes: int) -> bool:
         return sizes == (self.size, len(self.runtime.input_types))

@@ -18,7 +18,7 @@ from verifier.runtime.errors import BadInputError, UnsupportedModelError
 _FLOAT32_LARGEST = float(np.finfo(np.float32).max)
 
 
-def _extreme(call: NodeCall, largest: bool, x: Tensor, y: Tensor) -> Tensor:
+def extreme(call: NodeCall, largest: bool, x: Tensor, y: Tensor) -> Tensor:
     """Converts Max or Min. An entry whose constant limit is infinite passes through unchanged."""
     x, y = tensors.broadcast(x, y)
     operation = np.maximum if largest else np.minimum
@@ -28,14 +28,14 @@ def _extreme(call: NodeCall, largest: bool, x: Tensor, y: Tensor) -> Tensor:
         x, y = y, x
     if x.dtype.kind != "f" and (result := arithmetic.on_integers(call, operation, x, y)) is not None:
         return result
-    extreme = partial(build.maximum if largest else build.minimum, **call.origin(x.dtype))
+    pick = partial(build.maximum if largest else build.minimum, **call.origin(x.dtype))
     left, right = known(x), known(y)
     folded = None if left is None or right is None else np.asarray(operation(left, right))
     if isinstance(y, Symbolic) or (limited := y.ravel() != (-np.inf if largest else np.inf)).all():
-        return tensors.shaped(extreme(x.flat, flat(y)), x.shape, x.dtype, folded)
+        return tensors.shaped(pick(x.flat, flat(y)), x.shape, x.dtype, folded)
     if not limited.any():
         return x
-    part = extreme(build.gather([x.flat], np.flatnonzero(limited)), y.ravel()[limited])
+    part = pick(build.gather([x.flat], np.flatnonzero(limited)), y.ravel()[limited])
     index = np.where(limited, x.size + np.cumsum(limited) - 1, np.arange(x.size))
     return tensors.shaped(build.gather([x.flat, part], index), x.shape, x.dtype, folded)
 
@@ -46,26 +46,13 @@ def _clip(call: NodeCall) -> Value:
         if call.has(position):
             limit = tensors.move(call.tensor(position), lambda entries: entries.reshape(()))
             require_one_type(x, limit)
-            x = _extreme(call, name == "min", x, limit)
+            x = extreme(call, name == "min", x, limit)
         elif (stored := call.attributes.get(name)) not in (None, sign * _FLOAT32_LARGEST):
-            x = _extreme(call, name == "min", x, np.array(stored))
+            x = extreme(call, name == "min", x, np.array(stored))
     if call.opset < 11 and x.dtype == np.float16:
         # The limits are float32 attributes, so a clipped entry has yet to be rounded.
         return tensors.shaped(build.cast(flat(x), **call.origin(x.dtype)), x.shape, x.dtype)
     return x
-
-
-def _reduce_extreme(largest: bool, call: NodeCall) -> Value:
-    """Converts ReduceMax or ReduceMin to a balanced tree of pairwise maxima or minima."""
-    x, axes = call.tensor(), call.reduced_axes()
-    shape = tensors.reduced_shape(x.shape, axes, call.attributes["keepdims"])
-    rest = tensors.move(x, lambda entries: tensors.grouped(entries, axes))
-    while (width := rest.shape[1]) > 1:
-        # The halves overlap in the middle entry when the width is odd.
-        halves = np.arange((width + 1) // 2), np.arange(width // 2, width)
-        first, second = (tensors.move(rest, partial(np.take, indices=half, axis=1)) for half in halves)
-        rest = _extreme(call, largest, first, second)
-    return tensors.move(rest, lambda entries: entries.reshape(shape))
 
 
 def _absolute(call: NodeCall) -> Value | list[Value]:
@@ -132,14 +119,14 @@ def _smooth(activation: Activation) -> Converter:
     return entrywise(lambda call, x, origin: build.smooth(x, activation, **origin))
 
 
-ENTRYWISE: dict[str, Converter] = {
+CONVERTERS: dict[str, Converter] = {
     "Relu": entrywise(lambda call, x, origin: build.relu(x, **origin)),
     "LeakyRelu": entrywise(lambda call, x, origin: build.leaky(x, call.attributes["alpha"], **origin)),
     "PRelu": entrywise(_prelu),
     "Abs": _absolute,
     "Clip": _clip,
-    "Max": lambda call: reduce(partial(_extreme, call, True), call.alike()),
-    "Min": lambda call: reduce(partial(_extreme, call, False), call.alike()),
+    "Max": lambda call: reduce(partial(extreme, call, True), call.alike()),
+    "Min": lambda call: reduce(partial(extreme, call, False), call.alike()),
     "HardSigmoid": entrywise(
         lambda call, x, origin: _hard_sigmoid(x, call.attributes["alpha"], call.attributes["beta"], origin)
     ),
@@ -148,6 +135,7 @@ ENTRYWISE: dict[str, Converter] = {
     "Sigmoid": _smooth(Activation.SIGMOID),
     "Erf": _smooth(Activation.ERF),
     "Softplus": _smooth(Activation.SOFTPLUS),
+    "Softsign": _smooth(Activation.SOFTSIGN),
     "Elu": entrywise(_elu),
     "Celu": entrywise(_elu),
     "Selu": entrywise(
@@ -158,9 +146,3 @@ ENTRYWISE: dict[str, Converter] = {
     "Mish": entrywise(_mish),
 }
 """A new activation needs a row here, and nothing else in this package."""
-
-CONVERTERS: dict[str, Converter] = {
-    **ENTRYWISE,
-    "ReduceMax": partial(_reduce_extreme, True),
-    "ReduceMin": partial(_reduce_extreme, False),
-}

@@ -1,9 +1,6 @@
-"""Converts matrix products and sums over axes."""
+"""Converts matrix products."""
 
 import math
-from collections.abc import Callable
-from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
@@ -43,9 +40,9 @@ def _matrix_product(call: NodeCall, a: Tensor, b: Tensor) -> Symbolic:
         return tensors.shaped(node, (*a.shape[:-1], node.size), a.dtype)
     left, right = (known(a), flat_indices(b)) if weights is None else (flat_indices(a), weights)
     if left is None:
-        raise UnsupportedModelError(
-            "one factor must be stored weights, but both depend on the input or on how the runtime rounds"
-        )
+        from verifier.core.onnx import bilinear
+
+        return bilinear.matrix_product(call, a, b)
     if b.ndim > 1:
         right = right.swapaxes(-1, -2)
     if a.ndim > 1 and b.ndim > 1:
@@ -71,28 +68,7 @@ def _gemm(call: NodeCall) -> Value:
     return tensors.shaped(node, product.shape, a.dtype)
 
 
-def _reduce(call: NodeCall) -> Value:
-    x, axes = call.tensor(), call.reduced_axes()
-    keep = bool(call.attributes["keepdims"])
-    if not axes:
-        return x
-    if x.dtype.kind == "i" and call.operator != "ReduceMean":
-        combine: Callable[..., Any] = np.sum if call.operator == "ReduceSum" else np.prod
-        return np.asarray(combine(call.constant(0), axes, x.dtype, keepdims=keep))
-    if call.operator == "ReduceProd":
-        raise UnsupportedModelError("it is supported for integer constants only")
-    indices = tensors.grouped(flat_indices(x), axes)
-    node = weighted_sums(call, call.floats(), indices, np.ones(1)).node
-    if call.operator == "ReduceMean":
-        call.counter.add_objects(node.size)
-        node = build.scale(node, Fraction(1, indices.shape[1]), **call.origin(x.dtype))
-    return tensors.shaped(node, tensors.reduced_shape(x.shape, axes, keep), x.dtype)
-
-
 CONVERTERS: dict[str, Converter] = {
     "Gemm": _gemm,
     "MatMul": lambda call: _matrix_product(call, call.tensor(0), call.tensor(1)),
-    "ReduceSum": _reduce,
-    "ReduceMean": _reduce,
-    "ReduceProd": _reduce,
 }

@@ -10,7 +10,7 @@ from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import Rationals
 from verifier.core.onnx import limits, tensors
 from verifier.core.onnx.call import Converter, NodeCall
-from verifier.core.onnx.tensors import Array, Opaque, Symbolic, Value
+from verifier.core.onnx.tensors import Array, LogSumExp, Symbolic, Value
 from verifier.runtime.errors import UnsupportedModelError
 
 
@@ -36,21 +36,16 @@ def _softmax(call: NodeCall) -> Value:
     return softmax(call, x, axes, log=call.operator == "LogSoftmax")
 
 
-def _log_sum_exp(call: NodeCall) -> Value:
-    x, axes = call.floats(), call.reduced_axes()
-    error = UnsupportedModelError(f"{call.label}: it is supported only in z - ReduceLogSumExp(z)")
-    shape = tensors.reduced_shape(x.shape, axes, call.attributes["keepdims"])
-    return Opaque(error, shape, x.dtype, log_sum_of=(x, axes))
-
-
 def as_log_softmax(call: NodeCall) -> Symbolic | None:
     """Reads a Sub as `z - ReduceLogSumExp(z)`, if it is that."""
     total = call.args[1]
-    if not isinstance(total, Opaque) or total.log_sum_of is None or total.shape is None:
+    if not isinstance(total, LogSumExp):
         return None
-    x, (scores, axes) = call.floats(), total.log_sum_of
-    aligned = (1,) * (x.ndim - len(total.shape)) + total.shape == tensors.reduced_shape(x.shape, axes, True)
-    if aligned and x.shape == scores.shape and tensors.same(x.flat, scores.flat):
+    x, scores, axes = call.floats(), total.scores, total.axes
+    aligned = (1,) * (x.ndim - total.ndim) + total.shape == tensors.reduced_shape(x.shape, axes, True)
+    is_unmoved = np.array_equal(total.index.ravel(), np.arange(total.node.size))
+    is_same = (x.shape, x.dtype) == (scores.shape, scores.dtype) and tensors.same(x.flat, scores.flat)
+    if aligned and is_unmoved and is_same:
         return softmax(call, x, axes, log=True)
     return None
 
@@ -131,7 +126,6 @@ def look_up(call: NodeCall, table: Array, chosen: Symbolic, axis: int) -> Symbol
 CONVERTERS: dict[str, Converter] = {
     "Softmax": _softmax,
     "LogSoftmax": _softmax,
-    "ReduceLogSumExp": _log_sum_exp,
     "ArgMax": _argmax,
     "ArgMin": _argmax,
 }

@@ -11,8 +11,8 @@ from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
 from verifier.core.network.number_types import NumberType
 from verifier.core.onnx import limits, tensors
-from verifier.core.onnx.call import SUPPORTED, Converter, NodeCall
-from verifier.core.onnx.tensors import Array, Opaque, Symbolic, Tensor, Value, flat, known
+from verifier.core.onnx.call import Converter, NodeCall
+from verifier.core.onnx.tensors import Array, LogSumExp, Symbolic, Tensor, Value, flat, known
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
 _LONGEST_BIAS = 4096
@@ -38,7 +38,7 @@ def divide(x: Array, y: Array) -> Array:
     return np.asarray((x - np.fmod(x, y)) // y)
 
 
-def _fold_constants(operation: Callable[..., Array], *args: Tensor) -> Array | None:
+def fold_constants(operation: Callable[..., Array], *args: Tensor) -> Array | None:
     """Applies one IEEE operation to constants. Returns None if the runtime's result is not certain."""
     values = [value for x in args if (value := known(x)) is not None]
     if len(values) < len(args):
@@ -83,9 +83,14 @@ def _multiply(call: NodeCall, x: Tensor, y: Tensor) -> ir.Node:
 
 
 def _quotient(call: NodeCall, x: Tensor, y: Tensor) -> ir.Node:
-    if (divisors := known(y)) is None:
-        raise UnsupportedModelError("the divisor must be a constant")
-    return build.scale(flat(x), call.reciprocals(divisors), **call.origin(x.dtype))
+    """Converts a quotient to a product with the reciprocal, which has more error than one division."""
+    origin = call.origin(x.dtype)
+    if (divisors := known(y)) is not None:
+        return build.scale(flat(x), call.reciprocals(divisors), **origin)
+    if (dividends := known(x)) is None:
+        return build.quotient(flat(x), flat(y), **origin)
+    reciprocal = build.reciprocal(flat(y), **origin)
+    return reciprocal if np.all(dividends == 1) else build.scale(reciprocal, dividends.ravel(), **origin)
 
 
 _OPERATIONS: dict[str, tuple[Callable[..., Array], Callable[[NodeCall, Tensor, Tensor], ir.Node]]] = {
@@ -122,7 +127,7 @@ def combine(call: NodeCall, name: str, x: Tensor, y: Tensor) -> Tensor:
     operation, convert = _OPERATIONS[name]
     if x.dtype.kind != "f":
         return _integer_result(call, operation, x, y)
-    folded = _fold_constants(operation, x, y)
+    folded = fold_constants(operation, x, y)
     if folded is not None and (folded.size > _LONGEST_BIAS or not np.isfinite(folded).all()):
         return folded
     return tensors.shaped(convert(call, x, y), x.shape, x.dtype, folded)
@@ -139,7 +144,7 @@ def _binary(call: NodeCall) -> Value:
 
 
 def _subtract(call: NodeCall) -> Value:
-    if not isinstance(call.args[1], Opaque):
+    if not isinstance(call.args[1], LogSumExp):
         return _binary(call)
     from verifier.core.onnx import argmax
 
@@ -188,31 +193,8 @@ def _negate(call: NodeCall) -> Value:
     if x.dtype.kind != "f":
         return combine(call, "Sub", np.zeros(x.shape, x.dtype), x)
     return tensors.shaped(
-        build.scale(x.flat, -1.0, label=call.label), x.shape, x.dtype, _fold_constants(np.negative, x)
+        build.scale(x.flat, -1.0, label=call.label), x.shape, x.dtype, fold_constants(np.negative, x)
     )
-
-
-def _power(call: NodeCall) -> Value:
-    x, exponent = tensors.broadcast(call.tensor(), call.constant(1))
-    if np.all(exponent == 1):
-        return x
-    if np.all(exponent == 2):
-        return combine(call, "Mul", x, x)
-    if not np.all(exponent == 3) or x.dtype.kind != "f":
-        raise UnsupportedModelError("only the exponents 1, 2 and 3 are supported")
-    # A cube takes more than one IEEE operation, so it is never folded.
-    x = replace(tensors.symbolic(x), folded=None)
-    return combine(call, "Mul", combine(call, "Mul", x, x), x)
-
-
-def _of_constant(operation: Callable[[Array], Array], call: NodeCall) -> Value:
-    if known(call.tensor()) is None:
-        hint = ", which rules out layer normalisation" if call.operator == "Sqrt" else ""
-        raise UnsupportedModelError(f"it is supported for constants only{hint}. {SUPPORTED}")
-    result = _fold_constants(operation, call.tensor())
-    if result is None:
-        raise UnsupportedModelError("its float16 result depends on the runtime. Store it as a constant")
-    return result
 
 
 def _reciprocal(call: NodeCall) -> Value:
@@ -229,9 +211,5 @@ CONVERTERS: dict[str, Converter] = {
     "Sum": _sum,
     "Mean": _mean,
     "Neg": _negate,
-    "Pow": _power,
     "Reciprocal": _reciprocal,
-    "Sqrt": partial(_of_constant, np.sqrt),
-    "Floor": partial(_of_constant, np.floor),
-    "Ceil": partial(_of_constant, np.ceil),
 }

@@ -50,6 +50,9 @@ def _tables() -> Iterator[Mapping[str, Converter]]:
     from verifier.core.onnx import casts, movement
 
     yield from (movement.CONVERTERS, casts.CONVERTERS)
+    from verifier.core.onnx import elementary, reductions
+
+    yield from (elementary.CONVERTERS, reductions.CONVERTERS)
     from verifier.core.onnx import argmax, conditions, convolution, normalisation
 
     yield from (module.CONVERTERS for module in (argmax, conditions, convolution, normalisation))

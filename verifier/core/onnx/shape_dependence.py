@@ -8,9 +8,10 @@ from verifier.core.onnx import activations
 from verifier.core.onnx.call import NodeCall
 from verifier.core.onnx.tensors import Value
 
-_ENTRYWISE = activations.ENTRYWISE.keys() | frozenset(
-    """Add And Cast Div Dropout Equal Greater GreaterOrEqual Identity Less LessOrEqual Mean Mod Mul Neg Not Or
-    Pow Scaler Sub Sum ThresholdedRelu Where Xor""".split()  # noqa: SIM905
+_ENTRYWISE = activations.CONVERTERS.keys() | frozenset(
+    """Add And Cast Ceil Cos Div Dropout Equal Exp Floor Greater GreaterOrEqual Identity Less LessOrEqual Log
+    Mean Mod Mul Neg Not Or Pow Reciprocal Round Scaler Sign Sin Sqrt Sub Sum Tan ThresholdedRelu Where
+    Xor""".split()  # noqa: SIM905
 )
 _IGNORES_SHAPES = {"ArgMax", "ArgMin", "Concat", "Constant", "Flatten", "Gemm", "LogSoftmax", "Softmax"}
 _IGNORES_SHAPES_OF_MATRICES = frozenset(["BatchNormalization", "MatMul"])

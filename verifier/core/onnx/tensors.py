@@ -70,6 +70,14 @@ class Symbolic:
         return build.gather(self.node.args, index)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LogSumExp(Symbolic):
+    """The result of a ReduceLogSumExp. Subtracted from its own scores, it gives their LogSoftmax."""
+
+    scores: Symbolic
+    axes: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Opaque:
     """A tensor that the IR cannot express. That is an error only once its value is needed."""
@@ -79,8 +87,6 @@ class Opaque:
     dtype: DType | None = None
     is_explanatory: bool = False
     """The error says what kind of model this is, and so outranks others on the same path."""
-    log_sum_of: tuple[Symbolic, tuple[int, ...]] | None = None
-    """The argument and axes, if this is a ReduceLogSumExp."""
 
 
 Tensor = Symbolic | Array
