@@ -78,7 +78,7 @@ class _CoverageSearch:
         self._kinds = np.concatenate([inputs, *(layer.activations for layer in layers.hidden)])
         widths = np.ptp(seen, axis=0)
         self.widths = np.where(widths > 0, widths, np.maximum(np.abs(seen[0]), 1))
-        weights = sum(layer.coefficients.size for layer in (*layers.hidden, layers.output))
+        weights = sum(layer.pattern.count for layer in (*layers.hidden, layers.output))
         self.cost = weights + _NEURON_COST * layers.neuron_count
         """The work of evaluating one point."""
         self.points, self._preactivations = np.zeros((0, layers.inputs)), np.zeros((0, len(self._kinds)))
@@ -180,10 +180,7 @@ class _CoverageSearch:
         values[:, : self._layers.inputs] = points
         for layer, groups in zip(self._layers.hidden, self._groups, strict=True):
             span = slice(layer.start, layer.start + layer.size)
-            z[:, span] = (
-                values[:, layer.first_read : layer.start] @ layer.coefficients[:, :-1].T
-                + layer.coefficients[:, -1]
-            )
+            z[:, span] = layer.affine(layer.entries.coefficients, values[:, layer.first_read : layer.start])
             for kind, columns in groups:
                 values[:, columns] = kind.traits.value(z[:, columns])
             if held_active is not None and held_active[span].any():
@@ -201,7 +198,8 @@ class _CoverageSearch:
             begins = (layer.start <= neurons) & (neurons < layer.start + layer.size)
             adjoints[rows[begins], neurons[begins]] = 1
             outgoing = adjoints[:, layer.start : layer.start + layer.size]
-            adjoints[:, layer.first_read : layer.start] += outgoing @ layer.coefficients[:, :-1]
+            incoming = layer.transposed_times(layer.entries.coefficients, outgoing)
+            adjoints[:, layer.first_read : layer.start] += incoming
         return z[rows, neurons], adjoints[:, : self._layers.inputs]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from verifier.core.network.ir import Input
 from verifier.core.network.layers import ROUND_UP, ROUNDOFF, Layer, Layers
 from verifier.core.network.lowering import lower_to_layers
-from verifier.core.network.rationals import float_above, float_below, to_fractions
+from verifier.core.network.rationals import float_above, float_below
 from verifier.core.query.circuit import Circuit, Gates, compile_circuit
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import Formula
@@ -50,7 +50,7 @@ class Problem:
 
     @cached_property
     def net(self) -> Net:
-        is_small = sum(layer.coefficients.size for layer in self.layers.hidden) <= _SMALL_NETWORK
+        is_small = sum(layer.pattern.count for layer in self.layers.hidden) <= _SMALL_NETWORK
         return _PACKED.get(self.layers, partial(_pack, self.layers)) if is_small else _pack(self.layers)
 
     @cached_property
@@ -82,11 +82,7 @@ class Problem:
 
     def with_atoms_reduced(self, amounts: Floats) -> "Problem":
         """Makes a stricter problem, for finding points only: that it has none proves nothing."""
-        rows = self.layers.output.coefficients.copy()
-        rows[:, -1] -= amounts
-        output = replace(
-            self.layers.output, coefficients=rows, compute_exact_coefficients=lambda: to_fractions(rows)
-        )
+        output = self.layers.output.with_biases_reduced(amounts)
         return replace(self, layers=replace(self.layers, output=output))
 
     def scores(self, points: Floats) -> Floats:

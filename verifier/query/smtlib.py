@@ -22,6 +22,7 @@ from verifier.core.query.domain import Domain
 from verifier.core.query.formula import And, Atom, Formula, all_of, negate, nodes_of
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.query.simplify import simplify_exactly
+from verifier.runtime.arrays import Floats, Fractions, Indices
 from verifier.runtime.errors import UnsupportedModelError
 
 Terms = list[str]
@@ -69,6 +70,10 @@ def _joined(operator: str, parts: Iterable[str], neutral: str) -> str:
 def _sum(weights: Iterable[Fraction | float], terms: Iterable[str], offset: Fraction | float = 0) -> str:
     products = [t if w == 1 else f"(* {_number(w)} {t})" for w, t in zip(weights, terms, strict=True) if w]
     return _joined("+", [*products, *([_number(offset)] if offset else [])], "0")
+
+
+def _row_sum(columns: Indices, weights: Floats | Fractions, x: Terms) -> str:
+    return _sum(weights.tolist(), (x[j] for j in columns))
 
 
 def _positive(term: str, strict: bool) -> str:
@@ -129,9 +134,12 @@ class _Script:
         """Writes the layers, each pre-activation free within its runtime error, and returns the outputs."""
         values, sizes = list(inputs), dict[str, str]()
         for layer in (*layers.hidden, layers.output):
-            read = values[layer.first_read : layer.start]
-            rows = layer.exact_coefficients if layer.coefficient_error.any() else layer.coefficients
-            for row, error, kind in zip(rows.tolist(), layer.runtime_error, layer.activations, strict=True):
+            entries = layer.entries
+            exact_rows = entries.exact if entries.coefficient_error.any() else entries.coefficients
+            for neuron, kind in enumerate(layer.activations):
+                columns, stored = layer.pattern.row(neuron)
+                read = [values[layer.first_read + j] for j in columns[:-1].tolist()]
+                row, error = exact_rows[stored].tolist(), entries.runtime_error[stored]
                 z = self.named(_sum(row[:-1], read, row[-1]))
                 if error.any():
                     used = np.flatnonzero(error[:-1]).tolist()
@@ -191,7 +199,7 @@ def _each(template: str) -> Callable[..., Terms]:
 _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Constant: lambda node: [*map(_number, node.values.fractions)],
     ir.Gather: ir.Gather.pick,
-    ir.Linear: lambda node, x: [_sum(row, x) for row in node.weights.exact_content.tolist()],
+    ir.Linear: lambda node, x: [_row_sum(*node.weights.row(i), x) for i in range(node.size)],
     ir.Scale: lambda node, x: [_sum([f], [v]) for f, v in zip(node.factors.fractions, x, strict=True)],
     ir.Add: _each("(+ {0} {1})"),
     ir.Round: _each("{0}"),

@@ -108,8 +108,8 @@ def _source_entry(
     if isinstance(node, ir.Scale):
         operations.append((ir.Scale, node.factors.fractions[i]))
         return node.args[0], i
-    if isinstance(node, ir.Linear) and len(columns := np.flatnonzero(node.weights.fractions[i])) == 1:
-        operations.append((ir.Scale, node.weights.fractions[i, columns[0]]))
+    if isinstance(node, ir.Linear) and len(columns := node.weights.row(i)[0]) == 1:
+        operations.append((ir.Scale, Fraction(node.weights.row(i)[1][0])))
         return node.args[0], int(columns[0])
     if isinstance(node, ir.Add | ir.Max | ir.Min):
         constant, source = sorted(node.args, key=varying.__contains__)

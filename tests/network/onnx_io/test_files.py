@@ -195,7 +195,7 @@ def test_deep_graph_in_any_order(path):
         ([node("Expand", "x huge")], [1]),
         ([node("ConstantOfShape", "huge", "c"), node("Add", "x c")], [1]),
         ([node("Tile", "x huge")], [1, 1]),
-        ([node("Conv", "x kernel")], [1, 1, 300, 300]),
+        ([node("Conv", "x kernel", pads=[500] * 4)], [1, 1, 300, 300]),
         ([node("Conv", "x kernel", pads=[10**6] * 4)], [1, 1, 3, 3]),
         ([node("Relu", "x")], [10**6, 10**6]),
     ],

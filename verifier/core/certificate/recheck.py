@@ -23,7 +23,7 @@ def check_certificate(
         from verifier.core.certificate.compiled.job import refute
 
     proof = Certificate.from_bytes(certificate)
-    if proof.query != fingerprint(query):
+    if proof.query != fingerprint(query, format1=proof.version == 1):
         raise RejectedError("it was made for another model, domain or property")
     deployed = query.deployed
     if deployed and (node := first_overflow(nodes_of(query.then, query.when), query.domain.outer_box)):

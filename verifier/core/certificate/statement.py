@@ -11,7 +11,9 @@ from verifier.core.network import ir
 from verifier.core.network.activations import Activation
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
+from verifier.core.network.patterns import Array
 from verifier.core.network.rationals import Rationals
+from verifier.core.network.sparse_rationals import SparseRationals
 from verifier.core.query.circuit import Gates, compile_circuit
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import atoms, negate, nodes_of
@@ -48,10 +50,11 @@ def statement_of(query: Query, format1: bool = False) -> Statement | None:
     return Statement(domain, circuit.gates, layers)
 
 
-def fingerprint(query: Query) -> str:
+def fingerprint(query: Query, format1: bool = False) -> str:
     """Tells a certificate for another query from a faulty one. No proof rests on it.
 
     Numbers count as float32, since the last bits of a derived constant may differ between machines.
+    Format 1 counts the zeros of a sparse matrix too.
     """
     domain, digest = query.domain, hashlib.sha256(query.arithmetic.encode())
     halfspaces = [(*h.weights, h.offset, h.strict) for h in domain.halfspaces]
@@ -61,9 +64,13 @@ def fingerprint(query: Query) -> str:
         for atom in atoms(formula)
     ]
     rows = [domain.lower, domain.upper, *domain.discrete.values(), *halfspaces, *limits]
-    arrays = [np.array([number for row in rows for number in row], np.float64)]
+    arrays: list[Array] = [np.array([number for row in rows for number in row], np.float64)]
     for node in ir.ancestry(nodes_of(query.when, query.then)):
-        arrays += [value.nearest for value in vars(node).values() if isinstance(value, Rationals)]
+        for value in vars(node).values():
+            if isinstance(value, SparseRationals) and not format1:
+                arrays += [value.pattern.lengths, value.pattern.columns, value.stored.nearest]
+            elif isinstance(value, Rationals):
+                arrays.append(value.nearest)
     with np.errstate(all="ignore"):
         for array in arrays:
             digest.update(array.astype("<f4").tobytes())

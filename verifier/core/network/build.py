@@ -12,6 +12,7 @@ from verifier.core.network.activations import Activation
 from verifier.core.network.ir import Node
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Rationals
+from verifier.core.network.sparse_rationals import matrix_of
 from verifier.runtime.arrays import Floats
 
 Numbers = ArrayLike | Fraction | Sequence[Any]
@@ -55,7 +56,7 @@ def concat(parts: Sequence[Node]) -> Node:
 
 
 def linear(x: Node, weights: Numbers, **origin: Unpack[Origin]) -> Node:
-    matrix = Rationals(np.asarray(weights))
+    matrix = matrix_of(np.asarray(weights))
     return ir.Linear(size=matrix.shape[0], args=(x,), weights=matrix, **origin)
 
 

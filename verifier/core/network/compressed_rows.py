@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from verifier.core.network.layers import Layer
+from verifier.core.network.patterns import Full
 from verifier.runtime.arrays import Floats, Fractions, Indices
 from verifier.runtime.caching import cached_property
 
@@ -36,21 +35,26 @@ class CompressedRows:
 
 
 def rows_of(layer: Layer) -> CompressedRows:
-    matrices = layer.coefficients, layer.coefficient_error, layer.runtime_error
-    rows, columns = np.nonzero(np.any([matrix[:, :-1] != 0 for matrix in matrices], axis=0))
+    entries = layer.entries
+    matrices = entries.coefficients, entries.coefficient_error, entries.runtime_error
+    is_weight = (matrices[0] != 0) | (matrices[1] != 0) | (matrices[2] != 0)
+    is_weight[layer.pattern.lasts] = False
+    pattern, pick = layer.pattern.where(is_weight)
+    weights, weight_error, weight_runtime_error = map(pick, matrices)
+    bias, bias_error, bias_runtime_error = (layer.biases(matrix).copy() for matrix in matrices)
     return CompressedRows(
-        np.searchsorted(rows, np.arange(layer.size + 1)),
-        columns + layer.first_read,
-        layer.coefficients[rows, columns],
-        layer.coefficient_error[rows, columns],
-        layer.runtime_error[rows, columns],
-        layer.coefficients[:, -1].copy(),
-        layer.coefficient_error[:, -1].copy(),
-        layer.runtime_error[:, -1].copy(),
-        lambda: (layer.exact_coefficients[rows, columns], layer.exact_coefficients[:, -1]),
+        pattern.starts,
+        pattern.columns + layer.first_read,
+        weights,
+        weight_error,
+        weight_runtime_error,
+        bias,
+        bias_error,
+        bias_runtime_error,
+        lambda: (pick(entries.exact), entries.exact[layer.pattern.lasts]),
     )
 
 
 def is_dense(layer: Layer) -> bool:
     """Tells whether the layer is better read as dense matrices."""
-    return True
+    return isinstance(layer.pattern, Full)

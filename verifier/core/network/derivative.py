@@ -32,7 +32,8 @@ def dependencies(root: Node, positions: Iterable[int]) -> dict[Node, Flags]:
             ends = np.cumsum([arg.size for arg in args])
             reads = np.split(np.isin(np.arange(ends[-1]), node.index[wanted]), ends[:-1])
         elif isinstance(node, ir.Linear):
-            reads = [(np.abs(node.weights.nearest[wanted]) + node.weights.error[wanted]).sum(axis=0) > 0]
+            pattern = node.weights.pattern
+            reads = [pattern.columns_with(node.weights.stored.are_nonzero & pattern.by_row(wanted[:, None]))]
         elif isinstance(node, ir.Softmax | ir.ArgMax):
             reads = [np.ones(args[0].size, bool)]
         else:

@@ -39,11 +39,10 @@ def enclose_preactivations(
 
 def _preactivations(layer: Layer, centres: Floats, radii: Floats) -> tuple[Floats, Floats]:
     centre, radius = centres[:, layer.first_read : layer.start], radii[:, layer.first_read : layer.start]
-    error = layer.preactivation_error
-    spread = (
-        (np.abs(centre) + radius) @ error[:, :-1].T + error[:, -1] + radius @ layer.abs_coefficients[:, :-1].T
-    )
-    return centre @ layer.coefficients[:, :-1].T + layer.coefficients[:, -1], spread * ROUND_UP + UNDERFLOW
+    entries = layer.entries
+    spread = layer.affine(entries.preactivation_error, np.abs(centre) + radius)
+    spread += layer.times(entries.abs_coefficients, radius)
+    return layer.affine(entries.coefficients, centre), spread * ROUND_UP + UNDERFLOW
 
 
 def _product(x: Floats, x_radius: Floats, y: Floats, y_radius: Floats) -> tuple[Floats, Floats]:

@@ -33,7 +33,7 @@ def _argmax(node: ir.ArgMax, scores: Floats) -> Floats:
 
 _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Gather: lambda node, *parts: np.concatenate(parts, axis=1)[:, node.index],
-    ir.Linear: lambda node, x: x @ node.weights.nearest.T,
+    ir.Linear: lambda node, x: node.weights.pattern.times(node.weights.stored.nearest, x),
     ir.Scale: lambda node, x: x * node.factors.nearest,
     ir.Add: lambda node, x, y: x + y,
     ir.Round: lambda node, x: x,

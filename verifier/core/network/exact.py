@@ -5,16 +5,13 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 import numpy as np
-from flint import arb, arb_mat, fmpq, fmpq_mat
+from flint import arb, fmpq
 
 from verifier.core.network import ir
 from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import Number, from_fmpq, high_precision, to_fraction, to_number
-from verifier.runtime import memory
 from verifier.runtime.errors import VerifierError
 
-_BYTES_PER_WEIGHT = 160
-"""The memory that turning a matrix of floats into integers takes."""
 _LARGEST_VALUE = 2**4096
 """A larger exponential counts as an overflow, since its fraction could fill the memory."""
 _PARTIAL_FUNCTIONS: dict[Activation, Callable[[arb], arb]] = {
@@ -75,17 +72,6 @@ def _to_integer(node: ir.ToInteger, x: Number) -> Number:
     return fmpq(least)
 
 
-def _linear(node: ir.Linear, x: list[Number]) -> list[Number]:
-    if "over_one_denominator" not in vars(node.weights):
-        # Flint ends the process if it cannot allocate.
-        memory.require(node.weights.nearest.size * _BYTES_PER_WEIGHT, "exact arithmetic")
-    weights, denominator = node.weights.over_one_denominator
-    if all(isinstance(value, fmpq) for value in x):
-        column, divisor = fmpq_mat(len(x), 1, x).numer_denom()
-        return list((fmpq_mat(weights * column) / (denominator * divisor)).entries())
-    return [value / denominator for value in (arb_mat(weights) * arb_mat(len(x), 1, x)).entries()]
-
-
 def _scale(node: ir.Scale, x: list[Number]) -> list[Number]:
     factor_ball = arb(1, float(ir.IRRATIONAL_RADIUS)) if node.irrational else 1
     return [value * factor * factor_ball for value, factor in zip(x, node.factors.numbers, strict=True)]
@@ -121,7 +107,7 @@ def _replay(node: ir.ModelCall, feed: list[Number]) -> list[Number]:
 _OPERATIONS: dict[type[ir.Node], Callable[..., list[Number]]] = {
     ir.Constant: lambda node: node.values.numbers,
     ir.Gather: ir.Gather.pick,
-    ir.Linear: _linear,
+    ir.Linear: lambda node, x: node.weights.times_exactly(x),
     ir.Scale: _scale,
     ir.Add: lambda node, x, y: [a + b for a, b in zip(x, y, strict=True)],
     ir.Round: lambda node, x: x,

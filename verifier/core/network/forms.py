@@ -6,15 +6,17 @@ Algorithms, 2nd edition, 2002, chapter 3); their extension to fused operations a
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 
 import numpy as np
 
+from verifier.core.network import patterns
 from verifier.core.network.fusion import accumulator_of
 from verifier.core.network.ir import IRRATIONAL_RADIUS
 from verifier.core.network.layers import ROUNDOFF, UNDERFLOW
+from verifier.core.network.matrix_product import MatrixProduct, multiply_exactly
 from verifier.core.network.number_types import NumberType
-from verifier.core.network.rationals import Rationals, from_matrix, to_fractions, to_matrix
+from verifier.core.network.patterns import Full, Move, Pattern, Sparse
+from verifier.core.network.rationals import Rationals, to_fractions
 from verifier.core.network.sizes import require_room
 from verifier.runtime.arrays import Floats, Fractions, Indices
 
@@ -22,9 +24,6 @@ _SAFE_PRODUCT = 2.0**-800
 """Soundness: products above this neither underflow nor make their error terms underflow."""
 _SCALING_ROUNDINGS = 6
 """Soundness: a runtime may round a factor on its way: as a reciprocal, or `scale / sqrt(variance + e)`."""
-
-# Tuning: no verdict's soundness depends on these.
-_SHORTEST_SLICE = 65
 
 _CONSTANT = np.zeros(1, np.int64)
 """The columns of a constant."""
@@ -52,11 +51,12 @@ class AffineForm:
     A *run* is a sequence of rounded operations that a runtime may fuse, reorder and regroup. In any order,
     the deployed value is within `(runtime_error + expm1(run_roundoff) * term_sizes) @ abs(v)` of the real
     one: each term meets at most all of the run's roundings, and `prod(1 + u) - 1 <= expm1(sum(u))`.
-    The four matrices are [entries, columns].
+    The four matrices, [rows, columns], and `exact()` are stored as `pattern` says.
     """
 
     columns: Indices
     """In rising order, so the constant comes first if it is there."""
+    pattern: Pattern
     coefficients: Floats
     coefficient_error: Floats
     """How far each float64 coefficient may be from `exact()`. This is our rounding, not the model's."""
@@ -65,23 +65,25 @@ class AffineForm:
     term_sizes: Floats
     """The sizes of all that went into the current run, added up without cancellation."""
     run_roundoff: Floats
-    """[entries, 1]: the sum of the roundoffs of the current run."""
+    """[rows, 1]: the sum of the roundoffs of the current run."""
     exact: Callable[[], Fractions] = field(repr=False)
     gain: float = 1.0
     """How many times as large as the variables the operands of the run's dot products may be. A fused
     weight that underflows loses that much more."""
 
     def __len__(self) -> int:
-        return len(self.coefficients)
+        return self.pattern.shape[0]
 
     @property
     def is_constant(self) -> bool:
         return not self.columns.any()
 
+    @property
+    def matrices(self) -> tuple[Floats, Floats, Floats, Floats]:
+        return self.coefficients, self.coefficient_error, self.runtime_error, self.term_sizes
+
 
 Vector = AffineForm | Variables
-_MATRICES = "coefficients", "coefficient_error", "runtime_error", "term_sizes"
-_BY_ENTRY = *_MATRICES, "run_roundoff"
 
 
 class _Once:
@@ -98,95 +100,99 @@ class _Once:
 
 
 def _new_run(
-    columns: Indices, values: Floats, error: Floats, runtime_error: Floats, exact: Callable[[], Fractions]
+    columns: Indices,
+    pattern: Pattern,
+    values: Floats,
+    error: Floats,
+    runtime_error: Floats,
+    exact: Callable[[], Fractions],
 ) -> AffineForm:
     """Makes a form whose run is empty, from its coefficients and their two errors."""
     sizes = np.abs(values)
     sizes += error
     sizes += runtime_error
-    return AffineForm(columns, values, error, runtime_error, sizes, np.zeros((len(values), 1)), _Once(exact))
+    roundoff = np.zeros((pattern.shape[0], 1))
+    return AffineForm(columns, pattern, values, error, runtime_error, sizes, roundoff, _Once(exact))
 
 
 def constant(values: Rationals) -> AffineForm:
-    nearest, error = values.nearest[:, None], values.error[:, None]
-    return _new_run(_CONSTANT, nearest, error, np.zeros(nearest.shape), lambda: values.fractions[:, None])
+    nearest, error, pattern = values.nearest[:, None], values.error[:, None], Full((values.shape[0], 1))
+    return _new_run(_CONSTANT, pattern, nearest, error, pattern.zeros(), lambda: values.fractions[:, None])
 
 
-def dense(x: Vector) -> AffineForm:
+def as_form(x: Vector) -> AffineForm:
     if isinstance(x, AffineForm):
         return x
-    columns = np.unique(x.numbers)
-    require_room(len(x) * len(columns))
-    ones = (x.numbers[:, None] == columns).astype(np.float64)
-    return _new_run(columns, ones, np.zeros_like(ones), np.zeros_like(ones), lambda: to_fractions(ones))
+    columns = patterns.distinct(x.numbers)
+    pattern, ones = patterns.one_per_row(np.searchsorted(columns, x.numbers), len(columns))
+    return _new_run(columns, pattern, ones, pattern.zeros(), pattern.zeros(), lambda: to_fractions(ones))
 
 
 def end_run(x: Vector) -> AffineForm:
     """Moves the run's rounding into `runtime_error`, for a value that the runtime must hold as one number."""
-    x = dense(x)
+    x = as_form(x)
     if not x.run_roundoff.any():
         return x
-    runtime_error = np.expm1(x.run_roundoff) * x.term_sizes
+    runtime_error = x.pattern.by_row(np.expm1(x.run_roundoff)) * x.term_sizes
     runtime_error += x.runtime_error
-    return _new_run(x.columns, x.coefficients, x.coefficient_error, runtime_error, x.exact)
+    return _new_run(x.columns, x.pattern, x.coefficients, x.coefficient_error, runtime_error, x.exact)
 
 
 def with_error(x: Vector, absolute: float, relative: float) -> AffineForm:
     """Lets the model miss the value by a further `absolute + relative * abs(value)`."""
     x = with_constant(end_run(x))
     runtime_error = x.runtime_error + relative * x.term_sizes
-    runtime_error[:, 0] += absolute
-    return _new_run(x.columns, x.coefficients, x.coefficient_error, runtime_error, x.exact)
+    runtime_error[x.pattern.firsts] += absolute
+    return _new_run(x.columns, x.pattern, x.coefficients, x.coefficient_error, runtime_error, x.exact)
 
 
 def with_constant(x: AffineForm) -> AffineForm:
-    """Gives the form the constant's column, if it has none."""
-    return _spread(x, np.concatenate([_CONSTANT, x.columns]), slice(1, None)) if x.columns[0] else x
+    """Gives each row an entry for the constant, which `pattern.firsts` then indexes."""
+    if x.columns[0]:
+        x = _widened(x, np.concatenate([_CONSTANT, x.columns]))
+    return _moved(x, x.columns, *patterns.with_first_column(x.pattern))
 
 
-def _widened(x: AffineForm, more: Indices) -> AffineForm:
-    """Gives the form columns for more variables."""
-    columns = np.union1d(x.columns, more)
+def _widened(x: AffineForm, columns: Indices) -> AffineForm:
+    """Gives the form these columns, among which are its own."""
     if len(columns) == len(x.columns):
         return x
-    return _spread(x, columns, as_slice(np.searchsorted(columns, x.columns)))
+    return _moved(x, columns, *patterns.spread(x.pattern, np.searchsorted(columns, x.columns), len(columns)))
 
 
-def _spread(x: AffineForm, columns: Indices, positions: Indices | slice) -> AffineForm:
-    """Puts the form's columns at these positions among `columns`, with zeros between them."""
-    require_room(len(x) * len(columns))
-
-    def spread(matrix: np.ndarray) -> np.ndarray:
-        wide = np.zeros((len(matrix), len(columns)), matrix.dtype)
-        wide[:, positions] = matrix
-        return wide
-
-    matrices = {name: spread(getattr(x, name)) for name in _MATRICES}
-    exact = _Once(lambda: spread(x.exact()))
-    return AffineForm(columns, **matrices, run_roundoff=x.run_roundoff, exact=exact, gain=x.gain)
+def _moved(
+    x: AffineForm, columns: Indices, pattern: Pattern, move: Move, index: Indices | slice = slice(None)
+) -> AffineForm:
+    """Returns the rows `index` of the form, stored in another pattern."""
+    if pattern is x.pattern:
+        return x
+    values, error, runtime_error, sizes = map(move, x.matrices)
+    roundoff, exact = x.run_roundoff[index], _Once(lambda: move(x.exact()))
+    return AffineForm(columns, pattern, values, error, runtime_error, sizes, roundoff, exact, x.gain)
 
 
-def as_slice(positions: Indices) -> Indices | slice:
-    """Turns many consecutive positions into a slice, which is copied many times faster."""
-    is_slice = len(positions) >= _SHORTEST_SLICE and bool(np.all(np.diff(positions) == 1))
-    return slice(positions[0], positions[-1] + 1) if is_slice else positions
+def _aligned(x: AffineForm, y: AffineForm) -> tuple[AffineForm, AffineForm]:
+    """Gives two forms the same columns and pattern."""
+    columns = patterns.distinct(np.concatenate([x.columns, y.columns]))
+    x, y = _widened(x, columns), _widened(y, columns)
+    pattern, from_x, from_y = patterns.union(x.pattern, y.pattern)
+    return _moved(x, columns, pattern, from_x), _moved(y, columns, pattern, from_y)
 
 
 def rows(x: AffineForm, index: Indices) -> AffineForm:
-    require_room(len(index) * len(x.columns))
-    arrays = {name: getattr(x, name)[index] for name in _BY_ENTRY}
-    return AffineForm(x.columns, **arrays, exact=_Once(lambda: x.exact()[index]), gain=x.gain)
+    return _moved(x, x.columns, *patterns.take_rows(x.pattern, index), index)
 
 
 def stacked(parts: Sequence[AffineForm]) -> AffineForm:
     if len(parts) == 1:
         return parts[0]
-    columns = reduce(np.union1d, (part.columns for part in parts))
-    require_room(sum(map(len, parts)) * len(columns))
-    wide = [_widened(part, columns) for part in parts]
-    arrays = {name: np.concatenate([getattr(part, name) for part in wide]) for name in _BY_ENTRY}
-    exact = _Once(lambda: np.concatenate([part.exact() for part in wide]))
-    return AffineForm(columns, **arrays, exact=exact, gain=max(part.gain for part in wide))
+    columns = patterns.distinct(np.concatenate([part.columns for part in parts]))
+    places = [np.searchsorted(columns, part.columns) for part in parts]
+    pattern, join = patterns.stack([part.pattern for part in parts], places, len(columns))
+    values, error, runtime_error, sizes = map(join, zip(*(part.matrices for part in parts), strict=True))
+    roundoff, gain = np.concatenate([part.run_roundoff for part in parts]), max(part.gain for part in parts)
+    exact = _Once(lambda: join([part.exact() for part in parts]))
+    return AffineForm(columns, pattern, values, error, runtime_error, sizes, roundoff, exact, gain)
 
 
 def gather(sources: Sequence[Vector], index: Indices) -> Vector:
@@ -199,7 +205,7 @@ def gather(sources: Sequence[Vector], index: Indices) -> Vector:
     parts = []
     for origin in np.unique(origins):
         x, wanted = sources[origin], index[origins == origin] - starts[origin]
-        parts.append(rows(x, wanted) if isinstance(x, AffineForm) else dense(gather([x], wanted)))
+        parts.append(rows(x, wanted) if isinstance(x, AffineForm) else as_form(gather([x], wanted)))
     if len(parts) == 1:
         return parts[0]
     return rows(stacked(parts), np.argsort(np.argsort(origins, kind="stable")))
@@ -214,7 +220,7 @@ def _rounded(x: AffineForm, number_type: NumberType, roundings: Floats | int, ga
         return x
     x = with_constant(x)
     lost = number_type.smallest_normal * gain * (x.term_sizes > 0)
-    lost[:, :1] += number_type.smallest_normal * 2 * roundings
+    lost[x.pattern.firsts] += number_type.smallest_normal * 2 * roundings
     roundoff = x.run_roundoff + roundings * number_type.roundoff
     runtime_error, sizes = x.runtime_error + lost, x.term_sizes + lost
     return replace(x, runtime_error=runtime_error, term_sizes=sizes, run_roundoff=roundoff)
@@ -222,7 +228,7 @@ def _rounded(x: AffineForm, number_type: NumberType, roundings: Floats | int, ga
 
 def rounded_product(x: Variables, number_type: NumberType) -> Vector:
     """Begins a run with the rounding of a product. If a factor is constant, it is that of a scaling."""
-    return x if number_type is NumberType.EXACT else _rounded(dense(x), number_type, _SCALING_ROUNDINGS)
+    return x if number_type is NumberType.EXACT else _rounded(as_form(x), number_type, _SCALING_ROUNDINGS)
 
 
 def _flushed(sizes: Floats, number_type: NumberType) -> Floats:
@@ -245,33 +251,35 @@ def _two_sum(a: Floats, b: Floats) -> tuple[Floats, Floats]:
 
 def _shifted(x: AffineForm, shift: AffineForm) -> AffineForm:
     """Adds a constant exactly. Both forms' runs have ended."""
-    require_room(x.coefficients.size)
+    require_room(x.pattern.count)
     values, error, runtime_error = x.coefficients.copy(), x.coefficient_error.copy(), x.runtime_error.copy()
-    values[:, :1], lost = _two_sum(x.coefficients[:, :1], shift.coefficients)
-    error[:, :1] = x.coefficient_error[:, :1] + shift.coefficient_error + lost
-    runtime_error[:, :1] += shift.runtime_error
+    firsts = x.pattern.firsts
+    values[firsts], lost = _two_sum(x.coefficients[firsts], shift.coefficients)
+    error[firsts] = x.coefficient_error[firsts] + shift.coefficient_error + lost
+    runtime_error[firsts] += shift.runtime_error
 
     def exact() -> Fractions:
-        return np.hstack([x.exact()[:, :1] + shift.exact(), x.exact()[:, 1:]])
+        sums = x.exact().copy()
+        sums[firsts] += shift.exact()
+        return sums
 
-    return _new_run(x.columns, values, error, runtime_error, exact)
+    return _new_run(x.columns, x.pattern, values, error, runtime_error, exact)
 
 
 def add(x: Vector, y: Vector, number_type: NumberType = NumberType.EXACT) -> AffineForm:
     """Adds two vectors. An exact sum ends their runs, and a rounded one joins them into one."""
-    x, y = (end_run(x), end_run(y)) if number_type is NumberType.EXACT else (dense(x), dense(y))
+    x, y = (end_run(x), end_run(y)) if number_type is NumberType.EXACT else (as_form(x), as_form(y))
     if y.is_constant and number_type is NumberType.EXACT:
         return _shifted(with_constant(x), y)
-    a, b = _widened(x, y.columns), _widened(y, x.columns)
-    require_room(a.coefficients.size)
+    a, b = _aligned(x, y)
     values, lost = _two_sum(a.coefficients, b.coefficients)
     error, runtime_error = a.coefficient_error + b.coefficient_error + lost, a.runtime_error + b.runtime_error
     exact = _Once(lambda: a.exact() + b.exact())
     if number_type is NumberType.EXACT:
-        return _new_run(a.columns, values, error, runtime_error, exact)
+        return _new_run(a.columns, a.pattern, values, error, runtime_error, exact)
     sizes, roundoff = a.term_sizes + b.term_sizes, a.run_roundoff + b.run_roundoff
     gain = max(a.gain, b.gain)
-    total = AffineForm(a.columns, values, error, runtime_error, sizes, roundoff, exact, gain)
+    total = AffineForm(a.columns, a.pattern, values, error, runtime_error, sizes, roundoff, exact, gain)
     return _rounded(total, number_type, 1)
 
 
@@ -279,11 +287,12 @@ def scale(
     x: Vector, factors: Rationals, number_type: NumberType = NumberType.EXACT, irrational: bool = False
 ) -> AffineForm:
     """Multiplies each entry by its factor, within the current run. A factor of 1 or -1 rounds nothing."""
-    x = dense(x)
-    require_room(x.coefficients.size)
-    nearest = factors.nearest[:, None]
+    x = as_form(x)
+    require_room(x.pattern.count)
+    by_row = x.pattern.by_row
+    nearest = by_row(factors.nearest[:, None])
     root_error = np.abs(nearest) * (2 * float(IRRATIONAL_RADIUS) * irrational)
-    factor_error = factors.error[:, None] + root_error
+    factor_error = by_row(factors.error[:, None]) + root_error
     size, magnitude = np.abs(nearest) + factor_error, np.abs(x.coefficients)
     values = x.coefficients * nearest
     is_inexact = np.abs(np.frexp(nearest)[0]) != 0.5  # A product with a power of two is exact.
@@ -298,44 +307,55 @@ def scale(
         coefficient_error=error + lost,
         runtime_error=runtime_error,
         term_sizes=size * x.term_sizes + _underflow(size, x.term_sizes) + lost,
-        exact=_Once(lambda: x.exact() * factors.fractions[:, None]),
+        exact=_Once(lambda: x.exact() * by_row(factors.fractions[:, None])),
     )
-    if np.all(size == 1) and not factor_error.any() and not irrational:
+    if np.all(np.abs(factors.nearest) == 1) and not factors.error.any() and not irrational:
         return scaled
     return _rounded(scaled, number_type, _SCALING_ROUNDINGS, x.gain)
 
 
 def linear(x: Vector, weights: Rationals, number_type: NumberType = NumberType.EXACT) -> AffineForm:
     """Multiplies by a matrix. This ends the operand's run and begins a new one."""
+    weights = _in_use(weights)
+    pattern, stored = weights.pattern, weights.stored
     if isinstance(x, Variables) and x.are_in_order:
-        require_room(weights.nearest.size)
-        zero = np.zeros(weights.shape)
-        result = _new_run(x.numbers, weights.nearest, weights.error, zero, lambda: weights.fractions)
+        require_room(pattern.count)
+        zeros = pattern.zeros()
+        result = _new_run(x.numbers, pattern, stored.nearest, stored.error, zeros, lambda: stored.fractions)
     else:
         operand = end_run(x)
-        require_room(weights.shape[0] * len(operand.columns))
-        size, magnitude = np.abs(weights.nearest) + weights.error, np.abs(operand.coefficients)
-        # Our float64 product rounds each term at most once for each entry of the operand.
-        error = size @ (operand.coefficient_error + (len(operand) + 1) * ROUNDOFF * magnitude)
+        times = MatrixProduct(pattern, operand.pattern)
+        size, magnitude = np.abs(stored.nearest) + stored.error, np.abs(operand.coefficients)
+        # Our float64 product rounds each term at most once for each weight of its row.
+        error = times(size, operand.coefficient_error + (pattern.longest_row + 1) * ROUNDOFF * magnitude)
         lost = _underflow(size, magnitude, operand.coefficient_error)
-        runtime_error = size @ operand.runtime_error
+        runtime_error = times(size, operand.runtime_error)
         if number_type is not NumberType.EXACT:
-            runtime_error += _flushed(size, number_type) @ operand.term_sizes
+            runtime_error += times(_flushed(size, number_type), operand.term_sizes)
+        product = times.pattern
         result = AffineForm(
             columns=operand.columns,
-            coefficients=weights.nearest @ operand.coefficients,
-            coefficient_error=error + weights.error @ magnitude + lost,
+            pattern=product,
+            coefficients=times(stored.nearest, operand.coefficients),
+            coefficient_error=error + times(stored.error, magnitude) + lost,
             runtime_error=runtime_error + _underflow(size, operand.runtime_error),
-            term_sizes=size @ operand.term_sizes + _underflow(size, operand.term_sizes) + lost,
-            run_roundoff=np.zeros((len(size), 1)),
-            exact=_Once(lambda: from_matrix(weights.matrix * to_matrix(operand.exact()))),
+            term_sizes=times(size, operand.term_sizes) + _underflow(size, operand.term_sizes) + lost,
+            run_roundoff=np.zeros((pattern.shape[0], 1)),
+            exact=_Once(lambda: multiply_exactly(weights, operand.pattern, operand.exact(), product)),
             gain=1.0 if number_type is NumberType.EXACT else _operand_gain(operand),
         )
     return result if number_type is NumberType.EXACT else _rounded(result, number_type, _roundings(weights))
 
 
+def _in_use(weights: Rationals) -> Rationals:
+    """Writes out the zeros of sparse weights if this thread is `staying_full`."""
+    if isinstance(weights.pattern, Sparse) and patterns.stays_full():
+        return Rationals(weights.fractions if weights.stored.error.any() else weights.nearest)
+    return weights
+
+
 def _operand_gain(operand: AffineForm) -> float:
-    return max(float(operand.term_sizes.sum(axis=0).max()), 1.0)
+    return max(float(operand.pattern.column_sums(operand.term_sizes).max()), 1.0)
 
 
 def with_scaled_underflow(x: AffineForm, weights: Rationals, kind: NumberType, scaling: float) -> AffineForm:
@@ -343,14 +363,14 @@ def with_scaled_underflow(x: AffineForm, weights: Rationals, kind: NumberType, s
     if scaling <= 1:
         return x
     x = with_constant(x)
-    lost = np.zeros(x.runtime_error.shape)
-    lost[:, :1] = 2 * _roundings(weights) * scaling * accumulator_of(kind).smallest_normal
+    lost = x.pattern.zeros()
+    lost[x.pattern.firsts] = 2 * _roundings(weights) * scaling * accumulator_of(kind).smallest_normal
     return replace(x, runtime_error=x.runtime_error + lost, term_sizes=x.term_sizes + lost)
 
 
 def _roundings(weights: Rationals) -> Floats:
     """Counts the roundings of each dot product, [rows, 1]. Adding an exact zero rounds nothing."""
-    counts: Floats = np.count_nonzero(weights.nearest, axis=1)[:, None] + 1.0
+    counts: Floats = weights.pattern.row_counts(weights.stored.nearest != 0)[:, None] + 1.0
     return counts
 
 
@@ -358,26 +378,27 @@ def affine(x: Vector, weights: Rationals, bias: Rationals, number_type: NumberTy
     """Computes `add(linear(x, weights), constant(bias))` with few copies, since most weights pass here."""
     if not (isinstance(x, Variables) and x.are_in_order):
         return add(linear(x, weights, number_type), constant(bias), number_type)
-    require_room(weights.nearest.size + len(bias.nearest))
-    values = np.column_stack([bias.nearest, weights.nearest])
-    error, runtime_error = np.zeros(values.shape), np.zeros(values.shape)  # Unwritten zeros take no memory.
-    sizes, roundoff = np.abs(values), np.zeros((len(values), 1))
-    if bias.error.any() or weights.error.any():
-        error = np.column_stack([bias.error, weights.error])
+    weights = _in_use(weights)
+    (pattern, join), stored = patterns.behind_new_column(weights.pattern), weights.stored
+    values = join(bias.nearest, stored.nearest)
+    error, runtime_error = pattern.zeros(), pattern.zeros()  # Unwritten zeros take no memory.
+    sizes, roundoff = np.abs(values), np.zeros((pattern.shape[0], 1))
+    if bias.error.any() or stored.error.any():
+        error = join(bias.error, stored.error)
         sizes += error
     if number_type is not NumberType.EXACT:
         # What `_rounded` adds for the dot product, and again for the sum.
         roundings, tiny = _roundings(weights), number_type.smallest_normal
         np.multiply(sizes > 0, 2 * tiny, out=runtime_error)
-        runtime_error[:, :1] = tiny * (2 * roundings + 3)
+        runtime_error[pattern.firsts] = tiny * (2 * roundings + 3)
         sizes += runtime_error
         roundoff = (roundings + 1) * number_type.roundoff
-    exact = _Once(lambda: np.column_stack([bias.fractions, weights.fractions]))
-    return AffineForm(np.append(_CONSTANT, x.numbers), values, error, runtime_error, sizes, roundoff, exact)
+    columns, exact = np.append(_CONSTANT, x.numbers), _Once(lambda: join(bias.fractions, stored.fractions))
+    return AffineForm(columns, pattern, values, error, runtime_error, sizes, roundoff, exact)
 
 
 def negated(x: Vector) -> AffineForm:
-    form = dense(x)
+    form = as_form(x)
     return replace(form, coefficients=-form.coefficients, exact=_Once(lambda: -form.exact()))
 
 

@@ -97,8 +97,8 @@ def first_fused_overflow(sizes: Mapping[ir.Node, Floats]) -> ir.Node | None:
             else _Run(max(float(size.max()), 1.0))
         )
         if isinstance(node, ir.Linear) and _is_rounded(node):
-            before, count, weights = since_product[args[0]], args[0].size, node.weights.nearest
-            weight = max(float(weights.max()), -float(weights.min()))
+            before, count, weights = since_product[args[0]], args[0].size, node.weights.stored.nearest
+            weight = max(float(weights.max(initial=0)), -float(weights.min(initial=0)))
             growth = max(count * weight, 1.0) * math.exp(count * wide.roundoff)
             with_product[node] = _Run(before.largest * growth, before.least, weight, before.is_scaled)
         elif is_in_run and any(arg in with_product for arg in args):

@@ -115,10 +115,10 @@ def _gather(node: ir.Gather, *parts: _Run) -> _Run:
 
 
 def _linear(node: ir.Linear, x: _Run) -> _Run:
-    up, down = _parts(node.weights)
-    ends = np.column_stack([x.low, x.high, np.minimum(x.low, 0), np.maximum(x.high, 0)])
-    low, high, negative, positive = (up @ ends + down @ ends[:, [1, 0, 3, 2]]).T
-    gain = len(ends) * max(float(up.max(initial=1.0)), -float(down.min(initial=0.0)))
+    (up, down), times = _parts(node.weights.stored), node.weights.pattern.times
+    ends = np.array([x.low, x.high, np.minimum(x.low, 0), np.maximum(x.high, 0)])
+    low, high, negative, positive = times(up, ends) + times(down, ends[[1, 0, 3, 2]])
+    gain = len(x.low) * max(float(up.max(initial=1.0)), -float(down.min(initial=0.0)))
     return _Run(low, high, negative, positive, 0.0, gain * x.reach)
 
 

@@ -29,7 +29,9 @@ from verifier.core.network.layers import Layers
 from verifier.core.network.magnitudes import grows_freely, magnitudes
 from verifier.core.network.neurons import Arrangement, Block, Neurons
 from verifier.core.network.number_types import NumberType
+from verifier.core.network.patterns import staying_full
 from verifier.core.network.rationals import Rationals
+from verifier.core.network.sparse_rationals import matrix_of_entries
 from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.caching import WeakCache
 from verifier.runtime.errors import UnsupportedModelError
@@ -70,7 +72,7 @@ def lower_to_layers(
     """
     require_ieee_mode()
     cache = _CACHES[deployed, format1].get(input, _Cache)
-    with np.errstate(over="ignore", invalid="ignore", under="ignore"):
+    with np.errstate(over="ignore", invalid="ignore", under="ignore"), staying_full(format1):
         return _Lowering(input, max_abs, deployed, format1, cache).layers(output, keep, signs_only)
 
 
@@ -195,7 +197,7 @@ class _Lowering:
         """Gives a sum identity neurons, so that rounding scales with its value and not with its terms."""
         if self.type_of(node) is NumberType.EXACT or isinstance(x, Variables):
             return x
-        if np.count_nonzero(x.coefficients, axis=1).max() <= 1:
+        if x.pattern.row_counts(x.coefficients != 0).max() <= 1:
             return x
         return self.neurons.add(x, Activation.IDENTITY)
 
@@ -335,9 +337,9 @@ class _Lowering:
         pairs = np.column_stack([np.full(len(incumbents), self.neurons.count), incumbents, challengers])
         challenger_wins = self.neurons.add(leads, Activation.STEP, pairs=pairs)
         # 1 - 2 * (comparisons lost) is 1 for the winner and at most -1 for the others.
-        positions = np.arange(count)[:, None]
-        weights = Rationals(2.0 * (positions == challengers) - 2.0 * (positions == incumbents))
-        start = forms.constant(Rationals(1.0 - 2.0 * (positions == challengers).sum(axis=1)))
+        rows, columns = np.append(challengers, incumbents), np.tile(np.arange(len(leads)), 2)
+        weights = matrix_of_entries((count, len(leads)), rows, columns, np.repeat([2.0, -2.0], len(leads)))
+        start = forms.constant(Rationals(1.0 - 2.0 * np.bincount(challengers, minlength=count)))
         winner = self.neurons.add(forms.add(forms.linear(challenger_wins, weights), start), Activation.RELU)
         return forms.linear(winner, Rationals(node.values.fractions[None]))
 
@@ -364,21 +366,25 @@ class _Lowering:
         """
         if not any(block.activation in OUTPUT_ACTIVATIONS for block in self.neurons.blocks):
             return outputs
-        used = (outputs.term_sizes != 0) & (outputs.columns != 0)
-        single = np.flatnonzero(used.sum(axis=1) == 1)
+        pattern = outputs.pattern
+        used = (outputs.term_sizes != 0) & pattern.by_column(outputs.columns != 0)
+        single = np.flatnonzero(pattern.row_counts(used) == 1)
         parts, index = [outputs], np.arange(len(outputs))
         for row in single:
-            variable = int(outputs.columns[used[row].argmax()])
+            columns, entries = pattern.row(row)
+            variable = int(outputs.columns[columns[used[entries].argmax()]])
             block = self.neurons.block_of(variable)
             if block is None or block.activation not in OUTPUT_ACTIVATIONS:
                 continue
             form = forms.with_constant(forms.rows(outputs, np.array([row])))
-            column = int(np.searchsorted(form.columns, variable))
-            offset, gain = form.exact()[0, [0, column]]
+            columns, entries = form.pattern.row(0)
+            both = [0, int(np.searchsorted(form.columns[columns], variable))]
+            offset, gain = form.exact()[entries][both]
             if not gain or not np.isfinite(form.runtime_error).all():
                 continue
+            offset_error, gain_error = form.runtime_error[entries][both]
             # The activation is at most 2 in size, however it is rounded.
-            slack = Fraction(2.001 * form.runtime_error[0, column] + 1.001 * form.runtime_error[0, 0])
+            slack = Fraction(2.001 * gain_error + 1.001 * offset_error)
             slack += abs(gain) * Fraction(runtime_error(block.activation, block.roundoff, 0.0))
             z = forms.rows(block.preactivations, np.array([variable - block.first]))
             limit = threshold_below(block.activation, gain, offset + slack)
@@ -388,7 +394,7 @@ class _Lowering:
                 signed = z if gain > 0 else forms.negated(z)
                 parts.append(forms.subtract(signed, forms.constant(Rationals([limit]))))
             index[row] = len(outputs) + len(parts) - 2
-        return outputs if len(parts) == 1 else forms.dense(forms.gather(parts, index))
+        return outputs if len(parts) == 1 else forms.as_form(forms.gather(parts, index))
 
 
 def _is_affine(node: ir.Node) -> bool:

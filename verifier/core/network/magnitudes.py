@@ -16,10 +16,16 @@ from verifier.runtime.arrays import Floats
 _ROUNDINGS = 64
 """Soundness: more than any operation rounds, apart from the length of a dot product."""
 
+
+def _linear(node: ir.Linear, x: Floats) -> Floats:
+    sums = node.weights.pattern.times(np.abs(node.weights.stored.nearest), x)
+    return np.asarray(sums * np.exp(len(x) * node.number_type.roundoff))
+
+
 _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Constant: lambda node: np.abs(node.values.nearest),
     ir.Gather: lambda node, *parts: np.concatenate(parts)[node.index],
-    ir.Linear: lambda node, x: np.abs(node.weights.nearest) @ x * np.exp(len(x) * node.number_type.roundoff),
+    ir.Linear: _linear,
     ir.Scale: lambda node, x: np.abs(node.factors.nearest) * x,
     ir.Add: lambda node, x, y: x + y,
     ir.Round: lambda node, x: x,

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from verifier.core.network import forms
+from verifier.core.network import forms, patterns
 from verifier.core.network.activations import Activation
 from verifier.core.network.forms import AffineForm, Variables, Vector
-from verifier.core.network.layers import ROUND_UP, Layer, Layers
+from verifier.core.network.layers import ROUND_UP, Entries, Layer, Layers
+from verifier.core.network.patterns import Array, Full, Move, Pattern, Sparse
 from verifier.core.network.sizes import require_room, require_total
 from verifier.runtime.arrays import Flags, Floats, Indices
 
@@ -119,44 +120,50 @@ class Neurons:
         hidden, start, entries = [], self.inputs, 0
         for _, members in sorted(by_depth.items()):
             hidden.append(_layer(members, position, start))
-            require_total(entries := entries + hidden[-1].coefficients.size)
+            require_total(entries := entries + hidden[-1].pattern.count)
             variables = np.concatenate([block.first + wanted for block, wanted in members])
             position[variables] = start + np.arange(len(variables))
             start += len(variables)
         return tuple(hidden), position, start
 
 
-def _used(form: AffineForm, rows: Indices | slice = slice(None)) -> Flags:
-    """Returns the columns that these rows read."""
-    used: Flags = (form.term_sizes != 0)[rows].any(axis=0)
-    return used
+def _used(form: AffineForm, rows: Indices | None = None) -> Flags:
+    """Returns the columns that these rows read, or that any row does."""
+    is_used = form.term_sizes != 0
+    if rows is not None and len(rows) < len(form):
+        is_wanted = np.zeros((len(form), 1), bool)
+        is_wanted[rows] = True
+        is_used &= form.pattern.by_row(is_wanted)
+    return form.pattern.columns_with(is_used)
 
 
 def _layer(members: Sequence[tuple[Block, Indices]], position: Indices, start: int) -> Layer:
     """Makes one layer of these rows of these blocks, with its columns in the order of `position`."""
     parts = [(block.preactivations, rows) for block, rows in members]
     form = forms.stacked([x if len(rows) == len(x) else forms.rows(x, rows) for x, rows in parts])
-    used = np.flatnonzero(_used(form) & (form.columns != 0))
-    read = position[form.columns[used]]
-    first = int(read.min(initial=start))
-    shape = len(form), start - first + 1
-    sources, targets = forms.as_slice(used), forms.as_slice(read - first)
-    require_room(shape[0] * shape[1])
-
-    def arranged(matrix: np.ndarray) -> np.ndarray:
-        wide = np.zeros(shape, matrix.dtype)
-        wide[:, targets] = matrix[:, sources]
-        if not form.columns[0]:
-            wide[:, -1] = matrix[:, 0]
-        return wide
+    is_used = form.term_sizes != 0
+    used = np.flatnonzero(form.pattern.columns_with(is_used) & (form.columns != 0))
+    first = int(position[form.columns[used]].min(initial=start))
+    shape, places = (len(form), start - first + 1), position[form.columns] - first
+    if patterns.is_better_sparse(shape, int(np.count_nonzero(is_used)) + len(form)):
+        pattern, arranged = _in_compressed_rows(form, is_used, places, shape)
+    else:
+        pattern, arranged = _in_full(form, used, places, shape)
 
     def rounded_up(bounds: Floats) -> Floats:
         if not bounds.any():
-            return np.zeros(shape)
+            return pattern.zeros()
         wide = arranged(bounds)
         wide *= ROUND_UP
         return wide
 
+    entries = Entries(
+        coefficients=arranged(form.coefficients),
+        coefficient_error=rounded_up(form.coefficient_error),
+        runtime_error=rounded_up(form.runtime_error),
+        terms=shape[1],
+        compute_exact=lambda: arranged(form.exact()),
+    )
     sizes = [len(rows) for _, rows in members]
     partners = [
         np.full(len(rows), -1) if block.partners is None else position[block.partners[rows]]
@@ -165,12 +172,41 @@ def _layer(members: Sequence[tuple[Block, Indices]], position: Indices, start: i
     return Layer(
         first_read=first,
         start=start,
-        coefficients=arranged(form.coefficients),
-        coefficient_error=rounded_up(form.coefficient_error),
-        runtime_error=rounded_up(form.runtime_error),
+        pattern=pattern,
+        entries=entries,
         activations=np.repeat([int(block.activation) for block, _ in members], sizes),
         roundoff=np.repeat([block.roundoff for block, _ in members], sizes),
         argmax_pairs=np.concatenate([block.pairs[rows] for block, rows in members]),
         partners=np.concatenate(partners),
-        compute_exact_coefficients=lambda: arranged(form.exact()),
     )
+
+
+def _in_full(
+    form: AffineForm, used: Indices, places: Indices, shape: tuple[int, int]
+) -> tuple[Pattern, Move]:
+    """Moves the used columns to their places, and the constant to the last column."""
+    require_room(shape[0] * shape[1])
+    sources, targets = patterns.as_slice(used), patterns.as_slice(places[used])
+
+    def move(values: Array) -> Array:
+        matrix, wide = form.pattern.dense(values), np.zeros(shape, values.dtype)
+        wide[:, targets] = matrix[:, sources]
+        if not form.columns[0]:
+            wide[:, -1] = matrix[:, 0]
+        return wide
+
+    return Full(shape), move
+
+
+def _in_compressed_rows(
+    form: AffineForm, is_used: Flags, places: Indices, shape: tuple[int, int]
+) -> tuple[Pattern, Move]:
+    """Moves the used entries to the places of their columns, and gives each row a bias in the last one."""
+    used, pick = form.pattern.where(is_used)
+    places = np.where(form.columns == 0, shape[1] - 1, places)
+    sources = used.rows * shape[1] + places[used.columns]
+    positions = patterns.distinct(np.concatenate([sources, np.arange(1, shape[0] + 1) * shape[1] - 1]))
+    require_room(len(positions))
+    pattern = Sparse.of_positions(shape, positions)
+    put = patterns.into(pattern, np.searchsorted(positions, sources))
+    return pattern, lambda values: put(pick(values))

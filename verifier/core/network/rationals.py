@@ -7,10 +7,12 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from flint import arb, ctx, fmpq, fmpq_mat, fmpz, fmpz_mat
+from flint import arb, arb_mat, ctx, fmpq, fmpq_mat, fmpz, fmpz_mat
 from numpy.typing import ArrayLike
 
-from verifier.runtime.arrays import Floats, Fractions
+from verifier.core.network.patterns import Full, Pattern
+from verifier.runtime import memory
+from verifier.runtime.arrays import Flags, Floats, Fractions, Indices
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.float_mode import require_ieee_mode
@@ -19,6 +21,8 @@ Number = Any
 """A `flint.fmpq`, or a `flint.arb` ball around an irrational number. Balls compare true only if surely so."""
 PRECISION = 256
 """Bits of a ball's midpoint."""
+_BYTES_PER_INTEGER = 160
+"""The memory that turning a float into an integer takes."""
 
 
 class _HighPrecision:
@@ -85,9 +89,9 @@ class Rationals:
         """The numbers as a flint matrix, for fast exact products. The array must have two dimensions."""
         return fmpq_mat(self.shape[0], self.shape[1], self.numbers)
 
-    @cached_property
-    def over_one_denominator(self) -> tuple[fmpz_mat, fmpz]:
-        """`matrix` as integers and their denominator, which is quickest to multiply with many vectors."""
+    def as_integers(self) -> tuple[list[int], int]:
+        """Returns the numbers over one denominator: the numerators, flattened, and the denominator."""
+        memory.require(self.nearest.size * _BYTES_PER_INTEGER, "exact arithmetic")  # Flint would abort.
         if not self.error.any() and self.nearest.any():
             digits = 24 if _are_float32(self.nearest) else 53
             exponents = np.frexp(self.nearest[self.nearest != 0])[1]
@@ -96,12 +100,47 @@ class Rationals:
                 whole = np.ldexp(self.nearest, scale).ravel()
                 # Flint keeps such a number in one word, and numpy converts them all at once.
                 are_short = exponents.max() + scale <= 62
-                integers = whole.astype(np.int64).tolist() if are_short else [*map(int, whole.tolist())]
-                return fmpz_mat(self.shape[0], self.shape[1], integers), fmpz(2) ** scale
-        return self.matrix.numer_denom()
+                return whole.astype(np.int64).tolist() if are_short else [*map(int, whole.tolist())], 2**scale
+        numerators, denominator = fmpq_mat(1, self.nearest.size, self.numbers).numer_denom()
+        return [*map(int, numerators.entries())], int(denominator)
+
+    @cached_property
+    def over_one_denominator(self) -> tuple[fmpz_mat, fmpz]:
+        """`matrix` as integers and their denominator, which is quickest to multiply with many vectors."""
+        integers, denominator = self.as_integers()
+        return fmpz_mat(self.shape[0], self.shape[1], integers), fmpz(denominator)
+
+    def times_exactly(self, x: list[Number]) -> list[Number]:
+        """Multiplies the matrix by a vector of fractions or balls."""
+        weights, denominator = self.over_one_denominator
+        if all(isinstance(value, fmpq) for value in x):
+            column, divisor = fmpq_mat(len(x), 1, x).numer_denom()
+            return list((fmpq_mat(weights * column) / (denominator * divisor)).entries())
+        return [value / denominator for value in (arb_mat(weights) * arb_mat(len(x), 1, x)).entries()]
 
     @property
-    def exact_content(self) -> Floats | Fractions:
+    def pattern(self) -> Pattern:
+        """Which entries of the matrix are stored."""
+        return Full((self.shape[0], self.shape[1]))
+
+    @property
+    def stored(self) -> "Rationals":
+        """The entries of `pattern`. Read a matrix through these two, and it costs what its non-zeros do."""
+        return self
+
+    @property
+    def are_nonzero(self) -> Flags:
+        return np.asarray((self.nearest != 0) | (self.error != 0))
+
+    def row(self, index: int) -> tuple[Indices, Floats | Fractions]:
+        """Returns the columns in which a row of the matrix is not zero, and its exact numbers there."""
+        (columns, entries), stored = self.pattern.row(index), self.stored
+        values = (stored.fractions if stored.error[entries].any() else stored.nearest)[entries]
+        return columns[values != 0], values[values != 0]
+
+    @property
+    def exact_content(self) -> Any:
+        """The exact numbers, as floats if they all are floats."""
         return self.fractions if self.error.any() else self.nearest
 
     def are_all(self, number: float) -> bool:

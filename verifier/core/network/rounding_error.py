@@ -18,9 +18,9 @@ def output_rounding_error(layers: Layers, preactivation_sizes: Floats) -> float:
     sizes, errors = preactivation_sizes.copy(), np.zeros(len(preactivation_sizes))
 
     def preactivation_errors(layer: Layer) -> Floats:
-        read = slice(layer.first_read, layer.start)
-        passed_on = (layer.abs_coefficients + layer.coefficient_error)[:, :-1] @ errors[read]
-        total = passed_on + layer.runtime_error[:, :-1] @ sizes[read] + layer.runtime_error[:, -1]
+        read, entries = slice(layer.first_read, layer.start), layer.entries
+        passed_on = layer.times(entries.abs_coefficients + entries.coefficient_error, errors[read])
+        total = passed_on + layer.affine(entries.runtime_error, sizes[read])
         return total * ROUND_UP + UNDERFLOW
 
     for layer in layers.hidden:

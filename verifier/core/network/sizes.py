@@ -1,30 +1,47 @@
-"""Limits on the size of a lowered network. Past one, the refusal comes before the memory is taken."""
+"""Limits on the size of a lowered network. Past one, the refusal comes before the memory is taken.
+
+An entry is one that is stored: a matrix of mostly zeros counts its non-zeros, and any other counts in full.
+"""
 
 from verifier.runtime import memory
 from verifier.runtime.errors import UnsupportedModelError
 
 MAX_OPERATION_ENTRIES = 21_000_000
-"""Entries of one operation as a dense matrix: the largest that a model may hold, with its biases."""
+"""Entries of one operation: the largest that a model may hold, with its biases."""
 MAX_LOWERED_ENTRIES = 50_000_000
-"""Entries of all layers together. A skip connection makes a layer as wide as all that it reaches across."""
+"""Entries of all layers together."""
 
 _BYTES_PER_ENTRY = 80
 """Four matrices of float64, and the temporaries that make them."""
 
 
+class TooLargeInFullError(UnsupportedModelError):
+    """A method that needs dense matrices was given a sparse network whose zeros are too many to write out."""
+
+
 def require_room(entries: int) -> None:
-    """Raises an error unless one more dense matrix of this size is within the limit and the memory."""
-    _require_at_most(entries, MAX_OPERATION_ENTRIES)
+    """Raises an error unless one more matrix of this size is within the limit and the memory."""
+    _require_at_most(entries, MAX_OPERATION_ENTRIES, "in one operation")
     memory.require(entries * _BYTES_PER_ENTRY, "the network")
 
 
 def require_total(entries: int) -> None:
-    _require_at_most(entries, MAX_LOWERED_ENTRIES)
+    _require_at_most(entries, MAX_LOWERED_ENTRIES, "in all layers")
 
 
-def _require_at_most(entries: int, limit: int) -> None:
+def require_dense_view(entries: int) -> None:
+    """Raises an error unless a sparse matrix of this size may be written out with its zeros."""
+    if entries > MAX_OPERATION_ENTRIES:
+        raise TooLargeInFullError(
+            f"too large for a method that needs dense layers: with its zeros the network has {entries:,} "
+            f"weights or more, and the limit is {MAX_OPERATION_ENTRIES:,}"
+        )
+    memory.require(entries * 8, "the network")
+
+
+def _require_at_most(entries: int, limit: int, where: str) -> None:
     if entries > limit:
         raise UnsupportedModelError(
-            f"too large: the policy and its conditions make {entries:,} entries in dense layers, "
+            f"too large: the policy and its conditions make {entries:,} weights {where}, "
             f"and the limit is {limit:,}"
         )

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from verifier.core.network import build, ir
+from verifier.core.network.sparse_rationals import matrix_of_entries
 
 
 def sparse_linear(
@@ -21,8 +22,5 @@ def sparse_linear(
     The three arrays broadcast. No position may come twice, since each term of a sum is rounded on its own.
     """
     rows, columns, values = (a.ravel() for a in np.broadcast_arrays(rows, columns, np.asarray(values)))
-    if len(np.unique(rows * x.size + columns)) < len(rows):
-        raise ValueError("a position of a sparse matrix is given twice")
-    matrix = np.zeros((size, x.size), values.dtype)
-    matrix[rows, columns] = values
-    return build.linear(x, matrix, **origin)
+    weights = matrix_of_entries((size, x.size), rows.astype(np.int64), columns.astype(np.int64), values)
+    return ir.Linear(size=size, args=(x,), weights=weights, **origin)

@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from verifier.core.network import build, ir
+from verifier.core.network.sparse_rationals import matrix_of
+from verifier.core.network.weights import sparse_linear
 from verifier.core.onnx import limits, tensors
 from verifier.core.onnx.call import Converter, NodeCall, require_one_type
 from verifier.core.onnx.tensors import Array, Symbolic, Tensor, Value, flat, known, move
@@ -16,15 +18,24 @@ def weighted_sums(call: NodeCall, x: Tensor, indices: Indices, weights: Array) -
     """Sums `weights * x.flat[indices]` over the last axis. The index -1 stands for padding."""
     shape = np.broadcast_shapes(indices.shape, weights.shape)
     count = math.prod(shape[:-1])
-    call.counter.add(limits.entries((count, max(x.size, shape[-1]))))
-    matrix = np.zeros((count, x.size + 1))
-    matrix[np.arange(count).reshape(*shape[:-1], 1), indices] = weights
-    node = build.linear(flat(x), matrix[:, :-1], **call.origin(x.dtype))
+    limits.require_at_most(count, limits.MAX_WIDTH, "entries in one layer")
+    call.counter.add(limits.entries(shape))
+    # A certificate's fingerprint tells -0.0 from 0.0.
+    is_kept = (indices >= 0) & ((weights != 0) | np.signbit(weights))
+    rows = np.arange(count).reshape(*shape[:-1], 1)
+    entries = (np.broadcast_to(array, shape)[is_kept] for array in (rows, indices, weights))
+    node = sparse_linear(flat(x), count, *entries, **call.origin(x.dtype))
     return tensors.shaped(node, shape[:-1], x.dtype)
 
 
 def flat_indices(x: Tensor) -> Indices:
     return np.arange(x.size, dtype=np.int64).reshape(x.shape)
+
+
+def _times_matrix(call: NodeCall, x: Tensor, matrix: Array) -> ir.Node:
+    weights = matrix_of(matrix)
+    call.counter.add(weights.pattern.count)
+    return ir.Linear(size=len(matrix), args=(flat(x),), weights=weights, **call.origin(x.dtype))
 
 
 def _matrix_product(call: NodeCall, a: Tensor, b: Tensor) -> Symbolic:
@@ -35,14 +46,16 @@ def _matrix_product(call: NodeCall, a: Tensor, b: Tensor) -> Symbolic:
         raise BadInputError(f"it cannot multiply the shapes {list(a.shape)} and {list(b.shape)}")
     weights = known(b)
     if weights is not None and b.ndim == 2 and a.size == a.shape[-1]:
-        call.counter.add(weights.size)
-        node = build.linear(flat(a), np.ascontiguousarray(weights.T), **call.origin(a.dtype))
+        node = _times_matrix(call, a, weights.T)
         return tensors.shaped(node, (*a.shape[:-1], node.size), a.dtype)
     left, right = (known(a), flat_indices(b)) if weights is None else (flat_indices(a), weights)
     if left is None:
         from verifier.core.onnx import bilinear
 
         return bilinear.matrix_product(call, a, b)
+    if weights is None and a.ndim == 2 and b.size == a.shape[-1]:
+        shape = (*b.shape[:-2], len(left), 1) if b.ndim > 1 else (len(left),)
+        return tensors.shaped(_times_matrix(call, b, left), shape, a.dtype)
     if b.ndim > 1:
         right = right.swapaxes(-1, -2)
     if a.ndim > 1 and b.ndim > 1:

@@ -1,4 +1,4 @@
-"""Converts a convolution to one dense matrix."""
+"""Converts a convolution to one sparse matrix."""
 
 import math
 

@@ -5,13 +5,14 @@ import math
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from verifier.core.onnx import limits
+from verifier.core.onnx import limits, tensors
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
 _ZIP_OR_PICKLE = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -53,18 +54,21 @@ def parse_file(path: Path) -> tuple[onnx.ModelProto, bytes]:
     if not model.graph.output or not model.opset_import:
         raise BadInputError("not a complete ONNX model: it has no outputs or no opset")
     limits.require_at_most(len(model.graph.node), limits.MAX_NODES, "nodes")
-    limits.require_at_most(count_parameters(model), limits.MAX_PARAMETERS, "parameters")
+    limits.require_at_most(count_parameters(model), limits.MAX_TOTAL_ENTRIES, "parameters, zeros included")
     external, total = _external(model), 0
     for tensor in external:
         total += _embed(tensor, path.parent)
         limits.require_at_most(total, limits.MAX_FILE_BYTES, "bytes of external data")
+    if count_parameters(model) > limits.MAX_PARAMETERS:
+        used = sum(map(_count_without_zeros, _tensors(model)))
+        limits.require_at_most(used, limits.MAX_PARAMETERS, "parameters")
     return model, model.SerializeToString() if external else content
 
 
 def external_files(path: Path) -> list[str]:
     """Lists the files, relative to its folder, in which a model that `parse_file` accepts keeps weights."""
-    tensors = _external(onnx.ModelProto.FromString(_read_bytes(path)))
-    entries = (entry for tensor in tensors for entry in tensor.external_data)
+    external = _external(onnx.ModelProto.FromString(_read_bytes(path)))
+    entries = (entry for tensor in external for entry in tensor.external_data)
     return sorted({entry.value for entry in entries if entry.key == "location"})
 
 
@@ -99,6 +103,14 @@ def _external(model: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 def count_parameters(model: onnx.ModelProto) -> int:
     return sum(abs(math.prod(tensor.dims)) for tensor in _tensors(model))
+
+
+def _count_without_zeros(tensor: onnx.TensorProto) -> int:
+    """Counts the non-zeros of a matrix, and all the entries of any other tensor."""
+    if len(tensor.dims) == 2:
+        with suppress(BadInputError):
+            return int(np.count_nonzero(tensors.to_array(tensor) != 0))
+    return abs(math.prod(tensor.dims))
 
 
 def _embed(tensor: onnx.TensorProto, folder: Path) -> int:

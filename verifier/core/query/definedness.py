@@ -138,7 +138,7 @@ class _Analysis:
         if isinstance(node, ir.Gather):
             return node.pick(*args)
         if isinstance(node, ir.Linear) and node.number_type is NumberType.EXACT:
-            reads = (np.flatnonzero(_read_by_row(node, i)).tolist() for i in range(node.size))
+            reads = (node.weights.row(i)[0].tolist() for i in range(node.size))
             return [_merged(args[0][j] for j in columns) for columns in reads]
         if isinstance(node, ir.Linear | ir.Softmax | ir.ArgMax):
             return [_merged(args[0])] * node.size  # In a runtime, zero times NaN is NaN.
@@ -167,10 +167,6 @@ class _Analysis:
             return FALSE if any(_contradict(test, limit) for limit in limits) else atom
 
         return all_of([map_atoms(guard, unless_contradicted), outside])
-
-
-def _read_by_row(node: ir.Linear, row: int) -> np.ndarray:
-    return np.abs(node.weights.nearest[row]) + node.weights.error[row]
 
 
 def _contradict(one: Formula, other: Formula) -> bool:

@@ -9,8 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
 
-import numpy as np
-
 from verifier.core.network import ir
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Rationals
@@ -35,7 +33,7 @@ def rewrite_exactly(formula: Formula, deployed: bool, through_argmax: bool = Tru
     return map_atoms(formula, Rewriter(deployed, through_argmax).rewrite)
 
 
-def _at(values: Rationals, index: int | tuple[int, int]) -> Fraction:
+def _at(values: Rationals, index: int) -> Fraction:
     return Fraction(values.fractions[index] if values.error[index] else values.nearest[index])
 
 
@@ -94,9 +92,10 @@ class Rewriter:
         if isinstance(node, ir.Add | ir.Round | ir.SoftmaxScores):
             return [((arg, i), _ONE) for arg in node.args], _ZERO
         if isinstance(node, ir.Linear) and node.number_type is NumberType.EXACT:
-            columns = np.flatnonzero(np.abs(node.weights.nearest[i]) + node.weights.error[i]).tolist()
+            columns, weights = node.weights.row(i)
             if len(columns) <= MAX_WIDTH:
-                return [((node.args[0], j), _at(node.weights, (i, j))) for j in columns], _ZERO
+                terms = zip(columns.tolist(), weights.tolist(), strict=True)
+                return [((node.args[0], j), Fraction(weight)) for j, weight in terms], _ZERO
         return None
 
     def pieces(self, node: ir.Node, i: int) -> tuple[bool, Terms] | None:

@@ -7,6 +7,7 @@ The affine operators between them stay as they are, so the runtime's optimiser t
 The method is our own.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -46,7 +47,7 @@ class Bypass:
 def plan_bypass(graph: ParsedGraph, output: str) -> Bypass | None:
     """Chooses the activations around each chain of affine operators that is not a plain layer, if any."""
     layers = (node for node in ir.ancestry([graph.network.output]) if isinstance(node, ir.Linear))
-    if sum(layer.weights.nearest.size for layer in layers) > _MOST_WEIGHTS:
+    if sum(math.prod(layer.weights.shape) for layer in layers) > _MOST_WEIGHTS:
         return None
     nodes, values, varying = graph.nodes, graph.values, graph.varying
     floats = {

@@ -30,13 +30,13 @@ def interval_rounding_error(input: Input, domain: Domain, entry: Entry) -> float
     with np.errstate(all="ignore"):
         for layer in layers.hidden:
             read, neurons = slice(layer.first_read, layer.start), slice(layer.start, layer.start + layer.size)
-            weights, bias = layer.coefficients[:, :-1], layer.coefficients[:, -1]
-            up, down = np.maximum(weights, 0), np.minimum(weights, 0)
-            max_abs = np.append(np.maximum(-low[read], high[read]), 1.0)
+            coefficients = layer.entries.coefficients
+            up, down = np.maximum(coefficients, 0), np.minimum(coefficients, 0)
+            bias, max_abs = layer.biases(coefficients), np.maximum(-low[read], high[read])
             # The pre-activation's error: once for each of the two sums, and again for adding up the parts.
-            padding = 4 * (layer.preactivation_error @ max_abs) * ROUND_UP + UNDERFLOW
-            least = up @ low[read] + down @ high[read] + bias - padding
-            most = up @ high[read] + down @ low[read] + bias + padding
+            padding = 4 * layer.affine(layer.entries.preactivation_error, max_abs) * ROUND_UP + UNDERFLOW
+            least = layer.times(up, low[read]) + layer.times(down, high[read]) + bias - padding
+            most = layer.times(up, high[read]) + layer.times(down, low[read]) + bias + padding
             sizes[neurons] = np.maximum(-least, most)
             low[neurons], high[neurons] = _activated(layer.activations, least, most)
         return output_rounding_error(layers, sizes)

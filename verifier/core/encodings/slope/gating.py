@@ -97,7 +97,8 @@ def _backward_coefficients(then: Formula) -> dict[ir.Node, Floats]:
                 gathered = np.bincount(node.index, backward, ends[-1]).astype(float)
                 shares = [*zip(node.args, np.split(gathered, ends[:-1]), strict=True)]
             elif isinstance(node, ir.Linear):
-                shares = [(node.args[0], backward @ node.weights.nearest)]
+                pattern, weights = node.weights.pattern, node.weights.stored.nearest
+                shares = [(node.args[0], pattern.transposed_times(weights, backward))]
             elif isinstance(node, ir.Scale):
                 shares = [(node.args[0], backward * node.factors.nearest)]
             elif isinstance(node, ir.Add):

@@ -27,8 +27,9 @@ def through_sum(node: ir.Node, args: list[Flags]) -> Flags | None:
             above, below = _signs_of(node.factors)
             return np.asarray(args[0] & above | args[0][::-1] & below)
         case ir.Linear():
-            above, below = _signs_of(node.weights)
-            return np.asarray(args[0] @ above.T | args[0][::-1] @ below.T)
+            above, below = _signs_of(node.weights.stored).astype(np.float64)
+            times, flags = node.weights.pattern.times, args[0].astype(np.float64)
+            return times(above, flags) + times(below, flags[::-1]) > 0
     return None
 
 
