@@ -7,17 +7,27 @@ import pytest
 
 from tests.onnx_models import random_layers
 from verifier.core.network import build, ir
-from verifier.core.network.activations import SMOOTH, Activation
+from verifier.core.network.activations import RELATIVE, SMOOTH, Activation
 from verifier.core.network.evaluate import evaluate
 from verifier.core.network.lowering import lower_to_layers
 from verifier.network.merging import merged_over_reals
 from verifier.prover.differential.bounding import DifferentialBounder, have_same_shape
 
+
+def curve(kind):
+    """A steep function gets an argument from 0.5 to 2.5."""
+    if kind.traits.growth != RELATIVE:
+        return lambda x: build.smooth(x, kind)
+    return lambda x: build.scale(build.smooth(build.add(build.smooth(x, Activation.TANH), 1.5), kind), 0.25)
+
+
 ACTIVATIONS = {
     "relu": build.relu,
     "leaky": lambda x: build.leaky(x, 0.1),
     "clip": lambda x: build.clip(x, -0.5, 0.7),
-    **{kind.label: lambda x, kind=kind: build.smooth(x, Activation[kind.name]) for kind in SMOOTH},
+    **{kind.label: curve(kind) for kind in SMOOTH},
+    "gate": lambda x: build.multiply(build.smooth(x, Activation.SIN), build.add(x, 1.0)),
+    "quotient": lambda x: build.quotient(x, build.add(build.smooth(x, Activation.COS), 2.0)),
 }
 
 
@@ -50,7 +60,21 @@ def test_bounds_hold_on_boxes_of_every_size(name, change):
     assert np.median((bounds.high - bounds.low)[0, radii[:, 0] < 1e-4]) < 1e-3
 
 
-@pytest.mark.parametrize("name", ["relu", "tanh", "swish"])
+@pytest.mark.parametrize("kind", [kind for kind in SMOOTH if kind.traits.growth == RELATIVE])
+def test_a_steep_neuron_is_bounded_across_the_edge_of_its_domain(kind):
+    x, random = ir.Input(size=1), np.random.default_rng(2)
+    old, new = (
+        lower_to_layers(build.smooth(build.scale(x, gain), kind), x, np.full(1, 9.0)) for gain in (2, 2.25)
+    )
+    centres, radii = random.normal(size=(300, 1)) ** 3 / 9, 10 ** random.uniform(-9, 0, (300, 1))
+    bounds = DifferentialBounder(old, new).bound(centres - radii, centres + radii)
+    points = (centres + radii * np.linspace(-1, 1, 41)).T
+    values = kind.traits.value(2.25 * points) - kind.traits.value(2 * points)
+    assert np.all((bounds.low <= values) & (values <= bounds.high))
+    assert np.isfinite(bounds.high - bounds.low).all()
+
+
+@pytest.mark.parametrize("name", ["relu", "tanh", "swish", "exp", "reciprocal", "hard_tanh", "gate"])
 def test_the_slack_scales_with_the_change(name):
     low = np.random.default_rng(1).uniform(-2, 2, (100, 2))
     large, small = (similar_networks(name, change)[1].bound(low, low + 0.3) for change in (1e-3, 1e-5))

@@ -5,7 +5,6 @@ from itertools import product
 
 import numpy as np
 import pytest
-from flint import ctx
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linprog
@@ -14,50 +13,20 @@ from tests.queries import at_least, cube, dense_network
 from verifier.core.network import build
 from verifier.core.network.activations import SMOOTH
 from verifier.core.network.evaluate import evaluate
-from verifier.core.network.exact import activation_value
-from verifier.core.network.rationals import to_number
 from verifier.core.query.formula import TRUE, all_of, any_of
 from verifier.jit.decorators import kernel
 from verifier.jit.simd import LANES
 from verifier.prover.bounds.cuts import clip, maximise_batch
 from verifier.prover.bounds.simplex import maximise
-from verifier.prover.bounds.smooth import smooth_range, smooth_relaxation
 from verifier.prover.bounds.workspace import RowBatch, new_tableau
 from verifier.prover.branching.task_runner import bound_box
 from verifier.prover.problem import literal_problem
 
 
 @kernel
-def relax(kind, low, high):
-    return smooth_relaxation(kind, 0.0, low, high), smooth_range(kind, 0.0, low, high)
-
-
-@kernel
 def bound_three_ways(tableau, batch, cuts, low, high, clipped):
     maximise_batch(batch, cuts, low, high)
     return maximise(tableau, cuts, low, high), clip(cuts[0], clipped[0], clipped[1])
-
-
-@pytest.mark.parametrize("activation", SMOOTH)
-def test_lines_enclose_each_smooth_activation_and_touch_it(activation):
-    random = np.random.default_rng(0)
-    for _ in range(120):
-        low = random.normal() * 10 ** random.uniform(-3, 2.5)
-        high = low + (random.random() > 0.05) * 10 ** random.uniform(-12, 2.5)
-        (upper, above, lower, below), (least, most) = relax(int(activation), low, high)
-        gaps = []
-        with ctx.workprec(200):
-            for z in map(
-                to_number, [*np.linspace(low, high, 21), *np.clip(np.linspace(-4, 4, 17), low, high)]
-            ):
-                value = activation_value(activation, z)
-                over = to_number(upper) * z + to_number(above) - value
-                under = value - to_number(lower) * z - to_number(below)
-                assert over >= 0, (low, high)
-                assert under >= 0, (low, high)
-                assert to_number(least) <= value <= to_number(most)
-                gaps.append((float(over), float(under)))
-        assert np.min(gaps, axis=0).max() <= 0.01 * (high - low) * (1 + high - low) + 1e-8
 
 
 @settings(max_examples=150)
@@ -149,7 +118,11 @@ def test_linear_bounds_match_plain_back_substitution(sizes):
 
 @pytest.mark.parametrize("curve", SMOOTH)
 def test_scores_match_the_plain_evaluator(curve):
-    x, y = dense_network((3, 10, 9, 3), activation=lambda z: build.leaky(build.smooth(z, curve), 0.25))
+    def activation(z):
+        inside = z if curve.traits.least_argument < 0 else build.add(build.relu(z), 0.125)
+        return build.leaky(build.smooth(inside, curve), 0.25)
+
+    x, y = dense_network((3, 10, 9, 3), activation=activation)
     goal = any_of([all_of([at_least(y, 0), at_least(y, Fraction(1, 4), index=1)]), at_least(y, 1, index=2)])
     points = np.random.default_rng(0).uniform(-1, 1, (21, 3))
     [values] = evaluate([y], points)

@@ -1,29 +1,13 @@
 """Interval arithmetic through the network, in midpoint-radius form. It also sets the error bounds."""
 
-import numpy as np
-
 from verifier.core.network.layers import ROUND_UP, ROUNDOFF
-from verifier.jit.decorators import inline, routine
+from verifier.jit.decorators import routine
 from verifier.jit.simd import LANES, load, multiply_add, splat, total
-from verifier.prover.bounds.back_substitution import CEIL, FACTOR, IDENTITY, PRODUCT, RELU, STEP
+from verifier.prover.bounds.back_substitution import RELU
 from verifier.prover.bounds.net import Net
-from verifier.prover.bounds.product import product_range
-from verifier.prover.bounds.smooth import smooth_range
+from verifier.prover.bounds.relaxation import value_range
 from verifier.prover.bounds.workspace import LARGEST_VALUE
 from verifier.runtime.arrays import Floats
-
-
-@inline
-def _value_range(kind: int, roundoff: float, low: float, high: float) -> tuple[float, float]:
-    if kind in (IDENTITY, FACTOR, PRODUCT):
-        return low, high
-    if kind == CEIL:
-        return np.ceil(low), np.ceil(high)
-    if kind == RELU:
-        return max(low, 0.0), max(high, 0.0)
-    if kind == STEP:
-        return 1.0 if low > 0 else 0.0, 1.0 if high > 0 else 0.0
-    return smooth_range(kind, roundoff, low, high)
 
 
 @routine
@@ -45,9 +29,7 @@ def propagate_intervals(net: Net, intervals: Floats, low: Floats, high: Floats, 
                 if not abs(centre) + radius < LARGEST_VALUE:
                     return False
                 low[i], high[i] = max(low[i], centre - radius), min(high[i], centre + radius)
-            least, most = _value_range(net.kind[i], net.roundoff[i], min(low[i], high[i]), high[i])
-            if (partner := net.partner[i]) >= 0:
-                least, most = product_range(least, most, min(low[partner], high[partner]), high[partner])
+            least, most = value_range(net, low, high, i)
             sizes[i] = max(-least, most)
             if not sizes[i] < LARGEST_VALUE:
                 return False

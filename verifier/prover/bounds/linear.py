@@ -1,70 +1,24 @@
-"""Bounds neurons and atoms by back-substitution, layer by layer, and relaxes each neuron on its bounds.
-
-An unstable ReLU gets the relaxation of CROWN and DeepPoly: the chord above it, and below it whichever of the
-slopes 0 and 1 leaves the smaller area.
-"""
+"""Bounds neurons and atoms by back-substitution, layer by layer, and relaxes each neuron on its bounds."""
 
 import math
 
-from verifier.core.network.layers import ROUND_UP, ROUNDOFF
 from verifier.core.query.circuit import Gates
-from verifier.jit.decorators import inline, routine
+from verifier.jit.decorators import routine
 from verifier.jit.simd import LANES, larger, load, splat, store, total
-from verifier.prover.bounds.back_substitution import (
-    FACTOR,
-    IDENTITY,
-    NO,
-    PRODUCT,
-    RELU,
-    STEP,
-    substitute_to_inputs,
-)
+from verifier.prover.bounds.back_substitution import NO, RELU, STEP, substitute_to_inputs
 from verifier.prover.bounds.cuts import maximise_batch, row_minimum
 from verifier.prover.bounds.logic import IRRELEVANT, assign_roles
 from verifier.prover.bounds.multivariate import prepare_tilts, tilt
 from verifier.prover.bounds.net import Net
-from verifier.prover.bounds.product import product_planes
+from verifier.prover.bounds.relaxation import is_unstable, relax_neuron
 from verifier.prover.bounds.simplex import maximise
-from verifier.prover.bounds.smooth import Lines, smooth_relaxation
-from verifier.prover.bounds.workspace import ABOVE, Relaxation, Subproblem, Tableau, Workspace
+from verifier.prover.bounds.workspace import ABOVE, Subproblem, Tableau, Workspace
 from verifier.prover.proof_log import steps
 from verifier.runtime.arrays import Indices
-
-_INTERCEPT_PADDING = 2.0**-30
-"""Soundness: a share of each intercept. It covers rounding in a sum of up to about a million of them."""
-_CHORD_PADDING = 1 + 8 * ROUNDOFF
-"""Soundness: makes the slope of a chord at least the true one, after the roundings that compute it."""
 
 # Tuning: no verdict's soundness depends on these.
 _FAR_FROM_FALSE = 0.01
 """The weight, in the sensitivities, of an atom whose row stays well above zero on the whole box."""
-
-
-@inline
-def is_unstable(kind: int, low: float, high: float) -> bool:
-    """Tells whether the activation is not linear between these bounds."""
-    if kind == RELU:
-        return low < 0 < high
-    return low <= 0 < high if kind == STEP else kind != IDENTITY
-
-
-@inline
-def _relax_unstable(kind: int, roundoff: float, low: float, high: float) -> Lines:
-    if kind == FACTOR:
-        return 1.0, 0.0, 1.0, 0.0
-    if kind == STEP:
-        return 0.0, ROUND_UP, 0.0, 0.0
-    if kind == RELU:
-        slope = high / (high - low) * _CHORD_PADDING
-        return slope, -slope * low, 1.0 if high > -low else 0.0, 0.0
-    return smooth_relaxation(kind, roundoff, low, high)
-
-
-@inline
-def _set_padded(relaxation: Relaxation, lines: Lines) -> None:
-    relaxation.upper_slope, above, relaxation.lower_slope, below = lines
-    relaxation.upper_intercept = above + abs(above) * _INTERCEPT_PADDING
-    relaxation.lower_intercept = below - abs(below) * _INTERCEPT_PADDING
 
 
 @routine
@@ -121,28 +75,13 @@ def bound_neurons(net: Net, sub: Subproblem, work: Workspace, tableau: Tableau) 
         for first in range(0, count, LANES // 2):
             _bound_batch(net, sub, work, tableau, layer, targets[first : first + LANES // 2], 2)
         for i in range(net.starts[layer], net.starts[layer + 1]):
-            kind = net.kind[i]
             if low[i] > high[i]:
                 steps.record_slopes(net, work, targets, high, is_empty=True)
                 return False
-            if high[i] <= 0 and kind in (RELU, STEP):
-                if sub.phase[i] == 0:
-                    continue  # A split neuron stays live, for its multiplier.
-                lines = 0.0, 0.0, 0.0, 0.0
-            elif kind == PRODUCT:
-                partner, planes = net.partner[i], back.relaxations[i]
-                slope, along, above, below = product_planes(low[i], high[i], low[partner], high[partner])
-                planes.upper_partner_slope = planes.lower_partner_slope = along
-                lines = slope, above, slope, below
-                unstable_count += 1
-            elif is_unstable(kind, low[i], high[i]):
-                lines = _relax_unstable(kind, net.roundoff[i], low[i], high[i])
-                if steps.is_on(work.log) and kind != STEP:
-                    lines = steps.rounded_relaxation(kind, low[i], high[i], lines)
-                unstable_count += 1
-            else:
-                lines = (0.0, 1.0, 0.0, 1.0) if kind == STEP else (1.0, 0.0, 1.0, 0.0)
-            _set_padded(back.relaxations[i], lines)
+            if high[i] <= 0 and net.kind[i] in (RELU, STEP) and sub.phase[i] == 0:
+                continue  # A split neuron stays live, for its multiplier.
+            relax_neuron(net, low, high, i, back.relaxations[i], steps.is_on(work.log))
+            unstable_count += is_unstable(net.kind[i], low[i], high[i])
             back.live[live], back.live_rows[live] = i, net.row_at[i]
             live += 1
         back.live_starts[layer + 1] = live

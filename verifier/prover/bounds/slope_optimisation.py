@@ -57,6 +57,10 @@ def _descend(net: Net, sub: Subproblem, work: Workspace, rate: float, mean_coeff
             preactivation, factor, alpha = load(lanes, at), load(back.coefficients, at), load(back.alphas, at)
             above = multiply_add(preactivation, splat(lines.upper_slope), splat(lines.upper_intercept))
             below = multiply_add(preactivation, alpha, splat(lines.lower_intercept))
+            if net.partner[i] >= 0:
+                partner = load(lanes, LANES * net.partner[i])
+                above = multiply_add(partner, splat(lines.upper_partner_slope), above)
+                below = multiply_add(partner, splat(lines.lower_partner_slope), below)
             store(lanes, at, where_above(factor, zero, above, below))
             if phase == 0 and not _has_free_slope(net, sub, i):
                 continue

@@ -6,8 +6,8 @@ an input and a neuron, are our own.
 
 from verifier.jit.decorators import routine
 from verifier.prover.bounds.back_substitution import RELU, STEP
-from verifier.prover.bounds.linear import is_unstable
 from verifier.prover.bounds.net import Net
+from verifier.prover.bounds.relaxation import is_unstable
 from verifier.prover.bounds.workspace import ABOVE, BELOW, Relaxation, SplitOptions, Subproblem, Workspace
 
 # Tuning: no verdict's soundness depends on these.

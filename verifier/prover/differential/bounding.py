@@ -26,12 +26,22 @@ class DifferenceBounds(NamedTuple):
     """[inputs, boxes]: roughly how much of the bounds' slack is due to each input's width."""
 
 
+def has_jumps(layers: Layers) -> bool:
+    return any(
+        np.isin(layer.activations, (Activation.STEP, Activation.CEIL)).any() for layer in layers.hidden
+    )
+
+
 def have_same_shape(old: Layers, new: Layers) -> bool:
     """Tells whether they have the same neurons in the same places, and none that jumps."""
     before, after = (*old.hidden, old.output), (*new.hidden, new.output)
-    return len(before) == len(after) and all(
-        np.array_equal(a.activations, b.activations) and Activation.STEP not in a.activations
-        for a, b in zip(before, after, strict=True)
+    return (
+        len(before) == len(after)
+        and not has_jumps(old)
+        and all(
+            np.array_equal(a.activations, b.activations) and np.array_equal(a.partners, b.partners)
+            for a, b in zip(before, after, strict=True)
+        )
     )
 
 
@@ -71,6 +81,7 @@ def _pair_up(old: Layers, new: Layers) -> PackedPair:
         biases=weights[::2].copy(),
         bias_errors=errors[:2].copy(),
         kinds=kinds,
+        partners=np.concatenate([np.full(old.inputs, -1), *(before.partners for before, _ in pairs)]),
         roundoffs=roundoffs,
         starts=starts,
         reads=np.array(reads),
@@ -80,7 +91,7 @@ def _pair_up(old: Layers, new: Layers) -> PackedPair:
 
 def _new_workspace(pair: PackedPair) -> PairWorkspace:
     inputs, variables = int(pair.starts[1]), len(pair.kinds)
-    shapes = {"forms": (inputs + 2, 2), "radii": (3, 2), "planes": (6,), "movements": (inputs,)}
+    shapes = {"forms": (inputs + 2, 2), "radii": (3, 2), "planes": (9,), "movements": (inputs,)}
     shapes |= {"local_errors": (2,), "factors": (2,)}
     arrays = {name: aligned_zeros(*shape, variables, LANES) for name, shape in shapes.items()}
     live, spans = np.zeros((3, variables), np.int64), np.zeros((len(pair.starts), 2), np.int64)

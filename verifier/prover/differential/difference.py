@@ -8,7 +8,6 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.core.network import build, ir
-from verifier.core.network.activations import Activation
 from verifier.core.network.evaluate import evaluate
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
@@ -19,7 +18,7 @@ from verifier.core.query.formula import TRUE, Atom, Formula, nodes_of
 from verifier.core.query.query import Arithmetic
 from verifier.network.merging import merged_over_reals
 from verifier.prover.answers import Extreme, Point, Range
-from verifier.prover.differential.bounding import DifferentialBounder, have_same_shape
+from verifier.prover.differential.bounding import DifferentialBounder, has_jumps, have_same_shape
 from verifier.prover.differential.partition import Partition
 from verifier.prover.falsification.population import Population
 from verifier.prover.margins import MarginObjective
@@ -144,7 +143,7 @@ class _DifferentialSearch:
         sizes = magnitudes([self._difference, *nodes_of(self._pair.when)], self._pair.domain.outer_box)
         if not all(size.max() < _LARGEST for size in sizes.values()):
             return False
-        if any(Activation.STEP in layer.activations for layer in self._condition.layers.hidden):
+        if has_jumps(self._condition.layers):
             return False
         for end, objective in enumerate(self._objectives):
             self._raise_reached(end, objective.maximise([], self._budget))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from verifier.core.network.layers import ROUND_UP, UNDERFLOW
 from verifier.jit.decorators import inline, kernel, routine
-from verifier.jit.simd import LANES, load, multiply_add, splat, store, total
+from verifier.jit.simd import LANES, Lanes, load, multiply_add, splat, store, total
 from verifier.prover.bounds.back_substitution import accumulate
 from verifier.prover.differential import relaxation
 from verifier.prover.differential.relaxation import CHANGE, ERROR, OLD, ON_Z, PAD, RADIUS, SIZE, SLOPE
@@ -37,6 +37,7 @@ class PackedPair(NamedTuple):
     bias_errors: Floats
     """[2, variable]: the old, and the new. Errors cover the runtime's rounding and ours."""
     kinds: Indices
+    partners: Indices
     roundoffs: Floats
     starts: Indices
     reads: Indices
@@ -94,6 +95,29 @@ def _compute_preactivations(pair: PackedPair, work: PairWorkspace, layer: int) -
             store(work.movements[j], LANES * i, abs(load(work.forms[j], LANES * i)))
 
 
+@inline
+def _add_to_scores(scores: Floats, gains: Floats, at: int, spread: Lanes, slack: Lanes) -> None:
+    """Shares out a neuron's slack among the inputs, by their gains on what it is relaxed over."""
+    share = slack / (spread + splat(1e-300))
+    for j in range(len(scores)):
+        store(scores, LANES * j, multiply_add(share, abs(load(gains[j], at)), load(scores, LANES * j)))
+
+
+@inline
+def _pass_to_partner(pair: PackedPair, work: PairWorkspace, i: int, slack: Lanes) -> None:
+    """Adds a product's part to the factors of its partner's value."""
+    factors, planes, partner = work.factors, work.planes, pair.partners[i]
+    at, old_at, change_at = LANES * i, LANES * pair.places[OLD, partner], LANES * pair.places[CHANGE, partner]
+    on_old, on_change = load(factors, at), load(factors, LANES * pair.places[CHANGE, i])
+    old = on_old * load(planes[relaxation.PARTNER_SLOPE], at) + on_change * load(
+        planes[relaxation.ON_PARTNER], at
+    )
+    change = on_change * load(planes[relaxation.ON_PARTNER_SHIFT], at)
+    store(factors, old_at, load(factors, old_at) + old)
+    store(factors, change_at, load(factors, change_at) + change)
+    _add_to_scores(work.scores, work.forms, old_at, load(work.radii[RADIUS], old_at), slack)
+
+
 @routine
 def _tighten(pair: PackedPair, work: PairWorkspace, top: int, neuron: int, side: int) -> None:
     """Lowers the error of one pre-activation of layer `top`, and adds to the split scores.
@@ -121,12 +145,13 @@ def _tighten(pair: PackedPair, work: PairWorkspace, top: int, neuron: int, side:
             on_shift = on_change * load(planes[relaxation.ON_SHIFT], old_at)
             error = error + slack + abs(on_z) * load(work.local_errors, old_at)
             error = error + abs(on_shift) * load(work.local_errors, change_at)
+            if pair.partners[live[OLD, k]] >= 0:
+                _pass_to_partner(pair, work, live[OLD, k], slack)
             store(factors, old_at, on_z)
             store(factors, change_at, on_shift)
-            share = slack / (load(planes[relaxation.SPREAD], old_at) + splat(1e-300))
-            for j in range(pair.starts[1]):
-                score = multiply_add(share, load(work.movements[j], old_at), load(work.scores, LANES * j))
-                store(work.scores, LANES * j, score)
+            _add_to_scores(
+                work.scores, work.movements, old_at, load(planes[relaxation.SPREAD], old_at), slack
+            )
         columns, rows = live[OLD, first:start], live[ROW_AT, start:end]
         for part in range(3 if layer > 1 else 0):
             targets = live[CHANGE if part == CHANGE_FROM_CHANGE else OLD, first:start]
@@ -184,7 +209,9 @@ def bound_boxes(
                 for turn in range(2 * (end - start)):
                     _tighten(pair, work, layer, start + turn // 2, turn % 2)
             if layer:
-                relaxation.relax(pair.kinds, pair.roundoffs, start, end, work.forms, work.radii, work.planes)
+                relaxation.relax(
+                    pair.kinds, pair.partners, pair.roundoffs, start, end, work.forms, work.radii, work.planes
+                )
             for i in range(start, end):
                 old_at, change_at = pair.places[OLD, i], pair.places[CHANGE, i]
                 size = load(work.radii[SIZE], LANES * old_at) + load(work.radii[SIZE], LANES * change_at)
