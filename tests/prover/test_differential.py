@@ -26,7 +26,7 @@ ACTIVATIONS = {
     "leaky": lambda x: build.leaky(x, 0.1),
     "clip": lambda x: build.clip(x, -0.5, 0.7),
     **{kind.label: curve(kind) for kind in SMOOTH},
-    "gate": lambda x: build.multiply(build.smooth(x, Activation.SIN), build.add(x, 1.0)),
+    "gate": lambda x: build.product(build.smooth(x, Activation.SIGMOID), x),
     "quotient": lambda x: build.quotient(x, build.add(build.smooth(x, Activation.COS), 2.0)),
 }
 
