@@ -14,8 +14,8 @@ CORE = {
     ),
     "spec": (
         "The spec is read as it is written",
-        "conditions document expressions kinds load names numbers plant processing schema sections spec "
-        "syntax terms trees",
+        "conditions constants definitions document expressions functions kinds load names numbers plant "
+        "processing schema sections spec syntax terms trees",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",

@@ -148,7 +148,7 @@ FAULTS = [
     (HEAD + "properties:\n- then: p <= 1\n  when:", 10, "no value"),
     (HEAD + "properties:\n- when: a > 0\n- then: p <= 1", 9, "'then' is missing"),
     (HEAD + "properties:\n- then: []", 9, "too short"),
-    (HEAD + "properties:\n- name: x\n  then: a * p <= 1", 10, "multiplies two variables"),
+    (HEAD + "properties:\n- name: x\n  then: a % p <= 1", 10, "`a % p` is not supported"),
     (HEAD + "properties:\n- {then: max(p, q) <= 1}", 9, "in quotes"),
     (HEAD + "properties:\n- {name: x, then: p < 1}\n- {name: x, then: p < 2}", 10, "also called"),
     (first_input("a: [1, -1]"), 4, r"reversed; write \[-1, 1\]"),

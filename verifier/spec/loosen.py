@@ -17,7 +17,7 @@ _DIGITS = 40
 def loosened(text: str, amount: Fraction) -> str | None:
     """Words the condition with each limit relaxed by `amount`, rounded up to two digits.
 
-    None if it tests for inequality, which has no limit to move.
+    None if it tests for inequality, which has no limit to move, or names a defined condition.
     """
     try:
         expression = parse(text)
@@ -25,18 +25,21 @@ def loosened(text: str, amount: Fraction) -> str | None:
         return None
     writer = _LimitRewriter(expression, Fraction(round_to_digits(amount, 2, ROUND_CEILING)))
     written, _ = writer.condition(expression.tree, negated=False)
-    return None if writer.met_inequality else written
+    return None if writer.is_stuck else written
 
 
 class _LimitRewriter:
     def __init__(self, expression: Expression, amount: Fraction) -> None:
-        self.met_inequality = False
+        self.is_stuck = False
         self._expression, self._amount = expression, amount
 
     def condition(self, node: ast.expr, negated: bool) -> tuple[str, bool]:
         """Returns the text with every `not` pushed into its comparisons, and whether it is a disjunction."""
         if isinstance(node, ast.UnaryOp):
             return self.condition(node.operand, not negated)
+        if isinstance(node, ast.Name):
+            self.is_stuck = True
+            return node.id, False
         if isinstance(node, ast.BoolOp):
             is_or = isinstance(node.op, ast.Or) != negated
             parts = [self.condition(value, negated) for value in node.values]
@@ -50,13 +53,17 @@ class _LimitRewriter:
 
     def _comparison(self, left: ast.expr, sign: str, right: ast.expr, negated: bool) -> str:
         sign = _NEGATIONS[sign] if negated else sign
-        self.met_inequality |= sign == "!="
+        self.is_stuck |= sign == "!="
         if sign == "==":
             return " and ".join(self._comparison(left, half, right, negated=False) for half in (">=", "<="))
         upwards = sign.startswith("<")
         if self._literal(left) is not None:
-            return f"{self._moved(left, not upwards)} {sign} {self._expression.source(right)}"
-        return f"{self._expression.source(left)} {sign} {self._moved(right, upwards)}"
+            return f"{self._moved(left, not upwards)} {sign} {self._source(right)}"
+        return f"{self._source(left)} {sign} {self._moved(right, upwards)}"
+
+    def _source(self, node: ast.expr) -> str:
+        text = self._expression.source(node)
+        return f"({text})" if isinstance(node, ast.IfExp) else text
 
     def _literal(self, node: ast.expr) -> Fraction | None:
         try:
@@ -67,6 +74,6 @@ class _LimitRewriter:
     def _moved(self, node: ast.expr, upwards: bool) -> str:
         value = self._literal(node)
         if value is None:
-            return f"{self._expression.source(node)} {'+' if upwards else '-'} {write_number(self._amount)}"
+            return f"{self._source(node)} {'+' if upwards else '-'} {write_number(self._amount)}"
         change, rounding = (self._amount, ROUND_CEILING) if upwards else (-self._amount, ROUND_FLOOR)
         return write_number(value + change, _DIGITS, rounding)

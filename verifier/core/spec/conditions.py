@@ -1,6 +1,6 @@
 """Reads the lists of conditions in a spec, and catches slips that would make them say nothing."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -54,6 +54,11 @@ class ConditionReader:
         )
         elsewhere = {canonical(variable.name): role for variables, role in roles for variable in variables}
         self.scope = replace(scope, elsewhere=elsewhere)
+        self._scopes: dict[str, Scope] = {}
+
+    def scope_with(self, name: str, function: Callable[[Sequence[str]], Entry]) -> Scope:
+        """Returns the scope with a function of names. It is made once, since it holds the definitions."""
+        return self._scopes.setdefault(name, replace(self.scope, functions={name: function}))
 
     def warn(self, problem: str, place: Place) -> None:
         self.warnings.append(self.document.warning(problem, *place))
@@ -93,9 +98,10 @@ class ConditionReader:
         }
         names = {canonical(state.name): entry for entry, state in states.items()}
         discrete = {entry: state.values for entry, state in states.items() if state.values}
-        return replace(
+        scope = replace(
             self.scope, names={**self.scope.names, **names}, discrete={**self.scope.discrete, **discrete}
         )
+        return self._scopes.setdefault("states", scope)
 
     def property(
         self, kind: Kind, when: Conjunction, then: Conjunction, outputs: Iterable[int], place: Place

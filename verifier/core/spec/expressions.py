@@ -6,8 +6,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
-from verifier.core.query.formula import Entry, Formula, LinearSum, all_of, any_of, map_atoms, negate
-from verifier.core.spec.names import abridge, suggest
+from verifier.core.query.formula import (
+    Atom,
+    Entry,
+    Formula,
+    LinearSum,
+    all_of,
+    any_of,
+    atoms,
+    map_atoms,
+    negate,
+)
+from verifier.core.spec.definitions import Definitions
+from verifier.core.spec.functions import FUNCTIONS, RECIPROCAL, Function, whole_power
+from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.numbers import DECIMAL_COMMA, read_number, write_number
 from verifier.core.spec.syntax import Expression, parse, quote
 from verifier.core.spec.terms import NonlinearTerms, constant, variable, within_limits
@@ -15,18 +27,58 @@ from verifier.runtime.errors import BadInputError
 
 MAX_DEPTH = 50
 MAX_POWER = 400
-"""For powers of constants, such as `10**-3`."""
+MAX_WRITTEN_OUT = 100_000
+"""The terms that all uses of runs and definitions stand for, in each scope."""
 
-_GRAMMAR = "expressions have numbers, names, + -, * and / by a constant, **2, abs, min, max and interp"
+_GRAMMAR = "expressions have numbers, names, + - * / **, functions such as abs(x), and `a if c else b`"
+_SPELLINGS = {
+    "ln": "write log, which is the natural logarithm",
+    "log10": "write log(x)/log(10)",
+    "pow": "write x**y",
+    "clip": "write min(max(x, lowest), highest)",
+}
 _OUT_OF_PLACE = {
     "slope": "is not supported here; it belongs in the `when` or `then` of a property without `perturb`",
     "delta": "is not supported here; it belongs in a property with `perturb`",
 }
 _OPERATOR_REMEDIES: dict[type[ast.AST], str] = {
-    ast.BitXor: "write a square as **2",
+    ast.BitXor: "write a power with **, as in x**2",
     ast.BitAnd: "write `and`",
     ast.BitOr: "write `or`",
 }
+
+
+@dataclass(frozen=True)
+class ImpossibleEquality:
+    """A test for equality with a value that a discrete quantity never takes."""
+
+    problem: str
+    always_passes: bool
+    """Where it stands, it is true in every state. Otherwise it is false in every state."""
+
+
+@dataclass(frozen=True)
+class _Translation:
+    """What a definition comes to."""
+
+    value: LinearSum | Formula
+    impossible: tuple[ImpossibleEquality, ...]
+    named: frozenset[Entry]
+
+
+@dataclass
+class _Translations:
+    """The definitions that have been translated in one scope. Each is translated once, at its first use."""
+
+    by_name: dict[str, _Translation] = field(default_factory=dict)
+    written_out: int = 0
+
+    def count(self, terms: int) -> None:
+        self.written_out += terms
+        if self.written_out > MAX_WRITTEN_OUT:
+            raise BadInputError(
+                f"with runs and definitions written out, a spec may have at most {MAX_WRITTEN_OUT:,} terms"
+            )
 
 
 @dataclass(frozen=True)
@@ -41,15 +93,8 @@ class Scope:
     """Functions whose arguments are names, such as `slope`."""
     elsewhere: Mapping[str, str] = field(default_factory=dict)
     """Why each of the spec's other names cannot be used here."""
-
-
-@dataclass(frozen=True)
-class ImpossibleEquality:
-    """A test for equality with a value that a discrete quantity never takes."""
-
-    problem: str
-    always_passes: bool
-    """Where it stands, it is true in every state. Otherwise it is false in every state."""
+    definitions: Definitions = field(default_factory=lambda: Definitions({}))
+    translations: _Translations = field(default_factory=_Translations, init=False)
 
 
 @dataclass(frozen=True)
@@ -73,6 +118,19 @@ def read_value(text: str, scope: Scope) -> LinearSum:
     return _Translator(expression, scope).number(expression.tree, 0)
 
 
+def translate_definition(name: str, scope: Scope) -> None:
+    """Translates a definition into the scope. Those that it uses must be there already."""
+    expression = scope.definitions.expressions[name]
+    translator = _Translator(expression, scope)
+    value = translator.either(expression.tree)
+    impossible = tuple(dict.fromkeys(translator.impossible))
+    scope.translations.by_name[name] = _Translation(value, impossible, frozenset(translator.named))
+
+
+def _formula_depth(formula: Formula) -> int:
+    return 0 if isinstance(formula, Atom) else 1 + max(map(_formula_depth, formula.parts), default=0)
+
+
 def _equal(difference: LinearSum) -> Formula:
     return all_of([difference.is_positive(strict=False), difference.times(-1).is_positive(strict=False)])
 
@@ -93,20 +151,60 @@ class _Translator:
         self.named: set[Entry] = set()
         self._expression, self._scope, self._terms = expression, scope, scope.terms
 
+    def _quoted(self, node: ast.expr) -> str:
+        return quote(self._expression.source(node))
+
     def _error(self, node: ast.expr, problem: str) -> BadInputError:
-        return BadInputError(f"{quote(self._expression.source(node))} {problem}")
+        return BadInputError(f"{self._quoted(node)} {problem}")
 
     def _deeper(self, depth: int) -> int:
         if depth >= MAX_DEPTH:
             raise BadInputError(f"an expression may be nested at most {MAX_DEPTH} levels deep")
         return depth + 1
 
+    def either(self, node: ast.expr) -> LinearSum | Formula:
+        """Translates a definition, which may be a number or a condition."""
+        match node:
+            case ast.Name(name) if name in self._scope.definitions.expressions:
+                return self._defined(name)
+            case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):
+                formula = self.condition(node)
+                self._deeper(_formula_depth(formula))
+                return formula
+        return self.number(node, 0)
+
+    def _defined(self, name: str, negated: bool = False) -> LinearSum | Formula:
+        translations = self._scope.translations
+        for needed in self._scope.definitions.in_order(name, translations.by_name):
+            try:
+                translate_definition(needed, self._scope)
+            except BadInputError as error:
+                raise BadInputError(f"in the definition of {needed}: {error.problem}") from None
+        found = translations.by_name[name]
+        value = found.value
+        terms = (
+            len(value.weights) if isinstance(value, LinearSum) else sum(len(a.terms) for a in atoms(value))
+        )
+        translations.count(max(terms, len(found.named), len(found.impossible)))
+        self.named |= found.named
+        self.impossible += (
+            replace(s, always_passes=s.always_passes and not negated) for s in found.impossible
+        )
+        return value
+
     def condition(self, node: ast.expr, depth: int = 0, negated: bool = False) -> Formula:
         depth = self._deeper(depth)
         match node:
             case ast.BoolOp(op, values):
                 join = all_of if isinstance(op, ast.And) else any_of
-                return join([self.condition(value, depth, negated) for value in values])
+                parts = [self.condition(value, depth, negated) for value in values]
+                return self._terms.keeping_formulas(join(parts), parts)
+            case ast.Name(name) if name in self._scope.definitions.expressions:
+                if not isinstance(value := self._defined(name, negated), LinearSum):
+                    return value
+            case ast.IfExp():
+                remedy = "put it in brackets, as in `q <= (1 if c else 2)`, or use `when` and `then`"
+                raise self._error(node, f"is a choice, which gives a number; {remedy}")
             case ast.UnaryOp(ast.Not(), operand):
                 return negate(self.condition(operand, depth, not negated))
             case ast.Compare():
@@ -122,7 +220,7 @@ class _Translator:
         sides = [self.number(side, depth) for side in (node.left, *node.comparators)]
         comparisons = []
         for op, (left, right) in zip(node.ops, itertools.pairwise(sides), strict=True):
-            difference = within_limits(left.minus(right))
+            difference = within_limits(self._total([left, right.times(-1)]))
             comparisons.append(_COMPARISONS[type(op)](difference))
             if (
                 isinstance(op, ast.Eq | ast.NotEq)
@@ -130,7 +228,7 @@ class _Translator:
             ):
                 self._note_impossible(node, difference, always_passes=isinstance(op, ast.NotEq) != negated)
                 comparisons[-1] = map_atoms(comparisons[-1], lambda atom: replace(atom, is_equality=True))
-        return all_of(comparisons)
+        return self._terms.keeping_formulas(all_of(comparisons), comparisons)
 
     def _note_impossible(self, node: ast.expr, difference: LinearSum, always_passes: bool) -> None:
         if len(difference.weights) != 1:
@@ -151,17 +249,23 @@ class _Translator:
             case ast.Constant(value) if type(value) in (int, float):
                 return constant(read_number(self._expression.source(node)))
             case ast.Name(name):
-                if name in self._scope.elsewhere and name not in self._scope.names:
-                    raise self._error(node, self._scope.elsewhere[name])
-                if name not in self._scope.names:
-                    raise BadInputError(f"unknown name {name!r}; {suggest(name, self._scope.names)}")
-                return self._read(self._scope.names[name])
+                if self._expression.run(node):
+                    raise self._error(node, "is a run of names, which only min, max and sum take")
+                return self._named_number(name)
+            case ast.IfExp(test, body, orelse):
+                # A test for a value that is never taken is a slip, but does not make the comparison true.
+                noted, formula = len(self.impossible), self.condition(test, depth)
+                self.impossible[noted:] = [replace(s, always_passes=False) for s in self.impossible[noted:]]
+                a, b = self.number(body, depth), self.number(orelse, depth)
+                return self._terms.choice(formula, a, b, self._quoted(node))
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, operand):
                 return self.number(operand, depth).times(-1 if isinstance(sign, ast.USub) else 1)
             case ast.BinOp(op=ast.Add() | ast.Sub()):
                 return self._sum(node, depth)
-            case ast.BinOp(left, ast.Mult() | ast.Div() | ast.Pow() as op, right):
-                apply = {ast.Mult: self._product, ast.Div: self._quotient, ast.Pow: self._power}[type(op)]
+            case ast.BinOp(left, ast.Mult(), right):
+                return self._terms.product(self.number(left, depth), self.number(right, depth))
+            case ast.BinOp(left, ast.Div() | ast.Pow() as op, right):
+                apply = self._quotient if isinstance(op, ast.Div) else self._power
                 return apply(node, self.number(left, depth), self.number(right, depth))
             case ast.BinOp(op=op) if type(op) in _OPERATOR_REMEDIES:
                 raise self._error(node, f"is not supported; {_OPERATOR_REMEDIES[type(op)]}")
@@ -172,6 +276,24 @@ class _Translator:
             case ast.Tuple():
                 raise self._error(node, f"has a stray comma; {DECIMAL_COMMA}")
         raise self._error(node, f"is not supported; {_GRAMMAR}")
+
+    def _named_number(self, name: str) -> LinearSum:
+        scope = self._scope
+        if name in scope.names:
+            return self._read(scope.names[name])
+        if name in scope.definitions.expressions:
+            if not isinstance(value := self._defined(name), LinearSum):
+                raise BadInputError(f"`{name}` is a condition, but a number is needed here")
+            return value
+        if name in scope.elsewhere:
+            raise BadInputError(f"`{name}` {scope.elsewhere[name]}")
+        if name == "pi":
+            return self._terms.pi
+        known = [*scope.names, *scope.definitions.expressions]
+        raise BadInputError(f"unknown name {name!r}; {suggest(name, known)}")
+
+    def _total(self, forms: Sequence[LinearSum]) -> LinearSum:
+        return self._terms.keeping(LinearSum.total(forms), *forms)
 
     def _read(self, entry: Entry) -> LinearSum:
         self.named.add(entry)
@@ -184,58 +306,66 @@ class _Translator:
             parts.append((node.right, -1 if isinstance(node.op, ast.Sub) else 1))
             node = node.left
         parts.append((node, 1))
-        return LinearSum.total([self.number(part, depth).times(sign) for part, sign in reversed(parts)])
-
-    def _product(self, node: ast.expr, left: LinearSum, right: LinearSum) -> LinearSum:
-        if not left.weights:
-            return right.times(left.offset)
-        if not right.weights:
-            return left.times(right.offset)
-        if left == right:
-            return self._terms.square(left)
-        raise self._error(node, "multiplies two variables; one factor must be a constant, or use **2")
+        return self._total([self.number(part, depth).times(sign) for part, sign in reversed(parts)])
 
     def _quotient(self, node: ast.expr, left: LinearSum, right: LinearSum) -> LinearSum:
-        if right.weights:
-            raise self._error(node, "divides by a variable; multiply both sides by it, minding its sign")
-        if not right.offset:
+        if not right.weights and not right.offset:
             raise self._error(node, "divides by zero")
-        return left.times(1 / right.offset)
+        return self._terms.product(left, self._apply(RECIPROCAL, right, node))
+
+    def _apply(self, function: Function, argument: LinearSum, node: ast.expr) -> LinearSum:
+        return self._terms.apply(function, argument, self._quoted(node))
 
     def _power(self, node: ast.expr, base: LinearSum, exponent: LinearSum) -> LinearSum:
+        """Translates a power. Unless the exponent is a multiple of one half, the base must be positive."""
         power = exponent.offset
-        if not exponent.weights and power == 2:
-            return self._terms.square(base)
-        if base.weights or exponent.weights or power.denominator != 1 or abs(power) > MAX_POWER:
-            raise self._error(node, "is not supported; the only power of a variable is **2")
-        size = within_limits(constant(base.offset ** abs(int(power))))
+        if not exponent.weights and abs(power) > MAX_POWER:
+            raise self._error(node, f"is not supported; a power may be at most {MAX_POWER}")
+        if exponent.weights or power.denominator > 2:
+            logarithm = within_limits(
+                self._terms.product(exponent, self._apply(FUNCTIONS["log"], base, node))
+            )
+            return self._apply(FUNCTIONS["exp"], logarithm, node)
+        if power.denominator == 2:
+            base = self._apply(FUNCTIONS["sqrt"], base, node)
+        size = within_limits(self._whole_power(node, base, abs(power.numerator)))
         return size if power >= 0 else self._quotient(node, constant(1), size)
+
+    def _whole_power(self, node: ast.expr, base: LinearSum, power: int) -> LinearSum:
+        if not base.weights or not power:
+            return self._terms.keeping(constant(base.offset**power), base)
+        if power <= 2:
+            return base if power == 1 else self._terms.square(base)
+        return self._apply(whole_power(power), base, node)
 
     def _call(self, node: ast.Call, name: str, depth: int) -> LinearSum:
         if name in self._scope.functions:
-            names = [argument.id for argument in node.args if isinstance(argument, ast.Name)]
+            names = [a.id for a in node.args if isinstance(a, ast.Name) and not self._expression.run(a)]
             if len(names) < len(node.args):
                 raise self._error(node, f"takes plain names; write sums outside it, as in 2*{name}(...)")
             return self._read(self._scope.functions[name](names))
         if name in _OUT_OF_PLACE:
             raise self._error(node, _OUT_OF_PLACE[name])
-        if name in ("min", "max"):
-            return self._extreme(node, depth, largest=name == "max")
-        if name in ("abs", "interp"):
-            return self._abs(node, depth) if name == "abs" else self._interp(node, depth)
-        known = ["abs", "min", "max", "interp", *self._scope.functions]
-        raise BadInputError(f"unknown function {name!r}; {suggest(name, known)}")
-
-    def _abs(self, node: ast.Call, depth: int) -> LinearSum:
+        if name in ("min", "max", "sum"):
+            return self._of_several(node, name, depth)
+        if name == "interp":
+            return self._interp(node, depth)
+        if name != "abs" and name not in FUNCTIONS:
+            known = ["abs", "min", "max", "sum", "interp", *self._scope.functions, *FUNCTIONS]
+            raise BadInputError(f"unknown function {name!r}; {_SPELLINGS.get(name) or suggest(name, known)}")
         if len(node.args) != 1:
             raise self._error(node, f"must have one argument; {DECIMAL_COMMA}")
-        return self._terms.absolute(self.number(node.args[0], depth))
+        argument = self.number(node.args[0], depth)
+        return (
+            self._terms.absolute(argument) if name == "abs" else self._apply(FUNCTIONS[name], argument, node)
+        )
 
-    def _extreme(self, node: ast.Call, depth: int, largest: bool) -> LinearSum:
+    def _of_several(self, node: ast.Call, name: str, depth: int) -> LinearSum:
         items = node.args[0].elts if len(node.args) == 1 and isinstance(node.args[0], ast.List) else node.args
-        if len(items) < 2:
-            raise self._error(node, "needs two or more arguments")
-        return self._terms.extreme(self._items(node, items, depth), largest)
+        if len(items) < 2 and not any(map(self._expression.run, items)):
+            raise self._error(node, f"needs two or more arguments, or a run as in {name}(vm_2..vm_33)")
+        forms = self._items(node, items, depth)
+        return self._total(forms) if name == "sum" else self._terms.extreme(forms, largest=name == "max")
 
     def _items(self, node: ast.expr, items: Sequence[ast.expr], depth: int) -> list[LinearSum]:
         """Translates a list, but refuses `max(q, 0,5)`, whose uneven spacing shows that 0.5 was meant."""
@@ -247,7 +377,12 @@ class _Translator:
             if ends_whole and not before.endswith(".") and after[0].isdigit():
                 remedy = f"{DECIMAL_COMMA}, or put a space after each comma"
                 raise self._error(node, f"seems to have a decimal comma; {remedy}")
-        return [self.number(item, depth) for item in items]
+        forms: list[LinearSum] = []
+        for item in items:
+            run = self._expression.run(item)
+            self._scope.translations.count(len(run))
+            forms += [self._named_number(canonical(name)) for name in run] or [self.number(item, depth)]
+        return forms
 
     def _interp(self, node: ast.Call, depth: int) -> LinearSum:
         if len(node.args) != 3:

@@ -160,8 +160,8 @@ class Perturbation(Kind):
 
 
 def _read_then(reader: ConditionReader, section: PropertySection, place: Place) -> Property:
-    functions = {"delta": partial(_delta, reader)} if section.perturb else {"slope": partial(_slope, reader)}
-    scope = replace(reader.scope, functions=functions)
+    name, function = ("delta", _delta) if section.perturb else ("slope", _slope)
+    scope = reader.scope_with(name, partial(function, reader))
     when = reader.read(section.when, (*place, "when"), scope)
     then = reader.read(section.then, (*place, "then"), scope, is_requirement=True)
     nodes = nodes_of(when.formula, then.formula)

@@ -11,16 +11,19 @@ from verifier.core.onnx import files
 from verifier.core.onnx.model import Model
 from verifier.core.onnx.tree_marks import may_be_tree
 from verifier.core.query.domain import Domain
+from verifier.core.query.formula import all_of, conjuncts
 from verifier.core.query.query import Arithmetic
 from verifier.core.query.restrict import restrict
 from verifier.core.spec import processing
 from verifier.core.spec.conditions import ConditionReader
+from verifier.core.spec.definitions import CycleError, Definitions
 from verifier.core.spec.document import Document, Place
-from verifier.core.spec.expressions import Scope
+from verifier.core.spec.expressions import Scope, translate_definition
 from verifier.core.spec.kinds import read_properties
 from verifier.core.spec.names import MAX_NAMES, abridge, canonical, expand_names
 from verifier.core.spec.schema import ExtentSection, InputSection, OutputSection, PlantSection, SpecFile
-from verifier.core.spec.spec import Plant, Spec, Variable
+from verifier.core.spec.spec import Plant, Spec, Symbol, Variable
+from verifier.core.spec.syntax import parse
 from verifier.runtime.errors import BadInputError
 
 PathLike = str | os.PathLike[str]
@@ -75,12 +78,23 @@ def read_spec(
         for i, (name, section) in enumerate(outputs.items())
     )
     policy = input_variables, output_variables
-    plant = _plant(document, written.plant, policy, lines) if written.plant else None
-    scope = _scope({x: input_variables, y: output_variables})
+    lines = {canonical(name): document.line("outputs") for name in outputs} | lines
+    states = _declare(document, ("plant", "states"), written.plant.states if written.plant else {}, lines)
+    disturbances = _declare(
+        document, ("plant", "disturbances"), written.plant.disturbances if written.plant else {}, lines
+    )
+    definitions = _definitions(document, written.define or {}, lines)
+    plant = None
+    if written.plant:
+        plant = _plant(document, written.plant, policy, states, disturbances, definitions)
+    scope = _scope({x: input_variables, y: output_variables}, definitions)
     reader = ConditionReader(document, scope, policy, y, plant)
     assumed = reader.read(written.assume or [], ("assume",)).formula
     properties = read_properties(reader, written.properties or [])
-    domain, assumption = restrict(_box(list(inputs.values())), assumed)
+    # `restrict` simplifies, and could drop a term that may be undefined.
+    partial = [part for part in conjuncts(assumed) if scope.terms.may_be_undefined(part)]
+    total = all_of(part for part in conjuncts(assumed) if not scope.terms.may_be_undefined(part))
+    domain, assumption = restrict(_box(list(inputs.values())), total)
     spec = Spec(
         name=written.name or document.path.stem,
         path=document.path,
@@ -90,7 +104,7 @@ def read_spec(
         outputs=output_variables,
         policy=ir.Network(x, y),
         domain=domain,
-        assumption=assumption,
+        assumption=all_of([assumption, *partial]),
         properties=properties,
         warnings=tuple(reader.warnings),
         plant=plant,
@@ -132,15 +146,40 @@ def _plant(
     document: Document,
     section: PlantSection,
     policy: tuple[Sequence[Variable], Sequence[Variable]],
-    lines: dict[str, int],
+    states: Mapping[str, ExtentSection],
+    disturbances: Mapping[str, ExtentSection],
+    definitions: Definitions,
 ) -> Plant:
     from verifier.core.spec.plant import read_plant
 
-    taken = {canonical(output.name): document.line("outputs") for output in policy[1]} | lines
-    states = _declare(document, ("plant", "states"), section.states, taken)
-    disturbances = _declare(document, ("plant", "disturbances"), section.disturbances, taken)
     ranges = _box([*states.values(), *disturbances.values()])
-    return read_plant(document, section.next, policy, _variables(states), _variables(disturbances), ranges)
+    variables = _variables(states), _variables(disturbances)
+    return read_plant(document, section.next, policy, *variables, ranges, definitions)
+
+
+def _definitions(document: Document, texts: Mapping[str, str], lines: dict[str, int]) -> Definitions:
+    """Reads `define`. Each is translated once on trial, so that a fault is reported on its own line."""
+    anything = Symbol(size=len(lines))
+    names = {name: (anything, i) for i, name in enumerate(lines)}
+    expressions, keys = {}, {}
+    for key, text in texts.items():
+        with document.at("define", key):
+            name, *others = _declare(document, ("define",), {key: text}, lines)
+            if others:
+                raise BadInputError("a definition has one name")
+            expressions[canonical(name)], keys[canonical(name)] = parse(text), key
+    with document.at("define"):
+        try:
+            definitions = Definitions(expressions)
+        except CycleError as error:
+            raise BadInputError(error.problem, document.path, lines[error.name]) from None
+    functions = dict.fromkeys(("slope", "delta"), lambda names: (Symbol(size=1), 0))
+    trial = Scope(names, functions=functions, definitions=definitions)
+    for name in expressions:
+        for needed in definitions.in_order(name, trial.translations.by_name):
+            with document.at("define", keys[needed]):
+                translate_definition(needed, trial)
+    return definitions
 
 
 def _find_model(document: Document, written: SpecFile) -> Path:
@@ -177,11 +216,12 @@ def _check_counts(
         raise BadInputError(f"{problem}; {remedy}", document.path, document.line("outputs"))
 
 
-def _scope(variables: Mapping[ir.Node, Sequence[Variable]]) -> Scope:
+def _scope(variables: Mapping[ir.Node, Sequence[Variable]], definitions: Definitions) -> Scope:
     entries = {(node, i): variable for node, group in variables.items() for i, variable in enumerate(group)}
     return Scope(
         {canonical(variable.name): entry for entry, variable in entries.items()},
         {entry: variable.values for entry, variable in entries.items() if variable.values},
+        definitions=definitions,
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from verifier.core.query.circuit import values_of
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import Atom
+from verifier.core.spec.definitions import Definitions
 from verifier.core.spec.document import Document
 from verifier.core.spec.expressions import Scope, read_value
 from verifier.core.spec.names import canonical, suggest
@@ -19,11 +20,12 @@ def read_plant(
     states: tuple[Variable, ...],
     disturbances: tuple[Variable, ...],
     ranges: Domain,
+    definitions: Definitions,
 ) -> Plant:
     """Reads the `next` values in `updates`. `policy` holds the inputs and the outputs."""
     names = [canonical(variable.name) for variable in (*policy[0], *states, *disturbances, *policy[1])]
     present, updatable = Symbol(size=len(names)), names[: len(policy[0]) + len(states)]
-    scope = Scope({name: (present, i) for i, name in enumerate(names)})
+    scope = Scope({name: (present, i) for i, name in enumerate(names)}, definitions=definitions)
     sums: dict[int, Atom] = {}
     for name, text in updates.items():
         with document.at("plant", "next", name):

@@ -147,6 +147,8 @@ class SpecFile(Section):
     """In the model's order. A key may declare several: `p, q` or `vm_2..vm_33`."""
     outputs: Annotated[dict[str, _Output], shorthand(_outputs, dict[str, _Output] | list[str])] | None = None
     """In the model's order. Without this key they are named y0, y1, ..."""
+    define: dict[str, _Value] | None = None
+    """Names for numbers and conditions, which any expression may use. They may come in any order."""
     assume: Conditions | None = None
     """Conditions that every state meets."""
     plant: PlantSection | None = None

@@ -13,7 +13,7 @@ from verifier.core.spec.names import suggest
 from verifier.core.spec.numbers import DECIMAL_COMMA, read_number, write_number
 
 MAX_STEPS = 10_000
-_MAY_BE_EMPTY = ("name", "unit", "outputs", "assume", "properties")
+_MAY_BE_EMPTY = ("name", "unit", "outputs", "define", "assume", "properties")
 
 
 class BadKeyError(ValueError):

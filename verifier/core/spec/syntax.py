@@ -5,6 +5,7 @@ import re
 import threading
 from dataclasses import dataclass
 
+from verifier.core.spec.names import expand_names
 from verifier.core.spec.numbers import DECIMAL_COMMA
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import BadInputError
@@ -26,8 +27,12 @@ _TYPOGRAPHY = str.maketrans(
         "\N{SUPERSCRIPT TWO}": "**2",
     }
 )
+_RUN_DOTS = re.compile(r"(?<=[^\s.,(\[]) ?\.{2,3} ?(?=[^\W\d])")
+"""Between the ends of a numbered run. With as many underscores in their place, the run parses as one name."""
 _REMEDIES = {
-    r"=>|->|\bimplies\b|\bif\b": "write an implication with `when` and `then`, and 'at least' as >=",
+    r"=>|->|\bimplies\b": "write an implication with `when` and `then`, and 'at least' as >=",
+    r"\bif\b|\?": "write a choice as `a if c else b`, and an implication with `when` and `then`",
+    r"\w ?\.\.": "write both ends of a run in full, as in max(vm_2..vm_33)",
     r"=<": "write 'at most' as <=",
     r"(?<![<>=!])=(?!=)": "write equality as ==",
     r"&|\||\b(?:AND|OR|NOT)\b|!(?!=)": "write `and`, `or`, `not` and abs(x)",
@@ -51,6 +56,11 @@ class Expression:
         """Returns a part as it was typed. The parser counts columns in bytes."""
         return self._bytes[node.col_offset : node.end_col_offset].decode()
 
+    def run(self, node: ast.expr) -> list[str]:
+        """Returns the names in a numbered run such as `vm_2..vm_33`, and none for any other part."""
+        is_run = isinstance(node, ast.Name) and ".." in self.source(node)
+        return expand_names(self.source(node)) if is_run else []
+
 
 def parse(typed: str) -> Expression:
     if len(typed) > MAX_LENGTH:
@@ -61,7 +71,8 @@ def parse(typed: str) -> Expression:
         raise BadInputError("an expression cannot contain '#'; move the comment to a line of its own")
     try:
         with _PARSING, ignoring(module=_FILE_NAME):
-            return Expression(text, ast.parse(text, _FILE_NAME, mode="eval").body)
+            joined = _RUN_DOTS.sub(lambda dots: "_" * len(dots[0]), text)
+            return Expression(text, ast.parse(joined, _FILE_NAME, mode="eval").body)
     except (RecursionError, MemoryError):
         raise BadInputError("the expression is too long or too deeply nested; split it into a list") from None
     except (SyntaxError, ValueError) as error:
