@@ -11,6 +11,8 @@ import numpy as np
 from verifier.core.network.activations import Activation
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, Lanes, broadcast, load, multiply_add, splat, store, where_above
+from verifier.prover.bounds.cone import begin_cone, reach, reach_layers
+from verifier.prover.bounds.layer_products import accumulate, add_sparse_row, is_zero, list_rows
 from verifier.prover.bounds.net import BackSubstitution, Net
 from verifier.prover.bounds.workspace import FLOOR, Relaxation, RowBatch, Workspace
 from verifier.runtime.arrays import Floats, Indices
@@ -24,43 +26,13 @@ _LARGEST_ROW = 1e150
 
 
 @routine
-def accumulate(
-    weights: Floats, lanes: Floats, targets: Indices, target_at: Indices, sources: Indices, source_at: Indices
-) -> None:
-    """Adds `weights[target_at[t] + source_at[s]] * lanes[s]` to `lanes[t]`, for all targets and sources.
-
-    Eight targets share each load of a source. A short last block repeats its last target.
-    """
-    last = len(targets) - 1
-    for t0 in range(0, last + 1, 8):
-        t1, t2, t3, t4 = min(t0 + 1, last), min(t0 + 2, last), min(t0 + 3, last), min(t0 + 4, last)
-        t5, t6, t7 = min(t0 + 5, last), min(t0 + 6, last), min(t0 + 7, last)
-        at = (
-            *(target_at[t0], target_at[t1], target_at[t2], target_at[t3]),
-            *(target_at[t4], target_at[t5], target_at[t6], target_at[t7]),
-        )
-        a, b = load(lanes, LANES * targets[t0]), load(lanes, LANES * targets[t1])
-        c, d = load(lanes, LANES * targets[t2]), load(lanes, LANES * targets[t3])
-        e, f = load(lanes, LANES * targets[t4]), load(lanes, LANES * targets[t5])
-        g, h = load(lanes, LANES * targets[t6]), load(lanes, LANES * targets[t7])
-        for s in range(len(sources)):
-            x, base = load(lanes, LANES * sources[s]), source_at[s]
-            a = multiply_add(broadcast(weights, base + at[0]), x, a)
-            b = multiply_add(broadcast(weights, base + at[1]), x, b)
-            c = multiply_add(broadcast(weights, base + at[2]), x, c)
-            d = multiply_add(broadcast(weights, base + at[3]), x, d)
-            e = multiply_add(broadcast(weights, base + at[4]), x, e)
-            f = multiply_add(broadcast(weights, base + at[5]), x, f)
-            g = multiply_add(broadcast(weights, base + at[6]), x, g)
-            h = multiply_add(broadcast(weights, base + at[7]), x, h)
-        store(lanes, LANES * targets[t0], a)
-        store(lanes, LANES * targets[t1], b)
-        store(lanes, LANES * targets[t2], c)
-        store(lanes, LANES * targets[t3], d)
-        store(lanes, LANES * targets[t4], e)
-        store(lanes, LANES * targets[t5], f)
-        store(lanes, LANES * targets[t6], g)
-        store(lanes, LANES * targets[t7], h)
+def _substitute_sparse(net: Net, back: BackSubstitution, neurons: Indices) -> None:
+    """Replaces the pre-activations of a sparse layer by the values that they read, which join the cone."""
+    for i in neurons:
+        if not is_zero(back.lanes, i):
+            for j in net.columns[net.entry_starts[i] : net.entry_starts[i + 1]]:
+                reach(net, back, j)
+            add_sparse_row(net, back.lanes, i)
 
 
 @routine
@@ -77,18 +49,16 @@ def substitute(
     """Substitutes back in eight sums, until they read nothing from layer `bottom` on. Each can only grow.
 
     `back.lanes` has their coefficients: of the pre-activations of `targets`, which lie in layer `top`, and of
-    the live values before it. Returns what is added to their constants: by biases and intercepts, and by
-    `error`. The first layer's `back.coefficients` are kept, and with `keep_all` every layer's.
+    the values in the cone before it. Returns what is added to their constants: by biases and intercepts, and
+    by `error`. The cone's `back.coefficients` are kept for the first layer, and with `keep_all` for all.
 
     Each rounding here changes a term by a share `ROUNDOFF` of `|coefficient| * |weight| * |value|`, of
     `|coefficient| * |bias|`, or of `|coefficient| * |intercept|`. `error` and the intercepts allow for that.
     """
     lanes, live, starts = back.lanes, back.live, back.live_starts
     offset = error_part = zero = splat(0.0)
-    for k in range(len(targets)):
-        back.target_rows[k] = net.row_at[targets[k]]
     for layer in range(top, bottom - 1, -1):
-        neurons = targets if layer == top else live[starts[layer] : starts[layer + 1]]
+        neurons = targets if layer == top else back.cone[starts[layer] : back.cone_ends[layer]]
         for i in neurons:
             factor = load(lanes, LANES * i)
             if layer != top:
@@ -98,6 +68,7 @@ def substitute(
                     store(back.coefficients, LANES * i, factor)
                 offset = multiply_add(factor, where_above(factor, zero, above, below), offset)
                 if net.partner[i] >= 0:
+                    reach(net, back, net.partner[i])
                     at, upper, lower = (
                         LANES * net.partner[i],
                         lines.upper_partner_slope,
@@ -112,9 +83,13 @@ def substitute(
                 store(lanes, LANES * i, factor)
             offset = multiply_add(factor, broadcast(net.bias, i), offset)
             error_part = multiply_add(abs(factor), broadcast(error, i), error_part)
-        read = live[starts[net.first_read[layer]] : starts[layer]]
-        rows = back.target_rows if layer == top else back.live_rows[starts[layer] :]
-        accumulate(net.weights, lanes, read, read, neurons, rows)
+        if net.is_sparse[layer]:
+            _substitute_sparse(net, back, neurons)
+        elif len(neurons):
+            reach_layers(back, net.first_read[layer], layer)
+            read = live[starts[net.first_read[layer]] : starts[layer]]
+            list_rows(net, back, neurons)
+            accumulate(net.weights, lanes, read, read, neurons, back.rows)
     return offset, error_part
 
 
@@ -137,7 +112,7 @@ def substitute_to_inputs(
     net: Net, work: Workspace, error: Floats, top: int, targets: Indices, keep_all: bool, is_tuned: bool
 ) -> None:
     """Fills the batch with rows above eight sums of the targets' pre-activations; see `substitute`."""
-    for i in work.back.live[: work.back.live_starts[top]]:
-        store(work.back.lanes, LANES * i, splat(0.0))
+    begin_cone(work.back, top)
+    reach_layers(work.back, FIRST_LAYER, top if is_tuned else 0)  # Any neuron may have a split multiplier.
     offset, error_part = substitute(net, work.back, error, top, targets, FIRST_LAYER, keep_all, is_tuned)
     finish_rows(work.back.lanes, work.batch, offset, error_part)

@@ -1,7 +1,7 @@
 """Bounds rows over a box and its cuts, and shrinks the box by the cuts.
 
 Adding a non-negative multiple of a cut to a row keeps it an upper bound, whatever the multiple. Rows are
-padded for `problem.SPARE_ROUNDINGS`, so none of this needs directed rounding. Clip-and-Verify (Zhou et al.
+padded for `packing.SPARE_ROUNDINGS`, so none of this needs directed rounding. Clip-and-Verify (Zhou et al.
 2025) uses linear constraints in the same two ways.
 """
 

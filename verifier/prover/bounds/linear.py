@@ -6,10 +6,11 @@ from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import routine
 from verifier.jit.simd import LANES, larger, load, splat, store, total
 from verifier.prover.bounds.back_substitution import NO, RELU, STEP, substitute_to_inputs
+from verifier.prover.bounds.cone import is_whole
 from verifier.prover.bounds.cuts import maximise_batch, row_minimum
 from verifier.prover.bounds.logic import IRRELEVANT, assign_roles
 from verifier.prover.bounds.multivariate import prepare_tilts, tilt
-from verifier.prover.bounds.net import Net
+from verifier.prover.bounds.net import NOT_LIVE, Net
 from verifier.prover.bounds.relaxation import is_unstable, relax_neuron
 from verifier.prover.bounds.simplex import maximise
 from verifier.prover.bounds.workspace import ABOVE, Subproblem, Tableau, Workspace
@@ -34,7 +35,7 @@ def _bound_batch(
     substitute_to_inputs(net, work, sub.error, layer, targets, keep_all=are_atoms, is_tuned=NO)
     cuts, use_simplex = sub.cuts[: sub.state.cut_count], sub.state.domain_cuts > 0
     maximise_batch(batch, cuts[: 0 if use_simplex else len(cuts)], low, high)
-    is_tilted = layer > 1 and sub.state.tiltable_count > 0
+    is_tilted = layer > 1 and sub.state.tiltable_count > 0 and is_whole(back, 1)
     if is_tilted:
         tilt(work.multivariate, sub.state.tiltable_count, back.coefficients, batch)
     for lane in range(sides * len(targets)):
@@ -68,7 +69,7 @@ def bound_neurons(net: Net, sub: Subproblem, work: Workspace, tableau: Tableau) 
     for layer in range(1, net.atom_layer):
         count = 0
         for i in range(net.starts[layer], net.starts[layer + 1]):
-            back.targets[count] = i
+            back.targets[count], back.last_cone[i] = i, NOT_LIVE
             count += is_unstable(net.kind[i], low[i], high[i]) and layer != sub.state.frozen_layer
         targets = back.targets[:count]
         steps.record_neurons(work.log, net.inputs, targets)
@@ -82,7 +83,7 @@ def bound_neurons(net: Net, sub: Subproblem, work: Workspace, tableau: Tableau) 
                 continue  # A split neuron stays live, for its multiplier.
             relax_neuron(net, low, high, i, back.relaxations[i], steps.is_on(work.log))
             unstable_count += is_unstable(net.kind[i], low[i], high[i])
-            back.live[live], back.live_rows[live] = i, net.row_at[i]
+            back.live[live], back.last_cone[i] = i, 0
             live += 1
         back.live_starts[layer + 1] = live
         steps.record_slopes(net, work, targets, high, is_empty=False)
@@ -113,8 +114,9 @@ def bound_atoms(net: Net, gates: Gates, sub: Subproblem, work: Workspace, tablea
             sub.refuted[i - net.first_atom], weights[lane] = high[i] < 0, high[i] >= 0
             if count > 1 and 2 * row_minimum(work.rows[i, ABOVE], sub.low, high) > high[i]:
                 weights[lane] *= _FAR_FROM_FALSE
-        for i in live:
-            factors = load(back.lanes if i < net.inputs else back.coefficients, LANES * i) * load(weights, 0)
-            sensitivity.total[i] += total(abs(factors))
-            sensitivity.upper[i] += total(larger(factors, splat(0.0)))
+        for layer in range(net.atom_layer):
+            for i in back.cone[back.live_starts[layer] : back.cone_ends[layer]]:
+                factors = load(back.coefficients if layer else back.lanes, LANES * i) * load(weights, 0)
+                sensitivity.total[i] += total(abs(factors))
+                sensitivity.upper[i] += total(larger(factors, splat(0.0)))
     return count

@@ -17,6 +17,7 @@ from verifier.core.certificate.codes import GROUP_PARTS
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, largest, load, splat, store
 from verifier.prover.bounds.back_substitution import FIRST_LAYER, NO, RELU, YES, finish_rows, substitute
+from verifier.prover.bounds.cone import begin_cone, reach_layers
 from verifier.prover.bounds.cuts import maximise_batch
 from verifier.prover.bounds.multivariate import prepare_tilts, tilt
 from verifier.prover.bounds.net import BackSubstitution, Net
@@ -96,8 +97,8 @@ def _substitute_through(net: Net, sub: Subproblem, work: Workspace, atom: int, l
     back, partial, top, is_tuned = work.back, work.partial_bound, net.atom_layer, sub.state.neuron_splits > 0
     if is_tuned:
         load_alpha_beta(net, sub, back, top, 1.0)
-    for i in back.live[: back.live_starts[top]]:
-        store(back.lanes, LANES * i, splat(0.0))
+    begin_cone(back, top)
+    reach_layers(back, FIRST_LAYER, top)  # The cases go on with this cone.
     store(back.lanes, LANES * atom, splat(1.0))
     offset, errors = substitute(net, back, sub.error, top, net.every[atom : atom + 1], layer, YES, is_tuned)
     partial[len(partial) - 1] = largest(offset + errors)

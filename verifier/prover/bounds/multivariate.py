@@ -23,11 +23,14 @@ _FEWEST_RELUS = 4
 
 @routine
 def prepare_tilts(net: Net, sub: Subproblem, back: BackSubstitution, work: Multivariate) -> None:
-    """Lists the first layer's unstable ReLUs, once they are relaxed and whenever the box has changed."""
+    """Lists the first layer's unstable ReLUs, once they are relaxed and whenever the box has changed.
+
+    A sparse layer has none listed: each tilt would cost as much as if it were dense.
+    """
     low, high, count = sub.low, sub.high, 0
     for j in range(net.inputs):
         work.radii[j] = (high[j] - low[j]) / 2
-    for i in back.live[net.inputs : back.live_starts[2]]:
+    for i in back.live[net.inputs : 0 if net.is_sparse[1] else back.live_starts[2]]:
         slope = back.relaxations[i].upper_slope
         if net.kind[i] != RELU or not 0 < slope < 1:
             continue

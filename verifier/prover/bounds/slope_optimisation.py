@@ -7,8 +7,9 @@ al. 2021). So every choice is sound. The descent is our own: each lane has its o
 
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, broadcast, larger, load, multiply_add, smaller, splat, store, where_above
-from verifier.prover.bounds.back_substitution import RELU, YES, accumulate, substitute_to_inputs
+from verifier.prover.bounds.back_substitution import RELU, YES, substitute_to_inputs
 from verifier.prover.bounds.cuts import maximise_batch
+from verifier.prover.bounds.layer_products import forward_live
 from verifier.prover.bounds.net import BackSubstitution, Net
 from verifier.prover.bounds.workspace import ABOVE, Relaxation, Subproblem, Workspace
 from verifier.prover.proof_log import steps
@@ -46,12 +47,8 @@ def _descend(net: Net, sub: Subproblem, work: Workspace, rate: float, mean_coeff
         slope = load(work.batch.with_cuts, LANES * j)
         store(lanes, LANES * j, where_above(slope, zero, broadcast(sub.high, j), broadcast(sub.low, j)))
     for layer in range(1, net.atom_layer):
-        neurons = back.live[starts[layer] : starts[layer + 1]]
-        read = back.live[starts[net.first_read[layer]] : starts[layer]]
-        for i in neurons:
-            store(lanes, LANES * i, broadcast(net.bias, i))
-        accumulate(net.weights, lanes, neurons, back.live_rows[starts[layer] :], read, read)
-        for i in neurons:
+        forward_live(net, layer, back)
+        for i in back.live[starts[layer] : starts[layer + 1]]:
             lines: Relaxation = back.relaxations[i]
             at, phase = LANES * i, sub.phase[i]
             preactivation, factor, alpha = load(lanes, at), load(back.coefficients, at), load(back.alphas, at)

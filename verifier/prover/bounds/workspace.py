@@ -238,7 +238,7 @@ def new_stack(net: Net, gates: Gates, domain_cuts: int, depth: int) -> Stack:
 
 def new_workspace(net: Net, gates: Gates, domain_cuts: int) -> Workspace:
     inputs, variables, cuts = net.inputs, len(net.bias), domain_cuts + LEARNED_CUTS
-    wires, first_layer = len(gates.strict) + len(gates.is_and), int(net.starts[2]) - inputs
+    wires, tiltable = len(gates.strict) + len(gates.is_and), 0 if net.is_sparse[1] else net.starts[2] - inputs
     gradients, sizes = aligned_zeros(2, variables, LANES)
     (rows, with_cuts), (bounds, error_parts) = aligned_zeros(2, inputs + 1, LANES), np.zeros((2, LANES))
     total, upper, atom_errors = np.zeros((3, variables))
@@ -249,8 +249,8 @@ def new_workspace(net: Net, gates: Gates, domain_cuts: int) -> Workspace:
         batch=RowBatch(rows, with_cuts, aligned_zeros(cuts, LANES), bounds=bounds, error_parts=error_parts),
         optimiser=SlopeOptimiser(gradients, sizes, learning_rates=_LEARNING_RATES, cancelled=np.zeros(cuts)),
         multivariate=Multivariate(
-            relus=np.zeros(first_layer, _record_type(TiltableRelu)),
-            weights=np.zeros((first_layer, inputs)),
+            relus=np.zeros(tiltable, _record_type(TiltableRelu)),
+            weights=np.zeros((tiltable, inputs)),
             radii=np.zeros(inputs),
             lanes=aligned_zeros(4, inputs, LANES),
         ),

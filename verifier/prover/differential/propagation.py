@@ -11,7 +11,7 @@ from typing import NamedTuple
 from verifier.core.network.layers import ROUND_UP, UNDERFLOW
 from verifier.jit.decorators import inline, kernel, routine
 from verifier.jit.simd import LANES, Lanes, load, multiply_add, splat, store, total
-from verifier.prover.bounds.back_substitution import accumulate
+from verifier.prover.bounds.layer_products import accumulate
 from verifier.prover.differential import relaxation
 from verifier.prover.differential.relaxation import CHANGE, ERROR, OLD, ON_Z, PAD, RADIUS, SIZE, SLOPE
 from verifier.runtime.arrays import Floats, Indices

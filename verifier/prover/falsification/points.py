@@ -8,7 +8,8 @@ import numpy as np
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import inline, kernel, routine
 from verifier.jit.simd import LANES, aligned_zeros, larger, load, smaller, splat, store, where_above
-from verifier.prover.bounds.back_substitution import CEIL, FACTOR, IDENTITY, PRODUCT, RELU, STEP, accumulate
+from verifier.prover.bounds.back_substitution import CEIL, FACTOR, IDENTITY, PRODUCT, RELU, STEP
+from verifier.prover.bounds.layer_products import forward_layer
 from verifier.prover.bounds.net import Net
 from verifier.prover.bounds.smooth import value_and_slope
 from verifier.prover.bounds.workspace import SplitOptions
@@ -44,12 +45,8 @@ def _score_batch(net: Net, gates: Gates, batch: PointBatch) -> None:
     """Evaluates the network, and then the circuit with the minimum for And and the maximum for Or."""
     values, scores, zero = batch.values, batch.scores, splat(0.0)
     for layer in range(1, net.atom_layer + 1):
-        start, end = net.starts[layer], net.starts[layer + 1]
-        for i in range(start, end):
-            store(values, LANES * i, splat(net.bias[i]))
-        read = net.every[net.starts[net.first_read[layer]] : start]
-        accumulate(net.weights, values, net.every[start:end], net.row_at[start:end], read, read)
-        for i in range(start, end):
+        forward_layer(net, layer, values)
+        for i in range(net.starts[layer], net.starts[layer + 1]):
             if net.kind[i] == RELU:
                 store(values, LANES * i, larger(load(values, LANES * i), zero))
             elif net.kind[i] == STEP:
