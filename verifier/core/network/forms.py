@@ -226,7 +226,7 @@ def _rounded(x: AffineForm, number_type: NumberType, roundings: Floats | int, ga
     return replace(x, runtime_error=runtime_error, term_sizes=sizes, run_roundoff=roundoff)
 
 
-def rounded_product(x: Variables, number_type: NumberType) -> Vector:
+def rounded_product(x: Vector, number_type: NumberType) -> Vector:
     """Begins a run with the rounding of a product. If a factor is constant, it is that of a scaling."""
     return x if number_type is NumberType.EXACT else _rounded(as_form(x), number_type, _SCALING_ROUNDINGS)
 

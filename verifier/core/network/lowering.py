@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from verifier.core.network import forms, ir
+from verifier.core.network import bottlenecks, forms, ir
 from verifier.core.network.activations import (
     OUTPUT_ACTIVATIONS,
     QUADRATIC,
@@ -155,6 +155,8 @@ class _Lowering:
             return known
         earlier = len(self.neurons.blocks)
         operation = _Lowering.affine if _is_affine(node) else _OPERATIONS[type(node)]
+        if self._cubed(node):
+            operation = _Lowering.cube
         value = operation(self, node, *(operand.value for operand in operands))
         if isinstance(value, Variables) and self.type_of(node) is NumberType.FLOAT16:
             # Each reader may get this value rounded or not, so they must not cancel.
@@ -166,10 +168,21 @@ class _Lowering:
     def _operands(self, node: ir.Node) -> tuple[ir.Node, ...]:
         if _is_affine(node):
             return node.args[0].args
+        if base := self._cubed(node):
+            return (base,)
         if isinstance(node, ir.Product) and not self._format1:
             first, second = _factors(node)
             return first, second.args[0] if _is_broadcast(second) else second
         return ir.ranked_args(node)
+
+    def _cubed(self, node: ir.Node) -> ir.Node | None:
+        """Returns x if the node is the product of x and its square, and is lowered to one neuron."""
+        if isinstance(node, ir.Product) and not self._format1:
+            for square, x in (node.args, node.args[::-1]):
+                is_square = isinstance(square, ir.Smooth) and square.activation is Activation.SQUARE
+                if is_square and square.args[0] is x and square.number_type is node.number_type:
+                    return None if may_be_fused_gelu(node) else x
+        return None
 
     def big_m(self, node: ir.Node) -> float:
         """Returns a power of two above any difference between the two values that a Select chooses from.
@@ -201,8 +214,32 @@ class _Lowering:
             return x
         return self.neurons.add(x, Activation.IDENTITY)
 
+    def shared(self, node: ir.Node, x: Vector, rows: Indices, activation: Activation) -> Vector:
+        """Gives these rows of the node's operand neurons, unless in format 1.
+
+        That ends their run: a runtime holds as one number what it broadcasts or multiplies by a matrix.
+        """
+        if self._format1 or not len(rows):
+            return x
+        sums: Vector = self.neurons.add(forms.gather([x], rows), activation)
+        if any(self.type_of(earlier) is NumberType.FLOAT16 for earlier in ir.ancestry([node])):
+            # Each reader may get this value rounded or not.
+            sums = forms.with_error(sums, NumberType.FLOAT16.smallest_normal, NumberType.FLOAT16.roundoff)
+        index = np.arange(len(x))
+        index[rows] = len(x) + np.arange(len(rows))
+        return sums if len(rows) == len(x) else forms.gather([x, sums], index)
+
+    def gather(self, node: ir.Gather, *sources: Vector) -> Vector:
+        often_read = zip(sources, bottlenecks.before_gather(sources, node.index), strict=True)
+        return forms.gather([self.shared(node, *pair, Activation.FACTOR) for pair in often_read], node.index)
+
+    def multiplied(self, product: ir.Linear, x: Vector) -> Vector:
+        """Returns the vector that a matrix multiplies, with neurons where rounding or sparsity needs them."""
+        x = self.operand(product, x)
+        return self.shared(product, x, bottlenecks.before_product(x, product.weights), Activation.IDENTITY)
+
     def linear(self, node: ir.Linear, x: Vector) -> Vector:
-        result = forms.linear(self.operand(node, x), node.weights, self.type_of(node))
+        result = forms.linear(self.multiplied(node, x), node.weights, self.type_of(node))
         return self.with_fused_scaling(node, result)
 
     def with_fused_scaling(self, product: ir.Linear, result: AffineForm) -> AffineForm:
@@ -216,7 +253,7 @@ class _Lowering:
         product, bias = node.args
         assert isinstance(product, ir.Linear)
         assert isinstance(bias, ir.Constant)
-        result = forms.affine(self.operand(node, x), product.weights, bias.values, self.type_of(node))
+        result = forms.affine(self.multiplied(product, x), product.weights, bias.values, self.type_of(node))
         return self.with_fused_scaling(product, result)
 
     def round(self, node: ir.Round, x: Vector) -> Vector:
@@ -275,6 +312,14 @@ class _Lowering:
         if kind is not NumberType.EXACT and may_be_fused_gelu(node, self._format1):
             return forms.with_error(result, FUSED_GELU_ERROR, FUSED_GELU_ERROR)
         return result
+
+    def cube(self, node: ir.Product, x: Vector) -> Vector:
+        """Lowers `x**2 * x` with the errors of both steps. Where the square underflows, x is less than 1."""
+        kind, cubes = self.type_of(node), self.neurons.add(x, Activation.CUBE)
+        if kind is NumberType.EXACT:
+            return cubes
+        of_square = Activation.SQUARE.traits.runtime_roundoffs * kind.roundoff
+        return forms.rounded_product(forms.with_error(cubes, kind.smallest_normal, of_square), kind)
 
     def times(self, x: Vector, y: Vector, index: Indices | slice = slice(None)) -> Variables:
         """Makes product neurons for `x * y[index]`."""
@@ -419,7 +464,7 @@ def _factors(node: ir.Product) -> tuple[ir.Node, ir.Node]:
 
 _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Constant: lambda lowering, node: forms.constant(node.values),
-    ir.Gather: lambda lowering, node, *parts: forms.gather(parts, node.index),
+    ir.Gather: _Lowering.gather,
     ir.Linear: _Lowering.linear,
     ir.Scale: lambda lowering, node, x: forms.scale(x, node.factors, lowering.type_of(node), node.irrational),
     ir.Add: lambda lowering, node, x, y: forms.add(x, y, lowering.type_of(node)),
