@@ -25,7 +25,7 @@ CORE = {
     ),
     "query": (
         "The exact rewriting of formulas",
-        "circuit complements composing contradictions definedness domain formula overflow projection query "
+        "cancelled circuit complements composing contradictions definedness domain formula projection query "
         "restrict rewriting simplify",
     ),
     "encodings": (

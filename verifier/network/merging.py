@@ -41,7 +41,7 @@ def _changes_nothing(node: ir.Node, args: tuple[ir.Node, ...]) -> bool:
         return not node.irrational and node.factors.are_all(1.0)
     if isinstance(node, ir.Add):
         return isinstance(args[1], ir.Constant) and args[1].values.are_all(0.0)
-    return isinstance(node, ir.Round | ir.SoftmaxScores | ir.ModelCall)
+    return isinstance(node, ir.Round | ir.SoftmaxScores | ir.ModelCall | ir.Inexact)
 
 
 def _content(setting: object) -> Hashable:
@@ -49,4 +49,4 @@ def _content(setting: object) -> Hashable:
     if isinstance(setting, Rationals):
         inexact = tuple(setting.fractions.ravel()) if setting.error.any() else ()
         return setting.shape, (setting.nearest + 0.0).tobytes(), inexact
-    return setting.astype(np.int64).tobytes() if isinstance(setting, np.ndarray) else setting
+    return setting.astype(np.float64).tobytes() if isinstance(setting, np.ndarray) else setting

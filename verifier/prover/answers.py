@@ -40,6 +40,8 @@ class Decision:
     """For `unknown`: what ran out or failed."""
     cell_points: Floats | None = None
     """Region method: [cells, inputs], a point inside each cell that has a violating part with volume."""
+    undefined_near: Point | None = None
+    """For `unknown`: a point at which, or within rounding of which, what `reason` names is undefined."""
     example: Point | None = None
     """For `holds`, if explained: a point that meets `when`, and so shows that the verdict is not vacuous."""
 

@@ -46,7 +46,7 @@ def _kinks(nodes: list[ir.Node]) -> list[ir.Node]:
     """Lists the nodes that cut the policy's regions, which exact rewriting may have taken out."""
     smooth: set[ir.Node] = set()
     for node in nodes:
-        if isinstance(node, ir.Smooth | ir.Product | ir.Softmax) or smooth.intersection(ir.ranked_args(node)):
+        if isinstance(node, ir.Curved) or smooth.intersection(ir.ranked_args(node)):
             smooth.add(node)
     kinks = ir.Max | ir.Min | ir.Leaky | ir.ArgMax | ir.Select
     return [node for node in nodes if isinstance(node, kinks) and node not in smooth]

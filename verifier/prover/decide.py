@@ -2,13 +2,15 @@
 
 A query holds if no point of its domain meets `when` and violates `then`. The way to `holds` is:
 1. `Decider._verdict` makes sure that no operation of a deployed model can overflow.
-2. `problem.proof_problem` rewrites the violation exactly, and lowers it to layers with error bounds.
+2. `problem.proof_problem` adds the points where a needed value is undefined to the violation, rewrites that
+   exactly, and lowers it to layers with error bounds.
 3. `branching.search.Search` splits the domain until bounding or the exact engine has closed every part, and
    so ends with `EMPTY`. `by_regions` or a search that records a certificate can take its place.
 4. With `explain`, `Decider._holds_or_vacuous` finds a point that meets `when`.
 5. `Decider._test_proof` runs the model where it came closest to failing, and raises an error if it fails.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -29,6 +31,7 @@ from verifier.prover.by_regions import search_by_regions
 from verifier.prover.explaining import ENVELOPE_MULTIPLES, Explainer, require_no_counterexample
 from verifier.prover.margins import MarginObjective
 from verifier.prover.problem import proof_problem
+from verifier.prover.undefined_points import Definedness, check_definedness
 from verifier.prover.witnesses import WitnessChecker
 from verifier.regions.search import SearchStatus
 from verifier.runtime import memory
@@ -44,6 +47,8 @@ _TOO_CLOSE = "a limit is met to within the prover's own rounding"
 _MOST_STUCK_BOXES = 50
 """Over the reals, a stuck box rules out a proof, but another box may still hold a counterexample."""
 _EXPLAINING_SECONDS, _FEW_SLICES = 2.0, 64
+_DEFINEDNESS_BOXES = 3000
+"""For finding an undefined point before the main search, which could only circle around it."""
 
 FirstSearch = Callable[[Confirm], SearchResult | None]
 """Stands in for the main search, or returns None to have that run after all."""
@@ -71,6 +76,7 @@ class Decider:
         self._objective = MarginObjective(query.input, self._checker, budget.seed)
         self._deployed, self._proved_share = self._checker.deployed, 0.0
         self._paused: Search | None = None
+        self._undefined = Definedness(is_proved=False)
         self._near_misses: list[Sequence[float | Fraction]] = []
         """Points where the property comes close to failing."""
         self._cell_points: Floats | None = None
@@ -84,7 +90,7 @@ class Decider:
         except (SolverError, MemoryError) as error:
             return self._unknown(memory.reason_for(error) if isinstance(error, MemoryError) else str(error))
         with suppress(SolverError, MemoryError):  # The verdict stands without its explanation.
-            if self._explain:
+            if self._explain and decision.undefined_near is None:
                 limited = budget.at_most(_EXPLAINING_SECONDS + 4 * (clock.now() - started))
                 explainer = Explainer(self._query, self._objective, self._near_misses, self._search, limited)
                 decision = explainer.explain(decision, may_overflow=self._overflow is not None)
@@ -93,6 +99,8 @@ class Decider:
         return decision
 
     def _verdict(self, first_search: FirstSearch | None) -> Decision:
+        if self._paused is None and self._is_undefined(_DEFINEDNESS_BOXES):
+            return self._with_undefined_point()
         if (node := self._overflow) is not None:
             return self._without_proof(f"{node.label or 'a step'} may overflow {node.number_type.value}")
         result = self._by_regions() if self._method is Method.REGIONS else None
@@ -106,9 +114,25 @@ class Decider:
         self._proved_share = result.proved_share
         if result.outcome is SearchOutcome.UNFINISHED:
             return self._unknown()
+        if self._is_undefined(math.inf):
+            return self._with_undefined_point()
         if self._deployed:
             return self._without_proof()
         return self._unknown(f"{_TOO_CLOSE}, behind a step that is not rational")
+
+    def _is_undefined(self, max_boxes: float) -> bool:
+        """Tells whether a point is found at which a needed value is undefined, or is within rounding."""
+        if not self._undefined.is_proved and not self._undefined.reason:
+            self._undefined = check_definedness(self._query.input, self._checker, self._budget, max_boxes)
+        return bool(self._undefined.reason)
+
+    def _with_undefined_point(self) -> Decision:
+        """Names the undefined point, unless falsification finds a violation among the other points."""
+        _, reason, point = self._undefined
+        starts = [*self._near_misses, *filter(None, [point])]
+        if found := self._checker.confirm_any(self._objective.maximise(starts, self._budget).tolist()):
+            return self._decision(Verdict.VIOLATED, found)
+        return Decision(Verdict.UNKNOWN, self._method, proved_share=0.0, reason=reason, undefined_near=point)
 
     @cached_property
     def _overflow(self) -> ir.Node | None:

@@ -19,6 +19,7 @@ from verifier.prover.branching.search import Search, SearchOutcome, new_search
 from verifier.prover.branching.task_runner import bound_box
 from verifier.prover.falsification.population import Population
 from verifier.prover.margins import MarginObjective
+from verifier.prover.undefined_points import check_definedness
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import ContradictionError, SolverError
@@ -52,6 +53,8 @@ def bracket(
     try:
         low.sample()
         high.sample()
+        reading = replace(feasible, goal=Atom(((entry, Fraction(1)),), Fraction(0), strict=False))
+        can_prove = can_prove and check_definedness(input, reading, budget).is_proved
         if can_prove:
             low.prove_roughly()
             high.prove_roughly()

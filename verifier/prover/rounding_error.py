@@ -3,8 +3,6 @@
 import math
 from fractions import Fraction
 
-import numpy as np
-
 from verifier.core.network.ir import Input
 from verifier.core.network.magnitudes import first_overflow
 from verifier.core.network.rounding_error import output_rounding_error
@@ -20,5 +18,4 @@ def largest_rounding_error(input: Input, domain: Domain, entry: Entry) -> float:
         return math.inf
     value = Atom(((entry, Fraction(1)),), Fraction(0), strict=False)
     problem = literal_problem(input, domain, value, TRUE, deployed=True)
-    low, high = bound_box(problem, *domain.outer_box)
-    return output_rounding_error(problem.layers, np.maximum(-low, high))
+    return output_rounding_error(problem.layers, bound_box(problem, *domain.outer_box))

@@ -13,7 +13,7 @@ import numpy as np
 from flint import fmpz
 
 from verifier.core.network import ir
-from verifier.core.network.activations import SMOOTH, Activation
+from verifier.core.network.activations import PIECEWISE_LINEAR, Activation
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.magnitudes import first_overflow
@@ -174,7 +174,8 @@ def _write_lowered(script: _Script, query: Query, inputs: Terms) -> None:
     domain, circuit = simplified[0], compile_circuit(*simplified[1:])
     layers = lower_to_layers(circuit.values, query.input, domain.max_abs, deployed, signs_only=True)
     if not layers.piecewise_linear:
-        *_, last = (f.label for f in SMOOTH if any(f in layer.activations for layer in layers.hidden))
+        curved = (f for f in Activation if f not in (*PIECEWISE_LINEAR, Activation.FACTOR))
+        *_, last = (f.label for f in curved if any(f in layer.activations for layer in layers.hidden))
         raise UnsupportedModelError(
             f"the query is not piecewise linear ({last}), so it has no form in QF_LRA"
         )

@@ -59,7 +59,7 @@ def split_output_activations(output: ir.Node) -> Body:
             varying.add(node)
         if earlier := next((nonlinear[arg] for arg in args if arg in nonlinear), None):
             nonlinear[node] = earlier
-        elif isinstance(node, ir.Smooth | ir.Product | ir.Softmax):
+        elif isinstance(node, ir.Curved):
             nonlinear[node] = node
     if output not in nonlinear:
         return Body(output, (None,) * output.size)
@@ -90,8 +90,9 @@ def split_output_activations(output: ir.Node) -> Body:
 
 def _refusal(node: ir.Node) -> UnsupportedModelError:
     kind = node.activation.label if isinstance(node, ir.Smooth) else type(node).__name__.lower()
+    problem = "rounds to whole numbers" if isinstance(node, ir.ToInteger) else f"is curved ({kind})"
     return UnsupportedModelError(
-        f"{node.label or 'a step of the policy'} is curved ({kind}) and is not a final tanh or sigmoid, "
+        f"{node.label or 'a step of the policy'} {problem} and is not a final tanh or sigmoid, "
         "so the policy has no linear regions and no exact tree. "
         "`verifier check` and `verifier bounds` work without one"
     )

@@ -1,5 +1,6 @@
 """The strategy for pointwise properties: the prover decides the one query."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 from verifier.core.encodings.pointwise import PointwiseEncoding
@@ -24,6 +25,11 @@ class PointwiseStrategy(Strategy[E]):
         decision = self._paused.decide(budget)
         if decision.verdict is not Verdict.UNKNOWN:
             self._paused = None  # Only a search that may go on is worth its memory.
+        if (point := decision.undefined_near) is not None:
+            values = (
+                f"{name} = {float(x):.6g}" for name, x in zip(self.spec.input_names, point, strict=True)
+            )
+            return replace(decision, reason=f"{decision.reason} near {', '.join(values)}")
         return decision
 
     def counterexample(self, point: Point) -> Counterexample:

@@ -15,9 +15,9 @@ from functools import lru_cache
 import numpy as np
 
 from verifier.core.network.lowering import lower_to_layers
-from verifier.core.network.magnitudes import first_overflow
 from verifier.core.network.tree import DecisionPath, Tree
 from verifier.core.query import formula
+from verifier.core.query.cancelled import may_be_no_numbers
 from verifier.core.query.circuit import compile_circuit
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import TRUE, And, Atom, Formula, Or, all_of, any_of, negate
@@ -106,8 +106,10 @@ def bracket_volume(
 ) -> VolumeBounds:
     """Bounds the share on which a path's formula is false. The decision paths must partition the domain."""
     domain, nodes = spec.domain, [spec.output, *formula.nodes_of(*(same for _, same in parts))]
-    overflows = spec.deployed and first_overflow(nodes, domain.outer_box) is not None
-    if overflows or domain.slice_count > _MOST_SLICES:
+    if (
+        may_be_no_numbers([*nodes, *formula.nodes_of(spec.assumption)], domain, spec.deployed)
+        or domain.slice_count > _MOST_SLICES
+    ):
         return VolumeBounds(0.0, 1.0)
     free = [j for j in range(domain.size) if domain.lower[j] < domain.upper[j] and j not in domain.discrete]
     slices: list[tuple[LeafDomain, Formula, Domain]] = []

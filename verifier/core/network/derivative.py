@@ -112,7 +112,9 @@ class Derivatives:
         if node not in self._slopes:
             if (slope := node.activation.traits.slope_expression) is None:
                 raise UnsupportedModelError(f"slopes through {node.activation.label} are not supported")
-            self._slopes[node] = slope(Expression(node.args[0]), Expression(node)).node
+            self._slopes[node] = slope(
+                Expression(node.args[0], f"the slope of {node.label}"), Expression(node)
+            ).node
         output_activation = node if node.activation in OUTPUT_ACTIVATIONS else None
         return self._times(self._slopes[node], tangent, output_activation)
 
@@ -153,6 +155,8 @@ class Expression:
     """An IR node under arithmetic operators, in which the table of activations writes each slope."""
 
     node: Node
+    label: str = ""
+    """Names a partial function that is applied to it."""
 
     def __add__(self, other: "Expression | float") -> "Expression":
         return Expression(build.add(self.node, other.node if isinstance(other, Expression) else other))
@@ -172,7 +176,7 @@ class Expression:
         return Expression(build.minimum(self.node, limit))
 
     def apply(self, activation: Activation) -> "Expression":
-        return Expression(build.smooth(self.node, activation))
+        return Expression(build.smooth(self.node, activation, label=self.label))
 
     def times_root(self, square: Fraction, over_pi: bool = False) -> "Expression":
         """Multiplies by `sqrt(square)`, or by `sqrt(square / pi)`."""

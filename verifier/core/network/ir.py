@@ -215,6 +215,10 @@ class Select(Node):
     """Of `(test, a, b)`: `a` where `test > 0` and `b` elsewhere, entry by entry."""
 
 
+Curved = Smooth | Product | Softmax | ToInteger | Bounded
+"""The nodes that are not lowered to ReLUs and steps alone."""
+
+
 class Runtime(Protocol):
     """A model file as it really runs."""
 
@@ -249,6 +253,11 @@ class ModelCall(Node):
 
     def _fits(self, *sizes: int) -> bool:
         return sizes == (self.size, len(self.runtime.input_types))
+
+    @cached_property
+    def margins(self) -> tuple[Node, ...]:
+        """The margin of each requirement, at this call's feed."""
+        return tuple(requirement.margin(self.args[1]) for requirement in self.requirements)
 
 
 def value_args(node: Node) -> tuple[Node, ...]:

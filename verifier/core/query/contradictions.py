@@ -28,6 +28,7 @@ from verifier.core.query.formula import (
     cancel,
     comparison,
     conjuncts,
+    entries_of,
     map_atoms,
     negate,
     nodes_of,
@@ -68,12 +69,8 @@ def without_contradictions(
     return None if new_goal == goal else new_goal, None if new_condition == condition else new_condition
 
 
-def _entries_in(formula: Formula) -> list[Entry]:
-    return [*dict.fromkeys(entry for atom in atoms(formula) for entry, _ in atom.terms)]
-
-
 def _unknowns_in(formula: Formula) -> list[Entry]:
-    return [entry for entry in _entries_in(formula) if not isinstance(entry[0], ir.Input)]
+    return [entry for entry in entries_of(formula) if not isinstance(entry[0], ir.Input)]
 
 
 class _Pruner:
@@ -164,7 +161,7 @@ class _Pruner:
 
     def _is_impossible(self, parts: list[Formula], context: Sequence[Formula]) -> bool:
         parts = [*filter(self.is_definite, parts)]
-        inputs = [entry for entry in _entries_in(all_of(parts)) if isinstance(entry[0], ir.Input)]
+        inputs = [entry for entry in entries_of(all_of(parts)) if isinstance(entry[0], ir.Input)]
         self._limit = self._work + _MOST_WORK_EACH
         try:
             return not self._is_possible([], [*parts, *self._limits_on(inputs, context)])
@@ -176,7 +173,7 @@ class _Pruner:
         """Yields what the domain and the context say about these inputs alone."""
         domain, named = self._domain, {i: (node, i) for node, i in inputs}
         yield from (between(entry, domain.lower[i], domain.upper[i]) for i, entry in named.items())
-        yield from (part for part in context if inputs and set(_entries_in(part)).issubset(inputs))
+        yield from (part for part in context if inputs and set(entries_of(part)).issubset(inputs))
         for h in domain.halfspaces if inputs else ():
             if all(i in named for i, weight in enumerate(h.weights) if weight):
                 yield comparison(((entry, h.weights[i]) for i, entry in named.items()), h.offset, h.strict)

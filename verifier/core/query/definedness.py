@@ -1,7 +1,7 @@
 """Says, as a formula, where a divisor, a root or a logarithm that a query needs may be undefined.
 
 The layers hold extensions of these functions to all reals. They agree with the true functions on arguments
-that meet the requirements here, so the first operation that leaves its domain does so in the layers too.
+inside the domains, so the first operation that leaves its domain does so in the layers too.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.core.network import ir
-from verifier.core.network.activations import POLE
+from verifier.core.network.activations import POLE, Activation
 from verifier.core.network.intervals import intervals
 from verifier.core.network.number_types import NumberType
 from verifier.core.query.domain import Domain
@@ -28,6 +28,7 @@ from verifier.core.query.formula import (
     cancel,
     comparison,
     conjuncts,
+    entries_of,
     map_atoms,
     negate,
     nodes_of,
@@ -38,16 +39,23 @@ from verifier.core.query.rewriting import Rewriter
 _MOST_GUARD_ATOMS = 24
 
 _ONE = Fraction(1)
+_PROBLEMS = {
+    Activation.RECIPROCAL: "may divide by zero",
+    Activation.SQRT: "may take the root of a negative number",
+    Activation.RSQRT: "may divide by the root of zero or less",
+    Activation.LOG: "may take the logarithm of zero or less",
+}
 
 Needs = dict[Entry, Formula]
-"""The entries of partial functions that a value is computed from, each with where the choices lead to it."""
+"""The entries of partial functions that a value is computed from, each with where the choices lead to it.
+A model's requirements count as entries of its call."""
 
 
-class Requirement(NamedTuple):
+class UndefinedCase(NamedTuple):
     """One application of a partial function that interval arithmetic could not show to be defined."""
 
-    node: ir.Smooth
-    fails: Formula
+    reason: str
+    where: Formula
     """Where it is needed, and its argument is outside its domain."""
 
 
@@ -61,14 +69,14 @@ def with_undefined_points(
     return any_of([goal, analysis.undefined(goal, condition)]), analysis.possibly(condition)
 
 
-def requirements(
+def undefined_cases(
     domain: Domain, goal: Formula, condition: Formula, deployed: bool
-) -> tuple[list[Requirement], Formula]:
-    """Lists what a proof about these formulas must also show, and gives where it must show it."""
+) -> tuple[list[UndefinedCase], Formula]:
+    """Lists the cases that a proof about these formulas must rule out, and gives where it must do so."""
     analysis = _analysis(nodes_of(goal, condition), domain, deployed)
     if analysis is None:
         return [], condition
-    return analysis.requirements(goal, condition), analysis.possibly(condition)
+    return analysis.cases(goal, condition), analysis.possibly(condition)
 
 
 def may_be_undefined(nodes: Sequence[ir.Node], domain: Domain, deployed: bool) -> bool:
@@ -77,11 +85,21 @@ def may_be_undefined(nodes: Sequence[ir.Node], domain: Domain, deployed: bool) -
 
 
 def is_partial(node: ir.Node) -> bool:
-    return isinstance(node, ir.Smooth) and node.activation.traits.least_argument > -np.inf
+    if isinstance(node, ir.ModelCall):
+        return bool(node.requirements)
+    return isinstance(node, ir.Smooth) and node.activation in _PROBLEMS
+
+
+def _margins(node: ir.Node) -> tuple[ir.Node, ...]:
+    return node.margins if isinstance(node, ir.ModelCall) else ()
+
+
+def _needed_args(node: ir.Node) -> tuple[ir.Node, ...]:
+    return *ir.value_args(node), *_margins(node)
 
 
 def _analysis(nodes: Sequence[ir.Node], domain: Domain, deployed: bool) -> "_Analysis | None":
-    partial = tuple(filter(is_partial, ir.ancestry(nodes, ir.value_args)))
+    partial = tuple(filter(is_partial, ir.ancestry(nodes, _needed_args)))
     if not partial:
         return None
     outside = _outside_domains(partial, *(tuple(end.tolist()) for end in domain.outer_box), deployed)
@@ -90,51 +108,59 @@ def _analysis(nodes: Sequence[ir.Node], domain: Domain, deployed: bool) -> "_Ana
 
 @lru_cache(maxsize=4)  # Each search of a query asks the same.
 def _outside_domains(
-    nodes: tuple[ir.Smooth, ...], lower: tuple[float, ...], upper: tuple[float, ...], deployed: bool
-) -> dict[Entry, Formula]:
+    nodes: tuple[ir.Node, ...], lower: tuple[float, ...], upper: tuple[float, ...], deployed: bool
+) -> dict[Entry, UndefinedCase]:
     """Returns where each entry's argument is outside the domain, unless intervals rule that out."""
-    ranges = intervals((node.args[0] for node in nodes), (np.array(lower), np.array(upper)), deployed)
-    outside = {}
+    args = (arg for node in nodes for arg in _margins(node) or node.args)
+    ranges, outside = intervals(args, (np.array(lower), np.array(upper)), deployed), {}
     for node in nodes:
+        if isinstance(node, ir.ModelCall):
+            for number, (need, margin) in enumerate(zip(node.requirements, _margins(node), strict=True)):
+                if doubtful := np.flatnonzero(~(ranges[margin][0] > 0)).tolist():
+                    where = any_of(comparison([((margin, i), -_ONE)], Fraction(0)) for i in doubtful)
+                    outside[node, number] = UndefinedCase(need.reason, where)
+            continue
+        assert isinstance(node, ir.Smooth)
         traits, (low, high) = node.activation.traits, ranges[node.args[0]]
         least = Fraction(traits.least_argument)
         for i in np.flatnonzero(~traits.is_defined(low, high)).tolist():
             below, above = (comparison([((node.args[0], i), s * _ONE)], least, strict=True) for s in (-1, 1))
             is_two_sided = traits.shape == POLE and low[i] < 0
-            outside[node, i] = all_of([below, above]) if is_two_sided else below
+            reason = f"{node.label or 'a step'} {_PROBLEMS[node.activation]}"
+            outside[node, i] = UndefinedCase(reason, all_of([below, above]) if is_two_sided else below)
     return outside
 
 
 class _Analysis:
     """Follows each doubtful entry forwards. A choice needs its test, and only the value that it chooses."""
 
-    def __init__(self, nodes: Sequence[ir.Node], outside: dict[Entry, Formula], deployed: bool) -> None:
+    def __init__(self, nodes: Sequence[ir.Node], outside: dict[Entry, UndefinedCase], deployed: bool) -> None:
         self._outside, self._deployed = outside, deployed
         self._needs: dict[ir.Node, list[Needs]] = {}
         doubtful = {node for node, _ in outside}
-        for node in ir.ancestry(nodes, ir.value_args):
-            if node in doubtful or any(arg in self._needs for arg in ir.value_args(node)):
+        for node in ir.ancestry(nodes, _needed_args):
+            if node in doubtful or any(arg in self._needs for arg in _needed_args(node)):
                 self._needs[node] = self._needs_of(node)
 
-    def requirements(self, *formulas: Formula) -> list[Requirement]:
-        entries = (entry for formula in formulas for atom in atoms(formula) for entry, _ in atom.terms)
-        needs = _merged(self._needs[node][i] for node, i in entries if node in self._needs)
-        found = []
-        for (node, i), guard in needs.items():
-            assert isinstance(node, ir.Smooth)
-            if (fails := self._both(guard, self._outside[node, i])) != FALSE:
-                found.append(Requirement(node, fails))
-        return found
+    def cases(self, *formulas: Formula) -> list[UndefinedCase]:
+        needs = _merged(self._needs[node][i] for node, i in entries_of(*formulas) if node in self._needs)
+        cases = ((self._outside[entry], guard) for entry, guard in needs.items())
+        guarded = (case._replace(where=self._both(guard, case.where)) for case, guard in cases)
+        return [case for case in guarded if case.where != FALSE]
 
     def undefined(self, *formulas: Formula) -> Formula:
-        return any_of(requirement.fails for requirement in self.requirements(*formulas))
+        return any_of(case.where for case in self.cases(*formulas))
 
     def possibly(self, formula: Formula) -> Formula:
         """Counts each comparison as true where it is undefined, as in Kleene's logic of three values."""
         return map_atoms(formula, lambda atom: any_of([atom, self.undefined(atom)]))
 
     def _needs_of(self, node: ir.Node) -> list[Needs]:
-        args = [self._needs.get(arg) or [{}] * arg.size for arg in ir.value_args(node)]
+        args = [self._needs.get(arg) or [{}] * arg.size for arg in _needed_args(node)]
+        if isinstance(node, ir.ModelCall):
+            own: Needs = {(node, k): TRUE for k in range(len(args) - 1) if (node, k) in self._outside}
+            to_run = _merged([*(needs for margin in args[1:] for needs in margin), own])
+            return [_merged([to_run, needs]) for needs in args[0]]
         if isinstance(node, ir.Gather):
             return node.pick(*args)
         if isinstance(node, ir.Linear) and node.number_type is NumberType.EXACT:

@@ -156,6 +156,13 @@ def disjuncts(formula: Formula) -> tuple[Formula, ...]:
     return formula.parts if isinstance(formula, Or) else (formula,)
 
 
+def entries_of(*formulas: Formula) -> list[Entry]:
+    """Lists each entry that the formulas read, once."""
+    return [
+        *dict.fromkeys(entry for formula in formulas for atom in atoms(formula) for entry, _ in atom.terms)
+    ]
+
+
 def nodes_of(*formulas: Formula) -> list[Node]:
     """Lists each node that the formulas read, once."""
     terms = (term for formula in formulas for atom in atoms(formula) for term in atom.terms)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from verifier.core.network import ir
+from verifier.core.query.cancelled import keeping
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import Formula, all_of, nodes_of
-from verifier.core.query.overflow import are_numbers, misses_overflow
+from verifier.core.query.formula import TRUE, Formula, all_of
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.numbers import Number, read_number, write_number
@@ -166,10 +166,10 @@ class Spec:
         return Query(self.input, self.domain, self.then_of(prop), when, self.arithmetic)
 
     def then_of(self, prop: Property) -> Formula:
-        """Returns its `then`, made to read the outputs that the property names if they may overflow."""
-        named = are_numbers((self.output, i) for i in prop.named_outputs)
-        alone = Query(self.input, self.domain, prop.then, arithmetic=self.arithmetic)
-        return all_of([prop.then, named]) if misses_overflow(alone, nodes_of(named)) else prop.then
+        """Returns its `then`, made to read the outputs that the property names if they may be NaN."""
+        named = [(self.output, i) for i in prop.named_outputs]
+        kept = keeping(named, prop.then, self.domain, self.deployed)
+        return prop.then if kept == TRUE else all_of([prop.then, kept])
 
     def input_position(self, name: str) -> int:
         names = [canonical(known) for known in self.input_names]

@@ -11,8 +11,9 @@ from verifier.core.network import build, ir
 from verifier.core.network.evaluate import evaluate
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
-from verifier.core.network.magnitudes import first_overflow, magnitudes
+from verifier.core.network.magnitudes import magnitudes
 from verifier.core.network.rationals import float_above
+from verifier.core.query.cancelled import may_be_no_numbers
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import TRUE, Atom, Formula, nodes_of
 from verifier.core.query.query import Arithmetic
@@ -78,12 +79,13 @@ def bracket_difference(pair: Pair, gap: float, budget: Budget, limit: float | No
     """Brackets new minus old, as `bracket` does. Similar networks are narrowed until `limit` is decided."""
     difference = build.subtract(pair.new, pair.old)
 
+    may_fail = may_be_no_numbers([difference, *nodes_of(pair.when)], pair.domain, pair.deployed)
+
     def by_prover() -> Range | None:
-        [node] = [difference] if pair.deployed else merged_over_reals([difference])
+        [node] = [difference] if pair.deployed or may_fail else merged_over_reals([difference])
         return bracket(pair.input, pair.domain, pair.when, (node, 0), pair.arithmetic, gap, budget)
 
-    nodes = [difference, *nodes_of(pair.when)]
-    if pair.deployed and first_overflow(nodes, pair.domain.outer_box) is not None:
+    if may_fail:
         return by_prover()
     search = _DifferentialSearch(pair, difference, budget)
     if not search.applies():

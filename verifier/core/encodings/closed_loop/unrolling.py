@@ -18,7 +18,7 @@ from verifier.core.query.rewriting import rewrite_exactly
 from verifier.core.spec.spec import Plant, Property, Spec
 from verifier.runtime.errors import BadInputError
 
-_NONLINEAR = ir.Max | ir.Min | ir.Leaky | ir.Smooth | ir.Product | ir.Select
+_NONLINEAR = ir.Max | ir.Min | ir.Leaky | ir.Smooth | ir.Product | ir.ToInteger | ir.Select
 
 
 class Loop:

@@ -19,10 +19,21 @@ from verifier.core.network import build, ir
 from verifier.core.network.derivative import Derivatives, first_jump
 from verifier.core.network.number_types import NumberType
 from verifier.core.onnx.model import TreeModel
+from verifier.core.query.cancelled import are_numbers, may_be_no_numbers
 from verifier.core.query.composing import in_halfspaces, in_range, product_domain, substituted
+from verifier.core.query.definedness import is_partial
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import TRUE, Atom, Entry, Formula, all_of, comparison, conjuncts, nodes_of
-from verifier.core.query.overflow import are_numbers, misses_overflow
+from verifier.core.query.formula import (
+    TRUE,
+    Atom,
+    Entry,
+    Formula,
+    all_of,
+    comparison,
+    conjuncts,
+    entries_of,
+    nodes_of,
+)
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.query.restrict import restrict
 from verifier.core.query.rewriting import rewrite_exactly
@@ -100,11 +111,12 @@ class PerturbationQueries:
         self._changes = build.concat([error, build.subtract(after, self._before)])
 
         self.parts = conjuncts(rewrite_exactly(prop.then, deployed=True, through_argmax=False))
-        nothing = Query(self._input, self._pairs, TRUE, arithmetic=spec.arithmetic)
-        if prop.named_outputs and not kind.reading_in_domain and misses_overflow(nothing, [self._changes]):
-            # A part of its own, since the slopes may prove the others without a look at these outputs.
-            changes = ((Delta(size=1, position=size + i), 0) for i in prop.named_outputs)
-            self.parts += (are_numbers(changes),)
+        # A part of its own, since rewriting or the slopes may prove the others without these values.
+        values = [entry for entry in entries_of(prop.then) if _is_partial_in(spec, entry[0])]
+        read = ([spec.output], spec.domain) if kind.reading_in_domain else ([self._changes], self._pairs)
+        if prop.named_outputs and may_be_no_numbers(*read, spec.deployed):
+            values += [(Delta(size=1, position=size + i), 0) for i in prop.named_outputs]
+        self.parts += conjuncts(are_numbers(values))
 
     def query(self, then: Formula) -> Query:
         """States a formula with deltas, by two copies of the policy."""
@@ -173,6 +185,11 @@ class PerturbationQueries:
         query = self.query(TRUE)
         pairs, _ = restrict(query.domain, query.when)
         return around_segments(pairs, self._perturbed), errors_in(pairs, self._perturbed)
+
+
+def _is_partial_in(spec: Spec, node: ir.Node) -> bool:
+    """Tells whether the spec computes the node with a partial function of its own."""
+    return any(map(is_partial, ir.ancestry([node], lambda x: () if x is spec.output else x.args)))
 
 
 def _require_readable(spec: Spec, prop: Property, kind: Perturbation) -> None:

@@ -20,10 +20,20 @@ from verifier.core.network import build, ir
 from verifier.core.network.derivative import Derivatives
 from verifier.core.network.exact import evaluate_exactly
 from verifier.core.network.number_types import NumberType
+from verifier.core.query.cancelled import are_numbers, keeping
 from verifier.core.query.composing import substituted
 from verifier.core.query.contradictions import without_contradictions
-from verifier.core.query.formula import FALSE, TRUE, Formula, all_of, conjuncts, map_atoms, negate, nodes_of
-from verifier.core.query.overflow import are_numbers, misses_overflow
+from verifier.core.query.formula import (
+    FALSE,
+    TRUE,
+    Formula,
+    all_of,
+    conjuncts,
+    entries_of,
+    map_atoms,
+    negate,
+    nodes_of,
+)
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.query.restrict import restrict
 from verifier.core.spec.kinds import Slope, require_continuous
@@ -75,9 +85,12 @@ class SlopeQueries:
         then, plain = _split_by_slopes(prop.then) if premise == TRUE else (prop.then, TRUE)
         self._when, self._then, self._has_premise = when, then, premise != TRUE
         self.without_slopes = Query(spec.input, spec.domain, plain, when, spec.arithmetic)
-        named = are_numbers((spec.output, i) for i in prop.named_outputs if not skips_kinks)
-        if misses_overflow(replace(self.without_slopes, when=TRUE), nodes_of(named)):
-            self.without_slopes = replace(self.without_slopes, then=all_of([plain, named]))
+        if not skips_kinks:
+            # The formula for a slope may have a value where the output has none, as that of a logarithm does.
+            values = [(spec.output, i) for i in prop.named_outputs]
+            values += [entry for entry in entries_of(premise, then) if not slopes_in(are_numbers([entry]))]
+            if (kept := keeping(values, plain, spec.domain, spec.deployed)) != TRUE:
+                self.without_slopes = replace(self.without_slopes, then=all_of([plain, kept]))
 
         # A limit that reads an output and a slope is about the deployed output. Only the slope is unrounded.
         limits_output = spec.output in ir.ancestry(nodes_of(then)) and not skips_kinks
