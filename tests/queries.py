@@ -33,6 +33,12 @@ def real_query(x, domain, then, **more):
     return Query(x, domain, then, arithmetic=Arithmetic.REAL, **more)
 
 
+def applied(activation, z):
+    """The activation of z, or of a positive function of z if it is partial."""
+    is_partial = activation.traits.least_argument >= 0
+    return build.smooth(build.add(build.product(z, z), 0.5) if is_partial else z, activation)
+
+
 def dense_network(sizes, seed=0, activation=build.relu):
     """Returns the input and the output node."""
     random = np.random.default_rng(seed)

@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
+from tests.queries import applied
 from verifier.core.network import build, ir
 from verifier.core.network.activations import SMOOTH
 from verifier.core.network.derivative import Derivatives, first_jump
 from verifier.core.network.evaluate import evaluate
 
 OPERATIONS = {
-    **{a.label: lambda z, a=a: build.smooth(z, a) for a in SMOOTH if a.traits.slope_expression},
+    **{a.label: lambda z, a=a: applied(a, z) for a in SMOOTH if a.traits.slope_expression},
     "relu": build.relu,
     "clip": lambda z: build.clip(z, -0.5, 0.7),
     "leaky": lambda z: build.leaky(z, [0.1, -1.0, 2.0]),

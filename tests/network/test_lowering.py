@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.onnx_models import random_layers, save_dense
-from tests.queries import dense_network, kinked_networks
+from tests.queries import applied, dense_network, kinked_networks
 from verifier.core.network import build, forms, ir
 from verifier.core.network.activations import SMOOTH, Activation
 from verifier.core.network.envelope import enclose_points
@@ -54,7 +54,7 @@ def test_exact_coefficients_compute_the_network_and_floats_enclose_them(network,
 
 @pytest.mark.parametrize("activation", SMOOTH)
 def test_smooth_activations_products_and_softmax(activation):
-    x, y = dense_network((2, 4, 3), activation=lambda z: build.product(build.smooth(z, activation), z))
+    x, y = dense_network((2, 4, 3), activation=lambda z: build.product(applied(activation, z), z))
     output = build.concat([y, build.softmax(y), build.softmax(y, log=True)])
     point = [Fraction(1, 4), Fraction(-7, 8)]
     centres, radii = enclose_points(lower_to_layers(output, x, np.ones(2)), np.array([point], float))

@@ -6,6 +6,7 @@ term is off by a small share of itself. So a sum t whose negative terms add up t
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -130,7 +131,7 @@ def _scale(node: ir.Scale, x: _Run) -> _Run:
 
 
 def _add(_: ir.Add, x: _Run, y: _Run) -> _Run:
-    return _Run._make(a + b for a, b in zip(x, y, strict=True))
+    return _Run._make(map(operator.add, x, y))
 
 
 def _times(x: Floats, y: Floats) -> Floats:

@@ -112,7 +112,8 @@ def _outside_domains(
 ) -> dict[Entry, UndefinedCase]:
     """Returns where each entry's argument is outside the domain, unless intervals rule that out."""
     args = (arg for node in nodes for arg in _margins(node) or node.args)
-    ranges, outside = intervals(args, (np.array(lower), np.array(upper)), deployed), {}
+    ranges = intervals(args, (np.array(lower), np.array(upper)), deployed)
+    outside: dict[Entry, UndefinedCase] = {}
     for node in nodes:
         if isinstance(node, ir.ModelCall):
             for number, (need, margin) in enumerate(zip(node.requirements, _margins(node), strict=True)):
