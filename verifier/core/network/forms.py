@@ -314,6 +314,16 @@ def scale(
     return _rounded(scaled, number_type, _SCALING_ROUNDINGS, x.gain)
 
 
+def times_constant(x: Vector, constant: AffineForm, number_type: NumberType) -> AffineForm:
+    """Multiplies each entry by a constant that the model computes itself, and so may round or flush."""
+    x, constant = with_constant(as_form(x)), with_constant(end_run(constant))
+    firsts = constant.pattern.firsts
+    scaled = scale(x, Rationals(constant.exact()[firsts][:, 0]), number_type)
+    factor_error = x.pattern.by_row(constant.runtime_error[firsts] + number_type.smallest_normal)
+    error = factor_error * x.term_sizes + _underflow(factor_error, x.term_sizes)
+    return replace(scaled, runtime_error=scaled.runtime_error + error, term_sizes=scaled.term_sizes + error)
+
+
 def linear(x: Vector, weights: Rationals, number_type: NumberType = NumberType.EXACT) -> AffineForm:
     """Multiplies by a matrix. This ends the operand's run and begins a new one."""
     weights = _in_use(weights)

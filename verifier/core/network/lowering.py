@@ -308,7 +308,12 @@ class _Lowering:
         else:
             second = _factors(node)[1]
             index = second.index if _is_broadcast(second) else slice(None)
-            result = forms.rounded_product(self.times(x, y, index), kind)
+            if isinstance(x, AffineForm) and x.is_constant:
+                result = forms.times_constant(forms.gather([y], np.arange(len(y))[index]), x, kind)
+            elif isinstance(y, AffineForm) and y.is_constant:
+                result = forms.times_constant(x, forms.rows(y, np.arange(len(y))[index]), kind)
+            else:
+                result = forms.rounded_product(self.times(x, y, index), kind)
         if kind is not NumberType.EXACT and may_be_fused_gelu(node, self._format1):
             return forms.with_error(result, FUSED_GELU_ERROR, FUSED_GELU_ERROR)
         return result
