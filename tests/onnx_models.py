@@ -14,8 +14,17 @@ def node(operator, inputs, outputs="y", **attributes):
     return helper.make_node(operator, names, outputs.split(), **attributes)
 
 
+def _declared(name, shape, code):
+    if isinstance(shape, np.ndarray):
+        shape, code = shape.shape, helper.np_dtype_to_tensor_dtype(shape.dtype)
+    return helper.make_tensor_value_info(name, code, shape)
+
+
 def make_model(nodes, inputs, constants=None, outputs=("y",), dtype=np.float32, opset=17):
-    """`inputs` maps names to shapes. Constants of Python floats take `dtype`; arrays keep their own type."""
+    """`inputs` maps names to shapes. Constants of Python floats take `dtype`; arrays keep their own type.
+
+    An input whose type is not `dtype` is given as an array of its shape.
+    """
     code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     stored = []
     for name, value in (constants or {}).items():
@@ -26,13 +35,13 @@ def make_model(nodes, inputs, constants=None, outputs=("y",), dtype=np.float32, 
     graph = helper.make_graph(
         nodes,
         "test",
-        [helper.make_tensor_value_info(name, code, shape) for name, shape in inputs.items()],
+        [_declared(name, shape, code) for name, shape in inputs.items()],
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         stored,
     )
     opsets = [helper.make_opsetid("", opset)]
-    if any(item.domain == "ai.onnx.ml" for item in nodes):
-        opsets.append(helper.make_opsetid("ai.onnx.ml", 1))
+    domains = {item.domain for item in nodes} & {"ai.onnx.ml", "com.microsoft"}
+    opsets += [helper.make_opsetid(domain, 1) for domain in sorted(domains)]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
     inferred = {item.name: item for item in onnx.shape_inference.infer_shapes(model).graph.output}
     for output in model.graph.output:

@@ -8,7 +8,7 @@ CORE = {
     "onnx": (
         "The ONNX file is read as the function that onnxruntime runs",
         "activations affine argmax arithmetic bilinear call casts composition conditions convolution "
-        "declarations elementary files functions graph integers isolation limits model movement "
+        "declarations elementary files functions graph inputs integers isolation limits model movement "
         "normalisation operators recurrent reductions rewrites runtime session shape_dependence tensors "
         "tree_graphs tree_marks tree_models versions",
     ),

@@ -14,6 +14,7 @@ import numpy as np
 from verifier.core.network import ir
 from verifier.core.network.envelope import enclose_points
 from verifier.core.network.evaluate import evaluate
+from verifier.core.network.intervals import intervals
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.magnitudes import first_overflow
@@ -41,6 +42,8 @@ class GuardedRuntime:
     """More neurons are probed, as an unusual graph deserves."""
     further_test: Callable[[], None] | None = None
     """Runs after the probes, and raises like them."""
+    requirements: tuple[ir.Requirement, ...] = ()
+    """Where one is not met, the model does not run, and its outputs are NaN."""
 
     @property
     def input_types(self) -> tuple[NumberType, ...]:
@@ -48,6 +51,11 @@ class GuardedRuntime:
 
     def run(self, inputs: Floats) -> Floats:
         points = self.rounded(inputs)
+        if not (is_met := self._meets_requirements(points)).all():
+            outputs = np.full((len(points), self.parsed.output.size), np.nan)
+            if is_met.any():
+                outputs[is_met] = self.run(points[is_met])
+            return outputs
         observed = self.runtime.run(points)
         if mismatch := self.first_mismatch(points, observed):
             raise RuntimeMismatchError(
@@ -57,7 +65,12 @@ class GuardedRuntime:
 
     def probes(self, seen: Floats) -> Floats:
         """Returns points that exercise the whole graph, given some that the model receives in the domain."""
-        return self.rounded(probe_points(self._layers(np.abs(seen).max(axis=0)), seen, self.is_thorough))
+        layers = self._envelope.layers(np.abs(seen).max(axis=0))
+        points = self.rounded(probe_points(layers, seen, self.is_thorough))
+        # An index beyond its table stops the runtime, even in a branch that the output does not need.
+        is_whole = [kind is NumberType.EXACT for kind in self.input_types]
+        points = np.where(is_whole, np.clip(points, seen.min(axis=0), seen.max(axis=0)), points)
+        return points[self._meets_requirements(points)]
 
     def rounded(self, points: Floats) -> Floats:
         """Rounds [points, inputs] to the types in which the model receives them."""
@@ -74,8 +87,7 @@ class GuardedRuntime:
             outside = (np.abs(observed - centres) > radii) | ~np.isfinite(observed)
         rows = np.flatnonzero(outside.any(axis=1))
         for row in sorted(rows, key=lambda row: np.abs(points[row]).max()):
-            # The envelope says nothing where an operation may overflow, and no proof is given there either.
-            if first_overflow([self.parsed.output], (points[row], points[row])) is None:
+            if self._is_claimed(points[row]):
                 output, shown = outside[row].argmax(), [f"{x:.9g}" for x in points[row, : _SHOWN_INPUTS + 1]]
                 shown[_SHOWN_INPUTS:] = ["..."] * (len(shown) > _SHOWN_INPUTS)
                 return (
@@ -85,37 +97,41 @@ class GuardedRuntime:
                 )
         return None
 
+    def _is_claimed(self, point: Floats) -> bool:
+        """Tells whether a proof could cover the point: nothing may overflow or leave its domain there."""
+        result, box = self.parsed.output, (point, point)
+        if first_overflow([result], box) is not None:
+            return False
+        ranges = intervals([result], box, deployed=True)
+        functions = (node for node in ranges if isinstance(node, ir.Smooth))
+        return all(node.activation.traits.is_defined(*ranges[node.args[0]]).all() for node in functions)
+
+    def _meets_requirements(self, points: Floats) -> Flags:
+        is_met = np.ones(len(points), bool)
+        with np.errstate(all="ignore"):
+            for margins in evaluate([need.margin.output for need in self.requirements], points):
+                is_met &= (margins > 0).all(axis=1)
+        return is_met
+
     @cached_property
     def _columns_by_type(self) -> dict[NumberType, Flags]:
         kinds = set(self.input_types) - {NumberType.EXACT}
         return {kind: np.array([other is kind for other in self.input_types]) for kind in kinds}
 
     @cached_property
-    def _enclosed(self) -> ir.Node:
-        """The output, or its scores if it is an argmax that is too wide to lower."""
+    def _envelope(self) -> "_Envelope":
+        """That of the output, or of its scores if it is an argmax that is too wide to lower."""
         result = self.parsed.output
-        return result.scores if isinstance(result, ir.ArgMax) and is_wide_argmax(result) else result
-
-    @cached_property
-    def _layers_everywhere(self) -> Layers | None:
-        """The layers for inputs of any size. None if they depend on that size, as those of a Select do."""
-        if any(isinstance(node, ir.Select) for node in ir.ancestry([self._enclosed])):
-            return None
-        return self._lower(np.ones(self.parsed.input.size))
-
-    def _layers(self, max_abs: Floats) -> Layers:
-        return self._layers_everywhere or self._lower(max_abs)
-
-    def _lower(self, max_abs: Floats) -> Layers:
-        """Lowers the network, keeping neurons without effect as parsed: they may have one as it runs."""
-        result = self._enclosed
-        return lower_to_layers(result, self.parsed.input, max_abs, deployed=True, keep=[result])
+        is_wide = isinstance(result, ir.ArgMax) and is_wide_argmax(result)
+        return _Envelope(
+            self.parsed.input, result.scores if isinstance(result, ir.ArgMax) and is_wide else result
+        )
 
     def _enclosure(self, points: Floats, observed: Floats) -> tuple[Floats, Floats]:
         """Returns the centres and radii of the rounding envelope, each [points, outputs]."""
-        centres, radii = self._enclose_points(points)
+        centres, radii = self._envelope.at(points)
         result = self.parsed.output
-        if result is self._enclosed or not isinstance(result, ir.ArgMax):
+        if result is self._envelope.result or not isinstance(result, ir.ArgMax):
             return centres, radii
         # Of the actions whose score may be the highest, the one nearest to the runtime's.
         with np.errstate(invalid="ignore"):
@@ -124,20 +140,43 @@ class GuardedRuntime:
         nearest = np.where(loses, np.inf, np.abs(actions - observed)).argmin(axis=1)[:, None]
         return actions[nearest], result.values.error[nearest]
 
-    def _enclose_points(self, points: Floats) -> tuple[Floats, Floats]:
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@dataclass(frozen=True, eq=False)
+class _Envelope:
+    """Encloses a node's values as deployed, at points of any size."""
+
+    input: ir.Input
+    result: ir.Node
+
+    def layers(self, max_abs: Floats) -> Layers:
+        return self._layers_everywhere or self._lower(max_abs)
+
+    def at(self, points: Floats) -> tuple[Floats, Floats]:
+        """Returns centres and radii, each [points, entries]."""
         if self._layers_everywhere:
             return enclose_points(self._layers_everywhere, points)
-        centres, radii = np.full((2, len(points), self._enclosed.size), np.inf)
+        centres, radii = np.full((2, len(points), self.result.size), np.inf)
         sizes = np.maximum(np.abs(points).max(axis=1), 1)
         exponents = np.ceil(np.log2(sizes) / _EXPONENT_SPACING) * _EXPONENT_SPACING
         for exponent in np.unique(exponents[np.isfinite(exponents)]):
             rows, max_abs = exponents == exponent, np.full(points.shape[1], np.exp2(exponent))
             with suppress(UnsupportedModelError):  # That far out, a Select's values are too large to lower.
-                centres[rows], radii[rows] = enclose_points(self._layers(max_abs), points[rows])
+                centres[rows], radii[rows] = enclose_points(self._lower(max_abs), points[rows])
         return centres, radii
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+    @cached_property
+    def _layers_everywhere(self) -> Layers | None:
+        """The layers for inputs of any size. None if they depend on that size, as those of a Select do."""
+        if any(isinstance(node, ir.Select) for node in ir.ancestry([self.result])):
+            return None
+        return self._lower(np.ones(self.input.size))
+
+    def _lower(self, max_abs: Floats) -> Layers:
+        """Lowers the network, keeping neurons without effect as parsed: they may have one as it runs."""
+        return lower_to_layers(self.result, self.input, max_abs, deployed=True, keep=[self.result])
 
 
 def guard_of(call: ir.ModelCall) -> GuardedRuntime:
@@ -146,7 +185,11 @@ def guard_of(call: ir.ModelCall) -> GuardedRuntime:
         return call.runtime
     result, feed = call.args
     free = ir.Input(size=feed.size)
-    return GuardedRuntime(call.runtime, ir.Network(free, ir.substitute([result], {feed: free})[0]))
+    return GuardedRuntime(
+        call.runtime,
+        ir.Network(free, ir.substitute([result], {feed: free})[0]),
+        requirements=call.requirements,
+    )
 
 
 def compare_with_runtime(network: ir.Network, points: Floats) -> list[Floats]:

@@ -11,7 +11,7 @@ from verifier.core.onnx.model import read_graph
 
 def read(model, output="y"):
     """Returns the network, and the runtime in this process."""
-    graph, runtime = read_graph(Path("test.onnx"), model, model.SerializeToString(), output, False)
+    graph, runtime = read_graph(Path("test.onnx"), model, model.SerializeToString(), [output], False)
     return graph.network, runtime
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
 from verifier.core.network.number_types import NumberType
-from verifier.core.onnx import limits, tensors
+from verifier.core.onnx import integers, limits, tensors
 from verifier.core.onnx.call import Converter, NodeCall
 from verifier.core.onnx.tensors import Array, LogSumExp, Symbolic, Tensor, Value, flat, known
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
@@ -115,18 +115,23 @@ def on_integers(call: NodeCall, operation: Callable[..., Array], x: Tensor, y: T
     return None
 
 
-def _integer_result(call: NodeCall, operation: Callable[..., Array], x: Tensor, y: Tensor) -> Tensor:
-    result = on_integers(call, operation, x, y) if x.dtype.kind in "iu" else None
-    if result is None:
+def _integer_result(
+    call: NodeCall, name: str, operation: Callable[..., Array], x: Tensor, y: Tensor
+) -> Tensor:
+    if x.dtype.kind not in "iu":
+        raise UnsupportedModelError(f"it is not supported for {x.dtype}")
+    if (result := on_integers(call, operation, x, y)) is not None:
+        return result
+    if name not in ("Add", "Sub", "Mul"):
         raise UnsupportedModelError("it is supported for integer constants, and one with an ArgMax's result")
-    return result
+    return integers.varying(call, _OPERATIONS[name][1](call, x, y), x.shape, x.dtype)
 
 
 def combine(call: NodeCall, name: str, x: Tensor, y: Tensor) -> Tensor:
     """Converts Add, Sub, Mul or Div of two tensors of one shape."""
     operation, convert = _OPERATIONS[name]
     if x.dtype.kind != "f":
-        return _integer_result(call, operation, x, y)
+        return _integer_result(call, name, operation, x, y)
     folded = fold_constants(operation, x, y)
     if folded is not None and (folded.size > _LONGEST_BIAS or not np.isfinite(folded).all()):
         return folded
@@ -164,7 +169,7 @@ def _mod(call: NodeCall) -> Value:
     x, y = operands(call)
     if x.dtype.kind != "f" and not call.constant(1).all():
         raise BadInputError("it divides by zero")
-    return _integer_result(call, np.fmod if call.attributes["fmod"] else np.mod, x, y)
+    return _integer_result(call, "Mod", np.fmod if call.attributes["fmod"] else np.mod, x, y)
 
 
 def _sum(call: NodeCall) -> Tensor:

@@ -14,10 +14,7 @@ from verifier.core.onnx import limits, tensors
 from verifier.core.onnx.tensors import Array, DType, Opaque, Symbolic, Tensor, Value
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
-SUPPORTED = (
-    "Supported are feed-forward float models of dense or Conv layers, BatchNormalization, "
-    "the usual activations, Softmax, ArgMax and Where (see docs/operators.md)"
-)
+SUPPORTED = "docs/operators.md lists the operators that are"
 
 
 class OpaqueArgumentError(Exception):
@@ -36,6 +33,8 @@ class NodeCall:
     counter: limits.EntryCounter
     varies: Sequence[bool]
     """Whether each argument's values depend on the input. The runtime may fold any other into a constant."""
+    requirements: list[tuple[ir.Node, str]]
+    """Of the whole graph so far: the margin and the reason of each `ir.Requirement`."""
 
     def has(self, position: int) -> bool:
         return position < len(self.args) and self.args[position] is not None
@@ -89,6 +88,10 @@ class NodeCall:
 
     def origin(self, dtype: DType) -> build.Origin:
         return {"number_type": tensors.FLOAT_TYPES.get(dtype, NumberType.EXACT), "label": self.label}
+
+    def require(self, margin: ir.Node, reason: str) -> None:
+        """Leaves the model undefined wherever an entry of `margin` is not positive."""
+        self.requirements.append((margin, f"{self.label}: {reason}"))
 
     def reciprocals(self, divisors: Array) -> Array:
         if not np.isfinite(divisors).all():

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from verifier.core.network import build, ir
-from verifier.core.onnx import tensors
+from verifier.core.onnx import integers, tensors
 from verifier.core.onnx.call import Converter, NodeCall, OpaqueArgumentError
 from verifier.core.onnx.tensors import Array, DType, Opaque, Symbolic, Tensor, Value
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
@@ -36,14 +36,29 @@ def cast(call: NodeCall, x: Tensor, dtype: DType) -> Tensor:
     if np.can_cast(x.dtype, dtype) and x.dtype.itemsize < dtype.itemsize + (x.dtype.kind == "b"):
         widened = _optionally_rounded(x.node, call) if x.dtype == np.float16 else x.node
         return replace(x, node=widened, dtype=dtype, folded=folded)
+    if dtype.kind == "b":
+        return tensors.shaped(_is_nonzero(x, call.label), x.shape, dtype)
     if dtype.kind != "f":
-        raise UnsupportedModelError(f"a cast from {x.dtype} to {dtype} is supported only for constants")
+        whole = _truncated(x.flat, call.label) if x.dtype.kind == "f" else x.flat
+        return integers.varying(call, whole, x.shape, dtype)
     rounded = x.flat
     if dtype == np.float16 and x.dtype != np.float32:
         # A runtime may round twice, by way of float32.
         rounded = build.cast(rounded, **call.origin(np.dtype(np.float32)))
     rounded = build.cast(rounded, **call.origin(dtype))
     return tensors.shaped(rounded, x.shape, dtype, None if folded is None else folded[x.index])
+
+
+def _is_nonzero(x: Symbolic, label: str) -> ir.Node:
+    """Compares an integer with a half, so that no bound has to decide a tie."""
+    gap = 0.0 if x.dtype.kind == "f" else 0.5
+    return build.select(build.add(build.absolute(x.flat), -gap), 1.0, 0.0, label)
+
+
+def _truncated(x: ir.Node, label: str) -> ir.Node:
+    """Rounds towards zero."""
+    above, below = build.maximum(x, 0.0, label=label), build.minimum(x, 0.0, label=label)
+    return build.add(build.floor(above, label=label), build.ceil(below, label=label))
 
 
 def _optionally_rounded(node: ir.Node, call: NodeCall) -> ir.Node:

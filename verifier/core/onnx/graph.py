@@ -1,19 +1,20 @@
 """Converts the nodes of an ONNX graph that one output needs to the IR, in topological order."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import onnx
 
-from verifier.core.network import ir
-from verifier.core.onnx import limits, operators, shape_dependence, tensors
+from verifier.core.network import build, ir
+from verifier.core.onnx import inputs, integers, limits, operators, shape_dependence, tensors
 from verifier.core.onnx.call import NodeCall, OpaqueArgumentError
-from verifier.core.onnx.integers import require_agreed_integers
 from verifier.core.onnx.rewrites import RewriteDetector
-from verifier.core.onnx.tensors import Opaque, Symbolic, Value
+from verifier.core.onnx.runtime import GraphInput
+from verifier.core.onnx.tensors import Opaque, Symbolic, Tensor, Value
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
 _SHAPE_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError)
@@ -30,9 +31,13 @@ _VALUES_READ = {"Shape": 0, "Size": 0, "CastLike": 1}
 
 @dataclass(frozen=True, eq=False)
 class ParsedGraph:
-    """One output of a graph in the IR, and the ONNX nodes and tensors that it came from."""
+    """Chosen tensors of a graph in the IR, and the ONNX nodes and tensors that they came from."""
 
     network: ir.Network
+    requirements: tuple[ir.Requirement, ...]
+    results: Sequence[Tensor]
+    """The chosen tensors. The network's output holds them end to end."""
+    read_inputs: frozenset[str]
     nodes: Sequence[onnx.NodeProto]
     """Those that the output needs, in topological order."""
     values: Mapping[str, Value]
@@ -45,48 +50,76 @@ class ParsedGraph:
 class GraphReader:
     """Converts one graph. An unsupported node gives Opaque tensors, and matters only if they are needed."""
 
-    def __init__(self, model: onnx.ModelProto, inputs: Mapping[str, Symbolic]) -> None:
+    def __init__(self, model: onnx.ModelProto, declared: Sequence[GraphInput]) -> None:
+        self._point = ir.Input(size=sum(item.size for item in declared))
+        self._feeds: dict[str, Symbolic] = {}
+        for item, end in zip(declared, accumulate(item.size for item in declared), strict=True):
+            entries = build.gather([self._point], np.arange(end - item.size, end))
+            self._feeds[item.name] = inputs.received(item, entries)
+        self._requirements: list[tuple[ir.Node, str]] = []
         self._opsets = {operators.domain_of(opset.domain): opset.version for opset in model.opset_import}
         self._nodes = list(model.graph.node)
         self._reads = [list(node.input) for node in self._nodes]
         self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
         self._sparse = {tensor.values.name for tensor in model.graph.sparse_initializer}
-        self._values: dict[str, Value] = dict(inputs)
-        self._batched = set(inputs)
+        self._values: dict[str, Value] = dict(self._feeds)
+        self._batched = set(self._feeds)
         """Tensors that are computed from an input, if only from its shape."""
-        self._varying = set(inputs)
+        self._varying = set(self._feeds)
         """Tensors whose values depend on an input's."""
         self._counter = limits.EntryCounter()
         self._producers: dict[str, int] = {}
-        self._reads_shapes = any(node.op_type in _VALUES_READ for node in self._nodes)
+        self._reads_shapes = any(node.op_type in (*_VALUES_READ, "Where") for node in self._nodes)
         self._model, self._rewrites = model, RewriteDetector(model)
         self._has_independent_rows = True
-        if len(self._stored) < len(model.graph.initializer) or self._sparse & {*self._stored, *inputs}:
+        if len(self._stored) < len(model.graph.initializer) or self._sparse & {*self._stored, *self._feeds}:
             raise BadInputError("two stored tensors have the same name")
         for position, node in enumerate(self._nodes):
             for name in filter(None, node.output):
-                if name in self._producers or name in self._stored or name in inputs or name in self._sparse:
+                if (
+                    name in self._producers
+                    or name in self._stored
+                    or name in self._feeds
+                    or name in self._sparse
+                ):
                     raise BadInputError(f"the tensor {name!r} is defined twice")
                 self._producers[name] = position
 
-    def read(self, point: ir.Input, output: str) -> ParsedGraph:
-        """Converts the nodes that `output` needs. The graph's inputs are computed from `point`."""
-        nodes = self._convert_up_to(output)
-        result = self._value(output)
-        if isinstance(result, Opaque):
-            raise result.error
-        # These are taken now, because the test of shapes may convert nodes that the output does not need.
-        values, varying = dict(self._values), frozenset(self._varying)
-        has_independent_rows = self._has_independent_rows and output in self._batched
+    def read(self, outputs: Sequence[str]) -> ParsedGraph:
+        """Converts the nodes that the outputs need."""
+        nodes = [node for name in outputs for node in self._convert_up_to(name)]
+        results = [*map(self._tensor, outputs)]
+        # These are taken now, because the test of shapes may convert nodes that the outputs do not need.
+        values, varying, margins = dict(self._values), frozenset(self._varying), list(self._requirements)
+        has_independent_rows = self._has_independent_rows and self._batched.issuperset(outputs)
         if any(shape_dependence.is_optimised_by_shape(node, values) for node in nodes):
             from verifier.core.onnx.declarations import require_true_shapes
 
             require_true_shapes(self._model, nodes, values, self._shape_elsewhere, has_independent_rows)
-        network = ir.Network(point, tensors.flat(result))
-        return ParsedGraph(network, nodes, values, varying, has_independent_rows)
+        network = ir.Network(self._point, build.concat([*map(tensors.flat, results)]))
+        used = set(ir.ancestry([network.output, *(margin for margin, _ in margins)]))
+        read = {name: feed for name, feed in self._feeds.items() if feed.node in used}
+        margins[:0] = [
+            (
+                integers.margin_in_type(feed.node, feed.dtype),
+                f"the input {name!r} {integers.too_large(feed.dtype)}",
+            )
+            for name, feed in read.items()
+            if feed.dtype.kind in "iu"
+        ]
+        needs = tuple(ir.Requirement(ir.Network(self._point, margin), reason) for margin, reason in margins)
+        return ParsedGraph(
+            network, needs, results, frozenset(read), nodes, values, varying, has_independent_rows
+        )
 
-    def _convert_up_to(self, name: str, known: Container[str] = ()) -> list[onnx.NodeProto]:
-        needed = self._needed(name, known)
+    def _tensor(self, name: str) -> Tensor:
+        if isinstance(value := self._value(name), Opaque):
+            raise value.error
+        return value
+
+    def _convert_up_to(self, name: str) -> list[onnx.NodeProto]:
+        """Converts the nodes that the tensor needs and that have yet to be converted, and returns them."""
+        needed = self._needed(name)
         with np.errstate(all="ignore"):
             for position in needed:
                 self._visit(self._nodes[position], self._reads[position])
@@ -96,18 +129,18 @@ class GraphReader:
         """Returns the shape of a tensor that the output does not need, if it can be told."""
         self._reads_shapes = True
         with suppress(BadInputError):
-            self._convert_up_to(name, self._values)
+            self._convert_up_to(name)
             return self._value(name).shape
         return None
 
-    def _needed(self, output: str, known: Container[str]) -> list[int]:
+    def _needed(self, output: str) -> list[int]:
         """Returns the positions of the nodes that the output depends on, in topological order."""
         ordered: list[int] = []
         finished: dict[int, bool] = {}
         stack = [(output, False)]
         while stack:
             name, ready = stack.pop()
-            if (position := self._producers.get(name)) is None or name in known:
+            if (position := self._producers.get(name)) is None or name in self._values:
                 continue
             if ready:
                 finished[position] = True
@@ -157,10 +190,20 @@ class GraphReader:
         convert, opset = operators.converter_of(node), self._opsets.get(operators.domain_of(node.domain), 0)
         attributes = operators.attributes_of(node, opset)
         varies = [name in self._varying for name in node.input]
-        call = NodeCall(node.op_type, label, opset, args, attributes, len(node.output), self._counter, varies)
+        call = NodeCall(
+            node.op_type,
+            label,
+            opset,
+            args,
+            attributes,
+            len(node.output),
+            self._counter,
+            varies,
+            self._requirements,
+        )
         found = convert(call)
         results = found if isinstance(found, list) else [found]
-        require_agreed_integers(call, results[0])
+        integers.require_agreed_integers(call, results[0])
         self._rewrites.check(node, call, results[0])
         if self._has_independent_rows and any(batched):
             self._has_independent_rows = shape_dependence.keeps_rows(call, batched, results)

@@ -1,14 +1,14 @@
-"""Refuses integer arithmetic outside the range in which runtimes agree.
+"""Keeps integers within the range in which runtimes agree: constants by a refusal, others by a requirement.
 
 onnxruntime saturates some results where numpy wraps, and computes others in floating point or in 32 bits.
 """
 
 import numpy as np
 
-from verifier.core.network import ir
+from verifier.core.network import build, ir
 from verifier.core.onnx import tensors
 from verifier.core.onnx.call import NodeCall
-from verifier.core.onnx.tensors import Opaque, Tensor, Value
+from verifier.core.onnx.tensors import DType, Opaque, Symbolic, Tensor, Value
 from verifier.runtime.errors import UnsupportedModelError
 
 _LARGEST = 2**31 - 1
@@ -16,6 +16,29 @@ _LARGEST = 2**31 - 1
 _BINARY = frozenset(["Add", "Div", "Max", "Min", "Mod", "Mul", "Sub"])
 _REDUCTIONS = frozenset(["ReduceMax", "ReduceMin", "ReduceProd", "ReduceSum"])
 _ARITHMETIC = _BINARY | _REDUCTIONS | {"Abs", "Clip", "Neg", "Pow", "Range"}
+
+
+def margin_within(x: ir.Node, least: int, most: int) -> ir.Node:
+    """Returns a margin that is positive, by at least a half, just where these integers are in the range."""
+    return build.concat([build.add(x, 0.5 - least), build.add(build.scale(x, -1.0), most + 0.5)])
+
+
+def _agreed_range(dtype: DType) -> tuple[int, int]:
+    return max(np.iinfo(dtype).min, -_LARGEST), min(np.iinfo(dtype).max, _LARGEST)
+
+
+def margin_in_type(x: ir.Node, dtype: DType) -> ir.Node:
+    return margin_within(x, *_agreed_range(dtype))
+
+
+def too_large(dtype: DType) -> str:
+    return "is not from {} to {}, as {} must be".format(*_agreed_range(dtype), dtype)
+
+
+def varying(call: NodeCall, node: ir.Node, shape: tensors.Shape, dtype: DType) -> Symbolic:
+    """Returns an integer tensor whose entries are whole and exact, and requires them to fit its type."""
+    call.require(margin_in_type(node, dtype), f"its result {too_large(dtype)}")
+    return tensors.shaped(node, shape, dtype)
 
 
 def require_agreed_integers(call: NodeCall, result: Value) -> None:

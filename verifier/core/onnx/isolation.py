@@ -27,10 +27,10 @@ class IsolatedSession:
     def __init__(self, content: bytes) -> None:
         self.content, self.key = content, next(self._keys)
         weakref.finalize(self, _worker.closed.append, self.key)
-        self.run("", [])
+        self.run([], [])
 
-    def run(self, output: str, runs: Sequence[session.Feeds]) -> list[Any]:
-        answer = _worker.request(self, output, runs)
+    def run(self, outputs: Sequence[str], runs: Sequence[session.Feeds]) -> list[Any]:
+        answer = _worker.request(self, outputs, runs)
         if isinstance(answer, str):
             raise RuntimeError(answer)
         return answer
@@ -49,7 +49,9 @@ class _WorkerProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._opened: set[int] = set()
 
-    def request(self, caller: IsolatedSession, output: str, runs: Sequence[session.Feeds]) -> list[Any] | str:
+    def request(
+        self, caller: IsolatedSession, outputs: Sequence[str], runs: Sequence[session.Feeds]
+    ) -> list[Any] | str:
         """Returns the session's results, or the text of onnxruntime's error."""
         with self._lock:
             if self._process is not None and self._process.poll() is not None:
@@ -61,7 +63,7 @@ class _WorkerProcess:
             closed = [self.closed.popleft() for _ in range(len(self.closed))]
             self._opened = self._opened.difference(closed) | {caller.key}
             try:
-                pickle.dump((caller.key, content, output, runs, closed), process.stdin)
+                pickle.dump((caller.key, content, outputs, runs, closed), process.stdin)
                 process.stdin.flush()
                 answer: list[Any] | str = pickle.load(process.stdout)
             except (OSError, EOFError, pickle.UnpicklingError):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import onnx
 
 from verifier.core.network import build, ir
 from verifier.core.onnx import files, limits, operators, tensors
 from verifier.core.onnx.graph import GraphReader, ParsedGraph
+from verifier.core.onnx.inputs import graph_inputs
 from verifier.core.onnx.runtime import GraphInput, OnnxRuntime, is_usual
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
@@ -33,18 +33,30 @@ class AmbiguousOutputError(BadInputError):
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """One output of a model's file, as a network and as onnxruntime runs it."""
+    """Chosen tensors of a model's file, as a network and as onnxruntime runs it."""
 
     path: Path
     network: ir.Network
-    """From all graph inputs, flattened in their declared order, to the flattened output."""
+    """From all graph inputs, flattened in their declared order, to the flattened outputs, end to end."""
     runtime: OnnxRuntime
     """The file as it runs, unguarded. Once `load_model` has added the guard, a replay of `network` has it."""
     inputs: tuple[GraphInput, ...]
-    output_name: str
     opset: int
     producer: str
     parameter_count: int
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.runtime.output_names
+
+    @property
+    def output_sizes(self) -> tuple[int, ...]:
+        return self.runtime.output_sizes
+
+    @property
+    def output_name(self) -> str:
+        """The first output's."""
+        return self.output_names[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,21 +74,20 @@ class TreeModel(Model):
         return replace(self, network=tree_network(tree, self.runtime, deployed=True), tree=tree)
 
 
-def read_model(path: Path, output: str | None) -> tuple[Model, ParsedGraph]:
-    """Reads the part of the graph that `output` depends on, for a batch of one. The model is unguarded."""
+def read_model(path: Path, output: str | Sequence[str] | None) -> tuple[Model, ParsedGraph]:
+    """Reads the part of the graph that the named tensors depend on, for a batch of one, without the guard."""
     with files.errors_in(path):
         stored, content = files.parse_file(path)
-        model = inlined(stored)
-        opset, output = _opset(model), _choose_output(model.graph, output)
-        graph, runtime = read_graph(path, model, content, output, not is_usual(stored))
+        model, wanted = inlined(stored), [output] if output is None or isinstance(output, str) else output
+        opset, outputs = _opset(model), [_choose_output(stored.graph, name) for name in wanted]
+        graph, runtime = read_graph(path, model, content, outputs, not is_usual(stored))
         point, result = graph.network.input, graph.network.output
         limits.require_at_most(_depth(result), limits.MAX_DEPTH, "dense layers in a row")
     return Model(
         path=path,
-        network=ir.Network(point, build.model_call(result, point, runtime)),
+        network=ir.Network(point, build.model_call(result, point, runtime, graph.requirements)),
         runtime=runtime,
         inputs=runtime.inputs,
-        output_name=output,
         opset=opset,
         producer=f"{model.producer_name} {model.producer_version}".strip(),
         parameter_count=files.count_parameters(stored),
@@ -93,20 +104,18 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def read_graph(
-    path: Path, model: onnx.ModelProto, content: bytes, output: str, is_isolated: bool
+    path: Path, model: onnx.ModelProto, content: bytes, outputs: Sequence[str], is_isolated: bool
 ) -> tuple[ParsedGraph, OnnxRuntime]:
-    """Converts one output of a model without local functions to the IR. The runtime runs `content`."""
-    inputs = _graph_inputs(model.graph)
-    point = ir.Input(size=sum(item.size for item in inputs))
-    feeds, start = {}, 0
-    for item in inputs:
-        entries = build.gather([point], np.arange(start, start + item.size))
-        rounded = build.cast(entries, number_type=item.number_type, label=f"input {item.name!r}")
-        feeds[item.name] = tensors.shaped(rounded, item.point_shape, np.dtype(item.number_type.value))
-        start += item.size
-    graph = GraphReader(model, feeds).read(point, output)
+    """Converts tensors of a model without local functions to the IR. The runtime runs `content`."""
+    inputs = graph_inputs(model.graph)
+    graph = GraphReader(model, inputs).read(outputs)
+    inputs = tuple(replace(item, is_read=item.name in graph.read_inputs) for item in inputs)
     batches = graph.has_independent_rows and all(item.batch_axis == 0 for item in inputs)
-    return graph, OnnxRuntime(path, content, inputs, output, graph.network.output.size, batches, is_isolated)
+    sizes = tuple(result.size for result in graph.results)
+    types = {name: result.dtype for name, result in zip(outputs, graph.results, strict=True)}
+    declared = {item.name for item in model.graph.output}
+    inner = tuple((name, dtype) for name, dtype in types.items() if name not in declared)
+    return graph, OnnxRuntime(path, content, inputs, tuple(outputs), sizes, batches, is_isolated, inner)
 
 
 def _depth(result: ir.Node) -> int:
@@ -130,33 +139,6 @@ def _opset(model: onnx.ModelProto) -> int:
     return opset
 
 
-def _graph_inputs(graph: onnx.GraphProto) -> tuple[GraphInput, ...]:
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = tuple(_graph_input(item) for item in graph.input if item.name not in weights)
-    if not inputs or len({item.name for item in inputs}) < len(inputs):
-        raise BadInputError("the graph needs at least one input, and each with its own name")
-    limits.require_at_most(sum(item.size for item in inputs), limits.MAX_WIDTH, "inputs")
-    return inputs
-
-
-def _graph_input(item: onnx.ValueInfoProto) -> GraphInput:
-    tensor = item.type.tensor_type
-    kind = tensors.type_name(tensor.elem_type)
-    if kind not in ("float16", "float32", "float64"):
-        raise UnsupportedModelError(
-            f"the input {item.name!r} has the type {kind}. Inputs must be float16, float32 or float64 tensors"
-        )
-    shape = tuple(
-        dim.dim_value if dim.dim_value > 0 else str(dim.dim_param or "?") for dim in tensor.shape.dim
-    )
-    if not tensor.HasField("shape") or sum(isinstance(length, str) for length in shape) > 1:
-        raise UnsupportedModelError(
-            f"the size of the input {item.name!r} is not known. Export it with only the batch axis dynamic"
-        )
-    limits.require_at_most(len(shape), limits.MAX_RANK, "axes in one input")
-    return GraphInput(item.name, shape, tensors.FLOAT_TYPES[np.dtype(kind)])
-
-
 def _choose_output(graph: onnx.GraphProto, wanted: str | None) -> str:
     """Picks the output by type alone. If a random action were skipped, the value head would be checked."""
     plausible: dict[str, onnx.TypeProto.Tensor] = {
@@ -164,6 +146,9 @@ def _choose_output(graph: onnx.GraphProto, wanted: str | None) -> str:
         for item in graph.output
         if item.type.WhichOneof("value") in ("tensor_type", None)
     }
+    inner = {name for node in graph.node for name in node.output} - {item.name for item in graph.output}
+    if wanted and wanted in inner:
+        return wanted
     if not plausible:
         raise UnsupportedModelError("none of the model's outputs is a tensor")
     if wanted is not None and wanted in plausible:
@@ -172,7 +157,9 @@ def _choose_output(graph: onnx.GraphProto, wanted: str | None) -> str:
         return next(iter(plausible))
     listing = ", ".join(_describe(name, tensor) for name, tensor in plausible.items())
     if wanted is not None:
-        raise BadInputError(f"the model has no tensor output {wanted!r}. It has {listing}")
+        raise BadInputError(
+            f"the model has no tensor output {wanted!r}, and no inner tensor of that name. It has {listing}"
+        )
     raise AmbiguousOutputError(
         f"the model has several outputs: {listing}. "
         f"Choose one, in a spec as model: {{file: ..., output: NAME}}",

@@ -21,10 +21,10 @@ _RANDOM = (
 )
 _KINDS = {
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli": _RANDOM,
-    "Scan Loop": f"loops are not supported. {SUPPORTED}",
+    "Scan Loop": "loops are not supported. Export one step, with the state as an input",
     "QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearMatMul QLinearConv MatMulInteger "
     "ConvInteger QGemm DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits": (
-        f"quantised models are not supported. {SUPPORTED}"
+        "quantised models are not supported"
     ),
     "LayerNormalization RMSNormalization GroupNormalization InstanceNormalization LpNormalization": (
         f"normalising by statistics of the input itself is not supported. {SUPPORTED}"

@@ -12,6 +12,7 @@ import onnx
 
 from verifier.core.network.number_types import NumberType
 from verifier.core.onnx.session import CrashError, Feeds, Session
+from verifier.core.onnx.tensors import FLOAT_TYPES, Array, DType
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import RuntimeMismatchError, UnsupportedModelError
@@ -58,7 +59,14 @@ class GraphInput:
     name: str
     shape: tuple[int | str, ...]
     """As declared. A dynamic axis is given by its name."""
-    number_type: NumberType
+    dtype: DType
+    is_read: bool = True
+    """False if the chosen outputs do not depend on its values."""
+
+    @property
+    def number_type(self) -> NumberType:
+        """EXACT for integers and Booleans."""
+        return FLOAT_TYPES.get(self.dtype, NumberType.EXACT)
 
     @property
     def point_shape(self) -> tuple[int, ...]:
@@ -71,22 +79,35 @@ class GraphInput:
 
     @property
     def batch_axis(self) -> int | None:
-        return next((axis for axis, length in enumerate(self.shape) if isinstance(length, str)), None)
+        """The dynamic axis, if there is just one."""
+        axes = [axis for axis, length in enumerate(self.shape) if isinstance(length, str)]
+        return axes[0] if len(axes) == 1 else None
+
+    def received(self, feed: Floats) -> Array:
+        """Converts to the input's type. An integer or Boolean is the nearest one, the lower in a tie."""
+        if self.dtype.kind == "b":
+            return np.ascontiguousarray(feed > 0.5)
+        if self.dtype.kind != "f":
+            feed = np.floor(feed) + (feed > np.floor(feed) + 0.5)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return feed.astype(self.dtype, order="C")
 
 
 @dataclass(frozen=True, eq=False)
 class OnnxRuntime:
-    """One output of a model, on one CPU thread and with the default graph optimisations."""
+    """Runs chosen tensors of a model, on one CPU thread and with the default graph optimisations."""
 
     path: Path
     content: bytes = field(repr=False)
     inputs: tuple[GraphInput, ...]
-    output_name: str
-    output_size: int
+    output_names: tuple[str, ...]
+    output_sizes: tuple[int, ...]
     takes_batches: bool
     """The graph is known to treat the rows of a batch independently, so that many points can run at once."""
     is_isolated: bool = False
     """It runs in a worker process."""
+    inner_tensors: tuple[tuple[str, DType], ...] = ()
+    """The outputs that the file does not declare. They are declared in the copy that runs."""
 
     @cached_property
     def input_types(self) -> tuple[NumberType, ...]:
@@ -109,25 +130,29 @@ class OnnxRuntime:
         if points.ndim != 2 or points.shape[1] != len(self.input_types):
             raise ValueError(f"expected [points, {len(self.input_types)}], got {list(points.shape)}")
         feeds, start = {}, 0
-        with np.errstate(over="ignore"):
-            for item in self.inputs:
-                columns = points[:, start : start + item.size].astype(item.number_type.value, order="C")
-                feeds[item.name] = columns.reshape(len(points), *item.point_shape)
-                start += item.size
+        for item in self.inputs:
+            columns = item.received(points[:, start : start + item.size])
+            feeds[item.name] = columns.reshape(len(points), *item.point_shape)
+            start += item.size
         return feeds
 
-    def as_rows(self, results: Sequence[Any], count: int) -> Floats:
-        """Returns onnxruntime's arrays as [count, outputs]."""
+    def as_rows(self, results: Sequence[Sequence[Any]], count: int) -> Floats:
+        """Joins onnxruntime's arrays, by run and then by output, to [count, outputs]."""
         try:
-            return np.array(results, np.float64).reshape(count, self.output_size)
+            parts = [
+                np.array([arrays[i] for arrays in results], np.float64).reshape(count, size)
+                for i, size in enumerate(self.output_sizes)
+            ]
         except ValueError as error:
-            problem = f"onnxruntime's output does not have {self.output_size} number(s), as the graph's does"
+            size = sum(self.output_sizes)
+            problem = f"onnxruntime's output does not have {size} number(s), as the graph's does"
             raise RuntimeMismatchError(problem, self.path) from error
+        return np.hstack(parts)
 
     def run_feeds(self, runs: Sequence[Feeds]) -> list[Any]:
         session = self._session
         try:
-            return session.run(self.output_name, runs)
+            return session.run(self.output_names, runs)
         except Exception as error:  # onnxruntime's errors have no narrower common base.
             raise self._refusal(error) from error
 
@@ -138,14 +163,15 @@ class OnnxRuntime:
             from verifier.core.onnx import isolation
 
             start = isolation.IsolatedSession
+        content = _with_outputs(self.content, self.inner_tensors) if self.inner_tensors else self.content
         try:
-            return start(self.content)
+            return start(content)
         except Exception as error:
             from verifier.core.onnx import versions
 
             with suppress(Exception):
                 if not isinstance(error, CrashError):
-                    return start(versions.restate(self.content))
+                    return start(versions.restate(content))
             raise self._refusal(error) from error
 
     def _refusal(self, error: Exception) -> UnsupportedModelError:
@@ -154,3 +180,12 @@ class OnnxRuntime:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_session"}
+
+
+def _with_outputs(content: bytes, added: Sequence[tuple[str, DType]]) -> bytes:
+    model, helper = onnx.ModelProto.FromString(content), onnx.helper
+    for name, dtype in added:
+        model.graph.output.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), None)
+        )
+    return bytes(model.SerializeToString())

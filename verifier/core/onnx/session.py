@@ -37,9 +37,9 @@ class Session:
             content, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
 
-    def run(self, output: str, runs: Sequence[Feeds]) -> list[Any]:
-        """Returns the output's array for each set of inputs."""
-        return [self._session.run([output], feeds)[0] for feeds in runs]
+    def run(self, outputs: Sequence[str], runs: Sequence[Feeds]) -> list[Any]:
+        """Returns the list of the outputs' arrays for each set of inputs."""
+        return [self._session.run(outputs, feeds) for feeds in runs]
 
 
 def _serve() -> None:
@@ -49,14 +49,14 @@ def _serve() -> None:
     answers.write(READY)
     answers.flush()
     while True:
-        key, content, output, runs, closed = pickle.load(sys.stdin.buffer)
+        key, content, outputs, runs, closed = pickle.load(sys.stdin.buffer)
         for old in closed:
             sessions.pop(old, None)
         answer: list[Any] | str
         try:
             if content is not None:
                 sessions[key] = Session(content)
-            answer = sessions[key].run(output, runs)
+            answer = sessions[key].run(outputs, runs)
         except Exception as error:  # onnxruntime's errors have no narrower common base.
             answer = str(error)
         pickle.dump(answer, answers)

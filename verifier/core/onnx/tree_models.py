@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 
-from verifier.core.network.number_types import NumberType
 from verifier.core.network.tree import Tree
 from verifier.core.network.tree_files import tree_from_text
 from verifier.core.network.tree_nodes import tree_network
@@ -50,9 +50,9 @@ def tree_in(path: Path) -> Tree | None:
 
 def tree_model(tree: Tree, path: Path, deployed: bool, content: bytes | None = None) -> TreeModel:
     """Makes a model whose replays run `content`, which is the tree's ONNX file, or else a fresh export."""
-    inputs = (GraphInput(INPUT, ("batch", len(tree.inputs)), NumberType.FLOAT32),)
+    inputs = (GraphInput(INPUT, ("batch", len(tree.inputs)), np.dtype(np.float32)),)
     exported = tree_to_onnx(tree)
     content = content or exported.SerializeToString()
-    runtime = OnnxRuntime(path, content, inputs, OUTPUT, len(tree.outputs), takes_batches=True)
+    runtime = OnnxRuntime(path, content, inputs, (OUTPUT,), (len(tree.outputs),), takes_batches=True)
     network, parameters = tree_network(tree, runtime, deployed), files.count_parameters(exported)
-    return TreeModel(path, network, runtime, inputs, OUTPUT, OPSET, PRODUCER, parameters, tree)
+    return TreeModel(path, network, runtime, inputs, OPSET, PRODUCER, parameters, tree)

@@ -1,5 +1,7 @@
 """Tests whether a graph mixes the rows of a batch. That only gives a warning: verdicts are for one row."""
 
+from typing import Any
+
 import numpy as np
 
 from verifier.core.network import ir
@@ -14,11 +16,11 @@ def mixes_rows(model: Model, probes: Floats) -> bool:
     """Tells whether onnxruntime, given the probes as one batch, leaves the envelope of a batch of one."""
     call, runtime, inputs = model.network.output, model.runtime, model.inputs
     is_fixed = np.repeat([item.batch_axis is None for item in inputs], [item.size for item in inputs])
-    if is_fixed.all() or not isinstance(call, ir.ModelCall):
+    if is_fixed.all() or not len(probes) or not isinstance(call, ir.ModelCall):
         return False
-    points = np.where(is_fixed, probes[0], probes)
+    points, guard = np.where(is_fixed, probes[0], probes), guard_of(call)
     observed = _run_as_batch(runtime, points)
-    return observed is not None and guard_of(call).first_mismatch(points, observed) is not None
+    return observed is not None and guard.first_mismatch(points, observed) is not None
 
 
 def _run_as_batch(runtime: OnnxRuntime, inputs: Floats) -> Floats | None:
@@ -37,11 +39,18 @@ def _run_as_batch(runtime: OnnxRuntime, inputs: Floats) -> Floats | None:
         one, many = runtime.run_feeds([{name: feed[0, ...] for name, feed in feeds.items()}, together])
     except UnsupportedModelError:
         return None
+    return np.hstack([_by_row(alone, batched, count) for alone, batched in zip(one, many, strict=True)])
+
+
+def _by_row(one: Any, many: Any, count: int) -> Floats:
+    """Splits an output's array for a batch into [points, entries], given its array for one point."""
     if many.shape == one.shape:
-        return runtime.as_rows([many] * count, count)
-    if many.size != count * one.size:
+        rows = [many] * count
+    elif many.size != count * one.size:
         return np.full((count, one.size), np.nan)
-    # A graph that squeezes its result drops the batch's axis for one row.
-    lengths = zip(many.shape, one.shape, strict=False) if many.ndim == one.ndim else ()
-    axis = next((axis for axis, (a, b) in enumerate(lengths) if a != b), 0)
-    return runtime.as_rows(np.split(many, count, axis) if many.shape[axis] % count == 0 else [many], count)
+    else:
+        # A graph that squeezes its result drops the batch's axis for one row.
+        lengths = zip(many.shape, one.shape, strict=False) if many.ndim == one.ndim else ()
+        axis = next((axis for axis, (a, b) in enumerate(lengths) if a != b), 0)
+        rows = np.split(many, count, axis) if many.shape[axis] % count == 0 else [many]
+    return np.array(rows, np.float64).reshape(count, one.size)

@@ -7,7 +7,6 @@ The affine operators between them stay as they are, so the runtime's optimiser t
 The method is our own.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -18,6 +17,7 @@ from onnx import helper
 
 from verifier.core.network import ir
 from verifier.core.onnx.graph import ParsedGraph
+from verifier.core.onnx.runtime import GraphInput
 from verifier.core.onnx.tensors import Symbolic
 from verifier.runtime.arrays import Floats
 
@@ -44,10 +44,10 @@ class Bypass:
     exposed: Mapping[str, np.dtype[np.generic]]
 
 
-def plan_bypass(graph: ParsedGraph, output: str) -> Bypass | None:
+def plan_bypass(graph: ParsedGraph, outputs: Sequence[str]) -> Bypass | None:
     """Chooses the activations around each chain of affine operators that is not a plain layer, if any."""
     layers = (node for node in ir.ancestry([graph.network.output]) if isinstance(node, ir.Linear))
-    if sum(math.prod(layer.weights.shape) for layer in layers) > _MOST_WEIGHTS:
+    if sum(layer.weights.pattern.count for layer in layers) > _MOST_WEIGHTS:
         return None
     nodes, values, varying = graph.nodes, graph.values, graph.varying
     floats = {
@@ -76,7 +76,7 @@ def plan_bypass(graph: ParsedGraph, output: str) -> Bypass | None:
     exposed = [name for node in activations for name in node.input if name in unusual]
     if not shifted and not exposed:
         return None
-    exposed += [output] * (output in unusual)
+    exposed += [name for name in outputs if name in unusual]
 
     def smallest(names: Sequence[str]) -> Iterator[str]:
         ordered = sorted(dict.fromkeys(names), key=lambda name: floats[name].size)
@@ -114,9 +114,10 @@ def bypassed_copy(model: onnx.ModelProto, bypass: Bypass, mark: str) -> onnx.Mod
     return copy
 
 
-def random_inputs(sizes: Sequence[int]) -> Floats:
-    """Draws [points, inputs] for a graph whose input tensors have these sizes."""
+def random_inputs(inputs: Sequence[GraphInput]) -> Floats:
+    """Draws [points, inputs]. Integers and Booleans are 0 or 1, which any table has a row for."""
+    sizes = [item.size for item in inputs]
     random = np.random.default_rng(0)
     scales = np.exp2(random.uniform(*_EXPONENTS, (_POINTS, len(sizes))))
-    points: Floats = random.uniform(-1, 1, (_POINTS, sum(sizes))) * np.repeat(scales, sizes, axis=1)
-    return points
+    points = random.uniform(-1, 1, (_POINTS, sum(sizes))) * np.repeat(scales, sizes, axis=1)
+    return np.where(np.repeat([item.dtype.kind == "f" for item in inputs], sizes), points, points > 0)

@@ -1,6 +1,7 @@
 """Loads an ONNX file with the guard. Code outside the core gets its models here."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,14 +16,16 @@ from verifier.network.onnx_io import bypassing
 from verifier.runtime.errors import BadInputError, RuntimeMismatchError
 
 
-def load_model(path: Path, output: str | None = None) -> Model:
+def load_model(path: Path, output: str | Sequence[str] | None = None) -> Model:
     """Reads a model whose every replay is held to the rounding envelope."""
     model, graph = read_model(Path(path), output)
     runtime, parsed = model.runtime, graph.network
-    bypass = bypassing.plan_bypass(graph, model.output_name)
+    bypass = bypassing.plan_bypass(graph, model.output_names)
     further_test = None if bypass is None else partial(_compare_bypassed, runtime, bypass)
-    guarded = GuardedRuntime(runtime, parsed, model.path, runtime.is_isolated, further_test)
-    call = build.model_call(parsed.output, parsed.input, guarded)
+    guarded = GuardedRuntime(
+        runtime, parsed, model.path, runtime.is_isolated, further_test, graph.requirements
+    )
+    call = build.model_call(parsed.output, parsed.input, guarded, graph.requirements)
     return replace(model, network=ir.Network(parsed.input, call))
 
 
@@ -32,9 +35,9 @@ def _compare_bypassed(original: OnnxRuntime, bypass: bypassing.Bypass) -> None:
     copy = bypassing.bypassed_copy(inlined(onnx.load_from_string(original.content)), bypass, mark)
     path = original.path
     try:
-        graph, runtime = read_graph(path, copy, copy.SerializeToString(), mark, original.is_isolated)
-        points = bypassing.random_inputs([item.size for item in runtime.inputs])
-        GuardedRuntime(runtime, graph.network, path).run(points)
+        graph, runtime = read_graph(path, copy, copy.SerializeToString(), [mark], original.is_isolated)
+        points = bypassing.random_inputs(runtime.inputs)
+        GuardedRuntime(runtime, graph.network, path, requirements=graph.requirements).run(points)
     except RuntimeMismatchError as error:
         problem = f"with its activations bypassed for a test, {error.problem}"
         raise RuntimeMismatchError(problem, path) from None
