@@ -68,7 +68,7 @@ class Activation(IntEnum):
     """Clips to the range from -1 to 1."""
     CEIL = 22
     FACTOR = 23
-    """The identity, on a value whose bounds matter: a PRODUCT neuron's partner, or a broadcast sum."""
+    """The identity, on a value that a PRODUCT neuron is multiplied by, so its bounds matter."""
     PRODUCT = 24
     """The pre-activation times the value of the neuron's partner. Its row is that of a partner of 1."""
 

@@ -214,14 +214,14 @@ class _Lowering:
             return x
         return self.neurons.add(x, Activation.IDENTITY)
 
-    def shared(self, node: ir.Node, x: Vector, rows: Indices, activation: Activation) -> Vector:
-        """Gives these rows of the node's operand neurons, unless in format 1.
+    def shared(self, node: ir.Node, x: Vector, rows: Indices) -> Vector:
+        """Gives these rows of the node's operand identity neurons, unless in format 1.
 
         That ends their run: a runtime holds as one number what it broadcasts or multiplies by a matrix.
         """
         if self._format1 or not len(rows):
             return x
-        sums: Vector = self.neurons.add(forms.gather([x], rows), activation)
+        sums: Vector = self.neurons.add(forms.gather([x], rows), Activation.IDENTITY)
         if any(self.type_of(earlier) is NumberType.FLOAT16 for earlier in ir.ancestry([node])):
             # Each reader may get this value rounded or not.
             sums = forms.with_error(sums, NumberType.FLOAT16.smallest_normal, NumberType.FLOAT16.roundoff)
@@ -231,12 +231,12 @@ class _Lowering:
 
     def gather(self, node: ir.Gather, *sources: Vector) -> Vector:
         often_read = zip(sources, bottlenecks.before_gather(sources, node.index), strict=True)
-        return forms.gather([self.shared(node, *pair, Activation.FACTOR) for pair in often_read], node.index)
+        return forms.gather([self.shared(node, *pair) for pair in often_read], node.index)
 
     def multiplied(self, product: ir.Linear, x: Vector) -> Vector:
         """Returns the vector that a matrix multiplies, with neurons where rounding or sparsity needs them."""
         x = self.operand(product, x)
-        return self.shared(product, x, bottlenecks.before_product(x, product.weights), Activation.IDENTITY)
+        return self.shared(product, x, bottlenecks.before_product(x, product.weights))
 
     def linear(self, node: ir.Linear, x: Vector) -> Vector:
         result = forms.linear(self.multiplied(node, x), node.weights, self.type_of(node))

@@ -1,19 +1,17 @@
 """The neurons that lowering has made so far, and their arrangement into layers by depth."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from verifier.core.network import forms, patterns
-from verifier.core.network.activations import PIECEWISE_LINEAR, Activation
+from verifier.core.network.activations import Activation
 from verifier.core.network.forms import AffineForm, Variables, Vector
 from verifier.core.network.layers import ROUND_UP, Entries, Layer, Layers
 from verifier.core.network.patterns import Array, Full, Move, Pattern, Sparse
 from verifier.core.network.sizes import require_room, require_total
 from verifier.runtime.arrays import Flags, Floats, Indices
-
-_FACTOR_OR_LINEAR = Activation.FACTOR, *PIECEWISE_LINEAR
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +115,6 @@ class Neurons:
                 if block.partners is not None:
                     needed[block.partners[wanted]] = True
                 by_depth.setdefault(block.depth, []).insert(0, (block, wanted))
-        if all(
-            block.activation in _FACTOR_OR_LINEAR for members in by_depth.values() for block, _ in members
-        ):
-            by_depth = {depth: [*map(_without_factors, members)] for depth, members in by_depth.items()}
         position = np.full(self.count, -1)
         position[1 : 1 + self.inputs] = np.arange(self.inputs)
         hidden, start, entries = [], self.inputs, 0
@@ -131,13 +125,6 @@ class Neurons:
             position[variables] = start + np.arange(len(variables))
             start += len(variables)
         return tuple(hidden), position, start
-
-
-def _without_factors(member: tuple[Block, Indices]) -> tuple[Block, Indices]:
-    """Makes plain identities of FACTOR neurons, so that a piecewise-linear network has such layers too."""
-    block, rows = member
-    is_factor = block.activation is Activation.FACTOR
-    return replace(block, activation=Activation.IDENTITY) if is_factor else block, rows
 
 
 def _used(form: AffineForm, rows: Indices | None = None) -> Flags:

@@ -2,8 +2,9 @@
 
 import math
 
+from verifier.core.certificate import codes
 from verifier.core.query.circuit import Gates
-from verifier.jit.decorators import routine
+from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, larger, load, splat, store, total
 from verifier.prover.bounds.back_substitution import NO, RELU, STEP, substitute_to_inputs
 from verifier.prover.bounds.cone import is_whole
@@ -13,6 +14,7 @@ from verifier.prover.bounds.multivariate import prepare_tilts, tilt
 from verifier.prover.bounds.net import NOT_LIVE, Net
 from verifier.prover.bounds.relaxation import is_unstable, relax_neuron
 from verifier.prover.bounds.simplex import maximise
+from verifier.prover.bounds.univariate import bound_univariate, reads_only_pivot, scale_rows
 from verifier.prover.bounds.workspace import ABOVE, Subproblem, Tableau, Workspace
 from verifier.prover.proof_log import steps
 from verifier.runtime.arrays import Indices
@@ -59,6 +61,23 @@ def _bound_batch(
             low[i] = max(low[i], -most)
 
 
+@inline
+def _unstable_neurons(net: Net, sub: Subproblem, work: Workspace, layer: int) -> tuple[Indices, Indices]:
+    """Lists those to bound by back-substitution, and those to bound from a pivot. Some need both."""
+    back, frozen, count, univariate = work.back, sub.state.frozen_layer, 0, 0
+    for i in range(net.starts[layer], net.starts[layer + 1]):
+        back.targets[count], back.univariate[univariate], back.last_cone[i] = i, i, NOT_LIVE
+        if is_unstable(net.kind[i], sub.low[i], sub.high[i]) and layer != frozen:
+            pivot = net.pivot[i]
+            univariate += pivot >= 0
+            # Soundness: the pivot's rows must be those of this subproblem.
+            if pivot >= 0 and reads_only_pivot(net, i) and net.layer_of[pivot] != frozen:
+                scale_rows(net, sub.error, work.rows, i)
+            else:
+                count += 1
+    return back.targets[:count], back.univariate[:univariate]
+
+
 @routine
 def bound_neurons(net: Net, sub: Subproblem, work: Workspace, tableau: Tableau) -> bool:
     """Bounds the unstable neurons outside the frozen layer, and relaxes all. False if no point is left."""
@@ -67,18 +86,17 @@ def bound_neurons(net: Net, sub: Subproblem, work: Workspace, tableau: Tableau) 
     for j in range(live):
         back.live[j] = j
     for layer in range(1, net.atom_layer):
-        count = 0
-        for i in range(net.starts[layer], net.starts[layer + 1]):
-            back.targets[count], back.last_cone[i] = i, NOT_LIVE
-            count += is_unstable(net.kind[i], low[i], high[i]) and layer != sub.state.frozen_layer
-        targets = back.targets[:count]
-        steps.record_neurons(work.log, net.inputs, targets)
-        for first in range(0, count, LANES // 2):
+        targets, univariate = _unstable_neurons(net, sub, work, layer)
+        steps.record_neurons(work.log, codes.NEURONS, net.inputs, targets)
+        for first in range(0, len(targets), LANES // 2):
             _bound_batch(net, sub, work, tableau, layer, targets[first : first + LANES // 2], 2)
+        for i in univariate:
+            bound_univariate(net, sub, i)
+        is_empty = False
         for i in range(net.starts[layer], net.starts[layer + 1]):
             if low[i] > high[i]:
-                steps.record_slopes(net, work, targets, high, is_empty=True)
-                return False
+                is_empty = True
+                break
             if high[i] <= 0 and net.kind[i] in (RELU, STEP) and sub.phase[i] == 0:
                 continue  # A split neuron stays live, for its multiplier.
             relax_neuron(net, low, high, i, back.relaxations[i], steps.is_on(work.log))
@@ -86,7 +104,11 @@ def bound_neurons(net: Net, sub: Subproblem, work: Workspace, tableau: Tableau) 
             back.live[live], back.last_cone[i] = i, 0
             live += 1
         back.live_starts[layer + 1] = live
-        steps.record_slopes(net, work, targets, high, is_empty=False)
+        steps.record_slopes(net, work, targets, high, is_empty)
+        steps.record_neurons(work.log, codes.UNIVARIATE, net.inputs, univariate)
+        steps.record_slopes(net, work, univariate, high, is_empty)
+        if is_empty:
+            return False
         if layer == 1:
             prepare_tilts(net, sub, back, work.multivariate)
             steps.record_radii(work.log, sub.state, work.multivariate.radii)
@@ -99,9 +121,15 @@ def bound_atoms(net: Net, gates: Gates, sub: Subproblem, work: Workspace, tablea
     """Bounds the atoms that still matter, and sums up the sensitivities. Returns how many atoms that is."""
     back, sensitivity, high, count = work.back, work.sensitivity, sub.high, 0
     assign_roles(gates, sub.refuted, work.roles)
+    univariate = 0
     for atom in range(len(gates.strict)):
-        back.targets[count] = net.first_atom + atom
-        count += work.roles[atom] != IRRELEVANT
+        i = back.targets[count] = back.univariate[univariate] = net.first_atom + atom
+        if work.roles[atom] != IRRELEVANT:
+            if net.pivot[i] >= 0:
+                bound_univariate(net, sub, i)
+                sub.refuted[atom], univariate = high[i] < 0, univariate + 1
+            count += not sub.refuted[atom]
+    steps.record_neurons(work.log, codes.UNIVARIATE, net.inputs, back.univariate[:univariate])
     live, weights = back.live[: back.live_starts[net.atom_layer]], sensitivity.lane_weights
     for i in live:
         sensitivity.total[i] = sensitivity.upper[i] = 0.0

@@ -38,10 +38,12 @@ class Net(NamedTuple):
     bias: Floats
     bias_error: Floats
     kind: Indices
-    """Each variable's `Activation`."""
+    """Each variable's `Activation`. A pivot counts as a FACTOR, since its bounds matter."""
     roundoff: Floats
     partner: Indices
     """The input or FACTOR neuron that multiplies a PRODUCT neuron; -1 for other variables."""
+    pivot: Indices
+    """The FACTOR neuron of which the pre-activation is a piecewise-linear function, or -1."""
     layer_of: Indices
     every: Indices
     """0, 1, 2, ... for all variables."""
@@ -56,7 +58,8 @@ class BackSubstitution(NamedTuple):
     live_starts: Indices
     """Where each layer begins in `live`."""
     targets: Indices
-    """Room for a list of the variables to be bounded."""
+    """Room for a list of the variables to be bounded, and in `univariate` for those with a pivot."""
+    univariate: Indices
     rows: Indices
     """Room for the `row_at` of some neurons."""
     cone: Indices
@@ -75,7 +78,7 @@ class BackSubstitution(NamedTuple):
 
 def new_back_substitution(net: Net, relaxations: Records) -> BackSubstitution:
     lanes, coefficients, alphas, betas = aligned_zeros(4, len(net.bias), LANES)
-    live, targets, rows, cone, last_cone = np.zeros((5, len(net.bias)), np.int64)
+    live, targets, univariate, rows, cone, last_cone = np.zeros((6, len(net.bias)), np.int64)
     live_starts, cone_ends = np.zeros((2, len(net.starts)), np.int64)
     return BackSubstitution(
         lanes=lanes,
@@ -83,6 +86,7 @@ def new_back_substitution(net: Net, relaxations: Records) -> BackSubstitution:
         live=live,
         live_starts=live_starts,
         targets=targets,
+        univariate=univariate,
         rows=rows,
         cone=cone,
         cone_ends=cone_ends,

@@ -6,10 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from verifier.core.network.activations import Activation
 from verifier.core.network.compressed_rows import is_dense, rows_of
 from verifier.core.network.layers import ROUND_UP, ROUNDOFF, Layer, Layers
 from verifier.jit.simd import padded
 from verifier.prover.bounds.net import Net
+from verifier.prover.bounds.univariate import find_pivots
 from verifier.prover.bounds.workspace import FLOOR
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import WeakCache
@@ -39,6 +41,8 @@ def pack(layers: Layers) -> Net:
 def _with_atoms(hidden: _Arrays, layers: Layers) -> Net:
     first_atom = layers.output.start
     arrays = _append(hidden, [layers.output], first_atom)
+    arrays["kind"][arrays["pivot"][arrays["pivot"] >= 0]] = Activation.FACTOR
+    del arrays["follows"]
     return Net(
         layers.inputs, len(layers.hidden) + 1, first_atom, every=np.arange(len(arrays["bias"])), **arrays
     )
@@ -51,7 +55,7 @@ def _input_arrays(inputs: int) -> _Arrays:
         "is_sparse": np.zeros(1, bool),
         "entry_starts": np.zeros(inputs + 1, np.int64),
         "columns": np.zeros(0, np.int64),
-        "partner": np.full(inputs, -1),
+        **dict.fromkeys(("partner", "pivot", "follows"), np.full(inputs, -1)),
         **dict.fromkeys(("weights", "weight_error"), np.zeros(0)),
         **dict.fromkeys(("bias", "bias_error", "roundoff"), np.zeros(inputs)),
         **dict.fromkeys(("row_at", "kind", "layer_of"), np.zeros(inputs, np.int64)),
@@ -63,7 +67,8 @@ def _append(arrays: _Arrays, layers: Sequence[Layer], variables: int) -> _Arrays
     starts, weights, entries = arrays["starts"].tolist(), len(arrays["weights"]), len(arrays["columns"])
     for layer in layers:
         first = min(int(np.searchsorted(starts, layer.first_read, side="right")), len(starts) - 1) - 1
-        is_sparse = not is_dense(layer)
+        pivots, follows = find_pivots(layer, np.concatenate(parts["follows"]))
+        is_sparse = not is_dense(layer) or bool(pivots.max(initial=-1) >= 0)
         new = (
             _sparse_arrays(layer, variables) if is_sparse else _dense_arrays(layer, variables, starts[first])
         )
@@ -71,7 +76,7 @@ def _append(arrays: _Arrays, layers: Sequence[Layer], variables: int) -> _Arrays
         new["entry_starts"] += entries
         new |= {"kind": layer.activations, "roundoff": layer.roundoff, "partner": layer.partners}
         new |= {"first_read": np.array([first]), "is_sparse": np.array([is_sparse])}
-        new["layer_of"] = np.full(layer.size, len(starts) - 1)
+        new |= {"layer_of": np.full(layer.size, len(starts) - 1), "pivot": pivots, "follows": follows}
         for name, array in new.items():
             parts[name].append(array)
         weights, entries = weights + len(new["weights"]), entries + len(new["columns"])

@@ -144,10 +144,10 @@ def record_entry(log: Log, options: SplitOptions, sub: Subproblem, with_interval
 
 
 @routine
-def record_neurons(log: Log, inputs: int, neurons: Indices) -> None:
-    """Begins the proof step for these neurons. Their bounds follow, and then their slopes."""
+def record_neurons(log: Log, rule: int, inputs: int, neurons: Indices) -> None:
+    """Begins the proof step for these neurons. Any bounds follow, and then their slopes."""
     if is_on(log) and len(neurons):
-        _word(log, codes.NEURONS)
+        _word(log, rule)
         _word(log, len(neurons))
         for k in range(len(neurons)):
             _word(log, neurons[k] - (neurons[k - 1] + 1 if k else inputs))
