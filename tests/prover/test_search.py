@@ -18,7 +18,7 @@ from verifier.prover.answers import Method
 from verifier.prover.branching import exact_fallback, task_runner
 from verifier.prover.branching.kernel import FINISHED
 from verifier.prover.decide import Decider, decide
-from verifier.prover.falsification.population import Population
+from verifier.prover.falsification.falsifier import Falsifier
 from verifier.prover.problem import proof_problem
 from verifier.prover.ranges import bracket
 from verifier.runtime.budget import Budget
@@ -39,7 +39,7 @@ def test_branching_alone_is_right_on_both_sides_of_the_exact_maximum(monkeypatch
     x, y = dense_network(sizes, seed=1)
     domain = cube(x.size, halfspaces=cuts)
     highest = -decide(real_query(x, domain, at_most(y, 0)), Budget.start(), Method.REGIONS).margin
-    monkeypatch.setattr(Population, "explore", lambda *_: None)
+    monkeypatch.setattr(Falsifier, "catch_up", lambda *_: iter(()))
     monkeypatch.setattr("verifier.runtime.parallel.TURNS_ALONE", 0)
     for shift, expected in ((1e-4, Verdict.HOLDS), (-1e-4, Verdict.VIOLATED)):
         query = real_query(x, domain, at_most(y, highest + shift))

@@ -10,8 +10,7 @@ from verifier.core.network.ir import Input
 from verifier.core.query.restrict import restrict
 from verifier.prover.answers import Point
 from verifier.prover.branching.task_runner import envelope_at
-from verifier.prover.falsification.exact_points import nearby_points
-from verifier.prover.falsification.population import GENERATION, SIZE, Population
+from verifier.prover.falsification.population import SIZE, Population
 from verifier.prover.problem import Problem, literal_problem
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
@@ -21,7 +20,12 @@ from verifier.runtime.caching import cached_property
 Points = Sequence[Sequence[float | Fraction]]
 
 # Tuning: no verdict's soundness depends on these.
-_SAMPLED_GENERATIONS, _GENERATIONS, _GENERATIONS_IN_RUNTIME = 4, 12, 4
+_SAMPLES, _STEPS, _RESTARTS = 256, 48, 4
+_LEAST_STEPS = 16
+"""Even when time is up, one short ascent is made, so that there is a good point to show."""
+_RUNTIME_ROUNDS, _RUNTIME_POINTS = 8, 512
+_MOVE_EXPONENTS = (-20.0, -3.0)
+"""Random moves are between these powers of 2, as shares of the range."""
 _CHECKED_RANKS = (0, 1, 2, 4, 8, 16, 32, SIZE - 1)
 
 
@@ -42,31 +46,45 @@ class MarginObjective:
 
     def maximise(self, starts: Points, budget: Budget) -> Floats:
         """Maximises the score from samples and from these starts. Returns a few points, the best first."""
-        points = self._evolve(Population.for_goal(self.problem, self._seed), starts, _GENERATIONS, budget)
-        return points[[rank for rank in _CHECKED_RANKS if rank < len(points)]]
+        population = self._population(starts, budget)
+        return population.points[[rank for rank in _CHECKED_RANKS if rank < len(population.points)]]
 
     def maximise_in_runtime(self, starts: Points, budget: Budget) -> Points:
-        """Returns at most one best point by the runtime's own numbers, to find what only rounding causes."""
-        scores = self.checker.replayed_scores
-        population = Population(self.problem, lambda points: scores(points).min(axis=0), self._seed)
-        return list(self._evolve(population, starts, _GENERATIONS_IN_RUNTIME, budget)[:1].tolist())
+        """Returns at most one best point by the runtime's own numbers, to find what only rounding causes.
 
-    def _evolve(self, population: Population, starts: Points, generations: int, budget: Budget) -> Floats:
-        population.explore(SIZE)  # Even when time is up, so that there is a point to show.
-        population.add(np.array(starts, np.float64).reshape(-1, self._input.size))
-        for generation in range(_SAMPLED_GENERATIONS + generations):
+        Rounding has no gradient, so this tries random points, half of them near the best so far.
+        """
+        population, random = self._population(starts, budget), np.random.default_rng(self._seed)
+        low, high = self.problem.domain.outer_box
+        points = np.concatenate([population.points, population.scored(self._as_array(starts))[0]])
+        for _ in range(_RUNTIME_ROUNDS if len(points) else 0):
+            best = points[np.argsort(-self.checker.replayed_scores(points).min(axis=0), kind="stable")[:SIZE]]
             if budget.spent:
                 break
-            if generation < _SAMPLED_GENERATIONS:
-                population.explore(GENERATION)
-            else:
-                population.evolve(1)
-        return population.points
+            near = best[random.integers(len(best), size=_RUNTIME_POINTS // 2)]
+            towards, far = population.draw(len(near)).clip(low, high), population.draw(len(near))
+            near += np.exp2(random.uniform(*_MOVE_EXPONENTS, (len(near), 1))) * (towards - near)
+            points = np.concatenate([best, population.scored(np.concatenate([near, far]))[0]])
+        return list(best[:1].tolist()) if len(points) else []
+
+    def _as_array(self, points: Points) -> Floats:
+        return np.array(points, np.float64).reshape(-1, self._input.size)
+
+    def _population(self, starts: Points, budget: Budget) -> Population:
+        population = Population(self.problem, self._seed)
+        population.add(self._as_array(starts))
+        population.restart(SIZE, _LEAST_STEPS)
+        for _ in range(_RESTARTS):
+            if not budget.spent:
+                population.restart(_SAMPLES, _STEPS)
+        if not budget.spent:
+            population.refine(_STEPS)
+        return population
 
     def best_of(self, targets: Floats) -> tuple[Point, Fraction | float] | None:
         """Returns the first exact point near a target where the condition holds, and its score."""
         for target in targets.tolist():
-            for point in nearby_points(self.problem.domain, target, self.checker.input_type):
+            for point in self.checker.points_near(self.problem.domain, target):
                 if (score := self.checker.score(point)) is not None:
                     return point, score
         return None

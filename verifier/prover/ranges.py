@@ -25,7 +25,7 @@ from verifier.runtime.budget import Budget
 from verifier.runtime.errors import ContradictionError, SolverError
 
 # Tuning: no verdict's soundness depends on these.
-_FIRST_BOXES, _MOST_BOXES, _POLISHING_GENERATIONS = 2000, 2**40, 12
+_FIRST_BOXES, _MOST_BOXES, _POLISHING_STEPS = 2000, 2**40, 64
 _BISECTION_SHARE, _LATE_BISECTION_SHARE = 0.05, 1.0
 """For each box of the final bound, this many go to looser ones that are there if the search is cut short.
 The second is for when less than half of the time is left."""
@@ -180,12 +180,9 @@ class _Maximum:
     def _polish(self, search: Search, point: Point) -> None:
         """Improves a point by the search's own scores, which rise even where the value is flat."""
         self._raise_reached(np.array([point], object))
-        population = Population.for_goal(search.problem, self._budget.seed)
-        population.add(np.array([point] * 16, np.float64))
-        population.add(search.population.points)
-        for _ in range(_POLISHING_GENERATIONS):
-            if not self._budget.spent:
-                population.evolve(1)
+        population = Population(search.problem, self._budget.seed)
+        population.add(np.array([point, *search.falsifier.population.points], np.float64))
+        population.refine(_POLISHING_STEPS)
         self._raise_reached(population.points[:2])
 
     def _widen(self, stuck_at: np.ndarray, level: float) -> None:

@@ -1,7 +1,7 @@
 """Decides whether a point is a witness: by exact evaluation, or by running the model in its own runtime."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
@@ -20,6 +20,7 @@ from verifier.core.query.query import Query
 from verifier.core.query.restrict import restrict
 from verifier.core.query.rewriting import rewrite_exactly
 from verifier.prover.answers import Point
+from verifier.prover.falsification.equalities import curved_equalities, onto_equalities
 from verifier.prover.falsification.exact_points import nearby_points
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
@@ -89,14 +90,28 @@ class WitnessChecker:
         return np.stack([np.broadcast_to(score, len(points)) for score in scores])
 
     @cached_property
-    def _restricted(self) -> Domain:
+    def _restricted(self) -> tuple[Domain, Formula]:
         """The domain, narrowed by what the formulas say of the inputs, so that no rounding breaks that."""
-        return restrict(self.domain, rewrite_exactly(all_of([self.condition, self.goal]), self.deployed))[0]
+        return restrict(self.domain, rewrite_exactly(all_of([self.condition, self.goal]), self.deployed))
+
+    @cached_property
+    def _equalities(self) -> list[Atom]:
+        return curved_equalities(self._restricted[1])
+
+    def points_near(
+        self, domain: Domain, target: Sequence[float | Fraction], digits: Sequence[int] = ()
+    ) -> Iterator[Point]:
+        """Yields exact points of the domain near the target, and last one on the formulas' equalities."""
+        point = None
+        for point in nearby_points(domain, target, self.input_type, digits):
+            yield point
+        if point and self._equalities and (solved := onto_equalities(self._equalities, domain, point)):
+            yield solved
 
     def confirm(self, target: Sequence[float | Fraction], digits: Sequence[int] = ()) -> Point | None:
         """Returns a witness near the target; over the reals, one that also replays if any does."""
         only_real = None
-        for point in nearby_points(self._restricted, target, self.input_type, digits):
+        for point in self.points_near(self._restricted[0], target, digits):
             replays = self.meets(point, replay=True)
             if replays and (self.deployed or self.meets(point, replay=False)):
                 return point

@@ -13,7 +13,7 @@ from verifier.prover.answers import Point
 from verifier.prover.branching.search_state import SearchState
 from verifier.prover.branching.task_runner import whole_tree
 from verifier.prover.branching.worker import SearchJob, SearchTask, SearchUpdate, SearchWorker
-from verifier.prover.falsification.population import GENERATION, Population
+from verifier.prover.falsification.falsifier import Falsifier
 from verifier.prover.problem import Problem, proof_problem
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
@@ -22,10 +22,6 @@ from verifier.runtime.checkpoint import Arrays
 from verifier.runtime.clock import clock
 from verifier.runtime.parallel import TURNS_ALONE, run_tasks
 from verifier.runtime.resuming import Saver, resume
-
-# Tuning: no verdict's soundness depends on these.
-_FIRST_FALSIFICATION, _FALSIFICATION_SPACING = 64, 4
-"""Falsification runs after this many boxes, and then each time that their number has grown by this factor."""
 
 Confirm = Callable[[Sequence[float | Fraction]], Point | None]
 """Gives a witness near a candidate, if it finds one."""
@@ -53,13 +49,12 @@ class Search:
 
     def __init__(self, problem: Problem, confirm: Confirm, seed: int = 0, backend: str = "lp") -> None:
         self.problem, self._confirm, self._backend = problem, confirm, backend
-        self.population = Population(problem, lambda points: problem.scores(points).min(axis=0), seed)
+        self.falsifier = Falsifier(problem, seed)
         self.stuck_at: Floats | None = None
         self._state = SearchState([SearchTask((b"", 0), whole_tree(problem))])
         self._saver: Saver[SearchTask] | None = None
         self._later: list[SearchTask] = []
         self._turns = self._stuck_reported = 0
-        self._falsify_at, self._best_rejected = _FIRST_FALSIFICATION, -math.inf
         self._incumbent = np.full(problem.layers.inputs + 1, -np.inf)
 
     @property
@@ -70,8 +65,8 @@ class Search:
     @property
     def best_point(self) -> Floats | None:
         """Of the points scored so far, the one nearest to satisfying the circuit."""
-        if self.population.best_score > self._incumbent[-1]:
-            return np.array(self.population.points[0])
+        if (population := self.falsifier.population).best_score > self._incumbent[-1]:
+            return np.array(population.points[0])
         return self._incumbent[:-1] if self._incumbent[-1] > -np.inf else None
 
     @property
@@ -103,6 +98,8 @@ class Search:
 
         Stuck boxes are reported in the order of one thread, whatever the number of cores.
         """
+        if self.boxes == 0 and not budget.spent:
+            self._falsify(budget)
         while True:
             if self._wants_saver(budget):
                 self._resume(budget)
@@ -169,38 +166,22 @@ class Search:
             self._incumbent = update.incumbent
         for candidate in update.candidates:
             if not self._try_candidate(candidate):
-                self.population.add(np.array([candidate], np.float64))
-                self.population.evolve(2)
-                self._try_fittest()
+                self._try_any(self.falsifier.improve(np.array(candidate, np.float64)))
         if update.abandoned is not None:
             self._try_candidate(np.mean(update.abandoned, axis=0).tolist())
-        elif self.point is None and self.boxes >= self._falsify_at and not update.ends_task:
+        elif not update.ends_task:
             self._falsify(budget)
 
     def _try_candidate(self, candidate: Sequence[float | Fraction]) -> bool:
         self._state.point = self.point or self._confirm(candidate)
         return self.point is not None
 
-    def _try_fittest(self) -> bool:
-        score = self.population.best_score
-        if score < 0 or score <= self._best_rejected:
-            return False
-        self._best_rejected = score
-        return self._try_candidate(self.population.points[0].tolist())
+    def _try_any(self, candidates: Iterator[Floats]) -> None:
+        if self.point is None:
+            any(self._try_candidate(candidate.tolist()) for candidate in candidates)
 
     def _falsify(self, budget: Budget) -> None:
-        """Samples and evolves points, for a shrinking share of the time: late finds are rare."""
-        points = int(min(40 * self._falsify_at**0.7, 1e6))
-        self._falsify_at *= _FALSIFICATION_SPACING
-        if self._incumbent[-1] > -np.inf:
-            self.population.add(self._incumbent[None, :-1])
-        for generation in range(max(points // GENERATION, 1)):
-            if generation % 3 == 0:
-                self.population.explore(GENERATION)
-            else:
-                self.population.evolve(1)
-            if self._try_fittest() or budget.spent:
-                break
+        self._try_any(self.falsifier.catch_up(self.boxes, self._incumbent, budget))
 
 
 def new_search(input: Input, checker: WitnessChecker, seed: int, backend: str = "lp") -> Search | None:

@@ -37,6 +37,7 @@ _LARGEST = 1e60
 """Soundness: values up to this size, and their squares, are far from overflowing float64."""
 
 # Tuning: no verdict's soundness depends on these.
+_REFINING_STEPS = 32
 _NEAR, _GAP_USED = 0.5, 0.98
 """Networks whose weights differ by more than the first share of their size gain nothing from being paired."""
 _MOST_NUMBERS = 2**25
@@ -159,11 +160,11 @@ class _DifferentialSearch:
 
     def _falsify(self, points: Floats) -> None:
         def better_point(end: int) -> Floats | None:
-            population = Population.for_goal(self._objectives[end].problem, self._budget.seed)
+            population = Population(self._objectives[end].problem, self._budget.seed)
             population.add(points)
             if not population.best_score > self._reached[end] + 1e-4 * self._reached.sum():
                 return None
-            population.evolve(2)
+            population.refine(_REFINING_STEPS)
             return population.points[:1]
 
         # Both searches end before either point is checked, so that threads change nothing.

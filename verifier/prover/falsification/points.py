@@ -21,6 +21,8 @@ DEPTH, BOXES, QUEUED = range(3)
 class PointBatch(NamedTuple):
     values: Floats
     """[variable, LANES]: the points, and then what the network computes from them."""
+    saved: Floats
+    """[variable, LANES]: for gradients, a smooth neuron's slope and any other neuron's pre-activation."""
     scores: Floats
     """[wire, LANES]"""
 
@@ -36,38 +38,52 @@ class Tally(NamedTuple):
 
 
 def new_point_batch(net: Net, gates: Gates) -> PointBatch:
-    wires = len(gates.strict) + len(gates.is_and)
-    return PointBatch(values=aligned_zeros(len(net.bias), LANES), scores=aligned_zeros(wires, LANES))
+    values, saved = aligned_zeros(2, len(net.bias), LANES)
+    return PointBatch(values, saved, scores=aligned_zeros(len(gates.strict) + len(gates.is_and), LANES))
 
 
 @routine
-def _score_batch(net: Net, gates: Gates, batch: PointBatch) -> None:
-    """Evaluates the network, and then the circuit with the minimum for And and the maximum for Or."""
-    values, scores, zero = batch.values, batch.scores, splat(0.0)
+def evaluate_network(net: Net, gates: Gates, batch: PointBatch) -> None:
+    """Computes every neuron's value from the inputs in `batch.values`, and scores the atoms."""
+    values, zero = batch.values, splat(0.0)
     for layer in range(1, net.atom_layer + 1):
         forward_layer(net, layer, values)
         for i in range(net.starts[layer], net.starts[layer + 1]):
-            if net.kind[i] == RELU:
-                store(values, LANES * i, larger(load(values, LANES * i), zero))
-            elif net.kind[i] == STEP:
-                store(values, LANES * i, where_above(load(values, LANES * i), zero, splat(1.0), zero))
-            elif net.kind[i] == PRODUCT:
-                store(values, LANES * i, load(values, LANES * i) * load(values, LANES * net.partner[i]))
-            elif net.kind[i] == CEIL:
+            kind, preactivation = net.kind[i], load(values, LANES * i)
+            store(batch.saved, LANES * i, preactivation)
+            if kind == RELU:
+                store(values, LANES * i, larger(preactivation, zero))
+            elif kind == STEP:
+                store(values, LANES * i, where_above(preactivation, zero, splat(1.0), zero))
+            elif kind == PRODUCT:
+                store(values, LANES * i, preactivation * load(values, LANES * net.partner[i]))
+            elif kind == CEIL:
                 for lane in range(LANES):
                     values[i, lane] = np.ceil(values[i, lane])
-            elif net.kind[i] not in (IDENTITY, FACTOR):
+            elif kind not in (IDENTITY, FACTOR):
                 for lane in range(LANES):
-                    values[i, lane] = value_and_slope(net.kind[i], values[i, lane])[0]
+                    values[i, lane], batch.saved[i, lane] = value_and_slope(kind, values[i, lane])
     for atom in range(len(gates.strict)):
         tie = splat(1e-300 if gates.strict[atom] else 0.0)
-        store(scores, LANES * atom, load(values, LANES * (net.first_atom + atom)) - tie)
+        value = larger(load(values, LANES * (net.first_atom + atom)) - tie, splat(-math.inf))  # Never NaN.
+        store(batch.scores, LANES * atom, value)
+
+
+@routine
+def evaluate_circuit(gates: Gates, scores: Floats) -> None:
+    """Scores the gates from the atoms, with the minimum for And and the maximum for Or."""
     for gate in range(len(gates.is_and)):
         score = splat(math.inf if gates.is_and[gate] else -math.inf)
         for wire in gates.wires[gates.starts[gate] : gates.starts[gate + 1]]:
             other = load(scores, LANES * wire)
             score = smaller(other, score) if gates.is_and[gate] else larger(other, score)
         store(scores, LANES * (len(gates.strict) + gate), score)
+
+
+@inline
+def _score_batch(net: Net, gates: Gates, batch: PointBatch) -> None:
+    evaluate_network(net, gates, batch)
+    evaluate_circuit(gates, batch.scores)
 
 
 @kernel

@@ -1,51 +1,106 @@
-"""Falsification by an evolutionary search: samples weighted to the faces, then mutation and crossover."""
+"""Keeps the best points of a problem, and finds better ones by gradient ascent with random restarts."""
 
-from collections.abc import Callable
+import math
 
 import numpy as np
 
+from verifier.jit.simd import LANES, aligned_zeros
 from verifier.prover.bounds.simplex import find_corners
 from verifier.prover.bounds.workspace import new_tableau
+from verifier.prover.falsification.ascent import AscentWorkspace, Objective, ascend
+from verifier.prover.falsification.gradients import LEAK
+from verifier.prover.falsification.points import new_point_batch, score_points
+from verifier.prover.falsification.projection import Constraints, new_constraints
 from verifier.prover.problem import Problem
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
 
 # Tuning: no verdict's soundness depends on these.
-SIZE, _OFFSPRING = 64, 8
-GENERATION = SIZE * _OFFSPRING
+SIZE = 64
 _OVERSHOOT = 0.15
 """Samples are drawn from a box this much wider on each side, and then pulled onto the faces."""
-_MOVE_EXPONENTS = (-11.0, -1.0)
-"""Small mutations are between these powers of 2, as shares of the range."""
-_MOST_JUMPS, _INPUTS_REDRAWN, _SHARE_BORROWED = 5, 1.5, 0.3
-"""A large mutation draws about that many inputs afresh; a crossover takes that share from another member."""
-_CORNERS, _BATCH = 128, 4096
+_CORNERS = 128
+_MOST_TANGENTS = 8
+"""Each step is projected onto the tangents of this many atoms of the condition."""
+_EQUALITY_TOLERANCE = 2.0**-20
+"""Of an atom's spread. The point is moved onto the equality, exactly, before it is checked."""
 
-
-def _goal_first(scores: Floats) -> Floats:
-    """Returns the goal's value where the condition is met, and less than any such value elsewhere."""
-    shortfall = (np.maximum(scores[0], -1e100) - 1e-12) * 1e140
-    ranks: Floats = np.where(scores[0] >= 0, np.maximum(scores[1], -1e120), shortfall)
-    return ranks
+# The lanes differ, so that no one choice has to suit every problem.
+_RESTART_RADII, _REFINING_RADII = np.geomspace(0.06, 0.6, LANES), np.geomspace(0.004, 0.1, LANES)
+_CLEARANCES = np.resize([2.0**-20, 2.0**-20, 2.0**-15, 2.0**-10], LANES)
+"""How far inside the condition a lane aims, as a share of each atom's spread."""
+_SOFTNESS = np.resize([LEAK, 1.0, 1.0, LEAK], LANES)
+_IS_RESCALED = np.resize([False, True], LANES)
+"""These lanes measure the goal's atoms by their spreads, with random factors, and so try other disjuncts."""
 
 
 class Population:
-    """The `SIZE` best points of a problem's domain so far, by a score to be maximised."""
+    """The `SIZE` best points of a problem's domain so far. They depend on the seed and the calls alone.
 
-    def __init__(self, problem: Problem, score: Callable[[Floats], Floats], seed: int) -> None:
-        self._problem, self._score, self._seed = problem, score, seed
+    A score is zero or more where the circuit seems to be true. With `maximises_goal` it is the goal's value
+    where the condition is met, and below `LOWEST_FEASIBLE` elsewhere.
+    """
+
+    def __init__(self, problem: Problem, seed: int, maximises_goal: bool = True) -> None:
+        self._problem, self._seed, self._maximises_goal = problem, seed, maximises_goal
         self._low, self._high = problem.domain.outer_box
         self.points, self.scores = np.zeros((0, len(self._low))), np.zeros(0)
         """Best first."""
 
-    @classmethod
-    def for_goal(cls, problem: Problem, seed: int) -> "Population":
-        """Makes a population that maximises the goal's value where the condition is met."""
-        return cls(problem, lambda points: _goal_first(problem.scores(points)), seed)
-
     @property
     def best_score(self) -> float:
-        return float(self.scores[0]) if len(self.scores) else -np.inf
+        return float(self.scores[0]) if len(self.scores) else -math.inf
+
+    def draw(self, count: int) -> Floats:
+        """Draws points in and around the box. With cuts, most of them are mixtures of the corners."""
+        shares = self._random.uniform(-_OVERSHOOT, 1 + _OVERSHOOT, (count, len(self._low)))
+        points: Floats = self._low + shares * (self._high - self._low)
+        if len(self._problem.cuts):
+            mixed, *others = self._corners[self._random.integers(_CORNERS, size=(3, count))]
+            for corners in others:
+                mixed += self._random.random((count, 1)) ** 2 * (corners - mixed)
+            points[count // 4 :] = mixed[count // 4 :]
+        return points
+
+    def scored(self, points: Floats) -> tuple[Floats, Floats]:
+        """Moves the points into the box, and returns those that meet the cuts, with their scores."""
+        return self._ascend(points, 0)
+
+    def add(self, points: Floats) -> None:
+        self._keep_best(*self.scored(points))
+
+    def restart(self, samples: int, steps: int, enough: float = math.inf) -> None:
+        """Ascends from the best of this many new points, unless a score exceeds `enough` before."""
+        points, scores = self.scored(self.draw(samples))
+        self._keep_best(points, scores)
+        if not self.best_score > enough:
+            self._climb(points[np.argsort(-scores, kind="stable")[:LANES]], _RESTART_RADII, steps, enough)
+
+    def refine(self, steps: int, enough: float = math.inf) -> None:
+        """Ascends in short steps from the two best points."""
+        self._climb(self.points[:2], _REFINING_RADII, steps, enough)
+
+    def _climb(self, starts: Floats, radii: Floats, steps: int, enough: float) -> None:
+        if not len(starts):
+            return
+        objective, in_goal = self._objective, self._problem.gates.in_goal[:, None]
+        factors = np.where(in_goal, self._random.lognormal(size=objective.scales.shape), 1.0)
+        objective.scales[:] = np.where(in_goal & ~_IS_RESCALED, 1.0, factors / self._spreads[:, None])
+        objective.radii[:] = self._random.permutation(radii)
+        self._keep_best(*self._ascend(starts[np.arange(LANES) * len(starts) // LANES], steps, enough))
+
+    def _ascend(self, starts: Floats, steps: int, enough: float = math.inf) -> tuple[Floats, Floats]:
+        problem, rows = self._problem, np.empty((len(starts), len(self._low) + 1))
+        rows[:, :-1] = starts
+        arrays = problem.split_options, self._objective, self._constraints, self._work
+        ascend(problem.net, problem.gates, *arrays, rows, steps, enough)
+        rows = rows[rows[:, -1] > -math.inf]
+        return rows[:, :-1], rows[:, -1]
+
+    def _keep_best(self, points: Floats, scores: Floats) -> None:
+        points, scores = np.concatenate([self.points, points]), np.concatenate([self.scores, scores])
+        order = np.argsort(-scores, kind="stable")[:SIZE]
+        self.points, self.scores = points[order], scores[order]
 
     @cached_property
     def _random(self) -> np.random.Generator:
@@ -59,70 +114,51 @@ class Population:
         find_corners(new_tableau(size, len(cuts)), cuts, self._low, self._high, corners)
         return corners
 
-    def explore(self, count: int) -> None:
-        """Adds the best of this many random points."""
-        for start in range(0, count, _BATCH):
-            size = min(_BATCH, count - start)
-            shares = self._random.uniform(-_OVERSHOOT, 1 + _OVERSHOOT, (size, len(self._low)))
-            points = self._low + shares * (self._high - self._low)
-            if len(self._problem.cuts):
-                mixed = self._some_corners(size)
-                for _ in range(2):
-                    mixed += self._random.random((size, 1)) ** 2 * (self._some_corners(size) - mixed)
-                points[size // 4 :] = mixed[size // 4 :]
-            self.add(points)
+    @cached_property
+    def _sampled_atoms(self) -> Floats:
+        """[atom, LANES]: the atoms' values at some random points of the box."""
+        problem, batch = self._problem, self._work.batch
+        points = self._low + self._random.random((LANES, len(self._low))) * (self._high - self._low)
+        score_points(problem.net, problem.gates, batch, points, np.empty((2, LANES)))
+        return np.clip(np.nan_to_num(batch.values[problem.net.first_atom :]), -1e100, 1e100)
 
-    def add(self, points: Floats) -> None:
-        points, scores = self._scored(points)
-        self._keep_best(np.concatenate([self.points, points]), np.concatenate([self.scores, scores]))
+    @cached_property
+    def _spreads(self) -> Floats:
+        """[atom]: how much each varies, or if it seems constant, how far it is from zero."""
+        spreads, sizes = np.ptp(self._sampled_atoms, axis=1), np.abs(self._sampled_atoms[:, 0])
+        return np.where(spreads > 1e-9 * sizes + 1e-100, spreads, sizes + 1e-9)
 
-    def evolve(self, generations: int) -> None:
-        """Replaces each member by the best of its offspring, if that is better."""
-        for _ in range(generations if len(self.points) else 0):
-            starts = np.repeat(self.points, _OFFSPRING, axis=0)
-            lengths = np.exp2(self._random.uniform(*_MOVE_EXPONENTS, starts.shape))
-            moves = self._random.uniform(-1, 1, starts.shape) * lengths * (self._high - self._low)
-            if self._problem.domain.discrete:
-                moves[::_OFFSPRING] *= 2.0 ** -_MOVE_EXPONENTS[1] * 4
-            if len(self._problem.cuts):
-                moves[1::2] = lengths[1::2, :1] * (self._some_corners(len(starts) // 2) - starts[1::2])
-            else:
-                self._mutate_and_cross(moves.reshape(len(self.points), _OFFSPRING, -1))
-            offspring, scores = self._scored(starts + moves)
-            best = scores.reshape(-1, _OFFSPRING).argmax(axis=1) + _OFFSPRING * np.arange(len(self.points))
-            better = scores[best] > self.scores
-            points = np.where(better[:, None], offspring[best], self.points)
-            self._keep_best(points, np.maximum(scores[best], self.scores))
+    @cached_property
+    def _objective(self) -> Objective:
+        in_goal = self._problem.gates.in_goal
+        tolerances, (scales, clearances) = np.zeros(len(in_goal)), aligned_zeros(2, len(in_goal), LANES)
+        if len(conditions := np.flatnonzero(~in_goal)):
+            # The two halves of an equality have opposite values everywhere.
+            values = self._sampled_atoms[conditions]
+            opposites = set(map(tuple, (-values).tolist()))
+            halves = conditions[[tuple(row) in opposites for row in values.tolist()]]
+            clearances[conditions], clearances[halves] = _CLEARANCES, 0.0
+            tolerances[halves] = _EQUALITY_TOLERANCE * self._spreads[halves]
+        return Objective(self._maximises_goal, tolerances, scales, clearances, np.zeros(LANES), _SOFTNESS)
 
-    def _mutate_and_cross(self, moves: Floats) -> None:
-        """Has the last offspring change a few inputs altogether: among many inputs, small moves are slow."""
-        random, (count, inputs) = self._random, self.points.shape
-        for child in range(min(inputs // 2 - 1, _MOST_JUMPS)):
-            if child % 2:
-                # Half of these end on a face.
-                ends = self._low + random.uniform(-0.5, 1.5, (count, inputs)) * (self._high - self._low)
-                share = _INPUTS_REDRAWN / inputs
-            else:
-                ends, share = self.points[random.integers(count, size=count)], _SHARE_BORROWED
-            moves[:, -1 - child] = (ends - self.points) * (random.random((count, inputs)) < share)
+    @cached_property
+    def _constraints(self) -> Constraints:
+        tangents = min(int(np.count_nonzero(~self._problem.gates.in_goal)), _MOST_TANGENTS)
+        return new_constraints(self._low, self._high, self._problem.cuts, tangents)
 
-    def _some_corners(self, count: int) -> Floats:
-        return self._corners[self._random.integers(_CORNERS, size=count)]
-
-    def _keep_best(self, points: Floats, scores: Floats) -> None:
-        order = np.argsort(-scores)[:SIZE]
-        order = order[scores[order] > -np.inf]
-        self.points, self.scores = points[order], scores[order]
-
-    def _scored(self, points: Floats) -> tuple[Floats, Floats]:
-        points = np.minimum(np.maximum(points, self._low), self._high)
-        options, cuts = self._problem.split_options, self._problem.cuts
-        for j in self._problem.domain.discrete:
-            values = options.low[options.starts[j] : options.starts[j + 1]]
-            points[:, j] = values[np.searchsorted((values[1:] + values[:-1]) / 2, points[:, j])]
-        scores = np.fmax(self._score(points), -np.inf)
-        if len(cuts):
-            # The corners lie on the padded cuts, so points get that padding again.
-            padding = 1e-12 * (np.abs(points) @ np.abs(cuts[:, :-1].T))
-            scores[(points @ cuts[:, :-1].T + cuts[:, -1] < -padding).any(axis=1)] = -np.inf
-        return points, scores
+    @cached_property
+    def _work(self) -> AscentWorkspace:
+        batch, inputs = new_point_batch(self._problem.net, self._problem.gates), len(self._low)
+        position, momentum, gradient_size, mobility = aligned_zeros(4, inputs, LANES)
+        steering, deciding = aligned_zeros(2, *batch.scores.shape)
+        return AscentWorkspace(
+            batch=batch,
+            position=position,
+            best=aligned_zeros(inputs + 1, LANES),
+            momentum=momentum,
+            gradient_size=gradient_size,
+            mobility=mobility,
+            adjoints=aligned_zeros(*batch.values.shape),
+            steering=steering,
+            deciding=deciding,
+        )

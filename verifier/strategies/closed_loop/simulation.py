@@ -15,7 +15,7 @@ from verifier.prover.answers import Point
 from verifier.prover.falsification.population import Population
 from verifier.prover.margins import MarginObjective
 from verifier.prover.witnesses import WitnessChecker
-from verifier.runtime.arrays import Flags, Floats
+from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 
 # Tuning: no verdict's soundness depends on these.
@@ -80,14 +80,9 @@ class Simulation:
     def _starts(self) -> Floats:
         """Returns [points, state]: random states that meet the start."""
         problem = MarginObjective(self._loop.state, self._start, 0).problem
-
-        def at_random(points: Floats) -> Floats:
-            is_met: Flags = problem.scores(points)[0] >= 0
-            return np.where(is_met, self._random.random(len(points)), -np.inf)
-
-        population = Population(problem, at_random, int(self._random.integers(2**32)))
-        population.explore(4 * _RUNS)
-        return population.points
+        population = Population(problem, int(self._random.integers(2**32)))
+        points, scores = population.scored(population.draw(4 * _RUNS))
+        return points[scores >= 0]
 
     def _advanced(self, state: Floats, disturbance: Floats, wanted: Floats) -> Floats:
         """Returns [runs, state]: the updated values, and allowed choices near those wanted."""
