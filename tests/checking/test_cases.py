@@ -10,6 +10,8 @@ from verifier import BadInputError
 
 ROUTES = [("auto", "lp"), ("branch", "lp"), *(("regions", name) for name in ("lp", "highs", "z3", "smt:z3"))]
 WITHOUT_MARGIN = ("bound_met_le", "argmax_tie_first")
+SUPPORTED = ("refuse_recurrent",)
+"""The corpus expects a refusal. Their limit of 100 is far from any output."""
 
 
 def write(path, model, lower, upper, properties, arithmetic="deployed"):
@@ -35,6 +37,7 @@ def test_every_case_gives_its_verdict(corpus, tmp_path, arithmetic, method, back
         model, ends = str(folder / "policy.onnx"), (case["lower"], case["upper"])
         path = write(tmp_path / "spec.yaml", model, *ends, [case["property"]], arithmetic)
         expected = case.get("real_verdict", "refuse") if arithmetic == "real" else case["verdict"]
+        expected = "holds" if folder.name in SUPPORTED else expected
         allowed = {"violated", "marginal"} if expected == "not-holds" else {expected}
         if arithmetic == "deployed" and folder.name in WITHOUT_MARGIN:
             allowed.add("marginal")

@@ -194,7 +194,7 @@ def ascend(
     steps: int,
     enough: float,
 ) -> None:
-    """Replaces each row of `points`, [points, inputs + 1], by the best point on its way, and that one's score.
+    """Replaces each row of `points`, [points, inputs + 1], by the best point on its way and its score.
 
     With no steps, it moves the points into the box and scores them. A point outside a cut scores minus
     infinity. An ascent ends soon after one of its scores has exceeded `enough`.

@@ -51,7 +51,7 @@ def mark_deciding(gates: Gates, scores: Floats, deciding: Floats) -> None:
 def take_lowest(gates: Gates, in_goal: bool, scores: Floats, deciding: Floats, chosen: Floats) -> Lanes:
     """Moves one mark in each lane from `deciding` to `chosen`, and returns that atom's score.
 
-    It is the lowest deciding atom of the goal, or else of the condition. The score is infinite if none is left.
+    It is the lowest deciding atom of the goal, or else of the condition. If none is left, that is infinite.
     """
     zero, lowest, unused = splat(0.0), splat(math.inf), splat(1.0)
     for atom in range(len(gates.strict)):
