@@ -55,11 +55,12 @@ CORE = {
     ),
     "certificate/compiled": (
         "The compiled checker, unless `--reference` is given",
-        "bounds exact facts job logic multi_neuron multivariate rows smooth steps",
+        "bounds exact facts formulas intervals job logic multi_neuron multivariate operands relaxation rows "
+        "smooth steps univariate",
     ),
     "certificate/reference": (
         "The reference checker, if it is",
-        "bounds branch exact operands rules smooth traversal",
+        "bounds branch exact intervals operands relaxation rules smooth traversal",
     ),
     "audit": (
         "The report's verdicts are those that the evidence shows, for the folder's own files",

@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.queries import at_most, cube, dense_network, real_query
 from verifier.certificate.recheck import recheck
-from verifier.core.certificate.compiled import steps
+from verifier.core.certificate.compiled import operands, steps
 from verifier.core.certificate.compiled.facts import arrays_of, root_facts, workspace_for
 from verifier.core.certificate.format import Certificate
 from verifier.core.certificate.reference.branch import RationalStatement
@@ -18,9 +18,13 @@ from verifier.core.certificate.statement import fingerprint, statement_of
 from verifier.core.network import ir
 from verifier.core.query.formula import TRUE
 from verifier.core.query.query import Arithmetic
+from verifier.jit.decorators import kernel
 from verifier.prover.ranges import bracket
 from verifier.prover.recording import certify
 from verifier.runtime.budget import Budget
+
+entry_point = kernel if hasattr(steps.run_steps, "py_func") else lambda function: function
+"""Python cannot call a routine directly, unless the JIT is off for it."""
 
 
 def proved(query, jobs=1, explain=True):
@@ -56,14 +60,14 @@ def forged(certificate, query, **changes):
 class CompiledStepper:
     """The compiled checker, one proof step at a time."""
 
-    def __init__(self, query):
-        self.statement = statement_of(query)
+    def __init__(self, statement):
+        self.statement = statement
         self.arrays, self.facts = arrays_of(self.statement), root_facts(self.statement)
         self.work = workspace_for(self.facts, 100)
 
     def load(self, data, numbers):
-        position = np.zeros(steps.FLOOR + 1, np.int64)
-        self.cursor = steps.ProofCursor(
+        position = np.zeros(operands.FLOOR + 1, np.int64)
+        self.cursor = operands.ProofCursor(
             np.array(list(data), np.uint8), np.array(numbers, np.float64), position
         )
 
@@ -84,11 +88,16 @@ class ReferenceStepper:
         assert reader.is_used_up
 
 
+def words(*numbers):
+    assert max(numbers) < 128 * 128
+    return [byte for n in numbers for byte in ([n] if n < 128 else [128 + n % 128, n // 128])]
+
+
 def split_into_steps(query, certificate):
     """Each step's bytes and numbers. Not for certificates with exact proofs."""
-    proof, stepper, parts = Certificate.from_bytes(certificate), CompiledStepper(query), []
+    proof, stepper, parts = Certificate.from_bytes(certificate), CompiledStepper(statement_of(query)), []
     stepper.load(proof.steps, proof.numbers)
-    while stepper.cursor.position[steps.BYTE] < len(proof.steps):
+    while stepper.cursor.position[operands.BYTE] < len(proof.steps):
         byte, number = stepper.cursor.position[:2]
         stepper.step()
         last_byte, last_number = stepper.cursor.position[:2]

@@ -1,6 +1,7 @@
 """Whatever holds gets a certificate that both checkers accept, and Z3 says what holds."""
 
 import csv
+import math
 from fractions import Fraction
 
 import pytest
@@ -21,7 +22,6 @@ from tests.queries import (
     z3_verdict,
 )
 from verifier.certificate.recheck import recheck
-from verifier.core.certificate.compiled.facts import KNOWN_ACTIVATIONS
 from verifier.core.certificate.witness import is_counterexample
 from verifier.core.network import build
 from verifier.core.network.activations import SMOOTH
@@ -88,7 +88,7 @@ def test_the_tightest_limit_that_holds_as_deployed(tmp_path_factory, activation,
     recheck_with_both(tightest, proved(tightest, explain=False), may_be_vacuous=True)
 
 
-@pytest.mark.parametrize("curve", sorted(KNOWN_ACTIVATIONS.intersection(SMOOTH)))
+@pytest.mark.parametrize("curve", [curve for curve in SMOOTH if curve.traits.least_argument == -math.inf])
 def test_each_smooth_activation(curve):
     query = smooth_query(curve)
     assert recheck_with_both(query, proved(query)).leaves > 1

@@ -4,7 +4,9 @@ The counterexample is evaluated in fractions. It meets its limit exactly and lie
 so a single rounding in the wrong direction would lose it.
 """
 
+import math
 from contextlib import suppress
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -13,27 +15,37 @@ from flint import arb, ctx
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from tests.certificate.proofs import CompiledStepper, ReferenceStepper
+from tests.certificate.proofs import CompiledStepper, ReferenceStepper, entry_point, words
 from tests.queries import at_least, at_most, box, dense_network, kinked_networks, real_query
 from verifier.core.certificate import codes
-from verifier.core.certificate.compiled.facts import KNOWN_ACTIVATIONS
+from verifier.core.certificate.compiled.facts import workspace_for
 from verifier.core.certificate.compiled.rows import add_multiple, maximum
-from verifier.core.certificate.compiled.smooth import convex_between, intercept
 from verifier.core.certificate.format import RejectedError
-from verifier.core.certificate.reference.smooth import smooth_lines
-from verifier.core.certificate.statement import statement_of
+from verifier.core.certificate.statement import Statement, statement_of
 from verifier.core.network import build, ir
 from verifier.core.network.activations import SMOOTH, Activation
 from verifier.core.network.exact import evaluate_exactly
+from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.number_types import NumberType
-from verifier.core.network.rationals import to_fractions, to_number
+from verifier.core.network.rationals import to_fraction, to_fractions, to_number
+from verifier.core.query.circuit import compile_circuit
 from verifier.core.query.domain import Halfspace
-from verifier.core.query.formula import all_of, any_of, negate
+from verifier.core.query.formula import TRUE, all_of, any_of, negate
 from verifier.core.query.query import Query
-from verifier.jit.decorators import kernel
 
-entry_point = kernel if hasattr(maximum, "py_func") else lambda function: function
-"""Python cannot call a routine directly, unless the JIT is off for it."""
+FORMAT_2_RULES = range(codes.SPLIT_AT, codes.RULE_COUNT)
+
+
+def value_of(kind, z, partner):
+    """Exact, or to 1000 bits, which is closer than either checker draws a line."""
+    if kind == Activation.PRODUCT:
+        return z * partner
+    if kind == Activation.CEIL:
+        return math.ceil(z)
+    if kind not in SMOOTH:
+        return {Activation.RELU: max(z, 0), Activation.STEP: int(z > 0)}.get(kind, z)
+    with ctx.workprec(1000):
+        return to_fraction(Activation(kind).traits.ball(arb(to_number(z))))
 
 
 def preactivations_and_values(layers, point, random=None):
@@ -43,19 +55,11 @@ def preactivations_and_values(layers, point, random=None):
         read = np.array([*values[layer.first_read : layer.start], 1], object)
         computed = layer.exact_coefficients @ read
         if random:
-            computed += to_fractions(layer.runtime_error * random.choice([-1, 1], (layer.size, 1))) @ abs(
-                read
-            )
+            errors = to_fractions(layer.runtime_error * random.choice([-1, 1], (layer.size, 1)))
+            computed += errors @ abs(read)
         preactivations += computed.tolist()
-        values += [
-            (z, max(z, 0), int(z > 0))[kind] for z, kind in zip(computed, layer.activations, strict=True)
-        ]
+        values += [*map(value_of, layer.activations, computed, [values[j] for j in layer.partners])]
     return preactivations, values
-
-
-def words(*numbers):
-    assert max(numbers) < 128 * 128
-    return [byte for n in numbers for byte in ([n] if n < 128 else [128 + n % 128, n // 128])]
 
 
 def random_step(stepper, exact, random):
@@ -80,41 +84,55 @@ def random_step(stepper, exact, random):
             for _ in range(2 ** len(members)):
                 yield from terms()
 
-    kind = random.choice(
-        [*range(codes.SPLIT, codes.EXACT), *[codes.MULTI_NEURON] * (arrays.first_atom > inputs)]
-    )
+    def slopes(i):
+        if arrays.activation[i] == Activation.RELU:
+            return [random.choice([0, 1024, random.integers(1025)])]
+        if arrays.activation[i] in (*SMOOTH, Activation.CEIL, Activation.PRODUCT):
+            count = 4 if arrays.activation[i] == Activation.PRODUCT else 2
+            numbers.extend(random.choice([0, 1, *random.normal(size=2)], count))
+        return []
+
+    def tuning(i):
+        choices = [codes.NEW_SLOPES, codes.BOUND_MULTIPLIER, codes.SPLIT_MULTIPLIER]
+        is_relu = arrays.activation[i] == Activation.RELU
+        choice = random.choice(
+            [*choices, random.integers(65) if is_relu else choices[0]], p=[0.2, 0.1, 0.1, 0.6]
+        )
+        numbers.extend([random.normal()] * (choice in choices[1:]))
+        return [choice, *(slopes(i) if choice == codes.NEW_SLOPES else [])]
+
+    kind = random.choice([*range(codes.SPLIT, codes.EXACT), codes.MULTI_NEURON, *FORMAT_2_RULES])
     if random.random() < 0.1:
         return [codes.RADII], random.normal(1, 1, inputs)
     operands = {codes.CLIP: [random.integers(cuts)], codes.KEEP: [atom, random.integers(cuts)]}.get(kind, [])
     if kind == codes.SUM:
         operands = terms()
-    elif kind == codes.NEURONS:
-        operands = [len(neurons), *(gaps - 1), *(word for _ in 2 * neurons for word in terms())]
-        operands += [
-            random.choice([0, 1024, random.integers(1025)])
-            for i in neurons
-            if arrays.activation[i] == Activation.RELU
-        ]
+    elif kind in (codes.NEURONS, codes.RELAX):
+        operands = [len(neurons), *(gaps - 1)]
+        operands += [word for _ in 2 * neurons if kind == codes.NEURONS for word in terms()]
+        operands += [word for i in neurons for word in slopes(i)]
+    elif kind == codes.UNIVARIATE:
+        i = random.integers(inputs, len(exact))
+        operands = [1, i - inputs, *slopes(i)]
+    elif kind == codes.LAYER_INTERVALS:
+        first = random.integers(inputs, len(exact))
+        operands = [first - inputs, random.integers(len(exact) - first + 1)]
     elif kind in (codes.ATOM, codes.MULTI_NEURON):
-        operands, last = [atom], inputs - 1
-        for i in neurons:
-            has_multiplier = random.random() < 0.1
-            if has_multiplier or arrays.activation[i] == Activation.RELU:
-                operands, last = [*operands, i - last, 65 if has_multiplier else random.integers(65)], i
-                numbers.extend([random.normal()] * has_multiplier)
+        operands = [atom, *(word for gap, i in zip(gaps, neurons, strict=True) for word in (gap, *tuning(i)))]
         operands += [0, *(terms() if kind == codes.ATOM else groups())]
-    elif kind == codes.SPLIT:
-        i = random.integers(arrays.first_atom)
-        at = float(exact[i]) + random.choice([0, 0.1]) * random.normal() if i < inputs else 0
-        is_upper = exact[i] > at or (
-            exact[i] == at and arrays.activation[i] != Activation.STEP and random.random() < 0.5
-        )
-        operands = [i, int(is_upper), *[random.integers(cuts)] * int(i >= inputs)]
-        numbers.extend([at] * int(i < inputs))
+    elif kind in (codes.SPLIT, codes.SPLIT_AT):
+        i = random.integers(inputs * (kind == codes.SPLIT_AT), arrays.first_atom)
+        has_point, near = i < inputs or kind == codes.SPLIT_AT, float(exact[i])
+        at = float(random.choice([near, round(near), near + 0.1 * random.normal()])) if has_point else 0
+        jumps = arrays.activation[i] in (Activation.STEP, Activation.CEIL)
+        is_upper = exact[i] > at or (exact[i] == at and not jumps and random.random() < 0.5)
+        cut = len(facts.cuts) if has_point and random.random() < 0.3 else random.integers(cuts)
+        operands = [i, int(is_upper), *[cut] * int(i >= inputs)]
+        numbers.extend([at] * int(has_point))
     return words(kind, *operands), numbers
 
 
-def assert_true_of(facts, preactivations, values, first_atom):
+def assert_true_of(facts, preactivations, values, arrays):
     def at(row, point):
         is_finite = np.isfinite(row).all()
         return sum(Fraction(a) * b for a, b in zip(row, [*point, 1], strict=True)) if is_finite else None
@@ -123,15 +141,16 @@ def assert_true_of(facts, preactivations, values, first_atom):
     assert not facts.empty[0]
     for i, (z, value) in enumerate(zip(preactivations, values, strict=True)):
         assert float(facts.low[i]) <= z <= float(facts.high[i])
-        above, below = (
-            at([facts.upper_slope[i], facts.upper_intercept[i]], [z]),
-            at([facts.lower_slope[i], facts.lower_intercept[i]], [z]),
-        )
+        assert z > float(facts.exceeds[i])
+        along = facts.partner_slopes[i] if arrays.activation[i] == Activation.PRODUCT else (0, 0)
+        factors = [z, values[arrays.partner[i]]]
+        above = at([facts.upper_slope[i], along[0], facts.upper_intercept[i]], factors)
+        below = at([facts.lower_slope[i], along[1], facts.lower_intercept[i]], factors)
         assert above is None or value <= above
         assert below is None or value >= below
     assert all((at(cut, point) or 0) >= 0 for cut in facts.cuts[:4])
     for row, atom, is_false in zip(
-        facts.atom_rows, preactivations[first_atom:], facts.is_false, strict=False
+        facts.atom_rows, preactivations[arrays.first_atom :], facts.is_false, strict=False
     ):
         assert at(row, point) is None or at(row, point) >= atom
         assert not is_false or atom < 0
@@ -148,18 +167,19 @@ def assert_true_of_branch(branch, preactivations, values):
         return sum(a * x for a, x in zip(row, [*preactivations[: statement.inputs], 1], strict=True))
 
     assert not branch.is_empty
-    assert all(branch.low[i] <= z <= branch.high[i] for i, z in enumerate(preactivations))
-    assert all(preactivations[i] > 0 for i in branch.positive)
-    for i, upper in branch.upper_lines.items():
-        lower = branch.lower_lines[i]
-        assert (
-            lower.slope * preactivations[i] + lower.intercept
-            <= values[i]
-            <= upper.slope * preactivations[i] + upper.intercept
+    assert all(branch.low[i] <= preactivations[i] <= branch.high[i] for i in branch.low)
+    assert all(preactivations[i] > point for i, point in branch.exceeds.items())
+    for i in branch.lines:
+        below, above = (
+            line.slope * preactivations[i]
+            + line.partner_slope * values[statement.partners[i]]
+            + line.intercept
+            for line in branch.lines[i][::-1]
         )
+        assert below <= values[i] <= above
     assert all(at(cut) >= 0 for cut in branch.cuts)
+    assert all(at(row) >= preactivations[i] for i, row in branch.atom_rows.items())
     for wire, i in enumerate(statement.atoms):
-        assert at(branch.atom_rows[i]) >= preactivations[i]
         assert wire not in branch.false_wires or preactivations[i] < 0
 
 
@@ -180,7 +200,7 @@ def test_random_steps_never_lose_a_counterexample(network, seed):
     domain = box(lower, upper, halfspaces=(cut,), discrete=discrete)
     query = real_query(x, domain, negate(all_of([at_least(y, first), either])))
     assume(statement_of(query).layers.neuron_count)
-    walk(CompiledStepper(query), point, random)
+    walk(CompiledStepper(statement_of(query)), point, random)
 
 
 def walk(stepper, point, random):
@@ -195,8 +215,43 @@ def walk(stepper, point, random):
         try:
             stepper.step()
         except RejectedError:
-            stepper.work.split_multipliers[:] = 0
-        assert_true_of(stepper.facts, preactivations, values, stepper.arrays.first_atom)
+            stepper.work = workspace_for(stepper.facts, 100)
+        assert_true_of(stepper.facts, preactivations, values, stepper.arrays)
+
+
+def nonlinear_network(activation, random):
+    """Coarse weights put the point on jumps and kinks. The atom reads a function of one input, too."""
+    x = ir.Input(size=2)
+
+    def layer(source, size):
+        return build.affine(
+            source, random.integers(-4, 5, (size, source.size)) / 4, random.integers(-2, 3, size) / 2
+        )
+
+    curved = build.smooth(layer(x, 2), activation)
+    gated = build.product(build.relu(layer(curved, 2)), layer(x, 2))
+    table = layer(build.relu(layer(build.entry(x, 0), 3)), 1)
+    parts = [gated, build.ceil(layer(x, 1)), build.product(curved, x), build.relu(table)]
+    return x, layer(build.concat(parts), 1)
+
+
+@pytest.mark.parametrize("activation", SMOOTH[SMOOTH.index(Activation.SQUARE) :], ids=lambda row: row.label)
+def test_random_steps_keep_a_counterexample_through_products_and_ceilings(activation):
+    for seed in range(3):
+        random = np.random.default_rng([seed, activation])
+        x, y = nonlinear_network(activation, random)
+        point = [Fraction(float(random.choice([0, 1, random.normal()]))) for _ in range(2)]
+        lower, upper = (
+            [p + side * Fraction(random.choice([0, 1e-9, 1, 3])) for p in point] for side in (-1, 1)
+        )
+        domain = box(lower, upper)
+        layers = lower_to_layers(y, x, domain.max_abs, False)
+        reached = preactivations_and_values(layers, point)[0][-1]
+        layers = replace(
+            layers, output=layers.output.with_biases_reduced(float(reached) - 1e-12 * (1 + abs(reached)))
+        )
+        gates = compile_circuit(at_least(y, 0), TRUE).gates
+        walk(CompiledStepper(Statement(domain, gates, layers)), point, random)
 
 
 @pytest.mark.parametrize("number_type", [NumberType.FLOAT16, NumberType.EXACT])
@@ -212,9 +267,8 @@ def test_neither_the_models_rounding_nor_the_checkers_own_is_lost(number_type):
         point = [*map(Fraction, random.normal(size=2))]
         domain = box(point, [p + Fraction(1, 1024) for p in point])
         [[value]] = evaluate_exactly([y], point)
-        stepper = CompiledStepper(Query(x, domain, (at_most if value > 0 else at_least)(y, 0)))
-
-        walk(stepper, point, random)
+        query = Query(x, domain, (at_most if value > 0 else at_least)(y, 0))
+        walk(CompiledStepper(statement_of(query)), point, random)
 
 
 @entry_point
@@ -231,60 +285,3 @@ def test_sums_of_rows_err_upwards():
         exact = (to_fractions(row) + Fraction(0.1) * to_fractions(other)) @ to_fractions(point)
         most = sum_and_maximum(row, 0.1, other, point, point)
         assert exact <= to_fractions(row) @ to_fractions(point) <= most
-
-
-@entry_point
-def line_through(kind, roundoff, sign, slope, low, high):
-    return intercept(kind, roundoff, sign, slope, low, high), convex_between(kind)
-
-
-@pytest.mark.parametrize(
-    "activation", sorted(KNOWN_ACTIVATIONS.intersection(SMOOTH)), ids=lambda activation: activation.label
-)
-def test_a_line_of_any_slope_clears_the_activation_but_only_just(activation):
-    kind, random = int(activation), np.random.default_rng(0)
-    with ctx.workprec(200):
-        for _ in range(60):
-            low = random.normal() * 10 ** random.uniform(-2, 2.5)
-            high, slope = low + 10 ** random.uniform(-9, 1), random.choice([0, 1, random.uniform(-0.2, 1.2)])
-            places = np.linspace(low, high, 60).tolist()
-            gaps = [activation.traits.ball(arb(x)) - arb(slope) * x for x in places]
-            lines = smooth_lines(activation, 0.0, *map(to_number, map(float, (low, high, slope, slope))))
-            for sign, line in zip((1, -1), lines, strict=True):
-                compiled = line_through(kind, 0.0, float(sign), slope, low, high)[0]
-                assert sign * (to_number(compiled) - line.intercept) >= 0
-                assert not any(sign * (line.intercept - gap) < 0 for gap in gaps)
-                clearances = [sign * (compiled - gap) for gap in gaps]
-                assert all(clearance > 0 for clearance in clearances)
-                assert min(map(float, clearances)) < 1e-3 * (high - low) ** 2 + 1e-12 * (1 + low * low)
-
-
-@pytest.mark.parametrize(
-    "activation", sorted(KNOWN_ACTIVATIONS.intersection(SMOOTH)), ids=lambda activation: activation.label
-)
-def test_both_checkers_allow_for_the_same_runtime_error(activation):
-    def widening(intercept_for):
-        return float(intercept_for(2.0**-11) - intercept_for(0.0))
-
-    ends_and_slopes = [*map(to_number, (-3.0, 2.0, 0.5, 0.5))]
-    compiled = widening(lambda roundoff: line_through(int(activation), roundoff, 1.0, 0.5, -3.0, 2.0)[0])
-    assert compiled > 0
-    assert widening(lambda roundoff: smooth_lines(activation, roundoff, *ends_and_slopes)[0].intercept) == (
-        pytest.approx(compiled)
-    )
-
-
-@pytest.mark.parametrize(
-    "activation", sorted(KNOWN_ACTIVATIONS.intersection(SMOOTH)), ids=lambda activation: activation.label
-)
-def test_the_activations_bend_where_the_checkers_say(activation):
-    """The reference checker takes each inflection point to lie between the neighbours of its float."""
-    left, right = line_through(int(activation), 0.0, 1.0, 0.0, 0.0, 1.0)[1]
-    assert (left, right) == activation.traits.convex_part
-    ends = [np.nextafter(end, side) for end in (left, right) if 0 < abs(end) < np.inf for side in (-9, 9)]
-    with ctx.workprec(600):
-        step = arb(2) ** -70
-        for x in [*np.linspace(-9, 9, 100), *ends]:
-            before, here, after = (activation.traits.ball(arb(float(x)) + k * step) for k in (-1, 0, 1))
-            bend = before + after - 2 * here
-            assert bend > 0 or abs(bend) < arb(2) ** -500 if left < x < right else bend < 0

@@ -17,6 +17,7 @@ import pytest
 
 import verifier
 from tests.certificate.proofs import damaged, forged, highest, proved, recheck_with_both
+from tests.certificate.test_rules import PROOFS, check_proof
 from tests.queries import at_least, at_most, box, cube, dense_network, real_query
 from verifier.certificate.recheck import recheck
 from verifier.core.certificate import codes
@@ -120,8 +121,10 @@ def test_both_accept_proofs_that_use_every_rule(monkeypatch):
     for make in EXAMPLES:
         recheck_with_both(*example(make)[:2])
     recheck_with_both(*by_a_sum_of_cuts(-1e-9), may_be_vacuous=True)
+    for name in PROOFS:
+        check_proof(name)
     # The rule for closing a leaf is only applied to reject one.
-    assert set(used) == {*range(codes.SPLIT, codes.RADII + 1), "multivariate"}
+    assert set(used) == {*range(codes.SPLIT, codes.RULE_COUNT), "multivariate"}
 
 
 @pytest.mark.parametrize("make", EXAMPLES)

@@ -5,14 +5,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+from flint import fmpq
 
 from verifier.core.certificate.format import RejectedError
 from verifier.core.network import ir
 from verifier.core.network.activations import Activation
+from verifier.core.network.compressed_rows import CompressedRows
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.patterns import Array
-from verifier.core.network.rationals import Rationals
+from verifier.core.network.rationals import Rationals, to_number
 from verifier.core.network.sparse_rationals import SparseRationals
 from verifier.core.query.circuit import Gates, compile_circuit
 from verifier.core.query.domain import Domain
@@ -30,10 +32,17 @@ class Statement:
 
     def require_only(self, known: Collection[Activation]) -> None:
         """Rejects the statement if it has a neuron for which a checker has no rule."""
-        for layer in self.layers.hidden:
-            for activation in map(Activation, np.unique(layer.activations).tolist()):
-                if activation not in known:
-                    raise RejectedError(f"the checker has no rule for {activation.label} neurons")
+        hidden, inputs = self.layers.hidden, self.layers.inputs
+        activations = np.concatenate([np.full(inputs, Activation.FACTOR), *(x.activations for x in hidden)])
+        for activation in map(Activation, np.unique(activations[inputs:]).tolist()):
+            if activation not in known:
+                raise RejectedError(f"the checker has no rule for {activation.label} neurons")
+        for layer in hidden:
+            partners = layer.partners[layer.activations == Activation.PRODUCT]
+            if not np.all((partners >= 0) & (partners < layer.start)) or any(
+                activations[partners] != Activation.FACTOR
+            ):
+                raise RejectedError("a product's partner is neither an input nor an earlier factor")
 
 
 def statement_of(query: Query, format1: bool = False) -> Statement | None:
@@ -48,6 +57,14 @@ def statement_of(query: Query, format1: bool = False) -> Statement | None:
         circuit.values, query.input, domain.max_abs, deployed, signs_only=True, format1=format1
     )
     return Statement(domain, circuit.gates, layers)
+
+
+def exact_entries(rows: CompressedRows, k: int) -> list[tuple[int, fmpq, fmpq]]:
+    """Lists the variables that row k reads, with their true weight and runtime error. Variable -1 is 1."""
+    (weights, biases), at = rows.exact, slice(rows.starts[k], rows.starts[k + 1])
+    entries = zip(rows.variables[at].tolist(), weights[at], rows.weight_runtime_error[at], strict=True)
+    constant = -1, biases[k], rows.bias_runtime_error[k]
+    return [(j, to_number(w), to_number(e)) for j, w, e in (*entries, constant) if w or e]
 
 
 def fingerprint(query: Query, format1: bool = False) -> str:

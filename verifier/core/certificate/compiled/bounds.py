@@ -1,130 +1,94 @@
-"""Bounds on pre-activations in outward-rounded floats: by intervals, and by back-substitution."""
+"""Back-substitution in outward-rounded floats. It visits only the variables that a sum depends on."""
 
 import math
 
-from verifier.core.certificate.compiled.facts import CheckerWorkspace, Facts, StatementArrays
-from verifier.core.certificate.compiled.rows import MAX_MAGNITUDE, down, rounding_bound, up
-from verifier.core.certificate.compiled.smooth import intercept
-from verifier.core.certificate.format import RejectedError
-from verifier.core.network.activations import Activation
+from verifier.core.certificate.compiled.facts import BLOCK, PRODUCT, CheckerWorkspace, Facts, StatementArrays
+from verifier.core.certificate.compiled.rows import rounding_bound
 from verifier.jit.decorators import inline, routine
-from verifier.jit.simd import LANES, load, mask_above, multiply_add, splat, store, where_above
-from verifier.runtime.arrays import Floats, Indices
+from verifier.jit.simd import LANES, Lanes, load, mask_above, multiply_add, splat, store, where_above
+from verifier.runtime.arrays import Indices
 
-IDENTITY, RELU, STEP = int(Activation.IDENTITY), int(Activation.RELU), int(Activation.STEP)
-
-
-@inline
-def tighten(facts: Facts, i: int, least: float, most: float) -> None:
-    if least > facts.low[i]:
-        facts.low[i] = least
-    if most < facts.high[i]:
-        facts.high[i] = most
-    if facts.low[i] > facts.high[i]:
-        facts.empty[0] = 1
+_ALL_LANES, _LEAST_FLOAT = 2**LANES - 1, math.ulp(0.0)
 
 
 @routine
-def relax(arrays: StatementArrays, facts: Facts, i: int, upper: float, lower: float) -> None:
-    """Draws a neuron's two lines with these slopes. A ReLU's must be from 0 to 1."""
-    activation, low, high = arrays.activation[i], facts.low[i], facts.high[i]
-    if activation == IDENTITY or (activation == RELU and low >= 0 and upper == lower == 1):
-        lines = 1.0, 0.0, 1.0, 0.0
-    elif activation == STEP:
-        lines = 0.0, 1.0 if high > 0 else 0.0, 0.0, 1.0 if low > 0 else 0.0
-    elif activation == RELU and high <= 0 and upper == lower == 0:
-        lines = 0.0, 0.0, 0.0, 0.0
-    elif not max(-low, high) < MAX_MAGNITUDE:
-        lines = 0.0, math.inf, 0.0, -math.inf
-    elif activation == RELU:
-        # The ReLU less the line is convex, so it is highest at an end. `1 - upper` is exact.
-        lines = upper, up(max(-upper * low, (1 - upper) * high)), lower, 0.0
-    else:
-        above = intercept(activation, arrays.roundoff[i], 1.0, upper, low, high)
-        lines = upper, above, lower, intercept(activation, arrays.roundoff[i], -1.0, lower, low, high)
-    facts.upper_slope[i], facts.upper_intercept[i] = lines[:2]
-    facts.lower_slope[i], facts.lower_intercept[i] = lines[2:]
+def clear_coefficients(work: CheckerWorkspace) -> None:
+    """Sets every coefficient to zero. The tuned neurons stay reached, for their split multipliers."""
+    for block in range(len(work.is_reached)):
+        if work.is_reached[block]:
+            work.is_reached[block] = False
+            for i in range(block * BLOCK, (block + 1) * BLOCK):
+                store(work.coefficients, i * LANES, splat(0.0))
+    for i in work.tuned[1 : 1 + work.tuned[0]]:
+        work.is_reached[i // BLOCK] = True
 
 
 @inline
-def relax_plainly(arrays: StatementArrays, facts: Facts, i: int) -> None:
-    """Draws flat lines, except for a ReLU that is active."""
-    slope = 1.0 if arrays.activation[i] == RELU and facts.low[i] >= 0 and facts.high[i] > 0 else 0.0
-    relax(arrays, facts, i, slope, slope)
-
-
-@inline
-def _check_magnitude(facts: Facts, magnitude: float) -> None:
-    if not magnitude < MAX_MAGNITUDE and not facts.empty[0]:
-        raise RejectedError("the network's values are too large to check")
-
-
-@routine
-def _preactivation_interval(
-    arrays: StatementArrays, facts: Facts, lows: Floats, highs: Floats, i: int
-) -> None:
-    least = most = arrays.bias[i]
-    mass, error, count = abs(least), arrays.bias_error[i], arrays.row_start[i + 1] - arrays.row_start[i]
-    weights, weight_errors = arrays.weights[arrays.row_start[i] :], arrays.weight_error[arrays.row_start[i] :]
-    lows, highs = lows[arrays.first_read[i] :], highs[arrays.first_read[i] :]
-    for j in range(count):
-        first, second, size = weights[j] * lows[j], weights[j] * highs[j], max(-lows[j], highs[j])
-        least, most = least + min(first, second), most + max(first, second)
-        mass, error = mass + abs(weights[j]) * size, error + weight_errors[j] * size
-    facts.error[i] = error + rounding_bound(error, count + 2)
-    rounding = rounding_bound(mass + error, count + 3)
-    facts.magnitude[i] = mass + facts.error[i] + rounding
-    _check_magnitude(facts, facts.magnitude[i])
-    tighten(facts, i, down(least - facts.error[i] - rounding), up(most + facts.error[i] + rounding))
-
-
-@routine
-def run_intervals(arrays: StatementArrays, facts: Facts, lows: Floats, highs: Floats) -> None:
-    """Tightens every bound in turn, and works out `error` and `magnitude`. `lows..highs` gets each value."""
-    for i in range(len(arrays.activation)):
-        activation = arrays.activation[i]
-        if i >= arrays.inputs and not (activation == RELU and facts.high[i] <= 0):
-            _preactivation_interval(arrays, facts, lows, highs, i)
-        relax_plainly(arrays, facts, i)
-        if activation == IDENTITY:
-            lows[i], highs[i] = facts.low[i], facts.high[i]
-        elif activation == RELU:
-            lows[i], highs[i] = max(facts.low[i], 0.0), max(facts.high[i], 0.0)
-        else:
-            lows[i], highs[i] = facts.lower_intercept[i], facts.upper_intercept[i]
-        _check_magnitude(facts, max(-lows[i], highs[i]))
+def _add_row(arrays: StatementArrays, work: CheckerWorkspace, i: int, multiple: Lanes) -> None:
+    """Adds a multiple of variable i's weights to the coefficients."""
+    first, end = arrays.row_start[i], arrays.row_start[i + 1]
+    columns, weights, coefficients = arrays.columns[first:end], arrays.weights[first:end], work.coefficients
+    if first == end:
+        return
+    start = int(columns[0])
+    if columns[len(columns) - 1] == start + len(columns) - 1:  # The columns are consecutive.
+        for k in range(len(weights)):
+            at = (start + k) * LANES
+            store(coefficients, at, multiply_add(multiple, splat(weights[k]), load(coefficients, at)))
+        for block in range(start // BLOCK, (start + len(weights) - 1) // BLOCK + 1):
+            work.is_reached[block] = True
+        return
+    for k in range(len(weights)):
+        at = int(columns[k]) * LANES
+        store(coefficients, at, multiply_add(multiple, splat(weights[k]), load(coefficients, at)))
+        work.is_reached[columns[k] // BLOCK] = True
 
 
 @routine
 def back_substitute(
     arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, last: int, stop: int, share: float
-) -> None:
+) -> int:
     """Back-substitutes the variables from `last` down to `stop`, in each lane's sum (CROWN, DeepPoly).
 
     A value gives way to the line on the safe side, and then its pre-activation z to the values that it reads.
     That share of each split multiplier times z is added on the way; the caller knows it to be zero or more.
     A lane's mass is the size of every product, times the size of the value that it is a coefficient of.
+    Returns the most terms that any coefficient, or the constant, has received.
     """
-    coefficients = work.coefficients
+    coefficients, terms = work.coefficients, 0
     constant = mass = zero = splat(0.0)
-    for i in range(last, stop - 1, -1):
-        of_value = load(coefficients, i * LANES)
-        given = load(work.start_coefficients, i * LANES) + splat(share * work.split_multipliers[i])
-        slope = where_above(of_value, zero, splat(facts.upper_slope[i]), splat(facts.lower_slope[i]))
-        offset = where_above(of_value, zero, splat(facts.upper_intercept[i]), splat(facts.lower_intercept[i]))
-        through, shift = of_value * slope, of_value * offset
-        of_z = through + given
-        constant = constant + (shift + of_z * splat(arrays.bias[i]) + abs(of_z) * splat(facts.error[i]))
-        mass = mass + (abs(shift) + (abs(through) + abs(given)) * splat(facts.magnitude[i]))
-        # A coefficient that is NaN is passed over here, but has made the mass NaN.
-        if mask_above(abs(of_z), zero):
-            weights = arrays.weights[arrays.row_start[i] : arrays.row_start[i + 1]]
-            first = arrays.first_read[i]
-            for j in range(len(weights)):
-                at = (first + j) * LANES
-                store(coefficients, at, multiply_add(of_z, splat(weights[j]), load(coefficients, at)))
+    for block in range(last // BLOCK, stop // BLOCK - 1, -1):
+        if not work.is_reached[block]:
+            continue
+        for i in range(min(last, (block + 1) * BLOCK - 1), max(stop, block * BLOCK) - 1, -1):
+            of_value = load(coefficients, i * LANES)
+            given = load(work.start_coefficients, i * LANES) + splat(share * work.split_multipliers[i])
+            if mask_above(splat(_LEAST_FLOAT), abs(of_value) + abs(given)) == _ALL_LANES:
+                continue
+            slope = where_above(of_value, zero, splat(facts.upper_slope[i]), splat(facts.lower_slope[i]))
+            above, below = splat(facts.upper_intercept[i]), splat(facts.lower_intercept[i])
+            # A line may be at infinity, which matters only to the lanes that use it.
+            intercept = where_above(of_value, zero, above, where_above(zero, of_value, below, zero))
+            through, shift = of_value * slope, of_value * intercept
+            of_z, terms = through + given, terms + 1
+            constant = constant + (shift + of_z * splat(arrays.bias[i]) + abs(of_z) * splat(facts.error[i]))
+            mass = mass + (abs(shift) + (abs(through) + abs(given)) * splat(facts.magnitude[i]))
+            if arrays.activation[i] == PRODUCT:
+                j, above, below = (
+                    arrays.partner[i],
+                    splat(facts.partner_slopes[i, 0]),
+                    splat(facts.partner_slopes[i, 1]),
+                )
+                of_partner = of_value * where_above(of_value, zero, above, below)
+                store(coefficients, j * LANES, load(coefficients, j * LANES) + of_partner)
+                mass = mass + abs(of_partner) * splat(max(-facts.low[j], facts.high[j]))
+                work.is_reached[j // BLOCK], terms = True, terms + 1
+            # A coefficient that is NaN is passed over here, but has made the mass NaN.
+            if mask_above(abs(of_z), zero):
+                _add_row(arrays, work, i, of_z)
     store(work.constants, 0, constant)
     store(work.masses, 0, mass)
+    return terms
 
 
 @inline
@@ -138,13 +102,12 @@ def write_rows(arrays: StatementArrays, work: CheckerWorkspace, count: int, roun
 @routine
 def rows_above(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, variables: Indices) -> None:
     """Makes rows 2k and 2k + 1 upper bounds on z and -z of `variables[k]`, which are in rising order."""
-    last = variables[len(variables) - 1]
-    for i in range(last + 1):
-        store(work.coefficients, i * LANES, splat(0.0))
+    clear_coefficients(work)
     for k in range(len(variables)):
         work.start_coefficients[variables[k], 2 * k] = 1.0
         work.start_coefficients[variables[k], 2 * k + 1] = -1.0
-    back_substitute(arrays, facts, work, last, arrays.inputs, 1.0)
+        work.is_reached[variables[k] // BLOCK] = True
+    terms = back_substitute(arrays, facts, work, variables[len(variables) - 1], arrays.inputs, 1.0)
     for i in variables:
         store(work.start_coefficients, i * LANES, splat(0.0))
-    write_rows(arrays, work, 2 * len(variables), last + 8)
+    write_rows(arrays, work, 2 * len(variables), terms + 8)

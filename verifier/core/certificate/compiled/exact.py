@@ -4,6 +4,7 @@ Once it is known which ReLUs and steps are on, a pre-activation is a row, give o
 runtime's error. A weighted sum of inequalities that is negative on the whole box ends a case (Farkas' lemma).
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -13,8 +14,10 @@ from flint import fmpq, fmpq_mat
 
 from verifier.core.certificate.compiled.facts import Facts
 from verifier.core.certificate.format import ExactProof, ExactStep, RejectedError, read_ratio
-from verifier.core.certificate.statement import Statement
+from verifier.core.certificate.statement import Statement, exact_entries
 from verifier.core.network.activations import Activation
+from verifier.core.network.compressed_rows import CompressedRows, rows_of
+from verifier.core.network.layers import Layer
 from verifier.core.network.rationals import to_number
 
 Box = Sequence[tuple[fmpq, fmpq]]
@@ -22,6 +25,7 @@ RowAndRadius = tuple[fmpq_mat, fmpq]
 """A row, and how far from it the true number may be."""
 Inequality = tuple[fmpq_mat, bool]
 """A row that is zero or more, and whether it is even positive."""
+_IDENTITIES = Activation.IDENTITY, Activation.FACTOR
 
 
 def row_maximum(row: fmpq_mat, box: Box) -> fmpq:
@@ -36,21 +40,22 @@ class ExactStatement:
         self.statement, self.inputs = statement, statement.domain.size
         self.first_atom = statement.layers.output.start
         layers = [*statement.layers.hidden, statement.layers.output]
-        self._layer_rows = [(layer, k) for layer in layers for k in range(layer.size)]
+        self._layers, self._starts = layers, [layer.start for layer in layers]
         self.activations: list[int] = [Activation.IDENTITY] * self.inputs
-        self.activations += [int(layer.activations[k]) for layer, k in self._layer_rows]
+        self.activations += [code for layer in layers for code in layer.activations.tolist()]
         gates = statement.gates
         parts = (wires.tolist() for wires in np.split(gates.wires, gates.starts[1:-1]))
         self.gates: list[tuple[bool, list[int]]] = [*zip(gates.is_and.tolist(), parts, strict=True)]
+        self._rows: dict[Layer, CompressedRows] = {}
         self._terms: dict[int, list[tuple[int, fmpq, fmpq]]] = {}
 
     def terms(self, variable: int) -> list[tuple[int, fmpq, fmpq]]:
         """Lists each variable read, with its weight and runtime error. The constant 1 is variable -1."""
         if variable not in self._terms:
-            layer, k = self._layer_rows[variable - self.inputs]
-            read = [*range(layer.first_read, layer.start), -1]
-            columns = zip(read, layer.exact_coefficients[k], layer.runtime_error[k], strict=True)
-            self._terms[variable] = [(j, to_number(w), to_number(e)) for j, w, e in columns if w or e]
+            layer = self._layers[bisect_right(self._starts, variable) - 1]
+            if layer not in self._rows:
+                self._rows[layer] = rows_of(layer)
+            self._terms[variable] = exact_entries(self._rows[layer], variable - layer.start)
         return self._terms[variable]
 
     def axis_row(self, position: int, entry: fmpq | int = 1) -> fmpq_mat:
@@ -110,9 +115,7 @@ class ExactCase:
             for j, _, _ in exact.terms(waiting[-1]):
                 if j >= exact.inputs and j not in self._preactivations and self._follows_preactivation(j):
                     unknown.append(j)
-                elif (
-                    j >= exact.inputs and exact.activations[j] != Activation.IDENTITY and j not in self.signs
-                ):
+                elif j >= exact.inputs and exact.activations[j] not in _IDENTITIES and j not in self.signs:
                     return j
             if unknown:
                 waiting += reversed(unknown)
@@ -185,7 +188,8 @@ def _check_claims(exact: ExactStatement, proof: ExactProof, facts: Facts) -> Non
     if not all(low <= facts.low[j] and facts.high[j] <= high for j, (low, high) in enumerate(proof.box)):
         raise RejectedError("an exact proof's box does not hold its leaf")
     for i in proof.on:
-        if not (facts.low[i] > 0 or (facts.low[i] == 0 and exact.activations[i] == Activation.RELU)):
+        is_positive = facts.low[i] > 0 or facts.exceeds[i] >= 0
+        if not (is_positive or (facts.low[i] == 0 and exact.activations[i] == Activation.RELU)):
             raise RejectedError(f"an exact proof takes variable {i} to be on, which is not known")
     for i in proof.off:
         if not (facts.high[i] <= 0 if i < exact.first_atom else facts.is_false[i - exact.first_atom]):

@@ -9,23 +9,35 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from verifier.core.certificate.codes import MAX_GROUP_SIZE
+from verifier.core.certificate.compiled.formulas import WITH_FORMULAS
 from verifier.core.certificate.compiled.rows import MAX_MAGNITUDE
 from verifier.core.certificate.format import SPARE_CUTS, RejectedError
 from verifier.core.certificate.statement import Statement
 from verifier.core.network.activations import Activation
+from verifier.core.network.compressed_rows import is_dense, rows_of
+from verifier.core.network.layers import Layer
 from verifier.core.network.rationals import float_above, float_below
 from verifier.core.query.domain import Domain, Halfspace
 from verifier.jit.simd import LANES, aligned_zeros
 from verifier.runtime.arrays import Flags, Floats, Indices
 
-KNOWN_ACTIVATIONS = frozenset(map(Activation, range(Activation.SQUARE + 1)))
+IDENTITY, RELU, STEP = int(Activation.IDENTITY), int(Activation.RELU), int(Activation.STEP)
+CEIL, FACTOR, PRODUCT = int(Activation.CEIL), int(Activation.FACTOR), int(Activation.PRODUCT)
+KNOWN_ACTIVATIONS = frozenset(map(Activation, (IDENTITY, RELU, STEP, CEIL, FACTOR, PRODUCT, *WITH_FORMULAS)))
+
+# Tuning: no verdict's soundness depends on these.
+BLOCK = 16
+"""Back-substitution passes over this many variables at once, if it has reached none of them."""
 
 
 class StatementArrays(NamedTuple):
-    """Variable i's pre-activation is `weights[row_start[i]:row_start[i + 1]] @ v + bias[i]`, where v holds
-    the values from `first_read[i]` on, to within `weight_error[...] @ abs(v) + bias_error[i]`.
+    """The layers in compressed sparse row form. Variable i's entries are `row_start[i]:row_start[i + 1]`.
+
+    With v the values of their `columns`, its pre-activation is `weights[entries] @ v + bias[i]`, to within
+    `weight_error[entries] @ abs(v) + bias_error[i]`. A dense layer has entries for its zeros too.
     """
 
     inputs: int
@@ -33,8 +45,11 @@ class StatementArrays(NamedTuple):
     first_atom: int
     activation: Indices
     roundoff: Floats
-    first_read: Indices
+    partner: Indices
+    """What a product's pre-activation is multiplied by: a variable whose value is its pre-activation."""
     row_start: Indices
+    columns: NDArray[np.uint32]
+    """They rise within a row."""
     weights: Floats
     bias: Floats
     weight_error: Floats
@@ -50,8 +65,10 @@ class Facts(NamedTuple):
     empty: Floats
     """The first number of the buffer. It is 1 if the branch has no counterexample."""
     low: Floats
-    """Bounds on each input and pre-activation. A step is known to be on if and only if `low > 0`."""
+    """Bounds on each input and pre-activation."""
     high: Floats
+    exceeds: Floats
+    """A strict lower bound, which says on which side of a jump the pre-activation is."""
     error: Floats
     """How far each pre-activation may be from `weights @ v + bias`."""
     magnitude: Floats
@@ -61,6 +78,8 @@ class Facts(NamedTuple):
     upper_intercept: Floats
     lower_slope: Floats
     lower_intercept: Floats
+    partner_slopes: Floats
+    """[variable, 2]: a product lies between planes, which have these upper and lower slopes as well."""
     cuts: Floats
     """[cut, inputs + 1]: rows that are zero or more."""
     atom_rows: Floats
@@ -76,19 +95,24 @@ class CheckerWorkspace(NamedTuple):
 
     waiting_facts: Floats
     waiting_splits: Floats
-    """[branch, 3]: the variable, whether the branch is the upper one, and the number or cut."""
+    """[branch, 4]: the variable, whether the branch is the upper one, the point of the split, and the cut."""
     start_coefficients: Floats
     """[variable, lane]: of the pre-activations. These and `split_multipliers` are zero between steps."""
     split_multipliers: Floats
     coefficients: Floats
     """[variable, lane]: of the values."""
+    is_reached: Flags
+    """[block of variables]: where this is false, `coefficients` are zero."""
     constants: Floats
     masses: Floats
     """[lane]: the sum of the sizes of all products, from which the rounding error is bounded."""
     rows: Floats
     row_bounds: Floats
     is_multivariate: Flags
-    untuned_slopes: Floats
+    tuned: Indices
+    """How many neurons the proof step in hand has tuned, and then which."""
+    untuned_lines: Floats
+    """[tuned neuron, 6]: their relaxations before that."""
     neurons: Indices
     value_lows: Floats
     value_highs: Floats
@@ -100,17 +124,50 @@ class CheckerWorkspace(NamedTuple):
     tilt_shares: Floats
     tilted_slopes: Floats
     rest: Floats
-    """For a multi-neuron bound: each variable's coefficient, then the constant and the mass."""
+    """For a multi-neuron bound: each variable's coefficient, then the terms added, constant and mass."""
     member_coefficients: Floats
+    hinges: Floats
+    """[ReLU, 3]: for a function of one variable, each ReLU's coefficient, weight and bias."""
+
+
+class _Rows(NamedTuple):
+    lengths: Indices
+    columns: Indices
+    weights: Floats
+    weight_error: Floats
+    bias: Floats
+    bias_error: Floats
+
+
+def _rows(layer: Layer) -> _Rows:
+    if is_dense(layer):
+        read, error = np.arange(layer.first_read, layer.start), layer.coefficient_error + layer.runtime_error
+        return _Rows(
+            lengths=np.full(layer.size, len(read)),
+            columns=np.tile(read, layer.size),
+            weights=layer.coefficients[:, :-1].ravel(),
+            weight_error=error[:, :-1].ravel(),
+            bias=layer.coefficients[:, -1],
+            bias_error=error[:, -1],
+        )
+    rows = rows_of(layer)
+    return _Rows(
+        lengths=np.diff(rows.starts),
+        columns=rows.variables,
+        weights=rows.weights,
+        weight_error=rows.weight_error + rows.weight_runtime_error,
+        bias=rows.bias,
+        bias_error=rows.bias_error + rows.bias_runtime_error,
+    )
 
 
 def arrays_of(statement: Statement) -> StatementArrays:
     statement.require_only(KNOWN_ACTIVATIONS)
     inputs, layers = statement.layers.inputs, [*statement.layers.hidden, statement.layers.output]
-    sizes, zeros = [inputs, *(layer.size for layer in layers)], np.zeros(inputs)
-    widths = np.repeat([0, *(layer.start - layer.first_read for layer in layers)], sizes)
-    errors = [layer.coefficient_error + layer.runtime_error for layer in layers]
-    if not all(np.all(array < MAX_MAGNITUDE) for array in (*errors, statement.domain.max_abs)):
+    rows, zeros = _Rows(*map(np.concatenate, zip(*map(_rows, layers), strict=True))), np.zeros(inputs)
+    if not all(
+        np.all(x < MAX_MAGNITUDE) for x in (rows.weight_error, rows.bias_error, statement.domain.max_abs)
+    ):
         raise RejectedError("the query's numbers are too large to check")
     discrete = statement.domain.discrete
     values = [(j, float_below(value), float_above(value)) for j in sorted(discrete) for value in discrete[j]]
@@ -118,14 +175,15 @@ def arrays_of(statement: Statement) -> StatementArrays:
         inputs=inputs,
         first_layer_end=inputs + layers[0].size,
         first_atom=statement.layers.output.start,
-        activation=np.concatenate([np.full(inputs, Activation.IDENTITY), *(x.activations for x in layers)]),
+        activation=np.concatenate([np.full(inputs, IDENTITY), *(layer.activations for layer in layers)]),
         roundoff=np.concatenate([zeros, *(layer.roundoff for layer in layers)]),
-        first_read=np.repeat([0, *(layer.first_read for layer in layers)], sizes),
-        row_start=np.concatenate([[0], np.cumsum(widths)]),
-        weights=np.concatenate([layer.coefficients[:, :-1].ravel() for layer in layers]),
-        bias=np.concatenate([zeros, *(layer.coefficients[:, -1] for layer in layers)]),
-        weight_error=np.concatenate([error[:, :-1].ravel() for error in errors]),
-        bias_error=np.concatenate([zeros, *(error[:, -1] for error in errors)]),
+        partner=np.concatenate([np.full(inputs, -1), *(layer.partners for layer in layers)]),
+        row_start=np.concatenate([np.zeros(inputs + 1, np.int64), np.cumsum(rows.lengths)]),
+        columns=rows.columns.astype(np.uint32),
+        weights=rows.weights,
+        bias=np.concatenate([zeros, rows.bias]),
+        weight_error=rows.weight_error,
+        bias_error=np.concatenate([zeros, rows.bias_error]),
         discrete_values=np.array(values, np.float64).reshape(-1, 3),
     )
 
@@ -146,8 +204,10 @@ def blank_facts(statement: Statement) -> Facts:
     """Allocates the facts, for the caller to fill."""
     domain, output = statement.domain, statement.layers.output
     variables, width = output.start + output.size, domain.size + 1
+    has_products = any(PRODUCT in layer.activations for layer in statement.layers.hidden)
     shapes = dict.fromkeys(Facts._fields[1:], (variables,)) | {
         "empty": (1,),
+        "partner_slopes": (variables if has_products else 0, 2),
         "cuts": (len(domain.halfspaces) + SPARE_CUTS, width),
         "atom_rows": (output.size, width),
         "is_false": (output.size + len(statement.gates.is_and),),
@@ -161,7 +221,7 @@ def blank_facts(statement: Statement) -> Facts:
 def root_facts(statement: Statement) -> Facts:
     """Returns facts that hold the domain, and nothing about the network."""
     domain, facts = statement.domain, blank_facts(statement)
-    facts.low[:] = facts.lower_intercept[:] = -np.inf
+    facts.low[:] = facts.exceeds[:] = facts.lower_intercept[:] = -np.inf
     facts.high[:] = facts.upper_intercept[:] = np.inf
     facts.error[:] = facts.magnitude[:] = facts.atom_rows[:, -1] = np.inf
     facts.low[: domain.size], facts.high[: domain.size] = domain.outer_box
@@ -172,18 +232,21 @@ def root_facts(statement: Statement) -> Facts:
 
 def workspace_for(facts: Facts, most_waiting: int) -> CheckerWorkspace:
     variables, wires, inputs = len(facts.low), len(facts.is_false), len(facts.radii)
+    blocks = variables // BLOCK + 1
     return CheckerWorkspace(
         waiting_facts=np.empty((most_waiting, len(facts.buffer))),
-        waiting_splits=np.empty((most_waiting, 3)),
+        waiting_splits=np.empty((most_waiting, 4)),
         start_coefficients=aligned_zeros(variables, LANES),
         split_multipliers=np.zeros(variables),
-        coefficients=aligned_zeros(variables, LANES),
+        coefficients=aligned_zeros(blocks * BLOCK, LANES),
+        is_reached=np.zeros(blocks, bool),
         constants=np.zeros(LANES),
         masses=np.zeros(LANES),
         rows=np.zeros((LANES, inputs + 1)),
         row_bounds=np.zeros(LANES),
         is_multivariate=np.zeros(LANES, bool),
-        untuned_slopes=np.zeros(variables),
+        tuned=np.zeros(variables + 1, np.int64),
+        untuned_lines=np.zeros((variables, 6)),
         neurons=np.zeros(variables + MAX_GROUP_SIZE, np.int64),
         value_lows=np.zeros(variables),
         value_highs=np.zeros(variables),
@@ -192,6 +255,7 @@ def workspace_for(facts: Facts, most_waiting: int) -> CheckerWorkspace:
         input_slopes=aligned_zeros(inputs, LANES),
         tilt_shares=aligned_zeros(inputs, LANES),
         tilted_slopes=aligned_zeros(inputs, LANES),
-        rest=np.zeros(variables + 2),
+        rest=np.zeros(variables + 3),
         member_coefficients=np.zeros(MAX_GROUP_SIZE),
+        hinges=np.zeros((variables, 3)),
     )

@@ -20,10 +20,20 @@ from verifier.core.certificate.compiled.facts import (
     root_facts,
     workspace_for,
 )
-from verifier.core.certificate.compiled.steps import BYTE, FLOOR, LEAVES, NUMBER, PENDING, PROOFS, STEP_START
+from verifier.core.certificate.compiled.operands import (
+    BYTE,
+    FLOOR,
+    LEAVES,
+    NUMBER,
+    PENDING,
+    PROOFS,
+    STEP_START,
+    ProofCursor,
+)
 from verifier.core.certificate.format import MAX_PENDING, Certificate, RejectedError
 from verifier.core.certificate.results import PROGRESS_TASK, Rechecked, UnfinishedError, describe_fault
 from verifier.core.certificate.statement import Statement
+from verifier.runtime import memory
 from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
@@ -104,7 +114,7 @@ class CheckerJob:
 
     def root_task(self) -> CheckerTask:
         position, facts = np.zeros(FLOOR + 1, np.int64), root_facts(self.statement).buffer
-        return CheckerTask(0, position, facts, np.zeros((0, len(facts))), np.zeros((0, 3)))
+        return CheckerTask(0, position, facts, np.zeros((0, len(facts))), np.zeros((0, 4)))
 
     def new_worker(self, budget: Budget) -> "_CheckerWorker":
         return _CheckerWorker(self)
@@ -117,8 +127,8 @@ class _CheckerWorker:
     def __init__(self, job: CheckerJob) -> None:
         self._job, (self._arrays, words, numbers) = job, job.arrays
         self._facts, self._position = blank_facts(job.statement), np.zeros(FLOOR + 1, np.int64)
-        self._cursor = steps.ProofCursor(steps=words, numbers=numbers, position=self._position)
-        self._work = workspace_for(self._facts, min(len(words), MAX_PENDING))
+        self._cursor = ProofCursor(steps=words, numbers=numbers, position=self._position)
+        self._work = workspace_for(self._facts, 1)
         self._steps_per_turn = _WEIGHTS_PER_TURN // (len(self._arrays.weights) + len(self._facts.buffer)) + 1
         self._exact_steps: Iterator[None] | None = None
         self.is_idle = True
@@ -128,10 +138,20 @@ class _CheckerWorker:
         return ExactStatement(self._job.statement)
 
     def start_task(self, task: CheckerTask) -> None:
+        self._make_room(int(task.position[PENDING]))
         work, waiting = self._work, slice(task.position[FLOOR], task.position[PENDING])
         self._position[:], self._facts.buffer[:] = task.position, task.facts
         work.waiting_facts[waiting], work.waiting_splits[waiting] = task.waiting_facts, task.waiting_splits
         self._exact_steps, self.is_idle = None, False
+
+    def _make_room(self, branches: int) -> None:
+        """Lets this many branches wait. Room is made as it is needed, since each holds all the facts."""
+        work, size = self._work, min(2 * branches, MAX_PENDING)
+        if branches > (before := len(work.waiting_facts)):
+            memory.require(size * self._facts.buffer.nbytes, "the branches of a proof")
+            facts, splits = np.empty((size, len(self._facts.buffer))), np.empty((size, 4))
+            facts[:before], splits[:before] = work.waiting_facts, work.waiting_splits
+            self._work = work._replace(waiting_facts=facts, waiting_splits=splits)
 
     def remaining(self) -> list[CheckerTask]:
         position, work = self._position.copy(), self._work
@@ -173,7 +193,9 @@ class _CheckerWorker:
                 facts.empty[0], self._exact_steps = 1, None
             return False
         status = steps.run_steps(self._cursor, self._arrays, gates, facts, self._work, self._steps_per_turn)
-        if status == steps.NEEDS_EXACT:
+        if status == steps.NEEDS_ROOM:
+            self._make_room(len(self._work.waiting_facts) + 1)
+        elif status == steps.NEEDS_EXACT:
             if (count := self._position[PROOFS]) > len(proofs):
                 raise RejectedError("an exact proof is missing")
             self._exact_steps = check_exactly(self._exact_statement, proofs[count - 1], facts)

@@ -2,8 +2,8 @@
 
 import math
 
-from verifier.core.certificate.compiled.bounds import tighten
 from verifier.core.certificate.compiled.facts import Facts, StatementArrays
+from verifier.core.certificate.compiled.relaxation import tighten
 from verifier.core.certificate.compiled.rows import clip, copy
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import routine

@@ -6,8 +6,8 @@ back, each together with a share of the rest. A ReLU is 0 or z, so a group's par
 its patterns. This form of the bound is our own.
 """
 
-from verifier.core.certificate.compiled.bounds import RELU, back_substitute, write_rows
-from verifier.core.certificate.compiled.facts import CheckerWorkspace, Facts, StatementArrays
+from verifier.core.certificate.compiled.bounds import back_substitute, clear_coefficients, write_rows
+from verifier.core.certificate.compiled.facts import BLOCK, RELU, CheckerWorkspace, Facts, StatementArrays
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, splat, store
 from verifier.runtime.arrays import Indices
@@ -18,10 +18,9 @@ def back_substitute_partly(
     arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, atom: int, first: int
 ) -> None:
     """Back-substitutes the atom through the neurons from `first` on, and leaves the result in `work.rest`."""
-    for i in range(atom + 1):
-        store(work.coefficients, i * LANES, splat(0.0))
-    work.start_coefficients[atom, 0] = 1.0
-    back_substitute(arrays, facts, work, atom, first, 1.0)
+    clear_coefficients(work)
+    work.start_coefficients[atom, 0], work.is_reached[atom // BLOCK] = 1.0, True
+    work.rest[-3] = back_substitute(arrays, facts, work, atom, first, 1.0)
     work.start_coefficients[atom, 0] = 0.0
     for i in range(atom):
         work.rest[i] = work.coefficients[i, 0]
@@ -66,11 +65,12 @@ def rows_of_patterns(
                 work.start_coefficients[i, lane] = coefficient * (is_active - facts.upper_slope[i])
     for i in range(last + 1):
         store(work.coefficients, i * LANES, splat(share * rest[i] if i < first else 0.0))
-    back_substitute(arrays, facts, work, last, arrays.inputs, share)
+        work.is_reached[i // BLOCK] = True
+    terms = int(rest[-3]) + back_substitute(arrays, facts, work, last, arrays.inputs, share)
     for i in group:
         store(work.start_coefficients, i * LANES, splat(0.0))
     for lane in range(LANES):
         work.constants[lane] += constant
         work.masses[lane] += mass
-    write_rows(arrays, work, LANES, len(arrays.activation) + 2 * len(group) + 16)
+    write_rows(arrays, work, LANES, terms + 2 * len(group) + 18)
     return int(last)

@@ -6,19 +6,28 @@ coefficient c is positive. For any g at all, `g @ d` and the most that `relu(z) 
 on the box can stand in for the intercept. So nothing rests on how g is chosen.
 """
 
-from verifier.core.certificate.compiled.bounds import RELU
-from verifier.core.certificate.compiled.facts import CheckerWorkspace, Facts, StatementArrays
+import numpy as np
+from numpy.typing import NDArray
+
+from verifier.core.certificate.compiled.facts import BLOCK, RELU, CheckerWorkspace, Facts, StatementArrays
 from verifier.core.certificate.compiled.rows import rounding_bound, up
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, larger, load, smaller, splat, store, where_above
+from verifier.runtime.arrays import Floats
 
 _NOT_ZERO = 1e-300
 """Keeps the choice of g from dividing by zero."""
 
 
 @inline
-def _is_unstable_relu(arrays: StatementArrays, facts: Facts, i: int) -> bool:
-    return bool(arrays.activation[i] == RELU and 0 < facts.upper_slope[i] < 1)
+def _can_tilt(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, i: int) -> bool:
+    return bool(work.is_reached[i // BLOCK] and arrays.activation[i] == RELU and 0 < facts.upper_slope[i] < 1)
+
+
+@inline
+def _entries(arrays: StatementArrays, i: int) -> tuple[NDArray[np.uint32], Floats]:
+    first, end = arrays.row_start[i], arrays.row_start[i + 1]
+    return arrays.columns[first:end], arrays.weights[first:end]
 
 
 @routine
@@ -28,11 +37,13 @@ def _choose_shares(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace
     for j in range(arrays.inputs):
         store(shares, j * LANES, splat(_NOT_ZERO))
     for i in range(arrays.inputs, end):
-        if _is_unstable_relu(arrays, facts, i):
-            slope, at = facts.upper_slope[i], arrays.row_start[i] - arrays.first_read[i]
+        if _can_tilt(arrays, facts, work, i):
+            slope = facts.upper_slope[i]
             offer = larger(load(work.coefficients, i * LANES), zero) * splat(min(slope, 1 - slope))
-            for j in range(arrays.first_read[i], arrays.inputs):
-                store(shares, j * LANES, load(shares, j * LANES) + offer * splat(abs(arrays.weights[at + j])))
+            columns, weights = _entries(arrays, i)
+            for k in range(len(columns)):
+                at = int(columns[k]) * LANES
+                store(shares, at, load(shares, at) + offer * splat(abs(weights[k])))
     for j in range(arrays.inputs):
         share = load(slopes, j * LANES) / load(shares, j * LANES)
         store(shares, j * LANES, larger(smaller(share, splat(1.0)), splat(-1.0)))
@@ -61,15 +72,16 @@ def multivariate_maxima(arrays: StatementArrays, facts: Facts, work: CheckerWork
         mass = mass + abs(load(slopes, j * LANES)) * splat(abs(middles[j]) + radii[j])
     _choose_shares(arrays, facts, work, end)
     for i in range(inputs, end):
-        if not _is_unstable_relu(arrays, facts, i):
+        if not _can_tilt(arrays, facts, work, i):
             continue
         slope, intercept = splat(facts.upper_slope[i]), facts.upper_intercept[i]
-        at, centre = arrays.row_start[i] - arrays.first_read[i], arrays.bias[i]
+        (columns, weights), centre = _entries(arrays, i), arrays.bias[i]
         both = difference = zero
-        for j in range(arrays.first_read[i], inputs):
-            term = load(shares, j * LANES) * splat(arrays.weights[at + j] * facts.radii[j])
+        for k in range(len(columns)):
+            j = int(columns[k])
+            term = load(shares, j * LANES) * splat(weights[k] * facts.radii[j])
             both, difference = both + abs(term), difference + term
-            centre += arrays.weights[at + j] * middles[j]
+            centre += weights[k] * middles[j]
         along = larger(both + difference, splat(_NOT_ZERO))
         across = larger(both - difference, splat(_NOT_ZERO))
         amount = smaller(along * slope, across * (one - slope))
@@ -77,8 +89,9 @@ def multivariate_maxima(arrays: StatementArrays, facts: Facts, work: CheckerWork
         # The ReLU less `slope * z` is the larger of `(1 - slope) * z` and `-slope * z`.
         on, off = (one - slope) * splat(centre + facts.error[i]), slope * splat(facts.error[i] - centre)
         factor, size = larger(load(work.coefficients, i * LANES), zero), zero
-        for j in range(arrays.first_read[i], inputs):
-            weight, share, radius = splat(arrays.weights[at + j]), load(shares, j * LANES), splat(radii[j])
+        for k in range(len(columns)):
+            j = int(columns[k])
+            weight, share, radius = splat(weights[k]), load(shares, j * LANES), splat(radii[j])
             tilt = -share * abs(weight) * where_above(share * weight, zero, first, second)
             on = on + abs((one - slope) * weight - tilt) * radius
             off = off + abs(slope * weight + tilt) * radius

@@ -1,71 +1,43 @@
-"""Lines above and below a smooth activation, from the compiled checker's own formulas for each one."""
+"""Lines above and below a smooth activation, checked on each piece where it is convex or concave.
+
+The *gap* is `sign * (f(x) - slope * x)`. A line's intercept is the gap's maximum, with all errors added.
+"""
 
 import math
 
-from verifier.core.certificate.compiled.rows import rounding_bound
-from verifier.core.certificate.format import RejectedError
-from verifier.core.network.activations import GROWTH, QUADRATIC, Activation, runtime_error
+import numpy as np
+
+from verifier.core.certificate.compiled.formulas import WAVES, piece_from, value_and_derivative
+from verifier.core.certificate.compiled.rows import rounding_bound, up
+from verifier.core.network.activations import GROWTH, QUADRATIC, RELATIVE, Activation, runtime_error
 from verifier.jit.decorators import inline, routine
 
 _ROUNDINGS = 100
 """Soundness: our formulas lose fewer, relative to 1 + |x|, if the C library is good to a few last places."""
-_FLAT_BEYOND = 300.0
-"""Soundness: past this, `cosh(x) ** -2` is below 1e-260, which `_ROUNDINGS` covers."""
+_RELATIVE_ROUNDINGS = 14
+"""Soundness: likewise under RELATIVE growth, but relative to the value or the derivative itself."""
+_LARGEST_VALUE = 1e150
+"""Soundness: with values below this, no sum or product here overflows."""
+_LARGEST_ANGLE = 2.0**40
+"""Soundness: up to here, floats place a wave's inflection points to within 0.001."""
+_OVER_A_PERIOD = 7.0
+_RANGE = np.array([Activation(code).traits.range for code in range(len(Activation))], np.float64)
 # Tuning: no verdict's soundness depends on these.
-_HALVINGS = 40
+_HALVINGS, _RELATIVE_HALVINGS = 40, 600
+"""A steep function may peak hundreds of binary orders of magnitude below the end of its range."""
 
 _runtime_error = inline(runtime_error)
 
 
 @inline
-def _tanh(x: float) -> tuple[float, float]:
-    return math.tanh(x), 1 / math.cosh(min(abs(x), _FLAT_BEYOND)) ** 2
-
-
-@routine
-def value_and_derivative(activation: int, x: float) -> tuple[float, float]:
-    if activation == Activation.TANH:
-        return _tanh(x)
-    if activation == Activation.SQUARE:
-        return x * x, 2 * x
-    if activation == Activation.ELU:
-        return (x, 1.0) if x > 0 else (math.expm1(x), math.exp(x))
-    if activation == Activation.ERF:
-        return math.erf(x), math.exp(-x * x) * 2 / math.sqrt(math.pi)
-    if activation == Activation.GELU:
-        gate, gate_slope = math.erfc(-x / math.sqrt(2.0)) / 2, math.exp(-x * x / 2) / math.sqrt(2 * math.pi)
-    elif activation == Activation.GELU_TANH:
-        near, scale = min(max(x, -_FLAT_BEYOND), _FLAT_BEYOND), math.sqrt(2 / math.pi)
-        value, slope = _tanh(scale * (near + 0.044715 * near**3))
-        gate, gate_slope = (1 + value) / 2, slope / 2 * scale * (1 + 0.134145 * near**2)
-    else:
-        value, slope = _tanh(x / 2)
-        gate, gate_slope = (1 + value) / 2, slope / 4
-    if activation == Activation.SIGMOID:
-        return gate, gate_slope
-    if activation == Activation.SOFTPLUS:
-        return max(x, 0.0) + math.log1p(math.exp(-abs(x))), gate
-    if activation in (Activation.SWISH, Activation.GELU, Activation.GELU_TANH):
-        return x * gate, gate + x * gate_slope
-    raise RejectedError("the checker has no formula for an activation")
-
-
-@inline
-def convex_between(activation: int) -> tuple[float, float]:
-    """Returns two points between which the activation is convex. On either side it is concave."""
-    if activation == Activation.SWISH:
-        return -2.3993572805154675, 2.3993572805154675
-    if activation == Activation.GELU:
-        return -math.sqrt(2.0), math.sqrt(2.0)
-    if activation == Activation.GELU_TANH:
-        return -1.4185040087908283, 1.4185040087908283
-    return -math.inf, 0.0 if activation in (Activation.TANH, Activation.SIGMOID, Activation.ERF) else math.inf
-
-
-@inline
-def _gap(activation: int, sign: float, slope: float, x: float) -> tuple[float, float]:
+def _gap(activation: int, sign: float, slope: float, x: float) -> tuple[float, float, float, float]:
+    """Returns the gap, its derivative, and the errors of both that `intercept` does not allow for."""
     value, derivative = value_and_derivative(activation, x)
-    return sign * (value - slope * x), sign * (derivative - slope)
+    gap_error = rise_error = 0.0
+    if GROWTH[activation] == RELATIVE:
+        gap_error = rounding_bound(abs(value) + abs(slope * x), _RELATIVE_ROUNDINGS)
+        rise_error = rounding_bound(abs(derivative) + abs(slope), _RELATIVE_ROUNDINGS)
+    return sign * (value - slope * x), sign * (derivative - slope), gap_error, rise_error
 
 
 @routine
@@ -74,31 +46,62 @@ def _concave_peak(
 ) -> float:
     """Bounds a concave gap. It lies below each tangent, and peaks on the side to which the tangent rises."""
     peak = math.inf
-    for attempt in range(2 + _HALVINGS):
+    for attempt in range(2 + (_RELATIVE_HALVINGS if GROWTH[activation] == RELATIVE else _HALVINGS)):
         x = start if attempt == 0 else end if attempt == 1 else (start + end) / 2
-        gap, rise = _gap(activation, sign, slope, x)
-        further = rise * ((end if rise > 0 else start) - x)
-        peak = min(peak, gap + further)
-        if further <= enough:
+        gap, rise, gap_error, rise_error = _gap(activation, sign, slope, x)
+        if abs(rise) < rise_error:  # It may rise to either side.
+            return min(peak, gap + gap_error + 2 * rise_error * max(end - x, x - start))
+        further = (abs(rise) + rise_error) * (end - x if rise > 0 else x - start)
+        peak = min(peak, gap + gap_error + further)
+        if further <= enough + gap_error:
             break
         start, end = (x, end) if rise > 0 else (start, x)
     return peak
 
 
+@inline
+def _largest_gap(activation: int, sign: float, slope: float, low: float, high: float, enough: float) -> float:
+    if activation in WAVES:
+        if max(-low, high) > _LARGEST_ANGLE:
+            return 1 + max(-sign * slope * low, -sign * slope * high)
+        # One period on, the gap is the same but for the line. So it peaks within a period of one end.
+        if sign * slope > 0:
+            high = min(high, low + _OVER_A_PERIOD)
+        else:
+            low = max(low, high - _OVER_A_PERIOD)
+    peak, start = -math.inf, low
+    while True:
+        curvature, end = piece_from(activation, start)
+        end = min(end, high)
+        if sign * curvature < 0 and start < end:
+            peak = max(peak, _concave_peak(activation, sign, slope, start, end, enough))
+        else:
+            for x in (start, end):
+                gap, _, gap_error, _ = _gap(activation, sign, slope, x)
+                peak = max(peak, gap + gap_error)
+        if not end < high:
+            return peak
+        start = end
+
+
 @routine
 def intercept(activation: int, roundoff: float, sign: float, slope: float, low: float, high: float) -> float:
     """Returns the intercept that puts a line above the deployed activation on `low..high`; below for -1."""
-    size = max(-low, high)
+    size, formula_error = max(-low, high), 0.0
     if not abs(slope) * size < 1e300:
         return sign * math.inf
-    left, right = convex_between(activation)
-    formula_error = rounding_bound(size * size if GROWTH[activation] == QUADRATIC else 1 + size, _ROUNDINGS)
-    peak = -math.inf
-    for first, last, curvature in ((-math.inf, left, -1.0), (left, right, 1.0), (right, math.inf, -1.0)):
-        start, end = max(first, low), min(last, high)
-        if start <= end and sign * curvature > 0:
-            peak = max(peak, _gap(activation, sign, slope, start)[0], _gap(activation, sign, slope, end)[0])
-        elif start <= end:
-            peak = max(peak, _concave_peak(activation, sign, slope, start, end, formula_error / 16))
+    if GROWTH[activation] == RELATIVE:
+        for x in (low, high):
+            if not abs(value_and_derivative(activation, x)[0]) < _LARGEST_VALUE:
+                return sign * math.inf
+    else:
+        formula_error = rounding_bound(
+            size * size if GROWTH[activation] == QUADRATIC else 1 + size, _ROUNDINGS
+        )
+    peak = _largest_gap(activation, sign, slope, low, high, formula_error / 16)
     model_error = _runtime_error(activation, roundoff, size)
-    return sign * (peak + model_error + formula_error + rounding_bound(abs(slope) * size + model_error, 8))
+    most = peak + model_error + formula_error + rounding_bound(abs(slope) * size + model_error, 8)
+    limit = sign * _RANGE[activation, 1 if sign > 0 else 0]
+    if slope == 0 and limit < math.inf:
+        most = min(most, up(limit + model_error) if model_error else limit)
+    return float(sign * most)

@@ -5,22 +5,21 @@ the leaves have covered the domain. In an empty branch there is nothing to prove
 """
 
 import math
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from verifier.core.certificate import codes
-from verifier.core.certificate.compiled.bounds import (
+from verifier.core.certificate.compiled.bounds import rows_above
+from verifier.core.certificate.compiled.facts import (
+    CEIL,
     RELU,
     STEP,
-    relax,
-    relax_plainly,
-    rows_above,
-    run_intervals,
-    tighten,
+    CheckerWorkspace,
+    Facts,
+    StatementArrays,
 )
-from verifier.core.certificate.compiled.facts import CheckerWorkspace, Facts, StatementArrays
+from verifier.core.certificate.compiled.intervals import run_intervals, run_layer_intervals
 from verifier.core.certificate.compiled.logic import is_required, keep_values, narrow
 from verifier.core.certificate.compiled.multi_neuron import (
     add_to_group,
@@ -28,64 +27,37 @@ from verifier.core.certificate.compiled.multi_neuron import (
     rows_of_patterns,
 )
 from verifier.core.certificate.compiled.multivariate import multivariate_maxima
+from verifier.core.certificate.compiled.operands import (
+    BYTE,
+    FLOOR,
+    LEAVES,
+    PENDING,
+    PROOFS,
+    STEP_START,
+    ProofCursor,
+    read_number,
+    read_slopes,
+    read_variables,
+    read_word,
+)
+from verifier.core.certificate.compiled.relaxation import (
+    relax,
+    relax_plainly,
+    restore_lines,
+    save_lines,
+    tighten,
+)
 from verifier.core.certificate.compiled.rows import add_multiple, clip, copy, maximum, up
-from verifier.core.certificate.format import RejectedError
-from verifier.core.network.activations import IS_SMOOTH
+from verifier.core.certificate.compiled.univariate import bound_univariate
+from verifier.core.certificate.format import MAX_PENDING, RejectedError
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import inline, kernel, routine
 from verifier.jit.simd import LANES
 from verifier.runtime.arrays import Floats, Indices
 
-BYTE, NUMBER, STEP_START, PENDING, LEAVES, PROOFS, FLOOR = range(7)
-PAUSED, NEEDS_EXACT, DONE = range(3)
+PAUSED, NEEDS_EXACT, NEEDS_ROOM, DONE = range(4)
 _ONE_ROW = cast(int, np.int64(1))
 """A plain 1 would have a routine compiled once more."""
-_JUST_ABOVE_ZERO = math.ulp(0.0)
-"""Soundness: marks a step as on. Nothing computes with it, and only a `high` of 0 or less contradicts it."""
-
-
-class ProofCursor(NamedTuple):
-    steps: NDArray[np.uint8]
-    numbers: Floats
-    position: Indices
-    """The next `BYTE` and `NUMBER`, the current `STEP_START`, branches `PENDING`, `LEAVES` closed, and
-    exact `PROOFS` called for. The first `FLOOR` pending branches belong to other tasks.
-    """
-
-
-@inline
-def _word(cursor: ProofCursor, limit: int) -> int:
-    """Reads an unsigned LEB128 integer, which must be below the limit."""
-    at = cursor.position[BYTE]
-    if at < len(cursor.steps) and cursor.steps[at] < min(limit, 128):
-        cursor.position[BYTE] = at + 1
-        return int(cursor.steps[at])
-    return _long_word(cursor, limit)
-
-
-@routine
-def _long_word(cursor: ProofCursor, limit: int) -> int:
-    word = 0
-    for shift in range(0, 35, 7):
-        if cursor.position[BYTE] == len(cursor.steps):
-            raise RejectedError("the steps end before the leaves cover the domain")
-        byte = int(cursor.steps[cursor.position[BYTE]])
-        cursor.position[BYTE] += 1
-        word += byte % 128 * (1 << shift)
-        if byte < 128:
-            if word < limit:
-                return word
-            break
-    raise RejectedError("a step or its operand is out of range")
-
-
-@inline
-def _number(cursor: ProofCursor) -> float:
-    at = cursor.position[NUMBER]
-    if at == len(cursor.numbers) or not math.isfinite(cursor.numbers[at]):
-        raise RejectedError("a number is missing or not finite")
-    cursor.position[NUMBER] += 1
-    return float(cursor.numbers[at])
 
 
 @inline
@@ -93,12 +65,12 @@ def _add_terms(cursor: ProofCursor, facts: Facts, row: Floats) -> bool:
     """Adds multiples of cuts to the row, which can only raise it. True asks for a multivariate bound."""
     width = len(row)
     while True:
-        term = _word(cursor, len(facts.cuts) * width + 2)
+        term = read_word(cursor, len(facts.cuts) * width + 2)
         if term == 0 or term > len(facts.cuts) * width:
             return term > 0
         cut, j = facts.cuts[(term - 1) // width], (term - 1) % width
         if j == width - 1:
-            multiple = _number(cursor)
+            multiple = read_number(cursor)
             if multiple < 0:
                 raise RejectedError("a cut has a negative multiple")
         else:
@@ -126,11 +98,8 @@ def _bound_rows(
 
 @routine
 def _bound_neurons(
-    cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace
+    cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, neurons: Indices
 ) -> None:
-    neurons, i = work.neurons[: _word(cursor, arrays.first_atom - arrays.inputs + 1)], arrays.inputs - 1
-    for k in range(len(neurons)):
-        i = neurons[k] = i + 1 + _word(cursor, arrays.first_atom - i - 1)
     for first in range(0, len(neurons), LANES // 2):
         batch = neurons[first : first + LANES // 2]
         if not facts.empty[0]:
@@ -138,16 +107,27 @@ def _bound_neurons(
         _bound_rows(cursor, arrays, facts, work, 2 * len(batch), batch[len(batch) - 1])
         for k in range(len(batch)):
             tighten(facts, batch[k], -work.row_bounds[2 * k + 1], work.row_bounds[2 * k])
-    for i in neurons:
-        upper = lower = 0.0
-        if arrays.activation[i] == RELU:
-            upper = _word(cursor, codes.UPPER_SLOPE_SCALE + 1) / codes.UPPER_SLOPE_SCALE
-            lower = 1.0 if upper > 0.5 else 0.0
-        elif IS_SMOOTH[arrays.activation[i]]:
-            upper = _number(cursor)
-            lower = _number(cursor)
+
+
+@routine
+def _bound_and_relax(
+    cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, rule: int
+) -> None:
+    """Reads a list of variables, tightens their bounds as the rule says, and then draws their lines."""
+    end = len(facts.low) if rule == codes.UNIVARIATE else arrays.first_atom
+    variables = work.neurons[: read_variables(cursor, arrays.inputs, end, work.neurons)]
+    if rule == codes.NEURONS:
+        _bound_neurons(cursor, arrays, facts, work, variables)
+    elif rule == codes.UNIVARIATE:
+        for i in variables:
+            if not facts.empty[0]:
+                bound_univariate(arrays, facts, work, i)
+            if i >= arrays.first_atom and facts.high[i] < 0:
+                facts.is_false[i - arrays.first_atom] = 1
+    for i in variables:
+        slopes = read_slopes(cursor, arrays.activation[i])
         if not facts.empty[0]:
-            relax(arrays, facts, i, upper, lower)
+            relax(arrays, facts, i, slopes)
 
 
 @inline
@@ -162,16 +142,16 @@ def _multi_neuron_bound(
     cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, atom: int
 ) -> float:
     """Bounds the atom by the sum of the groups' worst patterns, since the groups' shares add up to 1."""
-    first = arrays.inputs + _word(cursor, arrays.first_atom - arrays.inputs)
+    first = arrays.inputs + read_word(cursor, arrays.first_atom - arrays.inputs)
     if not facts.empty[0]:
         back_substitute_partly(arrays, facts, work, atom, first)
     total, left, last = 0.0, codes.GROUP_PARTS, 0
     while left:
-        parts = 1 + _word(cursor, left)
+        parts = 1 + read_word(cursor, left)
         share = parts / codes.GROUP_PARTS
-        group, worst = work.neurons[: _word(cursor, codes.MAX_GROUP_SIZE + 1)], -math.inf
+        group, worst = work.neurons[: read_word(cursor, codes.MAX_GROUP_SIZE + 1)], -math.inf
         for position in range(len(group)):
-            add_to_group(arrays, work, position, first + _word(cursor, arrays.first_atom - first))
+            add_to_group(arrays, work, position, first + read_word(cursor, arrays.first_atom - first))
         for pattern in range(0, 1 << len(group), LANES):
             if not facts.empty[0]:
                 last = rows_of_patterns(arrays, facts, work, group, first, share, pattern)
@@ -183,75 +163,99 @@ def _multi_neuron_bound(
 
 
 @routine
+def _tune(cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace) -> float:
+    """Reads and applies a tuning. Returns at least the constant that its multipliers add to the sum."""
+    i, constant = arrays.inputs - 1, 0.0
+    while True:
+        gap = read_word(cursor, arrays.first_atom - i)
+        if gap == 0:
+            return constant
+        i += gap
+        save_lines(arrays, facts, i, work.untuned_lines[work.tuned[0]])
+        work.tuned[0] += 1
+        work.tuned[work.tuned[0]] = i
+        choice = read_word(cursor, codes.BOUND_MULTIPLIER + 1)
+        if choice == codes.NEW_SLOPES:
+            slopes = read_slopes(cursor, arrays.activation[i])
+            if not facts.empty[0]:
+                relax(arrays, facts, i, slopes)
+        elif choice == codes.BOUND_MULTIPLIER:
+            multiplier = work.split_multipliers[i] = read_number(cursor)
+            constant = up(constant + up(-multiplier * (facts.low[i] if multiplier > 0 else facts.high[i])))
+        elif choice == codes.SPLIT_MULTIPLIER:
+            multiplier = work.split_multipliers[i] = read_number(cursor)
+            if not (facts.low[i] >= 0 if multiplier > 0 else facts.high[i] <= 0) and not facts.empty[0]:
+                raise RejectedError("a multiple of a pre-activation is added whose sign is not known")
+        elif arrays.activation[i] == RELU:
+            facts.lower_slope[i] = choice / codes.LOWER_SLOPE_SCALE
+        else:
+            raise RejectedError("a slope is chosen for a neuron that is not a ReLU")
+
+
+@inline
+def _plus(bound: float, constant: float) -> float:
+    """Adds, and errs upwards."""
+    return up(bound + constant) if constant != 0 else bound
+
+
+@routine
 def _bound_atom(
     cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, is_multi_neuron: bool
 ) -> None:
     """Reads a tuning, which holds for this proof step alone, and bounds the atom under it."""
-    atom, i = _word(cursor, len(facts.atom_rows)), arrays.inputs - 1
-    while True:
-        gap = _word(cursor, arrays.first_atom - i)
-        if gap == 0:
-            break
-        if i < arrays.inputs:
-            copy(facts.lower_slope, work.untuned_slopes)
-        i += gap
-        choice = _word(cursor, codes.SPLIT_MULTIPLIER + 1)
-        if choice != codes.SPLIT_MULTIPLIER:
-            if arrays.activation[i] != RELU:
-                raise RejectedError("a slope is chosen for a neuron that is not a ReLU")
-            facts.lower_slope[i] = choice / codes.LOWER_SLOPE_SCALE
-        else:
-            multiplier = work.split_multipliers[i] = _number(cursor)
-            if not (facts.low[i] >= 0 if multiplier > 0 else facts.high[i] <= 0) and not facts.empty[0]:
-                raise RejectedError("a multiple of a pre-activation is added whose sign is not known")
-    variable = arrays.first_atom + atom
+    atom = read_word(cursor, len(facts.atom_rows))
+    variable, constant = arrays.first_atom + atom, _tune(cursor, arrays, facts, work)
     if is_multi_neuron:
-        most = _multi_neuron_bound(cursor, arrays, facts, work, variable)
+        most = _plus(_multi_neuron_bound(cursor, arrays, facts, work, variable), constant)
     else:
         _rows_above_one(arrays, facts, work, variable)
+        work.rows[0, arrays.inputs] = _plus(work.rows[0, arrays.inputs], constant)
         copy(work.rows[0], facts.atom_rows[atom])
         _bound_rows(cursor, arrays, facts, work, _ONE_ROW, variable)
         most = work.row_bounds[0]
-    for neuron in range(arrays.inputs, i + 1):
-        facts.lower_slope[neuron], work.split_multipliers[neuron] = work.untuned_slopes[neuron], 0.0
+    for k in range(work.tuned[0]):
+        restore_lines(arrays, facts, work.tuned[1 + k], work.untuned_lines[k])
+        work.split_multipliers[work.tuned[1 + k]] = 0.0
+    work.tuned[0] = 0
     if most < 0 or facts.high[variable] < 0:
         facts.is_false[atom] = 1
 
 
 @routine
-def _enter(
-    arrays: StatementArrays,
-    facts: Facts,
-    work: CheckerWorkspace,
-    variable: int,
-    is_upper: bool,
-    operand: float,
-) -> None:
-    """Enters one side of a split: of an input at a number, or of a pre-activation at zero."""
-    if variable < arrays.inputs:
-        tighten(facts, variable, operand if is_upper else -math.inf, math.inf if is_upper else operand)
-        return
-    _rows_above_one(arrays, facts, work, variable)
-    copy(work.rows[0 if is_upper else 1], facts.cuts[int(operand)])
-    if is_upper:
-        # Where a step's pre-activation is zero, the lower branch has the point.
-        tighten(facts, variable, _JUST_ABOVE_ZERO if arrays.activation[variable] == STEP else 0.0, math.inf)
-    else:
-        tighten(facts, variable, -math.inf, 0.0)
+def _enter(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, side: Floats) -> None:
+    """Enters one side of a split, which is given as a row of `work.waiting_splits`."""
+    variable, is_upper, point, cut = int(side[0]), side[1] != 0, side[2], int(side[3])
+    if cut < len(facts.cuts):
+        _rows_above_one(arrays, facts, work, variable)
+        copy(work.rows[0 if is_upper else 1], facts.cuts[cut])
+        facts.cuts[cut, arrays.inputs] = _plus(facts.cuts[cut, arrays.inputs], -point if is_upper else point)
+    if is_upper and arrays.activation[variable] in (STEP, CEIL):
+        # These jump just above a point, so the lower side has the point itself.
+        facts.exceeds[variable] = max(facts.exceeds[variable], point)
+    tighten(facts, variable, point if is_upper else -math.inf, math.inf if is_upper else point)
     relax_plainly(arrays, facts, variable)
 
 
 @routine
-def _split(cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace) -> None:
-    variable, is_upper = _word(cursor, arrays.first_atom), _word(cursor, 2) == 1
-    operand = _number(cursor) if variable < arrays.inputs else float(_word(cursor, len(facts.cuts)))
+def _split(
+    cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, rule: int
+) -> None:
+    variable, is_upper = read_word(cursor, arrays.first_atom), read_word(cursor, 2) == 1
+    point, cut = 0.0, len(facts.cuts)
+    if variable >= arrays.inputs:
+        cut = read_word(cursor, len(facts.cuts) + (1 if rule == codes.SPLIT_AT else 0))
+    elif rule == codes.SPLIT_AT:
+        raise RejectedError("a step or its operand is out of range")
+    if variable < arrays.inputs or rule == codes.SPLIT_AT:
+        point = read_number(cursor)
     if cursor.position[PENDING] == len(work.waiting_facts):
         raise RejectedError("the splits are nested too deeply")
     copy(facts.buffer, work.waiting_facts[cursor.position[PENDING]])
-    other = work.waiting_splits[cursor.position[PENDING]]
-    other[0], other[1], other[2] = variable, not is_upper, operand
+    side = work.waiting_splits[cursor.position[PENDING]]
+    side[0], side[1], side[2], side[3] = variable, is_upper, point, cut
     cursor.position[PENDING] += 1
-    _enter(arrays, facts, work, variable, is_upper, operand)
+    _enter(arrays, facts, work, side)
+    side[1] = not is_upper
 
 
 @kernel
@@ -263,40 +267,50 @@ def run_steps(
     work: CheckerWorkspace,
     count: int,
 ) -> int:
-    """Takes at most this many proof steps. After `NEEDS_EXACT` the caller checks the last exact proof."""
+    """Takes at most this many proof steps.
+
+    After `NEEDS_EXACT` the caller checks the last exact proof. After `NEEDS_ROOM` it lets more branches wait.
+    """
     for _ in range(count):
+        if cursor.position[PENDING] == len(work.waiting_facts) < MAX_PENDING:
+            return NEEDS_ROOM
         cursor.position[STEP_START] = cursor.position[BYTE]
-        rule = _word(cursor, codes.RADII + 1)
-        if rule == codes.NEURONS:
-            _bound_neurons(cursor, arrays, facts, work)
+        rule = read_word(cursor, codes.RULE_COUNT)
+        if rule in (codes.NEURONS, codes.RELAX, codes.UNIVARIATE):
+            _bound_and_relax(cursor, arrays, facts, work, rule)
         elif rule in (codes.ATOM, codes.MULTI_NEURON):
             _bound_atom(cursor, arrays, facts, work, rule == codes.MULTI_NEURON)
         elif rule == codes.INTERVALS:
             if not facts.empty[0]:
-                run_intervals(arrays, facts, work.value_lows, work.value_highs)
+                run_intervals(arrays, facts, work)
+        elif rule == codes.LAYER_INTERVALS:
+            first = arrays.inputs + read_word(cursor, len(facts.low) - arrays.inputs)
+            end = first + read_word(cursor, len(facts.low) - first + 1)
+            if not facts.empty[0]:
+                run_layer_intervals(arrays, facts, work, first, end)
         elif rule == codes.RADII:
             for j in range(arrays.inputs):
-                facts.radii[j] = _number(cursor)
+                facts.radii[j] = read_number(cursor)
         elif rule == codes.NARROW:
             narrow(gates, facts, work.wire_boxes)
         elif rule == codes.VALUES:
             keep_values(arrays, facts)
         elif rule == codes.CLIP:
-            if not clip(facts.cuts[_word(cursor, len(facts.cuts))], facts.low, facts.high):
+            if not clip(facts.cuts[read_word(cursor, len(facts.cuts))], facts.low, facts.high):
                 facts.empty[0] = 1
         elif rule == codes.KEEP:
-            atom = _word(cursor, len(facts.atom_rows))
+            atom = read_word(cursor, len(facts.atom_rows))
             if not is_required(gates, facts.is_false, work.can_be_true, atom) and not facts.empty[0]:
                 raise RejectedError("an atom is made a cut, but a counterexample need not meet it")
-            copy(facts.atom_rows[atom], facts.cuts[_word(cursor, len(facts.cuts))])
+            copy(facts.atom_rows[atom], facts.cuts[read_word(cursor, len(facts.cuts))])
         elif rule == codes.SUM:
             for j in range(arrays.inputs + 1):
                 work.rows[0, j] = 0.0
             _bound_rows(cursor, arrays, facts, work, _ONE_ROW, arrays.inputs - 1)
             if work.row_bounds[0] < 0:
                 facts.empty[0] = 1
-        elif rule == codes.SPLIT:
-            _split(cursor, arrays, facts, work)
+        elif rule in (codes.SPLIT, codes.SPLIT_AT):
+            _split(cursor, arrays, facts, work, rule)
         elif rule == codes.EXACT:
             cursor.position[PROOFS] += 1
             if not facts.empty[0]:
@@ -309,6 +323,5 @@ def run_steps(
                 return DONE
             cursor.position[PENDING] -= 1
             copy(work.waiting_facts[cursor.position[PENDING]], facts.buffer)
-            other = work.waiting_splits[cursor.position[PENDING]]
-            _enter(arrays, facts, work, int(other[0]), other[1] != 0, other[2])
+            _enter(arrays, facts, work, work.waiting_splits[cursor.position[PENDING]])
     return PAUSED

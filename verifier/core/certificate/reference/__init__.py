@@ -4,6 +4,7 @@ It computes in exact rationals, and in ball arithmetic for smooth activations, s
 rounding errors. It uses no compiled code of ours, and shares only the statement and the file format with the
 compiled checker.
 
-Read it in this order: `branch` (what is known), `rules` (one function for each proof rule), `bounds` and
-`smooth` (the bounds that the rules use), `exact` (leaves closed without slack), `operands` and `traversal`.
+Read it in this order: `branch` (what is known), `rules` (one function for each proof rule), `relaxation`,
+`smooth`, `intervals` and `bounds` (the bounds that the rules use), `exact` (leaves closed without slack),
+`operands` and `traversal`.
 """

@@ -6,25 +6,30 @@ A *counterexample* is a point of the domain, with a choice of every e, that make
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple
 
-from flint import fmpq, fmpq_mat
+import numpy as np
+from flint import fmpq
 
 from verifier.core.certificate.format import SPARE_CUTS, RejectedError
 from verifier.core.certificate.results import UnfinishedError
-from verifier.core.certificate.statement import Statement
-from verifier.core.network.activations import Activation
-from verifier.core.network.layers import Layer
-from verifier.core.network.rationals import float_above, from_fmpq, to_matrix, to_number
+from verifier.core.certificate.statement import Statement, exact_entries
+from verifier.core.network.activations import SMOOTH, Activation
+from verifier.core.network.compressed_rows import CompressedRows, rows_of
+from verifier.core.network.rationals import float_above, from_fmpq, to_number
 from verifier.runtime import memory
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 
 ZERO, ONE = fmpq(0), fmpq(1)
-KNOWN_ACTIVATIONS = frozenset(map(Activation, range(Activation.SQUARE + 1)))
+IDENTITIES = Activation.IDENTITY, Activation.FACTOR
+KNOWN_ACTIVATIONS = frozenset(
+    {*IDENTITIES, Activation.RELU, Activation.STEP, Activation.CEIL, Activation.PRODUCT, *SMOOTH}
+)
 _BYTES_PER_WEIGHT = 400
 """Room is asked for first, since flint ends the process if it cannot allocate."""
 
@@ -34,23 +39,25 @@ Box = Sequence[tuple[fmpq, fmpq]]
 """The lower and upper end of each input."""
 
 
+class TooLargeError(RejectedError):
+    def __init__(self, message: str = "the network's values are too large to check") -> None:
+        super().__init__(message)
+
+
 class Line(NamedTuple):
-    """`slope * z + intercept`, as a function of one neuron's pre-activation."""
+    """`slope * z + intercept`, in one neuron's pre-activation. A product's is a plane, in its partner too."""
 
     slope: fmpq
     intercept: fmpq
+    partner_slope: fmpq = ZERO
 
 
-class RationalLayer(NamedTuple):
-    """Each matrix is [variables, variables read + 1]; the last column goes with the constant 1."""
+class Preactivation(NamedTuple):
+    """One variable's W, b and E. Each entry is a variable that is read, its weight, and its entry of E."""
 
-    variables: range
-    reads: range
-    weights: fmpq_mat
-    """W and b."""
-    abs_weights: fmpq_mat
-    error: fmpq_mat
-    """E."""
+    entries: list[tuple[int, fmpq, fmpq]]
+    bias: fmpq
+    bias_error: fmpq
 
 
 class RationalStatement:
@@ -59,14 +66,18 @@ class RationalStatement:
     def __init__(self, statement: Statement, budget: Budget) -> None:
         statement.require_only(KNOWN_ACTIVATIONS)
         self.domain, self._budget = statement.domain, budget
-        self.source_layers = [*statement.layers.hidden, statement.layers.output]
-        self.layers = [*map(self._rational_layer, self.source_layers)]
-        self.inputs, self.atoms = self.domain.size, self.layers[-1].variables
+        layers = [*statement.layers.hidden, statement.layers.output]
+        self._rows = [(range(layer.start, layer.start + layer.size), rows_of(layer)) for layer in layers]
+        self.inputs, self.first_layer, self.atoms = self.domain.size, self._rows[0][0], self._rows[-1][0]
+        self.preactivations: dict[int, Preactivation] = {}
+        for variables, rows in self._rows:
+            self.preactivations.update(zip(variables, self._read_rows(rows), strict=True))
         self.activations = [Activation.IDENTITY] * self.inputs
-        self.roundoffs = [0.0] * self.inputs
-        for layer in self.source_layers:
+        self.roundoffs, self.partners = [0.0] * self.inputs, [-1] * self.inputs
+        for layer in layers:
             self.activations += map(Activation, layer.activations.tolist())
             self.roundoffs += layer.roundoff.tolist()
+            self.partners += layer.partners.tolist()
         self.halfspaces = [[*map(to_number, (*h.weights, h.offset))] for h in self.domain.halfspaces]
         self.cut_count = len(self.halfspaces) + SPARE_CUTS
         gates = statement.gates
@@ -76,18 +87,20 @@ class RationalStatement:
             for g, is_and in enumerate(gates.is_and)
         ]
 
-    def _rational_layer(self, layer: Layer) -> RationalLayer:
-        self.keep_to_budget()
-        memory.require(layer.coefficients.size * _BYTES_PER_WEIGHT, "exact arithmetic")
-        if not math.isfinite(layer.coefficient_error.sum() + layer.runtime_error.sum()):
+    def _read_rows(self, rows: CompressedRows) -> Iterator[Preactivation]:
+        memory.require(len(rows.weights) * _BYTES_PER_WEIGHT, "exact arithmetic")
+        weights = np.column_stack([rows.weights, rows.weight_error, rows.weight_runtime_error])
+        biases = np.column_stack([rows.bias, rows.bias_error, rows.bias_runtime_error])
+        if not (np.isfinite(weights).all() and np.isfinite(biases).all()):
             raise RejectedError("the query's numbers are too large to check")
-        return RationalLayer(
-            variables=range(layer.start, layer.start + layer.size),
-            reads=range(layer.first_read, layer.start),
-            weights=to_matrix(layer.coefficients),
-            abs_weights=to_matrix(abs(layer.coefficients)),
-            error=to_matrix(layer.coefficient_error) + to_matrix(layer.runtime_error),
-        )
+
+        def with_error(value: float, coefficient_error: float, runtime_error: float) -> tuple[fmpq, fmpq]:
+            return to_number(value), to_number(coefficient_error) + to_number(runtime_error)
+
+        for (start, end), bias in zip(pairwise(rows.starts), biases.tolist(), strict=True):
+            self.keep_to_budget()
+            read = zip(rows.variables[start:end].tolist(), weights[start:end].tolist(), strict=True)
+            yield Preactivation([(j, *with_error(*weight)) for j, weight in read], *with_error(*bias))
 
     @cached_property
     def exact_terms(self) -> dict[int, list[tuple[int, fmpq, fmpq]]]:
@@ -95,12 +108,10 @@ class RationalStatement:
         runtime's share of E. The constant 1 is variable -1.
         """
         terms = {}
-        for layer in self.source_layers:
-            reads = [*range(layer.first_read, layer.start), -1]
-            for k in range(layer.size):
+        for variables, rows in self._rows:
+            for k, i in enumerate(variables):
                 self.keep_to_budget()
-                columns = zip(reads, layer.exact_coefficients[k], layer.runtime_error[k], strict=True)
-                terms[layer.start + k] = [(j, to_number(w), to_number(e)) for j, w, e in columns if w or e]
+                terms[i] = exact_entries(rows, k)
         return terms
 
     def keep_to_budget(self) -> None:
@@ -120,7 +131,10 @@ class RationalStatement:
 
 @dataclass
 class Branch:
-    """Facts that are true of every counterexample in one branch. The dictionaries are keyed by variable."""
+    """Facts that are true of every counterexample in one branch. The dictionaries are keyed by variable.
+
+    The first `len(low)` variables have bounds and an error. Nothing is known yet about the others.
+    """
 
     statement: RationalStatement
     cuts: list[Row]
@@ -132,13 +146,12 @@ class Branch:
     high: dict[int, fmpq] = field(default_factory=dict)
     error: dict[int, fmpq] = field(default_factory=dict)
     """`|e| <= error[i]`."""
-    upper_lines: dict[int, Line] = field(default_factory=dict)
-    """The relaxation: a neuron's value lies between its two lines."""
-    lower_lines: dict[int, Line] = field(default_factory=dict)
+    lines: dict[int, tuple[Line, Line]] = field(default_factory=dict)
+    """The relaxation: a neuron's value lies below the first line and above the second."""
     atom_rows: dict[int, Row] = field(default_factory=dict)
     """At least the atom's z."""
-    positive: set[int] = field(default_factory=set)
-    """Variables with `z > 0`, which `low` cannot say."""
+    exceeds: dict[int, fmpq] = field(default_factory=dict)
+    """`z > exceeds[i]`, which `low` cannot say. It tells on which side of a jump z is."""
     false_wires: set[int] = field(default_factory=set)
     is_empty: bool = False
     """There is no counterexample. The other facts then do not matter."""
@@ -152,13 +165,26 @@ class Branch:
         facts = {name: copy(fact) for name, fact in vars(self).items() if name != "statement"}
         return replace(self, **facts)
 
+    def is_above(self, i: int, number: fmpq) -> bool:
+        """Tells whether `z > number` is known."""
+        return self.low[i] > number or (i in self.exceeds and self.exceeds[i] >= number)
+
+    def line(self, i: int, is_upper: bool = True) -> Line:
+        if i not in self.lines:
+            raise TooLargeError
+        return self.lines[i][0 if is_upper else 1]
+
+    def atom_row(self, variable: int) -> Row:
+        """Returns a row that is zero or more wherever the atom is true."""
+        return self.atom_rows.get(variable, [ZERO] * (self.statement.inputs + 1))
+
     def tighten(self, i: int, low: fmpq | None = None, high: fmpq | None = None) -> None:
         """Takes in bounds on a variable, where they are better than those that are known."""
         if low is not None and (i not in self.low or low > self.low[i]):
             self.low[i] = -round_up(-low)
         if high is not None and (i not in self.high or high < self.high[i]):
             self.high[i] = round_up(high)
-        if self.low[i] > self.high[i] or (i in self.positive and self.high[i] <= 0):
+        if self.is_above(i, self.high[i]):
             self.is_empty = True
 
     def shrink_to(self, box: Box | None) -> None:
@@ -172,7 +198,7 @@ def round_up(value: fmpq) -> fmpq:
     """Returns the least float64 that is at least the value. Bounds that feed on bounds thus stay short."""
     rounded = float_above(from_fmpq(value))
     if rounded == math.inf:
-        raise RejectedError("the network's values are too large to check")
+        raise TooLargeError
     return to_number(rounded)
 
 

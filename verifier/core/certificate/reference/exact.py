@@ -14,6 +14,7 @@ from flint import fmpq
 
 from verifier.core.certificate.format import ExactProof, ExactStep, RejectedError, read_ratio
 from verifier.core.certificate.reference.branch import (
+    IDENTITIES,
     ONE,
     ZERO,
     Box,
@@ -23,6 +24,7 @@ from verifier.core.certificate.reference.branch import (
     maximum,
     plus_multiple,
 )
+from verifier.core.certificate.reference.intervals import require_bounds
 from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import to_number
 
@@ -66,6 +68,7 @@ def _first_case(branch: Branch, proof: ExactProof) -> SignCase:
     statement, domain = branch.statement, branch.statement.domain
     if len(proof.box) != statement.inputs or not all(_has_sign(statement, i) for i in proof.on + proof.off):
         raise RejectedError("an exact proof does not fit the query")
+    require_bounds(branch, *proof.on, *proof.off)
     box = []
     for j, (low, high) in enumerate(proof.box):
         if not (to_number(low) <= branch.low[j] and branch.high[j] <= to_number(high)):
@@ -74,7 +77,7 @@ def _first_case(branch: Branch, proof: ExactProof) -> SignCase:
         box.append((to_number(ends[0]), to_number(ends[1])))
     for i in proof.on:
         is_relu = i not in statement.atoms and statement.activations[i] is Activation.RELU
-        if not (branch.low[i] > 0 or i in branch.positive or (is_relu and branch.low[i] == 0)):
+        if not (branch.is_above(i, ZERO) or (is_relu and branch.low[i] == 0)):
             raise RejectedError(f"an exact proof takes variable {i} to be on, which is not known")
     for i in proof.off:
         is_false_atom = i - statement.atoms.start in branch.false_wires
@@ -168,7 +171,7 @@ def _enclose_preactivations(statement: RationalStatement, case: SignCase) -> dic
             values[i] = Enclosure(z.row if is_on else zero.row, z.radius)
         elif activation is Activation.RELU and is_on is False and i not in case.split_relus:
             values[i] = zero
-        elif z and (activation is Activation.IDENTITY or (activation is Activation.RELU and is_on)):
+        elif z and (activation in IDENTITIES or (activation is Activation.RELU and is_on)):
             values[i] = z
         if i in values:
             sizes[i] = _size(values[i], case.box)

@@ -7,7 +7,7 @@ from flint import fmpq
 
 from verifier.core.certificate import codes
 from verifier.core.certificate.format import Certificate, ExactProof, RejectedError
-from verifier.core.certificate.reference.branch import ZERO, RationalStatement
+from verifier.core.certificate.reference.branch import IDENTITIES, ZERO, RationalStatement
 from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import to_number
 
@@ -27,21 +27,34 @@ class BoundHints(NamedTuple):
     is_multivariate: bool
 
 
-class NeuronHints(NamedTuple):
-    """How to bound one neuron's z and -z, and the slopes of its new relaxation."""
+class Slopes(NamedTuple):
+    """Of the lines above and below a neuron: along its z, and then along a product's partner."""
 
-    neuron: int
+    upper: fmpq = ZERO
+    lower: fmpq = ZERO
+    upper_partner: fmpq = ZERO
+    lower_partner: fmpq = ZERO
+
+
+class NeuronHints(NamedTuple):
+    """How to bound one neuron's z and -z."""
+
     above: BoundHints
     below: BoundHints
-    upper_slope: fmpq
-    lower_slope: fmpq
 
 
 class Tuning(NamedTuple):
     """Changes to one back-substitution, by neuron. Only ReLUs have a lower slope here, from 0 to 1."""
 
     lower_slopes: dict[int, fmpq]
+    new_slopes: dict[int, Slopes]
     split_multipliers: dict[int, fmpq]
+    bound_multipliers: dict[int, fmpq]
+
+    @property
+    def multipliers(self) -> dict[int, fmpq]:
+        """What is added to the coefficient of each z. No neuron is tuned twice."""
+        return self.split_multipliers | self.bound_multipliers
 
 
 class NeuronGroup(NamedTuple):
@@ -107,21 +120,32 @@ class OperandReader:
                 raise RejectedError("a cut has a negative multiple")
         return BoundHints(terms, is_multivariate=word == multivariate_end)
 
-    def _slopes(self, neuron: int) -> tuple[fmpq, fmpq]:
+    def _slopes(self, neuron: int) -> Slopes:
         activation = self._statement.activations[neuron]
         if activation is Activation.RELU:
             upper = fmpq(self.word(codes.UPPER_SLOPE_SCALE + 1), codes.UPPER_SLOPE_SCALE)
-            return upper, fmpq(1 if 2 * upper > 1 else 0)
-        if activation in (Activation.IDENTITY, Activation.STEP):
-            return ZERO, ZERO
-        return self._number(), self._number()
+            return Slopes(upper, fmpq(1 if 2 * upper > 1 else 0))
+        if activation in (*IDENTITIES, Activation.STEP):
+            return Slopes()
+        return Slopes(*(self._number() for _ in range(4 if activation is Activation.PRODUCT else 2)))
+
+    def _rising_list(self, later: range) -> list[int]:
+        variables = []
+        for _ in range(self.word(len(later) + 1)):
+            variables.append(self._one_of(later))
+            later = range(variables[-1] + 1, later.stop)
+        return variables
 
     def _tuning(self) -> Tuning:
-        tuning, neuron = Tuning({}, {}), self._neurons.start - 1
+        tuning, neuron = Tuning({}, {}, {}, {}), self._neurons.start - 1
         while distance := self.word(self._neurons.stop - neuron):
             neuron += distance
-            choice = self.word(codes.SPLIT_MULTIPLIER + 1)
-            if choice == codes.SPLIT_MULTIPLIER:
+            choice = self.word(codes.BOUND_MULTIPLIER + 1)
+            if choice == codes.NEW_SLOPES:
+                tuning.new_slopes[neuron] = self._slopes(neuron)
+            elif choice == codes.BOUND_MULTIPLIER:
+                tuning.bound_multipliers[neuron] = self._number()
+            elif choice == codes.SPLIT_MULTIPLIER:
                 tuning.split_multipliers[neuron] = self._number()
             elif self._statement.activations[neuron] is Activation.RELU:
                 tuning.lower_slopes[neuron] = fmpq(choice, codes.LOWER_SLOPE_SCALE)
@@ -134,20 +158,37 @@ class OperandReader:
     def nothing(self) -> tuple[()]:
         return ()
 
-    def split(self) -> tuple[int, bool, fmpq | int]:
+    def split(self) -> tuple[int, bool, int | None, fmpq]:
         variable, is_upper_first = self.word(self._neurons.stop), self.word(2) == 1
-        return variable, is_upper_first, self._cut() if variable in self._neurons else self._number()
+        if variable in self._neurons:
+            return variable, is_upper_first, self._cut(), ZERO
+        return variable, is_upper_first, None, self._number()
+
+    def split_at(self) -> tuple[int, bool, int | None, fmpq]:
+        variable, is_upper_first = self.word(self._neurons.stop), self.word(2) == 1
+        if variable not in self._neurons:
+            raise RejectedError("a step or its operand is out of range")
+        cut = self.word(self._statement.cut_count + 1)
+        return variable, is_upper_first, cut if cut < self._statement.cut_count else None, self._number()
+
+    def layer_intervals(self) -> tuple[range]:
+        end = self._statement.atoms.stop
+        first = self._one_of(range(self._neurons.start, end))
+        return (range(first, first + self.word(end - first + 1)),)
 
     def clip(self) -> tuple[int]:
         return (self._cut(),)
 
-    def neurons(self) -> tuple[list[NeuronHints]]:
-        neurons, later = [], self._neurons
-        for _ in range(self.word(len(self._neurons) + 1)):
-            neurons.append(self._one_of(later))
-            later = range(neurons[-1] + 1, later.stop)
-        hints = [(self._hints(), self._hints()) for _ in neurons]
-        return ([NeuronHints(i, *pair, *self._slopes(i)) for i, pair in zip(neurons, hints, strict=True)],)
+    def neurons(self) -> tuple[dict[int, NeuronHints], dict[int, Slopes]]:
+        hints = {i: NeuronHints(self._hints(), self._hints()) for i in self._rising_list(self._neurons)}
+        return hints, {i: self._slopes(i) for i in hints}
+
+    def relax(self) -> tuple[dict[int, Slopes]]:
+        return ({i: self._slopes(i) for i in self._rising_list(self._neurons)},)
+
+    def univariate(self) -> tuple[dict[int, Slopes]]:
+        variables = self._rising_list(range(self._neurons.start, self._statement.atoms.stop))
+        return ({i: self._slopes(i) for i in variables},)
 
     def atom(self) -> tuple[int, Tuning, BoundHints]:
         return self._one_of(self._statement.atoms), self._tuning(), self._hints()

@@ -5,30 +5,26 @@ replace it. Whatever its operands are, each counterexample of the branch is in o
 are true. So once no branch is left, there is no counterexample.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from flint import fmpq, fmpq_mat
+from flint import fmpq
 
 from verifier.core.certificate import codes
 from verifier.core.certificate.format import ExactProof, RejectedError
-from verifier.core.certificate.reference.bounds import (
-    BackSubstituted,
-    back_substitute,
-    relax,
-    relax_plainly,
-    upper_bound,
-    value_range,
-)
+from verifier.core.certificate.reference.bounds import BackSubstituted, back_substitute, upper_bound
 from verifier.core.certificate.reference.branch import ONE, ZERO, Branch, Line, clipped, hull, intersection
 from verifier.core.certificate.reference.exact import check_exact_proof
+from verifier.core.certificate.reference.intervals import bound_by_intervals, bound_univariate, require_bounds
 from verifier.core.certificate.reference.operands import (
     BoundHints,
     NeuronGroup,
     NeuronHints,
     OperandReader,
+    Slopes,
     Tuning,
 )
+from verifier.core.certificate.reference.relaxation import relax, relax_plainly
 from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import to_number
 
@@ -38,48 +34,37 @@ def close(branch: Branch) -> list[Branch]:
     raise RejectedError("the leaf's bounds do not rule out a counterexample")
 
 
-def split(branch: Branch, variable: int, is_upper_first: bool, operand: fmpq | int) -> list[Branch]:
-    """Splits an input at a number, or a neuron at `z = 0`. The two sides cover the branch.
+def split(branch: Branch, variable: int, is_upper_first: bool, cut: int | None, point: fmpq) -> list[Branch]:
+    """Splits an input or a neuron's z at a point. The two sides cover the branch.
 
-    Where `z >= 0`, any row above z is zero or more, and so is a cut; likewise for -z. A step is 0 at
-    `z = 0`, so it leaves that point to the lower side.
+    Where `z >= point`, any row above `z - point` is zero or more, and so is a cut; likewise below.
+    A step or a ceiling jumps just above a point, so it leaves the point itself to the lower side.
     """
+    require_bounds(branch, variable)
     statement, upper, lower = branch.statement, branch, branch.duplicate()
-    if variable < statement.inputs:
-        upper.tighten(variable, low=fmpq(operand))
-        lower.tighten(variable, high=fmpq(operand))
-    else:
+    if cut is not None:
         for side, sign in ((upper, ONE), (lower, -ONE)):
-            side.cuts[int(operand)] = back_substitute(side, {variable: sign}).row(statement.inputs)
-        if statement.activations[variable] is Activation.STEP:
-            upper.positive.add(variable)
-        upper.tighten(variable, low=ZERO)
-        lower.tighten(variable, high=ZERO)
-        for side in (upper, lower):
-            if not side.is_empty:
-                relax_plainly(side, variable)
+            bound = back_substitute(side, {variable: sign}, constant=-sign * point)
+            side.cuts[cut] = bound.row(statement.inputs)
+    if statement.activations[variable] in (Activation.STEP, Activation.CEIL):
+        upper.exceeds[variable] = max(point, upper.exceeds.get(variable, point))
+    upper.tighten(variable, low=point)
+    lower.tighten(variable, high=point)
+    for side in (upper, lower):
+        if variable >= statement.inputs and not side.is_empty:
+            relax_plainly(side, variable)
     return [upper, lower] if is_upper_first else [lower, upper]
 
 
 def intervals(branch: Branch) -> list[Branch]:
-    """Bounds every e and z by interval arithmetic, layer by layer, and makes the relaxations plain.
+    """Bounds every e and z by interval arithmetic, and makes the relaxations plain."""
+    return layer_intervals(branch, range(branch.statement.inputs, branch.statement.atoms.stop))
 
-    If each value is within r of m, then `W v + b` is within `|W| r` of `W m + b`.
-    """
-    values = list(branch.box)
-    for layer in branch.statement.layers:
-        branch.statement.keep_to_budget()
-        read = [*(values[j] for j in layer.reads), (ONE, ONE)]
-        middles = layer.weights * _column([(low + high) / 2 for low, high in read])
-        radii = layer.abs_weights * _column([(high - low) / 2 for low, high in read])
-        errors = layer.error * _column([max(-low, high) for low, high in read])
-        for k, i in enumerate(layer.variables):
-            branch.error[i], radius = errors[k, 0], radii[k, 0] + errors[k, 0]
-            branch.tighten(i, middles[k, 0] - radius, middles[k, 0] + radius)
-            if branch.is_empty:
-                return [branch]
-            relax_plainly(branch, i)
-            values.append(value_range(branch, i))
+
+def layer_intervals(branch: Branch, variables: range) -> list[Branch]:
+    """Does so for some variables. Those before them keep their relaxations."""
+    require_bounds(branch, variables.start - 1)
+    bound_by_intervals(branch, variables)
     return [branch]
 
 
@@ -99,22 +84,43 @@ def values(branch: Branch) -> list[Branch]:
     return [branch]
 
 
-def neurons(branch: Branch, listed: list[NeuronHints]) -> list[Branch]:
+def neurons(branch: Branch, hints: dict[int, NeuronHints], slopes: dict[int, Slopes]) -> list[Branch]:
     """Bounds each neuron's z and -z by back-substitution, and then draws its lines on the new range."""
-    for hints in listed:
-        high = upper_bound(branch, back_substitute(branch, {hints.neuron: ONE}), hints.above)
-        low = -upper_bound(branch, back_substitute(branch, {hints.neuron: -ONE}), hints.below)
-        branch.tighten(hints.neuron, low, high)
+    require_bounds(branch, *hints)
+    for i, (above, below) in hints.items():
+        high = upper_bound(branch, back_substitute(branch, {i: ONE}), above)
+        low = -upper_bound(branch, back_substitute(branch, {i: -ONE}), below)
+        branch.tighten(i, low, high)
         if branch.is_empty:
             return [branch]
-    for hints in listed:
-        relax(branch, hints.neuron, hints.upper_slope, hints.lower_slope)
+    return draw_lines(branch, slopes)
+
+
+def draw_lines(branch: Branch, slopes: dict[int, Slopes]) -> list[Branch]:
+    """Relaxes each neuron on the bounds that are known."""
+    require_bounds(branch, *slopes)
+    for i, chosen in slopes.items():
+        relax(branch, i, chosen)
     return [branch]
+
+
+def univariate(branch: Branch, slopes: dict[int, Slopes]) -> list[Branch]:
+    """Bounds each z as a function of one variable, and then draws its lines on the new range."""
+    require_bounds(branch, *slopes)
+    for i in slopes:
+        bound_univariate(branch, i)
+        if branch.is_empty:
+            return [branch]
+        if i in branch.statement.atoms:
+            _with_atom_at_most(branch, i, branch.high[i])
+    return draw_lines(branch, slopes)
 
 
 def atom(branch: Branch, variable: int, tuning: Tuning, hints: BoundHints) -> list[Branch]:
     """Stores a row above an atom's z. The atom is false if z is negative throughout."""
-    bound = back_substitute(_tuned(branch, tuning), {variable: ONE, **tuning.split_multipliers})
+    require_bounds(branch, variable)
+    tuned, offset = _tuned(branch, tuning)
+    bound = back_substitute(tuned, {variable: ONE, **tuning.multipliers}, constant=offset)
     branch.atom_rows[variable] = bound.row(branch.statement.inputs)
     return _with_atom_at_most(branch, variable, upper_bound(branch, bound, hints))
 
@@ -129,18 +135,19 @@ def multi_neuron(
     is at most the sum over the groups of their share of R, less what their members gave away. Each ReLU is
     0 or its z, so a group's term is at most the highest bound on any of its patterns.
     """
-    tuned, activations = _tuned(branch, tuning), branch.statement.activations
-    rest = back_substitute(tuned, {variable: ONE, **tuning.split_multipliers}, first=first)
-    replaced = [*enumerate(rest.coefficients)][first:]
+    require_bounds(branch, variable)
+    (tuned, offset), activations = _tuned(branch, tuning), branch.statement.activations
+    rest = back_substitute(tuned, {variable: ONE, **tuning.multipliers}, constant=offset, first=first)
+    replaced = [(i, c) for i, c in rest.coefficients.items() if i >= first]
     unclaimed = {i: c for i, c in replaced if activations[i] is Activation.RELU and c > 0}
     total = ZERO
     for share, members, patterns in groups:
-        claimed = [(i, unclaimed.pop(i, ZERO), branch.upper_lines[i]) for i in members]
-        of_values = {i: share * rest.coefficients[i] for i in range(first)}
+        claimed = [(i, unclaimed.pop(i, ZERO), tuned.line(i)) for i in members]
+        of_values = {i: share * c for i, c in rest.coefficients.items() if i < first}
         constant = share * rest.constant - sum(c * line.intercept for _, c, line in claimed)
         bounds = []
         for pattern, hints in enumerate(patterns):
-            of_z = {i: share * multiplier for i, multiplier in tuning.split_multipliers.items() if i < first}
+            of_z = {i: share * multiplier for i, multiplier in tuning.multipliers.items() if i < first}
             for bit, (i, c, line) in enumerate(claimed):
                 of_z[i] = of_z.get(i, ZERO) + c * ((pattern >> bit & 1) - line.slope)
             bounds.append(upper_bound(branch, back_substitute(tuned, of_z, of_values, constant), hints))
@@ -155,7 +162,7 @@ def narrow(branch: Branch) -> list[Branch]:
     `or` only in one of them. A wire that is left without a box is false.
     """
     statement, box, false = branch.statement, branch.box, branch.false_wires
-    rows = [branch.atom_rows[variable] for variable in statement.atoms]
+    rows = [*map(branch.atom_row, statement.atoms)]
     boxes = [None if wire in false else clipped(box, row) for wire, row in enumerate(rows)]
     for is_and, parts in statement.gates:
         statement.keep_to_budget()
@@ -175,13 +182,13 @@ def keep(branch: Branch, variable: int, cut: int) -> list[Branch]:
     """Makes an atom's row a cut. If the circuit is false without the atom, each counterexample meets it."""
     if branch.statement.can_be_true(branch.false_wires | {branch.statement.atoms.index(variable)}):
         raise RejectedError("an atom is made a cut, but a counterexample need not meet it")
-    branch.cuts[cut] = branch.atom_rows[variable]
+    branch.cuts[cut] = branch.atom_row(variable)
     return [branch]
 
 
 def sum_of_cuts(branch: Branch, hints: BoundHints) -> list[Branch]:
     """Bounds the number 0 with the help of cuts. If it is negative at every counterexample, there is none."""
-    zero = BackSubstituted([ZERO] * len(branch.statement.activations), ZERO)
+    zero = BackSubstituted({}, ZERO)
     branch.is_empty = upper_bound(branch, zero, hints) < 0
     return [branch]
 
@@ -199,28 +206,28 @@ def radii(branch: Branch, given: list[float]) -> list[Branch]:
     return [branch]
 
 
-def _tuned(branch: Branch, tuning: Tuning) -> Branch:
+def _tuned(branch: Branch, tuning: Tuning) -> tuple[Branch, fmpq]:
     """Checks a tuning (as in alpha,beta-CROWN: Xu et al. 2021, Wang et al. 2021), and returns a copy with it.
 
     Any slope from 0 to 1 gives a line below a ReLU. A split multiplier times its z must be zero or more, so
-    that adding the product cannot lower a sum.
+    that adding the product cannot lower a sum. A bound multiplier m adds `m (z - low)` if it is positive,
+    and else `m (z - high)`, which is never negative. The sum of those constants is returned too.
     """
     for i, multiplier in tuning.split_multipliers.items():
         if not (branch.low[i] >= 0 if multiplier > 0 else branch.high[i] <= 0):
             raise RejectedError("a multiple of a pre-activation is added whose sign is not known")
     tuned = branch.duplicate()
-    tuned.lower_lines |= {i: Line(slope, ZERO) for i, slope in tuning.lower_slopes.items()}
-    return tuned
+    tuned.lines |= {i: (branch.line(i), Line(slope, ZERO)) for i, slope in tuning.lower_slopes.items()}
+    for i, slopes in tuning.new_slopes.items():
+        relax(tuned, i, slopes)
+    products = (m * (branch.low[i] if m > 0 else branch.high[i]) for i, m in tuning.bound_multipliers.items())
+    return tuned, -sum(products, ZERO)
 
 
 def _with_atom_at_most(branch: Branch, variable: int, bound: fmpq) -> list[Branch]:
     if min(bound, branch.high[variable]) < 0:
         branch.false_wires.add(branch.statement.atoms.index(variable))
     return [branch]
-
-
-def _column(entries: Sequence[fmpq]) -> fmpq_mat:
-    return fmpq_mat(len(entries), 1, entries)
 
 
 class ProofRule(NamedTuple):
@@ -244,4 +251,8 @@ RULES = {
     codes.EXACT: ProofRule(OperandReader.exact, exact),
     codes.MULTI_NEURON: ProofRule(OperandReader.multi_neuron, multi_neuron),
     codes.RADII: ProofRule(OperandReader.radii, radii),
+    codes.SPLIT_AT: ProofRule(OperandReader.split_at, split, branches=2),
+    codes.RELAX: ProofRule(OperandReader.relax, draw_lines),
+    codes.LAYER_INTERVALS: ProofRule(OperandReader.layer_intervals, layer_intervals),
+    codes.UNIVARIATE: ProofRule(OperandReader.univariate, univariate),
 }

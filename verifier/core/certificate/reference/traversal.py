@@ -4,7 +4,7 @@ from verifier.core.certificate import codes
 from verifier.core.certificate.format import MAX_PENDING, Certificate, RejectedError
 from verifier.core.certificate.reference.branch import ONE, ZERO, Branch, RationalStatement
 from verifier.core.certificate.reference.operands import OperandReader
-from verifier.core.certificate.reference.rules import RULES, intervals
+from verifier.core.certificate.reference.rules import RULES
 from verifier.core.certificate.results import PROGRESS_TASK, Rechecked, describe_fault
 from verifier.core.certificate.statement import Statement
 from verifier.core.network.rationals import from_fmpq, to_number
@@ -37,7 +37,7 @@ def refute(statement: Statement, proof: Certificate, budget: Budget) -> Rechecke
 
 
 def root_branch(statement: RationalStatement) -> Branch:
-    """Returns the whole domain, with facts from interval arithmetic, so that no bound is ever infinite."""
+    """Returns the whole domain, with nothing known about the network."""
     domain, zeros = statement.domain, [ZERO] * statement.inputs
     cuts = [[a / (max(map(abs, row)) or ONE) for a in row] for row in statement.halfspaces]
     branch = Branch(
@@ -46,8 +46,4 @@ def root_branch(statement: RationalStatement) -> Branch:
         radii=[0.0] * statement.inputs,
     )
     branch.shrink_to([(to_number(a), to_number(b)) for a, b in zip(domain.lower, domain.upper, strict=True)])
-    if not branch.is_empty:
-        intervals(branch)
-    if not branch.is_empty:
-        branch.atom_rows = {variable: [*zeros, branch.high[variable]] for variable in statement.atoms}
     return branch
