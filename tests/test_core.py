@@ -7,9 +7,10 @@ from tests.test_imports import ROOT, imported_names
 CORE = {
     "onnx": (
         "The ONNX file is read as the function that onnxruntime runs",
-        "activations affine argmax arithmetic bilinear call casts composition conditions convolution "
-        "declarations elementary files functions graph inputs integers isolation limits model movement "
-        "normalisation operators recurrent reductions rewrites runtime session shape_dependence tensors "
+        "activations affine argmax arithmetic bilinear branches call casts composition conditions "
+        "convolution declarations elementary files functions fused graph indexing inputs integers isolation "
+        "layer_norm limits model movement normalisation operators pools recurrent reductions rewrites "
+        "runtime scikit_learn session shape_dependence signatures spelled_out standardising tensors "
         "tree_graphs tree_marks tree_models versions",
     ),
     "spec": (

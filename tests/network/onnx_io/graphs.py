@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from tests.onnx_models import make_model, node
 
@@ -41,6 +42,13 @@ def of_positive(last, **constants):
     return Graph(
         [node("Abs", "x", "a"), node("Add", "a half", "p"), last], {"half": 0.5, **constants}, since=7
     )
+
+
+def choice(condition, first, second):
+    """An If whose branches apply these operators to `x`, and give their results the same name."""
+    result = [helper.make_empty_tensor_value_info("r")]
+    yes, no = (helper.make_graph([node(name, "x", "r")], name, [], result) for name in (first, second))
+    return node("If", condition, then_branch=yes, else_branch=no)
 
 
 CUBE, IMAGE = ("batch", 2, 3), ("batch", 4, 5, 4)
@@ -174,5 +182,55 @@ GRAPHS = {
         [node("Add", "variance small", "v"), node("Sqrt", "v", "deviation"), node("Div", "x deviation")],
         {"variance": [3.0, 0.0, 8.0, 15.0], "small": 1.0},
         since=7,
+    ),
+    "LayerNormalization": with_constants("LayerNormalization", weights(4), weights(4), since=17),
+    "LayerNormalization of two axes": with_constants(
+        "LayerNormalization", weights(2, 3), since=17, shape=CUBE, axis=1
+    ),
+    "RMSNormalization": with_constants("RMSNormalization", weights(3), since=23, shape=CUBE),
+    "InstanceNormalization": with_constants("InstanceNormalization", weights(4), weights(4), shape=IMAGE),
+    "GroupNormalization": with_constants(
+        "GroupNormalization", weights(4), weights(4), since=21, shape=IMAGE, num_groups=2
+    ),
+    "LpNormalization": single("LpNormalization", shape=IMAGE, axis=1),
+    "LpNormalization by sizes": single("LpNormalization", p=1),
+    "AveragePool": single(
+        "AveragePool", 7, shape=IMAGE, kernel_shape=[2, 3], pads=[1, 0, 1, 2], strides=[2, 1]
+    ),
+    "AveragePool that counts padding": single(
+        "AveragePool", 7, shape=IMAGE, kernel_shape=[3, 2], auto_pad="SAME_UPPER", count_include_pad=1
+    ),
+    "AveragePool with overhang": single(
+        "AveragePool", 10, shape=IMAGE, kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1
+    ),
+    "MaxPool": single("MaxPool", 10, shape=IMAGE, kernel_shape=[2, 3], pads=[1, 1, 0, 1], dilations=[2, 1]),
+    "GlobalAveragePool": single("GlobalAveragePool", shape=IMAGE),
+    "GlobalMaxPool": single("GlobalMaxPool", shape=CUBE),
+    "Pad by attribute": single("Pad", until=10, pads=[0, 1, 0, 2], value=0.5),
+    "Pad by reflection": with_constants("Pad", [0, 0, 2, 0, 1, 1], since=11, shape=CUBE, mode="reflect"),
+    "GatherND": with_constants("GatherND", [[0, 1], [0, -2]], since=11, shape=(1, 2, 3)),
+    "ScatterND": with_constants("ScatterND", [[0, 1]], weights(1, 3), since=11, shape=(1, 2, 3)),
+    "ScatterElements": with_constants(
+        "ScatterElements", [[3, -4]], weights(1, 2), since=11, shape=(1, 4), axis=1
+    ),
+    "Scatter": with_constants("Scatter", [[2]], weights(1, 1), since=9, until=10, shape=(1, 4), axis=1),
+    "one-hot winner": Graph(
+        [WINNER, node("OneHot", "best depth values", axis=0)], {"depth": 3, "values": [-1.0, 2.5]}, since=9
+    ),
+    "embedding": Graph(
+        [node("Cast", "x", "n", to=TensorProto.INT64), node("Gather", "table n", axis=1)],
+        {"table": weights(2, 3, 2)},
+        ("batch", 2),
+    ),
+    "If on a shape": Graph(
+        [node("Size", "x", "n"), node("Equal", "n four", "c"), choice("c", "Tanh", "Atan")],
+        {"four": 4},
+        (1, 4),
+        since=7,
+    ),
+    "If on the input": Graph(
+        [node("ReduceSum", "x", "s"), node("Greater", "s zero", "c"), choice("c", "Tanh", "Neg")],
+        {"zero": 0.0},
+        since=9,
     ),
 }

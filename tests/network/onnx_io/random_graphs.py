@@ -10,6 +10,7 @@ from tests.onnx_models import make_model, node
 SCALARS = [0.0, 1.0, 1.0, -1.0, 0.5, 2.0, 1 + 1e-9, 1e-60, 1.702, math.sqrt(2), 0.044715, 1e4, 1e-4]
 UNARY = ["Relu", "Relu", "Relu", "Abs", "Neg", "Identity", "Dropout", "LeakyRelu", "HardSigmoid"]
 UNARY += ["Tanh", "Sigmoid", "Elu", "Selu", "Softplus", "Erf"]
+UNARY += ["Sin", "Cos", "Tan", "Exp", "Softsign", "Floor", "Ceil", "Round", "Sign"]
 CODES = {np.float16: TensorProto.FLOAT16, np.float32: TensorProto.FLOAT, np.float64: TensorProto.DOUBLE}
 
 
@@ -216,14 +217,106 @@ class RandomGraph:
         axis = self.axis()
         self.apply("Concat", self.x, self.other(), shape=self.along(axis, 2 * self.shape[axis]), axis=axis)
 
-    def add_reduce(self):
-        operator, axis = self.pick(["ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"]), self.axis()
-        keeps = self.often() or len(self.shape) == 1
-        options = {"shape": np.zeros(self.shape).sum(axis, keepdims=keeps).shape, "keepdims": int(keeps)}
+    def reduced(self, operator, x, axes, keepdims=1):
         if operator == "ReduceSum" or self.opset >= 18:
-            self.apply(operator, self.x, self.constant([axis]), **options)
+            return self.make(operator, x, self.constant(axes), keepdims=keepdims)
+        return self.make(operator, x, axes=axes, keepdims=keepdims)
+
+    def add_reduce(self):
+        name = self.pick(["Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "Prod", "LogSumExp"])
+        axis = self.axis()
+        keeps = self.often() or len(self.shape) == 1
+        self.x = self.reduced(f"Reduce{name}", self.x, [axis], int(keeps))
+        self.shape = np.zeros(self.shape).sum(axis, keepdims=keeps).shape
+
+    def add_partial(self):
+        positive = self.make("Add", self.make("Abs", self.other()), self.scalar(self.pick([0.0, 0.5])))
+        exponent = self.constant(self.pick([0.5, -0.5, -1.0, 1.7, 4.0]))
+        operator, *args = self.pick([("Log",), ("Sqrt",), ("Reciprocal",), ("Pow", exponent)])
+        self.apply(self.pick(["Mul", "Div", "Add"]), self.x, self.make(operator, positive, *args))
+
+    def add_layer_norm(self):
+        axis, epsilon = self.pick([-1, self.axis()]), self.pick([1e-5, 1e-2])
+        if self.opset >= 17:
+            stored = [self.weights(*self.shape[self.pick([axis, -1]) :]) for _ in range(self.pick([1, 2]))]
+            x = self.make("Add", self.x, self.other()) if self.often() else self.x
+            self.apply("LayerNormalization", x, *stored, axis=axis, epsilon=epsilon)
+
+    def add_spelled_out_norm(self):
+        """With any of its parts perhaps a little different."""
+
+        def usually(usual, *others):
+            return self.pick(others) if self.rng.random() < 0.1 else usual
+
+        def make(operator, a, b):
+            return self.make(operator, *usually((a, b), (b, a)))
+
+        def mean(x):
+            return self.reduced("ReduceMean", x, usually(axes, [self.axis()]))
+
+        def gain():
+            return usually(self.weights(*self.shape[axes[0] :]), self.broadcastable(), self.other())
+
+        axes = list(range(-min(self.pick([1, 1, 2]), len(self.shape)), 0))
+        x = make("Sub", self.x, mean(usually(self.x, self.other()))) if self.rng.random() < 0.7 else self.x
+        squares = self.make("Pow", x, self.constant(usually(2.0, 4.0)))
+        root = self.make("Sqrt", make("Add", mean(squares), self.scalar(self.pick([1e-5, 0.1]))))
+        self.x = make("Mul", make("Div", usually(x, self.other()), root), gain())
+        if self.often():
+            self.x = make("Add", self.x, gain())
+
+    def add_pad(self):
+        pads = [
+            self.pick([0, 1]) if i > 1 or len(self.shape) < 3 else 0 for i in [*range(len(self.shape))] * 2
+        ]
+        shape = np.add(self.shape, np.reshape(pads, (2, -1)).sum(axis=0)).tolist()
+        value = [self.constant(self.pick([0.0, 0.5]))] * self.often()
+        mode = self.pick(["constant", "constant", "edge"])
+        self.apply("Pad", self.x, self.constant(pads), *value, shape=shape, mode=mode)
+        if self.often():
+            self.pick([self.add_pool, self.add_conv])()
+
+    def add_pool(self):
+        if len(self.shape) < 3:
+            return self.add_unsqueeze()
+        lengths, operator = self.shape[2:], self.pick(["MaxPool", "AveragePool"])
+        if self.rng.random() < 0.2:
+            return self.apply(f"Global{operator}", self.x, shape=self.shape[:2] + (1,) * len(lengths))
+        kernel, strides = ([self.pick([1, 2, min(n, 3)]) for n in lengths] for _ in range(2))
+        options = {"count_include_pad": int(self.often())} if operator == "AveragePool" else {}
+        if self.rng.random() < 0.3:
+            options["auto_pad"] = self.pick(["SAME_UPPER", "SAME_LOWER"])
+            lengths = -(-np.array(lengths) // strides)
         else:
-            self.apply(operator, self.x, axes=[axis], **options)
+            pads = [self.pick([0, k - 1]) for k in kernel] + [
+                self.pick([k > n, k - 1]) + 0 for k, n in zip(kernel, lengths, strict=True)
+            ]
+            options |= {"pads": pads, "ceil_mode": int(self.often())}
+            room = np.reshape(pads, (2, -1)).sum(axis=0) + lengths - kernel
+            lengths = (-(-room // strides) if options["ceil_mode"] else room // strides) + 1
+        shape = *self.shape[:2], *lengths.tolist()
+        self.apply(operator, self.x, shape=shape, kernel_shape=kernel, strides=strides, **options)
+
+    def add_scatter(self):
+        axis = self.axis()
+        index = self.rng.random(self.shape).argsort(axis) - self.shape[axis] * self.often()
+        options = {"reduction": self.pick(["none", "add", "mul"])} if self.opset >= 16 else {}
+        self.apply("ScatterElements", self.x, self.constant(index), self.other(), axis=axis, **options)
+
+    def add_look_up(self):
+        if len(self.shape) < 4:
+            whole = self.make("Cast", self.x, to=self.pick([TensorProto.INT32, TensorProto.INT64]))
+            whole, shape = self.make("Cast", whole, to=TensorProto.INT64), (*self.shape, self.side)
+            if self.often():
+                return self.apply("Gather", self.weights(9, self.side), whole, shape=shape)
+            self.apply("OneHot", whole, self.constant(self.side), self.constant([0.0, 1.0]), shape=shape)
+
+    def add_if(self):
+        result = [helper.make_empty_tensor_value_info("r")]
+        bodies = ([node(self.pick(UNARY), x, "r")] for x in (self.x, self.other()))
+        yes, no = (helper.make_graph(body, "branch", [], result) for body in bodies)
+        test = self.make("Equal", self.make("Size", self.x), self.constant(self.side))
+        self.apply("If", test, then_branch=yes, else_branch=no)
 
     def add_softmax(self):
         if self.shape[axis := self.axis()] > 1:

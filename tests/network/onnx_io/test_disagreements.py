@@ -24,7 +24,7 @@ from tests.network.onnx_io.disagreements import (
 from tests.network.onnx_io.random_graphs import RandomGraph
 from tests.onnx_models import make_model, node
 from verifier.core.network import forms, lowering, magnitudes
-from verifier.core.onnx import arithmetic, convolution, declarations, functions, graph, operators
+from verifier.core.onnx import arithmetic, convolution, declarations, functions, integers, operators
 from verifier.core.onnx.rewrites import RewriteDetector
 from verifier.network import guard
 from verifier.network.guard import compare_with_runtime
@@ -84,7 +84,7 @@ def test_what_an_older_runtime_gets_wrong_is_refused_too(spec_of, name):
 def without_fixes(monkeypatch):
     monkeypatch.setattr(functions, "inline_functions", onnx.inliner.inline_local_functions)
     monkeypatch.setattr(declarations, "require_true_shapes", lambda *_: None)
-    monkeypatch.setattr(graph, "require_agreed_integers", lambda *_: None)
+    monkeypatch.setattr(integers, "require_agreed_integers", lambda *_: None)
     monkeypatch.setattr(RewriteDetector, "check", lambda *_: None)
     monkeypatch.setattr(convolution, "_require_agreed_padding", lambda *_: None)
     monkeypatch.setattr(arithmetic, "_may_be_dropped", lambda *_: False)
@@ -113,18 +113,30 @@ def test_the_guard_alone_catches_an_older_runtime(spec_of, name, monkeypatch):
         verifier.load_spec(spec_of(faulty))
 
 
+def optimised_by_onnxruntime(path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath, options.log_severity_level = str(path.with_stem("optimised")), 4
+    onnxruntime.InferenceSession(path, options)
+    return path.with_stem("optimised")
+
+
 def test_random_graphs_are_read_as_they_run_or_refused(tmp_path):
+    def compare(path):
+        network = load_model(path).network
+        compare_with_runtime(network, np.random.default_rng(0).uniform(-2, 2, (32, network.input.size)))
+
     compared, count = 0, 300
     for seed in range(count):
-        onnx.save(RandomGraph(seed).model(), tmp_path / "random.onnx")
+        onnx.save(RandomGraph(seed).model(), path := tmp_path / "random.onnx")
         try:
-            network = load_model(tmp_path / "random.onnx").network
-            compare_with_runtime(network, np.random.default_rng(0).uniform(-2, 2, (32, network.input.size)))
+            compare(path)
+            compared += 1
+            if seed % 5 == 0:
+                compare(optimised_by_onnxruntime(path))
         except BadInputError as error:
             if isinstance(error, RuntimeMismatchError):
                 pytest.fail(f"seed {seed}: {error}")
-        else:
-            compared += 1
     assert compared > 0.7 * count
 
 

@@ -13,8 +13,11 @@ from verifier.runtime.errors import BadInputError
 
 OPERATORS = {name.rpartition(".")[2] for name in supported_operators()}
 ALWAYS_CONSTANT = {"Range"}
-# Their examples all use what we refuse: floats for an integer operator, or a result that stands alone.
-WITHOUT_EXAMPLES = {"Scaler"}
+# The package has no examples of onnxruntime's own operators, nor of most of scikit-learn's.
+WITHOUT_EXAMPLES = {
+    *(name.rpartition(".")[2] for name in supported_operators() if "." in name),
+    "SimplifiedLayerNormalization",
+}
 EXPECTED_REFUSALS = (
     "is not supported",
     "text ",
@@ -24,7 +27,10 @@ EXPECTED_REFUSALS = (
     "a tensor is empty",
     "only the powers",
     "at most 64",
-    "runtimes disagree on whether it changes",
+    "runtimes disagree",
+    "Give explicit pads",
+    "must be integers. Cast them",
+    "too large",
     "it is supported",
     "NaN or infinite",
     "may or may not round this constant",
@@ -40,7 +46,8 @@ def examples():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
-    return [case for case in cases if all(node.op_type in OPERATORS for node in case.model.graph.node)]
+    plain = (case for case in cases if not any(node.op_type == "If" for node in case.model.graph.node[1:]))
+    return [case for case in plain if all(node.op_type in OPERATORS for node in case.model.graph.node)]
 
 
 def as_array(value):

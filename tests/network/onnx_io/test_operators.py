@@ -45,7 +45,9 @@ def test_graph_matches_the_runtime_in_every_opset_and_type(name, tmp_path):
             except UnsupportedModelError:
                 continue  # onnxruntime lacks some float64 kernels, and the newest opsets.
             found = evaluate([model.network.output], points)[0]
-            np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=f"{opset} {dtype}")
+            # It computes its statistics in float32.
+            allowed = max(tolerance, TOLERANCES[np.float32]) if name == "GroupNormalization" else tolerance
+            np.testing.assert_allclose(found, expected, allowed, allowed, err_msg=f"{opset} {dtype}")
             compare_with_runtime(model.network, points / 3)
             compared.add(dtype)
     assert np.float32 in compared
@@ -162,7 +164,8 @@ def test_constant_arithmetic_is_a_node_when_added_and_rounded_when_a_weight(load
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ([node("LayerNormalization", "x c", name="norm")], "LayerNormalization node 'norm'.*Supported are"),
+        ([node("Hardmax", "x", name="best")], "Hardmax node 'best'.*lists the supported"),
+        ([node("Erfc", "x")], "not valid ONNX: Erfc is no operator"),
         ([node("QuantizeLinear", "x s", "q"), node("DequantizeLinear", "q s")], "quantised"),
         ([node("Exp", "x", "e"), node("RandomNormalLike", "x", "r"), node("Mul", "e r")], "RandomNormalLike"),
         ([node("Atan", "c", "e"), node("Mul", "x e")], "Atan is not supported"),
@@ -170,7 +173,6 @@ def test_constant_arithmetic_is_a_node_when_added_and_rounded_when_a_weight(load
         ([node("Div", "x zero")], "divides by zero"),
         ([node("Add", "x nan", name="bias")], "Add node 'bias'.*NaN"),
         ([node("Max", "x nan")], "NaN"),
-        ([node("Cast", "x", to=onnx.TensorProto.INT64)], "float32 to int64"),
         ([node("Dropout", "x s yes")], "training mode"),
         ([node("BatchNormalization", "x c c c c", "y m v", training_mode=1)], "training mode"),
         ([node("Relu", "x", alpha=0.1)], "attribute 'alpha'"),

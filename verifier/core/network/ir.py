@@ -152,7 +152,7 @@ class ToInteger(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Bounded(Node):
-    """Equals its argument, no entry of which exceeds its limit in size, at any input, in either arithmetic.
+    """Equals its argument, no defined entry of which exceeds its limit in size, in either arithmetic.
 
     Soundness rests on that being a theorem about the operations before it, such as a normalisation.
     """

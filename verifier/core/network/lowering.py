@@ -395,6 +395,10 @@ class _Lowering:
 
     def select(self, node: ir.Select, test: Vector, a: Vector, b: Vector) -> Vector:
         """Lowers to `b + step(test) * (a - b)`, with the product in a big-M encoding."""
+        if not self._format1 and _is_boolean(node.args[0]):
+            test = forms.add(
+                test, forms.constant(uniform(-0.5, node.size))
+            )  # No bound can decide a tie at 0.
         chosen = self.neurons.add(test, Activation.STEP)
         change = forms.subtract(a, b)
         if change.is_constant and not change.runtime_error.any():
@@ -455,6 +459,16 @@ def _is_affine(node: ir.Node) -> bool:
         and isinstance(node.args[1], ir.Constant)
         and node.args[0].number_type is node.number_type
     )
+
+
+def _is_boolean(node: ir.Node) -> bool:
+    """Tells whether it only chooses between the constants 0 and 1."""
+
+    def choices(x: ir.Node) -> tuple[ir.Node, ...]:
+        return x.args[1:] if isinstance(x, ir.Select) else x.args if isinstance(x, ir.Gather) else ()
+
+    ends = (x for x in ir.ancestry([node], choices) if not choices(x))
+    return all(isinstance(x, ir.Constant) and (x.values.are_all(0) or x.values.are_all(1)) for x in ends)
 
 
 def _is_broadcast(node: ir.Node) -> TypeGuard[ir.Gather]:

@@ -15,7 +15,7 @@ from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
 
 def weighted_sums(call: NodeCall, x: Tensor, indices: Indices, weights: Array) -> Symbolic:
-    """Sums `weights * x.flat[indices]` over the last axis. The index -1 stands for padding."""
+    """Sums `weights * x.flat[indices]` over the last axis. A negative index stands for padding."""
     shape = np.broadcast_shapes(indices.shape, weights.shape)
     count = math.prod(shape[:-1])
     limits.require_at_most(count, limits.MAX_WIDTH, "entries in one layer")

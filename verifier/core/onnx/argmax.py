@@ -11,10 +11,9 @@ from verifier.core.network.rationals import Rationals
 from verifier.core.onnx import limits, tensors
 from verifier.core.onnx.call import Converter, NodeCall
 from verifier.core.onnx.tensors import Array, LogSumExp, Symbolic, Value
-from verifier.runtime.errors import UnsupportedModelError
 
 
-def _groups(call: NodeCall, x: Symbolic, axes: Sequence[int]) -> list[ir.Node]:
+def groups(call: NodeCall, x: Symbolic, axes: Sequence[int]) -> list[ir.Node]:
     """Returns one node for each group of scores along the axes."""
     rows = tensors.grouped(x.index, axes)
     limits.require_at_most(len(rows), limits.MAX_GROUPS, "separate groups of scores")
@@ -23,7 +22,7 @@ def _groups(call: NodeCall, x: Symbolic, axes: Sequence[int]) -> list[ir.Node]:
 
 
 def softmax(call: NodeCall, x: Symbolic, axes: Sequence[int], log: bool) -> Symbolic:
-    parts = [build.softmax(group, log, **call.origin(x.dtype)) for group in _groups(call, x, axes)]
+    parts = [build.softmax(group, log, **call.origin(x.dtype)) for group in groups(call, x, axes)]
     indices = tensors.grouped(np.arange(x.size).reshape(x.shape), axes)
     return Symbolic(build.concat(parts), np.argsort(indices.ravel()).reshape(x.shape), x.dtype)
 
@@ -73,7 +72,7 @@ def _argmax(call: NodeCall) -> Value:
     x = tensors.symbolic(call.tensor())
     axes, last = [call.axis(x.ndim)], bool(call.attributes.get("select_last_index"))
     parts = []
-    for scores in _groups(call, x, axes):
+    for scores in groups(call, x, axes):
         ranked = _as_two_class_softmax(scores) if call.operator == "ArgMax" else build.scale(scores, -1.0)
         parts.append(build.argmax(ranked, np.arange(scores.size, dtype=float), last, call.label))
     shape = tensors.reduced_shape(x.shape, axes, call.attributes["keepdims"])
@@ -108,10 +107,10 @@ def relabel(call: NodeCall, x: Symbolic, change: Callable[[Array, int], Array]) 
     return tensors.shaped(build.concat(parts), x.shape, tables[0].dtype)
 
 
-def look_up(call: NodeCall, table: Array, chosen: Symbolic, axis: int) -> Symbolic:
-    """Converts `table.take(chosen, axis)`, where each entry of `chosen` is an ArgMax."""
+def look_up(call: NodeCall, table: Array, chosen: Symbolic, axis: int) -> Symbolic | None:
+    """Converts `table.take(chosen, axis)`, if each entry of `chosen` is an ArgMax."""
     if (found := _argmax_nodes(call, chosen)) is None:
-        raise UnsupportedModelError("its indices must be constants or come from an ArgMax")
+        return None
     before, after = table.shape[:axis], table.shape[axis + 1 :]
     call.counter.add_objects(table.size * len(found))
     parts = [

@@ -14,7 +14,7 @@ from verifier.core.onnx import limits, tensors
 from verifier.core.onnx.tensors import Array, DType, Opaque, Symbolic, Tensor, Value
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
-SUPPORTED = "docs/operators.md lists the operators that are"
+SUPPORTED = "docs/operators.md lists the supported operators"
 
 
 class OpaqueArgumentError(Exception):
@@ -47,6 +47,9 @@ class NodeCall:
             raise OpaqueArgumentError
         return value
 
+    def optional(self, position: int) -> Tensor | None:
+        return self.tensor(position) if self.has(position) else None
+
     def alike(self, first: int = 0) -> list[Tensor]:
         """Returns the arguments from `first` on, which must share one type."""
         found = [self.tensor(position) for position in range(first, len(self.args))]
@@ -76,6 +79,21 @@ class NodeCall:
         if values.dtype.kind != "i" or values.size > limits.MAX_WIDTH:
             raise BadInputError(f"'{name}' must be a short list of integers")
         return [int(value) for value in values.ravel()]
+
+    def indices(self, position: int) -> Array:
+        index = self.constant(position)
+        if index.dtype.kind != "i":
+            raise BadInputError("its indices must be integers")
+        return index
+
+    def element_indices(self) -> tuple[Array, ...]:
+        """Returns the numpy index of the entries that GatherElements reads and ScatterElements writes."""
+        index = self.indices(1)
+        if index.ndim != self.tensor().ndim:
+            raise BadInputError("its data and indices differ in rank")
+        indices: list[Array] = list(np.indices(index.shape, sparse=True))
+        indices[self.axis(index.ndim)] = index
+        return tuple(indices)
 
     def axis(self, rank: int) -> int:
         return normalize_axis_index(self.attributes["axis"], rank)

@@ -6,13 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from verifier.core.onnx import activations, affine, arithmetic, conditions, elementary, reductions, tensors
+from verifier.core.onnx import (
+    activations,
+    affine,
+    arithmetic,
+    conditions,
+    convolution,
+    elementary,
+    reductions,
+    tensors,
+)
 from verifier.core.onnx.call import NodeCall
 from verifier.core.onnx.tensors import Tensor
 
-_CONVERTERS = ChainMap(
-    *(module.CONVERTERS for module in (affine, arithmetic, activations, conditions, elementary, reductions))
-)
+_MODULES = affine, arithmetic, activations, conditions, convolution, elementary, reductions
+_CONVERTERS = ChainMap(*(module.CONVERTERS for module in _MODULES))
 _OPSET = 17
 """The steps have the meaning of this opset, whatever the domain and version of the compound operator."""
 

@@ -21,7 +21,7 @@ FunctionKey = tuple[str, str, str]
 
 
 def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Returns a copy without local functions. Subgraphs are left as they are, since none is ever read."""
+    """Returns a copy without local functions. A call inside a branch is left, and so is not supported."""
     functions = {(item.domain, item.name, item.overload): item for item in model.functions}
     # onnxruntime 1.20 to 1.23 know a function by this text alone.
     if len({f"{item.domain}:{item.name}" for item in model.functions}) < len(model.functions):

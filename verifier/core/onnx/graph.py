@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from verifier.core.network import build, ir
-from verifier.core.onnx import inputs, integers, limits, operators, shape_dependence, tensors
+from verifier.core.onnx import branches, files, inputs, integers, limits, operators, shape_dependence, tensors
 from verifier.core.onnx.call import NodeCall, OpaqueArgumentError
 from verifier.core.onnx.rewrites import RewriteDetector
 from verifier.core.onnx.runtime import GraphInput
@@ -58,10 +58,9 @@ class GraphReader:
             self._feeds[item.name] = inputs.received(item, entries)
         self._requirements: list[tuple[ir.Node, str]] = []
         self._opsets = {operators.domain_of(opset.domain): opset.version for opset in model.opset_import}
-        self._nodes = list(model.graph.node)
-        self._reads = [list(node.input) for node in self._nodes]
-        self._stored = {tensor.name: tensor for tensor in model.graph.initializer}
-        self._sparse = {tensor.values.name for tensor in model.graph.sparse_initializer}
+        self._nodes: list[onnx.NodeProto] = []
+        self._stored: dict[str, onnx.TensorProto] = {}
+        self._sparse: set[str] = set()
         self._values: dict[str, Value] = dict(self._feeds)
         self._batched = set(self._feeds)
         """Tensors that are computed from an input, if only from its shape."""
@@ -69,21 +68,31 @@ class GraphReader:
         """Tensors whose values depend on an input's."""
         self._counter = limits.EntryCounter()
         self._producers: dict[str, int] = {}
-        self._reads_shapes = any(node.op_type in (*_VALUES_READ, "Where") for node in self._nodes)
+        operators_used = {node.op_type for graph in files.all_graphs(model.graph) for node in graph.node}
+        self._reads_shapes = not operators_used.isdisjoint([*_VALUES_READ, "If", "Where"])
+        self._takes_roots = not operators_used.isdisjoint(["Pow", "ReduceL2", "Sqrt"])
         self._model, self._rewrites = model, RewriteDetector(model)
         self._has_independent_rows = True
-        if len(self._stored) < len(model.graph.initializer) or self._sparse & {*self._stored, *self._feeds}:
-            raise BadInputError("two stored tensors have the same name")
-        for position, node in enumerate(self._nodes):
+        self._has_batch_axis = any(item.batch_axis == 0 for item in declared)
+        self._add(model.graph)
+
+    def _add(self, graph: onnx.GraphProto) -> None:
+        """Takes in the graph's stored tensors and nodes, without converting any."""
+
+        def new(name: str) -> str:
+            if any(name in names for names in (self._producers, self._stored, self._feeds, self._sparse)):
+                raise BadInputError(f"the tensor {name!r} is defined twice")
+            return name
+
+        for tensor in graph.initializer:
+            self._stored[new(tensor.name)] = tensor
+        for sparse in graph.sparse_initializer:
+            self._sparse.add(new(sparse.values.name))
+        for node in graph.node:
             for name in filter(None, node.output):
-                if (
-                    name in self._producers
-                    or name in self._stored
-                    or name in self._feeds
-                    or name in self._sparse
-                ):
-                    raise BadInputError(f"the tensor {name!r} is defined twice")
-                self._producers[name] = position
+                self._producers[new(name)] = len(self._nodes)
+            self._nodes.append(node)
+        limits.require_at_most(len(self._nodes), limits.MAX_NODES, "nodes")
 
     def read(self, outputs: Sequence[str]) -> ParsedGraph:
         """Converts the nodes that the outputs need."""
@@ -119,11 +128,45 @@ class GraphReader:
 
     def _convert_up_to(self, name: str) -> list[onnx.NodeProto]:
         """Converts the nodes that the tensor needs and that have yet to be converted, and returns them."""
-        needed = self._needed(name)
+        converted: list[onnx.NodeProto] = []
         with np.errstate(all="ignore"):
-            for position in needed:
-                self._visit(self._nodes[position], self._reads[position])
-        return [self._nodes[position] for position in needed]
+            for node in [self._nodes[position] for position in self._needed(name)]:
+                if node.op_type == "If" and not operators.domain_of(node.domain):
+                    converted += self._visit_if(node)
+                else:
+                    self._visit(node)
+                converted.append(node)
+        return converted
+
+    def _visit_if(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        """Converts the branch that a constant chooses, or else both and a Where. Returns their nodes."""
+        label, self._has_independent_rows = _label(node), False
+        try:
+            both = operators.attributes_of(node, self._opsets.get("", 0))
+            condition = self._tensor(node.input[0])
+            if condition.size != 1 or condition.dtype != np.bool_:
+                raise BadInputError("its condition must be one Boolean")
+            known, sides = tensors.known(condition), ["then_branch", "else_branch"]
+            sides = sides if known is None else [sides[not known.item()]]
+            graphs = [branches.lifted(both[side], f"{side} of {node.output[0]}/") for side in sides]
+            converted = []
+            for graph in graphs:
+                self._add(graph)
+                converted += [inner for item in graph.output for inner in self._convert_up_to(item.name)]
+            for name, *results in zip(node.output, *(graph.output for graph in graphs), strict=True):
+                reads = [item.name for item in results]
+                joint = ("Where", [node.input[0], *reads]) if known is None else ("Identity", reads)
+                self._visit(onnx.helper.make_node(*joint, [name]), label)
+                if {self._value(read).shape for read in reads} != {self._value(name).shape} and self._value(
+                    name
+                ).shape:
+                    raise UnsupportedModelError(
+                        "its condition depends on the input, and its branches differ in shape"
+                    )
+        except (BadInputError, *_SHAPE_ERRORS) as error:
+            self._values.update(dict.fromkeys(node.output, Opaque(_with_place(error, label))))
+            return []
+        return converted
 
     def _shape_elsewhere(self, name: str) -> tensors.Shape | None:
         """Returns the shape of a tensor that the output does not need, if it can be told."""
@@ -148,7 +191,7 @@ class GraphReader:
             elif position not in finished:
                 finished[position] = False
                 stack.append((name, True))
-                stack.extend((read, False) for read in reversed(self._reads[position]))
+                stack.extend((read, False) for read in reversed(branches.names_read(self._nodes[position])))
             elif not finished[position]:
                 raise BadInputError(f"the graph has a cycle through the tensor {name!r}")
         return ordered
@@ -165,14 +208,16 @@ class GraphReader:
                 self._values[name] = Opaque(_with_place(error, f"tensor {name!r}"))
         return self._values[name]
 
-    def _visit(self, node: onnx.NodeProto, reads: list[str]) -> None:
-        args, names = [self._value(name) if name else None for name in reads], list(node.output)
-        label = f"{node.op_type} node {node.name or names[0]!r}"
+    def _visit(self, node: onnx.NodeProto, label: str = "") -> None:
+        reads, names, label = list(node.input), list(node.output), label or _label(node)
+        args = [self._value(name) if name else None for name in reads]
         batched = [name in self._batched for name in reads]
         try:
             results = self._apply(node, label, args, batched)
         except (OpaqueArgumentError, *_SHAPE_ERRORS) as error:
-            results = self._opaque(node, label, args, error)
+            is_misfit = not isinstance(error, OpaqueArgumentError | UnsupportedModelError)
+            fixed = self._fixed_batch(node, args, batched) if is_misfit and self._has_batch_axis else None
+            results = self._opaque(node, label, args, fixed or error)
             self._has_independent_rows = False
         # A view costs little, but its consumer does work for each of its entries.
         self._counter.add(sum(math.prod(x.shape) for x in results if not isinstance(x, Opaque)))
@@ -202,12 +247,35 @@ class GraphReader:
             self._requirements,
         )
         found = convert(call)
+        if self._takes_roots and node.op_type in ("Add", "Div", "Mul") and any(varies):
+            from verifier.core.onnx.spelled_out import recognised
+
+            found = found if isinstance(found, list) else recognised(call, found)
         results = found if isinstance(found, list) else [found]
         integers.require_agreed_integers(call, results[0])
         self._rewrites.check(node, call, results[0])
         if self._has_independent_rows and any(batched):
             self._has_independent_rows = shape_dependence.keeps_rows(call, batched, results)
         return results
+
+    def _fixed_batch(
+        self, node: onnx.NodeProto, args: Sequence[Value | None], batched: list[bool]
+    ) -> BadInputError | None:
+        """Explains why a node's arguments do not fit, if they would for a batch of some other size."""
+        given = [x for x in args if isinstance(x, Symbolic | np.ndarray) and x.ndim and x.size]
+        shapes = [x for x in given if isinstance(x, np.ndarray) and x.dtype.kind == "i"]
+        for rows in sorted({x.shape[0] for x in given} | {int(x.flat[0]) for x in shapes}):
+            with suppress(OpaqueArgumentError, *_SHAPE_ERRORS):
+                wider = [
+                    tensors.expand(x, (rows, *x.shape[1:])) if is_batched and isinstance(x, Symbolic) else x
+                    for x, is_batched in zip(args, batched, strict=True)
+                ]
+                if rows > 1 and self._apply(node, "", wider, batched):
+                    return UnsupportedModelError(
+                        f"the graph only runs with a batch of {rows} rows, although its input's batch is "
+                        "dynamic. Tracing has fixed that size here. Export with an example of one row"
+                    )
+        return None
 
     def _opaque(
         self, node: onnx.NodeProto, label: str, args: Sequence[Value | None], error: Exception
@@ -248,6 +316,10 @@ class GraphReader:
             }
         except (*_SHAPE_ERRORS, *_INFERENCE_ERRORS):
             return {}
+
+
+def _label(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node {node.name or node.output[0]!r}"
 
 
 def _with_place(error: Exception, place: str) -> BadInputError:

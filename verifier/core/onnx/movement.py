@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from verifier.core.network import build
 from verifier.core.onnx import limits, tensors
 from verifier.core.onnx.call import Converter, NodeCall, OpaqueArgumentError
-from verifier.core.onnx.tensors import Array, Opaque, Shape, Symbolic, Tensor, Value, move
+from verifier.core.onnx.tensors import Opaque, Shape, Symbolic, Tensor, Value, move
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
 
@@ -140,31 +140,16 @@ def _slice(call: NodeCall) -> Value:
     return x
 
 
-def _indices(call: NodeCall) -> Array:
-    index = call.constant(1)
-    if index.dtype.kind != "i":
-        raise BadInputError("its indices must be integers")
-    return index
-
-
 def _take(call: NodeCall, axis: int) -> Tensor:
     x, chosen = call.tensor(), call.tensor(1)
     axis = normalize_axis_index(axis, x.ndim)
     limits.entries(x.shape[:axis] + chosen.shape + x.shape[axis + 1 :])
     if isinstance(chosen, Symbolic) and tensors.known(chosen) is None:
-        from verifier.core.onnx import argmax
+        from verifier.core.onnx import argmax, indexing
 
-        return argmax.look_up(call, call.constant(0), chosen, axis)
-    return move(x, lambda entries: entries.take(_indices(call), axis))
-
-
-def _gather_elements(call: NodeCall) -> Value:
-    x, index = call.tensor(), _indices(call)
-    indices: list[Array] = list(np.indices(index.shape, sparse=True))
-    if index.ndim != x.ndim:
-        raise BadInputError("its data and indices differ in rank")
-    indices[call.axis(x.ndim)] = index
-    return move(x, lambda entries: entries[tuple(indices)])
+        table = call.constant(0)
+        return argmax.look_up(call, table, chosen, axis) or indexing.look_up(call, table, chosen, axis)
+    return move(x, lambda entries: entries.take(call.indices(1), axis))
 
 
 def _array_feature_extractor(call: NodeCall) -> Value:
@@ -199,6 +184,6 @@ CONVERTERS: dict[str, Converter] = {
     "Split": _split,
     "Slice": _slice,
     "Gather": lambda call: _take(call, call.attributes["axis"]),
-    "GatherElements": _gather_elements,
+    "GatherElements": lambda call: move(call.tensor(), lambda entries: entries[call.element_indices()]),
     "ai.onnx.ml.ArrayFeatureExtractor": _array_feature_extractor,
 }

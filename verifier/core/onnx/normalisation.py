@@ -1,4 +1,4 @@
-"""Converts normalisation by stored statistics: BatchNormalization, and scikit-learn's Scaler."""
+"""Converts normalisation by statistics that are given: BatchNormalization."""
 
 import math
 from fractions import Fraction
@@ -7,8 +7,9 @@ import numpy as np
 
 from verifier.core.network import build, ir
 from verifier.core.network.fusion import accumulator_of
-from verifier.core.onnx import casts, tensors
+from verifier.core.onnx import spelled_out, tensors
 from verifier.core.onnx.call import Converter, NodeCall
+from verifier.core.onnx.composition import Steps
 from verifier.core.onnx.tensors import Array, DType, Value
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
@@ -30,10 +31,24 @@ def _require_normal_variances(variance: Array, epsilon: float, exact: Array, dty
             raise UnsupportedModelError(f"a variance plus epsilon is too small or too large for {dtype}")
 
 
+def _with_computed_statistics(call: NodeCall) -> Value:
+    """Converts as onnxruntime computes it. Keras 2 ends a LayerNormalization with such a node."""
+    x, step = call.floats(), Steps(call)
+    gain, bias, mean, variance = (call.tensor(position) for position in range(1, 5))
+    factor = step(
+        "Mul", step("Reciprocal", step("Sqrt", step("Add", variance, call.attributes["epsilon"]))), gain
+    )
+    shift = step("Sub", bias, step("Mul", mean, factor))
+    scaled = step("Mul", x, tensors.per_channel(factor, x.shape))
+    return spelled_out.recognised(call, step("Add", scaled, tensors.per_channel(shift, x.shape)))
+
+
 def _batch_normalization(call: NodeCall) -> list[Value]:
     if call.attributes.get("training_mode") or not call.attributes.get("is_test", 1) or call.output_count > 1:
         raise UnsupportedModelError("it is in training mode. Export the model after calling eval()")
     x = call.floats()
+    if any(call.varies[1:]):
+        return [_with_computed_statistics(call)]
     gain, bias, mean, variance = (call.constant(position) for position in range(1, 5))
     if not np.isfinite([gain, variance]).all():
         raise BadInputError("a constant is NaN or infinite")
@@ -55,16 +70,4 @@ def _batch_normalization(call: NodeCall) -> list[Value]:
     return [tensors.shaped(build.add(node, spread(bias), **origin), x.shape, x.dtype)]
 
 
-def _scaler(call: NodeCall) -> Value:
-    x = call.floats()
-    if x.ndim > 2:
-        raise UnsupportedModelError("it is supported for a vector or a batch of vectors")
-    offset, factors = (
-        np.broadcast_to(call.attributes[name], x.shape).ravel() for name in ("offset", "scale")
-    )
-    origin = call.origin(x.dtype)
-    node = build.scale(build.add(x.flat, -offset, **origin), factors, **origin)
-    return casts.cast(call, tensors.shaped(node, x.shape, x.dtype), np.dtype(np.float32))
-
-
-CONVERTERS: dict[str, Converter] = {"BatchNormalization": _batch_normalization, "ai.onnx.ml.Scaler": _scaler}
+CONVERTERS: dict[str, Converter] = {"BatchNormalization": _batch_normalization}

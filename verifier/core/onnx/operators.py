@@ -1,14 +1,13 @@
 """The table of supported operators, and each node's attributes as its opset defines them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import onnx
 
 from verifier.core.onnx import activations, affine, arithmetic
 from verifier.core.onnx.call import SUPPORTED, Converter
+from verifier.core.onnx.signatures import signature_of
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
 OLDEST_OPSET = 6
@@ -26,16 +25,18 @@ _KINDS = {
     "ConvInteger QGemm DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits": (
         "quantised models are not supported"
     ),
-    "LayerNormalization RMSNormalization GroupNormalization InstanceNormalization LpNormalization": (
-        f"normalising by statistics of the input itself is not supported. {SUPPORTED}"
+    "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor": "tree ensembles are not supported",
+    "ReorderInput ReorderOutput": (
+        "onnxruntime has optimised this file for one processor. Give the original file, "
+        "or one that was saved with ORT_ENABLE_EXTENDED"
     ),
 }
 EXPLANATIONS = {name: reason for names, reason in _KINDS.items() for name in names.split()}
 """Why whole kinds of model are refused."""
 
 _FLAGS = frozenset(
-    """allowzero broadcast fmod is_test keepdims noop_with_empty_axes select_last_index spatial training_mode
-    transA transB""".split()  # noqa: SIM905
+    """allowzero broadcast ceil_mode count_include_pad fmod is_test keepdims noop_with_empty_axes
+    select_last_index spatial training_mode transA transB""".split()  # noqa: SIM905
 )
 """These must be 0 or 1, because onnxruntime tests some of them for 1 and others for not 0."""
 
@@ -53,16 +54,17 @@ def _tables() -> Iterator[Mapping[str, Converter]]:
     from verifier.core.onnx import elementary, reductions
 
     yield from (elementary.CONVERTERS, reductions.CONVERTERS)
-    from verifier.core.onnx import argmax, conditions, convolution, normalisation
+    from verifier.core.onnx import argmax, conditions, convolution
 
-    yield from (module.CONVERTERS for module in (argmax, conditions, convolution, normalisation))
-    from verifier.core.onnx import recurrent
+    yield from (module.CONVERTERS for module in (argmax, conditions, convolution))
+    from verifier.core.onnx import fused, indexing, layer_norm, normalisation, pools, recurrent, scikit_learn
 
-    yield recurrent.CONVERTERS
+    rare = fused, indexing, layer_norm, normalisation, pools, recurrent, scikit_learn
+    yield from (module.CONVERTERS for module in rare)
 
 
 def supported_operators() -> list[str]:
-    return [name for table in _tables() for name in table]
+    return [*(name for table in _tables() for name in table), "If"]
 
 
 def converter_of(node: onnx.NodeProto) -> Converter:
@@ -71,38 +73,15 @@ def converter_of(node: onnx.NodeProto) -> Converter:
     for table in _tables():
         if name in table:
             return table[name]
+    if not domain and not onnx.defs.has(name):
+        remedy = '. Keras writes it for "gelu": use gelu(x, approximate=True)' if name == "Erfc" else ""
+        raise BadInputError(f"the file is not valid ONNX: {name} is no operator{remedy}")
     raise UnsupportedModelError(EXPLANATIONS.get(node.op_type, f"{name} is not supported. {SUPPORTED}"))
-
-
-@dataclass(frozen=True)
-class _Signature:
-    inputs: range
-    outputs: range
-    types: dict[str, Any]
-    required: frozenset[str]
-    defaults: dict[str, Any]
-
-
-@cache
-def _signature(operator: str, opset: int, domain: str) -> _Signature:
-    try:
-        schema = onnx.defs.get_schema(operator, opset, domain)
-    except (onnx.defs.SchemaError, TypeError) as error:
-        raise BadInputError(f"opset {opset} has no such operator") from error
-    declared = schema.attributes
-    stored = {name: attribute.default_value for name, attribute in declared.items()}
-    return _Signature(
-        inputs=range(schema.min_input, schema.max_input + 1),
-        outputs=range(schema.min_output, schema.max_output + 1),
-        types={name: attribute.type for name, attribute in declared.items()},
-        required=frozenset(name for name, attribute in declared.items() if attribute.required),
-        defaults={name: onnx.helper.get_attribute_value(item) for name, item in stored.items() if item.type},
-    )
 
 
 def attributes_of(node: onnx.NodeProto, opset: int) -> dict[str, Any]:
     """Returns the node's attributes over its opset's defaults. Refuses anything that might be misread."""
-    signature = _signature(node.op_type, opset, domain_of(node.domain))
+    signature = signature_of(node.op_type, opset, domain_of(node.domain))
     if len(node.input) not in signature.inputs or len(node.output) not in signature.outputs:
         raise BadInputError(f"it has the wrong number of inputs or outputs for opset {opset}")
     given = {}

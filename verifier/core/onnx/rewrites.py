@@ -13,7 +13,7 @@ import onnx
 
 from verifier.core.onnx import arithmetic, files, tensors
 from verifier.core.onnx.call import NodeCall
-from verifier.core.onnx.tensors import Opaque, Symbolic, Value
+from verifier.core.onnx.tensors import Normalised, Opaque, Symbolic, Value
 from verifier.runtime.errors import UnsupportedModelError
 
 _REMOVABLE = frozenset(["Cast", "CastLike", "Dropout", "Expand", "Identity", "Reshape", "Slice", "Transpose"])
@@ -29,6 +29,7 @@ _IR_VERSION_WITH_DEFAULTS = 4
 class _Source:
     call: NodeCall
     result: Value
+    before: Sequence["_Provenance"]
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _provenance_after(call: NodeCall, result: Value, before: Sequence[_Provenanc
     is_fusable = name in _REMOVABLE | _ARITHMETIC | {"BatchNormalization"}
     products = sorted(arg.product for arg in before if is_fusable)
     return _Provenance(
-        sources | {_role(call): _Source(call, result)},
+        sources | {_role(call): _Source(call, result, before)},
         is_transposed=(name == "Transpose" or is_moved) and not is_folded,
         product=name if name in ("Conv", "MatMul") else next(filter(None, products), ""),
         is_folded=is_folded,
@@ -273,7 +274,57 @@ def _expanded_softplus(call: NodeCall, result: Value, before: Sequence[_Provenan
     return None
 
 
+def _behind(before: Sequence[_Provenance], *roles: str) -> list[_Source]:
+    """Returns a chain of nodes in these roles, each in front of the last. It is empty if there is none."""
+    for arg in before:
+        if (source := arg.sources.get(roles[0])) is not None:
+            rest = _behind(source.before, *roles[1:]) if roles[1:] else []
+            if len(rest) == len(roles) - 1:
+                return [source, *rest]
+    return []
+
+
+def _irregular_normalisation(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
+    """Finds what onnxruntime may take for a spelled-out normalisation, although it is not quite that."""
+    if not (chain := _behind(before, "Div", "Sqrt", "Add", "ReduceMean", "Pow")):
+        return None
+    quotient, _, shift, mean, power = chain
+    is_centred = bool(_behind(power.before, "Sub", "ReduceMean") and _behind(quotient.before, "Sub"))
+    base, shared = power.call.tensor(), {id(source) for source in power.before[0].sources.values()}
+    others = (id(source) for arg in quotient.before for source in arg.sources.values())
+    if not is_centred and shared.isdisjoint(others) and all(x is not base for x in quotient.call.args):
+        return None
+    axes, epsilon = sorted(mean.call.reduced_axes()), shift.call.tensor(1)
+    is_regular = (
+        isinstance(quotient.result, Normalised)
+        and quotient.result.is_centred == is_centred
+        and axes == list(range(base.ndim - len(axes), base.ndim))
+        and mean.call.attributes["keepdims"]
+        and (epsilon.dtype, epsilon.size, shift.call.varies[1]) == (np.float32, 1, False)
+        and all(arg.is_folded for arg in shift.before[1:])
+    )
+    if is_regular:
+        return None
+    return (
+        "onnxruntime may swap the nodes before it for its own normalisation, with other axes or another "
+        "epsilon. Export in float32 with constant folding, or as one LayerNormalization node (opset 17)"
+    )
+
+
+def _pool_of_padding(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
+    source = before[0].sources.get("Pad")
+    if source is None or source.call.tensor().shape == call.tensor().shape:
+        return None
+    counts_all = call.attributes.get("count_include_pad") or not any(call.attributes.get("pads", ()))
+    if call.operator == "AveragePool" and counts_all and not call.attributes.get("ceil_mode"):
+        return None
+    return (
+        "onnxruntime may merge the Pad before it into its own padding, which counts otherwise. Give it pads"
+    )
+
+
 _PATTERNS: dict[str, list[Callable[[NodeCall, Value, Sequence[_Provenance]], str | None]]] = {
+    "AveragePool": [_pool_of_padding],
     "BatchNormalization": [_normalisation_across_columns],
     "Cast": [_unfolded_cast_to_float16],
     "CastLike": [_unfolded_cast_to_float16],
@@ -287,7 +338,8 @@ _PATTERNS: dict[str, list[Callable[[NodeCall, Value, Sequence[_Provenance]], str
         _product_of_scaled_defaults,
         _transposed_times_vector,
     ],
-    "Mul": [_scaling_of_product, _times_reciprocal],
+    "MaxPool": [_pool_of_padding],
+    "Mul": [_irregular_normalisation, _scaling_of_product, _times_reciprocal],
     "Softplus": [_expanded_softplus],
     "Transpose": [_identity_transpose_of_product],
 }

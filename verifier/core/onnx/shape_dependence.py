@@ -11,11 +11,23 @@ from verifier.core.onnx.tensors import Value
 _ENTRYWISE = activations.CONVERTERS.keys() | frozenset(
     """Add And Cast Ceil Cos Div Dropout Equal Exp Floor Greater GreaterOrEqual Identity Less LessOrEqual Log
     Mean Mod Mul Neg Not Or Pow Reciprocal Round Scaler Sign Sin Sqrt Sub Sum Tan ThresholdedRelu Where
-    Xor""".split()  # noqa: SIM905
+    Xor Imputer""".split()  # noqa: SIM905
 )
-_IGNORES_SHAPES = {"ArgMax", "ArgMin", "Concat", "Constant", "Flatten", "Gemm", "LogSoftmax", "Softmax"}
+_IGNORES_SHAPES = {
+    "ArgMax",
+    "ArgMin",
+    "Concat",
+    "Constant",
+    "Flatten",
+    "FusedGemm",
+    "Gemm",
+    "LogSoftmax",
+    "Softmax",
+}
 _IGNORES_SHAPES_OF_MATRICES = frozenset(["BatchNormalization", "MatMul"])
-_ALONG_AXIS = frozenset(["ArgMax", "ArgMin", "Flatten", "Gather", "LogSoftmax", "Softmax", "Split"])
+_ALONG_AXIS = frozenset(
+    ["ArgMax", "ArgMin", "Flatten", "Gather", "LayerNormalization", "LogSoftmax", "Softmax", "Split"]
+)
 
 
 def is_optimised_by_shape(node: onnx.NodeProto, values: Mapping[str, Value]) -> bool:
@@ -55,6 +67,6 @@ def keeps_rows(call: NodeCall, batched: Sequence[bool], results: Sequence[Value]
     if name in ("Squeeze", "Unsqueeze", "Slice"):
         axes = call.integers("axes", 3 if name == "Slice" else 1) or [0]
         return all(axis % max(rank, ranks[0]) for axis in axes)
-    if name in ("Gemm", "MatMul"):
+    if name in ("FusedGemm", "Gemm", "MatMul"):
         return ranks[0] >= 2 and call.tensor(1).ndim <= 2 and not call.attributes.get("transA")
-    return name in ("BatchNormalization", "Conv")
+    return name in ("BatchNormalization", "Conv") or name.endswith("Pool")

@@ -78,6 +78,13 @@ class LogSumExp(Symbolic):
     axes: tuple[int, ...]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Normalised(Symbolic):
+    """The result of a spelled-out normalisation that has been recognised."""
+
+    is_centred: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Opaque:
     """A tensor that the IR cannot express. That is an error only once its value is needed."""
