@@ -37,6 +37,8 @@ class Bracket(Serialisable):
 class OutputBounds(Serialisable):
     min: Bracket
     max: Bracket
+    unproved_because: str = ""
+    """What may overflow or be undefined, and so rules out a proved bound."""
 
 
 @dataclass(frozen=True)
@@ -81,18 +83,22 @@ def bounds(
         return bracket(loaded.input, loaded.domain, exported.assumption, entry, loaded.arithmetic, gap, share)
 
     def is_final(found: Range | None) -> bool:
-        return found is None or (found.low.closed and found.high.closed)
+        return found is None or found.closed or bool(found.unproved_because)
 
     with options.running(subjects_of(loaded), budget) as budget:
         ranges = share_time(loaded.output_names, attempt, is_final, budget)
     outputs = {
-        name: OutputBounds(named_bracket(loaded, found.low), named_bracket(loaded, found.high))
+        name: named_bounds(loaded, found)
         for name, found in zip(loaded.output_names, ranges, strict=True)
         if found is not None
     }
     return BoundsResult(loaded, {} if None in ranges else outputs, clock.now() - started)
 
 
-def named_bracket(spec: Spec, extreme: Extreme) -> Bracket:
+def named_bounds(spec: Spec, found: Range) -> OutputBounds:
+    return OutputBounds(_named(spec, found.low), _named(spec, found.high), found.unproved_because)
+
+
+def _named(spec: Spec, extreme: Extreme) -> Bracket:
     at = None if extreme.at is None else dict(zip(spec.input_names, map(float, extreme.at), strict=True))
     return Bracket(float(extreme.proved), extreme.reached, at, float(extreme.rounding), bool(extreme.closed))

@@ -18,6 +18,9 @@ def view(result: BoundsResult) -> Iterator[RenderableType]:
         yield "vacuous: no point of the input ranges meets the assumptions."
         return
     yield bounds_table(spec, result.outputs)
+    for name, ends in result.outputs.items():
+        if ends.unproved_because:
+            yield f"\nNothing is proved about {name}: {ends.unproved_because}."
     if not result.complete:
         yield "\nIncomplete: the brackets marked * are sound, but wider than the gap that was asked for."
     yield f"\nNo value lies beyond `proved`, which includes `rounding`. Took {result.seconds:.2f} s."

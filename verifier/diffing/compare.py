@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Unpack
 
 from verifier.budget import OptionKeywords, Options, subjects_of
-from verifier.checking.bounds import OutputBounds, named_bracket
+from verifier.checking.bounds import named_bounds
 from verifier.checking.check import FIRST_LOOK_SECONDS, check_property
 from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.network import build
@@ -66,7 +66,8 @@ def diff(
     if not 0 <= gap < math.inf:
         raise BadInputError(f"the gap is a share of the difference's range, such as 0.01, not {gap}")
     new = as_spec(spec, model)
-    old, limits = with_old_policy(new, against, against_output), _limits(new, threshold)
+    old = with_old_policy(new, against, against_output)
+    limits = _limits(new, threshold)
     if same_file(Path(against), new.model.path) and old.model.output_name == new.model.output_name:
         warning = "%s is compared with itself; --model names the new one"
         logging.getLogger("verifier").warning(warning, against)
@@ -113,10 +114,7 @@ def diff(
             disagreement = _disagreement(both, old, ranges, gap, max_share, stage)
             if max_share is not None:
                 gates.append(LimitCheck(None, max_share, _share_standing(disagreement.share, max_share)))
-    outputs = {
-        name: OutputBounds(named_bracket(new, found.low), named_bracket(new, found.high))
-        for name, found in zip(new.output_names, ranges, strict=False)
-    }
+    outputs = {name: named_bounds(new, found) for name, found in zip(new.output_names, ranges, strict=False)}
     is_equal = bool(ranges) and (is_identical or (not new.deployed and all(map(_is_zero, ranges))))
     return DiffResult(new, old, outputs, is_equal, disagreement, changes, tuple(gates), clock.now() - started)
 

@@ -65,6 +65,8 @@ class Range:
 
     low: Extreme
     high: Extreme
+    unproved_because: str = ""
+    """What may overflow or be undefined, and so rules out any proved end."""
 
     @property
     def closed(self) -> bool:

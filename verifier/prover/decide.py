@@ -19,7 +19,7 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.core.network import ir
-from verifier.core.network.magnitudes import first_overflow
+from verifier.core.network.magnitudes import first_overflow, overflow_reason
 from verifier.core.query.formula import TRUE, nodes_of
 from verifier.core.query.query import Query, Verdict
 from verifier.core.query.restrict import restrict
@@ -102,7 +102,7 @@ class Decider:
         if self._paused is None and self._is_undefined(_DEFINEDNESS_BOXES):
             return self._with_undefined_point()
         if (node := self._overflow) is not None:
-            return self._without_proof(f"{node.label or 'a step'} may overflow {node.number_type.value}")
+            return self._without_proof(overflow_reason(node))
         result = self._by_regions() if self._method is Method.REGIONS else None
         if result is None:
             self._method = Method.BRANCH

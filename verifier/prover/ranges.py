@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.core.network import ir
-from verifier.core.network.magnitudes import first_overflow
+from verifier.core.network.magnitudes import first_overflow, overflow_reason
 from verifier.core.network.rationals import float_above
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import TRUE, Atom, Entry, Formula, nodes_of
@@ -49,12 +49,15 @@ def bracket(
     feasible = WitnessChecker(domain, TRUE, when, deployed)
     low, high = (_Maximum(input, feasible, entry, sign, budget) for sign in (-1, 1))
     boxes = _FIRST_BOXES
-    can_prove = not deployed or first_overflow([entry[0], *nodes_of(when)], domain.outer_box) is None
+    overflow = first_overflow([entry[0], *nodes_of(when)], domain.outer_box) if deployed else None
+    obstacle = overflow_reason(overflow) if overflow else ""
     try:
         low.sample()
         high.sample()
         reading = replace(feasible, goal=Atom(((entry, Fraction(1)),), Fraction(0), strict=False))
-        can_prove = can_prove and check_definedness(input, reading, budget).is_proved
+        can_prove, obstacle, _ = (
+            (False, obstacle, None) if obstacle else check_definedness(input, reading, budget)
+        )
         if can_prove:
             low.prove_roughly()
             high.prove_roughly()
@@ -74,7 +77,7 @@ def bracket(
             raise ContradictionError("the domain was proved to be empty, but a point of it was found")
         return None
     width = gap * max(high.reached + low.reached, 0.0)
-    return Range(low.extreme(width), high.extreme(width))
+    return Range(low.extreme(width), high.extreme(width), obstacle)
 
 
 def _is_discrete(entry: Entry, deployed: bool) -> bool:

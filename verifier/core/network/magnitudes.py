@@ -75,6 +75,10 @@ def first_overflow(nodes: Iterable[ir.Node], box: Interval) -> ir.Node | None:
     return _first_overflow(tuple(nodes), tuple(box[0].tolist()), tuple(box[1].tolist()))
 
 
+def overflow_reason(node: ir.Node) -> str:
+    return f"{node.label or 'a step'} may overflow {node.number_type.value}"
+
+
 @lru_cache(maxsize=2)  # The properties of one spec mostly ask the same.
 def _first_overflow(
     nodes: tuple[ir.Node, ...], lower: tuple[float, ...], upper: tuple[float, ...]
