@@ -15,8 +15,9 @@ CORE = {
     ),
     "spec": (
         "The spec is read as it is written",
-        "conditions constants definitions document expressions functions kinds load names numbers plant "
-        "processing schema sections spec syntax terms trees",
+        "conditions constants definitions document expressions functions integers kinds load named_files "
+        "names numbers plant processing recurrent schema sections spec statistics syntax terms trees "
+        "unbounded",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
@@ -27,7 +28,7 @@ CORE = {
     "query": (
         "The exact rewriting of formulas",
         "cancelled circuit complements composing contradictions definedness domain formula projection query "
-        "restrict rewriting simplify",
+        "restrict rewriting saturation simplify",
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",

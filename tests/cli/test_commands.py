@@ -187,5 +187,22 @@ def test_init_asks_which_output_is_the_action(run, tmp_path):
     assert verifier.load_spec("two.yaml").model.output_name == "59"
 
 
+def test_init_names_the_inputs_after_the_graphs_own(run, tmp_path):
+    nodes = [
+        node("Concat", "obs h y onnx::0", "all", axis=1),
+        node("Relu", "all", "act"),
+        node("Tanh", "h", "h2"),
+    ]
+    inputs = {"obs": [1, 13], "h": [1, 2], "y": [1, 1], "onnx::0": [1, 2], "speed limit": [1, 1]}
+    save_graph(tmp_path / "named.onnx", nodes, inputs, outputs=("act", "h2"))
+    assert "'h2': float32[1, 2]" in run("init", "named.onnx")[2]
+    status, out, _ = run("init", "named.onnx", "--model-output", "act")
+    assert (status, "'obs': float32[1, 13]" in out, "'h2': float32[1, 2]" in out) == (0, True, True)
+    spec = verifier.load_spec("named.yaml")
+    assert spec.input_names[12:] == ("obs_12", "h0", "h1", "y_in_0", "x0", "x1", "speed_limit")
+    assert spec.domain.lower[-1] == spec.domain.upper[-1]
+    assert 'state: {"h": "h2"}' in (tmp_path / "named.yaml").read_text()
+
+
 def test_every_public_name_resolves():
     assert all(getattr(verifier, name).__name__ == name for name in verifier.__all__)

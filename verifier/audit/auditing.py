@@ -17,7 +17,7 @@ from verifier.audit.trace_summary import trace_summary
 from verifier.budget import OptionKeywords, Options, subjects_of
 from verifier.checking.check import check
 from verifier.core.audit import unchecked
-from verifier.core.audit.files import HTML, JSON, PDF, SCHEMA, files_in, files_of_report, weights_of
+from verifier.core.audit.files import DATA, HTML, JSON, PDF, SCHEMA, files_in, files_of_report, weights_of
 from verifier.core.audit.record import (
     FORMAT,
     Identity,
@@ -163,6 +163,7 @@ def _copy_inputs(
         model=model,
         weights=weights,
         combined_sha256=combined_sha256(model, weights),
+        data=[copy(path, folder, f"{DATA}/{name}") for name, path in spec.data_files.items()],
         trace=copy(trace.path, folder, f"trace/{trace.path.name}") if trace else None,
         versions=software.versions(),
     )

@@ -315,7 +315,7 @@ def identity_tables(report: Report, mark: str) -> Iterator[Block]:
     """Yields the tables of files and software. `mark` follows each label that a recheck cannot confirm."""
     identity = report.identity
     yield blocks.heading("Identity")
-    files = filter(None, (identity.model, *identity.weights, identity.spec, identity.trace))
+    files = filter(None, (identity.model, *identity.weights, identity.spec, *identity.data, identity.trace))
     yield blocks.table(
         [("File", 27), ("SHA-256", 73)], ([file.path, (file.sha256, "code")] for file in files)
     )

@@ -8,7 +8,7 @@ from verifier.core.audit.files import Files
 from verifier.core.audit.stored import StoredAudit
 from verifier.core.certificate.format import RejectedError
 from verifier.runtime.caching import cached_property
-from verifier.spec.load import load_spec
+from verifier.spec.load import load_copied_spec
 
 if TYPE_CHECKING:
     from verifier.spec.trace import Trace
@@ -18,7 +18,7 @@ class LoadedAudit(StoredAudit):
     """A stored audit whose model has passed the guard, and whose scope is what its spec says."""
 
     def __init__(self, files: Files) -> None:
-        super().__init__(files, load_spec)
+        super().__init__(files, load_copied_spec)
         scope, not_stored = scope_of(self.spec), list[str]()
         if self.is_format1:
             from verifier.core.audit.format1 import ADDED_TO_SCOPE

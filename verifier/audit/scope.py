@@ -35,11 +35,11 @@ _NO_RUNTIME = (
 
 def scope_of(spec: Spec) -> Scope:
     written, model = validate(read_document(spec.path)), spec.model
-    inputs = [section for key, section in written.inputs.items() for _ in expand_names(key)]
     outputs = [section for key, section in (written.outputs or {}).items() for _ in expand_names(key)]
     is_tree = isinstance(model, TreeModel)
-    processing = [""] * len(spec.outputs) if is_tree or not outputs else [*map(_postprocessing, outputs)]
-    types = ", ".join(dict.fromkeys(entry.number_type.value for entry in model.inputs))
+    processing = [""] * len(spec.outputs) if is_tree else [*map(_postprocessing, outputs)]
+    processing += [""] * (len(spec.outputs) - len(processing))
+    types = ", ".join(dict.fromkeys(entry.dtype.name for entry in model.inputs))
     network = f"ONNX opset {model.opset}, {model.parameter_count:,} parameters, {types} inputs"
     runtime = _TREE_RUNTIME if is_tree else _NETWORK_RUNTIME
     return Scope(
@@ -55,7 +55,7 @@ def scope_of(spec: Spec) -> Scope:
                 values=_between(*section.range) if section.range else _listed(section.values or ()),
                 processing="" if is_tree else _preprocessing(section),
             )
-            for variable, section in zip(spec.inputs, inputs, strict=True)
+            for variable, section in zip(spec.inputs, spec.input_sections, strict=True)
         ],
         outputs=[
             Quantity(name=output.name, unit=output.unit, values=_listed(output.values or ()), processing=text)
@@ -103,13 +103,17 @@ def _postprocessing(section: OutputSection) -> str:
 
 def _plant(spec: Spec, written: SpecFile) -> PlantScope | None:
     plant = spec.plant
-    if plant is None or written.plant is None:
+    if plant is None:
         return None
+    carried = zip(spec.carried, spec.output_names[-len(spec.carried) :], strict=False)
+    updates = (written.plant.next if written.plant else {}) | {
+        spec.input_names[i]: name for i, name in carried
+    }
     quantities = [_quantity(v, plant.ranges, i) for i, v in enumerate((*plant.states, *plant.disturbances))]
     return PlantScope(
         states=quantities[: len(plant.states)],
         disturbances=quantities[len(plant.states) :],
-        next=[f"next {name} = {text}" for name, text in written.plant.next.items()],
+        next=[f"next {name} = {text}" for name, text in updates.items()],
         free=[v.name for i, v in enumerate((*spec.inputs, *plant.states)) if i not in plant.updated],
     )
 

@@ -14,6 +14,7 @@ from verifier.audit.details import details_of
 from verifier.audit.folder import put
 from verifier.audit.plots import counterexample_figure
 from verifier.audit.trace_summary import PolicyOnTrace
+from verifier.core.audit.files import DATA
 from verifier.core.audit.record import (
     REMARKS,
     Identity,
@@ -30,7 +31,7 @@ from verifier.core.spec.spec import Property, Spec
 from verifier.report.details import details
 from verifier.report.style import render
 from verifier.runtime.budget import Budget
-from verifier.spec.load import load_spec
+from verifier.spec.load import load_copied_spec
 from verifier.strategies.results import PropertyResult, finite
 
 if TYPE_CHECKING:
@@ -47,7 +48,9 @@ class AuditContext:
         thread = threading.get_ident()
         log.addFilter(repeated := lambda record: threading.get_ident() != thread)
         try:
-            self._spec = load_spec(folder / identity.spec.path, folder / identity.model.path)
+            self._spec = load_copied_spec(
+                folder / identity.spec.path, folder / identity.model.path, folder / DATA
+            )
         finally:
             log.removeFilter(repeated)
         if trace is None and identity.trace is not None:

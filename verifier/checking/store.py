@@ -59,7 +59,7 @@ class StoreEntry:
         """Returns the inputs in the spec's order, or None if its domain no longer has the point."""
         values = {canonical(name): value for name, value in self.inputs.items()}
         point = tuple(values[name] for name in map(canonical, spec.input_names) if name in values)
-        return point if len(point) == len(spec.inputs) and spec.domain.contains(point) else None
+        return point if len(point) == len(spec.inputs) and spec.stated_domain.contains(point) else None
 
 
 def _text(value: Fraction) -> str:

@@ -61,8 +61,9 @@ def init(
     rows = [
         ("made by", f"{written.producer or 'an unnamed exporter'}, opset {written.opset}"),
         ("parameters", f"{written.parameters:,}"),
-        ("inputs", f"{written.inputs} ({', '.join(written.input_types)})"),
-        ("output", f"{written.output_name!r}: {values}"),
+        *(("input", str(tensor)) for tensor in written.graph_inputs),
+        *(("output", str(tensor)) for tensor in written.graph_outputs),
+        ("action", f"{written.output_name!r}: {values}"),
         ("dense layers", ", ".join(map(str, written.dense_layers)) or "none"),
         ("nonlinear neurons", steps or "none"),
     ]

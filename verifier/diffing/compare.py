@@ -24,7 +24,7 @@ from verifier.core.spec.numbers import Number, read_number
 from verifier.core.spec.spec import Spec
 from verifier.diffing import actions
 from verifier.diffing.by_leaves import LeafByLeaf
-from verifier.diffing.old_policy import with_old_policy
+from verifier.diffing.old_policy import on_one_domain, with_old_policy
 from verifier.diffing.results import DiffResult, Disagreement, LimitCheck, PropertyChange, Standing
 from verifier.outputs.replacing import same_file
 from verifier.prover.answers import Range
@@ -66,7 +66,7 @@ def diff(
     if not 0 <= gap < math.inf:
         raise BadInputError(f"the gap is a share of the difference's range, such as 0.01, not {gap}")
     new = as_spec(spec, model)
-    old = with_old_policy(new, against, against_output)
+    new, old = on_one_domain(new, with_old_policy(new, against, against_output))
     limits = _limits(new, threshold)
     if same_file(Path(against), new.model.path) and old.model.output_name == new.model.output_name:
         warning = "%s is compared with itself; --model names the new one"

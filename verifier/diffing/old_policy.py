@@ -9,6 +9,7 @@ from verifier.core.onnx.model import AmbiguousOutputError
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import abridge, canonical
 from verifier.core.spec.spec import Spec, Variable
+from verifier.core.spec.unbounded import with_finite_domain
 from verifier.network.onnx_io.model import load_model
 from verifier.runtime.errors import BadInputError
 from verifier.spec.load import load_policy_of
@@ -37,6 +38,17 @@ def with_old_policy(spec: Spec, against: PathLike, output: str | None) -> Spec:
     _require_same("output", spec.outputs, other.outputs, path)
     outputs = (replace(new, values=old.values) for new, old in zip(spec.outputs, other.outputs, strict=True))
     return replace(with_policy(spec, other.policy(spec.input)), model=other.model, outputs=tuple(outputs))
+
+
+def on_one_domain(new: Spec, old: Spec) -> tuple[Spec, Spec]:
+    """Widens the ranges that stand for unbounded ones, until neither policy changes beyond them."""
+    if not new.unbounded:
+        return new, old
+    a, b = new.domain, with_finite_domain(old).domain
+    domain = a.with_ranges(
+        {i: (min(a.lower[i], b.lower[i]), max(a.upper[i], b.upper[i])) for i in new.unbounded}
+    )
+    return replace(new, domain=domain), replace(old, domain=domain)
 
 
 def _require_same(kind: str, new: tuple[Variable, ...], old: tuple[Variable, ...], path: Path) -> None:

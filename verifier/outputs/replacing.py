@@ -17,6 +17,7 @@ from google.protobuf.message import DecodeError
 
 from verifier.core.onnx.files import external_files
 from verifier.core.spec.document import read_document
+from verifier.core.spec.named_files import beside
 from verifier.core.spec.schema import validate
 from verifier.core.spec.spec import Spec
 from verifier.outputs.atomic import reporting, writing
@@ -160,12 +161,11 @@ def default_store(spec_path: Path) -> Path:
 
 
 def files_of(spec: Spec) -> Iterator[Path]:
-    """Yields the spec, its model and the weights, and the model that it names if another was loaded."""
-    yield spec.path
+    """Yields the spec, its data, model and weights, and the model that it names if another was loaded."""
+    yield from (spec.path, *spec.data_files.values())
     yield from files_of_model(spec.model.path)
     with suppress(BadInputError):  # The spec may have been changed or removed since it was loaded.
-        name = validate(read_document(spec.path)).model.file
-        named = spec.path.parent / os.path.expanduser(name.replace("\\", "/"))
+        named = beside(spec.path, validate(read_document(spec.path)).model.file)
         if not same_file(named, spec.model.path) or named.parent != spec.model.path.parent:
             yield from files_of_model(named)
 

@@ -42,6 +42,12 @@ def load_policy_of(path: PathLike, model: PathLike | None = None, output: str | 
     return _load(document, written.model_copy(update={"model": named, "properties": None}), model)
 
 
+def load_copied_spec(path: Path, model: Path, copies: Path) -> Spec:
+    """Reads a spec in an audit's folder. `copies` holds the other files that it names."""
+    document = read_document(path)
+    return _load(document, validate(document), model, copies)
+
+
 def as_spec(spec: Spec | PathLike, model: PathLike | None = None) -> Spec:
     """Returns a loaded spec as it is, and loads one that is given by its path."""
     if not isinstance(spec, Spec):
@@ -51,8 +57,8 @@ def as_spec(spec: Spec | PathLike, model: PathLike | None = None) -> Spec:
     return spec
 
 
-def _load(document: Document, written: SpecFile, model: PathLike | None) -> Spec:
-    spec, model_input, skips_processing = read_spec(document, written, model, load_model)
+def _load(document: Document, written: SpecFile, model: PathLike | None, copies: Path | None = None) -> Spec:
+    spec, model_input, skips_processing = read_spec(document, written, model, load_model, copies)
     with document.at("model"):
         is_for_one_row = _run_guard(spec, model_input)
     problems = [("model", _MIXES_ROWS)] if is_for_one_row else []

@@ -3,11 +3,13 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from verifier.core.network import ir
 from verifier.core.onnx.model import AmbiguousOutputError
+from verifier.core.onnx.runtime import GraphInput
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import write_number
@@ -16,9 +18,7 @@ from verifier.network.onnx_io.model import load_model
 from verifier.outputs.replacing import Output, files_of_model
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
-
-MOST_LISTED = 12
-"""More inputs or outputs than this are declared as one run of names."""
+from verifier.spec.tensors import MOST_LISTED, Tensor, graph_outputs, input_names, numbered, tensor_of
 
 _NONLINEAR_NODES: dict[type[ir.Node], str] = {
     ir.Max: "ReLU, max or lower clip",
@@ -26,6 +26,7 @@ _NONLINEAR_NODES: dict[type[ir.Node], str] = {
     ir.Leaky: "leaky ReLU or abs",
     ir.Softmax: "softmax",
     ir.Product: "product",
+    ir.ToInteger: "rounding",
     ir.Select: "select",
     ir.ArgMax: "argmax",
 }
@@ -41,6 +42,8 @@ class Starter(Serialisable):
     producer: str
     opset: int
     parameters: int
+    graph_inputs: tuple[Tensor, ...]
+    graph_outputs: tuple[Tensor, ...]
     output_name: str
     inputs: int
     outputs: int
@@ -58,13 +61,14 @@ def init(
 ) -> Starter:
     """Writes the spec to `to`, by default MODEL.yaml in the working directory.
 
-    `output` names the graph output that holds the action, if there are several. Only `force` replaces a file.
+    `output` names the tensor that holds the action, if there are several. Only `force` replaces a file.
     """
     path = Path(model)
     try:
         loaded = load_model(path, output)
     except AmbiguousOutputError as error:
-        problem = f"the model has several outputs: {', '.join(map(repr, error.outputs))}"
+        listing = ", ".join(str(tensor) for tensor in graph_outputs(path) if tensor.name in error.outputs)
+        problem = f"the model has several outputs, {listing}"
         raise BadInputError(f"{problem}; name the action with --model-output NAME", path) from None
     network = loaded.network
     nodes = ir.ancestry([network.output], ir.value_args)
@@ -79,15 +83,17 @@ def init(
         producer=loaded.producer,
         opset=loaded.opset,
         parameters=loaded.parameter_count,
+        graph_inputs=tuple(map(tensor_of, loaded.inputs)),
+        graph_outputs=graph_outputs(path),
         output_name=loaded.output_name,
         inputs=network.input.size,
         outputs=network.output.size,
-        input_types=tuple(dict.fromkeys(kind.value for kind in loaded.runtime.input_types)),
+        input_types=tuple(dict.fromkeys(each.dtype.name for each in loaded.inputs)),
         dense_layers=tuple(node.size for node in nodes if isinstance(node, ir.Linear)),
         nonlinear_steps=dict(nonlinear),
         actions=None if actions is None else tuple(map(float, actions)),
     )
-    text = _text(starter, name_output=output is not None)
+    text = _text(starter, loaded.inputs, name_output=output is not None)
     Output(starter.spec, None, inputs=[*files_of_model(path)], force=force).write(text.encode())
     return starter
 
@@ -97,9 +103,33 @@ def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _declarations(stem: str, count: int, value: str) -> str:
-    names = [f"{stem}{i}" for i in range(count)] if count <= MOST_LISTED else [f"{stem}0..{stem}{count - 1}"]
-    return "\n".join(f"  {name}: {value}" for name in names)
+def _declarations(names: Sequence[str], value: str) -> str:
+    keys = names if len(names) <= MOST_LISTED else [f"{names[0]}..{names[-1]}"]
+    return "\n".join(f"  {key}: {value}" for key in keys)
+
+
+def _input_lines(graph_input: GraphInput, names: Sequence[str]) -> str:
+    value = "{range: [-1, 1], placeholder: true}"
+    if graph_input.dtype.kind != "f":
+        value = "{values: [0, 1], placeholder: true}"
+    remark = "" if graph_input.is_read else ", which the action does not read"
+    return (
+        f"  # {tensor_of(graph_input)}{remark}\n{_declarations(names, value if graph_input.is_read else '0')}"
+    )
+
+
+def _state_hint(starter: Starter) -> str:
+    """Suggests pairs of later inputs and other outputs that have one shape, in their order."""
+    pairs, left = {}, [tensor for tensor in starter.graph_outputs if tensor.name != starter.output_name]
+    for source in starter.graph_inputs[1:]:
+        if target := next((tensor for tensor in left if _lengths(tensor) == _lengths(source)), None):
+            pairs[source.name] = left.pop(left.index(target)).name
+    hint = f"\n# If it is recurrent, check these pairs and add them to `model`. state: {json.dumps(pairs)}"
+    return hint if pairs else ""
+
+
+def _lengths(tensor: Tensor) -> list[int]:
+    return [length for length in tensor.shape if isinstance(length, int) and length > 1]
 
 
 def _location(starter: Starter) -> str:
@@ -110,7 +140,10 @@ def _location(starter: Starter) -> str:
         return model.as_posix()
 
 
-def _text(starter: Starter, name_output: bool) -> str:
+def _text(starter: Starter, inputs: Sequence[GraphInput], name_output: bool) -> str:
+    outputs = numbered("y", starter.outputs)
+    names = input_names(inputs, outputs)
+    declared, first = "\n".join(map(_input_lines, inputs, names)), names[0][0]
     model = _quoted(_location(starter))
     if name_output:
         model = f"{{file: {model}, output: {_quoted(starter.output_name)}}}"
@@ -131,7 +164,7 @@ def _text(starter: Starter, name_output: bool) -> str:
         then = "-1 <= y0 <= 0"
     return f"""\
 name: {_quoted(starter.spec.stem)}
-model: {model}  # relative to this file
+model: {model}  # relative to this file{_state_hint(starter)}
 arithmetic: deployed  # accounts for the model's rounding; `real` ignores it
 
 # In the model's order, in physical units. The model does not say what its inputs can be, so
@@ -139,19 +172,19 @@ arithmetic: deployed  # accounts for the model's rounding; `real` ignores it
 #   vm: {{range: [0.9, 1.1], unit: pu, normalize: {{mean: 1.0, std: 0.05, clip: 10}}}}
 #   tap: {{values: [-1, 0, 1]}}
 inputs:
-{_declarations("x", starter.inputs, "{range: [-1, 1], placeholder: true}")}
+{declared}
 
 # {hint}
 outputs:
-{_declarations("y", starter.outputs, "{}")}
+{_declarations(outputs, "{}")}
 
 # What is known of every state, beyond the ranges.
 # assume:
-#   - abs(x0) <= 0.9
+#   - abs({first}) <= 0.9
 
 # What `verifier check` is to prove.
 # properties:
-#   - name: backs off when x0 is high
-#     when: x0 >= 0.5
+#   - name: backs off when {first} is high
+#     when: {first} >= 0.5
 #     then: {then}
 """

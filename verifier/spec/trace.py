@@ -194,6 +194,10 @@ def _trace(
         for row in wrong[:_EXAMPLES].tolist():
             found = "more cells than the header" if shifted[row] else text[row][:40]
             examples.append(Unreadable(int(lines[row]), name, found))
+    for i, stated in spec.unbounded.items():
+        # Beyond the finite end that stands for an unbounded one, every value is like that end.
+        ends = zip((spec.domain.lower[i], spec.domain.upper[i]), stated, strict=True)
+        points[:, i] = points[:, i].clip(*(None if end == written else float(end) for end, written in ends))
     examples.sort(key=lambda cell: cell.line)
     complete = ~np.isnan(points).any(axis=1)
     if shifted.mean() > 0.5:

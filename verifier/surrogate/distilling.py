@@ -17,7 +17,7 @@ from verifier.core.query.query import Verdict
 from verifier.core.spec.document import read_document
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import expand_names
-from verifier.core.spec.schema import InputSection, OutputSection, validate
+from verifier.core.spec.schema import OutputSection, validate
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.trees import describe_processing, require_float32_inputs
 from verifier.runtime.budget import Budget
@@ -137,8 +137,8 @@ def _processing_of(spec: Spec) -> tuple[str, ...] | None:
         return None
     written = validate(read_document(spec.path))
     outputs = written.outputs or dict.fromkeys(spec.output_names, OutputSection())
-    sections: list[tuple[str, InputSection | OutputSection]] = [*written.inputs.items(), *outputs.items()]
-    return tuple(describe_processing(section) for key, section in sections for _ in expand_names(key))
+    after = (section for key, section in outputs.items() for _ in expand_names(key))
+    return (*map(describe_processing, spec.input_sections), *map(describe_processing, after))
 
 
 def _failing(check: CheckResult) -> tuple[str, ...]:
@@ -146,6 +146,11 @@ def _failing(check: CheckResult) -> tuple[str, ...]:
 
 
 def _require_suitable(spec: Spec, recipe: Recipe, tree: Tree | None, repair: bool) -> None:
+    if spec.carried:
+        raise BadInputError("a tree has no state, so it cannot stand in for a recurrent policy", spec.path)
+    if spec.unbounded:
+        problem = f"the range of {spec.input_names[min(spec.unbounded)]} is unbounded"
+        raise BadInputError(f"{problem}, and a tree does not clip its inputs; give a finite one", spec.path)
     require_float32_inputs([*spec.domain.lower, *spec.domain.upper])
     for output in spec.outputs:
         if output.values and len(set(map(to_float32, output.values))) < len(output.values):

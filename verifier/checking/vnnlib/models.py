@@ -70,7 +70,7 @@ def _load(declared: DeclaredNetwork, path: Path) -> list[Network]:
         networks.append(model.network)
     _require_count(declared.inputs, len(model.inputs), "inputs", path)
     for variable, item in zip(declared.inputs, model.inputs, strict=True):
-        _require_match(variable, item.point_shape, item.number_type.value, path)
+        _require_match(variable, item.point_shape, item.dtype.name, path)
     return networks
 
 

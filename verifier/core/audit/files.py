@@ -30,6 +30,8 @@ _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 """What file browsers leave behind."""
 GIT_ATTRIBUTES, NO_CONVERSION = ".gitattributes", b"* -text\n"
 """Keeps git from changing line endings. The manifest leaves it out, since copies often lose hidden files."""
+DATA = "data"
+"""The folder of the files that the spec names, apart from the model."""
 
 
 class Manifest(Record):

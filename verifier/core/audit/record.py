@@ -46,12 +46,14 @@ class Identity(Record):
     """The model's external data."""
     combined_sha256: str | None
     """Of the model together with its external data. Null if it has none."""
+    data: list[File]
+    """The other files that the spec names."""
     trace: File | None
     versions: dict[str, str]
 
     @property
     def files(self) -> list[File]:
-        return [file for file in (self.spec, self.model, self.trace, *self.weights) if file]
+        return [file for file in (self.spec, self.model, self.trace, *self.weights, *self.data) if file]
 
     @property
     def signed_sha256(self) -> str:

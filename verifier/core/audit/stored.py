@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from verifier.core.audit import unchecked
 from verifier.core.audit.files import (
+    DATA,
     JSON,
     MANIFEST,
     Files,
@@ -21,7 +23,7 @@ from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
 from verifier.runtime.errors import BadInputError
 
-_AUDIT_FOLDERS = {"model", "spec", "trace", "certificates", "figures"}
+_AUDIT_FOLDERS = {"model", "spec", DATA, "trace", "certificates", "figures"}
 _PAPERS = re.compile(
     r"(?i)\.git(/.*|ignore|attributes)|.*\.(pdf|docx?|odt|txt|md|log|png|jpe?g|sig|asc|gpg|pgp|minisig|p7[sm])"
 )
@@ -29,8 +31,8 @@ _PAPERS = re.compile(
 _METADATA = re.compile(r"\._.*|.*[:\uf03a]Zone\.Identifier")
 """What macOS and Windows keep beside any file, on a file system that has no other place for it."""
 
-SpecLoader = Callable[[Path, Path], Spec]
-"""Reads a spec with a given model. It must give `read_spec`'s spec, and may run the guard on it."""
+SpecLoader = Callable[[Path, Path, Path], Spec]
+"""Reads a spec with a given model and folder of data. It gives `read_spec`'s spec, guarded or not."""
 
 
 class StoredAudit:
@@ -45,6 +47,7 @@ class StoredAudit:
         if self.is_format1:
             from verifier.core.audit import format1
 
+            self.spec = replace(self.spec, domain=self.spec.stated_domain, unbounded={})
             self.properties = tuple(map(format1.as_meant, self.properties))
         names = [finding.name for finding in report.properties]
         if not names or names != [prop.name for prop in self.properties]:
@@ -97,12 +100,14 @@ def _spec_of(report: Report, files: Files, load_spec: SpecLoader) -> Spec:
         if files.path(file.path) and files.hashes[file.path] != file.sha256:
             raise RejectedError(f"{quoted(file.path)} is not the file whose hash the report gives")
     try:
-        spec = load_spec(files.path(identity.spec.path), files.path(identity.model.path))
+        spec = load_spec(files.path(identity.spec.path), files.path(identity.model.path), files.root / DATA)
         weights = [f"model/{name}" for name in weights_of(spec.model.path)]
     except BadInputError as error:
         raise RejectedError(f"the folder's spec and model cannot be read: {error}") from None
     if weights != [file.path for file in identity.weights]:
         raise RejectedError("the report does not list the model's weight files")
+    if [f"{DATA}/{name}" for name in spec.data_files] != [file.path for file in identity.data]:
+        raise RejectedError("the report does not list the files that the spec names")
     if identity.combined_sha256 != combined_sha256(identity.model, identity.weights):
         raise RejectedError("the hash of the model and its weights is not the one that the report gives")
     return spec

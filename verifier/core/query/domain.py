@@ -56,12 +56,15 @@ class Domain:
             and all(halfspace.contains(point) for halfspace in self.halfspaces)
         )
 
+    def with_ranges(self, ranges: Mapping[int, tuple[Fraction, Fraction]]) -> "Domain":
+        """Replaces the ranges of these inputs, and nothing else."""
+        ends = [ranges.get(i, pair) for i, pair in enumerate(zip(self.lower, self.upper, strict=True))]
+        return replace(self, lower=tuple(low for low, _ in ends), upper=tuple(high for _, high in ends))
+
     def fix(self, values: Mapping[int, Fraction]) -> "Domain":
         """Returns the slice where these inputs have these values."""
         return replace(
-            self,
-            lower=tuple(values.get(i, low) for i, low in enumerate(self.lower)),
-            upper=tuple(values.get(i, high) for i, high in enumerate(self.upper)),
+            self.with_ranges({i: (value, value) for i, value in values.items()}),
             discrete={i: options for i, options in self.discrete.items() if i not in values},
         )
 

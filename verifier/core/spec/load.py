@@ -19,11 +19,15 @@ from verifier.core.spec.conditions import ConditionReader
 from verifier.core.spec.definitions import CycleError, Definitions
 from verifier.core.spec.document import Document, Place
 from verifier.core.spec.expressions import Scope, translate_definition
+from verifier.core.spec.integers import whole_numbers
 from verifier.core.spec.kinds import read_properties
+from verifier.core.spec.named_files import DataFiles, beside, existing
 from verifier.core.spec.names import MAX_NAMES, abridge, canonical, expand_names
-from verifier.core.spec.schema import ExtentSection, InputSection, OutputSection, PlantSection, SpecFile
+from verifier.core.spec.recurrent import next_names
+from verifier.core.spec.schema import ExtentSection, InputSection, OutputSection, SpecFile
 from verifier.core.spec.spec import Plant, Spec, Symbol, Variable
 from verifier.core.spec.syntax import parse
+from verifier.core.spec.unbounded import with_finite_domain
 from verifier.runtime.errors import BadInputError
 
 PathLike = str | os.PathLike[str]
@@ -43,18 +47,29 @@ def read_spec(
     document: Document,
     written: SpecFile,
     model: PathLike | None,
-    load_model: Callable[[Path, str | None], Model],
+    load_model: Callable[[Path, str | Sequence[str] | None], Model],
+    copies: Path | None = None,
 ) -> ParsedSpec:
     """Composes the policy and reads the properties. `model` replaces the file that the spec names.
 
-    `load_model` reads one output of an ONNX network. It must give `read_model`'s network, and may guard it.
+    `load_model` reads outputs of an ONNX network. It must give `read_model`'s network, and may guard it.
+    `copies` is the folder in which an audit keeps the other files that the spec names.
     """
     lines: dict[str, int] = {}
     inputs = _declare(document, ("inputs",), written.inputs, lines)
     outputs = _declare(document, ("outputs",), written.outputs or {}, lines)
-    model_path = _find_model(document, written) if model is None else Path(model)
-    skips_processing = False
-    if _may_be_tree(model_path):
+    data, state, skips_processing = DataFiles(document.path, copies), written.model.state, False
+    with document.at("model", "file"):
+        model_path = Path(model or existing(beside(document.path, written.model.file), "model file"))
+    if any(section.normalize and section.normalize.file is not None for section in inputs.values()):
+        from verifier.core.spec.statistics import with_statistics
+
+        with document.at("inputs"):
+            inputs = with_statistics(inputs, data)
+    input_sections = tuple(inputs.values())
+    if state:
+        loaded = load_model(model_path, [written.model.output or "", *state.values()])
+    elif _may_be_tree(model_path):
         from verifier.core.spec import trees
 
         deployed = written.arithmetic is Arithmetic.DEPLOYED
@@ -66,6 +81,10 @@ def read_spec(
         loaded = load_model(model_path, written.model.output)
     outputs = outputs or _default_outputs(document, loaded, lines)
     _check_counts(document, loaded, inputs, outputs)
+    inputs = _as_typed(document, loaded, inputs, lines)
+    with document.at("model", "state"):
+        carried = next_names(loaded, state, inputs) if state else {}
+    outputs |= _declare(document, ("model", "state"), dict.fromkeys(carried.values(), OutputSection()), lines)
 
     x = loaded.network.input
     feed = processing.preprocess(x, list(inputs.values()))
@@ -85,8 +104,9 @@ def read_spec(
     )
     definitions = _definitions(document, written.define or {}, lines)
     plant = None
-    if written.plant:
-        plant = _plant(document, written.plant, policy, states, disturbances, definitions)
+    if written.plant or carried:
+        updates = _updates(document, written.plant.next if written.plant else {}, carried)
+        plant = _plant(document, updates, policy, states, disturbances, definitions)
     scope = _scope({x: input_variables, y: output_variables}, definitions)
     reader = ConditionReader(document, scope, policy, y, plant)
     assumed = reader.read(written.assume or [], ("assume",)).formula
@@ -106,10 +126,15 @@ def read_spec(
         domain=domain,
         assumption=all_of([assumption, *partial]),
         properties=properties,
+        input_sections=input_sections,
+        data_files=data.found,
+        carried=tuple(map([*inputs].index, carried)),
         warnings=tuple(reader.warnings),
         plant=plant,
     )
-    return ParsedSpec(spec, feed, skips_processing)
+    return ParsedSpec(
+        with_finite_domain(spec, [lines[canonical(name)] for name in inputs]), feed, skips_processing
+    )
 
 
 def _may_be_tree(path: Path) -> bool:
@@ -142,9 +167,30 @@ def _variables(sections: Mapping[str, ExtentSection]) -> tuple[Variable, ...]:
     )
 
 
+def _as_typed(
+    document: Document, model: Model, inputs: Mapping[str, InputSection], lines: Mapping[str, int]
+) -> dict[str, InputSection]:
+    typed, sources = {}, (source for source in model.inputs for _ in range(source.size))
+    for (name, section), source in zip(inputs.items(), sources, strict=True):
+        try:
+            typed[name] = whole_numbers(name, section, source)
+        except BadInputError as error:
+            raise BadInputError(error.problem, document.path, lines[canonical(name)]) from None
+    return typed
+
+
+def _updates(document: Document, written: Mapping[str, str], carried: Mapping[str, str]) -> dict[str, str]:
+    """Adds a recurrent policy's own state to the plant's `next`."""
+    for name in written:
+        if canonical(name) in map(canonical, carried):
+            problem = f"{name} is the policy's state, so the model gives its next value; remove this one"
+            raise BadInputError(problem, document.path, document.line("plant", "next", name))
+    return {**written, **carried}
+
+
 def _plant(
     document: Document,
-    section: PlantSection,
+    updates: Mapping[str, str],
     policy: tuple[Sequence[Variable], Sequence[Variable]],
     states: Mapping[str, ExtentSection],
     disturbances: Mapping[str, ExtentSection],
@@ -154,7 +200,7 @@ def _plant(
 
     ranges = _box([*states.values(), *disturbances.values()])
     variables = _variables(states), _variables(disturbances)
-    return read_plant(document, section.next, policy, *variables, ranges, definitions)
+    return read_plant(document, updates, policy, *variables, ranges, definitions)
 
 
 def _definitions(document: Document, texts: Mapping[str, str], lines: dict[str, int]) -> Definitions:
@@ -182,17 +228,12 @@ def _definitions(document: Document, texts: Mapping[str, str], lines: dict[str, 
     return definitions
 
 
-def _find_model(document: Document, written: SpecFile) -> Path:
-    # A spec that was written on Windows must also work in CI.
-    path = document.path.parent / os.path.expanduser(written.model.file.replace("\\", "/"))
-    if not os.path.isfile(path):
-        problem = f"there is no model file {str(path)!r}; the path is relative to the spec's folder"
-        raise BadInputError(problem, document.path, document.line("model", "file"))
-    return path
+def _action_size(model: Model) -> int:
+    return model.network.output.size - sum(model.output_sizes[1:])
 
 
 def _default_outputs(document: Document, model: Model, lines: Mapping[str, int]) -> dict[str, OutputSection]:
-    names = [f"y{i}" for i in range(model.network.output.size)]
+    names = [f"y{i}" for i in range(_action_size(model))]
     for name in names:
         if name in lines:
             problem = f"{name!r} is also the default name of an output; name the outputs under `outputs`"
@@ -203,7 +244,7 @@ def _default_outputs(document: Document, model: Model, lines: Mapping[str, int])
 def _check_counts(
     document: Document, model: Model, inputs: Mapping[str, InputSection], outputs: Mapping[str, OutputSection]
 ) -> None:
-    takes, gives = model.network.input.size, model.network.output.size
+    takes, gives = model.network.input.size, _action_size(model)
     if len(inputs) != takes:
         problem = f"the model takes {takes} input(s), but the spec declares {len(inputs)} ({abridge(inputs)})"
         remedy = "list every one in the model's order, and give a constant one as a single number"

@@ -10,12 +10,22 @@ MAX_DIGITS = 1100
 """Enough to write any float64 in full."""
 MAX_EXPONENT = 300
 """Numbers stay within the range of a float64, with a little room for sums."""
+UNBOUNDED = Fraction(10**4000)
+"""Stands for an infinite end of an input's range, until a finite one is found. No engine ever sees it."""
 DECIMAL_COMMA = "write decimals with a point, as in 0.5"
 
 Number = Fraction | int | float | str
 
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
-_NOT_FINITE = re.compile(r"[+-]?(?:\.?(?:inf|nan)|infinity|\u221e)", re.IGNORECASE)
+_INFINITE = re.compile(r"\s*([-+\u2212]?)(?:\.?inf|infinity|\u221e)\s*", re.IGNORECASE)
+_NAN = re.compile(r"[+-]?\.?nan", re.IGNORECASE)
+
+
+def read_end(value: Number) -> Fraction:
+    """Reads an end of a range that may be unbounded."""
+    if infinite := _INFINITE.fullmatch(str(value)):
+        return UNBOUNDED if infinite[1] in "+" else -UNBOUNDED
+    return read_number(value)
 
 
 def read_number(value: Number) -> Fraction:
@@ -25,7 +35,7 @@ def read_number(value: Number) -> Fraction:
     text = re.sub(r"(?<=[0-9])_(?=[0-9])", "", str(value).strip().replace("\N{MINUS SIGN}", "-"))
     if len(text) > MAX_DIGITS:
         raise BadInputError(f"a number may have at most {MAX_DIGITS} digits")
-    if _NOT_FINITE.fullmatch(text):
+    if _INFINITE.fullmatch(text) or _NAN.fullmatch(text):
         raise BadInputError(f"{text} is not finite; give the largest value that can occur in operation")
     if not _DECIMAL.fullmatch(text):
         remedy = "write a plain decimal such as 0.95 or 1e-6, without a unit"
@@ -44,5 +54,7 @@ def round_to_digits(value: Fraction, digits: int, rounding: str = ROUND_HALF_EVE
 
 
 def write_number(value: Fraction | float, digits: int = 17, rounding: str = ROUND_HALF_EVEN) -> str:
+    if abs(value) == UNBOUNDED:
+        return "inf" if value > 0 else "-inf"
     decimal = round_to_digits(Fraction(value), digits, rounding).normalize(Context(digits))
     return f"{decimal:f}" if -5 < decimal.adjusted() < 16 else f"{decimal:e}"

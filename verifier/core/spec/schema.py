@@ -15,6 +15,7 @@ from verifier.core.spec.sections import (
     Interval,
     Limits,
     Number,
+    OpenInterval,
     Pair,
     Section,
     require_positive,
@@ -35,7 +36,15 @@ class ModelSection(Section):
     file: str
     """The ONNX file, relative to the spec."""
     output: str | None = None
-    """The graph output that holds the action, if there are several."""
+    """The graph output that holds the action, if there are several. It may be an inner tensor."""
+    state: dict[str, str] = Field(default={})
+    """For a recurrent policy: each graph input that holds state, with the tensor that is its next value."""
+
+    @model_validator(mode="after")
+    def _check_action_is_named(self) -> Self:
+        if self.state and self.output is None:
+            raise BadKeyError("state", "with `state`, name the action under `output`")
+        return self
 
 
 class Normalization(Section):
@@ -43,10 +52,22 @@ class Normalization(Section):
 
     example = "{mean: 1.0, std: 0.05, clip: 10}"
 
+    file: str | None = None
+    """A JSON or npz file with `mean` and `std`. The inputs that name it take its entries, in their order."""
     mean: Number = Fraction(0)
     std: Annotated[Number, AfterValidator(require_positive)] = Fraction(1)
     clip: Limits | None = None
     """[lowest, highest], or one number for both signs."""
+
+    @model_validator(mode="after")
+    def _check_one_source(self) -> Self:
+        if self.file is not None and (twice := sorted(self.model_fields_set & {"mean", "std"})):
+            raise BadKeyError(twice[0], f"`{twice[0]}` comes from the file; remove one of the two")
+        return self
+
+
+def _text_as(key: str) -> Callable[[object], object]:
+    return lambda value: {key: value} if isinstance(value, str) else value
 
 
 class ExtentSection(Section):
@@ -66,7 +87,9 @@ class ExtentSection(Section):
 
 
 class InputSection(ExtentSection):
-    normalize: Normalization | None = None
+    range: OpenInterval | None = None
+    """[lowest, highest] in physical units, both included. An end may be `.inf` if the input is clipped."""
+    normalize: Annotated[Normalization, shorthand(_text_as("file"), Normalization | str)] | None = None
     placeholder: bool = False
     """The range is a stand-in from `verifier init`. Every command warns until this is removed."""
 
@@ -104,10 +127,6 @@ def _outputs(value: object) -> object:
     if isinstance(value, list) and all(isinstance(name, str) for name in value):
         return {", ".join(value): {}}
     return value
-
-
-def _text_as(key: str) -> Callable[[object], object]:
-    return lambda value: {key: value} if isinstance(value, str) else value
 
 
 _Input = Annotated[InputSection, shorthand(_input, InputSection | Pair | float | str)]

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 
 from verifier.core.spec.names import suggest
-from verifier.core.spec.numbers import DECIMAL_COMMA, read_number, write_number
+from verifier.core.spec.numbers import DECIMAL_COMMA, UNBOUNDED, read_end, read_number, write_number
 
 MAX_STEPS = 10_000
 _MAY_BE_EMPTY = ("name", "unit", "outputs", "define", "assume", "properties")
@@ -24,22 +24,29 @@ class BadKeyError(ValueError):
         self.key = key
 
 
-def _number(value: object) -> Fraction:
+def _number(value: object, read: Callable[[str], Fraction] = read_number) -> Fraction:
     if not isinstance(value, str):
         raise ValueError("expected one number")
-    return read_number(value)
+    return read(value)
 
 
 Number = Annotated[Fraction, PlainValidator(_number, json_schema_input_type=float | str)]
 
 
-def _interval(value: object) -> tuple[Fraction, Fraction]:
+def _interval(value: object, read: Callable[[str], Fraction] = read_number) -> tuple[Fraction, Fraction]:
     if not isinstance(value, list) or len(value) != 2:
         remedy = f"; {DECIMAL_COMMA}" if isinstance(value, list) and len(value) > 2 else ""
         raise ValueError(f"expected two numbers, [lowest, highest]{remedy}")
-    low, high = map(_number, value)
+    low, high = (_number(end, read) for end in value)
     if low > high:
         raise ValueError(f"the range is reversed; write [{write_number(high)}, {write_number(low)}]")
+    return low, high
+
+
+def _open_interval(value: object) -> tuple[Fraction, Fraction]:
+    low, high = _interval(value, read_end)
+    if low == high and abs(low) == UNBOUNDED:
+        raise ValueError(f"{write_number(low)} is not finite; a range needs at least one finite number in it")
     return low, high
 
 
@@ -74,6 +81,9 @@ def _listed(value: object) -> object:
 
 Pair = tuple[float | str, float | str]
 Interval = Annotated[tuple[Fraction, Fraction], PlainValidator(_interval, json_schema_input_type=Pair)]
+OpenInterval = Annotated[
+    tuple[Fraction, Fraction], PlainValidator(_open_interval, json_schema_input_type=Pair)
+]
 Limits = Annotated[
     tuple[Fraction, Fraction], PlainValidator(_interval_or_radius, json_schema_input_type=Pair | float | str)
 ]

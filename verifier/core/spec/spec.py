@@ -1,7 +1,7 @@
 """A loaded spec: the policy in physical units, its domain, and the properties to decide."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
@@ -17,6 +17,7 @@ from verifier.runtime.errors import BadInputError
 
 if TYPE_CHECKING:
     from verifier.core.onnx.model import Model
+    from verifier.core.spec.schema import InputSection
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,14 @@ class Spec:
     assumption: Formula
     """The assumptions that the domain cannot express."""
     properties: tuple[Property, ...]
+    input_sections: tuple["InputSection", ...]
+    """What the file says of each input, with the numbers of any file that it names."""
+    data_files: Mapping[str, Path]
+    """The files that it reads besides the model, by the name that each has in an audit."""
+    carried: tuple[int, ...]
+    """The inputs that are a recurrent policy's state. Their next values are the last outputs."""
+    unbounded: Mapping[int, tuple[Fraction, Fraction]] = field(default_factory=dict)
+    """The stated range of each input that has a narrower one in `domain`, beyond which nothing changes."""
     warnings: tuple[str, ...] = ()
     """What is valid but probably not meant, each with its place."""
     plant: Plant | None = None
@@ -158,6 +167,11 @@ class Spec:
     def output_names(self) -> tuple[str, ...]:
         return tuple(variable.name for variable in self.outputs)
 
+    @property
+    def stated_domain(self) -> Domain:
+        """The domain with its unbounded ranges. No engine can take it."""
+        return self.domain.with_ranges(self.unbounded)
+
     def query(self, prop: Property) -> Query:
         """Returns the query that states a pointwise property."""
         if not prop.is_pointwise:
@@ -183,7 +197,8 @@ class Spec:
 
     def narrow(self, ranges: Mapping[str, tuple[Number, Number]]) -> "Spec":
         """Returns the same spec with these inputs kept to parts of their ranges."""
-        lower, upper, discrete = list(self.domain.lower), list(self.domain.upper), dict(self.domain.discrete)
+        stated = self.stated_domain
+        lower, upper, discrete = list(stated.lower), list(stated.upper), dict(stated.discrete)
         for name, ends in ranges.items():
             i, (low, high) = self.input_position(name), map(read_number, ends)
             asked = write_number(low) if low == high else _interval(low, high)
@@ -200,10 +215,10 @@ class Spec:
                 lower[i], upper[i] = kept[0], kept[-1]
                 if len(kept) > 1:
                     discrete[i] = kept
-        domain = replace(
-            self.domain, lower=tuple(lower), upper=tuple(upper), discrete=dict(sorted(discrete.items()))
-        )
-        return replace(self, domain=domain)
+        narrowed = {i: (lower[i], upper[i]) for i in map(self.input_position, ranges)}
+        domain = replace(self.domain.with_ranges(narrowed), discrete=dict(sorted(discrete.items())))
+        unbounded = {i: ends for i, ends in self.unbounded.items() if i not in narrowed}
+        return replace(self, domain=domain, unbounded=unbounded)
 
 
 def _interval(low: Fraction, high: Fraction) -> str:

@@ -1,0 +1,155 @@
+"""Unbounded ranges, where the policy, the spec's `normalize` or an assumption clips them."""
+
+import json
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
+
+import verifier
+from tests.dynamics import IDENTITY, backed, write
+from tests.onnx_models import node, save_graph
+from verifier import BadInputError
+from verifier.core.network import build, ir
+from verifier.core.network.exact import evaluate_exactly
+from verifier.core.query.saturation import NotClippedError, saturating_box
+from verifier.spec.trace import read_trace
+
+ALL = ["-.inf", ".inf"]
+CLIPPED = {"x": {"range": ALL, "normalize": {"mean": 230, "std": 5, "clip": 10}}}
+
+
+def clipped_sum(folder, weights, limit=1.0, name="policy.onnx"):
+    """Saves y = clip(weights . x, -limit, limit)."""
+    nodes = [node("MatMul", "x w", "z", name="mix"), node("Clip", "z low high")]
+    constants = {"w": [[float(weight)] for weight in weights], "low": -limit, "high": limit}
+    return save_graph(folder / name, nodes, {"x": [1, len(weights)]}, constants)
+
+
+def verdicts(folder, layers, *properties, **keys):
+    path = write(folder, layers, properties=properties, **keys)
+    return [result.verdict.value for result in verifier.check(path, timeout=60, jobs=1).properties]
+
+
+STEPS = [
+    lambda z, h, k: build.clip(z, k - 2, k + 1),
+    lambda z, h, k: build.clip(z, k - 2, k + 1),
+    lambda z, h, k: build.relu(z),
+    lambda z, h, k: build.minimum(z, k),
+    lambda z, h, k: build.leaky(z, [-1, Fraction(1, 8)]),
+    lambda z, h, k: build.scale(z, [k, Fraction(-1, 16)]),
+    lambda z, h, k: build.affine(z, [[1, k], [0, -2]], [k, 40]),
+    lambda z, h, k: build.select(build.add(h, k), k, z),
+    lambda z, h, k: build.select(z, h, k),
+    lambda z, h, k: build.gather([z, h], [3, 0]),
+    lambda z, h, k: build.maximum(z, h),
+    lambda z, h, k: build.subtract(z, h),
+]
+
+
+@settings(max_examples=100)
+@given(
+    st.lists(st.tuples(st.sampled_from(STEPS), st.integers(-3, 3)), max_size=4),
+    st.lists(st.booleans(), min_size=4, max_size=4),
+)
+def test_nothing_changes_beyond_the_box_that_is_found(steps, is_infinite):
+    nodes = [x := ir.Input(size=2)]
+    for step, k in [*steps, (STEPS[0], 0)]:
+        nodes.append(step(nodes[-1], nodes[len(nodes) // 2 - 1], k))
+    box = np.where(np.reshape(is_infinite, (2, 2)), np.inf, 2.0) * [[-1], [1]]
+    try:
+        low, high = saturating_box(x, tuple(box), nodes[-1:], [])
+    except NotClippedError:
+        reject()
+    random = np.random.default_rng(0)
+    for point in (random.normal(size=(12, 2)) * 10.0 ** random.integers(0, 7, (12, 2))).clip(*box):
+        far, near = (
+            evaluate_exactly(nodes[-1:], [*map(Fraction, p)]) for p in (point, point.clip(low, high))
+        )
+        assert far == near
+
+
+@pytest.mark.parametrize(
+    "ends", [ALL, ["-inf", "inf"], ["\N{MINUS SIGN}∞", "+∞"], [-3.4028235e38, 3.4028235e38]]
+)
+def test_the_specs_own_clip(tmp_path, ends):
+    inputs = {"x": {**CLIPPED["x"], "range": ends}}
+    assert verdicts(tmp_path, IDENTITY, "abs(u) <= 10.01", "u <= 9.99", inputs=inputs) == [
+        "holds",
+        "violated",
+    ]
+    domain = verifier.load_spec(tmp_path / "spec.yaml").domain
+    assert 170 < domain.lower[0] < 180 < 280 < domain.upper[0] < 290
+
+
+@pytest.mark.parametrize(
+    ("claim", "verdict"),
+    [
+        ({"when": "x >= 1e9", "then": "u <= 9"}, "violated"),
+        ({"when": "x >= 1e9", "then": "u >= 9"}, "holds"),
+        ({"then": "x <= 1e15 or u <= 0"}, "violated"),
+        ({"then": "1000*u >= x"}, "violated"),
+        ({"when": "x >= 280", "then": "slope(u, x) >= 0.1"}, "violated"),
+        ({"perturb": {"x": [-50, -40]}, "when": "x >= 281", "then": "delta(u) <= -1"}, "violated"),
+    ],
+    ids=json.dumps,
+)
+def test_conditions_still_see_all_values(tmp_path, claim, verdict):
+    assert verdicts(tmp_path, IDENTITY, claim, inputs=CLIPPED) == [verdict]
+
+
+def test_a_clip_behind_a_sum_has_a_certificate_and_survives_overflow(tmp_path):
+    clipped_sum(tmp_path, [4, 2])
+    path = write(tmp_path, None, inputs={"a": ALL, "b": [-50, 50]}, properties=["abs(u) <= 1"])
+    assert backed(path).verdict == "holds"
+    spec = verifier.load_spec(path)
+    assert spec.domain.upper[0] > 25.25
+    assert spec.model.runtime.run(np.array([[3e38, -50], [-1e300, 50]])).tolist() == [[1], [-1]]
+
+
+def test_an_assumption_bounds_an_input(tmp_path):
+    keys = {"inputs": {"x": ALL}, "assume": ["abs(x) <= 5"]}
+    assert verdicts(tmp_path, IDENTITY, "u <= 5.1", "u <= 4.9", **keys) == ["holds", "violated"]
+
+
+@pytest.mark.parametrize(
+    ("weights", "inputs"),
+    [([2, -2], {"a, b": ALL}), ([2, 2], {"a": [0, "inf"], "b": ["-inf", 0]}), ([0, 1], {"a": ALL, "b": 0})],
+)
+def test_a_sum_that_may_be_nan_is_refused(tmp_path, weights, inputs):
+    clipped_sum(tmp_path, weights)
+    with pytest.raises(BadInputError, match=r"range of [ab] is unbounded.* MatMul node 'mix'"):
+        verifier.load_spec(write(tmp_path, None, inputs=inputs))
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"inputs": {"x": ALL}}, "nothing clips it"),
+        ({"inputs": {"x": ".inf"}}, "not finite"),
+        ({"inputs": CLIPPED, "properties": ["sin(x) <= u"]}, "nothing clips it"),
+        ({"inputs": CLIPPED, "properties": ["slope(u, x) <= x"]}, "nothing clips it"),
+        ({"inputs": CLIPPED, "plant": {"next": {"x": "u"}}, "properties": [{"invariant": "u < 11"}]}, "next"),
+        ({"plant": {"states": {"s": ALL}, "next": {"s": "u"}}}, "not finite"),
+    ],
+)
+def test_refusals(tmp_path, keys, cause):
+    with pytest.raises(BadInputError, match=cause):
+        verifier.load_spec(write(tmp_path, IDENTITY, **keys))
+
+
+def test_a_difference_is_bounded_as_far_as_either_policy_changes(tmp_path):
+    clipped_sum(tmp_path, [1])
+    old, spec = clipped_sum(tmp_path, [1], 100.0, "old.onnx"), write(tmp_path, None, inputs={"x": ALL})
+    assert verifier.diff(spec, old, timeout=60, jobs=1).outputs["u"].max.reached == 99
+
+
+def test_far_values_are_in_the_domain(tmp_path):
+    spec = verifier.load_spec(write(tmp_path, IDENTITY, inputs=CLIPPED, properties=["u >= 0"]))
+    (tmp_path / "log.csv").write_text("x\n231\n1e6\n")
+    assert read_trace(tmp_path / "log.csv", spec).points.tolist() == [[231], [spec.domain.upper[0]]]
+    assert verifier.check(spec.fix({"x": 1e6}), timeout=60, jobs=1).verdict == "holds"
+    with pytest.raises(BadInputError, match="a tree does not clip"):
+        verifier.distill(spec, nodes=3)

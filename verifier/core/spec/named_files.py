@@ -1,0 +1,35 @@
+"""Finds the files that a spec names."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+
+from verifier.runtime.errors import BadInputError
+
+
+def beside(spec: Path, name: str) -> Path:
+    """Resolves a path in a spec. One that was written on Windows must also work in CI."""
+    return spec.parent / os.path.expanduser(name.replace("\\", "/"))
+
+
+def existing(path: Path, noun: str) -> Path:
+    if not os.path.isfile(path):
+        raise BadInputError(f"there is no {noun} {str(path)!r}; the path is relative to the spec's folder")
+    return path
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    """Numbers the files of data that a spec reads, so that an audit can keep copies of them in one folder."""
+
+    spec: Path
+    copies: Path | None = None
+    """If given, each file is read from its copy in this folder."""
+    found: dict[str, Path] = field(default_factory=dict)
+    """By the name of the copy."""
+    _copy_names: dict[str, str] = field(default_factory=dict)
+
+    def find(self, name: str) -> Path:
+        copy = self._copy_names.setdefault(name, f"{len(self._copy_names) + 1}-{PureWindowsPath(name).name}")
+        path = self.copies / copy if self.copies else beside(self.spec, name)
+        return self.found.setdefault(copy, existing(path, "file"))

@@ -1,0 +1,76 @@
+"""Gives the engines a finite range in place of an unbounded one, where a spec cannot tell the two apart."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from verifier.core.network import build, ir
+from verifier.core.query.domain import Domain
+from verifier.core.query.formula import Atom, atoms
+from verifier.core.query.saturation import NotClippedError, saturating_box
+from verifier.core.spec.numbers import UNBOUNDED
+from verifier.core.spec.spec import Spec, Symbol
+from verifier.runtime.arrays import Floats
+from verifier.runtime.errors import BadInputError
+
+_HUGE = Fraction(34 * 10**37)
+"""Gymnasium gives float32's largest number for no limit. An end this large is replaced too, if it can be."""
+
+
+def with_finite_domain(spec: Spec, lines: Sequence[int] = ()) -> Spec:
+    """Replaces each unbounded end of the domain. Refuses any other infinite one, on its input's line."""
+    stated = spec.stated_domain
+    ends = np.array([stated.lower, stated.upper])
+    is_open = (ends * [[-1], [1]] >= _HUGE) & [i not in stated.discrete for i in range(stated.size)]
+    if not is_open.any():
+        return spec
+    lower, upper = np.where(is_open, 0, ends)
+    box = np.where(is_open, [[-np.inf], [np.inf]], Domain(tuple(lower), tuple(upper)).outer_box)
+    try:
+        found = _saturating_box(spec, box)
+    except NotClippedError as error:
+        if UNBOUNDED not in abs(ends):
+            return replace(spec, domain=stated, unbounded={})
+        raise BadInputError(
+            _problem(spec, error), spec.path, lines[error.position] if lines else None
+        ) from None
+    for side, i in np.argwhere(is_open).tolist():
+        # A reading may lie on the near side of the state, and must still be past every kink.
+        errors = (prop.kind.sensor_errors().get(i, ()) for prop in spec.properties)
+        room = max((abs(error) for pair in errors for error in pair), default=0)
+        ends[side, i] = np.clip(Fraction(found[side, i]) + (2 * side - 1) * room, *ends[:, i])
+    domain = replace(stated, lower=tuple(ends[0]), upper=tuple(ends[1]))
+    unbounded = {i: (stated.lower[i], stated.upper[i]) for i in np.flatnonzero(is_open.any(axis=0)).tolist()}
+    return replace(spec, domain=domain, unbounded=unbounded)
+
+
+def _problem(spec: Spec, error: NotClippedError) -> str:
+    name, node = spec.input_names[error.position], error.node
+    if spec.plant and node is spec.plant.next:
+        return f"{name} has a next value, so its range is what the closed loop must stay in; make it finite"
+    cause = f"it reaches {node.label}" if node and node.label else "the outputs or conditions read it"
+    return (
+        f"the range of {name} is unbounded, and nothing clips it before {cause}; "
+        f"give the largest value that can occur in operation, or `normalize` with the `clip` of the training"
+    )
+
+
+def _saturating_box(spec: Spec, box: Floats) -> Floats:
+    values, x, plant = [spec.output], spec.input, spec.plant
+    if plant and any(prop.kind.needs_plant for prop in spec.properties):
+        for i in plant.updated:
+            if i < x.size and np.isinf(box[:, i]).any():
+                raise NotClippedError(i, plant.next)
+        present = build.concat([x, Symbol(size=plant.ranges.size), spec.output])
+        values += ir.substitute([plant.next], {plant.present: present})
+    formulas = [spec.assumption, *(formula for prop in spec.properties for formula in (prop.when, prop.then))]
+    cuts = (
+        Atom(
+            tuple(((x, i), weight) for i, weight in enumerate(cut.weights) if weight), cut.offset, cut.strict
+        )
+        for cut in spec.domain.halfspaces
+    )
+    tests = [*dict.fromkeys([*cuts, *(atom for formula in formulas for atom in atoms(formula))])]
+    return saturating_box(x, (box[0], box[1]), values, tests)
