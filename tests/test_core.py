@@ -17,7 +17,7 @@ CORE = {
         "The spec is read as it is written",
         "conditions constants definitions document expressions functions integers kinds load named_files "
         "names numbers plant processing recurrent schema sections spec statistics syntax terms trees "
-        "unbounded",
+        "unbounded variables",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",

@@ -152,7 +152,7 @@ FAULTS = [
     (HEAD + "properties:\n- {then: max(p, q) <= 1}", 9, "in quotes"),
     (HEAD + "properties:\n- {name: x, then: p < 1}\n- {name: x, then: p < 2}", 10, "also called"),
     (first_input("a: [1, -1]"), 4, r"reversed; write \[-1, 1\]"),
-    (first_input("a: [0, .inf]"), 4, "unbounded, and nothing clips it before Gemm node"),
+    (first_input("a: [0, .inf]"), 4, "unbounded, and nothing clips it before it reaches Gemm"),
     (first_input("a: [0, .nan]"), 4, "not finite"),
     (first_input("a: [0,9, 1,1]"), 4, "decimals with a point"),
     (first_input("a: [0,9,1,1]"), 4, "decimals with a point"),

@@ -11,8 +11,9 @@ from verifier.core.query.query import Arithmetic
 from verifier.core.spec.document import read_document
 from verifier.core.spec.names import expand_names
 from verifier.core.spec.numbers import write_number
-from verifier.core.spec.schema import InputSection, OutputSection, SpecFile, validate
+from verifier.core.spec.schema import SpecFile, validate
 from verifier.core.spec.spec import Property, Spec, Variable
+from verifier.core.spec.variables import InputSection, OutputSection
 
 if TYPE_CHECKING:
     from verifier.spec.trace import Trace

@@ -15,10 +15,14 @@ from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import write_number
 from verifier.core.spec.processing import discrete_values
 from verifier.network.onnx_io.model import load_model
+from verifier.network.onnx_io.tensors import Tensor, graph_outputs, tensor_of
 from verifier.outputs.replacing import Output, files_of_model
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
-from verifier.spec.tensors import MOST_LISTED, Tensor, graph_outputs, input_names, numbered, tensor_of
+from verifier.spec.starter_names import input_names, numbered
+
+MOST_LISTED = 12
+"""More inputs or outputs than this are declared as one run of names."""
 
 _NONLINEAR_NODES: dict[type[ir.Node], str] = {
     ir.Max: "ReLU, max or lower clip",

@@ -197,7 +197,8 @@ def _trace(
     for i, stated in spec.unbounded.items():
         # Beyond the finite end that stands for an unbounded one, every value is like that end.
         ends = zip((spec.domain.lower[i], spec.domain.upper[i]), stated, strict=True)
-        points[:, i] = points[:, i].clip(*(None if end == written else float(end) for end, written in ends))
+        low, high = (None if end == written else float(end) for end, written in ends)
+        points[:, i] = np.clip(points[:, i], low, high)
     examples.sort(key=lambda cell: cell.line)
     complete = ~np.isnan(points).any(axis=1)
     if shifted.mean() > 0.5:

@@ -17,9 +17,10 @@ from verifier.core.query.query import Verdict
 from verifier.core.spec.document import read_document
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import expand_names
-from verifier.core.spec.schema import OutputSection, validate
+from verifier.core.spec.schema import validate
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.trees import describe_processing, require_float32_inputs
+from verifier.core.spec.variables import OutputSection
 from verifier.runtime.budget import Budget
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import BadInputError

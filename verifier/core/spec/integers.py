@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from verifier.core.onnx.runtime import GraphInput
 from verifier.core.spec.numbers import write_number
-from verifier.core.spec.schema import InputSection
+from verifier.core.spec.variables import InputSection
 from verifier.runtime.errors import BadInputError
 
 MOST_LISTED = 256
@@ -21,7 +21,7 @@ def whole_numbers(name: str, section: InputSection, graph_input: GraphInput) -> 
     low, high = math.ceil(min(written)), math.floor(max(written))
     wrong = [value for value in section.values or written[: low > high] if value.denominator > 1]
     if graph_input.dtype.kind == "b":
-        wrong += [end for end in (low, high) if end not in (0, 1)]
+        wrong += [Fraction(end) for end in (low, high) if end not in (0, 1)]
     if wrong:
         problem = f"the model takes {name} as {graph_input.dtype.name}, in its input {graph_input.name!r}"
         raise BadInputError(f"{problem}, so it cannot be {write_number(wrong[0])}")

@@ -24,10 +24,11 @@ from verifier.core.spec.kinds import read_properties
 from verifier.core.spec.named_files import DataFiles, beside, existing
 from verifier.core.spec.names import MAX_NAMES, abridge, canonical, expand_names
 from verifier.core.spec.recurrent import next_names
-from verifier.core.spec.schema import ExtentSection, InputSection, OutputSection, SpecFile
+from verifier.core.spec.schema import SpecFile
 from verifier.core.spec.spec import Plant, Spec, Symbol, Variable
 from verifier.core.spec.syntax import parse
 from verifier.core.spec.unbounded import with_finite_domain
+from verifier.core.spec.variables import ExtentSection, InputSection, OutputSection
 from verifier.runtime.errors import BadInputError
 
 PathLike = str | os.PathLike[str]

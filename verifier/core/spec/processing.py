@@ -11,7 +11,7 @@ from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
 from verifier.core.query.formula import Entry
 from verifier.core.query.rewriting import Rewriter
-from verifier.core.spec.schema import InputSection, Normalization, OutputSection
+from verifier.core.spec.variables import InputSection, Normalization, OutputSection
 
 Settings = TypeVar("Settings")
 

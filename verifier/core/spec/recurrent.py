@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from verifier.core.onnx.model import Model
 from verifier.core.spec.names import suggest
-from verifier.core.spec.schema import InputSection
+from verifier.core.spec.variables import InputSection
 from verifier.runtime.errors import BadInputError
 
 

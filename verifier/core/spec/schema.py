@@ -1,10 +1,8 @@
 """The sections of a spec. The JSON Schema for editors is made from these classes and their docstrings."""
 
-from collections.abc import Callable
-from fractions import Fraction
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from verifier.core.query.query import Arithmetic
 from verifier.core.spec.document import Document
@@ -12,22 +10,13 @@ from verifier.core.spec.kinds import PropertySection
 from verifier.core.spec.sections import (
     BadKeyError,
     Conditions,
-    Interval,
-    Limits,
-    Number,
-    OpenInterval,
     Pair,
     Section,
-    require_positive,
     shorthand,
+    text_as,
 )
+from verifier.core.spec.variables import ExtentSection, InputSection, OutputSection
 from verifier.runtime.errors import BadInputError
-
-
-def _not_zero(value: Fraction) -> Fraction:
-    if not value:
-        raise ValueError("must not be 0, which would hide the policy's output")
-    return value
 
 
 class ModelSection(Section):
@@ -47,74 +36,6 @@ class ModelSection(Section):
         return self
 
 
-class Normalization(Section):
-    """The model receives (value - mean) / std, clipped."""
-
-    example = "{mean: 1.0, std: 0.05, clip: 10}"
-
-    file: str | None = None
-    """A JSON or npz file with `mean` and `std`. The inputs that name it take its entries, in their order."""
-    mean: Number = Fraction(0)
-    std: Annotated[Number, AfterValidator(require_positive)] = Fraction(1)
-    clip: Limits | None = None
-    """[lowest, highest], or one number for both signs."""
-
-    @model_validator(mode="after")
-    def _check_one_source(self) -> Self:
-        if self.file is not None and (twice := sorted(self.model_fields_set & {"mean", "std"})):
-            raise BadKeyError(twice[0], f"`{twice[0]}` comes from the file; remove one of the two")
-        return self
-
-
-def _text_as(key: str) -> Callable[[object], object]:
-    return lambda value: {key: value} if isinstance(value, str) else value
-
-
-class ExtentSection(Section):
-    example = "{range: [0.9, 1.1], unit: pu}"
-
-    range: Interval | None = None
-    """[lowest, highest] in physical units, both included."""
-    values: Annotated[list[Number], Field(min_length=1)] | None = None
-    """Every value of a discrete input."""
-    unit: str = ""
-
-    @model_validator(mode="after")
-    def _check_extent(self) -> Self:
-        if (self.range is None) == (self.values is None):
-            raise ValueError("give either `range: [lowest, highest]` or `values: [...]`")
-        return self
-
-
-class InputSection(ExtentSection):
-    range: OpenInterval | None = None
-    """[lowest, highest] in physical units, both included. An end may be `.inf` if the input is clipped."""
-    normalize: Annotated[Normalization, shorthand(_text_as("file"), Normalization | str)] | None = None
-    placeholder: bool = False
-    """The range is a stand-in from `verifier init`. Every command warns until this is removed."""
-
-
-class OutputSection(Section):
-    """Steps that the file leaves out. They apply in the order squash, scale, offset, clip."""
-
-    example = "{unit: Mvar, squash: tanh, scale: 0.44}"
-
-    unit: str = ""
-    squash: Literal["tanh", "sigmoid"] | None = None
-    scale: Annotated[Number, AfterValidator(_not_zero)] = Fraction(1)
-    offset: Number = Fraction(0)
-    clip: Limits | None = None
-    """[lowest, highest], or one number for both signs."""
-    argmax: Annotated[list[Number], Field(min_length=2)] | None = None
-    """Takes one score for each entry. The output is the entry of the highest, and of the first in a tie."""
-
-    @model_validator(mode="after")
-    def _check_argmax_is_alone(self) -> Self:
-        if self.argmax and (others := sorted(self.model_fields_set - {"argmax", "unit"})):
-            raise ValueError(f"`argmax` does not combine with `{others[0]}`; list the final values in it")
-        return self
-
-
 def _input(value: object) -> object:
     """Expands a bare range, or one number for a fixed input."""
     if isinstance(value, dict):
@@ -131,7 +52,7 @@ def _outputs(value: object) -> object:
 
 _Input = Annotated[InputSection, shorthand(_input, InputSection | Pair | float | str)]
 _Output = Annotated[OutputSection, shorthand(lambda v: {} if v is None else v, OutputSection | None)]
-_Property = Annotated[PropertySection, shorthand(_text_as("then"), PropertySection | str)]
+_Property = Annotated[PropertySection, shorthand(text_as("then"), PropertySection | str)]
 
 
 _Extent = Annotated[ExtentSection, shorthand(_input, ExtentSection | Pair | float | str)]
@@ -158,7 +79,7 @@ class SpecFile(Section):
     example = "model: policy.onnx"
 
     name: str = ""
-    model: Annotated[ModelSection, shorthand(_text_as("file"), ModelSection | str)]
+    model: Annotated[ModelSection, shorthand(text_as("file"), ModelSection | str)]
     """The ONNX file, relative to the spec."""
     arithmetic: Arithmetic = Arithmetic.DEPLOYED
     """`deployed` accounts for the model's floating-point rounding; `real` ignores it."""

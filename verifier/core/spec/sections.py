@@ -75,6 +75,11 @@ def shorthand(expand: Callable[[Any], Any], accepted: Any) -> BeforeValidator:
     return BeforeValidator(expand, json_schema_input_type=accepted)
 
 
+def text_as(key: str) -> Callable[[object], object]:
+    """Returns the shorthand in which bare text is the value of this key."""
+    return lambda value: {key: value} if isinstance(value, str) else value
+
+
 def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 

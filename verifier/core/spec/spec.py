@@ -13,11 +13,11 @@ from verifier.core.query.formula import TRUE, Formula, all_of
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.numbers import Number, read_number, write_number
+from verifier.core.spec.variables import InputSection
 from verifier.runtime.errors import BadInputError
 
 if TYPE_CHECKING:
     from verifier.core.onnx.model import Model
-    from verifier.core.spec.schema import InputSection
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Spec:
     assumption: Formula
     """The assumptions that the domain cannot express."""
     properties: tuple[Property, ...]
-    input_sections: tuple["InputSection", ...]
+    input_sections: tuple[InputSection, ...]
     """What the file says of each input, with the numbers of any file that it names."""
     data_files: Mapping[str, Path]
     """The files that it reads besides the model, by the name that each has in an audit."""

@@ -15,7 +15,7 @@ import numpy as np
 from verifier.core.spec.named_files import DataFiles
 from verifier.core.spec.names import abridge, suggest
 from verifier.core.spec.numbers import read_number
-from verifier.core.spec.schema import InputSection, Normalization
+from verifier.core.spec.variables import InputSection, Normalization
 from verifier.runtime.errors import BadInputError
 
 MAX_BYTES = 5_000_000

@@ -13,7 +13,7 @@ from verifier.core.onnx.model import Model
 from verifier.core.onnx.tree_models import StatedTree, stated_tree, tree_model
 from verifier.core.spec.names import abridge, canonical
 from verifier.core.spec.numbers import write_number
-from verifier.core.spec.schema import InputSection, Normalization, OutputSection
+from verifier.core.spec.variables import InputSection, Normalization, OutputSection
 from verifier.runtime.errors import BadInputError
 
 _LARGEST_INPUT = Fraction(float(np.finfo(np.float32).max))

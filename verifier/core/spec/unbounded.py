@@ -40,7 +40,8 @@ def with_finite_domain(spec: Spec, lines: Sequence[int] = ()) -> Spec:
         # A reading may lie on the near side of the state, and must still be past every kink.
         errors = (prop.kind.sensor_errors().get(i, ()) for prop in spec.properties)
         room = max((abs(error) for pair in errors for error in pair), default=0)
-        ends[side, i] = np.clip(Fraction(found[side, i]) + (2 * side - 1) * room, *ends[:, i])
+        end = Fraction(found[side, i]) + (2 * side - 1) * room
+        ends[side, i] = min(max(end, stated.lower[i]), stated.upper[i])
     domain = replace(stated, lower=tuple(ends[0]), upper=tuple(ends[1]))
     unbounded = {i: (stated.lower[i], stated.upper[i]) for i in np.flatnonzero(is_open.any(axis=0)).tolist()}
     return replace(spec, domain=domain, unbounded=unbounded)

@@ -205,7 +205,7 @@ class _DifferentialSearch:
                 share = min(float(rounding[end]), abs(bound - value)) if pair.deployed else 0.0
                 is_closed = bool(closed[end]) and share < math.inf
                 ends.append(Extreme(bound, value, self._points[end], share, is_closed))
-        return Range(*ends)
+        return Range(ends[0], ends[1])
 
     def _value_at(self, end: int) -> float:
         """Evaluates the best point in the pair's arithmetic. NaN if it does not meet `when` there."""

@@ -89,7 +89,10 @@ class SlopeQueries:
             # The formula for a slope may have a value where the output has none, as that of a logarithm does.
             values = [(spec.output, i) for i in prop.named_outputs]
             values += [entry for entry in entries_of(premise, then) if not slopes_in(are_numbers([entry]))]
-            if (kept := keeping(values, plain, spec.domain, spec.deployed)) != TRUE:
+            differentiated = [(spec.output, symbol.output) for symbol in symbols]
+            keep = partial(keeping, then=plain, domain=spec.domain)
+            kept = all_of([keep(values, deployed=spec.deployed), keep(differentiated, deployed=False)])
+            if kept != TRUE:
                 self.without_slopes = replace(self.without_slopes, then=all_of([plain, kept]))
 
         # A limit that reads an output and a slope is about the deployed output. Only the slope is unrounded.

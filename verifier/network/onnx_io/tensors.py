@@ -1,7 +1,5 @@
-"""Lists a model's graph inputs and outputs as its file declares them, and names the numbers in them."""
+"""Lists a model's graph inputs and outputs as its file declares them."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +7,6 @@ import onnx
 
 from verifier.core.onnx import files
 from verifier.core.onnx.runtime import GraphInput
-from verifier.core.spec.names import as_name, canonical
-
-MOST_LISTED = 12
-"""More numbers than this are declared as one run of names."""
-
-_MADE_UP = re.compile(r"onnx::.*|[^A-Za-z]*|input\.\d+")
-"""Names that an exporter gave for want of one."""
 
 
 @dataclass(frozen=True)
@@ -47,21 +38,3 @@ def _declared(output: onnx.ValueInfoProto) -> Tensor:
             output.name, shape, (output.type.WhichOneof("value") or "unknown").removesuffix("_type")
         )
     return Tensor(output.name, shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name)
-
-
-def numbered(stem: str, count: int) -> list[str]:
-    separator = "" if len(stem) == 1 else "_"
-    return [f"{stem}{separator}{i}" for i in range(count)]
-
-
-def input_names(inputs: Sequence[GraphInput], reserved: Sequence[str]) -> list[list[str]]:
-    """Names the numbers of each graph input after it. No name comes twice, or is among the reserved ones."""
-    taken, groups = {*reserved}, []
-    for each in inputs:
-        stem = "x" if _MADE_UP.fullmatch(each.name) else as_name(each.name)
-        names = [stem] if each.size == 1 and len(stem) > 1 else numbered(stem, each.size)
-        while taken.intersection(map(canonical, names)):
-            names = numbered(stem := f"{stem}_in", each.size)
-        taken.update(map(canonical, names))
-        groups.append(names)
-    return groups

@@ -1,0 +1,88 @@
+"""The sections of a spec that declare an input, an output or a quantity of the plant."""
+
+from fractions import Fraction
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from verifier.core.spec.sections import (
+    BadKeyError,
+    Interval,
+    Limits,
+    Number,
+    OpenInterval,
+    Section,
+    require_positive,
+    shorthand,
+    text_as,
+)
+
+
+def _not_zero(value: Fraction) -> Fraction:
+    if not value:
+        raise ValueError("must not be 0, which would hide the policy's output")
+    return value
+
+
+class Normalization(Section):
+    """The model receives (value - mean) / std, clipped."""
+
+    example = "{mean: 1.0, std: 0.05, clip: 10}"
+
+    file: str | None = None
+    """A JSON or npz file with `mean` and `std`. The inputs that name it take its entries, in their order."""
+    mean: Number = Fraction(0)
+    std: Annotated[Number, AfterValidator(require_positive)] = Fraction(1)
+    clip: Limits | None = None
+    """[lowest, highest], or one number for both signs."""
+
+    @model_validator(mode="after")
+    def _check_one_source(self) -> Self:
+        if self.file is not None and (twice := sorted(self.model_fields_set & {"mean", "std"})):
+            raise BadKeyError(twice[0], f"`{twice[0]}` comes from the file; remove one of the two")
+        return self
+
+
+class ExtentSection(Section):
+    example = "{range: [0.9, 1.1], unit: pu}"
+
+    range: Interval | None = None
+    """[lowest, highest] in physical units, both included."""
+    values: Annotated[list[Number], Field(min_length=1)] | None = None
+    """Every value of a discrete input."""
+    unit: str = ""
+
+    @model_validator(mode="after")
+    def _check_extent(self) -> Self:
+        if (self.range is None) == (self.values is None):
+            raise ValueError("give either `range: [lowest, highest]` or `values: [...]`")
+        return self
+
+
+class InputSection(ExtentSection):
+    range: OpenInterval | None = None
+    """[lowest, highest] in physical units, both included. An end may be `.inf` if the input is clipped."""
+    normalize: Annotated[Normalization, shorthand(text_as("file"), Normalization | str)] | None = None
+    placeholder: bool = False
+    """The range is a stand-in from `verifier init`. Every command warns until this is removed."""
+
+
+class OutputSection(Section):
+    """Steps that the file leaves out. They apply in the order squash, scale, offset, clip."""
+
+    example = "{unit: Mvar, squash: tanh, scale: 0.44}"
+
+    unit: str = ""
+    squash: Literal["tanh", "sigmoid"] | None = None
+    scale: Annotated[Number, AfterValidator(_not_zero)] = Fraction(1)
+    offset: Number = Fraction(0)
+    clip: Limits | None = None
+    """[lowest, highest], or one number for both signs."""
+    argmax: Annotated[list[Number], Field(min_length=2)] | None = None
+    """Takes one score for each entry. The output is the entry of the highest, and of the first in a tie."""
+
+    @model_validator(mode="after")
+    def _check_argmax_is_alone(self) -> Self:
+        if self.argmax and (others := sorted(self.model_fields_set - {"argmax", "unit"})):
+            raise ValueError(f"`argmax` does not combine with `{others[0]}`; list the final values in it")
+        return self
