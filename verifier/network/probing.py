@@ -78,7 +78,7 @@ class _CoverageSearch:
         self._kinds = np.concatenate([inputs, *(layer.activations for layer in layers.hidden)])
         widths = np.ptp(seen, axis=0)
         self.widths = np.where(widths > 0, widths, np.maximum(np.abs(seen[0]), 1))
-        weights = sum(layer.pattern.count for layer in (*layers.hidden, layers.output))
+        weights = sum(layer.pattern.cost for layer in (*layers.hidden, layers.output))
         self.cost = weights + _NEURON_COST * layers.neuron_count
         """The work of evaluating one point."""
         self.points, self._preactivations = np.zeros((0, layers.inputs)), np.zeros((0, len(self._kinds)))
@@ -176,7 +176,9 @@ class _CoverageSearch:
     def _forward(self, points: Floats, held_active: Flags | None = None) -> Floats:
         """Computes the pre-activations, [points, variables]."""
         self._work_left -= (len(points) + _PASS_COST) * self.cost
-        values, z = np.zeros((2, len(points), self._layers.output.start))
+        # A layer's numbers lie together in memory, as a product with a sparse matrix needs them.
+        values, z = np.empty((2, self._layers.output.start, len(points))).transpose(0, 2, 1)
+        z[:, : self._layers.inputs] = 0
         values[:, : self._layers.inputs] = points
         for layer, groups in zip(self._layers.hidden, self._groups, strict=True):
             span = slice(layer.start, layer.start + layer.size)
@@ -190,7 +192,7 @@ class _CoverageSearch:
     def _with_gradients(self, points: Floats, neurons: Indices) -> tuple[Floats, Floats]:
         """Returns, at each point, its neuron's pre-activation and the gradient, by backpropagation."""
         z, rows = self._forward(points, self._held_active), np.arange(len(points))
-        adjoints = np.zeros(z.shape)
+        adjoints = np.zeros_like(z)
         for layer, groups in zip(reversed(self._layers.hidden), reversed(self._groups), strict=True):
             for kind, columns in groups:
                 slopes, held = kind.traits.slope(z[:, columns]), self._held_active[columns]

@@ -19,7 +19,7 @@ def enclose_preactivations(
     layers: Layers, points: Floats, leeway: Floats | float = 0.0
 ) -> list[tuple[Floats, Floats]]:
     """Encloses each layer's pre-activations, the outputs last, at inputs within `leeway` of the points."""
-    centres, radii = np.zeros((2, len(points), layers.output.start))
+    centres, radii = np.zeros((2, layers.output.start, len(points))).transpose(0, 2, 1)
     centres[:, : layers.inputs], radii[:, : layers.inputs] = points, leeway
     enclosures = []
     with np.errstate(all="ignore"):

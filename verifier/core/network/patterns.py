@@ -65,6 +65,11 @@ class Full:
         return self.shape[0] * self.shape[1]
 
     @property
+    def cost(self) -> int:
+        """The time of a product with one vector, in multiplications by an entry of a full matrix."""
+        return self.count
+
+    @property
     def longest_row(self) -> int:
         return self.shape[1]
 
@@ -143,6 +148,10 @@ class Sparse:
     @property
     def count(self) -> int:
         return len(self.columns)
+
+    @property
+    def cost(self) -> int:
+        return _SPARSE_COST * self.count
 
     @property
     def lengths(self) -> Indices:
