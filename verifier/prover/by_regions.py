@@ -4,6 +4,7 @@ import numpy as np
 
 from verifier.core.network import ir
 from verifier.core.network.lowering import lower_to_layers
+from verifier.core.network.sizes import require_dense_view
 from verifier.core.query.circuit import compile_circuit
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import Formula, nodes_of
@@ -36,6 +37,7 @@ def search_by_regions(
         return None
     if not deployed:
         layers = lower_to_layers(circuit.values, input, domain.max_abs, keep=_kinks(nodes), signs_only=True)
+    require_dense_view(*layers.dense_counts)
     domain, slack = simplified[0], np.zeros(layers.output.size)
     if is_inexact:
         slack = output_errors(layers, *bound_box(Problem(domain, circuit.gates, layers), *domain.outer_box))

@@ -8,6 +8,7 @@ from verifier.core.network import ir
 from verifier.core.network.activations import Activation
 from verifier.core.network.layers import Layer, Layers
 from verifier.core.network.lowering import lower_to_layers
+from verifier.core.network.sizes import require_dense_view
 from verifier.core.query.domain import Domain
 from verifier.query.membership import domain_halfspaces
 from verifier.regions.kernels.packed_network import PackedNetwork, pack_network
@@ -51,6 +52,7 @@ class Policy:
     def of(cls, network: ir.Network, domain: Domain) -> "Policy":
         body = split_output_activations(network.output)
         layers = lower_to_layers(body.output, network.input, domain.max_abs, keep=[body.output])
+        require_dense_view(*layers.dense_counts)
         return cls(layers, body.activations)
 
     @cached_property

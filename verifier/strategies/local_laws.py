@@ -5,6 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
+from verifier.core.network import ir
+from verifier.core.network.sizes import TooLargeInFullError
 from verifier.core.spec.spec import Spec
 from verifier.regions.laws import Law
 from verifier.regions.output_activation import OutputActivation, split_output_activations
@@ -14,6 +16,8 @@ from verifier.strategies.results import LocalLaw
 
 MAX_LAW_PARAMETERS = 1_000_000
 """The region of a point on a boundary takes every weight as a fraction, which takes seconds for more."""
+MAX_LAW_WEIGHTS = 10_000_000
+"""With the zeros of sparse layers, which the region engine writes out."""
 
 
 def output_activations_of(spec: Spec) -> tuple[OutputActivation | None, ...]:
@@ -28,12 +32,14 @@ def laws_at(spec: Spec, point: Sequence[Fraction], law: Law | None = None) -> di
     """Returns the continuous outputs' laws: from `law`, or else from a region that touches the point."""
     if not (activations := output_activations_of(spec)) or all(output.values for output in spec.outputs):
         return {}
-    if law is None and spec.model.parameter_count > MAX_LAW_PARAMETERS:
+    products = (node for node in ir.ancestry([spec.output]) if isinstance(node, ir.Linear))
+    with_zeros = sum(node.size * node.args[0].size for node in products)
+    if law is None and (spec.model.parameter_count > MAX_LAW_PARAMETERS or with_zeros > MAX_LAW_WEIGHTS):
         return {}
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             law = law or region_at(spec.policy, spec.domain, point).law
-    except MemoryError:
+    except (MemoryError, TooLargeInFullError):
         return {}
     return {
         output.name: LocalLaw(

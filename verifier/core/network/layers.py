@@ -165,6 +165,11 @@ class Layers:
         """The number of hidden neurons."""
         return self.output.start - self.inputs
 
+    @cached_property
+    def dense_counts(self) -> list[int]:
+        """Each layer's number of coefficients with the zeros, which methods on dense layers read."""
+        return [layer.pattern.shape[0] * layer.pattern.shape[1] for layer in (*self.hidden, self.output)]
+
     @property
     def piecewise_linear(self) -> bool:
         return all(IS_PIECEWISE_LINEAR[layer.activations].all() for layer in self.hidden)

@@ -29,14 +29,20 @@ def require_total(entries: int) -> None:
     _require_at_most(entries, MAX_LOWERED_ENTRIES, "in all layers")
 
 
-def require_dense_view(entries: int) -> None:
-    """Raises an error unless a sparse matrix of this size may be written out with its zeros."""
-    if entries > MAX_OPERATION_ENTRIES:
+def fit_in_full(*counts: int) -> bool:
+    """Tells whether matrices with so many entries, zeros included, are within the limits."""
+    return max(counts) <= MAX_OPERATION_ENTRIES and sum(counts) <= MAX_LOWERED_ENTRIES
+
+
+def require_dense_view(*counts: int) -> None:
+    """Raises an error unless sparse matrices of these sizes may be written out with their zeros."""
+    if not fit_in_full(*counts):
         raise TooLargeInFullError(
-            f"too large for a method that needs dense layers: with its zeros the network has {entries:,} "
-            f"weights or more, and the limit is {MAX_OPERATION_ENTRIES:,}"
+            f"too large for a method that needs dense layers, such as finding regions: with its zeros the "
+            f"network has at least {sum(counts):,} weights, and the limits are {MAX_OPERATION_ENTRIES:,} in "
+            f"one layer and {MAX_LOWERED_ENTRIES:,} in all"
         )
-    memory.require(entries * 8, "the network")
+    memory.require(sum(counts) * 8, "the network")
 
 
 def _require_at_most(entries: int, limit: int, where: str) -> None:

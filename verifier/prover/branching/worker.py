@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from verifier.core.network.sizes import fit_in_full
 from verifier.prover.branching.exact_fallback import search_exactly
 from verifier.prover.branching.kernel import CANDIDATE, FINISHED, STUCK
 from verifier.prover.branching.task_runner import OpenSubtree, TaskRunner
@@ -73,10 +74,11 @@ class _SmallSubproblem(NamedTuple):
     depth: int
     regions: int
     first_box: int
+    dense_slowdown: int
 
     def next_attempt(self, boxes: int) -> int:
         """Returns the first box after this one at which an exact attempt is due."""
-        patience = _PATIENCE_BOXES + int(_BOXES_PER_REGION * self.regions)
+        patience = _PATIENCE_BOXES + int(_BOXES_PER_REGION * self.regions * self.dense_slowdown)
         while self.first_box + patience <= boxes:
             patience *= _GROWTH
         return self.first_box + patience
@@ -94,7 +96,11 @@ class SearchWorker:
         """Every exact attempt that was due by this box has been made."""
         (low, high), layers = job.problem.domain.outer_box, job.problem.layers
         free_inputs, self._unstable = int(np.count_nonzero(high > low)), layers.neuron_count
-        self._regions = _region_counts(free_inputs, layers.neuron_count) if layers.piecewise_linear else ()
+        has_cells = layers.piecewise_linear and fit_in_full(*layers.dense_counts)
+        self._regions = _region_counts(free_inputs, layers.neuron_count) if has_cells else ()
+        cost = sum(layer.pattern.cost for layer in (*layers.hidden, layers.output))
+        self._dense_slowdown = max(sum(layers.dense_counts) // cost, 1)
+        """The exact engine reads the zeros of sparse layers, and so takes this many times as long."""
 
     @property
     def is_idle(self) -> bool:
@@ -147,7 +153,7 @@ class SearchWorker:
         pairs = zip(path["unstable_count"].tolist(), path["first_box"].tolist(), strict=True)
         for depth, (unstable, first_box) in enumerate(pairs, runner.top):
             if unstable < len(regions) and regions[unstable] <= most and first_box <= runner.boxes:
-                yield _SmallSubproblem(depth, regions[unstable], first_box)
+                yield _SmallSubproblem(depth, regions[unstable], first_box, self._dense_slowdown)
                 most = regions[unstable] / 2
 
     def _first_small_depth(self) -> int:

@@ -13,6 +13,7 @@ from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.magnitudes import magnitudes
 from verifier.core.network.rationals import float_above
+from verifier.core.network.sizes import fit_in_full
 from verifier.core.query.cancelled import may_be_no_numbers
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import TRUE, Atom, Formula, nodes_of
@@ -136,6 +137,8 @@ class _DifferentialSearch:
     def applies(self) -> bool:
         """Tells whether the networks can be paired, and a point is found: only `bracket` proves emptiness."""
         old, new = self._layers
+        if not (fit_in_full(*old.dense_counts) and fit_in_full(*new.dense_counts)):
+            return False
         if self._is_identical and not self._pair.deployed:
             point = self._objectives[0].best_of(np.mean(self._pair.domain.outer_box, axis=0)[None])
             if point is not None:
