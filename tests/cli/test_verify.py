@@ -163,7 +163,12 @@ def test_a_time_out_is_an_answer(capsys):
         (network("real").replace("[2]", "[3]"), BOX, "", "declared as [3]"),
         (network("real").replace("X real", "X float32"), BOX, "", "every variable"),
         (network("real", outputs="Z real [2]) (declare-output Y"), BOX, "", "has 1 outputs"),
-        (network("real").replace(") (", ') (declare-hidden H real [2] "h") ('), BOX, "", "hidden"),
+        (
+            network("real").replace(") (", ') (declare-hidden H real [2] "h") ('),
+            BOX,
+            "",
+            "no tensor output 'h'",
+        ),
         (network("real"), "(<= X[0] 1.0) (>= X[0] 0.0)", "", "query.vnnlib: X[1] has no lower bound"),
         (network("real"), f"{BOX} (<= X[-1] 1.0)", "", ":3: X has no element"),
         (network("real"), f"{BOX} (<= X[{'9' * 30}] 1.0)", "", "out of range"),
@@ -183,10 +188,42 @@ def test_errors_go_to_stderr_with_no_answer(capsys, declarations, assertions, op
     assert complaint in errors
 
 
+@pytest.mark.parametrize("kind", ["real", "float32"])
+def test_constants_may_be_whole_numbers(capsys, kind):
+    box = "(>= X[0] -1) (<= X[0] 1) (== X[1] 0)"
+    answers = [run(capsys, network(kind), f"{box} (> (* 4 Y[0]) {limit})")[1][0] for limit in (3, 5)]
+    assert answers == ["sat", "unsat"]
+
+
+@pytest.mark.parametrize("kind", ["real", "float32"])
+def test_hidden_tensors(capsys, kind):
+    save_graph("float32.onnx", [node("Neg", "x", "3"), node("Relu", "3")], {"x": ["batch", 2]})
+    declared = network(kind).replace(") (", f') (declare-hidden H {kind} [2] "3") (')
+    assert run(capsys, declared, f"{BOX} (> H[0] (+ Y[0] 0.1))")[1] == ["unsat"]
+    _, lines, _ = run(capsys, declared, "(== X[0] 0.5) (== X[1] -2) (< H[0] Y[0])")
+    assert lines[4:] == [f"H {kind} [2]", "-0.5", "2.0", f"Y {kind} [2]", "0.0", "2.0"]
+
+
+@pytest.mark.parametrize("kind", ["real", "float32"])
+def test_an_input_with_an_initializer_keeps_its_value_unless_an_assertion_names_it(capsys, kind):
+    save_graph("float32.onnx", [node("Add", "x b")], {"b": [2], "x": [2]}, {"b": [5.0, 6.0]})
+    declared, above = network(kind, inputs=f"B {kind} [2]) (declare-input X"), f"{BOX} (> Y[0] 6.5)"
+    assert run(capsys, network(kind), above) == (0, ["unsat"], "")
+    _, lines, errors = run(capsys, declared, above)
+    assert (lines, "no assertion names B" in errors) == (["unsat"], True)
+    assert run(capsys, declared, f"{BOX} (> Y[0] 5.5)")[1][:4] == ["sat", f"B {kind} [2]", "5.0", "6.0"]
+    assert run(capsys, declared, f"{above} (== B[0] 6) (== B[1] 0)")[1][:4] == [
+        "sat",
+        f"B {kind} [2]",
+        "6.0",
+        "0.0",
+    ]
+
+
 def test_each_capability_can_be_asked_for_alone(capsys):
     for capability in CAPABILITIES:
         assert main(["supports", capability]) == 0
-        assert re.fullmatch(r"([\w.]+\n)+", capsys.readouterr().out)
+        assert re.fullmatch(r"([\w. ]+\n)+", capsys.readouterr().out)
     assert main(["supports"]) == main(["supports", "--vnnlib-versions", "--unsat-proofs"]) == 2
 
 

@@ -3,8 +3,11 @@
 import csv
 import gzip
 import json
+import os
 import re
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import onnxruntime
@@ -188,3 +191,16 @@ def test_an_expected_answer_makes_a_gate(capsys, monkeypatch):
     assert run_list(capsys, rows, "--expect", "unsat") == (1, ["unsat", "sat"])
     monkeypatch.setattr(solver, "search", lambda *_: vnnlib_search.SearchAnswer(vnnlib_search.Answer.TIMEOUT))
     assert main(["vnnlib", "net.onnx", "unsat.vnnlib", "--expect", "unsat"]) == 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the scripts are for Linux")
+@pytest.mark.parametrize(
+    ("query", "first_lines"),
+    [("mountaincar.vnnlib", "sat\n((X_0 "), ("mountaincar_float32.vnnlib", "unsat\n"), ("absent", "error\n")],
+)
+def test_the_competitions_script_writes_the_answer(tmp_path, pytestconfig, query, first_lines):
+    root, results = pytestconfig.rootpath, tmp_path / "my results"
+    instance = root / "models" / "mountaincar.onnx", root / "specs" / query
+    command = [root / "vnncomp" / "run_instance.sh", "v1", "rl", *instance, results, "60"]
+    subprocess.run(command, env=os.environ | {"VERIFIER_PYTHON": sys.executable}, check=True)
+    assert results.read_text().startswith(first_lines)

@@ -6,13 +6,16 @@ import numpy as np
 import onnx
 import pytest
 
+from verifier.checking.vnnlib.support import CAPABILITIES, NEWEST_OPSET
 from verifier.core.network.evaluate import evaluate
+from verifier.core.onnx.model import read_model
 from verifier.core.onnx.operators import supported_operators
 from verifier.network.onnx_io.model import load_model
 from verifier.runtime.errors import BadInputError
 
 OPERATORS = {name.rpartition(".")[2] for name in supported_operators()}
 ALWAYS_CONSTANT = {"Range"}
+WITH_TYPES_OF_THEIR_OWN = {"Cast", "CastLike", "If"}
 # The package has no examples of onnxruntime's own operators, nor of most of scikit-learn's.
 WITHOUT_EXAMPLES = {
     *(name.rpartition(".")[2] for name in supported_operators() if "." in name),
@@ -96,3 +99,41 @@ def test_examples_give_their_results_or_a_documented_refusal(examples, tmp_path)
             matched.update(node.op_type for node in model.graph.node)
     assert not wrong, "\n".join(wrong)
     assert OPERATORS - matched <= WITHOUT_EXAMPLES
+
+
+def retyped(case, dtype):
+    """The example with its float32 tensors in another type, as `with_one_input` stores it."""
+    code, inputs = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), case.data_sets[0][0]
+    values = [np.asarray(as_array(value)) for value in inputs]
+    with np.errstate(over="ignore"):
+        model, _ = with_one_input(case, [x.astype(dtype) if x.dtype == np.float32 else x for x in values])
+    del model.graph.output[1:]
+    for declared in (*model.graph.input, *model.graph.output):
+        if declared.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            declared.type.tensor_type.elem_type = code
+    stored = {tensor.name for tensor in model.graph.initializer}
+    for declared in [declared for declared in model.graph.input if declared.name in stored]:
+        model.graph.input.remove(declared)
+    model.opset_import[0].version = min(max(model.opset_import[0].version, 13), NEWEST_OPSET)
+    model.ir_version = 10
+    return model
+
+
+def runs(model, path):
+    onnx.save(model, path)
+    try:
+        loaded, _ = read_model(path, model.graph.output[0].name)
+        loaded.runtime.run(np.ones((1, loaded.network.input.size)))
+    except BadInputError:
+        return False
+    return True
+
+
+def test_each_operator_runs_in_the_types_that_supports_claims(examples, tmp_path):
+    missing = []
+    for operator, _, *types in map(str.split, CAPABILITIES["--onnx-operators"]()):
+        cases = [case for case in examples if [node.op_type for node in case.model.graph.node] == [operator]]
+        for dtype in [] if operator in WITH_TYPES_OF_THEIR_OWN else types:
+            if not any(runs(retyped(case, dtype), tmp_path / "example.onnx") for case in cases):
+                missing.append(f"{operator} {dtype}")
+    assert not missing

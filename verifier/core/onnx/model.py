@@ -3,7 +3,7 @@
 Nothing here compares the two. `network.onnx_io.model.load_model` adds the guard, which does.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -74,10 +74,19 @@ class TreeModel(Model):
         return replace(self, network=tree_network(tree, self.runtime, deployed=True), tree=tree)
 
 
-def read_model(path: Path, output: str | Sequence[str] | None) -> tuple[Model, ParsedGraph]:
-    """Reads the part of the graph that the named tensors depend on, for a batch of one, without the guard."""
+def read_model(
+    path: Path, output: str | Sequence[str] | None, fed: Collection[str] = ()
+) -> tuple[Model, ParsedGraph]:
+    """Reads the part of the graph that the named tensors depend on, for a batch of one, without the guard.
+
+    A graph input with an initializer counts as a weight, unless it is among those that are `fed`.
+    """
     with files.errors_in(path):
         stored, content = files.parse_file(path)
+        if fed:
+            for tensor in [tensor for tensor in stored.graph.initializer if tensor.name in fed]:
+                stored.graph.initializer.remove(tensor)
+            content = stored.SerializeToString()
         model, wanted = inlined(stored), [output] if output is None or isinstance(output, str) else output
         opset, outputs = _opset(model), [_choose_output(stored.graph, name) for name in wanted]
         graph, runtime = read_graph(path, model, content, outputs, not is_usual(stored))

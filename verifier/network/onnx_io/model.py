@@ -1,7 +1,7 @@
 """Loads an ONNX file with the guard. Code outside the core gets its models here."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,9 +16,9 @@ from verifier.network.onnx_io import bypassing
 from verifier.runtime.errors import BadInputError, RuntimeMismatchError
 
 
-def load_model(path: Path, output: str | Sequence[str] | None = None) -> Model:
+def load_model(path: Path, output: str | Sequence[str] | None = None, fed: Collection[str] = ()) -> Model:
     """Reads a model whose every replay is held to the rounding envelope."""
-    model, graph = read_model(Path(path), output)
+    model, graph = read_model(Path(path), output, fed)
     runtime, parsed = model.runtime, graph.network
     bypass = bypassing.plan_bypass(graph, model.output_names)
     further_test = None if bypass is None else partial(_compare_bypassed, runtime, bypass)

@@ -7,7 +7,7 @@ about the formula is a proof about the query. The converse fails, so a witness m
 """
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -22,7 +22,7 @@ from verifier.runtime.arrays import Floats
 from verifier.spec.vnnlib.assertions import at_line
 from verifier.spec.vnnlib.queries import ONE
 from verifier.spec.vnnlib.sums import ZERO, Sum, compare, is_constant, negated, scaled, total
-from verifier.spec.vnnlib.version2 import Application, DeclaredTensor, Element, Term, rounded
+from verifier.spec.vnnlib.version2 import Application, DeclaredTensor, Element, Term, elements_in, rounded
 
 Offsets = Mapping[DeclaredTensor, Entry]
 """Where the first element of each variable is. The others follow it."""
@@ -35,7 +35,7 @@ def to_formula(condition: Term, offsets: Offsets, located: bool = False) -> Form
         parts = [to_formula(part, offsets, located) for part in condition.operands]
         return all_of(parts) if condition.operator == "and" else any_of(parts)
     if located:
-        read = ((*offsets[item.variable], item.position) for item in _elements(condition))
+        read = ((*offsets[item.variable], item.position) for item in elements_in(condition))
         inputs = (start + position for node, start, position in read if isinstance(node, Input))
         return at_line(to_formula(condition, offsets), condition.line, inputs)
     relation, (left, right) = condition.operator, (_to_sum(side, offsets) for side in condition.operands)
@@ -44,14 +44,6 @@ def to_formula(condition: Term, offsets: Offsets, located: bool = False) -> Form
         if closed := _closed_bound(large, small, condition.number_type):
             return closed
     return compare(relation, left, right)
-
-
-def _elements(term: Term) -> Iterator[Element]:
-    if isinstance(term, Element):
-        yield term
-    elif isinstance(term, Application):
-        for operand in term.operands:
-            yield from _elements(operand)
 
 
 def _closed_bound(large: Sum, small: Sum, number_type: NumberType) -> Formula | None:

@@ -39,6 +39,8 @@ _OPERATORS = {
     "Multiply": "*",
 }
 _REAL_DIGITS = 40
+_WHOLE_NUMBER = re.compile(r'\[[^\[\]]*\]|"(?:[^"\\]|\\.)*"|(?<![\w.<])([0-9]+)(?![\w.])')
+"""A constant without a point, as group 1. The other branches skip indices, shapes and names in quotes."""
 _LONG_NUMBER = re.compile(rf"(?<![\d.])[\d.]{{{MAX_DIGITS + 1}}}")
 
 
@@ -52,6 +54,8 @@ class DeclaredTensor:
     number_type: NumberType
     """EXACT stands for `real`."""
     shape: tuple[int, ...]
+    tensor_name: str = ""
+    """Of a hidden tensor: its name in the graph."""
 
     @property
     def size(self) -> int:
@@ -90,6 +94,14 @@ class Application:
 
 Term = Application | Element | Fraction
 """A constant is already rounded to the type of its comparison."""
+
+
+def elements_in(term: Term) -> Iterator[Element]:
+    if isinstance(term, Element):
+        yield term
+    elif isinstance(term, Application):
+        for operand in term.operands:
+            yield from elements_in(operand)
 
 
 @dataclass(frozen=True)
@@ -135,6 +147,8 @@ def _parse(text: str) -> vnnlib.Query:
             raise BadInputError(problem, line=line_at(text, match.start()))
     if long := _LONG_NUMBER.search(text):
         raise BadInputError(f"a number has more than {MAX_DIGITS} digits", line=line_at(text, long.start()))
+    # The standard allows `1` for a number of any type, but the package's type check asks for `1.0`.
+    text = _WHOLE_NUMBER.sub(lambda match: f"{match[1]}.0" if match[1] else match[0], text)
     try:
         return vnnlib.parse_query_string(text.encode("ascii", "backslashreplace").decode())
     except vnnlib.VNNLibException as error:
@@ -167,7 +181,9 @@ def _variable(parsed: Any) -> DeclaredTensor:
         raise BadInputError(f"the element type of {parsed.name} is not supported; use one of {known}")
     if any(length < 1 for length in parsed.shape):
         raise BadInputError(f"{parsed.name} has a dimension that is not positive")
-    return DeclaredTensor(parsed.name, _TYPES[parsed.dtype.name], tuple(parsed.shape))
+    return DeclaredTensor(
+        parsed.name, _TYPES[parsed.dtype.name], tuple(parsed.shape), (parsed.onnx_name or "").strip('"')
+    )
 
 
 def _variables_in(node: Any) -> Iterator[vnnlib.Var]:

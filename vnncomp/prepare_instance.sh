@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# VNN-COMP's interface: prepare_instance.sh v1 CATEGORY MODEL QUERY
+set -euo pipefail
+[[ $# == 4 && $1 == v1 ]] || { echo "usage: $0 v1 CATEGORY MODEL QUERY" >&2; exit 1; }
+
+python=${VERIFIER_PYTHON:-$(dirname "$0")/../.venv/bin/python}
+"$python" -c "from verifier.checking.vnnlib.preparing import compile_kernels; compile_kernels()"
