@@ -5,7 +5,7 @@ import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from tests.onnx_models import node, save_graph
-from verifier.core.network.activations import SMOOTH
+from verifier.core.network.activations import RELATIVE, SMOOTH, WAVE, Activation, runtime_error
 from verifier.core.network.envelope import enclose_points
 from verifier.core.network.lowering import SOFTMAX_ROUNDOFFS, lower_to_layers
 from verifier.network.onnx_io.model import load_model
@@ -18,21 +18,33 @@ GRAPHS = {
     "swish": [node("Sigmoid", "x", "s"), node("Mul", "x s")],
     "gelu_tanh": [node("Gelu", "x", approximate="tanh")],
     "square": [node("Mul", "x x")],
+    "cube": [node("Constant", "", "c", value_float=3.0), node("Pow", "x c")],
+    "rsqrt": [node("Constant", "", "c", value_float=-0.5), node("Pow", "x c")],
 }
 """Of the activations that are not the ONNX operator of their name."""
+STEEP_OR_PERIODIC = [row for row in SMOOTH if row.traits.growth == RELATIVE or row.traits.shape == WAVE]
+"""For these, the rounding of the input would make the envelope wide enough to hide the function's error."""
+OTHERS = [row for row in SMOOTH if row not in (*STEEP_OR_PERIODIC, Activation.HARD_TANH)]
+"""No runtime computes HARD_TANH: it only states a bound."""
 
 
-def share_of_envelope(path, nodes, points, dtype, constants=None):
-    """Returns the largest error of the runtime, as a share of what we allow for."""
+def run(path, nodes, points, dtype, constants=None):
+    """Returns the model, the points in its type, and the runtime's results."""
     try:
         model = load_model(
             save_graph(path, nodes, {"x": ["batch", points.shape[1]]}, constants, dtype=dtype, opset=20)
         )
-        points = points.astype(dtype).astype(np.float64)
-        observed = model.runtime.run(points)
+        with np.errstate(over="ignore"):
+            points = points.astype(dtype).astype(np.float64)
+        return model, points, model.runtime.run(points)
     except (BadInputError, NoKernel):
         assert dtype is np.float64
         pytest.skip("not run in float64")
+
+
+def share_of_envelope(path, nodes, points, dtype, constants=None):
+    """Returns the largest error of the runtime, as a share of what we allow for."""
+    model, points, observed = run(path, nodes, points, dtype, constants)
     layers = lower_to_layers(
         model.network.output, model.network.input, np.abs(points).max(axis=0), deployed=True
     )
@@ -41,7 +53,7 @@ def share_of_envelope(path, nodes, points, dtype, constants=None):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("activation", SMOOTH, ids=lambda activation: activation.label)
+@pytest.mark.parametrize("activation", OTHERS, ids=lambda activation: activation.label)
 def test_smooth_activations_use_at_most_half_their_runtime_error(tmp_path, activation, dtype):
     random = np.random.default_rng(0)
     shape, largest = (3000, WIDTH), 1.4 if dtype is np.float16 else 8
@@ -49,6 +61,38 @@ def test_smooth_activations_use_at_most_half_their_runtime_error(tmp_path, activ
     points = np.vstack([random.uniform(-20, 20, shape), random.normal(size=shape) * 3, wide])
     nodes = GRAPHS.get(activation.label, [node(activation.label.capitalize(), "x")])
     assert share_of_envelope(tmp_path / "m.onnx", nodes, points, dtype) <= 0.5
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("activation", STEEP_OR_PERIODIC, ids=lambda activation: activation.label)
+def test_elementary_functions_use_at_most_half_their_runtime_error(tmp_path, activation, dtype):
+    random, limits, traits, shape = np.random.default_rng(0), np.finfo(dtype), activation.traits, (500, WIDTH)
+    any_size = random.choice([-1, 1], shape) * 2 ** random.uniform(limits.minexp, limits.maxexp - 1, shape)
+    near_zeros = [
+        1 + random.normal(size=shape) / 1000,
+        np.pi / 2 * np.rint(10 ** random.uniform(0, 8, shape)),
+    ]
+    points = np.vstack([any_size, *near_zeros, *(random.uniform(-end, end, shape) for end in (12, 100, 750))])
+    nodes = GRAPHS.get(activation.label, [node(activation.label.capitalize(), "x")])
+    _, points, observed = run(tmp_path / "m.onnx", nodes, points, dtype)
+    roundoff, tiny = float(limits.eps) / 2, float(limits.tiny)
+    with np.errstate(all="ignore"):
+        true = traits.value(points)
+        allowed = runtime_error(activation, roundoff, 0.0) + traits.absolute_roundoffs * roundoff
+        if traits.growth == RELATIVE:
+            allowed += traits.runtime_roundoffs * (roundoff * np.abs(true) + tiny)
+        shares = np.abs(observed - true) / allowed
+    counts = np.isfinite(points) & traits.is_defined(points, points) & (np.abs(true) < float(limits.max) / 2)
+    assert counts.mean() > 0.25
+    assert shares[counts].max() <= 0.5
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("exponent", [-7.0, -2.5, 0.3, 1.5, 4.0, 5.0, 11.0])
+def test_a_power_stays_inside_the_envelope_of_its_steps(tmp_path, exponent, dtype):
+    largest = np.finfo(dtype).maxexp / 2 if dtype is np.float16 else 30
+    points = 2 ** (np.random.default_rng(0).uniform(-largest, largest, (300, WIDTH)) / max(abs(exponent), 1))
+    assert share_of_envelope(tmp_path / "m.onnx", [node("Pow", "x c")], points, dtype, {"c": exponent}) <= 0.5
 
 
 @pytest.mark.parametrize("dtype", TYPES)

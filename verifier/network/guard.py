@@ -107,11 +107,15 @@ class GuardedRuntime:
         return all(node.activation.traits.is_defined(*ranges[node.args[0]]).all() for node in functions)
 
     def _meets_requirements(self, points: Floats) -> Flags:
-        is_met = np.ones(len(points), bool)
+        """Tells at which points each margin is defined and positive, over the reals."""
+        margins = [need.margin.output for need in self.requirements]
+        functions = [node for node in ir.ancestry(margins) if isinstance(node, ir.Smooth)]
         with np.errstate(all="ignore"):
-            for margins in evaluate([need.margin.output for need in self.requirements], points):
-                is_met &= (margins > 0).all(axis=1)
-        return is_met
+            values = evaluate([*margins, *(node.args[0] for node in functions)], points)
+        tests = [margin > 0 for margin in values[: len(margins)]]
+        arguments = zip(functions, values[len(margins) :], strict=True)
+        tests += [node.activation.traits.is_defined(x, x) for node, x in arguments]
+        return np.asarray(np.hstack([np.ones((len(points), 1), bool), *tests]).all(axis=1))
 
     @cached_property
     def _columns_by_type(self) -> dict[NumberType, Flags]:

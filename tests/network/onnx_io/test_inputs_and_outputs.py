@@ -56,6 +56,16 @@ def test_a_cast_to_an_integer_truncates(load):
     assert_gives(model, [1.75, -1.75, 0.25, 3, 200], [1, -1, 0, 3, NAN])
 
 
+def test_an_index_must_lie_in_its_table(load):
+    model = load([node("Gather", "table n")], {"n": np.zeros(1, np.int64)}, {"table": [[1.5], [2.5], [-4.0]]})
+    assert_gives(model, [0, 2, -1, -3, 3, -4], [1.5, -4, -4, 1.5, NAN, NAN])
+
+
+def test_a_graph_that_tracing_fixed_to_a_batch_says_so(load):
+    with pytest.raises(BadInputError, match="only runs with a batch of 32 rows"):
+        load([node("Reshape", "x shape")], {"x": ["batch", 2]}, {"shape": [32, 2]})
+
+
 def test_a_flag_must_choose_the_deterministic_action(load):
     nodes = [node("RandomNormalLike", "x", "noise"), node("Where", "flag x noise")]
     model = load(nodes, {"x": [1], "flag": np.zeros(1, bool)})

@@ -300,7 +300,9 @@ def _irregular_normalisation(call: NodeCall, result: Value, before: Sequence[_Pr
         and quotient.result.is_centred == is_centred
         and axes == list(range(base.ndim - len(axes), base.ndim))
         and mean.call.attributes["keepdims"]
-        and (epsilon.dtype, epsilon.size, shift.call.varies[1]) == (np.float32, 1, False)
+        and (len(axes) == 1 or all(x.ndim != 1 for x in call.alike()))
+        and epsilon.dtype == np.float32
+        and epsilon.size == 1
         and all(arg.is_folded for arg in shift.before[1:])
     )
     if is_regular:
@@ -309,6 +311,19 @@ def _irregular_normalisation(call: NodeCall, result: Value, before: Sequence[_Pr
         "onnxruntime may swap the nodes before it for its own normalisation, with other axes or another "
         "epsilon. Export in float32 with constant folding, or as one LayerNormalization node (opset 17)"
     )
+
+
+def _normalisation_of_sum(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
+    if (
+        "Add" in before[0].sources
+        and (call.tensor().ndim, call.tensor(1).ndim) == (3, 1)
+        and call.axis(3) != 2
+    ):
+        return (
+            "onnxruntime fuses it with the Add before it, and then normalises the last axis alone. "
+            "Give its scale the shape of all the axes that it normalises"
+        )
+    return None
 
 
 def _pool_of_padding(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
@@ -332,6 +347,7 @@ _PATTERNS: dict[str, list[Callable[[NodeCall, Value, Sequence[_Provenance]], str
     "Div": [_scaling_of_product],
     "Gather": [_range_of_negative_indices],
     "Gemm": [_product_of_identity_transpose],
+    "LayerNormalization": [_normalisation_of_sum],
     "MatMul": [
         _product_of_identity_transpose,
         _product_of_scaling,

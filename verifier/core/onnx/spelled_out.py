@@ -52,7 +52,8 @@ class _Entries(NamedTuple):
         """Returns these entries of an argument, traced to where they were computed."""
         positions = self.positions
         while isinstance(node, ir.Gather) and len(node.args) == 1:
-            node, positions = node.args[0], node.index[positions]
+            positions = node.index[positions]
+            node = node.args[0]
         return _Entries(node, positions, self.kind)
 
     def as_a(self, kind: type[Kind]) -> Kind:
@@ -109,27 +110,27 @@ class _Groups(NamedTuple):
 
     members: _Entries
     """The groups end to end, each in rising order."""
-    count: int
+    width: int
     chosen: Indices
     """The group of each entry."""
 
     def regrouped(self, members: _Entries) -> "_Groups":
         """Replaces the members one by one, and restores the order."""
         rows, numbers = np.unique(
-            np.sort(members.positions.reshape(-1, self.count)), axis=0, return_inverse=True
+            np.sort(members.positions.reshape(-1, self.width)), axis=0, return_inverse=True
         )
-        return _Groups(members._replace(positions=rows.ravel()), self.count, numbers.ravel()[self.chosen])
+        return _Groups(members._replace(positions=rows.ravel()), self.width, numbers.ravel()[self.chosen])
 
     def places_of(self, entries: _Entries) -> Indices:
         """Finds each entry among the members, in its own group."""
         places = np.full(entries.node.size, -1)
         _expect(entries.node is self.members.node)
         places[self.members.positions] = np.arange(len(self.members.positions))
-        _expect(np.array_equal(places[entries.positions] // self.count, self.chosen))
+        _expect(np.array_equal(places[entries.positions] // self.width, self.chosen))
         return places[entries.positions]
 
     def expect_same(self, other: "_Groups") -> None:
-        _expect(self.members.node is other.members.node and self.count == other.count)
+        _expect(self.members.node is other.members.node and self.width == other.width)
         _expect(np.array_equal(self.members.positions, other.members.positions))
         _expect(np.array_equal(self.chosen, other.chosen))
 
@@ -148,7 +149,7 @@ def _sums(entries: _Entries) -> tuple[_Groups, Fraction]:
 
 def _means(entries: _Entries, sign: int = 1) -> _Groups:
     groups, factor = _sums(entries)
-    _expect(factor * groups.count == sign)
+    _expect(factor * groups.width == sign)
     return groups
 
 
@@ -172,7 +173,7 @@ def _variances(entries: _Entries) -> _Groups:
         deviations = _bases(_means(entries))
         x, groups = _centred(deviations.members)
         # Each group of deviations must be the whole group that its mean was taken of.
-        each = np.arange(len(x.positions)) // deviations.count
+        each = np.arange(len(x.positions)) // deviations.width
         deviations._replace(chosen=each).regrouped(x).expect_same(groups)
         return deviations.regrouped(x)
     squares, negated = next(entries.operands(ir.Add))
@@ -205,7 +206,7 @@ class _InverseDeviation:
         """Builds the product with `x - mean(x)`."""
         members, places = self.groups.members, self.groups.places_of(x)
         grouped = build.gather([members.node], members.positions)
-        node = standardising.standardised(grouped, self.groups.count, self.epsilon, **origin)
+        node = standardising.standardised(grouped, self.groups.width, self.epsilon, **origin)
         node = build.gather([node], places)
         return node if np.all(self.factors == 1) else build.scale(node, self.factors, **origin)
 
@@ -271,7 +272,7 @@ def _divided_by_norm(entries: _Entries, _: build.Origin) -> ir.Node:
             squares, weight = _sums(_at_least(spread))
             _bases(squares).places_of(x)
             _expect(1 / _LARGEST_FACTOR <= weight <= _LARGEST_FACTOR)
-            excess = 1 + 2 * (squares.count + _ROUNDINGS) * entries.kind.roundoff
+            excess = 1 + 2 * (squares.width + _ROUNDINGS) * entries.kind.roundoff
             sizes = np.maximum(np.abs(factors.astype(np.float64)), 1 / _LARGEST_FACTOR)
             return build.bounded(entries.node, sizes * excess / math.sqrt(weight))
     raise _NoMatchError

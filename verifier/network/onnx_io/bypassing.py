@@ -120,4 +120,5 @@ def random_inputs(inputs: Sequence[GraphInput]) -> Floats:
     random = np.random.default_rng(0)
     scales = np.exp2(random.uniform(*_EXPONENTS, (_POINTS, len(sizes))))
     points = random.uniform(-1, 1, (_POINTS, sum(sizes))) * np.repeat(scales, sizes, axis=1)
-    return np.where(np.repeat([item.dtype.kind == "f" for item in inputs], sizes), points, points > 0)
+    is_float = np.repeat([item.dtype.kind == "f" for item in inputs], sizes)
+    return np.asarray(np.where(is_float, points, points > 0))
