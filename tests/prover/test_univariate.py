@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from tests.certificate.proofs import proved, recheck_with_both
 from tests.queries import at_most, box, real_query
 from verifier.core.network import build, ir
 from verifier.core.network.exact import evaluate_exactly
@@ -72,3 +73,9 @@ def test_a_table_behind_a_relu_is_decided_at_its_extreme(seed, margin, verdict):
     above = build.relu(build.add(y, -(least + most) / 2))
     limits = all_of([at_most(above, (most - least) / 2 + Fraction(margin)), at_most(y, 10**6, index=1)])
     assert decide(real_query(x, DOMAIN, limits), Budget.start(20), explain=False).verdict is verdict
+
+
+def test_both_checkers_accept_the_bounds_of_a_table():
+    x, y, points = tables(0)
+    query = real_query(x, DOMAIN, at_most(y, exact_range(y, points)[1] + Fraction(1, 10**5)))
+    recheck_with_both(query, proved(query))

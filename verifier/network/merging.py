@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from verifier.core.network import ir
+from verifier.core.network.patterns import Sparse
 from verifier.core.network.rationals import Rationals
 
 _IRRELEVANT = ("args", "label", "number_type")
@@ -47,6 +48,8 @@ def _changes_nothing(node: ir.Node, args: tuple[ir.Node, ...]) -> bool:
 def _content(setting: object) -> Hashable:
     """Returns a key that is equal for equal values of a node's field."""
     if isinstance(setting, Rationals):
-        inexact = tuple(setting.fractions.ravel()) if setting.error.any() else ()
-        return setting.shape, (setting.nearest + 0.0).tobytes(), inexact
+        stored, pattern = setting.stored, setting.pattern if len(setting.shape) == 2 else None
+        inexact = tuple(stored.fractions.ravel()) if stored.error.any() else ()
+        places = pattern.positions.tobytes() if isinstance(pattern, Sparse) else None
+        return setting.shape, places, (stored.nearest + 0.0).tobytes(), inexact
     return setting.astype(np.float64).tobytes() if isinstance(setting, np.ndarray) else setting

@@ -72,7 +72,8 @@ def _sum(weights: Iterable[Fraction | float], terms: Iterable[str], offset: Frac
     return _joined("+", [*products, *([_number(offset)] if offset else [])], "0")
 
 
-def _row_sum(columns: Indices, weights: Floats | Fractions, x: Terms) -> str:
+def _row_sum(row: tuple[Indices, Floats | Fractions], x: Terms) -> str:
+    columns, weights = row
     return _sum(weights.tolist(), (x[j] for j in columns))
 
 
@@ -200,7 +201,7 @@ def _each(template: str) -> Callable[..., Terms]:
 _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Constant: lambda node: [*map(_number, node.values.fractions)],
     ir.Gather: ir.Gather.pick,
-    ir.Linear: lambda node, x: [_row_sum(*node.weights.row(i), x) for i in range(node.size)],
+    ir.Linear: lambda node, x: [_row_sum(node.weights.row(i), x) for i in range(node.size)],
     ir.Scale: lambda node, x: [_sum([f], [v]) for f, v in zip(node.factors.fractions, x, strict=True)],
     ir.Add: _each("(+ {0} {1})"),
     ir.Round: _each("{0}"),

@@ -380,8 +380,8 @@ def with_scaled_underflow(x: AffineForm, weights: Rationals, kind: NumberType, s
 
 def _roundings(weights: Rationals) -> Floats:
     """Counts the roundings of each dot product, [rows, 1]. Adding an exact zero rounds nothing."""
-    counts: Floats = weights.pattern.row_counts(weights.stored.nearest != 0)[:, None] + 1.0
-    return counts
+    counts = weights.pattern.row_counts(weights.stored.nearest != 0)
+    return counts[:, None].astype(np.float64) + 1
 
 
 def affine(x: Vector, weights: Rationals, bias: Rationals, number_type: NumberType) -> AffineForm:

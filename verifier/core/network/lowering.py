@@ -424,7 +424,7 @@ class _Lowering:
         used = (outputs.term_sizes != 0) & pattern.by_column(outputs.columns != 0)
         single = np.flatnonzero(pattern.row_counts(used) == 1)
         parts, index = [outputs], np.arange(len(outputs))
-        for row in single:
+        for row in single.tolist():
             columns, entries = pattern.row(row)
             variable = int(outputs.columns[columns[used[entries].argmax()]])
             block = self.neurons.block_of(variable)

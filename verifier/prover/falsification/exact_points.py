@@ -71,19 +71,16 @@ def _stored(x: Fraction, low: Fraction, high: Fraction, kind: NumberType) -> Fra
 
 def _pulled_in(domain: Domain, point: Point, inner: Point) -> Point:
     """Projects onto the domain's equalities, then retreats towards `inner` until every half-space is met."""
-    size = domain.size
-    rows = [[*h.weights, h.offset] for h in domain.halfspaces]
-    for i, axis in enumerate(np.eye(size, dtype=int).tolist()):
-        rows += [[*axis, -domain.lower[i]], [*(-one for one in axis), domain.upper[i]]]
-    limits = np.array(rows, object)
-    slack = limits @ np.array([*inner, 1], object)
-    move = np.array(point, object) - np.array(inner, object)
+    limits = np.array([[*h.weights, h.offset] for h in domain.halfspaces], object)
+    start, lower, upper = (np.array(numbers, object) for numbers in (inner, domain.lower, domain.upper))
     # What is tight at a point of the relative interior is tight on the whole domain.
+    slack, is_free = limits @ np.append(start, 1), (lower < start) & (start < upper)
+    move = np.where(is_free, np.array(point, object) - start, 0)
     if (slack == 0).any():
-        reduced, rank = to_matrix(limits[slack == 0, :size]).rref()
+        reduced, rank = to_matrix(np.where(is_free, limits[slack == 0, :-1], 0)).rref()
         for row in from_matrix(reduced)[:rank]:
             move[np.flatnonzero(row)[0]] -= row @ move
-    changes = limits[:, :size] @ move
-    share = min([1, *(-room / change for room, change in zip(slack, changes, strict=True) if change < 0)])
-    moved = tuple(np.array(inner, object) + share * move)
+    rooms, changes = [*slack, *(start - lower), *(upper - start)], [*(limits[:, :-1] @ move), *move, *-move]
+    share = min([1, *(-room / change for room, change in zip(rooms, changes, strict=True) if change < 0)])
+    moved = tuple(start + share * move)
     return moved if domain.contains(moved) else _between(moved, inner, Fraction(1, 2**50))
