@@ -28,7 +28,7 @@ CORE = {
     "query": (
         "The exact rewriting of formulas",
         "cancelled circuit complements composing contradictions definedness domain formula projection query "
-        "restrict rewriting saturation simplify",
+        "restrict rewriting saturation simplify ties",
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",

@@ -48,7 +48,7 @@ class Statement:
 def statement_of(query: Query, format1: bool = False) -> Statement | None:
     """Builds a statement that every counterexample satisfies, or None if rewriting shows there is none."""
     deployed = query.deployed
-    simplified = simplify_exactly(query.domain, negate(query.then), query.when, deployed)
+    simplified = simplify_exactly(query.domain, negate(query.then), query.when, deployed, format1=format1)
     if simplified is None:
         return None
     domain, goal, condition = simplified

@@ -15,11 +15,6 @@ _BATCH = 4096
 """Points per pass: few enough that a wide layer's values stay in the cache."""
 
 
-def _smooth(node: ir.Smooth, x: Floats) -> Floats:
-    with np.errstate(over="ignore"):
-        return node.activation.traits.value(x)
-
-
 def _softmax(node: ir.Softmax, x: Floats) -> Floats:
     logs: Floats = x - np.logaddexp.reduce(x, axis=1, keepdims=True)
     return logs if node.log else np.exp(logs)
@@ -41,7 +36,7 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.Max: lambda node, x, y: np.maximum(x, y),
     ir.Min: lambda node, x, y: np.minimum(x, y),
     ir.Leaky: lambda node, x: np.where(x > 0, x, x * node.slopes.nearest),
-    ir.Smooth: _smooth,
+    ir.Smooth: lambda node, x: node.activation.traits.value(x),
     ir.Product: lambda node, x, y: x * y,
     ir.ToInteger: lambda node, x: np.rint(x) if node.is_nearest else np.ceil(x),
     ir.Bounded: lambda node, x: x,
@@ -53,6 +48,7 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
 }
 
 
+@np.errstate(all="ignore")
 def evaluate(nodes: Sequence[ir.Node], points: Floats, replay: bool = False) -> list[Floats]:
     """Returns each node's values, [points, size], at `points`, [points, inputs].
 

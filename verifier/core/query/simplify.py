@@ -6,16 +6,26 @@ from verifier.core.query.domain import Domain
 from verifier.core.query.formula import FALSE, And, Formula, all_of
 from verifier.core.query.restrict import restrict, specialise
 from verifier.core.query.rewriting import rewrite_exactly
+from verifier.core.query.ties import without_ties
 
 
 def simplify_exactly(
-    domain: Domain, goal: Formula, condition: Formula, deployed: bool, through_argmax: bool = True
+    domain: Domain,
+    goal: Formula,
+    condition: Formula,
+    deployed: bool,
+    through_argmax: bool = True,
+    format1: bool = False,
 ) -> tuple[Domain, Formula, Formula] | None:
     """Returns a domain, goal and condition that allow the same points; None if plainly no point is left.
 
     They also allow each point at which the condition may hold and either formula is undefined.
+    `format1` gives the formulas that certificates of format 1 are about.
     """
-    written = goal, condition = with_undefined_points(domain, goal, condition, deployed)
+    goal, condition = with_undefined_points(domain, goal, condition, deployed)
+    if not format1:
+        domain, goal, condition = without_ties(domain, goal, condition)
+    written = goal, condition
     domain, condition = restrict(domain, rewrite_exactly(condition, deployed, through_argmax))
     domain, goal = restrict(domain, rewrite_exactly(goal, deployed, through_argmax))
     goal, condition = specialise(domain, goal), specialise(domain, condition)
