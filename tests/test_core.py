@@ -8,10 +8,10 @@ CORE = {
     "onnx": (
         "The ONNX file is read as the function that onnxruntime runs",
         "activations affine argmax arithmetic bilinear branches call casts composition conditions "
-        "convolution declarations elementary files functions fused graph indexing inputs integers isolation "
-        "layer_norm limits model movement normalisation operators pools recurrent reductions rewrites "
-        "runtime scikit_learn session shape_dependence signatures spelled_out standardising tensors "
-        "tree_graphs tree_marks tree_models versions",
+        "convolution declarations deferred_division elementary files functions fused graph indexing inputs "
+        "integers isolation layer_norm limits model movement normalisation operators pools recurrent "
+        "reductions rewrites runtime scikit_learn session shape_dependence signatures spelled_out "
+        "standardising tensors tree_graphs tree_marks tree_models versions",
     ),
     "spec": (
         "The spec is read as it is written",

@@ -265,6 +265,17 @@ class RandomGraph:
         if self.often():
             self.x = make("Add", self.x, gain())
 
+    def add_normalised_layers(self):
+        """Of one row, so that the division is deferred."""
+        if self.opset >= 17 and math.prod(self.shape) > 1:
+            self.apply("Reshape", self.x, self.constant([1, -1]), shape=(1, math.prod(self.shape)))
+            for _ in range(self.pick([1, 2, 4])):
+                self.add_layer_norm()
+                self.earlier.append((self.x, self.shape))
+                self.apply(self.pick(["Relu", "LeakyRelu", "Identity"]), self.x)
+                self.apply("MatMul", self.x, self.weights(self.shape[1], self.shape[1]))
+                self.pick([self.add_constant, self.add_scalar, self.add_join])()
+
     def add_pad(self):
         pads = [
             self.pick([0, 1]) if i > 1 or len(self.shape) < 3 else 0 for i in [*range(len(self.shape))] * 2

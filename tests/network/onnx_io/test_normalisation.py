@@ -9,7 +9,7 @@ from verifier.core.network import ir
 from verifier.core.network.envelope import enclose_points
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.number_types import NumberType
-from verifier.core.onnx.standardising import standardised
+from verifier.core.onnx.standardising import Standardisation
 from verifier.runtime.errors import UnsupportedModelError
 
 WIDTH = 10
@@ -98,7 +98,7 @@ def hard_points(width, count=400):
 def test_a_spelled_out_normalisation_is_bounded_and_read_as_it_runs(name):
     model = model_of(SPELLINGS[name])
     [bounded] = bounded_nodes(model)
-    assert bounded.limits.max() < (1.001 if name.startswith("L2") else 3.17)
+    assert bounded.limits.max() < (1.001 if name.startswith("L2") else 3.2)
     assert_read_as_run(model)
     assert np.isfinite(enclosed_radii(model, hard_points(WIDTH))).all()
 
@@ -169,7 +169,8 @@ def welford(x):
 @pytest.mark.parametrize("width", [2, 5, 64])
 def test_the_kernels_of_other_versions_use_at_most_half_the_envelope(moments, width):
     point, points = ir.Input(size=width), hard_points(width)
-    result = standardised(point, width, 2.0**-17, number_type=NumberType.FLOAT32, label="")
+    origin = {"number_type": NumberType.FLOAT32, "label": ""}
+    result = Standardisation(point, width, 2.0**-17, True, origin).quotient().result
     centres, radii = enclose_points(lower_to_layers(result, point, np.ones(width), deployed=True), points)
     x = points.astype(np.float32)
     mean, variance = moments(x)

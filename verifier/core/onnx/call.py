@@ -1,9 +1,9 @@
 """One ONNX node with its arguments, as the converter of its operator sees it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -14,11 +14,24 @@ from verifier.core.onnx import limits, tensors
 from verifier.core.onnx.tensors import Array, DType, Opaque, Symbolic, Tensor, Value
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
+if TYPE_CHECKING:
+    from verifier.core.onnx.standardising import Standardisation
+
 SUPPORTED = "docs/operators.md lists the supported operators"
 
 
 class OpaqueArgumentError(Exception):
     """An operator needs the value of a tensor that the IR cannot express."""
+
+
+@dataclass(frozen=True)
+class GraphNotes:
+    """What converters record about the whole graph, beside its nodes."""
+
+    requirements: list[tuple[ir.Node, str]] = field(default_factory=list)
+    """The margin and the reason of each `ir.Requirement`."""
+    standardisations: dict[ir.Node, "Standardisation"] = field(default_factory=dict)
+    """By their results."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +46,7 @@ class NodeCall:
     counter: limits.EntryCounter
     varies: Sequence[bool]
     """Whether each argument's values depend on the input. The runtime may fold any other into a constant."""
-    requirements: list[tuple[ir.Node, str]]
-    """Of the whole graph so far: the margin and the reason of each `ir.Requirement`."""
+    notes: GraphNotes
 
     def has(self, position: int) -> bool:
         return position < len(self.args) and self.args[position] is not None
@@ -109,7 +121,12 @@ class NodeCall:
 
     def require(self, margin: ir.Node, reason: str) -> None:
         """Leaves the model undefined wherever an entry of `margin` is not positive."""
-        self.requirements.append((margin, f"{self.label}: {reason}"))
+        self.notes.requirements.append((margin, f"{self.label}: {reason}"))
+
+    def standardised(self, standardisation: "Standardisation") -> ir.Node:
+        result = standardisation.quotient().result
+        self.notes.standardisations[result] = standardisation
+        return result
 
     def reciprocals(self, divisors: Array) -> Array:
         if not np.isfinite(divisors).all():

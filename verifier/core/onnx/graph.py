@@ -11,7 +11,7 @@ import onnx
 
 from verifier.core.network import build, ir
 from verifier.core.onnx import branches, files, inputs, integers, limits, operators, shape_dependence, tensors
-from verifier.core.onnx.call import NodeCall, OpaqueArgumentError
+from verifier.core.onnx.call import GraphNotes, NodeCall, OpaqueArgumentError
 from verifier.core.onnx.rewrites import RewriteDetector
 from verifier.core.onnx.runtime import GraphInput
 from verifier.core.onnx.tensors import Opaque, Symbolic, Tensor, Value
@@ -56,7 +56,7 @@ class GraphReader:
         for item, end in zip(declared, accumulate(item.size for item in declared), strict=True):
             entries = build.gather([self._point], np.arange(end - item.size, end))
             self._feeds[item.name] = inputs.received(item, entries)
-        self._requirements: list[tuple[ir.Node, str]] = []
+        self._notes = GraphNotes()
         self._opsets = {operators.domain_of(opset.domain): opset.version for opset in model.opset_import}
         self._nodes: list[onnx.NodeProto] = []
         self._stored: dict[str, onnx.TensorProto] = {}
@@ -99,13 +99,22 @@ class GraphReader:
         nodes = [node for name in outputs for node in self._convert_up_to(name)]
         results = [*map(self._tensor, outputs)]
         # These are taken now, because the test of shapes may convert nodes that the outputs do not need.
-        values, varying, margins = dict(self._values), frozenset(self._varying), list(self._requirements)
+        values, varying, margins = (
+            dict(self._values),
+            frozenset(self._varying),
+            list(self._notes.requirements),
+        )
         has_independent_rows = self._has_independent_rows and self._batched.issuperset(outputs)
         if any(shape_dependence.is_optimised_by_shape(node, values) for node in nodes):
             from verifier.core.onnx.declarations import require_true_shapes
 
             require_true_shapes(self._model, nodes, values, self._shape_elsewhere, has_independent_rows)
-        network = ir.Network(self._point, build.concat([*map(tensors.flat, results)]))
+        output = build.concat([*map(tensors.flat, results)])
+        if self._notes.standardisations:
+            from verifier.core.onnx.deferred_division import with_deferred_divisions
+
+            output = with_deferred_divisions(output, self._notes.standardisations)
+        network = ir.Network(self._point, output)
         used = set(ir.ancestry([network.output, *(margin for margin, _ in margins)]))
         read = {name: feed for name, feed in self._feeds.items() if feed.node in used}
         margins[:0] = [
@@ -244,7 +253,7 @@ class GraphReader:
             len(node.output),
             self._counter,
             varies,
-            self._requirements,
+            self._notes,
         )
         found = convert(call)
         if self._takes_roots and node.op_type in ("Add", "Div", "Mul") and any(varies):

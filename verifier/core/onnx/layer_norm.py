@@ -9,7 +9,7 @@ from verifier.core.network.number_types import NumberType
 from verifier.core.onnx import casts, spelled_out, tensors
 from verifier.core.onnx.call import Converter, NodeCall
 from verifier.core.onnx.composition import Steps
-from verifier.core.onnx.standardising import standardised
+from verifier.core.onnx.standardising import Standardisation
 from verifier.core.onnx.tensors import DType, Tensor, Value, flat, move
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
@@ -30,20 +30,10 @@ def _epsilon(call: NodeCall) -> float:
     return float(call.attributes["epsilon"])
 
 
-def _standardised(call: NodeCall, x: Tensor, count: int) -> Tensor:
+def _standardised(call: NodeCall, x: Tensor, count: int, centres: bool = True) -> Tensor:
     dtype = _inner_type(call, x)
-    node = standardised(flat(x), count, _epsilon(call), **call.origin(dtype))
+    node = call.standardised(Standardisation(flat(x), count, _epsilon(call), centres, call.origin(dtype)))
     return casts.cast(call, tensors.shaped(node, x.shape, dtype), x.dtype)
-
-
-def _by_root_mean_square(call: NodeCall, x: Tensor, count: int) -> Tensor:
-    step, rows = Steps(call), move(casts.cast(call, x, _inner_type(call, x)), lambda a: a.reshape(-1, count))
-    mean = step("ReduceMean", step("Mul", rows, rows), axes=[1], keepdims=1)
-    quotient = spelled_out.recognised(
-        call, step("Mul", rows, step("Pow", step("Add", mean, _epsilon(call)), -0.5))
-    )
-    assert isinstance(quotient, tensors.Symbolic)
-    return casts.cast(call, move(quotient, lambda a: a.reshape(x.shape)), x.dtype)
 
 
 def _scaled(call: NodeCall, x: Tensor, gain: Tensor, bias: Tensor | None) -> Tensor:
@@ -62,8 +52,7 @@ def normalised(
     call: NodeCall, x: Tensor, axis: int, gain: Tensor, bias: Tensor | None, centres: bool
 ) -> Tensor:
     """Normalises over the axes from `axis` on, and applies the gain and the bias."""
-    normalise = _standardised if centres else _by_root_mean_square
-    return _scaled(call, normalise(call, x, math.prod(x.shape[axis:])), gain, bias)
+    return _scaled(call, _standardised(call, x, math.prod(x.shape[axis:]), centres), gain, bias)
 
 
 def _by_layer(call: NodeCall) -> Value:

@@ -56,6 +56,9 @@ class _Entries(NamedTuple):
             node = node.args[0]
         return _Entries(node, positions, self.kind)
 
+    def origin(self, call: NodeCall) -> build.Origin:
+        return {"number_type": self.kind, "label": call.label}
+
     def as_a(self, kind: type[Kind]) -> Kind:
         if not isinstance(self.node, kind) or self.node.number_type is not self.kind:
             raise _NoMatchError
@@ -186,58 +189,61 @@ def _variances(entries: _Entries) -> _Groups:
 
 @dataclass(frozen=True)
 class _InverseDeviation:
-    """`factors / sqrt(variance + epsilon)`."""
+    """`factors / sqrt(variance + epsilon)`, or unless it `centres`, with the mean square for the variance."""
 
     groups: _Groups
     epsilon: float
     factors: Array
+    centres: bool
 
     @classmethod
-    def matching(cls, entries: _Entries) -> "_InverseDeviation":
+    def matching(cls, entries: _Entries, centres: bool = True) -> "_InverseDeviation":
         inverse, factors = entries.unscaled()
         if inverse.is_a(Activation.RSQRT):
             spread = inverse.argument(Activation.RSQRT)
         else:
             spread = inverse.argument(Activation.RECIPROCAL).argument(Activation.SQRT)
         variance, epsilon = spread.unclipped().with_constant(ir.Add)
-        return cls(_variances(variance.unclipped()), epsilon, factors)
+        groups = _variances(variance.unclipped()) if centres else _bases(_means(variance))
+        return cls(groups, epsilon, factors, centres)
 
-    def standardising(self, x: _Entries, origin: build.Origin) -> ir.Node:
-        """Builds the product with `x - mean(x)`."""
+    def standardising(self, x: _Entries, call: NodeCall) -> ir.Node:
+        """Builds the product with `x - mean(x)`, or with x."""
         members, places = self.groups.members, self.groups.places_of(x)
         grouped = build.gather([members.node], members.positions)
-        node = standardising.standardised(grouped, self.groups.width, self.epsilon, **origin)
-        node = build.gather([node], places)
+        origin = x.origin(call)
+        whole = standardising.Standardisation(grouped, self.groups.width, self.epsilon, self.centres, origin)
+        node = build.gather([call.standardised(whole)], places)
         return node if np.all(self.factors == 1) else build.scale(node, self.factors, **origin)
 
 
-def _centred_product(entries: _Entries, origin: build.Origin) -> ir.Node:
+def _centred_product(entries: _Entries, call: NodeCall) -> ir.Node:
     """Matches `(x - mean) * inverse deviation`, as torch and Flax write it."""
     for deviations, factor in entries.operands(ir.Product):
         with suppress(_NoMatchError):
             inverse, (x, groups) = _InverseDeviation.matching(factor), _centred(deviations)
             groups.expect_same(inverse.groups)
-            return inverse.standardising(x, origin)
+            return inverse.standardising(x, call)
     raise _NoMatchError
 
 
-def _distributed_product(entries: _Entries, origin: build.Origin) -> ir.Node:
+def _distributed_product(entries: _Entries, call: NodeCall) -> ir.Node:
     """Matches `x * r + (bias - mean * r)` for an inverse deviation r, as Keras writes it."""
     for product, shift in entries.operands(ir.Add):
         splits = [*shift.operands(ir.Add)] if isinstance(shift.node, ir.Add) else [(shift, None)]
         for term, bias in splits:
             with suppress(_NoMatchError):
-                node = _difference_of_products(product, term, origin)
+                node = _difference_of_products(product, term, call)
                 if bias is None:
                     return node
-                # The bias meets two roundings.
+                origin = entries.origin(call)  # The bias meets two roundings.
                 return build.add(
                     node, build.cast(build.gather([bias.node], bias.positions), **origin), **origin
                 )
     raise _NoMatchError
 
 
-def _difference_of_products(product: _Entries, term: _Entries, origin: build.Origin) -> ir.Node:
+def _difference_of_products(product: _Entries, term: _Entries, call: NodeCall) -> ir.Node:
     term, signs = term.unscaled()
     _expect(abs(signs[0]) == 1 and np.all(signs == signs[0]))
     for x, factor in product.operands(ir.Product):
@@ -245,7 +251,15 @@ def _difference_of_products(product: _Entries, term: _Entries, origin: build.Ori
             if factor.node is again.node and np.array_equal(factor.positions, again.positions):
                 inverse = _InverseDeviation.matching(factor)
                 _means(mean, -int(signs[0])).expect_same(inverse.groups)
-                return inverse.standardising(x, origin)
+                return inverse.standardising(x, call)
+    raise _NoMatchError
+
+
+def _divided_by_rms(entries: _Entries, call: NodeCall) -> ir.Node:
+    """Matches `x / sqrt(mean(x**2) + epsilon)`."""
+    for x, factor in entries.operands(ir.Product):
+        with suppress(_NoMatchError):
+            return _InverseDeviation.matching(factor, centres=False).standardising(x, call)
     raise _NoMatchError
 
 
@@ -257,7 +271,7 @@ def _at_least(entries: _Entries) -> _Entries:
     return entries
 
 
-def _divided_by_norm(entries: _Entries, _: build.Origin) -> ir.Node:
+def _divided_by_norm(entries: _Entries, _: NodeCall) -> ir.Node:
     """Matches `x / sqrt(c * sum(x**2))` or a larger divisor. No entry of that exceeds `1 / sqrt(c)`.
 
     It stays so as deployed: the steps only have relative errors, and a defined divisor is far from underflow.
@@ -282,12 +296,10 @@ def recognised(call: NodeCall, result: Value) -> Value:
     """Returns the result of an arithmetic operator, read as a normalisation if it completes one."""
     if not isinstance(result, Symbolic) or result.dtype not in (np.float32, np.float64) or not result.size:
         return result
-    origin = call.origin(result.dtype)
-    entries = _Entries(result.flat, np.arange(result.size), origin["number_type"])
-    for match in (_centred_product, _distributed_product, _divided_by_norm):
+    entries = _Entries(result.flat, np.arange(result.size), tensors.FLOAT_TYPES[result.dtype])
+    centring = _centred_product, _distributed_product
+    for match in (*centring, _divided_by_rms, _divided_by_norm):
         with suppress(_NoMatchError):
-            shaped = tensors.shaped(match(entries, origin), result.shape, result.dtype)
-            return Normalised(
-                shaped.node, shaped.index, shaped.dtype, is_centred=match is not _divided_by_norm
-            )
+            shaped = tensors.shaped(match(entries, call), result.shape, result.dtype)
+            return Normalised(shaped.node, shaped.index, shaped.dtype, is_centred=match in centring)
     return result

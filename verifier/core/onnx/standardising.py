@@ -3,12 +3,13 @@
 For n entries, the roundoff u and the mean square `q = variance + mean**2`, the computed variance is within
 `(3n + 24) u q` of the true one. That holds for two passes, for Welford's updates, and for `q - mean**2`,
 which cancels if the mean dwarfs the deviation and which onnxruntime has long used (Chan, Golub and LeVeque,
-1983, analyse all three). The result may be computed as `x * r - mean * r`.
+1983, analyse all three). The result may be computed as `x * r - mean * r`. RMS normalisation has no mean.
 """
 
 import math
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Unpack
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,33 +24,77 @@ _CANCELLED = 1 / 16
 """Soundness: the result counts as undefined where cancellation may take more of `variance + epsilon`."""
 _EXCESS = 1.05
 """Soundness: exceeds `1 / sqrt(1 - _CANCELLED)` by more than all the other errors, which are below 1.2%."""
+_EXCESS_OF_RMS = 1.01
+"""Soundness: without a mean there is no cancellation, and the errors are below 0.5%."""
 
 
-def standardised(x: ir.Node, count: int, epsilon: float, **origin: Unpack[build.Origin]) -> ir.Node:
-    """Standardises each run of `count` entries. None then exceeds `sqrt(count - 1)` (Samuelson, 1968)."""
-    limits.require_at_most(count, MAX_ENTRIES, "entries that are normalised together")
-    kind, groups = origin["number_type"], np.arange(x.size) // count
-    error, underflow = 1.02 * (3 * count + 24) * kind.roundoff, 4 * count * kind.smallest_normal
+class Quotient(NamedTuple):
+    """A normalisation and its parts. Each of the last three nodes has one entry for a group."""
 
-    def mean_of(terms: ir.Node) -> ir.Node:
-        sums = sparse_linear(terms, x.size // count, groups, np.arange(x.size), 1.0, **origin)
-        return build.scale(sums, Fraction(1, count), **origin)
+    result: ir.Node
+    deviations: ir.Node
+    factor: ir.Node
+    """What the runtime multiplies the deviations by."""
+    divisor: ir.Node
+    """Exactly one over that, as deployed too: its error allows for the factor's."""
+    square: ir.Node
+    """Exactly the divisor's square."""
+    least_square: float
 
-    x = build.cast(x, **origin)
-    mean = build.cast(mean_of(x), **origin)
-    mean = build.inexact(mean, mean, 8 * kind.roundoff, underflow)
-    deviations = build.subtract(x, build.gather([mean], groups), **origin)
-    spread = build.add(mean_of(build.smooth(deviations, Activation.SQUARE, **origin)), epsilon, **origin)
-    offset = build.smooth(mean, Activation.SQUARE, **origin)
-    # An epsilon in float64 may be rounded to a float32 attribute.
-    computed = build.inexact(spread, offset, error, underflow + abs(epsilon - float(np.float32(epsilon))))
-    computed = _provided(computed, build.inexact(spread, offset, error / _CANCELLED), origin["label"])
-    # This floor never acts. It keeps a loose bound on the variance from reaching the pole.
-    factor = build.smooth(build.maximum(computed, (1 - _CANCELLED) * epsilon), Activation.RSQRT, **origin)
-    # The share of the variance's error that is in proportion to it is moved here, where it changes no sign.
-    factor = build.inexact(factor, factor, error)
-    result = build.product(deviations, build.gather([factor], groups), **origin)
-    return build.bounded(result, _EXCESS * math.sqrt(max(count - 1, 1)))
+
+@dataclass(frozen=True, eq=False)
+class Standardisation:
+    """Normalises each run of `count` entries of x."""
+
+    x: ir.Node
+    count: int
+    epsilon: float
+    centres: bool
+    origin: build.Origin
+
+    @property
+    def limit(self) -> float:
+        """No entry exceeds `sqrt(count)`, or `sqrt(count - 1)` after centring (Samuelson, 1968)."""
+        return (_EXCESS if self.centres else _EXCESS_OF_RMS) * math.sqrt(max(self.count - self.centres, 1))
+
+    def quotient(self, unit_square: ir.Node | None = None, least_square: float = 1.0) -> Quotient:
+        """Builds the result. With `unit_square`, x holds the true entries times the root of that number.
+
+        All the errors but underflow are in proportion to that unit, so only epsilon has to be scaled.
+        """
+        limits.require_at_most(self.count, MAX_ENTRIES, "entries that are normalised together")
+        origin, groups = self.origin, np.arange(self.x.size) // self.count
+        kind, floor = origin["number_type"], (1 - _CANCELLED) * self.epsilon * least_square
+        error, underflow = 1.02 * (3 * self.count + 24) * kind.roundoff, 4 * self.count * kind.smallest_normal
+        deviations = build.cast(self.x, **origin)
+        if self.centres:
+            mean = build.cast(self._mean(deviations), **origin)
+            mean = build.inexact(mean, mean, 8 * kind.roundoff, underflow)
+            deviations = build.subtract(deviations, build.gather([mean], groups), **origin)
+        variance = self._mean(build.smooth(deviations, Activation.SQUARE, **origin))
+        shift = self.epsilon if unit_square is None else build.scale(unit_square, self.epsilon)
+        spread = build.add(variance, shift, **origin)
+        if self.centres:
+            offset = build.smooth(mean, Activation.SQUARE, **origin)
+            margin = build.inexact(spread, offset, error / _CANCELLED)
+            spread = _provided(build.inexact(spread, offset, error, underflow), margin, origin["label"])
+        # This floor never acts. It keeps a loose bound on the variance from reaching the pole.
+        spread = build.maximum(spread, floor)
+        # The share of the variance's error that is in proportion to it comes last, where it changes no sign.
+        roots = (build.smooth(spread, root, **origin) for root in (Activation.RSQRT, Activation.SQRT))
+        factor, divisor = (build.inexact(root, root, error) for root in roots)
+        result = build.bounded(
+            build.product(deviations, build.gather([factor], groups), **origin), self.limit
+        )
+        square = build.inexact(spread, spread, 3 * error)
+        return Quotient(result, deviations, factor, divisor, square, floor * (1 - 4 * error))
+
+    def _mean(self, terms: ir.Node) -> ir.Node:
+        columns = np.arange(terms.size)
+        sums = sparse_linear(
+            terms, terms.size // self.count, columns // self.count, columns, 1.0, **self.origin
+        )
+        return build.scale(sums, Fraction(1, self.count), **self.origin)
 
 
 def _provided(x: ir.Node, margin: ir.Node, label: str) -> ir.Node:
