@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 
 from verifier.core.network.activations import LEAST_DIVISOR, LEAST_LOGARITHM, RELATIVE, SMOOTH, Activation
 from verifier.jit.decorators import kernel
-from verifier.prover.bounds.product import product_planes, product_range
+from verifier.jit.simd import largest, splat
+from verifier.prover.bounds.product import mixed_planes, product_intercepts, product_range
 from verifier.prover.bounds.relaxation import ceiling_lines
 from verifier.prover.bounds.smooth import smooth_range, smooth_relaxation
+from verifier.prover.bounds.workspace import Relaxation, _record_type
 
 LANDMARKS = [
     LEAST_LOGARITHM,
@@ -23,14 +25,28 @@ LANDMARKS = [
 
 
 @kernel
-def relax(kind, low, high, partner_low, partner_high):
+def relax(kind, low, high):
     return (
         (smooth_relaxation(kind, 0.0, low, high), smooth_range(kind, 0.0, low, high)),
         ceiling_lines(low, high),
-        (
-            product_planes(low, high, partner_low, partner_high),
-            product_range(low, high, partner_low, partner_high),
-        ),
+    )
+
+
+@kernel
+def relax_product(low, high, planes, alpha):
+    """Returns the slope, the partner's slope and the intercept of the plane above and of the one below."""
+    above, below = product_intercepts(
+        planes.partner_slope, planes.radius, planes.upper_slope, planes.partner_radius
+    )
+    planes.upper_intercept, planes.lower_intercept = above, below
+    upper, lower = (
+        mixed_planes(planes, splat(1.0), splat(alpha)),
+        mixed_planes(planes, splat(-1.0), splat(alpha)),
+    )
+    return (
+        (largest(upper[0]), largest(upper[1]), largest(upper[2])),
+        (largest(lower[0]), largest(lower[1]), largest(lower[2])),
+        product_range(low[0], high[0], low[1], high[1]),
     )
 
 
@@ -57,7 +73,7 @@ def test_lines_and_ranges_enclose_each_smooth_activation(activation, random):
         low, high = random_range(
             random, 2.0 if activation is Activation.EXP else random.choice([1, 1, 3, 12])
         )
-        (upper, above, lower, below), (least, most) = relax(int(activation), low, high, 0.0, 0.0)[0]
+        (upper, above, lower, below), (least, most) = relax(int(activation), low, high)[0]
         # Balls are slow, so they judge the points that floats find closest, and the landmarks.
         grid = np.linspace(low, high, 501)
         values = traits.value(grid)
@@ -69,7 +85,7 @@ def test_lines_and_ranges_enclose_each_smooth_activation(activation, random):
             for z in map(arb, {low, high, *closest, *np.clip(LANDMARKS, low, high)}):
                 value = traits.ball(z)
                 assert arb(lower) * z + below <= value <= arb(upper) * z + above, (low, high)
-                assert least <= value <= most, (low, high)
+                assert not (value < least or value > most), (low, high)  # A ball may hold the limit.
 
 
 @pytest.mark.parametrize("activation", SMOOTH)
@@ -77,7 +93,7 @@ def test_lines_and_ranges_touch_each_smooth_activation(activation):
     random, traits = np.random.default_rng(0), activation.traits
     for _ in range(100):
         low, high = np.sort(random.normal(size=2) * random.uniform(0.1, 4))
-        (upper, above, lower, below), (least, most) = relax(int(activation), low, high, 0.0, 0.0)[0]
+        (upper, above, lower, below), (least, most) = relax(int(activation), low, high)[0]
         z = np.append(np.linspace(low, high, 1001), np.clip(LANDMARKS, low, high))
         values = traits.value(z)
         leeway = (0.02 if traits.growth == RELATIVE else 0.005) * np.ptp(values) + 1e-9 * (
@@ -90,7 +106,7 @@ def test_lines_and_ranges_touch_each_smooth_activation(activation):
 @given(seeds)
 def test_lines_enclose_a_ceiling(random):
     low, high = random_range(random, random.choice([0.3, 1, 17]))
-    upper, above, lower, below = map(Fraction, relax(int(Activation.TANH), low, high, 0.0, 0.0)[1])
+    upper, above, lower, below = map(Fraction, relax(int(Activation.TANH), low, high)[1])
     jumps = [math.ceil(low) + step for step in (-1, 0, Fraction(1, 10**30))] + [
         math.floor(high) + Fraction(1, 10**30)
     ]
@@ -99,11 +115,18 @@ def test_lines_enclose_a_ceiling(random):
     assert (upper - lower) * Fraction(low + high) / 2 + above - below <= 1.01 + abs(low + high) * 1e-12
 
 
-@given(seeds)
-def test_planes_and_ranges_enclose_a_product(random):
-    first, second = (random_range(random, random.choice([1, 20])) for _ in range(2))
-    planes, (least, most) = relax(int(Activation.TANH), *first, *second)[2]
-    slope, partner_slope, above, below = map(Fraction, planes)
-    for z, partner in product(map(Fraction, first), map(Fraction, second)):
-        assert below <= z * partner - slope * z - partner_slope * partner <= above
+@given(seeds, st.sampled_from([0.0, 0.5, 1.0]) | st.floats(0, 1))
+def test_planes_and_ranges_enclose_a_product(random, alpha):
+    low, high = np.array([random_range(random, random.choice([1, 20])) for _ in range(2)]).T.copy()
+    centres = (low + high) / 2
+    planes = np.zeros(1, _record_type(Relaxation))[0]
+    planes["partner_slope"], planes["upper_slope"] = centres
+    planes["radius"], planes["partner_radius"] = np.maximum(high - centres, centres - low)
+    *both, (least, most) = relax_product(low, high, planes, alpha)
+    gaps = []
+    for z, partner in product(*(map(Fraction, ends) for ends in zip(low, high, strict=True))):
+        above, below = (Fraction(a) * z + Fraction(b) * partner + Fraction(c) for a, b, c in both)
+        assert below <= z * partner <= above
         assert least <= z * partner <= most
+        gaps.append((above - z * partner, z * partner - below))
+    assert np.min(gaps, axis=0).max() <= 1e-8 * max(-least, most) + 1e-140

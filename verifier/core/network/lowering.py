@@ -284,7 +284,8 @@ class _Lowering:
     def smooth(self, node: ir.Smooth, x: Vector) -> Vector:
         """Lowers a partial function to its extension. `query.definedness` makes up for that."""
         kind, traits = self.type_of(node), node.activation.traits
-        if traits.growth == RELATIVE and kind is not NumberType.EXACT:
+        is_relative = traits.growth == RELATIVE or (traits.growth == QUADRATIC and not self._format1)
+        if is_relative and kind is not NumberType.EXACT:
             absolute = (
                 traits.absolute_roundoffs * kind.roundoff + traits.runtime_roundoffs * kind.smallest_normal
             )

@@ -14,12 +14,14 @@ from verifier.jit.simd import LANES, Lanes, broadcast, load, multiply_add, splat
 from verifier.prover.bounds.cone import begin_cone, reach, reach_layers
 from verifier.prover.bounds.layer_products import accumulate, add_sparse_row, is_zero, list_rows
 from verifier.prover.bounds.net import BackSubstitution, Net
+from verifier.prover.bounds.product import mixed_planes
 from verifier.prover.bounds.workspace import FLOOR, Relaxation, RowBatch, Workspace
 from verifier.runtime.arrays import Floats, Indices
 
 IDENTITY, RELU, STEP = int(Activation.IDENTITY), int(Activation.RELU), int(Activation.STEP)
 CEIL, FACTOR, PRODUCT = int(Activation.CEIL), int(Activation.FACTOR), int(Activation.PRODUCT)
-FIRST_LAYER, YES, NO = cast(int, np.int64(1)), cast(bool, np.True_), cast(bool, np.False_)
+INPUT_LAYER, FIRST_LAYER = cast(int, np.int64(0)), cast(int, np.int64(1))
+YES, NO = cast(bool, np.True_), cast(bool, np.False_)
 """Numpy scalars, because numba compiles a routine once more for each plain constant that it is given."""
 _LARGEST_ROW = 1e150
 """Soundness: a row that is larger, or NaN, gives way to this constant, which is above any value."""
@@ -63,21 +65,20 @@ def substitute(
             factor = load(lanes, LANES * i)
             if layer != top:
                 lines: Relaxation = back.relaxations[i]
-                above, below = splat(lines.upper_intercept), splat(lines.lower_intercept)
                 if keep_all or layer == 1:
                     store(back.coefficients, LANES * i, factor)
-                offset = multiply_add(factor, where_above(factor, zero, above, below), offset)
-                if net.partner[i] >= 0:
-                    reach(net, back, net.partner[i])
-                    at, upper, lower = (
-                        LANES * net.partner[i],
-                        lines.upper_partner_slope,
-                        lines.lower_partner_slope,
-                    )
-                    along = where_above(factor, zero, splat(upper), splat(lower))
-                    store(lanes, at, multiply_add(factor, along, load(lanes, at)))
-                lower_slope = load(back.alphas, LANES * i) if is_tuned else splat(lines.lower_slope)
-                factor = factor * where_above(factor, zero, splat(lines.upper_slope), lower_slope)
+                partner = net.partner[i]
+                if partner >= 0:
+                    alpha = load(back.alphas, LANES * i) if is_tuned else splat(0.5)
+                    slope, along, intercept = mixed_planes(lines, factor, alpha)
+                    reach(net, back, partner)
+                    store(lanes, LANES * partner, multiply_add(factor, along, load(lanes, LANES * partner)))
+                else:
+                    above, below = splat(lines.upper_intercept), splat(lines.lower_intercept)
+                    lower_slope = load(back.alphas, LANES * i) if is_tuned else splat(lines.lower_slope)
+                    slope = where_above(factor, zero, splat(lines.upper_slope), lower_slope)
+                    intercept = where_above(factor, zero, above, below)
+                offset, factor = multiply_add(factor, intercept, offset), factor * slope
                 if is_tuned:
                     factor = factor + load(back.betas, LANES * i)
                 store(lanes, LANES * i, factor)

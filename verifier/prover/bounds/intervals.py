@@ -1,50 +1,84 @@
-"""Interval arithmetic through the network, in midpoint-radius form. It also sets the error bounds."""
+"""Interval arithmetic through the network, a layer at a time. It also sets the error bounds."""
 
 from verifier.core.network.layers import ROUND_UP, ROUNDOFF
 from verifier.jit.decorators import inline, routine
-from verifier.jit.simd import LANES, load, multiply_add, splat, total
+from verifier.jit.simd import LANES, larger, load, multiply_add, smaller, splat, total
 from verifier.prover.bounds.back_substitution import RELU
 from verifier.prover.bounds.net import Net
 from verifier.prover.bounds.relaxation import value_range
-from verifier.prover.bounds.workspace import LARGEST_VALUE
+from verifier.prover.bounds.workspace import LARGEST_VALUE, Subproblem
 from verifier.runtime.arrays import Floats
 
 
 @inline
 def _affine_range(net: Net, intervals: Floats, layer: int, i: int) -> tuple[float, float, float]:
-    """Returns the midpoint and the radius of a pre-activation, and the error that the radius includes."""
-    midpoints, radii, sizes, row = intervals[0], intervals[1], intervals[2], net.row_at[i]
-    centres = spreads = errors = splat(0.0)
-    for j in range(
-        net.starts[net.first_read[layer]], 0 if net.is_sparse[layer] else net.starts[layer], LANES
-    ):
-        weights = load(net.weights, row + j)
-        centres = multiply_add(weights, load(midpoints, j), centres)
-        spreads = multiply_add(abs(weights), load(radii, j), spreads)
-        errors = multiply_add(load(net.weight_error, row + j), load(sizes, j), errors)
-    centre, spread, error = total(centres), total(spreads), total(errors)
+    """Returns bounds on a pre-activation, and on its error.
+
+    A term `w * v - e * abs(v)` is concave in v, so it is lowest at an end of v's range. That is tighter than
+    e times the largest size, and keeps a rounded sum of squares from turning negative.
+    """
+    lows, highs, row = intervals[0], intervals[1], net.row_at[i]
+    leasts = mosts = errors = masses = splat(0.0)
+    end = 0 if net.is_sparse[layer] else net.starts[layer]
+    for j in range(net.starts[net.first_read[layer]], end, LANES):
+        ws, es, a, b = (
+            load(net.weights, row + j),
+            load(net.weight_error, row + j),
+            load(lows, j),
+            load(highs, j),
+        )
+        leasts = leasts + smaller(ws * a - es * abs(a), ws * b - es * abs(b))
+        mosts = mosts + larger(ws * a + es * abs(a), ws * b + es * abs(b))
+        sizes = larger(-a, b)
+        errors, masses = multiply_add(es, sizes, errors), multiply_add(abs(ws), sizes, masses)
+    least, most, error, mass = total(leasts), total(mosts), total(errors), total(masses)
     for k in range(net.entry_starts[i], net.entry_starts[i + 1]):
-        j, weight = net.columns[k], net.weights[row + k]
-        centre, spread = centre + weight * midpoints[j], spread + abs(weight) * radii[j]
-        error += net.weight_error[row + k] * sizes[j]
-    error = (error + net.bias_error[i]) * ROUND_UP
-    return centre + net.bias[i], spread + error, error
+        w, e, low, high = (
+            net.weights[row + k],
+            net.weight_error[row + k],
+            lows[net.columns[k]],
+            highs[net.columns[k]],
+        )
+        least += min(w * low - e * abs(low), w * high - e * abs(high))
+        most += max(w * low + e * abs(low), w * high + e * abs(high))
+        error, mass = error + e * max(-low, high), mass + abs(w) * max(-low, high)
+    # Soundness: twice what these sums can lose to rounding. That keeps the bounds outside a checker's, too.
+    rest = net.bias_error[i] + (2 * len(net.bias) + 32) * ROUNDOFF * (mass + error + abs(net.bias[i]))
+    return least + net.bias[i] - rest, most + net.bias[i] + rest, (error + net.bias_error[i]) * ROUND_UP
 
 
 @routine
-def propagate_intervals(net: Net, intervals: Floats, low: Floats, high: Floats, error: Floats) -> bool:
-    """Tightens every bound, and sets `error` from the values' sizes. False if one may be too large."""
-    midpoints, radii, sizes = intervals[0], intervals[1], intervals[2]
-    for layer in range(net.atom_layer + 1):
-        for i in range(net.starts[layer], net.starts[layer + 1]):
-            if layer and not (net.kind[i] == RELU and high[i] <= 0):
-                centre, radius, error[i] = _affine_range(net, intervals, layer, i)
-                if not abs(centre) + radius < LARGEST_VALUE:
-                    return False
-                low[i], high[i] = max(low[i], centre - radius), min(high[i], centre + radius)
-            least, most = value_range(net, low, high, i)
-            sizes[i] = max(-least, most)
-            if not sizes[i] < LARGEST_VALUE:
+def bound_preactivations(net: Net, intervals: Floats, sub: Subproblem, layer: int) -> bool:
+    """Tightens a layer's bounds, and sets its `error`. False if a pre-activation may be too large.
+
+    `bound_values` must have been called for all earlier layers.
+    """
+    for i in range(net.starts[layer], net.starts[layer + 1]):
+        if not (net.kind[i] == RELU and sub.high[i] <= 0):
+            least, most, sub.error[i] = _affine_range(net, intervals, layer, i)
+            if not (least > -LARGEST_VALUE and most < LARGEST_VALUE):
                 return False
-            midpoints[i], radii[i] = (least + most) / 2, (most - least) / 2 + 2 * ROUNDOFF * sizes[i]
+            sub.low[i], sub.high[i] = max(sub.low[i], least), min(sub.high[i], most)
+    return True
+
+
+@routine
+def bound_values(net: Net, intervals: Floats, sub: Subproblem, layer: int) -> bool:
+    """Stores the ranges of a layer's values, from its present bounds. False if one may be too large."""
+    for i in range(net.starts[layer], net.starts[layer + 1]):
+        least, most = value_range(net, sub.low, sub.high, i)
+        if not (least > -LARGEST_VALUE and most < LARGEST_VALUE):
+            return False
+        intervals[0, i], intervals[1, i] = least, most
+    return True
+
+
+@inline
+def propagate_intervals(net: Net, intervals: Floats, sub: Subproblem) -> bool:
+    """Tightens every bound in one pass. False if a value may be too large."""
+    for layer in range(net.atom_layer):
+        if not (
+            bound_values(net, intervals, sub, layer) and bound_preactivations(net, intervals, sub, layer + 1)
+        ):
+            return False
     return True

@@ -66,7 +66,7 @@ def _worst_case(net: Net, sub: Subproblem, work: Workspace, layer: int, group: I
     back, batch, partial, state = work.back, work.batch, work.partial_bound, sub.state
     cuts = sub.cuts[: state.cut_count if state.cut_count <= MOST_CUTS else 0]
     share, worst, cases = parts / GROUP_PARTS, -math.inf, 1 << len(group)
-    is_tuned, is_tilted = state.neuron_splits > 0, layer > 1 and state.tiltable_count > 0
+    is_tuned, is_tilted = state.is_tuned, layer > 1 and state.tiltable_count > 0
     if is_tuned:
         load_alpha_beta(net, sub, back, layer, share)
     steps.record_group(work.log, group, net.starts[layer], parts)
@@ -94,7 +94,7 @@ def _worst_case(net: Net, sub: Subproblem, work: Workspace, layer: int, group: I
 @inline
 def _substitute_through(net: Net, sub: Subproblem, work: Workspace, atom: int, layer: int) -> int:
     """Makes the partial bound. Lists and counts the ReLUs with slack in `targets`, the most first."""
-    back, partial, top, is_tuned = work.back, work.partial_bound, net.atom_layer, sub.state.neuron_splits > 0
+    back, partial, top, is_tuned = work.back, work.partial_bound, net.atom_layer, sub.state.is_tuned
     if is_tuned:
         load_alpha_beta(net, sub, back, top, 1.0)
     begin_cone(back, top)

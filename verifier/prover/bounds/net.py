@@ -20,6 +20,10 @@ class Net(NamedTuple):
     inputs: int
     atom_layer: int
     first_atom: int
+    has_products: bool
+    is_steep: bool
+    """Whether it has a product, a ceiling or a function of more than linear growth. Behind those, one pass
+    of intervals is of little use."""
     starts: Indices
     """Layer k is the variables `starts[k]:starts[k + 1]`. It reads the layers `first_read[k]:k`."""
     first_read: Indices

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from verifier.core.network.activations import Activation
+from verifier.core.network.activations import GROWTH, QUADRATIC, RELATIVE, Activation
 from verifier.core.network.compressed_rows import is_dense, rows_of
 from verifier.core.network.layers import ROUND_UP, ROUNDOFF, Layer, Layers
 from verifier.jit.simd import padded
@@ -22,6 +22,9 @@ SPARE_ROUNDINGS = 2**12
 # Tuning: no verdict's soundness depends on these.
 _SMALL_NETWORK = 2**16
 """Weights. Beyond these, the packed copies of recent problems would take more memory than they save time."""
+
+_IS_STEEP = np.isin(GROWTH, (QUADRATIC, RELATIVE))
+_IS_STEEP[[Activation.PRODUCT, Activation.CEIL]] = True
 
 _Arrays = dict[str, np.ndarray]
 _PACKED = WeakCache[Layers, Net](32)
@@ -43,8 +46,10 @@ def _with_atoms(hidden: _Arrays, layers: Layers) -> Net:
     arrays = _append(hidden, [layers.output], first_atom)
     arrays["kind"][arrays["pivot"][arrays["pivot"] >= 0]] = Activation.FACTOR
     del arrays["follows"]
+    has_products = bool((arrays["partner"] >= 0).any())
+    is_steep, every = bool(_IS_STEEP[arrays["kind"]].any()), np.arange(len(arrays["bias"]))
     return Net(
-        layers.inputs, len(layers.hidden) + 1, first_atom, every=np.arange(len(arrays["bias"])), **arrays
+        layers.inputs, len(layers.hidden) + 1, first_atom, has_products, is_steep, every=every, **arrays
     )
 
 

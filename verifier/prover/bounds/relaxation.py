@@ -10,9 +10,9 @@ from verifier.core.network.layers import ROUND_UP, ROUNDOFF
 from verifier.jit.decorators import inline, routine
 from verifier.prover.bounds.back_substitution import CEIL, FACTOR, IDENTITY, PRODUCT, RELU, STEP
 from verifier.prover.bounds.net import Net
-from verifier.prover.bounds.product import product_planes, product_range
+from verifier.prover.bounds.product import product_intercepts, product_range
 from verifier.prover.bounds.smooth import Lines, smooth_range, smooth_relaxation
-from verifier.prover.bounds.workspace import Relaxation
+from verifier.prover.bounds.workspace import Relaxation, Subproblem
 from verifier.prover.proof_log import steps
 from verifier.runtime.arrays import Floats
 
@@ -32,6 +32,16 @@ def is_unstable(kind: int, low: float, high: float) -> bool:
     if kind == CEIL:
         return bool(np.ceil(low) < np.ceil(high))
     return low <= 0 < high if kind == STEP else kind != IDENTITY
+
+
+@inline
+def needs_rows(net: Net, sub: Subproblem, i: int) -> bool:
+    """Tells whether a neuron is to be bounded by back-substitution.
+
+    One that was split at its jumps still is, where no exact search could find that the branch is empty.
+    """
+    is_constrained = net.kind[i] == CEIL or (net.is_steep and net.kind[i] == STEP and sub.phase[i] != 0)
+    return bool(is_constrained or is_unstable(net.kind[i], sub.low[i], sub.high[i]))
 
 
 @inline
@@ -62,6 +72,12 @@ def ceiling_lines(low: float, high: float) -> Lines:
     return upper, above + pad, lower, below - pad
 
 
+@inline
+def _centre_and_radius(low: float, high: float, is_logged: bool) -> tuple[float, float]:
+    centre = steps.rounded_middle(low, high) if is_logged else (low + high) / 2
+    return centre, max(high - centre, centre - low)
+
+
 @routine
 def _relax_nonlinear(
     net: Net, low: Floats, high: Floats, i: int, planes: Relaxation, is_logged: bool
@@ -71,8 +87,9 @@ def _relax_nonlinear(
         return ceiling_lines(low[i], high[i])
     if kind == PRODUCT:
         partner = net.partner[i]
-        slope, along, above, below = product_planes(low[i], high[i], low[partner], high[partner])
-        planes.upper_partner_slope = planes.lower_partner_slope = along
+        planes.partner_slope, planes.radius = _centre_and_radius(low[i], high[i], is_logged)
+        slope, planes.partner_radius = _centre_and_radius(low[partner], high[partner], is_logged)
+        above, below = product_intercepts(planes.partner_slope, planes.radius, slope, planes.partner_radius)
         return slope, above, slope, below
     lines = smooth_relaxation(kind, net.roundoff[i], low[i], high[i])
     return steps.rounded_relaxation(kind, low[i], high[i], lines) if is_logged else lines

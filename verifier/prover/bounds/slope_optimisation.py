@@ -1,8 +1,9 @@
-"""Tightens one atom's bound by gradient descent on the ReLUs' lower slopes and on split multipliers.
+"""Tightens one atom's bound by gradient descent on slopes and on split multipliers.
 
-Any slope alpha from 0 to 1 gives a line below a ReLU (alpha-CROWN; Xu et al. 2021). The sign of a split
-neuron's pre-activation is known, so any multiple beta of it with that sign may be added (beta-CROWN; Wang et
-al. 2021). So every choice is sound. The descent is our own: each lane has its own rate, and the best is kept.
+Any slope alpha from 0 to 1 gives a line below a ReLU (alpha-CROWN; Xu et al. 2021). For a product, alpha
+mixes McCormick's planes. The sign of a split neuron's pre-activation is known, so any
+multiple beta of it with that sign may be added (beta-CROWN; Wang et al. 2021). So every choice is sound.
+The descent is our own: each lane has its own rate, and the best is kept.
 """
 
 from verifier.jit.decorators import inline, routine
@@ -11,27 +12,28 @@ from verifier.prover.bounds.back_substitution import RELU, YES, substitute_to_in
 from verifier.prover.bounds.cuts import maximise_batch
 from verifier.prover.bounds.layer_products import forward_live
 from verifier.prover.bounds.net import BackSubstitution, Net
+from verifier.prover.bounds.product import mixed_planes
 from verifier.prover.bounds.workspace import ABOVE, Relaxation, Subproblem, Workspace
 from verifier.prover.proof_log import steps
 
 _NO_BOUND = 1e300
 
 # Tuning: no verdict's soundness depends on these.
-_ROUNDS = 6
-"""Few, because each child goes on from where its parent stopped."""
+_ROUNDS, _ROUNDS_FOR_PRODUCTS = 6, 3
+"""Few, because each child goes on from where its parent stopped. The second is without split multipliers."""
 _MOMENTUM, _BETA_RATE, _RATE_DECAY = 0.7, 0.5, 0.85
 
 
 @inline
 def _has_free_slope(net: Net, sub: Subproblem, i: int) -> bool:
-    return bool(net.kind[i] == RELU and sub.low[i] < 0 < sub.high[i])
+    return bool(net.partner[i] >= 0 or (net.kind[i] == RELU and sub.low[i] < 0 < sub.high[i]))
 
 
 @routine
 def load_alpha_beta(net: Net, sub: Subproblem, back: BackSubstitution, top: int, share: float) -> None:
     """Gives all lanes the subproblem's slopes and this share of its multipliers, in layers before `top`."""
     for i in back.live[net.inputs : back.live_starts[top]]:
-        stored, default = sub.alpha_beta[i], back.relaxations[i].lower_slope
+        stored, default = sub.alpha_beta[i], 0.5 if net.partner[i] >= 0 else back.relaxations[i].lower_slope
         is_free = _has_free_slope(net, sub, i) and stored >= 0
         store(back.alphas, LANES * i, splat(min(stored, 1.0) if is_free else default))
         store(back.betas, LANES * i, splat(share * sub.phase[i] * max(stored, 0.0)))
@@ -52,17 +54,22 @@ def _descend(net: Net, sub: Subproblem, work: Workspace, rate: float, mean_coeff
             lines: Relaxation = back.relaxations[i]
             at, phase = LANES * i, sub.phase[i]
             preactivation, factor, alpha = load(lanes, at), load(back.coefficients, at), load(back.alphas, at)
-            above = multiply_add(preactivation, splat(lines.upper_slope), splat(lines.upper_intercept))
-            below = multiply_add(preactivation, alpha, splat(lines.lower_intercept))
             if net.partner[i] >= 0:
                 partner = load(lanes, LANES * net.partner[i])
-                above = multiply_add(partner, splat(lines.upper_partner_slope), above)
-                below = multiply_add(partner, splat(lines.lower_partner_slope), below)
-            store(lanes, at, where_above(factor, zero, above, below))
+                slope, along, intercept = mixed_planes(lines, factor, alpha)
+                store(lanes, at, multiply_add(preactivation, slope, multiply_add(partner, along, intercept)))
+                u = (preactivation - splat(lines.partner_slope)) * splat(lines.partner_radius)
+                v = (partner - splat(lines.upper_slope)) * splat(lines.radius)
+                descent = where_above(factor, zero, v - u, v + u)
+            else:
+                above = multiply_add(preactivation, splat(lines.upper_slope), splat(lines.upper_intercept))
+                below = multiply_add(preactivation, alpha, splat(lines.lower_intercept))
+                store(lanes, at, where_above(factor, zero, above, below))
+                descent = preactivation
             if phase == 0 and not _has_free_slope(net, sub, i):
                 continue
-            gradient = load(optimiser.gradients, at) * splat(_MOMENTUM) + preactivation
-            size = load(optimiser.sizes, at) * splat(_MOMENTUM) + abs(preactivation) + splat(1e-300)
+            gradient = load(optimiser.gradients, at) * splat(_MOMENTUM) + descent
+            size = load(optimiser.sizes, at) * splat(_MOMENTUM) + abs(descent) + splat(1e-300)
             store(optimiser.gradients, at, gradient)
             store(optimiser.sizes, at, size)
             move = rates * gradient / size
@@ -84,7 +91,8 @@ def optimise_slopes(net: Net, sub: Subproblem, work: Workspace, atom: int, is_on
         store(work.optimiser.gradients, LANES * i, splat(0.0))
         store(work.optimiser.sizes, LANES * i, splat(0.0))
     best, rate, mean_coefficient = _NO_BOUND, 1.0, 0.0
-    for round_number in range(_ROUNDS + 1):
+    rounds = _ROUNDS if sub.state.neuron_splits else _ROUNDS_FOR_PRODUCTS
+    for round_number in range(rounds + 1):
         store(back.lanes, LANES * atom, splat(1.0))
         substitute_to_inputs(net, work, sub.error, top, target, keep_all=YES, is_tuned=YES)
         maximise_batch(batch, cuts, sub.low, sub.high)
@@ -105,7 +113,7 @@ def optimise_slopes(net: Net, sub: Subproblem, work: Workspace, atom: int, is_on
         if round_number == 0:
             for i in neurons:
                 mean_coefficient += abs(back.coefficients[i, 0]) / len(neurons)
-        if best < 0 or round_number == _ROUNDS:
+        if best < 0 or round_number == rounds:
             break
         _descend(net, sub, work, rate, mean_coefficient)
         rate *= _RATE_DECAY

@@ -17,6 +17,7 @@ from verifier.core.network.activations import (
     LEAST_LOGARITHM,
     POLE,
     QUADRATIC,
+    RANGE,
     RELATIVE,
     SHAPE,
     TURNING_POINTS,
@@ -227,9 +228,11 @@ def smooth_range(kind: int, roundoff: float, low: float, high: float) -> tuple[f
         if low < TURNING_POINTS[kind, k] < high:
             value = value_and_slope(kind, TURNING_POINTS[kind, k])[0]
             least, most = min(least, value), max(most, value)
-    return least - _padding(kind, roundoff, size, abs(least)), most + _padding(
-        kind, roundoff, size, abs(most)
-    )
+    least -= _padding(kind, roundoff, size, abs(least))
+    most += _padding(kind, roundoff, size, abs(most))
+    if roundoff == 0:  # So that a square is never negative.
+        return max(least, RANGE[kind, 0]), min(most, RANGE[kind, 1])
+    return least, most
 
 
 @routine

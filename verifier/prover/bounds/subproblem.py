@@ -18,11 +18,19 @@ from verifier.prover.bounds.multi_neuron import bound_by_groups, loosest_layer
 from verifier.prover.bounds.net import Net
 from verifier.prover.bounds.simplex import maximise
 from verifier.prover.bounds.slope_optimisation import optimise_slopes
-from verifier.prover.bounds.workspace import ABOVE, STALE, SplitOptions, State, Subproblem, Tableau, Workspace
+from verifier.prover.bounds.workspace import (
+    ABOVE,
+    CLOSED,
+    OPEN,
+    STALE,
+    SplitOptions,
+    State,
+    Subproblem,
+    Tableau,
+    Workspace,
+)
 from verifier.prover.proof_log import steps
 from verifier.runtime.arrays import Floats, Indices
-
-CLOSED, OPEN, OVERFLOW = range(3)
 
 # Tuning: no verdict's soundness depends on these.
 MOST_LEADS = 4
@@ -45,16 +53,21 @@ def bound_subproblem(
     relaxations in `work.back`, and `tableau.point`, which is where the lead atom's row is highest.
     """
     state = sub.state
-    steps.record_entry(work.log, options, sub, state.error_age >= STALE)
+    steps.record_entry(work.log, options, sub)
     if not apply_cuts(sub, options):
         return CLOSED
-    if state.error_age >= STALE:
-        if not propagate_intervals(net, work.intervals, sub.low, sub.high, sub.error):
-            return OVERFLOW
+    by_layers = net.is_steep
+    if by_layers or state.error_age >= STALE:
+        by_layers = by_layers or not propagate_intervals(net, work.intervals, sub)
         state.error_age = state.frozen_layer = 0
-    if not bound_neurons(net, sub, work, tableau):
-        return CLOSED
+        if not by_layers:
+            steps.record(work.log, codes.INTERVALS)
+    result = bound_neurons(net, sub, work, tableau, by_layers)
+    if result != OPEN:
+        state.error_age = STALE
+        return result
     atom_count = bound_atoms(net, gates, sub, work, tableau)
+    state.is_tuned = state.neuron_splits > 0 or net.has_products
     is_open, lead = _refute_atoms(net, gates, options.by_relus, sub, work, atom_count == 1)
     if not is_open:
         return CLOSED
@@ -80,7 +93,7 @@ def bound_subproblem(
 def prepare_children(state: State, splits_input: bool) -> None:
     """Decides, once the split is chosen, which bounds the children keep without computing them again."""
     is_due = state.error_age >= 2 and state.error_part > _ERROR_MATTERS * state.excess
-    state.error_age += STALE if is_due else 1
+    state.error_age = STALE if is_due else state.error_age + 1
     state.frozen_levels = state.frozen_levels + 1 if state.frozen_layer else 0
     state.frozen_layer = state.freezable if splits_input and state.frozen_levels < _LONGEST_FREEZE else 0
 
@@ -90,10 +103,10 @@ def _refute_atoms(
     net: Net, gates: Gates, may_group: bool, sub: Subproblem, work: Workspace, is_only_atom: bool
 ) -> tuple[bool, int]:
     """Alternates narrowing and the costly methods. Returns whether it is still open, and the lead atom."""
-    high, is_split, lead = sub.high[net.first_atom :], sub.state.neuron_splits > 0, -1
+    high, is_tuned, lead = sub.high[net.first_atom :], sub.state.is_tuned, -1
     layer, slack, relus = loosest_layer(net, work.back, work.sensitivity.upper)
     has_groups = may_group and relus >= _RELUS_FOR_GROUPS
-    may_freeze = has_groups and relus >= _RELUS_TO_FREEZE and layer > 1 and not is_split
+    may_freeze = has_groups and relus >= _RELUS_TO_FREEZE and layer > 1 and not is_tuned
     sub.state.freezable = layer if may_freeze else 0
     for turn in range(MOST_LEADS + 1):
         steps.record(work.log, codes.NARROW)
@@ -104,12 +117,12 @@ def _refute_atoms(
         lead = _lead_atom(gates, work.roles, high)
         if has_failed or lead < 0 or turn == MOST_LEADS:
             break
-        if is_split:
+        if is_tuned:
             optimise_slopes(net, sub, work, net.first_atom + lead, is_only_atom)
         if has_groups and 0 <= high[lead] < slack:
             high[lead] = min(high[lead], bound_by_groups(net, sub, work, net.first_atom + lead, layer))
         sub.refuted[lead] = high[lead] < 0
-        if high[lead] >= 0 and not is_split:
+        if high[lead] >= 0 and not is_tuned:
             break
     return True, lead
 

@@ -17,7 +17,7 @@ from verifier.prover.bounds.net import BackSubstitution, Net, Records, new_back_
 from verifier.runtime.arrays import Flags, Floats, Indices
 
 LARGEST_VALUE = 1e100
-"""Soundness: the prover gives up on networks with larger values, so its own arithmetic cannot overflow."""
+"""Soundness: a subproblem that may have larger values is only split, so our arithmetic cannot overflow."""
 FLOOR = 1e-150
 """Soundness: added to every bound. It covers any underflow in a product with a value."""
 
@@ -27,6 +27,8 @@ _LEARNING_RATES = np.geomspace(0.03, 0.7, LANES)
 
 STALE = 1 << 30
 """An `error_age` that asks for an interval pass."""
+CLOSED, OPEN, OVERFLOW = range(3)
+"""What bounding finds: no point satisfies the circuit; some may; a value may exceed `LARGEST_VALUE`."""
 ABOVE, BELOW = range(2)
 """The two rows of a variable: one above its pre-activation, and one above the negative of that."""
 
@@ -47,10 +49,14 @@ class State:
     domain_cuts: int
     """So many of the cuts, the first ones, are half-spaces of the domain."""
     neuron_splits: int
-    """On the path from the root, like `relu_splits`."""
+    """Of ReLUs and step functions, on the path from the root, like `relu_splits`."""
     relu_splits: int
     # Written by bounding.
+    is_tuned: bool
+    """Whether its atoms get slope optimisation."""
     unstable_count: int
+    bounded_until: int
+    """The variable at which bounding stopped, after `OVERFLOW`."""
     tiltable_count: int
     excess: float
     """The sum of the upper bounds of the atoms that still matter. `error_part` of it is due to `error`."""
@@ -83,9 +89,9 @@ class Subproblem(NamedTuple):
     error: Floats
     """[variable]: how far each pre-activation may be from `weights @ values + bias`."""
     phase: Floats
-    """[variable]: 1 or -1 for a neuron that was split and is active or inactive; otherwise 0."""
+    """[variable]: 1 or -1 for a ReLU or step that was split and is active or inactive; otherwise 0."""
     alpha_beta: Floats
-    """[variable]: an unstable ReLU's last lower slope, a split neuron's multiplier, or -1 for none yet."""
+    """[variable]: the last alpha of an unstable ReLU or a product, a split neuron's multiplier, or -1."""
     refuted: Flags
     """[wire]: the wires of the circuit that are false everywhere."""
     cuts: Floats
@@ -114,15 +120,17 @@ class Stack(NamedTuple):
 class Relaxation:
     """A line above a neuron's activation and one below it, between the bounds of its pre-activation.
 
-    For a product they are planes, which have a slope along the partner too.
+    For a product they are parallel planes, which have a slope along the partner too.
     """
 
     upper_slope: float
     upper_intercept: float
     lower_slope: float
     lower_intercept: float
-    upper_partner_slope: float
-    lower_partner_slope: float
+    partner_slope: float
+    radius: float
+    """How far a product's pre-activation may be from its centre, and in `partner_radius` its partner."""
+    partner_radius: float
 
 
 class RowBatch(NamedTuple):
@@ -174,6 +182,20 @@ class Sensitivity(NamedTuple):
     lane_weights: Floats
 
 
+class Slack(NamedTuple):
+    """Where the slack of the atoms' bounds comes from, by variable. It guides heuristics only."""
+
+    of_width: Floats
+    """The slack that is due to the width of an input or a pre-activation."""
+    indirect: Floats
+    """A value's sensitivity through the widths of later neurons, where no coefficient shows it."""
+    preactivation_gaps: Floats
+    """The distance between the linear bounds on a pre-activation, and in `value_gaps` on a value."""
+    value_gaps: Floats
+    gaps_read: Floats
+    """The `value_gaps` that a neuron reads, times the sizes of its weights."""
+
+
 class Log(NamedTuple):
     """The proof steps of a certificate. Without room for any, nothing is recorded."""
 
@@ -189,7 +211,7 @@ class Workspace(NamedTuple):
     rows: Floats
     """[variable, 2, row]: the rows `ABOVE` and `BELOW` of each unstable neuron, and `ABOVE` each atom."""
     intervals: Floats
-    """[3, variable]: each value's midpoint, radius and largest size, in an interval pass."""
+    """[2, variable]: the least and the most of each value, in an interval pass."""
     back: BackSubstitution
     batch: RowBatch
     optimiser: SlopeOptimiser
@@ -200,6 +222,7 @@ class Workspace(NamedTuple):
     wire_boxes: Floats
     """[wire, 2, input]: where each wire can be true."""
     sensitivity: Sensitivity
+    slack: Slack
     input_scores: Floats
     """Each input's branching score."""
     log: Log
@@ -244,7 +267,7 @@ def new_workspace(net: Net, gates: Gates, domain_cuts: int) -> Workspace:
     total, upper, atom_errors = np.zeros((3, variables))
     return Workspace(
         rows=np.zeros((variables, 2, inputs + 1)),
-        intervals=np.zeros((3, variables + LANES)),
+        intervals=np.zeros((2, variables + LANES)),
         back=new_back_substitution(net, np.zeros(variables, _record_type(Relaxation))),
         batch=RowBatch(rows, with_cuts, aligned_zeros(cuts, LANES), bounds=bounds, error_parts=error_parts),
         optimiser=SlopeOptimiser(gradients, sizes, learning_rates=_LEARNING_RATES, cancelled=np.zeros(cuts)),
@@ -258,6 +281,7 @@ def new_workspace(net: Net, gates: Gates, domain_cuts: int) -> Workspace:
         roles=np.zeros(wires, np.int64),
         wire_boxes=np.zeros((wires, 2, inputs)),
         sensitivity=Sensitivity(total, upper, error_parts=atom_errors, lane_weights=np.zeros(LANES)),
+        slack=Slack(*np.zeros((len(Slack._fields), variables + LANES))),
         input_scores=np.zeros(inputs),
         log=Log(steps=np.zeros(0, np.uint8), numbers=np.zeros(0), counts=np.zeros(4, np.int64)),
     )

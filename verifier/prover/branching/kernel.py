@@ -3,24 +3,43 @@
 The two children of a split cover their parent. So once every leaf is closed, no point satisfies the circuit.
 """
 
+import math
+
+import numpy as np
+
 from verifier.core.certificate import codes
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import inline, kernel, routine
 from verifier.jit.simd import LANES, load, store
-from verifier.prover.bounds.back_substitution import RELU, STEP
+from verifier.prover.bounds.back_substitution import CEIL, RELU, STEP
 from verifier.prover.bounds.cuts import add_cut, copy_row, row_minimum
 from verifier.prover.bounds.net import Net
-from verifier.prover.bounds.subproblem import CLOSED, OPEN, bound_subproblem, prepare_children
-from verifier.prover.bounds.workspace import STALE, SplitOptions, Stack, Subproblem, Tableau, Workspace
-from verifier.prover.branching.heuristics import choose_split, split_point
+from verifier.prover.bounds.subproblem import bound_subproblem, prepare_children
+from verifier.prover.bounds.workspace import (
+    CLOSED,
+    OPEN,
+    STALE,
+    SplitOptions,
+    Stack,
+    Subproblem,
+    Tableau,
+    Workspace,
+)
+from verifier.prover.branching.heuristics import (
+    choose_split,
+    input_against_overflow,
+    neuron_split_point,
+    split_point,
+)
 from verifier.prover.falsification.points import BOXES, DEPTH, QUEUED, Tally, queue_point, try_queue
 from verifier.prover.proof_log import steps
 from verifier.runtime.arrays import Floats, Indices
 
 PAUSED, FINISHED, CANDIDATE, STUCK, TOO_LARGE, LOG_FULL = range(6)
 """Why `branch` returns: its boxes are used up; all is closed; the incumbent seems to satisfy the circuit;
-no split can help the current subproblem; a value may exceed `LARGEST_VALUE`; the proof log needs room."""
-_SMALLEST_POSITIVE = 5e-324
+no split can help the current subproblem, or keep its values below `LARGEST_VALUE`; the log needs room."""
+_CUT_PADDING = 2.0**-36
+"""Soundness: a share of a split point. It covers the roundings that a row is padded for, in that term."""
 
 # Tuning: no verdict's soundness depends on these.
 _NOTHING_TO_GAIN = 0.01
@@ -49,14 +68,17 @@ def begin_child(kind: Indices, inputs: int, parents: Stack, depth: int, children
     parent, child = parents.state[depth], children.state[place]
     low, high = children.low[place], children.high[place]
     variable, is_upper = parent.split_variable, parent.upper_first != parent.children_begun
-    if is_upper:
-        # The upper branch of a step function excludes zero. Its lower bound only serves to mark it active.
-        low[variable] = _SMALLEST_POSITIVE if kind[variable] == STEP else parent.split_at
-    else:
+    if not is_upper:
         high[variable] = parent.split_at
-    if variable >= inputs:
+    elif kind[variable] in (STEP, CEIL):
+        # This branch excludes the jump. The neuron has one value from there to the next float.
+        low[variable] = np.nextafter(parent.split_at, math.inf)
+    else:
+        low[variable] = parent.split_at
+    if kind[variable] in (RELU, STEP):
         child.neuron_splits += 1
         children.phase[place, variable], children.alpha_beta[place, variable] = 1.0 if is_upper else -1.0, 0.0
+    if variable >= inputs:
         row, cuts = parents.split_rows[depth, 0 if is_upper else 1], children.cuts[place]
         if row_minimum(row, low, high) < 0:
             add_cut(child, cuts, children.cut_ids[place], row, len(cuts))
@@ -64,8 +86,16 @@ def begin_child(kind: Indices, inputs: int, parents: Stack, depth: int, children
 
 
 @inline
-def _split(net: Net, options: SplitOptions, sub: Subproblem, variable: int, point: Floats) -> None:
-    """Writes down the split. The child that more likely satisfies the circuit comes first."""
+def _split(
+    net: Net,
+    options: SplitOptions,
+    sub: Subproblem,
+    work: Workspace,
+    variable: int,
+    point: Floats,
+    cuts: Floats,
+) -> None:
+    """Writes down the split and a neuron's cuts. The child more likely to satisfy the circuit comes first."""
     state, low, high = sub.state, sub.low[variable], sub.high[variable]
     prepare_children(state, variable < net.inputs)
     state.split_variable = variable
@@ -74,7 +104,12 @@ def _split(net: Net, options: SplitOptions, sub: Subproblem, variable: int, poin
         state.split_at = split_point(options, variable, low, high)
         state.upper_first = point[variable] > state.split_at
     else:
-        state.split_at, state.upper_first = 0.0, high > -low
+        state.split_at = at = neuron_split_point(net.kind[variable], low, high)
+        state.upper_first = high - at > at - low
+        for side in range(2):
+            copy_row(work.rows[variable, side], cuts[side])
+            cuts[side, net.inputs] += (at if side else -at) + _CUT_PADDING * abs(at)
+    steps.record_split(work.log, net, state, sub.cut_ids)
 
 
 @kernel
@@ -122,23 +157,26 @@ def branch(
             if result == CLOSED:
                 state.children_begun = 2
                 steps.record(work.log, codes.CLOSE)
-            elif result == OPEN:
-                variable, reducible = choose_split(net, options, sub, work)
-                is_split = not (variable < 0 or reducible <= _NOTHING_TO_GAIN * state.error_part)
-                if depth + 1 == len(stack.low) or (not is_split and state.error_age == 0):
-                    # No point is tried now: a candidate would have the subproblem bounded twice, and which
-                    # worker has one is down to timing.
-                    return STUCK
+            else:
+                is_deepest = depth + 1 == len(stack.low)
+                if result == OPEN:
+                    variable, reducible = choose_split(net, options, sub, work)
+                    is_split = not (variable < 0 or reducible <= _NOTHING_TO_GAIN * state.error_part)
+                    if is_deepest or (not is_split and state.error_age == 0):
+                        # No point is tried now: a candidate would have the subproblem bounded twice, and
+                        # which worker has one is down to timing.
+                        return STUCK
+                else:
+                    variable = input_against_overflow(net, options, sub, work)
+                    is_too_large = is_deepest or variable < 0
+                    is_split = not is_too_large
+                    for j in range(net.inputs):
+                        tableau.point[j] = (sub.low[j] + sub.high[j]) / 2
                 queue_point(options, tally, tableau.point)
                 if is_split:
-                    _split(net, options, sub, variable, tableau.point)
-                    for side in range(2 if variable >= net.inputs else 0):
-                        copy_row(work.rows[variable, side], stack.split_rows[depth, side])
-                    steps.record_split(work.log, state, sub.cut_ids, net.inputs)
+                    _split(net, options, sub, work, variable, tableau.point, stack.split_rows[depth])
                 else:
                     state.error_age = STALE  # It is bounded again, with fresh error bounds.
-            else:
-                is_too_large = True
         if is_split:
             begin_child(net.kind, net.inputs, stack, depth, stack, depth + 1)
             counters[DEPTH] += 1

@@ -10,11 +10,19 @@ import math
 
 from verifier.core.certificate import codes
 from verifier.jit.decorators import inline, routine
-from verifier.prover.bounds.back_substitution import RELU, STEP
+from verifier.prover.bounds.back_substitution import FACTOR, RELU, STEP
 from verifier.prover.bounds.cuts import copy_row, row_maximum
 from verifier.prover.bounds.net import Net
 from verifier.prover.bounds.smooth import Lines
-from verifier.prover.bounds.workspace import Log, SplitOptions, State, Subproblem, Tableau, Workspace
+from verifier.prover.bounds.workspace import (
+    Log,
+    Relaxation,
+    SplitOptions,
+    State,
+    Subproblem,
+    Tableau,
+    Workspace,
+)
 from verifier.runtime.arrays import Floats, Indices
 
 BYTES, NUMBERS, ROOM, TILTED = range(4)
@@ -123,6 +131,12 @@ def rounded_relaxation(kind: int, low: float, high: float, lines: Lines) -> Line
 
 
 @inline
+def rounded_middle(low: float, high: float) -> float:
+    """Returns a number near the middle that a certificate holds well."""
+    return _rounded((low + high) / 2, _LINE_LOSS * (high - low) / 2)
+
+
+@inline
 def record(log: Log, code: int) -> None:
     """Records a proof step that has no arguments."""
     if is_on(log):
@@ -130,8 +144,8 @@ def record(log: Log, code: int) -> None:
 
 
 @routine
-def record_entry(log: Log, options: SplitOptions, sub: Subproblem, with_intervals: bool) -> None:
-    """Records what `apply_cuts` is about to do, and the interval pass."""
+def record_entry(log: Log, options: SplitOptions, sub: Subproblem) -> None:
+    """Records what `apply_cuts` is about to do."""
     if is_on(log):
         count = sub.state.cut_count
         for turn in range(2 * count if sub.state.domain_cuts else count):
@@ -139,8 +153,14 @@ def record_entry(log: Log, options: SplitOptions, sub: Subproblem, with_interval
             _word(log, sub.cut_ids[min(turn, 2 * count - 1 - turn)])
         if len(options.low):
             _word(log, codes.VALUES)
-        if with_intervals:
-            _word(log, codes.INTERVALS)
+
+
+@inline
+def record_layer_intervals(log: Log, net: Net, layer: int) -> None:
+    if is_on(log):
+        _word(log, codes.LAYER_INTERVALS)
+        _word(log, net.starts[layer] - net.inputs)
+        _word(log, net.starts[layer + 1] - net.starts[layer])
 
 
 @routine
@@ -167,15 +187,18 @@ def record_bound(
 
 
 @routine
-def record_slopes(net: Net, work: Workspace, neurons: Indices, high: Floats, is_empty: bool) -> None:
-    """Records the slopes of unstable neurons' relaxations: 0 if inactive, or if the subproblem is empty."""
+def record_slopes(net: Net, work: Workspace, neurons: Indices, high: Floats, are_flat: bool) -> None:
+    """Records the slopes of unstable neurons' relaxations: 0 if inactive, or if none were drawn."""
     log, lines = work.log, work.back.relaxations
     for i in neurons[: len(neurons) if is_on(log) else 0]:
         if net.kind[i] == RELU:
-            _word(log, 0 if is_empty or high[i] <= 0 else int(lines[i].upper_slope * codes.UPPER_SLOPE_SCALE))
-        elif net.kind[i] != STEP:
-            _number(log, 0.0 if is_empty else lines[i].upper_slope)
-            _number(log, 0.0 if is_empty else lines[i].lower_slope)
+            _word(log, 0 if are_flat or high[i] <= 0 else int(lines[i].upper_slope * codes.UPPER_SLOPE_SCALE))
+        elif net.kind[i] not in (STEP, FACTOR):
+            _number(log, 0.0 if are_flat else lines[i].upper_slope)
+            _number(log, 0.0 if are_flat else lines[i].lower_slope)
+            if net.partner[i] >= 0:
+                _number(log, 0.0 if are_flat else lines[i].partner_slope)
+                _number(log, 0.0 if are_flat else lines[i].partner_slope)
 
 
 @inline
@@ -187,14 +210,27 @@ def record_radii(log: Log, state: State, radii: Floats) -> None:
             _number(log, radius)
 
 
+@inline
+def _mixed_planes(log: Log, planes: Relaxation, t: float) -> None:
+    _word(log, codes.NEW_SLOPES)
+    _number(log, planes.upper_slope + t * planes.partner_radius)
+    _number(log, planes.lower_slope + t * planes.partner_radius)
+    _number(log, planes.partner_slope - t * planes.radius)
+    _number(log, planes.partner_slope + t * planes.radius)
+
+
 @routine
 def _tuned_atom(net: Net, sub: Subproblem, work: Workspace, atom: int) -> None:
-    """Writes the atom, and the slopes and multipliers, which exist only below a split on a neuron."""
+    """Writes the atom, and the slopes and multipliers, if the subproblem is tuned."""
     log, back, last = work.log, work.back, net.inputs - 1
     _word(log, atom - net.first_atom)
-    for i in back.live[net.inputs : back.live_starts[net.atom_layer] if sub.state.neuron_splits else 0]:
+    for i in back.live[net.inputs : back.live_starts[net.atom_layer] if sub.state.is_tuned else 0]:
         phase, value = sub.phase[i], sub.alpha_beta[i]
-        if value > 0 if phase else net.kind[i] == RELU and value != back.relaxations[i].lower_slope:
+        if net.partner[i] >= 0 and value != 0.5:
+            _word(log, i - last)
+            _mixed_planes(log, back.relaxations[i], 2 * value - 1)
+            last = i
+        elif value > 0 if phase else net.kind[i] == RELU and value != back.relaxations[i].lower_slope:
             _word(log, i - last)
             _word(log, codes.SPLIT_MULTIPLIER if phase else int(value * codes.LOWER_SLOPE_SCALE))
             last = i
@@ -268,13 +304,15 @@ def record_contradiction(log: Log, sub: Subproblem, tableau: Tableau, atom: int)
 
 
 @routine
-def record_split(log: Log, state: State, cut_ids: Indices, inputs: int) -> None:
+def record_split(log: Log, net: Net, state: State, cut_ids: Indices) -> None:
     if is_on(log):
         state.logged_bytes, state.logged_numbers = position(log)
-        _word(log, codes.SPLIT)
+        is_neuron = state.split_variable >= net.inputs
+        is_at_zero = net.kind[state.split_variable] in (RELU, STEP)
+        _word(log, codes.SPLIT_AT if is_neuron and not is_at_zero else codes.SPLIT)
         _word(log, state.split_variable)
         _word(log, state.upper_first)
-        if state.split_variable < inputs:
-            _number(log, state.split_at)
-        else:
+        if is_neuron:
             _word(log, cut_ids[state.cut_count])
+        if not is_at_zero:
+            _number(log, state.split_at)
