@@ -85,7 +85,7 @@ def test_lines_and_ranges_enclose_each_smooth_activation(activation, random):
             for z in map(arb, {low, high, *closest, *np.clip(LANDMARKS, low, high)}):
                 value = traits.ball(z)
                 assert arb(lower) * z + below <= value <= arb(upper) * z + above, (low, high)
-                assert not (value < least or value > most), (low, high)  # A ball may hold the limit.
+                assert not any((value < least, value > most)), (low, high)  # A ball may hold the limit.
 
 
 @pytest.mark.parametrize("activation", SMOOTH)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
@@ -132,8 +133,9 @@ class _Maximum:
 
     def prove_roughly(self) -> None:
         problem = self._objective.problem
-        bounds = bound_box(problem, *problem.domain.outer_box)[1][problem.layers.output.start :]
-        self.proved = float(bounds[problem.gates.in_goal][0])
+        with suppress(SolverError):  # Bounds that overflow on the whole box may not on its parts.
+            bounds = bound_box(problem, *problem.domain.outer_box)[1][problem.layers.output.start :]
+            self.proved = float(bounds[problem.gates.in_goal][0])
         # A clip or a list of actions may make the value reached the bound itself.
         self._refute_above(self.reached, 1)
 
