@@ -82,6 +82,8 @@ class _CoverageSearch:
         self.cost = weights + _NEURON_COST * layers.neuron_count
         """The work of evaluating one point."""
         self.points, self._preactivations = np.zeros((0, layers.inputs)), np.zeros((0, len(self._kinds)))
+        self._extremes = np.zeros((2, len(self._kinds)))
+        """The highest and the lowest pre-activations so far."""
         self._work_left = _SEARCH_WORK
         self._held_active = np.zeros(len(self._kinds), bool)
         """Rarely active ReLUs that Newton's method takes to be active, so that it can see through them."""
@@ -90,6 +92,8 @@ class _CoverageSearch:
         z = self._forward(points) if preactivations is None else preactivations
         self.points = np.concatenate([self.points, points])
         self._preactivations = np.concatenate([self._preactivations, z])
+        self._extremes[0] = np.fmax(self._extremes[0], np.fmax.reduce(z, axis=0, initial=0))
+        self._extremes[1] = np.fmin(self._extremes[1], np.fmin.reduce(z, axis=0, initial=0))
 
     def cover(self, spare_kinks: int) -> None:
         """Seeks the missing side of each neuron, both sides of each jump, and that many other kinks."""
@@ -119,7 +123,7 @@ class _CoverageSearch:
     def _has_been(self, sign: int) -> Flags:
         """Tells whether each pre-activation has had this sign at some point, by more than our rounding."""
         rounding = _ROUNDING * np.abs(self._preactivations[: _FEWEST_SAMPLES // 4]).max(axis=0)
-        return np.asarray((sign * self._preactivations > rounding).any(axis=0))
+        return np.asarray(sign * self._extremes[int(sign < 0)] > rounding)
 
     def _cross(self, starts: Floats, neurons: Indices) -> None:
         """Adds a point well onto each neuron's missing side, by line searches from points at kinks.
@@ -192,8 +196,10 @@ class _CoverageSearch:
     def _with_gradients(self, points: Floats, neurons: Indices) -> tuple[Floats, Floats]:
         """Returns, at each point, its neuron's pre-activation and the gradient, by backpropagation."""
         z, rows = self._forward(points, self._held_active), np.arange(len(points))
-        adjoints = np.zeros_like(z)
+        adjoints, last = np.zeros_like(z), neurons.max()
         for layer, groups in zip(reversed(self._layers.hidden), reversed(self._groups), strict=True):
+            if layer.start > last:
+                continue
             for kind, columns in groups:
                 slopes, held = kind.traits.slope(z[:, columns]), self._held_active[columns]
                 adjoints[:, columns] *= np.where(held, 1.0, slopes) if held.any() else slopes

@@ -81,7 +81,7 @@ class Problem:
         return scores
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=4)
 def _compiler(input: Input) -> Callable[[Formula, Formula], Circuit]:
     """Caches circuits: queries about a model often differ in their boxes alone."""
     return lru_cache(maxsize=_RECENT)(compile_circuit)

@@ -102,7 +102,8 @@ class Layer:
     def times(self, matrix: Floats, read: Floats) -> Floats:
         """Multiplies the weights of a matrix of `entries` by [..., variables read], without the biases."""
         if isinstance(self.pattern, Full):
-            return read @ matrix[:, :-1].T
+            # The result gets the layout of a batch that is stored by variable.
+            return (matrix[:, :-1] @ read.T).T if read.ndim == 2 else read @ matrix[:, :-1].T
         return self.pattern.times(matrix, np.concatenate([read, np.zeros((*read.shape[:-1], 1))], axis=-1))
 
     def transposed_times(self, matrix: Floats, by_neuron: Floats) -> Floats:
@@ -117,7 +118,9 @@ class Layer:
 
     def affine(self, matrix: Floats, read: Floats) -> Floats:
         """Computes `times` and adds the biases."""
-        return self.times(matrix, read) + self.biases(matrix)
+        sums = self.times(matrix, read)
+        sums += self.biases(matrix)
+        return sums
 
     def with_biases_reduced(self, amounts: Floats) -> "Layer":
         """Subtracts from the biases in float64, and takes the resulting coefficients for exact."""
