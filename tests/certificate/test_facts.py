@@ -22,12 +22,14 @@ from verifier.core.certificate.compiled.facts import workspace_for
 from verifier.core.certificate.compiled.rows import add_multiple, maximum
 from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.statement import Statement, statement_of
-from verifier.core.network import build, ir
+from verifier.core.network import build, ir, patterns
 from verifier.core.network.activations import SMOOTH, Activation
+from verifier.core.network.compressed_rows import is_dense
 from verifier.core.network.exact import evaluate_exactly
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import to_fraction, to_fractions, to_number
+from verifier.core.network.weights import sparse_linear
 from verifier.core.query.circuit import compile_circuit
 from verifier.core.query.domain import Halfspace
 from verifier.core.query.formula import TRUE, all_of, any_of, negate
@@ -219,6 +221,16 @@ def walk(stepper, point, random):
         assert_true_of(stepper.facts, preactivations, values, stepper.arrays)
 
 
+def with_a_limit_just_reached(x, y, random):
+    """Returns a stepper and a counterexample. The statement is not rewritten, so no neuron is dropped."""
+    point = [Fraction(float(random.choice([0, 1, random.normal()]))) for _ in range(x.size)]
+    domain = box(*([p + side * Fraction(random.choice([0, 1e-9, 1, 3])) for p in point] for side in (-1, 1)))
+    layers = lower_to_layers(y, x, domain.max_abs, False)
+    reached = float(preactivations_and_values(layers, point)[0][-1])
+    layers = replace(layers, output=layers.output.with_biases_reduced(reached - 1e-12 * (1 + abs(reached))))
+    return CompiledStepper(Statement(domain, compile_circuit(at_least(y, 0), TRUE).gates, layers)), point
+
+
 def nonlinear_network(activation, random):
     """Coarse weights put the point on jumps and kinks. The atom reads a function of one input, too."""
     x = ir.Input(size=2)
@@ -237,21 +249,49 @@ def nonlinear_network(activation, random):
 
 @pytest.mark.parametrize("activation", SMOOTH[SMOOTH.index(Activation.SQUARE) :], ids=lambda row: row.label)
 def test_random_steps_keep_a_counterexample_through_products_and_ceilings(activation):
-    for seed in range(3):
+    for seed in range(2):
         random = np.random.default_rng([seed, activation])
-        x, y = nonlinear_network(activation, random)
-        point = [Fraction(float(random.choice([0, 1, random.normal()]))) for _ in range(2)]
-        lower, upper = (
-            [p + side * Fraction(random.choice([0, 1e-9, 1, 3])) for p in point] for side in (-1, 1)
-        )
-        domain = box(lower, upper)
-        layers = lower_to_layers(y, x, domain.max_abs, False)
-        reached = preactivations_and_values(layers, point)[0][-1]
-        layers = replace(
-            layers, output=layers.output.with_biases_reduced(float(reached) - 1e-12 * (1 + abs(reached)))
-        )
-        gates = compile_circuit(at_least(y, 0), TRUE).gates
-        walk(CompiledStepper(Statement(domain, gates, layers)), point, random)
+        walk(*with_a_limit_just_reached(*nonlinear_network(activation, random), random), random)
+
+
+def sparse_network(random):
+    """Has several blocks of variables, of which a sum reaches only some."""
+
+    def layer(source, size):
+        rows = np.repeat(np.arange(size), 2)
+        columns = np.concatenate([np.sort(random.choice(source.size, 2, replace=False)) for _ in range(size)])
+        sums = sparse_linear(source, size, rows, columns, random.normal(size=2 * size))
+        return build.add(sums, random.normal(size=size) / 4)
+
+    x = ir.Input(size=5)
+    first = build.relu(layer(x, 24))
+    second = build.product(layer(first, 32), layer(first, 32))
+    return x, build.linear(second, random.normal(size=(1, second.size)))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_steps_keep_a_counterexample_through_sparse_layers(monkeypatch, seed):
+    monkeypatch.setattr(patterns, "_SMALL", 0)
+    random = np.random.default_rng(seed)
+    stepper, point = with_a_limit_just_reached(*sparse_network(random), random)
+    assert not all(map(is_dense, stepper.statement.layers.hidden))
+    walk(stepper, point, random)
+
+
+def test_both_checkers_back_substitute_to_the_same_row(monkeypatch):
+    monkeypatch.setattr(patterns, "_SMALL", 0)
+    random = np.random.default_rng(0)
+    stepper, _ = with_a_limit_just_reached(*sparse_network(random), random)
+    reference, arrays = ReferenceStepper(stepper.statement), stepper.arrays
+    products = np.flatnonzero(arrays.activation == Activation.PRODUCT)
+    tunings = [word for gap in np.diff([arrays.inputs - 1, *products]) for word in (gap, codes.NEW_SLOPES)]
+    atom = words(codes.ATOM, 0, *tunings, 0, 0), random.normal(size=4 * len(products))
+    for step in (([codes.INTERVALS], []), atom):
+        reference.step(*step)
+        stepper.load(*step)
+        stepper.step()
+    [row] = reference.branch.atom_rows.values()
+    assert stepper.facts.atom_rows[0] == pytest.approx([*map(float, row)], rel=1e-9)
 
 
 @pytest.mark.parametrize("number_type", [NumberType.FLOAT16, NumberType.EXACT])

@@ -26,6 +26,7 @@ from verifier.core.certificate.codes import (
 from verifier.core.certificate.format import SPARE_CUTS, Certificate, RejectedError
 from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
+from verifier.core.query.query import Query
 
 HAIR = Fraction(1, 10**9)
 END = NARROW, CLOSE
@@ -52,11 +53,12 @@ def root(limit):
     return real_query(x, box([0.125], [4]), at_most(y, limit + Fraction(1, 4)))
 
 
-def hat(limit, weights=((1.0,), (1.0,), (-1.0,))):
+def hat(limit, weights=((1.0,), (1.0,), (-1.0,)), error=0.0):
     """`relu(x) - 2 relu(x - 1/2) + relu(-x) / 4` reaches 1/2 at a kink."""
     x = ir.Input(size=len(weights[0]))
-    y = build.linear(build.relu(build.affine(x, weights, [0.0, -0.5, 0.0])), [[1.0, -2.0, 0.25]])
-    return real_query(x, cube(x.size), at_most(y, limit + Fraction(1, 2)))
+    z = build.affine(x, weights, [0.0, -0.5, 0.0])
+    y = build.linear(build.relu(build.inexact(z, z, 0.0, error) if error else z), [[1.0, -2.0, 0.25]])
+    return (Query if error else real_query)(x, cube(x.size), at_most(y, limit + Fraction(1, 2)))
 
 
 def steep(limit):
@@ -163,3 +165,10 @@ def test_other_numbers_prove_less(name, numbers):
 )
 def test_a_step_that_does_not_fit(query, steps, message):
     assert_rejected(query, [INTERVALS, *steps, *END], [1, 1], message)
+
+
+def test_the_errors_of_the_relus_widen_a_function_of_one_variable():
+    """With each pre-activation off by 0.01, the hat reaches 0.52."""
+    steps, true = PROOFS["kinks"][1], hat(Fraction(4, 100), error=0.01)
+    recheck_with_both(true, certificate(true, steps, []), may_be_vacuous=True)
+    assert_rejected(hat(Fraction(19, 1000), error=0.01), steps, [], "do not rule out")

@@ -14,6 +14,8 @@ WAVES = Activation.SIN, Activation.COS
 WITH_FORMULAS = *_S_SHAPED, *_CONVEX, *_GATED, *_EXTENDED, *WAVES, Activation.CUBE, Activation.HARD_TANH
 
 CONCAVE, STRAIGHT, CONVEX = -1.0, 0.0, 1.0
+_OVERFLOWS_BEYOND = 709.0
+"""Where compiled code would return infinity for the exponential, plain Python raises an error."""
 _FLAT_BEYOND = 300.0
 """Soundness: past this, `cosh(x) ** -2` is below 1e-260, which the allowance for a formula's error covers."""
 
@@ -72,7 +74,7 @@ def value_and_derivative(activation: int, x: float) -> tuple[float, float]:
     if activation == Activation.CUBE:
         return x * x * x, 3 * x * x
     if activation == Activation.EXP:
-        return math.exp(x), math.exp(x)
+        return (math.exp(x), math.exp(x)) if x < _OVERFLOWS_BEYOND else (math.inf, math.inf)
     if activation == Activation.SIN:
         return math.sin(x), math.cos(x)
     if activation == Activation.COS:
