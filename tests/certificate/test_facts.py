@@ -95,13 +95,12 @@ def random_step(stepper, exact, random):
         return []
 
     def tuning(i):
-        choices = [codes.NEW_SLOPES, codes.BOUND_MULTIPLIER, codes.SPLIT_MULTIPLIER]
-        is_relu = arrays.activation[i] == Activation.RELU
-        choice = random.choice(
-            [*choices, random.integers(65) if is_relu else choices[0]], p=[0.2, 0.1, 0.1, 0.6]
-        )
-        numbers.extend([random.normal()] * (choice in choices[1:]))
-        return [choice, *(slopes(i) if choice == codes.NEW_SLOPES else [])]
+        if random.random() < 0.1:
+            numbers.append(random.normal())
+            return [codes.SPLIT_MULTIPLIER]
+        if arrays.activation[i] == Activation.RELU and random.random() < 0.8:
+            return [random.integers(codes.LOWER_SLOPE_SCALE + 1)]
+        return [codes.NEW_SLOPES, *slopes(i)]
 
     kind = random.choice([*range(codes.SPLIT, codes.EXACT), codes.MULTI_NEURON, *FORMAT_2_RULES])
     if random.random() < 0.1:
@@ -109,9 +108,8 @@ def random_step(stepper, exact, random):
     operands = {codes.CLIP: [random.integers(cuts)], codes.KEEP: [atom, random.integers(cuts)]}.get(kind, [])
     if kind == codes.SUM:
         operands = terms()
-    elif kind in (codes.NEURONS, codes.RELAX):
-        operands = [len(neurons), *(gaps - 1)]
-        operands += [word for _ in 2 * neurons if kind == codes.NEURONS for word in terms()]
+    elif kind == codes.NEURONS:
+        operands = [len(neurons), *(gaps - 1), *(word for _ in 2 * neurons for word in terms())]
         operands += [word for i in neurons for word in slopes(i)]
     elif kind == codes.UNIVARIATE:
         i = random.integers(inputs, len(exact))
@@ -123,13 +121,12 @@ def random_step(stepper, exact, random):
         operands = [atom, *(word for gap, i in zip(gaps, neurons, strict=True) for word in (gap, *tuning(i)))]
         operands += [0, *(terms() if kind == codes.ATOM else groups())]
     elif kind in (codes.SPLIT, codes.SPLIT_AT):
-        i = random.integers(inputs * (kind == codes.SPLIT_AT), arrays.first_atom)
+        i = random.integers(arrays.first_atom)
         has_point, near = i < inputs or kind == codes.SPLIT_AT, float(exact[i])
         at = float(random.choice([near, round(near), near + 0.1 * random.normal()])) if has_point else 0
         jumps = arrays.activation[i] in (Activation.STEP, Activation.CEIL)
         is_upper = exact[i] > at or (exact[i] == at and not jumps and random.random() < 0.5)
-        cut = len(facts.cuts) if has_point and random.random() < 0.3 else random.integers(cuts)
-        operands = [i, int(is_upper), *[cut] * int(i >= inputs)]
+        operands = [i, int(is_upper), *[random.integers(cuts)] * int(i >= inputs)]
         numbers.extend([at] * int(has_point))
     return words(kind, *operands), numbers
 

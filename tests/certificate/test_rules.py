@@ -10,7 +10,6 @@ from tests.queries import at_most, box, cube, real_query
 from verifier.certificate.recheck import recheck
 from verifier.core.certificate.codes import (
     ATOM,
-    BOUND_MULTIPLIER,
     CLIP,
     CLOSE,
     INTERVALS,
@@ -18,7 +17,6 @@ from verifier.core.certificate.codes import (
     NARROW,
     NEURONS,
     NEW_SLOPES,
-    RELAX,
     SPLIT,
     SPLIT_AT,
     UNIVARIATE,
@@ -68,13 +66,11 @@ def steep(limit):
     return real_query(x, cube(1), at_most(y, limit + 1))
 
 
-BY_MULTIPLIER = ATOM, 0, 1, BOUND_MULTIPLIER, 0, 0, *END
 BY_LAYERS = LAYER_INTERVALS, 0, 1, LAYER_INTERVALS, 1, 2, *PLAIN_LEAF
 LAST_LAYER = LAYER_INTERVALS, 2, 1, *PLAIN_LEAF
 PROOFS = {
     "cut": (staircase, [INTERVALS, SPLIT_AT, 1, 1, 0, *PLAIN_LEAF, CLIP, 0, *PLAIN_LEAF], [1]),
-    "multiplier": (staircase, [INTERVALS, SPLIT_AT, 1, 1, SPARE_CUTS, *PLAIN_LEAF, *BY_MULTIPLIER], [1, -1]),
-    "planes": (saddle, [INTERVALS, RELAX, 1, 0, *PLAIN_LEAF], [0.5, 0, 0.5, 0]),
+    "planes": (saddle, [INTERVALS, NEURONS, 1, 0, 0, 0, *PLAIN_LEAF], [0.5, 0, 0.5, 0]),
     "tuned planes": (saddle, [INTERVALS, ATOM, 0, 1, NEW_SLOPES, 0, 0, *END], [0.5, 0, 0.5, 0]),
     "tangent": (root, [INTERVALS, NEURONS, 1, 1, 0, 0, *PLAIN_LEAF], [1, 0]),
     "kinks": (hat, [INTERVALS, UNIVARIATE, 1, 3, *END], []),
@@ -125,7 +121,7 @@ def check_proof(name):
 @pytest.mark.parametrize("name", PROOFS)
 def test_a_proof_fits_a_true_limit_and_no_false_one(name):
     make, steps, numbers = PROOFS[name]
-    assert check_proof(name).leaves == 1 + (name in ("cut", "multiplier", "layers"))
+    assert check_proof(name).leaves == 1 + (name in ("cut", "layers"))
     assert_rejected(make(-HAIR), steps, numbers, "do not rule out")
 
 
@@ -134,7 +130,6 @@ def test_a_proof_fits_a_true_limit_and_no_false_one(name):
     [
         ("cut", [0.999]),
         ("cut", [1.001]),
-        ("multiplier", [1, 1]),
         ("planes", [0, 0.5, 0, 0.5]),
         ("tuned planes", [0.5, 0, 0.49, 0]),
         ("tangent", [0.99, 0]),
@@ -151,17 +146,16 @@ def test_other_numbers_prove_less(name, numbers):
         (hat(HAIR, [[1.0, 0], [0, 1.0], [-1.0, 0]]), [UNIVARIATE, 1, 3], "of one variable"),
         (hat(HAIR, [[1.0, 0], [1.0, 1e-9], [-1.0, 0]]), [UNIVARIATE, 1, 3], "of one variable"),
         (staircase(HAIR), [UNIVARIATE, 1, 1], "of one variable"),
-        (staircase(HAIR), [SPLIT_AT, 0, 1, 0], "out of range"),
         (staircase(HAIR), [SPLIT_AT, 2, 1, 0], "out of range"),
-        (staircase(HAIR), [SPLIT_AT, 1, 1, SPARE_CUTS + 1], "out of range"),
-        (staircase(HAIR), [RELAX, 1, 1], "out of range"),
+        (staircase(HAIR), [SPLIT_AT, 1, 1, SPARE_CUTS], "out of range"),
+        (staircase(HAIR), [NEURONS, 1, 1], "out of range"),
         (staircase(HAIR), [LAYER_INTERVALS, 1, 2], "out of range"),
         (staircase(HAIR), [ATOM, 0, 1, 64, 0, 0], "not a ReLU"),
-        (staircase(HAIR), [ATOM, 0, 1, BOUND_MULTIPLIER + 1], "out of range"),
-        (saddle(HAIR), [RELAX, 1, 0], "number is missing"),
+        (staircase(HAIR), [ATOM, 0, 1, NEW_SLOPES + 1], "out of range"),
+        (saddle(HAIR), [NEURONS, 1, 0, 0, 0], "number is missing"),
         (steep(HAIR), [], "too large"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_step_that_does_not_fit(query, steps, message):
     assert_rejected(query, [INTERVALS, *steps, *END], [1, 1], message)

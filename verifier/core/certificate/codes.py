@@ -4,13 +4,13 @@ UPPER_SLOPE_SCALE, LOWER_SLOPE_SCALE = 1024, 64
 """The slopes of the lines above and below a ReLU are stored as whole numbers, to be divided by these."""
 SPLIT_MULTIPLIER = LOWER_SLOPE_SCALE + 1
 """In place of a lower slope: a multiple of the neuron's pre-activation follows."""
-NEW_SLOPES, BOUND_MULTIPLIER = SPLIT_MULTIPLIER + 1, SPLIT_MULTIPLIER + 2
-"""Likewise: all the neuron's slopes follow, or a multiple of its pre-activation's distance from a bound."""
+NEW_SLOPES = SPLIT_MULTIPLIER + 1
+"""Likewise: all the neuron's slopes follow."""
 GROUP_PARTS = 1024
 """The neuron groups of one multi-neuron bound share out this many parts."""
 MAX_GROUP_SIZE = 8
 
 # The proof rules.
 CLOSE, SPLIT, INTERVALS, CLIP, VALUES, NEURONS, ATOM, NARROW, KEEP, SUM, EXACT = range(11)
-MULTI_NEURON, RADII, SPLIT_AT, RELAX, LAYER_INTERVALS, UNIVARIATE = range(11, 17)
-RULE_COUNT = 17
+MULTI_NEURON, RADII, SPLIT_AT, LAYER_INTERVALS, UNIVARIATE = range(11, 16)
+RULE_COUNT = 16

@@ -25,7 +25,6 @@ RowAndRadius = tuple[fmpq_mat, fmpq]
 """A row, and how far from it the true number may be."""
 Inequality = tuple[fmpq_mat, bool]
 """A row that is zero or more, and whether it is even positive."""
-_IDENTITIES = Activation.IDENTITY, Activation.FACTOR
 
 
 def row_maximum(row: fmpq_mat, box: Box) -> fmpq:
@@ -115,7 +114,9 @@ class ExactCase:
             for j, _, _ in exact.terms(waiting[-1]):
                 if j >= exact.inputs and j not in self._preactivations and self._follows_preactivation(j):
                     unknown.append(j)
-                elif j >= exact.inputs and exact.activations[j] not in _IDENTITIES and j not in self.signs:
+                elif (
+                    j >= exact.inputs and exact.activations[j] != Activation.IDENTITY and j not in self.signs
+                ):
                     return j
             if unknown:
                 waiting += reversed(unknown)

@@ -118,7 +118,7 @@ def _bound_and_relax(
     variables = work.neurons[: read_variables(cursor, arrays.inputs, end, work.neurons)]
     if rule == codes.NEURONS:
         _bound_neurons(cursor, arrays, facts, work, variables)
-    elif rule == codes.UNIVARIATE:
+    else:
         for i in variables:
             if not facts.empty[0]:
                 bound_univariate(arrays, facts, work, i)
@@ -163,25 +163,22 @@ def _multi_neuron_bound(
 
 
 @routine
-def _tune(cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace) -> float:
-    """Reads and applies a tuning. Returns at least the constant that its multipliers add to the sum."""
-    i, constant = arrays.inputs - 1, 0.0
+def _tune(cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace) -> None:
+    """Reads and applies a tuning, and saves the lines that it replaces."""
+    i = arrays.inputs - 1
     while True:
         gap = read_word(cursor, arrays.first_atom - i)
         if gap == 0:
-            return constant
+            return
         i += gap
         save_lines(arrays, facts, i, work.untuned_lines[work.tuned[0]])
         work.tuned[0] += 1
         work.tuned[work.tuned[0]] = i
-        choice = read_word(cursor, codes.BOUND_MULTIPLIER + 1)
+        choice = read_word(cursor, codes.NEW_SLOPES + 1)
         if choice == codes.NEW_SLOPES:
             slopes = read_slopes(cursor, arrays.activation[i])
             if not facts.empty[0]:
                 relax(arrays, facts, i, slopes)
-        elif choice == codes.BOUND_MULTIPLIER:
-            multiplier = work.split_multipliers[i] = read_number(cursor)
-            constant = up(constant + up(-multiplier * (facts.low[i] if multiplier > 0 else facts.high[i])))
         elif choice == codes.SPLIT_MULTIPLIER:
             multiplier = work.split_multipliers[i] = read_number(cursor)
             if not (facts.low[i] >= 0 if multiplier > 0 else facts.high[i] <= 0) and not facts.empty[0]:
@@ -192,24 +189,18 @@ def _tune(cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: Chec
             raise RejectedError("a slope is chosen for a neuron that is not a ReLU")
 
 
-@inline
-def _plus(bound: float, constant: float) -> float:
-    """Adds, and errs upwards."""
-    return up(bound + constant) if constant != 0 else bound
-
-
 @routine
 def _bound_atom(
     cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, is_multi_neuron: bool
 ) -> None:
     """Reads a tuning, which holds for this proof step alone, and bounds the atom under it."""
     atom = read_word(cursor, len(facts.atom_rows))
-    variable, constant = arrays.first_atom + atom, _tune(cursor, arrays, facts, work)
+    variable = arrays.first_atom + atom
+    _tune(cursor, arrays, facts, work)
     if is_multi_neuron:
-        most = _plus(_multi_neuron_bound(cursor, arrays, facts, work, variable), constant)
+        most = _multi_neuron_bound(cursor, arrays, facts, work, variable)
     else:
         _rows_above_one(arrays, facts, work, variable)
-        work.rows[0, arrays.inputs] = _plus(work.rows[0, arrays.inputs], constant)
         copy(work.rows[0], facts.atom_rows[atom])
         _bound_rows(cursor, arrays, facts, work, _ONE_ROW, variable)
         most = work.row_bounds[0]
@@ -225,10 +216,13 @@ def _bound_atom(
 def _enter(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, side: Floats) -> None:
     """Enters one side of a split, which is given as a row of `work.waiting_splits`."""
     variable, is_upper, point, cut = int(side[0]), side[1] != 0, side[2], int(side[3])
-    if cut < len(facts.cuts):
+    if variable >= arrays.inputs:
         _rows_above_one(arrays, facts, work, variable)
         copy(work.rows[0 if is_upper else 1], facts.cuts[cut])
-        facts.cuts[cut, arrays.inputs] = _plus(facts.cuts[cut, arrays.inputs], -point if is_upper else point)
+        if point != 0:
+            facts.cuts[cut, arrays.inputs] = up(
+                facts.cuts[cut, arrays.inputs] + (-point if is_upper else point)
+            )
     if is_upper and arrays.activation[variable] in (STEP, CEIL):
         # These jump just above a point, so the lower side has the point itself.
         facts.exceeds[variable] = max(facts.exceeds[variable], point)
@@ -241,13 +235,8 @@ def _split(
     cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, rule: int
 ) -> None:
     variable, is_upper = read_word(cursor, arrays.first_atom), read_word(cursor, 2) == 1
-    point, cut = 0.0, len(facts.cuts)
-    if variable >= arrays.inputs:
-        cut = read_word(cursor, len(facts.cuts) + (1 if rule == codes.SPLIT_AT else 0))
-    elif rule == codes.SPLIT_AT:
-        raise RejectedError("a step or its operand is out of range")
-    if variable < arrays.inputs or rule == codes.SPLIT_AT:
-        point = read_number(cursor)
+    cut = read_word(cursor, len(facts.cuts)) if variable >= arrays.inputs else 0
+    point = read_number(cursor) if variable < arrays.inputs or rule == codes.SPLIT_AT else 0.0
     if cursor.position[PENDING] == len(work.waiting_facts):
         raise RejectedError("the splits are nested too deeply")
     copy(facts.buffer, work.waiting_facts[cursor.position[PENDING]])
@@ -276,7 +265,7 @@ def run_steps(
             return NEEDS_ROOM
         cursor.position[STEP_START] = cursor.position[BYTE]
         rule = read_word(cursor, codes.RULE_COUNT)
-        if rule in (codes.NEURONS, codes.RELAX, codes.UNIVARIATE):
+        if rule in (codes.NEURONS, codes.UNIVARIATE):
             _bound_and_relax(cursor, arrays, facts, work, rule)
         elif rule in (codes.ATOM, codes.MULTI_NEURON):
             _bound_atom(cursor, arrays, facts, work, rule == codes.MULTI_NEURON)

@@ -14,7 +14,6 @@ from flint import fmpq
 
 from verifier.core.certificate.format import ExactProof, ExactStep, RejectedError, read_ratio
 from verifier.core.certificate.reference.branch import (
-    IDENTITIES,
     ONE,
     ZERO,
     Box,
@@ -171,7 +170,7 @@ def _enclose_preactivations(statement: RationalStatement, case: SignCase) -> dic
             values[i] = Enclosure(z.row if is_on else zero.row, z.radius)
         elif activation is Activation.RELU and is_on is False and i not in case.split_relus:
             values[i] = zero
-        elif z and (activation in IDENTITIES or (activation is Activation.RELU and is_on)):
+        elif z and (activation is Activation.IDENTITY or (activation is Activation.RELU and is_on)):
             values[i] = z
         if i in values:
             sizes[i] = _size(values[i], case.box)

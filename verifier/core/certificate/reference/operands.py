@@ -49,12 +49,6 @@ class Tuning(NamedTuple):
     lower_slopes: dict[int, fmpq]
     new_slopes: dict[int, Slopes]
     split_multipliers: dict[int, fmpq]
-    bound_multipliers: dict[int, fmpq]
-
-    @property
-    def multipliers(self) -> dict[int, fmpq]:
-        """What is added to the coefficient of each z. No neuron is tuned twice."""
-        return self.split_multipliers | self.bound_multipliers
 
 
 class NeuronGroup(NamedTuple):
@@ -137,14 +131,12 @@ class OperandReader:
         return variables
 
     def _tuning(self) -> Tuning:
-        tuning, neuron = Tuning({}, {}, {}, {}), self._neurons.start - 1
+        tuning, neuron = Tuning({}, {}, {}), self._neurons.start - 1
         while distance := self.word(self._neurons.stop - neuron):
             neuron += distance
-            choice = self.word(codes.BOUND_MULTIPLIER + 1)
+            choice = self.word(codes.NEW_SLOPES + 1)
             if choice == codes.NEW_SLOPES:
                 tuning.new_slopes[neuron] = self._slopes(neuron)
-            elif choice == codes.BOUND_MULTIPLIER:
-                tuning.bound_multipliers[neuron] = self._number()
             elif choice == codes.SPLIT_MULTIPLIER:
                 tuning.split_multipliers[neuron] = self._number()
             elif self._statement.activations[neuron] is Activation.RELU:
@@ -165,11 +157,8 @@ class OperandReader:
         return variable, is_upper_first, None, self._number()
 
     def split_at(self) -> tuple[int, bool, int | None, fmpq]:
-        variable, is_upper_first = self.word(self._neurons.stop), self.word(2) == 1
-        if variable not in self._neurons:
-            raise RejectedError("a step or its operand is out of range")
-        cut = self.word(self._statement.cut_count + 1)
-        return variable, is_upper_first, cut if cut < self._statement.cut_count else None, self._number()
+        variable, is_upper_first, cut, point = self.split()
+        return variable, is_upper_first, cut, self._number() if variable in self._neurons else point
 
     def layer_intervals(self) -> tuple[range]:
         end = self._statement.atoms.stop
@@ -182,9 +171,6 @@ class OperandReader:
     def neurons(self) -> tuple[dict[int, NeuronHints], dict[int, Slopes]]:
         hints = {i: NeuronHints(self._hints(), self._hints()) for i in self._rising_list(self._neurons)}
         return hints, {i: self._slopes(i) for i in hints}
-
-    def relax(self) -> tuple[dict[int, Slopes]]:
-        return ({i: self._slopes(i) for i in self._rising_list(self._neurons)},)
 
     def univariate(self) -> tuple[dict[int, Slopes]]:
         variables = self._rising_list(range(self._neurons.start, self._statement.atoms.stop))

@@ -93,15 +93,7 @@ def neurons(branch: Branch, hints: dict[int, NeuronHints], slopes: dict[int, Slo
         branch.tighten(i, low, high)
         if branch.is_empty:
             return [branch]
-    return draw_lines(branch, slopes)
-
-
-def draw_lines(branch: Branch, slopes: dict[int, Slopes]) -> list[Branch]:
-    """Relaxes each neuron on the bounds that are known."""
-    require_bounds(branch, *slopes)
-    for i, chosen in slopes.items():
-        relax(branch, i, chosen)
-    return [branch]
+    return _with_lines(branch, slopes)
 
 
 def univariate(branch: Branch, slopes: dict[int, Slopes]) -> list[Branch]:
@@ -113,14 +105,13 @@ def univariate(branch: Branch, slopes: dict[int, Slopes]) -> list[Branch]:
             return [branch]
         if i in branch.statement.atoms:
             _with_atom_at_most(branch, i, branch.high[i])
-    return draw_lines(branch, slopes)
+    return _with_lines(branch, slopes)
 
 
 def atom(branch: Branch, variable: int, tuning: Tuning, hints: BoundHints) -> list[Branch]:
     """Stores a row above an atom's z. The atom is false if z is negative throughout."""
     require_bounds(branch, variable)
-    tuned, offset = _tuned(branch, tuning)
-    bound = back_substitute(tuned, {variable: ONE, **tuning.multipliers}, constant=offset)
+    bound = back_substitute(_tuned(branch, tuning), {variable: ONE, **tuning.split_multipliers})
     branch.atom_rows[variable] = bound.row(branch.statement.inputs)
     return _with_atom_at_most(branch, variable, upper_bound(branch, bound, hints))
 
@@ -136,8 +127,8 @@ def multi_neuron(
     0 or its z, so a group's term is at most the highest bound on any of its patterns.
     """
     require_bounds(branch, variable)
-    (tuned, offset), activations = _tuned(branch, tuning), branch.statement.activations
-    rest = back_substitute(tuned, {variable: ONE, **tuning.multipliers}, constant=offset, first=first)
+    tuned, activations = _tuned(branch, tuning), branch.statement.activations
+    rest = back_substitute(tuned, {variable: ONE, **tuning.split_multipliers}, first=first)
     replaced = [(i, c) for i, c in rest.coefficients.items() if i >= first]
     unclaimed = {i: c for i, c in replaced if activations[i] is Activation.RELU and c > 0}
     total = ZERO
@@ -147,7 +138,7 @@ def multi_neuron(
         constant = share * rest.constant - sum(c * line.intercept for _, c, line in claimed)
         bounds = []
         for pattern, hints in enumerate(patterns):
-            of_z = {i: share * multiplier for i, multiplier in tuning.multipliers.items() if i < first}
+            of_z = {i: share * multiplier for i, multiplier in tuning.split_multipliers.items() if i < first}
             for bit, (i, c, line) in enumerate(claimed):
                 of_z[i] = of_z.get(i, ZERO) + c * ((pattern >> bit & 1) - line.slope)
             bounds.append(upper_bound(branch, back_substitute(tuned, of_z, of_values, constant), hints))
@@ -206,12 +197,11 @@ def radii(branch: Branch, given: list[float]) -> list[Branch]:
     return [branch]
 
 
-def _tuned(branch: Branch, tuning: Tuning) -> tuple[Branch, fmpq]:
+def _tuned(branch: Branch, tuning: Tuning) -> Branch:
     """Checks a tuning (as in alpha,beta-CROWN: Xu et al. 2021, Wang et al. 2021), and returns a copy with it.
 
     Any slope from 0 to 1 gives a line below a ReLU. A split multiplier times its z must be zero or more, so
-    that adding the product cannot lower a sum. A bound multiplier m adds `m (z - low)` if it is positive,
-    and else `m (z - high)`, which is never negative. The sum of those constants is returned too.
+    that adding the product cannot lower a sum.
     """
     for i, multiplier in tuning.split_multipliers.items():
         if not (branch.low[i] >= 0 if multiplier > 0 else branch.high[i] <= 0):
@@ -220,8 +210,13 @@ def _tuned(branch: Branch, tuning: Tuning) -> tuple[Branch, fmpq]:
     tuned.lines |= {i: (branch.line(i), Line(slope, ZERO)) for i, slope in tuning.lower_slopes.items()}
     for i, slopes in tuning.new_slopes.items():
         relax(tuned, i, slopes)
-    products = (m * (branch.low[i] if m > 0 else branch.high[i]) for i, m in tuning.bound_multipliers.items())
-    return tuned, -sum(products, ZERO)
+    return tuned
+
+
+def _with_lines(branch: Branch, slopes: dict[int, Slopes]) -> list[Branch]:
+    for i, chosen in slopes.items():
+        relax(branch, i, chosen)
+    return [branch]
 
 
 def _with_atom_at_most(branch: Branch, variable: int, bound: fmpq) -> list[Branch]:
@@ -252,7 +247,6 @@ RULES = {
     codes.MULTI_NEURON: ProofRule(OperandReader.multi_neuron, multi_neuron),
     codes.RADII: ProofRule(OperandReader.radii, radii),
     codes.SPLIT_AT: ProofRule(OperandReader.split_at, split, branches=2),
-    codes.RELAX: ProofRule(OperandReader.relax, draw_lines),
     codes.LAYER_INTERVALS: ProofRule(OperandReader.layer_intervals, layer_intervals),
     codes.UNIVARIATE: ProofRule(OperandReader.univariate, univariate),
 }
