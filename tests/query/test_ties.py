@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto
 
+import verifier
 from tests.dynamics import backed, write
 from tests.onnx_models import node, save_graph
 from tests.queries import at_least, box
@@ -15,7 +16,7 @@ from verifier.core.network import build, ir
 from verifier.core.network.exact import evaluate_exactly
 from verifier.core.network.number_types import NumberType
 from verifier.core.query.formula import TRUE, nodes_of
-from verifier.core.query.ties import without_ties
+from verifier.core.query.ties import without_needless_rounding, without_ties
 
 STEPS = [
     lambda z, h, k: build.ceil(z),
@@ -43,10 +44,12 @@ def test_no_value_changes_on_the_domain(steps, values):
         nodes.append(step(nodes[-1], nodes[len(nodes) // 2 - 1], k))
     output = build.concat([build.ceil(nodes[-1]), build.select(nodes[-1], 1, 0)])
     domain = box([min(values), 2, -1], [max(values), 2, 1], discrete={0: tuple(sorted(values))})
+    output = build.concat([output, build.ceil(build.entry(nodes[-1], 0))])
+    shifted = without_needless_rounding(output, {0: domain.discrete[0], 1: (Fraction(2),)})
     [cleared] = nodes_of(without_ties(domain, at_least(output, 0), TRUE)[1])
     for point in ([value, Fraction(2), Fraction(free, 7)] for value in values for free in (-7, 0, 1)):
-        before, after = evaluate_exactly([output, cleared], point)
-        assert before == after
+        before, *after = evaluate_exactly([output, cleared, shifted], point)
+        assert after == [before] * 2
 
 
 def truncating(folder, extent, claim, **keys):
@@ -60,6 +63,14 @@ def truncating(folder, extent, claim, **keys):
 def test_a_whole_number_is_cast_to_itself(tmp_path, extent, arithmetic):
     claim = {"when": "x == 1", "then": f"abs(u - {np.tanh(1)}) <= 0.001"}
     assert truncating(tmp_path, extent, claim, arithmetic=arithmetic) == "holds"
+
+
+def test_the_cast_of_a_discrete_input_leaves_a_policy_its_regions(tmp_path):
+    assert truncating(tmp_path, {"values": [-2, 0, 1]}, "u <= 0.8") == "holds"
+    assert verifier.find_regions(tmp_path / "spec.yaml", jobs=1).regions == 3
+    (tmp_path / "spec.yaml").rename(tmp_path / "old.yaml")
+    with pytest.raises(verifier.BadInputError, match="fewer values"):
+        verifier.diff(write(tmp_path, None), tmp_path / "old.yaml")
 
 
 def test_a_comparison_in_the_model_with_a_value_of_the_input(tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from verifier.core.encodings.tree.leaves import with_policy
+from verifier.core.network import ir
 from verifier.core.onnx.model import AmbiguousOutputError
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import abridge, canonical
@@ -36,6 +37,10 @@ def with_old_policy(spec: Spec, against: PathLike, output: str | None) -> Spec:
             raise BadInputError(problem, error.file, error.line) from None
     _require_same("input", spec.inputs, other.inputs, path)
     _require_same("output", spec.outputs, other.outputs, path)
+    for new, old in zip(spec.inputs, other.inputs, strict=True):
+        # The old policy has been simplified for its own values.
+        if old.values and _rounds(other) and not {*(new.values or [None])} <= {*old.values}:
+            raise BadInputError(f"it gives {old.name} fewer values than the new policy's spec does", path)
     outputs = (replace(new, values=old.values) for new, old in zip(spec.outputs, other.outputs, strict=True))
     return replace(with_policy(spec, other.policy(spec.input)), model=other.model, outputs=tuple(outputs))
 
@@ -49,6 +54,10 @@ def on_one_domain(new: Spec, old: Spec) -> tuple[Spec, Spec]:
         {i: (min(a.lower[i], b.lower[i]), max(a.upper[i], b.upper[i])) for i in new.unbounded}
     )
     return replace(new, domain=domain), replace(old, domain=domain)
+
+
+def _rounds(spec: Spec) -> bool:
+    return any(isinstance(node, ir.ToInteger) for node in ir.ancestry([spec.model.network.output]))
 
 
 def _require_same(kind: str, new: tuple[Variable, ...], old: tuple[Variable, ...], path: Path) -> None:

@@ -40,8 +40,8 @@ def without_ties(domain: Domain, goal: Formula, condition: Formula) -> tuple[Dom
     order = ir.ancestry(nodes_of(goal, condition))
     jumps = [node for node in order if isinstance(node, ir.Select | ir.ToInteger)]
     narrowed = restrict(domain, condition)[0] if jumps else domain
-    has_values = jumps and (narrowed.discrete or any(map(operator.eq, narrowed.lower, narrowed.upper)))
-    tables, copies = _tabulated(narrowed, ir.ancestry(jumps) if has_values else []), dict[ir.Node, ir.Node]()
+    inputs = _input_tables(narrowed) if jumps else {}
+    tables, copies = _tabulated(inputs, ir.ancestry(jumps) if inputs else []), dict[ir.Node, ir.Node]()
     if not any(tables.get(jump.args[0]) for jump in jumps):
         return domain, goal, condition
     for node in order:
@@ -53,6 +53,25 @@ def without_ties(domain: Domain, goal: Formula, condition: Formula) -> tuple[Dom
     return narrowed, with_nodes(goal, copies), with_nodes(condition, copies)
 
 
+def without_needless_rounding(output: ir.Node, values: Mapping[int, tuple[Fraction, ...]]) -> ir.Node:
+    """Replaces each rounding to whole numbers by a shift, where that is the same at the inputs' values.
+
+    A policy whose only such step is the cast of a discrete input is then piecewise linear.
+    """
+    roundings = [node for node in ir.ancestry([output]) if isinstance(node, ir.ToInteger)] if values else []
+    tables = _tabulated({i: _Table(i, each) for i, each in values.items()}, ir.ancestry(roundings))
+    copies: dict[ir.Node, ir.Node] = {}
+    for node in roundings:
+        if len(after := tables.get(node, {})) == node.size:
+            before = (tables[node.args[0]][i].values for i in after)
+            shifts = [
+                {*map(operator.sub, new.values, old)} for new, old in zip(after.values(), before, strict=True)
+            ]
+            if all(len(each) == 1 for each in shifts):
+                copies[node] = build.add(ir.substitute(node.args, copies)[0], [*map(min, shifts)])
+    return ir.substitute([output], copies)[0] if copies else output
+
+
 def _shift(node: ir.Select | ir.ToInteger, values: Sequence[Fraction]) -> Fraction:
     """Returns the shift that leaves the most room on both sides of the jumps."""
     if isinstance(node, ir.ToInteger):
@@ -62,13 +81,16 @@ def _shift(node: ir.Select | ir.ToInteger, values: Sequence[Fraction]) -> Fracti
     return -(below + min((value for value in values if value > 0), default=below + 2)) / 2
 
 
-def _tabulated(domain: Domain, order: Sequence[ir.Node]) -> _Tables:
+def _input_tables(domain: Domain) -> dict[int, _Table]:
+    fixed = {i: _Table(None, (low,)) for i, low in enumerate(domain.lower) if low == domain.upper[i]}
+    return {i: _Table(i, values) for i, values in domain.discrete.items()} | fixed
+
+
+def _tabulated(inputs: dict[int, _Table], order: Sequence[ir.Node]) -> _Tables:
     tables, room = dict[ir.Node, dict[int, _Table]](), _MOST_NUMBERS
     for node in order:
         if isinstance(node, ir.Input):
-            fixed = (i for i in range(node.size) if domain.lower[i] == domain.upper[i])
-            tables[node] = {i: _Table(i, values) for i, values in domain.discrete.items()}
-            tables[node] |= {i: _Table(None, (domain.lower[i],)) for i in fixed}
+            tables[node] = inputs
         elif isinstance(node, ir.Constant):
             tables[node] = {i: _Table(None, (Fraction(x),)) for i, x in enumerate(node.values.fractions)}
         elif any(tables.get(arg) for arg in node.args):

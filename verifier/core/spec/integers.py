@@ -28,6 +28,6 @@ def whole_numbers(name: str, section: InputSection, graph_input: GraphInput) -> 
     if section.values:
         return section
     extent: Mapping[str, object] = {"range": (Fraction(low), Fraction(high))}
-    if 0 < high - low < MOST_LISTED:
+    if high - low < MOST_LISTED:
         extent = {"range": None, "values": [*map(Fraction, range(low, high + 1))]}
     return section.model_copy(update=extent)

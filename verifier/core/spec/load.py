@@ -14,6 +14,7 @@ from verifier.core.query.domain import Domain
 from verifier.core.query.formula import all_of, conjuncts
 from verifier.core.query.query import Arithmetic
 from verifier.core.query.restrict import restrict
+from verifier.core.query.ties import without_needless_rounding
 from verifier.core.spec import processing
 from verifier.core.spec.conditions import ConditionReader
 from verifier.core.spec.definitions import CycleError, Definitions
@@ -91,8 +92,9 @@ def read_spec(
     feed = processing.preprocess(x, list(inputs.values()))
     # The model's own nodes are used if they can be, because the comparison with onnxruntime lowers those.
     raw = loaded.network.output if feed is x else loaded.network(feed)
-    y = processing.postprocess(raw, list(outputs.values()))
     input_variables = _variables(inputs)
+    values = {i: variable.values for i, variable in enumerate(input_variables) if variable.values}
+    y = processing.postprocess(without_needless_rounding(raw, values), list(outputs.values()))
     output_variables = tuple(
         Variable(name, section.unit, processing.discrete_values((y, i)))
         for i, (name, section) in enumerate(outputs.items())
