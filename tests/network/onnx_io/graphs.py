@@ -222,6 +222,18 @@ GRAPHS = {
         {"table": weights(2, 3, 2)},
         ("batch", 2),
     ),
+    "the row of the winner": Graph(
+        [node("ArgMax", "x", "n", axis=2), node("Gather", "x n", axis=2)], shape=CUBE
+    ),
+    "the score of the winner": Graph(
+        [node("ArgMin", "x", "n", axis=1), node("GatherElements", "x n", axis=1)], shape=CUBE, since=11
+    ),
+    "the winner replaced": Graph(
+        [node("ArgMax", "x", "n", axis=1), node("ScatterElements", "x n c", axis=1)],
+        {"c": weights(1, 1, 3)},
+        (1, 2, 3),
+        since=11,
+    ),
     "If on a shape": Graph(
         [node("Size", "x", "n"), node("Equal", "n four", "c"), choice("c", "Tanh", "Atan")],
         {"four": 4},

@@ -37,6 +37,7 @@ CASES = [
     (node("LayerNormalization", "x g b"), STACK),
     (learnt("Imputer", imputed_value_floats=[7.0], replaced_value_float=np.nan), MATRIX),
     (learnt("Imputer", imputed_value_floats=weights(4), replaced_value_float=9.0), MATRIX),
+    (learnt("Binarizer", threshold=0.25), MATRIX),
     (learnt("Normalizer", norm="L1"), MATRIX),
     (learnt("Normalizer", norm="L2"), MATRIX),
     (learnt("LinearRegressor", targets=3, **ROWS), MATRIX),

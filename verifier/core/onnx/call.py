@@ -98,15 +98,6 @@ class NodeCall:
             raise BadInputError("its indices must be integers")
         return index
 
-    def element_indices(self) -> tuple[Array, ...]:
-        """Returns the numpy index of the entries that GatherElements reads and ScatterElements writes."""
-        index = self.indices(1)
-        if index.ndim != self.tensor().ndim:
-            raise BadInputError("its data and indices differ in rank")
-        indices: list[Array] = list(np.indices(index.shape, sparse=True))
-        indices[self.axis(index.ndim)] = index
-        return tuple(indices)
-
     def axis(self, rank: int) -> int:
         return normalize_axis_index(self.attributes["axis"], rank)
 

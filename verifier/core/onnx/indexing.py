@@ -1,4 +1,4 @@
-"""Converts the operators that place entries by index: OneHot, embeddings, GatherND, Scatter and Pad."""
+"""Converts the operators that place entries by index: OneHot, embeddings, gathers, scatters and Pad."""
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -39,12 +39,43 @@ def _indicators(call: NodeCall, chosen: Tensor, depth: int) -> ir.Node:
     return build.add(negative, positive)
 
 
-def look_up(call: NodeCall, table: Array, chosen: Symbolic, axis: int) -> Tensor:
-    """Converts `table.take(chosen, axis)` for integers that depend on the input, as in an embedding."""
-    depth, count = table.shape[axis], chosen.size
-    indicators, entries = _indicators(call, chosen, depth), np.moveaxis(table, axis, -1).reshape(-1, depth)
+def _of_valid_indices(call: NodeCall, chosen: Tensor, depth: int) -> ir.Node:
+    """Returns the indicators, and requires each index to have one."""
+    indicators = _indicators(call, chosen, depth)
     call.require(
-        integers.margin_within(chosen.flat, -depth, depth - 1), f"an index is beyond its {depth} rows"
+        integers.margin_within(flat(chosen), -depth, depth - 1), f"an index is beyond its {depth} rows"
+    )
+    return indicators
+
+
+def _is_chosen(call: NodeCall, chosen: Tensor, depth: int) -> Symbolic:
+    """Returns the indicators as a Boolean tensor with one more axis."""
+    node = build.select(build.add(_of_valid_indices(call, chosen, depth), -0.5), 1.0, 0.0, call.label)
+    return tensors.shaped(node, (*chosen.shape, depth), np.dtype(bool))
+
+
+def _choose(call: NodeCall, options: Tensor, chosen: Tensor) -> Tensor:
+    """Takes from the last axis of `options` by indices that depend on the input. The other axes broadcast."""
+    depth = options.shape[-1]
+    kept = conditions.where(call, _is_chosen(call, chosen, depth), options, np.zeros((), options.dtype))
+    columns = np.arange(kept.size)
+    node = sparse_linear(flat(kept), kept.size // depth, columns // depth, columns, 1.0, label=call.label)
+    return tensors.shaped(node, kept.shape[:-1], options.dtype)
+
+
+def look_up(call: NodeCall, data: Tensor, chosen: Symbolic, axis: int) -> Tensor:
+    """Converts `data.take(chosen, axis)` for integers that depend on the input, as in an embedding."""
+    if (table := known(data)) is None:
+        options = move(
+            data, lambda a: np.expand_dims(np.moveaxis(a, axis, -1), tuple(range(axis, axis + chosen.ndim)))
+        )
+        return _choose(
+            call, options, move(chosen, lambda a: a.reshape(a.shape + (1,) * (data.ndim - axis - 1)))
+        )
+    depth, count = table.shape[axis], chosen.size
+    indicators, entries = (
+        _of_valid_indices(call, chosen, depth),
+        np.moveaxis(table, axis, -1).reshape(-1, depth),
     )
     call.counter.add(limits.entries((count, table.size)))
     rows = np.arange(count * len(entries)).reshape(count, -1, 1)
@@ -84,6 +115,25 @@ def _one_hot(call: NodeCall) -> Value:
     return move(result, lambda entries: np.moveaxis(entries, -1, call.axis(result.ndim)))
 
 
+def _element_indices(call: NodeCall) -> tuple[Array, ...]:
+    """Returns the numpy index of the entries that GatherElements reads and ScatterElements writes."""
+    index = call.indices(1)
+    if index.ndim != call.tensor().ndim:
+        raise BadInputError("its data and indices differ in rank")
+    indices: list[Array] = list(np.indices(index.shape, sparse=True))
+    indices[call.axis(index.ndim)] = index
+    return tuple(indices)
+
+
+def _gather_elements(call: NodeCall) -> Value:
+    x, chosen = call.tensor(), call.tensor(1)
+    if known(chosen) is not None:
+        return move(x, lambda entries: entries[_element_indices(call)])
+    axis = call.axis(x.ndim)
+    used = tuple(slice(None if i == axis else n) for i, n in zip(range(x.ndim), chosen.shape, strict=True))
+    return _choose(call, move(x, lambda entries: entries[used][..., None].swapaxes(axis, -1)), chosen)
+
+
 def _index_tuples(call: NodeCall) -> tuple[Array, ...]:
     """Returns the last axis of the indices as a numpy index."""
     x, index = call.tensor(), call.indices(1)
@@ -118,7 +168,21 @@ def _scatter(call: NodeCall, targets: Indices) -> Value:
 
 
 def _scatter_elements(call: NodeCall) -> Value:
-    return _scatter(call, flat_indices(call.tensor())[call.element_indices()])
+    x, chosen, axis = call.tensor(), call.tensor(1), call.axis(call.tensor().ndim)
+    if known(chosen) is None:
+        # The usual way to write a one-hot vector.
+        shape = tensors.reduced_shape(x.shape, [axis], True)
+        if (
+            not chosen.shape == call.tensor(2).shape == shape
+            or call.attributes.get("reduction", b"none") != b"none"
+        ):
+            raise UnsupportedModelError(
+                "with indices that depend on the input, it must replace one entry of each row"
+            )
+        require_one_type(x, call.tensor(2))
+        is_target = move(_is_chosen(call, chosen, x.shape[axis]), lambda a: a.swapaxes(axis, -1)[..., 0])
+        return conditions.where(call, is_target, call.tensor(2), x)
+    return _scatter(call, flat_indices(call.tensor())[_element_indices(call)])
 
 
 def _pad(call: NodeCall) -> Value:
@@ -143,6 +207,7 @@ def _pad(call: NodeCall) -> Value:
 
 CONVERTERS: dict[str, Converter] = {
     "OneHot": _one_hot,
+    "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
     "ScatterND": lambda call: _scatter(call, np.asarray(flat_indices(call.tensor())[_index_tuples(call)])),
     "ScatterElements": _scatter_elements,

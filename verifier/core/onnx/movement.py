@@ -147,8 +147,8 @@ def _take(call: NodeCall, axis: int) -> Tensor:
     if isinstance(chosen, Symbolic) and tensors.known(chosen) is None:
         from verifier.core.onnx import argmax, indexing
 
-        table = call.constant(0)
-        return argmax.look_up(call, table, chosen, axis) or indexing.look_up(call, table, chosen, axis)
+        by_winner = None if (table := tensors.known(x)) is None else argmax.look_up(call, table, chosen, axis)
+        return by_winner or indexing.look_up(call, x, chosen, axis)
     return move(x, lambda entries: entries.take(call.indices(1), axis))
 
 
@@ -184,6 +184,5 @@ CONVERTERS: dict[str, Converter] = {
     "Split": _split,
     "Slice": _slice,
     "Gather": lambda call: _take(call, call.attributes["axis"]),
-    "GatherElements": lambda call: move(call.tensor(), lambda entries: entries[call.element_indices()]),
     "ai.onnx.ml.ArrayFeatureExtractor": _array_feature_extractor,
 }

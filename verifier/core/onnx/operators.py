@@ -25,6 +25,7 @@ _KINDS = {
     "ConvInteger QGemm DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits": (
         "quantised models are not supported"
     ),
+    "IsNaN IsInf": "it is not supported. No point of a domain is NaN, so export without nan_to_num",
     "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor": "tree ensembles are not supported",
     "ReorderInput ReorderOutput": (
         "onnxruntime has optimised this file for one processor. Give the original file, "

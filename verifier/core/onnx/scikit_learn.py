@@ -40,6 +40,13 @@ def _imputer(call: NodeCall) -> Value:
     return step("Where", step("Equal", x, missing), values, x)
 
 
+def _binarizer(call: NodeCall) -> Value:
+    x, step = _features(call), Steps(call)
+    return step(
+        "Where", step("Greater", x, call.attributes["threshold"]), np.ones((), x.dtype), np.zeros((), x.dtype)
+    )
+
+
 def _normalizer(call: NodeCall) -> Value:
     order = {b"L1": 1, b"L2": 2}.get(call.attributes["norm"])
     if order is None:
@@ -92,6 +99,7 @@ def _unsupported(call: NodeCall, problem: str) -> Opaque:
 CONVERTERS: dict[str, Converter] = {
     "ai.onnx.ml.Scaler": _scaler,
     "ai.onnx.ml.Imputer": _imputer,
+    "ai.onnx.ml.Binarizer": _binarizer,
     "ai.onnx.ml.Normalizer": _normalizer,
     "ai.onnx.ml.LinearRegressor": _regressor,
     "ai.onnx.ml.LinearClassifier": _classifier,
