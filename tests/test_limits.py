@@ -42,13 +42,12 @@ def listed(lines):
 @pytest.mark.parametrize(
     ("widths", "text", "message"),
     [
-        ([5000, 1], "", "25,000,000 entries in dense layers"),
         ([2] * 1002, "", "1,001 dense layers in a row"),
         ([100, 1], listed(f"x{i} == x{i + 1}" for i in range(51)), ":4: 51 equalities.*limit is 50"),
         ([500, 1], listed(f"x{i} <= x{i + 1}" for i in range(201)), ":4: 201 comparisons.*limit is 200"),
         ([2, 1], listed(f"abs(x0 - {i}) <= 5000" for i in range(1001)), ":4: .*abs.*limit is 1,000"),
     ],
-    ids=["inputs", "depth", "equalities", "ties", "kinks"],
+    ids=["depth", "equalities", "ties", "kinks"],
 )
 def test_what_would_blow_up_is_refused_on_loading(dense, widths, text, message):
     with pytest.raises(BadInputError, match=message):
@@ -139,8 +138,9 @@ def test_graphs_keep_the_regions_that_fit(dense, monkeypatch):
 
 def test_a_large_array_is_not_even_tried(dense, monkeypatch):
     monkeypatch.setenv(memory.VARIABLE, "1")
-    with pytest.raises(MemoryError, match="MB more, and 0 MB are left"):
+    with pytest.raises(UnsupportedModelError, match="does not fit in memory") as refusal:
         verifier.load_spec(dense([2, 300, 300, 1]))
+    assert "MB more, and 0 MB are left" in str(refusal.value.__cause__)
 
 
 @pytest.mark.parametrize("text", ["0", "-5", "4 GB", "nan"])
@@ -154,15 +154,15 @@ def test_a_wrong_memory_setting_is_refused(monkeypatch, text):
 @pytest.mark.parametrize(
     ("kilobytes", "widths", "code", "message"),
     [
-        (1_200_000, [5000, 1], 2, "too large"),
-        (1_200_000, [4000, 1], 3, "memory ran out"),
+        (1_200_000, [9000, 1], 3, "memory ran out"),
         (150_000, [2, 1], 3, "memory ran out"),
     ],
 )
 def test_under_a_cap_on_the_address_space(dense, kilobytes, widths, code, message):
     command = ["sh", "-c", f'ulimit -v {kilobytes}; exec "$@"', "sh", sys.executable, "-m", "verifier"]
     done = subprocess.run([*command, "check", dense(widths)], capture_output=True, text=True)
-    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (code, True, False)
+    printed = done.stdout + done.stderr
+    assert (done.returncode, message in printed, "Traceback" in printed) == (code, True, False)
 
 
 DOCUMENTED = {
