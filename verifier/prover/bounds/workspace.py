@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from verifier.core.query.circuit import Gates
 from verifier.jit.simd import LANES, aligned_zeros, padded
 from verifier.prover.bounds.net import BackSubstitution, Net, Records, new_back_substitution
+from verifier.runtime import memory
 from verifier.runtime.arrays import Flags, Floats, Indices
 
 LARGEST_VALUE = 1e100
@@ -262,6 +263,7 @@ def new_stack(net: Net, gates: Gates, domain_cuts: int, depth: int) -> Stack:
 def new_workspace(net: Net, gates: Gates, domain_cuts: int) -> Workspace:
     inputs, variables, cuts = net.inputs, len(net.bias), domain_cuts + LEARNED_CUTS
     wires, tiltable = len(gates.strict) + len(gates.is_and), 0 if net.is_sparse[1] else net.starts[2] - inputs
+    memory.require(16 * variables * (inputs + 1), "bounding each neuron in terms of the inputs")
     gradients, sizes = aligned_zeros(2, variables, LANES)
     (rows, with_cuts), (bounds, error_parts) = aligned_zeros(2, inputs + 1, LANES), np.zeros((2, LANES))
     total, upper, atom_errors = np.zeros((3, variables))

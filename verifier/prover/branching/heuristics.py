@@ -163,4 +163,6 @@ def choose_split(net: Net, options: SplitOptions, sub: Subproblem, work: Workspa
         best, best_score = step, _STEP_WEIGHT * step_score + due_to_steps
     if curved_score > best_score:
         best, best_score = curved, curved_score
+    if net.is_steep and best == relu and _STEP_WEIGHT * step_score > relu_score:
+        best = step  # A ReLU's weight counts against the inputs, and not against a jump.
     return _best_input(options, sub, work, best, best_score), reducible
