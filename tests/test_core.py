@@ -9,9 +9,10 @@ CORE = {
         "The ONNX file is read as the function that onnxruntime runs",
         "activations affine argmax arithmetic bilinear branches call casts composition conditions "
         "convolution declarations deferred_division elementary files functions fused graph indexing inputs "
-        "integers isolation layer_norm limits model movement normalisation operators pools recurrent "
-        "reductions rewrites runtime scikit_learn session shape_dependence signatures spelled_out "
-        "standardising tensors tree_graphs tree_marks tree_models versions",
+        "integers isolation layer_norm limits model movement normalisation operators pools quantised_groups "
+        "quantised_products quantisers recurrent reductions rewrites runtime scikit_learn session "
+        "shape_dependence signatures spelled_out standardising tensors tree_graphs tree_marks tree_models "
+        "versions",
     ),
     "spec": (
         "The spec is read as it is written",

@@ -18,6 +18,11 @@ from verifier.network.onnx_io.model import load_model
 from verifier.runtime.errors import BadInputError
 
 _GUARD_POINTS = 32
+_MAY_SATURATE = (
+    "its int8 products can saturate in onnxruntime on x86 processors without VNNI, so its results may "
+    "depend on the processor. `holds` as deployed covers both kinds; a violation that only the other kind "
+    "shows is `marginal` here. Quantise with reduce_range=True to rule that out"
+)
 _MIXES_ROWS = (
     "the graph mixes the rows of a batch, so every verdict is for a batch of one row. "
     "With more rows the model gives other outputs"
@@ -66,6 +71,8 @@ def _load(document: Document, written: SpecFile, model: PathLike | None, copies:
     if placeholders := [name for key in keys for name in expand_names(key)]:
         remedy = "put in the real ones and remove `placeholder`"
         problems.append(("inputs", f"the ranges of {abridge(placeholders)} are placeholders; {remedy}"))
+    if spec.model.may_saturate:
+        problems.append(("model", _MAY_SATURATE))
     if skips_processing:
         problems.append(("model", _PROCESSING_SKIPPED))
     warnings = (*spec.warnings, *(document.warning(problem, key) for key, problem in problems))

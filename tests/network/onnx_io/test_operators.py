@@ -166,7 +166,7 @@ def test_constant_arithmetic_is_a_node_when_added_and_rounded_when_a_weight(load
     [
         ([node("Hardmax", "x", name="best")], "Hardmax node 'best'.*lists the supported"),
         ([node("Erfc", "x")], "not valid ONNX: Erfc is no operator"),
-        ([node("QuantizeLinear", "x s", "q"), node("DequantizeLinear", "q s")], "quantised"),
+        ([node("DynamicQuantizeLinear", "x", "q t z"), node("DequantizeLinear", "q t z")], "dynamically"),
         ([node("Exp", "x", "e"), node("RandomNormalLike", "x", "r"), node("Mul", "e r")], "RandomNormalLike"),
         ([node("Atan", "c", "e"), node("Mul", "x e")], "Atan is not supported"),
         ([node("Pow", "x large")], "at most 64"),

@@ -6,7 +6,7 @@ _ELEMENT_TYPES = ["real", "float16", "float32", "float64"]
 _UNCLAIMED = {"Mod", "RMSNormalization", "Scatter", "SimplifiedLayerNormalization", "Swish"}
 """The loader reads these in special cases alone, or they are not in the newest opset that is claimed."""
 _LACKING = {
-    "float16": {"Celu"},
+    "float16": {"Celu", "DequantizeLinear", "QuantizeLinear"},
     "float64": {
         *("AveragePool", "Celu", "Conv", "Elu", "Erf", "GRU", "Gelu", "GlobalAveragePool", "GlobalMaxPool"),
         *(
@@ -21,7 +21,7 @@ _LACKING = {
             "Softplus",
             "Softsign",
         ),
-        *("Tan", "ThresholdedRelu"),
+        *("DequantizeLinear", "QuantizeLinear", "Tan", "ThresholdedRelu"),
     },
 }
 """The operators that onnxruntime does not run in each type, or that we refuse in it."""

@@ -54,7 +54,7 @@ def _activate(kind: Activation, roundoff: float, centre: Floats, radius: Floats)
     if kind in (Activation.IDENTITY, Activation.FACTOR, Activation.PRODUCT):
         return centre, radius
     if kind is Activation.RELU:
-        return np.maximum(centre, 0), np.where(centre < -radius, 0, radius)
+        return np.maximum(centre, 0), np.clip((centre + radius) * ROUND_UP, 0, radius)
     if kind is Activation.STEP:
         is_clear = np.abs(centre) > radius
         return np.where(is_clear, centre > 0, 0.5), np.where(is_clear, 0, 0.5)

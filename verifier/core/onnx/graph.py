@@ -45,6 +45,8 @@ class ParsedGraph:
     """The tensors whose values depend on an input's."""
     has_independent_rows: bool
     """No row of a batch affects another, so no operator depends on the length of the first axis."""
+    may_saturate: bool
+    """A quantised product may give other results on x86 processors without VNNI. The network covers both."""
 
 
 class GraphReader:
@@ -71,6 +73,11 @@ class GraphReader:
         operators_used = {node.op_type for graph in files.all_graphs(model.graph) for node in graph.node}
         self._reads_shapes = not operators_used.isdisjoint([*_VALUES_READ, "If", "Where"])
         self._takes_roots = not operators_used.isdisjoint(["Pow", "ReduceL2", "Sqrt"])
+        self._quantised = None
+        if not operators_used.isdisjoint(["QuantizeLinear", "DequantizeLinear"]):
+            from verifier.core.onnx.quantised_groups import QuantisedGroups
+
+            self._quantised = QuantisedGroups()
         self._model, self._rewrites = model, RewriteDetector(model)
         self._has_independent_rows = True
         self._has_batch_axis = any(item.batch_axis == 0 for item in declared)
@@ -104,6 +111,7 @@ class GraphReader:
             frozenset(self._varying),
             list(self._notes.requirements),
         )
+        may_saturate = self._quantised is not None and self._quantised.may_saturate
         has_independent_rows = self._has_independent_rows and self._batched.issuperset(outputs)
         if any(shape_dependence.is_optimised_by_shape(node, values) for node in nodes):
             from verifier.core.onnx.declarations import require_true_shapes
@@ -127,7 +135,15 @@ class GraphReader:
         ]
         needs = tuple(ir.Requirement(ir.Network(self._point, margin), reason) for margin, reason in margins)
         return ParsedGraph(
-            network, needs, results, frozenset(read), nodes, values, varying, has_independent_rows
+            network,
+            needs,
+            results,
+            frozenset(read),
+            nodes,
+            values,
+            varying,
+            has_independent_rows,
+            may_saturate,
         )
 
     def _tensor(self, name: str) -> Tensor:
@@ -255,7 +271,7 @@ class GraphReader:
             varies,
             self._notes,
         )
-        found = convert(call)
+        found = self._quantised.convert(node, call, convert) if self._quantised else convert(call)
         if self._takes_roots and node.op_type in ("Add", "Div", "Mul") and any(varies):
             from verifier.core.onnx.spelled_out import recognised
 

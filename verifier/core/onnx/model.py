@@ -4,7 +4,7 @@ Nothing here compares the two. `network.onnx_io.model.load_model` adds the guard
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,6 +44,8 @@ class Model:
     opset: int
     producer: str
     parameter_count: int
+    may_saturate: bool = field(default=False, kw_only=True)
+    """It is quantised so that its results may differ on x86 processors without VNNI. Verdicts cover both."""
 
     @property
     def output_names(self) -> tuple[str, ...]:
@@ -100,6 +102,7 @@ def read_model(
         opset=opset,
         producer=f"{model.producer_name} {model.producer_version}".strip(),
         parameter_count=files.count_parameters(stored),
+        may_saturate=graph.may_saturate,
     ), graph
 
 

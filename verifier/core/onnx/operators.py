@@ -21,9 +21,15 @@ _RANDOM = (
 _KINDS = {
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli": _RANDOM,
     "Scan Loop": "loops are not supported. Export one step, with the state as an input",
-    "QuantizeLinear DequantizeLinear DynamicQuantizeLinear QLinearMatMul QLinearConv MatMulInteger "
-    "ConvInteger QGemm DynamicQuantizeMatMul MatMulIntegerToFloat MatMulNBits": (
-        "quantised models are not supported"
+    "DynamicQuantizeLinear DynamicQuantizeMatMul DynamicQuantizeLSTM MatMulInteger ConvInteger "
+    "MatMulIntegerToFloat MatMulNBits": (
+        "the model is quantised dynamically, with scales that depend on the input. Quantise the float32 "
+        "model with quantize_static"
+    ),
+    "QGemm QLinearMatMul QLinearConv QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearSoftmax "
+    "QLinearConcat QLinearWhere QLinearAveragePool QLinearGlobalAveragePool": (
+        "the model is quantised in the QOperator format, or was saved after optimisation. Give the file that "
+        "quantize_static writes with quant_format=QuantFormat.QDQ"
     ),
     "IsNaN IsInf": "it is not supported. No point of a domain is NaN, so export without nan_to_num",
     "TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor": "tree ensembles are not supported",
@@ -62,6 +68,9 @@ def _tables() -> Iterator[Mapping[str, Converter]]:
 
     rare = fused, indexing, layer_norm, normalisation, pools, recurrent, scikit_learn
     yield from (module.CONVERTERS for module in rare)
+    from verifier.core.onnx import quantisers
+
+    yield quantisers.CONVERTERS
 
 
 def supported_operators() -> list[str]:

@@ -88,7 +88,7 @@ def _stated_count(node: onnx.NodeProto) -> int:
 
 def _provenance_after(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> _Provenance:
     name = call.operator
-    sources = {role: source for i in _passed_on(call) for role, source in before[i].sources.items()}
+    sources = {role: source for i in passed_on(call) for role, source in before[i].sources.items()}
     has_kernel = all(x.dtype in (np.float32, np.int64) for x in call.args if x is not None)
     is_folded = all(arg.is_folded for arg in before) and (has_kernel or name in _FOLDED_IN_ANY_TYPE)
     is_moved = name not in _STOPS_TRANSPOSES and any(arg.is_transposed for arg in before)
@@ -125,7 +125,7 @@ def _may_be(call: NodeCall, position: int, number: int) -> bool:
     return values is None or values.astype(np.float32).item() == number
 
 
-def _passed_on(call: NodeCall) -> Sequence[int]:
+def passed_on(call: NodeCall) -> Sequence[int]:
     """Returns the arguments whose sources come next to the consumer if the optimiser removes the node."""
     if call.operator in _REMOVABLE:
         return [0]

@@ -69,4 +69,6 @@ def keeps_rows(call: NodeCall, batched: Sequence[bool], results: Sequence[Value]
         return all(axis % max(rank, ranks[0]) for axis in axes)
     if name in ("FusedGemm", "Gemm", "MatMul"):
         return ranks[0] >= 2 and call.tensor(1).ndim <= 2 and not call.attributes.get("transA")
-    return name in ("BatchNormalization", "Conv") or name.endswith("Pool")
+    return name in ("BatchNormalization", "Conv", "DequantizeLinear", "QuantizeLinear") or name.endswith(
+        "Pool"
+    )
