@@ -48,7 +48,8 @@ def output_errors(layers: Layers, low: Floats, high: Floats) -> Floats:
     for layer in layers.hidden:
         neurons = slice(layer.start, layer.start + layer.size)
         error, least, most = error_of(layer), low[neurons], high[neurons]
-        is_step, is_identity = (layer.activations == kind for kind in (Activation.STEP, Activation.IDENTITY))
+        is_step = layer.activations == Activation.STEP
+        is_identity = np.isin(layer.activations, (Activation.IDENTITY, Activation.FACTOR))
         stays_inactive = ~is_identity & (most <= -error)
         may_flip = (error > 0) & (least <= error)
         errors[neurons] = np.where(stays_inactive, 0.0, np.where(is_step, may_flip, error))

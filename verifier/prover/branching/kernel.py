@@ -170,6 +170,8 @@ def branch(
                     variable = input_against_overflow(net, options, sub, work)
                     is_too_large = is_deepest or variable < 0
                     is_split = not is_too_large
+                if result != OPEN or (net.is_steep and depth % 2):
+                    # The best point may lie at a jump, where rounding decides. The middle seldom does.
                     for j in range(net.inputs):
                         tableau.point[j] = (sub.low[j] + sub.high[j]) / 2
                 queue_point(options, tally, tableau.point)
