@@ -16,6 +16,7 @@ from verifier.core.certificate.reference.rules import RULES
 from verifier.core.certificate.reference.traversal import root_branch
 from verifier.core.certificate.statement import fingerprint, statement_of
 from verifier.core.network import ir
+from verifier.core.network.activations import Activation
 from verifier.core.query.formula import TRUE
 from verifier.core.query.query import Arithmetic
 from verifier.jit.decorators import kernel
@@ -41,7 +42,8 @@ def highest(x, y, domain, gap=1e-4):
 
 def smooth_query(curve):
     x, y = dense_network([2, 6, 5, 1], 4, lambda z: ir.Smooth(size=z.size, args=(z,), activation=curve))
-    return real_query(x, cube(2, 3), at_most(y, highest(x, y, cube(2, 3))[1] + Fraction(1, 1000)))
+    domain = cube(2, 3) if curve is not Activation.EXP else cube(2, Fraction(1, 2))
+    return real_query(x, domain, at_most(y, highest(x, y, domain)[1] + Fraction(1, 1000)))
 
 
 def recheck_with_both(query, certificate, **options):

@@ -1,9 +1,9 @@
 """Tightens one atom's bound by gradient descent on slopes and on split multipliers.
 
 Any slope alpha from 0 to 1 gives a line below a ReLU (alpha-CROWN; Xu et al. 2021). For a product, alpha
-mixes McCormick's planes. The sign of a split neuron's pre-activation is known, so any
-multiple beta of it with that sign may be added (beta-CROWN; Wang et al. 2021). So every choice is sound.
-The descent is our own: each lane has its own rate, and the best is kept.
+mixes McCormick's planes. The sign of a split ReLU's or step's pre-activation is known, so any multiple beta
+of it with that sign may be added (beta-CROWN; Wang et al. 2021). So every choice is sound. The descent is our
+own: each lane has its own rate, and the best is kept.
 """
 
 from verifier.jit.decorators import inline, routine
@@ -58,6 +58,7 @@ def _descend(net: Net, sub: Subproblem, work: Workspace, rate: float, mean_coeff
                 partner = load(lanes, LANES * net.partner[i])
                 slope, along, intercept = mixed_planes(lines, factor, alpha)
                 store(lanes, at, multiply_add(preactivation, slope, multiply_add(partner, along, intercept)))
+                # The gradient of the plane in alpha, with u and v as in `product`.
                 u = (preactivation - splat(lines.partner_slope)) * splat(lines.partner_radius)
                 v = (partner - splat(lines.upper_slope)) * splat(lines.radius)
                 descent = where_above(factor, zero, v - u, v + u)

@@ -99,7 +99,8 @@ def choose_split(net: Net, options: SplitOptions, sub: Subproblem, work: Workspa
     """Returns the variable to split, or -1, and how much of the atoms' bounds splitting could take off.
 
     An unstable neuron's slack is the gap of its relaxation times its sensitivity. That is shared out among
-    the inputs that move its pre-activation.
+    the inputs that move its pre-activation. The best input competes with the best neuron of each sort: a
+    ReLU; a step, or a ceiling with one jump left; and any other, which is split near its middle.
     """
     inputs, low, high, state = net.inputs, sub.low, sub.high, sub.state
     scores, sensitivity = work.input_scores, work.sensitivity.total
@@ -146,7 +147,7 @@ def choose_split(net: Net, options: SplitOptions, sub: Subproblem, work: Workspa
                 step, step_score = i, slack * explained
         elif _NARROWEST * spread < width and sub.error[i] < _NARROWEST * width and jumps < math.inf:
             weight = _FACTOR_WEIGHT if kind in (FACTOR, PRODUCT) else _SMOOTH_WEIGHT
-            score = weight * slack * explained / max(jumps, 1.0)
+            score = weight * slack * explained
             if score > curved_score and low[i] <= neuron_split_point(kind, low[i], high[i]) < high[i]:
                 curved, curved_score = i, score
     if step >= 0 and reducible < state.excess:
