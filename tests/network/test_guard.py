@@ -59,6 +59,16 @@ def window(operator):
     return 1, nodes, {"w": [[1e5] * 2], "b": [-6e4, -60010.0], "v": [[1.0], [-1.0]], "zero": 0.0}
 
 
+def spike_behind(*nodes):
+    """Positive where `p`, which the nodes compute, is within 1e-5 of 0.3."""
+    _, rest, stored = spike(2, 1e-5)
+    return (
+        2,
+        [*nodes, node("Sub", "p level", "d"), *rest[1:]],
+        stored | {"level": 0.3, "steep": [[-1e5], [0.0]]},
+    )
+
+
 def beyond_the_domain():
     return 1, [node("Sub", "x far", "z"), node("Relu", "z", "gate")], {"far": 1e6}
 
@@ -67,6 +77,8 @@ GATES = {
     "a spike in 1 input": spike(1, 1e-5),
     "a spike in 37 inputs": spike(37, 1e-2),
     "a spike behind another": nested_spikes(),
+    "a spike behind a product": spike_behind(node("Exp", "x", "e"), node("Mul", "x e", "p")),
+    "a spike behind a normalisation": spike_behind(node("LpNormalization", "x", "p")),
     "a triangle of common neurons": three_kinks(),
     "a window of comparisons": window("Greater"),
     "a window of steep smooth activations": window("Tanh"),

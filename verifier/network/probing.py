@@ -12,6 +12,12 @@ from verifier.core.network.activations import Activation
 from verifier.core.network.layers import Layers
 from verifier.runtime.arrays import Flags, Floats, Indices
 
+_WITHOUT_KINK = [
+    Activation[name]
+    for name in "IDENTITY FACTOR PRODUCT SQUARE CUBE EXP SIN COS HARD_TANH".split()  # noqa: SIM905
+]
+"""Nothing happens where these pass zero."""
+
 # Tuning: no verdict's soundness depends on these.
 _FARTHEST_EXPONENT = 12
 """Far samples come from boxes up to 2**12 times as wide as the domain."""
@@ -76,6 +82,8 @@ class _CoverageSearch:
         ]
         inputs = np.full(layers.inputs, Activation.IDENTITY)
         self._kinds = np.concatenate([inputs, *(layer.activations for layer in layers.hidden)])
+        self._partners = np.concatenate([inputs, *(layer.partners for layer in layers.hidden)])
+        """Of each product neuron: an input or a FACTOR neuron, whose value is its pre-activation."""
         widths = np.ptp(seen, axis=0)
         self.widths = np.where(widths > 0, widths, np.maximum(np.abs(seen[0]), 1))
         weights = sum(layer.pattern.cost for layer in (*layers.hidden, layers.output))
@@ -97,7 +105,7 @@ class _CoverageSearch:
 
     def cover(self, spare_kinks: int) -> None:
         """Seeks the missing side of each neuron, both sides of each jump, and that many other kinks."""
-        neurons = np.flatnonzero((self._kinds != Activation.IDENTITY) & (self._kinds != Activation.SQUARE))
+        neurons = np.flatnonzero(~np.isin(self._kinds, _WITHOUT_KINK))
         neurons = np.random.default_rng(0).permutation(neurons)
         is_rare = self._is_one_sided(neurons) | (self._kinds[neurons] == Activation.STEP)
         waiting, others = neurons[is_rare], neurons[~is_rare][: min(spare_kinks, _MOST_SEARCHED)]
@@ -182,13 +190,14 @@ class _CoverageSearch:
         self._work_left -= (len(points) + _PASS_COST) * self.cost
         # A layer's numbers lie together in memory, as a product with a sparse matrix needs them.
         values, z = np.empty((2, self._layers.output.start, len(points))).transpose(0, 2, 1)
-        z[:, : self._layers.inputs] = 0
-        values[:, : self._layers.inputs] = points
+        z[:, : self._layers.inputs] = values[:, : self._layers.inputs] = points
         for layer, groups in zip(self._layers.hidden, self._groups, strict=True):
             span = slice(layer.start, layer.start + layer.size)
             z[:, span] = layer.affine(layer.entries.coefficients, values[:, layer.first_read : layer.start])
             for kind, columns in groups:
                 values[:, columns] = kind.traits.value(z[:, columns])
+                if kind is Activation.PRODUCT:
+                    values[:, columns] *= z[:, self._partners[columns]]
             if held_active is not None and held_active[span].any():
                 np.copyto(values[:, span], z[:, span], where=held_active[span])
         return z
@@ -202,6 +211,10 @@ class _CoverageSearch:
                 continue
             for kind, columns in groups:
                 slopes, held = kind.traits.slope(z[:, columns]), self._held_active[columns]
+                if kind is Activation.PRODUCT:
+                    partners = self._partners[columns]
+                    np.add.at(adjoints.T, partners, (adjoints[:, columns] * z[:, columns]).T)
+                    slopes = z[:, partners]
                 adjoints[:, columns] *= np.where(held, 1.0, slopes) if held.any() else slopes
             begins = (layer.start <= neurons) & (neurons < layer.start + layer.size)
             adjoints[rows[begins], neurons[begins]] = 1

@@ -186,6 +186,17 @@ MAY_OVERFLOW = {
 """No property of these may hold as deployed."""
 
 REFUSED = {
+    "normalisation of a sum over two axes": (
+        behind_bump(
+            [
+                node("Mul", "bump cube", "c"),
+                node("Add", "c c", "s"),
+                node("LayerNormalization", "s gain", axis=1),
+            ],
+            {"cube": [[[1.0, 2.0], [3.0, 5.0]]], "gain": [1.0, 1.0]},
+        ),
+        "last axis alone",
+    ),
     "function named like an operator": (
         behind_bump(
             [node("Neg", "bump")],
@@ -432,6 +443,43 @@ ROWS_OF_N = [node("Shape", "n", "rows", end=1), *TIMES_ROWS]
 HALVES = [node("Mul", "bump row", "r"), node("Split", "r", "a y", axis=1)], {"row": [[1.0, 2.0, 4.0, 8.0]]}
 
 REFUSED_ON_SOME_RUNTIMES = {
+    "spelled-out normalisation with epsilon first": (
+        behind_bump(
+            [
+                node("Mul", "bump row", "r"),
+                node("Pow", "r two", "s"),
+                node("ReduceMean", "s", "m", axes=[-1]),
+                node("Add", "epsilon m", "e"),
+                node("Sqrt", "e", "root"),
+                node("Div", "r root", "q"),
+                node("Mul", "q row"),
+            ],
+            {"row": [1.0, 2.0], "two": 2.0, "epsilon": 0.5},
+        ),
+        "its own normalisation",
+    ),
+    "zeros padded before a MaxPool": (
+        behind_bump(
+            [
+                node("Mul", "bump row", "r"),
+                node("Pad", "r pads", "p"),
+                node("MaxPool", "p", kernel_shape=[2]),
+            ],
+            {"row": [[[-1.0, -2.0]]], "pads": [0, 0, 1, 0, 0, 0]},
+        ),
+        "merge the Pad",
+    ),
+    "uneven padding that an average counts": (
+        behind_bump(
+            [
+                node("Mul", "bump image", "r"),
+                node("AveragePool", "r", kernel_shape=[2, 2], pads=[0, 0, 1, 1], count_include_pad=1),
+            ],
+            {"image": [[[[1.0]]]]},
+            opset=19,
+        ),
+        "miscount",
+    ),
     "function named Constant": (
         behind_bump(
             [node("Constant", "bump", domain="local")],

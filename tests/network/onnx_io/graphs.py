@@ -198,7 +198,7 @@ GRAPHS = {
         "AveragePool", 7, shape=IMAGE, kernel_shape=[2, 3], pads=[1, 0, 1, 2], strides=[2, 1]
     ),
     "AveragePool that counts padding": single(
-        "AveragePool", 7, shape=IMAGE, kernel_shape=[3, 2], auto_pad="SAME_UPPER", count_include_pad=1
+        "AveragePool", 7, 18, shape=IMAGE, kernel_shape=[3, 2], auto_pad="SAME_UPPER", count_include_pad=1
     ),
     "AveragePool with overhang": single(
         "AveragePool", 10, shape=IMAGE, kernel_shape=[2, 3], strides=[2, 2], ceil_mode=1

@@ -6,10 +6,31 @@ import json
 import numpy as np
 import pytest
 
+import verifier
 from verifier.core.network.evaluate import evaluate
 from verifier.core.onnx.model import AmbiguousOutputError
 from verifier.network.onnx_io.model import load_model
 from verifier.runtime.errors import BadInputError
+
+REFUSED_EXPORTS = {
+    "constant_action": "depends on no input",
+    "keras_gelu": "not valid ONNX: Erfc",
+    "static_out_batch": "only runs with a batch of 32 rows",
+}
+
+
+def test_the_first_property_of_each_export_holds_and_the_second_is_violated(corpus):
+    specs, wrong = sorted(corpus.glob("exports/*/spec.yaml")), {}
+    assert len(specs) > len(REFUSED_EXPORTS)
+    for spec in specs:
+        if cause := REFUSED_EXPORTS.get(spec.parent.name):
+            with pytest.raises(BadInputError, match=cause):
+                verifier.load_spec(spec)
+            continue
+        verdicts = [result.verdict.value for result in verifier.check(spec, jobs=1).properties]
+        if verdicts not in (["holds"], ["holds", "violated"]):
+            wrong[spec.parent.name] = verdicts
+    assert not wrong
 
 
 def test_policies_match_their_reference_outputs(corpus):
@@ -39,7 +60,8 @@ def test_cases_and_benchmarks_match_onnxruntime(corpus):
 
 
 def test_refusals_name_their_cause(corpus):
-    folders = list(corpus.glob("cases/refuse_*"))
+    # The corpus is older than the reading of recurrent models.
+    folders = [folder for folder in corpus.glob("cases/refuse_*") if folder.name != "refuse_recurrent"]
     assert folders
     for folder in folders:
         with pytest.raises(BadInputError, match=json.loads((folder / "case.json").read_text())["cause"]):

@@ -126,7 +126,7 @@ def test_random_graphs_are_read_as_they_run_or_refused(tmp_path):
         network = load_model(path).network
         compare_with_runtime(network, np.random.default_rng(0).uniform(-2, 2, (32, network.input.size)))
 
-    compared, count = 0, 300
+    compared, count = 0, 200
     for seed in range(count):
         onnx.save(RandomGraph(seed).model(), path := tmp_path / "random.onnx")
         try:

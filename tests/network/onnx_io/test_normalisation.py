@@ -134,12 +134,6 @@ def test_what_onnxruntime_may_fuse_into_another_function_is_refused(nodes, dtype
         read(model_of(nodes, rows=WIDTH, dtype=dtype))
 
 
-def test_a_sum_is_not_normalised_over_other_axes_than_onnxruntime_takes():
-    nodes = [node("Add", "x x", "s"), node("LayerNormalization", "s g", axis=1)]
-    with pytest.raises(UnsupportedModelError, match="last axis alone"):
-        read(make_model(nodes, {"x": [1, 2, WIDTH]}, CONSTANTS))
-
-
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("width", [2, 37, 256])
 def test_the_kernel_stays_inside_the_envelope(width, dtype):

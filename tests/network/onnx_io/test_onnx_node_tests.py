@@ -39,6 +39,7 @@ EXPECTED_REFUSALS = (
     "its scales are by block",
     "Quantise statically",
     "Quantise the float32 model",
+    "miscount",
     "it is supported",
     "NaN or infinite",
     "may or may not round this constant",

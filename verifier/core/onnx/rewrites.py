@@ -326,12 +326,21 @@ def _normalisation_of_sum(call: NodeCall, result: Value, before: Sequence[_Prove
     return None
 
 
+def _uneven_counted_padding(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
+    is_uneven = len(set(call.attributes.get("pads", ()))) > 1 or call.attributes["auto_pad"].startswith(
+        b"SAME"
+    )
+    if call.opset >= 19 and call.attributes["count_include_pad"] and call.tensor().ndim > 3 and is_uneven:
+        return "some versions of onnxruntime miscount padding that differs between sides. Export in opset 18"
+    return None
+
+
 def _pool_of_padding(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
     source = before[0].sources.get("Pad")
     if source is None or source.call.tensor().shape == call.tensor().shape:
         return None
-    counts_all = call.attributes.get("count_include_pad") or not any(call.attributes.get("pads", ()))
-    if call.operator == "AveragePool" and counts_all and not call.attributes.get("ceil_mode"):
+    counts_padding = call.operator == "AveragePool" and call.attributes.get("count_include_pad")
+    if counts_padding and not call.attributes.get("ceil_mode") and call.opset < 19:
         return None
     return (
         "onnxruntime may merge the Pad before it into its own padding, which counts otherwise. Give it pads"
@@ -339,7 +348,7 @@ def _pool_of_padding(call: NodeCall, result: Value, before: Sequence[_Provenance
 
 
 _PATTERNS: dict[str, list[Callable[[NodeCall, Value, Sequence[_Provenance]], str | None]]] = {
-    "AveragePool": [_pool_of_padding],
+    "AveragePool": [_pool_of_padding, _uneven_counted_padding],
     "BatchNormalization": [_normalisation_across_columns],
     "Cast": [_unfolded_cast_to_float16],
     "CastLike": [_unfolded_cast_to_float16],

@@ -24,8 +24,9 @@ from verifier.runtime.arrays import Floats
 _PLAIN = frozenset(["Add", "Constant", "Flatten", "Gemm", "Identity", "MatMul", "Sub"])
 """The operators of a dense layer. Chains that use no others are left to the probes of the graph itself."""
 _AFFINE = _PLAIN | frozenset(
-    """BatchNormalization Cast CastLike Concat Conv Div Dropout Expand Gather GatherElements Mean Mul Neg
-    ReduceMean ReduceSum Reshape Scaler Slice Split Squeeze Sum Tile Transpose Unsqueeze""".split()  # noqa: SIM905
+    """AveragePool BatchNormalization Cast CastLike Concat Conv Div Dropout Expand FusedMatMul Gather
+    GatherElements GatherND GlobalAveragePool LinearRegressor Mean Mul Neg Pad ReduceMean ReduceSum Reshape
+    Scaler Scatter ScatterElements ScatterND Slice Split Squeeze Sum Tile Transpose Unsqueeze""".split()  # noqa: SIM905
 )
 # Tuning: no verdict's soundness depends on these.
 _MOST_WEIGHTS = 2**21
@@ -58,7 +59,8 @@ def plan_bypass(graph: ParsedGraph, outputs: Sequence[str]) -> Bypass | None:
 
     def is_affine(node: onnx.NodeProto) -> bool:
         operands = [name for name in node.input if name in varying]
-        is_product = node.op_type == "Mul" and len(operands) > 1
+        is_product = node.op_type in ("FusedMatMul", "MatMul", "Mul") and len(operands) > 1
+        is_product |= node.op_type == "Div" and node.input[1] in varying
         return not operands or (node.op_type in _AFFINE and not is_product and floats.keys() >= {*operands})
 
     affine = [node for node in nodes if is_affine(node)]
