@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from verifier.core.network.number_types import NumberType
-from verifier.core.network.rationals import Rationals
+from verifier.core.network.rationals import Rationals, from_fmpq, to_number
+from verifier.core.network.sparse_rationals import matrix_of
 
 
 @given(st.lists(st.fractions() | st.floats(-1e300, 1e300).map(Fraction), min_size=1))
@@ -47,3 +48,19 @@ def test_rounding_beside_a_tie_goes_to_the_nearer_number(low, side):
     tie = (Fraction(low) + Fraction(high)) / 2
     expected = [low, float(np.float32(float(tie))), high][side + 1]
     assert NumberType.FLOAT32.round(tie + side * Fraction(1, 2**400)) == expected
+
+
+@pytest.mark.parametrize("share", [1.0, 0.1])
+@pytest.mark.parametrize(("dtype", "spread"), [(np.float32, 1), (np.float32, 120), (np.float64, 300)])
+def test_a_large_exact_product_equals_the_sum_of_its_terms(share, dtype, spread):
+    random, shape = np.random.default_rng(spread), (int(40 / share), 256)
+    weights = random.normal(size=shape) * 2.0 ** random.integers(-spread, spread, shape)
+    weights = (weights * (random.random(shape) < share)).astype(dtype)
+    weights[0], weights[1] = 0, -np.abs(weights).max()
+    x = [
+        Fraction(int(n) << int(k), 3 << 70) for n, k in random.integers((-(2**40), 0), (2**40, 200), (256, 2))
+    ]
+    x[:4] = [Fraction(n, 3 << 70) for n in (0, -1, 2**255 - 1, -(2**255))]
+    found = matrix_of(weights).times_exactly([*map(to_number, x)])
+    for row, total in zip(weights[:12].tolist(), found, strict=False):
+        assert from_fmpq(total) == sum(Fraction(weight) * value for weight, value in zip(row, x, strict=True))

@@ -144,12 +144,14 @@ def _layer(members: Sequence[tuple[Block, Indices]], position: Indices, start: i
     is_used = form.term_sizes != 0
     used = np.flatnonzero(form.pattern.columns_with(is_used) & (form.columns != 0))
     first = int(position[form.columns[used]].min(initial=start))
+    shape = len(form), start - first + 1
+    is_sparse = patterns.is_better_sparse(shape, int(np.count_nonzero(is_used)) + len(form))
+    form = forms.with_constant(form) if is_sparse else form
     # A column of zeros may belong to a neuron that was made after `position`. Its place is never used.
-    shape, places = (len(form), start - first + 1), position.take(form.columns, mode="clip") - first
-    if patterns.is_better_sparse(shape, int(np.count_nonzero(is_used)) + len(form)):
-        pattern, arranged = _in_compressed_rows(form, is_used, places, shape)
-    else:
-        pattern, arranged = _in_full(form, used, places, shape)
+    places = position.take(form.columns, mode="clip") - first
+    pattern, arranged = (
+        _in_compressed_rows(form, places, shape) if is_sparse else _in_full(form, used, places, shape)
+    )
 
     def rounded_up(bounds: Floats) -> Floats:
         if not bounds.any():
@@ -199,15 +201,12 @@ def _in_full(
     return Full(shape), move
 
 
-def _in_compressed_rows(
-    form: AffineForm, is_used: Flags, places: Indices, shape: tuple[int, int]
-) -> tuple[Pattern, Move]:
-    """Moves the used entries to the places of their columns, and gives each row a bias in the last one."""
-    used, pick = form.pattern.where(is_used)
-    places = np.where(form.columns == 0, shape[1] - 1, places)
-    sources = used.rows * shape[1] + places[used.columns]
-    positions = patterns.distinct(np.concatenate([sources, np.arange(1, shape[0] + 1) * shape[1] - 1]))
-    require_room(len(positions))
-    pattern = Sparse.of_positions(shape, positions)
-    put = patterns.into(pattern, np.searchsorted(positions, sources))
-    return pattern, lambda values: put(pick(values))
+def _in_compressed_rows(form: AffineForm, places: Indices, shape: tuple[int, int]) -> tuple[Pattern, Move]:
+    """Moves the used entries to the places of their columns, and each row's constant to the last one."""
+    is_kept = form.term_sizes != 0
+    is_kept[form.pattern.firsts] = True
+    kept, pick = form.pattern.where(is_kept)
+    require_room(kept.count)
+    columns = np.append(shape[1] - 1, places[1:])[kept.columns]
+    order = np.argsort(kept.rows * shape[1] + columns, kind="stable")
+    return Sparse(shape, kept.starts, columns[order]), lambda values: pick(values)[order]

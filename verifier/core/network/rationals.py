@@ -10,6 +10,7 @@ import numpy as np
 from flint import arb, arb_mat, ctx, fmpq, fmpq_mat, fmpz, fmpz_mat
 from numpy.typing import ArrayLike
 
+from verifier.core.network.integer_product import LONGEST_ROW, multiply_integers
 from verifier.core.network.patterns import Full, Pattern
 from verifier.runtime import memory
 from verifier.runtime.arrays import Flags, Floats, Fractions, Indices
@@ -23,6 +24,10 @@ PRECISION = 256
 """Bits of a ball's midpoint."""
 _BYTES_PER_INTEGER = 160
 """The memory that turning a float into an integer takes."""
+
+# Tuning: no verdict's soundness depends on these.
+_MANY_WEIGHTS = 2**13
+"""A product with fewer is quicker term by term."""
 
 
 class _HighPrecision:
@@ -82,25 +87,34 @@ class Rationals:
 
     @cached_property
     def numbers(self) -> list[fmpq]:
-        return [*map(to_number, self.exact_content.ravel().tolist())]
+        if self.error.any():
+            return [*map(to_number, self.fractions.ravel().tolist())]
+        values = self.nearest.ravel().tolist()
+        known = {value: to_number(value) for value in set(values)}  # A broadcast constant repeats a few.
+        return [known[value] for value in values]
 
     @cached_property
     def matrix(self) -> fmpq_mat:
         """The numbers as a flint matrix, for fast exact products. The array must have two dimensions."""
         return fmpq_mat(self.shape[0], self.shape[1], self.numbers)
 
+    @cached_property
+    def _whole_scale(self) -> int | None:
+        """The exponent of a modest power of two that makes all the numbers whole floats, if any does."""
+        if self.error.any() or not self.nearest.any():
+            return None
+        exponents = np.frexp(self.nearest[self.nearest != 0])[1]
+        scale = (24 if _are_float32(self.nearest) else 53) - int(exponents.min())
+        return scale if 0 <= scale < 512 and exponents.max() <= 500 else None
+
     def as_integers(self) -> tuple[list[int], int]:
         """Returns the numbers over one denominator: the numerators, flattened, and the denominator."""
         memory.require(self.nearest.size * _BYTES_PER_INTEGER, "exact arithmetic")  # Flint would abort.
-        if not self.error.any() and self.nearest.any():
-            digits = 24 if _are_float32(self.nearest) else 53
-            exponents = np.frexp(self.nearest[self.nearest != 0])[1]
-            scale = digits - int(exponents.min())
-            if 0 <= scale < 512 and exponents.max() <= 500:
-                whole = np.ldexp(self.nearest, scale).ravel()
-                # Flint keeps such a number in one word, and numpy converts them all at once.
-                are_short = exponents.max() + scale <= 62
-                return whole.astype(np.int64).tolist() if are_short else [*map(int, whole.tolist())], 2**scale
+        if (scale := self._whole_scale) is not None:
+            whole = np.ldexp(self.nearest, scale).ravel()
+            # Flint keeps such a number in one word, and numpy converts them all at once.
+            are_short = np.abs(whole).max() < 2**62
+            return whole.astype(np.int64).tolist() if are_short else [*map(int, whole.tolist())], 2**scale
         numerators, denominator = fmpq_mat(1, self.nearest.size, self.numbers).numer_denom()
         return [*map(int, numerators.entries())], int(denominator)
 
@@ -112,6 +126,16 @@ class Rationals:
 
     def times_exactly(self, x: list[Number]) -> list[Number]:
         """Multiplies the matrix by a vector of fractions or balls."""
+        pattern, stored = self.pattern, self.stored
+        is_worth = pattern.count >= _MANY_WEIGHTS and pattern.longest_row <= LONGEST_ROW
+        if is_worth and all(isinstance(v, fmpq) for v in x) and (scale := stored._whole_scale) is not None:
+            column, divisor = fmpq_mat(len(x), 1, x).numer_denom()
+            sums = multiply_integers(pattern, np.ldexp(stored.nearest, scale), [*map(int, column.entries())])
+            denominator = divisor * 2**scale
+            return [fmpq(total, denominator) for total in sums]
+        return self._times_term_by_term(x)
+
+    def _times_term_by_term(self, x: list[Number]) -> list[Number]:
         weights, denominator = self.over_one_denominator
         if all(isinstance(value, fmpq) for value in x):
             column, divisor = fmpq_mat(len(x), 1, x).numer_denom()

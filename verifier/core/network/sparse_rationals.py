@@ -56,7 +56,7 @@ class SparseRationals(Rationals):
         integers, denominator = self.stored.as_integers()
         return np.array(integers, object), denominator
 
-    def times_exactly(self, x: list[Number]) -> list[Number]:
+    def _times_term_by_term(self, x: list[Number]) -> list[Number]:
         weights, denominator = self._integers
         entries: list[Any] = x
         if all(isinstance(value, fmpq) for value in x):
