@@ -1,8 +1,11 @@
 """Normalisation by the input's own statistics, as a node and as exporters spell it out."""
 
+import json
+
 import numpy as np
 import pytest
 
+import verifier
 from tests.network.onnx_io.enclosure import assert_read_as_run, enclosed_radii, read
 from tests.onnx_models import make_model, node
 from verifier.core.network import ir
@@ -54,7 +57,11 @@ SPELLINGS = {
         node("BatchNormalization", "z one none a c", "q", epsilon=1e-3),
         node("Reshape", "q rows"),
     ],
-    "Flax": spelled(
+    "Keras 3": spelled(
+        f"{CENTRED}; s = Mul d d; a = ReduceMean s; k = ReduceMean d; c = Mul k k; w = Sub a c; "
+        "v = Max w zero; e = Add v eps; r = Sqrt e; i = Reciprocal r; f = Mul i g; y = Mul d f"
+    ),
+    "one pass": spelled(
         f"{CENTRED}; s = Mul x x; a = ReduceMean s; c = Mul m m; w = Sub a c; v = Max zero w; e = Add v eps; "
         "r = Sqrt e; i = Reciprocal r; f = Mul i g; y = Mul d f"
     ),
@@ -171,3 +178,18 @@ def test_the_kernels_of_other_versions_use_at_most_half_the_envelope(moments, wi
     factor = 1 / np.sqrt(variance + np.float32(2.0**-17))
     for observed in ((x - mean) * factor, x * factor - mean * factor):
         assert (np.abs(observed - centres) / radii).max() <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("ends", "arithmetic", "holds"),
+    [([-0.2, 0.2], "deployed", True), ([1000, 1001], "real", True), ([1000, 1001], "deployed", False)],
+)
+def test_the_limit_is_proved_unless_the_variance_may_cancel(tmp_path, ends, arithmetic, holds):
+    model = make_model([node("LayerNormalization", "x g")], {"x": [1, WIDTH]}, {"g": [1.0] * WIDTH})
+    (tmp_path / "policy.onnx").write_bytes(model.SerializeToString())
+    inputs = {f"x{i}": ends for i in range(WIDTH)}
+    spec = {"model": "policy.onnx", "arithmetic": arithmetic, "inputs": inputs, "properties": ["y0 <= 3.2"]}
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    [result] = verifier.check(tmp_path / "spec.yaml", timeout=10 if holds else 0.5, jobs=1).properties
+    assert holds or "cancellation" in result.reason
+    assert (result.verdict is verifier.Verdict.HOLDS) == holds

@@ -170,20 +170,25 @@ def _centred(entries: _Entries) -> tuple[_Entries, _Groups]:
     raise _NoMatchError
 
 
+def _uncentred(deviations: _Groups) -> _Groups:
+    """Matches groups of `x - mean(x)`, each of which is the whole group that its mean was taken of."""
+    x, groups = _centred(deviations.members)
+    each = np.arange(len(x.positions)) // deviations.width
+    deviations._replace(chosen=each).regrouped(x).expect_same(groups)
+    return deviations.regrouped(x)
+
+
 def _variances(entries: _Entries) -> _Groups:
-    """Matches `mean((x - mean(x))**2)` or `mean(x**2) - mean(x)**2`."""
+    """Matches `mean(d**2)` for `d = x - mean(x)`, or `mean(t**2) - mean(t)**2` where t is x or d."""
     if not isinstance(entries.node, ir.Add):
-        deviations = _bases(_means(entries))
-        x, groups = _centred(deviations.members)
-        # Each group of deviations must be the whole group that its mean was taken of.
-        each = np.arange(len(x.positions)) // deviations.width
-        deviations._replace(chosen=each).regrouped(x).expect_same(groups)
-        return deviations.regrouped(x)
+        return _uncentred(_bases(_means(entries)))
     squares, negated = next(entries.operands(ir.Add))
     square, factors = negated.unscaled()
     _expect(np.all(factors == -1))
     groups = _means(square.argument(Activation.SQUARE))
     groups.expect_same(_bases(_means(squares)))
+    with suppress(_NoMatchError):
+        return _uncentred(groups)
     return groups
 
 
@@ -218,7 +223,7 @@ class _InverseDeviation:
 
 
 def _centred_product(entries: _Entries, call: NodeCall) -> ir.Node:
-    """Matches `(x - mean) * inverse deviation`, as torch and Flax write it."""
+    """Matches `(x - mean) * inverse deviation`, as torch and Keras 3 write it."""
     for deviations, factor in entries.operands(ir.Product):
         with suppress(_NoMatchError):
             inverse, (x, groups) = _InverseDeviation.matching(factor), _centred(deviations)
@@ -228,7 +233,7 @@ def _centred_product(entries: _Entries, call: NodeCall) -> ir.Node:
 
 
 def _distributed_product(entries: _Entries, call: NodeCall) -> ir.Node:
-    """Matches `x * r + (bias - mean * r)` for an inverse deviation r, as Keras writes it."""
+    """Matches `x * r + (bias - mean * r)` for an inverse deviation r, as TensorFlow writes it."""
     for product, shift in entries.operands(ir.Add):
         splits = [*shift.operands(ir.Add)] if isinstance(shift.node, ir.Add) else [(shift, None)]
         for term, bias in splits:

@@ -99,5 +99,5 @@ class Standardisation:
 
 def _provided(x: ir.Node, margin: ir.Node, label: str) -> ir.Node:
     """Returns x, but undefined where the margin is negative. The root is needed and has no effect."""
-    root = build.smooth(margin, Activation.SQRT, label=f"{label}, whose variance may cancel against its mean")
+    root = build.smooth(margin, Activation.SQRT, label=f"{label}, by cancellation in its variance,")
     return build.inexact(x, root, 0.0)
