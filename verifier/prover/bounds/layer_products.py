@@ -18,20 +18,17 @@ def accumulate(
 ) -> None:
     """Adds `weights[target_at[t] + source_at[s]] * lanes[s]` to `lanes[t]`, for all targets and sources.
 
-    Eight targets share each load of a source. A short last block repeats its last target.
+    Six targets share each load of a source: with AVX2, more would not fit into the registers. A short last
+    block repeats its last target.
     """
     last = len(targets) - 1
-    for t0 in range(0, last + 1, 8):
-        t1, t2, t3, t4 = min(t0 + 1, last), min(t0 + 2, last), min(t0 + 3, last), min(t0 + 4, last)
-        t5, t6, t7 = min(t0 + 5, last), min(t0 + 6, last), min(t0 + 7, last)
-        at = (
-            *(target_at[t0], target_at[t1], target_at[t2], target_at[t3]),
-            *(target_at[t4], target_at[t5], target_at[t6], target_at[t7]),
-        )
+    for t0 in range(0, last + 1, 6):
+        t1, t2, t3 = min(t0 + 1, last), min(t0 + 2, last), min(t0 + 3, last)
+        t4, t5 = min(t0 + 4, last), min(t0 + 5, last)
+        at = target_at[t0], target_at[t1], target_at[t2], target_at[t3], target_at[t4], target_at[t5]
         a, b = load(lanes, LANES * targets[t0]), load(lanes, LANES * targets[t1])
         c, d = load(lanes, LANES * targets[t2]), load(lanes, LANES * targets[t3])
         e, f = load(lanes, LANES * targets[t4]), load(lanes, LANES * targets[t5])
-        g, h = load(lanes, LANES * targets[t6]), load(lanes, LANES * targets[t7])
         for s in range(len(sources)):
             x, base = load(lanes, LANES * sources[s]), source_at[s]
             a = multiply_add(broadcast(weights, base + at[0]), x, a)
@@ -40,16 +37,12 @@ def accumulate(
             d = multiply_add(broadcast(weights, base + at[3]), x, d)
             e = multiply_add(broadcast(weights, base + at[4]), x, e)
             f = multiply_add(broadcast(weights, base + at[5]), x, f)
-            g = multiply_add(broadcast(weights, base + at[6]), x, g)
-            h = multiply_add(broadcast(weights, base + at[7]), x, h)
         store(lanes, LANES * targets[t0], a)
         store(lanes, LANES * targets[t1], b)
         store(lanes, LANES * targets[t2], c)
         store(lanes, LANES * targets[t3], d)
         store(lanes, LANES * targets[t4], e)
         store(lanes, LANES * targets[t5], f)
-        store(lanes, LANES * targets[t6], g)
-        store(lanes, LANES * targets[t7], h)
 
 
 @routine
