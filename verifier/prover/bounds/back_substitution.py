@@ -38,6 +38,23 @@ def _substitute_sparse(net: Net, back: BackSubstitution, neurons: Indices) -> No
 
 
 @routine
+def _substitute_products(net: Net, back: BackSubstitution, neurons: Indices, is_tuned: bool) -> Lanes:
+    """Replaces the values of a layer's products by planes, and returns what their intercepts add."""
+    lanes, offset = back.lanes, splat(0.0)
+    for i in neurons:
+        partner = net.partner[i]
+        if partner >= 0:
+            factor, alpha = load(lanes, LANES * i), load(back.alphas, LANES * i) if is_tuned else splat(0.5)
+            slope, along, intercept = mixed_planes(back.relaxations[i], factor, alpha)
+            reach(net, back, partner)
+            store(back.coefficients, LANES * i, factor)
+            store(lanes, LANES * partner, multiply_add(factor, along, load(lanes, LANES * partner)))
+            store(lanes, LANES * i, factor * slope)
+            offset = multiply_add(factor, intercept, offset)
+    return offset
+
+
+@routine
 def substitute(
     net: Net,
     back: BackSubstitution,
@@ -61,24 +78,18 @@ def substitute(
     offset = error_part = zero = splat(0.0)
     for layer in range(top, bottom - 1, -1):
         neurons = targets if layer == top else back.cone[starts[layer] : back.cone_ends[layer]]
+        if net.has_products and layer != top:
+            offset = offset + _substitute_products(net, back, neurons, is_tuned)
         for i in neurons:
             factor = load(lanes, LANES * i)
-            if layer != top:
+            if layer != top and not (net.has_products and net.partner[i] >= 0):
                 lines: Relaxation = back.relaxations[i]
+                above, below = splat(lines.upper_intercept), splat(lines.lower_intercept)
                 if keep_all or layer == 1:
                     store(back.coefficients, LANES * i, factor)
-                partner = net.partner[i]
-                if partner >= 0:
-                    alpha = load(back.alphas, LANES * i) if is_tuned else splat(0.5)
-                    slope, along, intercept = mixed_planes(lines, factor, alpha)
-                    reach(net, back, partner)
-                    store(lanes, LANES * partner, multiply_add(factor, along, load(lanes, LANES * partner)))
-                else:
-                    above, below = splat(lines.upper_intercept), splat(lines.lower_intercept)
-                    lower_slope = load(back.alphas, LANES * i) if is_tuned else splat(lines.lower_slope)
-                    slope = where_above(factor, zero, splat(lines.upper_slope), lower_slope)
-                    intercept = where_above(factor, zero, above, below)
-                offset, factor = multiply_add(factor, intercept, offset), factor * slope
+                offset = multiply_add(factor, where_above(factor, zero, above, below), offset)
+                lower_slope = load(back.alphas, LANES * i) if is_tuned else splat(lines.lower_slope)
+                factor = factor * where_above(factor, zero, splat(lines.upper_slope), lower_slope)
                 if is_tuned:
                     factor = factor + load(back.betas, LANES * i)
                 store(lanes, LANES * i, factor)
