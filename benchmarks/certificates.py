@@ -1,6 +1,6 @@
-"""Certifies and rechecks every `unsat` of VNN-COMP's ACAS Xu and RL benchmarks, beside the plain run.
+"""Certifies and rechecks every `unsat` of some of VNN-COMP's benchmarks, beside the plain run.
 
-    VERIFIER_CORPUS=DIR python benchmarks/certificates.py [--every N] [--mutants N]
+    VERIFIER_CORPUS=DIR python benchmarks/certificates.py [SET ...] [--every N] [--mutants N]
 
 Times are CPU seconds on one core, without loading and compilation. Each of the three runs gets a freshly
 loaded model. The exit status is 1 if a certificate is missing or rejected, a false claim is accepted, or
@@ -31,6 +31,7 @@ from verifier.prover.recording import certify
 from verifier.runtime.budget import Budget
 from verifier.spec.vnnlib.version1 import load_queries
 
+SETS = ["acasxu", "rl_benchmarks", "tll", "collins_rul", "ml4acopf", "pensieve"]
 MOST_TO_CERTIFY, MOST_TO_RECHECK = 1.5, 10
 
 
@@ -113,13 +114,14 @@ def run(folder, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("sets", nargs="*", default=SETS, metavar="SET", help="a folder of vnncomp/")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth instance")
     parser.add_argument("--mutants", type=int, default=0, metavar="N", help="false certificates per instance")
     options = parser.parse_args()
     if not os.environ.get("VERIFIER_CORPUS"):
         parser.error("set VERIFIER_CORPUS to the folder that holds vnncomp/")
     corpus = Path(os.environ["VERIFIER_CORPUS"], "vnncomp")
-    outcomes = [run(corpus / name, options) for name in ("acasxu", "rl_benchmarks")]
+    outcomes = [run(corpus / name, options) for name in options.sets]
     sys.exit(0 if all(outcomes) else 1)
 
 
