@@ -37,12 +37,12 @@ def test_the_audit_ends_and_is_confirmed(corpus, tmp_path, name):
     assert verifier.recheck(result.folder)
 
 
-REFUSED = "keras_gelu", "constant_action", "static_out_batch", "quant_static"
+REFUSED = "keras_gelu", "constant_action", "static_out_batch"
 
 
 def test_what_holds_of_each_export_has_a_certificate(corpus):
     folders = [folder for folder in sorted((corpus / "exports").iterdir()) if folder.name not in REFUSED]
-    assert len(folders) >= 24
+    assert len(folders) >= 25
     for folder in folders:
         spec = verifier.load_spec(folder / "spec.yaml")
         query = spec.query(spec.properties[0])

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from verifier.core.certificate.compiled.facts import (
     FACTOR,
     IDENTITY,
@@ -79,7 +81,8 @@ def run_layer_intervals(
         work.value_lows[j] = math.nan
     for i in range(first, end):
         if not _is_inactive(arrays, facts, i):
-            for j in arrays.columns[arrays.row_start[i] : arrays.row_start[i + 1]]:
+            for column in arrays.columns[arrays.row_start[i] : arrays.row_start[i + 1]]:
+                j = int(np.int64(column))  # Another type would have each routine compiled once more.
                 if math.isnan(work.value_lows[j]):
                     save_lines(arrays, facts, j, work.untuned_lines[0])
                     _bound_value(arrays, facts, work, j)
