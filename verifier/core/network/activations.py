@@ -1,7 +1,7 @@
 """The table of activations: all that the engines and the lowering to layers know about each one.
 
 To add a smooth activation, give it a code and a row here, a reader in `core/onnx/activations.py`, and
-compiled formulas in `prover/bounds/smooth.py` and `core/certificate/compiled/smooth.py`.
+compiled formulas in `prover/bounds/smooth.py` and `core/certificate/compiled/formulas.py`.
 The tests hold every row to ball arithmetic, and both sets of compiled formulas to the row.
 """
 
