@@ -1,5 +1,6 @@
 """Statistics from a file, integer inputs, and the state of a recurrent policy."""
 
+import hashlib
 import json
 import math
 from fractions import Fraction
@@ -79,8 +80,14 @@ def test_a_pickle_is_never_loaded(tmp_path):
 def test_an_audit_keeps_its_own_copy_of_the_statistics(tmp_path):
     path = with_statistics(tmp_path, {"mean": [1, 1], "std": [2, 2]}, properties=["u <= 7.1"])
     verifier.write_audit(path, tmp_path / "audit", timeout=60, jobs=1)
+    hashes = [
+        hashlib.sha256(file.read_bytes()).hexdigest() + "\n" for file in (path, tmp_path / "stats.json")
+    ]
+    signed = hashlib.sha256("".join(hashes).encode()).hexdigest()
     (tmp_path / "stats.json").unlink()
-    assert verifier.recheck(tmp_path / "audit", jobs=1)
+    assert (result := verifier.recheck(tmp_path / "audit", jobs=1))
+    assert result.sha256["spec"] == signed
+    assert (tmp_path / "audit" / "report.html").read_text("utf-8").count(signed) == 2
     (tmp_path / "audit" / "data" / "1-stats.json").write_text('{"mean": [1, 1], "std": [1, 1]}')
     assert not verifier.recheck(tmp_path / "audit", jobs=1)
 

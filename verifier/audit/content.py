@@ -134,7 +134,8 @@ def _hashes(report: Report) -> Iterator[Sequence[Cell]]:
     identity = report.identity
     label = "model and weights, SHA-256" if identity.weights else "model, SHA-256"
     yield (label, "faint"), (identity.signed_sha256, "code")
-    yield ("spec, SHA-256", "faint"), (identity.spec.sha256, "code")
+    label = "spec and its data, SHA-256" if identity.data else "spec, SHA-256"
+    yield (label, "faint"), (identity.signed_spec_sha256, "code")
 
 
 def verdicts(report: Report) -> Iterator[Block]:
@@ -340,6 +341,10 @@ def _identity(report: Report) -> Iterator[Block]:
         yield blocks.paragraph("In the model's folder, this prints the SHA-256 of the model and its weights:")
         names = (file.path.removeprefix("model/") for file in (identity.model, *identity.weights))
         yield blocks.code(f"sha256sum -- {shlex.join(names)} | cut -c1-64 | sha256sum")
+    if identity.data:
+        yield blocks.paragraph("In the audit's folder, this prints the SHA-256 of the spec and its data:")
+        paths = (file.path for file in (identity.spec, *identity.data))
+        yield blocks.code(f"sha256sum -- {shlex.join(paths)} | cut -c1-64 | sha256sum")
     yield blocks.paragraph(
         "The recheck reads the folder's own model, spec and trace. It verifies the certificates of the "
         "verdicts, the proved margins and the proved setpoint ranges, replays the counterexamples, derives "
@@ -370,10 +375,11 @@ def _sign_off(report: Report) -> Block:
     model = (
         "the model and its weights, with the SHA-256" if identity.weights else "the model with the SHA-256"
     )
+    spec = "spec, with its data," if identity.data else "spec"
     return signatures(
         f"{headline(report)} By signing, we confirm that we have read the scope, the warnings and what is "
         f"not covered, and that our policy is {model}\n{identity.signed_sha256}\n"
-        f"and our spec is the one with the SHA-256\n{identity.spec.sha256}"
+        f"and our {spec} is the one with the SHA-256\n{identity.signed_spec_sha256}"
     )
 
 

@@ -117,7 +117,7 @@ def _recheck(
         files=[noted.item for noted in sections],
         seconds=0.0,
         unlisted=audit.files.unlisted,
-        sha256={"model": report.identity.signed_sha256, "spec": report.identity.spec.sha256},
+        sha256={"model": report.identity.signed_sha256, "spec": report.identity.signed_spec_sha256},
         notes=notes + [note for noted in (*properties, *sections) for note in noted.notes],
         unchecked=not_checked,
         screened=[noted.item.name for noted in sections if noted.item.text == restating.SCREENED],

@@ -46,9 +46,7 @@ def migrated(old: Mapping[str, Any]) -> dict[str, Any]:
     decimal = words[words.index("--decimal") + 1] if "--decimal" in words and identity["trace"] else None
     return _adding(old, unchecked=unchecked.FIELDS) | {
         "format": FORMAT,
-        "identity": _adding(
-            identity, decimal=decimal, data=[], combined_sha256=combined_sha256(model, weights)
-        ),
+        "identity": _adding(identity, decimal=decimal, combined_sha256=combined_sha256(model, weights)),
         "scope": _adding(old["scope"], **dict.fromkeys(ADDED_TO_SCOPE, "")),
         "properties": [*map(_finding, old["properties"])],
         "surrogate": _surrogate(old["surrogate"]),

@@ -46,7 +46,7 @@ class Identity(Record):
     """The model's external data."""
     combined_sha256: str | None
     """Of the model together with its external data. Null if it has none."""
-    data: list[File]
+    data: list[File] = Field(default_factory=list)
     """The other files that the spec names."""
     trace: File | None
     versions: dict[str, str]
@@ -60,11 +60,16 @@ class Identity(Record):
         """It identifies the whole model."""
         return self.combined_sha256 or self.model.sha256
 
+    @property
+    def signed_spec_sha256(self) -> str:
+        """It identifies the spec with the files that it names, since they change the policy too."""
+        return combined_sha256(self.spec, self.data) or self.spec.sha256
 
-def combined_sha256(model: File, weights: Sequence[File]) -> str | None:
-    """Returns what `sha256sum MODEL WEIGHTS... | cut -c1-64 | sha256sum` prints."""
-    lines = "".join(f"{file.sha256}\n" for file in (model, *weights))
-    return hashlib.sha256(lines.encode()).hexdigest() if weights else None
+
+def combined_sha256(first: File, others: Sequence[File]) -> str | None:
+    """Returns what `sha256sum FIRST OTHERS... | cut -c1-64 | sha256sum` prints."""
+    lines = "".join(f"{file.sha256}\n" for file in (first, *others))
+    return hashlib.sha256(lines.encode()).hexdigest() if others else None
 
 
 class Quantity(Record):
