@@ -92,7 +92,7 @@ def hasten(monkeypatch):
     )
     remembered(monkeypatch, restating, "_is_as_near", lambda _, finding, __: finding.model_dump_json())
     for owner, name in (
-        (loading, "load_spec"),
+        (loading, "load_copied_spec"),
         (loading, "scope_of"),
         (trace, "read_trace"),
         (restating, "schema_text"),
