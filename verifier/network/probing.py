@@ -84,6 +84,9 @@ class _CoverageSearch:
         self._kinds = np.concatenate([inputs, *(layer.activations for layer in layers.hidden)])
         self._partners = np.concatenate([inputs, *(layer.partners for layer in layers.hidden)])
         """Of each product neuron: an input or a FACTOR neuron, whose value is its pre-activation."""
+        sizes = [layers.inputs, *(layer.size for layer in layers.hidden)]
+        self._depths = np.repeat(np.arange(-1, len(layers.hidden)), sizes)
+        """Each neuron's place in `layers.hidden`."""
         widths = np.ptp(seen, axis=0)
         self.widths = np.where(widths > 0, widths, np.maximum(np.abs(seen[0]), 1))
         weights = sum(layer.pattern.cost for layer in (*layers.hidden, layers.output))
@@ -185,13 +188,13 @@ class _CoverageSearch:
         sizes: Floats = np.abs(points) + self.widths
         return sizes
 
-    def _forward(self, points: Floats, held_active: Flags | None = None) -> Floats:
-        """Computes the pre-activations, [points, variables]."""
+    def _forward(self, points: Floats, held_active: Flags | None = None, depth: int | None = None) -> Floats:
+        """Computes the pre-activations, [points, variables]. Those behind `depth` layers are left unset."""
         self._work_left -= (len(points) + _PASS_COST) * self.cost
         # A layer's numbers lie together in memory, as a product with a sparse matrix needs them.
         values, z = np.empty((2, self._layers.output.start, len(points))).transpose(0, 2, 1)
         z[:, : self._layers.inputs] = values[:, : self._layers.inputs] = points
-        for layer, groups in zip(self._layers.hidden, self._groups, strict=True):
+        for layer, groups in zip(self._layers.hidden[:depth], self._groups, strict=False):
             span = slice(layer.start, layer.start + layer.size)
             z[:, span] = layer.affine(layer.entries.coefficients, values[:, layer.first_read : layer.start])
             for kind, columns in groups:
@@ -204,20 +207,23 @@ class _CoverageSearch:
 
     def _with_gradients(self, points: Floats, neurons: Indices) -> tuple[Floats, Floats]:
         """Returns, at each point, its neuron's pre-activation and the gradient, by backpropagation."""
-        z, rows = self._forward(points, self._held_active), np.arange(len(points))
-        adjoints, last = np.zeros_like(z), neurons.max()
-        for layer, groups in zip(reversed(self._layers.hidden), reversed(self._groups), strict=True):
-            if layer.start > last:
-                continue
-            for kind, columns in groups:
-                slopes, held = kind.traits.slope(z[:, columns]), self._held_active[columns]
+        held, depths = self._held_active if self._held_active.any() else None, self._depths[neurons]
+        seeded = set(depths.tolist())
+        last, rows = max(seeded), np.arange(len(points))
+        z = self._forward(points, held, last + 1)
+        adjoints = np.zeros_like(z)
+        for depth in range(last, -1, -1):
+            layer = self._layers.hidden[depth]
+            for kind, columns in self._groups[depth] if depth < last else ():
+                slopes = kind.traits.slope(z[:, columns])
                 if kind is Activation.PRODUCT:
                     partners = self._partners[columns]
                     np.add.at(adjoints.T, partners, (adjoints[:, columns] * z[:, columns]).T)
                     slopes = z[:, partners]
-                adjoints[:, columns] *= np.where(held, 1.0, slopes) if held.any() else slopes
-            begins = (layer.start <= neurons) & (neurons < layer.start + layer.size)
-            adjoints[rows[begins], neurons[begins]] = 1
+                adjoints[:, columns] *= slopes if held is None else np.where(held[columns], 1.0, slopes)
+            if depth in seeded:
+                begins = depths == depth
+                adjoints[rows[begins], neurons[begins]] = 1
             outgoing = adjoints[:, layer.start : layer.start + layer.size]
             incoming = layer.transposed_times(layer.entries.coefficients, outgoing)
             adjoints[:, layer.first_read : layer.start] += incoming

@@ -109,7 +109,7 @@ class Layer:
     def transposed_times(self, matrix: Floats, by_neuron: Floats) -> Floats:
         """Multiplies [..., neurons] by the weights of a matrix of `entries`, to [..., variables read]."""
         if isinstance(self.pattern, Full):
-            return by_neuron @ matrix[:, :-1]
+            return (matrix[:, :-1].T @ by_neuron.T).T if by_neuron.ndim == 2 else by_neuron @ matrix[:, :-1]
         return self.pattern.transposed_times(matrix, by_neuron)[..., :-1]
 
     def biases(self, matrix: Floats) -> Floats:
