@@ -315,7 +315,7 @@ def test_a_violation_that_another_runtime_misses(tmp_path, monkeypatch, shift, e
     audit = write_audit(spec, tmp_path / "audit")
     assert recheck(audit.folder)
     loaded, run = load_spec(spec), OnnxRuntime.run
-    monkeypatch.setattr("verifier.audit.loading.load_spec", lambda *_: loaded)
+    monkeypatch.setattr("verifier.audit.loading.load_copied_spec", lambda *_: loaded)
     monkeypatch.setattr(
         OnnxRuntime, "run", lambda runtime, points: run(runtime, points) - shift * (points == 1)
     )

@@ -81,8 +81,8 @@ def breaks(spec: Spec, rows: Floats) -> Flags:
     """Flags the rows [rows, inputs + outputs] that break the spec's first property, in floating point."""
     pair = ir.Input(size=rows.shape[1])
     free = with_policy(spec, build.gather([pair], np.arange(spec.input.size, pair.size)), pair)
-    query = free.query(free.properties[0])
-    formula = all_of([query.when, negate(query.then)])
+    prop = free.properties[0]  # It has no query, since the domain does not bound the outputs.
+    formula = all_of([free.assumption, prop.when, negate(prop.then)])
     nodes, flags = nodes_of(formula), np.zeros(len(rows), bool)
     values: dict[ir.Node, Floats] = {}
 
