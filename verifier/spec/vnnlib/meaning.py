@@ -43,7 +43,19 @@ def to_formula(condition: Term, offsets: Offsets, located: bool = False) -> Form
         large, small = (left, right) if relation == ">" else (right, left)
         if closed := _closed_bound(large, small, condition.number_type):
             return closed
+    if relation == "!=":
+        left = total([left, *map(_times_zero, _cancelled(left, right))])
     return compare(relation, left, right)
+
+
+def _cancelled(left: Sum, right: Sum) -> list[Entry]:
+    """Lists the computed values that cancel. They must still be numbers, since `Y != Y` is true of NaN."""
+    weights = total([left, negated(right)]).items()
+    return [entry for entry, weight in weights if entry and not weight and not isinstance(entry[0], Input)]
+
+
+def _times_zero(entry: Entry) -> Sum:
+    return {(build.scale(build.entry(*entry), 0.0), 0): ONE}
 
 
 def _closed_bound(large: Sum, small: Sum, number_type: NumberType) -> Formula | None:
