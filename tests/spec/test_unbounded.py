@@ -16,6 +16,7 @@ from verifier.core.network import build, ir
 from verifier.core.network.exact import evaluate_exactly
 from verifier.core.query.saturation import NotClippedError, saturating_box
 from verifier.spec.trace import read_trace
+from verifier.testing import Tester
 
 ALL = ["-.inf", ".inf"]
 CLIPPED = {"x": {"range": ALL, "normalize": {"mean": 230, "std": 5, "clip": 10}}}
@@ -153,3 +154,20 @@ def test_far_values_are_in_the_domain(tmp_path):
     assert verifier.check(spec.fix({"x": 1e6}), timeout=60, jobs=1).verdict == "holds"
     with pytest.raises(BadInputError, match="a tree does not clip"):
         verifier.distill(spec, nodes=3)
+
+
+def test_the_error_of_one_input_moves_the_kinks_of_another(tmp_path):
+    clipped_sum(tmp_path, [1, 1])
+    prop = {"perturb": {"z": [-60, -50]}, "then": "u + delta(u) <= 0"}  # It is 1 at x = 100.
+    assert verdicts(tmp_path, None, prop, inputs={"x": ALL, "z": [0, 1]}) == ["violated"]
+
+
+def test_a_function_is_tested_at_a_state_beyond_the_finite_end(tmp_path):
+    path = write(tmp_path, IDENTITY, inputs=CLIPPED, properties=[{"then": "u <= 10"}])
+    with pytest.raises(AssertionError, match="breaks"):
+        Tester(path, lambda x: (x - 230) / 5).assert_meets_spec({"x": 1e6})
+
+
+def test_a_point_beyond_the_finite_end_is_explained(tmp_path):
+    law = verifier.explain(write(tmp_path, IDENTITY, inputs=CLIPPED), {"x": 1e6}).outputs["u"]
+    assert (law.value, law.gains) == (10, {"x": 0})

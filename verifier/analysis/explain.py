@@ -1,7 +1,7 @@
 """Describes the region of one point: its facets, control law, boxes and neighbours. It needs no tree."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 
 import numpy as np
@@ -106,6 +106,9 @@ def explain(
     """Describes a point's region, or on a boundary one of them. An input with one value may be left out."""
     spec = as_spec(spec, model)
     exact, budget, started = read_point(spec, point), Budget.start(timeout, jobs), clock.now()
+    lower, upper = spec.domain.lower, spec.domain.upper
+    reaching = {i: (min(lower[i], exact[i]), max(upper[i], exact[i])) for i in spec.unbounded}
+    spec = replace(spec, domain=spec.domain.with_ranges(reaching))
     graph, region = _graph_around(spec, region_at(spec.policy, spec.domain, exact), budget)
     x, policy = np.array([exact], float), graph.region_set.policy
     free = graph.region_set.frame_of(region).chart.size
@@ -183,7 +186,7 @@ def read_point(spec: Spec, given: Mapping[str, Number]) -> list[Fraction]:
     if missing:
         example = f"{missing[0]}={write_number(domain.lower[spec.input_position(missing[0])])}"
         raise BadInputError(f"the point lacks a value for {abridge(missing)}; give each as in {example}")
-    if not spec.domain.contains(domain.lower):
+    if not spec.stated_domain.contains(domain.lower):
         raise BadInputError("the point is within the inputs' ranges, but it breaks an assumption of the spec")
     return list(domain.lower)
 

@@ -73,7 +73,7 @@ class Tester:
         outputs = self._call(point)
         values = (*point, *map(_exact_output, self._spec.outputs, outputs.tolist()))
         for name, (prop, checker) in self._checkers.items():
-            if self._spec.domain.contains(point) and checker.meets(values):
+            if self._spec.stated_domain.contains(point) and checker.meets(values):
                 raise AssertionError(
                     f"the function breaks {name!r} ({prop.text})\n{self._rows(point, outputs)}"
                 )

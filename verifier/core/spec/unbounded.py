@@ -26,7 +26,9 @@ def with_finite_domain(spec: Spec, lines: Sequence[int] = ()) -> Spec:
     is_open = (ends * [[-1], [1]] >= _HUGE) & [i not in stated.discrete for i in range(stated.size)]
     if not is_open.any():
         return spec
-    lower, upper = np.where(is_open, 0, ends)
+    # A reading may lie outside its range, and there it may move the kinks of another input.
+    errors = np.array([_largest_error(spec, i) for i in range(stated.size)])
+    lower, upper = np.where(is_open, 0, ends + errors * [[-1], [1]])
     box = np.where(is_open, [[-np.inf], [np.inf]], Domain(tuple(lower), tuple(upper)).outer_box)
     try:
         found = _saturating_box(spec, box)
@@ -38,13 +40,16 @@ def with_finite_domain(spec: Spec, lines: Sequence[int] = ()) -> Spec:
         ) from None
     for side, i in np.argwhere(is_open).tolist():
         # A reading may lie on the near side of the state, and must still be past every kink.
-        errors = (prop.kind.sensor_errors().get(i, ()) for prop in spec.properties)
-        room = max((abs(error) for pair in errors for error in pair), default=0)
-        end = Fraction(found[side, i]) + (2 * side - 1) * room
+        end = Fraction(found[side, i]) + (2 * side - 1) * errors[i]
         ends[side, i] = min(max(end, stated.lower[i]), stated.upper[i])
     domain = replace(stated, lower=tuple(ends[0]), upper=tuple(ends[1]))
     unbounded = {i: (stated.lower[i], stated.upper[i]) for i in np.flatnonzero(is_open.any(axis=0)).tolist()}
     return replace(spec, domain=domain, unbounded=unbounded)
+
+
+def _largest_error(spec: Spec, position: int) -> Fraction:
+    ranges = (prop.kind.sensor_errors().get(position, ()) for prop in spec.properties)
+    return max((abs(error) for ends in ranges for error in ends), default=Fraction(0))
 
 
 def _problem(spec: Spec, error: NotClippedError) -> str:
