@@ -63,9 +63,12 @@ class WitnessChecker:
         return value_of is not None and is_surely_true(self.goal, value_of)
 
     def score(self, point: Point) -> Fraction | float | None:
-        """Evaluates the goal with min for And and max for Or. None unless the condition surely holds."""
+        """Evaluates the goal with min for And and max for Or. None if undefined or the condition may fail."""
         value_of = self._values_at(point, self.deployed)
-        return value_of and _combined(self.goal, lambda atom: midpoint(value_of(atom)), min, max)
+        try:
+            return value_of and _combined(self.goal, lambda atom: midpoint(value_of(atom)), min, max)
+        except IndefiniteError:
+            return None
 
     def _values_at(self, point: Point, replay: bool) -> AtomValues | None:
         """Evaluates the atoms exactly. None unless the condition surely holds."""

@@ -1,7 +1,7 @@
 """Writes a piecewise-linear query as an SMT-LIB 2.6 script in QF_LRA. `unsat` means that nothing violates it.
 
 Over the reals the network's nodes are written one by one, so that a solver's answer rests on none of our
-rewriting. Rounding, a final tanh or sigmoid and irrational constants need the lowered layers.
+rewriting. Rounding, a final tanh or sigmoid, irrational constants and undefined values need lowering.
 """
 
 import json
@@ -18,6 +18,7 @@ from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.magnitudes import first_overflow
 from verifier.core.query.circuit import Gates, compile_circuit
+from verifier.core.query.definedness import may_be_undefined
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import And, Atom, Formula, all_of, negate, nodes_of
 from verifier.core.query.query import Arithmetic, Query
@@ -33,7 +34,8 @@ def to_smtlib(query: Query, names: Sequence[str] = (), notes: Sequence[str] = ()
     script, violation = _Script(), all_of([query.when, negate(query.then)])
     inputs = [f"x{j}" for j in range(query.domain.size)]
     nodes = ir.ancestry(nodes_of(violation), ir.ranked_args)
-    if query.arithmetic is Arithmetic.REAL and all(map(_is_rational_piecewise_linear, nodes)):
+    is_exact = query.arithmetic is Arithmetic.REAL and all(map(_is_rational_piecewise_linear, nodes))
+    if is_exact and not may_be_undefined(nodes_of(query.when, query.then), query.domain, deployed=False):
         meaning = "sat: the model is a counterexample. unsat: there is none. The arithmetic is real."
         script.lines += _domain(query.domain, inputs)
         script.require(_formula(violation, script.nodes(nodes, inputs)))

@@ -6,11 +6,15 @@ graph, for which there is no certificate.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from verifier.core.certificate.format import RejectedError
 from verifier.core.encodings.encoding import Encoding, Obligation
 from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.network.derivative import first_jump
+from verifier.core.query.cancelled import are_numbers
+from verifier.core.query.definedness import may_be_undefined
+from verifier.core.query.formula import all_of, nodes_of
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.spec.kinds import EdgeLimit
 
@@ -22,10 +26,19 @@ class EdgeLimitEncoding(Encoding[EdgeLimit]):
         jumps = self.kind.jumps
         return bool(jumps) and not any(first_jump(self.spec.output, output) for output in jumps)
 
+    @property
+    def definedness(self) -> list[Query]:
+        """States that the outputs and the `when` have values, unless intervals show that. Regions do not."""
+        spec, when = self.spec, all_of([self.spec.assumption, self.prop.when])
+        if not may_be_undefined([spec.output, *nodes_of(when)], spec.domain, deployed=False):
+            return []
+        outputs = ((spec.output, i) for i in self.kind.jumps or range(spec.output.size))
+        return [Query(spec.input, spec.domain, are_numbers(outputs), when, Arithmetic.REAL)]
+
     def obligations(self, plan: Plan) -> Iterable[Obligation]:
         if not self.is_continuous:
             raise RejectedError("the property is not a limit on the jumps of continuous outputs")
-        return []
+        return [Obligation("the outputs have values", partial(replace, query)) for query in self.definedness]
 
     def non_vacuity_query(self) -> Query:
         return replace(super().non_vacuity_query(), arithmetic=Arithmetic.REAL)

@@ -84,6 +84,11 @@ def may_be_undefined(nodes: Sequence[ir.Node], domain: Domain, deployed: bool) -
     return _analysis(nodes, domain, deployed) is not None
 
 
+def reads_partial(formula: Formula) -> bool:
+    """Tells whether the formula may be undefined on some domain. Simplifying it could lose that."""
+    return any(map(is_partial, ir.ancestry(nodes_of(formula), _needed_args)))
+
+
 def is_partial(node: ir.Node) -> bool:
     if isinstance(node, ir.ModelCall):
         return bool(node.requirements)

@@ -10,6 +10,7 @@ from verifier.core.network import ir
 from verifier.core.onnx import files
 from verifier.core.onnx.model import Model
 from verifier.core.onnx.tree_marks import may_be_tree
+from verifier.core.query.definedness import reads_partial
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import all_of, conjuncts
 from verifier.core.query.query import Arithmetic
@@ -114,9 +115,8 @@ def read_spec(
     reader = ConditionReader(document, scope, policy, y, plant)
     assumed = reader.read(written.assume or [], ("assume",)).formula
     properties = read_properties(reader, written.properties or [])
-    # `restrict` simplifies, and could drop a term that may be undefined.
-    partial = [part for part in conjuncts(assumed) if scope.terms.may_be_undefined(part)]
-    total = all_of(part for part in conjuncts(assumed) if not scope.terms.may_be_undefined(part))
+    partial = [*filter(reads_partial, conjuncts(assumed))]
+    total = all_of(part for part in conjuncts(assumed) if not reads_partial(part))
     domain, assumption = restrict(_box(list(inputs.values())), total)
     spec = Spec(
         name=written.name or document.path.stem,

@@ -102,9 +102,6 @@ class NonlinearTerms:
         assert pi is not None
         self.pi = pi
 
-    def may_be_undefined(self, formula: Formula) -> bool:
-        return any(node in self._partial for atom in atoms(formula) for (node, _), _ in atom.terms)
-
     def keeping(self, result: LinearSum, *operands: LinearSum) -> LinearSum:
         """Returns the result, made to read each term of the operands that may be undefined."""
         return self._reading(result, (entry for operand in operands for entry in operand.weights))

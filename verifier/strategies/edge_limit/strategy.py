@@ -89,6 +89,9 @@ class EdgeLimitStrategy(Strategy[EdgeLimitEncoding]):
             return Decision(Verdict.VACUOUS, Method.REGIONS)
         if somewhere.verdict is not Verdict.VIOLATED:
             return replace(somewhere, proved_share=0.0)
+        for query in self.encoding.definedness:
+            if (defined := decide(query, budget, explain=False)).verdict is not Verdict.HOLDS:
+                return replace(defined, proved_share=0.0)
         if self._graph is not None:
             return self._examine(self._graph, None, budget)
         is_large = start_if_too_large(spec.policy, spec.domain, MOST_REGIONS) is not None

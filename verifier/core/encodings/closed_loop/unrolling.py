@@ -11,6 +11,7 @@ from verifier.core.network import build, ir
 from verifier.core.network.derivative import dependencies
 from verifier.core.network.rationals import Rationals
 from verifier.core.query.composing import in_halfspaces, in_range, product_domain, ranges_of, substituted
+from verifier.core.query.definedness import reads_partial
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import Formula, all_of, atoms, conjuncts, nodes_of
 from verifier.core.query.projection import TooIntricateError, exists
@@ -19,6 +20,12 @@ from verifier.core.spec.spec import Plant, Property, Spec
 from verifier.runtime.errors import BadInputError
 
 _NONLINEAR = ir.Max | ir.Min | ir.Leaky | ir.Smooth | ir.Product | ir.ToInteger | ir.Select
+
+
+def _simplified(formula: Formula) -> Formula:
+    if reads_partial(formula):
+        return formula
+    return rewrite_exactly(formula, deployed=True, through_argmax=False)
 
 
 class Loop:
@@ -50,7 +57,7 @@ class Loop:
         self.assumed = all_of([in_halfspaces(self.domain, self.state), assumed])
 
         varying = {i for i in self.free if self.domain.lower[i] < self.domain.upper[i]}
-        parts = conjuncts(rewrite_exactly(self.assumed, deployed=True, through_argmax=False))
+        parts = conjuncts(all_of(map(_simplified, conjuncts(self.assumed))))
         self.free_constraints = all_of(part for part in parts if self._reads(part) & varying)
         """The assumptions that the free values meet at each step."""
         try:

@@ -23,9 +23,11 @@ from verifier.core.network.number_types import NumberType
 from verifier.core.query.cancelled import are_numbers, keeping
 from verifier.core.query.composing import substituted
 from verifier.core.query.contradictions import without_contradictions
+from verifier.core.query.definedness import reads_partial
 from verifier.core.query.formula import (
     FALSE,
     TRUE,
+    Entry,
     Formula,
     all_of,
     conjuncts,
@@ -90,8 +92,8 @@ class SlopeQueries:
             values = [(spec.output, i) for i in prop.named_outputs]
             values += [entry for entry in entries_of(premise, then) if not slopes_in(are_numbers([entry]))]
             differentiated = [(spec.output, symbol.output) for symbol in symbols]
-            keep = partial(keeping, then=plain, domain=spec.domain)
-            kept = all_of([keep(values, deployed=spec.deployed), keep(differentiated, deployed=False)])
+            kept = keeping(values, plain, spec.domain, spec.deployed)
+            kept = all_of([kept, keeping(differentiated, TRUE, spec.domain, deployed=False)])
             if kept != TRUE:
                 self.without_slopes = replace(self.without_slopes, then=all_of([plain, kept]))
 
@@ -122,6 +124,17 @@ class SlopeQueries:
             violations = [all_of([premise, negate(limit)]) for limit in (then, *_parts(then, self.deployed))]
             self.all_parts, *self.parts = (self._on_kinks_too(part, slopes_in(part)) for part in violations)
             self.no_point_applies = self._on_kinks_too(premise, symbols, needs_all=True)
+            self.parts += self._definedness(entries_of(premise, then))
+
+    def _definedness(self, entries: Sequence[Entry]) -> list[DerivativeQuery]:
+        """States that each partial function of a slope is defined. The other parts may simplify it away."""
+        read = (are_numbers([entry]) for entry in entries)
+        defined = all_of(part for part in read if slopes_in(part) and reads_partial(part))
+        if defined == TRUE:
+            return []
+        # In the `when`, which no refinement rewrites.
+        when = all_of([self._when, with_slopes(negate(defined), self.slopes)])
+        return [DerivativeQuery(replace(self.off_kinks, then=FALSE, when=when), self._derivatives)]
 
     @cached_property
     def _signs(self) -> SlopeSigns:
