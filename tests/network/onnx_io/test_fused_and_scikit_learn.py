@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from tests.network.onnx_io.enclosure import assert_read_as_run
+from tests.network.onnx_io.enclosure import assert_read_as_run, enclosed_radii
 from tests.network.onnx_io.graphs import weights
 from tests.onnx_models import make_model, node
 
@@ -58,3 +58,8 @@ def test_the_operator_is_read_as_it_runs(only, shape):
     if not model.graph.output[0].type.tensor_type.elem_type:
         model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", TensorProto.FLOAT, None))
     assert_read_as_run(model)
+
+
+def test_the_normalizer_loses_an_entry_whose_square_underflows():
+    model = make_model([node("Normalizer", "x", domain="ai.onnx.ml", norm="L2")], {"x": [1, 2]})
+    assert enclosed_radii(model, np.array([[1e-25, 1], [1e-23, 1e-11]])).max() < 1e-5

@@ -5,13 +5,16 @@ import math
 import numpy as np
 
 from verifier.core.network import build
+from verifier.core.network.activations import LEAST_DIVISOR
 from verifier.core.onnx import argmax, casts, layer_norm, tensors
 from verifier.core.onnx.call import Converter, NodeCall
 from verifier.core.onnx.composition import Steps
-from verifier.core.onnx.tensors import Opaque, Symbolic, Tensor, Value, move
+from verifier.core.onnx.tensors import Opaque, Symbolic, Tensor, Value, flat, move
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
 _FLOAT32 = np.dtype(np.float32)
+_ROOT_OF_UNDERFLOW = 2.0**-62
+"""Soundness: twice the root of the least normal float32."""
 
 
 def _features(call: NodeCall) -> Symbolic:
@@ -51,7 +54,13 @@ def _normalizer(call: NodeCall) -> Value:
     order = {b"L1": 1, b"L2": 2}.get(call.attributes["norm"])
     if order is None:
         raise UnsupportedModelError("it is supported for the L1 and L2 norms")
-    return layer_norm.by_norm(call, casts.cast(call, _features(call), _FLOAT32), -1, order)
+    x = casts.cast(call, _features(call), _FLOAT32)
+    result = layer_norm.by_norm(call, x, -1, order)
+    if order == 1:
+        return result
+    # onnxruntime takes the root of `x**2 / sum(x**2)`, in which the square and the quotient may underflow.
+    loss = _ROOT_OF_UNDERFLOW / LEAST_DIVISOR
+    return tensors.shaped(build.inexact(flat(result), flat(result), 0.0, loss), x.shape, x.dtype)
 
 
 def _scores(call: NodeCall, count: int) -> Tensor:
