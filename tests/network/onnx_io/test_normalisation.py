@@ -11,6 +11,7 @@ from tests.onnx_models import make_model, node
 from verifier.core.network import ir
 from verifier.core.network.envelope import enclose_points
 from verifier.core.network.lowering import lower_to_layers
+from verifier.core.network.magnitudes import first_overflow
 from verifier.core.network.number_types import NumberType
 from verifier.core.onnx.standardising import Standardisation
 from verifier.runtime.errors import UnsupportedModelError
@@ -44,6 +45,9 @@ CENTRED = "m = ReduceMean x; d = Sub x m"
 ROOT = "v = ReduceMean s; e = Add v eps; r = Sqrt e"
 TORCH = f"{CENTRED}; s = Pow d two; {ROOT}; q = Div d r; p = Mul q g; y = Add p b"
 KERAS = f"{CENTRED}; s = Mul d d; {ROOT}; i = Reciprocal r; f = Mul i g; p = Mul x f"
+RMS = f"s = Pow x two; {ROOT}; q = Div x r; y = Mul g q"
+BY_RSQRT = "i = Div one r; q = Mul i"
+"""As torch exports `rsqrt`. onnxruntime makes one Div of it."""
 SPELLINGS = {
     "torch": spelled(TORCH),
     "torch, subtracting twice": spelled(TORCH.replace("q = Div d", "c = Sub x m; q = Div c")),
@@ -65,7 +69,9 @@ SPELLINGS = {
         f"{CENTRED}; s = Mul x x; a = ReduceMean s; c = Mul m m; w = Sub a c; v = Max zero w; e = Add v eps; "
         "r = Sqrt e; i = Reciprocal r; f = Mul i g; y = Mul d f"
     ),
-    "RMS": spelled("s = Pow x two; v = ReduceMean s; e = Add v eps; r = Sqrt e; q = Div x r; y = Mul g q"),
+    "torch by rsqrt": spelled(TORCH.replace("q = Div d r", f"{BY_RSQRT} d")),
+    "RMS": spelled(RMS),
+    "RMS by rsqrt": spelled(RMS.replace("q = Div x r", f"{BY_RSQRT} x")),
     "L2 of torch": spelled("l = ReduceL2 x; c = Max l eps; y = Div x c"),
     "L2 of Keras": spelled(
         "s = Mul x x; t = ReduceSum s; c = Max t eps; r = Sqrt c; i = Reciprocal r; y = Mul x i"
@@ -75,6 +81,9 @@ LOOKALIKES = {
     "another numerator": f"{CENTRED}; s = Mul d d; v = ReduceMean s; e = Add v eps; r = Sqrt e; y = Div x r",
     "another mean": f"{KERAS}; a = ReduceMax x; t = Mul a f; u = Sub b t; y = Add p u",
     "the mean added": f"{KERAS}; t = Mul m f; u = Add b t; y = Add p u",
+    "the RMS of another tensor": f"t = Tanh x; {RMS.replace('Pow x', 'Pow t')}",
+    "a step that may overflow": f"{CENTRED}; s = Mul d d; t = ReduceMean s; u = Mul t two; v = Div u two; "
+    "e = Add v eps; r = Sqrt e; f = Reciprocal r; p = Mul x f; k = Mul m f; y = Sub p k",
     "a smaller divisor": "l = ReduceL2 x; c = Min l two; y = Div x c",
     "weighted squares": "s = Mul x x; w = Mul s b; t = ReduceSum w; r = Sqrt t; y = Div x r",
 }
@@ -134,6 +143,11 @@ def test_statistics_along_different_axes_get_no_bound():
         (spelled(TORCH, (0,)), np.float32),
         (spelled(TORCH), np.float64),
         (SPELLINGS["RMS"], np.float16),
+        (SPELLINGS["RMS by rsqrt"], np.float64),
+        (spelled(RMS.replace("q = Div x r", f"{BY_RSQRT} x").replace("v eps", "eps v")), np.float32),
+        (spelled(TORCH.replace("q = Div d r", f"c = Sub m x; {BY_RSQRT} c")), np.float32),
+        (spelled(RMS.replace("e = Add v eps", "a = Add eps v; e = Add a zero")), np.float32),
+        (spelled(f"a = Tanh x; s = Pow a two; {ROOT}; c = Tanh x; q = Div c r; y = Mul g q"), np.float64),
     ],
 )
 def test_what_onnxruntime_may_fuse_into_another_function_is_refused(nodes, dtype):
@@ -150,6 +164,17 @@ def test_the_kernel_stays_inside_the_envelope(width, dtype):
     points = hard_points(width, 100)
     points = points[np.abs(points).max(axis=1) < 1e4].astype(dtype).astype(float)
     assert np.isfinite(enclosed_radii(model, points)).all()
+
+
+def test_the_gain_may_be_multiplied_by_the_inverse_deviation_first():
+    def model(gain):
+        nodes = [node("InstanceNormalization", "x g b", epsilon=1e-8)]
+        return make_model(nodes, {"x": [1, 1, 2]}, {"g": [gain], "b": [0.0]})
+
+    assert enclosed_radii(model(1e-35), np.array([[-1e12, 1e12]])).max() < 1e-17
+    box = np.zeros(2), np.zeros(2)
+    assert first_overflow([read(model(1e36))[0].output], box) is not None  # onnxruntime gives NaN.
+    assert first_overflow([read(model(1e20))[0].output], box) is None
 
 
 def one_pass(x):

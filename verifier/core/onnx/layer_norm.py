@@ -14,6 +14,12 @@ from verifier.core.onnx.tensors import DType, Tensor, Value, flat, move
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
 _FLOAT32 = np.dtype(np.float32)
+_LARGEST_FACTOR = 2.0**24
+"""Soundness: exceeds `r = 1 / sqrt(variance + epsilon)` and `abs(x) * r` wherever the result is defined."""
+_LARGEST_PLAIN_GAIN = 2.0**60
+"""Soundness: within this and its reciprocal, `r * gain` neither overflows nor underflows."""
+_UNDERFLOW = 2.0**-60
+"""Soundness: more than `(x - mean) * (r * gain)` loses if that factor underflows, since `x**2` is finite."""
 
 
 def _inner_type(call: NodeCall, x: Tensor) -> DType:
@@ -36,12 +42,23 @@ def _standardised(call: NodeCall, x: Tensor, count: int, centres: bool = True) -
     return casts.cast(call, tensors.shaped(node, x.shape, dtype), x.dtype)
 
 
+def _with_fused_gain(call: NodeCall, scaled: Tensor, gain: Tensor) -> Tensor:
+    """Allows for a kernel that first multiplies the gain by r, as that of InstanceNormalization does."""
+    if (values := tensors.known(gain)) is not None:
+        sizes = np.abs(values[values != 0].astype(np.float64))
+        if np.all((sizes >= 1 / _LARGEST_PLAIN_GAIN) & (sizes <= _LARGEST_PLAIN_GAIN)):
+            return scaled
+    gains, origin = flat(tensors.expand(gain, scaled.shape)), call.origin(_inner_type(call, scaled))
+    largest = build.scale(gains, _LARGEST_FACTOR, **origin)  # It has no effect, but must not overflow.
+    return tensors.shaped(build.inexact(flat(scaled), largest, 0.0, _UNDERFLOW), scaled.shape, scaled.dtype)
+
+
 def _scaled(call: NodeCall, x: Tensor, gain: Tensor, bias: Tensor | None) -> Tensor:
     """Applies the gain and the bias. A kernel may round the bias twice, and all in float32."""
     step, dtype = Steps(call), x.dtype
     if dtype == np.float64 and _inner_type(call, x) == _FLOAT32:
         x = tensors.shaped(build.cast(flat(x), number_type=NumberType.FLOAT32), x.shape, dtype)
-    scaled = step("Mul", x, tensors.expand(gain, x.shape))
+    scaled = _with_fused_gain(call, step("Mul", x, tensors.expand(gain, x.shape)), gain)
     if bias is None:
         return scaled
     rounded = build.cast(flat(tensors.expand(bias, x.shape)), **call.origin(dtype))
@@ -72,7 +89,7 @@ def _by_group(call: NodeCall) -> Value:
     return _scaled(call, result, tensors.per_channel(gain, x.shape), tensors.per_channel(bias, x.shape))
 
 
-def by_norm(call: NodeCall, x: Tensor, axis: int, order: int) -> Value:
+def by_norm(call: NodeCall, x: Tensor, axis: int, order: int) -> Tensor:
     """Divides by the L1 or L2 norm. At a zero vector runtimes return zeros, but it counts as undefined."""
     step = Steps(call)
     return spelled_out.recognised(call, step("Div", x, step(f"ReduceL{order}", x, axes=[axis], keepdims=1)))

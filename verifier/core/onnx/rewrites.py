@@ -5,15 +5,15 @@ tests/network/onnx_io/test_disagreements.py has an example of each.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
 
 from verifier.core.onnx import arithmetic, files, tensors
 from verifier.core.onnx.call import NodeCall
-from verifier.core.onnx.tensors import Normalised, Opaque, Symbolic, Value
+from verifier.core.onnx.tensors import Opaque, Standardised, Symbolic, Value
 from verifier.runtime.errors import UnsupportedModelError
 
 _REMOVABLE = frozenset(["Cast", "CastLike", "Dropout", "Expand", "Identity", "Reshape", "Slice", "Transpose"])
@@ -95,11 +95,22 @@ def _provenance_after(call: NodeCall, result: Value, before: Sequence[_Provenanc
     is_fusable = name in _REMOVABLE | _ARITHMETIC | {"BatchNormalization"}
     products = sorted(arg.product for arg in before if is_fusable)
     return _Provenance(
-        sources | {_role(call): _Source(call, result, before)},
+        sources | {_role(call): _Source(call, result, before)} | _as_quotient(call, result, before),
         is_transposed=(name == "Transpose" or is_moved) and not is_folded,
         product=name if name in ("Conv", "MatMul") else next(filter(None, products), ""),
         is_folded=is_folded,
     )
+
+
+def _as_quotient(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> dict[str, _Source]:
+    """Returns the Div that the optimiser makes of `(1 / s) * y`, if the node is that product."""
+    for position in range(2 if call.operator == "Mul" else 0):
+        if (source := before[position].sources.get("reciprocal")) is not None:
+            other, one_over = 1 - position, source.call
+            args, varies = [call.args[other], one_over.args[1]], [call.varies[other], one_over.varies[1]]
+            quotient = replace(one_over, args=args, varies=varies)
+            return {"Div": _Source(quotient, result, [before[other], source.before[1]])}
+    return {}
 
 
 def _role(call: NodeCall) -> str:
@@ -274,42 +285,52 @@ def _expanded_softplus(call: NodeCall, result: Value, before: Sequence[_Provenan
     return None
 
 
-def _behind(before: Sequence[_Provenance], *roles: str) -> list[_Source]:
-    """Returns a chain of nodes in these roles, each in front of the last. It is empty if there is none."""
-    for arg in before:
-        if (source := arg.sources.get(roles[0])) is not None:
-            rest = _behind(source.before, *roles[1:]) if roles[1:] else []
-            if len(rest) == len(roles) - 1:
-                return [source, *rest]
-    return []
+def _chains(before: Sequence[_Provenance], *roles: str) -> Iterator[list[_Source]]:
+    """Yields the chains of nodes in these roles, each in front of the last."""
+    if not roles:
+        yield []
+        return
+    pending = [*before]
+    while pending:
+        if (source := pending.pop().sources.get(roles[0])) is not None:
+            yield from ([source, *rest] for rest in _chains(source.before, *roles[1:]))
+            # A node that is removed, such as an Add of 0, may hide another in its role.
+            pending += [source.before[i] for i in passed_on(source.call)[:1]]
 
 
 def _irregular_normalisation(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
     """Finds what onnxruntime may take for a spelled-out normalisation, although it is not quite that."""
-    if not (chain := _behind(before, "Div", "Sqrt", "Add", "ReduceMean", "Pow")):
-        return None
-    quotient, _, shift, mean, power = chain
-    is_centred = bool(_behind(power.before, "Sub", "ReduceMean") and _behind(quotient.before, "Sub"))
-    base, shared = power.call.tensor(), {id(source) for source in power.before[0].sources.values()}
-    others = (id(source) for arg in quotient.before for source in arg.sources.values())
-    if not is_centred and shared.isdisjoint(others) and all(x is not base for x in quotient.call.args):
-        return None
-    axes, epsilon = sorted(mean.call.reduced_axes()), shift.call.tensor(1)
-    is_regular = (
-        isinstance(quotient.result, Normalised)
-        and quotient.result.is_centred == is_centred
-        and axes == list(range(base.ndim - len(axes), base.ndim))
-        and mean.call.attributes["keepdims"]
-        and (len(axes) == 1 or all(x.ndim != 1 for x in call.alike()))
-        and epsilon.dtype == np.float32
-        and epsilon.size == 1
-        and all(arg.is_folded for arg in shift.before[1:])
-    )
-    if is_regular:
+    chains = _chains(before, "Div", "Sqrt", "Add", "ReduceMean", "Pow")
+    if all(_survives_fusion(call, *chain) for chain in chains):
         return None
     return (
         "onnxruntime may swap the nodes before it for its own normalisation, with other axes or another "
         "epsilon. Export in float32 with constant folding, or as one LayerNormalization node (opset 17)"
+    )
+
+
+def _survives_fusion(
+    gain: NodeCall, quotient: _Source, root: _Source, shift: _Source, mean: _Source, power: _Source
+) -> bool:
+    """Tells whether onnxruntime's LayerNormalization or RMS normalisation computes what these nodes do."""
+    base, exponent, epsilon = power.call.tensor(), tensors.known(power.call.tensor(1)), shift.call.tensor(1)
+    if any(_chains(power.before, "Sub", "ReduceMean")) and any(_chains(quotient.before, "Sub")):
+        is_same_formula = isinstance(quotient.result, Standardised)
+    elif all(x.shape != base.shape for x in quotient.call.alike()):
+        return True
+    else:  # The dividend may be the base, or a copy that the optimiser merges with it.
+        is_square = exponent is not None and bool(np.all(exponent == 2))
+        is_same_formula = is_square and quotient.before[1].sources.get("Sqrt") is root
+    axes = sorted(mean.call.reduced_axes())
+    return (
+        is_same_formula
+        and quotient.result.shape == base.shape
+        and axes == list(range(base.ndim - len(axes), base.ndim))
+        and mean.call.attributes["keepdims"]
+        and (len(axes) == 1 or all(x.ndim != 1 for x in gain.alike()))
+        and epsilon.dtype == np.float32
+        and epsilon.size == 1
+        and all(arg.is_folded for arg in shift.before[1:])
     )
 
 

@@ -19,7 +19,7 @@ from verifier.core.network.activations import Activation
 from verifier.core.network.number_types import NumberType
 from verifier.core.onnx import standardising, tensors
 from verifier.core.onnx.call import NodeCall
-from verifier.core.onnx.tensors import Array, Normalised, Symbolic, Value
+from verifier.core.onnx.tensors import Array, Standardised, Symbolic, Value
 from verifier.runtime.arrays import Indices
 
 _MOST_STEPS = 3
@@ -30,6 +30,7 @@ _ROUNDINGS = 256
 """Soundness: more than all the steps of a division by a norm round, apart from the length of its sum."""
 
 Kind = TypeVar("Kind", bound=ir.Node)
+Result = TypeVar("Result", bound=Value)
 
 
 class _NoMatchError(Exception):
@@ -76,15 +77,18 @@ class _Entries(NamedTuple):
     def is_a(self, activation: Activation) -> bool:
         return isinstance(self.node, ir.Smooth) and self.node.activation is activation
 
-    def unscaled(self) -> tuple["_Entries", Array]:
-        """Looks through constant factors, and returns their products as fractions."""
+    def unscaled(self, largest: float = 1.0) -> tuple["_Entries", Array]:
+        """Looks through constant factors up to this size, and returns their products as fractions.
+
+        By default no step enlarges a number, so none of those that a match leaves out can overflow.
+        """
         entries, factors = self, np.ones(len(self.positions), object)
         for _ in range(_MOST_STEPS):
             node = entries.node
             if not isinstance(node, ir.Scale) or node.irrational:
                 break
             sizes = np.abs(node.factors.nearest)
-            _expect(np.all((sizes <= _LARGEST_FACTOR) & ((sizes >= 1 / _LARGEST_FACTOR) | (sizes == 0))))
+            _expect(np.all((sizes <= largest) & ((sizes >= 1 / _LARGEST_FACTOR) | (sizes == 0))))
             _expect(node.number_type in (self.kind, NumberType.EXACT))
             entries, factors = entries.of(node.args[0]), factors * node.factors.fractions[entries.positions]
         return entries, factors
@@ -138,9 +142,9 @@ class _Groups(NamedTuple):
         _expect(np.array_equal(self.chosen, other.chosen))
 
 
-def _sums(entries: _Entries) -> tuple[_Groups, Fraction]:
+def _sums(entries: _Entries, largest: float = 1.0) -> tuple[_Groups, Fraction]:
     """Matches one factor times the sums of groups of one size."""
-    entries, factors = entries.unscaled()
+    entries, factors = entries.unscaled(largest)
     node = entries.as_a(ir.Linear)
     numbers, chosen = np.unique(entries.positions, return_inverse=True)
     columns, weights = zip(*map(node.weights.row, numbers.tolist()), strict=True)
@@ -203,7 +207,7 @@ class _InverseDeviation:
 
     @classmethod
     def matching(cls, entries: _Entries, centres: bool = True) -> "_InverseDeviation":
-        inverse, factors = entries.unscaled()
+        inverse, factors = entries.unscaled(_LARGEST_FACTOR)
         if inverse.is_a(Activation.RSQRT):
             spread = inverse.argument(Activation.RSQRT)
         else:
@@ -283,12 +287,12 @@ def _divided_by_norm(entries: _Entries, _: NodeCall) -> ir.Node:
     """
     for x, factor in entries.operands(ir.Product):
         with suppress(_NoMatchError):
-            inverse, factors = factor.unscaled()
+            inverse, factors = factor.unscaled(_LARGEST_FACTOR)
             if inverse.is_a(Activation.RSQRT):
                 spread = inverse.argument(Activation.RSQRT)
             else:
                 spread = _at_least(inverse.argument(Activation.RECIPROCAL)).argument(Activation.SQRT)
-            squares, weight = _sums(_at_least(spread))
+            squares, weight = _sums(_at_least(spread), _LARGEST_FACTOR)
             _bases(squares).places_of(x)
             _expect(1 / _LARGEST_FACTOR <= weight <= _LARGEST_FACTOR)
             excess = 1 + 2 * (squares.width + _ROUNDINGS) * entries.kind.roundoff
@@ -297,7 +301,7 @@ def _divided_by_norm(entries: _Entries, _: NodeCall) -> ir.Node:
     raise _NoMatchError
 
 
-def recognised(call: NodeCall, result: Value) -> Value:
+def recognised(call: NodeCall, result: Result) -> Result | Symbolic:
     """Returns the result of an arithmetic operator, read as a normalisation if it completes one."""
     if not isinstance(result, Symbolic) or result.dtype not in (np.float32, np.float64) or not result.size:
         return result
@@ -306,5 +310,5 @@ def recognised(call: NodeCall, result: Value) -> Value:
     for match in (*centring, _divided_by_rms, _divided_by_norm):
         with suppress(_NoMatchError):
             shaped = tensors.shaped(match(entries, call), result.shape, result.dtype)
-            return Normalised(shaped.node, shaped.index, shaped.dtype, is_centred=match in centring)
+            return Standardised(shaped.node, shaped.index, shaped.dtype) if match in centring else shaped
     return result

@@ -78,11 +78,8 @@ class LogSumExp(Symbolic):
     axes: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Normalised(Symbolic):
-    """The result of a spelled-out normalisation that has been recognised."""
-
-    is_centred: bool
+class Standardised(Symbolic):
+    """A spelled-out `(x - mean) / sqrt(variance + epsilon)` that has been recognised."""
 
 
 @dataclass(frozen=True, eq=False)
