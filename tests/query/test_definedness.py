@@ -10,8 +10,11 @@ import z3
 import verifier
 from tests.dynamics import IDENTITY, backed, write
 from tests.onnx_models import node, save_graph
+from tests.surrogate.teachers import stump
 from verifier.checking.vnnlib.version2 import verify
+from verifier.core.network.tree import Port
 from verifier.runtime.budget import Budget
+from verifier.surrogate.export import save_tree
 
 
 def checked(folder, prop, model=None, x=(-1, 1), **keys):
@@ -193,3 +196,18 @@ def test_a_vnnlib_query_for_nan_is_unsat_only_if_there_is_none(tmp_path, number_
         "utf-8",
     )
     assert verify(tmp_path / "nan.vnnlib", {"N": model}, Budget.start(60, 1)).answer == answer
+
+
+@pytest.mark.parametrize(
+    "prop",
+    [
+        {"then": "u < 2 or sqrt(u) > 0"},
+        {"then": "u < 2", "when": "max(log(a), 0) >= 0"},
+        {"then": "u < 2", "when": "min(log(a), 0) >= 1"},
+    ],
+    ids=json.dumps,
+)
+def test_a_constant_leaf_needs_its_conditions_defined(tmp_path, prop):
+    save_tree(stump(0.5, -1, 1, output=Port("u")), tmp_path / "policy.json")
+    path = write(tmp_path, None, model="policy.json", inputs={"a": [-1, 1], "b": [0, 1]}, properties=[prop])
+    assert verifier.check(path, timeout=60, jobs=1).properties[0].verdict == "unknown"

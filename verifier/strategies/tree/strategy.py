@@ -7,6 +7,7 @@ from verifier.core.encodings.tree.encoding import TreeEncoding
 from verifier.core.encodings.tree.leaves import leaf_query
 from verifier.core.network import ir
 from verifier.core.network.tree import DecisionPath, Leaf
+from verifier.core.query.definedness import reads_partial
 from verifier.core.query.formula import FALSE, TRUE, nodes_of
 from verifier.core.query.query import Query, Verdict
 from verifier.core.query.restrict import restrict
@@ -33,10 +34,10 @@ def decide_leaf(
     Without `explain`, a leaf that passes may simply hold, without a margin.
     """
     query, leaf_domain = leaf_query(spec, prop, leaf), LeafDomain(spec, path)
-    if leaf_domain.outer is None or restrict(leaf_domain.outer, query.when)[1] == FALSE:
+    if leaf_domain.outer is None:
         return _VACUOUS
     query = replace(query, domain=leaf_domain.outer)
-    if decision := _constantly_met(query):
+    if decision := _without_search(query):
         return decision
     if not explain and (decision := decide(query, budget, explain=False)).verdict is Verdict.HOLDS:
         return decision
@@ -53,12 +54,16 @@ def decide_leaf(
     return replace(inside, loosen_by=decision.loosen_by)
 
 
-def _constantly_met(query: Query) -> Decision | None:
-    """Proves a limit that a leaf meets by the same margin everywhere, as most do, without any search."""
+def _without_search(query: Query) -> Decision | None:
+    """Passes a leaf that misses the `when`, or meets the limit by the same margin everywhere, as most do."""
+    if reads_partial(query.when) or reads_partial(query.then):
+        return None
+    domain, rest = restrict(query.domain, query.when)
+    if rest == FALSE:
+        return _VACUOUS
     is_constant = query.input not in ir.ancestry(nodes_of(query.then), ir.value_args)
     if not is_constant or rewrite_exactly(query.then, query.deployed) != TRUE:
         return None
-    domain, rest = restrict(query.domain, query.when)
     if rest != TRUE or (convex := next(iter(domain.slices()), None)) is None:
         return None
     centre = tuple((low + high) / 2 for low, high in zip(convex.lower, convex.upper, strict=True))
