@@ -193,7 +193,7 @@ def test_init_names_the_inputs_after_the_graphs_own(run, tmp_path):
         node("Relu", "all", "act"),
         node("Tanh", "h", "h2"),
     ]
-    inputs = {"obs": [1, 13], "h": [1, 2], "y": [1, 1], "onnx::0": [1, 2], "speed limit": [1, 1]}
+    inputs = {"obs": [1, 13], "h": [1, 2], "y": [1, 1], "onnx::0": [1, 2], "speed limit": ["two\nlines", 1]}
     save_graph(tmp_path / "named.onnx", nodes, inputs, outputs=("act", "h2"))
     assert "'h2': float32[1, 2]" in run("init", "named.onnx")[2]
     status, out, _ = run("init", "named.onnx", "--model-output", "act")

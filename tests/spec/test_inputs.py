@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import zipfile
 from fractions import Fraction
 
 import numpy as np
@@ -74,6 +75,23 @@ def test_a_pickle_is_never_loaded(tmp_path):
     with pytest.raises(BadInputError, match="named lists"):
         verifier.load_spec(
             write(tmp_path, SUM, inputs={"x0..x2": {"range": [0, 1], "normalize": "stats.npz"}})
+        )
+
+
+def test_a_damaged_array_is_an_error(tmp_path):
+    with zipfile.ZipFile(tmp_path / "stats.npz", "w") as archive:
+        archive.writestr("mean.npy", b"\x93NUMPY\x01\x00\x04\x00{'a'")
+    with pytest.raises(BadInputError, match="named lists"):
+        verifier.load_spec(
+            write(tmp_path, SUM, inputs={"x0..x2": {"range": [0, 1], "normalize": "stats.npz"}})
+        )
+
+
+@pytest.mark.parametrize("name", [True, "vec_normalize.pkl"])
+def test_only_json_and_npz_files_hold_statistics(tmp_path, name):
+    with pytest.raises(BadInputError, match=r"inputs\.a\.normalize.* is not a \.json or \.npz file"):
+        verifier.load_spec(
+            write(tmp_path, SUM, inputs=FROM_FILE | {"a": {"range": [0, 1], "normalize": name}})
         )
 
 

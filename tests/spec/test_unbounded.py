@@ -171,3 +171,16 @@ def test_a_function_is_tested_at_a_state_beyond_the_finite_end(tmp_path):
 def test_a_point_beyond_the_finite_end_is_explained(tmp_path):
     law = verifier.explain(write(tmp_path, IDENTITY, inputs=CLIPPED), {"x": 1e6}).outputs["u"]
     assert (law.value, law.gains) == (10, {"x": 0})
+
+
+@pytest.mark.parametrize("end", ["np.inf", str(np.finfo(np.float64).max), str(np.finfo(np.float32).max)])
+def test_no_limit_as_gymnasium_writes_it(tmp_path, end):
+    inputs = {"x": CLIPPED["x"] | {"range": [f"-{end}", end]}}
+    assert verifier.load_spec(write(tmp_path, IDENTITY, inputs=inputs)).domain.upper[0] < 300
+
+
+def test_an_unbounded_range_has_no_share_to_limit(tmp_path):
+    keys = {"inputs": CLIPPED, "outputs": {"u": {"argmax": [0, 1]}}}
+    path = write(tmp_path, [([[1], [-1]], [0, 0])], **keys)
+    with pytest.raises(BadInputError, match="range of x is unbounded"):
+        verifier.diff(path, tmp_path / "policy.onnx", max_share=0.1)

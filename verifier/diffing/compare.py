@@ -74,6 +74,9 @@ def diff(
     discrete = actions.discrete_in_both(new, old)
     if max_share is not None and not (discrete and 0 <= max_share <= 1):
         raise BadInputError("the largest share is a number from 0 to 1, and needs a discrete output")
+    if max_share is not None and new.unbounded:
+        problem = f"the range of {new.input_names[min(new.unbounded)]} is unbounded"
+        raise BadInputError(f"{problem}, so a share of it has no meaning; give a finite one", new.path)
     # A change is that of the numbers which a tree's exports give. Actions are compared by their labels.
     after, before = as_exported(new), as_exported(old)
     when, entries = _either_assumption(after, before), range(len(new.outputs))

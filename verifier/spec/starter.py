@@ -117,9 +117,8 @@ def _input_lines(graph_input: GraphInput, names: Sequence[str]) -> str:
     if graph_input.dtype.kind != "f":
         value = "{values: [0, 1], placeholder: true}"
     remark = "" if graph_input.is_read else ", which the action does not read"
-    return (
-        f"  # {tensor_of(graph_input)}{remark}\n{_declarations(names, value if graph_input.is_read else '0')}"
-    )
+    comment = " ".join(f"{tensor_of(graph_input)}{remark}".split())  # An axis may have any name.
+    return f"  # {comment}\n{_declarations(names, value if graph_input.is_read else '0')}"
 
 
 def _state_hint(starter: Starter) -> str:

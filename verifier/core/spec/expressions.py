@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -354,7 +355,8 @@ class _Translator:
             known = ["abs", "min", "max", "sum", "interp", *self._scope.functions, *FUNCTIONS]
             raise BadInputError(f"unknown function {name!r}; {_SPELLINGS.get(name) or suggest(name, known)}")
         if len(node.args) != 1:
-            raise self._error(node, f"must have one argument; {DECIMAL_COMMA}")
+            has_comma = re.search("[0-9],[0-9]", self._expression.source(node))
+            raise self._error(node, "must have one argument" + (f"; {DECIMAL_COMMA}" if has_comma else ""))
         argument = self.number(node.args[0], depth)
         return (
             self._terms.absolute(argument) if name == "abs" else self._apply(FUNCTIONS[name], argument, node)

@@ -17,13 +17,14 @@ DECIMAL_COMMA = "write decimals with a point, as in 0.5"
 Number = Fraction | int | float | str
 
 _DECIMAL = re.compile(r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,9})?")
-_INFINITE = re.compile(r"\s*([-+\u2212]?)(?:\.?inf|infinity|\u221e)\s*", re.IGNORECASE)
+_INFINITE = re.compile(r"\s*([-+\u2212]?)(?:(?:np\.|math\.|\.)?inf|infinity|\u221e)\s*", re.IGNORECASE)
+_LARGEST_FLOAT64 = re.compile(r"\s*([-+\u2212]?)1\.79[0-9]*e\+?308\s*", re.IGNORECASE)
 _NAN = re.compile(r"[+-]?\.?nan", re.IGNORECASE)
 
 
 def read_end(value: Number) -> Fraction:
-    """Reads an end of a range that may be unbounded."""
-    if infinite := _INFINITE.fullmatch(str(value)):
+    """Reads an end of a range that may be unbounded. Gymnasium may give float64's largest number for that."""
+    if infinite := _INFINITE.fullmatch(str(value)) or _LARGEST_FLOAT64.fullmatch(str(value)):
         return UNBOUNDED if infinite[1] in "+" else -UNBOUNDED
     return read_number(value)
 

@@ -3,7 +3,6 @@
 import json
 import math
 import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Mapping
 from fractions import Fraction
@@ -14,7 +13,7 @@ import numpy as np
 
 from verifier.core.spec.named_files import DataFiles
 from verifier.core.spec.names import abridge, suggest
-from verifier.core.spec.numbers import read_number
+from verifier.core.spec.numbers import MAX_EXPONENT, read_number
 from verifier.core.spec.variables import InputSection, Normalization
 from verifier.runtime.errors import BadInputError
 
@@ -44,28 +43,19 @@ def with_statistics(inputs: Mapping[str, InputSection], files: DataFiles) -> dic
 
 def _arrays(path: Path) -> dict[str, Any]:
     """Reads the named arrays. No code in the file is ever run."""
-    is_npz = path.suffix.lower() == ".npz"
-    if not is_npz and path.suffix.lower() != ".json":
-        raise BadInputError("statistics come from a .json or .npz file; docs/specs.md shows how to write one")
     try:
         _require_small(path.stat().st_size)
-        if not is_npz:
-            return dict(json.loads(path.read_bytes(), parse_float=str, parse_int=str).items())
+        if path.suffix.lower() == ".json":
+            if not isinstance(found := json.loads(path.read_bytes(), parse_float=str, parse_int=str), dict):
+                raise ValueError('expected {"mean": [...], "std": [...]}')
+            return found
         with zipfile.ZipFile(path) as archive:
             _require_small(sum(member.file_size for member in archive.infolist()))
         with np.load(path) as arrays:
             return dict(arrays)
     except BadInputError:
         raise
-    except (
-        OSError,
-        ValueError,
-        AttributeError,
-        RuntimeError,
-        MemoryError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except Exception as error:  # A damaged archive gives errors of a dozen unrelated types.
         raise BadInputError(f"cannot be read as named lists of numbers: {error}") from None
 
 
@@ -86,7 +76,7 @@ def _entries(arrays: Mapping[str, Any], names: list[str]) -> list[dict[str, Frac
             raise BadInputError(f"{problem} ({abridge(names)})")
         for name, entry, value in zip(names, entries, values * (len(names) // len(values)), strict=True):
             try:
-                is_binary = isinstance(value, float) and math.isfinite(value)
+                is_binary = isinstance(value, float) and abs(value) < 10.0**MAX_EXPONENT
                 entry[key] = Fraction(value) if is_binary else read_number(value)
             except BadInputError:
                 raise BadInputError(

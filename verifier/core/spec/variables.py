@@ -24,12 +24,19 @@ def _not_zero(value: Fraction) -> Fraction:
     return value
 
 
+def _statistics_file(name: str) -> str:
+    if not name.lower().endswith((".json", ".npz")):
+        remedy = "give the numbers, as in {mean: 1.0, std: 0.05}, or see docs/specs.md for how to write one"
+        raise ValueError(f"{name!r} is not a .json or .npz file; {remedy}")
+    return name
+
+
 class Normalization(Section):
     """The model receives (value - mean) / std, clipped."""
 
     example = "{mean: 1.0, std: 0.05, clip: 10}"
 
-    file: str | None = None
+    file: Annotated[str, AfterValidator(_statistics_file)] | None = None
     """A JSON or npz file with `mean` and `std`. The inputs that name it take its entries, in their order."""
     mean: Number = Fraction(0)
     std: Annotated[Number, AfterValidator(require_positive)] = Fraction(1)
