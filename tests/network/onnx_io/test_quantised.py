@@ -176,6 +176,10 @@ def test_tied_scores_have_one_winner(operator, last):
             layer(more=[("Identity", "p", "i"), ("Add", "b i", "sum")], b_scale=f32(0.001)),
             "ignores the scale",
         ),
+        *(
+            (layer(product=dropped, more=[("Gemm", "a w c", "p")], b_scale=f32(0.001), one=f32(1)), "ignores")
+            for dropped in [("Cast", "b", "c", {"to": 1}), ("Dropout", "b", "c"), ("Mul", "one b", "c")]
+        ),
         (layer(product=("Gemm", "a w b", "p"), b_codes=np.int32([2**31 - 9])), "overflow 32 bits"),
         (layer(product=("Gemm", "a w b", "p", {"alpha": 2.0})), "alpha"),
         (layer(w_scale=f32([0.1, 0.2])), "several scales in one sum"),

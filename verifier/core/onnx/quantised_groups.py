@@ -231,10 +231,13 @@ def _other(call: NodeCall, convert: Converter, before: Sequence[_Origin]) -> tup
         whole = (np.broadcast_to(array, call.tensor().shape) for array in vars(arrays).values())
         return type(arrays)(*(np.asarray(convert(replace(call, args=[x, *call.args[1:]]))) for x in whole))
 
-    if not any(call.varies):
-        stored = moved(before[0].stored) if is_move and before[0].stored else None
-        return results, _Origin(stored, is_derived=any(side.is_derived for side in before))
     dropped_for = rewrites.passed_on(call)
+    if not any(call.varies):
+        stored = next(filter(None, (before[i].stored for i in ([0] if is_move else dropped_for))), None)
+        stored = moved(stored) if stored and is_move else stored
+        if stored and stored.codes.shape != (results[0] if isinstance(results, list) else results).shape:
+            stored = None  # A node that broadcasts is not dropped.
+        return results, _Origin(stored, is_derived=any(side.is_derived for side in before))
     kept = [i for i in ([0] if name in _KEEPS_GRID | _ABSORBED else dropped_for) if call.varies[i]]
     if not kept:
         hazards = (side.hazard for side in before if name in _FUSED_INTO_PRODUCTS)

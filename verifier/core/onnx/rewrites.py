@@ -358,7 +358,9 @@ def _uneven_counted_padding(call: NodeCall, result: Value, before: Sequence[_Pro
 
 def _pool_of_padding(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
     source = before[0].sources.get("Pad")
-    if source is None or source.call.tensor().shape == call.tensor().shape:
+    while source is not None and source.call.tensor().shape == call.tensor().shape:
+        source = source.before[0].sources.get("Pad")  # One that adds nothing is merged first.
+    if source is None:
         return None
     counts_padding = call.operator == "AveragePool" and call.attributes.get("count_include_pad")
     if counts_padding and not call.attributes.get("ceil_mode") and call.opset < 19:
