@@ -184,3 +184,14 @@ def test_an_unbounded_range_has_no_share_to_limit(tmp_path):
     path = write(tmp_path, [([[1], [-1]], [0, 0])], **keys)
     with pytest.raises(BadInputError, match="range of x is unbounded"):
         verifier.diff(path, tmp_path / "policy.onnx", max_share=0.1)
+
+
+def test_a_cosine_distance_is_scaled_by_the_stated_range(tmp_path):
+    def load(end):
+        inputs = {"x": CLIPPED["x"] | {"range": [0, end]}}
+        path = write(tmp_path, IDENTITY, inputs=inputs, properties=[{"max_cosine_distance": 0.9}])
+        return verifier.load_spec(path)
+
+    assert load("3.4e38").domain.upper == (34 * 10**37,)
+    with pytest.raises(BadInputError, match="that of x is unbounded"):
+        load(".inf")

@@ -302,6 +302,9 @@ class EdgeLimit(Kind):
     jumps: Mapping[int, Fraction]
     """By the output's position. Empty if the limit is on the cosine distance."""
 
+    def scales_by_ranges(self) -> bool:
+        return self.cosine is not None
+
 
 def _read_edge_limit(reader: ConditionReader, section: PropertySection, place: Place) -> Property:
     when = reader.read(section.when, (*place, "when"))

@@ -85,6 +85,10 @@ class Kind:
         """Returns the range of the error in the policy's reading of each input that has one."""
         return {}
 
+    def scales_by_ranges(self) -> bool:
+        """Tells whether it measures each input in units of its range, which must then be the stated one."""
+        return False
+
     def restricted(self, prop: "Property", condition: Formula) -> "Property":
         """Returns the property where the inputs meet a condition. Whatever violates that violates `prop`."""
         return replace(prop, when=all_of([prop.when, condition]))

@@ -26,6 +26,13 @@ def with_finite_domain(spec: Spec, lines: Sequence[int] = ()) -> Spec:
     is_open = (ends * [[-1], [1]] >= _HUGE) & [i not in stated.discrete for i in range(stated.size)]
     if not is_open.any():
         return spec
+    is_infinite = (abs(ends) == UNBOUNDED).any(axis=0)
+    if prop := next((prop for prop in spec.properties if prop.kind.scales_by_ranges()), None):
+        if not is_infinite.any():
+            return spec
+        problem = f"{prop.text} scales each input by its range, and that of"
+        name = spec.input_names[is_infinite.argmax()]
+        raise BadInputError(f"{problem} {name} is unbounded; give a finite one", spec.path, prop.line)
     # A reading may lie outside its range, and there it may move the kinks of another input.
     errors = np.array([_largest_error(spec, i) for i in range(stated.size)])
     lower, upper = np.where(is_open, 0, ends + errors * [[-1], [1]])
@@ -33,7 +40,7 @@ def with_finite_domain(spec: Spec, lines: Sequence[int] = ()) -> Spec:
     try:
         found = _saturating_box(spec, box)
     except NotClippedError as error:
-        if UNBOUNDED not in abs(ends):
+        if not is_infinite.any():
             return replace(spec, domain=stated, unbounded={})
         raise BadInputError(
             _problem(spec, error), spec.path, lines[error.position] if lines else None
