@@ -16,12 +16,13 @@ from verifier.certificate.recheck import recheck
 from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
 from verifier.core.query.formula import TRUE
-from verifier.core.query.query import Query, Verdict
+from verifier.core.query.query import Arithmetic, Query, Verdict
 from verifier.network.onnx_io.model import load_model
 from verifier.prover.branching.kernel import CANDIDATE, FINISHED, PAUSED
 from verifier.prover.branching.task_runner import TaskRunner, whole_tree
 from verifier.prover.decide import decide
 from verifier.prover.problem import proof_problem
+from verifier.prover.ranges import bracket
 from verifier.runtime.budget import Budget
 
 
@@ -119,6 +120,16 @@ def test_an_exponential_whose_bounds_overflow_leads_to_splits():
     y = _smooth(build.product(a, build.add(build.scale(a, -1), 2)), Activation.EXP)  # Highest at a = 1.
     query = real_query(x, cube(6, 100), at_most(y, math.e + 0.01))
     assert recheck_with_both(query, proved(query)).leaves < 100
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("end", [240, 1000], ids=["beyond the prover", "beyond float64"])
+def test_an_end_without_a_finite_bound_is_not_closed(end):
+    x = ir.Input(size=1)
+    y = _smooth(x, Activation.EXP)
+    high = bracket(x, cube(1, end), TRUE, (y, 0), Arithmetic.REAL, 0.01, Budget.start(0.3, jobs=1)).high
+    assert (high.proved, high.closed) == (math.inf, False)
+    assert 1e100 < high.reached < math.inf
 
 
 def test_an_exponential_that_does_overflow_is_not_proved():

@@ -98,5 +98,5 @@ class LeafByLeaf:
             proved=sign * proved + 0.0,
             reached=None if point is None else sign * value + 0.0,
             at=point,
-            closed=proved <= value + width + end.rounding,
+            closed=proved < math.inf and proved <= value + width + end.rounding,
         )

@@ -1,6 +1,7 @@
 """Brackets a value's minimum and maximum: reach a point, then prove that nothing lies far beyond it."""
 
 import math
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -126,12 +127,16 @@ class _Maximum:
         if best is not None and float_above(Fraction(best[1])) > self.reached:
             self._at, self.reached = best[0], float_above(Fraction(best[1]))
             self.rounding = max(self.rounding, self._envelope_at(self._at))
+            if self.reached == math.inf:  # The value is beyond float64, so no finite bound holds.
+                self.reached, self._gave_up = sys.float_info.max, True
 
     def _envelope_at(self, point: Sequence[float | Fraction]) -> float:
         """Estimates the envelope. Next to a jump it would be the whole jump, so `_widen` finds it there."""
         return 0.0 if self._objective.has_jumps else self._objective.rounding_at(point) * _ENVELOPE_ROOM
 
     def prove_roughly(self) -> None:
+        if self._gave_up:
+            return
         problem = self._objective.problem
         with suppress(SolverError):  # Bounds that overflow on the whole box may not on its parts.
             bounds = bound_box(problem, *problem.domain.outer_box)[1][problem.layers.output.start :]
@@ -204,5 +209,6 @@ class _Maximum:
     def extreme(self, width: float) -> Extreme:
         reached = None if self._at is None else self._sign * self.reached + 0.0
         rounding = min(self.rounding, self.proved - self.reached)
-        closed = self._at is not None and self.proved <= self.reached + width + self.rounding
+        is_bracketed = self._at is not None and self.proved < math.inf
+        closed = is_bracketed and self.proved <= self.reached + width + self.rounding
         return Extreme(self._sign * self.proved + 0.0, reached, self._at, rounding, closed)

@@ -160,4 +160,6 @@ def envelope_at(problem: Problem, point: Sequence[float | Fraction]) -> Floats:
     """Bounds how far rounding, the model's and ours, may raise each atom at one point."""
     x, net, batch = np.array(point, np.float64), problem.net, new_point_batch(problem.net, problem.gates)
     score_points(net, problem.gates, batch, x[None], np.empty((2, 1)))
-    return np.maximum((bound_box(problem, x, x)[1] - batch.values[:, 0])[net.first_atom :], 0.0)
+    with np.errstate(invalid="ignore"):
+        excess = (bound_box(problem, x, x)[1] - batch.values[:, 0])[net.first_atom :]
+    return np.where(np.isnan(excess), np.inf, np.maximum(excess, 0.0))
