@@ -25,7 +25,7 @@ ROOT = Path(__file__).parent.parent
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-NOT_OURS = {"model/", "trace/", "figures/", "conftest.py", "prove_boxes.py", "count_regions.py"}
+NOT_OURS = {"model/", "data/", "trace/", "figures/", "conftest.py", "prove_boxes.py", "count_regions.py"}
 """Paths in an audit's folder, in a user's project or in the benchmarks' corpus."""
 BLOCKS = [
     pytest.param(language, text, id=f"{page.name} {language} {number}")
