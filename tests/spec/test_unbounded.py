@@ -195,3 +195,12 @@ def test_a_cosine_distance_is_scaled_by_the_stated_range(tmp_path):
     assert load("3.4e38").domain.upper == (34 * 10**37,)
     with pytest.raises(BadInputError, match="that of x is unbounded"):
         load(".inf")
+
+
+def test_no_looser_limit_on_an_unbounded_input_is_claimed(tmp_path):
+    save_graph(tmp_path / "policy.onnx", [node("Relu", "x")], {"x": [1, 1]}, dtype=np.float16)
+    inputs = {"x": {"range": [299.5, "inf"], "normalize": {"mean": 299.5, "clip": 0.25}}}
+    path = write(tmp_path, None, inputs=inputs, properties=["x <= 300 and u <= 1", "u <= 0.2499"])
+    on_input, on_output = verifier.check(path, timeout=60, jobs=1).properties
+    assert (on_input.verdict, on_input.holds_instead) == ("violated", None)
+    assert on_output.holds_instead

@@ -12,6 +12,7 @@ from verifier.core.query.query import Verdict
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import suggest
 from verifier.core.spec.spec import Property, Spec
+from verifier.core.spec.unbounded import compares_unbounded_input
 from verifier.outputs.replacing import require_distinct
 from verifier.prover.answers import Decision, Method
 from verifier.regions.backends import find_backend
@@ -184,6 +185,8 @@ class _PropertyCheck:
         shortage = self._cut_short_by if verdict is Verdict.UNKNOWN else None
         if interrupted and shortage:
             shortage, decision = Shortage.INTERRUPT, replace(decision, reason=Shortage.INTERRUPT.value)
+        if decision.loosen_by and compares_unbounded_input(self._spec, prop.then):
+            decision = replace(decision, loosen_by=None)
         if self._method is Method.REGIONS and decision.method is not Method.REGIONS:
             _log.warning("%r cannot be settled region by region, so branch and bound took over.", prop.name)
         plan = self._strategy.proved_plan(verdict) if verdict in PASSES else None

@@ -7,8 +7,10 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.core.network import build, ir
+from verifier.core.network.derivative import dependencies
+from verifier.core.query.composing import substituted
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import Atom, atoms
+from verifier.core.query.formula import Atom, Formula, atoms, entries_of
 from verifier.core.query.saturation import NotClippedError, saturating_box
 from verifier.core.spec.numbers import UNBOUNDED
 from verifier.core.spec.spec import Spec, Symbol
@@ -52,6 +54,15 @@ def with_finite_domain(spec: Spec, lines: Sequence[int] = ()) -> Spec:
     domain = replace(stated, lower=tuple(ends[0]), upper=tuple(ends[1]))
     unbounded = {i: (stated.lower[i], stated.upper[i]) for i in np.flatnonzero(is_open.any(axis=0)).tolist()}
     return replace(spec, domain=domain, unbounded=unbounded)
+
+
+def compares_unbounded_input(spec: Spec, formula: Formula) -> bool:
+    """Tells whether the formula reads such an input itself. The finite end suits no looser limit on that."""
+    if not spec.unbounded:
+        return False
+    [own] = substituted([formula], {spec.output: Symbol(size=spec.output.size)})
+    used = (dependencies(node, [i]).get(spec.input) for node, i in entries_of(own))
+    return any(flags is not None and flags[[*spec.unbounded]].any() for flags in used)
 
 
 def _largest_error(spec: Spec, position: int) -> Fraction:
