@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.core.network.activations import Activation
+from verifier.core.network.envelope import enclose_preactivations
 from verifier.core.network.ir import Input
 from verifier.core.query.restrict import restrict
 from verifier.prover.answers import Point
@@ -43,6 +44,17 @@ class MarginObjective:
     @cached_property
     def has_jumps(self) -> bool:
         return any(Activation.STEP in layer.activations for layer in self.problem.layers.hidden)
+
+    def may_jump_at(self, point: Sequence[float | Fraction]) -> bool:
+        """Tells whether rounding may switch a step neuron at the point."""
+        if not self.has_jumps:
+            return False
+        layers = self.problem.layers
+        enclosures = enclose_preactivations(layers, np.array([point], np.float64))
+        return not all(
+            np.all(np.abs(centre) > radius, where=layer.activations == Activation.STEP)
+            for layer, (centre, radius) in zip(layers.hidden, enclosures, strict=False)
+        )
 
     def maximise(self, starts: Points, budget: Budget) -> Floats:
         """Maximises the score from samples and from these starts. Returns a few points, the best first."""

@@ -132,7 +132,8 @@ class _Maximum:
 
     def _envelope_at(self, point: Sequence[float | Fraction]) -> float:
         """Estimates the envelope. Next to a jump it would be the whole jump, so `_widen` finds it there."""
-        return 0.0 if self._objective.has_jumps else self._objective.rounding_at(point) * _ENVELOPE_ROOM
+        objective = self._objective
+        return 0.0 if objective.may_jump_at(point) else objective.rounding_at(point) * _ENVELOPE_ROOM
 
     def prove_roughly(self) -> None:
         if self._gave_up:
