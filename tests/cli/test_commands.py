@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
@@ -176,6 +177,22 @@ def test_the_wheel_has_the_example_and_the_types(tmp_path, pytestconfig):
     out = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
     assert Path(out.strip()).with_name("py.typed").samefile(tmp_path / "site/verifier/py.typed")
     assert len(verifier.load_spec(tmp_path / "voltage/voltage.yaml").inputs) == 10
+
+
+def test_init_counts_no_sum_of_a_normalisation_as_a_dense_layer(run, tmp_path):
+    nodes = [node("MatMul", "x w", "z"), node("LayerNormalization", "z g", "n"), node("Gemm", "n v")]
+    weights = {"w": [[1.0, 2.0, 3.0]], "g": [1.0] * 3, "v": [[1.0, 1.0]] * 3}
+    save_graph(tmp_path / "normed.onnx", nodes, {"x": [1, 1]}, weights)
+    assert json.loads(run("init", "normed.onnx", "--json")[1])["dense_layers"] == [3, 2]
+
+
+def test_bounds_show_the_rounding_behind_an_embedding(run, tmp_path):
+    nodes = [node("Gather", "table x", "row"), node("MatMul", "row w", "z"), node("Tanh", "z")]
+    weights = {"table": [[0.1], [0.7], [-0.3]], "w": [[1.3]]}
+    save_graph(tmp_path / "table.onnx", nodes, {"x": np.zeros(1, np.int64)}, weights)
+    (tmp_path / "table.yaml").write_text("model: table.onnx\ninputs: {x: [0, 2]}\nproperties: [y0 <= 1]")
+    output = verifier.bounds(tmp_path / "table.yaml").outputs["y0"]
+    assert 0 < output.max.rounding < 1e-5
 
 
 def test_init_asks_which_output_is_the_action(run, tmp_path):

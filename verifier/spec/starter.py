@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from verifier.core.network import ir
+from verifier.core.network.number_types import NumberType
 from verifier.core.onnx.model import AmbiguousOutputError
 from verifier.core.onnx.runtime import GraphInput
 from verifier.core.spec.load import PathLike
@@ -24,6 +25,8 @@ from verifier.spec.starter_names import input_names, numbered
 MOST_LISTED = 12
 """More inputs or outputs than this are declared as one run of names."""
 
+_WITH_WEIGHTS = ("Conv", "Fused", "Gemm", "GRU", "Linear", "LSTM", "MatMul", "RNN")
+"""How the names of the operators that hold a matrix begin."""
 _NONLINEAR_NODES: dict[type[ir.Node], str] = {
     ir.Max: "ReLU, max or lower clip",
     ir.Min: "min or upper clip",
@@ -93,13 +96,19 @@ def init(
         inputs=network.input.size,
         outputs=network.output.size,
         input_types=tuple(dict.fromkeys(each.dtype.name for each in loaded.inputs)),
-        dense_layers=tuple(node.size for node in nodes if isinstance(node, ir.Linear)),
+        dense_layers=tuple(node.size for node in nodes if _is_dense_layer(node)),
         nonlinear_steps=dict(nonlinear),
         actions=None if actions is None else tuple(map(float, actions)),
     )
     text = _text(starter, loaded.inputs, name_output=output is not None)
     Output(starter.spec, None, inputs=[*files_of_model(path)], force=force).write(text.encode())
     return starter
+
+
+def _is_dense_layer(node: ir.Node) -> bool:
+    """Tells a product with the file's weights from a sum inside a normalisation, a pool or a look-up."""
+    is_rounded_product = isinstance(node, ir.Linear) and node.number_type is not NumberType.EXACT
+    return is_rounded_product and node.label.startswith(_WITH_WEIGHTS)
 
 
 def _quoted(text: str) -> str:
