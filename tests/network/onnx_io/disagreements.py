@@ -469,6 +469,18 @@ REFUSED_ON_SOME_RUNTIMES = {
         ),
         "merge the Pad",
     ),
+    "padding that an empty Pad hides from a pool": (
+        behind_bump(
+            [
+                node("Mul", "bump row", "r"),
+                node("Pad", "r pads", "p"),
+                node("Pad", "p none", "q"),
+                node("MaxPool", "q", kernel_shape=[2]),
+            ],
+            {"row": [[[-1.0, -2.0]]], "pads": [0, 0, 1, 0, 0, 0], "none": [0] * 6},
+        ),
+        "merge the Pad",
+    ),
     "uneven padding that an average counts": (
         behind_bump(
             [
