@@ -481,6 +481,19 @@ REFUSED_ON_SOME_RUNTIMES = {
         ),
         "merge the Pad",
     ),
+    "padding of shuffled axes between transpositions": (
+        behind_bump(
+            [
+                node("Mul", "bump cube", "r"),
+                node("Transpose", "r", "t", perm=[1, 0, 2]),
+                node("Pad", "t pads _ axes", "p"),
+                node("Transpose", "p", perm=[1, 0, 2]),
+            ],
+            {"cube": [[[1.0, 2.0], [3.0, 4.0]]] * 2, "pads": [0, 1, 0, 0, 1, 0], "axes": [0, 2, 1]},
+            opset=18,
+        ),
+        "order of its axes",
+    ),
     "uneven padding that an average counts": (
         behind_bump(
             [

@@ -370,6 +370,15 @@ def _pool_of_padding(call: NodeCall, result: Value, before: Sequence[_Provenance
     )
 
 
+def _padding_of_shuffled_axes(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
+    """The Transpose may be the file's, or one that onnxruntime puts next to a quantised Conv or pool."""
+    rank = call.tensor().ndim
+    axes = [axis % rank for axis in call.integers("axes", 3) or ()]
+    if len(axes) == rank and axes != sorted(axes):
+        return "onnxruntime ignores the order of its axes when it moves a Transpose past it. Omit the axes"
+    return None
+
+
 _PATTERNS: dict[str, list[Callable[[NodeCall, Value, Sequence[_Provenance]], str | None]]] = {
     "AveragePool": [_pool_of_padding, _uneven_counted_padding],
     "BatchNormalization": [_normalisation_across_columns],
@@ -388,6 +397,7 @@ _PATTERNS: dict[str, list[Callable[[NodeCall, Value, Sequence[_Provenance]], str
     ],
     "MaxPool": [_pool_of_padding],
     "Mul": [_irregular_normalisation, _scaling_of_product, _times_reciprocal],
+    "Pad": [_padding_of_shuffled_axes],
     "Softplus": [_expanded_softplus],
     "Transpose": [_identity_transpose_of_product],
 }
