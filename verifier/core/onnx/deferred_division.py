@@ -64,7 +64,8 @@ def with_deferred_divisions(output: ir.Node, standardisations: Mapping[ir.Node, 
         else:
             is_plain = whole.count == node.size and whole.origin["number_type"] is NumberType.FLOAT32
             found = _Behind(node) if is_plain and whole.epsilon >= _LEAST_EPSILON else None
-        behind.update({node: found} if found else {})
+        if found is not None:
+            behind[node] = found
     limits: dict[ir.Node, Floats] = {}
     for source in behind.keys() & standardisations.keys():
         nodes = [node for node, found in behind.items() if found.source is source]

@@ -182,9 +182,8 @@ class GraphReader:
                 reads = [item.name for item in results]
                 joint = ("Where", [node.input[0], *reads]) if known is None else ("Identity", reads)
                 self._visit(onnx.helper.make_node(*joint, [name]), label)
-                if {self._value(read).shape for read in reads} != {self._value(name).shape} and self._value(
-                    name
-                ).shape:
+                shape = self._value(name).shape
+                if shape and any(self._value(read).shape != shape for read in reads):
                     raise UnsupportedModelError(
                         "its condition depends on the input, and its branches differ in shape"
                     )

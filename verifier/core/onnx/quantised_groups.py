@@ -160,10 +160,8 @@ def _biased(
     bias = call.constant(position)
     if call.operator == "Conv":
         shape = sums.scales.shape
-        bias, stored = (
-            bias.reshape(shape),
-            stored and Stored(*(x.reshape(shape) for x in vars(stored).values())),
-        )
+        bias = bias.reshape(shape)
+        stored = stored and Stored(*(x.reshape(shape) for x in vars(stored).values()))
     return with_bias(result, sums, bias, stored)
 
 

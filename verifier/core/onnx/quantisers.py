@@ -57,9 +57,8 @@ def parameters(call: NodeCall) -> tuple[Array, Array]:
     if zero_points.dtype not in (np.int8, np.uint8) and (is_quantising or dtype != np.int32):
         raise UnsupportedModelError(f"its codes are {zero_points.dtype}. Quantise to int8 or uint8")
     real = x.dtype if is_quantising else tensors.dtype_of(stated or onnx.TensorProto.FLOAT)
-    if {real, scales.dtype, tensors.dtype_of(attributes.get("precision") or onnx.TensorProto.FLOAT)} != {
-        FLOAT32
-    }:
+    precision = tensors.dtype_of(attributes.get("precision") or onnx.TensorProto.FLOAT)
+    if {real, scales.dtype, precision} != {FLOAT32}:
         raise UnsupportedModelError("it does not compute in float32. Quantise the float32 model")
     if attributes.get("block_size"):
         raise UnsupportedModelError("its scales are by block. Quantise per tensor or per channel")

@@ -348,9 +348,8 @@ def _normalisation_of_sum(call: NodeCall, result: Value, before: Sequence[_Prove
 
 
 def _uneven_counted_padding(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
-    is_uneven = len(set(call.attributes.get("pads", ()))) > 1 or call.attributes["auto_pad"].startswith(
-        b"SAME"
-    )
+    pads, mode = call.attributes.get("pads", ()), call.attributes["auto_pad"]
+    is_uneven = len(set(pads)) > 1 or mode.startswith(b"SAME")
     if call.opset >= 19 and call.attributes["count_include_pad"] and call.tensor().ndim > 3 and is_uneven:
         return "some versions of onnxruntime miscount padding that differs between sides. Export in opset 18"
     return None
