@@ -123,3 +123,35 @@ def test_an_affine_form_equals_its_product_and_sum(kind, third):
         "run_roundoff",
     ):
         np.testing.assert_allclose(getattr(fused, name), getattr(apart, name), rtol=1e-15, err_msg=name)
+
+
+@pytest.mark.parametrize("terms", [(1000.0, 0.3, -1000.0), (2048.0, 1.0, -2048.0), (0.1, 0.2, 0.4)])
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_product_with_a_computed_constant_takes_no_neuron_and_keeps_its_error(terms, is_first):
+    """The constant is a sum that cancels in float16. It is broadcast, and the other factor is a sum too."""
+    half, terms, x = {"number_type": NumberType.FLOAT16}, np.array(terms, np.float16), ir.Input(size=2)
+    total = build.add(build.add(build.constant(terms[0]), terms[1], **half), terms[2], **half)
+    factors = [build.add(x, 0.5, **half), build.gather([total], [0, 0])]
+    y = build.product(*factors[:: -1 if is_first else 1], **half)
+    points = np.random.default_rng(0).uniform(-4, 4, (50, 2)).astype(np.float16)
+    real, deployed = (lower_to_layers(y, x, np.full(2, 4.0), deployed) for deployed in (False, True))
+    assert real.neuron_count == deployed.neuron_count == 0
+    point = to_fractions(points[0])
+    assert run_exactly(real, point) == [*(point + Fraction(1, 2)) * to_fractions(terms).sum()]
+    centres, radii = enclose_points(deployed, points.astype(float))
+    assert np.all(abs((points + np.float16(0.5)) * (terms[0] + terms[1] + terms[2]) - centres) <= radii)
+
+
+def test_a_product_with_an_inexact_one_is_rounded():
+    half, x = NumberType.FLOAT16, forms.Variables(np.array([1]))
+    one = forms.with_error(forms.constant(Rationals([1.0])), 2.0**-10, 0.0)
+    error = forms.end_run(forms.times_constant(x, one, half)).runtime_error[0]
+    value = np.float16(1.5)
+    assert value * np.float16(1 + 2.0**-10) - value <= error @ [1, value]
+
+
+def test_the_envelope_holds_a_square_that_underflows():
+    x = ir.Input(size=1)
+    y = build.scale(build.smooth(x, Activation.SQUARE), 1e290)
+    centres, radii = enclose_points(lower_to_layers(y, x, np.ones(1)), np.array([[1e-170]]))
+    assert abs(centres[0, 0] - 1e-50) <= radii[0, 0]

@@ -65,4 +65,4 @@ def _activate(kind: Activation, roundoff: float, centre: Floats, radius: Floats)
         return value, np.where(kind.traits.is_defined(low, high), spread, np.inf)
     size = np.abs(centre) + radius
     error = runtime_error(kind, roundoff + ROUNDOFF, size)  # The runtime's, and that of our float64 formula.
-    return kind.traits.value(centre), kind.traits.slope_bound(size) * radius + error
+    return kind.traits.value(centre), kind.traits.slope_bound(size) * radius + error + UNDERFLOW

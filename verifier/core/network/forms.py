@@ -319,6 +319,7 @@ def times_constant(x: Vector, constant: AffineForm, number_type: NumberType) -> 
     x, constant = with_constant(as_form(x)), with_constant(end_run(constant))
     firsts = constant.pattern.firsts
     scaled = scale(x, Rationals(constant.exact()[firsts][:, 0]), number_type)
+    scaled = _rounded(scaled, number_type, 1)  # `scale` counts none for a factor that is 1 over the reals.
     factor_error = x.pattern.by_row(constant.runtime_error[firsts] + number_type.smallest_normal)
     error = factor_error * x.term_sizes + _underflow(factor_error, x.term_sizes)
     return replace(scaled, runtime_error=scaled.runtime_error + error, term_sizes=scaled.term_sizes + error)
