@@ -97,6 +97,20 @@ def _underflowing_normalisation():
     return behind_bump([*front, *nodes, *back], constants | stored)
 
 
+def _with_computed_factor(before, factor, matrix, after):
+    """We fold no Relu of a constant, and onnxruntime does. The matrix is `w`, or the other operand `r`."""
+    nodes = [
+        node("Mul", "bump before", "s"),
+        node("Relu", "s", "r"),
+        node("Relu", "stored", "factor"),
+        node("Mul", "r factor", "h"),
+        node("MatMul", f"h {matrix}", "m"),
+        node("Relu", "m", "p"),
+        node("Mul", "p after"),
+    ]
+    return behind_bump(nodes, {"before": before, "stored": factor, "w": [[before]], "after": after})
+
+
 READ_AS_IT_RUNS = {
     "default attribute": behind_bump(
         [node("Neg", "bump", "n"), node("Leaky", "n", domain="local")], functions=[LEAKY]
@@ -138,10 +152,15 @@ READ_AS_IT_RUNS = {
         ],
         {"small": 1e-25, "huge": 1e25, "w": [[1e-25]]},
     ),
+    "product that underflows before a computed scaling": _with_computed_factor(1e-25, 1e25, "w", 1e25),
+    "bilinear product that underflows before a computed scaling": _with_computed_factor(
+        1e-25, 1e25, "r", 1e25
+    ),
 }
 """The envelope must hold what onnxruntime gives."""
 
 MAY_OVERFLOW = {
+    "bilinear product that overflows before a computed scaling": _with_computed_factor(1e20, 1e-20, "r", 1.0),
     "product that overflows before its scaling": behind_bump(
         [
             node("Mul", "bump huge", "h"),

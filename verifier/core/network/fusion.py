@@ -55,7 +55,7 @@ def _is_rounded(node: ir.Node) -> bool:
     return node.number_type is not NumberType.EXACT
 
 
-def _continues_run(node: ir.Node) -> bool:
+def continues_run(node: ir.Node) -> bool:
     return isinstance(node, ir.Gather) or (
         _is_rounded(node) and isinstance(node, ir.Scale | ir.Add | ir.Round)
     )
@@ -90,7 +90,7 @@ def first_fused_overflow(sizes: Mapping[ir.Node, Floats]) -> ir.Node | None:
             # The runtime works out the constant factor. Of its size only an upper bound is known here.
             constant, operand = sorted(args, key=varying.__contains__)
             factor, least, args = float(sizes[constant].max()), wide.smallest_normal, (operand,)
-        is_in_run = least is not None or _continues_run(node)
+        is_in_run = least is not None or continues_run(node)
         since_product[node] = (
             _joined(node, (since_product[arg] for arg in args)).scaled(factor, least)
             if is_in_run
@@ -109,17 +109,6 @@ def first_fused_overflow(sizes: Mapping[ir.Node, Floats]) -> ir.Node | None:
             if not fits or (least and run.weight * _ROUNDING_MARGIN >= kind.largest):
                 return node
     return None
-
-
-def scaling_before(product: ir.Linear) -> float:
-    """Bounds the factor that may be moved behind the product, where it multiplies any loss to underflow."""
-    gains: dict[ir.Node, float] = {}
-    for node in ir.ancestry(product.args, lambda node: node.args if _continues_run(node) else ()):
-        gain = max(gains[arg] for arg in node.args) if _continues_run(node) else 1.0
-        if isinstance(node, ir.Scale) and _continues_run(node):
-            gain *= max(_factor(node), 1.0)
-        gains[node] = gain
-    return gains[product.args[0]]
 
 
 def may_be_fused_gelu(product: ir.Product, format1: bool = False) -> bool:

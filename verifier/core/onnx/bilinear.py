@@ -3,6 +3,7 @@
 import numpy as np
 
 from verifier.core.network import build, ir
+from verifier.core.network.scalings import as_scaling
 from verifier.core.network.weights import sparse_linear
 from verifier.core.onnx import arithmetic, tensors
 from verifier.core.onnx.call import NodeCall
@@ -19,18 +20,21 @@ def matrix_product(call: NodeCall, a: Tensor, b: Tensor) -> Symbolic:
     origin, length, columns = call.origin(a.dtype), a.shape[-1], np.arange(terms.size)
     call.counter.add(terms.size)
     sums = sparse_linear(flat(terms), terms.size // length, columns // length, columns, 1.0, **origin)
-    if (factors := np.abs([*_scalings(flat(a)), *_scalings(flat(b))])).any():
+    if scalars := [*_scalars(flat(a)), *_scalars(flat(b))]:
         # onnxruntime may apply these factors last. The sums are then larger, or lose more to underflow.
-        unscaled = build.scale(sums, 1 / np.minimum(factors[factors > 0], 1).prod(), **origin)
-        loss = 4 * length * origin["number_type"].smallest_normal * np.maximum(factors, 1).prod()
-        sums = build.inexact(sums, unscaled, 0.0, float(loss))
+        tiny, (least, most) = origin["number_type"].smallest_normal, np.transpose(scalars)
+        unscaled = build.scale(sums, 1 / np.clip(least[most > 0], tiny, 1).prod(), **origin)
+        sums = build.inexact(sums, unscaled, 0.0, float(4 * length * tiny * np.maximum(most, 1).prod()))
     return tensors.shaped(sums, terms.shape[:-1], a.dtype)
 
 
-def _scalings(x: ir.Node) -> list[float]:
-    """Lists the scalars by which x has last been multiplied."""
-    chain = ir.ancestry(
-        [x], lambda node: node.args if isinstance(node, ir.Gather | ir.Round | ir.Scale) else ()
-    )
-    factors = (node.factors.nearest for node in chain if isinstance(node, ir.Scale))
-    return [float(values[0]) for values in factors if np.all(values == values[0])]
+def _scalars(x: ir.Node) -> list[tuple[float, float]]:
+    """Bounds the size of each scalar by which x has last been multiplied, from below and above."""
+
+    def earlier(node: ir.Node) -> tuple[ir.Node, ...]:
+        if scaling := as_scaling(node):
+            return (scaling.operand,)
+        return node.args if isinstance(node, ir.Gather | ir.Round) else ()
+
+    scalings = filter(None, map(as_scaling, ir.ancestry([x], earlier)))
+    return [(float(least.min()), float(most[0])) for _, least, most in scalings if np.all(most == most[0])]
