@@ -97,7 +97,7 @@ def _underflowing_normalisation():
     return behind_bump([*front, *nodes, *back], constants | stored)
 
 
-def _with_computed_factor(before, factor, matrix, after):
+def _with_computed_factor(before, factor, matrix, after, fused=1.0):
     """We fold no Relu of a constant, and onnxruntime does. The matrix is `w`, or the other operand `r`."""
     nodes = [
         node("Mul", "bump before", "s"),
@@ -105,10 +105,13 @@ def _with_computed_factor(before, factor, matrix, after):
         node("Relu", "stored", "factor"),
         node("Mul", "r factor", "h"),
         node("MatMul", f"h {matrix}", "m"),
-        node("Relu", "m", "p"),
+        node("Mul", "m fused", "n"),
+        node("Relu", "n", "p"),
         node("Mul", "p after"),
     ]
-    return behind_bump(nodes, {"before": before, "stored": factor, "w": [[before]], "after": after})
+    return behind_bump(
+        nodes, {"before": before, "stored": factor, "w": [[before]], "fused": fused, "after": after}
+    )
 
 
 READ_AS_IT_RUNS = {
@@ -160,6 +163,9 @@ READ_AS_IT_RUNS = {
 """The envelope must hold what onnxruntime gives."""
 
 MAY_OVERFLOW = {
+    "bilinear product that overflows before a factor of zero": _with_computed_factor(1e20, 0.0, "r", 1.0),
+    "scalings around a bilinear product that underflow": _with_computed_factor(1e18, 1e-18, "r", 1e12, 1e-30),
+    "scalings around a bilinear product that overflow": _with_computed_factor(1e-15, 1e10, "r", 1.0, 1e30),
     "bilinear product that overflows before a computed scaling": _with_computed_factor(1e20, 1e-20, "r", 1.0),
     "product that overflows before its scaling": behind_bump(
         [

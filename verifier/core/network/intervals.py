@@ -14,7 +14,7 @@ import numpy as np
 
 from verifier.core.network import ir
 from verifier.core.network.activations import BOUNDED, LINEAR, runtime_error
-from verifier.core.network.fusion import FUSED_GELU_ERROR, may_be_fused_gelu
+from verifier.core.network.fused_gelu import FUSED_GELU_ERROR, may_be_fused_gelu
 from verifier.core.network.layers import ROUNDOFF
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Rationals

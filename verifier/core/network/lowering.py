@@ -24,14 +24,14 @@ from verifier.core.network.activations import (
     threshold_below,
 )
 from verifier.core.network.forms import AffineForm, Variables, Vector, uniform
-from verifier.core.network.fusion import FUSED_GELU_ERROR, may_be_fused_gelu
+from verifier.core.network.fused_gelu import FUSED_GELU_ERROR, may_be_fused_gelu
+from verifier.core.network.fusion import scaling_before
 from verifier.core.network.layers import Layers
 from verifier.core.network.magnitudes import grows_freely, magnitudes
 from verifier.core.network.neurons import Arrangement, Block, Neurons
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.patterns import staying_full
 from verifier.core.network.rationals import Rationals
-from verifier.core.network.scalings import scaling_before
 from verifier.core.network.sparse_rationals import matrix_of_entries
 from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.caching import WeakCache

@@ -3,7 +3,7 @@
 import numpy as np
 
 from verifier.core.network import build, ir
-from verifier.core.network.scalings import as_scaling
+from verifier.core.network.fusion import as_scaling
 from verifier.core.network.weights import sparse_linear
 from verifier.core.onnx import arithmetic, tensors
 from verifier.core.onnx.call import NodeCall
@@ -21,15 +21,14 @@ def matrix_product(call: NodeCall, a: Tensor, b: Tensor) -> Symbolic:
     call.counter.add(terms.size)
     sums = sparse_linear(flat(terms), terms.size // length, columns // length, columns, 1.0, **origin)
     if scalars := [*_scalars(flat(a)), *_scalars(flat(b))]:
-        # onnxruntime may apply these factors last. The sums are then larger, or lose more to underflow.
-        tiny, (least, most) = origin["number_type"].smallest_normal, np.transpose(scalars)
-        unscaled = build.scale(sums, 1 / np.clip(least[most > 0], tiny, 1).prod(), **origin)
-        sums = build.inexact(sums, unscaled, 0.0, float(4 * length * tiny * np.maximum(most, 1).prod()))
+        # onnxruntime may apply these factors last. The sums then lose more to underflow.
+        loss = 4 * length * origin["number_type"].smallest_normal * np.maximum(scalars, 1).prod()
+        sums = build.inexact(sums, sums, 0.0, float(loss))
     return tensors.shaped(sums, terms.shape[:-1], a.dtype)
 
 
-def _scalars(x: ir.Node) -> list[tuple[float, float]]:
-    """Bounds the size of each scalar by which x has last been multiplied, from below and above."""
+def _scalars(x: ir.Node) -> list[float]:
+    """Bounds the size of each scalar by which x has last been multiplied."""
 
     def earlier(node: ir.Node) -> tuple[ir.Node, ...]:
         if scaling := as_scaling(node):
@@ -37,4 +36,4 @@ def _scalars(x: ir.Node) -> list[tuple[float, float]]:
         return node.args if isinstance(node, ir.Gather | ir.Round) else ()
 
     scalings = filter(None, map(as_scaling, ir.ancestry([x], earlier)))
-    return [(float(least.min()), float(most[0])) for _, least, most in scalings if np.all(most == most[0])]
+    return [float(most[0]) for _, _, most in scalings if np.all(most == most[0])]
