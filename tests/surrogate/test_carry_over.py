@@ -27,6 +27,13 @@ def test_a_verdict_carries_over_only_with_room_for_the_deviation(tmp_path):
     assert result.proved_for_network == ("roomy",)
 
 
+def test_a_limit_on_a_function_of_the_output_carries_over(tmp_path):
+    props = "properties: [{then: abs(q) <= 0.6}, {name: roomy, then: abs(q) <= 1.1}]"
+    spec = spec_for(tmp_path, FIRST_INPUT, SQUARE + VALUE + props)
+    result = verifier.distill(spec, 1, tree=stump(0, -0.5, 0.5), **QUICK)
+    assert (result.verdict, result.proved_for_network) == ("holds", ("roomy",))
+
+
 def test_a_discrete_verdict_carries_over_only_for_every_possible_action(tmp_path):
     props = "properties: [{name: sign, when: a <= 0, then: mode == 0.1}, {name: low, then: mode <= 0.2}]"
     spec = spec_for(tmp_path, DIAGONAL, SQUARE + CHOICE + props)

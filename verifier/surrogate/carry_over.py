@@ -52,12 +52,6 @@ def _holds_when_widened(
             continue  # It is proved that no point which meets the assumptions gets here.
         if budget.spent or not all(np.isfinite(deviation.proved) for deviation in known.deviations.values()):
             return False
-        laws = tuple(Fraction(0) if i in discrete else law for i, law in enumerate(leaf.laws))
-        widened = with_policy(alone, build.add(leaf_node(x, Leaf(laws)), extra), wider)
-        query = widened.query(widened.properties[0])
-        nodes = ir.ancestry(nodes_of(query.then, query.when))
-        if any(isinstance(node, ir.ModelCall) and node.runtime in runtimes for node in nodes):
-            return False  # It reads the policy at a second point, so it is not pointwise.
         values = [_extra_values(known, name, as_float32) for name in spec.output_names]
         zeros = (Fraction(0),) * len(values)
         domain = replace(
@@ -67,7 +61,13 @@ def _holds_when_widened(
             halfspaces=tuple(replace(row, weights=(*row.weights, *zeros)) for row in domain.halfspaces),
             discrete={**domain.discrete, **{inputs + i: values[i] for i in discrete if len(values[i]) > 1}},
         )
-        if decide(replace(query, domain=domain), budget, explain=False).verdict is not Verdict.HOLDS:
+        laws = tuple(Fraction(0) if i in discrete else law for i, law in enumerate(leaf.laws))
+        widened = with_policy(alone, build.add(leaf_node(x, Leaf(laws)), extra), wider)
+        query = replace(widened, domain=domain).query(widened.properties[0])
+        nodes = ir.ancestry(nodes_of(query.then, query.when))
+        if any(isinstance(node, ir.ModelCall) and node.runtime in runtimes for node in nodes):
+            return False  # It reads the policy at a second point, so it is not pointwise.
+        if decide(query, budget, explain=False).verdict is not Verdict.HOLDS:
             return False
     return True
 

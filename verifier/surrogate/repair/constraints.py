@@ -10,7 +10,7 @@ from verifier.core.encodings.tree.actions import with_stored_actions
 from verifier.core.encodings.tree.leaves import with_policy
 from verifier.core.network import build, ir
 from verifier.core.network.tree import SplitTest, Terms, as_received, to_float32
-from verifier.core.query.formula import atoms
+from verifier.core.query.formula import all_of, atoms
 from verifier.core.query.restrict import restrict
 from verifier.core.query.rewriting import rewrite_exactly
 from verifier.core.spec.spec import Spec
@@ -28,6 +28,12 @@ _NEAR_MISS, _STRICT_TIE = -1e-12, -1e-200
 """A counterexample on the boundary of its `when` may miss it in floating point. A tie misses a strict one."""
 
 
+def _checkers(free: Spec, indices: Sequence[int]) -> list[WitnessChecker]:
+    """Makes a checker of each `then`. There is no query, as the domain does not bound the outputs."""
+    chosen = (free.properties[index] for index in indices)
+    return [WitnessChecker(free.domain, p.then, all_of([free.assumption, p.when]), False) for p in chosen]
+
+
 class Constraints:
     """The spec's properties at these indices, over the inputs followed by outputs that are free."""
 
@@ -38,14 +44,12 @@ class Constraints:
         pair = ir.Input(size=self._inputs + len(spec.outputs))
         outputs = build.gather([pair], np.arange(self._inputs, pair.size))
         readings = dict.fromkeys([spec, with_stored_actions(spec)])
-        freed = (with_policy(reading, outputs, pair) for reading in readings)
-        queries = [[free.query(free.properties[index]) for index in indices] for free in freed]
-        self._checkers = [[WitnessChecker(spec.domain, q.then, q.when, False) for q in qs] for qs in queries]
+        self._checkers = [_checkers(with_policy(reading, outputs, pair), indices) for reading in readings]
         """With the actions as labels, and then as float32 if that differs."""
         self._hyperplanes = [
             ({j: weight for (_, j), weight in atom.terms}, atom.offset, sign)
-            for query in queries[0]
-            for formula, sign in ((query.when, 1), (query.then, -1))
+            for checker in self._checkers[0]
+            for formula, sign in ((checker.condition, 1), (checker.goal, -1))
             for atom in atoms(rewrite_exactly(formula, False))
             if all(isinstance(node, ir.Input) for (node, _), _ in atom.terms)
         ]
