@@ -64,6 +64,7 @@ def test_intervals_enclose_the_exact_values(steps, ends):
 def test_onnxruntime_stays_within_the_intervals_and_the_rounding_error(seed, radius):
     try:
         network, runtime = read(RandomGraph(seed).model())
+        runtime.run(np.zeros((1, network.input.size)))  # It may lack a kernel for the graph's type.
     except (UnsupportedModelError, BadInputError):
         reject()
     random = np.random.default_rng(seed)
