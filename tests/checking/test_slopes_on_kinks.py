@@ -322,7 +322,7 @@ SUM = "slope(u, a) + slope(u, b) + slope(u, c)"
     ("claim", "verdict"),
     [
         ({"when": "a == b and b == c", "then": f"{SUM} >= 0.9"}, "violated"),
-        ({"when": "a == b and b == c", "then": f"{SUM} <= 0.1"}, "holds"),
+        ({"when": "a == b and b == c and c == 1.5", "then": f"{SUM} <= 0.1"}, "holds"),
         ({"when": f"{SUM} < 0.5", "then": "u >= 5"}, "violated"),
     ],
 )
