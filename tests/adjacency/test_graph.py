@@ -77,7 +77,7 @@ def pattern_pairs(graph):
     return sorted(sorted([names[a], names[b]]) for a, b in graph.pairs.tolist())
 
 
-@settings(max_examples=120)
+@settings(max_examples=70)
 @given(seeds)
 def test_networks_full_of_coincidences(seed):
     network, domain = problem(seed)

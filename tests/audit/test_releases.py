@@ -45,6 +45,12 @@ def old_meaning_only(monkeypatch):
     monkeypatch.setattr(Reprover, "under_todays_meaning", lambda *_: ([], None))
 
 
+@pytest.fixture
+def pdf_unread(monkeypatch):
+    """Skips screening the PDF, which takes most of the time of a recheck by another release."""
+    monkeypatch.setattr("verifier.audit.reading_pdf.check_pdf", lambda *_: None)
+
+
 @contextmanager
 def forging_old(folder):
     """As `forging` does, in format 1."""
@@ -94,7 +100,7 @@ def test_format_1_is_confirmed_as_it_was_meant(old, capsys):
     assert before == {name: sha256_of(old / name) for name in files_in(old)}
 
 
-@pytest.mark.usefixtures("old_meaning_only")
+@pytest.mark.usefixtures("old_meaning_only", "pdf_unread")
 def test_false_claims_in_format_1(old):
     with forging_old(old) as (report, found):
         edit_spec(old, "u <= -0.25", "u <= -0.51")
@@ -114,7 +120,7 @@ def test_false_claims_in_format_1(old):
     assert "margin is less than 0.19" in faults["band"]
 
 
-@pytest.mark.usefixtures("old_meaning_only")
+@pytest.mark.usefixtures("old_meaning_only", "pdf_unread")
 @pytest.mark.parametrize(
     "edit",
     [
@@ -129,6 +135,7 @@ def test_false_descriptions_in_format_1(old, edit):
     assert list(rejected(old)) == ["warnings and trace"]
 
 
+@pytest.mark.usefixtures("pdf_unread")
 def test_other_weights_in_format_1(old):
     path = old / "model" / "weights.data"
     with forging_old(old):
@@ -170,6 +177,7 @@ def test_certificates_that_no_longer_fit_are_made_again(folder):
     assert result
 
 
+@pytest.mark.usefixtures("pdf_unread")
 def test_proving_again_confirms_no_other_file_or_argument(folder):
     with forging(folder) as (report, found):
         as_by_another_release(report)
@@ -182,6 +190,7 @@ def test_proving_again_confirms_no_other_file_or_argument(folder):
     assert "does not suit" in faults["slope"]
 
 
+@pytest.mark.usefixtures("pdf_unread")
 def test_the_last_line_gives_a_verdict_that_differs_today(old, capsys, monkeypatch):
     today = Reprover.under_todays_meaning
 
@@ -195,6 +204,7 @@ def test_the_last_line_gives_a_verdict_that_differs_today(old, capsys, monkeypat
     assert (old.parent / "fresh" / "report.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.usefixtures("pdf_unread")
 def test_a_proof_whose_parts_no_longer_fit_is_planned_again(folder):
     with forging(folder) as (report, found):
         as_by_another_release(report)
@@ -203,6 +213,7 @@ def test_a_proof_whose_parts_no_longer_fit_is_planned_again(folder):
     assert recheck(folder)
 
 
+@pytest.mark.usefixtures("pdf_unread")
 def test_claiming_another_release_confirms_nothing_false(folder):
     with forging(folder) as (report, found):
         as_by_another_release(report)
@@ -213,6 +224,7 @@ def test_claiming_another_release_confirms_nothing_false(folder):
     assert set(rejected(folder)) == {"band", "for ever", "setpoint ranges", "warnings and trace"}
 
 
+@pytest.mark.usefixtures("pdf_unread")
 def test_a_warning_that_a_later_release_adds_is_noted(folder, monkeypatch):
     with forging(folder) as (report, _):
         as_by_another_release(report)

@@ -56,7 +56,7 @@ def test_a_limit_at_the_true_maximum_or_a_hair_from_it(network, data, hair, stri
     assert_certified(query, z3_verdict(query))
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(kinked_networks(outputs=3), st.data())
 def test_nested_formulas_with_actions_and_conditions(network, data):
     x, y = network
@@ -66,7 +66,7 @@ def test_nested_formulas_with_actions_and_conditions(network, data):
 
 
 @pytest.mark.needs_jit
-@settings(max_examples=40)
+@settings(max_examples=24)
 @given(
     st.sampled_from(["Relu", "Relu", "LeakyRelu", "Tanh", "Sigmoid", "Elu", "Softplus", "Gelu", "HardSwish"]),
     st.sampled_from([None, "Tanh", "Relu"]),

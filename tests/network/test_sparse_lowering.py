@@ -47,8 +47,8 @@ def test_compressed_layers_are_the_dense_ones(seed, deployed):
     sparse, dense = (lower_to_layers(y, x, np.ones(x.size), deployed, format1=f) for f in (False, True))
     for ours, full in zip((*sparse.hidden, sparse.output), (*dense.hidden, dense.output), strict=True):
         assert (is_dense(ours), is_dense(full)) == (False, True)
-        assert ours.coefficients == pytest.approx(full.coefficients, rel=1e-12, abs=1e-14)
-        assert ours.runtime_error == pytest.approx(full.runtime_error, rel=1e-6, abs=1e-30)
+        np.testing.assert_allclose(ours.coefficients, full.coefficients, rtol=1e-12, atol=1e-14)
+        np.testing.assert_allclose(ours.runtime_error, full.runtime_error, rtol=1e-6, atol=1e-30)
 
 
 def test_compressed_layers_compute_the_network_exactly():

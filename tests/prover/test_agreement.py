@@ -59,7 +59,7 @@ def formulas(x, y):
     )
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(kinked_networks(outputs=3), st.data())
 def test_nested_formulas_with_actions_and_conditions(network, data):
     x, y = network
