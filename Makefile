@@ -2,16 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test coverage lint
+.PHONY: demo warm-up test coverage lint
 
 demo: .venv/.installed
 	$(BIN)/verifier audit specs/voltage.yaml --trace models/voltage/trace.csv -o build/demo --force
 	$(BIN)/verifier recheck build/demo
 	@echo "Open build/demo/report.html or build/demo/report.pdf"
 
-# A small audit goes first: it compiles the main kernels, so that no test with a time limit waits for them.
-test: .venv/.installed-dev
+# A small audit compiles the main kernels, so that no test with a time limit waits for them.
+warm-up: .venv/.installed-dev
 	$(BIN)/verifier audit specs/mountaincar_safe.yaml -o build/warm-up --force
+
+test: warm-up
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Prints the lines of the trusted core that its own tests do not reach, with the JIT off for the core.
@@ -32,6 +34,6 @@ $(BIN)/pip:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.installed-dev: .venv/.installed
+.venv/.installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	touch $@
+	touch .venv/.installed $@

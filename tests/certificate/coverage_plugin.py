@@ -10,7 +10,7 @@ import time
 import pytest
 
 _MOST_SECONDS = 130
-"""CI has a time limit. Tests that would start later are skipped, and the summary says so."""
+"""Keeps `make coverage` short. Tests that would start later are skipped, and the summary says so."""
 _STARTED = time.monotonic()
 
 
