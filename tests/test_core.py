@@ -17,8 +17,8 @@ CORE = {
     "spec": (
         "The spec is read as it is written",
         "conditions constants definitions document expressions functions integers kinds load named_files "
-        "names numbers plant processing recurrent schema sections spec statistics syntax terms trees "
-        "unbounded variables",
+        "names numbers observation plant processing recurrent schema sections spec statistics syntax terms "
+        "trees unbounded variables",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
@@ -30,7 +30,12 @@ CORE = {
     "query": (
         "The exact rewriting of formulas",
         "cancelled circuit complements composing contradictions definedness domain formula projection query "
-        "restrict rewriting saturation simplify ties",
+        "restrict rewriting saturation simplify tautology ties",
+    ),
+    "reach": (
+        "Reachable sets hold every trajectory. Their search and their checker share this code",
+        "certificate conditions evaluation flow functions models program propagation query sets taylor "
+        "workspace",
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",
@@ -47,7 +52,8 @@ CORE = {
     ),
     "encodings/closed_loop": (
         "The same for closed loops",
-        "anchoring encoding trajectories unrolling",
+        "anchoring box_step encoding exact_run history reachability rows system trajectories unrolling "
+        "validated_run",
     ),
     "encodings/tree": (
         "The same for a tree, leaf by leaf",

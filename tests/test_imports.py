@@ -18,7 +18,7 @@ LAYERS = [
     {"budget", "certificate", "lp", "network", "outputs", "query"},
     {"spec"},
     {"regions"},
-    {"polytopes", "prover"},
+    {"polytopes", "prover", "reach"},
     {"adjacency"},
     {"analysis", "strategies"},
     {"checking", "report"},

@@ -13,9 +13,11 @@ from verifier.audit.certifying import Certifier, make_evidence
 from verifier.core.encodings.obligations import Obligations, encoding_for
 from verifier.core.encodings.plan import Plan
 from verifier.core.encodings.table import KINDS
+from verifier.core.query.query import Query
 from verifier.core.spec import kinds
 from verifier.core.spec.spec import Kind
 from verifier.prover.decide import decide
+from verifier.reach.search import certify_reach
 from verifier.runtime.budget import Budget
 from verifier.strategies.closed_loop.strategy import ClosedLoopStrategy
 from verifier.strategies.perturbation.strategy import PerturbationStrategy
@@ -42,7 +44,10 @@ def test_the_obligations_of_a_proved_plan_hold(tmp_path, name):
     obligations = [*Obligations(spec, prop).for_verdict(result.verdict, result.plan)]
     assert obligations or name == "no jump"
     for label, query in obligations:
-        assert decide(query(), Budget.start(60, 1), explain=False).verdict == "holds", label
+        if isinstance(asked := query(), Query):
+            assert decide(asked, Budget.start(60, 1), explain=False).verdict == "holds", label
+        else:
+            assert certify_reach(asked, Budget.start(60, 1)), label
 
 
 def test_a_violation_has_a_witness_and_no_plan(tmp_path):

@@ -151,11 +151,17 @@ def test_an_invariant_with_a_start(tmp_path):
     assert len(outcome("x == 0.6 and s == 0", "abs(x) <= 0.5").trajectory.steps) == 1
     assert len(outcome("x == 0 and s == 0.6", "abs(x) <= 0.5").trajectory.steps) == 2
     assert outcome("x > 1", "abs(x) <= 0.5").verdict == "vacuous"
-    unsure = outcome("x == 0 and abs(s) <= 0.4", "abs(x) <= 0.5", depth=7)
+    assert outcome("x == 0 and abs(s) <= 0.4", "abs(x) <= 0.5").verdict == "holds"
+
+
+def test_an_invariant_that_fails_beyond_its_depth_is_unknown(tmp_path):
+    claim, plant = {"from": "x == 0", "invariant": "x <= 0.5"}, {"next": {"x": "x + 0.01"}}
+    unsure = decided(tmp_path, IDENTITY, {**claim, "depth": 7}, plant=plant)
     assert (unsure.verdict, unsure.counterexample) == ("unknown", None)
     assert "not inductive" in unsure.reason
     assert "7 step" in unsure.reason
-    assert abs(unsure.escape.steps[0].state["s"]) > 0.5
+    assert unsure.escape.steps[0].state["x"] > 0.49
+    assert len(decided(tmp_path, IDENTITY, claim, plant=plant).trajectory.steps) == 52
 
 
 def test_an_empty_invariant_is_vacuous(tmp_path):

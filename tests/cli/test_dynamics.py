@@ -13,7 +13,7 @@ def spec(tmp_path):
     claims = [
         {"name": "<b>$kept$", "from": "x == 0.5 and s == 0", "steps": 4, "always": "x <= 0.6 and s <= 0.2"},
         {"name": "leaves", "invariant": "x >= -1"},
-        {"name": "unsure", "from": "x == 0 and s == 0", "invariant": "x <= 0.5", "depth": 3},
+        {"name": "unsure", "from": "x == 0 and s == 0", "invariant": "x <= 0.19", "depth": 3},
         {"name": "gain", "then": "slope(u, x) <= 0.5"},
         {"name": "noise", "perturb": {"x": 0.1}, "then": "delta(u) <= 0.05"},
     ]

@@ -162,7 +162,7 @@ FAULTS = [
     (first_input("a: {range: [0, 1], normalize: {std: 0}}"), 4, "greater than 0"),
     (first_input("a: {range: [0, 1], values: [0]}"), 4, "either"),
     (first_input("a: [0, 1 kW]"), 4, "without a unit"),
-    (first_input("a:"), 4, "two numbers"),
+    (first_input("a:"), 4, "either"),
     (first_input("b: [0, 1]"), 4, "already on line 3"),
     (first_input("lambda: [0, 1]"), 4, "lambda_"),
     (first_input("zone temp: [0, 1]"), 4, "zone_temp"),

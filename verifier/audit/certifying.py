@@ -12,14 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from verifier.certificate.recheck import recheck
 from verifier.core.audit.record import CertificateFile, Evidence
 from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.results import UnfinishedError
-from verifier.core.encodings.encoding import Obligation
-from verifier.core.encodings.obligations import Obligations
+from verifier.core.encodings.encoding import AnyQuery, Obligation
+from verifier.core.encodings.obligations import Obligations, check_obligation
 from verifier.core.encodings.plan import Plan, Witness
-from verifier.core.encodings.table import ARGUMENTS
 from verifier.core.query.query import Query, Verdict
 from verifier.core.spec.numbers import write_number
 from verifier.core.spec.spec import Property, Spec
@@ -166,7 +164,7 @@ class Certifier:
         if not encoding.is_about_choice:
             found = strategy.least_margin(result.margin, self._obligations, budget)
         aim, searches, trying = 0.0, 1, budget.share(1 / 3)
-        if found and all(ARGUMENTS[name].proves_margin for name in encoding.arguments):
+        if found and encoding.has_margin:
             aim, searches = strategy.first_margin_try(found * _MARGIN_SHARE, trying)
         parameters = max(self._spec.model.parameter_count, 1)
         subproblems = searches * float(np.clip(_TRY_WEIGHTS / parameters, *_TRY_BOXES))
@@ -208,20 +206,30 @@ def _try_to_certify(query: Query, budget: Budget) -> Certified:
     return made
 
 
+def _certificate(query: AnyQuery, label: str, has_margin: bool, budget: Budget) -> bytes:
+    if isinstance(query, Query):
+        made = _try_to_certify(query, budget) if has_margin else certify(query, budget, explain=False)
+        if made.decision.verdict is Verdict.VIOLATED and made.decision.point:
+            raise _RefutedError(label, query, made.decision.point)
+        certificate, reason = made.certificate, made.missing_because
+    else:
+        from verifier.reach.search import certify_reach
+
+        certificate, reason = certify_reach(query, budget), ""
+    if certificate is None:
+        raise NoProofError.unless_spent(budget, reason or f"no certificate could be made for {label}")
+    return certificate
+
+
 def _certified(plan: Plan, obligations: Iterable[Obligation], stem: str, budget: Budget) -> EvidenceBundle:
     """Proves each obligation, and runs the checker on its certificate."""
     files, listed = {}, []
     try:
         for number, (label, make_query) in enumerate(obligations, 1):
             query = make_query()
-            made = _try_to_certify(query, budget) if plan.margin else certify(query, budget, explain=False)
-            if made.decision.verdict is Verdict.VIOLATED and made.decision.point:
-                raise _RefutedError(label, query, made.decision.point)
-            if made.certificate is None:
-                reason = made.missing_because or f"no certificate could be made for {label}"
-                raise NoProofError.unless_spent(budget, reason)
-            leaves = recheck(query, made.certificate, budget, may_be_vacuous=True).leaves
-            files[name := f"{stem}-{number}.cert"] = made.certificate
+            certificate = _certificate(query, label, bool(plan.margin), budget)
+            leaves = check_obligation(query, certificate, budget).leaves
+            files[name := f"{stem}-{number}.cert"] = certificate
             listed.append(CertificateFile(file=name, proves=label, leaves=leaves))
     except UnfinishedError:
         raise NoProofError.unless_spent(budget, "") from None

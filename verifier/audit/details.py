@@ -53,5 +53,6 @@ def _trajectory(path: Mapping[str, Any]) -> Iterator[DetailRow]:
     from verifier.report.step_table import step_table
 
     steps = [step["state"] | step["outputs"] | step["disturbances"] for step in path["steps"]]
-    yield "trajectory", Ending(path["ending"]).summary(len(steps) - 1, path["outside"])
-    yield from step_table(steps)
+    instant = path["steps"][-1]["time"] if path.get("between_samples") else None
+    yield "trajectory", Ending(path["ending"]).summary(len(steps) - 1, path["outside"], instant)
+    yield from step_table(steps, instant is not None)

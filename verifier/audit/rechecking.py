@@ -104,6 +104,9 @@ def _recheck(
 
         notes, not_checked = [*version1.notes(report)], [*version1.UNCHECKED]
     notes += ["The certificates were verified by the reference checker."] * context.reference
+    plans = (finding.evidence.proof for finding in audit.report.properties)
+    if context.reference and any(plan and plan.argument == "reachability" for plan in plans):
+        notes.append("That does not go for those of reachable sets, which only have the compiled checker.")
     if again := [quoted(noted.item.name) for noted in properties if noted.is_proved_again]:
         notes.append(
             "Where a property was proved again, its stored certificates are not confirmed, and nor is what "

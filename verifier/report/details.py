@@ -42,7 +42,8 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
     if result.verdict is Verdict.UNKNOWN or (result.verdict is Verdict.VIOLATED and result.reason):
         yield "why", result.reason
     if result.proved_share is not None:
-        yield "proved on", f"{percent(result.proved_share)} of the domain"
+        is_loop = any(prop.name == result.name and prop.kind.has_trajectory for prop in spec.properties)
+        yield "proved on", f"{percent(result.proved_share)} of the {'start' if is_loop else 'domain'}"
     if result.escape:
         yield from dynamics_details.trajectory(result.escape, "such a step")
     if why := _rounding(result):

@@ -29,4 +29,4 @@ def sensitivity(spec: Spec, point: Counterexample) -> Iterator[Row]:
 
 def trajectory(path: Trajectory, label: str) -> Iterator[Row]:
     yield label, path.summary
-    yield from step_table([step.values for step in path.steps])
+    yield from step_table([step.values for step in path.steps], path.between_samples)

@@ -10,6 +10,7 @@ from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
 from verifier.prover.answers import Method
+from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Shortage
 from verifier.runtime.serialising import Serialisable
 
@@ -99,7 +100,7 @@ class PropertyResult(Serialisable):
     counterexample: Counterexample | None = None
     violating_regions: ViolatingRegions | None = None
     proved_share: float | None = None
-    """For `unknown`: the share of the domain's box on which the property is proved."""
+    """For `unknown`: the share of the domain's box, or of a closed loop's start, that is proved."""
     reason: str = ""
     """For `unknown`, what ran out or failed; for `marginal`, a step that may overflow."""
     cut_short_by: Shortage | None = None
@@ -114,6 +115,8 @@ class PropertyResult(Serialisable):
     """For an invariant that is not inductive: a step out of it, which the start may never lead to."""
     from_store: bool = False
     """A stored counterexample still breaks it, so there was no search."""
+    reachable: Floats | None = field(default=None, repr=False, compare=False)
+    """For a proof by reachable sets: [step, row, low and high] around them, in the order of `LoopRows`."""
     plan: Plan | None = field(default=None, repr=False, compare=False)
     """For `holds` and `vacuous`: what was proved, if a plan can express it. It is not in the JSON."""
     plan_is_repeatable: bool = field(default=False, repr=False, compare=False)

@@ -96,9 +96,8 @@ class Strategy(ABC, Generic[E]):
         if found is None:
             return None
         plan = Plan(argument=self.encoding.arguments[0])
-        return least_sampled_margin(
-            (query() for _, query in obligations.for_verdict(Verdict.HOLDS, plan)), budget
-        )
+        queries = (query() for _, query in obligations.for_verdict(Verdict.HOLDS, plan))
+        return least_sampled_margin((query for query in queries if isinstance(query, Query)), budget)
 
     def first_margin_try(self, aim: float, budget: Budget) -> tuple[float, int]:
         """Returns the margin to try first, at most `aim`, and how many searches' effort a try may take."""

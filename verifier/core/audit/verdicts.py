@@ -14,9 +14,9 @@ from verifier.core.audit.quoting import quoted
 from verifier.core.audit.record import PropertyEntry, Ranges
 from verifier.core.audit.stored import StoredAudit
 from verifier.core.certificate.format import Certificate, RejectedError
-from verifier.core.certificate.recheck import check_certificate
 from verifier.core.certificate.results import UnfinishedError
-from verifier.core.encodings.obligations import Obligations, range_query
+from verifier.core.encodings.encoding import AnyQuery
+from verifier.core.encodings.obligations import Obligations, check_obligation, range_query
 from verifier.core.encodings.plan import MOST_STEPS_SCANNED, Plan, Witness
 from verifier.core.encodings.table import ARGUMENTS
 from verifier.core.query.formula import atoms
@@ -113,7 +113,7 @@ class VerdictChecker:
                 raise RejectedError(f"the report has {quoted(stored.file)} in the place of {name}")
         if plan is None:
             return
-        used = {"argument", "margin", ARGUMENTS[plan.argument].choices}
+        used = {"argument", "margin", *ARGUMENTS[plan.argument].choices.split()}
         if set(plan.model_dump(exclude_defaults=True)) - used:
             raise RejectedError(f"its proof has parts that the argument {plan.argument!r} does not use")
         if verdict is Verdict.VACUOUS and plan.argument != encoding.vacuity_argument:
@@ -158,13 +158,11 @@ class VerdictChecker:
                     label = f"{span.output} {'><'[end]}= {limit}"
                     yield RangeEnd(label, range_query(spec, i, end, limit), range_certificate(i, end))
 
-    def check_file(self, query: Query, name: str, label: str, budget: Budget) -> int:
+    def check_file(self, query: AnyQuery, name: str, label: str, budget: Budget) -> int:
         """Checks a stored certificate, and returns its number of leaves."""
         content = self._audit.files.read(name)
         try:
-            return check_certificate(
-                query, content, budget, may_be_vacuous=True, reference=self._reference
-            ).leaves
+            return check_obligation(query, content, budget, self._reference).leaves
         except RejectedError as error:
             self.check_intact(name)
             raise QueryMismatchError(f"{name} ({label}): {error}") from None
@@ -177,15 +175,15 @@ class VerdictChecker:
         except RejectedError as error:
             raise RejectedError(f"{name}: {error}") from None
 
-    def check_new(self, queries: Iterable[Query], certificates: Iterable[bytes], budget: Budget) -> None:
+    def check_new(self, queries: Iterable[AnyQuery], certificates: Iterable[bytes], budget: Budget) -> None:
         """Checks certificates that the recheck made itself, one for each query, in place of stored ones."""
         for query, certificate in zip(queries, certificates, strict=True):
-            check_certificate(query, certificate, budget, may_be_vacuous=True, reference=self._reference)
+            check_obligation(query, certificate, budget, self._reference)
 
 
 def _queries(
     finding: PropertyEntry, plan: Plan, obligations: Obligations, part: range
-) -> Iterator[tuple[str, Query]]:
+) -> Iterator[tuple[str, AnyQuery]]:
     """Builds the obligations of one part, each of which must have a certificate, and the other way round."""
     try:
         pairs = zip_longest(obligations.for_verdict(finding.verdict, plan), finding.evidence.certificates)

@@ -4,7 +4,7 @@ Every counterexample and every example that is reported has passed it. The netwo
 with balls around irrational values. With `replay`, each model in it is run by its own runtime instead.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 from verifier.core.network import ir
@@ -20,8 +20,10 @@ AtomValues = Callable[[Atom], Number]
 
 def atom_values(nodes: Sequence[ir.Node], point: Sequence[Fraction], replay: bool) -> AtomValues:
     """Evaluates the nodes once, for any atoms that read only them. May raise `IndefiniteError`."""
-    values = dict(zip(nodes, enclose(nodes, point, replay), strict=True))
+    return atom_values_of(dict(zip(nodes, enclose(nodes, point, replay), strict=True)))
 
+
+def atom_values_of(values: Mapping[ir.Node, Sequence[Number]]) -> AtomValues:
     def value_of(atom: Atom) -> Number:
         with high_precision:
             terms = (to_number(weight) * values[node][i] for (node, i), weight in atom.terms)

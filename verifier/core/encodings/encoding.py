@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar, Union, cast
 
 from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.witness import is_counterexample
@@ -17,7 +17,9 @@ from verifier.core.spec.spec import Kind, Property, Spec
 
 if TYPE_CHECKING:
     from verifier.core.encodings.replay import Point, Replay
+    from verifier.core.reach.query import ReachQuery
 
+AnyQuery = Union[Query, "ReachQuery"]
 K = TypeVar("K", bound=Kind)
 Part = TypeVar("Part")
 Choice = TypeVar("Choice")
@@ -28,7 +30,7 @@ class Obligation(NamedTuple):
 
     label: str
     """What it shows, in the words that `report.json` stores."""
-    query: Callable[[], Query]
+    query: Callable[[], AnyQuery]
 
 
 class Encoding(ABC, Generic[K]):
@@ -55,6 +57,11 @@ class Encoding(ABC, Generic[K]):
     def arguments(self) -> Sequence[str]:
         """The names of those that suit this property, the usual one first."""
         return [*self.row.arguments]
+
+    @property
+    def has_margin(self) -> bool:
+        """A `holds` may be certified with tighter limits."""
+        return all(ARGUMENTS[name].proves_margin for name in self.arguments)
 
     @property
     def is_about_choice(self) -> bool:

@@ -6,13 +6,16 @@ from fractions import Fraction
 from pkgutil import resolve_name
 from typing import Any
 
-from verifier.core.encodings.encoding import Encoding, Obligation
+from verifier.core.certificate.recheck import check_certificate
+from verifier.core.certificate.results import Rechecked
+from verifier.core.encodings.encoding import AnyQuery, Encoding, Obligation
 from verifier.core.encodings.plan import Plan
 from verifier.core.encodings.table import KINDS
 from verifier.core.encodings.tree.policies import as_exported, bare_tree
 from verifier.core.query.formula import Atom
 from verifier.core.query.query import Query, Verdict
 from verifier.core.spec.spec import Property, Spec
+from verifier.runtime.budget import Budget
 from verifier.runtime.clock import clock
 
 
@@ -49,6 +52,20 @@ class Obligations:
             self.as_written.check_argument(plan)
             for label, query in self.as_written.obligations(plan):
                 yield Obligation(f"{label}, with the actions as written", query)
+
+
+def check_obligation(
+    query: AnyQuery, certificate: bytes, budget: Budget, reference: bool = False
+) -> Rechecked:
+    """Returns only if the certificate proves the query, which may be vacuous.
+
+    Reachable sets have no reference checker.
+    """
+    if isinstance(query, Query):
+        return check_certificate(query, certificate, budget, may_be_vacuous=True, reference=reference)
+    from verifier.core.reach.certificate import check_reach_certificate
+
+    return check_reach_certificate(query, certificate, budget)
 
 
 def range_query(spec: Spec, output: int, end: int, limit: float) -> Query:

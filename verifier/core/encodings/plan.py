@@ -12,13 +12,15 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validat
 
 from verifier.core.certificate.format import Ratio, read_ratio, write_ratio
 from verifier.core.encodings.table import ARGUMENTS
-from verifier.core.spec.sections import describe_keys
+from verifier.core.spec.sections import MAX_STEPS, describe_keys
 
 FARTHEST_KNOT = 32.0
 """Of the lines that bound the reciprocal slope of an output activation."""
 MOST_STEPS_SCANNED = 50
 """A longer trajectory is shown to its witness's step, itself a fault, and not cut at its first fault."""
+MOST_INDUCTION_STEPS = 16
 Knot = Annotated[float, Field(ge=-FARTHEST_KNOT, le=FARTHEST_KNOT)]
+Coordinate = Annotated[float, Field(ge=-1e50, le=1e50)]
 
 if TYPE_CHECKING:
     ArgumentName = str
@@ -56,6 +58,17 @@ class InputShare(Record):
     lines: list[Refinement]
 
 
+class Target(Record):
+    """A parallelotope of states that divides a proof by reachable sets in two."""
+
+    step: Annotated[int, Field(ge=0, le=MAX_STEPS)]
+    """The step at which it counts; for a proof for all time, the most steps to get there."""
+    centre: list[Coordinate]
+    """For each updated state that can change."""
+    axes: list[list[Coordinate]]
+    """For each of those, a weight on each updated state's coordinate: its value if held, else -1 to 1."""
+
+
 class Plan(Record):
     """How a property becomes a list of queries, each of which has a certificate."""
 
@@ -75,6 +88,10 @@ class Plan(Record):
     """For `unrolling`: one query shows that no step leaves the domain."""
     boxes: list[list[tuple[Ratio, Ratio]] | None] = []
     """For `tube`: from step 1 on, the range of each updated state; null if no trajectory gets there."""
+    target: Target | None = None
+    """For `reachability`."""
+    induction_steps: Annotated[int, Field(ge=0, le=MOST_INDUCTION_STEPS)] = 0
+    """For an invariant: so many right steps in a row lead to another. The argument proves the first."""
 
     @field_validator("margin")
     @classmethod

@@ -78,7 +78,7 @@ class Evaluation:
 
     @cached_property
     def _tolerances(self) -> dict[Node, Floats]:
-        found = _runtime_tolerances([*self._values], self._domain, np.array(self._point, float))
+        found = runtime_tolerances([*self._values], self._domain, np.array(self._point, float))
         return dict(zip(self._values, found, strict=True))
 
     def _tolerance(self, node: Node, i: int) -> float:
@@ -199,7 +199,7 @@ def robustness(formula: Formula, value_of: Callable[[Atom], Any]) -> Any:
     return reduce(combine, (robustness(part, value_of) for part in formula.parts), start)
 
 
-def _runtime_tolerances(nodes: Sequence[Node], domain: Domain, point: Floats) -> list[Floats]:
+def runtime_tolerances(nodes: Sequence[Node], domain: Domain, point: Floats) -> list[Floats]:
     """Estimates how far another runtime's value of each entry may be from this one's at the point.
 
     Runtimes differ in the order of their sums, so by about as much as each differs from exact arithmetic.

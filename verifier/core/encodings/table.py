@@ -15,7 +15,7 @@ class Argument(NamedTuple):
     """One way in which obligations imply a property."""
 
     choices: str = ""
-    """The field of a `Plan` that holds what the strategy chose, if there is anything to choose."""
+    """The fields of a `Plan` that hold what the strategy chose, if there is anything to choose."""
     proves_margin: bool = True
 
 
@@ -54,8 +54,9 @@ KINDS: Mapping[type[Kind], Row] = {
         "closed_loop.strategy:ClosedLoopStrategy",
         {
             "induction": Argument(),
-            "unrolling": Argument("always_stays", proves_margin=False),
-            "tube": Argument("boxes", proves_margin=False),
+            "unrolling": Argument("always_stays induction_steps", proves_margin=False),
+            "tube": Argument("boxes induction_steps", proves_margin=False),
+            "reachability": Argument("target induction_steps", proves_margin=False),
         },
     ),
     EdgeLimit: Row(

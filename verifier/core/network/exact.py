@@ -133,13 +133,24 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., list[Number]]] = {
 
 def enclose(nodes: Sequence[ir.Node], point: Sequence[Fraction], replay: bool = False) -> list[list[Number]]:
     """Encloses each node's entries at the point. With `replay`, each model runs in its runtime."""
+    return enclose_from(nodes, {}, replay, point)
+
+
+def enclose_from(
+    nodes: Sequence[ir.Node],
+    values: dict[ir.Node, list[Number]],
+    replay: bool = False,
+    point: Sequence[Fraction] = (),
+) -> list[list[Number]]:
+    """Does so from the nodes whose values are known, and adds those that it computes."""
 
     def needs(node: ir.Node) -> tuple[ir.Node, ...]:
         return ir.replay_args(node) if replay else ir.ranked_args(node)
 
-    values: dict[ir.Node, list[Number]] = {}
     with high_precision:
-        for node in ir.ancestry(nodes, needs):
+        for node in ir.ancestry(nodes, lambda node: () if node in values else needs(node)):
+            if node in values:
+                continue
             if isinstance(node, ir.Input):
                 values[node] = [to_number(x) for x in point]
             elif replay and isinstance(node, ir.ModelCall):

@@ -1,6 +1,6 @@
 """Reads the lists of conditions in a spec, and catches slips that would make them say nothing."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -45,20 +45,21 @@ class ConditionReader:
         """`policy` holds the inputs and the outputs, and `output` is the node of the latter."""
         self.document, (self.inputs, self.outputs), self.output, self.plant = document, policy, output, plant
         self.warnings: list[str] = []
+        self.unperturbed: Collection[int] = ()
+        """The inputs to which no sensor error can be added, as they are not just what the policy reads."""
         self.symbols: dict[Hashable, Symbol] = {}
         """Each slope or delta is one node, however often the spec names it."""
-        states, disturbances = (plant.states, plant.disturbances) if plant else ((), ())
-        roles = (
-            (states, "is a state of the plant; only closed-loop properties read it"),
-            (disturbances, "is a disturbance; only the plant's `next` reads it"),
-        )
-        elsewhere = {canonical(variable.name): role for variables, role in roles for variable in variables}
+        disturbances = (canonical(variable.name) for variable in (plant.disturbances if plant else ()))
+        elsewhere = dict.fromkeys(disturbances, "is a disturbance; only the plant reads it")
         self.scope = replace(scope, elsewhere=elsewhere)
         self._scopes: dict[str, Scope] = {}
 
-    def scope_with(self, name: str, function: Callable[[Sequence[str]], Entry]) -> Scope:
-        """Returns the scope with a function of names. It is made once, since it holds the definitions."""
-        return self._scopes.setdefault(name, replace(self.scope, functions={name: function}))
+    def scope_with(
+        self, name: str, function: Callable[[Sequence[str]], Entry], base: Scope | None = None
+    ) -> Scope:
+        """Returns a scope with a function of names. It is made once, since it holds the definitions."""
+        scope = replace(base or self.scope, functions={name: function})
+        return self._scopes.setdefault(name + " and states" * bool(base), scope)
 
     def warn(self, problem: str, place: Place) -> None:
         self.warnings.append(self.document.warning(problem, *place))
@@ -91,7 +92,7 @@ class ConditionReader:
     def scope_with_states(self, key: str, place: Place) -> Scope:
         """Returns the names for a property that needs the plant, whose unobserved states it may read."""
         if self.plant is None:
-            problem = f"`{key}` is about the closed loop, so the spec needs a `plant` with `next` values"
+            problem = f"`{key}` is about the closed loop, so the spec needs a `plant` with `next` or `rates`"
             raise self.error(problem, place)
         states: dict[Entry, Variable] = {
             (self.plant.unobserved, i): state for i, state in enumerate(self.plant.states)

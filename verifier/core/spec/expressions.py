@@ -40,7 +40,7 @@ _SPELLINGS = {
 }
 _OUT_OF_PLACE = {
     "slope": "is not supported here; it belongs in the `when` or `then` of a property without `perturb`",
-    "delta": "is not supported here; it belongs in a property with `perturb`",
+    "delta": "is not supported here; it belongs in a property with `perturb`, or a closed loop's condition",
 }
 _OPERATOR_REMEDIES: dict[type[ast.AST], str] = {
     ast.BitXor: "write a power with **, as in x**2",

@@ -15,7 +15,7 @@ MOST_LISTED = 256
 
 def whole_numbers(name: str, section: InputSection, graph_input: GraphInput) -> InputSection:
     """Returns the section of an input, with only the numbers that the graph's type can hold."""
-    if graph_input.dtype.kind == "f" or section.normalize:
+    if graph_input.dtype.kind == "f" or section.normalize or not (section.range or section.values):
         return section
     written: Sequence[Fraction] = section.range or section.values or ()
     low, high = math.ceil(min(written)), math.floor(max(written))

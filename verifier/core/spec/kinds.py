@@ -20,7 +20,7 @@ from verifier.core.spec.document import Place
 from verifier.core.spec.names import expand_names
 from verifier.core.spec.numbers import write_number
 from verifier.core.spec.sections import BadKeyError, Conditions, Limits, Number, Requirements, Section, Steps
-from verifier.core.spec.spec import Kind, Property, Symbol
+from verifier.core.spec.spec import Kind, Property, Symbol, Variable
 from verifier.runtime.errors import BadInputError
 
 
@@ -60,6 +60,10 @@ class PropertySection(Section):
     always: Requirements = Field(default=[])
     """What must be true at every step from 0 to `steps`."""
     steps: Steps | None = None
+    after: Steps = 0
+    """With `always` or `invariant`: the condition is needed only from this step on."""
+    hold: bool = False
+    """Free states and disturbances keep their first value for the whole run."""
     max_cosine_distance: Annotated[Number, AfterValidator(_cosine_limit)] | None = None
     """The sharpest kink allowed between neighbouring regions, from 0 (none) to below 2."""
     max_jump: Annotated[dict[str, Annotated[Number, AfterValidator(_not_negative)]], Field(min_length=1)] = (
@@ -92,7 +96,9 @@ class PropertySection(Section):
                 raise BadKeyError(key, f"`{key}` does not go with `{main}`, which takes {others}")
         if missing := set(needed) - set(given):
             raise BadKeyError(main, f"`{main}` needs `{missing.pop()}`, a number of steps")
-        if "depth" in given and "from" not in given:
+        if self.steps is not None and self.after > self.steps:
+            raise BadKeyError("after", "`after` lies beyond `steps`, so the condition would never be needed")
+        if "depth" in given and not {"from", "after"} & {*given}:
             raise BadKeyError(
                 "depth", "`depth` needs `from`; without one, a single step settles an invariant"
             )
@@ -136,10 +142,10 @@ class Slopes(Kind):
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Delta(Symbol):
-    """A value with the sensor error, minus that without."""
+    """A value with the sensor error minus that without, or in a closed loop minus that of the step before."""
 
     position: int
-    """Among the inputs followed by the outputs."""
+    """Among the inputs, the outputs and the plant's states, in this order."""
 
 
 @dataclass(frozen=True)
@@ -173,8 +179,7 @@ def _read_then(reader: ConditionReader, section: PropertySection, place: Place) 
         if not any(isinstance(node, Delta) for node in read):
             problem = "`perturb` has no effect without delta(...); plain names are the unperturbed values"
             raise reader.error(problem, place)
-        changed = (node.position for node, _ in when.named | then.named if isinstance(node, Delta))
-        outputs |= {position - len(reader.inputs) for position in changed if position >= len(reader.inputs)}
+        outputs |= _changed_outputs(reader, when) | _changed_outputs(reader, then)
     elif any(isinstance(node, Slope) for node in read):
         # A `when` that chooses where slopes are limited is read over the reals.
         kind, outputs = Slopes(), then.outputs
@@ -182,6 +187,13 @@ def _read_then(reader: ConditionReader, section: PropertySection, place: Place) 
     if not reads_policy:
         reader.warn("this property depends on no output, so it says nothing about the policy", place)
     return replace(reader.property(kind, when, then, outputs, place), reads_policy=reads_policy)
+
+
+def _changed_outputs(reader: ConditionReader, conditions: Conjunction) -> frozenset[int]:
+    positions = (
+        node.position - len(reader.inputs) for node, _ in conditions.named if isinstance(node, Delta)
+    )
+    return frozenset(position for position in positions if 0 <= position < len(reader.outputs))
 
 
 def _slope(reader: ConditionReader, names: Sequence[str]) -> Entry:
@@ -208,10 +220,11 @@ def _first_jump(output: ir.Node, position: int) -> ir.Node | None:
     return first_jump(output, position)
 
 
-def _delta(reader: ConditionReader, names: Sequence[str]) -> Entry:
+def _delta(reader: ConditionReader, names: Sequence[str], states: Sequence[Variable] = ()) -> Entry:
     if len(names) != 1:
         raise BadInputError("write a change as delta(output), with one name")
-    position = reader.position_of(names[0], [*reader.inputs, *reader.outputs], "an input or output")
+    role = "an input, output or state" if states else "an input or output"
+    position = reader.position_of(names[0], [*reader.inputs, *reader.outputs, *states], role)
     return reader.symbols.setdefault((Delta, position), Delta(size=1, position=position)), 0
 
 
@@ -224,6 +237,11 @@ def _read_errors(
             for name in expand_names(key):
                 if (position := _continuous(reader, name)) in errors:
                     raise BadInputError(f"{name} is perturbed twice; keep one range")
+                if position in reader.unperturbed:
+                    problem = f"{name} is a state, or `observe` reads it"
+                    raise BadInputError(
+                        f"{problem}, so an error in the policy's reading cannot be added to it"
+                    )
                 errors[position] = error
     return errors
 
@@ -257,6 +275,13 @@ class ClosedLoop(Kind):
     has_start: bool
     steps: int | None
     """The horizon. For an invariant: how far to look for a trajectory, if the spec says so."""
+    after: int = 0
+    holds_values: bool = False
+
+    @property
+    def starts_in_condition(self) -> bool:
+        """An invariant that names no start, and is needed from the first step, starts anywhere in itself."""
+        return self.aim is Aim.INVARIANT and not self.has_start and not self.after
 
     def text(self, when: str, then: str) -> str:
         aim = {
@@ -264,13 +289,14 @@ class ClosedLoop(Kind):
             Aim.ALWAYS: f"for {self.steps} step(s)",
             Aim.REACH: f"within {self.steps} step(s)",
         }[self.aim]
+        aim += f", from step {self.after} on" * bool(self.after) + ", with held values" * self.holds_values
         return f"from {when}: " * self.has_start + f"{then} {aim}"
 
     def default_name(self, when: str, then: str) -> str:
         return self.text(when, then)
 
     def restricted(self, prop: Property, condition: Formula) -> Property:
-        if self.aim is Aim.INVARIANT and not self.has_start:
+        if self.starts_in_condition:
             # It starts anywhere in its own condition, and one step decides it.
             prop = replace(prop, kind=replace(self, has_start=True, steps=1), when=prop.then)
         return super().restricted(prop, condition)
@@ -280,10 +306,13 @@ def _read_closed_loop(reader: ConditionReader, section: PropertySection, place: 
     aim = Aim(section.main_key)
     scope = reader.scope_with_states(aim, place)
     start = reader.read(section.start, (*place, "from"), scope)
+    states = reader.plant.states if reader.plant else ()
+    scope = reader.scope_with("delta", partial(_delta, reader, states=states), scope)
     condition = reader.read(getattr(section, aim), (*place, aim), scope, is_requirement=True)
     steps = {Aim.INVARIANT: section.depth, Aim.REACH: section.within, Aim.ALWAYS: section.steps}[aim]
-    kind = ClosedLoop(aim, has_start="from" in section.given, steps=steps)
-    return reader.property(kind, start, condition, start.outputs | condition.outputs, place)
+    kind = ClosedLoop(aim, "from" in section.given, steps, section.after, section.hold)
+    outputs = start.outputs | condition.outputs | _changed_outputs(reader, condition)
+    return reader.property(kind, start, condition, outputs, place)
 
 
 # Limits on the edges of the neighbourhood graph.
@@ -339,9 +368,9 @@ class _Form(NamedTuple):
 
 _FORMS = {
     "then": _Form(_read_then, optional=("when", "perturb")),
-    "invariant": _Form(_read_closed_loop, optional=("from", "depth")),
-    "reach": _Form(_read_closed_loop, needed=("within",), optional=("from",)),
-    "always": _Form(_read_closed_loop, needed=("steps",), optional=("from",)),
+    "invariant": _Form(_read_closed_loop, optional=("from", "depth", "after", "hold")),
+    "reach": _Form(_read_closed_loop, needed=("within",), optional=("from", "hold")),
+    "always": _Form(_read_closed_loop, needed=("steps",), optional=("from", "after", "hold")),
     "max_cosine_distance": _Form(_read_edge_limit, optional=("when",)),
     "max_jump": _Form(_read_edge_limit, optional=("when",)),
 }

@@ -2,11 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from verifier.core.network import ir
+from verifier.core.network.derivative import dependencies
 from verifier.core.onnx import files
 from verifier.core.onnx.model import Model
 from verifier.core.onnx.tree_marks import may_be_tree
@@ -25,16 +29,19 @@ from verifier.core.spec.integers import whole_numbers
 from verifier.core.spec.kinds import read_properties
 from verifier.core.spec.named_files import DataFiles, beside, existing
 from verifier.core.spec.names import MAX_NAMES, abridge, canonical, expand_names
+from verifier.core.spec.observation import in_range, names_a_state, observed_inputs, read_feed
 from verifier.core.spec.recurrent import next_names
-from verifier.core.spec.schema import SpecFile
-from verifier.core.spec.spec import Plant, Spec, Symbol, Variable
+from verifier.core.spec.schema import PlantSection, SpecFile
+from verifier.core.spec.spec import Observation, Spec, Symbol, Variable
 from verifier.core.spec.syntax import parse
+from verifier.core.spec.terms import NonlinearTerms
 from verifier.core.spec.unbounded import with_finite_domain
-from verifier.core.spec.variables import ExtentSection, InputSection, OutputSection
+from verifier.core.spec.variables import NO_EXTENT, ExtentSection, InputSection, OutputSection
 from verifier.runtime.errors import BadInputError
 
 PathLike = str | os.PathLike[str]
 Section = TypeVar("Section")
+ModelLoader = Callable[[Path, str | Sequence[str] | None], Model]
 
 
 class ParsedSpec(NamedTuple):
@@ -46,11 +53,24 @@ class ParsedSpec(NamedTuple):
     """The model is a tree in physical units, so pre- and post-processing that the spec gives is left out."""
 
 
+class _Policy(NamedTuple):
+    """A model, with the sections of its own inputs and outputs."""
+
+    model: Model
+    inputs: dict[str, InputSection]
+    outputs: dict[str, OutputSection]
+    as_written: dict[str, InputSection]
+    """The inputs before they were fitted to the model."""
+    carried: dict[str, str]
+    """For a recurrent policy: the output that holds each state input's next value."""
+    skips_processing: bool
+
+
 def read_spec(
     document: Document,
     written: SpecFile,
     model: PathLike | None,
-    load_model: Callable[[Path, str | Sequence[str] | None], Model],
+    load_model: ModelLoader,
     copies: Path | None = None,
 ) -> ParsedSpec:
     """Composes the policy and reads the properties. `model` replaces the file that the spec names.
@@ -58,10 +78,113 @@ def read_spec(
     `load_model` reads outputs of an ONNX network. It must give `read_model`'s network, and may guard it.
     `copies` is the folder in which an audit keeps the other files that the spec names.
     """
-    lines: dict[str, int] = {}
+    lines, data = dict[str, int](), DataFiles(document.path, copies)
+    policy = _read_policy(document, written, model, load_model, data, lines)
+    section, loaded, outputs = written.plant or PlantSection(), policy.model, policy.outputs
+    lines = {canonical(name): document.line("outputs") for name in outputs} | lines
+    # An input with the name of a state is that state.
+    shared = {canonical(name) for key in section.states for name in _names_of(key)} & {
+        *map(canonical, policy.inputs)
+    }
+    lines = {name: line for name, line in lines.items() if name not in shared}
+    states = _declare(document, ("plant", "states"), section.states, lines)
+    disturbances = _declare(document, ("plant", "disturbances"), section.disturbances, lines)
+    expressions = observed_inputs(document, written, policy.inputs)
+    observed = [name for name in policy.inputs if name in expressions or canonical(name) in shared]
+    definitions = _definitions(document, written.define or {}, expressions, lines)
+    inputs = {name: each for name, each in policy.inputs.items() if name not in observed}
+    if observed or names_a_state(written, {*map(canonical, states)}):
+        inputs |= {name: InputSection.model_construct(**dict(state)) for name, state in states.items()}
+        states = {}
+    for name in (name for name, each in inputs.items() if not (each.range or each.values)):
+        raise BadInputError(f"inputs.{name}: {NO_EXTENT}", document.path, lines[canonical(name)])
+
+    input_variables, terms = _variables(inputs), NonlinearTerms()
+    x = loaded.network.input
+    physical: ir.Node = x
+    if [*inputs] != [*policy.inputs]:
+        x, unread = ir.Input(size=len(inputs)), dict.fromkeys(lines, "cannot be observed")
+        seen = replace(_scope({x: input_variables}, definitions), terms=terms, elsewhere=unread)
+        physical = read_feed(document, [*policy.inputs], seen)
+    feed = processing.preprocess(physical, [*policy.inputs.values()])
+    # The model's own nodes are used if they can be, because the comparison with onnxruntime lowers those.
+    raw = loaded.network.output if feed is loaded.network.input else loaded.network(feed)
+    values = {i: variable.values for i, variable in enumerate(input_variables) if variable.values}
+    y = processing.postprocess(without_needless_rounding(raw, values), [*outputs.values()])
+    output_variables = tuple(
+        Variable(name, each.unit, processing.discrete_values((y, i)))
+        for i, (name, each) in enumerate(outputs.items())
+    )
+    variables, plant = (input_variables, output_variables), None
+    if written.plant or policy.carried:
+        from verifier.core.spec.plant import read_plant
+
+        ranges = _box([*states.values(), *disturbances.values()])
+        own = _variables(states), _variables(disturbances)
+        plant = read_plant(document, section, policy.carried, variables, *own, ranges, definitions)
+    scope = replace(_scope({x: input_variables, y: output_variables}, definitions), terms=terms)
+    reader = ConditionReader(document, scope, variables, y, plant)
+    if x is not loaded.network.input:
+        reader.unperturbed = _not_read_alone(physical, x, [*policy.inputs], [*inputs])
+    assumed = reader.read(written.assume or [], ("assume",)).formula
+    properties = read_properties(reader, written.properties or [])
+    partial = [*filter(reads_partial, conjuncts(assumed))]
+    total = all_of(part for part in conjuncts(assumed) if not reads_partial(part))
+    domain, assumption = restrict(_box([*inputs.values()]), total)
+    read = enumerate(policy.inputs.items())
+    limits = {name: in_range((physical, i), each, domain) for i, (name, each) in read if name in observed}
+    spec = Spec(
+        name=written.name or document.path.stem,
+        path=document.path,
+        model=loaded,
+        arithmetic=written.arithmetic,
+        inputs=input_variables,
+        outputs=output_variables,
+        policy=ir.Network(x, y),
+        domain=domain,
+        assumption=all_of([assumption, *partial]),
+        properties=properties,
+        input_sections=tuple(
+            each if name in observed else policy.as_written.get(name, each) for name, each in inputs.items()
+        ),
+        data_files=data.found,
+        carried=tuple(map([*inputs].index, policy.carried)),
+        observation=Observation(tuple(observed), tuple(policy.as_written[name] for name in observed), limits),
+        warnings=tuple(reader.warnings),
+        plant=plant,
+    )
+    spec = with_finite_domain(spec, [lines[canonical(name)] for name in inputs])
+    return ParsedSpec(spec, feed, policy.skips_processing)
+
+
+def _names_of(key: str) -> list[str]:
+    """Expands a key. A fault in it is reported where it is declared."""
+    try:
+        return expand_names(key)
+    except BadInputError:
+        return []
+
+
+def _not_read_alone(
+    physical: ir.Node, x: ir.Input, readings: Sequence[str], inputs: Sequence[str]
+) -> set[int]:
+    """Lists the spec's inputs that the model does not read, or that also go into one of its other inputs."""
+    others = [i for i, name in enumerate(readings) if name not in inputs]
+    shared = dependencies(physical, others).get(x, np.zeros(x.size, bool))
+    return {i for i, name in enumerate(inputs) if name not in readings or shared[i]}
+
+
+def _read_policy(
+    document: Document,
+    written: SpecFile,
+    model: PathLike | None,
+    load_model: ModelLoader,
+    data: DataFiles,
+    lines: dict[str, int],
+) -> _Policy:
     inputs = _declare(document, ("inputs",), written.inputs, lines)
     outputs = _declare(document, ("outputs",), written.outputs or {}, lines)
-    data, state, skips_processing = DataFiles(document.path, copies), written.model.state, False
+    state, skips_processing = written.model.state, False
     with document.at("model", "file"):
         model_path = Path(model or existing(beside(document.path, written.model.file), "model file"))
     if any(section.normalize and section.normalize.file is not None for section in inputs.values()):
@@ -69,7 +192,7 @@ def read_spec(
 
         with document.at("inputs"):
             inputs = with_statistics(inputs, data)
-    input_sections = tuple(inputs.values())
+    as_written = inputs
     if state:
         loaded = load_model(model_path, [written.model.output or "", *state.values()])
     elif _may_be_tree(model_path):
@@ -88,56 +211,7 @@ def read_spec(
     with document.at("model", "state"):
         carried = next_names(loaded, state, inputs) if state else {}
     outputs |= _declare(document, ("model", "state"), dict.fromkeys(carried.values(), OutputSection()), lines)
-
-    x = loaded.network.input
-    feed = processing.preprocess(x, list(inputs.values()))
-    # The model's own nodes are used if they can be, because the comparison with onnxruntime lowers those.
-    raw = loaded.network.output if feed is x else loaded.network(feed)
-    input_variables = _variables(inputs)
-    values = {i: variable.values for i, variable in enumerate(input_variables) if variable.values}
-    y = processing.postprocess(without_needless_rounding(raw, values), list(outputs.values()))
-    output_variables = tuple(
-        Variable(name, section.unit, processing.discrete_values((y, i)))
-        for i, (name, section) in enumerate(outputs.items())
-    )
-    policy = input_variables, output_variables
-    lines = {canonical(name): document.line("outputs") for name in outputs} | lines
-    states = _declare(document, ("plant", "states"), written.plant.states if written.plant else {}, lines)
-    disturbances = _declare(
-        document, ("plant", "disturbances"), written.plant.disturbances if written.plant else {}, lines
-    )
-    definitions = _definitions(document, written.define or {}, lines)
-    plant = None
-    if written.plant or carried:
-        updates = _updates(document, written.plant.next if written.plant else {}, carried)
-        plant = _plant(document, updates, policy, states, disturbances, definitions)
-    scope = _scope({x: input_variables, y: output_variables}, definitions)
-    reader = ConditionReader(document, scope, policy, y, plant)
-    assumed = reader.read(written.assume or [], ("assume",)).formula
-    properties = read_properties(reader, written.properties or [])
-    partial = [*filter(reads_partial, conjuncts(assumed))]
-    total = all_of(part for part in conjuncts(assumed) if not reads_partial(part))
-    domain, assumption = restrict(_box(list(inputs.values())), total)
-    spec = Spec(
-        name=written.name or document.path.stem,
-        path=document.path,
-        model=loaded,
-        arithmetic=written.arithmetic,
-        inputs=input_variables,
-        outputs=output_variables,
-        policy=ir.Network(x, y),
-        domain=domain,
-        assumption=all_of([assumption, *partial]),
-        properties=properties,
-        input_sections=input_sections,
-        data_files=data.found,
-        carried=tuple(map([*inputs].index, carried)),
-        warnings=tuple(reader.warnings),
-        plant=plant,
-    )
-    return ParsedSpec(
-        with_finite_domain(spec, [lines[canonical(name)] for name in inputs]), feed, skips_processing
-    )
+    return _Policy(loaded, inputs, outputs, as_written, carried, skips_processing)
 
 
 def _may_be_tree(path: Path) -> bool:
@@ -182,41 +256,23 @@ def _as_typed(
     return typed
 
 
-def _updates(document: Document, written: Mapping[str, str], carried: Mapping[str, str]) -> dict[str, str]:
-    """Adds a recurrent policy's own state to the plant's `next`."""
-    for name in written:
-        if canonical(name) in map(canonical, carried):
-            problem = f"{name} is the policy's state, so the model gives its next value; remove this one"
-            raise BadInputError(problem, document.path, document.line("plant", "next", name))
-    return {**written, **carried}
-
-
-def _plant(
-    document: Document,
-    updates: Mapping[str, str],
-    policy: tuple[Sequence[Variable], Sequence[Variable]],
-    states: Mapping[str, ExtentSection],
-    disturbances: Mapping[str, ExtentSection],
-    definitions: Definitions,
-) -> Plant:
-    from verifier.core.spec.plant import read_plant
-
-    ranges = _box([*states.values(), *disturbances.values()])
-    variables = _variables(states), _variables(disturbances)
-    return read_plant(document, updates, policy, *variables, ranges, definitions)
-
-
-def _definitions(document: Document, texts: Mapping[str, str], lines: dict[str, int]) -> Definitions:
-    """Reads `define`. Each is translated once on trial, so that a fault is reported on its own line."""
+def _definitions(
+    document: Document, texts: Mapping[str, str], observed: Mapping[str, str], lines: dict[str, int]
+) -> Definitions:
+    """Reads `define` and `observe`. Each is translated on trial, so that a fault gets its own line."""
     anything = Symbol(size=len(lines))
     names = {name: (anything, i) for i, name in enumerate(lines)}
-    expressions, keys = {}, {}
+    expressions, places = {}, dict[str, Place]()
+    for name, text in observed.items():
+        with document.at(*places.setdefault(canonical(name), ("plant", "observe", name))):
+            expressions[canonical(name)] = parse(text)
+            del names[canonical(name)]
     for key, text in texts.items():
         with document.at("define", key):
             name, *others = _declare(document, ("define",), {key: text}, lines)
             if others:
                 raise BadInputError("a definition has one name")
-            expressions[canonical(name)], keys[canonical(name)] = parse(text), key
+            expressions[canonical(name)], places[canonical(name)] = parse(text), ("define", key)
     with document.at("define"):
         try:
             definitions = Definitions(expressions)
@@ -226,7 +282,7 @@ def _definitions(document: Document, texts: Mapping[str, str], lines: dict[str, 
     trial = Scope(names, functions=functions, definitions=definitions)
     for name in expressions:
         for needed in definitions.in_order(name, trial.translations.by_name):
-            with document.at("define", keys[needed]):
+            with document.at(*places[needed]):
                 translate_definition(needed, trial)
     return definitions
 

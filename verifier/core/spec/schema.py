@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
 from verifier.core.query.query import Arithmetic
 from verifier.core.spec.document import Document
@@ -10,8 +10,11 @@ from verifier.core.spec.kinds import PropertySection
 from verifier.core.spec.sections import (
     BadKeyError,
     Conditions,
+    Number,
     Pair,
     Section,
+    Steps,
+    require_positive,
     shorthand,
     text_as,
 )
@@ -38,8 +41,8 @@ class ModelSection(Section):
 
 def _input(value: object) -> object:
     """Expands a bare range, or one number for a fixed input."""
-    if isinstance(value, dict):
-        return value
+    if isinstance(value, dict) or value is None:
+        return value or {}
     return {"range": [value, value] if isinstance(value, str) else value or []}
 
 
@@ -50,7 +53,7 @@ def _outputs(value: object) -> object:
     return value
 
 
-_Input = Annotated[InputSection, shorthand(_input, InputSection | Pair | float | str)]
+_Input = Annotated[InputSection, shorthand(_input, InputSection | Pair | float | str | None)]
 _Output = Annotated[OutputSection, shorthand(lambda v: {} if v is None else v, OutputSection | None)]
 _Property = Annotated[PropertySection, shorthand(text_as("then"), PropertySection | str)]
 
@@ -59,8 +62,17 @@ _Extent = Annotated[ExtentSection, shorthand(_input, ExtentSection | Pair | floa
 _Value = Annotated[str, shorthand(lambda value: value, str | float)]
 
 
+MAX_DELAY = 100
+
+
+def _short_delay(steps: int) -> int:
+    if steps > MAX_DELAY:
+        raise ValueError(f"a delay may be at most {MAX_DELAY} steps")
+    return steps
+
+
 class PlantSection(Section):
-    """A model of what the policy controls, in discrete time."""
+    """A model of what the policy controls."""
 
     example = "{next: {vm: 0.5 + 0.5*vm + 0.02*q}}"
 
@@ -68,8 +80,23 @@ class PlantSection(Section):
     """Those that the policy does not observe, with their ranges."""
     disturbances: dict[str, _Extent] = Field(default={})
     """Each takes any value in its range, afresh at every step."""
-    next: Annotated[dict[str, _Value], Field(min_length=1)]
+    observe: dict[str, _Value] = Field(default={})
+    """What the policy reads for each of these inputs, as an expression of the states and its other inputs."""
+    next: Annotated[dict[str, _Value], Field(min_length=1)] = Field(default={})
     """The value of inputs and states one step on. One that is not listed is free at every step."""
+    rates: Annotated[dict[str, _Value], Field(min_length=1)] = Field(default={})
+    """Derivatives in time, in place of `next`. All else is held for one `period`, which is a step."""
+    period: Annotated[Number, AfterValidator(require_positive)] | None = None
+    """The time from one action to the next, in the unit of the rates."""
+    delay: dict[str, Annotated[Steps, AfterValidator(_short_delay)]] = Field(default={})
+    """For inputs and outputs: how many steps late the policy reads each, or the plant receives it."""
+
+    @model_validator(mode="after")
+    def _check_time(self) -> Self:
+        if bool(self.rates) != (self.period is not None):
+            key = "rates" if self.rates else "period"
+            raise BadKeyError(key, "`rates` and `period`, the time from one action to the next, go together")
+        return self
 
 
 class SpecFile(Section):

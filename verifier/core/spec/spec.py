@@ -35,7 +35,7 @@ class Symbol(ir.Node):
 
 @dataclass(frozen=True, eq=False)
 class Plant:
-    """What the policy controls, in discrete time."""
+    """What the policy controls."""
 
     states: tuple[Variable, ...]
     """Those that the policy does not observe."""
@@ -50,6 +50,26 @@ class Plant:
     """The inputs, states, disturbances and outputs, in this order."""
     next: ir.Node
     """The updated values one step on. It reads `present` alone, so any policy can close the loop."""
+    period: Fraction | None = None
+    """The time that a step takes, if there are rates."""
+    rates: int = 0
+    """For the first so many updated values, `next` gives the rate. The others jump at the samples."""
+    delays: Mapping[int, int] = field(default_factory=dict)
+    """By position among the inputs and outputs: the steps until the policy reads it, or until it acts."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The model's inputs that are computed from the spec's, which then include the plant's states."""
+
+    names: tuple[str, ...] = ()
+    sections: tuple[InputSection, ...] = ()
+    limits: Mapping[str, Formula] = field(default_factory=dict)
+    """By name: it is within the range that the spec gives it. A state at which one is not is a violation."""
+
+    @property
+    def in_range(self) -> Formula:
+        return all_of(self.limits.values())
 
 
 @dataclass(frozen=True)
@@ -145,6 +165,7 @@ class Spec:
     """The inputs that are a recurrent policy's state. Their next values are the last outputs."""
     unbounded: Mapping[int, tuple[Fraction, Fraction]] = field(default_factory=dict)
     """The stated range of each input that has a narrower one in `domain`, beyond which nothing changes."""
+    observation: Observation = Observation()
     warnings: tuple[str, ...] = ()
     """What is valid but probably not meant, each with its place."""
     plant: Plant | None = None
@@ -181,7 +202,9 @@ class Spec:
         if not prop.is_pointwise:
             raise ValueError(f"{prop.name!r} is about more than one point, so no single query states it")
         when = all_of([self.assumption, prop.when])
-        return Query(self.input, self.domain, self.then_of(prop), when, self.arithmetic)
+        then, in_range = self.then_of(prop), self.observation.in_range
+        then = then if in_range == TRUE else all_of([then, in_range])
+        return Query(self.input, self.domain, then, when, self.arithmetic)
 
     def then_of(self, prop: Property) -> Formula:
         """Returns its `then`, made to read the outputs that the property names if they may be NaN."""

@@ -1,7 +1,7 @@
 """The sections of a spec that declare an input, an output or a quantity of the plant."""
 
 from fractions import Fraction
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -16,6 +16,8 @@ from verifier.core.spec.sections import (
     shorthand,
     text_as,
 )
+
+NO_EXTENT = "give either `range: [lowest, highest]` or `values: [...]`"
 
 
 def _not_zero(value: Fraction) -> Fraction:
@@ -59,14 +61,18 @@ class ExtentSection(Section):
     """Every value of a discrete input."""
     unit: str = ""
 
+    needs_extent: ClassVar[bool] = True
+
     @model_validator(mode="after")
     def _check_extent(self) -> Self:
-        if (self.range is None) == (self.values is None):
-            raise ValueError("give either `range: [lowest, highest]` or `values: [...]`")
+        if (self.range and self.values) or (self.needs_extent and not (self.range or self.values)):
+            raise ValueError(NO_EXTENT)
         return self
 
 
 class InputSection(ExtentSection):
+    needs_extent = False  # An observed input needs none.
+
     range: OpenInterval | None = None
     """[lowest, highest] in physical units, both included. An end may be `.inf` if the input is clipped."""
     normalize: Annotated[Normalization, shorthand(text_as("file"), Normalization | str)] | None = None

@@ -1,132 +1,129 @@
-"""Runs a closed loop many times, to find faults too many steps away for the prover. It proves nothing."""
+"""Runs a closed loop in floating point, from many starts at once. It proves nothing."""
 
 from collections.abc import Iterator
-from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
 from verifier.core.encodings.closed_loop.anchoring import linear_parts
-from verifier.core.encodings.closed_loop.encoding import StepGoal
-from verifier.core.encodings.closed_loop.unrolling import Loop
+from verifier.core.encodings.closed_loop.rows import LoopRows
+from verifier.core.encodings.replay import robustness
 from verifier.core.network.evaluate import evaluate
-from verifier.core.query.domain import Domain
-from verifier.core.query.formula import TRUE, Formula, all_of, negate
-from verifier.prover.answers import Point
-from verifier.prover.falsification.population import Population
-from verifier.prover.margins import MarginObjective
-from verifier.prover.witnesses import WitnessChecker
+from verifier.core.query.formula import Atom, Formula, nodes_of
 from verifier.runtime.arrays import Floats
-from verifier.runtime.budget import Budget
 
 # Tuning: no verdict's soundness depends on these.
-_RUNS = 256
-_MOST_NUMBERS = 20_000_000
-"""In the record of all runs. A long horizon gets fewer runs."""
+_LEAST_SUBSTEPS, _MOST_SUBSTEPS = 4, 256
 _SWEEPS = 4
 """Rounds of projecting the free values onto the assumptions."""
 _INWARDS = 1 + 1e-9
 """Keeps values just inside the edges of ranges and assumptions, in spite of rounding."""
 
 
-class Simulation:
-    """Each run holds its disturbances and free values at a corner, and changes corner at its own rate."""
+class SimulatedStep(NamedTuple):
+    """A score is negative where its formula is false."""
 
-    def __init__(self, loop: Loop, reaches: bool, horizon: int, seed: int) -> None:
-        self._loop, self._reaches, self._horizon = loop, reaches, horizon
-        self._random, self._free = np.random.default_rng(seed), loop.choices
+    rows: Floats
+    """[run, row], as in `LoopRows`."""
+    in_domain: Floats
+    is_allowed: Floats
+    """The free values meet the assumptions."""
+    condition: Floats
+    on_the_way: Floats
+    """The condition's least score since the step before, between the samples."""
+
+
+class Simulation:
+    """Rates are integrated by the classical Runge-Kutta method."""
+
+    def __init__(self, rows: LoopRows, substeps: int = 0) -> None:
+        self._rows, self._substeps, loop = (
+            rows,
+            min(max(substeps, _LEAST_SUBSTEPS), _MOST_SUBSTEPS),
+            rows.loop,
+        )
+        self._formulas = rows.restated([loop.in_domain, loop.free_constraints, loop.condition])
+        self._rates = rows.rates if rows.is_continuous else None
         self._anchors = loop.anchors.astype(float)
+        self._choices = slice(rows.states + loop.disturbances.size, rows.states + rows.draws.size)
+        order = [*loop.plant.updated, *loop.free]
+        self._columns = np.r_[: rows.states, self._choices]
+        self._from_state = np.linalg.inv(self._anchors)[order].T
+        self._to_state = self._anchors[:, order].T
         self._ties = [
-            (np.array([*weights.values()], float) @ self._anchors[[*weights]], float(offset))
+            (self._to_state[:, [*weights]] @ np.array([*weights.values()], float), float(offset))
             for weights, offset in linear_parts(loop.state, loop.free_constraints)
         ]
-        condition = all_of([loop.assumed, loop.start, negate(loop.condition) if reaches else TRUE])
-        self._start = WitnessChecker(loop.domain, TRUE, condition, deployed=False)
 
-    def faults(self, budget: Budget) -> Iterator[tuple[StepGoal, Point]]:
-        """Yields goals that seem to fail in floating point, each with its query's inputs."""
-        loop, record = self._loop, list[tuple[Floats, Floats]]()
-        starts = self._starts()
-        if not len(starts):
-            return
-        each = max(self._horizon * (loop.disturbances.size + self._free.size), 1)
-        runs = min(_RUNS, max(_MOST_NUMBERS // each, 1))
-        state = starts = starts[self._random.integers(len(starts), size=runs)]
-        rates = self._random.choice([0, 0, 0.02, 0.2, 1], (runs, 1))
-        shares = self._random.integers(2, size=(runs, loop.disturbances.size + self._free.size)).astype(float)
-        running = np.ones(runs, bool)
-        for step in range(1, self._horizon + 1):
-            if budget.spent or not running.any():
-                return
-            changes = self._random.random(shares.shape) < rates
-            shares = np.where(changes, self._random.integers(2, size=shares.shape), shares)
-            disturbance = _at(loop.disturbances, shares[:, : loop.disturbances.size])
-            mixed = self._advanced(state, disturbance, _at(self._free, shares[:, loop.disturbances.size :]))
-            state = mixed @ self._anchors.T
-            record.append((disturbance, mixed[:, loop.free]))
-            stays, allowed, condition = (
-                self._score(formula, state)
-                for formula in (loop.in_domain, loop.free_constraints, loop.condition)
-            )
-            is_asked = not self._reaches or step == self._horizon
-            for leaves, score in ((True, stays), (False, np.where((allowed >= 0) & is_asked, condition, 0))):
-                score = np.where(running, score, 0)
-                if score.min() < 0 and (point := self._exact_inputs(starts, record, int(score.argmin()))):
-                    yield StepGoal(step, is_about_domain=leaves), point
-            running &= (
-                (stays >= 0) & (allowed >= 0) & ((condition < 0) if self._reaches else (condition >= 0))
-            )
-            state = np.where(running[:, None], state, starts)
+    def state_at(self, updated: Floats) -> Floats:
+        """Returns the state with these updated values, and each choice in the middle of its range."""
+        choices = np.mean(self._rows.loop.choices.outer_box, axis=0)
+        return np.asarray(np.concatenate([updated, choices]) @ self._to_state)
 
-    def _starts(self) -> Floats:
-        """Returns [points, state]: random states that meet the start."""
-        problem = MarginObjective(self._loop.state, self._start, 0).problem
-        population = Population(problem, int(self._random.integers(2**32)))
-        points, scores = population.scored(population.draw(4 * _RUNS))
-        return points[scores >= 0]
+    def steps(self, starts: Floats, shares: Floats, replay: bool = False) -> Iterator[SimulatedStep]:
+        """Yields the steps from 0 on. `shares`, [step, run, drawn], places each drawn value in its range.
 
-    def _advanced(self, state: Floats, disturbance: Floats, wanted: Floats) -> Floats:
-        """Returns [runs, state]: the updated values, and allowed choices near those wanted."""
-        loop = self._loop
-        [action] = evaluate([loop.action], state, replay=True)
-        following = np.empty_like(state)
-        [following[:, loop.plant.updated]] = evaluate([loop.update], np.hstack([state, disturbance, action]))
-        following[:, loop.free] = wanted
-        low, high = self._free.outer_box
+        With `replay` the model runs in its runtime. A run that overflows has NaN from then on.
+        """
+        rows, count = self._rows, self._rows.states
+        values, on_the_way = np.zeros((len(starts), rows.input.size)), np.full(len(starts), np.inf)
+        for step, share in enumerate(shares):
+            with np.errstate(all="ignore"):
+                if step:
+                    values, on_the_way = self._advanced(values)
+                values[:, count : self._choices.stop] = self._drawn(share)
+                if step:
+                    self._meet_ties(values)
+                else:
+                    values[:, self._columns] = starts @ self._from_state
+                sizes = rows.loop.domain.max_abs.max(initial=0.0)
+                readable = np.clip(np.nan_to_num(values), -4 * sizes, 4 * sizes)
+                [values[:, self._choices.stop :]] = evaluate([rows.sampled], readable, replay)
+            in_domain, is_allowed, condition = _scores(self._formulas, values)
+            yield SimulatedStep(values, in_domain, is_allowed, condition, on_the_way)
+
+    def _drawn(self, shares: Floats) -> Floats:
+        box = self._rows.draws
+        low, high = box.outer_box
+        values: Floats = low + (0.5 + (shares - 0.5) / _INWARDS) * (high - low)
+        for i, options in box.discrete.items():
+            values[:, i] = np.array(options, float)[np.rint(shares[:, i] * (len(options) - 1)).astype(int)]
+        return values
+
+    def _meet_ties(self, values: Floats) -> None:
+        """Moves the choices towards those that the linear assumptions allow."""
+        low, high = self._rows.loop.choices.outer_box
         for weights, offset in self._ties * _SWEEPS:
-            normal = weights[loop.free]
-            if normal.any():
-                lack = np.maximum(-(following @ weights + offset), 0) * _INWARDS
-                moved = following[:, loop.free] + np.outer(lack, normal / (normal @ normal))
-                following[:, loop.free] = np.clip(moved, low, high)
-        return following
+            if (normal := weights[self._rows.states :]).any():
+                lack = np.maximum(-(values[:, self._columns] @ weights + offset), 0) * _INWARDS
+                moved = values[:, self._choices] + np.outer(lack, normal / (normal @ normal))
+                values[:, self._choices] = np.clip(moved, low, high)
 
-    def _score(self, formula: Formula, states: Floats) -> Floats:
-        checker = WitnessChecker(self._loop.domain, formula, TRUE, deployed=True)
-        scores: Floats = checker.replayed_scores(states)[1]
-        return scores
-
-    def _exact_inputs(self, starts: Floats, record: list[tuple[Floats, Floats]], run: int) -> Point | None:
-        """Returns the exact inputs of one run so far, each within its range."""
-        start = self._start.confirm(starts[run].tolist())
-        boxes = self._loop.disturbances, self._free
-        rest = (
-            x
-            for step in record
-            for box, rows in zip(boxes, step, strict=True)
-            for x in _inside(box, rows[run])
-        )
-        return start and (*start, *rest)
+    def _advanced(self, values: Floats) -> tuple[Floats, Floats]:
+        """Returns the rows with the next states, and the condition's least score on the way."""
+        rows, values, least = self._rows, values.copy(), np.full(len(values), np.inf)
+        if self._rates is None:
+            [values[:, : rows.states]] = evaluate([rows.next], values)
+            return values, least
+        for _ in range(self._substeps):
+            before, change = values[:, : rows.states].copy(), np.zeros((len(values), rows.states))
+            for weight, next_share in ((1, 0.5), (2, 0.5), (2, 1.0), (1, 0.0)):
+                slope = evaluate([self._rates], values)[0] / self._substeps
+                values[:, : rows.states] = before + next_share * slope
+                change += weight / 6 * slope
+            values[:, : rows.states] += change
+            least = np.fmin(least, *_scores(self._formulas[-1:], values))
+        values[:, rows.jumping] = values[:, rows.input.size - len(rows.jumping) :]
+        return values, least
 
 
-def _at(box: Domain, shares: Floats) -> Floats:
-    """Returns the points at these shares of each range of a box."""
-    low, high = box.outer_box
-    inner = np.where([i in box.discrete for i in range(box.size)], shares, 0.5 + (shares - 0.5) / _INWARDS)
-    return low + inner * (high - low)
+@np.errstate(all="ignore")
+def _scores(formulas: list[Formula], rows: Floats) -> list[Floats]:
+    nodes = nodes_of(*formulas)
+    values = dict(zip(nodes, evaluate(nodes, rows), strict=True))
 
+    def value_of(atom: Atom) -> Floats:
+        terms = (float(weight) * values[node][:, i] for (node, i), weight in atom.terms)
+        return sum(terms, np.full(len(rows), float(atom.offset))) - 1e-300 * atom.strict
 
-def _inside(box: Domain, values: Floats) -> Iterator[Fraction]:
-    """Yields the nearest exact values that the box allows."""
-    for i, value in enumerate(map(Fraction, values.tolist())):
-        options = box.discrete.get(i) or (min(max(value, box.lower[i]), box.upper[i]),)
-        yield min((abs(option - value), option) for option in options)[1]
+    return [robustness(formula, value_of) + np.zeros(len(rows)) for formula in formulas]

@@ -8,7 +8,8 @@ import math
 from fractions import Fraction
 
 from verifier.core.certificate.format import write_ratio
-from verifier.core.encodings.closed_loop.encoding import BoxStep, ClosedLoopEncoding
+from verifier.core.encodings.closed_loop.box_step import BoxStep
+from verifier.core.encodings.closed_loop.encoding import ClosedLoopEncoding
 from verifier.core.encodings.plan import Plan
 from verifier.core.query.domain import Domain
 from verifier.core.query.query import Verdict
@@ -16,6 +17,7 @@ from verifier.prover.decide import decide
 from verifier.prover.ranges import bracket
 from verifier.runtime.budget import Budget, Effort
 from verifier.strategies.decisions import is_cut_short
+from verifier.strategies.strategy import NoProofError, repeatable
 
 # Tuning: no verdict's soundness depends on these.
 _GAPS = (0.1, 0.02, 0.003, 0.0005)
@@ -24,6 +26,8 @@ _GAP_SECONDS = 0.02
 """Over the gap, the time for one side of a box. What is proved by then has to do."""
 _GAP_BOXES = 3000
 """The same in the prover's subproblems, where the clock must have no say."""
+_MOST_BOXES = 100
+"""After an invariant is due, before one repeats."""
 _CERTIFICATE_SLACK = Fraction(1, 2**20)
 """Of each range. A box that touches its states would leave the checker's own rounding no room."""
 
@@ -32,20 +36,25 @@ class TubeSearch:
     """Proves the steps from 1 on. The start is for the caller to prove."""
 
     def __init__(
-        self, encoding: ClosedLoopEncoding, horizon: int, backend: str, to_certify: bool = False
+        self, encoding: ClosedLoopEncoding, horizon: int | None, backend: str, to_certify: bool = False
     ) -> None:
-        """With `to_certify`, the boxes do not depend on the clock, and have some slack."""
-        self._encoding, self._loop, self._horizon, self._backend = encoding, encoding.loop, horizon, backend
+        """With `to_certify`, the boxes do not depend on the clock, and have some slack.
+
+        Without a horizon, a box must repeat.
+        """
+        self._encoding, self._loop, self._last, self._backend = encoding, encoding.loop, horizon, backend
+        self._horizon = math.inf if horizon is None else horizon
         self._to_certify = to_certify
         self._boxes: list[Domain | None] = []
         """Around the states of step 1, 2 and so on. None where there are no states."""
         self._gaps, self._step, self._box = list(_GAPS), 0, self._loop.domain
-        self.proved_steps = 0
+        self.proved_steps: float = 0
         """Nothing goes wrong at the steps from 1 to this one."""
 
     @property
     def has_ended(self) -> bool:
-        return not self._gaps or self.proved_steps >= self._horizon
+        is_too_long = self._last is None and self._step > self._encoding.kind.after + _MOST_BOXES
+        return not self._gaps or is_too_long or self.proved_steps >= self._horizon
 
     @property
     def plan(self) -> Plan | None:
@@ -62,7 +71,7 @@ class TubeSearch:
     def advance(self, budget: Budget) -> None:
         """Adds boxes until the budget is spent, and starts again with finer ones where they fail."""
         while not self.has_ended and not budget.spent:
-            move = BoxStep(self._loop, self._encoding.reaches, self._horizon, self._step, self._box)
+            move = self._encoding.box_step(self._last, self._step, self._box)
             for query in move.queries:
                 decision = decide(query, budget, backend=self._backend, explain=False)
                 if is_cut_short(decision, budget):
@@ -109,3 +118,11 @@ class TubeSearch:
                 min(high, Fraction(ends.high.proved) + slack) if math.isfinite(ends.high.proved) else high,
             )
         return self._loop.box(ranges)
+
+
+def find_tube(encoding: ClosedLoopEncoding, horizon: int | None, backend: str, budget: Budget) -> Plan:
+    tube = TubeSearch(encoding, horizon, backend, to_certify=True)
+    tube.advance(repeatable(budget))
+    if (plan := tube.plan) is None:
+        raise NoProofError.unless_spent(budget, "boxes around each step's states are too coarse")
+    return plan

@@ -1,10 +1,12 @@
 """A trajectory as a user sees it: in the spec's names, step by step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from fractions import Fraction
+from typing import NamedTuple
 
+from verifier.core.encodings.replay import ReplayedValue
 from verifier.runtime.serialising import Serialisable
 
 
@@ -15,14 +17,55 @@ class Ending(StrEnum):
     BREAKS_CONDITION = "breaks_condition"
     NOT_REACHED = "not_reached"
 
-    def summary(self, last: int, outside: Sequence[str]) -> str:
+    def summary(self, last: int, outside: Sequence[str], instant: float | None = None) -> str:
         """Puts it in words. An audit stores them, so they are part of its format."""
+        if instant is not None:
+            return f"breaks the condition at time {instant:.6g}, between steps {last - 1} and {last}"
         if self is Ending.LEAVES_DOMAIN:
             cause = f"{', '.join(outside)} out of range" if outside else "`assume` cannot be met"
             return f"leaves the domain at step {last} ({cause})"
         if self is Ending.NOT_REACHED:
             return f"has not reached the condition by step {last}"
         return f"breaks the condition at step {last}"
+
+
+class ReplayedStep(NamedTuple):
+    state: dict[str, ReplayedValue]
+    outputs: dict[str, ReplayedValue]
+    disturbances: dict[str, ReplayedValue]
+    time: ReplayedValue | None = None
+
+    def to_values(self) -> dict[str, object]:
+        exact = {name: replace(x, is_text=True) for name, x in (self.state | self.disturbances).items()}
+        return {key: value for key, value in self._asdict().items() if value is not None} | {"exact": exact}
+
+
+class ReplayedRun(NamedTuple):
+    """A confirmed trajectory, whose numbers say how far they may differ on another machine."""
+
+    steps: Sequence[ReplayedStep]
+    ending: Ending
+    outside: Sequence[str]
+    is_between_samples: bool = False
+
+    def to_values(self) -> dict[str, object]:
+        """Nests the values as the JSON of its `trajectory` does."""
+        steps = [step.to_values() for step in self.steps]
+        values = {"steps": steps, "ending": self.ending.value, "outside": [*self.outside]}
+        return values | ({"between_samples": True} if self.is_between_samples else {})
+
+    @property
+    def trajectory(self) -> "Trajectory":
+        steps = (
+            Step(
+                exact_state={name: value.exact for name, value in step.state.items()},
+                outputs={name: float(value.exact) for name, value in step.outputs.items()},
+                exact_disturbances={name: value.exact for name, value in step.disturbances.items()},
+                time=float(step.time.exact) if step.time else None,
+            )
+            for step in self.steps
+        )
+        return Trajectory(tuple(steps), self.ending, tuple(self.outside), self.is_between_samples)
 
 
 @dataclass(frozen=True)
@@ -33,6 +76,8 @@ class Step(Serialisable):
     """Empty outside the domain."""
     exact_disturbances: dict[str, Fraction]
     """Those that lead to the next step. Empty at the last one."""
+    time: float | None = None
+    """With rates: since the start. Each later state is then the middle of a narrow enclosure."""
 
     json_keys = "state outputs disturbances"
 
@@ -49,7 +94,8 @@ class Step(Serialisable):
         return self.state | self.outputs | self.disturbances
 
     def json_extras(self) -> dict[str, object]:
-        return {"exact": self.exact_state | self.exact_disturbances}
+        time = {} if self.time is None else {"time": self.time}
+        return {**time, "exact": self.exact_state | self.exact_disturbances}
 
 
 @dataclass(frozen=True)
@@ -60,7 +106,15 @@ class Trajectory(Serialisable):
     ending: Ending
     outside: tuple[str, ...] = ()
     """The names whose last value is out of range. If it leaves the domain without any, `assume` fails."""
+    between_samples: bool = False
+    """The last step is an instant before the next sample, with the outputs that are still held."""
+
+    json_keys = "steps ending outside"
 
     @property
     def summary(self) -> str:
-        return self.ending.summary(len(self.steps) - 1, self.outside)
+        instant = self.steps[-1].time if self.between_samples else None
+        return self.ending.summary(len(self.steps) - 1, self.outside, instant)
+
+    def json_extras(self) -> dict[str, object]:
+        return {"between_samples": True} if self.between_samples else {}

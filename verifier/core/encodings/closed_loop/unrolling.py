@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.core.encodings.closed_loop.anchoring import anchored
+from verifier.core.encodings.closed_loop.history import History, holding
 from verifier.core.network import build, ir
 from verifier.core.network.derivative import dependencies
 from verifier.core.network.rationals import Rationals
@@ -15,7 +16,8 @@ from verifier.core.query.definedness import reads_partial
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import Formula, all_of, atoms, conjuncts, nodes_of
 from verifier.core.query.projection import TooIntricateError, exists
-from verifier.core.query.rewriting import rewrite_exactly
+from verifier.core.query.rewriting import Rewriter, rewrite_exactly
+from verifier.core.spec.kinds import Delta
 from verifier.core.spec.spec import Plant, Property, Spec
 from verifier.runtime.errors import BadInputError
 
@@ -36,24 +38,32 @@ class Loop:
     either goes on or is a violation; none just ends.
     """
 
-    def __init__(self, spec: Spec, plant: Plant, prop: Property) -> None:
-        self.spec, self.plant = spec, plant
+    def __init__(self, spec: Spec, plant: Plant, prop: Property, holds_values: bool = False) -> None:
+        then = spec.then_of(prop)
+        deltas = [node for node in ir.ancestry(nodes_of(then)) if isinstance(node, Delta)]
+        plant = holding(spec, plant) if holds_values else plant
+        history = History(spec, plant, [delta.position for delta in deltas])
+        plant = history.extended_plant()
+        self.spec, self.plant, self.history = spec, plant, history.positions
         self.variables = (*spec.inputs, *plant.states)
+        self.shown = self.variables[: len(self.variables) - len(self.history)]
         inputs, size = len(spec.inputs), len(self.variables)
         self.domain = product_domain([spec.domain, ranges_of(plant.ranges, range(size - inputs))])
         self.disturbances = ranges_of(plant.ranges, range(size - inputs, plant.ranges.size))
         self.free = [i for i in range(size) if i not in plant.updated]
         self.state = ir.Input(size=size)
-        self.update = ir.substitute([plant.next], {plant.present: ir.Input(size=plant.present.size)})[0]
-        """The plant's `next` as a network of its own."""
         observed = build.gather([self.state], np.arange(inputs))
-        self.action = spec.policy(observed)
+        self.action = spec.policy(history.readings(self.state) if plant.delays else observed)
+        self.changes = [history.change(self.state, self.action, delta.position) for delta in deltas]
         swaps = {spec.input: observed, spec.output: self.action}
-        if plant.states:
-            swaps[plant.unobserved] = build.gather([self.state], np.arange(inputs, size))
-        self.start, self.condition, assumed = substituted(
-            [prop.when, spec.then_of(prop), spec.assumption], swaps
+        swaps[plant.unobserved] = build.gather([self.state], inputs + np.arange(plant.unobserved.size))
+        swaps |= zip(deltas, self.changes, strict=True)
+        observed_limits = spec.observation.limits
+        start, self.condition, assumed, *in_ranges = substituted(
+            [prop.when, then, spec.assumption, *observed_limits.values()], swaps
         )
+        self.observed_in_range = all_of(in_ranges)
+        self.start = all_of([start, history.is_at_start(self.state)]) if self.history else start
         self.assumed = all_of([in_halfspaces(self.domain, self.state), assumed])
 
         varying = {i for i in self.free if self.domain.lower[i] < self.domain.upper[i]}
@@ -64,11 +74,21 @@ class Loop:
             solvable = [*self._solvable(conjuncts(self.free_constraints), varying)]
         except BadInputError as error:
             raise BadInputError(str(error), spec.path, prop.line) from None
-        ranges = [in_range(self.domain, self.state, i) for i in plant.updated]
-        self.in_domain = all_of(
-            [*ranges, *(part for part in parts if not self._reads(part) & varying), *solvable]
-        )
-        """The updated values are in the domain. It reads no free value that can vary."""
+        self.held = [i for k, i in enumerate(plant.updated) if self._never_changes(k)]
+        """The updated values that keep their first value, such as unknown parameters."""
+        self.ranges = {
+            i: in_range(self.domain, self.state, i)
+            for i in plant.updated
+            if i not in {*self.history, *self.held}
+        }
+        self.named_limits = {self.variables[i].name: limit for i, limit in self.ranges.items()}
+        self.named_limits |= zip(observed_limits, in_ranges, strict=True)
+        moving = {*plant.updated} - {*self.held}
+        # What reads only held values is as true as it was at the start.
+        limits = (part for part in parts if not self._reads(part) & varying and self._reads(part) & moving)
+        self.other_limits = all_of([*limits, *solvable, self.observed_in_range])
+        self.in_domain = all_of([*self.ranges.values(), self.other_limits])
+        """The updated values are in the domain. Only `observe` makes it read a free value that varies."""
 
         self.anchors, offsets = anchored(self.state, self.domain, self.free_constraints, sorted(varying))
         self.choices = ranges_of(offsets, self.free)
@@ -79,6 +99,13 @@ class Loop:
             [self.free_constraints, *(in_range(self.domain, self.state, i) for i in moved)]
         )
         self._anchoring = Rationals(self.anchors) if moved else None
+
+    def _never_changes(self, k: int) -> bool:
+        plant = self.plant
+        change = [((plant.next, k), Fraction(1))]
+        change += [((plant.present, plant.updated[k]), Fraction(-1))] * (k >= plant.rates)
+        weights, offset = Rewriter(deployed=False).expand(change)
+        return not weights and not offset
 
     def box(self, ranges: Mapping[int, tuple[Fraction, Fraction]]) -> Domain | None:
         """Narrows the domain to these ranges. Returns None if one is empty, or not within the domain's."""
@@ -96,6 +123,13 @@ class Loop:
         """Returns the state, from the updated values with the choices in the free positions."""
         weights = self._anchoring
         return mixed if weights is None else ir.Linear(size=mixed.size, args=(mixed,), weights=weights)
+
+    def choices_at(self, state: Sequence[Fraction]) -> list[Fraction]:
+        """Returns the choices that give this state. No value is anchored to itself, so the iteration ends."""
+        given = mixed = np.array(state, object)
+        while self._anchoring is not None and (shortfall := given - self.anchors @ mixed).any():
+            mixed = mixed + shortfall
+        return [mixed[i] for i in self.free]
 
     def _reads(self, formula: Formula) -> set[int]:
         """Returns the positions in the state on which a formula depends."""
@@ -131,6 +165,11 @@ class Loop:
                 ) from None
 
     @property
+    def is_piecewise_linear(self) -> bool:
+        """The plant is, whatever the policy."""
+        return not any(isinstance(node, ir.Smooth | ir.Product) for node in ir.ancestry([self.plant.next]))
+
+    @property
     def neurons_per_step(self) -> int:
         """Roughly what each step adds to the prover's network."""
         nodes = ir.ancestry([self.action, self.plant.next, *nodes_of(self.condition, self.assumed)])
@@ -163,11 +202,11 @@ class Unrolling:
         for step in range(steps + 1):
             [action] = ir.substitute([loop.action], {loop.state: state[0]})
             swaps = {loop.state: state[0], loop.action: action}
-            first = [] if step else [loop.assumed, loop.start]
+            first = [] if step else [loop.assumed, loop.start, loop.observed_in_range]
             formulas = substituted([loop.in_domain, loop.free_constraints, loop.condition, *first], swaps)
             in_domain, free_constraints, condition, *first = formulas
             if first:
-                self.assumed, self.start = first
+                self.assumed, self.start, self.observed_in_range = first
             disturbance = self._take(loop.disturbances.size) if step < steps else []
             self.steps.append(
                 UnrolledStep(

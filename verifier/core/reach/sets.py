@@ -1,0 +1,321 @@
+"""Sets of states as rows of Taylor models, and the operations that keep them small.
+
+Each operation gives a superset. None relies on the axes that it chooses being orthogonal: what they do not
+account for goes into the rows' errors.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from verifier.core.network.layers import ROUND_UP, ROUNDOFF
+from verifier.core.reach.models import Table, add_row, clear_row, copy_row, spread, up
+from verifier.jit.decorators import inline, routine
+from verifier.jit.simd import LANES, aligned_zeros, load, splat, total
+from verifier.runtime.arrays import Floats, Indices
+
+# Tuning: no verdict's soundness depends on these.
+_NOTABLE_ERROR = 2.0**-12
+"""Of a row's spread. A larger error becomes a generator."""
+_WORTH_CUTTING = 0.75
+"""A cut loses the dependence on the start, so it must leave at most this share."""
+
+
+class Sets(NamedTuple):
+    """Set s has the rows from `s * rows` on. Its columns from `used[s]` on are zero."""
+
+    rows: int
+    time_column: int
+    """It is zero in every set, and the generators follow it."""
+    coefficients: Floats
+    errors: Floats
+    used: Indices
+    vectors: Floats
+    """[columns of two sets, rows]: those that are being replaced."""
+    weights: Floats
+    """[rows]: of the inner product in which axes are chosen."""
+    axes: Floats
+    """[rows, rows]"""
+    coordinates: Floats
+    """[rows, columns of two sets]: of each vector, along each axis."""
+    residuals: Floats
+    """[rows]: bounds what the axes leave of all vectors together."""
+    lengths: Floats
+    order: Indices
+    summaries: Floats
+    """[rows]: the size of each row's generators, when `load_inputs` has summed them up."""
+    expanded: Floats
+    """[rows, column]: room for models in a set's columns."""
+
+
+def new_sets(count: int, rows: int, time_column: int, width: int) -> Sets:
+    return Sets(
+        rows=rows,
+        time_column=time_column,
+        coefficients=aligned_zeros(count * rows, width),
+        errors=np.zeros(count * rows),
+        used=np.zeros(count, np.int64),
+        vectors=np.zeros((2 * width, rows)),
+        weights=np.zeros(rows),
+        axes=np.zeros((rows, rows)),
+        coordinates=np.zeros((rows, 2 * width)),
+        residuals=np.zeros(rows),
+        lengths=np.zeros(2 * width),
+        order=np.zeros(width, np.int64),
+        summaries=np.zeros(rows),
+        expanded=aligned_zeros(rows, width),
+    )
+
+
+@inline
+def width_of(sets: Sets, s: int) -> int:
+    return int((sets.used[s] + LANES - 1) // LANES * LANES)
+
+
+@inline
+def radius_of(sets: Sets, s: int, i: int) -> float:
+    return up(
+        spread(sets.coefficients, s * sets.rows + i, width_of(sets, s)) + sets.errors[s * sets.rows + i]
+    )
+
+
+@routine
+def clear_set(sets: Sets, s: int) -> None:
+    for i in range(s * sets.rows, (s + 1) * sets.rows):
+        clear_row(sets.coefficients, i, width_of(sets, s))
+        sets.errors[i] = 0.0
+    sets.used[s] = sets.time_column + 1
+
+
+@routine
+def copy_set(sets: Sets, target: int, source: int) -> None:
+    width = max(width_of(sets, target), width_of(sets, source))
+    for i in range(sets.rows):
+        copy_row(sets.coefficients, target * sets.rows + i, sets.coefficients, source * sets.rows + i, width)
+        sets.errors[target * sets.rows + i] = sets.errors[source * sets.rows + i]
+    sets.used[target] = sets.used[source]
+
+
+@routine
+def load_inputs(table: Table, sets: Sets, s: int) -> int:
+    """Makes the set the inputs of a program, and returns its width."""
+    for i in range(sets.rows):
+        copy_row(table.coefficients, i, sets.coefficients, s * sets.rows + i, width_of(sets, s))
+        table.errors[i] = sets.errors[s * sets.rows + i]
+    return width_of(sets, s)
+
+
+@inline
+def _is_summed_up(sets: Sets, s: int) -> bool:
+    return bool(sets.used[s] > sets.time_column + LANES + 2 * sets.rows)
+
+
+@routine
+def load_briefly(table: Table, sets: Sets, s: int) -> int:
+    """Does what `load_inputs` does, but with one column for all generators of a row, if they are many.
+
+    That column multiplies a number from -1 to 1 too, which `expand` writes out in the generators again. So
+    only the ranges of nonlinear terms are wider, and a program's cost does not grow with the generators.
+    """
+    if not _is_summed_up(sets, s):
+        return load_inputs(table, sets, s)
+    first = sets.time_column + 1
+    width, whole = (first + sets.rows + LANES - 1) // LANES * LANES, (first + LANES - 1) // LANES * LANES
+    for i in range(sets.rows):
+        row, lanes, size = s * sets.rows + i, splat(0.0), 0.0
+        clear_row(table.coefficients, i, width)
+        for k in range(first):
+            table.coefficients[i, k] = sets.coefficients[row, k]
+        for k in range(first, whole):
+            size += abs(sets.coefficients[row, k])
+        for k in range(whole, width_of(sets, s), LANES):
+            lanes += abs(load(sets.coefficients, row * sets.coefficients.shape[1] + k))
+        table.coefficients[i, first + i] = sets.summaries[i] = (size + total(lanes)) * ROUND_UP
+        table.errors[i] = sets.errors[row]
+    return width
+
+
+@routine
+def expand(target: Floats, i: int, source: Floats, j: int, sets: Sets, s: int) -> float:
+    """Writes a model that comes from `load_briefly` in the set's columns. Returns the added error."""
+    width, first, size = width_of(sets, s), sets.time_column + 1, 0.0
+    if not _is_summed_up(sets, s):
+        copy_row(target, i, source, j, width)
+        return 0.0
+    clear_row(target, i, width)
+    for k in range(sets.rows):
+        if source[j, first + k] != 0:
+            size += abs(source[j, first + k])
+            add_row(
+                target,
+                i,
+                sets.coefficients,
+                s * sets.rows + k,
+                width,
+                source[j, first + k] / sets.summaries[k],
+            )
+    for k in range(first):
+        target[i, k] = source[j, k]
+    return up((sets.rows + 4) * ROUNDOFF * size)
+
+
+@routine
+def name_errors(sets: Sets, s: int, first: int, end: int) -> None:
+    """Gives these rows' errors generators of their own, which later steps can cancel. There must be room."""
+    for i in range(s * sets.rows + first, s * sets.rows + end):
+        if sets.errors[i] > _NOTABLE_ERROR * spread(sets.coefficients, i, width_of(sets, s)) + 1e-200:
+            sets.coefficients[i, sets.used[s]], sets.errors[i] = sets.errors[i], 0.0
+            sets.used[s] += 1
+
+
+@inline
+def _squared_length(sets: Sets, j: int, rows: int) -> float:
+    length = 0.0
+    for i in range(rows):
+        length += sets.weights[i] * sets.vectors[j, i] * sets.vectors[j, i]
+    return length
+
+
+@routine
+def _choose_axes(sets: Sets, rows: int, count: int) -> int:
+    """Writes the vectors in up to `rows` axes, by Gram-Schmidt with pivoting, and returns their number."""
+    vectors, axes = sets.vectors, 0
+    for i in range(rows):
+        sets.residuals[i] = 0.0
+    for j in range(count):
+        sets.lengths[j] = _squared_length(sets, j, rows)
+    while axes < rows:
+        longest = 0
+        for j in range(count):
+            if sets.lengths[j] > sets.lengths[longest]:
+                longest = j
+        length = sets.lengths[longest]
+        if not length > 1e-28:
+            break
+        for i in range(rows):
+            sets.axes[axes, i] = vectors[longest, i]
+        for j in range(count):
+            product = 0.0
+            for i in range(rows):
+                product += sets.weights[i] * sets.axes[axes, i] * vectors[j, i]
+            along = sets.coordinates[axes, j] = product / length
+            for i in range(rows):
+                part = along * sets.axes[axes, i]
+                vectors[j, i] -= part
+                sets.residuals[i] += 8 * ROUNDOFF * (abs(part) + abs(vectors[j, i]))
+            sets.lengths[j] = _squared_length(sets, j, rows)
+        axes += 1
+    for j in range(count):
+        for i in range(rows):
+            sets.residuals[i] += abs(vectors[j, i])
+    return axes
+
+
+@inline
+def _extent(sets: Sets, axis: int, first: int, end: int) -> float:
+    extent = 0.0
+    for j in range(first, end):
+        extent += abs(sets.coordinates[axis, j])
+    return up(extent)
+
+
+@routine
+def make_room(sets: Sets, s: int, rows: int, needed: int) -> None:
+    """Frees columns by enclosing the shortest generators in a parallelotope (Kühn 1998; Lohner 1987).
+
+    The set's later rows must be free of generators.
+    """
+    matrix, base, first = sets.coefficients, s * sets.rows, sets.time_column + 1
+    capacity, count = matrix.shape[1] - first, sets.used[s] - first
+    if count + needed <= capacity:
+        return
+    kept = min(capacity // 2, capacity - needed - rows)
+    for i in range(rows):
+        sets.weights[i] = 1 / (radius_of(sets, s, i) + 1e-100) ** 2
+    for j in range(count):
+        for i in range(rows):
+            sets.vectors[j, i] = matrix[base + i, first + j]
+        sets.lengths[j], place = _squared_length(sets, j, rows), j
+        while place and sets.lengths[sets.order[place - 1]] < sets.lengths[j]:
+            sets.order[place] = sets.order[place - 1]
+            place -= 1
+        sets.order[place] = j
+    for place in range(count):
+        for i in range(rows):
+            matrix[base + i, first + place] = sets.vectors[sets.order[place], i]
+    for j in range(count - kept):
+        for i in range(rows):
+            sets.vectors[j, i], matrix[base + i, first + kept + j] = matrix[base + i, first + kept + j], 0.0
+    axes = _choose_axes(sets, rows, count - kept)
+    for axis in range(axes):
+        extent = _extent(sets, axis, 0, count - kept)
+        for i in range(rows):
+            matrix[base + i, first + kept + axis] = extent * sets.axes[axis, i]
+    for i in range(rows):
+        sets.errors[base + i] = up(sets.errors[base + i] + sets.residuals[i])
+    sets.used[s] = first + kept + axes
+
+
+@routine
+def join(sets: Sets, s: int, other: int, rows: int) -> None:
+    """Replaces the first rows of set s by a parallelotope around both sets, and clears its other rows."""
+    matrix, a, b = sets.coefficients, s * sets.rows, other * sets.rows
+    middle = sets.used[s]
+    end = middle + sets.used[other] - 1
+    for i in range(rows):
+        sets.vectors[0, i] = matrix[b + i, 0] - matrix[a + i, 0]
+        for j in range(1, end):
+            sets.vectors[j, i] = matrix[a + i, j] if j < middle else matrix[b + i, j - middle + 1]
+        size = radius_of(sets, s, i) + radius_of(sets, other, i) + abs(sets.vectors[0, i])
+        sets.weights[i] = 1 / (size + 1e-100) ** 2
+    axes, first = _choose_axes(sets, rows, end), sets.time_column + 1
+    for i in range(rows):
+        centre, error = matrix[a + i, 0], max(sets.errors[a + i], sets.errors[b + i])
+        size = abs(centre) + abs(matrix[b + i, 0])
+        clear_row(matrix, a + i, width_of(sets, s))
+        for axis in range(axes):
+            own, others = _extent(sets, axis, 1, middle), _extent(sets, axis, middle, end)
+            offset = sets.coordinates[axis, 0]
+            low, high = min(-own, offset - others), max(own, offset + others)
+            centre += (low + high) / 2 * sets.axes[axis, i]
+            matrix[a + i, first + axis] = (high - low) / 2 * sets.axes[axis, i]
+            size += (high - low) * abs(sets.axes[axis, i])
+        matrix[a + i, 0], sets.errors[a + i] = (
+            centre,
+            up(error + sets.residuals[i] + (rows + 8) * ROUNDOFF * size),
+        )
+    for i in range(a + rows, a + sets.rows):
+        clear_row(matrix, i, width_of(sets, s))
+    sets.used[s] = first + axes
+
+
+@routine
+def cut(sets: Sets, s: int, table: Table, step: int, side: int) -> None:
+    """Shrinks the set towards its part where a step's pre-activation z has this sign.
+
+    There z is within `radius` of `middle`, so adding any multiple of `middle + radius * new - z` to a row
+    keeps each such point (Alamo, Bravo and Camacho 2005). The multiples are those of least squares.
+    There must be room for a generator.
+    """
+    width, model, z = width_of(sets, s), sets.expanded, 0
+    error = table.errors[step] + expand(model, z, table.coefficients, step, sets, s)
+    centre, size = model[z, 0], spread(model, z, width)
+    near, far = -side * error, centre + side * size
+    middle = (near + far) / 2
+    radius = up(abs(far - near) / 2 + 4 * ROUNDOFF * (abs(centre) + size + error))
+    length = 0.0
+    for k in range(1, sets.used[s]):
+        length += model[z, k] * model[z, k]
+    if not (radius < _WORTH_CUTTING * size and length > 1e-200):
+        return
+    for i in range(s * sets.rows, (s + 1) * sets.rows):
+        factor = 0.0
+        for k in range(1, sets.used[s]):
+            factor += sets.coefficients[i, k] * model[z, k] / length
+        terms = abs(sets.coefficients[i, 0]) + spread(sets.coefficients, i, width)
+        terms += abs(factor) * (abs(centre) + size + abs(middle) + radius)
+        add_row(sets.coefficients, i, model, z, width, -factor)
+        sets.coefficients[i, 0] += factor * middle
+        sets.coefficients[i, sets.used[s]] = factor * radius
+        sets.errors[i] = up(sets.errors[i] + 8 * ROUNDOFF * terms)
+    sets.used[s] += 1

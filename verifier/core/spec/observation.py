@@ -1,0 +1,68 @@
+"""Reads `observe`: the inputs that a policy computes from the plant's states.
+
+With it, or if an ordinary property or an assumption names a state, the states join the spec's inputs. The
+observed inputs are then names for their expressions.
+"""
+
+import re
+from collections.abc import Collection, Sequence
+
+from verifier.core.network import ir
+from verifier.core.query.circuit import values_of
+from verifier.core.query.domain import Domain
+from verifier.core.query.formula import Atom, Entry, Formula, all_of, any_of, atoms, between
+from verifier.core.query.tautology import is_always_true
+from verifier.core.spec.document import Document
+from verifier.core.spec.expressions import Scope, read_value
+from verifier.core.spec.names import canonical, suggest
+from verifier.core.spec.numbers import UNBOUNDED
+from verifier.core.spec.schema import SpecFile
+from verifier.core.spec.variables import InputSection
+from verifier.runtime.errors import BadInputError
+
+
+def observed_inputs(document: Document, written: SpecFile, inputs: Collection[str]) -> dict[str, str]:
+    """Returns the expression for each observed input, by the name under which that is declared."""
+    declared, observed = {canonical(name): name for name in inputs}, {}
+    for name, text in (written.plant.observe if written.plant else {}).items():
+        with document.at("plant", "observe", name):
+            if canonical(name) not in declared:
+                raise BadInputError(f"{name!r} is not an input of the policy; {suggest(name, inputs)}")
+        observed[declared[canonical(name)]] = text
+    return observed
+
+
+def names_a_state(written: SpecFile, states: Collection[str]) -> bool:
+    """Tells whether an assumption or an ordinary property names one, if only through a definition."""
+    definitions = {canonical(name): text for name, text in (written.define or {}).items()}
+    texts = [
+        *(written.assume or []),
+        *(t for each in written.properties or [] for t in (*each.when, *each.then)),
+    ]
+    for text in texts:
+        for word in map(canonical, re.findall(r"\w+", text)):
+            if word in states:
+                return True
+            texts += [definitions.pop(word)] if word in definitions else []
+    return False
+
+
+def read_feed(document: Document, names: Sequence[str], scope: Scope) -> ir.Node:
+    """Builds the model's inputs in physical units, from the names that the scope has for them."""
+    sums = []
+    for name in names:
+        with document.at("plant", "observe", name):
+            form = read_value(name, scope)
+        sums.append(Atom(tuple(form.weights.items()), form.offset, strict=False))
+    return values_of(sums)
+
+
+def in_range(entry: Entry, section: InputSection, domain: Domain) -> Formula:
+    """Says that an observed input is within its range or values, as far as it has any that it could leave."""
+    limits: list[Formula] = []
+    if section.values:
+        limits.append(any_of(between(entry, value, value) for value in section.values))
+    elif section.range:
+        ends = atoms(between(entry, *section.range))
+        limits += [limit for limit in ends if abs(limit.offset) != UNBOUNDED]
+    return all_of(limit for limit in limits if not is_always_true(limit, domain, deployed=False))

@@ -1,0 +1,1 @@
+"""Searches for proofs by reachable sets. What a recheck needs of them is in `core/reach`."""
