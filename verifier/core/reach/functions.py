@@ -85,20 +85,41 @@ def is_outside_domain(activation: int, low: float, high: float) -> bool:
     return bool(low < least and not (activation == Activation.RECIPROCAL and high <= -least))
 
 
+@inline
+def _tanh_intercepts(slope: float, low: float, high: float) -> tuple[float, float]:
+    """Bounds `tanh(x) - slope * x`, for a slope from 0 to 1. It turns where `1 - tanh^2` is that slope."""
+    at_low, at_high = math.tanh(low) - slope * low, math.tanh(high) - slope * high
+    below, above, value = min(at_low, at_high), max(at_low, at_high), math.sqrt(1 - slope)
+    turn = math.log((1 + value) / math.sqrt(slope))
+    below = min(below, slope * turn - value) if low <= -turn <= high else below
+    above = max(above, value - slope * turn) if low <= turn <= high else above
+    error = _FORMULA_ERROR * (1 + slope * max(-low, high))
+    return below - error, above + error
+
+
 @routine
-def _apply_chord(table: Table, i: int, width: int, radius: float, activation: int, roundoff: float) -> float:
-    centre = table.coefficients[i, 0]
+def _apply_secant(table: Table, i: int, width: int, radius: float, activation: int, roundoff: float) -> float:
+    """Takes the slope between Chebyshev's nodes, which is the best one for a cubic."""
+    centre, node = table.coefficients[i, 0], 0.866 * radius
     low, high = ends(centre, radius)
-    slope = (value_and_derivative(activation, high)[0] - value_and_derivative(activation, low)[0]) / (
-        high - low
-    )
-    if radius < 1e-6 * (1 + abs(centre)):  # The chord's slope would be noise.
+    if radius < 1e-6 * (1 + abs(centre)):  # The secant's slope would be noise.
         slope = min(value_and_derivative(activation, centre)[1], 1e6)
-    above = intercept(activation, roundoff, 1.0, slope, low, high)
-    below = intercept(activation, roundoff, -1.0, slope, low, high)
+    else:
+        rise = (
+            value_and_derivative(activation, centre + node)[0]
+            - value_and_derivative(activation, centre - node)[0]
+        )
+        slope = rise / (2 * node)
+    if activation == Activation.TANH:
+        slope = min(max(slope, 1e-30), 1.0)
+        below, above = _tanh_intercepts(slope, low, high)
+        model_error = _runtime_error(activation, roundoff, max(-low, high))
+    else:
+        above = intercept(activation, roundoff, 1.0, slope, low, high)
+        below, model_error = intercept(activation, roundoff, -1.0, slope, low, high), 0.0
     rounding = 4 * ROUNDOFF * (abs(above) + abs(below) + abs(slope * centre))
     error = apply_line(table, i, width, radius, slope * centre + (above + below) / 2, slope)
-    return up(error + (above - below) / 2 + rounding)
+    return up(error + (above - below) / 2 + model_error + rounding)
 
 
 @routine
@@ -111,7 +132,7 @@ def apply_smooth(table: Table, i: int, width: int, radius: float, activation: in
     value, slope, second, third, fourth = derivatives(activation, centre, radius)
     cubic, quartic = abs(third) * square * radius / 24, fourth * square * square / 24
     if not quartic <= max(abs(second) * square / 8 + cubic, 1e-6 * abs(slope) * radius, ROUNDOFF):
-        return _apply_chord(table, i, width, radius, activation, roundoff)
+        return _apply_secant(table, i, width, radius, activation, roundoff)
     terms = abs(value) + radius * (abs(slope) + radius * (abs(second) + radius * abs(third)))
     if activation in (Activation.TANH, Activation.SIGMOID):  # Their formulas cancel.
         terms += (1 + radius) ** 3
