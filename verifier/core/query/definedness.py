@@ -84,6 +84,12 @@ def may_be_undefined(nodes: Sequence[ir.Node], domain: Domain, deployed: bool) -
     return _analysis(nodes, domain, deployed) is not None
 
 
+def doubtful_steps(node: ir.Node, domain: Domain, deployed: bool) -> list[ir.Node]:
+    """Lists the partial functions and model calls that the node needs, and that may be undefined."""
+    analysis = _analysis([node], domain, deployed)
+    return [] if analysis is None else [*dict.fromkeys(step for step, _ in analysis.needs(node))]
+
+
 def reads_partial(formula: Formula) -> bool:
     """Tells whether the formula may be undefined on some domain. Simplifying it could lose that."""
     return any(map(is_partial, ir.ancestry(nodes_of(formula), _needed_args)))
@@ -147,6 +153,9 @@ class _Analysis:
         for node in ir.ancestry(nodes, _needed_args):
             if node in doubtful or any(arg in self._needs for arg in _needed_args(node)):
                 self._needs[node] = self._needs_of(node)
+
+    def needs(self, node: ir.Node) -> Needs:
+        return _merged(self._needs.get(node, ()))
 
     def cases(self, *formulas: Formula) -> list[UndefinedCase]:
         needs = _merged(self._needs[node][i] for node, i in entries_of(*formulas) if node in self._needs)

@@ -182,6 +182,8 @@ def _mark_rising(system: System, work: Workspace) -> None:
         for at in range(
             program.row_starts[row], program.row_starts[row + 1] if system.checks.linear[atom] else 0
         ):
+            if program.columns[at] >= system.states:  # The rest of a dense row is zero.
+                break
             j = system.plant.program.outputs[program.columns[at]]
             weight, centre, radius = program.weights[at], balls.coefficients[j, 0], balls.errors[j]
             least += weight * centre - up(

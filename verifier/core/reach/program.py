@@ -104,6 +104,13 @@ def _is_mostly_used(layer: Layer) -> bool:
     return 4 * int(np.count_nonzero(layer.entries.coefficients)) >= layer.pattern.count
 
 
+def reads_only(program: Program, inputs: int) -> Flags:
+    """Tells for each output whether it is affine in the first so many inputs. Padding does not count."""
+    is_other = (program.columns >= inputs) & ((program.weights != 0) | (program.weight_errors != 0))
+    before = np.concatenate([[0], np.cumsum(is_other)])[program.row_starts]
+    return np.asarray(np.diff(before)[program.outputs] == 0)
+
+
 def joined(
     inputs: int, parts: Sequence[Rows], sizes: Sequence[int], outputs: Indices, is_defined: bool
 ) -> Program:

@@ -23,7 +23,10 @@ class UnsuitedError(VerifierError):
 
 
 class LoopRows:
-    """The actions are sampled. With rates, so are each `delta` and each next value."""
+    """The actions are sampled. With rates, so are each `delta` and each next value.
+
+    So is a free value that is anchored to a state with a rate, since it must not move with that state.
+    """
 
     def __init__(self, loop: Loop) -> None:
         self.loop, plant = loop, loop.plant
@@ -33,24 +36,31 @@ class LoopRows:
         self.jumping = [k for k in later if plant.updated[k] not in loop.held]
         """The states that take their next value, one of the last rows, at the end of each period."""
         changes = loop.changes if self.is_continuous else []
+        flowing = [*plant.updated[: plant.rates]]
+        tied = [i for i in loop.free if loop.anchors[i, flowing].any()]
         sizes = self.states, loop.disturbances.size, loop.choices.size, loop.action.size, len(changes)
-        self.input = ir.Input(size=sum(sizes) + len(self.jumping))
-        carried, disturbance, choices, action, change, _ = np.split(
-            np.arange(self.input.size), np.cumsum(sizes)
+        self.input = ir.Input(size=sum(sizes) + len(tied) + len(self.jumping))
+        carried, disturbance, choices, action, change, held, _ = np.split(
+            np.arange(self.input.size), np.cumsum([*sizes, len(tied)])
         )
         order = np.argsort([*plant.updated, *loop.free])
-        self.state = loop.state_from(self._rows(np.concatenate([carried, choices])[order]))
+        self.state = at_sample = loop.state_from(self._rows(np.concatenate([carried, choices])[order]))
+        if tied:
+            places = np.arange(at_sample.size)
+            places[tied] = at_sample.size + held
+            self.state = build.gather([at_sample, self.input], places)
         self._swaps = {loop.state: self.state, loop.action: self._rows(action)}
         self._swaps |= {node: self._rows([row]) for node, row in zip(changes, change, strict=True)}
 
-        def plant_with(action: ir.Node) -> ir.Node:
-            present = build.concat([self.state, self._rows(disturbance), action])
+        def plant_with(state: ir.Node, action: ir.Node) -> ir.Node:
+            present = build.concat([state, self._rows(disturbance), action])
             return ir.substitute([plant.next], {plant.present: present})[0]
 
-        self.next = plant_with(self._rows(action))
+        self.next = plant_with(self.state, self._rows(action))
         """The plant's `next`, with its rates."""
-        self.action, *sampled = ir.substitute([loop.action, *changes], {loop.state: self.state})
-        sampled += [build.gather([plant_with(self.action)], self.jumping)] if self.jumping else []
+        self.action, *sampled = ir.substitute([loop.action, *changes], {loop.state: at_sample})
+        sampled += [build.gather([at_sample], tied)] if tied else []
+        sampled += [build.gather([plant_with(at_sample, self.action)], self.jumping)] if self.jumping else []
         self.sampled = build.concat([self.action, *sampled])
         """It reads only the rows before its own."""
 

@@ -10,19 +10,20 @@ import numpy as np
 
 from verifier.core.encodings.closed_loop.rows import LoopRows, UnsuitedError
 from verifier.core.network import build, ir
+from verifier.core.network.derivative import dependencies
 from verifier.core.network.intervals import intervals
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.magnitudes import first_overflow, overflow_reason
 from verifier.core.query.circuit import compile_circuit
 from verifier.core.query.composing import product_domain, ranges_of, substituted
-from verifier.core.query.definedness import may_be_undefined, reads_partial
+from verifier.core.query.definedness import doubtful_steps, reads_partial
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import Atom, Formula, all_of, atoms, conjuncts
+from verifier.core.query.formula import Formula, all_of, atoms, conjuncts, entries_of
 from verifier.core.query.restrict import specialise
 from verifier.core.query.tautology import is_always_true
 from verifier.core.reach.conditions import Conditions
-from verifier.core.reach.program import Program, program_of
+from verifier.core.reach.program import Program, program_of, reads_only
 from verifier.core.reach.taylor import Expansion, expand
 from verifier.core.reach.workspace import System
 
@@ -65,27 +66,28 @@ class LoopPrograms:
         discrete = {i: output.values for i, output in enumerate(spec.outputs) if output.values and is_exact}
         return Domain(tuple(map(Fraction, low)), tuple(map(Fraction, high)), discrete=discrete)
 
-    def _lowered(self, node: ir.Node, deployed: bool = False) -> Layers:
-        return lower_to_layers(node, self.rows.input, self._at_instants.max_abs, deployed)
+    def _lowered(self, node: ir.Node, domain: Domain, deployed: bool = False) -> tuple[Layers, bool]:
+        """Lowers a node, and tells whether it is defined on all the domain.
+
+        What may be undefined stays even where it cancels or has a zero weight, for the kernels to check.
+        """
+        doubtful = doubtful_steps(node, domain, deployed)
+        for call in doubtful:
+            if isinstance(call, ir.ModelCall):
+                raise UnsuitedError(call.requirements[0].reason)
+        layers = lower_to_layers(node, self.rows.input, self._at_instants.max_abs, deployed, keep=doubtful)
+        return layers, not doubtful
 
     def _program(self, node: ir.Node, domain: Domain, deployed: bool = False) -> Program:
-        is_defined = not may_be_undefined([node], domain, deployed)
-        calls = (each for each in ir.ancestry([node]) if isinstance(each, ir.ModelCall))
-        if not is_defined and (needs := [need for call in calls for need in call.requirements]):
-            raise UnsuitedError(needs[0].reason)
-        return program_of(self._lowered(node, deployed), is_defined)
+        return program_of(*self._lowered(node, domain, deployed))
 
     def conditions(self, premise: Formula, goal: Formula) -> Conditions:
         """Compiles two formulas over the rows."""
         circuit = compile_circuit(goal, premise)
-        numbered = [*dict.fromkeys(atoms(premise)), *dict.fromkeys(atoms(goal))]
-        linear = {part for part in conjuncts(goal) if isinstance(part, Atom) and self._is_linear(part)}
-        flags = circuit.gates.in_goal & ([atom in linear for atom in numbered] or False)
-        return Conditions(self._program(circuit.values, self._at_instants), circuit.gates, flags)
-
-    def _is_linear(self, atom: Atom) -> bool:
-        flowing = self._loop.plant.rates
-        return all(node is self.rows.input and i < flowing for (node, i), _ in atom.terms)
+        program = self._program(circuit.values, self._at_instants)
+        numbered, parts = [*dict.fromkeys(atoms(premise)), *dict.fromkeys(atoms(goal))], {*conjuncts(goal)}
+        flags = circuit.gates.in_goal & ([atom in parts for atom in numbered] or False)
+        return Conditions(program, circuit.gates, flags & reads_only(program, self._loop.plant.rates))
 
     def _premise(self) -> Formula:
         """Says that a state is in the domain. It leaves out each limit that a `next` always keeps."""
@@ -106,16 +108,24 @@ class LoopPrograms:
         box = loop.domain.with_ranges({i: (low, high) for i, low, high in ends})
         parts = []
         for part in conjuncts(loop.condition):
+            [restated] = rows.restated([part])
             if reads_partial(part):
-                parts += rows.restated([part])
-            elif not is_always_true(part, box, loop.spec.deployed):
-                parts.append(specialise(self._at_instants, *rows.restated([part])))
+                parts.append(restated)
+            elif self._reads_two_instants(restated) or not is_always_true(part, box, loop.spec.deployed):
+                parts.append(specialise(self._at_instants, restated))
         return all_of(parts)
+
+    def _reads_two_instants(self, formula: Formula) -> bool:
+        """Tells whether it reads a state with a rate, and a value that was sampled at an earlier state."""
+        rows, read = self.rows, np.zeros(self.rows.input.size, bool)
+        for node, i in entries_of(formula):
+            read |= dependencies(node, [i]).get(rows.input, False)
+        return bool(read[: self._loop.plant.rates].any() and read[-rows.sampled.size :].any())
 
     def system(self, start: Formula) -> System:
         rows, loop = self.rows, self._loop
         if rows.is_continuous:
-            plant = expand(self._lowered(rows.rates), _ORDER)
+            plant = expand(self._lowered(rows.rates, self._at_instants)[0], _ORDER)
         else:
             following = self._program(rows.next, self._at_samples)
             plant = Expansion(following, np.zeros(1, np.int64), *np.zeros((2, 0), np.int64))
