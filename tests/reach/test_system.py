@@ -51,3 +51,9 @@ def test_a_term_that_cancels_must_still_be_defined(tmp_path, in_rate, in_conditi
     claim = {"from": "0.4 <= x <= 0.5", "steps": steps, "always": f"{in_condition} + x <= 0.9"}
     result = checked(tmp_path, ZERO, claim, plant={"period": 1, "rates": {"x": f"{in_rate} - 0.3"}})
     assert result.verdict is verdict
+
+
+def test_an_argmax_in_the_condition_takes_each_of_its_values(tmp_path):
+    claim = {"from": "0.4 <= x <= 0.5", "steps": 3, "always": "abs(u) <= 1"}
+    keys = {"outputs": {"u": {"argmax": [-1, 0, 1]}}, "plant": {"period": 0.1, "rates": {"x": "u"}}}
+    assert checked(tmp_path, [([[1], [0], [-1]], [0, 0.1, 0])], claim, **keys).verdict is Verdict.HOLDS

@@ -39,7 +39,7 @@ def _cases(formula: Formula, entry: Entry, domain: Domain) -> Iterator[Formula]:
     if isinstance(node, ir.Select):
         options += [(arg, i) for arg in node.args[1:]]
     elif isinstance(node, ir.ArgMax):
-        options += node.values.fractions
+        options += node.values.fractions.tolist()
     elif isinstance(node, ir.Input):
         options += domain.discrete.get(i, ())
     for option in options:
