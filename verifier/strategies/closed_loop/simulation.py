@@ -79,7 +79,7 @@ class Simulation:
                 sizes = rows.loop.domain.max_abs.max(initial=0.0)
                 readable = np.clip(np.nan_to_num(values), -4 * sizes, 4 * sizes)
                 [values[:, self._choices.stop :]] = evaluate([rows.sampled], readable, replay)
-            in_domain, is_allowed, condition = _scores(self._formulas, values)
+            in_domain, is_allowed, condition = scores_of(self._formulas, values)
             yield SimulatedStep(values, in_domain, is_allowed, condition, on_the_way)
 
     def _drawn(self, shares: Floats) -> Floats:
@@ -101,24 +101,33 @@ class Simulation:
 
     def _advanced(self, values: Floats) -> tuple[Floats, Floats]:
         """Returns the rows with the next states, and the condition's least score on the way."""
-        rows, values, least = self._rows, values.copy(), np.full(len(values), np.inf)
-        if self._rates is None:
+        rows, least = self._rows, np.full(len(values), np.inf)
+        if not rows.is_continuous:
+            values = values.copy()
             [values[:, : rows.states]] = evaluate([rows.next], values)
             return values, least
-        for _ in range(self._substeps):
-            before, change = values[:, : rows.states].copy(), np.zeros((len(values), rows.states))
-            for weight, next_share in ((1, 0.5), (2, 0.5), (2, 1.0), (1, 0.0)):
-                slope = evaluate([self._rates], values)[0] / self._substeps
-                values[:, : rows.states] = before + next_share * slope
-                change += weight / 6 * slope
-            values[:, : rows.states] += change
-            least = np.fmin(least, *_scores(self._formulas[-1:], values))
+        for later in self.between_samples(values):
+            values, least = later, np.fmin(least, *scores_of(self._formulas[-1:], later))
         values[:, rows.jumping] = values[:, rows.input.size - len(rows.jumping) :]
         return values, least
 
+    def between_samples(self, values: Floats) -> Iterator[Floats]:
+        """Yields the rows after each substep of a period. The last are those just before the next sample."""
+        assert self._rates is not None
+        count = self._rows.states
+        for _ in range(self._substeps):
+            before, values, change = values[:, :count], values.copy(), np.zeros((len(values), count))
+            for weight, next_share in ((1, 0.5), (2, 0.5), (2, 1.0), (1, 0.0)):
+                slope = evaluate([self._rates], values)[0] / self._substeps
+                values[:, :count] = before + next_share * slope
+                change += weight / 6 * slope
+            values[:, :count] += change
+            yield values
+
 
 @np.errstate(all="ignore")
-def _scores(formulas: list[Formula], rows: Floats) -> list[Floats]:
+def scores_of(formulas: list[Formula], rows: Floats) -> list[Floats]:
+    """Returns each formula's robustness at these rows, which is negative where it is false."""
     nodes = nodes_of(*formulas)
     values = dict(zip(nodes, evaluate(nodes, rows), strict=True))
 

@@ -75,6 +75,10 @@ class LoopRows:
         rates = build.scale(build.gather([self.next], np.arange(plant.rates)), plant.period)
         return build.gather([rates, build.constant(0.0, 1)], np.minimum(np.arange(self.states), plant.rates))
 
+    def restated_nodes(self, nodes: Sequence[ir.Node]) -> list[ir.Node]:
+        """Restates nodes that read the loop's state and action."""
+        return ir.substitute(nodes, self._swaps)
+
     def restated(self, formulas: Sequence[Formula]) -> list[Formula]:
         """Restates formulas about the loop's state and action. What may be undefined stays as written."""
         restated = substituted(formulas, self._swaps)
