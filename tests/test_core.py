@@ -34,8 +34,8 @@ CORE = {
     ),
     "reach": (
         "Reachable sets hold every trajectory. Their search and their checker share this code",
-        "certificate conditions evaluation flow functions models program propagation query sets taylor "
-        "workspace",
+        "certificate conditions evaluation flow functions models program propagation query sets summaries "
+        "taylor workspace",
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",

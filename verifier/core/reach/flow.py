@@ -11,14 +11,13 @@ from verifier.core.reach.conditions import GOAL, is_false, is_true, score
 from verifier.core.reach.evaluation import DONE, run
 from verifier.core.reach.models import add_row, clear_row, copy_row, spread, up
 from verifier.core.reach.sets import (
-    expand,
-    load_briefly,
     load_inputs,
     make_room,
     name_errors,
     radius_of,
     width_of,
 )
+from verifier.core.reach.summaries import expand, load_briefly
 from verifier.core.reach.workspace import (
     BROKEN,
     GOES_ON,
@@ -232,7 +231,7 @@ def flow(system: System, claim: Claim, work: Workspace, s: int, checks_instants:
     sets, n, highest, elapsed = work.sets, system.states, len(system.plant.layers) - 1, 0.0
     while elapsed < 1:
         make_room(sets, s, sets.rows, n)
-        width = load_briefly(work.table, sets, s)
+        width = load_briefly(work.table, sets, s, 0, False)
         outcome = _expand(system, work, width)
         if outcome != DONE:
             return failure(outcome)

@@ -22,6 +22,11 @@ class Table(NamedTuple):
     """The models of a program's variables. The arrays after `errors` are for back-substitution."""
 
     parameters: int
+    summaries: Indices
+    """The first column of the summaries whose products with the parameters are kept, and their number.
+
+    The products follow them, for each parameter in turn.
+    """
     coefficients: Floats
     """[variable, column]"""
     sizes: Floats
@@ -48,6 +53,7 @@ def new_table(variables: int, parameters: int, width: int) -> Table:
     coefficients, adjoints = aligned_zeros(count, width), aligned_zeros(count, LANES)
     return Table(
         parameters,
+        np.zeros(2, np.int64),
         coefficients,
         sizes,
         errors,
@@ -118,6 +124,14 @@ def _linear_spread(table: Table, i: int) -> float:
     return linear
 
 
+@inline
+def _summary_spread(table: Table, i: int) -> float:
+    size = 0.0
+    for k in range(table.summaries[0], table.summaries[0] + table.summaries[1]):
+        size += abs(table.coefficients[i, k])
+    return size
+
+
 @routine
 def _combine(table: Table, i: int, j: int, width: int, slope: float, along: float, factor: float) -> None:
     """Sets row i to `slope` times itself, `along` times row j, and `factor` times both's linear parts.
@@ -125,8 +139,8 @@ def _combine(table: Table, i: int, j: int, width: int, slope: float, along: floa
     The centre is only what the squares add to it.
     """
     rows, count = table.coefficients, table.parameters
-    spare = len(rows) - 1
-    copy_row(rows, spare, rows, i, (count + LANES) // LANES * LANES)
+    spare, first, summaries = len(rows) - 1, table.summaries[0], table.summaries[1]
+    copy_row(rows, spare, rows, i, (max(count + 1, first + summaries) + LANES - 1) // LANES * LANES)
     other = spare if j == i else j
     scale_row(rows, i, width, slope)
     if along != 0:
@@ -140,6 +154,8 @@ def _combine(table: Table, i: int, j: int, width: int, slope: float, along: floa
         for b in range(a + 1, 1 + count):
             rows[i, column + b - a] += x * rows[other, b] + y * rows[spare, b]
         column += 1 + count - a
+        for k in range(first, first + summaries):
+            rows[i, k + a * summaries] += x * rows[other, k] + y * rows[spare, k]
     rows[i, 0] = centre
 
 
@@ -148,15 +164,17 @@ def multiply(table: Table, i: int, j: int, width: int, radius: float) -> float:
     """Multiplies model i, which is within `radius` of its centre, by model j. Returns the error that adds.
 
     With L for the linear parts and R for the rest, (a + L + R)(b + L' + R') is kept but for LR' + RL' + RR'.
+    Of the first two, the products with summaries are kept as well.
     """
     a, b = table.coefficients[i, 0], table.coefficients[j, 0]
     other_radius = up(spread(table.coefficients, j, width) + table.errors[j])
-    kept = _linear_spread(table, i) * _linear_spread(table, j) / ROUND_UP
+    linear, other_linear = _linear_spread(table, i), _linear_spread(table, j)
+    kept = linear * (other_linear + _summary_spread(table, j)) + _summary_spread(table, i) * other_linear
     _combine(table, i, j, width, b, a, 1.0)
     table.coefficients[i, 0] += a * b
     table.slopes[i], table.partner_slopes[i] = b, a
     rounding = (table.parameters + 8) * ROUNDOFF * (abs(a) + radius) * (abs(b) + other_radius)
-    return up(up(radius * other_radius) - kept + rounding)
+    return up(up(radius * other_radius) - kept / ROUND_UP + rounding)
 
 
 @routine
@@ -169,11 +187,13 @@ def apply_parabola(
     """
     linear = _linear_spread(table, i)
     rest = up(radius - linear / ROUND_UP)
+    crossed = up(rest - _summary_spread(table, i) / ROUND_UP)
     _combine(table, i, i, width, slope, 0.0, curvature)
     table.coefficients[i, 0] += value + 0.5 * curvature * rest * rest
     table.slopes[i] = slope
     size = abs(value) + radius * (abs(slope) + abs(curvature) * radius)
-    return up(abs(curvature) * rest * (2 * linear + 0.5 * rest) + (table.parameters + 8) * ROUNDOFF * size)
+    dropped = 2 * linear * crossed + 0.5 * rest * rest
+    return up(abs(curvature) * dropped + (table.parameters + 8) * ROUNDOFF * size)
 
 
 @inline

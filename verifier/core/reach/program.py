@@ -12,7 +12,9 @@ from verifier.core.network.patterns import Full
 from verifier.jit.simd import padded
 from verifier.runtime.arrays import Flags, Floats, Indices
 
-# Tuning: no verdict's soundness depends on these.
+# Tuning: but changing these invalidates stored certificates.
+_STRAIGHT = Activation.IDENTITY, Activation.FACTOR, Activation.RELU, Activation.STEP, Activation.CEIL
+_LEAST_CURVED = 16
 _LEAST_DENSE = 16
 """A layer that reads fewer variables is computed row by row."""
 
@@ -41,6 +43,8 @@ class Program(NamedTuple):
     partners: Indices
     is_defined: bool
     """Each partial function is known to stay in its domain. Otherwise the kernels make sure of it."""
+    is_curved: bool = False
+    """It has many smooth neurons."""
 
 
 class Rows(NamedTuple):
@@ -94,9 +98,11 @@ def program_of(layers: Layers, is_defined: bool) -> Program:
         parts.append(_dense_rows(layer, 0, width) if is_dense[-1] else sparse_rows(layer))
     sizes = [len(part.bias) for part in parts]
     outputs = layers.output.start + np.arange(layers.output.size)
+    kinds = np.concatenate([layer.activations for layer in (*layers.hidden, layers.output)])
+    curved = int(np.count_nonzero(~np.isin(kinds, _STRAIGHT)))
     follows = np.cumsum([0, *is_dense[:-1]]) > 0
     return joined(layers.inputs, parts, sizes, outputs, is_defined)._replace(
-        is_dense=np.array(is_dense), follows_dense=follows
+        is_dense=np.array(is_dense), follows_dense=follows, is_curved=curved >= _LEAST_CURVED
     )
 
 

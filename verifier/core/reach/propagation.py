@@ -15,15 +15,14 @@ from verifier.core.reach.program import Program
 from verifier.core.reach.sets import (
     clear_set,
     copy_set,
-    cut,
     join,
-    load_briefly,
     load_inputs,
     make_room,
     name_errors,
     radius_of,
     width_of,
 )
+from verifier.core.reach.summaries import cut, load_briefly
 from verifier.core.reach.workspace import (
     BROKEN,
     COUNT,
@@ -88,7 +87,7 @@ def _apply(
     for i in range(len(program.bias)):
         table.sides[i] = 0
     while True:
-        width = load_briefly(table, sets, s)
+        width = load_briefly(table, sets, s, first, program.is_curved)
         outcome = run(program, table, width, len(program.is_dense), may_fork and forks < MOST_FORKS)
         if outcome < 0:
             break

@@ -8,17 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verifier.core.network.layers import ROUND_UP, ROUNDOFF
-from verifier.core.reach.models import Table, add_row, clear_row, copy_row, spread, up
+from verifier.core.network.layers import ROUNDOFF
+from verifier.core.reach.models import Table, clear_row, copy_row, spread, up
 from verifier.jit.decorators import inline, routine
-from verifier.jit.simd import LANES, aligned_zeros, load, splat, total
+from verifier.jit.simd import LANES, aligned_zeros
 from verifier.runtime.arrays import Floats, Indices
 
 # Tuning: no verdict's soundness depends on these.
 _NOTABLE_ERROR = 2.0**-12
 """Of a row's spread. A larger error becomes a generator."""
-_WORTH_CUTTING = 0.75
-"""A cut loses the dependence on the start, so it must leave at most this share."""
 
 
 class Sets(NamedTuple):
@@ -43,7 +41,11 @@ class Sets(NamedTuple):
     lengths: Floats
     order: Indices
     summaries: Floats
-    """[rows]: the size of each row's generators, when `load_inputs` has summed them up."""
+    """[rows]: the size of each summary that `load_briefly` has made."""
+    basis: Floats
+    """[rows, column]: the generators that each of those stands for."""
+    layout: Indices
+    """How many summaries the last `load_briefly` made, and where their products end."""
     expanded: Floats
     """[rows, column]: room for models in a set's columns."""
 
@@ -63,6 +65,8 @@ def new_sets(count: int, rows: int, time_column: int, width: int) -> Sets:
         lengths=np.zeros(2 * width),
         order=np.zeros(width, np.int64),
         summaries=np.zeros(rows),
+        basis=aligned_zeros(rows, width),
+        layout=np.zeros(2, np.int64),
         expanded=aligned_zeros(rows, width),
     )
 
@@ -99,64 +103,11 @@ def copy_set(sets: Sets, target: int, source: int) -> None:
 @routine
 def load_inputs(table: Table, sets: Sets, s: int) -> int:
     """Makes the set the inputs of a program, and returns its width."""
+    table.summaries[0] = table.summaries[1] = 0
     for i in range(sets.rows):
         copy_row(table.coefficients, i, sets.coefficients, s * sets.rows + i, width_of(sets, s))
         table.errors[i] = sets.errors[s * sets.rows + i]
     return width_of(sets, s)
-
-
-@inline
-def _is_summed_up(sets: Sets, s: int) -> bool:
-    return bool(sets.used[s] > sets.time_column + LANES + 2 * sets.rows)
-
-
-@routine
-def load_briefly(table: Table, sets: Sets, s: int) -> int:
-    """Does what `load_inputs` does, but with one column for all generators of a row, if they are many.
-
-    That column multiplies a number from -1 to 1 too, which `expand` writes out in the generators again. So
-    only the ranges of nonlinear terms are wider, and a program's cost does not grow with the generators.
-    """
-    if not _is_summed_up(sets, s):
-        return load_inputs(table, sets, s)
-    first = sets.time_column + 1
-    width, whole = (first + sets.rows + LANES - 1) // LANES * LANES, (first + LANES - 1) // LANES * LANES
-    for i in range(sets.rows):
-        row, lanes, size = s * sets.rows + i, splat(0.0), 0.0
-        clear_row(table.coefficients, i, width)
-        for k in range(first):
-            table.coefficients[i, k] = sets.coefficients[row, k]
-        for k in range(first, whole):
-            size += abs(sets.coefficients[row, k])
-        for k in range(whole, width_of(sets, s), LANES):
-            lanes += abs(load(sets.coefficients, row * sets.coefficients.shape[1] + k))
-        table.coefficients[i, first + i] = sets.summaries[i] = (size + total(lanes)) * ROUND_UP
-        table.errors[i] = sets.errors[row]
-    return width
-
-
-@routine
-def expand(target: Floats, i: int, source: Floats, j: int, sets: Sets, s: int) -> float:
-    """Writes a model that comes from `load_briefly` in the set's columns. Returns the added error."""
-    width, first, size = width_of(sets, s), sets.time_column + 1, 0.0
-    if not _is_summed_up(sets, s):
-        copy_row(target, i, source, j, width)
-        return 0.0
-    clear_row(target, i, width)
-    for k in range(sets.rows):
-        if source[j, first + k] != 0:
-            size += abs(source[j, first + k])
-            add_row(
-                target,
-                i,
-                sets.coefficients,
-                s * sets.rows + k,
-                width,
-                source[j, first + k] / sets.summaries[k],
-            )
-    for k in range(first):
-        target[i, k] = source[j, k]
-    return up((sets.rows + 4) * ROUNDOFF * size)
 
 
 @routine
@@ -287,35 +238,3 @@ def join(sets: Sets, s: int, other: int, rows: int) -> None:
     for i in range(a + rows, a + sets.rows):
         clear_row(matrix, i, width_of(sets, s))
     sets.used[s] = first + axes
-
-
-@routine
-def cut(sets: Sets, s: int, table: Table, step: int, side: int) -> None:
-    """Shrinks the set towards its part where a step's pre-activation z has this sign.
-
-    There z is within `radius` of `middle`, so adding any multiple of `middle + radius * new - z` to a row
-    keeps each such point (Alamo, Bravo and Camacho 2005). The multiples are those of least squares.
-    There must be room for a generator.
-    """
-    width, model, z = width_of(sets, s), sets.expanded, 0
-    error = table.errors[step] + expand(model, z, table.coefficients, step, sets, s)
-    centre, size = model[z, 0], spread(model, z, width)
-    near, far = -side * error, centre + side * size
-    middle = (near + far) / 2
-    radius = up(abs(far - near) / 2 + 4 * ROUNDOFF * (abs(centre) + size + error))
-    length = 0.0
-    for k in range(1, sets.used[s]):
-        length += model[z, k] * model[z, k]
-    if not (radius < _WORTH_CUTTING * size and length > 1e-200):
-        return
-    for i in range(s * sets.rows, (s + 1) * sets.rows):
-        factor = 0.0
-        for k in range(1, sets.used[s]):
-            factor += sets.coefficients[i, k] * model[z, k] / length
-        terms = abs(sets.coefficients[i, 0]) + spread(sets.coefficients, i, width)
-        terms += abs(factor) * (abs(centre) + size + abs(middle) + radius)
-        add_row(sets.coefficients, i, model, z, width, -factor)
-        sets.coefficients[i, 0] += factor * middle
-        sets.coefficients[i, sets.used[s]] = factor * radius
-        sets.errors[i] = up(sets.errors[i] + 8 * ROUNDOFF * terms)
-    sets.used[s] += 1

@@ -30,7 +30,7 @@ from verifier.strategies.closed_loop.targets import along_principal_axes, as_box
 _FIRST_PIECES = 256
 """A direct proof may take so many before a target is looked for."""
 _LONG_HORIZON = 64
-_TARGET_SHARES = 1 / 8, 1 / 4, 1 / 2
+_TARGET_SHARES = 1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2
 """Of a long horizon: the steps at which a target is tried."""
 _TARGET_PIECES = 32, 512, 8192
 """Of the proof from a target, in each round. Only one target gets the last."""
@@ -153,8 +153,8 @@ class ReachableSets:
         steps = [round(share * horizon) for share in _TARGET_SHARES]
         runs = yield from self._simulated(steps[-1])
         held, ranges = self._encoding.reach.held, self._ranges(within_condition=False)
-        targets = [along_principal_axes(runs[step], held, ranges, step, 1.25) for step in steps if runs.size]
-        yield from self._try_targets(targets, _TARGET_PIECES[1:2])
+        targets = [along_principal_axes(runs[step], held, ranges, step, 1.5) for step in steps if runs.size]
+        yield from self._try_targets(targets, _TARGET_PIECES[:1])
 
     def _for_all_time(self) -> Iterator[None]:
         after, held = self._encoding.kind.after, self._encoding.reach.held
