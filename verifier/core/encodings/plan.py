@@ -62,7 +62,7 @@ class Target(Record):
     """A parallelotope of states that divides a proof by reachable sets in two."""
 
     step: Annotated[int, Field(ge=0, le=MAX_STEPS)]
-    """The step at which it counts; for a proof for all time, the most steps to get there."""
+    """The last step at which a trajectory may arrive there."""
     centre: list[Coordinate]
     """For each updated state that can change."""
     axes: list[list[Coordinate]]

@@ -60,7 +60,7 @@ def load_briefly(table: Table, sets: Sets, s: int, read: int, is_curved: bool) -
         return load_inputs(table, sets, s)
     sets.layout[0], sets.layout[1] = count, first + count * (1 + table.parameters * has_products)
     table.summaries[0], table.summaries[1] = first, count * has_products
-    width = (sets.layout[1] + LANES - 1) // LANES * LANES
+    width = int((sets.layout[1] + LANES - 1) // LANES * LANES)
     for i in range(sets.rows):
         clear_row(table.coefficients, i, width)
         table.errors[i] = 0.0

@@ -31,7 +31,7 @@ _FIRST_PIECES = 256
 """A direct proof may take so many before a target is looked for."""
 _LONG_HORIZON = 64
 _TARGET_SHARES = 1 / 8, 3 / 16, 1 / 4, 3 / 8, 1 / 2
-"""Of a long horizon: the steps at which a target is tried."""
+"""Of a long horizon: the steps to whose states a target is fitted."""
 _TARGET_PIECES = 32, 512, 8192
 """Of the proof from a target, in each round. Only one target gets the last."""
 _SETTLING_STEPS = 400
@@ -113,7 +113,8 @@ class ReachableSets:
             return None
         hull = self._search.hull.copy()
         if self._onwards and self._horizon is not None:
-            widen(hull[self._horizon - self._onwards.query.claim.steps :], self._onwards.hull)
+            for arrival in range(self._search.query.claim.last_arrival + 1):
+                widen(hull[arrival:], self._onwards.hull[: len(hull) - arrival])
         return hull
 
     @property
@@ -153,7 +154,9 @@ class ReachableSets:
         steps = [round(share * horizon) for share in _TARGET_SHARES]
         runs = yield from self._simulated(steps[-1])
         held, ranges = self._encoding.reach.held, self._ranges(within_condition=False)
-        targets = [along_principal_axes(runs[step], held, ranges, step, 1.5) for step in steps if runs.size]
+        targets = [
+            along_principal_axes(runs[step], held, ranges, 3 * step // 2, 1.5) for step in steps if runs.size
+        ]
         yield from self._try_targets(targets, _TARGET_PIECES[:1])
 
     def _for_all_time(self) -> Iterator[None]:

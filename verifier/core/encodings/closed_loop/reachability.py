@@ -60,8 +60,9 @@ class ReachQueries:
     def by_way_of(self, target: Target, steps: int | None) -> tuple[ReachQuery, ReachQuery]:
         """Returns the queries from the start and from the target. Without `steps`, they cover all time.
 
-        With steps, a trajectory ends if it is in the target at the target's own step. Without, each one must
-        get there by that step, and each from there must come back after at least one step.
+        With steps, a trajectory ends if it is in the target by the target's step, and the second query allows
+        for the earliest and the latest arrival. Without, each one must get there by that step, and each from
+        there must come back after at least one step.
         """
         if self._aim == REACHES or (steps is not None and target.step > steps):
             raise RejectedError("its target does not suit the property")
@@ -73,8 +74,8 @@ class ReachQueries:
             there = claim._replace(aim=RETURNS, first_arrival=0)
             onwards = claim._replace(aim=RETURNS, first_arrival=1, after=0, has_start=False)
         else:
-            there = claim._replace(steps=steps, first_arrival=step)
-            onwards = self.claim(steps - step)._replace(after=max(self._after - step, 0), has_start=False)
+            there = claim._replace(steps=steps, first_arrival=0)
+            onwards = self.claim(steps)._replace(after=max(self._after - step, 0), has_start=False)
         return ReachQuery(self.system, there, self.start), ReachQuery(self.system, onwards, inside)
 
     def _from_target(self, target: Target) -> Start:
