@@ -112,12 +112,15 @@ def _enclose(system: System, work: Workspace, s: int, length: float) -> int:
             ranges[last, i, 0] = ranges[used, i, 0] = balls.coefficients[j, 0]
             ranges[last, i, 1] = ranges[used, i, 1] = balls.errors[j]
             low, high = _swept(ranges, i, used + 1, length)
-            if used < order:
-                ranges[used, i, 0], ranges[used, i, 1] = kept
+            ranges[used, i, 0], ranges[used, i, 1] = kept
             needed = up(max(centre - low, high - centre))
             if not (needed < balls.errors[i] and abs(centre) + balls.errors[i] < system.limits[i]):
                 is_inside, balls.errors[i] = False, needed + (needed - balls.errors[i]) + 0.02 * needed
         if is_inside:
+            for i in range(
+                n if used == order else 0
+            ):  # The next guess. A failed try's would be far too large.
+                ranges[order, i, 0], ranges[order, i, 1] = ranges[last, i, 0], ranges[last, i, 1]
             return used
     return 0
 

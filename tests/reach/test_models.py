@@ -1,0 +1,125 @@
+"""One step's Taylor models enclose each function at every point, in ball arithmetic, and are tight."""
+
+import itertools
+import random
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from flint import arb, ctx
+
+from tests.dynamics import write
+from tests.onnx_models import random_layers
+from tests.reach.enclosing import monomials
+from tests.reach.loops import reach_queries
+from verifier.core.reach.propagation import propagate
+from verifier.core.reach.query import Propagator, balls_of
+from verifier.core.reach.workspace import COUNT, GOES_ON
+
+RADII = 0, 1e-12, 1e-6, 1e-3, 0.05, 0.3, 0.8, 2.5
+ZERO = arb(0)
+FUNCTIONS = {
+    "x/3 - 0.7*y + 0.1": lambda x, y: x / 3 - 7 * y / 10 + arb(1) / 10,
+    "x*y": lambda x, y: x * y,
+    "(x*y - x)*(x*x + y)": lambda x, y: (x * y - x) * (x * x + y),
+    "(x*y + x)**2": lambda x, y: (x * y + x) * (x * y + x),
+    "x**3": lambda x, y: x * x * x,
+    "sin(x)": lambda x, y: x.sin(),
+    "cos(3*x + y)": lambda x, y: (3 * x + y).cos(),
+    "tanh(x)": lambda x, y: x.tanh(),
+    "tanh(9*x*y)": lambda x, y: (9 * x * y).tanh(),
+    "exp(x)": lambda x, y: x.exp(),
+    "log(abs(x) + 0.125)": lambda x, y: (abs(x) + 0.125).log(),
+    "sqrt(abs(x))": lambda x, y: abs(x).sqrt(),
+    "1/(abs(x) + 0.125)": lambda x, y: 1 / (abs(x) + 0.125),
+    "1/(-abs(x) - 0.125)": lambda x, y: 1 / (-abs(x) - 0.125),
+    "softsign(x)": lambda x, y: x / (1 + abs(x)),
+    "max(x, y)": lambda x, y: x.max(y),
+    "ceil(x)": lambda x, y: x.ceil(),
+    "floor(4*x - y)": lambda x, y: (4 * x - y).floor(),
+    "x*y if x > y else y - 1": lambda x, y: x * y if x > y else y - 1,
+}
+ACTIVATIONS = {
+    "Relu": lambda z: z.max(ZERO),
+    "Tanh": arb.tanh,
+    "Sigmoid": lambda z: 1 / (1 + (-z).exp()),
+    "Softplus": lambda z: z.exp().log1p(),
+    "Erf": arb.erf,
+}
+
+
+@pytest.fixture(autouse=True)
+def _precisely():
+    with ctx.workprec(400):
+        yield
+
+
+def query_for(folder, following, layers):
+    """Makes z the value of an expression."""
+    return reach_queries(
+        write(
+            folder,
+            *layers,
+            inputs={"x": [-9, 9], "y": [-9, 9]},
+            plant={"states": {"z": [-1e9, 1e9]}, "next": {"x": 0, "y": 0, "z": following}},
+            properties=[{"name": "it", "from": "z == 0", "steps": 1, "always": "z + u <= 99"}],
+            arithmetic="real",
+        )
+    ).directly(1)
+
+
+def remainders(query, function, places, boxes_per_radius):
+    """Asserts that some set's model of z encloses the function at each place. Returns their remainders."""
+    propagator, rng, found = Propagator(query), random.Random(0), {radius: [] for radius in RADII}
+    sets, first = propagator.work.sets, propagator.work.most_sets
+    for radius in RADII * boxes_per_radius:
+        middle = np.array([rng.uniform(-2, 2) * rng.choice([1, radius or 1]), rng.uniform(-2, 2), 0])
+        box = middle + np.outer([-radius, radius], [1, rng.choice([1, 0.01]), 0])
+        propagator.begin(box)
+        assert propagate(query.system, query.claim, propagator.work, 1) == GOES_ON
+        rows = [s * sets.rows + 2 for s in range(first, first + propagator.work.counters[COUNT])]
+        models = [[*map(arb, sets.coefficients[row, :6])] for row in rows]
+        rests = [
+            sum(map(arb, np.abs(sets.coefficients[row, 6:]).tolist()), arb(sets.errors[row])) for row in rows
+        ]
+        for place in places:
+            point = (arb(c) + arb(r) * e for (c, r), e in zip(balls_of(*box), place, strict=False))
+            value, known = function(*point), monomials([*map(arb, place)])
+            assert any(
+                abs(value - np.dot(model, known)) <= rest for model, rest in zip(models, rests, strict=True)
+            ), (box, place)
+        found[radius].append(float(max(rests)))
+    return {radius: np.median(each) for radius, each in found.items()}
+
+
+@pytest.mark.parametrize("text", FUNCTIONS)
+def test_a_function_is_within_its_model(tmp_path, text):
+    places = [*itertools.product([-1, -0.5, -0.125, 0, 0.5, 0.75, 1], [-1, 0, 1])]
+    found = remainders(query_for(tmp_path, text, [[([[0, 0]], [0])]]), FUNCTIONS[text], places, 5)
+    assert found[0] < 1e-11
+    assert found[1e-3] < 1e-5
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_network_with_wide_layers_is_within_its_model(tmp_path, activation):
+    layers = [(np.float32(w), np.float32(b)) for w, b in random_layers([2, 17, 18, 1], seed=1)]
+    exact = [[np.vectorize(lambda x: arb(float(x)))(each) for each in layer] for layer in layers]
+
+    def network(*values):
+        for weights, bias in exact[:-1]:
+            values = [*map(ACTIVATIONS[activation], weights @ values + bias)]
+        return (exact[-1][0] @ values + exact[-1][1])[0]
+
+    places = [*itertools.product([-1, 1], repeat=2), (0, 0.5)]
+    found = remainders(query_for(tmp_path, "u", [layers, activation]), network, places, 2)
+    assert found[0] < 1e-11
+    assert found[1e-3] < 1e-4
+
+
+def test_errors_that_cancel_between_neurons_are_not_added_up(tmp_path):
+    """Each of 16 equal neurons is |x|, and the output takes their mean from one: back-substitution sees 0."""
+    hidden = [[1, 0], [-1, 0]], [0, 0]
+    copies = np.ones((16, 2)), np.full(16, 99)
+    layers = [hidden, copies, (np.eye(16), np.zeros(16)), ([np.eye(16)[0] - Fraction(1, 16)], [0])]
+    found = remainders(query_for(tmp_path, "u", [layers]), lambda x, y: ZERO, [(1, 1), (0, 0)], 3)
+    assert found[2.5] < 1e-6
