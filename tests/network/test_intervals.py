@@ -62,21 +62,18 @@ def test_intervals_enclose_the_exact_values(steps, ends):
 @settings(max_examples=80)
 @given(st.integers(0, 2**32), st.sampled_from([0, 1e-3, 1]))
 def test_onnxruntime_stays_within_the_intervals_and_the_rounding_error(seed, radius):
+    random = np.random.default_rng(seed)
     try:
-        network, runtime = read(RandomGraph(seed).model())
-        runtime.run(np.zeros((1, network.input.size)))  # It may lack a kernel for the graph's type.
+        network, runtime = read(RandomGraph(seed).model(), is_isolated=True)
+        centre = random.normal(size=network.input.size)
+        points = centre + radius * random.uniform(-1, 1, (8, len(centre)))
+        results = runtime.run(points)  # onnxruntime may lack a kernel, refuse an index, or crash.
     except (UnsupportedModelError, BadInputError):
         reject()
-    random = np.random.default_rng(seed)
-    centre = random.normal(size=network.input.size)
-    box, points = (
-        (centre - radius, centre + radius),
-        centre + radius * random.uniform(-1, 1, (8, len(centre))),
-    )
+    box = centre - radius, centre + radius
     if first_overflow([network.output], box) is not None:
         reject()
     low, high = intervals([network.output], box, deployed=True)[network.output]
-    results = runtime.run(points)
     assert not np.any((results < low) | (results > high))
     layers = lower_to_layers(network.output, network.input, np.abs(centre) + radius, deployed=True)
     if (error := output_rounding_error(layers, box)) < np.inf:

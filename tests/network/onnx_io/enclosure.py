@@ -9,9 +9,9 @@ from verifier.core.network.lowering import lower_to_layers
 from verifier.core.onnx.model import read_graph
 
 
-def read(model, output="y"):
-    """Returns the network, and the runtime in this process."""
-    graph, runtime = read_graph(Path("test.onnx"), model, model.SerializeToString(), [output], False)
+def read(model, output="y", is_isolated=False):
+    """Returns the network and the runtime, which by default is in this process."""
+    graph, runtime = read_graph(Path("test.onnx"), model, model.SerializeToString(), [output], is_isolated)
     return graph.network, runtime
 
 
