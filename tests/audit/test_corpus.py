@@ -32,7 +32,7 @@ def test_the_audit_ends_and_is_confirmed(corpus, tmp_path, name):
     inputs, *claims = CASES[name]
     spec = {"model": str(corpus / "policies" / f"{name}.onnx"), "inputs": inputs, "properties": claims}
     (tmp_path / "spec.yaml").write_text(json.dumps(spec))
-    result = verifier.write_audit(tmp_path / "spec.yaml", tmp_path / "audit", timeout=30)
+    result = verifier.write_audit(tmp_path / "spec.yaml", tmp_path / "audit", timeout=12)
     assert [finding.verdict for finding in result.report.properties] == ["holds", "violated"]
     assert verifier.recheck(result.folder)
 

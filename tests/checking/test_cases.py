@@ -2,13 +2,18 @@
 
 import csv
 import json
+from itertools import product
 
 import pytest
 
 import verifier
 from verifier import BadInputError
 
-ROUTES = [("auto", "lp"), ("branch", "lp"), *(("regions", name) for name in ("lp", "highs", "z3", "smt:z3"))]
+ROUTES = [
+    *product(["auto", "branch", "regions"], ["lp"], ["real", "deployed"]),
+    *product(["regions"], ["highs", "z3", "smt:z3"], ["deployed"]),
+]
+"""As deployed, the region method searches over the reals first, so the slow back ends meet both."""
 WITHOUT_MARGIN = ("bound_met_le", "argmax_tie_first")
 SUPPORTED = ("refuse_recurrent",)
 """The corpus expects a refusal. Their limit of 100 is far from any output."""
@@ -27,8 +32,7 @@ def said(error):
     return f"{error.file.name}: {error.problem}".lower()
 
 
-@pytest.mark.parametrize("arithmetic", ["real", "deployed"])
-@pytest.mark.parametrize(("method", "backend"), ROUTES)
+@pytest.mark.parametrize(("method", "backend", "arithmetic"), ROUTES)
 def test_every_case_gives_its_verdict(corpus, tmp_path, arithmetic, method, backend):
     folders, wrong = sorted((corpus / "cases").iterdir()), {}
     assert len(folders) >= 36
