@@ -17,7 +17,7 @@ from verifier.audit.trace_summary import trace_summary
 from verifier.budget import OptionKeywords, Options, subjects_of
 from verifier.checking.check import check
 from verifier.core.audit import unchecked
-from verifier.core.audit.files import DATA, HTML, JSON, PDF, SCHEMA, files_in, files_of_report, weights_of
+from verifier.core.audit.files import DATA, HTML, JSON, PDF, SCHEMA, files_in, files_of_report
 from verifier.core.audit.record import (
     FORMAT,
     Identity,
@@ -30,6 +30,7 @@ from verifier.core.audit.record import (
     combined_sha256,
     schema_text,
 )
+from verifier.core.onnx.files import weights_of
 from verifier.core.query.query import Verdict
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.spec import Spec

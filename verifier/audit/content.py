@@ -13,7 +13,16 @@ from pathlib import PurePosixPath, PureWindowsPath
 from verifier.audit import behaviour, blocks
 from verifier.audit.blocks import Block, Cell, Document
 from verifier.audit.wording import counted, evidence_cell, margin_cell, verdict_cell
-from verifier.core.audit.record import Claim, Nearness, PropertyEntry, Quantity, Report, Skipped
+from verifier.core.audit.record import (
+    Claim,
+    Nearness,
+    PlantScope,
+    PropertyEntry,
+    Quantity,
+    Report,
+    Scope,
+    Skipped,
+)
 from verifier.core.audit.unchecked import UNCHECKED
 from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Arithmetic, Verdict
@@ -50,6 +59,21 @@ _ARITHMETIC = {
     Arithmetic.REAL: "The proofs are about exact arithmetic. They do not allow for the rounding that the "
     "model meets when it runs.",
 }
+_LEARNT = (
+    "A model file in the plant stands for the real-valued function of its stored weights, without the "
+    "rounding of any runtime. Its hash is under Identity. Nothing here shows how well it fits the real plant."
+)
+_INSTANTS = (
+    "A condition that must stay true is needed at every instant, between the samples too. One that must be "
+    "reached counts only at a sample. The ranges and assumptions are checked at the samples."
+)
+_BEFORE_START = (
+    "Before the start, each is taken to have had its first value. A property about one decision has no delay."
+)
+_RECOMPUTED = (
+    "The certificate for reachable sets lists the parts into which the start was split. The recheck computes "
+    "each part's sets again, with the same code that found the proof."
+)
 _ANNEX_IV = [
     ("1(a), 1(c)", "The version of the system, and of relevant software", "Identity"),
     ("2(b)", "Design specifications: general logic, assumptions", "Scope; Control laws; Simplified rules"),
@@ -106,7 +130,7 @@ def opening(report: Report) -> Iterator[Block]:
 
 
 def reads_and_sets(report: Report) -> str:
-    sides = report.scope.inputs, report.scope.outputs
+    sides = report.scope.readings or report.scope.inputs, report.scope.outputs
     inputs, outputs = (abridge((quantity.name for quantity in side), 4) for side in sides)
     return f"which reads {inputs} and sets {outputs}"
 
@@ -172,6 +196,8 @@ def limits(report: Report) -> Iterator[str]:
     yield "Whatever the properties do not ask for. The audit does not judge whether they are the right ones."
     if any(_KINDS[claim.kind].needs_plant for claim in scope.claims):
         yield "Any difference between the real plant and the plant model that the spec describes."
+        if scope.plant and scope.plant.rates:
+            yield "Whether the ranges and assumptions are kept between two samples. They are checked at each."
     else:
         yield "How the plant responds over time: each property is about one decision of the policy."
     if scope.arithmetic is Arithmetic.REAL:
@@ -206,20 +232,16 @@ def scope_section(report: Report) -> Iterator[Block]:
     yield blocks.paragraph(
         "The verdicts apply to the states described here, which form the domain, and to no others."
     )
-    yield _quantities("Input", scope.inputs, "Before the model")
+    yield from _inputs(scope)
     yield _quantities("Output", scope.outputs, "After the model")
+    if scope.definitions:
+        yield blocks.heading("Definitions", 2)
+        yield blocks.code("\n".join(scope.definitions))
     if scope.assumptions:
         yield blocks.heading("Assumptions", 2)
         yield blocks.code("\n".join(scope.assumptions))
-    if plant := scope.plant:
-        yield blocks.heading("Plant model", 2)
-        yield blocks.code("\n".join(plant.next))
-        if plant.free:
-            names = ", ".join(plant.free)
-            yield blocks.paragraph(f"At each step, these may be anything that the domain allows: {names}.")
-        for kind, quantities in (("Unobserved state", plant.states), ("Disturbance", plant.disturbances)):
-            if quantities:
-                yield _quantities(kind, quantities)
+    if scope.plant:
+        yield from _plant(scope.plant, any(claim.held for claim in scope.claims))
     yield blocks.heading("Arithmetic", 2)
     yield blocks.paragraph(_ARITHMETIC[scope.arithmetic])
     if trace := report.trace:
@@ -230,6 +252,47 @@ def scope_section(report: Report) -> Iterator[Block]:
             f" {name} is out of range in {counted(count, 'row')}." for name, count in trace.outside.items()
         )
         yield blocks.paragraph(text + causes)
+
+
+def _inputs(scope: Scope) -> Iterator[Block]:
+    if not scope.readings:
+        yield _quantities("Input", scope.inputs, "Before the model")
+        return
+    yield _quantities("State", scope.inputs)
+    yield blocks.paragraph(
+        "The policy reads only the inputs below. A range among them does not narrow the domain. For an input "
+        "that is computed from the states, leaving it violates each property that is about the closed loop "
+        "or about one state."
+    )
+    yield _quantities("Input", scope.readings, "Before the model")
+    if scope.observe:
+        yield blocks.code("\n".join(scope.observe))
+
+
+def _plant(plant: PlantScope, may_be_held: bool) -> Iterator[Block]:
+    yield blocks.heading("Plant model", 2)
+    if equations := [*plant.models, *plant.rates, *plant.next]:
+        yield blocks.code("\n".join(equations))
+    if plant.models:
+        yield blocks.paragraph(_LEARNT)
+    if plant.rates:
+        jumps = " A value with a `next` jumps at the end of the period." * bool(plant.next)
+        yield blocks.paragraph(
+            f"A step is one period of {plant.period}, in the unit of time of the rates. The policy acts at "
+            "the samples, one period apart. Its outputs, the disturbances and all else without a rate are "
+            f"constant in between.{jumps} {_INSTANTS}"
+        )
+    if plant.delays:
+        yield blocks.paragraph(f"In the closed loop, {'; '.join(plant.delays)}. {_BEFORE_START}")
+    if plant.free:
+        unless = ", unless a property holds them" * may_be_held
+        names = ", ".join(plant.free)
+        yield blocks.paragraph(
+            f"At each step, these may be anything that the domain allows{unless}: {names}."
+        )
+    for kind, quantities in (("Unobserved state", plant.states), ("Disturbance", plant.disturbances)):
+        if quantities:
+            yield _quantities(kind, quantities)
 
 
 PropertyRows = Callable[[Claim, PropertyEntry], Iterable[tuple[str, Cell]]]
@@ -257,12 +320,16 @@ def _property_rows(claim: Claim, finding: PropertyEntry) -> Iterator[tuple[str, 
     needs_none = plan and not finding.evidence.certificates and plan.argument != "continuity"
     cell = "The recheck confirms that it follows from the spec." if needs_none else evidence(finding)
     yield "evidence", cell
+    if plan and plan.argument == "reachability":
+        yield "method", _RECOMPUTED
 
 
 def verdict_rows(claim: Claim, finding: PropertyEntry, note: str) -> Iterator[tuple[str, Cell]]:
     yield f"spec, line {claim.line}", (claim.text, "code")
     if claim.errors:
         yield "sensor error", "\n".join(claim.errors)
+    if claim.held:
+        yield "held", f"Each of these has any one value for a whole run: {', '.join(claim.held)}."
     expected = " (the spec expects a violation)" * claim.expects_violation
     yield "verdict", (finding.verdict.value + expected, verdict_cell(finding.verdict)[1])
     if note:

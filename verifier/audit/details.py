@@ -7,6 +7,7 @@ from typing import Any
 from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.spec.spec import Spec, Variable
 from verifier.report.phrases import exact, with_unit
+from verifier.report.readings import out_of_range
 
 DetailRow = tuple[str, str]
 
@@ -28,6 +29,7 @@ def _inputs(variables: Sequence[Variable], point: Mapping[str, Any]) -> str:
 
 def _point(spec: Spec, point: Mapping[str, Any]) -> Iterator[DetailRow]:
     yield "at", _inputs(spec.inputs, point)
+    yield from out_of_range(spec, point["exact_inputs"])
     for label, values in (("onnxruntime", point["runtime_outputs"]), ("exactly", point["real_outputs"])):
         lines = [with_unit(f"{v.name} = {values[v.name]:.9g}", v) for v in spec.outputs] if values else []
         yield label, "\n".join(lines) or "no definite value"

@@ -4,7 +4,7 @@
 can only reject, has `reproving` replace certificates that another release made, and words the outcome.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from verifier.audit.outcomes import ANOTHER_RELEASE, Checked, RecheckItem, Reche
 from verifier.core.audit import unchecked
 from verifier.core.audit.files import HTML, JSON, MANIFEST, PDF, SCHEMA, Files
 from verifier.core.audit.quoting import quoted
-from verifier.core.audit.record import Ranges
+from verifier.core.audit.record import Ranges, Report
 from verifier.core.audit.verdicts import QueryMismatchError, VerdictChecker, parts_of, unexpected_content
 from verifier.core.certificate.format import RejectedError
 from verifier.core.query.query import Verdict
@@ -103,10 +103,7 @@ def _recheck(
         from verifier.audit import version1
 
         notes, not_checked = [*version1.notes(report)], [*version1.UNCHECKED]
-    notes += ["The certificates were verified by the reference checker."] * context.reference
-    plans = (finding.evidence.proof for finding in audit.report.properties)
-    if context.reference and any(plan and plan.argument == "reachability" for plan in plans):
-        notes.append("That does not go for those of reachable sets, which only have the compiled checker.")
+    notes += _about_checkers(report, context.reference)
     if again := [quoted(noted.item.name) for noted in properties if noted.is_proved_again]:
         notes.append(
             "Where a property was proved again, its stored certificates are not confirmed, and nor is what "
@@ -126,6 +123,18 @@ def _recheck(
         screened=[noted.item.name for noted in sections if noted.item.text == restating.SCREENED],
         verdicts_today={noted.item.name: noted.verdict_today for noted in properties if noted.verdict_today},
     )
+
+
+def _about_checkers(report: Report, reference: bool) -> Iterator[str]:
+    plans = {finding.name: finding.evidence.proof for finding in report.properties}
+    by_sets = [quoted(name) for name, plan in plans.items() if plan and plan.argument == "reachability"]
+    if by_sets:
+        yield (
+            "Reachable sets have no separate checker. They were computed again for each stored part of the "
+            f"start, with the compiled code that also finds such proofs. This concerns {', '.join(by_sets)}."
+        )
+    if reference:
+        yield f"The {'other ' * bool(by_sets)}certificates were verified by the reference checker."
 
 
 class _Noted(NamedTuple):

@@ -1,17 +1,19 @@
 """Words what a spec says, for the report. A recheck derives the same text, so it is part of the format."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
+from verifier.audit.wording import counted
 from verifier.core.audit.record import Claim, PlantScope, Quantity, Scope
+from verifier.core.encodings.closed_loop.history import varying_freely
 from verifier.core.onnx.model import TreeModel
 from verifier.core.query.domain import Domain
 from verifier.core.query.query import Arithmetic
 from verifier.core.spec.document import read_document
 from verifier.core.spec.names import expand_names
 from verifier.core.spec.numbers import write_number
-from verifier.core.spec.schema import SpecFile, validate
+from verifier.core.spec.schema import PlantSection, SpecFile, validate
 from verifier.core.spec.spec import Property, Spec, Variable
 from verifier.core.spec.variables import InputSection, OutputSection
 
@@ -43,6 +45,7 @@ def scope_of(spec: Spec) -> Scope:
     types = ", ".join(dict.fromkeys(entry.dtype.name for entry in model.inputs))
     network = f"ONNX opset {model.opset}, {model.parameter_count:,} parameters, {types} inputs"
     runtime = _TREE_RUNTIME if is_tree else _NETWORK_RUNTIME
+    readings = spec.observation.sections
     return Scope(
         name=spec.name,
         model="a decision tree in physical units" if is_tree else f"{network}, output {model.output_name}",
@@ -50,18 +53,16 @@ def scope_of(spec: Spec) -> Scope:
         arithmetic=spec.arithmetic,
         runtime=_NO_RUNTIME if spec.arithmetic is Arithmetic.REAL else runtime,
         inputs=[
-            Quantity(
-                name=variable.name,
-                unit=variable.unit,
-                values=_between(*section.range) if section.range else _listed(section.values or ()),
-                processing="" if is_tree else _preprocessing(section),
-            )
-            for variable, section in zip(spec.inputs, spec.input_sections, strict=True)
+            _input(name, section, is_processed=not (is_tree or readings))
+            for name, section in zip(spec.input_names, spec.input_sections, strict=True)
         ],
+        readings=[_input(name, section, is_processed=not is_tree) for name, section in readings.items()],
+        observe=_equations(written.plant.observe if written.plant else {}),
         outputs=[
             Quantity(name=output.name, unit=output.unit, values=_listed(output.values or ()), processing=text)
             for output, text in zip(spec.outputs, processing, strict=True)
         ],
+        definitions=_equations(written.define or {}),
         assumptions=[str(assumption) for assumption in written.assume or []],
         plant=_plant(spec, written),
         claims=[_claim(spec, prop) for prop in spec.properties],
@@ -82,6 +83,16 @@ def _between(low: Fraction, high: Fraction) -> str:
 
 def _listed(values: Sequence[Fraction]) -> str:
     return ", ".join(map(write_number, values))
+
+
+def _equations(texts: Mapping[str, str], prefix: str = "") -> list[str]:
+    return [f"{prefix}{name} = {text}" for name, text in texts.items()]
+
+
+def _input(name: str, section: InputSection, is_processed: bool) -> Quantity:
+    values = _between(*section.range) if section.range else _listed(section.values or ())
+    processing = _preprocessing(section) if is_processed else ""
+    return Quantity(name=name, unit=section.unit, values=values, processing=processing)
 
 
 def _preprocessing(section: InputSection) -> str:
@@ -107,15 +118,22 @@ def _plant(spec: Spec, written: SpecFile) -> PlantScope | None:
     if plant is None:
         return None
     carried = zip(spec.carried, spec.output_names[-len(spec.carried) :], strict=False)
-    updates = (written.plant.next if written.plant else {}) | {
-        spec.input_names[i]: name for i, name in carried
-    }
+    section, names = written.plant or PlantSection(), (*spec.input_names, *spec.output_names)
+    updates = section.next | {spec.input_names[i]: name for i, name in carried}
     quantities = [_quantity(v, plant.ranges, i) for i, v in enumerate((*plant.states, *plant.disturbances))]
     return PlantScope(
         states=quantities[: len(plant.states)],
         disturbances=quantities[len(plant.states) :],
-        next=[f"next {name} = {text}" for name, text in updates.items()],
+        next=_equations(updates, "next "),
         free=[v.name for i, v in enumerate((*spec.inputs, *plant.states)) if i not in plant.updated],
+        rates=_equations(section.rates, "rate of "),
+        period=None if plant.period is None else write_number(plant.period),
+        models=[f"{', '.join(m.outputs)} = {m.file}({', '.join(m.inputs)})" for m in section.model],
+        delays=[
+            f"{'the policy reads' if i < len(spec.inputs) else 'the plant receives'} {names[i]} "
+            f"{counted(steps, 'step')} late"
+            for i, steps in plant.delays.items()
+        ],
     )
 
 
@@ -135,4 +153,11 @@ def _claim(spec: Spec, prop: Property) -> Claim:
         kind=prop.kind.label,
         errors=[f"{size} on {', '.join(names)}" for size, names in errors.items()],
         expects_violation=prop.expects_violation,
+        held=_held(spec) if prop.kind.holds_free_values() else [],
     )
+
+
+def _held(spec: Spec) -> list[str]:
+    assert spec.plant is not None
+    variables = (*spec.inputs, *spec.plant.states, *spec.plant.disturbances)
+    return [variables[i].name for i in varying_freely(spec, spec.plant)]

@@ -44,7 +44,7 @@ def smtlib(
         problem = "nothing to export: that takes a property about one point at a time, such as `then: u <= 1`"
         raise BadInputError(problem, loaded.path, chosen[0].line if chosen else 1)
     arithmetic = Arithmetic.REAL if real else loaded.arithmetic
-    then = all_of(any_of([negate(prop.when), loaded.then_of(prop)]) for prop in props)
+    then = all_of(any_of([negate(prop.when), loaded.query(prop).then]) for prop in props)
     left_out = tuple(prop.name for prop in chosen if not prop.is_pointwise)
     notes = [f"Is any of these properties of {loaded.name} violated, in {arithmetic.value} arithmetic?"]
     notes += [f"  {prop.text}" for prop in props] + [f"Left out: {name}" for name in left_out]

@@ -10,12 +10,13 @@ from verifier.analysis.explain import Explanation, FacetInequality
 from verifier.analysis.graph import GraphResult
 from verifier.cli.printing import table
 from verifier.cli.trace_view import crossed_text, trace_view
+from verifier.cli.wording import regions_heading
 from verifier.core.spec.spec import Spec
 from verifier.report.phrases import percent, with_unit
 
 
 def graph_view(result: GraphResult, output: Path | None) -> Iterator[RenderableType]:
-    yield f"{result.spec.name} ({result.spec.model.path.name})\n"
+    yield regions_heading(result.spec)
     if result.restrictions:
         yield f"Only the part of the domain where {', '.join(result.restrictions)}.\n"
     rows = [
@@ -77,7 +78,7 @@ def _point(spec: Spec, point: Mapping[str, float]) -> str:
 
 def explanation_view(result: Explanation) -> Iterator[RenderableType]:
     spec = result.spec
-    yield f"{spec.name} ({spec.model.path.name})\n"
+    yield regions_heading(spec)
     yield " ".join(f"{name}={value:.12g}" for name, value in result.point.items()) + (
         " is in a region that has no number, as the whole graph is too large."
         if result.region is None

@@ -7,12 +7,13 @@ from rich.console import RenderableType
 
 from verifier.analysis.regions import RegionsResult
 from verifier.cli.printing import table
+from verifier.cli.wording import regions_heading
 from verifier.regions.forecast import count_text
 from verifier.report.phrases import percent
 
 
 def view(result: RegionsResult, output: Path | None) -> Iterator[RenderableType]:
-    yield f"{result.spec.name} ({result.spec.model.path.name})\n"
+    yield regions_heading(result.spec)
     rows = [("regions", f"{result.regions:,}"), ("nodes", f"{result.nodes:,}")]
     if result.compressed is not None:
         rows.append(("nodes after compression", f"{result.compressed.nodes:,}"))

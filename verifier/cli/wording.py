@@ -3,12 +3,21 @@
 import math
 from collections.abc import Iterable
 
+from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import write_number
 from verifier.core.spec.spec import Spec, Variable
 
 
 def heading(spec: Spec) -> str:
     return f"{spec.name} ({spec.model.path.name}, {spec.arithmetic.value} arithmetic)\n"
+
+
+def regions_heading(spec: Spec) -> str:
+    """Names the policy, and says so if its laws are not written in the model's own inputs."""
+    title = f"{spec.name} ({spec.model.path.name})\n"
+    if not (read := spec.observation.sections):
+        return title
+    return f"{title}In terms of the states {abridge(spec.input_names)}. The model reads {abridge(read)}.\n"
 
 
 def outward(value: float, rounding: str, digits: int = 7) -> str:

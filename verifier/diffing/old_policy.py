@@ -42,7 +42,9 @@ def with_old_policy(spec: Spec, against: PathLike, output: str | None) -> Spec:
         if old.values and _rounds(other) and not {*(new.values or [None])} <= {*old.values}:
             raise BadInputError(f"it gives {old.name} fewer values than the new policy's spec does", path)
     outputs = (replace(new, values=old.values) for new, old in zip(spec.outputs, other.outputs, strict=True))
-    return replace(with_policy(spec, other.policy(spec.input)), model=other.model, outputs=tuple(outputs))
+    observation = replace(spec.observation, feed=ir.Network(other.input, other.model_input)(spec.input))
+    old_spec = with_policy(spec, other.policy(spec.input))
+    return replace(old_spec, model=other.model, outputs=tuple(outputs), observation=observation)
 
 
 def on_one_domain(new: Spec, old: Spec) -> tuple[Spec, Spec]:

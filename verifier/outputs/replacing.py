@@ -130,7 +130,7 @@ def _has_content(path: Path) -> bool:
 def is_in_audit(path: Path) -> bool:
     """Tells whether an audit's manifest lists the file, so that replacing it would void the audit."""
     real = Path(os.path.realpath(path))
-    for folder in real.parents[:2]:
+    for folder in real.parents:
         if (folder / "report.schema.json").is_file() and (manifest := folder / "manifest.json").is_file():
             return real == manifest or f'"{real.relative_to(folder).as_posix()}"' in manifest.read_text(
                 "utf-8", "replace"

@@ -8,6 +8,7 @@ from verifier.core.spec.names import abridge
 from verifier.core.spec.spec import Spec
 from verifier.report import dynamics_details
 from verifier.report.phrases import exact, percent, with_unit
+from verifier.report.readings import out_of_range
 from verifier.strategies.results import Counterexample, LocalLaw, PropertyResult, ViolatingRegions
 
 UNEXPECTED_PASS = "it holds, but the spec expects a violation; remove `expect: violated`"
@@ -75,6 +76,7 @@ def _counterexample(spec: Spec, point: Counterexample) -> Iterator[Row]:
         "at",
         "\n".join(with_unit(f"{v.name} = {exact(point.exact_inputs[v.name])}", v) for v in spec.inputs),
     )
+    yield from out_of_range(spec, point.exact_inputs)
     for label, values in (("onnxruntime", point.runtime_outputs), ("exactly", point.real_outputs)):
         lines = [with_unit(f"{v.name} = {values[v.name]:.9g}", v) for v in spec.outputs] if values else []
         yield label, "\n".join(lines) or "no definite value"

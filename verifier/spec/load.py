@@ -8,6 +8,9 @@ import numpy as np
 
 from verifier.core.network import ir
 from verifier.core.network.evaluate import evaluate
+from verifier.core.onnx.model import Model
+from verifier.core.query.composing import product_domain
+from verifier.core.query.domain import Domain
 from verifier.core.spec.document import Document, read_document
 from verifier.core.spec.load import PathLike, read_spec
 from verifier.core.spec.names import abridge, expand_names
@@ -15,6 +18,7 @@ from verifier.core.spec.schema import SpecFile, validate
 from verifier.core.spec.spec import Spec
 from verifier.network.guard import compare_with_runtime
 from verifier.network.onnx_io.model import load_model
+from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import BadInputError
 
 _GUARD_POINTS = 32
@@ -44,7 +48,7 @@ def load_policy_of(path: PathLike, model: PathLike | None = None, output: str | 
     document = read_document(Path(path))
     written = validate(document)
     named = written.model.model_copy(update={"output": output or written.model.output})
-    return _load(document, written.model_copy(update={"model": named, "properties": None}), model)
+    return _load(document, written.model_copy(update={"model": named}), model, skips_properties=True)
 
 
 def load_copied_spec(path: Path, model: Path, copies: Path) -> Spec:
@@ -62,10 +66,21 @@ def as_spec(spec: Spec | PathLike, model: PathLike | None = None) -> Spec:
     return spec
 
 
-def _load(document: Document, written: SpecFile, model: PathLike | None, copies: Path | None = None) -> Spec:
-    spec, model_input, skips_processing = read_spec(document, written, model, load_model, copies)
+def _load(
+    document: Document,
+    written: SpecFile,
+    model: PathLike | None,
+    copies: Path | None = None,
+    skips_properties: bool = False,
+) -> Spec:
+    spec, model_input, skips_processing, learnt = read_spec(
+        document, written, model, load_model, copies, skips_properties
+    )
     with document.at("model"):
         is_for_one_row = _run_guard(spec, model_input)
+    for each, feed in learnt:
+        with document.at(*each.place):
+            _guard_plant_model(spec, each.model, feed)
     problems = [("model", _MIXES_ROWS)] if is_for_one_row else []
     keys = (key for key, section in written.inputs.items() if section.placeholder)
     if placeholders := [name for key in keys for name in expand_names(key)]:
@@ -83,15 +98,32 @@ def _load(document: Document, written: SpecFile, model: PathLike | None, copies:
 
 def _run_guard(spec: Spec, model_input: ir.Node) -> bool:
     """Compares the parsed model with onnxruntime, and returns whether the graph mixes a batch's rows."""
-    random, domain = np.random.default_rng(0), spec.domain
-    points = random.uniform(*domain.outer_box, (_GUARD_POINTS, domain.size))
-    for i, values in domain.discrete.items():
-        points[:, i] = random.choice(np.array(values, float), _GUARD_POINTS)
-    with np.errstate(over="ignore"):
-        [fed] = evaluate([model_input], points)
-    probes = compare_with_runtime(spec.model.network, fed)
+    probes = compare_with_runtime(spec.model.network, _values_at(model_input, _points_of(spec.domain)))
     if spec.model.runtime.takes_batches:
         return False
     from verifier.network.onnx_io.batches import mixes_rows
 
     return any(mixes_rows(spec.model, each) for each in probes)
+
+
+def _guard_plant_model(spec: Spec, model: Model, feed: ir.Network) -> None:
+    """Compares a learnt plant with onnxruntime, around what it is fed in the loop."""
+    assert spec.plant is not None
+    points = _points_of(product_domain([spec.domain, spec.plant.ranges]))
+    outputs = _values_at(spec.output, points[:, : spec.domain.size])
+    compare_with_runtime(model.network, _values_at(feed.output, np.hstack([points, outputs])))
+
+
+def _points_of(domain: Domain) -> Floats:
+    random = np.random.default_rng(0)
+    points = random.uniform(*domain.outer_box, (_GUARD_POINTS, domain.size))
+    for i, values in domain.discrete.items():
+        points[:, i] = random.choice(np.array(values, float), _GUARD_POINTS)
+    return points
+
+
+def _values_at(node: ir.Node, points: Floats) -> Floats:
+    """Evaluates a node, with zero where an expression of the spec is undefined."""
+    with np.errstate(all="ignore"):
+        [values] = evaluate([node], points)
+    return np.where(np.isnan(values), 0.0, values)

@@ -113,6 +113,8 @@ def find_header(content: bytes, spec: Spec) -> Header:
             )
         others = [cell for cell in titles.cells if cell and _simplified(cell) not in map(_simplified, needed)]
         hint = f"; {suggest(missing[0], others)}".replace("choose from", "the others are") if others else ""
+        if spec.observation.sections and not {*missing} <= spec.observation.sections.keys():
+            hint += ". The spec ranges over the plant's states, so a trace needs those too"
         raise BadInputError(f"no column is named {abridge(missing)}, as in the spec{hint}", line=used)
 
     found = {i: _column(titles, variable, used) for i, variable in enumerate(spec.inputs)}

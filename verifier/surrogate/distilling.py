@@ -16,7 +16,7 @@ from verifier.core.onnx.model import TreeModel
 from verifier.core.query.query import Verdict
 from verifier.core.spec.document import read_document
 from verifier.core.spec.load import PathLike
-from verifier.core.spec.names import expand_names
+from verifier.core.spec.names import abridge, expand_names
 from verifier.core.spec.schema import validate
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.trees import describe_processing, require_float32_inputs
@@ -149,6 +149,13 @@ def _failing(check: CheckResult) -> tuple[str, ...]:
 def _require_suitable(spec: Spec, recipe: Recipe, tree: Tree | None, repair: bool) -> None:
     if spec.carried:
         raise BadInputError("a tree has no state, so it cannot stand in for a recurrent policy", spec.path)
+    if spec.observation.sections:
+        ours, theirs = abridge(spec.input_names), abridge(spec.observation.sections)
+        raise BadInputError(
+            f"this spec ranges over {ours}, but a tree must read the model's own inputs: {theirs}. Distil it "
+            f"with a spec that gives those ranges and has no plant, then check it here with --model",
+            spec.path,
+        )
     if spec.unbounded:
         problem = f"the range of {spec.input_names[min(spec.unbounded)]} is unbounded"
         raise BadInputError(f"{problem}, and a tree does not clip its inputs; give a finite one", spec.path)

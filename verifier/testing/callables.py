@@ -33,7 +33,7 @@ from verifier.testing.states import State
 from verifier.testing.strategies import corners, points
 
 Function = Callable[[Floats], ArrayLike]
-"""From one state's inputs to the spec's outputs, both in physical units and in the spec's order."""
+"""From the model's inputs to the spec's outputs, both in physical units and in the spec's order."""
 
 _PROCESSING_ERROR = 8 * NumberType.FLOAT32.roundoff
 """The spec's normalisation and scaling are exact, but a deployed function may do them in float32."""
@@ -111,15 +111,13 @@ class Tester:
     def _point(self, state: Mapping[str, float]) -> Point:
         if set(state) != set(self._spec.input_names):
             raise BadInputError(f"a state needs exactly the inputs {', '.join(self._spec.input_names)}")
-        if isinstance(state, State) and [*state.items()] == [
-            *State(self._spec.input_names, state.exact).items()
-        ]:
+        if isinstance(state, State) and [*state.items()] == [*State(self._spec, state.exact).items()]:
             return state.exact
         return tuple(read_number(state[name]) for name in self._spec.input_names)
 
     def _call(self, point: Point) -> Floats:
         __tracebackhide__ = True
-        outputs = np.asarray(self._function(np.array(point, float)), float).ravel()
+        outputs = np.asarray(self._function(np.asarray(State(self._spec, point))), float).ravel()
         if len(outputs) != len(self._spec.outputs):
             names = ", ".join(self._spec.output_names)
             raise BadInputError(

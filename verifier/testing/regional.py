@@ -36,7 +36,7 @@ class _RegionMap:
         if tree is not None and tree.complete:
             self.graph = build_graph(tree, budget)
         else:
-            seeds = np.vstack([np.asarray(states.anchor), states.samples[: max_regions // 4]])
+            seeds = np.vstack([states.anchor.point, states.samples[: max_regions // 4]])
             self.graph = grow_graph(policy, domain, seeds, budget, max_regions)
         self.centres, self.radii = self.graph.geometry.chebyshev(scaled=True)
         self.polytope: Callable[[int], Polytope] = cache(self.graph.geometry.facets)
@@ -66,11 +66,11 @@ class _RegionMap:
             )
 
         def stays_inside(state: State) -> bool:
-            return is_inside(np.asarray(state)) and is_inside(np.asarray(state, np.float32))
+            return is_inside(state.point) and is_inside(state.point.astype(np.float32))
 
         with np.errstate(over="ignore"):
             robust = self.states.near(target.tolist(), digits, stays_inside)
-        return robust or self.states.near(target.tolist(), digits, lambda state: is_inside(np.asarray(state)))
+        return robust or self.states.near(target.tolist(), digits, lambda state: is_inside(state.point))
 
 
 @st.composite

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from verifier.core.network import ir
+from verifier.core.network.evaluate import evaluate
 from verifier.core.network.number_types import NumberType
 from verifier.core.query.formula import FALSE, TRUE, all_of, nodes_of
 from verifier.core.query.query import Query
@@ -35,15 +36,22 @@ _SHARES_OF_THE_WAY = (0.5, 0.25, 0.1, 0.01, 1e-4)
 
 
 class State(dict[str, float]):
-    """Inputs by name, in physical units. `np.asarray(state)` has them in the model's order."""
+    """The spec's inputs by name, in physical units. `np.asarray(state)` has the model's, in its order."""
 
-    def __init__(self, names: Sequence[str], exact: Point) -> None:
-        super().__init__(zip(names, map(float, exact), strict=True))
+    def __init__(self, spec: Spec, exact: Point) -> None:
+        super().__init__(zip(spec.input_names, map(float, exact), strict=True))
+        self._feed = spec.observation.feed
         self.exact = exact
         """The same as fractions. These meet the assumptions exactly, which floats may be unable to."""
 
+    @property
+    def point(self) -> Floats:
+        return np.array([*self.values()])
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
-        return np.array([*self.values()], dtype)
+        return np.array(
+            self.point if self._feed is None else evaluate([self._feed], self.point[None])[0][0], dtype
+        )
 
 
 class States:
@@ -80,7 +88,7 @@ class States:
             # Too rare to sample. Whatever breaks `then: false` is such a state.
             query = Query(spec.input, self.domain, FALSE, spec.assumption, spec.arithmetic)
             if point := decide(query, Budget.start(_WITNESS_SECONDS), explain=False).point:
-                return self.near(point) or State(spec.input_names, point)
+                return self.near(point) or State(spec, point)
         raise BadInputError(f"no state was found that meets {self._what}", spec.path)
 
     def near(
@@ -88,7 +96,7 @@ class States:
     ) -> State | None:
         """Rounds the target to a state with as few digits as will do, but no fewer than `digits`."""
         for point in nearby_points(self.domain, target, NumberType.FLOAT64, range(digits, MOST_DIGITS + 1)):
-            state = State(self.spec.input_names, point)
+            state = State(self.spec, point)
             if accept(state) and self._checker.meets(point):
                 return state
         return None

@@ -22,7 +22,7 @@ def points(spec: Spec | PathLike, *, when: str | None = None) -> st.SearchStrate
     """
     states = States(spec, when)
     domain, samples = states.domain, states.samples
-    fallbacks = np.vstack([np.asarray(states.anchor), samples])
+    fallbacks = np.vstack([states.anchor.point, samples])
 
     @st.composite
     def state(draw: st.DrawFn) -> State:
@@ -49,7 +49,7 @@ def corners(spec: Spec | PathLike, *, when: str | None = None) -> st.SearchStrat
     A vertex that a strict or non-linear condition rules out gives way to a state further in.
     """
     states = States(spec, when)
-    domain, fallback = states.domain, np.asarray(states.anchor)
+    domain, fallback = states.domain, states.anchor.point
 
     @st.composite
     def corner(draw: st.DrawFn) -> State:

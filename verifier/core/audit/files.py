@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import os
 import shutil
 import tempfile
 import unicodedata
@@ -18,14 +17,12 @@ from verifier.core.audit.quoting import quoted
 from verifier.core.audit.record import FORMAT, Picture, Ranges, Regions, Report, Surrogate
 from verifier.core.certificate.format import RejectedError
 from verifier.core.encodings.plan import Record
-from verifier.core.onnx.files import external_files
 from verifier.runtime.errors import BadInputError
 
 R = TypeVar("R", bound=Record)
 
 MANIFEST, JSON, SCHEMA = "manifest.json", "report.json", "report.schema.json"
 HTML, PDF, SURROGATE = "report.html", "report.pdf", "surrogate.json"
-_NO_WEIGHTS = {".onnx", ".gz", ".json", ".yaml", ".yml"}
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 """What file browsers leave behind."""
 GIT_ATTRIBUTES, NO_CONVERSION = ".gitattributes", b"* -text\n"
@@ -54,19 +51,6 @@ def files_in(folder: Path) -> list[str]:
     if attributes.is_file() and attributes.read_bytes().split() == NO_CONVERSION.split():
         names.remove(GIT_ATTRIBUTES)
     return sorted(names - {MANIFEST})
-
-
-def weights_of(model: Path) -> list[str]:
-    """Lists the model's external data files, relative to its own folder."""
-    names = [] if model.suffix.lower() == ".json" else external_files(model)
-    for name in names:
-        if os.path.isabs(name) or ".." in Path(name).parts:
-            problem = f"the model finds its weights by the path {name!r}, which would not work from a copy"
-            raise BadInputError(f"{problem}; save it with its external data beside it", model)
-        if Path(name).suffix.lower() in _NO_WEIGHTS:
-            problem = f"the model's weight file {name!r} could be taken for a model or a spec"
-            raise BadInputError(f"{problem}; save the model with a name such as weights.data for it", model)
-    return sorted({Path(name).as_posix() for name in names})
 
 
 def range_certificate(output: int, end: int) -> str:

@@ -86,7 +86,12 @@ class PlantScope(Record):
     disturbances: list[Quantity]
     next: list[str]
     free: list[str]
-    """Those without a `next`."""
+    """Those with neither a `next` nor a rate."""
+    rates: list[str] = Field(default=[])
+    period: str | None = None
+    models: list[str] = Field(default=[])
+    """What each learnt model computes. Its file is among `identity.data`."""
+    delays: list[str] = Field(default=[])
 
 
 class Claim(Record):
@@ -97,6 +102,8 @@ class Claim(Record):
     errors: list[str]
     """For a perturbation: the range of each input's error."""
     expects_violation: bool
+    held: list[str] = Field(default=[])
+    """With `hold`: the free values and disturbances, each of which keeps its first value."""
 
 
 class Scope(Record):
@@ -110,7 +117,13 @@ class Scope(Record):
     runtime: str
     """What the proofs assume to run the model."""
     inputs: list[Quantity]
+    """They span the domain. The model reads them, unless there are `readings`."""
+    readings: list[Quantity] = Field(default=[])
+    """The model's inputs, if the plant's states are among `inputs`. A range here is a limit to be proved."""
+    observe: list[str] = Field(default=[])
+    """How the readings that are not among `inputs` are computed."""
     outputs: list[Quantity]
+    definitions: list[str] = Field(default=[])
     assumptions: list[str]
     plant: PlantScope | None
     claims: list[Claim]

@@ -14,11 +14,11 @@ from verifier.core.audit.files import (
     files_of_report,
     parse_json,
     validated,
-    weights_of,
 )
 from verifier.core.audit.quoting import quoted
 from verifier.core.audit.record import Report, combined_sha256
 from verifier.core.certificate.format import RejectedError
+from verifier.core.onnx.files import weights_of
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
 from verifier.runtime.errors import BadInputError

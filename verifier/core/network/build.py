@@ -1,6 +1,7 @@
 """Constructors for IR nodes. Constants broadcast, and operations are exact unless a type is given."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, TypedDict, Unpack
 
@@ -52,7 +53,8 @@ def entry(x: Node, position: int) -> Node:
 
 
 def concat(parts: Sequence[Node]) -> Node:
-    return gather(parts, np.arange(sum(part.size for part in parts)))
+    present = [part for part in parts if part.size] or parts
+    return gather(present, np.arange(sum(part.size for part in parts)))
 
 
 def linear(x: Node, weights: Numbers, **origin: Unpack[Origin]) -> Node:
@@ -192,3 +194,17 @@ def model_call(
     return ir.ModelCall(
         size=result.size, args=(result, feed), runtime=runtime, requirements=tuple(requirements)
     )
+
+
+def real_valued(root: ir.Node) -> ir.Node:
+    """Copies a node, so that it is the real-valued function under either arithmetic and needs no runtime."""
+    copies: dict[ir.Node, ir.Node] = {}
+    for node in ir.ancestry([root], ir.value_args):
+        args = tuple(copies[arg] for arg in ir.value_args(node))
+        if isinstance(node, ir.Input):
+            copies[node] = node
+        elif isinstance(node, ir.ModelCall | ir.Inexact):
+            copies[node] = args[0]
+        else:
+            copies[node] = replace(node, args=args, number_type=NumberType.EXACT)
+    return copies[root]

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from verifier.core.onnx import limits, tensors
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
 
 _ZIP_OR_PICKLE = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_NO_WEIGHTS = {".onnx", ".gz", ".json", ".yaml", ".yml"}
 _EXTERNAL_KEYS = {"location", "offset", "length", "checksum"}
 _HOW_TO_EXPORT = (
     "this is a zip or pickle archive, such as Stable-Baselines3 and PyTorch save, and not an ONNX file. "
@@ -70,6 +72,19 @@ def external_files(path: Path) -> list[str]:
     external = _external(onnx.ModelProto.FromString(_read_bytes(path)))
     entries = (entry for tensor in external for entry in tensor.external_data)
     return sorted({entry.value for entry in entries if entry.key == "location"})
+
+
+def weights_of(model: Path) -> list[str]:
+    """Lists the model's external data files, relative to its folder. Refuses any that cannot be copied."""
+    names = [] if model.suffix.lower() == ".json" else external_files(model)
+    for name in names:
+        if os.path.isabs(name) or ".." in Path(name).parts:
+            problem = f"the model finds its weights by the path {name!r}, which would not work from a copy"
+            raise BadInputError(f"{problem}; save it with its external data beside it", model)
+        if Path(name).suffix.lower() in _NO_WEIGHTS:
+            problem = f"the model's weight file {name!r} could be taken for a model or a spec"
+            raise BadInputError(f"{problem}; save the model with a name such as weights.data for it", model)
+    return sorted({Path(name).as_posix() for name in names})
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -2,8 +2,10 @@
 
 import ast
 import graphlib
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
+from verifier.core.network import ir
 from verifier.core.spec.names import abridge, canonical
 from verifier.core.spec.syntax import Expression
 from verifier.runtime.errors import BadInputError
@@ -17,8 +19,17 @@ class CycleError(BadInputError):
         self.name = cycle[0]
 
 
+class ModelOutput(NamedTuple):
+    """Defines a name as one output of a learnt plant."""
+
+    network: ir.Network
+    inputs: tuple[str, ...]
+    """The definitions that it is fed."""
+    position: int
+
+
 class Definitions:
-    def __init__(self, expressions: Mapping[str, Expression]) -> None:
+    def __init__(self, expressions: Mapping[str, Expression | ModelOutput]) -> None:
         """Takes them by canonical name, finds which use which, and refuses a cycle."""
         self.expressions = expressions
         self._uses = {
@@ -40,9 +51,21 @@ class Definitions:
                 waiting += needed[current]
         return [*graphlib.TopologicalSorter(needed).static_order()]
 
+    def read_by(self, names: Iterable[str]) -> set[str]:
+        """Returns these names, with all that they read through definitions."""
+        found, waiting = set[str](), [*names]
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                waiting += _names_in(self.expressions[name]) if name in self.expressions else ()
+        return found
 
-def _names_in(expression: Expression) -> Iterator[str]:
+
+def _names_in(expression: Expression | ModelOutput) -> Iterator[str]:
     """Yields the names that it reads as values. A function may have the name of a definition."""
+    if isinstance(expression, ModelOutput):
+        yield from expression.inputs
+        return
     called = {node.func for node in ast.walk(expression.tree) if isinstance(node, ast.Call)}
     for node in ast.walk(expression.tree):
         if isinstance(node, ast.Name) and node not in called:

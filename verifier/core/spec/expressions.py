@@ -18,7 +18,7 @@ from verifier.core.query.formula import (
     map_atoms,
     negate,
 )
-from verifier.core.spec.definitions import Definitions
+from verifier.core.spec.definitions import Definitions, ModelOutput
 from verifier.core.spec.functions import FUNCTIONS, RECIPROCAL, Function, whole_power
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.numbers import DECIMAL_COMMA, read_number, write_number
@@ -122,10 +122,24 @@ def read_value(text: str, scope: Scope) -> LinearSum:
 def translate_definition(name: str, scope: Scope) -> None:
     """Translates a definition into the scope. Those that it uses must be there already."""
     expression = scope.definitions.expressions[name]
+    if isinstance(expression, ModelOutput):
+        scope.translations.by_name[name] = _model_output(expression, scope)
+        return
     translator = _Translator(expression, scope)
     value = translator.either(expression.tree)
     impossible = tuple(dict.fromkeys(translator.impossible))
     scope.translations.by_name[name] = _Translation(value, impossible, frozenset(translator.named))
+
+
+def _model_output(output: ModelOutput, scope: Scope) -> _Translation:
+    fed, forms = [scope.translations.by_name[name] for name in output.inputs], []
+    for name, each in zip(output.inputs, fed, strict=True):
+        if not isinstance(each.value, LinearSum):
+            raise BadInputError(f"{name} is a condition, but a number is needed; write `1 if ... else 0`")
+        forms.append(each.value)
+    value = variable(scope.terms.through(output.network, forms), output.position)
+    impossible = tuple(dict.fromkeys(slip for each in fed for slip in each.impossible))
+    return _Translation(value, impossible, frozenset().union(*(each.named for each in fed)))
 
 
 def _formula_depth(formula: Formula) -> int:
@@ -290,7 +304,7 @@ class _Translator:
             raise BadInputError(f"`{name}` {scope.elsewhere[name]}")
         if name == "pi":
             return self._terms.pi
-        known = [*scope.names, *scope.definitions.expressions]
+        known = [*scope.names, *filter(str.isidentifier, scope.definitions.expressions)]
         raise BadInputError(f"unknown name {name!r}; {suggest(name, known)}")
 
     def _total(self, forms: Sequence[LinearSum]) -> LinearSum:

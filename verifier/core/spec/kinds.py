@@ -283,6 +283,9 @@ class ClosedLoop(Kind):
         """An invariant that names no start, and is needed from the first step, starts anywhere in itself."""
         return self.aim is Aim.INVARIANT and not self.has_start and not self.after
 
+    def holds_free_values(self) -> bool:
+        return self.holds_values
+
     def text(self, when: str, then: str) -> str:
         aim = {
             Aim.INVARIANT: "for ever",

@@ -1,7 +1,7 @@
 """Builds a `Spec` from a validated YAML file. `verifier.spec.load` calls this, and then runs the guard."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -22,18 +22,19 @@ from verifier.core.query.restrict import restrict
 from verifier.core.query.ties import without_needless_rounding
 from verifier.core.spec import processing
 from verifier.core.spec.conditions import ConditionReader
-from verifier.core.spec.definitions import CycleError, Definitions
+from verifier.core.spec.definitions import CycleError, Definitions, ModelOutput
 from verifier.core.spec.document import Document, Place
 from verifier.core.spec.expressions import Scope, translate_definition
 from verifier.core.spec.integers import whole_numbers
 from verifier.core.spec.kinds import read_properties
+from verifier.core.spec.learnt import ModelLoader, PlantModel, read_plant_models
 from verifier.core.spec.named_files import DataFiles, beside, existing
 from verifier.core.spec.names import MAX_NAMES, abridge, canonical, expand_names
 from verifier.core.spec.observation import in_range, names_a_state, observed_inputs, read_feed
 from verifier.core.spec.recurrent import next_names
 from verifier.core.spec.schema import PlantSection, SpecFile
 from verifier.core.spec.spec import Observation, Spec, Symbol, Variable
-from verifier.core.spec.syntax import parse
+from verifier.core.spec.syntax import Expression, parse
 from verifier.core.spec.terms import NonlinearTerms
 from verifier.core.spec.unbounded import with_finite_domain
 from verifier.core.spec.variables import NO_EXTENT, ExtentSection, InputSection, OutputSection
@@ -41,7 +42,6 @@ from verifier.runtime.errors import BadInputError
 
 PathLike = str | os.PathLike[str]
 Section = TypeVar("Section")
-ModelLoader = Callable[[Path, str | Sequence[str] | None], Model]
 
 
 class ParsedSpec(NamedTuple):
@@ -51,6 +51,8 @@ class ParsedSpec(NamedTuple):
     """What the model receives: the spec's inputs once normalised."""
     skips_processing: bool
     """The model is a tree in physical units, so pre- and post-processing that the spec gives is left out."""
+    plant_models: Sequence[tuple[PlantModel, ir.Network]]
+    """Each with what it is fed, from the inputs, states, disturbances and outputs."""
 
 
 class _Policy(NamedTuple):
@@ -72,11 +74,13 @@ def read_spec(
     model: PathLike | None,
     load_model: ModelLoader,
     copies: Path | None = None,
+    skips_properties: bool = False,
 ) -> ParsedSpec:
     """Composes the policy and reads the properties. `model` replaces the file that the spec names.
 
     `load_model` reads outputs of an ONNX network. It must give `read_model`'s network, and may guard it.
     `copies` is the folder in which an audit keeps the other files that the spec names.
+    With `skips_properties` the spec has none, but the same inputs as with them.
     """
     lines, data = dict[str, int](), DataFiles(document.path, copies)
     policy = _read_policy(document, written, model, load_model, data, lines)
@@ -91,9 +95,10 @@ def read_spec(
     disturbances = _declare(document, ("plant", "disturbances"), section.disturbances, lines)
     expressions = observed_inputs(document, written, policy.inputs)
     observed = [name for name in policy.inputs if name in expressions or canonical(name) in shared]
-    definitions = _definitions(document, written.define or {}, expressions, lines)
+    learnt = [*read_plant_models(document, section.model, data, load_model)]
+    definitions = _definitions(document, written.define or {}, expressions, learnt, lines)
     inputs = {name: each for name, each in policy.inputs.items() if name not in observed}
-    if observed or names_a_state(written, {*map(canonical, states)}):
+    if observed or names_a_state(written, {*map(canonical, states)}, definitions):
         inputs |= {name: InputSection.model_construct(**dict(state)) for name, state in states.items()}
         states = {}
     for name in (name for name, each in inputs.items() if not (each.range or each.values)):
@@ -127,12 +132,13 @@ def read_spec(
     if x is not loaded.network.input:
         reader.unperturbed = _not_read_alone(physical, x, [*policy.inputs], [*inputs])
     assumed = reader.read(written.assume or [], ("assume",)).formula
-    properties = read_properties(reader, written.properties or [])
+    properties = () if skips_properties else read_properties(reader, written.properties or [])
     partial = [*filter(reads_partial, conjuncts(assumed))]
     total = all_of(part for part in conjuncts(assumed) if not reads_partial(part))
     domain, assumption = restrict(_box([*inputs.values()]), total)
     read = enumerate(policy.inputs.items())
     limits = {name: in_range((physical, i), each, domain) for i, (name, each) in read if name in observed}
+    is_direct = x is loaded.network.input
     spec = Spec(
         name=written.name or document.path.stem,
         path=document.path,
@@ -145,16 +151,33 @@ def read_spec(
         assumption=all_of([assumption, *partial]),
         properties=properties,
         input_sections=tuple(
-            each if name in observed else policy.as_written.get(name, each) for name, each in inputs.items()
+            _as_read(each, policy.as_written.get(name, each), name in observed)
+            for name, each in inputs.items()
         ),
         data_files=data.found,
         carried=tuple(map([*inputs].index, policy.carried)),
-        observation=Observation(tuple(observed), tuple(policy.as_written[name] for name in observed), limits),
+        observation=Observation(limits=limits)
+        if is_direct
+        else Observation(policy.as_written, physical, limits),
         warnings=tuple(reader.warnings),
         plant=plant,
     )
     spec = with_finite_domain(spec, [lines[canonical(name)] for name in inputs])
-    return ParsedSpec(spec, feed, policy.skips_processing)
+    present = (*input_variables, *_variables(states | disturbances), *output_variables)
+    fed = [(each, _fed_to(each, present, document, definitions)) for each in learnt]
+    return ParsedSpec(spec, feed, policy.skips_processing, fed)
+
+
+def _fed_to(
+    model: PlantModel, present: Sequence[Variable], document: Document, definitions: Definitions
+) -> ir.Network:
+    x, texts = ir.Input(size=len(present)), [expression.text for expression, _ in model.inputs.values()]
+    return ir.Network(x, read_feed(document, texts, _scope({x: present}, definitions)))
+
+
+def _as_read(declared: InputSection, written: InputSection, is_state: bool) -> InputSection:
+    """Returns an input's section as written. One that is a state has the state's range."""
+    return declared.model_copy(update={"normalize": written.normalize}) if is_state else written
 
 
 def _names_of(key: str) -> list[str]:
@@ -257,16 +280,25 @@ def _as_typed(
 
 
 def _definitions(
-    document: Document, texts: Mapping[str, str], observed: Mapping[str, str], lines: dict[str, int]
+    document: Document,
+    texts: Mapping[str, str],
+    observed: Mapping[str, str],
+    learnt: Sequence[PlantModel],
+    lines: dict[str, int],
 ) -> Definitions:
-    """Reads `define` and `observe`. Each is translated on trial, so that a fault gets its own line."""
+    """Gathers all names for computed values. Each is translated on trial, so that a fault gets its line."""
     anything = Symbol(size=len(lines))
     names = {name: (anything, i) for i, name in enumerate(lines)}
-    expressions, places = {}, dict[str, Place]()
+    expressions, places = dict[str, Expression | ModelOutput](), dict[str, Place]()
     for name, text in observed.items():
         with document.at(*places.setdefault(canonical(name), ("plant", "observe", name))):
             expressions[canonical(name)] = parse(text)
             del names[canonical(name)]
+    for model in learnt:
+        for name, fed in model.inputs.items():
+            expressions[name], places[name] = fed
+        for name, output in _declare(document, (*model.place, "outputs"), model.outputs, lines).items():
+            expressions[canonical(name)], places[canonical(name)] = output, (*model.place, "inputs")
     for key, text in texts.items():
         with document.at("define", key):
             name, *others = _declare(document, ("define",), {key: text}, lines)
@@ -277,7 +309,7 @@ def _definitions(
         try:
             definitions = Definitions(expressions)
         except CycleError as error:
-            raise BadInputError(error.problem, document.path, lines[error.name]) from None
+            raise BadInputError(error.problem, document.path, document.line(*places[error.name])) from None
     functions = dict.fromkeys(("slope", "delta"), lambda names: (Symbol(size=1), 0))
     trial = Scope(names, functions=functions, definitions=definitions)
     for name in expressions:

@@ -1,6 +1,7 @@
 """Finds the files that a spec names."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
@@ -30,6 +31,21 @@ class DataFiles:
     _copy_names: dict[str, str] = field(default_factory=dict)
 
     def find(self, name: str) -> Path:
-        copy = self._copy_names.setdefault(name, f"{len(self._copy_names) + 1}-{PureWindowsPath(name).name}")
+        return self._find(name, "-", "file")
+
+    def find_model(self, name: str) -> Path:
+        """Finds a model. Its copy has a folder of its own, in which its weight files keep their names."""
+        return self._find(name, "/", "model file")
+
+    def add_weights(self, model: str, names: Iterable[str]) -> None:
+        """Adds the external data of a model that was found."""
+        copy = self._copy_names[model]
+        self.found.update(
+            {f"{copy.partition('/')[0]}/{name}": self.found[copy].parent / name for name in names}
+        )
+
+    def _find(self, name: str, separator: str, noun: str) -> Path:
+        copy = f"{len(self._copy_names) + 1}{separator}{PureWindowsPath(name).name}"
+        copy = self._copy_names.setdefault(name, copy)
         path = self.copies / copy if self.copies else beside(self.spec, name)
-        return self.found.setdefault(copy, existing(path, "file"))
+        return self.found.setdefault(copy, existing(path, noun))

@@ -12,6 +12,7 @@ from verifier.core.query.circuit import values_of
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import Atom, Entry, Formula, all_of, any_of, atoms, between
 from verifier.core.query.tautology import is_always_true
+from verifier.core.spec.definitions import Definitions
 from verifier.core.spec.document import Document
 from verifier.core.spec.expressions import Scope, read_value
 from verifier.core.spec.names import canonical, suggest
@@ -32,23 +33,18 @@ def observed_inputs(document: Document, written: SpecFile, inputs: Collection[st
     return observed
 
 
-def names_a_state(written: SpecFile, states: Collection[str]) -> bool:
+def names_a_state(written: SpecFile, states: Collection[str], definitions: Definitions) -> bool:
     """Tells whether an assumption or an ordinary property names one, if only through a definition."""
-    definitions = {canonical(name): text for name, text in (written.define or {}).items()}
     texts = [
         *(written.assume or []),
         *(t for each in written.properties or [] for t in (*each.when, *each.then)),
     ]
-    for text in texts:
-        for word in map(canonical, re.findall(r"\w+", text)):
-            if word in states:
-                return True
-            texts += [definitions.pop(word)] if word in definitions else []
-    return False
+    words = (canonical(word) for text in texts for word in re.findall(r"\w+", text))
+    return not definitions.read_by(words).isdisjoint(states)
 
 
 def read_feed(document: Document, names: Sequence[str], scope: Scope) -> ir.Node:
-    """Builds the model's inputs in physical units, from the names that the scope has for them."""
+    """Builds a model's inputs in physical units, from the names that the scope has for them."""
     sums = []
     for name in names:
         with document.at("plant", "observe", name):

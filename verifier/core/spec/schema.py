@@ -71,6 +71,32 @@ def _short_delay(steps: int) -> int:
     return steps
 
 
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+_Values = Annotated[list[_Value], shorthand(_listed, list[str | float] | str)]
+_Names = Annotated[list[str], Field(min_length=1), shorthand(_listed, list[str] | str)]
+
+
+class PlantModelSection(Section):
+    example = "{file: plant.onnx, inputs: [x, u], outputs: [dx]}"
+
+    file: str
+    """The ONNX file, relative to the spec."""
+    inputs: _Values
+    """What it is fed, in the model's order: names, runs of names or expressions."""
+    outputs: _Names
+    """New names for the numbers that it gives, in the model's order. Any expression may use them."""
+    output: _Names | None = None
+    """The graph outputs that hold those numbers, if the graph has several."""
+
+
+_PlantModels = Annotated[
+    list[PlantModelSection], shorthand(_listed, list[PlantModelSection] | PlantModelSection)
+]
+
+
 class PlantSection(Section):
     """A model of what the policy controls."""
 
@@ -80,6 +106,8 @@ class PlantSection(Section):
     """Those that the policy does not observe, with their ranges."""
     disturbances: dict[str, _Extent] = Field(default={})
     """Each takes any value in its range, afresh at every step."""
+    model: _PlantModels = Field(default=[])
+    """A learnt model, or a list of them. Each is read as a real-valued function, without rounding."""
     observe: dict[str, _Value] = Field(default={})
     """What the policy reads for each of these inputs, as an expression of the states and its other inputs."""
     next: Annotated[dict[str, _Value], Field(min_length=1)] = Field(default={})
@@ -139,6 +167,8 @@ def validate(document: Document) -> SpecFile:
         error = min(failure.errors(), key=lambda error: document.line(*error["loc"]))
     place, cause = error["loc"], error.get("ctx", {}).get("error")
     problem = str(cause or _PROBLEMS.get(error["type"], error["msg"].replace("Input should be", "expected")))
+    if place[:2] == ("plant", "model") and place[:3] not in document.lines:
+        place = place[:2] + place[3:]  # One model stands for a list of one.
     line = document.line(*place, *([cause.key] if isinstance(cause, BadKeyError) else []))
     if error["type"] == "missing":
         place, problem = place[:-1], f"the key {place[-1]!r} is missing"

@@ -60,10 +60,12 @@ class Plant:
 
 @dataclass(frozen=True)
 class Observation:
-    """The model's inputs that are computed from the spec's, which then include the plant's states."""
+    """How the model's inputs are computed from the spec's, which then include the plant's states."""
 
-    names: tuple[str, ...] = ()
-    sections: tuple[InputSection, ...] = ()
+    sections: Mapping[str, InputSection] = field(default_factory=dict)
+    """What the file says of each input of the model, in its order. Empty if they are the spec's."""
+    feed: ir.Node | None = None
+    """Those inputs in physical units."""
     limits: Mapping[str, Formula] = field(default_factory=dict)
     """By name: it is within the range that the spec gives it. A state at which one is not is a violation."""
 
@@ -104,6 +106,10 @@ class Kind:
     def sensor_errors(self) -> Mapping[int, tuple[Fraction, Fraction]]:
         """Returns the range of the error in the policy's reading of each input that has one."""
         return {}
+
+    def holds_free_values(self) -> bool:
+        """Tells whether the plant's free values and disturbances keep their first value."""
+        return False
 
     def scales_by_ranges(self) -> bool:
         """Tells whether it measures each input in units of its range, which must then be the stated one."""
@@ -193,6 +199,11 @@ class Spec:
         return tuple(variable.name for variable in self.outputs)
 
     @property
+    def model_input(self) -> ir.Node:
+        """What the policy reads, in physical units."""
+        return self.observation.feed or self.input
+
+    @property
     def stated_domain(self) -> Domain:
         """The domain with its unbounded ranges. No engine can take it."""
         return self.domain.with_ranges(self.unbounded)
@@ -215,6 +226,8 @@ class Spec:
     def input_position(self, name: str) -> int:
         names = [canonical(known) for known in self.input_names]
         if canonical(name) not in names:
+            if canonical(name) in map(canonical, self.observation.sections):
+                raise BadInputError(f"{name} is computed from the states; choose from {abridge(names)}")
             raise BadInputError(f"unknown input {name!r}; {suggest(name, self.input_names)}")
         return names.index(canonical(name))
 

@@ -16,6 +16,7 @@ from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import high_precision
 from verifier.core.query.circuit import values_of
+from verifier.core.query.definedness import is_partial
 from verifier.core.query.formula import And, Atom, Entry, Formula, LinearSum, atoms, negate
 from verifier.core.spec.constants import OUT_OF_RANGE, Constants, as_factor
 from verifier.core.spec.functions import Function, whole_power
@@ -204,6 +205,14 @@ class NonlinearTerms:
             if not form.weights and (value := function.rational(form.offset)) is not None:
                 return constant(value)
             return self._constants.as_sum(function.ball(ball))
+
+    def through(self, network: ir.Network, forms: Sequence[LinearSum]) -> ir.Node:
+        """Returns the outputs of a network that is fed these numbers."""
+        if (key := (network, *map(_key, forms))) not in self._nodes:
+            node = self._term(key, lambda *fed: network(build.concat(fed)), *forms)
+            if any(map(is_partial, ir.ancestry([network.output]))):
+                self._partial.add(node)
+        return self._nodes[key]
 
     def product(self, a: LinearSum, b: LinearSum) -> LinearSum:
         for factor, other in ((a, b), (b, a)):

@@ -37,7 +37,7 @@ def read_tree_policy(
 
 
 def require_float32_inputs(ends: Sequence[Fraction]) -> None:
-    if max(map(abs, ends)) > _LARGEST_INPUT:
+    if max(map(abs, ends), default=0) > _LARGEST_INPUT:
         raise BadInputError("a tree takes float32 inputs, and an input's range is too large for that")
 
 

@@ -20,10 +20,15 @@ from verifier.runtime.errors import BadInputError
 _ZERO, _ONE = Fraction(0), Fraction(1)
 
 
+def varying_freely(spec: Spec, plant: Plant) -> list[int]:
+    """Lists the free values and disturbances that are not fixed, among inputs, states and disturbances."""
+    box = product_domain([spec.domain, plant.ranges])
+    return [i for i in range(box.size) if i not in plant.updated and box.lower[i] < box.upper[i]]
+
+
 def holding(spec: Spec, plant: Plant) -> Plant:
     """Returns the plant whose free values and disturbances are states that never change."""
-    box = product_domain([spec.domain, plant.ranges])
-    held = [i for i in range(box.size) if i not in plant.updated and box.lower[i] < box.upper[i]]
+    held = varying_freely(spec, plant)
     return replace(
         plant,
         states=(*plant.states, *plant.disturbances),

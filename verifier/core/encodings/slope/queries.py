@@ -19,7 +19,6 @@ from verifier.core.encodings.slope.widening import SlopeConstancy, Widening
 from verifier.core.network import build, ir
 from verifier.core.network.derivative import Derivatives
 from verifier.core.network.exact import evaluate_exactly
-from verifier.core.network.number_types import NumberType
 from verifier.core.query.cancelled import are_numbers, keeping
 from verifier.core.query.composing import substituted
 from verifier.core.query.contradictions import without_contradictions
@@ -56,14 +55,7 @@ def _parts(then: Formula, deployed: bool) -> tuple[Formula, ...]:
 
 def _without_rounding(spec: Spec) -> Spec:
     """Returns the spec with a copy of the policy that is the real-valued function under either arithmetic."""
-    copies: dict[ir.Node, ir.Node] = {spec.input: spec.input}
-    for node in ir.ancestry([spec.output], ir.value_args):
-        args = tuple(copies[arg] for arg in ir.value_args(node))
-        if isinstance(node, ir.ModelCall):
-            copies[node] = args[0]
-        elif node not in copies:
-            copies[node] = replace(node, args=args, number_type=NumberType.EXACT)
-    return replace(spec, policy=ir.Network(spec.input, copies[spec.output]))
+    return replace(spec, policy=ir.Network(spec.input, build.real_valued(spec.output)))
 
 
 class SlopeQueries:

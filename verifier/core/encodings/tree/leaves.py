@@ -59,7 +59,7 @@ def with_policy(spec: Spec, output: ir.Node, wider: ir.Input | None = None) -> S
 
 def with_tree(spec: Spec, tree: Tree) -> Spec:
     model = tree_model(tree, Path("tree"), spec.deployed)
-    return replace(with_policy(spec, model.network(spec.input)), model=model)
+    return replace(with_policy(spec, model.network(spec.model_input)), model=model)
 
 
 @dataclass(frozen=True)

@@ -32,4 +32,4 @@ def as_exported(spec: Spec) -> Spec:
     if (stored := with_stored_actions(spec)) is spec:
         return spec
     model = spec.model.exported
-    return replace(with_policy(stored, model.network(spec.input)), model=model)
+    return replace(with_policy(stored, model.network(spec.model_input)), model=model)
