@@ -10,7 +10,8 @@ import numpy as np
 from tests.reach.enclosing import check_enclosures
 from tests.reach.loops import RandomLoop
 from verifier.core.reach.models import new_table
-from verifier.core.reach.sets import cut, join, load_inputs, make_room, new_sets
+from verifier.core.reach.sets import join, load_inputs, make_room, new_sets
+from verifier.core.reach.summaries import cut
 
 ROWS, TIME_COLUMN, WIDTH = 3, 3, 24
 exactly = np.vectorize(Fraction, otypes=[object])

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -9,11 +10,11 @@ import pytest
 from flint import arb, ctx
 
 from tests.dynamics import write
-from tests.onnx_models import random_layers
+from tests.onnx_models import node, random_layers, save_graph
 from tests.reach.enclosing import monomials
 from tests.reach.loops import reach_queries
 from verifier.core.reach.propagation import propagate
-from verifier.core.reach.query import Propagator, balls_of
+from verifier.core.reach.query import Propagator, Start, balls_of
 from verifier.core.reach.workspace import COUNT, GOES_ON
 
 RADII = 0, 1e-12, 1e-6, 1e-3, 0.05, 0.3, 0.8, 2.5
@@ -123,3 +124,30 @@ def test_errors_that_cancel_between_neurons_are_not_added_up(tmp_path):
     layers = [hidden, copies, (np.eye(16), np.zeros(16)), ([np.eye(16)[0] - Fraction(1, 16)], [0])]
     found = remainders(query_for(tmp_path, "u", [layers]), lambda x, y: ZERO, [(1, 1), (0, 0)], 3)
     assert found[2.5] < 1e-6
+
+
+@pytest.mark.parametrize("operator", ["Add", "Mul"])
+def test_a_policy_is_within_its_model_at_each_value_of_the_generators(tmp_path, monkeypatch, operator):
+    """It is curved enough for products with summaries. The generators of x and y are nearly parallel."""
+    monkeypatch.setattr("verifier.core.reach.query._MOST_PARAMETERS", 1)
+    rng, axes = np.random.default_rng(0), np.array([[1, 1, 0.25], [0.5, 1, -0.25], [0, 0, 0]])
+    v, w = np.float32([[1], [-0.5]] + rng.normal(size=(2, 2, 16)) / 8)
+    nodes = [node("MatMul", "x v", "a"), node("MatMul", "x w", "b"), node("Tanh", "b", "t")]
+    nodes += [node(operator, "a t", "h"), node("MatMul", "h sum")]
+    save_graph(tmp_path / "policy.onnx", nodes, {"x": [1, 2]}, {"v": v, "w": w, "sum": [[1.0]] * 16})
+    query = query_for(tmp_path, "u", [None])
+    query = replace(query, start=Start(np.zeros(3), axes, np.outer([-1, 1], [1.0, 1, 1]), {}))
+    assert query.system.policy.is_curved
+    propagator = Propagator(query)
+    for radius in (1e-3, 0.03, 0.3) * 2:
+        box = rng.uniform(-1, 1, 3) + np.outer([-radius, radius], [1, 0.5, 0.25])
+        propagator.begin(box)
+        assert propagate(query.system, query.claim, propagator.work, 1) == GOES_ON
+        sets, (centre, radii) = propagator.work.sets, balls_of(*box).T
+        row = propagator.work.most_sets * sets.rows + 2
+        rest = np.abs(sets.coefficients[row, 6:]).sum() + sets.errors[row]
+        assert rest < 30 * radius**2
+        for place in itertools.product([-1, 0, 1], repeat=3):
+            inputs = axes[:2] @ (centre + radii * place)
+            value = {"Add": np.add, "Mul": np.multiply}[operator](inputs @ v, np.tanh(inputs @ w)).sum()
+            assert abs(value - sets.coefficients[row, :6] @ [*monomials(place[:1]), 0, *place[1:]]) <= rest
