@@ -12,6 +12,7 @@ from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import Number, from_fmpq, high_precision, to_fraction, to_number
 from verifier.runtime.errors import VerifierError
 
+_SMALLEST_VALUE = arb(2) ** -2000
 _LARGEST_VALUE = 2**4096
 """A larger exponential counts as an overflow, since its fraction could fill the memory."""
 _PARTIAL_FUNCTIONS: dict[Activation, Callable[[arb], arb]] = {
@@ -33,7 +34,7 @@ def midpoint(value: Number) -> Fraction:
     if not value.is_finite():
         raise IndefiniteError("a divisor is zero, or a root or a logarithm is undefined")
     # A sigmoid far out is so small that its fraction would fill the memory.
-    return Fraction(0) if abs(value.mid()) < fmpq(1, 2**2000) else to_fraction(value)
+    return Fraction(0) if abs(value.mid()) < _SMALLEST_VALUE else to_fraction(value)
 
 
 def _is_above(a: Number, b: Number) -> bool:

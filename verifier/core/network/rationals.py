@@ -206,8 +206,8 @@ def to_number(value: Fraction | float) -> fmpq:
 
 def to_fraction(ball: arb) -> Fraction:
     """Returns the ball's midpoint."""
-    mantissa, exponent = ball.mid().man_exp()
-    return Fraction(int(mantissa)) * Fraction(2) ** int(exponent)
+    mantissa, exponent = map(int, ball.mid().man_exp())
+    return Fraction(mantissa << max(exponent, 0), 1 << max(-exponent, 0))
 
 
 def from_fmpq(value: fmpq) -> Fraction:
