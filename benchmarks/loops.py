@@ -79,9 +79,7 @@ def main():
 
     pendulum = verifier.load_spec(corpus / "loops/pendulum_sac.yaml")
     timed(pendulum)
-    print(
-        f"{'spec':28} {'verdicts':15} {'seconds':>8} {'yardstick':>9} {'ratio':>6} {'leaves':>6} {'recheck':>8}"
-    )
+    print(f"{'spec':28} {'verdicts':15}  seconds yardstick  ratio leaves  recheck")
     for name in options.names or sorted(path.stem for path in corpus.glob("loops/*.yaml")):
         spec = verifier.load_spec(path := corpus / f"loops/{name}.yaml")
         result, seconds = timed(spec)

@@ -1,0 +1,103 @@
+"""`after`, `hold`, `delta`, `delay`, `observe` and proofs for all time, on loops with closed forms."""
+
+import math
+
+import pytest
+
+from tests.dynamics import IDENTITY, backed, decided, write
+
+HALVING = {"next": {"x": "x - 0.5*u"}}
+"""With u = x, the state halves at each step."""
+DECAYING = {"period": 0.5, "rates": {"x": "-u"}}
+"""The same, in continuous time."""
+SHAKEN = {"disturbances": {"w": [-0.1, 0.1]}, "next": {"x": "-0.5*u + w"}}
+"""From 0, changing disturbances take it to 0.2, and a held one to 0.1."""
+TURNING = {"states": {"s": [-2, 2]}, "next": {"x": "0.7*u - 0.6*s", "s": "0.6*u + 0.7*s"}}
+"""It turns, and shrinks by 0.922 at each step. No box is invariant."""
+
+
+def outcome(folder, claim, plant, **keys):
+    return backed(write(folder, IDENTITY, plant=plant, properties=[claim], **keys))
+
+
+def assert_limit(folder, claim, plant, limit, **keys):
+    """The claim holds with a certificate if LIMIT is just above this one, and is violated just below."""
+    results = []
+    for factor, verdict in ((1.02, "holds"), (0.98, "violated")):
+        own = {key: str(value).replace("LIMIT", repr(limit * factor)) for key, value in claim.items()}
+        results.append(outcome(folder, own, plant, **keys))
+        assert results[-1].verdict == verdict, results[-1].reason
+    return results
+
+
+@pytest.mark.parametrize("plant", [HALVING, DECAYING], ids=["next", "rates"])
+@pytest.mark.parametrize(
+    ("claim", "limit"),
+    [
+        ({"after": 3, "steps": 9, "always": "x <= LIMIT"}, 1 / 8),
+        ({"after": 6, "invariant": "abs(x) <= LIMIT"}, 1 / 64),
+        ({"from": "x >= 0.5", "steps": 7, "always": "abs(delta(u)) <= LIMIT"}, 1 / 2),
+        ({"after": 3, "invariant": "abs(delta(x)) <= LIMIT"}, 1 / 8),
+        ({"invariant": "abs(x) <= 0.5 and abs(delta(x)) <= LIMIT"}, 1 / 4),
+    ],
+)
+def test_a_halving_loop(tmp_path, plant, claim, limit):
+    assert_limit(tmp_path, claim, plant, limit)
+
+
+@pytest.mark.parametrize(("hold", "limit"), [(False, 0.2), (True, 0.1)])
+@pytest.mark.parametrize("aim", [{"always": "x <= LIMIT", "steps": 30}, {"invariant": "x <= LIMIT"}])
+def test_a_held_disturbance_keeps_its_value(tmp_path, hold, limit, aim):
+    _, broken = assert_limit(tmp_path, {"from": "x == 0", "hold": hold, **aim}, SHAKEN, limit)
+    assert (len({step.values.get("w") for step in broken.trajectory.steps[:-1]}) == 1) == hold
+
+
+@pytest.mark.parametrize("plant", [HALVING, DECAYING], ids=["next", "rates"])
+@pytest.mark.parametrize("delay", [{"x": 2}, {"u": 2}, {"x": 1, "u": 1}])
+def test_a_delay_makes_the_loop_overshoot(tmp_path, plant, delay):
+    path = [1.0] * 3
+    for _ in range(12):
+        path.append(path[-1] - path[-3] / 2)
+    claim = {"from": "x >= 0.5", "steps": 12, "always": "x >= -LIMIT"}
+    _, broken = assert_limit(tmp_path, claim, plant | {"delay": delay}, -min(path))
+    assert all(step.state.keys() == {"x"} for step in broken.trajectory.steps)
+
+
+def test_a_turning_loop_settles_and_stays(tmp_path):
+    turned = [complex(0.7, 0.6) ** k for k in range(20, 200)]
+    limit = 0.5 * max(abs(z.real) + abs(z.imag) for z in turned)
+    claim = {"from": "abs(x) <= 0.5 and abs(s) <= 0.5", "after": 20, "invariant": "abs(x) <= LIMIT"}
+    assert_limit(tmp_path, claim, TURNING, limit)
+
+
+def test_induction_over_two_steps(tmp_path):
+    """The limit is met exactly, which no reachable set can show."""
+    plant = {"states": {"s": [-1, 1]}, "next": {"x": "s", "s": "u"}}
+    claim = {"from": "abs(x) <= 0.5 and abs(s) <= 0.5", "invariant": "abs(x) <= 0.5"}
+    result = outcome(tmp_path, claim, plant, arithmetic="real")
+    assert (result.verdict, result.plan.induction_steps) == ("holds", 2)
+
+
+def test_a_filter_steps_beside_a_plant_with_rates(tmp_path):
+    """The sum s takes in x = exp(-t) at t = 0, 1, 2 and so on."""
+    plant = {"states": {"s": [-9, 9]}, "period": 1, "rates": {"x": "-x"}, "next": {"s": "s + u"}}
+    claim = {"from": "x >= 0.5 and s == 0", "steps": 20, "always": "s <= LIMIT"}
+    assert_limit(tmp_path, claim, plant, 1 / (1 - math.exp(-1)))
+
+
+def test_an_observed_input_must_keep_to_its_range(tmp_path):
+    plant = {"states": {"s": [-9, 9]}, "observe": {"x": "sin(s)"}, "next": {"s": "s + 0.125"}}
+    claim = {"from": "s == 0", "steps": 9, "always": "u >= -1"}
+    assert outcome(tmp_path, claim, plant).verdict == "holds"
+    path = outcome(tmp_path, claim, plant, inputs={"x": [-1, 0.5]}).trajectory
+    assert (len(path.steps) - 1, path.ending, path.outside) == (5, "leaves_domain", ("x",))
+
+
+def test_an_unknown_says_what_is_proved(tmp_path):
+    """Within four steps, a quarter of the starts take the root's argument below zero."""
+    plant = {"states": {"s": [-9, 9]}, "period": 1, "rates": {"x": -0.0625, "s": "sqrt(x)"}}
+    claim = {"from": "0.125 <= x <= 0.625 and s == 0", "steps": 4, "always": "s <= 8"}
+    result = decided(tmp_path, IDENTITY, claim, plant=plant)
+    assert result.verdict == "unknown"
+    assert 0.7 < result.proved_share <= 0.75
+    assert "even from the single start" in result.reason
