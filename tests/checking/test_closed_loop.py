@@ -155,13 +155,13 @@ def test_an_invariant_with_a_start(tmp_path):
 
 
 def test_an_invariant_that_fails_beyond_its_depth_is_unknown(tmp_path):
-    claim, plant = {"from": "x == 0", "invariant": "x <= 0.5"}, {"next": {"x": "x + 0.01"}}
+    claim, plant = {"from": "x == 0", "invariant": "x <= 0.5"}, {"next": {"x": "x + 0.05"}}
     unsure = decided(tmp_path, IDENTITY, {**claim, "depth": 7}, plant=plant)
     assert (unsure.verdict, unsure.counterexample) == ("unknown", None)
     assert "not inductive" in unsure.reason
     assert "7 step" in unsure.reason
-    assert unsure.escape.steps[0].state["x"] > 0.49
-    assert len(decided(tmp_path, IDENTITY, claim, plant=plant).trajectory.steps) == 52
+    assert unsure.escape.steps[0].state["x"] > 0.45
+    assert len(decided(tmp_path, IDENTITY, claim, plant=plant).trajectory.steps) == 12
 
 
 def test_an_empty_invariant_is_vacuous(tmp_path):

@@ -24,6 +24,8 @@ from verifier.strategies.counterexample import SHORT_DIGITS
 _RUNS, _KEPT_RUNS, _ROUNDS = 256, 8, 6
 _MOST_NUMBERS = 20_000_000
 """In the record of all runs. A long horizon gets fewer runs."""
+_LEAST_PROGRESS = 0.02
+"""Of the least margin. A round that gains less is the last."""
 _WITNESSES_PER_ROUND = 3
 _TIE = 1e-12
 """A run goes on after so slight a fault, which may be due to the simulation's own rounding."""
@@ -74,9 +76,13 @@ class Falsification:
             hinted = self._meeting_start(np.array([*map(self._simulation.state_at, hints)]))
             half = starts[: len(starts) // 2 * bool(len(hinted))]
             half[:] = np.resize(hinted, half.shape)
+        least = np.inf
         for number in range(_ROUNDS if len(starts) else 0):
             margins = np.zeros(len(starts))
             yield from self._round(starts, shares, margins)
+            if not margins.min() < least - _LEAST_PROGRESS * abs(margins.min()):
+                return
+            least = margins.min()
             starts, shares = self._varied(
                 starts, shares, np.argsort(margins)[:_KEPT_RUNS], 0.5 ** (number + 2)
             )

@@ -83,28 +83,22 @@ class ForEverSearch:
 
     def _turns(self, budget: Budget, seconds: float) -> Iterator[Decision | None]:
         """Gives a turn to each method that has not ended, until one decides, and yields its violation."""
-        for method in (
-            self._first_induction,
-            self._bound,
-            self._follow_sets,
-            self._induction,
-            self._add_boxes,
-        ):
+        for method in (self._induction, self._follow_sets, self._bound, self._add_boxes):
             for violation in () if self._is_proved else method(budget, seconds):
                 yield violation
                 if violation:
                     return
 
-    def _first_induction(self, budget: Budget, seconds: float) -> Iterator[Decision | None]:
-        if self._lengths[:1] == [1]:
-            yield from self._induction(budget, seconds)
-
     def _induction(self, budget: Budget, seconds: float) -> Iterator[Decision | None]:
         if self._lengths and not self._base:
-            self._try_length(budget.at_most(seconds))
+            self._try_lengths(budget.at_most(seconds))
             yield None
         if self._base and not self._base.has_ended:
             yield self._base.take_turn(budget, seconds)
+
+    def _try_lengths(self, budget: Budget) -> None:
+        while self._lengths and not self._base and not budget.spent:
+            self._try_length(budget)
 
     def _try_length(self, budget: Budget) -> None:
         """Tries the shortest induction that is left, and drops it if it fails or takes too much."""
@@ -176,8 +170,7 @@ class ForEverSearch:
         ]
 
     def _find_induction(self, number: int, budget: Budget) -> Plan:
-        while self._lengths and not self._base and not budget.spent:
-            self._try_length(budget)
+        self._try_lengths(budget)
         for search in self._base.plan_searches[number : number + 1] if self._base else ():
             return search(budget).model_copy(update={"induction_steps": self._lengths[0]})
         raise NoProofError.unless_spent(budget, "no induction over several steps holds")
