@@ -9,7 +9,7 @@ from verifier.core.network.layers import ROUNDOFF
 from verifier.core.reach import evaluation
 from verifier.core.reach.conditions import GOAL, is_false, is_true, score
 from verifier.core.reach.evaluation import DONE, run
-from verifier.core.reach.models import add_row, clear_row, copy_row, spread, up
+from verifier.core.reach.models import Table, add_row, clear_row, copy_row, spread, up
 from verifier.core.reach.sets import (
     load_inputs,
     make_room,
@@ -30,6 +30,7 @@ from verifier.core.reach.workspace import (
     Workspace,
 )
 from verifier.jit.decorators import inline, routine
+from verifier.jit.simd import LANES
 from verifier.runtime.arrays import Floats, Indices
 
 # Tuning: but changing these invalidates stored certificates.
@@ -87,6 +88,24 @@ def _swept(ranges: Floats, i: int, terms: int, length: float) -> tuple[float, fl
 
 
 @routine
+def _run_on_box(system: System, balls: Table) -> int:
+    """Encloses all Taylor coefficients over the balls of the inputs.
+
+    The first inputs each get a generator for the run, since intervals would grow with every layer.
+    """
+    program, rows = system.plant.program, balls.coefficients
+    count = min(program.inputs, LANES - 1)
+    for i in range(count):
+        rows[i, 1 + i], balls.errors[i] = balls.errors[i], 0.0
+    outcome = run(program, balls, LANES, len(program.is_dense), False)
+    for i in range(count):
+        balls.errors[i] = rows[i, 1 + i]
+    for j in program.outputs:
+        balls.errors[j] = up(balls.errors[j] + spread(rows, j, LANES))
+    return outcome
+
+
+@routine
 def _enclose(system: System, work: Workspace, s: int, length: float) -> int:
     """Finds an enclosure of a substep. Returns the order of the remainder, whose range it stores; or 0."""
     plant, balls, ranges, n = system.plant, work.balls, work.ranges, system.states
@@ -101,7 +120,7 @@ def _enclose(system: System, work: Workspace, s: int, length: float) -> int:
             0.52 * (high - low) + 2 * (abs(ranges[order, i, 0]) + ranges[order, i, 1]) * length**order
         )
     for _ in range(_ENCLOSING_TRIES):
-        if run(plant.program, balls, 8, plant.layers[order], False) != DONE:
+        if _run_on_box(system, balls) != DONE:
             return 0
         used, is_inside = order, True
         for number, switch in enumerate(plant.switches):

@@ -15,7 +15,7 @@ from verifier.runtime.arrays import Flags, Floats, Indices
 # Tuning: but changing these invalidates stored certificates.
 _STRAIGHT = Activation.IDENTITY, Activation.FACTOR, Activation.RELU, Activation.STEP, Activation.CEIL
 _LEAST_CURVED = 16
-_LEAST_DENSE = 16
+LEAST_DENSE = 16
 """A layer that reads fewer variables is computed row by row."""
 
 
@@ -94,7 +94,7 @@ def program_of(layers: Layers, is_defined: bool) -> Program:
     parts, is_dense = [], []
     for layer in (*layers.hidden, layers.output):
         width = layer.start - layer.first_read
-        is_dense.append(isinstance(layer.pattern, Full) and width >= _LEAST_DENSE and _is_mostly_used(layer))
+        is_dense.append(isinstance(layer.pattern, Full) and width >= LEAST_DENSE and _is_mostly_used(layer))
         parts.append(_dense_rows(layer, 0, width) if is_dense[-1] else sparse_rows(layer))
     sizes = [len(part.bias) for part in parts]
     outputs = layers.output.start + np.arange(layers.output.size)

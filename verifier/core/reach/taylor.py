@@ -14,8 +14,12 @@ import numpy as np
 from verifier.core.network.activations import Activation
 from verifier.core.network.compressed_rows import rows_of
 from verifier.core.network.layers import ROUND_UP, ROUNDOFF, Layers
-from verifier.core.reach.program import Program, Rows, joined, summing_error
+from verifier.core.reach.program import LEAST_DENSE, Program, Rows, joined, summing_error
 from verifier.runtime.arrays import Indices
+
+# Tuning: but changing it invalidates stored certificates.
+_TIGHTENED_ORDERS = 2
+"""Behind wide layers, as in a neural ODE, the errors of so many coefficients get a back-substitution."""
 
 
 class Expansion(NamedTuple):
@@ -204,4 +208,7 @@ def expand(rates: Layers, order: int) -> Expansion:
         outputs += [term.variable for term in made]
         layers.append(len(builder.rows))
     switches, orders = np.array(builder.switches, np.int64).reshape(-1, 2).T.copy()
-    return Expansion(builder.program(outputs), np.array(layers), switches, orders)
+    program = builder.program(outputs)
+    if np.diff(program.row_starts).max() >= LEAST_DENSE:
+        program.follows_dense[program.outputs[: _TIGHTENED_ORDERS * states] - program.inputs] = True
+    return Expansion(program, np.array(layers), switches, orders)
