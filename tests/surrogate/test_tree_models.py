@@ -1,8 +1,6 @@
 """A model is a tree only if its graph is that tree, and only steps that it includes are left out."""
 
-import os
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -204,10 +202,9 @@ def test_an_argmax_must_list_the_trees_actions(tmp_path):
         verifier.check(spec.path, model=tmp_path / "tree.json")
 
 
-@pytest.mark.skipif("VERIFIER_CORPUS" not in os.environ, reason="no corpus")
 @pytest.mark.parametrize("ending", ["json", "onnx"])
-def test_a_released_tree_opens_as_a_tree(ending):
-    folder = Path(os.environ["VERIFIER_CORPUS"]) / "released"
+def test_a_released_tree_opens_as_a_tree(corpus, ending):
+    folder = corpus / "released"
     spec = verifier.load_spec(folder / "specs" / "mountaincar_safe.yaml", folder / f"tree.{ending}")
     assert isinstance(spec.model, TreeModel)
     assert spec.model.tree == load_tree(folder / "tree.json")
