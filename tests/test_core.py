@@ -32,6 +32,10 @@ CORE = {
         "cancelled circuit complements composing contradictions definedness domain formula projection query "
         "restrict rewriting saturation simplify tautology ties",
     ),
+    "grid": (
+        "A grid's file is read as pandapower reads it, and its power flow is enclosed",
+        "grid",
+    ),
     "reach": (
         "Reachable sets hold every trajectory. Their search and their checker share this code",
         "certificate conditions evaluation flow functions models program propagation query sets summaries "

@@ -1,0 +1,1 @@
+"""Electrical grids: reading one, and enclosing its AC power flow."""

@@ -1,0 +1,82 @@
+"""A balanced AC grid in per unit, as the power flow sees it.
+
+Buses that closed switches join are one node. Every node has a path to a slack node. Voltages are per unit of
+each bus's rated voltage, and powers per unit of 1 MVA, so they read as MW and Mvar.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from verifier.runtime.arrays import Indices
+
+Complexes = NDArray[np.complex128]
+
+PARAMETER_ERROR = 2.0**-44
+"""Soundness: no complex number of a `Grid` is further from what the file means than this share of it."""
+
+
+class Branches(NamedTuple):
+    """Each is an ideal transformer at its start, followed by a pi section."""
+
+    start: Indices
+    end: Indices
+    """It differs from the start."""
+    ratio: Complexes
+    """The start's voltage over that of the pi section's near side."""
+    impedance: Complexes
+    """Of the series element. It is not zero."""
+    start_shunt: Complexes
+    """The admittance to earth on the near side, behind the transformer."""
+    end_shunt: Complexes
+
+
+class Element(NamedTuple):
+    """A load or a static generator."""
+
+    number: int
+    """Its index in the file's table."""
+    name: str
+    node: int
+    power: complex
+    """What it puts into the grid at a factor of 1. So a load's is negative."""
+
+
+class Slack(NamedTuple):
+    number: int
+    node: int
+    magnitude: float
+    angle: float
+    """In radians."""
+
+
+class Rating(NamedTuple):
+    """Gives a loading in percent: the larger of the currents at a branch's ends, each times its factor."""
+
+    branch: int
+    start_factor: float
+    end_factor: float
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    shunts: Complexes
+    """[nodes]: the admittance to earth."""
+    branches: Branches
+    slacks: tuple[Slack, ...]
+    """No two share a node."""
+    loads: tuple[Element, ...]
+    sgens: tuple[Element, ...]
+    buses: Mapping[int, int]
+    """The node of each energised bus, by its index in the file."""
+    ratings: Mapping[str, Rating]
+    """By the name of the loading, such as `loading_line_3`."""
+    missing: Mapping[str, str]
+    """Why a quantity does not exist, such as `vm_7` of a bus that is out of service."""
+
+    @property
+    def node_count(self) -> int:
+        return len(self.shunts)
