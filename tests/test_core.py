@@ -59,6 +59,10 @@ CORE = {
         "anchoring box_step encoding exact_run history reachability rows system trajectories unrolling "
         "validated_run",
     ),
+    "encodings/steady_state": (
+        "The same for steady states, and the proof that a box contains one",
+        "affine_arithmetic encoding existence local",
+    ),
     "encodings/tree": (
         "The same for a tree, leaf by leaf",
         "actions encoding leaves policies",

@@ -6,18 +6,18 @@ from typing import Any
 
 from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.spec.spec import Spec, Variable
-from verifier.report.phrases import exact, with_unit
+from verifier.report.phrases import exact, why_vacuous, with_unit
 from verifier.report.readings import out_of_range
 
 DetailRow = tuple[str, str]
 
-_VACUOUS = "no point of the input ranges meets the assumptions and the `when`, so nothing was shown"
 
-
-def details_of(spec: Spec, verdict: Verdict, counterexample: Mapping[str, Any] | None) -> list[DetailRow]:
-    """Returns the rows (label, text) for a verdict that has evidence."""
+def details_of(
+    spec: Spec, name: str, verdict: Verdict, counterexample: Mapping[str, Any] | None
+) -> list[DetailRow]:
+    """Returns the rows (label, text) for the verdict on a property, if it has evidence."""
     if counterexample is None:
-        return [("why", _VACUOUS)] if verdict is Verdict.VACUOUS else []
+        return [("why", why_vacuous(spec, name))] if verdict is Verdict.VACUOUS else []
     path = counterexample["trajectory"]
     return [*(_trajectory(path) if path else _point(spec, counterexample))]
 

@@ -40,7 +40,7 @@ SCREENED = f"its text is what {JSON} gives; its appearance is only screened"
 
 def check_counterexample_rows(spec: Spec, finding: PropertyEntry) -> None:
     """Compares the rows of text with a counterexample that has been replayed."""
-    if finding.details != details_of(spec, finding.verdict, finding.counterexample):
+    if finding.details != details_of(spec, finding.name, finding.verdict, finding.counterexample):
         raise RejectedError("the counterexample in the documents is not the one that replays")
 
 
@@ -50,7 +50,10 @@ def unexpected_rows(spec: Spec, finding: PropertyEntry) -> str | None:
     is_replayed = has_evidence and finding.verdict is Verdict.VIOLATED
     if has_evidence and any(not is_replayed or label not in REMARKS for label, _ in finding.remarks):
         return "remarks"
-    is_wrong = not is_replayed and finding.details != details_of(spec, finding.verdict, None) * has_evidence
+    is_wrong = (
+        not is_replayed
+        and finding.details != details_of(spec, finding.name, finding.verdict, None) * has_evidence
+    )
     return "details" if is_wrong else None
 
 

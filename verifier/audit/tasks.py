@@ -77,7 +77,7 @@ class AuditContext:
         remarks = [row for row in details(spec, result) if row[0] != "property"]
         if bundle.evidence.missing_because is None:
             shown = bundle.counterexample and shown and bundle.counterexample | {"laws": shown["laws"]}
-            rows = details_of(spec, result.verdict, shown)
+            rows = details_of(spec, result.name, result.verdict, shown)
             remarks = [row for row in remarks if shown and row[0] in REMARKS]
         on_trace = self._on_trace
         return PropertyEntry(

@@ -7,7 +7,7 @@ from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.spec.names import abridge
 from verifier.core.spec.spec import Spec
 from verifier.report import dynamics_details
-from verifier.report.phrases import exact, percent, with_unit
+from verifier.report.phrases import exact, percent, why_vacuous, with_unit
 from verifier.report.readings import out_of_range
 from verifier.strategies.results import Counterexample, LocalLaw, PropertyResult, ViolatingRegions
 
@@ -39,7 +39,7 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
     if result.violating_regions:
         yield "fails in", _violating_regions(result.violating_regions)
     if result.verdict is Verdict.VACUOUS:
-        yield "why", "no point of the input ranges meets the assumptions and the `when`, so nothing was shown"
+        yield "why", why_vacuous(spec, result.name)
     if result.verdict is Verdict.UNKNOWN or (result.verdict is Verdict.VIOLATED and result.reason):
         yield "why", result.reason
     if result.proved_share is not None:

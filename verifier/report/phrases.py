@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from verifier.core.spec.numbers import write_number
-from verifier.core.spec.spec import Variable
+from verifier.core.spec.spec import Kind, Spec, Variable
 
 
 def exact(value: Fraction) -> str:
@@ -21,3 +21,8 @@ def percent(share: float) -> str:
 
 def with_unit(text: str, variable: Variable) -> str:
     return f"{text} {variable.unit}".rstrip()
+
+
+def why_vacuous(spec: Spec, name: str) -> str:
+    kind = next((prop.kind for prop in spec.properties if prop.name == name), Kind())
+    return f"{kind.vacuous_because}, so nothing was shown"

@@ -7,7 +7,7 @@ in the core imports a strategy.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from verifier.core.spec.kinds import ClosedLoop, EdgeLimit, Perturbation, Pointwise, Slopes
+from verifier.core.spec.kinds import AtRest, ClosedLoop, EdgeLimit, Perturbation, Pointwise, Slopes
 from verifier.core.spec.spec import Kind
 
 
@@ -58,6 +58,11 @@ KINDS: Mapping[type[Kind], Row] = {
             "tube": Argument("boxes induction_steps", proves_margin=False),
             "reachability": Argument("target induction_steps", proves_margin=False),
         },
+    ),
+    AtRest: Row(
+        "steady_state.encoding:SteadyStateEncoding",
+        "steady_state.strategy:SteadyStateStrategy",
+        {"direct": Argument()},
     ),
     EdgeLimit: Row(
         "edge_limit:EdgeLimitEncoding",

@@ -50,7 +50,7 @@ class ConditionReader:
         self.symbols: dict[Hashable, Symbol] = {}
         """Each slope or delta is one node, however often the spec names it."""
         disturbances = (canonical(variable.name) for variable in (plant.disturbances if plant else ()))
-        elsewhere = dict.fromkeys(disturbances, "is a disturbance; only the plant reads it")
+        elsewhere = dict.fromkeys(disturbances, "is a disturbance; only the plant and `at_rest` read it")
         self.scope = replace(scope, elsewhere=elsewhere)
         self._scopes: dict[str, Scope] = {}
 
@@ -94,15 +94,17 @@ class ConditionReader:
         if self.plant is None:
             problem = f"`{key}` is about the closed loop, so the spec needs a `plant` with `next` or `rates`"
             raise self.error(problem, place)
-        states: dict[Entry, Variable] = {
-            (self.plant.unobserved, i): state for i, state in enumerate(self.plant.states)
-        }
-        names = {canonical(state.name): entry for entry, state in states.items()}
-        discrete = {entry: state.values for entry, state in states.items() if state.values}
-        scope = replace(
-            self.scope, names={**self.scope.names, **names}, discrete={**self.scope.discrete, **discrete}
+        states = _with_variables(self.scope, self.plant.states, self.plant.unobserved, 0)
+        return self._scopes.setdefault("states", states)
+
+    def scope_with_disturbances(self, key: str, place: Place) -> Scope:
+        """Adds the disturbances to those names, for a property in which they are constant."""
+        scope, plant = self.scope_with_states(key, place), self.plant
+        assert plant is not None
+        scope = _with_variables(
+            scope, plant.disturbances, plant.present, len(self.inputs) + len(plant.states)
         )
-        return self._scopes.setdefault("states", scope)
+        return self._scopes.setdefault("disturbances", scope)
 
     def property(
         self, kind: Kind, when: Conjunction, then: Conjunction, outputs: Iterable[int], place: Place
@@ -125,6 +127,14 @@ class ConditionReader:
         if canonical(name) not in names:
             raise BadInputError(f"{name!r} is not {role}; {suggest(name, names)}")
         return names.index(canonical(name))
+
+
+def _with_variables(scope: Scope, variables: Sequence[Variable], node: ir.Node, first: int) -> Scope:
+    """Adds names for the node's entries from `first` on."""
+    entries: dict[Entry, Variable] = {(node, i): variable for i, variable in enumerate(variables, first)}
+    names = {canonical(variable.name): entry for entry, variable in entries.items()}
+    discrete = {entry: variable.values for entry, variable in entries.items() if variable.values}
+    return replace(scope, names={**scope.names, **names}, discrete={**scope.discrete, **discrete})
 
 
 def _check_size(formula: Formula) -> None:

@@ -64,6 +64,8 @@ class PropertySection(Section):
     """With `always` or `invariant`: the condition is needed only from this step on."""
     hold: bool = False
     """Free states and disturbances keep their first value for the whole run."""
+    at_rest: Requirements = Field(default=[])
+    """What must be true in every steady state, for all constant free states and disturbances."""
     max_cosine_distance: Annotated[Number, AfterValidator(_cosine_limit)] | None = None
     """The sharpest kink allowed between neighbouring regions, from 0 (none) to below 2."""
     max_jump: Annotated[dict[str, Annotated[Number, AfterValidator(_not_negative)]], Field(min_length=1)] = (
@@ -318,6 +320,39 @@ def _read_closed_loop(reader: ConditionReader, section: PropertySection, place: 
     return reader.property(kind, start, condition, outputs, place)
 
 
+@dataclass(frozen=True)
+class AtRest(Kind):
+    """The property is about the steady states of the closed loop that meet its `when`."""
+
+    label = "steady state"
+    report_note = (
+        "It is about the steady states of the policy together with the plant model, stable or not. "
+        "It does not say that the loop settles."
+    )
+    needs_plant = True
+    vacuous_because = "no steady state within the ranges meets the assumptions and the `when`"
+
+    near: Formula | None = None
+    """Only look for a violation, and start where the inputs meet this. No key of a spec sets it."""
+
+    def text(self, when: str, then: str) -> str:
+        return super().text(when, f"{then} at rest")
+
+    def default_name(self, when: str, then: str) -> str:
+        return super().default_name(when, f"{then} at rest")
+
+    def restricted(self, prop: Property, condition: Formula) -> Property:
+        # Another policy rests somewhere else, so the condition itself would leave no steady state.
+        return replace(prop, kind=replace(self, near=condition))
+
+
+def _read_at_rest(reader: ConditionReader, section: PropertySection, place: Place) -> Property:
+    scope = reader.scope_with_disturbances("at_rest", place)
+    when = reader.read(section.when, (*place, "when"), scope)
+    then = reader.read(section.at_rest, (*place, "at_rest"), scope, is_requirement=True)
+    return reader.property(AtRest(), when, then, when.outputs | then.outputs, place)
+
+
 # Limits on the edges of the neighbourhood graph.
 
 
@@ -374,6 +409,7 @@ _FORMS = {
     "invariant": _Form(_read_closed_loop, optional=("from", "depth", "after", "hold")),
     "reach": _Form(_read_closed_loop, needed=("within",), optional=("from", "hold")),
     "always": _Form(_read_closed_loop, needed=("steps",), optional=("from", "after", "hold")),
+    "at_rest": _Form(_read_at_rest, optional=("when",)),
     "max_cosine_distance": _Form(_read_edge_limit, optional=("when",)),
     "max_jump": _Form(_read_edge_limit, optional=("when",)),
 }

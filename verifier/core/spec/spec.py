@@ -87,6 +87,8 @@ class Kind:
     """What an audit's report says beside each property of this kind."""
     verdict_note: ClassVar[str] = ""
     """What `check` prints after a `holds`."""
+    vacuous_because: ClassVar[str] = "no point of the input ranges meets the assumptions and the `when`"
+    """Why a `vacuous` showed nothing. An audit stores these words, so they are part of its format."""
     is_pointwise: ClassVar[bool] = False
     """One query over the spec's inputs states it. So it can be tested at a logged point, exported to
     SMT-LIB, and decided for a tree leaf by leaf."""

@@ -16,6 +16,8 @@ class Ending(StrEnum):
     LEAVES_DOMAIN = "leaves_domain"
     BREAKS_CONDITION = "breaks_condition"
     NOT_REACHED = "not_reached"
+    AT_REST = "breaks_at_rest"
+    """The only step is a steady state, with its constant disturbances."""
 
     def summary(self, last: int, outside: Sequence[str], instant: float | None = None) -> str:
         """Puts it in words. An audit stores them, so they are part of its format."""
@@ -24,6 +26,9 @@ class Ending(StrEnum):
         if self is Ending.LEAVES_DOMAIN:
             cause = f"{', '.join(outside)} out of range" if outside else "`assume` cannot be met"
             return f"leaves the domain at step {last} ({cause})"
+        if self is Ending.AT_REST:
+            fault = f"has {', '.join(outside)} out of range" if outside else "breaks the condition"
+            return f"stays in this steady state, which {fault}"
         if self is Ending.NOT_REACHED:
             return f"has not reached the condition by step {last}"
         return f"breaks the condition at step {last}"

@@ -1,0 +1,1 @@
+"""The strategy for `at_rest`."""

@@ -1,0 +1,109 @@
+"""Decides a query whose conditions include equations: Newton's method finds points, and the prover proves."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from verifier.core.query.query import Query, Verdict
+from verifier.prover.answers import Decision, Method, Point
+from verifier.prover.branching.search import Search, SearchOutcome, SearchResult, new_search
+from verifier.prover.decide import Decider
+from verifier.prover.witnesses import WitnessChecker
+from verifier.runtime.arrays import Flags, Floats
+from verifier.runtime.budget import Budget
+from verifier.runtime.caching import cached_property
+from verifier.strategies.steady_state.boxes import BoxFinder
+from verifier.strategies.steady_state.newton import Candidates, NewtonSolver
+
+# Tuning: no verdict's soundness depends on these.
+_EVALUATIONS, _STARTS = 600, (8, 48)
+"""Newton's method gets as many starts as need so many points for their Jacobians, within these limits."""
+_ASCENTS, _MOST_TRIED = 6, 6
+_MOST_STUCK_BOXES = 4
+
+
+class SolutionSearch:
+    """Looks for a witness of a query, which is a box's centre and radii, or proves that it has none."""
+
+    def __init__(self, query: Query, is_updated: Flags, method: Method, backend: str) -> None:
+        self.query, self._is_updated, self._method, self._backend = query, is_updated, method, backend
+        self.stuck_at: Floats | None = None
+        """Where the prover could rule no counterexample out, and none was confirmed."""
+        self._found: list[Candidates] | None = None
+        self._search: Search | None = None
+        self._stuck_boxes = 0
+        self._decision: Decision | None = None
+
+    @cached_property
+    def solver(self) -> NewtonSolver:
+        return NewtonSolver(self.query)
+
+    def candidates(self, budget: Budget) -> list[Candidates]:
+        """Returns the solutions from random starts after each step of their ascent, the last first."""
+        if self._found is not None:
+            return self._found
+        count = int(np.clip(_EVALUATIONS // (1 + self.solver.is_continuous.sum()), *_STARTS))
+        found = self._ascended(self.solver.samples(count, budget.seed), budget)
+        self._found = None if budget.spent else found
+        return found
+
+    def _ascended(self, starts: Floats, budget: Budget) -> list[Candidates]:
+        solved = self.solver.solve(starts, budget)
+        if not len(solved.points):
+            return []
+        return [solved, *self.solver.ascend(solved.best(_ASCENTS), budget)][::-1]
+
+    def witness_from(self, start: Sequence[float | Fraction], budget: Budget) -> Point | None:
+        """Looks for a witness from one start, whose discrete inputs may lie between their values."""
+        point = np.array(start[: self.query.domain.size], float).clip(self.solver.low, self.solver.high)
+        for i, options in self.solver.domain.discrete.items():
+            point[i] = min(options, key=lambda option: abs(option - point[i]))
+        return self.witness_among(self._ascended(point[None], budget), budget)
+
+    def witness_among(self, found: Iterable[Candidates], budget: Budget) -> Point | None:
+        """Tries the worst violation, and then milder ones: the worst is often at a jump or an edge."""
+        points = [x for each in found for x, score in zip(*each.best(_MOST_TRIED), strict=True) if score >= 0]
+        distinct = [*{x.astype(np.float32).tobytes(): x for x in points}.values()]
+        finder = BoxFinder(self.query, self.solver, self._is_updated)
+        for number in np.unique(np.linspace(0, len(distinct) - 1, min(_MOST_TRIED, len(distinct))).round()):
+            if not budget.spent and (witness := finder.around(distinct[int(number)], budget)):
+                return witness
+        return None
+
+    def decide(self, budget: Budget) -> Decision:
+        """Goes on where it stopped. A query without solutions holds, and a stuck one is unknown."""
+        if self._decision is not None:
+            return self._decision
+        if self._search is None and (witness := self.witness_among(self.candidates(budget), budget)):
+            decision = Decision(Verdict.VIOLATED, Method.BRANCH, witness)
+        else:
+            decider = Decider(self.query, budget, self._method, self._backend, explain=False)
+            decision = decider.decide(budget, lambda _: self._branch_and_bound(budget))
+            decision = replace(decision, point=decision.point and self._as_witness(decision.point))
+        self._decision = None if decision.verdict is Verdict.UNKNOWN and budget.spent else decision
+        return decision
+
+    def _as_witness(self, point: Point) -> Point:
+        """Gives an exact point, as the prover finds them, the radii of zero."""
+        return (*point, *[Fraction(0)] * (2 * self.query.domain.size - len(point)))
+
+    def _branch_and_bound(self, budget: Budget) -> SearchResult:
+        """Stands in for the prover's main search, to look for a box wherever that comes near a solution."""
+        if self._search is None:
+            checker = WitnessChecker.for_query(self.query)
+            self._search = new_search(self.query.input, checker, budget.seed, self._backend)
+        if (search := self._search) is None:
+            return SearchResult(SearchOutcome.EMPTY)
+        while (outcome := search.run(budget, "proving")) is SearchOutcome.STUCK:
+            assert search.stuck_at is not None
+            self._stuck_boxes += 1
+            if witness := self.witness_from(search.stuck_at.tolist(), budget):
+                return SearchResult(SearchOutcome.FOUND, witness)
+            if search.is_exhausted or self._stuck_boxes >= _MOST_STUCK_BOXES:
+                self.stuck_at = search.stuck_at
+                break
+        if outcome in (SearchOutcome.EMPTY, SearchOutcome.FOUND):
+            return SearchResult(outcome, search.point)
+        return SearchResult(SearchOutcome.UNFINISHED, proved_share=search.proved_share)

@@ -1,0 +1,134 @@
+"""The strategy for `at_rest`: no steady state breaks the condition, and there is one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from verifier.core.encodings.obligations import Obligations
+from verifier.core.encodings.plan import Witness
+from verifier.core.encodings.steady_state.encoding import SteadyStateEncoding
+from verifier.core.query.formula import FALSE, Formula
+from verifier.core.query.query import Arithmetic, Verdict
+from verifier.core.query.restrict import restrict
+from verifier.prover.answers import Decision, Method, Point
+from verifier.runtime.arrays import Floats
+from verifier.runtime.budget import Budget
+from verifier.strategies.counterexample import at_point
+from verifier.strategies.decisions import unknown
+from verifier.strategies.results import Counterexample
+from verifier.strategies.steady_state.newton import LARGEST_VALUE
+from verifier.strategies.steady_state.search import SolutionSearch
+from verifier.strategies.strategy import Strategy, repeatable
+
+# Tuning: no verdict's soundness depends on these.
+_STARTS_NEAR = 4
+
+_UNCONFIRMED = "lie on a jump, on an edge of the conditions, or where steady states branch"
+
+
+class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
+    margin_share = 0.9
+
+    def __init__(self, encoding: SteadyStateEncoding, method: Method, backend: str) -> None:
+        super().__init__(encoding, method, backend)
+        query = encoding.query
+        is_updated = np.isin(np.arange(query.domain.size), encoding.plant.updated)
+
+        def searches(then: Formula) -> list[SolutionSearch]:
+            """Lists a search in the spec's arithmetic, and last one over the reals."""
+            kinds = dict.fromkeys([query.arithmetic, Arithmetic.REAL])
+            queries = (replace(query, then=then, arithmetic=kind) for kind in kinds)
+            return [SolutionSearch(each, is_updated, method, backend) for each in queries]
+
+        self._violations, self._examples = searches(query.then), searches(FALSE)
+
+    def decide(self, budget: Budget) -> Decision:
+        search, near = self._violations[0], self.encoding.kind.near
+        decision = search.decide(budget) if near is None else self._decide_near(near, budget)
+        if decision.verdict is Verdict.VIOLATED and decision.point:
+            return self._violated(decision.point, decision.method)
+        if decision.verdict is Verdict.HOLDS:
+            return self._holds_or_vacuous(decision, budget)
+        if decision.undefined_near is not None:
+            place = self._named(np.array(decision.undefined_near, float))
+            return replace(decision, reason=f"{decision.reason} near {place}")
+        return decision if search.stuck_at is None else self._without_proof(decision, search.stuck_at, budget)
+
+    def _violated(self, witness: Point, method: Method) -> Decision:
+        margin = self.encoding.margin_at(self.encoding.box_of(witness)[0])
+        return Decision(Verdict.VIOLATED, method, witness, float(margin.exact) if margin else None)
+
+    def _decide_near(self, near: Formula, budget: Budget) -> Decision:
+        """Looks for a violation from the inputs of a stored counterexample."""
+        search, inputs = self._violations[0], restrict(self.spec.domain, near)[0].outer_box[0]
+        for start in search.solver.samples(_STARTS_NEAR, budget.seed):
+            if witness := search.witness_from([*inputs, *start[len(inputs) :]], budget):
+                return Decision(Verdict.VIOLATED, Method.BRANCH, witness)
+        return unknown(Method.BRANCH, "no steady state near the stored one breaks it")
+
+    def _holds_or_vacuous(self, proof: Decision, budget: Budget) -> Decision:
+        """Tells the two apart once no steady state breaks the condition."""
+        if example := self._example_by_newton(budget):
+            return replace(proof, example=example, margin=self._least_margin(budget))
+        for search in self._examples:
+            decision = search.decide(budget)
+            if decision.verdict is Verdict.VIOLATED:
+                return replace(proof, example=decision.point, margin=self._least_margin(budget))
+            if decision.verdict is Verdict.HOLDS and search is self._examples[0]:
+                return replace(proof, verdict=Verdict.VACUOUS)
+            if decision.verdict is Verdict.HOLDS:
+                return replace(
+                    proof, verdict=Verdict.MARGINAL, reason="only rounding could give it a steady state"
+                )
+            if search.stuck_at is None:
+                break
+        reason = decision.reason
+        if search.stuck_at is not None:
+            reason = f"none could be confirmed near {self._named(search.stuck_at)}: it may {_UNCONFIRMED}"
+        return replace(proof, verdict=Verdict.UNKNOWN, reason=f"no steady state breaks it, but {reason}")
+
+    def _without_proof(self, stuck: Decision, point: Floats, budget: Budget) -> Decision:
+        """Decides where a steady state comes too near to the limit, or cannot be confirmed."""
+        real = self._violations[-1].decide(budget)
+        if real.verdict is Verdict.HOLDS:
+            return Decision(Verdict.MARGINAL, stuck.method, holds_over_reals=True)
+        if real.verdict is Verdict.VIOLATED and real.point:
+            centre = self.encoding.box_of(real.point)[0]
+            if witness := self._violations[0].witness_from(centre, budget):
+                return self._violated(witness, stuck.method)
+            reason = (
+                f"rounding could move or remove the steady state near {self._named(np.array(centre, float))}"
+            )
+            return Decision(Verdict.MARGINAL, stuck.method, holds_over_reals=False, reason=reason)
+        if budget.spent:
+            return replace(stuck, reason=budget.reason)
+        near = f"a steady state near {self._named(point)} could be neither ruled out nor confirmed"
+        return replace(stuck, reason=f"{near}: it may meet the limit exactly, or {_UNCONFIRMED}")
+
+    def _named(self, point: Floats) -> str:
+        plant = self.encoding.plant
+        variables = (*self.spec.inputs, *plant.states, *plant.disturbances)
+        return ", ".join(f"{v.name} = {x:.6g}" for v, x in zip(variables, point.tolist(), strict=True))
+
+    def _example_by_newton(self, budget: Budget) -> Point | None:
+        """Confirms one of the steady states that the search for a violation began with."""
+        found = self._violations[0].candidates(budget)[-1:]
+        unscored = [each._replace(scores=np.zeros_like(each.scores)) for each in found]
+        return self._examples[-1].witness_among(unscored, budget)
+
+    def _least_margin(self, budget: Budget) -> float | None:
+        found = self._violations[0].candidates(budget)
+        margin = -float(found[0].scores.max()) if found else -1.0
+        return margin + 0.0 if 0 <= margin < LARGEST_VALUE and not self.encoding.is_about_choice else None
+
+    def counterexample(self, point: Point) -> Counterexample:
+        encoding, (centre, _) = self.encoding, self.encoding.box_of(point)
+        inputs, replays = centre[: self.spec.input.size], encoding.breaks_in_runtime(point)
+        shown = at_point(self.spec, inputs, replays, Witness.at(point))
+        return replace(shown, trajectory=encoding.run_at(centre).trajectory)
+
+    def find_example(self, budget: Budget) -> Point | None:
+        return self._holds_or_vacuous(Decision(Verdict.HOLDS, self.method), repeatable(budget)).example
+
+    def least_margin(self, found: float | None, obligations: Obligations, budget: Budget) -> float | None:
+        return self._least_margin(budget)
