@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 import z3
+from ruamel.yaml import YAML
 
 import verifier
 from tests.onnx_models import save_dense
@@ -35,6 +36,21 @@ def backed(path):
     bundle = make_evidence(spec, spec.properties[0], result, "proof", Budget.start(60, 1))
     assert bundle.evidence.missing_because is None, bundle.evidence.missing_because
     return result
+
+
+def restated(folder, path, properties, **disturbances):
+    """A copy of a committed spec with other properties, and with these disturbances fixed."""
+    spec = YAML(typ="safe").load(path)
+    spec["plant"].setdefault("disturbances", {}).update({name: [w, w] for name, w in disturbances.items()})
+    return write(folder, None, **spec | {"model": str(path.parent / spec["model"]), "properties": properties})
+
+
+def run_from(folder, path, start, steps, **disturbances):
+    """The steps of a committed spec's loop, as the counterexample to a goal that no state meets."""
+    claim = {"from": start, "within": steps, "reach": "0 > 1"}
+    [result] = verifier.check(restated(folder, path, [claim], **disturbances), jobs=1).properties
+    assert len(result.trajectory.steps) == steps + 1
+    return result.trajectory.steps
 
 
 def real(value):

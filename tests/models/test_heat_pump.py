@@ -10,6 +10,7 @@ from scipy.integrate import solve_ivp
 import verifier
 from models.export import runner
 from models.heat_pump import building
+from tests.dynamics import restated, run_from
 
 ROOT = Path(__file__).parents[2]
 FOLDER, SPEC = ROOT / "models/heat_pump", ROOT / "specs/heat_pump.yaml"
@@ -87,9 +88,29 @@ def test_the_teacher_breaks_every_rule():
 
 def test_the_house_keeps_the_invariant_from_each_of_its_corners():
     """The proof of specs/heat_pump_loop.yaml itself runs with the examples of docs/case-heat-pump.md."""
-    modulation, lowest, highest = tree(), [18.5, 19.3, 18.3], [24, 25.3, 24.2]
+    modulation, lowest, highest = tree(), [18.5, 19.5, 18.3], [24, 25.3, 24.2]
     saturday = range(4 * 24, 5 * 24)
-    for hour, corner in itertools.product(saturday, itertools.product(*zip(lowest, highest, strict=True))):
-        [level] = modulation([building.observe(hour, corner, 0)])
-        temperatures = building.advance(hour, corner, level, 0, 0)[0]
+    corners = itertools.product(*zip(lowest, highest, strict=True))
+    for hour, corner, outside in itertools.product(saturday, corners, [-3, 2]):
+        [level] = modulation([building.observe(hour, corner, outside)])
+        temperatures = building.advance(hour, corner, level, outside, 0)[0]
         assert ((lowest <= temperatures) & (temperatures <= highest)).all()
+
+
+@pytest.mark.parametrize(
+    ("zone", "outside", "level"), [(19, -3, 1), (20, 2, 1), (21.625, -2, 0.75), (23, 1, 0)]
+)
+def test_the_loop_spec_has_the_simulations_house_and_heat_pump(tmp_path, zone, outside, level):
+    start = f"hour == 22 and zone == {zone} and outside == {outside} and floor == 25 and mass == 18"
+    now, then = run_from(tmp_path, ROOT / "specs/heat_pump_loop.yaml", start, 1, gains=0.365)
+    assert now.outputs["modulation"] == level
+    expected, _, _ = building.advance(22, [zone, 25, 18], level, outside, 0)
+    assert [then.state[name] for name in ("zone", "floor", "mass")] == pytest.approx(expected, abs=3e-4)
+
+
+def test_the_loop_spec_has_the_simulations_cop(tmp_path):
+    terms = [1, 0.75, -3, 0.75 * -3]
+    lowest = building.HEAT @ terms / (building.COMPRESSOR @ terms + building.FAN_AND_PUMP)
+    claims = [{"when": "modulation > 0", "then": f"cop >= {lowest + room}"} for room in (-1e-3, 1e-3)]
+    result = verifier.check(restated(tmp_path, ROOT / "specs/heat_pump_loop.yaml", claims), jobs=1)
+    assert [entry.verdict for entry in result.properties] == ["holds", "violated"]
