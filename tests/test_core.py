@@ -34,7 +34,7 @@ CORE = {
     ),
     "grid": (
         "A grid's file is read as pandapower reads it, and its power flow is enclosed",
-        "grid",
+        "branch_flow enclosure existence feed grid inverse quantities solver unrolling",
     ),
     "reach": (
         "Reachable sets hold every trajectory. Their search and their checker share this code",

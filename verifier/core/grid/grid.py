@@ -15,9 +15,6 @@ from verifier.runtime.arrays import Indices
 
 Complexes = NDArray[np.complex128]
 
-PARAMETER_ERROR = 2.0**-44
-"""Soundness: no complex number of a `Grid` is further from what the file means than this share of it."""
-
 
 class Branches(NamedTuple):
     """Each is an ideal transformer at its start, followed by a pi section."""

@@ -34,7 +34,7 @@ def dependencies(root: Node, positions: Iterable[int]) -> dict[Node, Flags]:
         elif isinstance(node, ir.Linear):
             pattern = node.weights.pattern
             reads = [pattern.columns_with(node.weights.stored.are_nonzero & pattern.by_row(wanted[:, None]))]
-        elif isinstance(node, ir.Softmax | ir.ArgMax):
+        elif isinstance(node, ir.Softmax | ir.ArgMax | ir.PowerFlow):
             reads = [np.ones(args[0].size, bool)]
         else:
             reads = [wanted] * len(args)
@@ -76,6 +76,8 @@ class Derivatives:
             args = ir.value_args(node)
             if isinstance(node, Jump) or all(known[arg] is None for arg in args):
                 known[node] = None
+            elif isinstance(node, ir.PowerFlow):
+                raise UnsupportedModelError("slopes through a grid's power flow are not supported")
             else:
                 tangents = (known[arg] or build.constant(0.0, arg.size) for arg in args)
                 known[node] = _OPERATIONS[type(node)](self, node, *tangents)

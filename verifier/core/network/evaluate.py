@@ -45,6 +45,7 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.ArgMax: _argmax,
     ir.Select: lambda node, test, a, b: np.where(test > 0, a, b),
     ir.ModelCall: lambda node, result, feed: result,
+    ir.PowerFlow: lambda node, feed: node.solver.solve(feed),
 }
 
 

@@ -105,6 +105,20 @@ def _replay(node: ir.ModelCall, feed: list[Number]) -> list[Number]:
     return [to_number(value) for value in outputs]
 
 
+def _power_flow(node: ir.PowerFlow, feed: list[Number]) -> list[Number]:
+    """Encloses the solution, to about twelve digits."""
+    margin = node.solver.requirement.margin
+    if not all(value > 0 for value in enclose_from([margin.output], {margin.input: feed})[0]):
+        return [arb.nan()] * node.size
+    centres = np.array([float(midpoint(value)) for value in feed])
+    radii = np.array(
+        [float((arb(value) - x).abs_upper()) for value, x in zip(feed, centres.tolist(), strict=True)]
+    )
+    feeds = np.nextafter(centres - 2 * radii, -math.inf), np.nextafter(centres + 2 * radii, math.inf)
+    low, high = node.solver.enclose(feeds)
+    return [arb(a).union(arb(b)) for a, b in zip(low.tolist(), high.tolist(), strict=True)]
+
+
 _OPERATIONS: dict[type[ir.Node], Callable[..., list[Number]]] = {
     ir.Constant: lambda node: node.values.numbers,
     ir.Gather: ir.Gather.pick,
@@ -129,6 +143,7 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., list[Number]]] = {
         a if _is_above(t, 0) else b for t, a, b in zip(test, x, y, strict=True)
     ],
     ir.ModelCall: lambda node, result: result,
+    ir.PowerFlow: _power_flow,
 }
 
 

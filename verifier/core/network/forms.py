@@ -138,11 +138,11 @@ def end_run(x: Vector) -> AffineForm:
     return _new_run(x.columns, x.pattern, x.coefficients, x.coefficient_error, runtime_error, x.exact)
 
 
-def with_error(x: Vector, absolute: float, relative: float) -> AffineForm:
+def with_error(x: Vector, absolute: Floats | float, relative: float) -> AffineForm:
     """Lets the model miss the value by a further `absolute + relative * abs(value)`."""
     x = with_constant(end_run(x))
     runtime_error = x.runtime_error + relative * x.term_sizes
-    runtime_error[x.pattern.firsts] += absolute
+    runtime_error[x.pattern.firsts] += np.reshape(absolute, (-1, 1))
     return _new_run(x.columns, x.pattern, x.coefficients, x.coefficient_error, runtime_error, x.exact)
 
 

@@ -206,6 +206,7 @@ _ALONE: dict[type[ir.Node], Callable[..., Any]] = {
     ir.ToInteger: lambda node, x: (np.rint if node.is_nearest else np.ceil)(x),
     ir.Bounded: lambda node, x: np.clip(x, -node.limits, node.limits),
     ir.Inexact: lambda node, x, reference: x,
+    ir.PowerFlow: lambda node, feed: node.solver.enclose(feed),
     ir.Softmax: _softmax,
     ir.ArgMax: _argmax,
     ir.Select: lambda node, test, a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])),

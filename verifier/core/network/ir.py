@@ -215,10 +215,6 @@ class Select(Node):
     """Of `(test, a, b)`: `a` where `test > 0` and `b` elsewhere, entry by entry."""
 
 
-Curved = Smooth | Product | Softmax | ToInteger | Bounded
-"""The nodes that are not lowered to ReLUs and steps alone."""
-
-
 class Runtime(Protocol):
     """A model file as it really runs."""
 
@@ -258,6 +254,55 @@ class ModelCall(Node):
     def margins(self) -> tuple[Node, ...]:
         """The margin of each requirement, at this call's feed."""
         return tuple(requirement.margin(self.args[1]) for requirement in self.requirements)
+
+
+class Solver(Protocol):
+    """A function that is the solution of equations in its feed. Outside a box of feeds it is undefined."""
+
+    @property
+    def requirement(self) -> Requirement:
+        """The feed is inside the box."""
+
+    @property
+    def unrolled(self) -> tuple["Network", Floats]:
+        """A network, and how far each of its outputs may be from the solution inside the box."""
+
+    def solve(self, feeds: Floats) -> Floats:
+        """Maps [points, feed] to [points, solution] in float64. A feed is first clipped to the box."""
+
+    def enclose(self, feeds: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+        """Encloses the solutions for these feeds, clipped likewise."""
+
+    def narrowed(self, feeds: tuple[Floats, Floats], share: float) -> "Solver":
+        """Returns the same function on a smaller box. It aims at this share of the error."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PowerFlow(Node):
+    """The solution of a grid's equations for its argument, the feed. It is exact in either arithmetic."""
+
+    solver: Solver
+
+    def _fits(self, *sizes: int) -> bool:
+        return sizes == (self.solver.requirement.margin.input.size,)
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        return (self.solver.requirement,)
+
+    @cached_property
+    def margins(self) -> tuple[Node, ...]:
+        return (self.solver.requirement.margin(self.args[0]),)
+
+    @cached_property
+    def approximation(self) -> Node:
+        return self.solver.unrolled[0](self.args[0])
+
+
+Curved = Smooth | Product | Softmax | ToInteger | Bounded | PowerFlow
+"""The nodes that are not lowered to ReLUs and steps alone."""
+Call = ModelCall | PowerFlow
+"""The nodes that are undefined where one of their requirements is not met."""
 
 
 def value_args(node: Node) -> tuple[Node, ...]:

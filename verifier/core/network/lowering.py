@@ -169,6 +169,8 @@ class _Lowering:
     def _operands(self, node: ir.Node) -> tuple[ir.Node, ...]:
         if _is_affine(node):
             return node.args[0].args
+        if isinstance(node, ir.PowerFlow):
+            return (node.approximation,)
         if base := self._cubed(node):
             return (base,)
         if isinstance(node, ir.Product) and not self._format1:
@@ -503,4 +505,7 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
     ir.ArgMax: _Lowering.argmax,
     ir.Select: _Lowering.select,
     ir.ModelCall: lambda lowering, node, result: result,
+    ir.PowerFlow: lambda lowering, node, approximation: forms.with_error(
+        approximation, node.solver.unrolled[1], 0.0
+    ),
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -45,9 +45,10 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
 }
 
 
-def grows_freely(node: ir.Node) -> TypeGuard[ir.Smooth]:
+def grows_freely(node: ir.Node) -> bool:
     """Tells whether the size of its argument says too little about the node's own, as for a reciprocal."""
-    return isinstance(node, ir.Smooth) and node.activation.traits.growth == RELATIVE
+    is_steep = isinstance(node, ir.Smooth) and node.activation.traits.growth == RELATIVE
+    return is_steep or isinstance(node, ir.PowerFlow)
 
 
 def magnitudes(nodes: Iterable[ir.Node], box: Interval) -> dict[ir.Node, Floats]:

@@ -96,13 +96,13 @@ def reads_partial(formula: Formula) -> bool:
 
 
 def is_partial(node: ir.Node) -> bool:
-    if isinstance(node, ir.ModelCall):
+    if isinstance(node, ir.Call):
         return bool(node.requirements)
     return isinstance(node, ir.Smooth) and node.activation in _PROBLEMS
 
 
 def _margins(node: ir.Node) -> tuple[ir.Node, ...]:
-    return node.margins if isinstance(node, ir.ModelCall) else ()
+    return node.margins if isinstance(node, ir.Call) else ()
 
 
 def _needed_args(node: ir.Node) -> tuple[ir.Node, ...]:
@@ -126,7 +126,7 @@ def _outside_domains(
     ranges = intervals(args, (np.array(lower), np.array(upper)), deployed)
     outside: dict[Entry, UndefinedCase] = {}
     for node in nodes:
-        if isinstance(node, ir.ModelCall):
+        if isinstance(node, ir.Call):
             for number, (need, margin) in enumerate(zip(node.requirements, _margins(node), strict=True)):
                 if doubtful := np.flatnonzero(~(ranges[margin][0] > 0)).tolist():
                     where = any_of(comparison([((margin, i), -_ONE)], Fraction(0)) for i in doubtful)
@@ -172,10 +172,12 @@ class _Analysis:
 
     def _needs_of(self, node: ir.Node) -> list[Needs]:
         args = [self._needs.get(arg) or [{}] * arg.size for arg in _needed_args(node)]
-        if isinstance(node, ir.ModelCall):
+        if isinstance(node, ir.Call):
             own: Needs = {(node, k): TRUE for k in range(len(args) - 1) if (node, k) in self._outside}
             to_run = _merged([*(needs for margin in args[1:] for needs in margin), own])
-            return [_merged([to_run, needs]) for needs in args[0]]
+            # A power flow's margins need all of its feed.
+            results = args[0] if isinstance(node, ir.ModelCall) else [{}] * node.size
+            return [_merged([to_run, needs]) for needs in results]
         if isinstance(node, ir.Gather):
             return node.pick(*args)
         if isinstance(node, ir.Linear) and node.number_type is NumberType.EXACT:

@@ -73,7 +73,7 @@ class LoopPrograms:
         """
         doubtful = doubtful_steps(node, domain, deployed)
         for call in doubtful:
-            if isinstance(call, ir.ModelCall):
+            if isinstance(call, ir.Call):
                 raise UnsuitedError(call.requirements[0].reason)
         layers = lower_to_layers(node, self.rows.input, self._at_instants.max_abs, deployed, keep=doubtful)
         return layers, not doubtful
