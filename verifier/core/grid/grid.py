@@ -5,12 +5,13 @@ each bus's rated voltage, and powers per unit of 1 MVA, so they read as MW and M
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from verifier.core.grid.pandapower_json import Net
 from verifier.runtime.arrays import Indices
 
 Complexes = NDArray[np.complex128]
@@ -58,6 +59,16 @@ class Rating(NamedTuple):
     end_factor: float
 
 
+class Bus(NamedTuple):
+    """What the file says of a bus besides its connections. No verdict depends on it."""
+
+    name: str
+    kv: float
+    position: tuple[float, float] | None
+    band: tuple[float, float] | None
+    """Its `min_vm_pu` and `max_vm_pu`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     shunts: Complexes
@@ -73,6 +84,13 @@ class Grid:
     """By the name of the loading, such as `loading_line_3`."""
     missing: Mapping[str, str]
     """Why a quantity does not exist, such as `vm_7` of a bus that is out of service."""
+    fixed: tuple[Element, ...] = ()
+    """Constant powers that have no factor: storage, motors and wards."""
+    details: Mapping[int, Bus] = field(default_factory=dict)
+    """Of each energised bus."""
+    warnings: tuple[str, ...] = ()
+    net: Net | None = field(default=None, repr=False)
+    """The tables that it was read from, for replaying a counterexample in pandapower."""
 
     @property
     def node_count(self) -> int:
