@@ -13,6 +13,8 @@ from tests.dynamics import write
 from tests.onnx_models import node, random_layers, save_graph
 from tests.reach.enclosing import monomials
 from tests.reach.loops import reach_queries
+from verifier.core.network.activations import Activation, runtime_error
+from verifier.core.network.lowering import lower_to_layers
 from verifier.core.reach.propagation import propagate
 from verifier.core.reach.query import Propagator, Start, balls_of
 from verifier.core.reach.workspace import COUNT, GOES_ON
@@ -151,3 +153,36 @@ def test_a_policy_is_within_its_model_at_each_value_of_the_generators(tmp_path, 
             inputs = axes[:2] @ (centre + radii * place)
             value = {"Add": np.add, "Mul": np.multiply}[operator](inputs @ v, np.tanh(inputs @ w)).sum()
             assert abs(value - sets.coefficients[row, :6] @ [*monomials(place[:1]), 0, *place[1:]]) <= rest
+
+
+def highest_rounding(layers, inputs):
+    """Returns the outputs when every step rounds up by all that its layer allows."""
+    values = np.array(inputs)
+    for layer in (*layers.hidden, layers.output):
+        read = np.append(values[layer.first_read :], 1)
+        sums = layer.coefficients @ read + layer.runtime_error @ np.abs(read)
+        for z, code, roundoff, partner in zip(
+            sums, layer.activations, layer.roundoff, layer.partners, strict=True
+        ):
+            traits = Activation(code).traits
+            value = traits.value(z) + traits.is_smooth * runtime_error(code, roundoff, abs(z))
+            values = np.append(values, value * (values[partner] if partner >= 0 else 1))
+    return values[layers.output.start :]
+
+
+def test_the_deployed_models_rounding_is_within_the_bounds(tmp_path):
+    """All weights and values are positive, so the errors add up and the bound is nearly met."""
+    rng = np.random.default_rng(0)
+    shapes = {"u": (2, 16), "v": (16, 16), "w": (16, 16), "sum": (16, 1)}
+    weights = {name: np.float32(rng.uniform(size=shape) / 8) for name, shape in shapes.items()}
+    nodes = [node("MatMul", "x u", "a"), node("Tanh", "a", "b"), node("MatMul", "b v", "c")]
+    nodes += [node("Tanh", "c", "d"), node("MatMul", "d w", "e"), node("Mul", "e d", "f")]
+    save_graph(tmp_path / "policy.onnx", [*nodes, node("MatMul", "f sum")], {"x": [1, 2]}, weights)
+    claim = {"from": "x == 1 and y == 2", "steps": 1, "always": "x + u <= 99"}
+    keys = {"inputs": {"x": [-9, 9], "y": [-9, 9]}, "plant": {"next": {"x": 0, "y": 0}}}
+    queries = reach_queries(write(tmp_path, None, properties=[claim], **keys))
+    propagator, rows = Propagator(queries.directly(1)), queries.rows
+    propagator.run(queries.start.box)
+    [highest] = highest_rounding(lower_to_layers(rows.sampled, rows.input, np.full(3, 9.0), True), [1, 2, 0])
+    low, high = propagator.work.boxes[0, 2]
+    assert highest <= high <= highest + 0.01 * (high - low)
