@@ -1,10 +1,11 @@
 """Loops whose statement as programs could lose something: each would hold if it did."""
 
+import numpy as np
 import pytest
 
 import verifier
-from tests.dynamics import write
-from tests.onnx_models import node, save_graph
+from tests.dynamics import IDENTITY, write
+from tests.onnx_models import node, save_dense, save_graph
 from verifier import Verdict
 
 ZERO = [([[0]], [0])]
@@ -57,3 +58,13 @@ def test_an_argmax_in_the_condition_takes_each_of_its_values(tmp_path):
     claim = {"from": "0.4 <= x <= 0.5", "steps": 3, "always": "abs(u) <= 1"}
     keys = {"outputs": {"u": {"argmax": [-1, 0, 1]}}, "plant": {"period": 0.1, "rates": {"x": "u"}}}
     assert checked(tmp_path, [([[1], [0], [-1]], [0, 0.1, 0])], claim, **keys).verdict is Verdict.HOLDS
+
+
+@pytest.mark.parametrize("plant", [{"next": {"x": "x + 0.1"}}, {"period": 1, "rates": {"x": 0.1}}])
+@pytest.mark.parametrize(("limit", "holds"), [(0.7001, False), (0.71, True)])
+def test_an_assumption_about_an_output_sees_the_rounding(tmp_path, plant, limit, holds):
+    """At the last step x is 0.70005, which float16 rounds up to 0.70019."""
+    save_dense(tmp_path / "policy.onnx", IDENTITY, "Relu", np.float16)
+    claim = {"from": "x == 0.00005", "steps": 7, "always": "x <= 0.9"}
+    result = checked(tmp_path, None, claim, plant=plant, assume=f"u <= {limit}")
+    assert (result.verdict is Verdict.HOLDS) == holds

@@ -204,3 +204,27 @@ def test_no_looser_limit_on_an_unbounded_input_is_claimed(tmp_path):
     on_input, on_output = verifier.check(path, timeout=60, jobs=1).properties
     assert (on_input.verdict, on_input.holds_instead) == ("violated", None)
     assert on_output.holds_instead
+
+
+READS_X = [([[0.125, 0]], [0])]
+BESIDE_A_STATE = {"x": {"range": [0, ".inf"], "normalize": {"mean": 0, "std": 1, "clip": 1}}, "s": [-1, 1]}
+
+
+def test_the_change_of_an_unbounded_input_in_a_loop_is_refused(tmp_path):
+    claim = {"from": "s == 0", "steps": 3, "always": "abs(delta(x)) <= 50"}
+    with pytest.raises(BadInputError, match="the range of x is unbounded"):
+        verdicts(tmp_path, READS_X, claim, inputs=BESIDE_A_STATE, plant={"next": {"s": "u"}})
+
+
+def test_an_unbounded_input_takes_an_observed_one_out_of_its_range(tmp_path):
+    inputs = BESIDE_A_STATE | {"s": {"range": [-50, 50], "normalize": {"mean": 0, "std": 1, "clip": 1}}}
+    keys = {"inputs": inputs, "plant": {"observe": {"s": "2*x"}}}
+    assert verdicts(tmp_path, READS_X, {"then": "u <= 1"}, **keys) == ["violated"]
+
+
+def test_a_state_between_samples_moves_the_kinks_of_an_unbounded_input(tmp_path):
+    """s rises to 3 and comes back. For a large x, the area under it is 2."""
+    plant = {"period": 1, "rates": {"t": 1, "s": "12 - 24*t", "area": "min(x, s)"}}
+    keys = {"inputs": BESIDE_A_STATE | {"t": [0, 2], "area": [-9, 9]}, "plant": plant}
+    claim = {"from": "s == 0 and t == 0 and area == 0", "steps": 1, "always": "area <= 1.9"}
+    assert verdicts(tmp_path, [([[1, 0, 0, 0]], [0])], claim, **keys) == ["violated"]

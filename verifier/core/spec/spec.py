@@ -19,6 +19,10 @@ from verifier.runtime.errors import BadInputError
 if TYPE_CHECKING:
     from verifier.core.onnx.model import Model
 
+# Tuning: but changing it invalidates stored certificates.
+OVERSHOOT = 4
+"""Between samples, a state is followed while it is at most this many times as large as its range allows."""
+
 
 @dataclass(frozen=True)
 class Variable:

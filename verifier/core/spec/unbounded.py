@@ -10,10 +10,11 @@ from verifier.core.network import build, ir
 from verifier.core.network.derivative import dependencies
 from verifier.core.query.composing import substituted
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import Atom, Formula, atoms, entries_of
+from verifier.core.query.formula import Atom, Formula, atoms, entries_of, nodes_of
 from verifier.core.query.saturation import NotClippedError, saturating_box
+from verifier.core.spec.kinds import Delta
 from verifier.core.spec.numbers import UNBOUNDED
-from verifier.core.spec.spec import Spec, Symbol
+from verifier.core.spec.spec import OVERSHOOT, Spec, Symbol
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import BadInputError
 
@@ -87,9 +88,16 @@ def _saturating_box(spec: Spec, box: Floats) -> Floats:
         for i in plant.updated:
             if i < x.size and np.isinf(box[:, i]).any():
                 raise NotClippedError(i, plant.next)
+        # Between samples a state may be outside its range, and there it may move the kinks of an input.
+        flowing, box = [i for i in plant.updated[: plant.rates] if i < x.size], box.copy()
+        box[:, flowing] = np.abs(box[:, flowing]).max(axis=0) * [[-OVERSHOOT], [OVERSHOOT]]
+        in_loops = nodes_of(*(prop.then for prop in spec.properties if prop.kind.has_trajectory))
+        changing = [node.position for node in ir.ancestry(in_loops) if isinstance(node, Delta)]
+        values.append(build.gather([x], [i for i in changing if i < x.size]))
         present = build.concat([x, Symbol(size=plant.ranges.size), spec.output])
         values += ir.substitute([plant.next], {plant.present: present})
     formulas = [spec.assumption, *(formula for prop in spec.properties for formula in (prop.when, prop.then))]
+    formulas.append(spec.observation.in_range)
     cuts = (
         Atom(
             tuple(((x, i), weight) for i, weight in enumerate(cut.weights) if weight), cut.offset, cut.strict

@@ -81,5 +81,5 @@ class LoopRows:
 
     def restated(self, formulas: Sequence[Formula]) -> list[Formula]:
         """Restates formulas about the loop's state and action. What may be undefined stays as written."""
-        restated = substituted(formulas, self._swaps)
-        return [each if reads_partial(each) else rewrite_exactly(each, deployed=False) for each in restated]
+        restated, deployed = substituted(formulas, self._swaps), self.loop.spec.deployed
+        return [each if reads_partial(each) else rewrite_exactly(each, deployed) for each in restated]

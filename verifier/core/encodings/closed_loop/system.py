@@ -26,15 +26,14 @@ from verifier.core.reach.conditions import Conditions
 from verifier.core.reach.program import Program, program_of, reads_only
 from verifier.core.reach.taylor import Expansion, expand
 from verifier.core.reach.workspace import System
+from verifier.core.spec.spec import OVERSHOOT
 
 MOST_ROWS = 256
 """States, disturbances, free inputs and outputs together."""
 
-# Tuning: but changing these invalidates stored certificates.
+# Tuning: but changing it invalidates stored certificates.
 _ORDER = 5
 """Of the integrator's remainder."""
-_OVERSHOOT = 4
-"""Between samples, a state may be this many times as large as its range allows at them."""
 
 
 class LoopPrograms:
@@ -47,7 +46,7 @@ class LoopPrograms:
         given = product_domain([ranges_of(self._loop.domain, self._loop.plant.updated), rows.draws])
         self._at_samples = self._at_instants = product_domain([given, self._sampled_ranges(given)])
         if rows.is_continuous:
-            flowing = enumerate(_OVERSHOOT * given.max_abs[: self._loop.plant.rates])
+            flowing = enumerate(OVERSHOOT * given.max_abs[: self._loop.plant.rates])
             self._at_instants = self._at_samples.with_ranges(
                 {i: (-Fraction(x), Fraction(x)) for i, x in flowing}
             )
@@ -82,9 +81,9 @@ class LoopPrograms:
         return program_of(*self._lowered(node, domain, deployed))
 
     def conditions(self, premise: Formula, goal: Formula) -> Conditions:
-        """Compiles two formulas over the rows."""
+        """Compiles two formulas over the rows. A simplified assumption may read the policy's own nodes."""
         circuit = compile_circuit(goal, premise)
-        program = self._program(circuit.values, self._at_instants)
+        program = self._program(circuit.values, self._at_instants, self._loop.spec.deployed)
         numbered, parts = [*dict.fromkeys(atoms(premise)), *dict.fromkeys(atoms(goal))], {*conjuncts(goal)}
         flags = circuit.gates.in_goal & ([atom in parts for atom in numbered] or False)
         return Conditions(program, circuit.gates, flags & reads_only(program, self._loop.plant.rates))
@@ -137,7 +136,7 @@ class LoopPrograms:
             policy=self._program(rows.sampled, self._at_samples, loop.spec.deployed),
             plant=plant,
             jumps=np.array([rows.jumping, range(first, rows.input.size)], np.int64),
-            limits=np.where(has_rate, 1, _OVERSHOOT) * self._at_instants.max_abs[: rows.states]
+            limits=np.where(has_rate, 1, OVERSHOOT) * self._at_instants.max_abs[: rows.states]
             + ~has_rate * 1e-9,
             checks=self.conditions(self._premise(), self._goal()),
             start=self.conditions(*rows.restated([loop.free_constraints, all_of([loop.assumed, start])])),
