@@ -101,3 +101,24 @@ def test_an_unknown_says_what_is_proved(tmp_path):
     assert result.verdict == "unknown"
     assert 0.7 < result.proved_share <= 0.75
     assert "even from the single start" in result.reason
+    assert "nothing goes wrong up to step 0" in result.reason
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(1.5, "holds"), (1.2, "violated")])
+def test_only_free_values_that_meet_the_assumptions_are_observed(tmp_path, limit, verdict):
+    """The state s takes the sum from at most 1 to at most 1.25."""
+    plant = {"states": {"a": [0, 1], "b": [0, 1], "s": [0, 1]}, "observe": {"x": "a + b + s"}}
+    keys = {"inputs": {"x": [-1, limit]}, "assume": "a + b <= 1"}
+    claim = {"from": "s == 0", "steps": 3, "always": "u >= -1"}
+    result = outcome(tmp_path, claim, plant | {"next": {"s": 0.25}}, **keys)
+    assert result.verdict == verdict
+
+
+def test_a_limit_that_is_broken_only_between_two_samples(tmp_path):
+    """x = 2t(1 - t) is 0 at both samples, and 0.5 halfway."""
+    plant = {"states": {"t": [0, 2]}, "period": 1, "rates": {"x": "2 - 4*t", "t": 1}}
+    claim = {"from": "x == 0 and t == 0", "steps": 1, "always": "x <= LIMIT"}
+    _, broken = assert_limit(tmp_path, claim, plant, 0.5)
+    last = broken.trajectory.steps[-1]
+    assert broken.trajectory.between_samples
+    assert 0.49 < last.state["x"] == pytest.approx(2 * last.time * (1 - last.time), abs=1e-3)

@@ -14,7 +14,7 @@ from verifier.core.network.rationals import Rationals
 from verifier.core.query.composing import in_halfspaces, in_range, product_domain, ranges_of, substituted
 from verifier.core.query.definedness import reads_partial
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import Formula, all_of, atoms, conjuncts, nodes_of
+from verifier.core.query.formula import Formula, all_of, any_of, atoms, conjuncts, negate, nodes_of
 from verifier.core.query.projection import TooIntricateError, exists
 from verifier.core.query.rewriting import Rewriter, rewrite_exactly
 from verifier.core.spec.kinds import Delta
@@ -83,12 +83,6 @@ class Loop:
         }
         self.named_limits = {self.variables[i].name: limit for i, limit in self.ranges.items()}
         self.named_limits |= zip(observed_limits, in_ranges, strict=True)
-        moving = {*plant.updated} - {*self.held}
-        # What reads only held values is as true as it was at the start.
-        limits = (part for part in parts if not self._reads(part) & varying and self._reads(part) & moving)
-        self.other_limits = all_of([*limits, *solvable, self.observed_in_range])
-        self.in_domain = all_of([*self.ranges.values(), self.other_limits])
-        """The updated values are in the domain. Only `observe` makes it read a free value that varies."""
 
         self.anchors, offsets = anchored(self.state, self.domain, self.free_constraints, sorted(varying))
         self.choices = ranges_of(offsets, self.free)
@@ -99,6 +93,16 @@ class Loop:
             [self.free_constraints, *(in_range(self.domain, self.state, i) for i in moved)]
         )
         self._anchoring = Rationals(self.anchors) if moved else None
+
+        moving = {*plant.updated} - {*self.held}
+        # What reads only held values is as true as it was at the start.
+        limits = (part for part in parts if not self._reads(part) & varying and self._reads(part) & moving)
+        observed_limit = self.observed_in_range
+        if self._reads(observed_limit) & varying:
+            observed_limit = any_of([negate(self.free_constraints), observed_limit])
+        self.other_limits = all_of([*limits, *solvable, observed_limit])
+        self.in_domain = all_of([*self.ranges.values(), self.other_limits])
+        """The updated values are in the domain, and so is what is observed of allowed free values."""
 
     def _never_changes(self, k: int) -> bool:
         plant = self.plant
