@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from verifier.core.encodings.closed_loop.encoding import KEEPS_CONDITION, START, ClosedLoopEncoding, StepGoal
 from verifier.core.encodings.closed_loop.exact_run import ExactReplay
-from verifier.core.encodings.closed_loop.trajectories import Ending, ReplayedRun
+from verifier.core.encodings.closed_loop.trajectories import ReplayedRun
 from verifier.core.encodings.plan import Witness
 from verifier.core.query.query import Verdict
 from verifier.prover.answers import Decision, Method
@@ -52,14 +52,8 @@ class Goals:
         """Returns a violation if the core confirms the witness's trajectory."""
         if (run := self.encoding.confirmed_run(witness)) is None:
             return None
-        goal, point, loop = (
-            StepGoal(witness.step, witness.leaves_domain),
-            witness.exact_point,
-            self.encoding.loop,
-        )
-        if self.encoding.is_continuous:  # The enclosure has found the first fault by itself.
-            goal = StepGoal(len(run.steps) - 1, run.ending is Ending.LEAVES_DOMAIN)
-            point = point[: loop.state.size + goal.step * self.encoding.rows.draws.size]
+        goal, encoding = StepGoal.broken_by(run), self.encoding
+        point = witness.exact_point[: encoding.loop.state.size + goal.step * encoding.rows.draws.size]
         self.settled[goal], self._runs[goal] = Decision(Verdict.VIOLATED, Method.BRANCH, point), run
         return self.settled[goal]
 

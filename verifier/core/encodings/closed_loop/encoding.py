@@ -19,11 +19,11 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from verifier.core.certificate.format import RejectedError, read_ratio
-from verifier.core.certificate.witness import is_witness
+from verifier.core.certificate.witness import is_counterexample, is_witness
 from verifier.core.encodings.closed_loop.box_step import BoxStep
 from verifier.core.encodings.closed_loop.exact_run import ExactReplay
 from verifier.core.encodings.closed_loop.rows import LoopRows, UnsuitedError
-from verifier.core.encodings.closed_loop.trajectories import ReplayedRun
+from verifier.core.encodings.closed_loop.trajectories import Ending, ReplayedRun
 from verifier.core.encodings.closed_loop.unrolling import Loop, Unrolling
 from verifier.core.encodings.encoding import Encoding, Obligation, paired
 from verifier.core.encodings.plan import Plan, Target, Witness
@@ -58,6 +58,10 @@ class StepGoal:
     """It starts anywhere that the condition holds (or is not yet reached), not at the property's start."""
     is_anywhere: bool = False
     """For an induction: it does not even need the condition."""
+
+    @classmethod
+    def broken_by(cls, run: ReplayedRun) -> "StepGoal":
+        return cls(len(run.steps) - 1, run.ending is Ending.LEAVES_DOMAIN)
 
     @property
     def label(self) -> str:
@@ -278,8 +282,14 @@ class ClosedLoopEncoding(Encoding[ClosedLoop]):
         """Tells whether a confirmed witness is known to be a violation with the model's runtime too."""
         return self.spec.deployed or self.confirmed_run(witness, in_runtime=True) is not None
 
+    def _names_a_fault(self, witness: Witness, run: ReplayedRun) -> bool:
+        """Tells whether the witness's step goes wrong as it says. The run may end at an earlier fault."""
+        if StepGoal.broken_by(run) == StepGoal(witness.step, witness.leaves_domain):
+            return True
+        return any(is_counterexample(query, witness.exact_point) for query in self.violation_queries(witness))
+
     def replays(self, witness: Witness) -> Iterable[Replay]:
-        if run := self.confirmed_run(witness):
+        if (run := self.confirmed_run(witness)) and self._names_a_fault(witness, run):
             start = witness.exact_point[: self.spec.input.size]
             first = describe_point(self.spec, start, self.breaks_in_runtime(witness))
             yield Replay(first | {"trajectory": run.to_values()}, None)
