@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("verdicts_only")
 
 @pytest.fixture
 def audited(tmp_path, monkeypatch):
-    monkeypatch.setattr(tasks, "counterexample_figure", lambda *_: None)
+    monkeypatch.setattr(tasks, "property_figure", lambda *_: None)
 
     def audit(prop, layers=IDENTITY, trace=None, **keys):
         spec = write(tmp_path, layers, properties=[{"name": "p", **prop}], **keys)

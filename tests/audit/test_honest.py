@@ -89,7 +89,7 @@ def random_spec(home, seed):
 
 
 def test_random_audits_are_confirmed(tmp_path, monkeypatch):
-    monkeypatch.setattr(tasks, "counterexample_figure", lambda *_: None)
+    monkeypatch.setattr(tasks, "property_figure", lambda *_: None)
     for name in ("regions", "surrogate"):
         monkeypatch.setattr(sections, name, lambda *_: Skipped(skipped_because="not asked for"))
     audits = []

@@ -322,4 +322,4 @@ def test_pictures_say_what_they_leave_out(here):
     assert main(shlex.split("graph spec.yaml --fix b=0 --view tree -o part.svg")) == 0
     assert "Only where b = 0" in Path("part.svg").read_text("utf-8")
     run("plot.svg", "none.svg", "--timeout 0")
-    assert "properties left unknown: " in Path("none.svg").read_text("utf-8")
+    assert "unknown: " in Path("none.svg").read_text("utf-8")

@@ -8,19 +8,21 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from verifier.audit.trace_summary import PolicyOnTrace, breaks, with_outputs
+from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.network.evaluate import evaluate
 from verifier.core.spec.spec import Property, Spec
 from verifier.query.membership import in_domain
 from verifier.report.scene import Scene
 from verifier.report.style import ABRUPT, EDGE, FAINT, TRACE, label, styled
-from verifier.report.trajectory import draw_trajectory, trajectory_variables
 from verifier.runtime.arrays import Floats
+from verifier.runtime.budget import Budget
+from verifier.runtime.clock import clock
 from verifier.strategies.results import Counterexample, PropertyResult
 
 _WIDTH = 7.6
 _POINTS = 401
 _CLOSE_UP = 0.1
-_MOST_INPUTS, _MOST_OUTPUTS, _MOST_PANELS = 2, 2, 6
+_MOST_INPUTS, _MOST_OUTPUTS, _MOST_PANELS = 2, 2, 9
 
 
 def regions_figure(scene: Scene, draw: Callable[[Axes, Scene], None]) -> Figure:
@@ -30,17 +32,34 @@ def regions_figure(scene: Scene, draw: Callable[[Axes, Scene], None]) -> Figure:
     return figure
 
 
-def counterexample_figure(
+def property_figure(
+    spec: Spec, result: PropertyResult, on_trace: PolicyOnTrace | None, budget: Budget
+) -> tuple[Figure, str] | None:
+    """Draws a spec's one property: its closed loop, or its counterexample. Returns the figure and caption."""
+    [prop] = spec.properties
+    if prop.kind.has_trajectory:
+        return _loop_figure(spec, prop, result, budget)
+    return _counterexample_figure(as_exported(spec), result, on_trace)
+
+
+def _loop_figure(
+    spec: Spec, prop: Property, result: PropertyResult, budget: Budget
+) -> tuple[Figure, str] | None:
+    with clock.paused():  # An audit without a closed loop does not load the kernels for reachable sets.
+        from verifier.report.closed_loop.panels import draw_scene, height_of
+        from verifier.report.closed_loop.scene import scenes_of
+    if (scene := next(scenes_of(spec, prop, result, _MOST_PANELS, budget), None)) is None:
+        return None
+    with styled():
+        figure = Figure((_WIDTH, 0.9 * height_of(scene)), layout="constrained")
+        draw_scene(figure.subfigures(squeeze=False)[0, 0], scene)
+    return figure, scene.caption
+
+
+def _counterexample_figure(
     spec: Spec, result: PropertyResult, on_trace: PolicyOnTrace | None
 ) -> tuple[Figure, str] | None:
-    """Draws the counterexample to a spec's one property. Returns the figure and its caption, if any."""
     [prop] = spec.properties
-    if path := result.trajectory or result.escape:
-        variables = trajectory_variables(spec)[:_MOST_PANELS]
-        with styled():
-            figure = Figure((_WIDTH, 1.9 * -(-len(variables) // 3)), layout="constrained")
-            draw_trajectory(figure.subfigures(squeeze=False)[0, 0], spec, prop, path, variables)
-        return figure, "The trajectory. Dashed lines are the property's limits, dotted ones a range's ends."
     found = result.counterexample
     if found is None or not found.outputs:
         return None

@@ -12,9 +12,9 @@ from verifier.audit import sections
 from verifier.audit.certifying import make_evidence
 from verifier.audit.details import details_of
 from verifier.audit.folder import put
-from verifier.audit.plots import counterexample_figure
+from verifier.audit.plots import property_figure
 from verifier.audit.trace_summary import PolicyOnTrace
-from verifier.core.audit.files import DATA
+from verifier.core.audit.files import DATA, picture_file
 from verifier.core.audit.record import (
     REMARKS,
     Identity,
@@ -26,7 +26,9 @@ from verifier.core.audit.record import (
     Skipped,
     Surrogate,
 )
+from verifier.core.encodings.plan import Plan
 from verifier.core.encodings.tree.policies import as_exported
+from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Property, Spec
 from verifier.report.details import details
 from verifier.report.style import render
@@ -89,14 +91,20 @@ class AuditContext:
             details=rows,
             remarks=remarks,
             nearness=on_trace.nearness(exported, [*found.inputs.values()]) if found and on_trace else None,
-            picture=self._picture(exported, position, result),
+            picture=self._picture(spec, position, result, proof, budget.share(1 if is_last else 1 / 2)),
             seconds=result.seconds,
         )
 
-    def _picture(self, spec: Spec, position: int, result: PropertyResult) -> Picture | None:
-        if (drawn := counterexample_figure(spec, result, self._on_trace)) is None:
+    def _picture(
+        self, spec: Spec, position: int, result: PropertyResult, proof: Plan | None, budget: Budget
+    ) -> Picture | None:
+        if result.verdict is Verdict.HOLDS and proof is None:
+            return None  # A picture would call something proved that has no certificate.
+        # Which proof `check` found first is chance, so the picture is of the one that is certified.
+        result = replace(result, plan=proof, reachable=result.reachable if result.plan == proof else None)
+        if (drawn := property_figure(spec, result, self._on_trace, budget)) is None:
             return None
-        name = put(self._folder, f"figures/counterexample-{position + 1}.png", render(drawn[0], "png"))
+        name = put(self._folder, picture_file(position, result.verdict), render(drawn[0], "png"))
         return Picture(file=name, caption=drawn[1])
 
     def ranges(self, budget: Budget, seconds: float) -> Ranges | Skipped:

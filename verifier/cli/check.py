@@ -10,6 +10,9 @@ from verifier.cli import options
 from verifier.cli.printing import print_json, show
 from verifier.cli.progress import with_progress
 
+_LEAST_PLOT_SECONDS = 1.0
+"""For a plot's runs and band, so that a check which used up its time-out still has a picture."""
+
 
 def check(
     spec: options.SpecPath,
@@ -32,7 +35,7 @@ def check(
     record: Annotated[bool, typer.Option("--record", help="Add new counterexamples to the store.")] = False,
     plot: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Plot the closed loop's trajectories, as .svg or .png."),
+        typer.Option(metavar="FILE", help="Plot the closed loop's runs and reachable sets, as .svg or .png."),
     ] = None,
     force: options.Force = False,
     as_json: options.Json = False,
@@ -66,7 +69,8 @@ def check(
     if junit is not None:
         save_junit(result, junit, force)
     if plot is not None:
-        plot_trajectories(result, plot, force=force)
+        left = None if run["timeout"] is None else max(run["timeout"] - result.seconds, _LEAST_PLOT_SECONDS)
+        plot_trajectories(result, plot, force=force, timeout=left)
     if as_json:
         print_json(result.to_json())
     else:

@@ -15,6 +15,7 @@ from verifier.runtime.quiet import ignoring
 
 INK, FAINT = "#1d2430", "#6b7480"
 EDGE, TRACE, ABRUPT, VERTEX = "#14307a", "#d81b9a", "#e8590c", "#8fb4d9"
+GOAL = "#2b8a3e"
 OUTPUT_COLOURS = ["#5b9bd8", "#aecde6", "#f4ebc6", "#b7d9a0", "#69b36c"]
 """From an output's lowest value to its highest. They are light, so that lines stand out against them."""
 REWARD_COLOURS = "plasma"

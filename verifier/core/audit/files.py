@@ -17,6 +17,7 @@ from verifier.core.audit.quoting import quoted
 from verifier.core.audit.record import FORMAT, Picture, Ranges, Regions, Report, Surrogate
 from verifier.core.certificate.format import RejectedError
 from verifier.core.encodings.plan import Record
+from verifier.core.query.query import Verdict
 from verifier.runtime.errors import BadInputError
 
 R = TypeVar("R", bound=Record)
@@ -57,14 +58,18 @@ def range_certificate(output: int, end: int) -> str:
     return f"certificates/range-{output + 1}-{('low', 'high')[end]}.cert"
 
 
+def picture_file(position: int, verdict: Verdict) -> str:
+    return f"figures/{'reachable-sets' if verdict is Verdict.HOLDS else 'counterexample'}-{position + 1}.png"
+
+
 def files_of_report(report: Report) -> Iterator[str]:
     """Lists the files of its audit but the manifest. The names of figures and rules are fixed."""
     yield from (JSON, SCHEMA, HTML, PDF)
     yield from (file.path for file in report.identity.files)
     named: dict[str, Picture | Surrogate | None] = {}
-    for number, finding in enumerate(report.properties, 1):
+    for position, finding in enumerate(report.properties):
         yield from (certificate.file for certificate in finding.evidence.certificates)
-        named[f"figures/counterexample-{number}.png"] = finding.picture
+        named[picture_file(position, finding.verdict)] = finding.picture
     for i, span in enumerate(report.ranges.outputs if isinstance(report.ranges, Ranges) else ()):
         yield from (range_certificate(i, end) for end in (0, 1) if span.proved[end] is not None)
     if isinstance(report.regions, Regions):

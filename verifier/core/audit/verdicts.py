@@ -96,6 +96,9 @@ class VerdictChecker:
             raise RejectedError(f"nothing in the folder shows that it is {verdict.value}")
         has_step = witness and (witness.step or witness.leaves_domain)
         has_counterexample = finding.counterexample is not None or finding.nearness
+        may_show_sets = (
+            verdict is Verdict.HOLDS and encoding.kind.has_trajectory and not self._audit.is_format1
+        )
         is_misplaced = {
             "a proof": (plan or evidence.certificates) and not needs_proof,
             "a point": witness and (verdict is Verdict.VACUOUS or not has_evidence),
@@ -104,7 +107,7 @@ class VerdictChecker:
             "a margin": (margin.proved, margin.found) != (None, None) and verdict is Verdict.VACUOUS,
             "a proved margin": margin.proved and not any(atoms(encoding.prop.then)),
             "a negative margin": needs_proof and not self._audit.is_format1 and (margin.found or 0) < 0,
-            "a picture": finding.picture and needs_proof,
+            "a picture": finding.picture and needs_proof and not may_show_sets,
         }
         for what in filter(is_misplaced.get, is_misplaced):
             raise unexpected_content(what)

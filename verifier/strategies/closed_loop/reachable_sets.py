@@ -112,9 +112,18 @@ class ReachableSets:
         if self._search is None:
             return None
         hull = self._search.hull.copy()
-        if self._onwards and self._horizon is not None:
+        if self._onwards is None:
+            return hull
+        onwards = self._onwards.hull
+        if self._horizon is not None:
             for arrival in range(self._search.query.claim.last_arrival + 1):
-                widen(hull[arrival:], self._onwards.hull[: len(hull) - arrival])
+                widen(hull[arrival:], onwards[: len(hull) - arrival])
+            return hull
+        # A trajectory arrives only where its box meets the target's, and then stays in the sets from there.
+        meets = (hull[..., 0] <= onwards[0, :, 1]) & (onwards[0, :, 0] <= hull[..., 1])
+        later = hull[meets[:, : self._encoding.rows.states].all(axis=1).argmax() :]
+        around = np.column_stack([onwards[..., 0].min(axis=0), onwards[..., 1].max(axis=0)])
+        widen(later, np.broadcast_to(around, later.shape))
         return hull
 
     @property

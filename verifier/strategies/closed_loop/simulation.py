@@ -37,7 +37,7 @@ class Simulation:
     """Rates are integrated by the classical Runge-Kutta method."""
 
     def __init__(self, rows: LoopRows, substeps: int = 0) -> None:
-        self._rows, self._substeps, loop = (
+        self._rows, self.substeps, loop = (
             rows,
             min(max(substeps, _LEAST_SUBSTEPS), _MOST_SUBSTEPS),
             rows.loop,
@@ -115,10 +115,10 @@ class Simulation:
         """Yields the rows after each substep of a period. The last are those just before the next sample."""
         assert self._rates is not None
         count = self._rows.states
-        for _ in range(self._substeps):
+        for _ in range(self.substeps):
             before, values, change = values[:, :count], values.copy(), np.zeros((len(values), count))
             for weight, next_share in ((1, 0.5), (2, 0.5), (2, 1.0), (1, 0.0)):
-                slope = evaluate([self._rates], values)[0] / self._substeps
+                slope = evaluate([self._rates], values)[0] / self.substeps
                 values[:, :count] = before + next_share * slope
                 change += weight / 6 * slope
             values[:, :count] += change

@@ -1,0 +1,1 @@
+"""Pictures of a closed loop over time. No verdict depends on anything here."""

@@ -1,0 +1,218 @@
+"""Gathers all that the picture of one closed-loop property shows, and says in words what that is."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+import numpy as np
+
+from verifier.core.encodings.closed_loop.encoding import ClosedLoopEncoding
+from verifier.core.encodings.closed_loop.trajectories import Trajectory
+from verifier.core.encodings.obligations import Obligations
+from verifier.core.query.formula import Formula
+from verifier.core.query.query import Verdict
+from verifier.core.spec.spec import Property, Spec
+from verifier.report.closed_loop.bands import proved_hull, quick_hull, ranges_in
+from verifier.report.closed_loop.quantities import Quantities, Quantity
+from verifier.report.closed_loop.runs import Run, Runs
+from verifier.runtime.arrays import Floats
+from verifier.runtime.budget import Budget
+from verifier.strategies.results import PropertyResult
+
+_INVARIANT_STEPS = 40
+"""The picture of an invariant has at least so many steps, and twice as many as come before it is due."""
+_LEAST_STEPS = 10
+"""That of a violation has at least so many, and twice as many as the counterexample, within the horizon."""
+_MOST_WIDTH = 2
+"""A quick enclosure ends where a state's range is so many times the span of its runs and its limits."""
+_UNSEEN = 1e-3
+"""Of that span. A band may cross a limit by so much, as it does by its own rounding."""
+_LEAST_BAND_STEPS = 3
+"""A quick enclosure that ends before this step is not drawn."""
+
+
+class Source(Enum):
+    """Where a band comes from. Each value describes the band in a caption."""
+
+    PROOF = "Blue band: the proof's reachable sets at each sample, which hold every trajectory"
+    LIMITS = "Blue band: the limits themselves, between which every trajectory is proved to stay"
+    QUICK = "Grey band: a quick enclosure, no part of a proof, which at each sample holds every trajectory"
+
+
+@dataclass(frozen=True)
+class LoopScene:
+    """Times are in steps."""
+
+    quantities: Sequence[Quantity]
+    left_out: int
+    """The number of quantities for which there is no room."""
+    plane: tuple[Quantity, Quantity] | None
+    condition: Formula
+    """Over the named values, of which there are `columns`."""
+    columns: int
+    period: float | None
+    reaches: bool
+    after: int
+    """The condition is due from this step on."""
+    steps: int
+    goes_on: bool = False
+    """The property is about later steps too."""
+    path: Run | None = None
+    """A counterexample, or the step out of an invariant that is not inductive."""
+    fault: Run | None = None
+    """Its last point."""
+    is_escape: bool = False
+    runs: Sequence[Run] = ()
+    band: dict[str, Floats] = field(default_factory=dict)
+    """By the name of a quantity: [step, low and high]."""
+    source: Source = Source.QUICK
+    is_band_cut: bool = False
+    """Some trajectories may go on beyond the band."""
+    is_hurried: bool = False
+    """The budget was spent, so the runs or the band may be missing."""
+
+    @property
+    def band_steps(self) -> int:
+        """The last step that has a band, or -1."""
+        return max(map(len, self.band.values()), default=0) - 1
+
+    @property
+    def caption(self) -> str:
+        """It has none of the user's words."""
+        return " ".join(self._sentences())
+
+    def _sentences(self) -> Iterator[str]:
+        if self.is_escape:
+            yield "Black: a step out of the condition, which no start need lead to."
+        elif self.path:
+            between = ", simulated between the samples" * bool(self.period)
+            yield f"Black: the counterexample{between}, with an orange dot on what fails."
+        if self.band:
+            yield f"{self.source.value}{' until it reaches the goal' * self.reaches}."
+            if self.is_band_cut:
+                yield f"It ends at {self.instant(self.band_steps)}."
+        if self.runs:
+            last = max(int(run.steps[-1]) for run in self.runs)
+            ends = " up to the goal" if self.reaches else f" up to step {last}" * (last < self.steps)
+            yield f"Thin lines: simulated runs{ends}, which prove nothing."
+        due = f", due from {self.instant(self.after)}" * bool(self.after)
+        yield f"{'Green: the goal' if self.reaches else 'Orange lines: the limits'}{due}."
+        yield "Dotted, if near: the ends of a range."
+        if any(each.is_margin for each in self.quantities):
+            yield "A margin is negative where its condition is false."
+        if self.plane and self.after and not self.reaches:
+            yield "Green in the plane: where the condition is true."
+        if self.plane and self.band and self.source is not Source.LIMITS:
+            yield "A box in the plane may overlap a limit that the sets inside it keep."
+        if self.goes_on and not self.path:
+            yield f"The first {self.steps} steps are shown."
+        if self.left_out:
+            yield f"{self.left_out} more value(s) are not shown."
+        if self.is_hurried:
+            yield "The runs or the band may be missing, since drawing was cut short."
+
+    def instant(self, step: int) -> str:
+        return f"time {step * self.period:.6g} (step {step})" if self.period else f"step {step}"
+
+
+def scenes_of(
+    spec: Spec, prop: Property, result: PropertyResult, most_panels: int, budget: Budget
+) -> Iterator[LoopScene]:
+    """Yields the step out of an invariant, if there is one, and then what happens from the start, if any.
+
+    The scenes depend on the result alone. Once the budget is spent, they have only what the result has.
+    """
+    if result.verdict is Verdict.VACUOUS:
+        return
+    encoding = Obligations(spec, prop).encoding
+    assert isinstance(encoding, ClosedLoopEncoding)
+    quantities, kind, period = Quantities(encoding), encoding.kind, encoding.loop.plant.period
+    lines = Runs(encoding, quantities)
+
+    def first_scene(steps: int, path: Trajectory | None, is_escape: bool = False) -> LoopScene:
+        plane = quantities.plane
+        line, fault = lines.replayed(path, is_from_start=not is_escape) if path else (None, None)
+        return LoopScene(
+            *quantities.chosen(most_panels - bool(plane), path, fault.named if fault else None),
+            plane=plane,
+            condition=quantities.condition,
+            columns=len(quantities.variables),
+            period=float(period) if period else None,
+            reaches=encoding.reaches,
+            after=0 if is_escape else kind.after,
+            steps=steps,
+            goes_on=encoding.is_invariant,
+            path=line,
+            fault=fault,
+            is_escape=is_escape,
+        )
+
+    if result.escape:
+        yield first_scene(len(result.escape.steps) - 1, result.escape, is_escape=True)
+    steps = max(_INVARIANT_STEPS, 2 * kind.after) if encoding.is_invariant else kind.steps or 0
+    if result.trajectory:
+        last = len(result.trajectory.steps) - 1
+        steps = min(max(_LEAST_STEPS, 2 * last), max(steps, last))
+    scene = first_scene(steps, result.trajectory)
+    if not scene.quantities:
+        return
+    if not budget.spent:
+        scene = replace(scene, runs=lines.simulated(steps, scene.quantities[0], budget))
+    scene = _with_band(scene, encoding, quantities, result, budget)
+    if scene.path or scene.runs or scene.band:
+        yield replace(scene, is_hurried=budget.spent)
+
+
+def _with_band(
+    scene: LoopScene,
+    encoding: ClosedLoopEncoding,
+    quantities: Quantities,
+    result: PropertyResult,
+    budget: Budget,
+) -> LoopScene:
+    """Adds the proof's sets if they cover all steps, or else a quick enclosure or the proved limits."""
+    plan, is_kept = result.plan, result.verdict is Verdict.HOLDS and not encoding.reaches
+    source, hull = Source.PROOF, None
+    if plan and plan.argument == "reachability" and not plan.induction_steps:
+        hull = proved_hull(encoding, plan, budget) if result.reachable is None else result.reachable
+    if hull is None and not budget.spent:
+        source, hull = Source.QUICK, quick_hull(encoding, scene.steps, budget)
+    if hull is not None:
+        shown = [each for each in scene.quantities if not each.is_cause]
+        band = ranges_in(hull[: scene.steps + 1], encoding, quantities, shown)
+        for each in shown:
+            # A box may reach beyond a limit on several values, although the trajectories in it do not.
+            if is_kept and each.name in band and (each.is_margin or source is Source.PROOF):
+                band[each.name][scene.after :] = np.clip(band[each.name][scene.after :], *each.limits)
+        scene = replace(scene, band=band, source=source, is_band_cut=len(hull) <= scene.steps)
+    if scene.source is Source.PROOF:
+        return scene
+    options = [_while_useful(scene, is_kept), *[_between_limits(scene)] * (is_kept and not scene.after)]
+    return max(options, key=lambda each: each.band_steps)
+
+
+def _while_useful(scene: LoopScene, keeps_limits: bool) -> LoopScene:
+    """Ends a band before it dwarfs the runs, or crosses a limit that is proved to be kept."""
+    lines, is_useless = [*scene.runs, *filter(None, [scene.path])], np.zeros(scene.band_steps + 1, bool)
+    for each in scene.quantities:
+        if each.name not in scene.band or each.is_margin:
+            continue
+        low, high = scene.band[each.name].T
+        seen = np.concatenate([*(each.at(line.named) for line in lines), [low[0], high[0]], each.limits])
+        span = np.ptp(seen[np.isfinite(seen)])
+        if lines and span and not each.is_held:
+            is_useless |= high - low > _MOST_WIDTH * span
+        if keeps_limits:
+            excess = np.maximum(each.limits[0] - low, high - each.limits[1])
+            is_useless[max(scene.after, 1) :] |= excess[max(scene.after, 1) :] > _UNSEEN * span
+    length = int(np.append(is_useless, True).argmax())
+    is_cut = scene.is_band_cut or bool(is_useless.any())
+    if is_cut and length <= _LEAST_BAND_STEPS:
+        return replace(scene, band={})
+    return replace(scene, band={name: ends[:length] for name, ends in scene.band.items()}, is_band_cut=is_cut)
+
+
+def _between_limits(scene: LoopScene) -> LoopScene:
+    limited = (each for each in scene.quantities if np.isfinite(each.limits).all())
+    band = {each.name: np.tile(each.limits, (scene.steps + 1, 1)) for each in limited}
+    return replace(scene, band=band, source=Source.LIMITS, is_band_cut=False)
