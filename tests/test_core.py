@@ -16,9 +16,9 @@ CORE = {
     ),
     "spec": (
         "The spec is read as it is written",
-        "conditions constants definitions document expressions functions integers kinds learnt load "
-        "named_files names numbers observation plant processing recurrent schema sections spec statistics "
-        "syntax terms trees unbounded variables",
+        "conditions constants declarations definitions document expressions functions grid_plant integers "
+        "kinds learnt load named_files names numbers observation plant policies processing recurrent schema "
+        "sections spec statistics syntax terms trees unbounded variables",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",

@@ -3,7 +3,7 @@
 - In a `sh` block, each line that starts with `verifier` runs. It must exit with 0, or with N if it ends
   in `# exits with N`. A line that names a file in capitals, such as SPEC or MODEL.onnx, is only a pattern.
 - A `python` block runs as a program. The one for SLURM does so in runtime/test_manual.py.
-- A `yaml` block that starts a line with `model:` is a whole spec, whose properties must hold.
+- A `yaml` block that starts a line with `model:` or `policies:` is a whole spec, whose properties must hold.
 - The tutorial runs from top to bottom in an empty folder. Its `yaml` block names its file in a comment.
 
 It also checks that every relative link, anchor and source path in those pages exists.
@@ -69,7 +69,9 @@ def test_python_examples(language, text):
 
 
 @pytest.mark.usefixtures("checkout")
-@pytest.mark.parametrize(("language", "text"), blocks("yaml", lambda text: "\nmodel:" in f"\n{text}"))
+@pytest.mark.parametrize(
+    ("language", "text"), blocks("yaml", lambda text: re.search("(?m)^(model|policies):", text))
+)
 def test_example_specs(language, text):
     Path("example.yaml").write_text(text.replace("../models/", "models/"), "utf-8")
     assert verifier.check("example.yaml")

@@ -83,7 +83,7 @@ class OptionKeywords(TypedDict, total=False):
 def subjects_of(spec: "Spec") -> dict[str, object]:
     """Lists what a checkpoint of work on this spec depends on."""
     meaning = spec.arithmetic, spec.policy, spec.domain, spec.assumption, spec.properties, spec.plant
-    return {"model": spec.model.network, "spec": meaning}
+    return {"model": [model.network for model in spec.models], "spec": meaning}
 
 
 def _digest_of(subject: object) -> str:

@@ -153,7 +153,7 @@ plant:
         ("plant.onnx", "two.onnx", 7, "has the outputs a, b; name one under `output`"),
         ("      - u\n", "", 8, r"takes 2 number\(s\), but the spec lists 1 \(x\)"),
         ("- u", "- u1..u3", 8, r"lists 4 \(x, u1, u2, u3\)"),
-        ("- u", "- v", 10, "unknown name 'v'; choose from u, x, dx$"),
+        ("- u", "- v", 10, "unknown name 'v'; choose from x, u, dx$"),
         ("- u", "- u +", 10, "cannot read"),
         ("- u", "- u > 0", 8, "input 2 of the plant's model is a condition"),
         ("- u", "- dx", 8, "is defined in terms of itself"),

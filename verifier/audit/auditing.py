@@ -154,6 +154,7 @@ def _copy_inputs(
     source = spec.model.path
     model = copy(source, folder, f"model/{source.name}")
     weights = [copy(source.parent / name, folder, f"model/{name}") for name in weights_of(source)]
+    others = [copy(path, folder, f"{DATA}/{name}") for name, path in spec.policy_files.items()]
     return Identity(
         created=datetime.now(UTC).replace(microsecond=0),
         command=command,
@@ -163,7 +164,8 @@ def _copy_inputs(
         spec=copy(spec.path, folder, f"spec/{spec.path.name}"),
         model=model,
         weights=weights,
-        combined_sha256=combined_sha256(model, weights),
+        other_models=others,
+        combined_sha256=combined_sha256(model, [*weights, *others]),
         data=[copy(path, folder, f"{DATA}/{name}") for name, path in spec.data_files.items()],
         trace=copy(trace.path, folder, f"trace/{trace.path.name}") if trace else None,
         versions=software.versions(),

@@ -166,7 +166,7 @@ class Certifier:
         aim, searches, trying = 0.0, 1, budget.share(1 / 3)
         if found and encoding.has_margin:
             aim, searches = strategy.first_margin_try(found * _MARGIN_SHARE, trying)
-        parameters = max(self._spec.model.parameter_count, 1)
+        parameters = max(self._spec.parameter_count, 1)
         subproblems = searches * float(np.clip(_TRY_WEIGHTS / parameters, *_TRY_BOXES))
         bundle, retreats, plain_effort = None, [*_RETREATS], Effort(math.inf)
         for _ in range(_MARGIN_TRIES):

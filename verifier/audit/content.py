@@ -15,8 +15,10 @@ from verifier.audit.blocks import Block, Cell, Document
 from verifier.audit.wording import counted, evidence_cell, margin_cell, verdict_cell
 from verifier.core.audit.record import (
     Claim,
+    GridScope,
     Nearness,
     PlantScope,
+    PolicyScope,
     PropertyEntry,
     Quantity,
     Report,
@@ -26,7 +28,7 @@ from verifier.core.audit.record import (
 from verifier.core.audit.unchecked import UNCHECKED
 from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Arithmetic, Verdict
-from verifier.core.spec.names import abridge
+from verifier.core.spec.names import abridge, as_runs
 from verifier.core.spec.numbers import write_number
 from verifier.report.phrases import percent
 
@@ -59,6 +61,16 @@ _ARITHMETIC = {
     Arithmetic.REAL: "The proofs are about exact arithmetic. They do not allow for the rounding that the "
     "model meets when it runs.",
 }
+_FACTORS = (
+    "Each load and static generator has its own factor on the P and Q that the file gives it, independent of "
+    "the others. Their numbers, and those of the buses, are the file's indices."
+)
+_POWER_FLOW = (
+    "Voltages, loadings and the external grids' power are those of the high-voltage solution of the balanced "
+    "AC power flow, with the file's taps and switches, and powers that do not depend on the voltage. Trusted "
+    "are the file's data, and verifier's own reading of it by pandapower's models of lines and transformers. "
+    "No code of pandapower takes part in a proof or in the recheck."
+)
 _LEARNT = (
     "A model file in the plant stands for the real-valued function of its stored weights, without the "
     "rounding of any runtime. Its hash is under Identity. Nothing here shows how well it fits the real plant."
@@ -145,8 +157,12 @@ def other_model(report: Report) -> str | None:
 
 def _subject(report: Report) -> Iterator[Block]:
     identity = report.identity
+    subject = f"the policy {PurePosixPath(identity.model.path).name}"
+    if policies := report.scope.policies:
+        files = abridge(dict.fromkeys(policy.file for policy in policies), 5)
+        subject = f"a group of {len(policies)} policies that act at once ({files})"
     yield blocks.paragraph(
-        f"Checked: the policy {PurePosixPath(identity.model.path).name}, {reads_and_sets(report)}, against "
+        f"Checked: {subject}, {reads_and_sets(report)}, against "
         f"the properties in {PurePosixPath(identity.spec.path).name}."
     )
     yield blocks.table([("", 22), ("", 78)], [*_hashes(report), [("runtime", "faint"), report.scope.runtime]])
@@ -157,7 +173,10 @@ def _subject(report: Report) -> Iterator[Block]:
 def _hashes(report: Report) -> Iterator[Sequence[Cell]]:
     identity = report.identity
     label = "model and weights, SHA-256" if identity.weights else "model, SHA-256"
-    yield (label, "faint"), (identity.signed_sha256, "code")
+    yield (
+        ("all models, SHA-256" if identity.other_models else label, "faint"),
+        (identity.signed_sha256, "code"),
+    )
     label = "spec and its data, SHA-256" if identity.data else "spec, SHA-256"
     yield (label, "faint"), (identity.signed_spec_sha256, "code")
 
@@ -200,6 +219,8 @@ def limits(report: Report) -> Iterator[str]:
             yield "Whether the ranges and assumptions are kept between two samples. They are checked at each."
     else:
         yield "How the plant responds over time: each property is about one decision of the policy."
+    if scope.plant and scope.plant.grid:
+        yield "Any difference between the real grid and its file; unbalance, harmonics and transients."
     if scope.arithmetic is Arithmetic.REAL:
         yield "Rounding: the spec asks for exact arithmetic, which no controller has."
     yield "Hardware, timing, communication, and any changed, converted or retrained copy of the model."
@@ -210,12 +231,21 @@ def limits(report: Report) -> Iterator[str]:
         yield f"Not computed: {'; '.join(skipped)}. Those sections say why."
 
 
-def _quantities(kind: str, quantities: Sequence[Quantity], processing: str = "") -> Block:
+_Join = Callable[[Iterable[str]], str]
+
+
+def _in_runs(names: Iterable[str]) -> str:
+    return ", ".join(as_runs(names))
+
+
+def _quantities(
+    kind: str, quantities: Sequence[Quantity], processing: str = "", join: _Join = ", ".join
+) -> Block:
     """Makes a table of variables, in which consecutive ones that differ only in name share a row."""
     groups = groupby(quantities, lambda quantity: (quantity.values, quantity.unit, quantity.processing))
     rows = [
         [
-            ", ".join(member.name for member in members),
+            join(member.name for member in members),
             values or "continuous",
             unit,
             *[operations or "none"] * bool(processing),
@@ -234,6 +264,8 @@ def scope_section(report: Report) -> Iterator[Block]:
     )
     yield from _inputs(scope)
     yield _quantities("Output", scope.outputs, "After the model")
+    if scope.policies:
+        yield from _policies(scope.policies)
     if scope.definitions:
         yield blocks.heading("Definitions", 2)
         yield blocks.code("\n".join(scope.definitions))
@@ -255,21 +287,50 @@ def scope_section(report: Report) -> Iterator[Block]:
 
 
 def _inputs(scope: Scope) -> Iterator[Block]:
+    processing = "" if scope.policies else "Before the model"
     if not scope.readings:
-        yield _quantities("Input", scope.inputs, "Before the model")
+        yield _quantities("Input", scope.inputs, processing)
         return
-    yield _quantities("State", scope.inputs)
+    yield _quantities("State", scope.inputs, join=_in_runs if scope.plant and scope.plant.grid else ", ".join)
     yield blocks.paragraph(
         "The policy reads only the inputs below. A range among them does not narrow the domain. For an input "
         "that is computed from the states, leaving it violates each property that is about the closed loop "
         "or about one state."
     )
-    yield _quantities("Input", scope.readings, "Before the model")
+    yield _quantities("Input", scope.readings, processing)
     if scope.observe:
         yield blocks.code("\n".join(scope.observe))
 
 
+def _policies(policies: Sequence[PolicyScope]) -> Iterator[Block]:
+    yield blocks.heading("Policies", 2)
+    yield blocks.paragraph("All act at the same instants. Inputs with one name are one quantity.")
+    yield blocks.table(
+        [("Model", 30), ("Reads", 52), ("Sets", 18)],
+        (
+            [
+                f"{policy.file}: {policy.model}",
+                "\n".join(", ".join(filter(None, (each.name, each.processing))) for each in policy.inputs),
+                ", ".join(policy.outputs),
+            ]
+            for policy in policies
+        ),
+    )
+
+
+def _grid(grid: GridScope) -> Iterator[Block]:
+    yield blocks.heading("Grid", 2)
+    yield blocks.paragraph(f"The grid is that of {grid.file}, with {grid.contents}. {_FACTORS}")
+    yield _quantities("Factor or voltage", grid.factors, join=_in_runs)
+    if grid.injections:
+        yield blocks.paragraph("This is injected besides. Generation is positive.")
+        yield blocks.code("\n".join(grid.injections))
+    yield blocks.paragraph(_POWER_FLOW)
+
+
 def _plant(plant: PlantScope, may_be_held: bool) -> Iterator[Block]:
+    if plant.grid:
+        yield from _grid(plant.grid)
     yield blocks.heading("Plant model", 2)
     if equations := [*plant.models, *plant.rates, *plant.next]:
         yield blocks.code("\n".join(equations))
@@ -286,7 +347,7 @@ def _plant(plant: PlantScope, may_be_held: bool) -> Iterator[Block]:
         yield blocks.paragraph(f"In the closed loop, {'; '.join(plant.delays)}. {_BEFORE_START}")
     if plant.free:
         unless = ", unless a property holds them" * may_be_held
-        names = ", ".join(plant.free)
+        names = _in_runs(plant.free) if plant.grid else ", ".join(plant.free)
         yield blocks.paragraph(
             f"At each step, these may be anything that the domain allows{unless}: {names}."
         )
@@ -383,13 +444,14 @@ def identity_tables(report: Report, mark: str) -> Iterator[Block]:
     """Yields the tables of files and software. `mark` follows each label that a recheck cannot confirm."""
     identity = report.identity
     yield blocks.heading("Identity")
-    files = filter(None, (identity.model, *identity.weights, identity.spec, *identity.data, identity.trace))
+    models = identity.model, *identity.weights, *identity.other_models
+    files = filter(None, (*models, identity.spec, *identity.data, identity.trace))
     yield blocks.table(
         [("File", 27), ("SHA-256", 73)], ([file.path, (file.sha256, "code")] for file in files)
     )
     yield labelled(
         [
-            ("model", report.scope.model),
+            ("model", "several; see Scope" if report.scope.policies else report.scope.model),
             (f"written{mark}", f"{identity.created:%Y-%m-%d %H:%M:%S} UTC, in {report.seconds:.0f} s"),
             (f"command{mark}", (identity.command, "code")),
             (
@@ -404,7 +466,11 @@ def identity_tables(report: Report, mark: str) -> Iterator[Block]:
 def _identity(report: Report) -> Iterator[Block]:
     identity = report.identity
     yield from identity_tables(report, _NOT_RECHECKED)
-    if identity.weights:
+    if identity.other_models:
+        yield blocks.paragraph("In the audit's folder, this prints the SHA-256 of all models:")
+        paths = (file.path for file in (identity.model, *identity.weights, *identity.other_models))
+        yield blocks.code(f"sha256sum -- {shlex.join(paths)} | cut -c1-64 | sha256sum")
+    elif identity.weights:
         yield blocks.paragraph("In the model's folder, this prints the SHA-256 of the model and its weights:")
         names = (file.path.removeprefix("model/") for file in (identity.model, *identity.weights))
         yield blocks.code(f"sha256sum -- {shlex.join(names)} | cut -c1-64 | sha256sum")
@@ -442,6 +508,8 @@ def _sign_off(report: Report) -> Block:
     model = (
         "the model and its weights, with the SHA-256" if identity.weights else "the model with the SHA-256"
     )
+    if identity.other_models:
+        model = "the group of models with the SHA-256"
     spec = "spec, with its data," if identity.data else "spec"
     return signatures(
         f"{headline(report)} By signing, we confirm that we have read the scope, the warnings and what is "

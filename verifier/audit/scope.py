@@ -1,20 +1,20 @@
 """Words what a spec says, for the report. A recheck derives the same text, so it is part of the format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from verifier.audit.wording import counted
-from verifier.core.audit.record import Claim, PlantScope, Quantity, Scope
+from verifier.core.audit.record import Claim, GridScope, PlantScope, PolicyScope, Quantity, Scope
 from verifier.core.encodings.closed_loop.history import varying_freely
-from verifier.core.onnx.model import TreeModel
+from verifier.core.onnx.model import Model, TreeModel
 from verifier.core.query.domain import Domain
 from verifier.core.query.query import Arithmetic
 from verifier.core.spec.document import read_document
 from verifier.core.spec.names import expand_names
 from verifier.core.spec.numbers import write_number
-from verifier.core.spec.schema import PlantSection, SpecFile, validate
-from verifier.core.spec.spec import Property, Spec, Variable
+from verifier.core.spec.schema import GridSection, PlantSection, SpecFile, validate
+from verifier.core.spec.spec import PlantGrid, Policy, Property, Spec, Variable
 from verifier.core.spec.variables import InputSection, OutputSection
 
 if TYPE_CHECKING:
@@ -38,18 +38,19 @@ _NO_RUNTIME = (
 
 def scope_of(spec: Spec) -> Scope:
     written, model = validate(read_document(spec.path)), spec.model
-    outputs = [section for key, section in (written.outputs or {}).items() for _ in expand_names(key)]
+    sections = written.all_policies.values()
+    outputs = [
+        each for section in sections for key, each in section.outputs.items() for _ in expand_names(key)
+    ]
     is_tree = isinstance(model, TreeModel)
     processing = [""] * len(spec.outputs) if is_tree else [*map(_postprocessing, outputs)]
     processing += [""] * (len(spec.outputs) - len(processing))
-    types = ", ".join(dict.fromkeys(entry.dtype.name for entry in model.inputs))
-    network = f"ONNX opset {model.opset}, {model.parameter_count:,} parameters, {types} inputs"
     runtime = _TREE_RUNTIME if is_tree else _NETWORK_RUNTIME
     readings = spec.observation.sections
     return Scope(
         name=spec.name,
-        model="a decision tree in physical units" if is_tree else f"{network}, output {model.output_name}",
-        model_in_spec=written.model.file,
+        model="a decision tree in physical units" if is_tree else _network(model),
+        model_in_spec=next(iter(sections)).model.file,
         arithmetic=spec.arithmetic,
         runtime=_NO_RUNTIME if spec.arithmetic is Arithmetic.REAL else runtime,
         inputs=[
@@ -62,6 +63,7 @@ def scope_of(spec: Spec) -> Scope:
             Quantity(name=output.name, unit=output.unit, values=_listed(output.values or ()), processing=text)
             for output, text in zip(spec.outputs, processing, strict=True)
         ],
+        policies=[*map(_policy, spec.policies)],
         definitions=_equations(written.define or {}),
         assumptions=[str(assumption) for assumption in written.assume or []],
         plant=_plant(spec, written),
@@ -72,9 +74,24 @@ def scope_of(spec: Spec) -> Scope:
 def warnings_of(spec: Spec, trace: "Trace | None") -> list[str]:
     """Returns the warnings, with each file named without its folder, so that an audit can be moved."""
     texts = [*spec.warnings, *(trace.warnings if trace else [])]
-    for path in (spec.path, spec.model.path, *([trace.path] if trace else [])):
+    for path in (spec.path, *(model.path for model in spec.models), *([trace.path] if trace else [])):
         texts = [text.replace(str(path), path.name) for text in texts]
     return texts
+
+
+def _network(model: Model) -> str:
+    types = ", ".join(dict.fromkeys(entry.dtype.name for entry in model.inputs))
+    size = f"{model.parameter_count:,} parameters"
+    return f"ONNX opset {model.opset}, {size}, {types} inputs, output {model.output_name}"
+
+
+def _policy(policy: Policy) -> PolicyScope:
+    return PolicyScope(
+        file=policy.model.path.name,
+        model=_network(policy.model),
+        inputs=[_input(name, section, is_processed=True) for name, section in policy.inputs.items()],
+        outputs=[*policy.outputs],
+    )
 
 
 def _between(low: Fraction, high: Fraction) -> str:
@@ -133,6 +150,30 @@ def _plant(spec: Spec, written: SpecFile) -> PlantScope | None:
             f"{'the policy reads' if i < len(spec.inputs) else 'the plant receives'} {names[i]} "
             f"{counted(steps, 'step')} late"
             for i, steps in plant.delays.items()
+        ],
+        grid=_grid(spec.grid, section.grid) if spec.grid and section.grid else None,
+    )
+
+
+def _grid(plant: PlantGrid, section: GridSection) -> GridScope:
+    grid = plant.grid
+    counts: dict[str, Sized] = {
+        "branch(es)": grid.branches.start,
+        "external grid(s)": grid.slacks,
+        "load(s)": grid.loads,
+        "static generator(s)": grid.sgens,
+    }
+    parts = (f"{len(members):,} {noun}" for noun, members in counts.items())
+    return GridScope(
+        file=section.file,
+        contents=", ".join([f"{len(grid.buses):,} energised bus(es)", *parts]),
+        factors=[
+            Quantity(name=name, unit="pu" * (i < len(grid.slacks)), values=_between(*ends))
+            for i, (name, ends) in enumerate(plant.factors.items())
+        ],
+        injections=[
+            f"at bus {bus}: P = {each.p or 0} MW, Q = {each.q or 0} Mvar"
+            for bus, each in section.inject.items()
         ],
     )
 

@@ -9,12 +9,12 @@ from verifier.core.spec.spec import Spec, Variable
 
 
 def heading(spec: Spec) -> str:
-    return f"{spec.name} ({spec.model.path.name}, {spec.arithmetic.value} arithmetic)\n"
+    return f"{spec.name} ({spec.model_names}, {spec.arithmetic.value} arithmetic)\n"
 
 
 def regions_heading(spec: Spec) -> str:
     """Names the policy, and says so if its laws are not written in the model's own inputs."""
-    title = f"{spec.name} ({spec.model.path.name})\n"
+    title = f"{spec.name} ({spec.model_names})\n"
     if not (read := spec.observation.sections):
         return title
     return f"{title}In terms of the states {abridge(spec.input_names)}. The model reads {abridge(read)}.\n"

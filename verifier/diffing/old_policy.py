@@ -44,7 +44,9 @@ def with_old_policy(spec: Spec, against: PathLike, output: str | None) -> Spec:
     outputs = (replace(new, values=old.values) for new, old in zip(spec.outputs, other.outputs, strict=True))
     observation = replace(spec.observation, feed=ir.Network(other.input, other.model_input)(spec.input))
     old_spec = with_policy(spec, other.policy(spec.input))
-    return replace(old_spec, model=other.model, outputs=tuple(outputs), observation=observation)
+    return replace(
+        old_spec, model=other.model, policies=other.policies, outputs=tuple(outputs), observation=observation
+    )
 
 
 def on_one_domain(new: Spec, old: Spec) -> tuple[Spec, Spec]:
@@ -59,7 +61,7 @@ def on_one_domain(new: Spec, old: Spec) -> tuple[Spec, Spec]:
 
 
 def _rounds(spec: Spec) -> bool:
-    return any(isinstance(node, ir.ToInteger) for node in ir.ancestry([spec.model.network.output]))
+    return any(isinstance(node, ir.ToInteger) for node in ir.ancestry(m.network.output for m in spec.models))
 
 
 def _require_same(kind: str, new: tuple[Variable, ...], old: tuple[Variable, ...], path: Path) -> None:

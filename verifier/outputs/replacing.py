@@ -162,10 +162,10 @@ def default_store(spec_path: Path) -> Path:
 
 def files_of(spec: Spec) -> Iterator[Path]:
     """Yields the spec, its data, model and weights, and the model that it names if another was loaded."""
-    yield from (spec.path, *spec.data_files.values())
+    yield from (spec.path, *spec.data_files.values(), *spec.policy_files.values())
     yield from files_of_model(spec.model.path)
     with suppress(BadInputError):  # The spec may have been changed or removed since it was loaded.
-        named = beside(spec.path, validate(read_document(spec.path)).model.file)
+        named = beside(spec.path, validate(read_document(spec.path)).model_files[0])
         if not same_file(named, spec.model.path) or named.parent != spec.model.path.parent:
             yield from files_of_model(named)
 

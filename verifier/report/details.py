@@ -18,7 +18,7 @@ Row = tuple[str, str]
 
 
 def plain_details(spec: Spec, result: PropertyResult) -> str:
-    rows = [("model", f"{spec.model.path.name}, {spec.arithmetic.value} arithmetic"), *details(spec, result)]
+    rows = [("model", f"{spec.model_names}, {spec.arithmetic.value} arithmetic"), *details(spec, result)]
     width = max(len(label) for label, _ in rows) + 2
     lines = (f"  {label:{width}}" + text.replace("\n", "\n  " + " " * width) for label, text in rows)
     return "\n".join([f"{result.verdict.value}: {result.name} ({spec.path.name}:{result.line})", *lines])

@@ -20,7 +20,7 @@ def to_junit(result: CheckResult) -> str:
     root = Element("testsuites")
     suite = SubElement(root, "testsuite", name=spec.name, time=seconds)
     settings = SubElement(suite, "properties")
-    for name, value in (("model", spec.model.path.name), ("arithmetic", spec.arithmetic.value)):
+    for name, value in (("model", spec.model_names), ("arithmetic", spec.arithmetic.value)):
         SubElement(settings, "property", name=name, value=value)
     expected = {prop.name for prop in spec.properties if prop.expects_violation}
     for outcome in result.properties:

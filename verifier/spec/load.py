@@ -1,8 +1,11 @@
 """Loads a spec and runs the guard on its model. Code outside the core gets its specs here."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,15 +14,18 @@ from verifier.core.network.evaluate import evaluate
 from verifier.core.onnx.model import Model
 from verifier.core.query.composing import product_domain
 from verifier.core.query.domain import Domain
-from verifier.core.spec.document import Document, read_document
+from verifier.core.spec.document import Document, Place, read_document
 from verifier.core.spec.load import PathLike, read_spec
 from verifier.core.spec.names import abridge, expand_names
-from verifier.core.spec.schema import SpecFile, validate
+from verifier.core.spec.policies import ReadPolicy
+from verifier.core.spec.schema import PolicySection, SpecFile, validate
 from verifier.core.spec.spec import Spec
 from verifier.network.guard import compare_with_runtime
 from verifier.network.onnx_io.model import load_model
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import BadInputError
+
+_WithModel = TypeVar("_WithModel", SpecFile, PolicySection)
 
 _GUARD_POINTS = 32
 _MAY_SATURATE = (
@@ -40,15 +46,23 @@ _PROCESSING_SKIPPED = (
 def load_spec(path: PathLike, model: PathLike | None = None) -> Spec:
     """Reads a spec and its model. `model` replaces the file that the spec names."""
     document = read_document(Path(path))
-    return _load(document, validate(document), model)
+    written = validate(document)
+    if model is not None:
+        _require_one_file(document, written)
+    return _load(document, written, model)
 
 
 def load_policy_of(path: PathLike, model: PathLike | None = None, output: str | None = None) -> Spec:
     """Reads a spec without its properties, which may not suit another model or another `output` of it."""
     document = read_document(Path(path))
     written = validate(document)
-    named = written.model.model_copy(update={"output": output or written.model.output})
-    return _load(document, written.model_copy(update={"model": named}), model, skips_properties=True)
+    if model is not None or output:
+        _require_one_file(document, written)
+    if output and written.policies:
+        written = written.model_copy(update={"policies": [_with_output(p, output) for p in written.policies]})
+    elif output:
+        written = _with_output(written, output)
+    return _load(document, written, model, skips_properties=True)
 
 
 def load_copied_spec(path: Path, model: Path, copies: Path) -> Spec:
@@ -66,6 +80,20 @@ def as_spec(spec: Spec | PathLike, model: PathLike | None = None) -> Spec:
     return spec
 
 
+def _with_output(section: _WithModel, output: str) -> _WithModel:
+    assert section.model is not None
+    return section.model_copy(update={"model": section.model.model_copy(update={"output": output})})
+
+
+def _require_one_file(document: Document, written: SpecFile) -> None:
+    if len(files := written.model_files) > 1:
+        problem = (
+            f"the policies name {len(files)} files ({abridge(files, 4)}), so one model cannot replace them"
+        )
+        remedy = "use a copy of the spec that names the other files"
+        raise BadInputError(f"{problem}; {remedy}", document.path, document.line("policies"))
+
+
 def _load(
     document: Document,
     written: SpecFile,
@@ -73,45 +101,53 @@ def _load(
     copies: Path | None = None,
     skips_properties: bool = False,
 ) -> Spec:
-    spec, model_input, skips_processing, learnt = read_spec(
-        document, written, model, load_model, copies, skips_properties
-    )
-    with document.at("model"):
-        is_for_one_row = _run_guard(spec, model_input)
-    for each, feed in learnt:
-        with document.at(*each.place):
-            _guard_plant_model(spec, each.model, feed)
-    problems = [("model", _MIXES_ROWS)] if is_for_one_row else []
-    keys = (key for key, section in written.inputs.items() if section.placeholder)
-    if placeholders := [name for key in keys for name in expand_names(key)]:
-        remedy = "put in the real ones and remove `placeholder`"
-        problems.append(("inputs", f"the ranges of {abridge(placeholders)} are placeholders; {remedy}"))
-    if spec.model.may_saturate:
-        problems.append(("model", _MAY_SATURATE))
-    if skips_processing:
-        problems.append(("model", _PROCESSING_SKIPPED))
-    warnings = (*spec.warnings, *(document.warning(problem, key) for key, problem in problems))
+    spec, policies, learnt = read_spec(document, written, model, load_model, copies, skips_properties)
+    places = {policy.written.model: (*policy.place, "model") for policy, _ in reversed(policies)}
+    problems = list[tuple[Place, str]]()
+    for each, seen in _received(spec, policies).items():
+        with document.at(*places[each]):
+            problems += [(places[each], _MIXES_ROWS)] * _run_guard(each, seen)
+    is_for_one_row = bool(problems)
+    for plant_model, feed in learnt:
+        with document.at(*plant_model.place):
+            _guard_plant_model(spec, plant_model.model, feed)
+    for place, section in written.all_policies.items():
+        keys = (key for key, each in section.inputs.items() if each.placeholder)
+        if placeholders := abridge(name for key in keys for name in expand_names(key)):
+            remedy = "put in the real ones and remove `placeholder`"
+            problems.append(((*place, "inputs"), f"the ranges of {placeholders} are placeholders; {remedy}"))
+    problems += [(places[each], _MAY_SATURATE) for each in spec.models if each.may_saturate]
+    problems += [((*p.place, "model"), _PROCESSING_SKIPPED) for p, _ in policies if p.skips_processing]
+    warnings = (*spec.warnings, *(document.warning(problem, *place) for place, problem in problems))
     for warning in warnings:
         logging.getLogger("verifier").warning("%s", warning)
     return replace(spec, warnings=warnings, mixes_rows=is_for_one_row)
 
 
-def _run_guard(spec: Spec, model_input: ir.Node) -> bool:
+def _received(spec: Spec, policies: Sequence[tuple[ReadPolicy, ir.Node]]) -> dict[Model, Floats]:
+    """Returns what each model receives at some points of the domain, in all the policies that it serves."""
+    seen, feeds = defaultdict(list), _values_at([feed for _, feed in policies], _points_of(spec.domain))
+    for (policy, _), values in zip(policies, feeds, strict=True):
+        seen[policy.written.model].append(values)
+    return {model: np.vstack(values) for model, values in seen.items()}
+
+
+def _run_guard(model: Model, seen: Floats) -> bool:
     """Compares the parsed model with onnxruntime, and returns whether the graph mixes a batch's rows."""
-    probes = compare_with_runtime(spec.model.network, _values_at(model_input, _points_of(spec.domain)))
-    if spec.model.runtime.takes_batches:
+    probes = compare_with_runtime(model.network, seen)
+    if model.runtime.takes_batches:
         return False
     from verifier.network.onnx_io.batches import mixes_rows
 
-    return any(mixes_rows(spec.model, each) for each in probes)
+    return any(mixes_rows(model, each) for each in probes)
 
 
 def _guard_plant_model(spec: Spec, model: Model, feed: ir.Network) -> None:
     """Compares a learnt plant with onnxruntime, around what it is fed in the loop."""
     assert spec.plant is not None
     points = _points_of(product_domain([spec.domain, spec.plant.ranges]))
-    outputs = _values_at(spec.output, points[:, : spec.domain.size])
-    compare_with_runtime(model.network, _values_at(feed.output, np.hstack([points, outputs])))
+    [outputs] = _values_at([spec.output], points[:, : spec.domain.size])
+    compare_with_runtime(model.network, *_values_at([feed.output], np.hstack([points, outputs])))
 
 
 def _points_of(domain: Domain) -> Floats:
@@ -122,8 +158,7 @@ def _points_of(domain: Domain) -> Floats:
     return points
 
 
-def _values_at(node: ir.Node, points: Floats) -> Floats:
-    """Evaluates a node, with zero where an expression of the spec is undefined."""
+def _values_at(nodes: Sequence[ir.Node], points: Floats) -> list[Floats]:
+    """Evaluates nodes, with zero where an expression of the spec is undefined."""
     with np.errstate(all="ignore"):
-        [values] = evaluate([node], points)
-    return np.where(np.isnan(values), 0.0, values)
+        return [np.where(np.isnan(values), 0.0, values) for values in evaluate(nodes, points)]

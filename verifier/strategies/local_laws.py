@@ -34,7 +34,7 @@ def laws_at(spec: Spec, point: Sequence[Fraction], law: Law | None = None) -> di
         return {}
     products = (node for node in ir.ancestry([spec.output]) if isinstance(node, ir.Linear))
     with_zeros = sum(node.size * node.args[0].size for node in products)
-    if law is None and (spec.model.parameter_count > MAX_LAW_PARAMETERS or with_zeros > MAX_LAW_WEIGHTS):
+    if law is None and (spec.parameter_count > MAX_LAW_PARAMETERS or with_zeros > MAX_LAW_WEIGHTS):
         return {}
     try:
         with np.errstate(over="ignore", invalid="ignore"):

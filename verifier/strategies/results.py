@@ -163,4 +163,4 @@ class CheckResult(Serialisable):
         return self.verdict is Verdict.HOLDS
 
     def json_extras(self) -> dict[str, object]:
-        return {"model": self.spec.model.path}
+        return {"model": self.spec.model.path, "models": [model.path for model in self.spec.models]}

@@ -136,7 +136,7 @@ def _processing_of(spec: Spec) -> tuple[str, ...] | None:
         return spec.model.tree.steps
     if not spec.path.is_file():
         return None
-    written = validate(read_document(spec.path))
+    written, *_ = validate(read_document(spec.path)).all_policies.values()
     outputs = written.outputs or dict.fromkeys(spec.output_names, OutputSection())
     after = (section for key, section in outputs.items() for _ in expand_names(key))
     return (*map(describe_processing, spec.input_sections), *map(describe_processing, after))
@@ -147,6 +147,9 @@ def _failing(check: CheckResult) -> tuple[str, ...]:
 
 
 def _require_suitable(spec: Spec, recipe: Recipe, tree: Tree | None, repair: bool) -> None:
+    if spec.policies:
+        problem = "a tree stands in for one policy, and this spec has several"
+        raise BadInputError(f"{problem}; distil each with a spec of its own", spec.path)
     if spec.carried:
         raise BadInputError("a tree has no state, so it cannot stand in for a recurrent policy", spec.path)
     if spec.observation.sections:

@@ -44,8 +44,10 @@ class Identity(Record):
     model: File
     weights: list[File]
     """The model's external data."""
+    other_models: list[File] = Field(default_factory=list)
+    """With several policies: the models besides the first one's, each followed by its external data."""
     combined_sha256: str | None
-    """Of the model together with its external data. Null if it has none."""
+    """Of the model together with its external data and the other models. Null if there are none."""
     data: list[File] = Field(default_factory=list)
     """The other files that the spec names."""
     trace: File | None
@@ -53,11 +55,12 @@ class Identity(Record):
 
     @property
     def files(self) -> list[File]:
-        return [file for file in (self.spec, self.model, self.trace, *self.weights, *self.data) if file]
+        others = (*self.weights, *self.other_models, *self.data)
+        return [file for file in (self.spec, self.model, self.trace, *others) if file]
 
     @property
     def signed_sha256(self) -> str:
-        """It identifies the whole model."""
+        """It identifies all models, with their weights."""
         return self.combined_sha256 or self.model.sha256
 
     @property
@@ -81,6 +84,23 @@ class Quantity(Record):
     """What the spec does to it on the way into the model, or out of it."""
 
 
+class PolicyScope(Record):
+    file: str
+    """The audited one's name."""
+    model: str
+    inputs: list[Quantity]
+    outputs: list[str]
+
+
+class GridScope(Record):
+    file: str
+    """As the spec names it. Its copy is among `identity.data`."""
+    contents: str
+    factors: list[Quantity]
+    """The voltage of each external grid, and the factor on the power of each load and static generator."""
+    injections: list[str]
+
+
 class PlantScope(Record):
     states: list[Quantity]
     disturbances: list[Quantity]
@@ -92,6 +112,7 @@ class PlantScope(Record):
     models: list[str] = Field(default=[])
     """What each learnt model computes. Its file is among `identity.data`."""
     delays: list[str] = Field(default=[])
+    grid: GridScope | None = None
 
 
 class Claim(Record):
@@ -123,6 +144,8 @@ class Scope(Record):
     observe: list[str] = Field(default=[])
     """How the readings that are not among `inputs` are computed."""
     outputs: list[Quantity]
+    policies: list[PolicyScope] = Field(default=[])
+    """Empty if there is only one. With several, `model` and `model_in_spec` are about the first."""
     definitions: list[str] = Field(default=[])
     assumptions: list[str]
     plant: PlantScope | None

@@ -106,8 +106,11 @@ def _spec_of(report: Report, files: Files, load_spec: SpecLoader) -> Spec:
         raise RejectedError(f"the folder's spec and model cannot be read: {error}") from None
     if weights != [file.path for file in identity.weights]:
         raise RejectedError("the report does not list the model's weight files")
-    if [f"{DATA}/{name}" for name in spec.data_files] != [file.path for file in identity.data]:
-        raise RejectedError("the report does not list the files that the spec names")
-    if identity.combined_sha256 != combined_sha256(identity.model, identity.weights):
+    for named, listed in ((spec.data_files, identity.data), (spec.policy_files, identity.other_models)):
+        if [f"{DATA}/{name}" for name in named] != [file.path for file in listed]:
+            raise RejectedError("the report does not list the files that the spec names")
+    if identity.combined_sha256 != combined_sha256(
+        identity.model, [*identity.weights, *identity.other_models]
+    ):
         raise RejectedError("the hash of the model and its weights is not the one that the report gives")
     return spec

@@ -51,7 +51,7 @@ class ConditionReader:
         """Each slope or delta is one node, however often the spec names it."""
         disturbances = (canonical(variable.name) for variable in (plant.disturbances if plant else ()))
         elsewhere = dict.fromkeys(disturbances, "is a disturbance; only the plant and `at_rest` read it")
-        self.scope = replace(scope, elsewhere=elsewhere)
+        self.scope = replace(scope, elsewhere={**scope.elsewhere, **elsewhere})
         self._scopes: dict[str, Scope] = {}
 
     def scope_with(

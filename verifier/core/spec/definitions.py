@@ -33,7 +33,7 @@ class Definitions:
         """Takes them by canonical name, finds which use which, and refuses a cycle."""
         self.expressions = expressions
         self._uses = {
-            name: [*dict.fromkeys(used for used in _names_in(expression) if used in expressions)]
+            name: [*dict.fromkeys(used for used in names_in(expression) if used in expressions)]
             for name, expression in expressions.items()
         }
         try:
@@ -57,11 +57,11 @@ class Definitions:
         while waiting:
             if (name := waiting.pop()) not in found:
                 found.add(name)
-                waiting += _names_in(self.expressions[name]) if name in self.expressions else ()
+                waiting += names_in(self.expressions[name]) if name in self.expressions else ()
         return found
 
 
-def _names_in(expression: Expression | ModelOutput) -> Iterator[str]:
+def names_in(expression: Expression | ModelOutput) -> Iterator[str]:
     """Yields the names that it reads as values. A function may have the name of a definition."""
     if isinstance(expression, ModelOutput):
         yield from expression.inputs

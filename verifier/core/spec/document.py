@@ -6,7 +6,7 @@ Scalars stay the text that was typed. So `0.1` is never rounded, and `on`, `no` 
 import itertools
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,15 +52,18 @@ class Document:
     def warning(self, problem: str, *place: str | int) -> str:
         return f"{self.path}:{self.line(*place)}: warning: {problem}"
 
+    def at(self, *place: str | int) -> AbstractContextManager[None]:
+        return self.at_line(self.line(*place))
+
     @contextmanager
-    def at(self, *place: str | int) -> Iterator[None]:
+    def at_line(self, line: int) -> Iterator[None]:
         """Gives this file and line to each `BadInputError` that has no file."""
         try:
             yield
         except BadInputError as error:
             if error.file is not None:
                 raise
-            raise type(error)(error.problem, self.path, self.line(*place)) from None
+            raise type(error)(error.problem, self.path, line) from None
 
 
 def read_document(path: Path) -> Document:

@@ -3,69 +3,83 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from verifier.core.network import ir
+from verifier.core.network import build, ir
 from verifier.core.network.derivative import dependencies
-from verifier.core.onnx import files
-from verifier.core.onnx.model import Model
-from verifier.core.onnx.tree_marks import may_be_tree
 from verifier.core.query.definedness import reads_partial
-from verifier.core.query.domain import Domain
 from verifier.core.query.formula import all_of, conjuncts
-from verifier.core.query.query import Arithmetic
 from verifier.core.query.restrict import restrict
-from verifier.core.query.ties import without_needless_rounding
-from verifier.core.spec import processing
 from verifier.core.spec.conditions import ConditionReader
+from verifier.core.spec.declarations import Lines, box_of, declare, scope_over, variables_of
 from verifier.core.spec.definitions import CycleError, Definitions, ModelOutput
 from verifier.core.spec.document import Document, Place
 from verifier.core.spec.expressions import Scope, translate_definition
-from verifier.core.spec.integers import whole_numbers
 from verifier.core.spec.kinds import read_properties
 from verifier.core.spec.learnt import ModelLoader, PlantModel, read_plant_models
-from verifier.core.spec.named_files import DataFiles, beside, existing
-from verifier.core.spec.names import MAX_NAMES, abridge, canonical, expand_names
+from verifier.core.spec.named_files import DataFiles
+from verifier.core.spec.names import canonical, expand_names
 from verifier.core.spec.observation import in_range, names_a_state, observed_inputs, read_feed
-from verifier.core.spec.recurrent import next_names
+from verifier.core.spec.policies import Policies, ReadPolicy, compose, read_policies
 from verifier.core.spec.schema import PlantSection, SpecFile
-from verifier.core.spec.spec import Observation, Spec, Symbol, Variable
+from verifier.core.spec.spec import Observation, PlantGrid, Spec, Symbol, Variable
 from verifier.core.spec.syntax import Expression, parse
 from verifier.core.spec.terms import NonlinearTerms
 from verifier.core.spec.unbounded import with_finite_domain
-from verifier.core.spec.variables import NO_EXTENT, ExtentSection, InputSection, OutputSection
+from verifier.core.spec.variables import NO_EXTENT, ExtentSection, InputSection
 from verifier.runtime.errors import BadInputError
 
+if TYPE_CHECKING:
+    from verifier.core.spec.grid_plant import GridReader
+
 PathLike = str | os.PathLike[str]
-Section = TypeVar("Section")
 
 
 class ParsedSpec(NamedTuple):
     spec: Spec
     """Its warnings are only those about its conditions."""
-    model_input: ir.Node
-    """What the model receives: the spec's inputs once normalised."""
-    skips_processing: bool
-    """The model is a tree in physical units, so pre- and post-processing that the spec gives is left out."""
+    policies: Sequence[tuple[ReadPolicy, ir.Node]]
+    """Each with what its model receives: the inputs once normalised."""
     plant_models: Sequence[tuple[PlantModel, ir.Network]]
     """Each with what it is fed, from the inputs, states, disturbances and outputs."""
 
 
-class _Policy(NamedTuple):
-    """A model, with the sections of its own inputs and outputs."""
+class _Names(NamedTuple):
+    """What the plant and the definitions make of a spec's names."""
 
-    model: Model
     inputs: dict[str, InputSection]
-    outputs: dict[str, OutputSection]
-    as_written: dict[str, InputSection]
-    """The inputs before they were fitted to the model."""
-    carried: dict[str, str]
-    """For a recurrent policy: the output that holds each state input's next value."""
-    skips_processing: bool
+    """Those that span the domain."""
+    observed: set[str]
+    """The policies' inputs that are a quantity of the plant, or computed from them."""
+    states: dict[str, ExtentSection]
+    """Those that have not joined the inputs."""
+    disturbances: dict[str, ExtentSection]
+    definitions: Definitions
+    learnt: list[PlantModel]
+    grid: "GridReader | None"
+
+
+class _Scopes(NamedTuple):
+    """Makes the scopes of one spec."""
+
+    definitions: Definitions
+    grid: PlantGrid | None
+    missing: Mapping[str, str]
+
+    def over(self, variables: Mapping[ir.Node, Sequence[Variable]]) -> Scope:
+        """Returns the scope of these nodes' entries. The first node begins with the spec's inputs."""
+        if grid := self.grid:
+            inputs = build.gather([next(iter(variables))], np.arange(grid.feed.input.size))
+            is_same = inputs is grid.feed.input
+            node = grid.quantities if is_same else ir.Network(grid.feed.input, grid.quantities)(inputs)
+            variables = {**variables, node: [*map(Variable, grid.names)]}
+        return replace(scope_over(variables, self.definitions), elsewhere=self.missing)
+
+    def on(self, node: ir.Node, variables: Sequence[Variable]) -> Scope:
+        return self.over({node: variables})
 
 
 def read_spec(
@@ -76,73 +90,58 @@ def read_spec(
     copies: Path | None = None,
     skips_properties: bool = False,
 ) -> ParsedSpec:
-    """Composes the policy and reads the properties. `model` replaces the file that the spec names.
+    """Composes the policies and reads the properties. `model` replaces the first policy's file.
 
     `load_model` reads outputs of an ONNX network. It must give `read_model`'s network, and may guard it.
     `copies` is the folder in which an audit keeps the other files that the spec names.
     With `skips_properties` the spec has none, but the same inputs as with them.
     """
-    lines, data = dict[str, int](), DataFiles(document.path, copies)
-    policy = _read_policy(document, written, model, load_model, data, lines)
-    section, loaded, outputs = written.plant or PlantSection(), policy.model, policy.outputs
-    lines = {canonical(name): document.line("outputs") for name in outputs} | lines
-    # An input with the name of a state is that state.
-    shared = {canonical(name) for key in section.states for name in _names_of(key)} & {
-        *map(canonical, policy.inputs)
-    }
-    lines = {name: line for name, line in lines.items() if name not in shared}
-    states = _declare(document, ("plant", "states"), section.states, lines)
-    disturbances = _declare(document, ("plant", "disturbances"), section.disturbances, lines)
-    expressions = observed_inputs(document, written, policy.inputs)
-    observed = [name for name in policy.inputs if name in expressions or canonical(name) in shared]
-    learnt = [*read_plant_models(document, section.model, data, load_model)]
-    definitions = _definitions(document, written.define or {}, expressions, learnt, lines)
-    inputs = {name: each for name, each in policy.inputs.items() if name not in observed}
-    if observed or names_a_state(written, {*map(canonical, states)}, definitions):
-        inputs |= {name: InputSection.model_construct(**dict(state)) for name, state in states.items()}
-        states = {}
-    for name in (name for name, each in inputs.items() if not (each.range or each.values)):
-        raise BadInputError(f"inputs.{name}: {NO_EXTENT}", document.path, lines[canonical(name)])
+    lines, data = Lines(), DataFiles(document.path, copies)
+    policies = read_policies(document, written, Path(model) if model else None, load_model, data, lines)
+    names = _read_names(document, written, policies, load_model, data, lines)
+    inputs, readings, first = names.inputs, policies.readings, policies.each[0].written.model
+    input_variables, terms, box = variables_of(inputs), NonlinearTerms(), box_of([*inputs.values()])
 
-    input_variables, terms = _variables(inputs), NonlinearTerms()
-    x = loaded.network.input
+    is_direct = [*inputs] == [*readings]
+    x = first.network.input if is_direct and len(policies.each) == 1 else ir.Input(size=len(inputs))
+    scopes = _Scopes(names.definitions, None, names.grid.missing if names.grid else {})
+    if names.grid:
+        unread = dict.fromkeys(lines, "cannot be injected; declare it under `states`, without a `next`")
+        scope = replace(scopes.on(x, input_variables), terms=terms, elsewhere={**scopes.missing, **unread})
+        output_names = {canonical(name) for policy in policies.each for name in policy.outputs}
+        scopes = scopes._replace(grid=names.grid.connect(x, box, scope, output_names))
     physical: ir.Node = x
-    if [*inputs] != [*policy.inputs]:
-        x, unread = ir.Input(size=len(inputs)), dict.fromkeys(lines, "cannot be observed")
-        seen = replace(_scope({x: input_variables}, definitions), terms=terms, elsewhere=unread)
-        physical = read_feed(document, [*policy.inputs], seen)
-    feed = processing.preprocess(physical, [*policy.inputs.values()])
-    # The model's own nodes are used if they can be, because the comparison with onnxruntime lowers those.
-    raw = loaded.network.output if feed is loaded.network.input else loaded.network(feed)
+    if not is_direct:
+        unread = {**scopes.missing, **dict.fromkeys(lines, "cannot be observed")}
+        seen = replace(scopes.on(x, input_variables), terms=terms, elsewhere=unread)
+        physical = read_feed(document, [*readings], seen)
     values = {i: variable.values for i, variable in enumerate(input_variables) if variable.values}
-    y = processing.postprocess(without_needless_rounding(raw, values), [*outputs.values()])
-    output_variables = tuple(
-        Variable(name, each.unit, processing.discrete_values((y, i)))
-        for i, (name, each) in enumerate(outputs.items())
-    )
+    y, output_variables, feeds = compose(policies, physical, values)
+
     variables, plant = (input_variables, output_variables), None
-    if written.plant or policy.carried:
+    own = variables_of(names.states), variables_of(names.disturbances)
+    if written.plant or policies.carried:
         from verifier.core.spec.plant import read_plant
 
-        ranges = _box([*states.values(), *disturbances.values()])
-        own = _variables(states), _variables(disturbances)
-        plant = read_plant(document, section, policy.carried, variables, *own, ranges, definitions)
-    scope = replace(_scope({x: input_variables, y: output_variables}, definitions), terms=terms)
+        section = written.plant or PlantSection()
+        ranges = box_of([*names.states.values(), *names.disturbances.values()])
+        plant = read_plant(document, section, policies.carried, variables, *own, ranges, scopes.on)
+    scope = replace(scopes.over({x: input_variables, y: output_variables}), terms=terms)
     reader = ConditionReader(document, scope, variables, y, plant)
-    if x is not loaded.network.input:
-        reader.unperturbed = _not_read_alone(physical, x, [*policy.inputs], [*inputs])
+    if not is_direct:
+        reader.unperturbed = _not_read_alone(physical, x, [*readings], [*inputs])
     assumed = reader.read(written.assume or [], ("assume",)).formula
     properties = () if skips_properties else read_properties(reader, written.properties or [])
     partial = [*filter(reads_partial, conjuncts(assumed))]
-    total = all_of(part for part in conjuncts(assumed) if not reads_partial(part))
-    domain, assumption = restrict(_box([*inputs.values()]), total)
-    read = enumerate(policy.inputs.items())
-    limits = {name: in_range((physical, i), each, domain) for i, (name, each) in read if name in observed}
-    is_direct = x is loaded.network.input
+    domain, assumption = restrict(box, all_of(part for part in conjuncts(assumed) if not reads_partial(part)))
+    read = enumerate(readings.items())
+    limits = {
+        name: in_range((physical, i), each, domain) for i, (name, each) in read if name in names.observed
+    }
     spec = Spec(
         name=written.name or document.path.stem,
         path=document.path,
-        model=loaded,
+        model=first,
         arithmetic=written.arithmetic,
         inputs=input_variables,
         outputs=output_variables,
@@ -151,28 +150,73 @@ def read_spec(
         assumption=all_of([assumption, *partial]),
         properties=properties,
         input_sections=tuple(
-            _as_read(each, policy.as_written.get(name, each), name in observed)
+            _as_read(each, policies.as_written.get(name, each), name in names.observed)
             for name, each in inputs.items()
         ),
         data_files=data.found,
-        carried=tuple(map([*inputs].index, policy.carried)),
+        carried=tuple(map([*inputs].index, policies.carried)),
         observation=Observation(limits=limits)
         if is_direct
-        else Observation(policy.as_written, physical, limits),
-        warnings=tuple(reader.warnings),
+        else Observation(policies.as_written, physical, limits),
+        warnings=(*(names.grid.warnings if names.grid else ()), *reader.warnings),
         plant=plant,
+        grid=scopes.grid,
+        policies=tuple(each.written for each in policies.each) if len(policies.each) > 1 else (),
+        policy_files=policies.files,
     )
     spec = with_finite_domain(spec, [lines[canonical(name)] for name in inputs])
-    present = (*input_variables, *_variables(states | disturbances), *output_variables)
-    fed = [(each, _fed_to(each, present, document, definitions)) for each in learnt]
-    return ParsedSpec(spec, feed, policy.skips_processing, fed)
+    present = (*input_variables, *own[0], *own[1], *output_variables)
+    fed = [(each, _fed_to(each, present, document, scopes)) for each in names.learnt]
+    return ParsedSpec(spec, [*zip(policies.each, feeds, strict=True)], fed)
+
+
+def _read_names(
+    document: Document,
+    written: SpecFile,
+    policies: Policies,
+    load_model: ModelLoader,
+    data: DataFiles,
+    lines: Lines,
+) -> _Names:
+    section, readings, grid = written.plant or PlantSection(), policies.readings, None
+    if section.grid:
+        from verifier.core.spec.grid_plant import GridReader
+
+        grid = GridReader(document, section.grid, data)
+    # An input with the name of a state, or of one of the grid's quantities, is that quantity.
+    of_plant = [*(name for key in section.states for name in _names_of(key)), *(grid.names if grid else ())]
+    shared = {*map(canonical, of_plant)} & {*map(canonical, readings)}
+    for name in shared:
+        del lines[name]
+    states = declare(document, ("plant", "states"), section.states, lines)
+    disturbances = declare(document, ("plant", "disturbances"), section.disturbances, lines)
+    expressions = observed_inputs(document, written, readings, shared)
+    observed = {name for name in readings if name in expressions or canonical(name) in shared}
+    computed = {name: (text, ("plant", "observe", name)) for name, text in expressions.items()}
+    if grid:
+        grid.declare(lines)
+        states |= grid.states
+        computed |= {name: (text, ("plant", "grid", name)) for name, text in grid.constants.items()}
+    learnt = [*read_plant_models(document, section.model, data, load_model)]
+    missing = grid.missing if grid else {}
+    definitions = _definitions(document, written.define or {}, computed, learnt, lines, missing)
+    inputs = {name: each for name, each in readings.items() if name not in observed}
+    if grid or observed or names_a_state(written, {*map(canonical, states)}, definitions):
+        inputs |= {name: InputSection.model_construct(**dict(state)) for name, state in states.items()}
+        states = {}
+    for name in (name for name, each in inputs.items() if not (each.range or each.values)):
+        raise BadInputError(f"inputs.{name}: {NO_EXTENT}", document.path, lines[canonical(name)])
+    if not inputs:
+        problem = "nothing varies in this spec; give a range to a state, an input or the grid's `loads`"
+        raise BadInputError(problem, document.path, document.line("plant"))
+    return _Names(inputs, observed, states, disturbances, definitions, learnt, grid)
 
 
 def _fed_to(
-    model: PlantModel, present: Sequence[Variable], document: Document, definitions: Definitions
+    model: PlantModel, present: Sequence[Variable], document: Document, scopes: _Scopes
 ) -> ir.Network:
     x, texts = ir.Input(size=len(present)), [expression.text for expression, _ in model.inputs.values()]
-    return ir.Network(x, read_feed(document, texts, _scope({x: present}, definitions)))
+    return ir.Network(x, read_feed(document, texts, scopes.on(x, present)))
 
 
 def _as_read(declared: InputSection, written: InputSection, is_state: bool) -> InputSection:
@@ -197,111 +241,30 @@ def _not_read_alone(
     return {i for i, name in enumerate(inputs) if name not in readings or shared[i]}
 
 
-def _read_policy(
-    document: Document,
-    written: SpecFile,
-    model: PathLike | None,
-    load_model: ModelLoader,
-    data: DataFiles,
-    lines: dict[str, int],
-) -> _Policy:
-    inputs = _declare(document, ("inputs",), written.inputs, lines)
-    outputs = _declare(document, ("outputs",), written.outputs or {}, lines)
-    state, skips_processing = written.model.state, False
-    with document.at("model", "file"):
-        model_path = Path(model or existing(beside(document.path, written.model.file), "model file"))
-    if any(section.normalize and section.normalize.file is not None for section in inputs.values()):
-        from verifier.core.spec.statistics import with_statistics
-
-        with document.at("inputs"):
-            inputs = with_statistics(inputs, data)
-    as_written = inputs
-    if state:
-        loaded = load_model(model_path, [written.model.output or "", *state.values()])
-    elif _may_be_tree(model_path):
-        from verifier.core.spec import trees
-
-        deployed = written.arithmetic is Arithmetic.DEPLOYED
-        loaded, stated = trees.read_tree_policy(model_path, written.model.output, deployed, load_model)
-        skips_processing = trees.has_processing(inputs, outputs)
-        with document.at("model"):
-            inputs, outputs = trees.without_processing(stated, loaded, inputs, outputs)
-    else:
-        loaded = load_model(model_path, written.model.output)
-    outputs = outputs or _default_outputs(document, loaded, lines)
-    _check_counts(document, loaded, inputs, outputs)
-    inputs = _as_typed(document, loaded, inputs, lines)
-    with document.at("model", "state"):
-        carried = next_names(loaded, state, inputs) if state else {}
-    outputs |= _declare(document, ("model", "state"), dict.fromkeys(carried.values(), OutputSection()), lines)
-    return _Policy(loaded, inputs, outputs, as_written, carried, skips_processing)
-
-
-def _may_be_tree(path: Path) -> bool:
-    with files.errors_in(path):
-        return path.suffix.lower() == ".json" or may_be_tree(files.parse_file(path)[0])
-
-
-def _declare(
-    document: Document, group: Place, sections: Mapping[str, Section], lines: dict[str, int]
-) -> dict[str, Section]:
-    """Returns one section for each name. `lines` collects where every name of the spec was declared."""
-    declared: dict[str, Section] = {}
-    for key, section in sections.items():
-        with document.at(*group, key):
-            for name in expand_names(key):
-                if canonical(name) in lines:
-                    first = lines[canonical(name)]
-                    raise BadInputError(f"the name {name!r} is already declared on line {first}; rename one")
-                lines[canonical(name)] = document.line(*group, key)
-                declared[name] = section
-            if len(lines) > MAX_NAMES:
-                raise BadInputError(f"a spec may declare at most {MAX_NAMES:,} names")
-    return declared
-
-
-def _variables(sections: Mapping[str, ExtentSection]) -> tuple[Variable, ...]:
-    return tuple(
-        Variable(name, section.unit, tuple(sorted(set(section.values))) if section.values else None)
-        for name, section in sections.items()
-    )
-
-
-def _as_typed(
-    document: Document, model: Model, inputs: Mapping[str, InputSection], lines: Mapping[str, int]
-) -> dict[str, InputSection]:
-    typed, sources = {}, (source for source in model.inputs for _ in range(source.size))
-    for (name, section), source in zip(inputs.items(), sources, strict=True):
-        try:
-            typed[name] = whole_numbers(name, section, source)
-        except BadInputError as error:
-            raise BadInputError(error.problem, document.path, lines[canonical(name)]) from None
-    return typed
-
-
 def _definitions(
     document: Document,
     texts: Mapping[str, str],
-    observed: Mapping[str, str],
+    computed: Mapping[str, tuple[str, Place]],
     learnt: Sequence[PlantModel],
-    lines: dict[str, int],
+    lines: Lines,
+    missing: Mapping[str, str],
 ) -> Definitions:
     """Gathers all names for computed values. Each is translated on trial, so that a fault gets its line."""
     anything = Symbol(size=len(lines))
     names = {name: (anything, i) for i, name in enumerate(lines)}
     expressions, places = dict[str, Expression | ModelOutput](), dict[str, Place]()
-    for name, text in observed.items():
-        with document.at(*places.setdefault(canonical(name), ("plant", "observe", name))):
+    for name, (text, place) in computed.items():
+        with document.at(*places.setdefault(canonical(name), place)):
             expressions[canonical(name)] = parse(text)
             del names[canonical(name)]
     for model in learnt:
         for name, fed in model.inputs.items():
             expressions[name], places[name] = fed
-        for name, output in _declare(document, (*model.place, "outputs"), model.outputs, lines).items():
+        for name, output in declare(document, (*model.place, "outputs"), model.outputs, lines).items():
             expressions[canonical(name)], places[canonical(name)] = output, (*model.place, "inputs")
     for key, text in texts.items():
         with document.at("define", key):
-            name, *others = _declare(document, ("define",), {key: text}, lines)
+            name, *others = declare(document, ("define",), {key: text}, lines)
             if others:
                 raise BadInputError("a definition has one name")
             expressions[canonical(name)], places[canonical(name)] = parse(text), ("define", key)
@@ -311,54 +274,9 @@ def _definitions(
         except CycleError as error:
             raise BadInputError(error.problem, document.path, document.line(*places[error.name])) from None
     functions = dict.fromkeys(("slope", "delta"), lambda names: (Symbol(size=1), 0))
-    trial = Scope(names, functions=functions, definitions=definitions)
+    trial = Scope(names, functions=functions, elsewhere=missing, definitions=definitions)
     for name in expressions:
         for needed in definitions.in_order(name, trial.translations.by_name):
             with document.at(*places[needed]):
                 translate_definition(needed, trial)
     return definitions
-
-
-def _action_size(model: Model) -> int:
-    return model.network.output.size - sum(model.output_sizes[1:])
-
-
-def _default_outputs(document: Document, model: Model, lines: Mapping[str, int]) -> dict[str, OutputSection]:
-    names = [f"y{i}" for i in range(_action_size(model))]
-    for name in names:
-        if name in lines:
-            problem = f"{name!r} is also the default name of an output; name the outputs under `outputs`"
-            raise BadInputError(problem, document.path, lines[name])
-    return dict.fromkeys(names, OutputSection())
-
-
-def _check_counts(
-    document: Document, model: Model, inputs: Mapping[str, InputSection], outputs: Mapping[str, OutputSection]
-) -> None:
-    takes, gives = model.network.input.size, _action_size(model)
-    if len(inputs) != takes:
-        problem = f"the model takes {takes} input(s), but the spec declares {len(inputs)} ({abridge(inputs)})"
-        remedy = "list every one in the model's order, and give a constant one as a single number"
-        raise BadInputError(f"{problem}; {remedy}", document.path, document.line("inputs"))
-    if (used := sum(map(processing.width, outputs.values()))) != gives:
-        problem = f"the model gives {gives} number(s), but the spec's outputs take {used}"
-        remedy = "name every one in the model's order; `argmax: [...]` takes one score for each entry"
-        if gives == 1 and processing.discrete_values((model.network.output, 0)):
-            remedy = "the model picks the action itself, so declare one output without `argmax`"
-        raise BadInputError(f"{problem}; {remedy}", document.path, document.line("outputs"))
-
-
-def _scope(variables: Mapping[ir.Node, Sequence[Variable]], definitions: Definitions) -> Scope:
-    entries = {(node, i): variable for node, group in variables.items() for i, variable in enumerate(group)}
-    return Scope(
-        {canonical(variable.name): entry for entry, variable in entries.items()},
-        {entry: variable.values for entry, variable in entries.items() if variable.values},
-        definitions=definitions,
-    )
-
-
-def _box(inputs: Sequence[ExtentSection]) -> Domain:
-    extents: list[Sequence[Fraction]] = [section.range or section.values or () for section in inputs]
-    options = {i: tuple(sorted(set(section.values or ()))) for i, section in enumerate(inputs)}
-    discrete = {i: values for i, values in options.items() if len(values) > 1}
-    return Domain(tuple(map(min, extents)), tuple(map(max, extents)), discrete=discrete)

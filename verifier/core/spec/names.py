@@ -62,6 +62,19 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"choose from {abridge(folded.values())}"
 
 
+def as_runs(names: Iterable[str]) -> list[str]:
+    """Writes three or more names in a row whose numbers count up as a run, such as `load_0..load_31`."""
+    runs: list[list[str]] = []
+    expected = None
+    for name in names:
+        if name != expected:
+            runs.append([])
+        runs[-1].append(name)
+        numbered = re.fullmatch(r"(.*?)([0-9]{1,9})", name)
+        expected = numbered and f"{numbered[1]}{int(numbered[2]) + 1:0{len(numbered[2])}}"
+    return [word for run in runs for word in ([f"{run[0]}..{run[-1]}"] if len(run) > 2 else run)]
+
+
 def abridge(words: Iterable[str], most: int = 12) -> str:
     """Joins the words with commas, and leaves out the middle of a long list."""
     listed = list(words)

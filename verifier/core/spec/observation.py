@@ -8,9 +8,8 @@ import re
 from collections.abc import Collection, Sequence
 
 from verifier.core.network import ir
-from verifier.core.query.circuit import values_of
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import Atom, Entry, Formula, all_of, any_of, atoms, between
+from verifier.core.query.formula import Entry, Formula, all_of, any_of, atoms, between
 from verifier.core.query.tautology import is_always_true
 from verifier.core.spec.definitions import Definitions
 from verifier.core.spec.document import Document
@@ -18,17 +17,23 @@ from verifier.core.spec.expressions import Scope, read_value
 from verifier.core.spec.names import canonical, suggest
 from verifier.core.spec.numbers import UNBOUNDED
 from verifier.core.spec.schema import SpecFile
+from verifier.core.spec.terms import vector_of
 from verifier.core.spec.variables import InputSection
 from verifier.runtime.errors import BadInputError
 
 
-def observed_inputs(document: Document, written: SpecFile, inputs: Collection[str]) -> dict[str, str]:
-    """Returns the expression for each observed input, by the name under which that is declared."""
+def observed_inputs(
+    document: Document, written: SpecFile, inputs: Collection[str], shared: Collection[str]
+) -> dict[str, str]:
+    """Returns the expression for each observed input, by its name. The plant has the `shared` inputs."""
     declared, observed = {canonical(name): name for name in inputs}, {}
     for name, text in (written.plant.observe if written.plant else {}).items():
         with document.at("plant", "observe", name):
             if canonical(name) not in declared:
                 raise BadInputError(f"{name!r} is not an input of the policy; {suggest(name, inputs)}")
+            if canonical(name) in shared:
+                problem = f"{name} is a quantity of the plant, which the policy reads as it is"
+                raise BadInputError(f"{problem}; to compute the input, give it another name")
         observed[declared[canonical(name)]] = text
     return observed
 
@@ -45,12 +50,11 @@ def names_a_state(written: SpecFile, states: Collection[str], definitions: Defin
 
 def read_feed(document: Document, names: Sequence[str], scope: Scope) -> ir.Node:
     """Builds a model's inputs in physical units, from the names that the scope has for them."""
-    sums = []
+    forms = []
     for name in names:
         with document.at("plant", "observe", name):
-            form = read_value(name, scope)
-        sums.append(Atom(tuple(form.weights.items()), form.offset, strict=False))
-    return values_of(sums)
+            forms.append(read_value(name, scope))
+    return vector_of(forms)
 
 
 def in_range(entry: Entry, section: InputSection, domain: Domain) -> Formula:

@@ -1,12 +1,12 @@
 """Reads a spec's plant."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import replace
 
-from verifier.core.network import build
+from verifier.core.network import build, ir
 from verifier.core.query.circuit import values_of
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import Atom
-from verifier.core.spec.definitions import Definitions
 from verifier.core.spec.document import Document
 from verifier.core.spec.expressions import Scope, read_value
 from verifier.core.spec.names import canonical, expand_names, suggest
@@ -23,16 +23,21 @@ def read_plant(
     states: tuple[Variable, ...],
     disturbances: tuple[Variable, ...],
     ranges: Domain,
-    definitions: Definitions,
+    scope_on: Callable[[ir.Node, Sequence[Variable]], Scope],
 ) -> Plant:
     """Reads the rates and next values. `policy` holds the inputs and the outputs.
 
     `carried` names the output that gives the next value of each state input of a recurrent policy.
+    `scope_on` gives the scope in which variables are the entries of a node.
     """
     variables = (*policy[0], *states)
-    names = [canonical(variable.name) for variable in (*variables, *disturbances, *policy[1])]
-    present, updatable = Symbol(size=len(names)), names[: len(variables)]
-    scope = Scope({name: (present, i) for i, name in enumerate(names)}, definitions=definitions)
+    everything = (*variables, *disturbances, *policy[1])
+    present, updatable = Symbol(size=len(everything)), [canonical(variable.name) for variable in variables]
+    scope = replace(scope_on(present, everything), discrete={})
+    computed = {
+        *scope.definitions.expressions,
+        *(n for n, (node, _) in scope.names.items() if node is not present),
+    }
     sums: dict[int, Atom] = {}
     for key, noun, updates in (("rates", "rate", section.rates), ("next", "next value", section.next)):
         for name, text in updates.items():
@@ -40,7 +45,7 @@ def read_plant(
                 if canonical(name) in map(canonical, carried):
                     problem = f"{name} is the policy's state, so the model gives its next value"
                     raise BadInputError(f"{problem}; remove this one")
-                position = _position(name, noun, updatable, definitions)
+                position = _position(name, noun, updatable, computed)
                 if position in sums:
                     is_mixed = key == "next" and position in [*sums][: len(section.rates)]
                     both = "a rate and a next value" if is_mixed else f"two {noun}s"
@@ -59,7 +64,7 @@ def read_plant(
         next=values_of([*sums.values()]) if sums else build.gather([present], []),
         period=section.period,
         rates=len(section.rates),
-        delays=_delays(document, section.delay, (*policy[0], *policy[1]), definitions),
+        delays=_delays(document, section.delay, (*policy[0], *policy[1]), computed),
     )
 
 
@@ -68,8 +73,8 @@ def _sum(text: str, scope: Scope) -> Atom:
     return Atom(tuple(form.weights.items()), form.offset, strict=False)
 
 
-def _position(name: str, noun: str, updatable: Sequence[str], definitions: Definitions) -> int:
-    if canonical(name) in definitions.expressions:
+def _position(name: str, noun: str, updatable: Sequence[str], computed: Container[str]) -> int:
+    if canonical(name) in computed:
         raise BadInputError(f"{name} is computed from other values, so it has no {noun}")
     if canonical(name) not in updatable:
         remedy = f"{suggest(name, updatable)} (declare an unobserved one under `states`)"
@@ -78,13 +83,13 @@ def _position(name: str, noun: str, updatable: Sequence[str], definitions: Defin
 
 
 def _delays(
-    document: Document, written: Mapping[str, int], variables: Sequence[Variable], definitions: Definitions
+    document: Document, written: Mapping[str, int], variables: Sequence[Variable], computed: Container[str]
 ) -> dict[int, int]:
     names, delays = [canonical(variable.name) for variable in variables], dict[int, int]()
     for key, steps in written.items():
         with document.at("plant", "delay", key):
             for name in expand_names(key):
-                if canonical(name) in definitions.expressions:
+                if canonical(name) in computed:
                     raise BadInputError(f"{name} is computed from other values; delay those instead")
                 if canonical(name) not in names:
                     raise BadInputError(f"{name!r} is not an input or an output; {suggest(name, names)}")

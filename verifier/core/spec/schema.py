@@ -1,19 +1,23 @@
 """The sections of a spec. The JSON Schema for editors is made from these classes and their docstrings."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 
 from verifier.core.query.query import Arithmetic
-from verifier.core.spec.document import Document
+from verifier.core.spec.document import Document, Place
 from verifier.core.spec.kinds import PropertySection
+from verifier.core.spec.named_files import plain_name
 from verifier.core.spec.sections import (
     BadKeyError,
     Conditions,
     Number,
     Pair,
+    Range,
     Section,
     Steps,
+    describe_keys,
+    read_interval,
     require_positive,
     shorthand,
     text_as,
@@ -97,6 +101,65 @@ _PlantModels = Annotated[
 ]
 
 
+def _factor(value: object) -> object:
+    return [value, value] if isinstance(value, str) else value
+
+
+def _factors(value: object) -> Range | dict[str, Range]:
+    if not isinstance(value, dict):
+        return read_interval(_factor(value))
+    ranges = {}
+    for key, ends in value.items():
+        try:
+            ranges[key] = read_interval(_factor(ends))
+        except ValueError as error:
+            raise BadKeyError(key, f"{key}: {error}") from None
+    return ranges
+
+
+def _voltages(value: object) -> Range:
+    low, high = read_interval(_factor(value))
+    if not 0 < low <= high < 2:
+        raise ValueError("a voltage is in pu here, as in [0.99, 1.03]")
+    return low, high
+
+
+_Factors = Annotated[
+    Range | dict[str, Range],
+    PlainValidator(_factors, json_schema_input_type=Pair | float | str | dict[str, Pair | float | str]),
+]
+
+
+class InjectionSection(Section):
+    """What is put into the grid at a bus: expressions of the states, the inputs and constants."""
+
+    example = "{p: pv, q: now}"
+
+    p: _Value | None = None
+    """In MW. Generation is positive."""
+    q: _Value | None = None
+    """In Mvar. A positive value raises the voltage."""
+
+
+class GridSection(Section):
+    """An AC grid. It gives vm_N, loading_line_N, loading_trafo_N, p_slack and q_slack."""
+
+    example = "{file: grid.json, loads: [0.2, 1]}"
+
+    file: str
+    """pandapower's JSON file, relative to the spec."""
+    slack: Annotated[Range, PlainValidator(_voltages, json_schema_input_type=Pair | float | str)] | None = (
+        None
+    )
+    """The range of each external grid's voltage, in pu. The default is the file's."""
+    loads: _Factors | None = None
+    """The range of each load's own factor on the file's P and Q: one for all, or by name or index."""
+    sgens: _Factors | None = None
+    """The same for the static generators."""
+    inject: dict[str, InjectionSection] = Field(default={})
+    """By the index of the bus."""
+
+
 class PlantSection(Section):
     """A model of what the policy controls."""
 
@@ -108,6 +171,7 @@ class PlantSection(Section):
     """Each takes any value in its range, afresh at every step."""
     model: _PlantModels = Field(default=[])
     """A learnt model, or a list of them. Each is read as a real-valued function, without rounding."""
+    grid: GridSection | None = None
     observe: dict[str, _Value] = Field(default={})
     """What the policy reads for each of these inputs, as an expression of the states and its other inputs."""
     next: Annotated[dict[str, _Value], Field(min_length=1)] = Field(default={})
@@ -127,21 +191,43 @@ class PlantSection(Section):
         return self
 
 
+_Model = Annotated[ModelSection, shorthand(text_as("file"), ModelSection | str)]
+_Outputs = Annotated[dict[str, _Output], shorthand(_outputs, dict[str, _Output] | list[str])]
+
+
+class PolicySection(Section):
+    example = "{model: policy.onnx, inputs: {vm: [0.9, 1.1]}, outputs: [q]}"
+
+    model: _Model
+    """The ONNX file, relative to the spec. Several policies may name the same one."""
+    inputs: dict[str, _Input]
+    """In the model's order. One that another policy reads too is the same quantity."""
+    outputs: Annotated[_Outputs, Field(min_length=1)]
+    """In the model's order."""
+
+
+def _describe_file(schema: dict[str, Any], section: type[Section]) -> None:
+    describe_keys(schema, section)
+    schema["oneOf"] = [{"required": ["model", "inputs"]}, {"required": ["policies"]}]
+
+
 class SpecFile(Section):
     """A control policy, the states that it can meet, and what it must do in them."""
 
-    model_config = ConfigDict(title="verifier spec")
+    model_config = ConfigDict(title="verifier spec", json_schema_extra=_describe_file)
     example = "model: policy.onnx"
 
     name: str = ""
-    model: Annotated[ModelSection, shorthand(text_as("file"), ModelSection | str)]
+    model: _Model | None = None
     """The ONNX file, relative to the spec."""
     arithmetic: Arithmetic = Arithmetic.DEPLOYED
     """`deployed` accounts for the model's floating-point rounding; `real` ignores it."""
-    inputs: dict[str, _Input]
+    inputs: dict[str, _Input] | None = None
     """In the model's order. A key may declare several: `p, q` or `vm_2..vm_33`."""
-    outputs: Annotated[dict[str, _Output], shorthand(_outputs, dict[str, _Output] | list[str])] | None = None
+    outputs: _Outputs | None = None
     """In the model's order. Without this key they are named y0, y1, ..."""
+    policies: Annotated[list[PolicySection], Field(min_length=1)] | None = None
+    """Several that act at once, in place of `model`, `inputs` and `outputs`."""
     define: dict[str, _Value] | None = None
     """Names for numbers and conditions, which any expression may use. They may come in any order."""
     assume: Conditions | None = None
@@ -149,6 +235,33 @@ class SpecFile(Section):
     plant: PlantSection | None = None
     """For closed-loop properties."""
     properties: list[_Property] | None = None
+
+    @model_validator(mode="after")
+    def _check_policies(self) -> Self:
+        for key in ("model", "inputs", "outputs"):
+            if self.policies and key in self.model_fields_set:
+                raise BadKeyError(
+                    key, f"with `policies`, each entry has its own `{key}`; move this one there"
+                )
+            if not self.policies and key != "outputs" and key not in self.model_fields_set:
+                raise ValueError(f"the key {key!r} is missing")
+        return self
+
+    @property
+    def all_policies(self) -> dict[Place, PolicySection]:
+        """By their place in the file, however they are written."""
+        if self.policies:
+            return {("policies", k): section for k, section in enumerate(self.policies)}
+        return {
+            (): PolicySection.model_construct(
+                model=self.model, inputs=self.inputs, outputs=self.outputs or {}
+            )
+        }
+
+    @property
+    def model_files(self) -> list[str]:
+        """The distinct files that the policies name."""
+        return [*dict.fromkeys(plain_name(section.model.file) for section in self.all_policies.values())]
 
 
 _PROBLEMS = {

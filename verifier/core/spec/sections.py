@@ -15,6 +15,8 @@ from verifier.core.spec.numbers import DECIMAL_COMMA, UNBOUNDED, read_end, read_
 MAX_STEPS = 10_000
 _MAY_BE_EMPTY = ("name", "unit", "outputs", "define", "assume", "properties")
 
+Range = tuple[Fraction, Fraction]
+
 
 class BadKeyError(ValueError):
     """A fault that is reported on the line of one key of a section."""
@@ -33,7 +35,7 @@ def _number(value: object, read: Callable[[str], Fraction] = read_number) -> Fra
 Number = Annotated[Fraction, PlainValidator(_number, json_schema_input_type=float | str)]
 
 
-def _interval(value: object, read: Callable[[str], Fraction] = read_number) -> tuple[Fraction, Fraction]:
+def read_interval(value: object, read: Callable[[str], Fraction] = read_number) -> Range:
     if not isinstance(value, list) or len(value) != 2:
         remedy = f"; {DECIMAL_COMMA}" if isinstance(value, list) and len(value) > 2 else ""
         raise ValueError(f"expected two numbers, [lowest, highest]{remedy}")
@@ -43,16 +45,16 @@ def _interval(value: object, read: Callable[[str], Fraction] = read_number) -> t
     return low, high
 
 
-def _open_interval(value: object) -> tuple[Fraction, Fraction]:
-    low, high = _interval(value, read_end)
+def _open_interval(value: object) -> Range:
+    low, high = read_interval(value, read_end)
     if low == high and abs(low) == UNBOUNDED:
         raise ValueError(f"{write_number(low)} is not finite; a range needs at least one finite number in it")
     return low, high
 
 
-def _interval_or_radius(value: object) -> tuple[Fraction, Fraction]:
+def _interval_or_radius(value: object) -> Range:
     if isinstance(value, list):
-        return _interval(value)
+        return read_interval(value)
     radius = require_positive(_number(value))
     return -radius, radius
 
@@ -85,13 +87,9 @@ def _listed(value: object) -> object:
 
 
 Pair = tuple[float | str, float | str]
-Interval = Annotated[tuple[Fraction, Fraction], PlainValidator(_interval, json_schema_input_type=Pair)]
-OpenInterval = Annotated[
-    tuple[Fraction, Fraction], PlainValidator(_open_interval, json_schema_input_type=Pair)
-]
-Limits = Annotated[
-    tuple[Fraction, Fraction], PlainValidator(_interval_or_radius, json_schema_input_type=Pair | float | str)
-]
+Interval = Annotated[Range, PlainValidator(read_interval, json_schema_input_type=Pair)]
+OpenInterval = Annotated[Range, PlainValidator(_open_interval, json_schema_input_type=Pair)]
+Limits = Annotated[Range, PlainValidator(_interval_or_radius, json_schema_input_type=Pair | float | str)]
 Conditions = Annotated[list[str], shorthand(_listed, list[str] | str)]
 Requirements = Annotated[Conditions, Field(min_length=1)]
 Steps = Annotated[int, PlainValidator(_steps, json_schema_input_type=int)]

@@ -13,10 +13,12 @@ from verifier.core.query.formula import TRUE, Formula, all_of
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.numbers import Number, read_number, write_number
-from verifier.core.spec.variables import InputSection
+from verifier.core.spec.variables import InputSection, OutputSection
 from verifier.runtime.errors import BadInputError
 
 if TYPE_CHECKING:
+    from verifier.core.grid.grid import Grid
+    from verifier.core.grid.quantities import Source
     from verifier.core.onnx.model import Model
 
 # Tuning: but changing it invalidates stored certificates.
@@ -62,12 +64,41 @@ class Plant:
     """By position among the inputs and outputs: the steps until the policy reads it, or until it acts."""
 
 
+@dataclass(frozen=True, eq=False)
+class PlantGrid:
+    """The AC grid of a plant. All that it reads is among the spec's inputs."""
+
+    grid: "Grid"
+    path: Path
+    sources: tuple["Source", ...]
+    """The loads, the static generators, the fixed powers, and then the injections."""
+    factors: Mapping[str, tuple[Fraction, Fraction]]
+    """By name: the range of each slack, load and static generator. One with a single value is no input."""
+    feed: ir.Network
+    """From the spec's inputs to each slack's voltage, followed by each source's factor."""
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    quantities: ir.Node
+    """Of the spec's inputs, with an entry for each name. The policies and the properties read this node."""
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """What the spec says of one policy."""
+
+    model: "Model"
+    file: str
+    """As the spec names it. Another file may have been loaded in its place."""
+    inputs: Mapping[str, InputSection]
+    outputs: Mapping[str, OutputSection]
+
+
 @dataclass(frozen=True)
 class Observation:
     """How the model's inputs are computed from the spec's, which then include the plant's states."""
 
     sections: Mapping[str, InputSection] = field(default_factory=dict)
-    """What the file says of each input of the model, in its order. Empty if they are the spec's."""
+    """What the file says of each distinct input of the models, in order. Empty if they are the spec's."""
     feed: ir.Node | None = None
     """Those inputs in physical units."""
     limits: Mapping[str, Formula] = field(default_factory=dict)
@@ -159,6 +190,7 @@ class Spec:
     name: str
     path: Path
     model: "Model"
+    """With several policies, the first one's."""
     arithmetic: Arithmetic
     inputs: tuple[Variable, ...]
     outputs: tuple[Variable, ...]
@@ -172,7 +204,7 @@ class Spec:
     input_sections: tuple[InputSection, ...]
     """What the file says of each input, with the numbers of any file that it names."""
     data_files: Mapping[str, Path]
-    """The files that it reads besides the model, by the name that each has in an audit."""
+    """The files that it reads besides the policies' models, by the name that each has in an audit."""
     carried: tuple[int, ...]
     """The inputs that are a recurrent policy's state. Their next values are the last outputs."""
     unbounded: Mapping[int, tuple[Fraction, Fraction]] = field(default_factory=dict)
@@ -181,12 +213,31 @@ class Spec:
     warnings: tuple[str, ...] = ()
     """What is valid but probably not meant, each with its place."""
     plant: Plant | None = None
+    grid: PlantGrid | None = None
+    policies: tuple[Policy, ...] = ()
+    """Empty if there is only one."""
+    policy_files: Mapping[str, Path] = field(default_factory=dict)
+    """The policies' files besides that of `model`, with their weights, named like `data_files`."""
     mixes_rows: bool = False
     """The model's result for one row of a batch depends on the others. Verdicts are for a batch of one."""
 
     @property
     def deployed(self) -> bool:
         return self.arithmetic is Arithmetic.DEPLOYED
+
+    @property
+    def models(self) -> tuple["Model", ...]:
+        """The distinct models of the policies."""
+        return tuple(dict.fromkeys(policy.model for policy in self.policies)) or (self.model,)
+
+    @property
+    def model_names(self) -> str:
+        return abridge(dict.fromkeys(model.path.name for model in self.models), 5)
+
+    @property
+    def parameter_count(self) -> int:
+        """Of all policies together."""
+        return sum(policy.model.parameter_count for policy in self.policies) or self.model.parameter_count
 
     @property
     def input(self) -> ir.Input:
@@ -232,7 +283,8 @@ class Spec:
     def input_position(self, name: str) -> int:
         names = [canonical(known) for known in self.input_names]
         if canonical(name) not in names:
-            if canonical(name) in map(canonical, self.observation.sections):
+            computed = (*self.observation.sections, *(self.grid.names if self.grid else ()))
+            if canonical(name) in map(canonical, computed):
                 raise BadInputError(f"{name} is computed from the states; choose from {abridge(names)}")
             raise BadInputError(f"unknown input {name!r}; {suggest(name, self.input_names)}")
         return names.index(canonical(name))

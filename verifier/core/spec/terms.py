@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial, reduce
 
+import numpy as np
 from flint import arb
 
 from verifier.core.network import build, ir
@@ -49,6 +50,23 @@ def within_limits(form: LinearSum) -> LinearSum:
         if out_of_range or bottom.bit_length() > MAX_BITS:
             raise BadInputError(OUT_OF_RANGE)
     return form
+
+
+def vector_of(forms: Sequence[LinearSum]) -> ir.Node:
+    """Returns a new node with these numbers. Those that are plain entries are copied, and need no matrix."""
+    entries = [_as_entry(form) for form in forms]
+    sums = [form for form, entry in zip(forms, entries, strict=True) if not entry]
+    computed = values_of([Atom(tuple(form.weights.items()), form.offset, strict=False) for form in sums])
+    rows = itertools.count()
+    picked = [entry or (computed, next(rows)) for entry in entries]
+    nodes = [*dict.fromkeys(node for node, _ in picked)]
+    starts = dict(zip(nodes, itertools.accumulate((node.size for node in nodes), initial=0), strict=False))
+    index = np.array([starts[node] + position for node, position in picked], np.int64)
+    return ir.Gather(size=len(index), args=tuple(nodes), index=index)
+
+
+def _as_entry(form: LinearSum) -> Entry | None:
+    return next(iter(form.weights)) if not form.offset and [*form.weights.values()] == [1] else None
 
 
 def _key(form: LinearSum) -> Hashable:
@@ -141,8 +159,8 @@ class NonlinearTerms:
 
     def _node(self, form: LinearSum) -> ir.Node:
         if (key := _key(form)) not in self._nodes:
-            if not form.offset and list(form.weights.values()) == [1]:
-                self._nodes[key] = build.entry(*next(iter(form.weights)))
+            if entry := _as_entry(form):
+                self._nodes[key] = build.entry(*entry)
             else:
                 self._nodes[key] = values_of([Atom(tuple(form.weights.items()), form.offset, strict=False)])
         return self._nodes[key]

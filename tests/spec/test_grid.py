@@ -1,0 +1,129 @@
+"""`plant.grid`, on one line whose voltage has a closed form, and on short feeders."""
+
+import math
+
+import numpy as np
+import pytest
+
+import verifier
+from tests.grids import feeder
+from tests.onnx_models import save_dense
+from verifier.core.network import ir
+from verifier.core.network.evaluate import evaluate
+from verifier.spec import load
+
+SPEC = """\
+model: droop.onnx
+inputs:
+  vm_1: {normalize: {mean: 1}}
+outputs: {q: {unit: Mvar}}
+define: {rise: vm_1 - slack}
+plant:
+  grid:
+    file: grid.json
+    loads: [0.5, 1]
+    inject:
+      1: {p: 2*sun, q: now}
+  states: {sun: [0, 1], now: [-0.5, 0.5]}
+  next: {now: q + rise}
+properties:
+  - {when: rise >= 0.002, then: q < 0}
+"""
+
+
+def far_voltage(p, q, slack=1.0):
+    """Solves one line of 4 + 3.2j ohm at 20 kV, at whose end p MW and q Mvar are injected."""
+    r, x = 0.01, 0.008
+    half = slack**2 / 2 + r * p + x * q
+    return math.sqrt(half + math.sqrt(half**2 - (r**2 + x**2) * (p**2 + q**2)))
+
+
+@pytest.fixture
+def write(tmp_path):
+    """The policy is q = -10*(vm_1 - 1), and the one load takes 1 MW and 0.3 Mvar."""
+    save_dense(tmp_path / "droop.onnx", [([[-10]], [0])])
+
+    def write(text=SPEC, grid=None):
+        (grid or feeder(2, length_km=8.0)).save(tmp_path / "grid.json")
+        (tmp_path / "spec.yaml").write_text(text, "utf-8")
+        return tmp_path / "spec.yaml"
+
+    return write
+
+
+def quantities_at(spec, point):
+    [values] = evaluate([spec.grid.quantities], np.array([point], float))
+    return dict(zip(spec.grid.names, values[0], strict=True))
+
+
+def test_the_policy_and_the_plant_read_the_power_flow(write):
+    spec = verifier.load_spec(write(SPEC.replace("    loads:", "    slack: [0.98, 1.04]\n    loads:")))
+    assert spec.input_names == ("sun", "now", "slack", "load_0")
+    point, voltage = [0.75, -0.25, 1.03, 0.6], far_voltage(1.5 - 0.6, -0.25 - 0.18, 1.03)
+    current = abs(0.9 - 0.43j) / voltage / (math.sqrt(3) * 20)
+    expected = {"vm_0": 1.03, "vm_1": voltage, "loading_line_0": 100 * current / 0.2}
+    expected |= {"p_slack": 3 * current**2 * 4 - 0.9, "q_slack": 3 * current**2 * 3.2 + 0.43}
+    assert quantities_at(spec, point) == pytest.approx(expected, abs=1e-9)
+    assert spec.grid.units == ("pu", "pu", "%", "MW", "Mvar")
+    assert evaluate([spec.output], np.array([point]))[0] == pytest.approx(10 - 10 * voltage)
+    present = ir.Input(size=5)
+    [step] = ir.substitute([spec.plant.next], {spec.plant.present: present})
+    assert evaluate([step], np.array([[*point, 0.125]]))[0] == pytest.approx(0.125 + voltage - 1.03)
+
+
+def test_a_factor_is_the_files_unless_a_number_or_range_is_given(write):
+    grid = feeder(2, length_km=8.0)
+    for name, p_mw in (("farm", 0.25), ("farm", 0.5), ("mill", 0.125)):
+        grid.add("load", bus=1, name=name, p_mw=p_mw)
+    grid.add("sgen", bus=1, p_mw=0.75)
+    grid.add("storage", bus=1, p_mw=0.0625)
+    grid.tables["ext_grid"][0]["vm_pu"] = 1.02
+    text = SPEC.replace("[0.5, 1]", "{farm: [0, 2], 3: 4}\n    sgens: 0.5").replace("2*sun", "sun*load_3")
+    spec = verifier.load_spec(write(text, grid))
+    assert spec.input_names == ("sun", "now", "load_1", "load_2")
+    voltage = far_voltage(0.4 - 1 - 0.25 * 2 - 0.5 * 0.5 - 0.125 * 4 + 0.375 - 0.0625, -0.3, 1.02)
+    assert quantities_at(spec, [0.1, 0, 2, 0.5])["vm_1"] == pytest.approx(voltage, abs=1e-9)
+
+
+def test_the_guard_sees_the_voltages_that_can_occur(write, monkeypatch):
+    seen = []
+    monkeypatch.setattr(load, "compare_with_runtime", lambda _, points: seen.append(points) or [])
+    verifier.load_spec(write())
+    assert far_voltage(-1, -0.8) < 1 + seen[0].min() < 1 < 1 + seen[0].max() < far_voltage(1.5, 0.35)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "problem"),
+    [
+        ("q: now}", "q: q}", 11, "reads q makes an algebraic loop. Inject a state"),
+        ("q: now}", "q: 2*rise}", 11, "reads vm_1 makes an algebraic loop"),
+        ("2*sun", "1/sun", 11, "`1/sun` has no bound on the ranges"),
+        ("2*sun", "sum", 11, "unknown name 'sum'; did you mean 'sun'"),
+        (
+            "states: {sun: [0, 1], ",
+            "disturbances: {sun: [0, 1]}\n  states: {",
+            11,
+            "`sun` cannot be injected",
+        ),
+        ("      1: {", "      2: {", 11, "no energised bus 2: .*out of service"),
+        ("      1: {", "      9: {", 11, "no energised bus 9: the file's indices are 0, 1"),
+        ("rise >=", "max(vm_0..vm_2) >=", 15, "`vm_2` does not exist: .*out of service"),
+        ("vm_1 - slack", "vm_2", 5, "`vm_2` does not exist"),
+        ("vm_1: {", "vm_2: {range: [0.9, 1.1], ", 3, "the grid has no vm_2"),
+        ("sun: [0, 1]", "sun: [0, 1], load_0: [0, 1]", 12, "the grid gives the name 'load_0'"),
+        ("{now: q + rise}", "{vm_1: q}", 13, "vm_1 is computed from other values"),
+        ("  next:", "  observe: {vm_1: sun}\n  next:", 13, "vm_1 is a quantity of the plant"),
+        ("[0.5, 1]", "{house: [0.5, 1]}", 9, "no load in service has the name or index 'house'"),
+        ("[0.5, 1]", "{0: 1, load_0: 2}", 9, "load 0 has two ranges"),
+        ("[0.5, 1]", "{0: [1, 0.5]}", 9, "the range is reversed"),
+        ("loads:", "sgens:", 9, "the grid has no static generator in service"),
+        ("loads: [0.5, 1]", "slack: 20", 9, "a voltage is in pu"),
+        ("grid.json", "none.json", 8, "there is no file"),
+    ],
+)
+def test_a_fault_is_reported_on_its_line(write, old, new, line, problem):
+    grid = feeder(2)
+    grid.bus(in_service=False)
+    with pytest.raises(verifier.BadInputError, match=problem) as caught:
+        verifier.load_spec(write(SPEC.replace(old, new), grid))
+    assert caught.value.line == line
