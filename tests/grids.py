@@ -11,8 +11,10 @@
 `solved(file)` gives the net after pandapower's own power flow, which takes 2 s to import.
 """
 
+import copy
 import json
 import warnings
+from functools import cache, partial
 
 from hypothesis import strategies as st
 
@@ -123,6 +125,63 @@ def feeder(buses=4, p_mw=1.0, q_mvar=0.3, length_km=2.0):
     return grid
 
 
+def every_element(**entries):
+    """A meshed grid with all that the reader models, and a second island with a slack of its own."""
+    grid = GridFile(**({"f_hz": 60.0, "sn_mva": 10.0} | entries))
+    high, a, b, c, d, e, low = (grid.bus(kv) for kv in (110, 20, 20, 20, 20, 20, 10))
+    off, alone = grid.bus(in_service=False), grid.bus()
+    grid.add("ext_grid", bus=high, vm_pu=1.02, va_degree=10.0)
+    grid.add("ext_grid", bus=high, vm_pu=1.02, va_degree=10.0)
+    grid.add("ext_grid", bus=a, vm_pu=0.5, in_service=False)
+    transformer = partial(grid.add, "trafo", hv_bus=high, shift_degree=150.0, **_SECOND_TAP, **_EVEN_LEAKAGE)
+    transformer(lv_bus=a, vn_hv_kv=112.0, vn_lv_kv=20.5, tap_pos=-2.0, parallel=2, df=0.9, i0_percent=3.0)
+    transformer(lv_bus=b, tap_side="lv", tap_pos=3.0, tap_neutral=1.0, tap_step_degree=40.0, tap2_pos=1.0)
+    transformer(lv_bus=b, tap_changer_type="Ideal", tap_pos=2.0, i0_percent=0.0, vk_percent=20.0)
+    transformer(lv_bus=c, tap_changer_type="Symmetrical", tap_pos=1.0, tap_step_degree=90.0, sn_mva=5.0)
+    uneven = transformer(
+        lv_bus=d, leakage_resistance_ratio_hv=0.2, leakage_reactance_ratio_hv=0.9, i0_percent=4.0
+    )
+    grid.add("switch", bus=high, element=uneven, et="t", closed=False)
+    transformer(lv_bus=off)
+    three = partial(
+        grid.add, "trafo3w", hv_bus=high, mv_bus=c, lv_bus=low, shift_mv_degree=150.0, i0_percent=2.0
+    )
+    three(tap_pos=1.0, vn_hv_kv=111.0, shift_lv_degree=30.0)
+    three(tap_pos=-2.0, tap_side="mv", tap_at_star_point=True, tap_step_degree=15.0, shift_lv_degree=30.0)
+    half_open = three(tap_pos=1.0, tap_at_star_point=True, vn_lv_kv=10.5)
+    grid.add("switch", bus=low, element=half_open, et="t3", closed=False)
+    three(tap_pos=2.0, tap_side="lv", mv_bus=off, shift_lv_degree=30.0)
+    cable = partial(grid.line, c_nf_per_km=250.0, g_us_per_km=3.0, length_km=4.0)
+    for ends in ((b, a), (b, c), (c, d), (d, off), (d, e)):
+        cable(*ends, parallel=2, df=0.7)
+    cable(a, alone, in_service=False)
+    grid.add("switch", bus=a, element=cable(a, d), et="l", closed=False)
+    grid.add("switch", bus=d, element=e)
+    grid.add("switch", bus=a, element=e, z_ohm=6.0)
+    grid.add("switch", bus=e, element=alone, closed=False)
+    grid.add("switch", bus=e, element=off)
+    grid.add("impedance", from_bus=a, to_bus=c, gf_pu=0.001, bf_pu=0.02, gt_pu=0.002, bt_pu=-0.01)
+    for bus in (high, a, c, e, low, off, alone):
+        grid.add("load", bus=bus, p_mw=3.0, q_mvar=1.0, scaling=0.8)
+    grid.add("load", bus=a, p_mw=99.0, in_service=False)
+    grid.add("sgen", index=7, bus=d, p_mw=2.0, q_mvar=-0.5, scaling=0.5)
+    grid.add("storage", bus=b, p_mw=0.7, q_mvar=0.1, scaling=2.0)
+    grid.add("motor", bus=low, scaling=3.0)
+    grid.add("ward", bus=d, ps_mw=0.3, qs_mvar=0.2, pz_mw=0.1, qz_mvar=-0.4)
+    grid.add("shunt", bus=e, p_mw=0.01, q_mvar=-0.5, vn_kv=21.0, step=3.0)
+    grid.add("shunt", bus=high, q_mvar=0.5)
+    grid.add("ext_grid", bus=(island := grid.bus(index=40)), vm_pu=0.99)
+    grid.add("load", bus=(end := grid.bus()), p_mw=1.0)
+    cable(island, end)
+    return grid
+
+
+_SECOND_TAP = {"tap2_side": "hv", "tap2_changer_type": "Ideal", "tap2_step_degree": 0.5} | dict.fromkeys(
+    ("tap2_pos", "tap2_neutral", "tap2_step_percent"), 0.0
+)
+_EVEN_LEAKAGE = {"leakage_resistance_ratio_hv": 0.5, "leakage_reactance_ratio_hv": 0.5}
+
+
 def _between(low, high):
     return st.integers(0, 100).map(lambda step: low + (high - low) * step / 100)
 
@@ -185,12 +244,19 @@ def grid_files(draw, meshed=None, transformer=None, most_buses=7):
     return grid
 
 
+@cache
+def _empty_net():
+    import pandapower
+
+    return pandapower.create_empty_network()
+
+
 def solved(path):
     """Opens a file that a test wrote with pandapower's own loader, and runs its power flow."""
     import pandapower
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        net = pandapower.from_json(str(path))
+        net = pandapower.from_json(str(path), empty_dict_like_object=copy.deepcopy(_empty_net()))
         pandapower.runpp(net, numba=False, tolerance_mva=1e-10)
     return net

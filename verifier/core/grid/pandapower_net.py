@@ -81,6 +81,9 @@ def read_net(path: Path, warnings: list[str]) -> Net:
     if not is_number(frequency := entries.get("f_hz", 50)) or frequency <= 0:
         raise BadInputError(f"f_hz must be a number above 0, but it is {shown(frequency)}")
     net = Net(tables, float(frequency), _options(entries.get("user_pf_options") or {}))
+    if version < (3, 0) and is_table(entries.get("bus_geodata")):
+        for bus, cells in decode_table("bus_geodata", entries["bus_geodata"]).items():
+            tables["bus"].get(bus, {})["geo"] = {"coordinates": [cells.get("x"), cells.get("y")]}
     for name in MODELLED:
         for row in net.rows(name):
             _upgrade(row, has_changer_types=version >= (3, 0))
@@ -148,7 +151,7 @@ def _options(given: Any) -> dict[str, Any]:
         if not (is_number(value) if name == "switch_rx_ratio" else value in _CHOICES.get(name, ())):
             option = f"the option {shown(name)} = {shown(value)}"
             raise BadInputError(f"cannot model {option}; remove it from the file's user_pf_options")
-        options[name] = value
+        options[name] = True if value == "auto" else value  # From a file, `runpp` takes it so.
     return options
 
 
