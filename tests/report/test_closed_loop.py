@@ -8,6 +8,7 @@ import pytest
 
 import verifier
 from tests.dynamics import write
+from tests.grids import feeder
 from verifier.audit import sections
 from verifier.audit.plots import property_figure
 from verifier.core.audit.record import Skipped
@@ -148,6 +149,14 @@ def test_a_nonlinear_margin_has_a_band(tmp_path):
     scene = scene_of(checked(tmp_path, INTEGRATOR, {"from": START, "steps": 4, "always": "x*x <= 0.7"}))
     exact = 0.7 - np.outer(0.75 ** np.arange(5), [0.8, 0.5]) ** 2
     assert scene.band["margin of x*x <= 0.7"] == pytest.approx(exact, abs=1e-5)
+
+
+def test_a_voltage_that_the_condition_names_has_its_own_panel(tmp_path):
+    feeder(2, length_km=8.0).save(tmp_path / "grid.json")
+    plant = {"grid": {"file": "grid.json", "loads": [0.5, 1]}, "next": {"x": "x + 0.25*u"}}
+    result = checked(tmp_path, plant, {"from": START, "steps": 1, "always": "vm_1 >= 0.99"})
+    voltage = scene_of(result).quantities[0]
+    assert (voltage.name, voltage.limits, voltage.is_at_fault) == ("vm_1", (0.99, math.inf), True)
 
 
 def test_what_fails_comes_first_and_alone_is_marked(tmp_path):

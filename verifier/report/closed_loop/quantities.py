@@ -29,7 +29,7 @@ _LEADING_OUTPUTS = 3
 
 @dataclass(frozen=True)
 class Quantity:
-    """What one panel plots: a named value, an observed input, or the margin of a part of the condition."""
+    """What one panel plots: a named value, one that the plant computes, or the margin of a condition."""
 
     variable: Variable
     formula: Formula
@@ -88,11 +88,19 @@ class Quantities:
         symbols = [spec.input, spec.output, loop.plant.unobserved, *deltas]
         places = inputs, self.outputs, states[: symbols[2].size], *([column] for column in self.deltas)
         swaps = {node: build.gather([self._named], at) for node, at in zip(symbols, places, strict=True)}
+        self._words = {*re.findall(r"\w+", self._text)}
         observed = {
             Variable(name, section.unit): (_value_of((spec.model_input, i)), section.range or ())
             for i, (name, section) in enumerate(spec.observation.sections.items())
             if name not in spec.input_names
         }
+        if grid := spec.grid:
+            taken = {variable.name for variable in observed}
+            observed |= {
+                Variable(name, grid.units[i]): (_value_of((grid.quantities, i)), ())
+                for i, name in enumerate(grid.names)
+                if name in self._words - taken
+            }
         self.condition, *values = substituted(
             [encoding.prop.then, *(each for each, _ in observed.values())], swaps
         )
@@ -123,7 +131,8 @@ class Quantities:
         candidates = [*(limited.get(k, each) for k, each in enumerate(self._candidates)), *margins]
         faults = _at_fault(candidates, path, fault) if path and fault is not None else []
         first = [*faults, *range(len(self._candidates), len(candidates)), *limited]
-        first += self._read_by(all_of(each.formula for each in margins))
+        free = {self.states[i] for i in loop.free}
+        first += [k for k in self._read_by(all_of(each.formula for each in margins)) if k not in free]
         states = [self.states[i] for i in loop.plant.updated if i not in {*loop.history, *loop.held}]
         outputs = self.outputs[: len(self.outputs) - len(self._spec.carried)]
         effects, causes = [*first, *states, *outputs], [*self.disturbances, *self.states] * bool(path)
@@ -182,8 +191,9 @@ class Quantities:
             return None
         weights, offset = dict(formula.terms), formula.offset
         # An observed input may be a multiple of a state. The limit goes on the one that the user named.
-        words = re.findall(r"\w+", self._text)
-        for k, candidate in sorted(enumerate(self._candidates), key=lambda each: each[1].name not in words):
+        for k, candidate in sorted(
+            enumerate(self._candidates), key=lambda each: each[1].name not in self._words
+        ):
             own = candidate.formula
             if isinstance(own, Atom) and weights.keys() == dict(own.terms).keys():
                 factor, *others = {weights[entry] / weight for entry, weight in own.terms}
