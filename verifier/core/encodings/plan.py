@@ -21,6 +21,7 @@ MOST_STEPS_SCANNED = 50
 MOST_INDUCTION_STEPS = 16
 Knot = Annotated[float, Field(ge=-FARTHEST_KNOT, le=FARTHEST_KNOT)]
 Coordinate = Annotated[float, Field(ge=-1e50, le=1e50)]
+Size = Annotated[float, Field(ge=0, le=1e50)]
 
 if TYPE_CHECKING:
     ArgumentName = str
@@ -69,6 +70,32 @@ class Target(Record):
     """For each of those, a weight on each updated state's coordinate: its value if held, else -1 to 1."""
 
 
+class SlopeBounds(Record):
+    """The range of one output's slope along one of the policy's readings."""
+
+    low: Coordinate
+    high: Coordinate
+    lines: tuple[Refinement, Refinement]
+
+
+class Contraction(Record):
+    """A norm in which the states' change shrinks from each step to the next."""
+
+    readings: list[tuple[Coordinate, Coordinate]]
+    """A range for each value that the policy reads."""
+    slopes: list[SlopeBounds]
+    """For each output that matters, and each of its readings that can change."""
+    norm: list[list[Coordinate]]
+    """The rows of a positive definite matrix, up to its diagonal."""
+    rate: Size
+    multipliers: list[Size]
+    """For the S-procedure: one for each step whose slope is not known exactly."""
+    first: list[Size]
+    """A bound on each state's first change."""
+    last: list[Size]
+    """Bounds on each state's change, and then on each `delta`, once the condition is needed."""
+
+
 class Plan(Record):
     """How a property becomes a list of queries, each of which has a certificate."""
 
@@ -92,6 +119,7 @@ class Plan(Record):
     """For `reachability`."""
     induction_steps: Annotated[int, Field(ge=0, le=MOST_INDUCTION_STEPS)] = 0
     """For an invariant: so many right steps in a row lead to another. The argument proves the first."""
+    contraction: Contraction | None = None
 
     @field_validator("margin")
     @classmethod

@@ -57,6 +57,7 @@ KINDS: Mapping[type[Kind], Row] = {
             "unrolling": Argument("always_stays induction_steps", proves_margin=False),
             "tube": Argument("boxes induction_steps", proves_margin=False),
             "reachability": Argument("target induction_steps", proves_margin=False),
+            "contraction": Argument("contraction", proves_margin=False),
         },
     ),
     AtRest: Row(

@@ -16,12 +16,17 @@ from verifier.prover.answers import Decision, Method, Point
 from verifier.runtime.budget import Budget
 from verifier.runtime.time_scheduler import turns
 from verifier.strategies.closed_loop.bounded import BoundedSearch
+from verifier.strategies.closed_loop.contraction import ContractionSearch
 from verifier.strategies.closed_loop.for_ever import ForEverSearch
 from verifier.strategies.closed_loop.goals import Goals
 from verifier.strategies.counterexample import at_point
 from verifier.strategies.decisions import out_of_time, worst
 from verifier.strategies.results import Counterexample, PropertyResult
 from verifier.strategies.strategy import PlanSearch, Strategy, given, least_sampled_margin
+
+# Tuning: no verdict's soundness depends on this.
+_CONTRACTION_SHARE = 0.75
+"""Of the time. A loop that does not contract is told in far less, and the other methods get the rest."""
 
 
 class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
@@ -35,6 +40,10 @@ class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
         elif not encoding.one_step_decides:
             self._search = ForEverSearch(self._goals)
         self._violation: Decision | None = None
+        self._contraction: ContractionSearch | None = None
+        # Without a `delta` or a held value, reachable sets are quicker and tighter.
+        if "contraction" in encoding.arguments and (encoding.loop.changes or encoding.loop.held):
+            self._contraction = ContractionSearch(self._goals)
 
     def decide(self, budget: Budget) -> Decision:
         start = self._goals.settle(START, budget)
@@ -42,6 +51,8 @@ class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
             return out_of_time(budget, self.method)
         if start.verdict in (Verdict.VIOLATED, Verdict.VACUOUS):
             return start
+        if self._contraction and self._contraction.advance(budget.share(_CONTRACTION_SHARE)):
+            return worst([Decision(Verdict.HOLDS, Method.BRANCH), start])
         later = self._violation or (self._search.decide(budget) if self._search else self._one_step(budget))
         self._violation = later if later.verdict is Verdict.VIOLATED else None
         return worst([later, start])
@@ -75,15 +86,22 @@ class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
         """Returns None if one method proved the first steps and another the rest."""
         if verdict is Verdict.VACUOUS or self._search is None:
             return super().proved_plan(verdict)
-        return self._search.plan
+        return self._contracted or self._search.plan
+
+    @property
+    def _contracted(self) -> Plan | None:
+        return self._contraction.plan if self._contraction else None
 
     def is_repeatable(self, verdict: Verdict) -> bool:
-        return verdict is Verdict.VACUOUS or self._search is None or self._search.is_repeatable
+        if verdict is Verdict.VACUOUS or self._search is None or self._contracted:
+            return True
+        return self._contraction is None and self._search.is_repeatable
 
     def plan_searches(self, verdict: Verdict) -> Sequence[PlanSearch]:
         if verdict is Verdict.VACUOUS:
             return super().plan_searches(verdict)
-        return self._search.plan_searches if self._search else [given(Plan(argument="induction"))]
+        searches = self._search.plan_searches if self._search else [given(Plan(argument="induction"))]
+        return [self._contraction.find_plan, *searches] if self._contraction else searches
 
     def least_margin(self, found: float | None, obligations: Obligations, budget: Budget) -> float | None:
         if found is None or not self.encoding.has_margin:

@@ -7,9 +7,10 @@ Each argument shows that the start is right, and then the later steps:
   checking (Biere, Cimatti, Clarke and Zhu, 1999).
 - `tube`: one step from each of a list of boxes is right, and ends in the next box.
 - `reachability`: sets that enclose all trajectories are right. Only this one applies to a plant with rates.
+- `contraction`: the changes from step to step shrink, and the condition is true once they are small.
 
-For an invariant, each of the last three may prove just the first steps, and k-induction the rest (Sheeran,
-Singh and Stålmarck, 2000).
+For an invariant, unrolling, a tube and reachable sets may prove just the first steps, and k-induction the rest
+(Sheeran, Singh and Stålmarck, 2000).
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +27,7 @@ from verifier.core.encodings.closed_loop.rows import LoopRows, UnsuitedError
 from verifier.core.encodings.closed_loop.trajectories import Ending, ReplayedRun
 from verifier.core.encodings.closed_loop.unrolling import Loop, Unrolling
 from verifier.core.encodings.encoding import Encoding, Obligation, paired
-from verifier.core.encodings.plan import Plan, Target, Witness
+from verifier.core.encodings.plan import Contraction, Plan, Target, Witness
 from verifier.core.encodings.replay import (
     Replay,
     describe_point,
@@ -124,6 +125,7 @@ class ClosedLoopEncoding(Encoding[ClosedLoop]):
         if self.is_continuous:
             return ["reachability"]
         bounded = [] if self.margin else ["unrolling", "tube", "reachability"]
+        bounded += ["contraction"] * bool(self.kind.after and not self.reaches and not self.margin)
         return bounded if self.reaches or self.kind.after else ["induction", *bounded]
 
     @property
@@ -176,6 +178,9 @@ class ClosedLoopEncoding(Encoding[ClosedLoop]):
         return self.kind.after + plan.induction_steps - 1
 
     def obligations(self, plan: Plan) -> Iterable[Obligation]:
+        if plan.argument == "contraction":
+            yield from self._contraction(plan.contraction)
+            return
         horizon, goals = self.horizon_of(plan), [START]
         if plan.argument == "induction":
             goals += inductive_step(1)
@@ -191,6 +196,14 @@ class ClosedLoopEncoding(Encoding[ClosedLoop]):
             yield from self._tube(horizon, plan.boxes)
         if plan.argument == "reachability":
             yield from self._reachability(horizon, plan.target)
+
+    def _contraction(self, contraction: Contraction | None) -> Iterator[Obligation]:
+        from verifier.core.encodings.closed_loop.contraction.encoding import contraction_obligations
+
+        if contraction is None:
+            raise RejectedError("the proof has no norm")
+        yield from (Obligation(goal.label, partial(self.query, goal)) for goal in (START, self.always_stays))
+        yield from contraction_obligations(self.loop, self.start, self.kind.after, contraction)
 
     def _reachability(self, horizon: int | None, target: Target | None) -> Iterator[Obligation]:
         try:

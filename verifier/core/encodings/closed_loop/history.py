@@ -62,8 +62,11 @@ class History:
         inputs = build.gather([state], np.arange(len(self._spec.inputs)))
         return self._delayed(state, inputs, 0)
 
+    def value(self, state: ir.Node, action: ir.Node, value: int) -> ir.Node:
+        return build.entry(self._values(state, action), value)
+
     def change(self, state: ir.Node, action: ir.Node, value: int) -> ir.Node:
-        now = build.entry(self._values(state, action), value)
+        now = self.value(state, action, value)
         return build.subtract(now, self._earlier(state, now, value, 1))
 
     def extended_plant(self) -> Plant:

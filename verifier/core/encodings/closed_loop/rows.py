@@ -19,7 +19,7 @@ from verifier.runtime.errors import VerifierError
 
 
 class UnsuitedError(VerifierError):
-    """Reachable sets cannot prove anything about this loop. The message says why."""
+    """An argument cannot prove anything about this loop. The message says why."""
 
 
 class LoopRows:

@@ -53,7 +53,9 @@ class Loop:
         self.free = [i for i in range(size) if i not in plant.updated]
         self.state = ir.Input(size=size)
         observed = build.gather([self.state], np.arange(inputs))
-        self.action = spec.policy(history.readings(self.state) if plant.delays else observed)
+        read = {spec.input: history.readings(self.state) if plant.delays else observed}
+        self.readings, self.action = ir.substitute([spec.model_input, spec.output], dict(read.items()))
+        self.changing = [history.value(self.state, self.action, delta.position) for delta in deltas]
         self.changes = [history.change(self.state, self.action, delta.position) for delta in deltas]
         swaps = {spec.input: observed, spec.output: self.action}
         swaps[plant.unobserved] = build.gather([self.state], inputs + np.arange(plant.unobserved.size))
