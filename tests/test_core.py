@@ -35,7 +35,7 @@ CORE = {
     "grid": (
         "A grid's file is read as pandapower reads it, and its power flow is enclosed",
         "branch_flow enclosure existence feed grid inverse pandapower pandapower_branches pandapower_json "
-        "pandapower_net quantities solver unrolling",
+        "pandapower_net quantities sensitivity solver unrolling",
     ),
     "reach": (
         "Reachable sets hold every trajectory. Their search and their checker share this code",

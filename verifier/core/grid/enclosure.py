@@ -52,7 +52,7 @@ def tightened(flow: BranchFlow, known: Enclosure, box: Interval) -> Enclosure:
     """Encloses the solutions on a box of feeds, given an enclosure of them. Slack voltages are positive."""
     (unknowns, terms), first, sizes = known, flow.first_term, flow.sizes
     ends = flow.linear_drivers(np.array(box))
-    centre, radius = centre_and_radius(_widened((ends[0], ends[1])))
+    centre, radius = centre_and_radius(widened((ends[0], ends[1])))
     fixed = flow.matrix[:, :first] @ centre
     spread = sizes[:, :first] @ radius + flow.error[:, :first] @ (np.abs(centre) + radius)
     for _ in range(_MOST_ROUNDS):
@@ -61,7 +61,7 @@ def tightened(flow: BranchFlow, known: Enclosure, box: Interval) -> Enclosure:
         reach = (
             spread + sizes[:, first:] @ radius + flow.error[:, first:] @ (np.abs(centre) + radius)
         ) * ROUND_UP
-        unknowns = _intersection(unknowns, _widened((middle - reach, middle + reach)))
+        unknowns = _intersection(unknowns, widened((middle - reach, middle + reach)))
         losses, angles = _loss_terms(flow, unknowns), _angle_terms(flow, unknowns)
         terms = _intersection(terms, (np.append(losses[0], angles[0]), np.append(losses[1], angles[1])))
         if (terms[1] - terms[0] >= 2 * _LEAST_PROGRESS * radius).all():
@@ -73,7 +73,7 @@ def _loss_terms(flow: BranchFlow, unknowns: Interval) -> Interval:
     (low, high), at = unknowns, flow.unknowns
     least, most = np.maximum(np.maximum(low, -high), 0) ** 2, np.maximum(-low, high) ** 2
     near_low, near_high = (end[flow.grid.branches.start] * flow.near_factors for end in unknowns)
-    return _widened(
+    return widened(
         (
             (least[at.active] + least[at.reactive]) / near_high,
             (most[at.active] + most[at.reactive]) / near_low,
@@ -98,10 +98,10 @@ def magnitude_products(flow: BranchFlow, unknowns: Interval) -> Interval:
         np.sqrt(end[branches.start[meshed]] * flow.near_factors[meshed] * end[branches.end[meshed]])
         for end in unknowns
     )
-    return _widened((low, high))
+    return widened((low, high))
 
 
-def _widened(ends: Interval) -> Interval:
+def widened(ends: Interval) -> Interval:
     low, high = (np.abs(end) * (_ROUNDINGS * ROUNDOFF) + UNDERFLOW for end in ends)
     return ends[0] - low, ends[1] + high
 

@@ -1,7 +1,8 @@
 """Searches for a proof that a loop settles because it contracts. It never shows a violation.
 
 Samples suggest bounds on the policy's slopes and on the first change. Only once those would be enough are
-they proved, and a point that breaks one widens it. All limits on the work are counts, so the plan is repeatable.
+they proved, and a point that breaks one widens it. All limits on the work are counts, so the plan is
+repeatable.
 """
 
 import math
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 # Tuning: no verdict's soundness depends on these.
 _SAMPLES = 2048
 _PADDINGS = (1 / 8, 1 / 32, 1 / 256)
-"""Shares of a sampled range by which a bound lies beyond it. The first that is enough is the easiest to prove."""
+"""Shares of a sampled range by which a bound lies beyond it. Larger ones are easier to prove."""
 _SUBPROBLEMS = 50_000
 """For each query."""
 _MOST_SLOPES, _MOST_WIDENINGS = 128, 8

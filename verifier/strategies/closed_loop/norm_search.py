@@ -48,9 +48,9 @@ def shrinking_norms(step: UncertainStep) -> Iterator[Candidate | None]:
 class _Problem:
     """The matrix inequality at a level, which is the rate's square, in variables of unit size.
 
-    The unknowns x are the multipliers, after the weights of the norm's matrix as a sum of `outer(u, u)`, where
-    each u has one or two ones. So each matrix here is `rows.T @ diag(coefficients @ x) @ rows`. A level above
-    1 also shrinks the remainders, so that any x meets the inequality at some level.
+    The unknowns x are the multipliers, after the weights of the norm's matrix as a sum of `outer(u, u)`,
+    where each u has one or two ones. So each matrix here is `rows.T @ diag(coefficients @ x) @ rows`. A level
+    above 1 also shrinks the remainders, so that any x meets the inequality at some level.
     """
 
     def __init__(self, step: UncertainStep) -> None:

@@ -9,8 +9,8 @@ Each argument shows that the start is right, and then the later steps:
 - `reachability`: sets that enclose all trajectories are right. Only this one applies to a plant with rates.
 - `contraction`: the changes from step to step shrink, and the condition is true once they are small.
 
-For an invariant, unrolling, a tube and reachable sets may prove just the first steps, and k-induction the rest
-(Sheeran, Singh and Stålmarck, 2000).
+For an invariant, unrolling, a tube and reachable sets may prove just the first steps, and k-induction the
+rest (Sheeran, Singh and Stålmarck, 2000).
 """
 
 from collections.abc import Iterable, Iterator, Sequence

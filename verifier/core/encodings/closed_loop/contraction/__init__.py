@@ -1,1 +1,1 @@
-"""Proves that a loop settles, because the changes from step to step shrink. `encoding.py` gives the outline."""
+"""Proves that a loop settles because its changes shrink. `encoding.py` gives the outline."""

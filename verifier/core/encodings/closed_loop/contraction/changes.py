@@ -92,7 +92,24 @@ class Changes:
         if isinstance(node, ir.Smooth):
             low, high = _slopes_of(node, positions, self._ranges[node.args[0]])
             return ([(self.known[node.args[0], i], low[i], high[i])] for i in positions)
+        if isinstance(node, ir.PowerFlow):
+            return self._power_flow_terms(node, positions)
         return (self._entry_terms(node, i) for i in positions)
+
+    def _power_flow_terms(self, node: ir.PowerFlow, positions: Sequence[int]) -> Iterable[Iterable[Term]]:
+        from verifier.core.grid.sensitivity import sensitivities
+        from verifier.core.grid.solver import GridSolver
+
+        [feed], solver = node.args, node.solver
+        assert isinstance(solver, GridSolver)
+        feeds = self._ranges[feed]
+        if not ((solver.box[0] < feeds[0]) & (feeds[1] < solver.box[1])).all():
+            raise UnsuitedError(solver.reason)
+        columns = [k for k in range(feed.size) if self.known[feed, k].weights]
+        if (slopes := sensitivities(solver.flow, feeds, self._ranges[node], columns)) is None:
+            raise UnsuitedError("the power flow's slopes have no bound")
+        changes = [self.known[feed, k] for k in columns]
+        return (zip(changes, slopes[0][i].tolist(), slopes[1][i].tolist(), strict=True) for i in positions)
 
     def _entry_terms(self, node: ir.Node, i: int) -> Iterable[Term]:
         if isinstance(node, ir.Constant):

@@ -106,7 +106,7 @@ class MovingPart:
         return Query(self.input, self._at_start, all_of(limits), when, loop.spec.arithmetic)
 
     def condition_query(self, sizes: Sequence[float]) -> Query:
-        """States the condition where the states' next changes, and then the deltas, are within these sizes."""
+        """States the condition where the states' next changes, then the deltas, are within these sizes."""
         loop, count = self.loop, len(self.states)
         ends = tuple(map(Fraction, sizes[count:]))
         domain = product_domain([self.domain, Domain(tuple(-end for end in ends), ends)])

@@ -135,8 +135,8 @@ def _balls(values: Fractions) -> arb_mat:
 def is_positive_definite(matrix: arb_mat) -> bool:
     """Tells whether every symmetric matrix within the balls surely is.
 
-    M is positive definite if `X @ M @ X.T` is, for any X. The inverse of an approximate Cholesky factor brings
-    that close to the identity, where Gershgorin's theorem shows it.
+    M is positive definite if `X @ M @ X.T` is, for any X. The inverse of an approximate Cholesky factor
+    brings that close to the identity, where Gershgorin's theorem shows it.
     """
     size = matrix.nrows()
     with np.errstate(all="ignore"):
