@@ -60,6 +60,10 @@ CORE = {
         "anchoring box_step encoding exact_run history reachability rows system trajectories unrolling "
         "validated_run",
     ),
+    "encodings/closed_loop/contraction": (
+        "The proof that a loop settles",
+        "changes encoding norm policy",
+    ),
     "encodings/steady_state": (
         "The same for steady states, and the proof that a box contains one",
         "affine_arithmetic encoding existence local",
