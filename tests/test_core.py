@@ -16,9 +16,9 @@ CORE = {
     ),
     "spec": (
         "The spec is read as it is written",
-        "conditions constants declarations definitions document expressions functions grid_plant integers "
-        "kinds learnt load named_files names numbers observation plant policies processing recurrent schema "
-        "sections spec statistics syntax terms trees unbounded variables",
+        "conditions constants declarations definitions document expressions faults functions grid_plant "
+        "integers kinds learnt load named_files names numbers observation plant policies processing "
+        "recurrent schema sections spec statistics syntax terms trees unbounded variables",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
@@ -44,7 +44,7 @@ CORE = {
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",
-        "edge_limit encoding obligations plan pointwise replay table",
+        "edge_limit encoding obligations plan pointwise replay sensor_names sensors table",
     ),
     "encodings/slope": (
         "The same for slopes",

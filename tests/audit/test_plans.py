@@ -96,7 +96,10 @@ def test_every_kind_has_a_row_with_an_encoding_and_a_strategy(tmp_path):
     classes = [value for value in vars(kinds).values() if isinstance(value, type)]
     assert {kind for kind in classes if issubclass(kind, Kind)} - {Kind} == {*KINDS}
     save_model(tmp_path / "policy.onnx")
-    spec = verifier.load_spec(write(tmp_path, None, **SPEC | {"model": "policy.onnx"}))
+    properties = [*SPEC["properties"], {"at_rest": "u <= 9"}]
+    spec = verifier.load_spec(
+        write(tmp_path, None, **SPEC | {"model": "policy.onnx", "properties": properties})
+    )
     assert len({type(strategy_for(encoding_for(spec, prop))) for prop in spec.properties}) == len(KINDS)
 
 

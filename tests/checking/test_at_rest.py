@@ -83,19 +83,59 @@ def test_both_sides_of_the_highest_steady_state(tmp_path, case):
     )
     assert (holds.verdict, violated.verdict) == ("holds", "violated")
     assert holds.margin == pytest.approx(1e-4, abs=2e-5)
-    [step] = violated.trajectory.steps
-    assert highest - 1e-4 < sum(step.state[name] for name in value.split(" + ")) < highest + 1e-6
+    step = violated.trajectory.steps[-1]
+    assert highest - 1e-4 < sum(step.state[name] for name in value.split(" + ")) < highest + 1e-5
 
 
 def test_the_counterexample_shows_all_that_is_at_rest(tmp_path):
     path = spec_of(tmp_path, "x <= 0.366", lag())
     result = backed(path)
     shown = result.to_json()["counterexample"]["trajectory"]
-    [step] = shown["steps"]
+    step = shown["steps"][-1]
     assert shown["ending"] == "breaks_at_rest"
     values = step["state"] | step["outputs"] | step["disturbances"]
-    assert values == pytest.approx({"x": 11 / 30, "u": 1 / 15, "d": 0.3})
-    assert "stays in this steady state" in plain_details(verifier.load_spec(path), result)
+    assert values == pytest.approx({"x": 11 / 30, "u": 1 / 15, "d": 0.3}, abs=3e-6)
+    assert result.counterexample.inputs == pytest.approx({"x": 11 / 30})
+    assert "in a steady state, which breaks" in plain_details(verifier.load_spec(path), result)
+
+
+def test_the_run_settles_from_zero_as_the_closed_form_does(tmp_path):
+    steps = undecided(tmp_path, "x <= 0.366", lag()).trajectory.steps
+    expected = 11 / 30 * (1 - 0.85 ** np.arange(len(steps)))
+    assert [step.state["x"] for step in steps] == pytest.approx(expected, abs=1e-7)
+    assert {step.exact_disturbances["d"] for step in steps} == {Fraction(3, 10)}
+    assert steps[-1].outputs["u"] == np.float32(0.25) - np.float32(steps[-1].state["x"]) / 2
+
+
+def test_the_run_of_a_fast_plant_with_a_delay(tmp_path):
+    """x follows u within a period, and u acts one period late."""
+    plant = {**flow("200*(u - x)"), "delay": {"u": 1}}
+    steps = undecided(tmp_path, "x <= 0.16", plant).trajectory.steps
+    assert [step.state["x"] for step in steps[:5]] == pytest.approx([0, 0.25, 0.25, 0.125, 0.125], abs=1e-6)
+    assert (steps[4].time, steps[-1].state["x"]) == pytest.approx((0.4, 1 / 6), abs=3e-6)
+
+
+def test_the_run_starts_nearer_if_zero_leads_elsewhere(tmp_path):
+    steps = undecided(
+        tmp_path, "x <= 0.8", {"next": {"x": "0.5*x + (0.45 if x > 0.5 else 0)"}}
+    ).trajectory.steps
+    assert 0.5 < steps[0].state["x"] < 0.8
+    assert steps[-1].state["x"] == pytest.approx(0.9, abs=3e-6)
+
+
+@pytest.mark.parametrize(
+    ("plant", "why"),
+    [
+        ({"next": {"x": "x - u + 0.25"}}, "unstable"),  # It rests at 0, the natural start.
+        ({"next": {"x": "3*u"}}, "unstable"),
+        (lag(1e-12), "no simulated run"),
+        (flow("1e6*(u - x)"), "too stiff"),
+    ],
+)
+def test_without_a_run_the_one_step_is_shown(tmp_path, plant, why):
+    result = undecided(tmp_path, "x <= -0.1", plant)
+    assert (result.verdict, len(result.trajectory.steps)) == ("violated", 1)
+    assert why in result.reason
 
 
 @pytest.mark.parametrize(("when", "highest"), [("d <= 0.15", 4 / 15), ("d == x*x", (3 - 5**0.5) / 4)])

@@ -59,7 +59,7 @@ def test_a_stored_point_counts_only_where_it_really_breaks_the_property(write_sp
     ("text", "message"),
     [
         ('{"nodes": []}', "not a counterexample store"),
-        (HEADER.replace("1", "2") + "[]}", "version 2"),
+        (HEADER.replace("1", "3") + "[]}", "version 3"),
         (HEADER + "[\n<<<<<<< HEAD\n]}", r":2: .*merge conflict"),
         (HEADER + '[{"property": "p", "inputs": {"a": "0,5"}}]}', "counterexample 1: .*point"),
         (HEADER + '[{"property": "p", "inputs": {"a": "1/0"}}]}', "zero"),

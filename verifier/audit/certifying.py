@@ -115,7 +115,7 @@ class Certifier:
         witness = result.counterexample.witness if result.counterexample else None
         if witness is None:
             raise NoProofError(self.strategy.no_witness_reason)
-        for replay in self._encoding.replays(witness):
+        for replay in self._obligations.replays(witness):
             return EvidenceBundle(Evidence(witness=witness), {}, replay.margin, replay.counterexample)
         raise NoProofError("the checker could not confirm the counterexample")
 

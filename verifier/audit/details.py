@@ -7,7 +7,7 @@ from typing import Any
 from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.spec.spec import Spec, Variable
 from verifier.report.phrases import exact, why_vacuous, with_unit
-from verifier.report.readings import out_of_range
+from verifier.report.readings import error_lines, failed_sensors, out_of_range, with_readings
 
 DetailRow = tuple[str, str]
 
@@ -19,7 +19,8 @@ def details_of(
     if counterexample is None:
         return [("why", why_vacuous(spec, name))] if verdict is Verdict.VACUOUS else []
     path = counterexample["trajectory"]
-    return [*(_trajectory(path) if path else _point(spec, counterexample))]
+    failed = failed_sensors(counterexample.get("faults"), bool(path))
+    return [*failed, *(_trajectory(path) if path else _point(spec, counterexample))]
 
 
 def _inputs(variables: Sequence[Variable], point: Mapping[str, Any]) -> str:
@@ -39,7 +40,8 @@ def _point(spec: Spec, point: Mapping[str, Any]) -> Iterator[DetailRow]:
         yield "slopes", "\n".join(f"{name} = {value:.9g}" for name, value in point["slopes"].items())
     if other := point["perturbed"]:
         moved = [v for v in spec.inputs if other["exact_inputs"][v.name] != point["exact_inputs"][v.name]]
-        yield "perturbed", _inputs(moved, other) or "not at all"
+        lines = [*_inputs(moved, other).splitlines(), *error_lines(other.get("errors"))]
+        yield "perturbed", "\n".join(lines) or "not at all"
         before, after = point["outputs"], other["outputs"]
         changes = [
             with_unit(f"{v.name} = {after[v.name]:.9g}", v)
@@ -54,7 +56,10 @@ def _trajectory(path: Mapping[str, Any]) -> Iterator[DetailRow]:
     from verifier.core.encodings.closed_loop.trajectories import Ending
     from verifier.report.step_table import step_table
 
-    steps = [step["state"] | step["outputs"] | step["disturbances"] for step in path["steps"]]
+    steps = [
+        with_readings(step["state"] | step["outputs"] | step["disturbances"], step.get("faults"))
+        for step in path["steps"]
+    ]
     instant = path["steps"][-1]["time"] if path.get("between_samples") else None
     yield "trajectory", Ending(path["ending"]).summary(len(steps) - 1, path["outside"], instant)
     yield from step_table(steps, instant is not None)

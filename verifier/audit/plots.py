@@ -61,7 +61,7 @@ def _counterexample_figure(
 ) -> tuple[Figure, str] | None:
     [prop] = spec.properties
     found = result.counterexample
-    if found is None or not found.outputs:
+    if found is None or not found.outputs or found.faults:  # Its lines would be those without the fault.
         return None
     outputs = _named(spec.output_names, prop.then_text) or range(len(spec.outputs))
     outputs, inputs = outputs[:_MOST_OUTPUTS], _inputs_to_plot(spec, prop, found, outputs[0])

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from verifier.audit.wording import counted
 from verifier.core.audit.record import Claim, GridScope, PlantScope, PolicyScope, Quantity, Scope
-from verifier.core.encodings.closed_loop.history import varying_freely
 from verifier.core.onnx.model import Model, TreeModel
 from verifier.core.query.domain import Domain
 from verifier.core.query.query import Arithmetic
@@ -187,6 +186,8 @@ def _claim(spec: Spec, prop: Property) -> Claim:
     errors: dict[str, list[str]] = {}
     for i, ends in prop.kind.sensor_errors().items():
         errors.setdefault(f"{_between(*ends)} {spec.inputs[i].unit}".rstrip(), []).append(spec.input_names[i])
+    for name, ends in prop.kind.computed_errors().items():
+        errors.setdefault(_between(*ends), []).append(name)
     return Claim(
         name=prop.name,
         line=prop.line,
@@ -199,6 +200,8 @@ def _claim(spec: Spec, prop: Property) -> Claim:
 
 
 def _held(spec: Spec) -> list[str]:
+    from verifier.core.encodings.closed_loop.history import varying_freely  # Only a closed loop needs it.
+
     assert spec.plant is not None
     variables = (*spec.inputs, *spec.plant.states, *spec.plant.disturbances)
     return [variables[i].name for i in varying_freely(spec, spec.plant)]

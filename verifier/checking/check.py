@@ -27,6 +27,7 @@ from verifier.spec.loosen import loosened
 from verifier.strategies.decisions import PASSES, out_of_time, unknown, with_labels
 from verifier.strategies.local_laws import laws_at
 from verifier.strategies.results import CheckResult, PropertyResult
+from verifier.strategies.sensors import result_with_named_sensors
 from verifier.strategies.strategy import Strategy, strategy_for
 
 if TYPE_CHECKING:
@@ -156,6 +157,8 @@ class _PropertyCheck:
         self._as_written = obligations.as_written and strategy_for(obligations.as_written, method, backend)
         """For a tree whose actions float32 cannot hold, which must pass with their labels too."""
         self._spec, self._prop, self._method = obligations.encoding.spec, obligations.encoding.prop, method
+        self._as_stated = prop
+        """Its encoding's spec may have more inputs, for its sensors."""
         self._decision = self._written_decision = unknown(method, "")
         self._seconds = 0.0
         self._cut_short_by: Shortage | None = Shortage.TIME
@@ -193,7 +196,7 @@ class _PropertyCheck:
         result = PropertyResult(
             name=prop.name,
             line=prop.line,
-            text=prop.text,
+            text=self._as_stated.text,
             verdict=verdict,
             method=decision.method,
             seconds=self._seconds,
@@ -209,6 +212,8 @@ class _PropertyCheck:
             plan_is_repeatable=plan is not None and self._strategy.is_repeatable(verdict),
         )
         result = self._strategy.explain(result, decision)
+        if self._as_stated.changes_readings:
+            return result_with_named_sensors(self._as_stated, result)
         return self._located(result, locator) if prop.is_pointwise else result
 
     def _located(self, result: PropertyResult, locator: "Locator | None") -> PropertyResult:

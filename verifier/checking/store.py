@@ -2,8 +2,8 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,8 @@ from verifier.runtime.clock import clock
 from verifier.runtime.errors import BadInputError
 from verifier.strategies.results import PropertyResult
 
-FORMAT, VERSION = "verifier counterexamples", 1
+FORMAT, VERSION = "verifier counterexamples", 2
+"""Version 2 adds `faults`. A store without any is written as version 1."""
 MAX_BYTES = 5_000_000
 _ADDING = threading.Lock()
 """Two threads that read a store at once would each write it without the other's entries."""
@@ -44,15 +45,20 @@ class StoreEntry:
     property_name: str
     """The name of the property that the point once broke."""
     inputs: dict[str, Fraction]
+    faults: dict[str, Fraction] = field(default_factory=dict)
+    """What each failed sensor read."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"property": self.property_name, "inputs": {name: _text(x) for name, x in self.inputs.items()}}
+        inputs, faults = ({name: _text(x) for name, x in each.items()} for each in (self.inputs, self.faults))
+        return {"property": self.property_name, "inputs": inputs} | ({"faults": faults} if faults else {})
 
     @classmethod
     def from_json(cls, data: object) -> "StoreEntry":
         match data:
-            case {"property": str(prop_name), "inputs": dict(inputs)}:
-                return cls(prop_name, {name: _number(text) for name, text in inputs.items()})
+            case {"property": str(prop_name), "inputs": dict(inputs), **rest}:
+                if not isinstance(faults := rest.get("faults", {}), dict):
+                    raise BadInputError('expected "faults": {NAME: NUMBER, ...}')
+                return cls(prop_name, _numbers(inputs), _numbers(faults))
         raise BadInputError('expected {"property": NAME, "inputs": {NAME: NUMBER, ...}}')
 
     def point_in(self, spec: Spec) -> Point | None:
@@ -65,6 +71,10 @@ class StoreEntry:
 def _text(value: Fraction) -> str:
     decimal = write_number(value, MAX_DIGITS // 2)
     return decimal if Fraction(decimal) == value else str(value)
+
+
+def _numbers(texts: dict[str, object]) -> dict[str, Fraction]:
+    return {name: _number(text) for name, text in texts.items()}
 
 
 def _number(text: object) -> Fraction:
@@ -105,8 +115,10 @@ def read_store(path: Path) -> list[StoreEntry]:
         return []
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise BadInputError("this is not a counterexample store", path)
-    if data.get("version") != str(VERSION):
-        raise BadInputError(f"the store has version {data.get('version')}, and {VERSION} is supported", path)
+    if data.get("version") not in ("1", str(VERSION)):
+        raise BadInputError(
+            f"the store has version {data.get('version')}, and up to {VERSION} is supported", path
+        )
     if not isinstance(data.get("counterexamples"), list):
         raise BadInputError("the store needs a list of `counterexamples`", path)
     entries: list[StoreEntry] = []
@@ -121,7 +133,7 @@ def read_store(path: Path) -> list[StoreEntry]:
 def entries_of(results: Iterable[PropertyResult]) -> list[StoreEntry]:
     """Returns the violations that did not come from a store."""
     found = ((result.name, result.counterexample) for result in results if not result.from_store)
-    return [StoreEntry(name, point.exact_inputs) for name, point in found if point]
+    return [StoreEntry(name, point.exact_inputs, point.exact_faults or {}) for name, point in found if point]
 
 
 def add_to_store(path: Path, found: Sequence[StoreEntry]) -> int:
@@ -132,7 +144,8 @@ def add_to_store(path: Path, found: Sequence[StoreEntry]) -> int:
         entries.extend(entry for entry in found if entry not in entries)
         if len(entries) > known or not path.exists():
             lines = (json.dumps(entry.to_json(), ensure_ascii=False) for entry in entries)
-            text = f'{{"format": "{FORMAT}", "version": {VERSION}, "counterexamples": ['
+            version = VERSION if any(entry.faults for entry in entries) else 1
+            text = f'{{"format": "{FORMAT}", "version": {version}, "counterexamples": ['
             content = (text + ",".join(f"\n  {line}" for line in lines) + "\n]}\n").encode()
             if len(content) > MAX_BYTES:
                 problem = f"with the new counterexamples the store would exceed {MAX_BYTES:,} bytes"
@@ -150,21 +163,32 @@ def replay(
     """Returns, by name, the properties that a stored point still breaks. The newest are tried first."""
     names, broken = {prop.name for prop in spec.properties}, {}
     budget = budget.share(_REPLAY_SHARE)
-    placed = [(entry.property_name, point) for entry in reversed(entries) if (point := entry.point_in(spec))]
+    placed = [(entry, point) for entry in reversed(entries) if (point := entry.point_in(spec))]
     for prop in spec.properties:
         # A point whose property has been renamed still serves, where trying it is cheap.
-        points = (x for name, x in placed if name == prop.name or (prop.is_pointwise and name not in names))
         started = clock.now()
-        for point in points:
+        for entry, point in placed:
+            if entry.property_name != prop.name and (entry.property_name in names or not prop.is_pointwise):
+                continue
             if budget.spent:
                 break
             if not prop.is_pointwise or is_counterexample(spec.query(prop), point):
-                restricted = _restricted_to(spec, prop, point)
+                restricted = _restricted_to(spec, _with_failed(prop, entry.faults), point)
                 result = check_property(spec, restricted, budget.at_most(_REPLAY_SECONDS))
                 if result.verdict is Verdict.VIOLATED:
                     broken[prop.name] = _about_whole(result, prop, clock.now() - started)
                     break
     return broken
+
+
+def _with_failed(prop: Property, stored: Collection[str]) -> Property:
+    """Returns the property with just these sensors failed, if it allows that. They may read anything anew."""
+    if (fault := prop.fault) is None:
+        return prop
+    ranges = {name: ends for name, ends in fault.ranges.items() if name in stored}
+    if not 0 < len(ranges) <= fault.at_most:
+        return prop
+    return replace(prop, fault=replace(fault, ranges=ranges, at_most=len(ranges), all_have_failed=True))
 
 
 def _restricted_to(spec: Spec, prop: Property, point: Point) -> Property:
@@ -186,5 +210,6 @@ def _about_whole(result: PropertyResult, prop: Property, seconds: float) -> Prop
         seconds=seconds,
         margin=result.margin,
         counterexample=result.counterexample,
+        reason=result.reason,
         from_store=True,
     )

@@ -42,8 +42,9 @@ def with_old_policy(spec: Spec, against: PathLike, output: str | None) -> Spec:
         if old.values and _rounds(other) and not {*(new.values or [None])} <= {*old.values}:
             raise BadInputError(f"it gives {old.name} fewer values than the new policy's spec does", path)
     outputs = (replace(new, values=old.values) for new, old in zip(spec.outputs, other.outputs, strict=True))
-    observation = replace(spec.observation, feed=ir.Network(other.input, other.model_input)(spec.input))
-    old_spec = with_policy(spec, other.policy(spec.input))
+    feed, action = ir.substitute([other.model_input, other.output], {other.input: spec.input})
+    observation = replace(spec.observation, sections=other.observation.sections, feed=feed)
+    old_spec = with_policy(spec, action)
     return replace(
         old_spec, model=other.model, policies=other.policies, outputs=tuple(outputs), observation=observation
     )

@@ -8,7 +8,7 @@ from verifier.core.spec.names import abridge
 from verifier.core.spec.spec import Spec
 from verifier.report import dynamics_details
 from verifier.report.phrases import exact, percent, why_vacuous, with_unit
-from verifier.report.readings import out_of_range
+from verifier.report.readings import failed_sensors, out_of_range
 from verifier.strategies.results import Counterexample, LocalLaw, PropertyResult, ViolatingRegions
 
 UNEXPECTED_PASS = "it holds, but the spec expects a violation; remove `expect: violated`"
@@ -27,6 +27,8 @@ def plain_details(spec: Spec, result: PropertyResult) -> str:
 def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
     if result.text != result.name:
         yield "property", result.text
+    if result.counterexample:
+        yield from failed_sensors(result.counterexample.faults, result.trajectory is not None)
     if result.trajectory:
         yield from dynamics_details.trajectory(result.trajectory, "trajectory")
     elif result.counterexample and result.counterexample.facet:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from verifier.core.encodings.closed_loop.trajectories import Trajectory
 from verifier.core.spec.spec import Spec
 from verifier.report.phrases import exact, with_unit
+from verifier.report.readings import error_lines, with_readings
 from verifier.report.step_table import step_table
 from verifier.strategies.results import Counterexample
 
@@ -17,7 +18,7 @@ def sensitivity(spec: Spec, point: Counterexample) -> Iterator[Row]:
     if other := point.perturbed:
         moved = [v for v in spec.inputs if other.exact_inputs[v.name] != point.exact_inputs[v.name]]
         lines = [with_unit(f"{v.name} = {exact(other.exact_inputs[v.name])}", v) for v in moved]
-        yield "perturbed", "\n".join(lines) or "not at all"
+        yield "perturbed", "\n".join(lines + error_lines(other.errors)) or "not at all"
         changes = [
             with_unit(f"{v.name} = {other.outputs[v.name]:.9g}", v)
             + f", so delta({v.name}) = {other.outputs[v.name] - point.outputs[v.name]:.9g}"
@@ -29,4 +30,6 @@ def sensitivity(spec: Spec, point: Counterexample) -> Iterator[Row]:
 
 def trajectory(path: Trajectory, label: str) -> Iterator[Row]:
     yield label, path.summary
-    yield from step_table([step.values for step in path.steps], path.between_samples)
+    yield from step_table(
+        [with_readings(step.values, step.faults) for step in path.steps], path.between_samples
+    )

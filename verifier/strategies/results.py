@@ -51,11 +51,15 @@ class Counterexample(Serialisable):
     perturbed: "Counterexample | None" = None
     """The second point of a property with `perturb`."""
     trajectory: Trajectory | None = None
-    """For a closed-loop property. The other fields are about its first step."""
+    """For a closed-loop property. The other fields are about its first step, or its steady state."""
     regions: tuple[int, int] | None = None
     """For a limit on kinks or jumps: the two regions whose facet the point is on."""
     facet: dict[str, Any] | None = None
     """What changes there, as in the findings of `graph`, with a line of `text`."""
+    exact_faults: dict[str, Fraction] | None = None
+    """For a property with `fault`: what each failed sensor reads. `inputs` has the true values."""
+    errors: dict[str, float] | None = None
+    """At a `perturbed` point: what is added to each reading that is not just one of `inputs`."""
     witness: Witness | None = field(default=None, repr=False)
     """The inputs of the query that it breaks, from which an audit replays it. It is not in the JSON."""
 
@@ -67,6 +71,15 @@ class Counterexample(Serialisable):
     @property
     def inputs(self) -> dict[str, float]:
         return {name: float(value) for name, value in self.exact_inputs.items()}
+
+    @property
+    def faults(self) -> dict[str, float] | None:
+        exact = self.exact_faults
+        return None if exact is None else {name: float(value) for name, value in exact.items()}
+
+    def json_extras(self) -> dict[str, object]:
+        extras = {"faults": self.faults, "errors": self.errors}
+        return {key: value for key, value in extras.items() if value is not None}
 
 
 @dataclass(frozen=True)

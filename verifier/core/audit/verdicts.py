@@ -130,12 +130,12 @@ class VerdictChecker:
         """Replays the witness, and compares all that the report shows of it."""
         from verifier.core.encodings.replay import may_break_in_another_runtime
 
-        witness, encoding = finding.evidence.witness, self.obligations(position, None).encoding
+        witness, obligations = finding.evidence.witness, self.obligations(position, None)
         assert witness is not None
         if not _has_its_steps(witness, finding.counterexample):
             raise RejectedError("the trajectory in the report does not have the steps of its counterexample")
         fault = None
-        for replay in encoding.replays(witness):
+        for replay in obligations.replays(witness):
             if field := replay.first_difference(finding.counterexample):
                 fault = f"the counterexample in the report is not the one that replays, at {field}"
             # Format 1 measured the margin at another point.
@@ -143,7 +143,7 @@ class VerdictChecker:
                 return
             else:
                 fault = "its margin is not that of its counterexample"
-        queries = () if fault else encoding.violation_queries(witness)
+        queries = () if fault else obligations.encoding.violation_queries(witness)
         if any(may_break_in_another_runtime(query, witness.exact_point) for query in queries):
             raise UnfinishedError(
                 "this runtime misses the violation by a rounding error, so it cannot replay it"

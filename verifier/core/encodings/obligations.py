@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 from pkgutil import resolve_name
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from verifier.core.certificate.recheck import check_certificate
 from verifier.core.certificate.results import Rechecked
 from verifier.core.encodings.encoding import AnyQuery, Encoding, Obligation
-from verifier.core.encodings.plan import Plan
+from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.encodings.table import KINDS
 from verifier.core.encodings.tree.policies import as_exported, bare_tree
 from verifier.core.query.formula import Atom
@@ -18,9 +18,17 @@ from verifier.core.spec.spec import Property, Spec
 from verifier.runtime.budget import Budget
 from verifier.runtime.clock import clock
 
+if TYPE_CHECKING:
+    from verifier.core.encodings.replay import Replay
+
 
 def encoding_for(spec: Spec, prop: Property, margin: str | None = None) -> Encoding[Any]:
     """Looks the property's kind up in the table, and makes its encoding."""
+    if prop.changes_readings:
+        with clock.paused():
+            from verifier.core.encodings.sensors import with_sensor_inputs
+        spec = with_sensor_inputs(spec, prop)
+        [prop] = spec.properties
     row = KINDS[type(prop.kind)]
     row = row.for_trees if row.for_trees and bare_tree(spec) is not None else row
     with clock.paused():
@@ -38,6 +46,7 @@ class Obligations:
     def __init__(self, spec: Spec, prop: Property, margin: str | None = None) -> None:
         alone = replace(spec, properties=(prop,))
         exported = as_exported(alone)
+        self._prop = prop
         self.encoding = encoding_for(exported, exported.properties[0], margin)
         self.as_written = None if exported is alone else encoding_for(alone, prop, margin)
 
@@ -52,6 +61,13 @@ class Obligations:
             self.as_written.check_argument(plan)
             for label, query in self.as_written.obligations(plan):
                 yield Obligation(f"{label}, with the actions as written", query)
+
+    def replays(self, witness: Witness) -> Iterator["Replay"]:
+        """Checks a counterexample, and gives each of the encoding's replays in the spec's own terms."""
+        from verifier.core.encodings.sensor_names import with_named_sensors
+
+        for replay in self.encoding.replays(witness):
+            yield with_named_sensors(self._prop, replay) if self._prop.changes_readings else replay
 
 
 def check_obligation(

@@ -46,7 +46,10 @@ class ConditionReader:
         self.document, (self.inputs, self.outputs), self.output, self.plant = document, policy, output, plant
         self.warnings: list[str] = []
         self.unperturbed: Collection[int] = ()
-        """The inputs to which no sensor error can be added, as they are not just what the policy reads."""
+        """The inputs that are not just what the policy reads: it does not, or also reads them otherwise."""
+        self.readings: Sequence[str] = [variable.name for variable in self.inputs]
+        """The names of what the policy reads."""
+        self.assumes_outputs = False
         self.symbols: dict[Hashable, Symbol] = {}
         """Each slope or delta is one node, however often the spec names it."""
         disturbances = (canonical(variable.name) for variable in (plant.disturbances if plant else ()))
@@ -120,6 +123,21 @@ class ConditionReader:
             then_text=then.text,
             named_outputs=tuple(sorted(outputs)),
         )
+
+    def reading(self, name: str) -> Variable:
+        """Returns an input of the policy. It has values only if it is a discrete input of the spec."""
+        declared = {canonical(each): each for each in self.readings}
+        if canonical(name) not in declared:
+            raise BadInputError(f"{name!r} is not an input of the policy; {suggest(name, self.readings)}")
+        own = (variable for variable in self.inputs if canonical(variable.name) == canonical(name))
+        return next(own, Variable(declared[canonical(name)]))
+
+    def is_computed(self, name: str) -> bool:
+        """Tells whether this is a reading that is computed, or that others are computed from."""
+        if canonical(name) not in map(canonical, self.readings):
+            return False
+        alone = (v.name for i, v in enumerate(self.inputs) if i not in self.unperturbed)
+        return canonical(name) not in map(canonical, alone)
 
     @staticmethod
     def position_of(name: str, variables: Sequence[Variable], role: str) -> int:

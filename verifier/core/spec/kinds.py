@@ -5,7 +5,7 @@ and its strategy are named in `core/encodings/table.py`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
 from functools import partial
@@ -17,6 +17,7 @@ from verifier.core.network import ir
 from verifier.core.query.formula import TRUE, Entry, Formula, nodes_of
 from verifier.core.spec.conditions import ConditionReader, Conjunction
 from verifier.core.spec.document import Place
+from verifier.core.spec.faults import Reading, SensorCount, with_fault
 from verifier.core.spec.names import expand_names
 from verifier.core.spec.numbers import write_number
 from verifier.core.spec.sections import BadKeyError, Conditions, Limits, Number, Requirements, Section, Steps
@@ -48,6 +49,10 @@ class PropertySection(Section):
     """What must be true in those states. It may use slope(output, input), or with `perturb` delta(output)."""
     perturb: Annotated[dict[str, Limits], Field(min_length=1)] = Field(default={})
     """The error added to each of these inputs: [lowest, highest], or one number for both signs."""
+    fault: Annotated[dict[str, Reading], Field(min_length=1)] = Field(default={})
+    """Any of these inputs may fail. The policy then reads anything in [lowest, highest], or one number."""
+    at_most: SensorCount | None = None
+    """With `fault`: how many of them fail at once."""
     start: Conditions = Field([], alias="from")
     """The states that the closed loop starts in."""
     invariant: Requirements = Field(default=[])
@@ -85,15 +90,20 @@ class PropertySection(Section):
         given = self.given
         if key := next((key for key in _FORMS if key in given), None):
             return key
-        fitting = (key for key, form in _FORMS.items() if set(given) <= {*form.needed, *form.optional})
+        others = {*given} - {"at_most"}
+        fitting = (key for key, form in _FORMS.items() if others <= {*form.needed, *form.optional})
         raise ValueError(f"the key {next(fitting, 'then')!r} is missing")
 
     @model_validator(mode="after")
     def _check_keys_fit(self) -> Self:
         given, main = self.given, self.main_key
         _, needed, optional = _FORMS[main]
+        if "at_most" in given and not self.fault:
+            raise BadKeyError("at_most", "`at_most` counts failed sensors, so it needs `fault`")
+        if self.fault and self.perturb:
+            raise BadKeyError("fault", "`fault` does not go with `perturb`; write two properties")
         for key in given:
-            if key not in (main, *needed, *optional):
+            if key not in (main, *needed, *optional, "at_most"):
                 others = " and ".join(f"`{other}`" for other in (*needed, *optional))
                 raise BadKeyError(key, f"`{key}` does not go with `{main}`, which takes {others}")
         if missing := set(needed) - set(given):
@@ -150,6 +160,13 @@ class Delta(Symbol):
     """Among the inputs, the outputs and the plant's states, in this order."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class ReadingError(Symbol):
+    """The error in a reading that is one of `Perturbation.computed`."""
+
+    name: str
+
+
 @dataclass(frozen=True)
 class Perturbation(Kind):
     """The property reads `Delta` symbols."""
@@ -162,13 +179,18 @@ class Perturbation(Kind):
     reading_in_domain: bool = False
     """The perturbed point must meet the ranges and assumptions too. Only audits of format 1 mean this; no
     key of a spec sets it."""
+    computed: Mapping[str, tuple[Fraction, Fraction]] = field(default_factory=dict)
+    """The errors of the readings that are not just one of the spec's inputs, by name."""
 
     def sensor_errors(self) -> Mapping[int, tuple[Fraction, Fraction]]:
         return self.errors
 
+    def computed_errors(self) -> Mapping[str, tuple[Fraction, Fraction]]:
+        return self.computed
+
 
 def _read_then(reader: ConditionReader, section: PropertySection, place: Place) -> Property:
-    name, function = ("delta", _delta) if section.perturb else ("slope", _slope)
+    name, function = ("delta", _error_or_delta) if section.perturb else ("slope", _slope)
     scope = reader.scope_with(name, partial(function, reader))
     when = reader.read(section.when, (*place, "when"), scope)
     then = reader.read(section.then, (*place, "then"), scope, is_requirement=True)
@@ -177,12 +199,19 @@ def _read_then(reader: ConditionReader, section: PropertySection, place: Place) 
     kind: Kind = Pointwise()
     outputs = when.outputs | then.outputs
     if section.perturb:
-        kind = Perturbation(_read_errors(reader, section.perturb, (*place, "perturb")))
-        if not any(isinstance(node, Delta) for node in read):
+        kind = _read_errors(reader, section.perturb, (*place, "perturb"))
+        errors = [node for node in read if isinstance(node, ReadingError)]
+        if unperturbed := [node.name for node in errors if node.name not in kind.computed]:
+            raise reader.error(
+                f"delta({unperturbed[0]}) is always 0, since `perturb` does not name it", place
+            )
+        if not errors and not any(isinstance(node, Delta) for node in read):
             problem = "`perturb` has no effect without delta(...); plain names are the unperturbed values"
             raise reader.error(problem, place)
         outputs |= _changed_outputs(reader, when) | _changed_outputs(reader, then)
     elif any(isinstance(node, Slope) for node in read):
+        if section.fault:
+            raise reader.error("`fault` does not go with slope(...); write two properties", (*place, "fault"))
         # A `when` that chooses where slopes are limited is read over the reals.
         kind, outputs = Slopes(), then.outputs
     reads_policy = reader.output in read or not kind.is_pointwise
@@ -230,22 +259,30 @@ def _delta(reader: ConditionReader, names: Sequence[str], states: Sequence[Varia
     return reader.symbols.setdefault((Delta, position), Delta(size=1, position=position)), 0
 
 
+def _error_or_delta(reader: ConditionReader, names: Sequence[str]) -> Entry:
+    if len(names) != 1 or not reader.is_computed(names[0]):
+        return _delta(reader, names)
+    name = reader.reading(names[0]).name
+    return reader.symbols.setdefault((ReadingError, name), ReadingError(size=1, name=name)), 0
+
+
 def _read_errors(
     reader: ConditionReader, written: Mapping[str, tuple[Fraction, Fraction]], place: Place
-) -> dict[int, tuple[Fraction, Fraction]]:
+) -> Perturbation:
     errors: dict[int, tuple[Fraction, Fraction]] = {}
+    computed: dict[str, tuple[Fraction, Fraction]] = {}
+    named: set[Variable] = set()
     for key, error in written.items():
         with reader.document.at(*place, key):
             for name in expand_names(key):
-                if (position := _continuous(reader, name)) in errors:
+                if (reading := reader.reading(name)) in named:
                     raise BadInputError(f"{name} is perturbed twice; keep one range")
-                if position in reader.unperturbed:
-                    problem = f"{name} is a state, or `observe` reads it"
-                    raise BadInputError(
-                        f"{problem}, so an error in the policy's reading cannot be added to it"
-                    )
-                errors[position] = error
-    return errors
+                named.add(reading)
+                if reader.is_computed(name) and not reading.values:
+                    computed[reading.name] = error
+                else:
+                    errors[_continuous(reader, name)] = error
+    return Perturbation(errors, computed=computed)
 
 
 def _continuous(reader: ConditionReader, name: str) -> int:
@@ -405,11 +442,11 @@ class _Form(NamedTuple):
 
 
 _FORMS = {
-    "then": _Form(_read_then, optional=("when", "perturb")),
-    "invariant": _Form(_read_closed_loop, optional=("from", "depth", "after", "hold")),
-    "reach": _Form(_read_closed_loop, needed=("within",), optional=("from", "hold")),
-    "always": _Form(_read_closed_loop, needed=("steps",), optional=("from", "after", "hold")),
-    "at_rest": _Form(_read_at_rest, optional=("when",)),
+    "then": _Form(_read_then, optional=("when", "perturb", "fault")),
+    "invariant": _Form(_read_closed_loop, optional=("from", "depth", "after", "hold", "fault")),
+    "reach": _Form(_read_closed_loop, needed=("within",), optional=("from", "hold", "fault")),
+    "always": _Form(_read_closed_loop, needed=("steps",), optional=("from", "after", "hold", "fault")),
+    "at_rest": _Form(_read_at_rest, optional=("when", "fault")),
     "max_cosine_distance": _Form(_read_edge_limit, optional=("when",)),
     "max_jump": _Form(_read_edge_limit, optional=("when",)),
 }
@@ -421,6 +458,8 @@ def read_properties(reader: ConditionReader, sections: Sequence[PropertySection]
     for position, section in enumerate(sections):
         place = "properties", position
         prop = _FORMS[section.main_key].read(reader, section, place)
+        if section.fault:
+            prop = with_fault(reader, prop, section.fault, section.at_most, (*place, "fault"))
         name = " ".join(section.name.split()) or prop.name
         if name in named:
             problem = f"the property on line {named[name].line} is also called {name!r}"

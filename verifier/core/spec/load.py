@@ -130,7 +130,8 @@ def read_spec(
     reader = ConditionReader(document, scope, variables, y, plant)
     if not is_direct:
         reader.unperturbed = _not_read_alone(physical, x, [*readings], [*inputs])
-    assumed = reader.read(written.assume or [], ("assume",)).formula
+    assumed, _, _, assumed_outputs = reader.read(written.assume or [], ("assume",))
+    reader.readings, reader.assumes_outputs = [*readings], bool(assumed_outputs)
     properties = () if skips_properties else read_properties(reader, written.properties or [])
     partial = [*filter(reads_partial, conjuncts(assumed))]
     domain, assumption = restrict(box, all_of(part for part in conjuncts(assumed) if not reads_partial(part)))

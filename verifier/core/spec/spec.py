@@ -144,6 +144,10 @@ class Kind:
         """Returns the range of the error in the policy's reading of each input that has one."""
         return {}
 
+    def computed_errors(self) -> Mapping[str, tuple[Fraction, Fraction]]:
+        """Returns the same, by name, for the readings that are computed or that others are computed from."""
+        return {}
+
     def holds_free_values(self) -> bool:
         """Tells whether the plant's free values and disturbances keep their first value."""
         return False
@@ -155,6 +159,19 @@ class Kind:
     def restricted(self, prop: "Property", condition: Formula) -> "Property":
         """Returns the property where the inputs meet a condition. Whatever violates that violates `prop`."""
         return replace(prop, when=all_of([prop.when, condition]))
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The sensors that may fail. One that has not failed reads the true value."""
+
+    ranges: Mapping[str, tuple[Fraction, Fraction]]
+    """By the name of the policy's input: what it may read once it has failed."""
+    at_most: int
+    text: str
+    """What it adds to the property's."""
+    all_have_failed: bool = False
+    """Only a stored counterexample is tried in this way; no key of a spec sets it."""
 
 
 @dataclass(frozen=True)
@@ -173,14 +190,20 @@ class Property:
     expects_violation: bool = False
     named_outputs: tuple[int, ...] = ()
     """Those whose deployed values it compares as it is written. Its formulas may have lost some."""
+    fault: Fault | None = None
+
+    @property
+    def changes_readings(self) -> bool:
+        """Its queries need inputs that the spec does not have (`core/encodings/sensors.py`)."""
+        return self.fault is not None or bool(self.kind.computed_errors())
 
     @property
     def is_pointwise(self) -> bool:
-        return self.kind.is_pointwise
+        return self.kind.is_pointwise and not self.changes_readings
 
     @property
     def text(self) -> str:
-        return self.kind.text(self.when_text, self.then_text)
+        return self.kind.text(self.when_text, self.then_text) + (self.fault.text if self.fault else "")
 
 
 @dataclass(frozen=True, eq=False)

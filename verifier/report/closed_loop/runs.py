@@ -87,7 +87,7 @@ class Runs:
         """
         quantities, period = self._quantities, self._rows.loop.plant.period
         names = [variable.name for variable in quantities.variables]
-        values = (step.values for step in path.steps)
+        values = ((step.encoded or step).values for step in path.steps)
         given = np.array([[each.get(name, math.nan) for name in names] for each in values])
         rows = self._rows_at(np.nan_to_num(given))
         deltas = quantities.named(rows)[:, quantities.deltas]

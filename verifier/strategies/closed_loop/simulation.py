@@ -13,7 +13,7 @@ from verifier.core.query.formula import Atom, Formula, nodes_of
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
-_LEAST_SUBSTEPS, _MOST_SUBSTEPS = 4, 256
+LEAST_SUBSTEPS, MOST_SUBSTEPS = 4, 256
 _SWEEPS = 4
 """Rounds of projecting the free values onto the assumptions."""
 _INWARDS = 1 + 1e-9
@@ -39,7 +39,7 @@ class Simulation:
     def __init__(self, rows: LoopRows, substeps: int = 0) -> None:
         self._rows, self.substeps, loop = (
             rows,
-            min(max(substeps, _LEAST_SUBSTEPS), _MOST_SUBSTEPS),
+            min(max(substeps, LEAST_SUBSTEPS), MOST_SUBSTEPS),
             rows.loop,
         )
         self._formulas = rows.restated([loop.in_domain, loop.free_constraints, loop.condition])

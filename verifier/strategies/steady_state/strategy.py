@@ -13,11 +13,13 @@ from verifier.core.query.restrict import restrict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
+from verifier.runtime.errors import BadInputError
 from verifier.strategies.counterexample import at_point
 from verifier.strategies.decisions import unknown
-from verifier.strategies.results import Counterexample
+from verifier.strategies.results import Counterexample, PropertyResult
 from verifier.strategies.steady_state.newton import LARGEST_VALUE
 from verifier.strategies.steady_state.search import SolutionSearch
+from verifier.strategies.steady_state.settling import NoRunError, Settling
 from verifier.strategies.strategy import Strategy, repeatable
 
 # Tuning: no verdict's soundness depends on these.
@@ -60,9 +62,11 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
 
     def _decide_near(self, near: Formula, budget: Budget) -> Decision:
         """Looks for a violation from the inputs of a stored counterexample."""
-        search, inputs = self._violations[0], restrict(self.spec.domain, near)[0].outer_box[0]
+        search, (low, high) = self._violations[0], restrict(self.spec.domain, near)[0].outer_box
         for start in search.solver.samples(_STARTS_NEAR, budget.seed):
-            if witness := search.witness_from([*inputs, *start[len(inputs) :]], budget):
+            if witness := search.witness_from(
+                [*start[: len(low)].clip(low, high), *start[len(low) :]], budget
+            ):
                 return Decision(Verdict.VIOLATED, Method.BRANCH, witness)
         return unknown(Method.BRANCH, "no steady state near the stored one breaks it")
 
@@ -126,6 +130,20 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
         inputs, replays = centre[: self.spec.input.size], encoding.breaks_in_runtime(point)
         shown = at_point(self.spec, inputs, replays, Witness.at(point))
         return replace(shown, trajectory=encoding.run_at(centre).trajectory)
+
+    def explain(self, result: PropertyResult, decision: Decision) -> PropertyResult:
+        """Puts a run that settles in the steady state in the place of its one step, or says why none does."""
+        result = super().explain(result, decision)
+        if not ((found := result.counterexample) and found.trajectory and decision.point):
+            return result
+        try:
+            steps = Settling(self.encoding, *self.encoding.box_of(decision.point)).steps()
+        except NoRunError as error:
+            return replace(result, reason=str(error))
+        except BadInputError as error:
+            return replace(result, reason=f"no run to this steady state was simulated: {error.problem}")
+        run = replace(found.trajectory, steps=tuple(steps or found.trajectory.steps))
+        return replace(result, counterexample=replace(found, trajectory=run))
 
     def find_example(self, budget: Budget) -> Point | None:
         return self._holds_or_vacuous(Decision(Verdict.HOLDS, self.method), repeatable(budget)).example

@@ -1,7 +1,7 @@
 """A trajectory as a user sees it: in the spec's names, step by step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from fractions import Fraction
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Ending(StrEnum):
     BREAKS_CONDITION = "breaks_condition"
     NOT_REACHED = "not_reached"
     AT_REST = "breaks_at_rest"
-    """The only step is a steady state, with its constant disturbances."""
+    """It is a steady state, under constant disturbances. Any steps before it are simulated."""
 
     def summary(self, last: int, outside: Sequence[str], instant: float | None = None) -> str:
         """Puts it in words. An audit stores them, so they are part of its format."""
@@ -28,7 +28,8 @@ class Ending(StrEnum):
             return f"leaves the domain at step {last} ({cause})"
         if self is Ending.AT_REST:
             fault = f"has {', '.join(outside)} out of range" if outside else "breaks the condition"
-            return f"stays in this steady state, which {fault}"
+            rests = f"settles by step {last} in a steady state" if last else "stays in this steady state"
+            return f"{rests}, which {fault}"
         if self is Ending.NOT_REACHED:
             return f"has not reached the condition by step {last}"
         return f"breaks the condition at step {last}"
@@ -83,6 +84,10 @@ class Step(Serialisable):
     """Those that lead to the next step. Empty at the last one."""
     time: float | None = None
     """With rates: since the start. Each later state is then the middle of a narrow enclosure."""
+    faults: dict[str, float] | None = None
+    """For a property with `fault`: what each failed sensor reads at this step."""
+    encoded: "Step | None" = field(default=None, repr=False, compare=False)
+    """The same step with the sensors' flags and readings among its state. It is not in the JSON."""
 
     json_keys = "state outputs disturbances"
 
@@ -100,7 +105,8 @@ class Step(Serialisable):
 
     def json_extras(self) -> dict[str, object]:
         time = {} if self.time is None else {"time": self.time}
-        return {**time, "exact": self.exact_state | self.exact_disturbances}
+        faults = {} if self.faults is None else {"faults": self.faults}
+        return {**time, **faults, "exact": self.exact_state | self.exact_disturbances}
 
 
 @dataclass(frozen=True)
