@@ -247,6 +247,12 @@ def test_a_cached_property_is_computed_once_and_again_after_an_error():
     assert len(calls) == 2
 
 
+def test_a_weak_cache_keeps_earlier_values_while_there_is_room():
+    cache, (a, b, c) = WeakCache(1, share=float), (threading.Event() for _ in range(3))
+    asked = [(a, 0.5), (b, 0.5), (a, 9), (c, 0.25), (a, 9), (b, 3), (b, 9), (a, 9)]
+    assert [cache.get(key, lambda x=x: x) for key, x in asked] == [0.5, 0.5, 0.5, 0.25, 0.5, 3, 3, 9]
+
+
 def test_a_weak_cache_drops_the_least_recently_used_and_the_dead():
     cache, (a, b, c) = WeakCache(2), (threading.Event() for _ in range(3))
     values = [cache.get(key, threading.Event) for key in (a, b, a, c, a, b)]

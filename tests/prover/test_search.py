@@ -127,6 +127,21 @@ def test_values_too_large_for_the_prover_give_unknown():
     assert decide(real_query(x, cube(1), at_most(y, 1)), Budget.start(60)).verdict is Verdict.UNKNOWN
 
 
+def test_a_stack_that_grows_gives_the_same_search(monkeypatch):
+    x, y = dense_network((4, 24, 16, 1), seed=1)
+    highest = bracket(x, cube(4), TRUE, (y, 0), Arithmetic.REAL, 1e-3, Budget.start(60)).high.proved
+    problem = proof_problem(x, cube(4), at_least(y, highest), TRUE, deployed=False)
+    monkeypatch.setattr(task_runner, "_FIRST_LEVELS", 4)
+    growing, full = task_runner.TaskRunner(problem), task_runner.TaskRunner(problem, depth=200)
+    for each in (growing, full):
+        each.start_task(task_runner.whole_tree(problem))
+    while full.status != FINISHED:
+        for each in (growing, full):
+            each.advance(1)
+        assert (growing.status, growing.depth, growing.boxes) == (full.status, full.depth, full.boxes)
+    assert len(growing.stack.state) > 4
+
+
 def test_a_subtree_can_be_finished_elsewhere():
     x, y = dense_network((4, 24, 16, 1), seed=1)
     highest = bracket(x, cube(4), TRUE, (y, 0), Arithmetic.REAL, 1e-3, Budget.start(60)).high.proved

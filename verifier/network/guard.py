@@ -51,16 +51,19 @@ class GuardedRuntime:
 
     def run(self, inputs: Floats) -> Floats:
         points = self.rounded(inputs)
-        if not (is_met := self._meets_requirements(points)).all():
+        if self.requirements and not (is_met := self._meets_requirements(points)).all():
             outputs = np.full((len(points), self.parsed.output.size), np.nan)
             if is_met.any():
                 outputs[is_met] = self.run(points[is_met])
             return outputs
         observed = self.runtime.run(points)
-        if mismatch := self.first_mismatch(points, observed):
-            raise RuntimeMismatchError(
-                f"{mismatch}. Nothing can be proved about this file; please report it", self.path
-            )
+        result = points.tobytes() + observed.tobytes() if len(points) == 1 else None
+        if result is None or result not in self._last_passed:
+            if mismatch := self.first_mismatch(points, observed):
+                raise RuntimeMismatchError(
+                    f"{mismatch}. Nothing can be proved about this file; please report it", self.path
+                )
+            self._last_passed[:] = [result]
         return observed
 
     def probes(self, seen: Floats) -> Floats:
@@ -116,6 +119,11 @@ class GuardedRuntime:
         arguments = zip(functions, values[len(margins) :], strict=True)
         tests += [node.activation.traits.is_defined(x, x) for node, x in arguments]
         return np.asarray(np.hstack([np.ones((len(points), 1), bool), *tests]).all(axis=1))
+
+    @cached_property
+    def _last_passed(self) -> list[bytes | None]:
+        """The last single point with its outputs. A witness is run several times, and compared once."""
+        return []
 
     @cached_property
     def _columns_by_type(self) -> dict[NumberType, Flags]:

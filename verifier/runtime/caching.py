@@ -1,5 +1,6 @@
 """Caches that threads may share."""
 
+import math
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -10,10 +11,13 @@ Value = TypeVar("Value")
 
 
 class WeakCache(Generic[Key, Value]):
-    """Keeps the values of the `size` keys last used. A value goes with its key, so must not refer to it."""
+    """Keeps the values of the `size` keys last used, and earlier ones while all `share`s add up to at most 1.
 
-    def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.Lock()
+    A value goes with its key, so must not refer to it.
+    """
+
+    def __init__(self, size: int, share: Callable[[Value], float] = lambda _: math.inf) -> None:
+        self._size, self._share, self._lock = size, share, threading.Lock()
         self._values: WeakKeyDictionary[Key, Value] = WeakKeyDictionary()
 
     def get(self, key: Key, make: Callable[[], Value]) -> Value:
@@ -23,8 +27,11 @@ class WeakCache(Generic[Key, Value]):
             value = make()
         with self._lock:
             self._values[key] = value = self._values.pop(key, value)
-            for stale in list(self._values)[: -self._size]:
-                del self._values[stale]
+            used = 0.0
+            for age, (earlier, kept) in enumerate(reversed(list(self._values.items()))):
+                used += self._share(kept)
+                if age >= self._size and used > 1:
+                    del self._values[earlier]
         return value
 
 

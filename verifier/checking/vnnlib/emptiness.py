@@ -46,7 +46,11 @@ def warn_if_empty(asserted: Assertions, queries: Sequence[Query], budget: Budget
 
 def _on_inputs(formula: Formula) -> Formula:
     """Replaces each comparison that reads the model by true, which can only admit more inputs."""
-    reads_model = cache(lambda node: any(isinstance(arg, ir.ModelCall) for arg in ir.ancestry([node])))
+
+    @cache
+    def reads_model(node: ir.Node) -> bool:
+        outside = ir.ancestry([node], lambda each: () if isinstance(each, ir.ModelCall) else each.args)
+        return any(isinstance(each, ir.ModelCall) for each in outside)
 
     def relax(atom: Atom) -> Formula:
         is_met = not atom.terms and (atom.offset > 0 or (atom.offset == 0 and not atom.strict))

@@ -5,7 +5,7 @@ operation, and is ignored under real arithmetic. Nodes compare by identity, so a
 `build` has the constructors that most code wants.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Protocol, TypeVar
@@ -326,16 +326,20 @@ def ancestry(
     """Lists the roots and all that they need, each after its arguments. Certificates rely on this order."""
     ordered: list[Node] = []
     seen: set[Node] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
+    path: list[tuple[Node, Iterator[Node]]] = []
+    siblings = iter(roots)
+    while True:
+        for node in siblings:
+            if node not in seen:
+                seen.add(node)
+                path.append((node, siblings))
+                siblings = iter(needs(node))
+                break
+        else:
+            if not path:
+                return ordered
+            node, siblings = path.pop()
             ordered.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(list(needs(node))))
-    return ordered
 
 
 def substitute(roots: Iterable[Node], swaps: Mapping[Node, Node]) -> list[Node]:

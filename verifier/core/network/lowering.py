@@ -48,6 +48,8 @@ MAX_SCORES = 256
 """An argmax takes one neuron for each pair of scores."""
 
 # Tuning: no verdict's soundness depends on these.
+_CACHED_WEIGHTS, _CACHED_NETWORKS = 2**20, 64
+"""Beyond the last four networks, a cache keeps as many as fit both limits."""
 _LARGEST_BIG_M = 2.0**16
 """Behind a quotient or an exponential, a choice between larger values is lowered to products."""
 
@@ -105,9 +107,14 @@ class _Cache:
         self.big_ms: WeakKeyDictionary[ir.Node, tuple[bytes, float]] = WeakKeyDictionary()
         self.arrangement: Arrangement | None = None
         self.views: WeakKeyDictionary[ir.Node, dict[bool, _View]] = WeakKeyDictionary()
+        self.share = 1 / _CACHED_NETWORKS
+        """Of the room for all caches, going by the largest lowering so far."""
 
 
-_CACHES = {mode: WeakCache[ir.Input, _Cache](4) for mode in itertools.product((False, True), repeat=2)}
+_CACHES = {
+    mode: WeakCache[ir.Input, _Cache](4, lambda cache: cache.share)
+    for mode in itertools.product((False, True), repeat=2)
+}
 
 
 class _Lowering:
@@ -132,6 +139,9 @@ class _Lowering:
         if view is not None and view[0] == lowered:
             return view[1]
         outputs = forms.end_run(lowered[0].value)
+        forms_made = [outputs, *(block.preactivations for block in self.neurons.blocks)]
+        weights = sum(form.pattern.count for form in forms_made)
+        cache.share = max(cache.share, weights / _CACHED_WEIGHTS)
         if signs_only:
             outputs = forms.end_run(self.without_output_activations(outputs))
         arrangement = self.neurons.arranged(outputs, [kept.value for kept in lowered[1:]], cache.arrangement)

@@ -1,9 +1,20 @@
 """Drops each subformula whose negation is among the conjuncts around it, in time linear in the size."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
-from verifier.core.query.formula import FALSE, And, Atom, Formula, Or, all_of, any_of, conjuncts, negate
+from verifier.core.query.formula import FALSE, And, Atom, Formula, Or, all_of, any_of, conjuncts
+
+
+def _in_lowest_terms(atom: Atom, sign: int) -> Hashable:
+    """Scales the atom's sum, times the sign, to coprime integers. Its positive multiples give the same."""
+    ratios = [atom.offset.as_integer_ratio(), *(weight.as_integer_ratio() for _, weight in atom.terms)]
+    multiple = sign * math.lcm(*(denominator for _, denominator in ratios))
+    whole = [numerator * multiple // denominator for numerator, denominator in ratios]
+    divisor = math.gcd(*whole) or 1
+    offset, *weights = (number // divisor for number in whole)
+    return frozenset(zip((entry for entry, _ in atom.terms), weights, strict=True)), offset
 
 
 class ComplementPruner:
@@ -44,11 +55,8 @@ class ComplementPruner:
         if id(formula) not in self._known:
             key: Hashable
             if isinstance(formula, Atom):
-                sign, closed = (-1, negate(formula)) if formula.strict else (1, formula)
-                assert isinstance(closed, Atom)
-                norm = max((abs(weight) for _, weight in closed.terms), default=0) or 1
-                terms = frozenset((entry, weight / norm) for entry, weight in closed.terms)
-                key = (terms, closed.offset / norm) if self._is_definite(formula) else object()
+                sign = -1 if formula.strict else 1
+                key = _in_lowest_terms(formula, sign) if self._is_definite(formula) else object()
             else:
                 sign = 1 if isinstance(formula, And) else -1
                 key = frozenset(sign * self._number(part) for part in formula.parts)

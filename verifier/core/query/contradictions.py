@@ -69,8 +69,8 @@ def without_contradictions(
     return None if new_goal == goal else new_goal, None if new_condition == condition else new_condition
 
 
-def _unknowns_in(formula: Formula) -> list[Entry]:
-    return [entry for entry in entries_of(formula) if not isinstance(entry[0], ir.Input)]
+def _unknowns_in(*formulas: Formula) -> list[Entry]:
+    return [entry for entry in entries_of(*formulas) if not isinstance(entry[0], ir.Input)]
 
 
 class _Pruner:
@@ -104,11 +104,10 @@ class _Pruner:
 
     def _are_met_together(self, parts: Sequence[Formula]) -> bool:
         """Tests quickly whether each is a comparison that is met by moving an unknown that none opposes."""
-        rows = [part for part in parts if isinstance(part, Atom) and _unknowns_in(part)]
-        if any(not isinstance(part, Atom) for part in parts) or any(
-            self._definition(entry) != TRUE for row in rows for entry in _unknowns_in(row)
-        ):
+        rows = [part for part in parts if isinstance(part, Atom)]
+        if len(rows) < len(parts) or any(self._definition(entry) != TRUE for entry in _unknowns_in(*rows)):
             return False
+        rows = [row for row in rows if any(not isinstance(node, ir.Input) for (node, _), _ in row.terms)]
         signs = {(entry, weight > 0) for row in rows for entry, weight in row.terms}
         return all(
             any(

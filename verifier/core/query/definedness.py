@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
@@ -45,6 +46,8 @@ _PROBLEMS = {
     Activation.RSQRT: "may divide by the root of zero or less",
     Activation.LOG: "may take the logarithm of zero or less",
 }
+_TOTAL: WeakSet[ir.Node] = WeakSet()
+"""Nodes that were found to need no partial function. Nodes are immutable, so that stays true."""
 
 Needs = dict[Entry, Formula]
 """The entries of partial functions that a value is computed from, each with where the choices lead to it.
@@ -110,8 +113,11 @@ def _needed_args(node: ir.Node) -> tuple[ir.Node, ...]:
 
 
 def _analysis(nodes: Sequence[ir.Node], domain: Domain, deployed: bool) -> "_Analysis | None":
+    if all(node in _TOTAL for node in nodes):
+        return None
     partial = tuple(filter(is_partial, ir.ancestry(nodes, _needed_args)))
     if not partial:
+        _TOTAL.update(nodes)
         return None
     outside = _outside_domains(partial, *(tuple(end.tolist()) for end in domain.outer_box), deployed)
     return _Analysis(nodes, outside, deployed) if outside else None

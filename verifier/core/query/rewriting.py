@@ -66,7 +66,8 @@ class Rewriter:
                 )
             inner, constant = self._sums[entry]
             if constant:
-                offset += weight * constant
+                term = constant if weight is _ONE else weight * constant
+                offset = offset + term if offset else term
             for source, factor in inner.items():
                 product = weight if factor is _ONE else factor if weight is _ONE else weight * factor
                 weights[source] = weights[source] + product if source in weights else product

@@ -20,15 +20,23 @@ SPARE_ROUNDINGS = 2**12
 """Soundness: every row is padded for this many more roundings, for clipping with it and adding up cuts."""
 
 # Tuning: no verdict's soundness depends on these.
-_SMALL_NETWORK = 2**16
-"""Weights. Beyond these, the packed copies of recent problems would take more memory than they save time."""
+_CACHED_WEIGHTS, _CACHED_NETWORKS = 2**21, 64
+"""The packed copies of recent problems are kept while they fit both limits."""
 
 _IS_STEEP = np.isin(GROWTH, (QUADRATIC, RELATIVE))
 _IS_STEEP[[Activation.PRODUCT, Activation.CEIL]] = True
 
 _Arrays = dict[str, np.ndarray]
-_PACKED = WeakCache[Layers, Net](32)
-_PACKED_HIDDEN = WeakCache[Layer, dict[tuple[weakref.ref[Layer], ...], _Arrays]](8)
+
+
+def _share_of_cache(*weights: Floats) -> float:
+    return max(sum(map(len, weights)) / _CACHED_WEIGHTS, 1 / _CACHED_NETWORKS)
+
+
+_PACKED = WeakCache[Layers, Net](0, lambda net: _share_of_cache(net.weights))
+_PACKED_HIDDEN = WeakCache[Layer, dict[tuple[weakref.ref[Layer], ...], _Arrays]](
+    8, lambda known: _share_of_cache(*[arrays["weights"] for arrays in list(known.values())])
+)
 """Queries about a model share their hidden layers. The arrays are kept while the last of those is alive."""
 
 
@@ -37,8 +45,7 @@ def pack(layers: Layers) -> Net:
     known = _PACKED_HIDDEN.get(layers.hidden[-1], dict) if layers.hidden else {}
     if (key := tuple(map(weakref.ref, layers.hidden))) not in known:
         known[key] = _append(_input_arrays(layers.inputs), layers.hidden, layers.output.start)
-    make = partial(_with_atoms, known[key], layers)
-    return _PACKED.get(layers, make) if len(known[key]["weights"]) <= _SMALL_NETWORK else make()
+    return _PACKED.get(layers, partial(_with_atoms, known[key], layers))
 
 
 def _with_atoms(hidden: _Arrays, layers: Layers) -> Net:

@@ -18,6 +18,8 @@ from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import SolverError
 
 # Tuning: no verdict's soundness depends on these.
+_FIRST_LEVELS = 66
+"""Enough for the first turn of a search."""
 _MAX_DEPTH, _DEPTH_PER_INPUT = 640, 48
 """The second is about as many halvings as float64 can tell apart."""
 
@@ -70,8 +72,8 @@ class TaskRunner:
 
     def __init__(self, problem: Problem, depth: int | None = None) -> None:
         net, gates, cuts = problem.net, problem.gates, len(problem.cuts)
-        depth = depth or min(_DEPTH_PER_INPUT * (net.inputs + 2), _MAX_DEPTH)
-        self.stack = new_stack(net, gates, cuts, depth)
+        self._most_levels = depth or min(_DEPTH_PER_INPUT * (net.inputs + 2), _MAX_DEPTH)
+        self.stack = new_stack(net, gates, cuts, depth or _FIRST_LEVELS)
         self.work = workspace.new_workspace(net, gates, cuts)
         self._tableau = workspace.new_tableau(net.inputs, cuts)
         queue, incumbent = new_point_batch(net, gates), np.full(net.inputs + 1, -np.inf)
@@ -103,6 +105,7 @@ class TaskRunner:
 
     def start_task(self, subtree: OpenSubtree) -> None:
         top, end = len(subtree.path), len(subtree.path) + len(subtree.stack.state)
+        self._make_room(end)
         for array, given in zip(self.stack, subtree.stack, strict=True):
             array[top:end] = given
         self.stack.state["children_begun"][:top] = 2
@@ -111,9 +114,19 @@ class TaskRunner:
 
     def advance(self, boxes: int) -> None:
         """Branches for this many boxes, or until `status` asks for the caller's attention."""
+        # Each box goes one level down at most, so the kernel meets the stack's end only at its full size.
+        self._make_room(self.depth + boxes + 2)
         self.status = branch(*self.arguments, boxes)
         if self.status == TOO_LARGE:
             raise SolverError(f"the network's values may exceed {workspace.LARGEST_VALUE:g}")
+
+    def _make_room(self, levels: int) -> None:
+        """Gives the stack its full size if it has too few levels. An easy query never pays for that."""
+        if len(self.stack.state) < min(levels, self._most_levels):
+            problem, shallow = self.problem, self.stack
+            self.stack = new_stack(problem.net, problem.gates, len(problem.cuts), self._most_levels)
+            for array, kept in zip(self.stack, shallow, strict=True):
+                array[: len(kept)] = kept
 
     def close(self, depth: int) -> None:
         """Drops a subproblem on the current path, with all that is below it."""
