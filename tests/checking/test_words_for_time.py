@@ -122,3 +122,14 @@ def test_a_limit_that_is_broken_only_between_two_samples(tmp_path):
     last = broken.trajectory.steps[-1]
     assert broken.trajectory.between_samples
     assert 0.49 < last.state["x"] == pytest.approx(2 * last.time * (1 - last.time), abs=1e-3)
+
+
+def test_the_search_ends_at_an_unstable_equilibrium(tmp_path):
+    """Each float leaves 1/3 behind. But the bound on rounding would let the policy stay there."""
+    plant = {"next": {"x": "max(-1, min(1, 2*u - 1/3))"}}
+    claim = {"from": "0.25 <= x <= 0.5", "within": 1000, "reach": "abs(x) >= 0.9"}
+    result = decided(tmp_path, IDENTITY, claim, plant=plant)
+    assert (result.verdict, result.cut_short_by) == ("unknown", None)
+    assert "x = 0.333333" in result.reason
+    assert "unstable equilibrium" in result.reason
+    assert 0.999 < result.proved_share < 1

@@ -93,6 +93,8 @@ class BoundedSearch:
         can_unroll = any(
             goal not in goals.settled and goal.step <= goals.deepest for goal in self._unproved()
         )
+        if self.sets and self.sets.is_lost_in_rounding and self.horizon > goals.deepest:
+            can_unroll = False  # It has the same rounding to allow for, and would not get to the horizon.
         return not can_unroll and has_tried_sets and self._tube.has_ended and self._has_simulated
 
     def decide(self, budget: Budget) -> Decision:
@@ -184,7 +186,7 @@ class BoundedSearch:
             )
         if self.sets and self.has_ended:
             self.sets.prove_the_rest(budget.share(0.5))
-        causes = [budget.reason] if budget.spent else [self.sets.failure if self.sets else ""]
+        causes = [budget.reason if budget.spent else "", self.sets.failure if self.sets else ""]
         if self._is_discrete and not budget.spent:
             causes.append(f"the loop is too large to unroll beyond step {goals.deepest}")
         reason = f"{', and '.join(filter(None, causes))}; nothing goes wrong up to step {self.safe_steps}"

@@ -15,7 +15,7 @@ from verifier.core.encodings.plan import Plan, Target
 from verifier.core.query.composing import ranges_of
 from verifier.core.query.restrict import restrict
 from verifier.core.reach.query import Propagator
-from verifier.core.reach.workspace import FAILURES, MAY_LEAVE, SUBSTEPS
+from verifier.core.reach.workspace import FAILURES, MAY_LEAVE, NOT_REACHED, SUBSTEPS, TOO_WIDE
 from verifier.core.spec.sections import MAX_STEPS
 from verifier.reach.search import ReachSearch
 from verifier.reach.worker import Obstacle, widen
@@ -83,6 +83,13 @@ class ReachableSets:
             yield np.array(each.coordinates), step, each.status == MAY_LEAVE
 
     @property
+    def is_lost_in_rounding(self) -> bool:
+        """Even without disturbances, the set around a single trajectory grows too wide to decide anything."""
+        draws = self._encoding.rows.draws
+        is_wide = any(each.status in (TOO_WIDE, NOT_REACHED) for each in self.obstacles[:1])
+        return is_wide and draws.lower == draws.upper and not self._encoding.is_continuous
+
+    @property
     def was_quick(self) -> bool:
         return self._search is not None and self._search.pieces <= _FIRST_PIECES and not self._onwards
 
@@ -135,7 +142,8 @@ class ReachableSets:
         values = zip(loop.plant.updated, first.coordinates, strict=True)
         start = [f"{loop.variables[i].name} = {x:.6g}" for i, x in values if i not in loop.history]
         shown = ", ".join(start[:6] + ["..."] * (len(start) > 6))
-        return f"even from the single start {shown}, {FAILURES[first.status]} at step {first.step}"
+        hint = " (rounding may decide it, as near an unstable equilibrium)" * self.is_lost_in_rounding
+        return f"even from the single start {shown}, {FAILURES[first.status]} at step {first.step}{hint}"
 
     def _attempts(self) -> Iterator[None]:
         if self._horizon is None:

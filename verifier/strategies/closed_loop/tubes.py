@@ -8,7 +8,7 @@ import math
 from fractions import Fraction
 
 from verifier.core.certificate.format import write_ratio
-from verifier.core.encodings.closed_loop.box_step import BoxStep
+from verifier.core.encodings.closed_loop.box_step import BoxStep, is_within
 from verifier.core.encodings.closed_loop.encoding import ClosedLoopEncoding
 from verifier.core.encodings.plan import Plan
 from verifier.core.query.domain import Domain
@@ -77,21 +77,28 @@ class TubeSearch:
                 if is_cut_short(decision, budget):
                     return
                 if decision.verdict is not Verdict.HOLDS:
-                    # The first step starts from the true states, so finer boxes would not help it.
-                    self._gaps = self._gaps[1:] if self._step else []
-                    self._step, self._box = 0, self._loop.domain
+                    self._start_again()
                     break
             else:
                 self.proved_steps = max(self.proved_steps, self._step + 1)
                 if self.proved_steps < self._horizon:
                     self._add_box(move, budget)
 
+    def _start_again(self) -> None:
+        """Takes the next finer gap. That would not help the first step, which starts from the true states."""
+        self._gaps = self._gaps[1:] if self._step else []
+        self._step, self._box = 0, self._loop.domain
+
     def _add_box(self, move: BoxStep, budget: Budget) -> None:
         box = self._enclose_next_states(move, budget)
         self._boxes[self._step :] = [box]
         if box is None or move.repeats_in(box):
             self.proved_steps = self._horizon
-        elif not budget.spent:
+        elif budget.spent:
+            return
+        elif self._encoding.reaches and self._step and is_within(self._box, box):
+            self._start_again()  # Each later box would hold this one too, and never come into the goal.
+        else:
             self._step, self._box = self._step + 1, box
 
     def _enclose_next_states(self, move: BoxStep, budget: Budget) -> Domain | None:

@@ -35,5 +35,9 @@ class BoxStep:
 
     def repeats_in(self, box: Domain) -> bool:
         """Tells whether the next box lies in this one, so that this step's queries cover all later steps."""
-        ends = zip(self._box.lower, box.lower, box.upper, self._box.upper, strict=True)
-        return self._may_repeat and all(a <= b and c <= d for a, b, c, d in ends)
+        return self._may_repeat and is_within(box, self._box)
+
+
+def is_within(inner: Domain, outer: Domain) -> bool:
+    ends = zip(outer.lower, inner.lower, inner.upper, outer.upper, strict=True)
+    return all(a <= b and c <= d for a, b, c, d in ends)
