@@ -102,6 +102,13 @@ def test_two_opposite_steps_are_both_off_on_their_hyperplane():
     assert result.point[0] + 3 * result.point[1] == 0
 
 
+def test_a_box_between_the_values_of_a_discrete_input_is_empty():
+    x = ir.Input(size=2)
+    layers, domain = lower_to_layers(build.entry(x, 0), x, np.ones(2)), replace(cube(2), discrete={1: ()})
+    result = search_cells(layers, domain, gates_of([False], [[0]]), np.zeros(1), Budget())
+    assert result.status is SearchStatus.EMPTY
+
+
 def test_collecting_gives_one_witness_in_each_region_that_reaches_the_limit():
     network = random_chain(2, 8, 8, 1)
     tree = build_tree(network, cube(2), Budget())

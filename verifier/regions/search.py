@@ -68,6 +68,8 @@ def search_cells(
     """
     if not np.isfinite(slack).all():
         return CellSearch(SearchStatus.UNFINISHED)
+    if not domain.slice_count:  # A box may lie between two values of a discrete input.
+        return CellSearch(SearchStatus.EMPTY, share=1.0)
     _require_cells(layers)
     budget = find_backend(backend).limited(budget)
     return _Search(CellJob(layers, domain, gates, slack, backend, collect), budget).run()
