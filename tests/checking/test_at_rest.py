@@ -288,3 +288,15 @@ def test_affine_arithmetic_encloses_exact_values(kind):
             exact = np.array(evaluate_exactly([output], [Fraction(symbol * radius)])[0], float)
             assert (np.abs(exact - found.centres - symbol * found.generators[0]) <= slack).all()
     assert np.median(slack) < 1e-9
+
+
+@pytest.mark.parametrize("friction", ["0.1*sign(x)", "(0.1 if x > 0 else -0.1)", "floor(4*x)"])
+def test_a_plant_that_may_stick_on_a_jump_is_refused(tmp_path, friction):
+    with pytest.raises(verifier.BadInputError, match="the rate of x may jump"):
+        verifier.load_spec(spec_of(tmp_path, "x <= 1", flow(f"u - {friction}")))
+
+
+def test_a_rate_may_jump_with_what_is_held(tmp_path):
+    """Wherever u is positive it rests at x = 0.3, where u is 0.1."""
+    path = spec_of(tmp_path, "x <= 0.29", flow("0.3*sign(u) - x"))
+    assert backed(path).trajectory.steps[0].state["x"] == pytest.approx(0.3)
