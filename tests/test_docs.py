@@ -4,7 +4,7 @@
   in `# exits with N`. A line that names a file in capitals, such as SPEC or MODEL.onnx, is only a pattern.
 - A `python` block runs as a program. The one for SLURM does so in runtime/test_manual.py.
 - A `yaml` block that starts a line with `model:` or `policies:` is a whole spec, whose properties must hold.
-- The tutorial runs from top to bottom in an empty folder. Its `yaml` block names its file in a comment.
+- A walkthrough runs from top to bottom in an empty folder. Its `yaml` block names its file in a comment.
 
 It also checks that every relative link, anchor and source path in those pages exists.
 """
@@ -22,7 +22,7 @@ from verifier.cli import main
 from verifier.cli.app import COMMANDS
 
 ROOT = Path(__file__).parent.parent
-TUTORIAL = ROOT / "docs" / "tutorial.md"
+WALKTHROUGHS = [ROOT / "docs" / name for name in ("tutorial.md", "grids.md")]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NOT_OURS = {"model/", "data/", "trace/", "figures/", "conftest.py", "prove_boxes.py", "count_regions.py"}
@@ -30,7 +30,7 @@ NOT_OURS = {"model/", "data/", "trace/", "figures/", "conftest.py", "prove_boxes
 BLOCKS = [
     pytest.param(language, text, id=f"{page.name} {language} {number}")
     for page in PAGES
-    if page != TUTORIAL
+    if page not in WALKTHROUGHS
     for number, (language, text) in enumerate(BLOCK.findall(page.read_text("utf-8")), 1)
 ]
 
@@ -77,9 +77,10 @@ def test_example_specs(language, text):
     assert verifier.check("example.yaml")
 
 
-def test_the_tutorial(tmp_path, monkeypatch):
+@pytest.mark.parametrize("page", WALKTHROUGHS, ids=lambda page: page.name)
+def test_walkthroughs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for language, text in BLOCK.findall(TUTORIAL.read_text("utf-8")):
+    for language, text in BLOCK.findall(page.read_text("utf-8")):
         if language == "yaml":
             Path(text.splitlines()[0].removeprefix("# ")).write_text(text, "utf-8")
         elif language == "python":

@@ -1,5 +1,6 @@
 """`plant.grid`, on one line whose voltage has a closed form, and on short feeders."""
 
+import json
 import math
 
 import numpy as np
@@ -8,8 +9,12 @@ import pytest
 import verifier
 from tests.grids import feeder
 from tests.onnx_models import save_dense
+from verifier.audit import sections
+from verifier.audit.tasks import AuditContext
+from verifier.core.audit.record import Skipped
 from verifier.core.network import ir
 from verifier.core.network.evaluate import evaluate
+from verifier.report.details import details
 from verifier.spec import load
 
 SPEC = """\
@@ -85,6 +90,13 @@ def test_a_factor_is_the_files_unless_a_number_or_range_is_given(write):
     assert quantities_at(spec, [0.1, 0, 2, 0.5])["vm_1"] == pytest.approx(voltage, abs=1e-9)
 
 
+def test_leaving_the_range_of_a_voltage_that_is_read_is_a_violation(write):
+    highest = far_voltage(1.5, 0.35)
+    for room, verdict in ((0.001, "holds"), (-0.001, "violated")):
+        text = SPEC.replace("vm_1: {", f"vm_1: {{range: [0.9, {highest + room:.6f}], ")
+        assert verifier.check(write(text), jobs=1).verdict == verdict
+
+
 def test_the_guard_sees_the_voltages_that_can_occur(write, monkeypatch):
     seen = []
     monkeypatch.setattr(load, "compare_with_runtime", lambda _, points: seen.append(points) or [])
@@ -127,3 +139,52 @@ def test_a_fault_is_reported_on_its_line(write, old, new, line, problem):
     with pytest.raises(verifier.BadInputError, match=problem) as caught:
         verifier.load_spec(write(SPEC.replace(old, new), grid))
     assert caught.value.line == line
+
+
+def test_a_counterexample_is_shown_in_a_few_rows(write):
+    """Without load the voltage rises along the feeder, so bus 5 has the highest of those that are named."""
+    text = SPEC.replace("[0.5, 1]", "[0, 1]").replace("      1: {", "      11: {")
+    text = text.replace("{when: rise >= 0.002, then: q < 0}", "max(vm_1..vm_5) <= 1.0058")
+    result = verifier.check(write(text, feeder(12, p_mw=0.1, q_mvar=0.03, length_km=0.4)), jobs=1)
+    found, rows = result.properties[0].counterexample, dict(details(result.spec, result.properties[0]))
+    grid = result.to_json()["properties"][0]["counterexample"]["grid"]
+    assert [*grid] == [*result.spec.grid.names]
+    assert [*rows] == ["at", "loads", "voltages", "loadings", "setpoints"]
+    assert rows["voltages"].splitlines() == [
+        f"vm_5 = {grid['vm_5']:.6f} pu, the highest that the property reads",
+        f"vm_1 = {grid['vm_1']:.6f} pu, the lowest that the property reads",
+        f"vm_11 = {grid['vm_11']:.6f} pu, the highest",
+        "vm_0 = 1.000000 pu, the lowest",
+    ]
+    total = sum(0.1 * found.inputs[f"load_{k}"] for k in range(11))
+    assert rows["loads"].endswith(f"{total:.4f} MW in all")
+    assert grid["vm_5"] > 1.0058
+
+
+def test_an_audit_keeps_the_grid_and_states_it(write, tmp_path, monkeypatch):
+    monkeypatch.setattr(sections, "attempted", lambda *_: Skipped(skipped_because="not asked for"))
+    monkeypatch.setattr(AuditContext, "_picture", lambda *_: None)
+    loop = "  - {from: 'now == 0 and vm_1 <= 1', steps: 2, always: now <= 0.1}\n"
+    folder = verifier.write_audit(write(SPEC + loop), tmp_path / "audit", jobs=1).folder
+    report = json.loads((folder / "report.json").read_text("utf-8"))
+    holds, fails = report["properties"]
+    assert (holds["verdict"], fails["verdict"]) == ("holds", "violated")
+    last = fails["counterexample"]["trajectory"]["steps"][-1]["state"]
+    voltage = far_voltage(2 * last["sun"] - last["load_0"], last["now"] - 0.3 * last["load_0"])
+    assert f"vm_1 = {voltage:.6f} pu" in dict(fails["details"])["voltages"]
+    scope = report["scope"]["plant"]["grid"]
+    assert scope["injections"] == ["at bus 1: P = 2*sun MW, Q = now Mvar"]
+    assert {each["name"]: each["values"] for each in scope["factors"]} == {"slack": "1", "load_0": "0.5 to 1"}
+    (tmp_path / "grid.json").unlink()
+    assert verifier.recheck(folder, jobs=1).exit_code == 0
+    feeder(2, length_km=7.0).save(folder / "data" / "1-grid.json")
+    assert verifier.recheck(folder, jobs=1).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    "command",
+    [verifier.find_regions, verifier.graph, verifier.smtlib, lambda spec: verifier.explain(spec, {})],
+)
+def test_what_needs_linear_pieces_says_why_it_cannot_work(write, command):
+    with pytest.raises(verifier.BadInputError, match="reads the grid, and the AC power flow"):
+        command(write())

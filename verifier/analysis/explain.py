@@ -17,6 +17,7 @@ from verifier.core.spec.spec import Spec
 from verifier.polytopes.geometry import share_of
 from verifier.polytopes.sampled_volume import MOST_ESTIMATED_DIMENSIONS, estimate_volume
 from verifier.polytopes.vertices import MOST_DIMENSIONS
+from verifier.regions.output_activation import split_output_activations
 from verifier.regions.point import Region, region_at
 from verifier.regions.tree import build_tree
 from verifier.runtime.arrays import Floats, Indices
@@ -105,6 +106,7 @@ def explain(
 ) -> Explanation:
     """Describes a point's region, or on a boundary one of them. An input with one value may be left out."""
     spec = as_spec(spec, model)
+    split_output_activations(spec.output)  # A policy without regions is refused whatever the point is.
     exact, budget, started = read_point(spec, point), Budget.start(timeout, jobs), clock.now()
     lower, upper = spec.domain.lower, spec.domain.upper
     reaching = {i: (min(lower[i], exact[i]), max(upper[i], exact[i])) for i in spec.unbounded}

@@ -7,7 +7,8 @@ from typing import Any
 from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.spec.spec import Spec, Variable
 from verifier.report.phrases import exact, why_vacuous, with_unit
-from verifier.report.readings import error_lines, failed_sensors, out_of_range, with_readings
+from verifier.report.readings import error_lines, failed_sensors, with_readings
+from verifier.report.value_rows import point_rows, run_rows
 
 DetailRow = tuple[str, str]
 
@@ -20,7 +21,7 @@ def details_of(
         return [("why", why_vacuous(spec, name))] if verdict is Verdict.VACUOUS else []
     path = counterexample["trajectory"]
     failed = failed_sensors(counterexample.get("faults"), bool(path))
-    return [*failed, *(_trajectory(path) if path else _point(spec, counterexample))]
+    return [*failed, *(_trajectory(spec, name, path) if path else _point(spec, name, counterexample))]
 
 
 def _inputs(variables: Sequence[Variable], point: Mapping[str, Any]) -> str:
@@ -28,12 +29,9 @@ def _inputs(variables: Sequence[Variable], point: Mapping[str, Any]) -> str:
     return "\n".join(with_unit(f"{v.name} = {exact(Fraction(values[v.name]))}", v) for v in variables)
 
 
-def _point(spec: Spec, point: Mapping[str, Any]) -> Iterator[DetailRow]:
-    yield "at", _inputs(spec.inputs, point)
-    yield from out_of_range(spec, point["exact_inputs"])
-    for label, values in (("onnxruntime", point["runtime_outputs"]), ("exactly", point["real_outputs"])):
-        lines = [with_unit(f"{v.name} = {values[v.name]:.9g}", v) for v in spec.outputs] if values else []
-        yield label, "\n".join(lines) or "no definite value"
+def _point(spec: Spec, name: str, point: Mapping[str, Any]) -> Iterator[DetailRow]:
+    inputs = {key: Fraction(value) for key, value in point["exact_inputs"].items()}
+    yield from point_rows(spec, name, inputs, point["runtime_outputs"], point["real_outputs"])
     if spec.arithmetic is Arithmetic.REAL and not point["replays"] and not point["slopes"]:
         yield "note", "after rounding, this point does not break the property in onnxruntime"
     if point["slopes"]:
@@ -52,9 +50,8 @@ def _point(spec: Spec, point: Mapping[str, Any]) -> Iterator[DetailRow]:
         yield "then", "\n".join(changes) or "no definite value"
 
 
-def _trajectory(path: Mapping[str, Any]) -> Iterator[DetailRow]:
+def _trajectory(spec: Spec, name: str, path: Mapping[str, Any]) -> Iterator[DetailRow]:
     from verifier.core.encodings.closed_loop.trajectories import Ending
-    from verifier.report.step_table import step_table
 
     steps = [
         with_readings(step["state"] | step["outputs"] | step["disturbances"], step.get("faults"))
@@ -62,4 +59,4 @@ def _trajectory(path: Mapping[str, Any]) -> Iterator[DetailRow]:
     ]
     instant = path["steps"][-1]["time"] if path.get("between_samples") else None
     yield "trajectory", Ending(path["ending"]).summary(len(steps) - 1, path["outside"], instant)
-    yield from step_table(steps, instant is not None)
+    yield from run_rows(spec, name, steps, instant is not None)

@@ -24,6 +24,7 @@ from verifier.runtime.processes import ProcessPool
 from verifier.runtime.time_scheduler import share_time
 from verifier.spec.load import as_spec
 from verifier.spec.loosen import loosened
+from verifier.strategies.counterexample import with_grid
 from verifier.strategies.decisions import PASSES, out_of_time, unknown, with_labels
 from verifier.strategies.local_laws import laws_at
 from verifier.strategies.results import CheckResult, PropertyResult
@@ -152,7 +153,7 @@ class _PropertyCheck:
     """One property, over all its attempts."""
 
     def __init__(self, spec: Spec, prop: Property, method: Method, backend: str) -> None:
-        obligations = Obligations(spec, prop)
+        obligations, self._whole = Obligations(spec, prop), spec
         self._strategy = strategy_for(obligations.encoding, method, backend)
         self._as_written = obligations.as_written and strategy_for(obligations.as_written, method, backend)
         """For a tree whose actions float32 cannot hold, which must pass with their labels too."""
@@ -212,6 +213,8 @@ class _PropertyCheck:
             plan_is_repeatable=plan is not None and self._strategy.is_repeatable(verdict),
         )
         result = self._strategy.explain(result, decision)
+        if result.counterexample and self._whole.grid:
+            result = replace(result, counterexample=with_grid(self._whole, result.counterexample))
         if self._as_stated.changes_readings:
             return result_with_named_sensors(self._as_stated, result)
         return self._located(result, locator) if prop.is_pointwise else result

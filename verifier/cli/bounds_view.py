@@ -33,7 +33,9 @@ def bounds_table(spec: Spec, outputs: dict[str, OutputBounds]) -> RenderableType
         label = f"{variable.name} ({variable.unit})" if variable.unit else variable.name
         rows.append((label, "min", *_cells(spec, brackets.min, ROUND_FLOOR)))
         rows.append(("", "max", *_cells(spec, brackets.max, ROUND_CEILING)))
-    return table(["output", "", "proved", "reached", "rounding", "at"], rows)
+    columns = ["output", "", "proved", "reached", "rounding", "at"]
+    # A state of a grid has a number for every load, so it is left to the JSON.
+    return table(columns[:-1], [row[:-1] for row in rows]) if spec.grid else table(columns, rows)
 
 
 def _cells(spec: Spec, bracket: Bracket, rounding: str) -> tuple[str, ...]:

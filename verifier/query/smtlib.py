@@ -175,6 +175,11 @@ def _write_lowered(script: _Script, query: Query, inputs: Terms) -> None:
         script.require("false")
         return
     domain, circuit = simplified[0], compile_circuit(*simplified[1:])
+    if any(isinstance(node, ir.PowerFlow) for node in ir.ancestry([circuit.values])):
+        raise UnsupportedModelError(
+            "the query reads the grid, and the AC power flow has no form in QF_LRA, which is linear; "
+            "`verifier audit` writes certificates for it"
+        )
     layers = lower_to_layers(circuit.values, query.input, domain.max_abs, deployed, signs_only=True)
     if not layers.piecewise_linear:
         curved = (f for f in Activation if f not in (*PIECEWISE_LINEAR, Activation.FACTOR))

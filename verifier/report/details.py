@@ -7,8 +7,9 @@ from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.spec.names import abridge
 from verifier.core.spec.spec import Spec
 from verifier.report import dynamics_details
-from verifier.report.phrases import exact, percent, why_vacuous, with_unit
-from verifier.report.readings import failed_sensors, out_of_range
+from verifier.report.phrases import percent, why_vacuous, with_unit
+from verifier.report.readings import failed_sensors
+from verifier.report.value_rows import point_rows
 from verifier.strategies.results import Counterexample, LocalLaw, PropertyResult, ViolatingRegions
 
 UNEXPECTED_PASS = "it holds, but the spec expects a violation; remove `expect: violated`"
@@ -30,11 +31,11 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
     if result.counterexample:
         yield from failed_sensors(result.counterexample.faults, result.trajectory is not None)
     if result.trajectory:
-        yield from dynamics_details.trajectory(result.trajectory, "trajectory")
+        yield from dynamics_details.trajectory(spec, result.name, result.trajectory, "trajectory")
     elif result.counterexample and result.counterexample.facet:
         yield from _facet(spec, result.counterexample.facet)
     elif result.counterexample:
-        yield from _counterexample(spec, result.counterexample)
+        yield from _counterexample(spec, result.name, result.counterexample)
         yield from dynamics_details.sensitivity(spec, result.counterexample)
     if result.from_store:
         yield "found by", "replaying a stored counterexample"
@@ -48,7 +49,7 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
         is_loop = any(prop.name == result.name and prop.kind.has_trajectory for prop in spec.properties)
         yield "proved on", f"{percent(result.proved_share)} of the {'start' if is_loop else 'domain'}"
     if result.escape:
-        yield from dynamics_details.trajectory(result.escape, "such a step")
+        yield from dynamics_details.trajectory(spec, result.name, result.escape, "such a step")
     if why := _rounding(result):
         yield "why", why
     if result.holds_instead:
@@ -73,15 +74,8 @@ def _rounding(result: PropertyResult) -> str:
     return ""
 
 
-def _counterexample(spec: Spec, point: Counterexample) -> Iterator[Row]:
-    yield (
-        "at",
-        "\n".join(with_unit(f"{v.name} = {exact(point.exact_inputs[v.name])}", v) for v in spec.inputs),
-    )
-    yield from out_of_range(spec, point.exact_inputs)
-    for label, values in (("onnxruntime", point.runtime_outputs), ("exactly", point.real_outputs)):
-        lines = [with_unit(f"{v.name} = {values[v.name]:.9g}", v) for v in spec.outputs] if values else []
-        yield label, "\n".join(lines) or "no definite value"
+def _counterexample(spec: Spec, name: str, point: Counterexample) -> Iterator[Row]:
+    yield from point_rows(spec, name, point.exact_inputs, point.runtime_outputs, point.real_outputs)
     if spec.arithmetic is Arithmetic.REAL and not point.replays and not point.slopes:
         yield "note", "after rounding, this point does not break the property in onnxruntime"
     if point.region is not None:

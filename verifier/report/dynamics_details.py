@@ -6,7 +6,7 @@ from verifier.core.encodings.closed_loop.trajectories import Trajectory
 from verifier.core.spec.spec import Spec
 from verifier.report.phrases import exact, with_unit
 from verifier.report.readings import error_lines, with_readings
-from verifier.report.step_table import step_table
+from verifier.report.value_rows import run_rows
 from verifier.strategies.results import Counterexample
 
 Row = tuple[str, str]
@@ -28,8 +28,8 @@ def sensitivity(spec: Spec, point: Counterexample) -> Iterator[Row]:
         yield "then", "\n".join(changes) or "no definite value"
 
 
-def trajectory(path: Trajectory, label: str) -> Iterator[Row]:
+def trajectory(spec: Spec, name: str, path: Trajectory, label: str) -> Iterator[Row]:
     yield label, path.summary
-    yield from step_table(
-        [with_readings(step.values, step.faults) for step in path.steps], path.between_samples
+    yield from run_rows(
+        spec, name, [with_readings(step.values, step.faults) for step in path.steps], path.between_samples
     )

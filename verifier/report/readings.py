@@ -13,9 +13,9 @@ from verifier.core.spec.names import abridge
 from verifier.core.spec.spec import Spec
 
 
-def out_of_range(spec: Spec, inputs: Mapping[str, Fraction | str]) -> Iterator[tuple[str, str]]:
+def out_of_range(spec: Spec, inputs: Mapping[str, Fraction]) -> Iterator[tuple[str, str]]:
     """Yields a row if an input that `observe` computes is outside its range."""
-    point, limits = [Fraction(inputs[name]) for name in spec.input_names], spec.observation.limits
+    point, limits = [inputs[name] for name in spec.input_names], spec.observation.limits
     if names := [name for name in limits if is_witness(spec.domain, negate(limits[name]), point, False)]:
         yield "out of range", f"{abridge(names)}, as `observe` gives it here; that alone is a violation"
 

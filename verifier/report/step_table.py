@@ -7,14 +7,18 @@ _MOST_WIDTH = 64
 """Of a block of steps, which leaves room for the labels on an 80-column terminal."""
 
 
-def step_table(steps: Sequence[Mapping[str, float]], ends_between: bool = False) -> Iterator[tuple[str, str]]:
+def step_table(
+    steps: Sequence[Mapping[str, float]], ends_between: bool = False, most: int = _MOST_STEPS, digits: int = 9
+) -> Iterator[tuple[str, str]]:
     """Yields the table as rows without a label. Of many steps, only the first and the last are shown."""
     last = len(steps) - 1
-    shown = [step for step in range(last + 1) if min(step, last - step) < _MOST_STEPS // 2]
+    shown = [step for step in range(last + 1) if min(step, last - step) < most // 2]
     columns = [["step", *steps[0]]]
     for step in shown:
         values, title = steps[step], f"before {step}" if ends_between and step == last else str(step)
-        columns.append([title, *(f"{values[name]:.9g}" if name in values else "" for name in steps[0])])
+        columns.append(
+            [title, *(f"{values[name]:.{digits}g}" if name in values else "" for name in steps[0])]
+        )
     yield "", "\n\n".join(_blocks(columns))
     if len(shown) <= last:
         yield "", "The steps in between are in the JSON."

@@ -60,6 +60,10 @@ class Counterexample(Serialisable):
     """For a property with `fault`: what each failed sensor reads. `inputs` has the true values."""
     errors: dict[str, float] | None = None
     """At a `perturbed` point: what is added to each reading that is not just one of `inputs`."""
+    grid: dict[str, float] | None = None
+    """For a spec with a grid: all its quantities at `inputs`."""
+    grid_steps: list[dict[str, float] | None] | None = None
+    """The same at each step of the trajectory. None for a state that has left the domain."""
     witness: Witness | None = field(default=None, repr=False)
     """The inputs of the query that it breaks, from which an audit replays it. It is not in the JSON."""
 
@@ -78,7 +82,12 @@ class Counterexample(Serialisable):
         return None if exact is None else {name: float(value) for name, value in exact.items()}
 
     def json_extras(self) -> dict[str, object]:
-        extras = {"faults": self.faults, "errors": self.errors}
+        extras = {
+            "faults": self.faults,
+            "errors": self.errors,
+            "grid": self.grid,
+            "grid_steps": self.grid_steps,
+        }
         return {key: value for key, value in extras.items() if value is not None}
 
 
