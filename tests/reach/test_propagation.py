@@ -75,3 +75,14 @@ def test_only_the_true_limit_is_proved(tmp_path, name):
     plant, claim, (false, true) = CASES[name]
     assert not is_proved(tmp_path, plant, claim, false)
     assert is_proved(tmp_path, plant, claim, true)
+
+
+def test_the_error_of_a_flow_is_blamed_on_the_coordinate_that_causes_it(tmp_path):
+    plant = {"period": 0.1, "states": {"y": [-9, 9]}, "rates": {"x": "sin(3*y)", "y": 0}}
+    claim = {"from": "abs(x) <= 1 and abs(y) <= 1", "steps": 2, "always": "x <= 5"}
+    path = write(tmp_path, [([[0]], [0])], inputs={"x": [-9, 9]}, plant=plant, properties=[claim])
+    query = reach_queries(path).directly(2)
+    propagator = Propagator(query)
+    assert propagator.run(query.start.box) == PROVED
+    of_x, of_y = propagator.work.influence
+    assert of_y > 10 * of_x

@@ -47,7 +47,7 @@ def failure(outcome: int) -> int:
 
 
 @routine
-def take_outputs(work: Workspace, s: int, first: int, outputs: Indices) -> None:
+def take_outputs(work: Workspace, s: int, first: int, outputs: Indices, blame: Floats) -> None:
     """Makes these variables of a run from `load_briefly` the rows of set s from `first` on."""
     sets, table, share = work.sets, work.table, 0.0
     for k, j in enumerate(outputs):
@@ -57,7 +57,7 @@ def take_outputs(work: Workspace, s: int, first: int, outputs: Indices) -> None:
         sets.errors[s * sets.rows + first + k] = table.errors[j]
         share += table.errors[j] / (radius_of(sets, s, first + k) + 1e-100)
     for k in range(table.parameters):
-        work.influence[k] += share * table.blame[1 + k] / (table.blame[0] + 1e-200)
+        work.influence[k] += share * blame[1 + k] / (blame[0] + 1e-200)
     name_errors(sets, s, first, first + len(outputs))
 
 
@@ -66,6 +66,8 @@ def _expand(system: System, work: Workspace, width: int) -> int:
     """Computes the models of all Taylor coefficients but the last, and their ranges."""
     table, order, n = work.table, len(system.plant.layers) - 1, system.states
     outcome = run(system.plant.program, table, width, system.plant.layers[order - 1], False)
+    for k in range(len(table.blame)):
+        work.series_blame[k] = table.blame[k]
     for row in range(order * n if outcome == DONE else 0):
         j = row if row < n else system.plant.program.outputs[row - n]
         copy_row(work.series, row, table.coefficients, j, width)
@@ -279,7 +281,7 @@ def flow(system: System, claim: Claim, work: Workspace, s: int, checks_instants:
                 system, work, work.table.coefficients, i, i, order, width, length, 0.0
             )
             work.table.listed[i] = i
-        take_outputs(work, s, 0, work.table.listed[:n])
+        take_outputs(work, s, 0, work.table.listed[:n], work.series_blame)
         elapsed += length
         work.counters[SUBSTEPS] += 1
     for k in range(system.jumps.shape[1]):

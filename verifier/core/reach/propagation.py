@@ -98,7 +98,7 @@ def _apply(
         table.sides[i] = 0
     if outcome != DONE:
         return failure(outcome), forks
-    take_outputs(work, s, first, program.outputs)
+    take_outputs(work, s, first, program.outputs, table.blame)
     return GOES_ON, forks
 
 

@@ -75,6 +75,8 @@ class Workspace(NamedTuple):
     most_sets: int
     series: Floats
     """[order + 1, state, column]: the models of the Taylor coefficients, with their errors last."""
+    series_blame: Floats
+    """The table's `blame` for them, which a check of the condition would overwrite."""
     ranges: Floats
     """[order + 2, state, centre and radius]: of the coefficients, and last of the enclosure."""
     scores: Floats
@@ -108,6 +110,7 @@ def new_workspace(
         sets=new_sets(2 * most_sets + 1, rows, time_column, width),
         most_sets=most_sets,
         series=np.zeros(((order + 1) * system.states, width + LANES)),
+        series_blame=np.zeros(1 + parameters),
         ranges=np.zeros((order + 2, system.states, 2)),
         scores=np.zeros((wires, 2)),
         is_known=np.zeros(wires, bool),
