@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 
 import verifier
 from tests.onnx_models import save_dense
+from tests.queries import is_satisfiable
 from verifier.audit.certifying import make_evidence
 from verifier.runtime.budget import Budget
 
@@ -78,14 +79,6 @@ def within(value, low, high):
     return z3.And(real(low) <= value, value <= real(high))
 
 
-def is_possible(*conditions):
-    solver = z3.Solver()
-    solver.add(*conditions)
-    answer = solver.check()
-    assert answer != z3.unknown
-    return answer == z3.sat
-
-
 def largest(value, *conditions):
     """The exact maximum, which must be attained."""
     optimizer = z3.Optimize()
@@ -93,7 +86,7 @@ def largest(value, *conditions):
     goal = optimizer.maximize(value)
     assert optimizer.check() == z3.sat
     most = Fraction(goal.value().as_string())
-    assert not is_possible(*conditions, value > z3.RealVal(most))
+    assert not is_satisfiable(*conditions, value > z3.RealVal(most))
     return most
 
 

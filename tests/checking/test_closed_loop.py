@@ -7,8 +7,9 @@ import pytest
 import z3
 
 import verifier
-from tests.dynamics import IDENTITY, decided, is_possible, largest, real, relu_network, text, within, write
+from tests.dynamics import IDENTITY, decided, largest, real, relu_network, text, within, write
 from tests.onnx_models import random_layers
+from tests.queries import is_satisfiable
 from verifier.core.encodings.obligations import encoding_for
 from verifier.runtime.budget import Budget
 from verifier.strategies.closed_loop.tubes import TubeSearch
@@ -234,7 +235,7 @@ def test_random_loops_agree_with_z3(tmp_path, seed):
         reach = {"from": "2 <= a <= 3", "within": 3, "reach": f"a <= {text(slowest - miss)}"}
         assert [decided(tmp_path, layers, own, **keys).verdict for own in (always, reach)] == [verdict] * 2
     for band in (0.25, 0.5, 1, 2):
-        escapes = is_possible(
+        escapes = is_satisfiable(
             within(states[0], -band, band), *choices, z3.Not(within(states[1], -band, band))
         )
         result = decided(tmp_path, layers, {"invariant": f"abs(a) <= {band}"}, **keys)

@@ -4,8 +4,9 @@ from fractions import Fraction
 import pytest
 import z3
 
-from tests.dynamics import backed, decided, is_possible, largest, real, relu_network, text, within, write
+from tests.dynamics import backed, decided, largest, real, relu_network, text, within, write
 from tests.onnx_models import random_layers
+from tests.queries import is_satisfiable
 
 DROOP = [([[1], [1]], [0, -0.5]), ([[-2, -1]], [0])]
 """Its slope is 0 below 0, then -2, and -3 above 0.5."""
@@ -162,7 +163,7 @@ def test_random_networks_agree_with_z3_at_the_exact_limit(tmp_path, seed):
     domain = [within(a, -1, 1), within(b, -1, 1), a - b <= real(0.5), *inside]
     for sign in (1, -1):
         most = largest(sign * slope, *domain)
-        assert is_possible(*domain, sign * slope == z3.RealVal(most))
+        assert is_satisfiable(*domain, sign * slope == z3.RealVal(most))
         for limit, verdict in ((most, "holds"), (most - Fraction(1, 10**25), "violated")):
             claim = {"then": f"{sign}*slope(u, a) <= {text(limit)}"}
             assert decided(tmp_path, layers, claim, inputs=PLANE, assume="a - b <= 0.5").verdict == verdict

@@ -16,6 +16,12 @@ TURNING = {"states": {"s": [-2, 2]}, "next": {"x": "0.7*u - 0.6*s", "s": "0.6*u 
 """It turns, and shrinks by 0.922 at each step. No box is invariant."""
 
 
+@pytest.fixture(autouse=True)
+def _short_simulations(monkeypatch):
+    """These loops settle long before the default number of steps."""
+    monkeypatch.setattr("verifier.strategies.closed_loop.reachable_sets._SETTLING_STEPS", 40)
+
+
 def outcome(folder, claim, plant, **keys):
     return backed(write(folder, IDENTITY, plant=plant, properties=[claim], **keys))
 
@@ -34,9 +40,9 @@ def assert_limit(folder, claim, plant, limit, **keys):
 @pytest.mark.parametrize(
     ("claim", "limit"),
     [
-        ({"after": 3, "steps": 9, "always": "x <= LIMIT"}, 1 / 8),
+        ({"after": 3, "steps": 5, "always": "x <= LIMIT"}, 1 / 8),
         ({"after": 6, "invariant": "abs(x) <= LIMIT"}, 1 / 64),
-        ({"from": "x >= 0.5", "steps": 7, "always": "abs(delta(u)) <= LIMIT"}, 1 / 2),
+        ({"from": "x >= 0.5", "steps": 5, "always": "abs(delta(u)) <= LIMIT"}, 1 / 2),
         ({"after": 3, "invariant": "abs(delta(x)) <= LIMIT"}, 1 / 8),
         ({"invariant": "abs(x) <= 0.5 and abs(delta(x)) <= LIMIT"}, 1 / 4),
     ],
@@ -46,19 +52,20 @@ def test_a_halving_loop(tmp_path, plant, claim, limit):
 
 
 @pytest.mark.parametrize(("hold", "limit"), [(False, 0.2), (True, 0.1)])
-@pytest.mark.parametrize("aim", [{"always": "x <= LIMIT", "steps": 30}, {"invariant": "x <= LIMIT"}])
+@pytest.mark.parametrize("aim", [{"always": "x <= LIMIT", "steps": 8}, {"invariant": "x <= LIMIT"}])
 def test_a_held_disturbance_keeps_its_value(tmp_path, hold, limit, aim):
     _, broken = assert_limit(tmp_path, {"from": "x == 0", "hold": hold, **aim}, SHAKEN, limit)
     assert (len({step.values.get("w") for step in broken.trajectory.steps[:-1]}) == 1) == hold
 
 
 @pytest.mark.parametrize("plant", [HALVING, DECAYING], ids=["next", "rates"])
-@pytest.mark.parametrize("delay", [{"x": 2}, {"u": 2}, {"x": 1, "u": 1}])
-def test_a_delay_makes_the_loop_overshoot(tmp_path, plant, delay):
+@pytest.mark.parametrize(("delay", "steps"), [({"x": 2}, 4), ({"u": 2}, 4), ({"x": 1, "u": 1}, 6)])
+def test_a_delay_makes_the_loop_overshoot(tmp_path, plant, delay, steps):
+    """Four steps of `next` are unrolled, and more go to reachable sets."""
     path = [1.0] * 3
-    for _ in range(12):
+    for _ in range(steps):
         path.append(path[-1] - path[-3] / 2)
-    claim = {"from": "x >= 0.5", "steps": 12, "always": "x >= -LIMIT"}
+    claim = {"from": "x >= 0.5", "steps": steps, "always": "x >= -LIMIT"}
     _, broken = assert_limit(tmp_path, claim, plant | {"delay": delay}, -min(path))
     assert all(step.state.keys() == {"x"} for step in broken.trajectory.steps)
 

@@ -8,8 +8,9 @@ import pytest
 import z3
 
 import verifier
-from tests.dynamics import backed, decided, is_possible, write
+from tests.dynamics import backed, decided, write
 from tests.onnx_models import save_dense
+from tests.queries import is_satisfiable
 from verifier.core.network.exact import evaluate_exactly
 from verifier.core.query.contradictions import without_contradictions
 from verifier.core.query.formula import FALSE, TRUE, all_of, negate
@@ -149,7 +150,7 @@ def test_only_what_z3_finds_impossible_is_dropped(tmp_path):
     for prop, meaning in zip(spec.properties, meanings, strict=True):
         goal, condition = without_contradictions(spec.domain, negate(prop.then), prop.when, deployed=True)
         left = all_of([goal or negate(prop.then), condition or prop.when])
-        assert not is_possible(meaning, z3.Not(for_z3(left))), prop.text
+        assert not is_satisfiable(meaning, z3.Not(for_z3(left))), prop.text
         refuted, pruned = refuted + (FALSE in (goal, condition)), pruned + bool(goal or condition)
     assert 30 < refuted < pruned
 

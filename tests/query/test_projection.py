@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import z3
 
-from tests.dynamics import is_possible
+from tests.queries import is_satisfiable
 from verifier.core.network import ir
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import And, Atom, all_of, any_of, comparison
@@ -39,7 +39,7 @@ def test_elimination_agrees_with_z3_on_a_grid_that_meets_the_faces(seed):
     ranges = [c >= -1, c <= 1, z3.Or(d == -1, d == 1) if seed % 2 else z3.And(d >= -1, d <= 1)]
     for point in itertools.product(["-1", "-1/2", "0", "1/2", "1"], repeat=2):
         values = [*map(z3.RealVal, point), c, d]
-        assert z3.is_true(z3.simplify(in_z3(projected, values))) == is_possible(
+        assert z3.is_true(z3.simplify(in_z3(projected, values))) == is_satisfiable(
             in_z3(formula, values), *ranges
         )
 

@@ -80,9 +80,10 @@ class Falsification:
         for number in range(_ROUNDS if len(starts) else 0):
             margins = np.zeros(len(starts))
             yield from self._round(starts, shares, margins)
-            if not margins.min() < least - _LEAST_PROGRESS * abs(margins.min()):
+            lowest = float(margins.min())  # Unlike numpy, Python subtracts infinities without a warning.
+            if not lowest < least - _LEAST_PROGRESS * abs(lowest):
                 return
-            least = margins.min()
+            least = lowest
             starts, shares = self._varied(
                 starts, shares, np.argsort(margins)[:_KEPT_RUNS], 0.5 ** (number + 2)
             )
