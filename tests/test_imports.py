@@ -15,7 +15,7 @@ LAYERS = [
     {"runtime"},
     {"jit"},
     {"core"},
-    {"budget", "certificate", "lp", "network", "outputs", "query"},
+    {"budget", "certificate", "grid", "lp", "network", "outputs", "query"},
     {"spec"},
     {"regions"},
     {"polytopes", "prover", "reach"},
@@ -37,6 +37,7 @@ HEAVY = {
     "numba",
     "onnx",
     "onnxruntime",
+    "pandapower",
     "pysmt",
     "scipy",
     "torch",
@@ -61,6 +62,8 @@ def broken_rule(importer, imported):
     library, target, *_ = [*imported.split("."), "__init__"]
     if library in {"onnx", "onnxruntime"} and not importer.startswith(("core.onnx.", "network.onnx_io.")):
         return "only core/onnx and network/onnx_io read ONNX"
+    if library in {"pandapower", "pandas"} and importer != "grid.replay":
+        return "only grid/replay.py uses pandapower, which is optional"
     if library in {"torch", "gymnasium", "stable_baselines3"}:
         return "training libraries are not dependencies"
     if library != "verifier":

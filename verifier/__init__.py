@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from verifier.diffing.results import DiffResult as DiffResult
     from verifier.report.pictures import draw as draw
     from verifier.report.plots import plot_trajectories as plot_trajectories
+    from verifier.report.saved_grids import save_grids as save_grids
     from verifier.runtime.errors import BadInputError as BadInputError
     from verifier.runtime.errors import ContradictionError as ContradictionError
     from verifier.runtime.errors import RuntimeMismatchError as RuntimeMismatchError
@@ -62,6 +63,7 @@ _HOMES = {
     "load_spec": "spec.load",
     "recheck": "audit.rechecking",
     "write_audit": "audit.auditing",
+    "save_grids": "report.saved_grids",
     "smtlib": "checking.smtlib",
     "plot_trajectories": "report.plots",
     "write_example": "spec.example",

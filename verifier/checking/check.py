@@ -13,6 +13,8 @@ from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import suggest
 from verifier.core.spec.spec import Property, Spec
 from verifier.core.spec.unbounded import compares_unbounded_input
+from verifier.grid.replay import replayed_in_pandapower
+from verifier.grid.state import grid_state
 from verifier.outputs.replacing import require_distinct
 from verifier.prover.answers import Decision, Method
 from verifier.regions.backends import find_backend
@@ -96,7 +98,8 @@ def check(
             *(checking.result(budget.stop.is_set(), locator) for checking in checks),
         ]
     found = replayed | {new.name: new for new in searched if new.name not in replayed or new.counterexample}
-    result = CheckResult(loaded, tuple(found[prop.name] for prop in loaded.properties), clock.now() - started)
+    results = tuple(_with_power_flow(loaded, found[prop.name]) for prop in loaded.properties)
+    result = CheckResult(loaded, results, clock.now() - started)
     if record:
         add_to_store(store_path, entries_of(new for new in result.properties if new.name not in replayed))
     return result
@@ -107,6 +110,14 @@ def check_property(spec: Spec, prop: Property, budget: Budget) -> PropertyResult
     checking = _PropertyCheck(spec, prop, Method.AUTO, "lp")
     checking.attempt(budget)
     return checking.result(budget.stop.is_set())
+
+
+def _with_power_flow(spec: Spec, result: PropertyResult) -> PropertyResult:
+    """Adds the state of the grid to a counterexample, and replays it in pandapower."""
+    if spec.grid is None or (found := result.counterexample) is None:
+        return result
+    state = replayed_in_pandapower(spec.grid, grid_state(spec, found.exact_inputs, found.trajectory))
+    return replace(result, counterexample=replace(found, power_flow=state))
 
 
 def _settle_in_pool(

@@ -37,6 +37,10 @@ def check(
         Path | None,
         typer.Option(metavar="FILE", help="Plot the closed loop's runs and reachable sets, as .svg or .png."),
     ] = None,
+    save_grid: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the grid at each counterexample as a pandapower file."),
+    ] = None,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> int:
@@ -53,10 +57,13 @@ def check(
     from verifier.outputs.replacing import default_store, require_distinct
     from verifier.report.junit import check_junit_target, save_junit
     from verifier.report.plots import check_plot, plot_trajectories
+    from verifier.report.saved_grids import grid_outputs, save_grids
     from verifier.spec.load import load_spec
 
     loaded = load_spec(spec, model)
     roles = {"the counterexample store": store or default_store(spec), "a checkpoint": run["checkpoint"]}
+    grids = grid_outputs(save_grid, loaded, force) if save_grid else {}
+    roles |= {f"the grid for {name!r}": output.path for name, output in grids.items()}
     require_distinct([*roles.items(), ("the JUnit report", junit), ("the plot", plot)])
     if junit is not None:
         check_junit_target(junit, loaded, force)
@@ -71,8 +78,12 @@ def check(
     if plot is not None:
         left = None if run["timeout"] is None else max(run["timeout"] - result.seconds, _LEAST_PLOT_SECONDS)
         plot_trajectories(result, plot, force=force, timeout=left)
+    saved = save_grids(result, save_grid, force=force) if save_grid else {}
     if as_json:
         print_json(result.to_json())
     else:
         show(*view(result))
+        if save_grid:
+            lines = [f"Saved the grid that breaks {name!r} as {path}" for name, path in saved.items()]
+            show(*lines or ["There is no counterexample, so no grid was saved."])
     return result.verdict.exit_code

@@ -25,6 +25,7 @@ class FileKind(StrEnum):
     SMTLIB = "an SMT-LIB script"
     STORE = "a counterexample store"
     CHECKPOINT = "a checkpoint"
+    GRID = "a counterexample's grid"
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ _PATTERNS = [
         rb'<property name="model" [^>]*>\s*<property name="arithmetic" ',
     ),
     (FileKind.SMTLIB, rb"; Is any of these properties of "),
+    (FileKind.GRID, rb'\{[^{]{,200}"pandapowerNet",\s*"_object":\s*\{\s*"written_by":\s*"verifier"'),
     (FileKind.STORE, _json(b"verifier counterexamples")),
     (FileKind.DECISION_TREE, rb"(?: *(?:else )?if [^\n]+:\r?\n| *else:\r?\n|%b)*%b\Z" % (_LEAF, _LEAF)),
 ]

@@ -6,6 +6,7 @@ from typing import Any
 from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.spec.names import abridge
 from verifier.core.spec.spec import Spec
+from verifier.grid.state import GridState
 from verifier.report import dynamics_details
 from verifier.report.phrases import percent, why_vacuous, with_unit
 from verifier.report.readings import failed_sensors
@@ -37,6 +38,8 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
     elif result.counterexample:
         yield from _counterexample(spec, result.name, result.counterexample)
         yield from dynamics_details.sensitivity(spec, result.counterexample)
+    if result.counterexample and result.counterexample.power_flow:
+        yield "pandapower", _replay_in_pandapower(result.counterexample.power_flow)
     if result.from_store:
         yield "found by", "replaying a stored counterexample"
     if result.violating_regions:
@@ -54,6 +57,13 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
         yield "why", why
     if result.holds_instead:
         yield "what holds", result.holds_instead
+
+
+def _replay_in_pandapower(state: GridState) -> str:
+    if state.not_replayed:
+        return f"not replayed: {state.not_replayed}"
+    place = "" if state.step is None else f" at step {state.step}"
+    return f"version {state.version} gives the same voltages and loadings{place}"
 
 
 def _rounding(result: PropertyResult) -> str:

@@ -24,7 +24,7 @@ class UnsupportedModelError(BadInputError):
 
 
 class RuntimeMismatchError(UnsupportedModelError):
-    """onnxruntime computes something else than the graph as we read it, so no verdict applies to the file."""
+    """onnxruntime or pandapower computes something else than a file as we read it, so no verdict applies."""
 
 
 class ContradictionError(VerifierError):

@@ -9,6 +9,7 @@ from verifier.core.encodings.closed_loop.trajectories import Trajectory
 from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
+from verifier.grid.state import GridState
 from verifier.prover.answers import Method
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Shortage
@@ -66,6 +67,8 @@ class Counterexample(Serialisable):
     """The same at each step of the trajectory. None for a state that has left the domain."""
     witness: Witness | None = field(default=None, repr=False)
     """The inputs of the query that it breaks, from which an audit replays it. It is not in the JSON."""
+    power_flow: GridState | None = None
+    """On a grid: its state, and what pandapower made of it. The JSON has it as `pandapower`."""
 
     json_keys = (
         "inputs outputs exact_inputs real_outputs runtime_outputs replays region regions facet laws slopes "
@@ -87,6 +90,7 @@ class Counterexample(Serialisable):
             "errors": self.errors,
             "grid": self.grid,
             "grid_steps": self.grid_steps,
+            "pandapower": self.power_flow,
         }
         return {key: value for key, value in extras.items() if value is not None}
 

@@ -18,7 +18,7 @@ from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Arithmetic, Verdict
 
 FORMAT: Final = 2
-REMARKS = ("local law", "found by", "why", "what holds")
+REMARKS = ("local law", "found by", "why", "what holds", "pandapower")
 """The labels of the rows that may stand beside a replayed counterexample without being derived from it."""
 
 if TYPE_CHECKING:

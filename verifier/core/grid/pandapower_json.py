@@ -181,10 +181,10 @@ def decode_table(name: str, entry: Any) -> Table:
 
 def _check_types(name: str, table: Table, types: Mapping[str, str]) -> None:
     """Refuses a fraction in a column of integers. pandas would cut it off, and so solve another grid."""
-    whole = [column for column, kind in types.items() if re.fullmatch(r"u?int\d+|bool", kind)]
+    whole = {column for column, kind in types.items() if re.fullmatch(r"u?int\d+|bool", kind)}
     for number, cells in table.items():
-        for column, value in ((column, cells.get(column)) for column in whole):
-            if isinstance(value, float) and not value.is_integer():
+        for column, value in cells.items():
+            if column in whole and isinstance(value, float) and not value.is_integer():
                 problem = f"{shown(column)} is {value}, but its column has the type {types[column]}"
                 raise Row(name, number, cells).refusal(problem)
 

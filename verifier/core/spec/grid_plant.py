@@ -73,6 +73,7 @@ class GridReader:
         self._sources += (
             Source(f"fixed power {i}", each.node, each.power) for i, each in enumerate(grid.fixed)
         )
+        self._injected_at: list[int] = []
         self._injections = [*self._read_injections(section)]
         self.warnings = [document.warning(warning, *_PLACE, "file") for warning in grid.warnings]
 
@@ -118,6 +119,7 @@ class GridReader:
             grid=self._grid,
             path=self._path,
             sources=tuple(self._sources),
+            injected_at=tuple(self._injected_at),
             factors=self._ranges,
             feed=ir.Network(x, feed),
             names=tuple(self.quantities),
@@ -165,6 +167,7 @@ class GridReader:
             for part, text, power in (("p", injection.p, 1 + 0j), ("q", injection.q, 1j)):
                 if text is not None:
                     self._sources.append(Source(f"{part} at bus {bus}", nodes[bus], power))
+                    self._injected_at.append(int(bus))
                     yield text, (*_PLACE, "inject", bus, part)
 
 

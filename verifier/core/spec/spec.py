@@ -72,6 +72,8 @@ class PlantGrid:
     path: Path
     sources: tuple["Source", ...]
     """The loads, the static generators, the fixed powers, and then the injections."""
+    injected_at: tuple[int, ...]
+    """The bus of each injection."""
     factors: Mapping[str, tuple[Fraction, Fraction]]
     """By name: the range of each slack, load and static generator. One with a single value is no input."""
     feed: ir.Network

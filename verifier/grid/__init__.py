@@ -1,0 +1,1 @@
+"""A counterexample on a grid as a pandapower net: replayed in pandapower's solver, or saved as its file."""
