@@ -44,7 +44,7 @@ CORE = {
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",
-        "edge_limit encoding obligations plan pointwise replay sensor_names sensors table",
+        "edge_limit encoding fault_cases obligations plan pointwise replay sensor_names sensors table",
     ),
     "encodings/slope": (
         "The same for slopes",

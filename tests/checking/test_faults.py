@@ -15,6 +15,9 @@ from tests.dynamics import backed, decided, largest, real, relu_network, text, w
 from tests.onnx_models import save_dense
 from verifier.audit.auditing import write_audit
 from verifier.audit.rechecking import recheck
+from verifier.core.certificate.format import RejectedError
+from verifier.core.encodings import obligations
+from verifier.core.encodings.plan import Plan, Witness
 from verifier.report.details import plain_details
 
 SUM = [([[1, 1, 1]], [0])]
@@ -32,8 +35,12 @@ def verdicts(folder, layers, claim, key, value, highest, **keys):
     return violated
 
 
-@pytest.mark.parametrize(("ends", "at_most"), [((-2, 2), 1), ((-2, 2), 2), ((-2, 2), 3), ((1.5, 1.5), 3)])
-def test_relu_policies_agree_with_z3(tmp_path, ends, at_most):
+@pytest.mark.parametrize(
+    ("ends", "at_most", "most_cases"),
+    [((-2, 2), 1, 0), ((0.5, 2), 2, 3), ((-2, 2), 3, 0), ((1.5, 1.5), 3, 0)],
+)
+def test_relu_policies_agree_with_z3(tmp_path, monkeypatch, ends, at_most, most_cases):
+    monkeypatch.setattr(obligations, "MOST_FAULT_CASES", most_cases)
     rng, true, read = np.random.default_rng(at_most), z3.Reals("x1 x2 x3"), z3.Reals("r1 r2 r3")
     layers = [(rng.normal(size=(5, 3)), rng.normal(size=5)), (rng.normal(size=(1, 5)), [0])]
     [u], _, _ = relu_network(layers, read)
@@ -53,6 +60,34 @@ def test_relu_policies_agree_with_z3(tmp_path, ends, at_most):
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     fed = {session.get_inputs()[0].name: np.float32([[*(found.inputs | found.faults).values()]])}
     assert session.run(None, fed)[0].item() == found.outputs["u"]
+
+
+def test_each_set_of_sensors_is_a_case(tmp_path):
+    """Only a failed x3 meets the `when`, so two cases apply to no point."""
+    claim = {"fault": {"x1..x3": 2}, "at_most": 1, "from": "u >= 7", "steps": 1, "always": "u <= 8.1"}
+    keys = {**THREE, "plant": {"next": {"x1": "x1"}}}
+    path = write(tmp_path, [([[1, 1, 3]], [0])], properties=[claim], **keys)
+    result, spec = backed(path), verifier.load_spec(path)
+    assert (result.verdict, [case.argument for case in result.plan.cases[:2]]) == ("holds", ["direct"] * 2)
+    stated = obligations.Obligations(spec, spec.properties[0])
+    for cases in (
+        result.plan.cases[:2],
+        [result.plan] * 3,
+        [each.with_margin("1") for each in result.plan.cases],
+    ):
+        with pytest.raises(RejectedError):
+            [*stated.for_verdict(result.verdict, Plan(argument="cases", cases=cases))]
+    for number in ("2", "1", "-1", "3", "5/2"):
+        witness = Witness.at(map(Fraction, [number, 1, 1, 0, 2, 1]))
+        assert stated.encoding.applies_at(witness) == (number == "2")
+    assert backed(write(tmp_path, SUM, properties=[claim], **keys)).verdict == "vacuous"
+
+
+def test_a_looser_limit_must_suit_every_case(tmp_path):
+    """Rounding alone breaks it if x1 fails, but no slightly looser limit holds if x2 does."""
+    claim = {"fault": {"x1": 0.1, "x2": 5}, "at_most": 1, "then": "u <= 0.1"}
+    result = decided(tmp_path, SUM, claim, inputs={"x1..x3": 0})
+    assert (result.verdict, result.holds_instead, result.holds_over_reals) == ("violated", None, None)
 
 
 def test_no_sensor_need_fail(tmp_path):
@@ -170,7 +205,7 @@ def test_an_older_policy_fails_too(tmp_path):
 
 
 def test_audit_and_recheck(tmp_path):
-    fault = {"fault": {"x": -1}}
+    fault = {"fault": {"y": 0, "x": -1}, "at_most": 1}
     claims = {
         "holds": {**fault, "then": "u <= 0.8"},
         "point": {**fault, "when": "x >= 0", "then": "u <= 0.7"},
@@ -180,19 +215,22 @@ def test_audit_and_recheck(tmp_path):
     }
     plant = {"states": {"s": [-1, 1]}, "observe": {"x": "s/2"}, "next": {"s": "0.5*s + 0.5*u"}}
     properties = [{"name": name, **claim} for name, claim in claims.items()]
-    write_audit(
-        write(tmp_path, DROOP, plant=plant, properties=properties), folder := tmp_path / "audit", jobs=1
-    )
+    keys = {"inputs": {"x, y": [-1, 1]}, "plant": plant, "properties": properties}
+    write_audit(write(tmp_path, [([[-0.5, 0.01]], [0.25])], **keys), folder := tmp_path / "audit", jobs=1)
     report = json.loads((folder / "report.json").read_text("utf-8"))
-    assert report["scope"]["claims"][0]["text"] == "u <= 0.8, with faults: x reading -1"
+    assert (
+        report["scope"]["claims"][0]["text"]
+        == "u <= 0.8, with faults: at most 1 of y reading 0; x reading -1"
+    )
     assert [entry["verdict"] for entry in report["properties"]] == ["holds", *["violated"] * 4]
     assert ["failed", "x reads -1"] in report["properties"][1]["details"]
     assert recheck(folder).exit_code == 0
     with forging(folder) as (_, found):
+        del found["holds"]["evidence"]["proof"]["cases"][1]
         found["point"]["counterexample"]["faults"] = {}
         found["loop"]["counterexample"]["trajectory"]["steps"][1]["faults"]["x"] = 0
         found["error"]["counterexample"]["perturbed"]["errors"]["x"] = 0
-    assert {"point", "loop", "error"} <= {*rejected(folder)}
+    assert {"holds", "point", "loop", "error"} <= {*rejected(folder)}
 
 
 @pytest.mark.parametrize(

@@ -381,7 +381,7 @@ def _property_rows(claim: Claim, finding: PropertyEntry) -> Iterator[tuple[str, 
     needs_none = plan and not finding.evidence.certificates and plan.argument != "continuity"
     cell = "The recheck confirms that it follows from the spec." if needs_none else evidence(finding)
     yield "evidence", cell
-    if plan and plan.argument == "reachability":
+    if plan and plan.uses("reachability"):
         yield "method", _RECOMPUTED
 
 

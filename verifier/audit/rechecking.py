@@ -127,7 +127,7 @@ def _recheck(
 
 def _about_checkers(report: Report, reference: bool) -> Iterator[str]:
     plans = {finding.name: finding.evidence.proof for finding in report.properties}
-    by_sets = [quoted(name) for name, plan in plans.items() if plan and plan.argument == "reachability"]
+    by_sets = [quoted(name) for name, plan in plans.items() if plan and plan.uses("reachability")]
     if by_sets:
         yield (
             "Reachable sets have no separate checker. They were computed again for each stored part of the "

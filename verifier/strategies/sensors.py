@@ -32,7 +32,12 @@ def _counterexample(prop: Property, found: Counterexample) -> Counterexample:
 def _trajectory(prop: Property, path: Trajectory) -> Trajectory:
     names = SensorNames(prop, path.steps[0].exact_state)
     steps = (
-        replace(step, exact_state=names.own(step.exact_state), faults=names.faults(step.state), encoded=step)
+        replace(
+            step,
+            exact_state=names.own(step.exact_state),
+            faults=names.faults(step.state),
+            encoded=replace(step, exact_state=step.exact_state | names.flags),
+        )
         for step in path.steps
     )
     return replace(path, steps=tuple(steps))

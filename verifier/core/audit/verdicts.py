@@ -18,7 +18,6 @@ from verifier.core.certificate.results import UnfinishedError
 from verifier.core.encodings.encoding import AnyQuery
 from verifier.core.encodings.obligations import Obligations, check_obligation, range_query
 from verifier.core.encodings.plan import MOST_STEPS_SCANNED, Plan, Witness
-from verifier.core.encodings.table import ARGUMENTS
 from verifier.core.query.formula import atoms
 from verifier.core.query.query import Query, Verdict
 from verifier.runtime.budget import Budget
@@ -116,9 +115,7 @@ class VerdictChecker:
                 raise RejectedError(f"the report has {quoted(stored.file)} in the place of {name}")
         if plan is None:
             return
-        used = {"argument", "margin", *ARGUMENTS[plan.argument].choices.split()}
-        if set(plan.model_dump(exclude_defaults=True)) - used:
-            raise RejectedError(f"its proof has parts that the argument {plan.argument!r} does not use")
+        plan.check_choices()
         if verdict is Verdict.VACUOUS and plan.argument != encoding.vacuity_argument:
             raise RejectedError(f"the argument {plan.argument!r} does not show that it is vacuous")
         if verdict is Verdict.HOLDS:
@@ -128,8 +125,6 @@ class VerdictChecker:
 
     def _check_counterexample(self, finding: PropertyEntry, position: int) -> None:
         """Replays the witness, and compares all that the report shows of it."""
-        from verifier.core.encodings.replay import may_break_in_another_runtime
-
         witness, obligations = finding.evidence.witness, self.obligations(position, None)
         assert witness is not None
         if not _has_its_steps(witness, finding.counterexample):
@@ -143,8 +138,7 @@ class VerdictChecker:
                 return
             else:
                 fault = "its margin is not that of its counterexample"
-        queries = () if fault else obligations.encoding.violation_queries(witness)
-        if any(may_break_in_another_runtime(query, witness.exact_point) for query in queries):
+        if not fault and obligations.encoding.may_break_in_another_runtime(witness):
             raise UnfinishedError(
                 "this runtime misses the violation by a rounding error, so it cannot replay it"
             )

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar, Union, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar, Union, cast
 
 from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.witness import is_counterexample
@@ -52,6 +52,11 @@ class Encoding(ABC, Generic[K]):
 
     def _tightened(self, formula: Formula) -> Formula:
         return loosened(formula, -Fraction(self.margin or 0))
+
+    @property
+    def whole(self) -> "Encoding[Any]":
+        """The encoding of the property's kind, without a division into cases."""
+        return self
 
     @property
     def arguments(self) -> Sequence[str]:
@@ -105,6 +110,12 @@ class Encoding(ABC, Generic[K]):
         point = witness.exact_point
         broken = (query for query in self.violation_queries(witness) if is_counterexample(query, point))
         return (self._replay(witness, query, point) for query in broken)
+
+    def may_break_in_another_runtime(self, witness: Witness) -> bool:
+        """Tells whether a witness that does not replay here may do so in a runtime that rounds otherwise."""
+        from verifier.core.encodings.replay import may_break_in_another_runtime as may_break
+
+        return any(may_break(query, witness.exact_point) for query in self.violation_queries(witness))
 
     def _replay(self, witness: Witness, query: Query, point: "Point") -> "Replay":
         """Derives what a report shows of a counterexample to one of the `violation_queries`."""

@@ -1,5 +1,6 @@
 """Turns a property and a plan into the queries that imply its verdict."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -10,7 +11,7 @@ from verifier.core.certificate.recheck import check_certificate
 from verifier.core.certificate.results import Rechecked
 from verifier.core.encodings.encoding import AnyQuery, Encoding, Obligation
 from verifier.core.encodings.plan import Plan, Witness
-from verifier.core.encodings.table import KINDS
+from verifier.core.encodings.table import FAULT_CASES, KINDS, Row
 from verifier.core.encodings.tree.policies import as_exported, bare_tree
 from verifier.core.query.formula import Atom
 from verifier.core.query.query import Query, Verdict
@@ -21,9 +22,20 @@ from verifier.runtime.clock import clock
 if TYPE_CHECKING:
     from verifier.core.encodings.replay import Replay
 
+# Tuning: but changing this invalidates stored certificates.
+MOST_FAULT_CASES = 1000
+"""With more sets of sensors than this, the prover chooses among them by their flags."""
+
 
 def encoding_for(spec: Spec, prop: Property, margin: str | None = None) -> Encoding[Any]:
     """Looks the property's kind up in the table, and makes its encoding."""
+    if prop.fault and 1 < math.comb(len(prop.fault.ranges), prop.fault.at_most) <= MOST_FAULT_CASES:
+        return _encoding(FAULT_CASES, spec, prop, margin)
+    return encoding_in_one_case(spec, prop, margin)
+
+
+def encoding_in_one_case(spec: Spec, prop: Property, margin: str | None) -> Encoding[Any]:
+    """Makes the encoding of the property's kind, with all of its faults at once."""
     if prop.changes_readings:
         with clock.paused():
             from verifier.core.encodings.sensors import with_sensor_inputs
@@ -31,6 +43,10 @@ def encoding_for(spec: Spec, prop: Property, margin: str | None = None) -> Encod
         [prop] = spec.properties
     row = KINDS[type(prop.kind)]
     row = row.for_trees if row.for_trees and bare_tree(spec) is not None else row
+    return _encoding(row, spec, prop, margin)
+
+
+def _encoding(row: Row, spec: Spec, prop: Property, margin: str | None) -> Encoding[Any]:
     with clock.paused():
         encoding: type[Encoding[Any]] = resolve_name(f"verifier.core.encodings.{row.encoding}")
     return encoding(row, spec, prop, margin)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
-from verifier.core.certificate.format import Ratio, read_ratio, write_ratio
+from verifier.core.certificate.format import Ratio, RejectedError, read_ratio, write_ratio
 from verifier.core.encodings.table import ARGUMENTS
 from verifier.core.spec.sections import MAX_STEPS, describe_keys
 
@@ -120,6 +120,8 @@ class Plan(Record):
     induction_steps: Annotated[int, Field(ge=0, le=MOST_INDUCTION_STEPS)] = 0
     """For an invariant: so many right steps in a row lead to another. The argument proves the first."""
     contraction: Contraction | None = None
+    cases: list["Plan"] = []
+    """For `cases`: the proof for each set of `at_most` sensors, in lexicographic order."""
 
     @field_validator("margin")
     @classmethod
@@ -127,6 +129,15 @@ class Plan(Record):
         if margin and float(margin) > 1e300:
             raise ValueError("the margin is too large")
         return margin
+
+    def uses(self, argument: str) -> bool:
+        return any(plan.argument == argument for plan in (self, *self.cases))
+
+    def check_choices(self) -> None:
+        """Rejects a plan with parts that its argument does not use."""
+        used = {"argument", "margin", *ARGUMENTS[self.argument].choices.split()}
+        if set(self.model_dump(exclude_defaults=True)) - used:
+            raise RejectedError(f"its proof has parts that the argument {self.argument!r} does not use")
 
     def with_margin(self, margin: str | None) -> "Plan":
         return self.model_copy(update={"margin": margin})

@@ -1,6 +1,7 @@
 """Shows a counterexample with the inputs that `sensors.py` adds in the spec's own terms."""
 
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any, TypeVar
 
 from verifier.core.encodings.replay import Json, Replay, ReplayedValue
@@ -14,9 +15,12 @@ class SensorNames:
     """Takes the added inputs out of the values of one counterexample, or gives them by their sensors."""
 
     def __init__(self, prop: Property, first: Mapping[str, Any]) -> None:
-        """`first` has the inputs at the first step. A sensor without a flag has failed."""
+        """`first` has the inputs at the first step. A sensor with a reading and no flag has failed."""
         faulty, self._perturbed = [*prop.fault.ranges] if prop.fault else [], [*prop.kind.computed_errors()]
-        self._failed = [name for name in faulty if first.get(FLAG.format(name), 1)]
+        self._failed = [
+            name for name in faulty if first.get(FLAG.format(name), READING.format(name) in first)
+        ]
+        self.flags = {FLAG.format(name): Fraction(name in self._failed) for name in faulty}
         self._added = {role.format(name) for role in (READING, FLAG) for name in faulty}
         self._added |= {*map(ERROR.format, self._perturbed)}
 

@@ -72,9 +72,14 @@ KINDS: Mapping[type[Kind], Row] = {
     ),
 }
 
+FAULT_CASES = Row(
+    "fault_cases:FaultCasesEncoding", "fault_cases:FaultCasesStrategy", {"cases": Argument("cases")}
+)
+"""Comes before the row of its kind, for a property whose `at_most` leaves several sets of sensors."""
+
 ARGUMENTS = {
     name: argument
-    for kind_row in KINDS.values()
+    for kind_row in (*KINDS.values(), FAULT_CASES)
     for row in filter(None, (kind_row, kind_row.for_trees))
     for name, argument in row.arguments.items()
 }

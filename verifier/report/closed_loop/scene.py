@@ -124,7 +124,7 @@ def scenes_of(
     """
     if result.verdict is Verdict.VACUOUS:
         return
-    encoding = Obligations(spec, prop).encoding
+    encoding = Obligations(spec, prop).encoding.whole
     assert isinstance(encoding, ClosedLoopEncoding)
     quantities, kind, period = Quantities(encoding), encoding.kind, encoding.loop.plant.period
     lines = Runs(encoding, quantities)
