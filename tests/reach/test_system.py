@@ -68,3 +68,12 @@ def test_an_assumption_about_an_output_sees_the_rounding(tmp_path, plant, limit,
     claim = {"from": "x == 0.00005", "steps": 7, "always": "x <= 0.9"}
     result = checked(tmp_path, None, claim, plant=plant, assume=f"u <= {limit}")
     assert (result.verdict is Verdict.HOLDS) == holds
+
+
+@pytest.mark.parametrize("moves", [{"next": {"x": "x - 0.3"}}, {"period": 1, "rates": {"x": -0.3}}])
+def test_a_state_that_never_changes_must_still_be_defined(tmp_path, moves):
+    plant = moves | {"states": {"s": [-1, 1]}, "next": moves.get("next", {}) | {"s": "s + 0*sqrt(x)"}}
+    claim = {"from": "0.4 <= x <= 0.5 and s == 0", "steps": 3, "always": "x <= 0.9"}
+    result = checked(tmp_path, ZERO, claim, plant=plant)
+    assert result.verdict is Verdict.UNKNOWN
+    assert "root" in result.reason

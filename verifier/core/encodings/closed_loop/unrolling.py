@@ -12,7 +12,7 @@ from verifier.core.network import build, ir
 from verifier.core.network.derivative import dependencies
 from verifier.core.network.rationals import Rationals
 from verifier.core.query.composing import in_halfspaces, in_range, product_domain, ranges_of, substituted
-from verifier.core.query.definedness import reads_partial
+from verifier.core.query.definedness import is_partial, reads_partial
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import Formula, all_of, any_of, atoms, conjuncts, negate, nodes_of
 from verifier.core.query.projection import TooIntricateError, exists
@@ -111,7 +111,7 @@ class Loop:
         change = [((plant.next, k), Fraction(1))]
         change += [((plant.present, plant.updated[k]), Fraction(-1))] * (k >= plant.rates)
         weights, offset = Rewriter(deployed=False).expand(change)
-        return not weights and not offset
+        return not weights and not offset and not any(map(is_partial, dependencies(plant.next, [k])))
 
     def box(self, ranges: Mapping[int, tuple[Fraction, Fraction]]) -> Domain | None:
         """Narrows the domain to these ranges. Returns None if one is empty, or not within the domain's."""
