@@ -10,11 +10,13 @@ import verifier
 from tests.grids import feeder
 from tests.onnx_models import save_dense
 from verifier.audit import sections
+from verifier.audit.certifying import make_evidence
 from verifier.audit.tasks import AuditContext
 from verifier.core.audit.record import Skipped
 from verifier.core.network import ir
 from verifier.core.network.evaluate import evaluate
 from verifier.report.details import details
+from verifier.runtime.budget import Budget
 from verifier.spec import load
 
 SPEC = """\
@@ -97,6 +99,28 @@ def test_leaving_the_range_of_a_voltage_that_is_read_is_a_violation(write):
         assert verifier.check(write(text), jobs=1).verdict == verdict
 
 
+def test_a_sensor_error_is_certified_without_slopes(write):
+    text = SPEC.replace("when: rise >= 0.002, then: q < 0", "perturb: {vm_1: 0.01}, then: delta(q) <= 0.11")
+    spec = verifier.load_spec(write(text))
+    [result] = verifier.check(spec, jobs=1).properties
+    bundle = make_evidence(spec, spec.properties[0], result, "certificates", Budget.start(10, 1))
+    assert bundle.evidence.certificates
+
+
+def test_diff_puts_the_old_policy_on_the_new_grid(write, tmp_path):
+    feeder(2, length_km=1.0).save(tmp_path / "short.json")
+    (tmp_path / "old.yaml").write_text(SPEC.replace("grid.json", "short.json"), "utf-8")
+    change = verifier.diff(write(), tmp_path / "old.yaml", jobs=1).outputs["q"]
+    assert change.min.reached == change.max.reached == 0
+    assert max(-change.min.proved, change.max.proved) < 0.01  # On its own grid, q would differ by over 0.1.
+
+
+def test_an_unbounded_input_beside_the_grid(write, tmp_path):
+    save_dense(tmp_path / "droop.onnx", [([[-10, 0.001]], [0])])
+    price = "  price: {range: [-.inf, .inf], normalize: {clip: 1}}\noutputs:"
+    assert verifier.check(write(SPEC.replace("outputs:", price)), jobs=1)
+
+
 def test_the_guard_sees_the_voltages_that_can_occur(write, monkeypatch):
     seen = []
     monkeypatch.setattr(load, "compare_with_runtime", lambda _, points: seen.append(points) or [])
@@ -130,6 +154,7 @@ def test_the_guard_sees_the_voltages_that_can_occur(write, monkeypatch):
         ("[0.5, 1]", "{0: [1, 0.5]}", 9, "the range is reversed"),
         ("loads:", "sgens:", 9, "the grid has no static generator in service"),
         ("loads: [0.5, 1]", "slack: 20", 9, "a voltage is in pu"),
+        ("q < 0", "'slope(q, sun) < 0'", 15, "a policy that reads the grid has no slopes"),
         ("grid.json", "none.json", 8, "there is no file"),
     ],
 )

@@ -14,7 +14,11 @@ HEAD = "model: policy.onnx\ninputs:\n  vm: {range: [0.9, 1.1], unit: pu}\noutput
 SPEC = HEAD + "properties:\n  - name: absorbs\n    when: vm >= 1.05\n    then: q <= 0\n"
 BARE = HEAD + "properties:\n  - q <= 0\n"
 DATA = YAML(typ="safe").load(SPEC)
+FLEET = "policies:\n- model: a.onnx\n  inputs: {vm_1: }\n  outputs: [q]\nplant: {grid: {file: grid.json}}\n"
 SPECS = [
+    FLEET + "properties: [q <= 1]\n",
+    FLEET + "properties:\n- at_rest: vm_1 <= 1.05\n",
+    json.dumps({"policies": [{"model": "a.onnx", "inputs": {"x": [0, 1]}}], "properties": ["q <= 1"]}),
     SPEC,
     BARE,
     "# a comment\n---\n" + SPEC,
@@ -60,6 +64,7 @@ SPECS = [
     ),
 ]
 OTHERS = [
+    "policies:\n- model: gpt\n  inputs: [text]\nproperties:\n- version >= 2\n",
     "",
     "{[",
     "services: {}\n",

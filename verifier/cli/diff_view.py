@@ -21,6 +21,8 @@ _MOST_SWITCHES = 8
 def view(result: DiffResult) -> Iterator[RenderableType]:
     spec, paths = result.spec, [result.spec.model.path, result.old.model.path]
     new, old = (path if paths[0].name == paths[1].name else path.name for path in paths)
+    if len(spec.models) > 1 or len(result.old.models) > 1:
+        new, old = f"({spec.model_names})", f"({result.old.model_names})"
     yield f"{spec.name}: {new} minus {old} ({spec.arithmetic.value} arithmetic)\n"
     if result.vacuous:
         yield "vacuous: no point of the input ranges meets the assumptions."

@@ -42,7 +42,12 @@ def with_old_policy(spec: Spec, against: PathLike, output: str | None) -> Spec:
         if old.values and _rounds(other) and not {*(new.values or [None])} <= {*old.values}:
             raise BadInputError(f"it gives {old.name} fewer values than the new policy's spec does", path)
     outputs = (replace(new, values=old.values) for new, old in zip(spec.outputs, other.outputs, strict=True))
-    feed, action = ir.substitute([other.model_input, other.output], {other.input: spec.input})
+    swaps: dict[ir.Node, ir.Node] = {other.input: spec.input}
+    if other.grid:  # The old policy is put on the new one's grid, as on the rest of its plant.
+        if not spec.grid or spec.grid.names != other.grid.names:
+            raise BadInputError("its grid has other buses or branches than the new policy's spec", path)
+        swaps[other.grid.quantities] = spec.grid.quantities
+    feed, action = ir.substitute([other.model_input, other.output], swaps)
     observation = replace(spec.observation, sections=other.observation.sections, feed=feed)
     old_spec = with_policy(spec, action)
     return replace(

@@ -27,10 +27,12 @@ _RANGE = re.compile(
     rf"""[:\s]\s?\[\s*+{_NUMBER}\s*+,\s*+{_NUMBER}\s*+\]|\b(?:range|values)["']?:\s*+(?:-\s|\[)\s*+{_NUMBER}"""
 )
 _CLAIM = re.compile(
-    rf"""\b(?:then|invariant|reach|always)["']?:\s*+[^\n:]{{,300}}?(?:\n\s*+[^\n:]{{,300}}?)?{_COMPARISON}"""
+    rf"""\b(?:then|invariant|reach|always|at_rest)["']?:"""
+    rf"""\s*+[^\n:]{{,300}}?(?:\n\s*+[^\n:]{{,300}}?)?{_COMPARISON}"""
     r"""|\bmax_(?:jump|cosine_distance)["']?:""",
     re.IGNORECASE,
 )
+_MODEL_KEY = re.compile(r"""\bmodel["']?:""", re.IGNORECASE)
 _BLOCK_KEY = re.compile(r"""(?m)^([^\S\n]*+)["']?(\w[\w -]{,50}+)["']?[^\S\n]*+(?::|$)""")
 _FLOW_TOKEN = re.compile(r"""(?<!\w)["']?(\w++)["']?\s*+:|([\[{])|([\]}])""")
 
@@ -57,7 +59,11 @@ def likeness(path: Path, is_named: bool) -> Likeness:
     text = re.sub(r"(?m)^(?:%.*|---|[<=>|]{7}.*)|(?<!\S)#.*", "", text)
     known, unknown = dict[str, str](), list[str]()
     for key, value in _sections(text):
-        if close := get_close_matches(key[:50].strip().lower(), _KEYS, 1, _LIKENESS):
+        word = key[:50].strip().lower()
+        model = _MODEL_KEY.search(value) if get_close_matches(word, ["policies"], 1, _LIKENESS) else None
+        if model and _ONNX_FILE.match(value, model.end()):
+            known |= {"model": value[model.end() :], "inputs": value, "outputs": value}
+        elif close := get_close_matches(word, _KEYS, 1, _LIKENESS):
             known[close[0]] = known.get(close[0], "") + value
         else:
             unknown.append(value)

@@ -14,6 +14,7 @@ from verifier.core.grid.grid import Element
 from verifier.core.grid.pandapower import read_grid
 from verifier.core.grid.quantities import Source, names_of, quantity_network
 from verifier.core.network import ir
+from verifier.core.network.derivative import dependencies
 from verifier.core.network.intervals import intervals
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import LinearSum
@@ -107,7 +108,10 @@ class GridReader:
             with self._document.at(*place):
                 forms.append(_injection(text, scope, results))
         feed = vector_of(forms)
-        low, high = intervals([feed], ranges.outer_box, deployed=False)[feed]
+        # An unbounded input that the feed does not read must not count towards the intervals' rounding.
+        is_read = dependencies(feed, range(feed.size)).get(x, np.zeros(x.size, bool))
+        lowest, highest = np.where(is_read, ranges.outer_box, 0.0)
+        low, high = intervals([feed], (lowest, highest), deployed=False)[feed]
         is_bounded = (np.maximum(-low, high) < _LARGEST_FEED)[first_injection:]
         for (text, place), has_bounds in zip(self._injections, is_bounded, strict=True):
             if not has_bounds:

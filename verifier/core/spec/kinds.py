@@ -231,6 +231,9 @@ def _changed_outputs(reader: ConditionReader, conditions: Conjunction) -> frozen
 def _slope(reader: ConditionReader, names: Sequence[str]) -> Entry:
     if len(names) != 2:
         raise BadInputError("write a slope as slope(output, input), with two names")
+    if any(isinstance(node, ir.PowerFlow) for node in ir.ancestry([reader.output])):
+        remedy = f"limit its change with `perturb` and delta({names[0]}), or use a spec without the grid"
+        raise BadInputError(f"a policy that reads the grid has no slopes here; {remedy}")
     output, input = reader.position_of(names[0], reader.outputs, "an output"), _continuous(reader, names[1])
     require_continuous(reader.output, output, names[0])
     symbol = Slope(size=1, output=output, input=input, label=f"slope({', '.join(names)})")
