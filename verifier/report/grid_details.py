@@ -48,9 +48,9 @@ def state_rows(spec: Spec, name: str, values: Values, label: str = "at") -> Iter
     elements = _elements(plant)
     apart = {*elements["loads"], *elements["generators"], *spec.output_names}
     yield label, _assignments({key: x for key, x in values.items() if key not in apart}, units)
-    for title, group in elements.items():
-        if varying := {key: values[key] for key in group if key in values}:
-            yield title, f"{_factors(varying)}\n{_total(plant, group, values):.4f} MW in all"
+    for title, powers in elements.items():
+        if varying := {key: values[key] for key in powers if key in values}:
+            yield title, f"{_factors(varying)}\n{_total(plant, powers, values):.4f} MW in all"
     if solved := _rounded(plant, *quantities_at(spec, [values])):
         named = _named_by(spec, plant, name)
         for group in _GROUPS:
@@ -64,7 +64,8 @@ def run_rows(spec: Spec, name: str, steps: Sequence[Values], ends_between: bool)
     """Describes the last whole state of a trajectory, and then what changes along it."""
     plant = spec.grid
     assert plant is not None
-    last = max(k for k, step in enumerate(steps) if not k or step.keys() >= {*spec.input_names})
+    whole = {*spec.input_names, *spec.output_names}
+    last = max(k for k, step in enumerate(steps) if not k or step.keys() >= whole)
     place = f"before step {last}" if ends_between and last == len(steps) - 1 else f"at step {last}"
     yield from state_rows(spec, name, steps[last], place if len(steps) > 1 else "at")
     named, columns = _named_by(spec, plant, name), list[dict[str, float]]()
@@ -80,6 +81,8 @@ def run_rows(spec: Spec, name: str, steps: Sequence[Values], ends_between: bool)
     changing = [
         key for key, first in columns[0].items() if any(each.get(key, first) != first for each in columns)
     ]
+    # The last step has no disturbances, so the rows above lack even a constant one.
+    changing += [key for key in columns[0] if key not in columns[last] and key not in changing]
     if changing:
         shown = [{key: column[key] for key in changing if key in column} for column in columns]
         yield from step_table(shown, ends_between, _MOST_STEPS, digits=6)
