@@ -77,8 +77,19 @@ def test_a_condition_on_the_state_is_proved_near_rest(tmp_path):
 
 def test_values_that_are_drawn_anew_keep_it_moving(tmp_path):
     """From rest under one end of w, the other end moves it by 0.5."""
-    for limit, is_proved in ((1.1, True), (0.49, False)):
+    for limit, is_proved in ((0.55, True), (0.499, False)):
         assert bool(plan_for(loaded(tmp_path, settles(limit, hold=False), HALVING))) == is_proved
+
+
+@pytest.mark.parametrize(("pole", "slope"), [(0.95, 0), (-0.8, 0), (0.5, -0.3), (0, 0.6)])
+def test_the_bound_on_a_shaken_loop_exceeds_what_simulations_reach(tmp_path, pole, slope):
+    plant = {"disturbances": {"w": [-0.01, 0.01]}, "next": {"x": f"{pole}*x + {slope}*u + w"}}
+    plan = plan_for(loaded(tmp_path, settles(0.5, after=400, hold=False), plant, final="Tanh"))
+    random, path = np.random.default_rng(0), [np.zeros(500)]
+    signs = np.cumprod(np.where(random.random((200, 500)) < np.linspace(0.01, 1, 500), -1, 1), axis=0)
+    for w in 0.01 * signs:
+        path.append(pole * path[-1] + slope * np.tanh(path[-1]) + w)
+    assert 1 <= plan.contraction.last[-1] / np.abs(np.diff(path, axis=0)).max() < 5
 
 
 def test_rounding_keeps_it_moving(tmp_path):

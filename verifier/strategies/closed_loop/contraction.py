@@ -6,9 +6,7 @@ repeatable.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from decimal import ROUND_CEILING, ROUND_HALF_EVEN
+from decimal import ROUND_CEILING
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
@@ -44,32 +42,39 @@ _PADDINGS = (1 / 8, 1 / 32, 1 / 256)
 _SUBPROBLEMS = 50_000
 """For each query."""
 _MOST_SLOPES, _MOST_WIDENINGS = 128, 8
-
-
-class _NoContractionError(Exception):
-    """The search has ended without a proof, or has run out of time."""
+"""The second is for each bound."""
+_UNPROVED = (Refinement.model_construct(clauses=[], knots=[], uses_lines=False),) * 2
 
 
 class ContractionSearch:
+    """Its steps raise `NoProofError` when they fail or run out of time. What they have proved is kept."""
+
     def __init__(self, goals: Goals) -> None:
         self._goals, self._encoding = goals, goals.encoding
         self.plan: Plan | None = None
-        self._has_ended, self._paddings = False, [*_PADDINGS]
-        self._proved: dict[tuple[int, int, float], Refinement] = {}
-        """What proved a limit, by the slope's number, the end of its range, and the limit."""
+        self.failure = ""
+        """Why there is no plan, once the search has ended."""
+        self._paddings, self._shortfall = [*_PADDINGS], ""
+        self._norms: dict[tuple[tuple[float, float], ...], list[Candidate]] = {}
+        """By the bounds on the slopes."""
+        self._proved: dict[tuple[int, int], tuple[float, Refinement]] = {}
+        """By a slope's number and the end of its range: the limit, and what proved it."""
 
-    def advance(self, budget: Budget) -> bool:
-        """Searches on, and returns whether there is a proof."""
-        if not self._has_ended:
-            with suppress(_NoContractionError, UnsuitedError, UnsupportedModelError, RejectedError):
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.plan or self.failure)
+
+    def advance(self, budget: Budget) -> None:
+        try:
+            if not self.has_ended:
                 self.plan = Plan(argument="contraction", contraction=self._search(repeatable(budget)))
-            self._has_ended = self.plan is not None or not budget.spent
-        return self.plan is not None
+        except (NoProofError, UnsuitedError, UnsupportedModelError, RejectedError) as error:
+            self.failure = "" if budget.spent else str(error)
 
     def find_plan(self, budget: Budget) -> Plan:
         self.advance(budget)
         if self.plan is None:
-            raise NoProofError.unless_spent(budget, "the loop is not shown to contract fast enough")
+            raise NoProofError.unless_spent(budget, self.failure)
         return self.plan
 
     @cached_property
@@ -79,9 +84,7 @@ class ContractionSearch:
     @cached_property
     def _readings(self) -> list[tuple[float, float]]:
         """The box of readings, with room for another machine's rounding."""
-        low, high = self._part.reading_ranges
-        if not np.all(np.abs([low, high]) < 1e40):
-            raise _NoContractionError
+        low, high = map(_moderate, self._part.reading_ranges)
         rooms = (high - low) / 1024 + np.maximum(-low, high) * 1e-9 + 1e-30
         return [_outwards(*ends) for ends in zip(low, high, rooms, strict=True)]
 
@@ -93,14 +96,14 @@ class ContractionSearch:
     def _seen_slopes(self) -> Floats:
         """[slopes, 2]: the least and the greatest value that each has been seen to have."""
         if len(self._slopes.pairs) > _MOST_SLOPES:
-            raise _NoContractionError
+            raise NoProofError(f"the policy has more than {_MOST_SLOPES} slopes to bound")
         seen = []
         for j, k in self._slopes.pairs:
             output = self._slopes.outputs[j]
             node, i = output.slope(k)
             values = evaluate([node], _samples(*output.domain.outer_box))[0][:, i]
             seen.append((values.min(), values.max()))
-        return np.array(seen).reshape(-1, 2)
+        return _moderate(np.array(seen).reshape(-1, 2))
 
     @cached_property
     def _seen_first(self) -> Floats:
@@ -109,114 +112,138 @@ class ContractionSearch:
         query = part.first_change_query([])
         points = _samples(*restrict(query.domain, query.when)[0].outer_box)
         largest: Floats = np.abs(evaluate([part.steps()], points)[0]).max(axis=0)
-        return largest * ~np.isin(part.states, part.loop.history)
+        return _moderate(largest) * ~np.isin(part.states, part.loop.history)
+
+    @cached_property
+    def _widths(self) -> Floats:
+        return _moderate(np.array([self._part.widths[i] for i in self._part.states], float))
 
     def _search(self, budget: Budget) -> Contraction:
-        widenings = 0
-        while self._paddings and widenings <= _MOST_WIDENINGS:
-            guess = self._guess(self._paddings[0], budget)
-            if not (guess and _holds(self._decide(self._part.condition_query(guess.last), budget))):
-                del self._paddings[0]
-            elif (
-                self._first_holds(guess.first, budget)
-                and (slopes := self._proved_slopes(guess, budget)) is not None
-            ):
+        while self._paddings:
+            padding = self._paddings[0]
+            guess = self._best_plan(self._first(padding), self._slope_bounds(padding), budget)
+            if guess and self._is_enough(guess, budget):
                 stays = self._goals.settle(self._encoding.always_stays, budget.within(Effort(_SUBPROBLEMS)))
                 if stays is None or stays.verdict is not Verdict.HOLDS:
-                    break
-                return guess.model_copy(update={"slopes": slopes})
-            else:
-                widenings += 1
-        raise _NoContractionError
+                    raise NoProofError("a step is not shown to stay in the domain from everywhere in it")
+                first, slopes = self._proved_first(padding, budget), self._proved_slopes(padding, budget)
+                plan = self._best_plan(first, slopes, budget)
+                if plan and (plan.last == guess.last or self._is_enough(plan, budget)):
+                    return plan
+            del self._paddings[0]
+            self._proved.clear()
+        raise NoProofError(self._shortfall or "no norm was found in which its changes shrink")
 
-    def _guess(self, padding: float, budget: Budget) -> Contraction | None:
-        """Returns the best plan for what has been seen, with no proof yet of its slopes or first change."""
-        seen, part = self._seen_slopes, self._part
-        if not (np.all(np.abs(seen) < 1e40) and np.all(self._seen_first < 1e40)):
-            raise _NoContractionError
-        rooms = padding * (np.ptp(seen, axis=1) + np.abs(seen).max(axis=1) / 16) + 1e-30
-        bounds = [_outwards(*ends, room) for ends, room in zip(seen, rooms, strict=True)]
-        widths = np.array([part.widths[i] for i in part.states], float)
-        first = [_above(size) for size in self._seen_first * (1 + 2 * padding) + widths * padding / 256]
-        changes, best, least = LoopChanges(self._slopes, bounds), None, np.inf
-        for candidate in self._candidates(changes, budget):
-            triangle = [[_short(x) for x in row[: i + 1]] for i, row in enumerate(candidate.matrix)]
-            rate, norm = _short(candidate.rate), Norm(triangle, len(triangle))
-            last = changes.last_sizes(norm, rate, first, self._encoding.kind.after) if rate < 1 else [np.inf]
-            if (score := np.log(np.array(last[: len(widths)], float) / widths).mean()) < least:
-                best, least = (norm, triangle, rate, [*map(_short, candidate.multipliers)], last), score
-            elif score > least + 0.1:
-                break
-        if best is None:
-            return None
-        norm, triangle, rate, multipliers, last = best
-        if not norm.shrinks(changes.step, rate, multipliers) or max(last) > 1e40:
-            return None
-        unproved = Refinement(clauses=[], knots=[], uses_lines=False)
-        return Contraction(
-            readings=self._readings,
-            slopes=[SlopeBounds(low=low, high=high, lines=(unproved, unproved)) for low, high in bounds],
-            norm=triangle,
-            rate=rate,
-            multipliers=multipliers,
-            first=first,
-            last=[_above(float(size) * (1 + 1e-6)) for size in last],
-        )
+    def _first(self, padding: float) -> list[float]:
+        return [*map(_above, self._seen_first * (1 + 2 * padding) + self._widths * padding / 256)]
 
-    def _candidates(self, changes: LoopChanges, budget: Budget) -> "Iterator[Candidate]":
-        with clock.paused():  # Other proofs do not load scipy's linear algebra.
-            from verifier.strategies.closed_loop.norm_search import shrinking_norms
-        with suppress(np.linalg.LinAlgError):
-            for candidate in shrinking_norms(changes.step):
-                if budget.spent:
-                    raise _NoContractionError
-                if candidate:
-                    yield candidate
+    def _slope_range(self, number: int, padding: float) -> tuple[float, float]:
+        low, high = self._seen_slopes[number]
+        return _outwards(low, high, padding * (high - low + max(-low, high) / 16) + 1e-30)
+
+    def _slope_bounds(self, padding: float) -> list[SlopeBounds]:
+        ranges = (self._slope_range(number, padding) for number in range(len(self._seen_slopes)))
+        return [SlopeBounds(low=low, high=high, lines=_UNPROVED) for low, high in ranges]
+
+    def _best_plan(self, first: list[float], slopes: list[SlopeBounds], budget: Budget) -> Contraction | None:
+        """Completes a plan with the norm that gives the smallest last changes."""
+        ranges = tuple((bounds.low, bounds.high) for bounds in slopes)
+        changes, after = LoopChanges(self._slopes, ranges), self._encoding.kind.after
+        if ranges not in self._norms:
+            self._norms[ranges] = _norms_for(changes, budget)
+
+        def last_sizes(candidate: "Candidate") -> Floats:
+            norm = Norm(candidate.triangle, len(first))
+            return np.array(changes.last_sizes(norm, candidate.rate, first, after), float)
+
+        for best in sorted(
+            self._norms[ranges], key=lambda each: np.log(last_sizes(each)[: len(first)]).sum()
+        ):
+            if Norm(best.triangle, len(first)).shrinks(changes.step, best.rate, best.multipliers):
+                self._shortfall = f"a rate of about {best.rate:.3g} does not make its changes small enough"
+                return Contraction(
+                    readings=self._readings,
+                    slopes=slopes,
+                    norm=best.triangle,
+                    rate=best.rate,
+                    multipliers=best.multipliers,
+                    first=first,
+                    last=[*map(_above, _moderate(last_sizes(best)) * (1 + 1e-6))],
+                )
+        return None
 
     def _decide(self, query: Query, budget: Budget) -> Decision:
-        goals = self._goals
-        return decide(query, budget.within(Effort(_SUBPROBLEMS)), goals.method, goals.backend, explain=False)
+        goals, limited = self._goals, budget.within(Effort(_SUBPROBLEMS))
+        return _decided(decide(query, limited, goals.method, goals.backend, explain=False))
 
-    def _first_holds(self, sizes: Sequence[float], budget: Budget) -> bool:
-        decision = self._decide(self._part.first_change_query(sizes), budget)
-        if _holds(decision):
-            return True
-        point = np.array([decision.point or self._part.domain.lower], float)
-        seen = np.abs(evaluate([self._part.steps()], point)[0][0])
-        np.maximum(self._seen_first, seen, out=self._seen_first)
-        return False
+    def _is_enough(self, plan: Contraction, budget: Budget) -> bool:
+        return self._decide(self._part.condition_query(plan.last), budget).verdict is Verdict.HOLDS
 
-    def _proved_slopes(self, guess: Contraction, budget: Budget) -> list[SlopeBounds] | None:
-        """Proves the guessed bounds. Returns None if any had to be widened."""
-        proved = []
-        for number, bounds in enumerate(guess.slopes):
-            lines = (
-                self._prove_limit(number, 0, bounds.low, budget),
-                self._prove_limit(number, 1, bounds.high, budget),
+    def _proved_first(self, padding: float, budget: Budget) -> list[float]:
+        for _ in range(_MOST_WIDENINGS * len(self._widths)):
+            decision = self._decide(self._part.first_change_query(self._first(padding)), budget)
+            if decision.verdict is Verdict.HOLDS:
+                return self._first(padding)
+            if decision.verdict is not Verdict.VIOLATED:
+                break
+            [seen] = evaluate(
+                [self._part.steps()], np.array([decision.point], float), self._encoding.spec.deployed
             )
-            proved += [bounds.model_copy(update={"lines": lines})] * all(lines)
-        return proved if len(proved) == len(guess.slopes) else None
+            np.maximum(self._seen_first, _moderate(np.abs(seen[0])), out=self._seen_first)
+        raise NoProofError("no bound on the first change was proved")
 
-    def _prove_limit(self, number: int, end: int, limit: float, budget: Budget) -> Refinement | None:
-        if (number, end, limit) not in self._proved:
-            j, k = self._slopes.pairs[number]
-            output, goals = self._slopes.outputs[j], self._goals
-            search = RefinementSearch(output.slope_limit(k, end, limit))
-            decision = search.decide(budget.within(Effort(_SUBPROBLEMS)), goals.method, goals.backend)
-            if not _holds(decision):
+    def _proved_slopes(self, padding: float, budget: Budget) -> list[SlopeBounds]:
+        proved = []
+        for number in range(len(self._seen_slopes)):
+            (low, below), (high, above) = (self._proved_limit(number, end, padding, budget) for end in (0, 1))
+            proved.append(SlopeBounds(low=low, high=high, lines=(below, above)))
+        return proved
+
+    def _proved_limit(
+        self, number: int, end: int, padding: float, budget: Budget
+    ) -> tuple[float, Refinement]:
+        j, k = self._slopes.pairs[number]
+        output, goals = self._slopes.outputs[j], self._goals
+        for _ in range(_MOST_WIDENINGS):
+            if (number, end) in self._proved:
+                return self._proved[number, end]
+            limit = self._slope_range(number, padding)[end]
+            search, limited = (
+                RefinementSearch(output.slope_limit(k, end, limit)),
+                budget.within(Effort(_SUBPROBLEMS)),
+            )
+            decision = _decided(search.decide(limited, goals.method, goals.backend))
+            if decision.verdict is Verdict.HOLDS:
+                self._proved[number, end] = limit, search.refinement
+            else:
                 node, i = output.slope(k)
-                found = evaluate([node], np.array([decision.point], float))[0][0, i]
-                self._seen_slopes[number, end] = (max if end else min)(found, limit)
-                return None
-            self._proved[number, end, limit] = search.refinement
-        return self._proved[number, end, limit]
+                found = _moderate(evaluate([node], np.array([decision.point], float))[0][0, i])
+                self._seen_slopes[number, end] = (np.maximum if end else np.minimum)(found, limit)
+        raise NoProofError("no bound on the policy's slopes was proved")
 
 
-def _holds(decision: Decision) -> bool:
-    """Tells whether a query holds. If it was too hard, or time ran out, the search ends."""
+def _norms_for(changes: LoopChanges, budget: Budget) -> "list[Candidate]":
+    with clock.paused():  # Other proofs do not load scipy's linear algebra.
+        from verifier.strategies.closed_loop.norm_search import shrinking_norms
+    found = []
+    for candidate in shrinking_norms(changes.step):
+        if budget.spent:
+            raise NoProofError(budget.reason)
+        found += [candidate] if candidate else []
+    return found
+
+
+def _decided(decision: Decision) -> Decision:
     if decision.verdict is Verdict.UNKNOWN:
-        raise _NoContractionError
-    return decision.verdict is Verdict.HOLDS
+        raise NoProofError("one of its queries is too hard")
+    return decision
+
+
+def _moderate(values: Floats) -> Floats:
+    """Passes on numbers that a plan can hold."""
+    if not np.all(np.abs(values) < 1e40):
+        raise NoProofError("its readings, slopes or changes have no bound")
+    return values
 
 
 def _samples(low: Floats, high: Floats) -> Floats:
@@ -224,10 +251,6 @@ def _samples(low: Floats, high: Floats) -> Floats:
     shares = np.random.default_rng(0).random((_SAMPLES, len(low)))
     shares[::4] = shares[::4].round()
     return low + shares * (high - low)
-
-
-def _short(value: float) -> float:
-    return float(round_to_digits(Fraction(value), 7, ROUND_HALF_EVEN))
 
 
 def _above(value: float) -> float:

@@ -20,15 +20,17 @@ _WEIGHT = 16.0
 """Of the rate's constraint in the barrier. More makes for fewer centres, each of which takes longer."""
 _KEPT_GAP = 0.25
 """The share of the gap between a centre's level and its least one that the next level keeps."""
-_LEAST_GAP = 2e-4
+_LEAST_GAP, _DIGITS = 1e-3, 7
 _NEAR_CENTRE = 0.5
 """A Newton decrement."""
 
 
 class Candidate(NamedTuple):
-    matrix: Floats
+    """In short decimals, which another machine's rounding seldom changes."""
+
+    triangle: list[list[float]]
     rate: float
-    multipliers: Floats
+    multipliers: list[float]
 
 
 def shrinking_norms(step: UncertainStep) -> Iterator[Candidate | None]:
@@ -37,10 +39,13 @@ def shrinking_norms(step: UncertainStep) -> Iterator[Candidate | None]:
     x = problem.start
     level = 2 * problem.least_level(x, np.inf) + 1
     for _ in range(_MOST_CENTRES):
-        x = problem.centre(x, level)
-        gap = level - problem.least_level(x, level)
+        try:
+            x = problem.centre(x, level)
+            gap = level - problem.least_level(x, level)
+        except np.linalg.LinAlgError:  # The centres have come too close to the boundary.
+            return
         level -= (1 - _KEPT_GAP) * gap
-        yield problem.candidate(x, level) if level < 1 else None
+        yield problem.candidate(x, level) if level < 1 - 10.0 ** (1 - _DIGITS) else None
         if gap < _LEAST_GAP * min(abs(1 - level) * 10, 1) or (level > 1 and gap < (level - 1) / 20):
             return
 
@@ -108,11 +113,19 @@ class _Problem:
                 break
         return x
 
-    def candidate(self, x: Floats, level: float) -> Candidate:
-        """Returns the norm and the multipliers in the loop's own units."""
+    def candidate(self, x: Floats, level: float) -> Candidate | None:
+        """Returns the norm and the multipliers in the loop's own units, if a plan can hold them."""
         states, remainders = np.split(self._scales, [self._size])
         matrix = _sum_of_squares(self._basis, x[~self._is_multiplier]) / np.outer(states, states)
-        return Candidate(matrix, level**0.5, x[self._is_multiplier] / remainders**2)
+        multipliers = x[self._is_multiplier] / remainders**2
+        if max(matrix.max(), multipliers.max(initial=0)) > 1e49:
+            return None
+        triangle = [[*map(_short, row[: i + 1])] for i, row in enumerate(matrix)]
+        return Candidate(triangle, _short(level**0.5), [*map(_short, multipliers)])
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.{_DIGITS}g}")
 
 
 def _sum_of_squares(rows: Floats, weights: Floats) -> Floats:

@@ -15,7 +15,7 @@ from verifier.core.query.query import Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.runtime.budget import Budget
 from verifier.runtime.time_scheduler import turns
-from verifier.strategies.closed_loop.bounded import BoundedSearch
+from verifier.strategies.closed_loop.bounded import LONG_TURNS, BoundedSearch
 from verifier.strategies.closed_loop.contraction import ContractionSearch
 from verifier.strategies.closed_loop.for_ever import ForEverSearch
 from verifier.strategies.closed_loop.goals import Goals
@@ -24,9 +24,10 @@ from verifier.strategies.decisions import out_of_time, worst
 from verifier.strategies.results import Counterexample, PropertyResult
 from verifier.strategies.strategy import PlanSearch, Strategy, given, least_sampled_margin
 
-# Tuning: no verdict's soundness depends on this.
-_CONTRACTION_SHARE = 0.75
-"""Of the time. A loop that does not contract is told in far less, and the other methods get the rest."""
+# Tuning: no verdict's soundness depends on these.
+_CONTRACTION_TURNS, _CONTRACTION_SHARE = 32, 0.75
+"""A turn of the search for a contraction is this much longer than usual, and at most this share of the time.
+It seldom needs a second, as samples show whether it can succeed."""
 
 
 class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
@@ -51,11 +52,24 @@ class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
             return out_of_time(budget, self.method)
         if start.verdict in (Verdict.VIOLATED, Verdict.VACUOUS):
             return start
-        if self._contraction and self._contraction.advance(budget.share(_CONTRACTION_SHARE)):
-            return worst([Decision(Verdict.HOLDS, Method.BRANCH), start])
-        later = self._violation or (self._search.decide(budget) if self._search else self._one_step(budget))
+        later = self._violation or self._later_steps(budget)
         self._violation = later if later.verdict is Verdict.VIOLATED else None
         return worst([later, start])
+
+    def _later_steps(self, budget: Budget) -> Decision:
+        search, contraction = self._search, self._contraction
+        if search is None or contraction is None:
+            return search.decide(budget) if search else self._one_step(budget)
+        for seconds in turns(budget):
+            contraction.advance(budget.share(_CONTRACTION_SHARE).at_most(seconds * _CONTRACTION_TURNS))
+            if contraction.plan:
+                return Decision(Verdict.HOLDS, Method.BRANCH)
+            decision = search.decide(budget if contraction.failure else budget.at_most(seconds * LONG_TURNS))
+            if contraction.failure or decision.verdict is not Verdict.UNKNOWN:
+                break
+        if decision.verdict is Verdict.UNKNOWN and contraction.failure and self.encoding.loop.changes:
+            return replace(decision, reason=f"{decision.reason}; no contraction, as {contraction.failure}")
+        return decision
 
     def _one_step(self, budget: Budget) -> Decision:
         decisions = []
@@ -95,7 +109,7 @@ class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
     def is_repeatable(self, verdict: Verdict) -> bool:
         if verdict is Verdict.VACUOUS or self._search is None or self._contracted:
             return True
-        return self._contraction is None and self._search.is_repeatable
+        return self._search.is_repeatable and (self._contraction is None or self._contraction.has_ended)
 
     def plan_searches(self, verdict: Verdict) -> Sequence[PlanSearch]:
         if verdict is Verdict.VACUOUS:

@@ -12,7 +12,7 @@ With `delay`, the states include the earlier values. A start behaves like a late
 are the present ones, so it is taken for that state, and their first change is zero.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
 
@@ -174,14 +174,39 @@ class LoopChanges:
             changes.known[part.action, j] = changes.combined((part.policy.output, j), terms)
         following = changes.of(part.next, part.rows)
         self.step = UncertainStep.of(changes, following, self._states)
-        errors = changes.sizes(self._errors)
-        self._added = [size_of(change, errors) for change in following]
+        self._offsets, self._added = self._effects_of_errors(following)
         self._deltas = changes.of(part.values, range(part.values.size))
+
+    def _effects_of_errors(self, following: Sequence[LinearSum]) -> tuple[list[Fraction], list[Fraction]]:
+        """Bounds `B e`, and what each step adds to `d - B e`.
+
+        An error's variable is the change of some e that is at most half as large. So with B for its weights,
+        the next change is `J d + B (e' - e) + r`, where r comes through the remainders. Then `d - B e` is
+        followed by `J (d - B e) + (J - I) B e + r`. In a slow loop that adds far less than `B (e' - e)`.
+        """
+
+        def part_of(change: LinearSum, entries: Container[Entry]) -> LinearSum:
+            return LinearSum.of(term for term in change.weights.items() if term[0] in entries)
+
+        halves = {entry: size / 2 for entry, size in self._errors.items()}
+        direct = {
+            state: part_of(change, halves) for state, change in zip(self._states, following, strict=True)
+        }
+        offsets = {state: size_of(effect, halves) for state, effect in direct.items()}
+        sizes, added = self._changes.sizes(self._errors | offsets), []
+        for change, own in zip(following, direct.values(), strict=True):
+            carried = [
+                direct[state].times(weight) for state, weight in part_of(change, direct).weights.items()
+            ]
+            uncertain = size_of(part_of(change, self._changes.remainders), sizes)
+            added.append(size_of(LinearSum.total(carried).minus(own), halves) + uncertain)
+        return [*offsets.values()], added
 
     def last_sizes(self, norm: Norm, rate: float, first: Sequence[float], after: int) -> list[Fraction]:
         """Bounds the states' changes, and then the deltas, at step `after` and all later ones."""
-        sizes = [Fraction(size) for _, size in paired(self._part.states, first)]
-        last = norm.bounds_after(after - 1, rate, sizes, self._added)
+        sizes = [offset + Fraction(size) for offset, size in paired(self._offsets, first)]
+        bounds = norm.bounds_after(after - 1, rate, sizes, self._added)
+        last = [offset + bound for offset, bound in zip(self._offsets, bounds, strict=True)]
         variables = self._changes.sizes(self._errors | dict(zip(self._states, last, strict=True)))
         return [*last, *(size_of(delta, variables) for delta in self._deltas)]
 
