@@ -6,6 +6,7 @@ from flint import arb, arb_mat
 
 import verifier
 from tests.dynamics import IDENTITY, backed, write
+from tests.grids import feeder
 from verifier.core.certificate.format import RejectedError
 from verifier.core.encodings.closed_loop.contraction.norm import is_positive_definite
 from verifier.core.encodings.obligations import Obligations, encoding_for
@@ -241,6 +242,26 @@ def test_droops_on_one_feeder_need_no_diagonal_dominance(tmp_path):
     random = np.random.default_rng(0)
     w, starts = random.uniform(-1, 1, (2000, 1)), random.uniform(-1, 1, (2000, count))
     assert_shrinks(plan.contraction, lambda q: 0.7 * q - 0.3 * np.tanh(w + q @ shared), starts)
+
+
+def test_inverters_on_a_grid_settle_unless_their_gain_is_too_high(tmp_path):
+    """Per Mvar, the line raises its last voltage by 0.006 pu. With a gain of 2,000 the loop swings."""
+    feeder(4).save(tmp_path / "grid.json")
+    plant = {
+        "grid": {"file": "grid.json", "loads": [0, 1], "inject": {"3": {"q": "now"}}},
+        "states": {"now": [-1.01, 1.01]},
+        "next": {"now": "0.7*now + 0.3*u"},
+    }
+
+    def with_gain(gain):
+        keys = {"final": "Tanh", "inputs": {"vm_3": {"normalize": {"mean": 0.99, "std": 1 / gain}}}}
+        return loaded(tmp_path, settles(0.002, "now", after=30), plant, [([[-1]], [0])], **keys)
+
+    spec = with_gain(50)
+    assert is_accepted(spec, plan := plan_for(spec))
+    steep = with_gain(2000)
+    assert plan_for(steep) is None
+    assert not is_accepted(steep, altered(plan, **with_slope(plan.contraction, low=-2001.0)))
 
 
 def test_only_a_surely_definite_matrix_passes():

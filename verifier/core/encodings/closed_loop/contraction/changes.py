@@ -19,12 +19,13 @@ from verifier.core.network.intervals import Interval, intervals
 from verifier.core.query.formula import Entry, LinearSum
 
 MOST_REMAINDERS = 200
+_STEEPEST = 1e100
 
 _ZERO, _ONE = Fraction(0), Fraction(1)
 NO_CHANGE = LinearSum({}, _ZERO)
 
 Term = tuple[LinearSum, Fraction | float, Fraction | float]
-"""A change, and the least and the greatest slope that it is multiplied by."""
+"""A change, and the ends, in either order, of the range of the slope that it is multiplied by."""
 
 
 def variable(entry: Entry) -> LinearSum:
@@ -66,12 +67,12 @@ class Changes:
     def combined(self, entry: Entry, terms: Iterable[Term]) -> LinearSum:
         """Adds the terms up. What their slopes leave open is the remainder that is named `entry`."""
         parts, radii = [], []
-        for change, *ends in (term for term in terms if term[0].weights):
-            if not all(abs(end) < 1e100 for end in ends):
+        for change, one, other in (term for term in terms if term[0].weights):
+            if not (-_STEEPEST < one < _STEEPEST and -_STEEPEST < other < _STEEPEST):
                 raise UnsuitedError(f"the slope of {entry[0].label or 'a step'} has no bound")
-            low, high = map(Fraction, ends)
+            low, high = sorted((Fraction(one), Fraction(other)))
             parts.append(change.times((low + high) / 2))
-            radii += [(change, abs(high - low) / 2)] * (low != high)
+            radii += [(change, (high - low) / 2)] * (low != high)
         if radii:
             self.remainders[entry] = radii
             if len(self.remainders) > MOST_REMAINDERS:
@@ -135,7 +136,8 @@ class Changes:
             return [(changes[0], 1 if highs[0] > 0 else leak, leak if lows[0] < 0 else 1)]
         if isinstance(node, ir.Max | ir.Min):
             above, below = lows[0] >= highs[1], highs[0] <= lows[1]
-            return _between(*changes, *((above, below) if isinstance(node, ir.Max) else (below, above)))
+            is_first, is_second = (above, below) if isinstance(node, ir.Max) else (below, above)
+            return _between(changes[0], changes[1], is_first, is_second)
         if isinstance(node, ir.Select):
             is_first, is_second = lows[0] > 0, highs[0] <= 0
             if is_first or is_second or not changes[0].weights:
@@ -180,4 +182,5 @@ def _slope_node(activation: Activation) -> ir.Node:
     if (slope := activation.traits.slope_expression) is None:
         raise UnsuitedError(f"the slope of {activation.label} is not known")
     x = ir.Input(size=1)
-    return slope(Expression(x), Expression(build.smooth(x, activation))).node
+    expression: Expression = slope(Expression(x), Expression(build.smooth(x, activation)))
+    return expression.node

@@ -131,7 +131,9 @@ class LoopSlopes:
         ranges = paired([*zip(*part.reading_ranges, strict=True)], readings)
         if not all(low <= least and most <= high for (least, most), (low, high) in ranges):
             raise RejectedError("the readings may leave their box")
-        box = Domain(*(tuple(Fraction(ends[k]) for ends in readings) for k in (0, 1)))
+        box = Domain(
+            tuple(Fraction(low) for low, _ in readings), tuple(Fraction(high) for _, high in readings)
+        )
         # Any other value that can change is only known to stay in its range.
         changing = [i for i, width in enumerate(part.widths) if width and i not in loop.held]
         self.errors: dict[Entry, Fraction] = {(part.input, i): part.widths[i] for i in changing}

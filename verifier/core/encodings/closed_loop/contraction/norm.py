@@ -129,7 +129,8 @@ class Norm:
 
 
 def _balls(values: Fractions) -> arb_mat:
-    return arb_mat(*values.shape, [to_number(value) if value else 0 for value in values.ravel().tolist()])
+    rows, columns = values.shape
+    return arb_mat(rows, columns, [to_number(value) if value else 0 for value in values.ravel().tolist()])
 
 
 def is_positive_definite(matrix: arb_mat) -> bool:
