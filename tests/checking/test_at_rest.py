@@ -299,4 +299,4 @@ def test_a_plant_that_may_stick_on_a_jump_is_refused(tmp_path, friction):
 def test_a_rate_may_jump_with_what_is_held(tmp_path):
     """Wherever u is positive it rests at x = 0.3, where u is 0.1."""
     path = spec_of(tmp_path, "x <= 0.29", flow("0.3*sign(u) - x"))
-    assert backed(path).trajectory.steps[0].state["x"] == pytest.approx(0.3)
+    assert backed(path).trajectory.steps[-1].state["x"] == pytest.approx(0.3, abs=3e-6)

@@ -12,13 +12,17 @@ import z3
 import verifier
 from tests.audit.folders import forging, rejected
 from tests.dynamics import backed, decided, largest, real, relu_network, text, within, write
+from tests.grids import feeder
 from tests.onnx_models import save_dense
 from verifier.audit.auditing import write_audit
 from verifier.audit.rechecking import recheck
 from verifier.core.certificate.format import RejectedError
 from verifier.core.encodings import obligations
 from verifier.core.encodings.plan import Plan, Witness
+from verifier.core.query.query import Verdict
 from verifier.report.details import plain_details
+from verifier.runtime.budget import Budget
+from verifier.strategies.strategy import strategy_for
 
 SUM = [([[1, 1, 1]], [0])]
 THREE = {"inputs": {"x1..x3": [0, 1]}}
@@ -179,6 +183,29 @@ def test_perturb_adds_to_an_observed_reading(tmp_path):
     verdicts(tmp_path, beyond, claim | {"when": "x + delta(x) <= 3.25"}, "then", "delta(u)", 0.25, **keys)
 
 
+def test_on_a_grid(tmp_path):
+    """The policy is u = -10*(vm_1 - 1). Its slope along the reading needs none of the power flow."""
+    feeder(2).save(tmp_path / "grid.json")
+    plant = {"grid": {"file": "grid.json", "loads": [0.5, 1]}}
+    claims = [{"perturb": {"vm_1": 0.001}, "then": "abs(delta(u)) <= 0.0101"}]
+    claims += [{"fault": {"vm_1": [0.9, 0.95]}, "when": "u >= 0.4", "then": "u <= 1.01 and vm_1 >= 0.96"}]
+    keys = {"inputs": {"vm_1": {"normalize": {"mean": 1}}}, "plant": plant, "properties": claims}
+    spec = verifier.load_spec(write(tmp_path, [([[-10]], [0])], **keys))
+    assert verifier.check(spec, jobs=1)
+    [search] = strategy_for(obligations.encoding_for(spec, spec.properties[0])).plan_searches(Verdict.HOLDS)
+    assert search(Budget.start(60, 1)).shares[0]
+
+
+def test_a_steady_state_is_found_among_too_many_sets(tmp_path):
+    names = [f"x{i}" for i in range(24)]
+    plant = {"states": {"s": [-9, 9]}, "observe": dict.fromkeys(names, "s"), "next": {"s": "u"}}
+    claim = {"fault": {"x0..x23": 7}, "at_most": 3, "at_rest": "s >= -0.1"}
+    result = decided(tmp_path, [([[-1 / 7] * 24], [0])], claim, inputs={"x0..x23": {}}, plant=plant)
+    failed = len(result.counterexample.faults)
+    assert 1 <= failed <= 3
+    assert result.counterexample.inputs["s"] == pytest.approx(-failed / (1 + (24 - failed) / 7))
+
+
 def test_the_store_keeps_the_failed_sensors(tmp_path):
     claim = {"fault": {"x1..x3": [0, 5]}, "at_most": 1, "then": "u <= 8"}
     path = write(tmp_path, [([[1, 2, 1]], [0])], properties=[claim], **THREE)
@@ -248,6 +275,7 @@ def test_audit_and_recheck(tmp_path):
         ({"fault": {"x": 0}, "perturb": {"x": 1}}, {}, "does not go with `perturb`"),
         ({"fault": {"x": 0}, "then": "slope(u, x) <= 0"}, {}, "does not go with slope"),
         ({"fault": {"x": 0}}, {"assume": "u <= 0"}, "names an output"),
+        ({"fault": {"x": 0}}, {"define": {"low": "u <= 0"}, "assume": "low"}, "names an output"),
         (
             {"fault": {"x": 0}},
             {"inputs": {"x": {"range": [0, ".inf"], "normalize": {"clip": 1}}}},

@@ -99,7 +99,7 @@ def test_leaving_the_range_of_a_voltage_that_is_read_is_a_violation(write):
         assert verifier.check(write(text), jobs=1).verdict == verdict
 
 
-def test_a_sensor_error_is_certified_without_slopes(write):
+def test_a_sensor_error_is_certified(write):
     text = SPEC.replace("when: rise >= 0.002, then: q < 0", "perturb: {vm_1: 0.01}, then: delta(q) <= 0.11")
     spec = verifier.load_spec(write(text))
     [result] = verifier.check(spec, jobs=1).properties

@@ -77,11 +77,20 @@ class Derivatives:
             if isinstance(node, Jump) or all(known[arg] is None for arg in args):
                 known[node] = None
             elif isinstance(node, ir.PowerFlow):
-                raise UnsupportedModelError("slopes through a grid's power flow are not supported")
+                if self._moves(node, direction):
+                    raise UnsupportedModelError("slopes through a grid's power flow are not supported")
+                known[node] = None
             else:
                 tangents = (known[arg] or build.constant(0.0, arg.size) for arg in args)
                 known[node] = _OPERATIONS[type(node)](self, node, *tangents)
         return known[root] or build.constant(0.0, root.size)
+
+    def _moves(self, node: Node, direction: Node) -> bool:
+        """Tells whether the node may read an entry of the input in which the direction is not zero."""
+        if not isinstance(direction, ir.Constant):
+            return True
+        read = dependencies(node, range(node.size)).get(self._input, False)
+        return bool((read & (direction.values.fractions != 0)).any())
 
     def test(self, kink: Kink) -> Node:
         """Returns a node that is positive where the kink passes on its first argument."""

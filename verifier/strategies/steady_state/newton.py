@@ -75,6 +75,14 @@ class NewtonSolver:
         points = self.low + shares * (self.high - self.low)
         for i, options in self.domain.discrete.items():
             points[:, i] = rng.choice(np.array(options, float), count)
+        for limit in self.domain.halfspaces:
+            # Newton's method cannot mend a limit on discrete inputs alone, such as that on failed sensors.
+            weights = np.array(limit.weights, float)
+            for i in (
+                rng.permutation(np.flatnonzero(weights)) if not weights[self.is_continuous].any() else ()
+            ):
+                is_broken = points @ weights + float(limit.offset) < 0
+                points[is_broken, i] = self.high[i] if weights[i] > 0 else self.low[i]
         return np.asarray(points)
 
     @np.errstate(all="ignore")

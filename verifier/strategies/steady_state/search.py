@@ -31,7 +31,8 @@ class SolutionSearch:
         self.query, self._is_updated, self._method, self._backend = query, is_updated, method, backend
         self.stuck_at: Floats | None = None
         """Where the prover could rule no counterexample out, and none was confirmed."""
-        self._found: list[Candidates] | None = None
+        self._found: list[Candidates] = []
+        self._has_ascended = self._has_tried_candidates = False
         self._search: Search | None = None
         self._stuck_boxes = 0
         self._decision: Decision | None = None
@@ -42,12 +43,15 @@ class SolutionSearch:
 
     def candidates(self, budget: Budget) -> list[Candidates]:
         """Returns the solutions from random starts after each step of their ascent, the last first."""
-        if self._found is not None:
+        if self._has_ascended:
             return self._found
-        count = int(np.clip(_EVALUATIONS // (1 + self.solver.is_continuous.sum()), *_STARTS))
-        found = self._ascended(self.solver.samples(count, budget.seed), budget)
-        self._found = None if budget.spent else found
-        return found
+        if self._found:  # An ascent that was cut short goes on.
+            self._found[:0] = [*self.solver.ascend(self._found[0].best(_ASCENTS), budget)][::-1]
+        else:
+            count = int(np.clip(_EVALUATIONS // (1 + self.solver.is_continuous.sum()), *_STARTS))
+            self._found = self._ascended(self.solver.samples(count, budget.seed), budget)
+        self._has_ascended = not budget.spent
+        return self._found
 
     def _ascended(self, starts: Floats, budget: Budget) -> list[Candidates]:
         solved = self.solver.solve(starts, budget)
@@ -76,7 +80,9 @@ class SolutionSearch:
         """Goes on where it stopped. A query without solutions holds, and a stuck one is unknown."""
         if self._decision is not None:
             return self._decision
-        if self._search is None and (witness := self.witness_among(self.candidates(budget), budget)):
+        witness = None if self._has_tried_candidates else self.witness_among(self.candidates(budget), budget)
+        self._has_tried_candidates |= not budget.spent
+        if witness:
             decision = Decision(Verdict.VIOLATED, Method.BRANCH, witness)
         else:
             decider = Decider(self.query, budget, self._method, self._backend, explain=False)

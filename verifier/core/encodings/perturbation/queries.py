@@ -130,8 +130,7 @@ class PerturbationQueries:
 
     def mean_value(self, part: Formula, bound_error: ErrorBound) -> MeanValueBound | None:
         """Returns a bound that implies a comparison of deltas alone, with room for both points' rounding."""
-        has_slopes = not any(isinstance(node, ir.PowerFlow) for node in ir.ancestry([self._spec.output]))
-        if not (isinstance(part, Atom) and has_slopes):
+        if not isinstance(part, Atom):
             return None
         size = self._spec.input.size
         deltas = [(node.position, weight) for (node, _), weight in part.terms if isinstance(node, Delta)]

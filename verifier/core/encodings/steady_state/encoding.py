@@ -46,8 +46,10 @@ class SteadyStateEncoding(Encoding[AtRest]):
         domain = product_domain([spec.domain, plant.ranges])
         x, inputs = ir.Input(size=domain.size), len(spec.inputs)
         observed = build.gather([x], np.arange(inputs))
-        action = spec.policy(observed)
-        swaps = {spec.input: observed, spec.output: action, plant.present: build.concat([x, action])}
+        # The conditions share the policy's nodes, so a power flow that both read is solved once.
+        shared = ir.ancestry([spec.input, spec.output])
+        swaps = dict(zip(shared, ir.substitute(shared, {spec.input: observed}), strict=True))
+        swaps[plant.present] = build.concat([x, swaps[spec.output]])
         swaps[plant.unobserved] = build.gather([x], inputs + np.arange(plant.unobserved.size))
         rests = map(self._does_not_change, range(len(plant.updated)))
         formulas = (
