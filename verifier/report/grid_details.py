@@ -11,7 +11,7 @@ from verifier.core.network import ir
 from verifier.core.query.formula import entries_of, nodes_of
 from verifier.core.spec.names import as_runs
 from verifier.core.spec.spec import PlantGrid, Spec
-from verifier.grid.state import quantities_at
+from verifier.grid.solving import quantities_at
 from verifier.report.step_table import step_table
 
 Row = tuple[str, str]

@@ -6,7 +6,7 @@ from verifier.core.encodings.plan import Witness
 from verifier.core.encodings.replay import Point, outputs_at
 from verifier.core.query.query import Query
 from verifier.core.spec.spec import Spec
-from verifier.grid.state import quantities_at
+from verifier.grid.solving import quantities_at
 from verifier.prover.witnesses import WitnessChecker
 from verifier.strategies.results import Counterexample
 
