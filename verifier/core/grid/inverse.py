@@ -68,7 +68,7 @@ class Inverse:
 
     def error_times(self, vectors: Floats) -> Floats:
         """Bounds `abs(M⁻¹ - R) @ vectors`, for columns without negative entries."""
-        return np.multiply.outer(self._residuals, (self.sizes @ vectors).max(axis=0)) + UNDERFLOW
+        return np.asarray(np.multiply.outer(self._residuals, (self.sizes @ vectors).max(axis=0)) + UNDERFLOW)
 
     def size_times(self, vectors: Floats) -> Floats:
         """Bounds `abs(M⁻¹) @ vectors` likewise."""

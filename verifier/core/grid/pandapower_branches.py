@@ -158,7 +158,7 @@ def _tap(row: Row, tap: str, sides: Sequence[str], warnings: list[str]) -> tuple
     percent, degree = row.exact(f"{tap}_step_percent", 0), row.exact(f"{tap}_step_degree", 0)
     if not steps or not (percent or degree):
         return None
-    if side not in sides or kind not in ("Ratio", "Symmetrical", "Ideal"):
+    if side is None or side not in sides or kind not in ("Ratio", "Symmetrical", "Ideal"):
         column = f"{tap}_changer_type" if side in sides else f"{tap}_side"
         reason = f"its {column} is {shown(row.cells.get(column))}"
         warnings.append(
