@@ -120,6 +120,13 @@ def test_a_discrete_input_reads_its_values(tmp_path):
     assert decided(tmp_path, bump, claim, inputs={"x": [1, 2]}).verdict == "violated"
 
 
+def test_a_reading_may_round_a_discrete_state(tmp_path):
+    plant = {"states": {"s": {"values": [0.25, 1.25, 2.25]}}, "observe": {"x": "floor(s)"}}
+    keys = {"inputs": {"x": {}}, "plant": plant}
+    verdicts(tmp_path, [([[1]], [0])], {"fault": {"x": 0.5}}, "then", "u - s", 0.25, **keys)
+    verdicts(tmp_path, [([[1]], [0])], {"fault": {"x": -1}}, "then", "u - s", -0.25, **keys)
+
+
 def test_a_reading_moves_the_clip_of_an_unbounded_input(tmp_path):
     clipped = {"inputs": {"x": [0, 1], "y": ["-.inf", ".inf"]}, "outputs": {"u": {"clip": 1}}}
     claim = {"fault": {"x": -100}, "when": "y >= 100", "then": "u >= 0.5"}

@@ -13,6 +13,7 @@ from verifier.core.network.derivative import dependencies
 from verifier.core.query.definedness import reads_partial
 from verifier.core.query.formula import all_of, conjuncts
 from verifier.core.query.restrict import restrict
+from verifier.core.query.ties import without_needless_rounding
 from verifier.core.spec.conditions import ConditionReader
 from verifier.core.spec.declarations import Lines, box_of, declare, scope_over, variables_of
 from verifier.core.spec.definitions import CycleError, Definitions, ModelOutput
@@ -110,12 +111,13 @@ def read_spec(
         scope = replace(scopes.on(x, input_variables), terms=terms, elsewhere={**scopes.missing, **unread})
         output_names = {canonical(name) for policy in policies.each for name in policy.outputs}
         scopes = scopes._replace(grid=names.grid.connect(x, box, scope, output_names))
+    values = {i: variable.values for i, variable in enumerate(input_variables) if variable.values}
     physical: ir.Node = x
     if not is_direct:
         unread = {**scopes.missing, **dict.fromkeys(lines, "cannot be observed")}
         seen = replace(scopes.on(x, input_variables), terms=terms, elsewhere=unread)
-        physical = read_feed(document, [*readings], seen)
-    values = {i: variable.values for i, variable in enumerate(input_variables) if variable.values}
+        # Simplified here, so that `compose` has no cause to copy it and every policy reads this very node.
+        physical = without_needless_rounding(read_feed(document, [*readings], seen), values)
     y, output_variables, feeds = compose(policies, physical, values)
 
     variables, plant = (input_variables, output_variables), None
