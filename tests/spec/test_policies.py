@@ -100,17 +100,33 @@ def test_a_fault_is_reported_on_its_line(write, old, new, line, problem):
     assert caught.value.line == line
 
 
-def test_recurrent_policies_each_carry_their_own_state(write, tmp_path):
+def recurrent(folder, state, output):
+    """A policy that adds x to its state, and gives minus the state."""
     nodes = [node("Add", "x h", "after"), node("Neg", "h", "y")]
-    save_graph(tmp_path / "sum.onnx", nodes, {"x": [1, 1], "h": [1, 1]}, outputs=("y", "after"))
+    save_graph(folder / "sum.onnx", nodes, {"x": [1, 1], "h": [1, 1]}, outputs=("y", "after"))
     model = {"file": "sum.onnx", "output": "y", "state": {"h": "after"}}
-    policies = [
-        {"model": model, "inputs": {"x": [0, 9], f"h{k}": [0, 9]}, "outputs": [f"u{k}"]} for k in "12"
-    ]
+    return {"model": model, "inputs": {"x": [0, 9], state: [0, 9]}, "outputs": [output]}
+
+
+def test_recurrent_policies_each_carry_their_own_state(write, tmp_path):
+    policies = [recurrent(tmp_path, f"h{k}", f"u{k}") for k in "12"]
     spec = verifier.load_spec(write(json.dumps({"policies": policies})))
     assert spec.output_names == ("u1", "u2", "h1_next", "h2_next")
     assert spec.carried == (1, 2)
     assert evaluate([spec.output], np.array([[1.0, 2, 4]]))[0].tolist() == [[-2, -4, 3, 5]]
+
+
+def test_another_policy_may_spell_a_recurrent_state_otherwise(write, tmp_path):
+    reader = {"model": "other/size.onnx", "inputs": {"\N{MICRO SIGN}": [0, 9]}, "outputs": ["r"]}
+    policies = [reader, recurrent(tmp_path, "\N{GREEK SMALL LETTER MU}", "u")]
+    assert verifier.load_spec(write(json.dumps({"policies": policies}))).carried == (0,)
+
+
+def test_a_recurrent_state_cannot_be_observed(write, tmp_path):
+    spec = recurrent(tmp_path, "h", "u") | {"plant": {"states": {"s": [0, 1]}, "observe": {"h": "s"}}}
+    with pytest.raises(verifier.BadInputError, match="h is the policy's state") as caught:
+        verifier.load_spec(write(json.dumps(spec)))
+    assert caught.value.line
 
 
 def test_one_model_replaces_a_file_that_all_policies_name(write, tmp_path):

@@ -157,7 +157,7 @@ def read_spec(
             for name, each in inputs.items()
         ),
         data_files=data.found,
-        carried=tuple(map([*inputs].index, policies.carried)),
+        carried=tuple([*map(canonical, inputs)].index(canonical(name)) for name in policies.carried),
         observation=Observation(limits=limits)
         if is_direct
         else Observation(policies.as_written, physical, limits),
@@ -207,6 +207,9 @@ def _read_names(
     if grid or observed or names_a_state(written, {*map(canonical, states)}, definitions):
         inputs |= {name: InputSection.model_construct(**dict(state)) for name, state in states.items()}
         states = {}
+    for name in sorted({*map(canonical, policies.carried)} - {*map(canonical, inputs)}):
+        problem = f"{name} is the policy's state, so the model gives it and the plant cannot compute it"
+        raise BadInputError(problem, document.path, lines[name])
     for name in (name for name, each in inputs.items() if not (each.range or each.values)):
         raise BadInputError(f"inputs.{name}: {NO_EXTENT}", document.path, lines[canonical(name)])
     if not inputs:
