@@ -17,7 +17,7 @@ CORE = {
     "spec": (
         "The spec is read as it is written",
         "conditions constants declarations definitions document expressions faults functions grid_plant "
-        "integers kinds learnt load named_files names numbers observation plant policies processing "
+        "integers kinds learnt load named_files names numbers observation plant policies processing rates "
         "recurrent schema sections spec statistics syntax terms trees unbounded variables",
     ),
     "network": (

@@ -290,10 +290,24 @@ def test_affine_arithmetic_encloses_exact_values(kind):
     assert np.median(slack) < 1e-9
 
 
-@pytest.mark.parametrize("friction", ["0.1*sign(x)", "(0.1 if x > 0 else -0.1)", "floor(4*x)"])
+@pytest.mark.parametrize(
+    "friction",
+    [
+        *("0.1*sign(x)", "(0.1 if x > 0 else -0.1)", "floor(4*x)"),
+        *("(x if x > 0.1 else 0)", "(x + u if x > 0 else 0)", "(x if 0 < x < 0.1 else 0)"),
+        "(floor(4*x) if floor(4*x) > 0 else 0)",
+    ],
+)
 def test_a_plant_that_may_stick_on_a_jump_is_refused(tmp_path, friction):
     with pytest.raises(verifier.BadInputError, match="the rate of x may jump"):
         verifier.load_spec(spec_of(tmp_path, "x <= 1", flow(f"u - {friction}")))
+
+
+def test_a_rate_may_choose_between_branches_that_meet(tmp_path):
+    """With u = 1/4 - x/2, it rests at x = 9/50."""
+    plant = flow("u - (2*(x - 0.1) if x >= 0.1 else x - 0.1)")
+    assert backed(spec_of(tmp_path, "abs(x - 0.18) <= 0.001", plant)).verdict == "holds"
+    assert backed(spec_of(tmp_path, "x <= 0.179", plant)).verdict == "violated"
 
 
 def test_a_rate_may_jump_with_what_is_held(tmp_path):

@@ -11,7 +11,6 @@ from fractions import Fraction
 from functools import partial
 from typing import Annotated, Literal, NamedTuple, Self
 
-import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from verifier.core.network import ir
@@ -22,7 +21,7 @@ from verifier.core.spec.faults import Reading, SensorCount, with_fault
 from verifier.core.spec.names import expand_names
 from verifier.core.spec.numbers import write_number
 from verifier.core.spec.sections import BadKeyError, Conditions, Limits, Number, Requirements, Section, Steps
-from verifier.core.spec.spec import Kind, Plant, Property, Symbol, Variable
+from verifier.core.spec.spec import Kind, Property, Symbol, Variable
 from verifier.runtime.errors import BadInputError
 
 
@@ -387,25 +386,11 @@ class AtRest(Kind):
         return replace(prop, kind=replace(self, near=condition))
 
 
-def _rate_that_jumps(plant: Plant) -> int | None:
-    """Returns the position of a state whose rate has a step or a choice that a state with a rate decides."""
-    from verifier.core.network.derivative import Jump, dependencies  # A pointwise spec does not need them.
-
-    flowing = [*plant.updated[: plant.rates]]
-    for k, position in enumerate(flowing):
-        for node, used in dependencies(plant.next, [k]).items():
-            if isinstance(node, Jump):
-                test = node.args[0]
-                entries = range(test.size) if isinstance(node, ir.ArgMax) else np.flatnonzero(used).tolist()
-                read = dependencies(test, entries).get(plant.present)
-                if read is not None and read[flowing].any():
-                    return position
-    return None
-
-
 def _read_at_rest(reader: ConditionReader, section: PropertySection, place: Place) -> Property:
+    from verifier.core.spec.rates import rate_that_may_jump  # A pointwise spec does not need it.
+
     scope = reader.scope_with_disturbances("at_rest", place)
-    if reader.plant and (position := _rate_that_jumps(reader.plant)) is not None:
+    if reader.plant and (position := rate_that_may_jump(reader.plant)) is not None:
         name = (*reader.inputs, *reader.plant.states)[position].name
         raise reader.error(
             f"the rate of {name} may jump as the state moves. The plant can then stick on the jump, as with "
