@@ -9,7 +9,7 @@ from tests.queries import at_most, cube, dense_network, real_query
 from verifier.certificate.recheck import recheck
 from verifier.core.certificate.compiled import operands, steps
 from verifier.core.certificate.compiled.facts import arrays_of, root_facts, workspace_for
-from verifier.core.certificate.format import Certificate
+from verifier.core.certificate.format import SPARE_CUTS, Certificate
 from verifier.core.certificate.reference.branch import RationalStatement
 from verifier.core.certificate.reference.operands import OperandReader
 from verifier.core.certificate.reference.rules import RULES
@@ -64,7 +64,7 @@ class CompiledStepper:
 
     def __init__(self, statement):
         self.statement = statement
-        self.arrays, self.facts = arrays_of(self.statement), root_facts(self.statement)
+        self.arrays, self.facts = arrays_of(self.statement), root_facts(self.statement, SPARE_CUTS)
         self.work = workspace_for(self.facts, 100)
 
     def load(self, data, numbers):
@@ -81,7 +81,7 @@ class ReferenceStepper:
     """The reference checker, one proof step at a time. It follows the first branch of a split."""
 
     def __init__(self, statement):
-        self.branch = root_branch(RationalStatement(statement, Budget()))
+        self.branch = root_branch(RationalStatement(statement, SPARE_CUTS, Budget()))
 
     def step(self, data, numbers):
         reader = OperandReader(self.branch.statement, Certificate("", bytes(data), np.array(numbers)))

@@ -17,6 +17,7 @@ from verifier.core.query.formula import TRUE
 from verifier.prover.branching import search, worker
 from verifier.prover.branching.search import Search, SearchOutcome
 from verifier.prover.branching.search_state import SearchState
+from verifier.prover.branching.worker import SearchWorker
 from verifier.prover.problem import proof_problem
 from verifier.prover.proof_log.search import RecordingSearch
 from verifier.runtime import parallel
@@ -91,7 +92,7 @@ def test_abandoned_boxes_survive_a_checkpoint_to_the_last_bit():
     for _ in range(3):
         assert stuck.run(Budget(jobs=1)) is SearchOutcome.STUCK
     saved = stuck._state
-    loaded = SearchState.load(saved.snapshot(lambda record: None), iter([]))
+    loaded = SearchState.load(saved.snapshot(lambda record: None), iter([]), SearchWorker.subtree_of)
     assert len(saved.abandoned) >= 3
     for (position, box), (loaded_position, loaded_box) in zip(saved.abandoned, loaded.abandoned, strict=True):
         assert position == loaded_position

@@ -6,13 +6,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from verifier.core.network.ir import Input
+from verifier.core.network.ir import Input, PowerFlow, ancestry, replay_args
 from verifier.core.network.layers import ROUNDOFF, Layers
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.rationals import float_above, float_below
 from verifier.core.query.circuit import Circuit, Gates, compile_circuit
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import Formula
+from verifier.core.query.formula import Formula, nodes_of
 from verifier.core.query.simplify import simplify_exactly
 from verifier.lp.affine_hull import interior_point
 from verifier.prover.bounds.net import Net
@@ -37,6 +37,8 @@ class Problem:
     """Their outputs are the circuit's atoms."""
     splits_relus: bool = True
     """False leaves all splitting to the inputs, for comparison."""
+    by_tightening: bool = False
+    """It is searched by `prover.tightening`, and not by the kernel in `prover.branching`."""
 
     @cached_property
     def net(self) -> Net:
@@ -111,4 +113,9 @@ def proof_problem(
         return None
     domain, circuit = simplified[0], _compiler(input)(*simplified[1:])
     layers = lower_to_layers(circuit.values, input, domain.max_abs, deployed, signs_only=True)
-    return Problem(domain, circuit.gates, layers)
+    return Problem(domain, circuit.gates, layers, by_tightening=suits_tightening(goal, when))
+
+
+def suits_tightening(*formulas: Formula) -> bool:
+    """Tells whether they read a power flow. Its many loads act along few directions, which no box fits."""
+    return any(isinstance(node, PowerFlow) for node in ancestry(nodes_of(*formulas), replay_args))

@@ -11,6 +11,7 @@ from verifier.core.query.query import Query, Verdict
 from verifier.prover.answers import Decision
 from verifier.prover.branching.search import Confirm, SearchOutcome, SearchResult
 from verifier.prover.decide import decide
+from verifier.prover.problem import suits_tightening
 from verifier.prover.proof_log.exact_leaves import empty_domain_proof
 from verifier.prover.proof_log.search import RecordingSearch, TooLongError
 from verifier.runtime.budget import Budget
@@ -39,7 +40,9 @@ def certify(query: Query, budget: Budget, explain: bool = True) -> Certified:
         elif exact := empty_domain_proof(statement):
             proof = Certificate("", bytes([codes.EXACT, codes.CLOSE]), np.zeros(0), (exact,))
         else:
-            search = RecordingSearch(statement, confirm, budget.seed)
+            search = RecordingSearch(
+                statement, confirm, budget.seed, suits_tightening(query.when, query.then)
+            )
             try:
                 outcome = search.run(budget, "certifying")
             except TooLongError:

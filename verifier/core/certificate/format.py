@@ -29,8 +29,8 @@ MAX_EXPANSION = 16
 """A small file cannot ask for much work: the body is at most this many times as long as the file."""
 MAX_PENDING = 1024
 """The most branches that may wait at once."""
-SPARE_CUTS = 16
-"""How many cuts the checker holds besides the domain's half-spaces."""
+SPARE_CUTS, MAX_SPARE_CUTS = 16, 512
+"""How many cuts the checker holds besides the domain's half-spaces, unless a certificate asks for more."""
 
 
 class RejectedError(VerifierError):
@@ -64,6 +64,7 @@ class _Header(_Strict):
     example: list[Ratio] | None
     exact: list[ExactProof]
     step_bytes: NonNegativeInt
+    spare_cuts: Annotated[int, Field(ge=1, le=MAX_SPARE_CUTS)] = SPARE_CUTS
 
 
 def read_ratio(text: str) -> Fraction:
@@ -86,13 +87,19 @@ class Certificate:
     """A point that meets the query's conditions, so that the property is not vacuous."""
     version: int = VERSION
     """It says how the query is lowered, and so which neurons the proof steps name."""
+    spare_cuts: int = SPARE_CUTS
 
     def to_bytes(self, budget: Budget | None = None) -> bytes:
         example = None if self.example is None else [*map(write_ratio, self.example)]
         header = _Header(
-            query=self.query, example=example, exact=list(self.exact), step_bytes=len(self.steps)
+            query=self.query,
+            example=example,
+            exact=list(self.exact),
+            step_bytes=len(self.steps),
+            spare_cuts=self.spare_cuts,
         )
-        parts = header.model_dump_json().encode() + b"\n", self.steps, self.numbers.astype("<f8").tobytes()
+        text = header.model_dump_json(exclude_defaults=True)
+        parts = text.encode() + b"\n", self.steps, self.numbers.astype("<f8").tobytes()
         packed = b"".join(
             [b"verifier certificate %d\n" % self.version, *_zlib_stream(parts, budget or Budget())]
         )
@@ -113,7 +120,8 @@ class Certificate:
         if len(steps) != header.step_bytes or len(numbers) % 8:
             raise RejectedError("the body is not as long as the header says")
         example = None if header.example is None else tuple(map(read_ratio, header.example))
-        return cls(header.query, steps, np.frombuffer(numbers, "<f8"), tuple(header.exact), example, version)
+        floats = np.frombuffer(numbers, "<f8")
+        return cls(header.query, steps, floats, tuple(header.exact), example, version, header.spare_cuts)
 
 
 def _zlib_stream(parts: Sequence[bytes], budget: Budget) -> Iterator[bytes]:

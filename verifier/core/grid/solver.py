@@ -22,7 +22,7 @@ MAX_NODES = 1500
 """The matrices are dense."""
 
 # Tuning: no verdict's soundness depends on these. But changing the first three invalidates certificates.
-TOLERANCE = 4e-4
+TOLERANCE = 6e-5
 """Of the squared voltages, so half as much in pu."""
 _PADDING = 2.0**-30
 """Of the box, so that interval arithmetic can show a feed to be inside."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from fractions import Fraction
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,7 @@ import numpy as np
 from verifier.core.network.ir import Input
 from verifier.prover.answers import Point
 from verifier.prover.branching.search_state import SearchState
-from verifier.prover.branching.task_runner import whole_tree
-from verifier.prover.branching.worker import SearchJob, SearchTask, SearchUpdate, SearchWorker
+from verifier.prover.branching.worker import AnyWorker, SearchJob, SearchTask, SearchUpdate, SearchWorker
 from verifier.prover.falsification.falsifier import Falsifier
 from verifier.prover.problem import Problem, proof_problem
 from verifier.prover.witnesses import WitnessChecker
@@ -45,13 +45,17 @@ class SearchResult(NamedTuple):
 class Search:
     """Looks for a point that `confirm` accepts, or proves that the circuit is false everywhere."""
 
-    worker_type = SearchWorker
+    kernel_worker, keeps_proof = SearchWorker, False
 
     def __init__(self, problem: Problem, confirm: Confirm, seed: int = 0, backend: str = "lp") -> None:
         self.problem, self._confirm, self._backend = problem, confirm, backend
         self.falsifier = Falsifier(problem, seed)
         self.stuck_at: Floats | None = None
-        self._state = SearchState([SearchTask((b"", 0), whole_tree(problem))])
+        self._worker_type: type[AnyWorker] = self.kernel_worker
+        if problem.by_tightening:
+            with clock.paused():
+                self._worker_type = resolve_name("verifier.prover.tightening.worker:TighteningWorker")
+        self._state = SearchState([SearchTask((b"", 0), self._worker_type.whole_tree(problem))])
         self._saver: Saver[SearchTask] | None = None
         self._later: list[SearchTask] = []
         self._turns = self._stuck_reported = 0
@@ -131,7 +135,7 @@ class Search:
             return is_news or self.boxes >= max_boxes or self._wants_saver(budget)
 
         turn_limit = int(min(max_boxes - self.boxes, 2**40))
-        job = SearchJob(self.problem, self._backend, turn_limit, self.worker_type)
+        job = SearchJob(self.problem, self._backend, turn_limit, self._worker_type, self.keeps_proof)
         saver = self._saver if budget.checkpoint else None
         left = run_tasks(job, due, absorb, budget, saver, turns_taken=self._turns)
         self._state.tasks = sorted([*left, *self._later])
@@ -142,7 +146,7 @@ class Search:
 
     def _resume(self, budget: Budget) -> None:
         before, self._later = self.boxes, []
-        self._saver = resume(self, (self.worker_type.__name__, self.problem), budget)
+        self._saver = resume(self, (self.kernel_worker.__name__, self.problem), budget)
         for effort in budget.efforts:  # A limit must strike as it would have without the checkpoint.
             effort.used += self.boxes - before
         if self._saver is not None:
@@ -154,7 +158,7 @@ class Search:
         return self._state.snapshot(self._saver.add)
 
     def restore(self, state: Arrays, records: Iterator[Arrays]) -> None:
-        self._state = SearchState.load(state, records)
+        self._state = SearchState.load(state, records, self._worker_type.subtree_of)
         self._state.point = self._state.point and self._confirm(self._state.point)
 
     def _apply(self, update: SearchUpdate, budget: Budget) -> None:

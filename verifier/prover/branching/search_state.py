@@ -7,9 +7,7 @@ import numpy as np
 
 from verifier.core.certificate.format import ExactProof, read_ratio, write_ratio
 from verifier.prover.answers import Point
-from verifier.prover.bounds.workspace import Stack
-from verifier.prover.branching.task_runner import OpenSubtree
-from verifier.prover.branching.worker import Position, SearchTask, SearchUpdate
+from verifier.prover.branching.worker import Position, SearchTask, SearchUpdate, Subtree
 from verifier.prover.proof_log.segments import ProofSegment
 from verifier.runtime.arrays import Floats
 from verifier.runtime.checkpoint import Arrays, json_array, json_value
@@ -44,11 +42,11 @@ class SearchState:
         for first in range(self._segments_saved, len(self.proof), _SEGMENTS_PER_RECORD):
             add_record(_pack_segments(self.proof[first : first + _SEGMENTS_PER_RECORD]))
         self._segments_saved, tasks = len(self.proof), self.tasks
-        stacks = zip(Stack._fields, zip(*(task.subtree.stack for task in tasks), strict=True), strict=False)
-        notes = [(t.subtree.path.hex(), len(t.subtree.stack.low), t.is_stuck, t.overdue_boxes) for t in tasks]
+        stacks = zip(*(task.subtree.stack for task in tasks), strict=True)
+        notes = [(t.subtree.path.hex(), len(t.subtree.stack[0]), t.is_stuck, t.overdue_boxes) for t in tasks]
         return {
             "tasks": json_array(notes),
-            **{f"stack_{name}": np.concatenate(arrays) for name, arrays in stacks},
+            **{f"stack_{number:02}": np.concatenate(arrays) for number, arrays in enumerate(stacks)},
             **_pack_segments([(task.position, task.unsent) for task in tasks]),
             "abandoned": json_array([(p.hex(), turn, box.tolist()) for (p, turn), box in self.abandoned]),
             "boxes": np.array(self.boxes),
@@ -56,11 +54,13 @@ class SearchState:
         }
 
     @classmethod
-    def load(cls, saved: Arrays, records: Iterator[Arrays]) -> "SearchState":
+    def load(
+        cls, saved: Arrays, records: Iterator[Arrays], subtree_of: Callable[..., Subtree]
+    ) -> "SearchState":
         tasks, start, notes = [], 0, json_value(saved["tasks"])
+        stacks = [saved[name] for name in sorted(saved) if name.startswith("stack_")]
         for (path, count, is_stuck, overdue), (position, unsent) in zip(notes, _segments(saved), strict=True):
-            stack = Stack._make(saved[f"stack_{name}"][start : start + count] for name in Stack._fields)
-            subtree = OpenSubtree(bytes.fromhex(path), stack)
+            subtree = subtree_of(bytes.fromhex(path), [array[start : start + count] for array in stacks])
             tasks.append(SearchTask(position, subtree, is_stuck, overdue, unsent))
             start += count
         proof = [entry for record in records for entry in _segments(record)]

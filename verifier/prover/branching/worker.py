@@ -10,19 +10,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from verifier.core.certificate.format import SPARE_CUTS
 from verifier.core.network.sizes import fit_in_full
+from verifier.prover.bounds.workspace import Stack
 from verifier.prover.branching.exact_fallback import search_exactly
 from verifier.prover.branching.kernel import CANDIDATE, FINISHED, STUCK
-from verifier.prover.branching.task_runner import OpenSubtree, TaskRunner
+from verifier.prover.branching.task_runner import OpenSubtree, TaskRunner, whole_tree
 from verifier.prover.problem import Problem
 from verifier.prover.proof_log.segments import ProofSegment
 from verifier.regions.search import SearchStatus
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
+from verifier.runtime.tasks import Worker
 
 _NEVER = 1 << 61
 
@@ -41,10 +44,25 @@ Position = tuple[bytes, int]
 """The path at which a worker began a subtree, and the turns since. They sort as one thread meets them."""
 
 
+class Subtree(Protocol):
+    """What is left of a subtree of either search. `OpenSubtree` describes the members."""
+
+    @property
+    def path(self) -> bytes: ...
+
+    @property
+    def stack(self) -> tuple[np.ndarray, ...]: ...
+
+    @property
+    def share(self) -> float: ...
+
+    def open_boxes(self, inputs: int) -> list[tuple[Floats, Floats]]: ...
+
+
 @dataclass(frozen=True, order=True)
 class SearchTask:
     position: Position
-    subtree: OpenSubtree = field(compare=False)
+    subtree: Subtree = field(compare=False)
     is_stuck: bool = field(default=False, compare=False)
     """The current subproblem has been bounded, and waits for the exact engine."""
     overdue_boxes: int = field(default=0, compare=False)
@@ -70,6 +88,24 @@ class SearchUpdate:
     ends_task: bool = False
 
 
+class AnyWorker(Worker[SearchTask, SearchUpdate], Protocol):
+    """The worker of either search."""
+
+    def __init__(self, job: "SearchJob", budget: Budget) -> None: ...
+
+    @staticmethod
+    def whole_tree(problem: Problem) -> Subtree:
+        """Makes the subtree that a search begins with."""
+
+    @staticmethod
+    def subtree_of(path: bytes, stack: Sequence[np.ndarray]) -> Subtree:
+        """Puts together one that a checkpoint has stored."""
+
+    @staticmethod
+    def spare_cuts(problem: Problem) -> int:
+        """Returns how many cuts its proof steps use besides the domain's."""
+
+
 class _SmallSubproblem(NamedTuple):
     depth: int
     regions: int
@@ -85,7 +121,7 @@ class _SmallSubproblem(NamedTuple):
 
 
 class SearchWorker:
-    """The `runtime.tasks.Worker` of a search."""
+    """Runs the compiled branch and bound."""
 
     few_regions = 2000
     """When the search is stuck below a subproblem with no more, that is searched exactly at any cost."""
@@ -102,11 +138,24 @@ class SearchWorker:
         self._dense_slowdown = max(sum(layers.dense_counts) // cost, 1)
         """The exact engine reads the zeros of sparse layers, and so takes this many times as long."""
 
+    @staticmethod
+    def whole_tree(problem: Problem) -> Subtree:
+        return whole_tree(problem)
+
+    @staticmethod
+    def subtree_of(path: bytes, stack: Sequence[np.ndarray]) -> Subtree:
+        return OpenSubtree(path, Stack._make(stack))
+
+    @staticmethod
+    def spare_cuts(problem: Problem) -> int:
+        return SPARE_CUTS
+
     @property
     def is_idle(self) -> bool:
         return self._runner.status == FINISHED
 
     def start_task(self, task: SearchTask) -> None:
+        assert isinstance(task.subtree, OpenSubtree)
         runner = self._runner
         runner.start_task(task.subtree)
         runner.status = STUCK if task.is_stuck else runner.status
@@ -206,9 +255,10 @@ class SearchJob:
     backend: str
     turn_limit: int
     """The most boxes in one turn."""
-    worker_type: type[SearchWorker]
+    worker_type: type[AnyWorker]
+    keeps_proof: bool = False
 
-    def new_worker(self, budget: Budget) -> SearchWorker:
+    def new_worker(self, budget: Budget) -> AnyWorker:
         return self.worker_type(self, budget)
 
     def is_urgent(self, update: SearchUpdate) -> bool:

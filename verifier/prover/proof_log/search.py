@@ -116,16 +116,20 @@ class _RecordingWorker(SearchWorker):
 
 
 class RecordingSearch(Search):
-    worker_type = _RecordingWorker
+    kernel_worker, keeps_proof = _RecordingWorker, True
 
-    def __init__(self, statement: Statement, confirm: Confirm, seed: int) -> None:
-        super().__init__(Problem(statement.domain, statement.gates, statement.layers), confirm, seed)
+    def __init__(
+        self, statement: Statement, confirm: Confirm, seed: int, by_tightening: bool = False
+    ) -> None:
+        problem = Problem(statement.domain, statement.gates, statement.layers, by_tightening=by_tightening)
+        super().__init__(problem, confirm, seed)
 
     def certificate(self) -> Certificate:
         """Joins the proof segments, after EMPTY. The certificate does not name its query yet."""
         parts = [segment for _, segment in sorted(self._state.proof, key=lambda entry: entry[0])]
         steps, numbers = b"".join(p.steps for p in parts), np.concatenate([p.numbers for p in parts])
-        return Certificate("", steps, numbers, tuple(proof for p in parts for _, proof in p.exact))
+        exact = tuple(proof for p in parts for _, proof in p.exact)
+        return Certificate("", steps, numbers, exact, spare_cuts=self._worker_type.spare_cuts(self.problem))
 
     def _apply(self, update: SearchUpdate, budget: Budget) -> None:
         super()._apply(update, budget)

@@ -24,6 +24,12 @@ def clear_coefficients(work: CheckerWorkspace) -> None:
 
 
 @inline
+def last_needed(work: CheckerWorkspace, variable: int) -> int:
+    """Returns where to begin for a variable: a later atom may have a split multiplier."""
+    return int(max(variable, work.tuned[work.tuned[0]]))
+
+
+@inline
 def _add_row(arrays: StatementArrays, work: CheckerWorkspace, i: int, multiple: Lanes) -> None:
     """Adds a multiple of variable i's weights to the coefficients."""
     first, end = arrays.row_start[i], arrays.row_start[i + 1]
@@ -107,7 +113,8 @@ def rows_above(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, va
         work.start_coefficients[variables[k], 2 * k] = 1.0
         work.start_coefficients[variables[k], 2 * k + 1] = -1.0
         work.is_reached[variables[k] // BLOCK] = True
-    terms = back_substitute(arrays, facts, work, variables[len(variables) - 1], arrays.inputs, 1.0)
+    last = last_needed(work, variables[len(variables) - 1])
+    terms = back_substitute(arrays, facts, work, last, arrays.inputs, 1.0)
     for i in variables:
         store(work.start_coefficients, i * LANES, splat(0.0))
     write_rows(arrays, work, 2 * len(variables), terms + 8)

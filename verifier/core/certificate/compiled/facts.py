@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from verifier.core.certificate.codes import MAX_GROUP_SIZE
 from verifier.core.certificate.compiled.formulas import WITH_FORMULAS
 from verifier.core.certificate.compiled.rows import MAX_MAGNITUDE
-from verifier.core.certificate.format import SPARE_CUTS, RejectedError
+from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.statement import Statement
 from verifier.core.network.activations import Activation
 from verifier.core.network.compressed_rows import is_dense, rows_of
@@ -95,7 +95,7 @@ class CheckerWorkspace(NamedTuple):
 
     waiting_facts: Floats
     waiting_splits: Floats
-    """[branch, 4]: the variable, whether the branch is the upper one, the point of the split, and the cut."""
+    """[branch, 4]: the variable or -1 for a row, whether it is the upper branch, the point, and the cut."""
     start_coefficients: Floats
     """[variable, lane]: of the pre-activations. These and `split_multipliers` are zero between steps."""
     split_multipliers: Floats
@@ -200,7 +200,7 @@ def _cut(halfspace: Halfspace, domain: Domain) -> list[float]:
     return [*row, float_above(constant)]
 
 
-def blank_facts(statement: Statement) -> Facts:
+def blank_facts(statement: Statement, spare_cuts: int) -> Facts:
     """Allocates the facts, for the caller to fill."""
     domain, output = statement.domain, statement.layers.output
     variables, width = output.start + output.size, domain.size + 1
@@ -208,7 +208,7 @@ def blank_facts(statement: Statement) -> Facts:
     shapes = dict.fromkeys(Facts._fields[1:], (variables,)) | {
         "empty": (1,),
         "partner_slopes": (variables if has_products else 0, 2),
-        "cuts": (len(domain.halfspaces) + SPARE_CUTS, width),
+        "cuts": (len(domain.halfspaces) + spare_cuts, width),
         "atom_rows": (output.size, width),
         "is_false": (output.size + len(statement.gates.is_and),),
         "radii": (domain.size,),
@@ -218,9 +218,9 @@ def blank_facts(statement: Statement) -> Facts:
     return Facts(buffer, *map(np.reshape, np.split(buffer, ends[:-1]), shapes.values()))
 
 
-def root_facts(statement: Statement) -> Facts:
+def root_facts(statement: Statement, spare_cuts: int) -> Facts:
     """Returns facts that hold the domain, and nothing about the network."""
-    domain, facts = statement.domain, blank_facts(statement)
+    domain, facts = statement.domain, blank_facts(statement, spare_cuts)
     facts.low[:] = facts.exceeds[:] = facts.lower_intercept[:] = -np.inf
     facts.high[:] = facts.upper_intercept[:] = np.inf
     facts.error[:] = facts.magnitude[:] = facts.atom_rows[:, -1] = np.inf

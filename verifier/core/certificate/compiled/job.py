@@ -113,7 +113,10 @@ class CheckerJob:
         return arrays_of(self.statement), words, self.proof.numbers.astype(np.float64)
 
     def root_task(self) -> CheckerTask:
-        position, facts = np.zeros(FLOOR + 1, np.int64), root_facts(self.statement).buffer
+        position, facts = (
+            np.zeros(FLOOR + 1, np.int64),
+            root_facts(self.statement, self.proof.spare_cuts).buffer,
+        )
         return CheckerTask(0, position, facts, np.zeros((0, len(facts))), np.zeros((0, 4)))
 
     def new_worker(self, budget: Budget) -> "_CheckerWorker":
@@ -126,7 +129,8 @@ class CheckerJob:
 class _CheckerWorker:
     def __init__(self, job: CheckerJob) -> None:
         self._job, (self._arrays, words, numbers) = job, job.arrays
-        self._facts, self._position = blank_facts(job.statement), np.zeros(FLOOR + 1, np.int64)
+        self._facts = blank_facts(job.statement, job.proof.spare_cuts)
+        self._position = np.zeros(FLOOR + 1, np.int64)
         self._cursor = ProofCursor(steps=words, numbers=numbers, position=self._position)
         self._work = workspace_for(self._facts, 1)
         self._steps_per_turn = _WEIGHTS_PER_TURN // (len(self._arrays.weights) + len(self._facts.buffer)) + 1

@@ -1,12 +1,17 @@
 """The rows of a multi-neuron bound, which tries each activation pattern of small groups of ReLUs.
 
-An atom is back-substituted part of the way. Where that has put a line above a ReLU, whose coefficient c is
-then positive, it has given away `c * (slope * z + intercept - relu(z))`. Groups of such neurons take that
-back, each together with a share of the rest. A ReLU is 0 or z, so a group's part is at most the largest of
-its patterns. This form of the bound is our own.
+A pre-activation is back-substituted part of the way. Where that has put a line above a ReLU, whose
+coefficient c is then positive, it has given away `c * (slope * z + intercept - relu(z))`. Groups of such
+neurons take that back, each together with a share of the rest. A ReLU is 0 or z, so a group's part is at most
+the largest of its patterns. This form of the bound is our own.
 """
 
-from verifier.core.certificate.compiled.bounds import back_substitute, clear_coefficients, write_rows
+from verifier.core.certificate.compiled.bounds import (
+    back_substitute,
+    clear_coefficients,
+    last_needed,
+    write_rows,
+)
 from verifier.core.certificate.compiled.facts import BLOCK, RELU, CheckerWorkspace, Facts, StatementArrays
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, splat, store
@@ -15,14 +20,17 @@ from verifier.runtime.arrays import Indices
 
 @routine
 def back_substitute_partly(
-    arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, atom: int, first: int
+    arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, variable: int, sign: float, first: int
 ) -> None:
-    """Back-substitutes the atom through the neurons from `first` on, and leaves the result in `work.rest`."""
+    """Back-substitutes `sign * z` through the neurons from `first` on, and leaves the result in `work.rest`.
+
+    The variable does not come before `first`.
+    """
     clear_coefficients(work)
-    work.start_coefficients[atom, 0], work.is_reached[atom // BLOCK] = 1.0, True
-    work.rest[-3] = back_substitute(arrays, facts, work, atom, first, 1.0)
-    work.start_coefficients[atom, 0] = 0.0
-    for i in range(atom):
+    work.start_coefficients[variable, 0], work.is_reached[variable // BLOCK] = sign, True
+    work.rest[-3] = back_substitute(arrays, facts, work, last_needed(work, variable), first, 1.0)
+    work.start_coefficients[variable, 0] = 0.0
+    for i in range(arrays.first_atom):
         work.rest[i] = work.coefficients[i, 0]
         if i >= first:
             work.split_multipliers[i] = 0.0

@@ -139,12 +139,17 @@ def _rows_above_one(arrays: StatementArrays, facts: Facts, work: CheckerWorkspac
 
 @routine
 def _multi_neuron_bound(
-    cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, atom: int
+    cursor: ProofCursor,
+    arrays: StatementArrays,
+    facts: Facts,
+    work: CheckerWorkspace,
+    variable: int,
+    sign: float,
 ) -> float:
-    """Bounds the atom by the sum of the groups' worst patterns, since the groups' shares add up to 1."""
-    first = arrays.inputs + read_word(cursor, arrays.first_atom - arrays.inputs)
+    """Bounds `sign * z` by the sum of the groups' worst patterns, since the groups' shares add up to 1."""
+    first = arrays.inputs + read_word(cursor, min(variable, arrays.first_atom) - arrays.inputs)
     if not facts.empty[0]:
-        back_substitute_partly(arrays, facts, work, atom, first)
+        back_substitute_partly(arrays, facts, work, variable, sign, first)
     total, left, last = 0.0, codes.GROUP_PARTS, 0
     while left:
         parts = 1 + read_word(cursor, left)
@@ -167,7 +172,7 @@ def _tune(cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: Chec
     """Reads and applies a tuning, and saves the lines that it replaces."""
     i = arrays.inputs - 1
     while True:
-        gap = read_word(cursor, arrays.first_atom - i)
+        gap = read_word(cursor, len(facts.low) - i)
         if gap == 0:
             return
         i += gap
@@ -190,15 +195,19 @@ def _tune(cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: Chec
 
 
 @routine
-def _bound_atom(
-    cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, is_multi_neuron: bool
+def _bound_tuned(
+    cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, rule: int
 ) -> None:
-    """Reads a tuning, which holds for this proof step alone, and bounds the atom under it."""
-    atom = read_word(cursor, len(facts.atom_rows))
-    variable = arrays.first_atom + atom
+    """Reads a tuning, which holds for this proof step alone, and bounds an atom or a neuron under it."""
+    if rule == codes.NEURON_BY_GROUPS:
+        variable = arrays.inputs + read_word(cursor, arrays.first_atom - arrays.inputs)
+        sign = 1.0 if read_word(cursor, 2) == 1 else -1.0
+    else:
+        variable, sign = arrays.first_atom + read_word(cursor, len(facts.atom_rows)), 1.0
+    atom = variable - arrays.first_atom
     _tune(cursor, arrays, facts, work)
-    if is_multi_neuron:
-        most = _multi_neuron_bound(cursor, arrays, facts, work, variable)
+    if rule != codes.ATOM:
+        most = _multi_neuron_bound(cursor, arrays, facts, work, variable, sign)
     else:
         _rows_above_one(arrays, facts, work, variable)
         copy(work.rows[0], facts.atom_rows[atom])
@@ -208,7 +217,9 @@ def _bound_atom(
         restore_lines(arrays, facts, work.tuned[1 + k], work.untuned_lines[k])
         work.split_multipliers[work.tuned[1 + k]] = 0.0
     work.tuned[0] = 0
-    if most < 0 or facts.high[variable] < 0:
+    if atom < 0:
+        tighten(facts, variable, -math.inf if sign > 0 else -most, most if sign > 0 else math.inf)
+    elif most < 0 or facts.high[variable] < 0:
         facts.is_false[atom] = 1
 
 
@@ -216,6 +227,10 @@ def _bound_atom(
 def _enter(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, side: Floats) -> None:
     """Enters one side of a split, which is given as a row of `work.waiting_splits`."""
     variable, is_upper, point, cut = int(side[0]), side[1] != 0, side[2], int(side[3])
+    if variable < 0:
+        for j in range(0 if is_upper else arrays.inputs + 1):
+            facts.cuts[cut, j] = -facts.cuts[cut, j]
+        return
     if variable >= arrays.inputs:
         _rows_above_one(arrays, facts, work, variable)
         copy(work.rows[0 if is_upper else 1], facts.cuts[cut])
@@ -234,9 +249,14 @@ def _enter(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, side: 
 def _split(
     cursor: ProofCursor, arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, rule: int
 ) -> None:
-    variable, is_upper = read_word(cursor, arrays.first_atom), read_word(cursor, 2) == 1
-    cut = read_word(cursor, len(facts.cuts)) if variable >= arrays.inputs else 0
-    point = read_number(cursor) if variable < arrays.inputs or rule == codes.SPLIT_AT else 0.0
+    if rule == codes.SPLIT_ROW:
+        variable, is_upper, cut, point = -1, True, read_word(cursor, len(facts.cuts)), 0.0
+        for j in range(arrays.inputs + 1):
+            facts.cuts[cut, j] = read_number(cursor)
+    else:
+        variable, is_upper = read_word(cursor, arrays.first_atom), read_word(cursor, 2) == 1
+        cut = read_word(cursor, len(facts.cuts)) if variable >= arrays.inputs else 0
+        point = read_number(cursor) if variable < arrays.inputs or rule == codes.SPLIT_AT else 0.0
     if cursor.position[PENDING] == len(work.waiting_facts):
         raise RejectedError("the splits are nested too deeply")
     copy(facts.buffer, work.waiting_facts[cursor.position[PENDING]])
@@ -267,8 +287,8 @@ def run_steps(
         rule = read_word(cursor, codes.RULE_COUNT)
         if rule in (codes.NEURONS, codes.UNIVARIATE):
             _bound_and_relax(cursor, arrays, facts, work, rule)
-        elif rule in (codes.ATOM, codes.MULTI_NEURON):
-            _bound_atom(cursor, arrays, facts, work, rule == codes.MULTI_NEURON)
+        elif rule in (codes.ATOM, codes.MULTI_NEURON, codes.NEURON_BY_GROUPS):
+            _bound_tuned(cursor, arrays, facts, work, rule)
         elif rule == codes.INTERVALS:
             if not facts.empty[0]:
                 run_intervals(arrays, facts, work)
@@ -292,13 +312,14 @@ def run_steps(
             if not is_required(gates, facts.is_false, work.can_be_true, atom) and not facts.empty[0]:
                 raise RejectedError("an atom is made a cut, but a counterexample need not meet it")
             copy(facts.atom_rows[atom], facts.cuts[read_word(cursor, len(facts.cuts))])
+            tighten(facts, arrays.first_atom + atom, 0.0, math.inf)
         elif rule == codes.SUM:
             for j in range(arrays.inputs + 1):
                 work.rows[0, j] = 0.0
             _bound_rows(cursor, arrays, facts, work, _ONE_ROW, arrays.inputs - 1)
             if work.row_bounds[0] < 0:
                 facts.empty[0] = 1
-        elif rule in (codes.SPLIT, codes.SPLIT_AT):
+        elif rule in (codes.SPLIT, codes.SPLIT_AT, codes.SPLIT_ROW):
             _split(cursor, arrays, facts, work, rule)
         elif rule == codes.EXACT:
             cursor.position[PROOFS] += 1

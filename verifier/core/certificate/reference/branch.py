@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from flint import fmpq
 
-from verifier.core.certificate.format import SPARE_CUTS, RejectedError
+from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.results import UnfinishedError
 from verifier.core.certificate.statement import Statement, exact_entries
 from verifier.core.network.activations import SMOOTH, Activation
@@ -63,7 +63,7 @@ class Preactivation(NamedTuple):
 class RationalStatement:
     """The statement with every float read as the rational that it is, and the budget for checking it."""
 
-    def __init__(self, statement: Statement, budget: Budget) -> None:
+    def __init__(self, statement: Statement, spare_cuts: int, budget: Budget) -> None:
         statement.require_only(KNOWN_ACTIVATIONS)
         self.domain, self._budget = statement.domain, budget
         layers = [*statement.layers.hidden, statement.layers.output]
@@ -79,7 +79,7 @@ class RationalStatement:
             self.roundoffs += layer.roundoff.tolist()
             self.partners += layer.partners.tolist()
         self.halfspaces = [[*map(to_number, (*h.weights, h.offset))] for h in self.domain.halfspaces]
-        self.cut_count = len(self.halfspaces) + SPARE_CUTS
+        self.cut_count = len(self.halfspaces) + spare_cuts
         gates = statement.gates
         self.strict: list[bool] = gates.strict.tolist()
         self.gates: list[tuple[bool, list[int]]] = [

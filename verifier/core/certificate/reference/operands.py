@@ -132,7 +132,7 @@ class OperandReader:
 
     def _tuning(self) -> Tuning:
         tuning, neuron = Tuning({}, {}, {}), self._neurons.start - 1
-        while distance := self.word(self._neurons.stop - neuron):
+        while distance := self.word(self._statement.atoms.stop - neuron):
             neuron += distance
             choice = self.word(codes.NEW_SLOPES + 1)
             if choice == codes.NEW_SLOPES:
@@ -159,6 +159,9 @@ class OperandReader:
     def split_at(self) -> tuple[int, bool, int | None, fmpq]:
         variable, is_upper_first, cut, point = self.split()
         return variable, is_upper_first, cut, self._number() if variable in self._neurons else point
+
+    def split_row(self) -> tuple[int, list[fmpq]]:
+        return self._cut(), [self._number() for _ in range(self._statement.inputs + 1)]
 
     def layer_intervals(self) -> tuple[range]:
         end = self._statement.atoms.stop
@@ -192,11 +195,17 @@ class OperandReader:
         return (self._proof.exact[self._exact_read - 1],)
 
     def multi_neuron(self) -> tuple[int, Tuning, int, list[NeuronGroup]]:
-        """Reads the operands of a multi-neuron bound.
+        return (atom := self._one_of(self._statement.atoms)), *self._groups(atom)
 
-        The groups' shares are positive and add up to 1, and no member comes before `first`.
+    def neuron_by_groups(self) -> tuple[int, fmpq, Tuning, int, list[NeuronGroup]]:
+        return (neuron := self._one_of(self._neurons)), fmpq(2 * self.word(2) - 1), *self._groups(neuron)
+
+    def _groups(self, variable: int) -> tuple[Tuning, int, list[NeuronGroup]]:
+        """Reads the rest of a multi-neuron bound.
+
+        The shares are positive and add up to 1. Neither the variable nor a member comes before `first`.
         """
-        atom, tuning, first = self._one_of(self._statement.atoms), self._tuning(), self._one_of(self._neurons)
+        tuning, first = self._tuning(), self._one_of(self._neurons[: variable - self._neurons.start])
         groups, parts_left = [], codes.GROUP_PARTS
         while parts_left:
             self._statement.keep_to_budget()
@@ -205,7 +214,7 @@ class OperandReader:
             patterns = [self._hints() for _ in range(2**size)]
             groups.append(NeuronGroup(fmpq(parts, codes.GROUP_PARTS), members, patterns))
             parts_left -= parts
-        return atom, tuning, first, groups
+        return tuning, first, groups
 
     def radii(self) -> tuple[list[float]]:
         return ([self._float() for _ in range(self._statement.inputs)],)

@@ -56,6 +56,13 @@ def split(branch: Branch, variable: int, is_upper_first: bool, cut: int | None, 
     return [upper, lower] if is_upper_first else [lower, upper]
 
 
+def split_row(branch: Branch, cut: int, row: list[fmpq]) -> list[Branch]:
+    """Splits at a hyperplane. At every point, the row or its negative is zero or more."""
+    upper, lower = branch, branch.duplicate()
+    upper.cuts[cut], lower.cuts[cut] = row, [-a for a in row]
+    return [upper, lower]
+
+
 def intervals(branch: Branch) -> list[Branch]:
     """Bounds every e and z by interval arithmetic, and makes the relaxations plain."""
     return layer_intervals(branch, range(branch.statement.inputs, branch.statement.atoms.stop))
@@ -110,8 +117,8 @@ def univariate(branch: Branch, slopes: dict[int, Slopes]) -> list[Branch]:
 
 def atom(branch: Branch, variable: int, tuning: Tuning, hints: BoundHints) -> list[Branch]:
     """Stores a row above an atom's z. The atom is false if z is negative throughout."""
-    require_bounds(branch, variable)
-    bound = back_substitute(_tuned(branch, tuning), {variable: ONE, **tuning.split_multipliers})
+    require_bounds(branch, variable, *tuning.new_slopes, *tuning.split_multipliers)
+    bound = back_substitute(_tuned(branch, tuning), _with_multipliers(variable, ONE, tuning))
     branch.atom_rows[variable] = bound.row(branch.statement.inputs)
     return _with_atom_at_most(branch, variable, upper_bound(branch, bound, hints))
 
@@ -119,16 +126,34 @@ def atom(branch: Branch, variable: int, tuning: Tuning, hints: BoundHints) -> li
 def multi_neuron(
     branch: Branch, variable: int, tuning: Tuning, first: int, groups: list[NeuronGroup]
 ) -> list[Branch]:
-    """Bounds an atom's z by trying each activation pattern of small groups of ReLUs.
+    """Bounds an atom's z by groups of ReLUs."""
+    return _with_atom_at_most(
+        branch, variable, _bound_by_groups(branch, variable, ONE, tuning, first, groups)
+    )
 
-    Back-substitution as far as `first` bounds z by a rest R. Wherever it put an upper line `s z + t` for a
-    ReLU with coefficient c > 0, it gave away `c * (s z + t - relu(z))`, which may be taken back once. So z
+
+def neuron_by_groups(
+    branch: Branch, variable: int, sign: fmpq, tuning: Tuning, first: int, groups: list[NeuronGroup]
+) -> list[Branch]:
+    """Bounds a neuron's z or -z likewise. Its lines stay valid on the smaller range."""
+    most = _bound_by_groups(branch, variable, sign, tuning, first, groups)
+    branch.tighten(variable, *((None, most) if sign > 0 else (-most, None)))
+    return [branch]
+
+
+def _bound_by_groups(
+    branch: Branch, variable: int, sign: fmpq, tuning: Tuning, first: int, groups: list[NeuronGroup]
+) -> fmpq:
+    """Bounds `sign * z` by trying each activation pattern of small groups of ReLUs.
+
+    Back-substitution as far as `first` bounds it by a rest R. Wherever it put an upper line `s z + t` for a
+    ReLU with coefficient c > 0, it gave away `c * (s z + t - relu(z))`, which may be taken back once. So it
     is at most the sum over the groups of their share of R, less what their members gave away. Each ReLU is
     0 or its z, so a group's term is at most the highest bound on any of its patterns.
     """
-    require_bounds(branch, variable)
+    require_bounds(branch, variable, *tuning.new_slopes, *tuning.split_multipliers)
     tuned, activations = _tuned(branch, tuning), branch.statement.activations
-    rest = back_substitute(tuned, {variable: ONE, **tuning.split_multipliers}, first=first)
+    rest = back_substitute(tuned, _with_multipliers(variable, sign, tuning), first=first)
     replaced = [(i, c) for i, c in rest.coefficients.items() if i >= first]
     unclaimed = {i: c for i, c in replaced if activations[i] is Activation.RELU and c > 0}
     total = ZERO
@@ -143,7 +168,7 @@ def multi_neuron(
                 of_z[i] = of_z.get(i, ZERO) + c * ((pattern >> bit & 1) - line.slope)
             bounds.append(upper_bound(branch, back_substitute(tuned, of_z, of_values, constant), hints))
         total += max(bounds)
-    return _with_atom_at_most(branch, variable, total)
+    return total
 
 
 def narrow(branch: Branch) -> list[Branch]:
@@ -173,7 +198,9 @@ def keep(branch: Branch, variable: int, cut: int) -> list[Branch]:
     """Makes an atom's row a cut. If the circuit is false without the atom, each counterexample meets it."""
     if branch.statement.can_be_true(branch.false_wires | {branch.statement.atoms.index(variable)}):
         raise RejectedError("an atom is made a cut, but a counterexample need not meet it")
+    require_bounds(branch, variable)
     branch.cuts[cut] = branch.atom_row(variable)
+    branch.tighten(variable, low=ZERO)
     return [branch]
 
 
@@ -213,6 +240,10 @@ def _tuned(branch: Branch, tuning: Tuning) -> Branch:
     return tuned
 
 
+def _with_multipliers(variable: int, sign: fmpq, tuning: Tuning) -> dict[int, fmpq]:
+    return tuning.split_multipliers | {variable: sign + tuning.split_multipliers.get(variable, ZERO)}
+
+
 def _with_lines(branch: Branch, slopes: dict[int, Slopes]) -> list[Branch]:
     for i, chosen in slopes.items():
         relax(branch, i, chosen)
@@ -249,4 +280,6 @@ RULES = {
     codes.SPLIT_AT: ProofRule(OperandReader.split_at, split, branches=2),
     codes.LAYER_INTERVALS: ProofRule(OperandReader.layer_intervals, layer_intervals),
     codes.UNIVARIATE: ProofRule(OperandReader.univariate, univariate),
+    codes.SPLIT_ROW: ProofRule(OperandReader.split_row, split_row, branches=2),
+    codes.NEURON_BY_GROUPS: ProofRule(OperandReader.neuron_by_groups, neuron_by_groups),
 }

@@ -13,7 +13,7 @@ from verifier.runtime.budget import Budget
 
 def refute(statement: Statement, proof: Certificate, budget: Budget) -> Rechecked:
     """Returns only if the proof steps refute the statement. It uses one core."""
-    rational = RationalStatement(statement, budget)
+    rational = RationalStatement(statement, proof.spare_cuts, budget)
     reader, branches, leaves = OperandReader(rational, proof), [root_branch(rational)], 0
     while branches:
         rational.keep_to_budget()

@@ -1,0 +1,172 @@
+"""Bounds the atoms on a polytope. Those below zero are refuted, and the required ones become cuts."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from verifier.core.certificate import codes
+from verifier.core.query.circuit import Gates
+from verifier.jit.decorators import kernel
+from verifier.jit.simd import LANES
+from verifier.prover.bounds.logic import IRRELEVANT, POSSIBLE, REQUIRED, assign_roles
+from verifier.prover.tightening.branch import Branch
+from verifier.prover.tightening.joint import refute_jointly
+from verifier.prover.tightening.simplex import Optima, Polytope
+from verifier.prover.tightening.slack import relaxation_gaps
+from verifier.prover.tightening.tuning import RATES, Batch
+from verifier.runtime.arrays import Flags, Floats, Indices
+
+_NO_TUNING = np.zeros(1, np.int64), np.zeros(0)
+
+# Tuning: no verdict's soundness depends on these.
+_MOST_TUNED_REQUIRED, _MOST_TUNED_POSSIBLE = 23, 8
+_OPPOSED_WEIGHT = 0.5
+"""A cut that is too loose to be active still gets this share of the multiple that it would have alone."""
+_LEAST_DEPTH = 1e-7
+"""A row becomes a cut if it falls below zero by this share of its variation over the box."""
+
+
+class OpenAtoms(NamedTuple):
+    """What is known of the atoms of a branch that could not be closed."""
+
+    roles: Indices
+    lead: int
+    """The one that branching tries to refute."""
+    point: Floats
+    """Where its row is highest."""
+    excess: float
+    active: Floats
+    """[atom]: the multiples of its cuts in the lead's bound."""
+    opposed: Floats
+    """[atom]: the multiple of a required atom's row that takes most off the slope of the lead's."""
+
+    @property
+    def weights(self) -> Floats:
+        """[atom]: how much the lead's bound depends on each one's."""
+        weights = np.maximum(self.active, _OPPOSED_WEIGHT * self.opposed)
+        weights[self.lead] = 1
+        return weights
+
+
+def roles_of(branch: Branch) -> Indices:
+    checker = branch.checker
+    roles = np.empty(len(checker.facts.is_false), np.int64)
+    _assign_roles(checker.gates, checker.facts.is_false != 0, roles)
+    return roles[: len(checker.gates.strict)]
+
+
+@kernel
+def _assign_roles(gates: Gates, refuted: Flags, roles: Indices) -> None:
+    assign_roles(gates, refuted, roles)
+
+
+def bound_atoms(branch: Branch) -> OpenAtoms | None:
+    """Returns None once the branch is empty."""
+    checker = branch.checker
+    atoms = np.flatnonzero(roles_of(branch) != IRRELEVANT)
+    checker.take(
+        np.outer(atoms, [0, 1, 0, 0]).ravel() + np.tile([codes.ATOM, 0, 0, 0], len(atoms)), (), len(atoms)
+    )
+    tunings: dict[int, tuple[Indices, Floats]] = {}
+    if (before := _cut_and_refute(branch, atoms, tunings)) is None:
+        return None
+    gaps = relaxation_gaps(checker)
+    for batch in _tuned(branch, before):
+        for lane, atom in enumerate((batch.variables - checker.arrays.first_atom).tolist()):
+            tunings[atom] = words, numbers = batch.tuning(lane, gaps).operands()
+            checker.take(np.concatenate([[codes.ATOM, atom], words, [0]]), numbers)
+    known = _cut_and_refute(branch, np.array([*tunings]), tunings)
+    while known is not None and refute_jointly(branch, known.lead, [known.active, known.opposed]):
+        known = _cut_and_refute(branch, atoms[:0], tunings)
+    return known
+
+
+def _cut_and_refute(
+    branch: Branch, renewed: Indices, tunings: dict[int, tuple[Indices, Floats]]
+) -> OpenAtoms | None:
+    """Makes cuts of the new rows of required atoms, and refutes what it can, until no more are required."""
+    checker, rows, is_new = (
+        branch.checker,
+        branch.checker.facts.atom_rows,
+        np.zeros(len(branch.checker.gates.strict), bool),
+    )
+    is_new[renewed] = True
+    while True:
+        checker.take([codes.NARROW])
+        if checker.is_empty:
+            return None
+        roles, polytope = roles_of(branch), branch.polytope()
+        if len(fresh := np.flatnonzero(is_new & (roles == REQUIRED))):
+            depths = polytope.maximise(-rows[fresh]).values / (polytope.variations(rows[fresh]) + 1e-300)
+            branch.keep(fresh[np.argsort(-depths, kind="stable")[: np.count_nonzero(depths > _LEAST_DEPTH)]])
+            is_new[fresh], polytope = False, branch.polytope()
+        live = np.flatnonzero(roles != IRRELEVANT)
+        if not len(live):
+            live = np.zeros(1, np.int64)  # The circuit is true everywhere.
+        optima = polytope.maximise(rows[live])
+        if optima.values.min() == -np.inf:
+            words, numbers = checker.terms(branch.cuts, optima.multiples[[optima.values.argmin()]])
+            checker.take(np.append(codes.SUM, words), numbers)
+        for k in np.flatnonzero((optima.values < 0) & (optima.values > -np.inf)).tolist():
+            tuning = tunings.get(live[k], _NO_TUNING)
+            words, numbers = checker.terms(branch.cuts, optima.multiples[[k]])
+            checker.take(
+                np.concatenate([[codes.ATOM, live[k]], tuning[0], words]), np.append(tuning[1], numbers)
+            )
+        if checker.is_empty:
+            return None
+        if not (checker.facts.is_false[live] * (roles[live] != IRRELEVANT)).any():
+            return _open_atoms(branch, polytope, roles, live, optima)
+
+
+def _open_atoms(
+    branch: Branch, polytope: Polytope, roles: Indices, live: Indices, optima: Optima
+) -> OpenAtoms:
+    """Leads with the goal's required atom that is nearest to false, or else with the one farthest from it."""
+    rows, are_required = branch.checker.facts.atom_rows, roles[live] == REQUIRED
+    values = np.maximum(optima.values, 0)
+    k = np.lexsort(
+        [np.where(are_required, -values, values), are_required, branch.checker.gates.in_goal[live]]
+    )[-1]
+    scaled = rows[:, :-1] * polytope.widths
+    opposed = np.maximum(-(scaled @ scaled[live[k]]), 0) / ((scaled**2).sum(axis=1) + 1e-300)
+    sources, active = branch.sources[branch.cuts], np.zeros(len(rows))
+    np.add.at(active, sources[sources >= 0], optima.multiples[k, sources >= 0])
+    return OpenAtoms(
+        roles, int(live[k]), optima.points[k], float(values[k]), active, opposed * (roles == REQUIRED)
+    )
+
+
+def _tuned(branch: Branch, known: OpenAtoms) -> list[Batch]:
+    """Tunes the lead and some other possible atoms, each at its highest point, and the cuts at the lead's."""
+    checker, polytope, rows = branch.checker, branch.polytope(), branch.checker.facts.atom_rows
+    importance = known.weights * polytope.variations(np.where(known.weights[:, None] > 0, rows, 0))
+    importance[known.lead] = 0
+    required = np.argsort(-importance, kind="stable")[
+        : min(np.count_nonzero(importance), _MOST_TUNED_REQUIRED)
+    ]
+    possible = np.flatnonzero((known.roles == POSSIBLE) & (np.arange(len(rows)) != known.lead))
+    if len(possible) > _MOST_TUNED_POSSIBLE:
+        possible = possible[
+            np.argsort(-polytope.maximise(rows[possible]).values, kind="stable")[:_MOST_TUNED_POSSIBLE]
+        ]
+    atoms, aims = np.concatenate([[known.lead], possible, required]), 1 + len(possible)
+    parts = [slice(first, first + LANES) for first in range(0, len(atoms), LANES)]
+    batches = [Batch(checker, checker.arrays.first_atom + atoms[part]) for part in parts]
+    best, choices = np.inf, [batch.lines.choices for batch in batches]
+    for rate in (*RATES, 0):
+        tuned = np.concatenate([batch.rows() for batch in batches])
+        values, points, _ = (polytope.with_cuts(tuned[aims:]) if len(required) else polytope).maximise(
+            tuned[:aims]
+        )
+        if values[0] < 0 and (values.max() < 0 or known.roles[known.lead] == REQUIRED):
+            return batches
+        if max(values[0], 0) <= best:
+            best, choices = max(values[0], 0), [batch.lines.choices.copy() for batch in batches]
+        points = np.concatenate([points, points[[0] * len(required)]])
+        for batch, part in zip(batches, parts, strict=True) if rate else ():
+            batch.descend(points[part], rate)
+    for batch, chosen in zip(batches, choices, strict=True):
+        batch.lines.choices[:] = chosen
+        batch.rows()
+    return batches

@@ -1,0 +1,94 @@
+"""One worker of the search. A turn is one round on one branch, and depends on that branch alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from verifier.core.certificate import codes
+from verifier.core.certificate.compiled.facts import root_facts
+from verifier.core.certificate.format import MAX_SPARE_CUTS
+from verifier.core.certificate.statement import Statement
+from verifier.prover.branching.worker import SearchJob, SearchTask, SearchUpdate, Subtree
+from verifier.prover.problem import Problem
+from verifier.prover.tightening.branch import DOMAIN, FREE, Branch, Stored, WaitingBranch
+from verifier.prover.tightening.checker import Checker
+from verifier.prover.tightening.rounds import Outcome, Rounds
+from verifier.runtime.budget import Budget
+
+# Tuning: no verdict's soundness depends on these.
+_BOXES_PER_ROUND = 10
+"""Limits on effort count the kernel's boxes."""
+_CUTS_FOR_SPLITS, _CUTS_PER_CONDITION = 40, 4
+
+
+class TighteningWorker:
+    def __init__(self, job: SearchJob, budget: Budget) -> None:
+        self._job, self._tasks = job, list[SearchTask]()
+        self._checker = Checker(_statement_of(job.problem), self.spare_cuts(job.problem))
+        self._rounds = Rounds(job.problem)
+
+    @staticmethod
+    def spare_cuts(problem: Problem) -> int:
+        conditions = int(np.count_nonzero(~problem.gates.in_goal))
+        return min(_CUTS_FOR_SPLITS + _CUTS_PER_CONDITION * conditions, MAX_SPARE_CUTS)
+
+    @staticmethod
+    def whole_tree(problem: Problem) -> Subtree:
+        facts = root_facts(_statement_of(problem), TighteningWorker.spare_cuts(problem))
+        sources = np.where(np.arange(len(facts.cuts)) < len(problem.domain.halfspaces), DOMAIN, FREE)
+        stored = Stored(
+            facts.buffer[None],
+            sources[None],
+            np.ones((1, len(facts.low)), bool),
+            np.zeros((1, len(facts.low))),
+            np.zeros(1, np.int64),
+        )
+        return WaitingBranch(b"", stored)
+
+    @staticmethod
+    def subtree_of(path: bytes, stack: Sequence[np.ndarray]) -> Subtree:
+        return WaitingBranch(path, Stored._make(stack))
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._tasks
+
+    def start_task(self, task: SearchTask) -> None:
+        self._tasks = [task]
+
+    def split_off(self) -> SearchTask | None:
+        return self._tasks.pop(0) if len(self._tasks) > 1 else None
+
+    def remaining(self) -> list[SearchTask]:
+        return self._tasks[::-1]
+
+    def advance(self) -> SearchUpdate:
+        task, checker = self._tasks[-1], self._checker
+        assert isinstance(task.subtree, WaitingBranch)
+        (path, turn), update = task.position, SearchUpdate(task.position, _BOXES_PER_ROUND)
+        branch = Branch(checker, task.subtree.stack)
+        outcome, split, incumbent = self._rounds.run(branch, len(path), turn)
+        following = []
+        if outcome is Outcome.CLOSED:
+            checker.take([codes.CLOSE])
+        elif outcome is Outcome.AGAIN:
+            following = [((path, turn + 1), checker.facts.buffer.copy())]
+        elif split is not None:
+            following = [
+                ((path + bytes([side]), 0), facts) for side, facts in enumerate(checker.split(*split))
+            ]
+        self._tasks[-1:] = [
+            SearchTask(at, WaitingBranch(at[0], branch.stored(x))) for at, x in following[::-1]
+        ]
+        if incumbent is not None:
+            update.incumbent, point = incumbent, incumbent[:-1]
+            update.candidates = [point.tolist()] * bool(incumbent[-1] >= 0)
+            update.abandoned = (point, point) if outcome is Outcome.STUCK else None
+        proof = checker.segment()
+        update.proof, update.ends_task = proof if self._job.keeps_proof else None, self.is_idle
+        update.share = 0.0 if following else task.subtree.share
+        return update
+
+
+def _statement_of(problem: Problem) -> Statement:
+    return Statement(problem.domain, problem.gates, problem.layers)
