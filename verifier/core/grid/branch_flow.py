@@ -4,21 +4,24 @@ Let v be a node's squared voltage magnitude and `P + jQ` the power into a branch
 impedance is `z = r + jx`. With u the squared voltage on its near side and `a` the angle across it,
 
     u - v[end] = 2 (r P + x Q) - |z|² l        l = (P² + Q²) / u
-    x P - r Q = a + m                          m = sqrt(u v[end]) sin(a) - a
+    x P - r Q = c a + m                        m = sqrt(u v[end]) sin(a) - c a
 
-and the powers balance at each node. Only the *terms* l and m are nonlinear, and both have a small effect. The
-rest is solved once, so the unknowns are linear in the *drivers*: 1, the squared slack voltages, the sources'
-factors, and the terms. A branch on no loop needs no m, since all angles behind it can be shifted alike.
+and the powers balance at each node. The constant c is a typical value of that root. Only the *terms* l and m
+are nonlinear, and both have a small effect. The rest is solved once, so the unknowns are linear in the
+*drivers*: 1, the squared slack voltages, the sources' factors, and the terms. A branch on no loop needs no m,
+since all angles behind it can be shifted alike.
 """
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
 
-from verifier.core.grid.feed import Source
+from verifier.core.grid.feed import Source, nodes_and_powers
 from verifier.core.grid.grid import Grid
-from verifier.core.grid.inverse import Inverse, Matrix
+from verifier.core.grid.inverse import Matrix, solve
 from verifier.core.network.layers import ROUNDOFF
 from verifier.runtime.arrays import Flags, Floats, Indices
 
@@ -49,7 +52,10 @@ class BranchFlow:
     The error also covers the rounding of that product in float64.
     """
 
-    def __init__(self, grid: Grid, sources: Sequence[Source], reference_angles: Floats) -> None:
+    def __init__(
+        self, grid: Grid, sources: Sequence[Source], reference_angles: Floats, magnitudes: Floats
+    ) -> None:
+        """Takes each node's reference angle, and a typical magnitude of its voltage."""
         self.grid, self.sources, branches = grid, sources, grid.branches
         self.meshed: Indices = np.flatnonzero(_is_on_loop(grid))
         nodes, count, slacks = grid.node_count, len(branches.start), len(grid.slacks)
@@ -61,11 +67,15 @@ class BranchFlow:
         offsets = reference_angles[branches.start] - reference_angles[branches.end] - np.angle(branches.ratio)
         self.offsets: Floats = (offsets - 2 * np.pi * np.rint(offsets / (2 * np.pi)))[self.meshed]
         """The angles across the meshed branches at the reference angles."""
+        products = magnitudes[branches.start] * magnitudes[branches.end] / np.abs(branches.ratio)
+        self.typical_products: Floats = products[self.meshed]
+        """c of the meshed branches."""
         left, right = self._equations(int(ends[-1]), reference_angles)
-        matrix, error = Inverse(left).solve(right)
+        matrix, error = solve(left, right, [part[0] for part in self.unknowns if len(part)])
         self.matrix: Floats = matrix[: ends[-2]]
         self.sizes: Floats = np.abs(self.matrix)
-        self.error: Floats = error[: ends[-2]] + (matrix.shape[1] + 2) * ROUNDOFF * self.sizes
+        self.error: Floats = error[: ends[-2]]
+        self.error += (matrix.shape[1] + 2) * ROUNDOFF * self.sizes
 
     def _equations(self, size: int, reference_angles: Floats) -> tuple[Matrix, Matrix]:
         """Writes `left @ unknowns = right @ drivers`. Each equation takes the row of one unknown."""
@@ -85,18 +95,20 @@ class BranchFlow:
             left.add(p, column, terms)
         right.add(p, losses, -(np.abs(impedance) ** 2))
 
+        products = np.ones(len(start))
+        products[meshed] = self.typical_products
         for column, terms in (
             (p, impedance.imag),
             (q, -impedance.real),
-            (angles[start], -1),
-            (angles[end], 1),
+            (angles[start], -products),
+            (angles[end], products),
         ):
             left.add(q, column, terms)
         right.add(q[meshed], self.first_term + len(start) + np.arange(len(meshed)), 1.0)
         for column, terms in ((across, 1), (angles[start[meshed]], -1), (angles[end[meshed]], 1)):
             left.add(across, column, terms)
-        for rows in (q[meshed], across):
-            right.add(rows, 0, self.offsets, size=_LARGEST_ANGLE)
+        for rows, factors in ((q[meshed], self.typical_products), (across, 1.0)):
+            right.add(rows, 0, factors * self.offsets, size=factors * _LARGEST_ANGLE)
 
         left.add(slack_p, v[slack_nodes], 1.0)
         right.add(slack_p, 1 + np.arange(len(slack_nodes)), 1.0)
@@ -104,8 +116,7 @@ class BranchFlow:
         turns = np.array([slack.angle for slack in grid.slacks]) - reference_angles[slack_nodes]
         right.add(slack_q, 0, np.angle(np.exp(1j * turns)), size=_LARGEST_ANGLE + np.abs(turns))
 
-        at = np.array([source.node for source in self.sources], int)
-        powers = np.array([source.power for source in self.sources], complex)
+        at, powers = nodes_and_powers(self.sources)
         for rows, flow, supply, part in ((v, p, slack_p, np.real), (angles, q, slack_q, np.imag)):
             left.add(rows[start], flow, 1.0)
             left.add(rows[end], flow, -1.0)
@@ -130,7 +141,8 @@ class BranchFlow:
         near, across = unknowns[..., branches.start] * self.near_factors, unknowns[..., at.across]
         losses = (unknowns[..., at.active] ** 2 + unknowns[..., at.reactive] ** 2) / near
         products = near[..., self.meshed] * unknowns[..., branches.end[self.meshed]]
-        return np.concatenate([losses, np.sqrt(products) * np.sin(across) - across], axis=-1)
+        angles = np.sqrt(products) * np.sin(across) - self.typical_products * across
+        return np.concatenate([losses, angles], axis=-1)
 
 
 def _is_on_loop(grid: Grid) -> Flags:
@@ -140,12 +152,12 @@ def _is_on_loop(grid: Grid) -> Flags:
     for branch, (start, end) in enumerate(ends):
         neighbours[start].append((end, branch))
         neighbours[end].append((start, branch))
-    paths = {slack.node: frozenset[int]() for slack in grid.slacks}
+    paths = {slack.node: 0 for slack in grid.slacks}  # Sets of branches, as bits.
     for node in (order := [*paths]):
         for other, branch in neighbours[node]:
             if other not in paths:
-                paths[other] = paths[node] | {branch}
+                paths[other] = paths[node] | 1 << branch
                 order.append(other)
     # A branch of the spanning forest closes no loop: its ends' paths differ in itself alone.
-    loops = (paths[start] ^ paths[end] ^ {branch} for branch, (start, end) in enumerate(ends))
-    return np.isin(np.arange(len(ends)), [*frozenset[int]().union(*loops)])
+    loops = reduce(or_, (paths[start] ^ paths[end] ^ 1 << k for k, (start, end) in enumerate(ends)), 0)
+    return np.array([loops >> branch & 1 for branch in range(len(ends))], bool)

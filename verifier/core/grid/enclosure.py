@@ -20,8 +20,10 @@ _ROUNDINGS = 32
 LARGEST_ANGLE = 1.5
 """Soundness: less than a right angle, so the sine rises and exceeds 0.6 times the angle."""
 
-# Tuning: no verdict's soundness depends on these.
+# Tuning: no verdict's soundness depends on these. But changing them invalidates stored certificates.
 _MOST_ROUNDS, _LEAST_PROGRESS = 200, 0.995
+_NOISE = 2.0**-40
+"""Less progress than this share of the largest term does not count, so that rounding decides nothing."""
 
 
 class Enclosure(NamedTuple):
@@ -64,7 +66,8 @@ def tightened(flow: BranchFlow, known: Enclosure, box: Interval) -> Enclosure:
         unknowns = _intersection(unknowns, widened((middle - reach, middle + reach)))
         losses, angles = _loss_terms(flow, unknowns), _angle_terms(flow, unknowns)
         terms = _intersection(terms, (np.append(losses[0], angles[0]), np.append(losses[1], angles[1])))
-        if (terms[1] - terms[0] >= 2 * _LEAST_PROGRESS * radius).all():
+        noise = _NOISE * np.abs(terms).max(initial=0)
+        if (terms[1] - terms[0] + noise >= 2 * _LEAST_PROGRESS * radius).all():
             break
     return Enclosure(unknowns, terms)
 
@@ -82,12 +85,12 @@ def _loss_terms(flow: BranchFlow, unknowns: Interval) -> Interval:
 
 
 def _angle_terms(flow: BranchFlow, unknowns: Interval) -> Interval:
-    """Encloses m as `(k - 1) sin(a) + (sin(a) - a)`, whose second part falls as the angle rises."""
+    """Encloses m as `(k - c) sin(a) + c (sin(a) - a)`, whose second part falls as the angle rises."""
     across = np.array([end[flow.unknowns.across] for end in unknowns])
     products, sines = np.array([*magnitude_products(flow, unknowns)]), np.sin(across)
-    corners = (products[:, None] - 1) * sines
-    error = _ROUNDINGS * ROUNDOFF * (products[1] + 2) * np.abs(across).max(axis=0) + UNDERFLOW
-    falling = sines - across
+    typical, largest = flow.typical_products, np.abs(across).max(axis=0)
+    corners, falling = (products[:, None] - typical) * sines, typical * (sines - across)
+    error = _ROUNDINGS * ROUNDOFF * (products[1] + 2 * typical) * largest + UNDERFLOW
     return corners.min(axis=(0, 1)) + falling[1] - error, corners.max(axis=(0, 1)) + falling[0] + error
 
 

@@ -1,9 +1,12 @@
 """Proves that the power flow has a high-voltage solution for every feed in a box, and bounds it roughly.
 
 With w the voltages at no load and Z the impedance matrix, the solutions are the fixed points of
-`V = w + Z conj(S / V)`. Let `x` be the largest row sum of `abs(Z[i, j] S[j] / (w[i] w[j]))`. If `x < 1/4`,
-that map is a contraction of the set where `abs(V - w) <= abs(w) / 2`, so the set holds just one solution
-(Banach's theorem, as in Wang, Bernstein, Le Boudec and Paolone, 2018). That one is the high-voltage solution.
+`V = w + Z conj(S / V)`. That map takes the voltages with `abs(V - w) <= r abs(w)` to those with `f(r)` in
+place of r, where `f(r) = K (1 / (1 - r))` and `K[i, j] = abs(Z[i, j] S[j] / (w[i] w[j]))`. If `f(r) < r` for
+some vector r, then f has a least fixed point below r. Since f is convex, the spectral radius of its slopes is
+less than 1 there, so the map is a contraction of that set in a weighted norm. Its one solution moves
+continuously to w as all powers shrink to zero: it is the high-voltage solution. Wang, Bernstein, Le Boudec
+and Paolone (2018) give this argument with one r for all nodes.
 """
 
 from collections.abc import Sequence
@@ -11,15 +14,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verifier.core.grid.feed import Source, centre_and_radius, largest_powers
-from verifier.core.grid.grid import Grid
-from verifier.core.grid.inverse import Inverse, Matrix, product_error
+from verifier.core.grid.feed import Source, centre_and_radius, largest_powers, nodes_and_powers
+from verifier.core.grid.grid import Complexes, Grid
+from verifier.core.grid.inverse import Matrix, Numbers, product_error, solve
 from verifier.core.network.intervals import Interval
 from verifier.core.network.layers import ROUND_UP
 from verifier.runtime.arrays import Floats
 
-_LARGEST_SUM = 0.2499
-"""Soundness: below a quarter by more than the rounding of what is computed from it."""
+_LARGEST_DEVIATION = 0.5
+"""Soundness: below 1, with room for the rounding of what is computed from it."""
+
+# Tuning: no verdict's soundness depends on these. But changing them invalidates stored certificates.
+_MOST_ROUNDS, _INFLATION, _LEAST_DEVIATION = 60, 1 + 2.0**-8, 2.0**-30
 
 
 class RoughBounds(NamedTuple):
@@ -37,22 +43,25 @@ class NoLoad:
     """A grid's impedance matrix, and its voltages at no load as a linear function of the slacks'."""
 
     def __init__(self, grid: Grid) -> None:
-        self._grid, slacks = grid, np.array([slack.node for slack in grid.slacks])
-        self._is_slack = np.isin(np.arange(grid.node_count), slacks)
-        self._inverse = Inverse(self._admittances())
-        phasors = Matrix(grid.node_count, len(slacks), complex)
-        phasors.add(slacks, np.arange(len(slacks)), np.exp(1j * np.array([s.angle for s in grid.slacks])))
-        self._voltages, error = self._inverse.solve(phasors)
-        self._error = error + product_error(len(slacks) + 4) * np.abs(self._voltages)
+        self._grid, nodes, slacks = grid, np.arange(grid.node_count), [slack.node for slack in grid.slacks]
+        self._is_slack = np.isin(nodes, slacks)
+        right, diagonal = Matrix(len(nodes), len(nodes)), np.ones(len(nodes), complex)
+        diagonal[slacks] = np.exp(1j * np.array([slack.angle for slack in grid.slacks]))
+        right.add(nodes, nodes, diagonal)
+        self._impedances, error = solve(self._admittances(), right, nodes.tolist())
+        """Z, but a slack's column has the voltages that it gives alone."""
+        error += product_error(len(slacks) + 4) * np.abs(self._impedances)
+        self._voltages, self._error = self._impedances[:, slacks], error[:, slacks]
+        self._sizes = np.abs(self._impedances) + error
+        self._drops = np.abs(self._across(self._impedances)) + self._error_across(error)
         self.reference_angles: Floats = np.angle(self._voltages.sum(axis=1))
-        self._drops = np.abs(self._across(self._inverse.values))
 
     def _admittances(self) -> Matrix:
         """Builds the nodal admittance matrix, in which a slack's row only reads its voltage."""
         grid, nodes = self._grid, np.arange(self._grid.node_count)
         start, end, ratio, impedance, start_shunt, end_shunt = grid.branches
         series, squared = 1 / impedance, np.abs(ratio) ** 2
-        matrix = Matrix(grid.node_count, grid.node_count, complex)
+        matrix = Matrix(grid.node_count, grid.node_count)
         for rows, columns, terms in (
             (nodes, nodes, grid.shunts),
             (start, start, series / squared),
@@ -66,35 +75,58 @@ class NoLoad:
         matrix.add(nodes, nodes, self._is_slack)
         return matrix
 
-    def _across(self, voltages: Floats) -> Floats:
+    def _across(self, voltages: Complexes) -> Complexes:
         """Returns the voltages across the series elements, for each column of node voltages."""
         branches = self._grid.branches
-        return np.asarray(voltages[branches.start] / branches.ratio[:, None] - voltages[branches.end])
+        return voltages[branches.start] / branches.ratio[:, None] - voltages[branches.end]
+
+    def _error_across(self, errors: Floats) -> Floats:
+        branches = self._grid.branches
+        return np.asarray(errors[branches.start] / np.abs(branches.ratio[:, None]) + errors[branches.end])
+
+    @np.errstate(all="ignore")
+    def typical_magnitudes(self, sources: Sequence[Source], box: Interval) -> Floats:
+        """Estimates the voltages in the middle of the box. Nothing but accuracy depends on them."""
+        count, middle, (nodes, powers) = (
+            len(self._grid.slacks),
+            (box[0] + box[1]) / 2,
+            nodes_and_powers(sources),
+        )
+        unloaded, currents = self._voltages @ middle[:count], np.zeros(self._grid.node_count, complex)
+        np.add.at(currents, nodes, (powers * middle[count:] / unloaded[nodes]).conj())
+        loaded = unloaded + self._impedances @ (currents * ~self._is_slack)
+        return np.asarray(np.fmin(np.fmax(np.abs(loaded), 0.9 * np.abs(unloaded)), 1.1 * np.abs(unloaded)))
 
     @np.errstate(all="ignore")
     def bounds(self, sources: Sequence[Source], box: Interval) -> RoughBounds | None:
         """Returns None unless a solution is shown to exist for every feed in the box."""
-        count, inverse, branches = len(self._grid.slacks), self._inverse, self._grid.branches
+        count, branches = len(self._grid.slacks), self._grid.branches
         slacks, spread = centre_and_radius((box[0][:count], box[1][:count]))
-        turned = self._voltages * np.exp(-1j * self.reference_angles)[:, None]
-        highest_slacks = np.abs(slacks) + spread
-        error = self._error @ highest_slacks * ROUND_UP
-        least = (turned.real @ slacks - np.abs(turned.real) @ spread * ROUND_UP - error) / ROUND_UP
-        most = (np.abs(turned) @ highest_slacks + error) * ROUND_UP
-        powers = largest_powers(self._grid, sources, (box[0][count:], box[1][count:])) * ~self._is_slack
-        sums = inverse.size_times(powers / least) / least * ROUND_UP
-        if not ((least > 0).all() and sums.max() <= _LARGEST_SUM):
-            return None
-        # The map takes a deviation of r to `x / (1 - r)`, so the lesser fixed point of that bounds it.
-        deviation = (0.5 - np.sqrt(0.25 - sums.max())) * ROUND_UP + 2.0**-40
-        deviations = sums / (1 - deviation) * ROUND_UP
-        lowest, highest = least * (1 - deviations) / ROUND_UP, most * (1 + deviations) * ROUND_UP
-        angles = np.arcsin(deviations) + (np.abs(turned.imag) @ highest_slacks + error) / least
 
-        injected = powers / lowest
-        error += inverse.error_times(injected) + product_error(4) * inverse.size_times(injected)
-        drops = np.abs(self._across(self._voltages)) @ highest_slacks + self._drops @ injected
-        drops += error[branches.start] / np.abs(branches.ratio) + error[branches.end]
-        return RoughBounds(
-            (lowest, highest), angles * ROUND_UP, drops / np.abs(branches.impedance) * ROUND_UP
-        )
+        def largest(columns: Numbers, errors: Floats) -> Floats:
+            sizes = np.abs(columns @ slacks) + np.abs(columns) @ spread + errors @ (slacks + spread)
+            return np.asarray(sizes * ROUND_UP)
+
+        turned = self._voltages * np.exp(-1j * self.reference_angles)[:, None]
+        shortfall = (np.abs(turned.real) @ spread + self._error @ (slacks + spread)) * ROUND_UP
+        least, most = (turned.real @ slacks - shortfall) / ROUND_UP, largest(turned, self._error)
+        powers = largest_powers(self._grid, sources, (box[0][count:], box[1][count:])) * ~self._is_slack
+        if not (least > 0).all() or (deviations := self._deviations(powers, least)) is None:
+            return None
+        lowest, highest = least * (1 - deviations) / ROUND_UP, most * (1 + deviations) * ROUND_UP
+        angles = np.arcsin(deviations) + largest(turned.imag, self._error) / least
+        drops = largest(self._across(self._voltages), self._error_across(self._error))
+        currents = (drops + self._drops @ (powers / lowest)) / np.abs(branches.impedance)
+        return RoughBounds((lowest, highest), angles * ROUND_UP, currents * ROUND_UP)
+
+    def _deviations(self, powers: Floats, least: Floats) -> Floats | None:
+        """Finds an r with `f(r) < r`, where the voltages at no load are at least `least`."""
+        trial = np.zeros(len(least))
+        for _ in range(_MOST_ROUNDS):
+            image = self._sizes @ (powers / (least * (1 - trial))) / least * ROUND_UP
+            if (image < trial).all():
+                return trial
+            trial = image * _INFLATION + _LEAST_DEVIATION
+            if not trial.max() <= _LARGEST_DEVIATION:
+                break
+        return None

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verifier.core.grid.grid import Grid
-from verifier.core.grid.inverse import Matrix
+from verifier.core.grid.grid import Complexes, Grid
+from verifier.core.grid.inverse import product_error
 from verifier.core.network.intervals import Interval
-from verifier.core.network.layers import ROUND_UP
-from verifier.runtime.arrays import Floats
+from verifier.core.network.layers import ROUND_UP, UNDERFLOW
+from verifier.runtime.arrays import Floats, Indices
 
 
 class Source(NamedTuple):
@@ -23,13 +23,19 @@ class Source(NamedTuple):
 
 def largest_powers(grid: Grid, sources: Sequence[Source], factors: Interval) -> Floats:
     """Bounds the apparent power that enters at each node."""
-    powers = Matrix(grid.node_count, len(sources), complex)
-    powers.add(np.array([s.node for s in sources], int), np.arange(len(sources)), [s.power for s in sources])
+    nodes, powers = nodes_and_powers(sources)
     centre, radius = centre_and_radius(factors)
+    spread = radius + product_error(len(sources)) * np.abs(centre)
     active, reactive = (
-        np.abs(part @ centre) + np.abs(part) @ radius for part in (powers.values.real, powers.values.imag)
+        np.abs(np.bincount(nodes, part * centre, grid.node_count))
+        + np.bincount(nodes, np.abs(part) * spread, grid.node_count)
+        for part in (powers.real, powers.imag)
     )
-    return np.asarray((np.hypot(active, reactive) + powers.error @ np.abs(centre)) * ROUND_UP)
+    return np.asarray(np.hypot(active, reactive) * ROUND_UP + UNDERFLOW)
+
+
+def nodes_and_powers(sources: Sequence[Source]) -> tuple[Indices, Complexes]:
+    return np.array([each.node for each in sources], int), np.array([each.power for each in sources], complex)
 
 
 def centre_and_radius(box: Interval) -> tuple[Floats, Floats]:

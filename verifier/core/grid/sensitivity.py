@@ -82,13 +82,13 @@ def _term_slopes(flow: BranchFlow, solutions: Interval) -> tuple[list[Indices], 
         over((-losses[1], -losses[0]), of(starts)),
     )
 
-    # The other terms are `k sin(a) - a`, where the angle a is less than a right angle in size.
+    # The other terms are `k sin(a) - c a`, where the angle a is less than a right angle in size.
     products, (least, most) = magnitude_products(flow, solutions), of(at.across)
     nearest, farthest = np.maximum(np.maximum(least, -most), 0), np.maximum(-least, most)
     along_angle = _product(products, widened((np.cos(farthest), np.cos(nearest))))
-    sines, minus_one = _product(products, widened((np.sin(least), np.sin(most)))), -np.ones(len(meshed))
+    sines, typical = _product(products, widened((np.sin(least), np.sin(most)))), flow.typical_products
     ends = starts[meshed], at.squares[branches.end[meshed]]
-    of_angles = _sum([along_angle, (minus_one, minus_one)]), *(over(sines, of(end, 2.0)) for end in ends)
+    of_angles = _sum([along_angle, (-typical, -typical)]), *(over(sines, of(end, 2.0)) for end in ends)
 
     read = zip((at.active, at.reactive, starts), (at.across, *ends), strict=True)
     slopes = [

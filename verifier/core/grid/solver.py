@@ -1,6 +1,7 @@
 """The high-voltage solution of a grid as a function of its feed, in the forms that `ir.PowerFlow` needs."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -26,7 +27,7 @@ TOLERANCE = 6e-5
 """Of the squared voltages, so half as much in pu."""
 _PADDING = 2.0**-30
 """Of the box, so that interval arithmetic can show a feed to be inside."""
-_SHARES = np.arange(99, -1, -1) / 100
+_SHARES = [percent / 100 for percent in reversed(range(100))]
 _MOST_ITERATIONS, _CONVERGED = 300, 2.0**-50
 
 
@@ -90,16 +91,23 @@ def solver_for(grid: Grid, sources: Sequence[Source], box: Interval) -> GridSolv
     if not (np.isfinite(box).all() and (box[0][: len(grid.slacks)] > 0.01).all()):
         raise BadInputError("the slack voltage must be positive, and every load and injection bounded")
     no_load, box = NoLoad(grid), _padded(box)
-    flow = BranchFlow(grid, sources, no_load.reference_angles)
+    flow = BranchFlow(grid, sources, no_load.reference_angles, no_load.typical_magnitudes(sources, box))
     sizes = np.maximum(-box[0], box[1])
-    for share in (1.0, *_SHARES):
+
+    def proved(share: float) -> tuple[Interval, Enclosure] | None:
         limits = np.where(np.arange(len(sizes)) < len(grid.slacks), math.inf, share * sizes)
         inside = box[0].clip(-limits, limits), box[1].clip(-limits, limits)
-        if (rough := no_load.bounds(sources, inside)) and (first := first_enclosure(flow, rough)):
-            return GridSolver(flow, inside, tightened(flow, first, inside), _reason(sources, sizes, share))
-    raise BadInputError(
-        "the grid has no normal state even without load; check the transformers' phase shifts"
-    )
+        first = (rough := no_load.bounds(sources, inside)) and first_enclosure(flow, rough)
+        return (inside, first) if first else None
+
+    share, found = 1.0, proved(1.0)
+    if not found:
+        share = _SHARES[bisect_left(_SHARES, True, hi=len(_SHARES) - 1, key=lambda x: bool(proved(x)))]
+        if not (found := proved(share)):
+            remedy = "check the transformers' phase shifts, and the slacks' angles and voltages"
+            raise BadInputError(f"the grid has no normal state even without load; {remedy}")
+    inside, first = found
+    return GridSolver(flow, inside, tightened(flow, first, inside), _reason(sources, sizes, share))
 
 
 def _padded(box: Interval) -> Interval:

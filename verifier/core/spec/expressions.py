@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
+from verifier.core.network import ir
 from verifier.core.query.formula import (
     Atom,
     Entry,
@@ -95,7 +96,12 @@ class Scope:
     elsewhere: Mapping[str, str] = field(default_factory=dict)
     """Why each of the spec's other names cannot be used here."""
     definitions: Definitions = field(default_factory=lambda: Definitions({}))
+    partial: tuple[ir.Node, ...] = ()
+    """The nodes whose names may be undefined. An expression needs them even where they cancel."""
     translations: _Translations = field(default_factory=_Translations, init=False)
+
+    def __post_init__(self) -> None:
+        self.terms.add_partial(self.partial)
 
 
 @dataclass(frozen=True)

@@ -72,12 +72,13 @@ class _Scopes(NamedTuple):
 
     def over(self, variables: Mapping[ir.Node, Sequence[Variable]]) -> Scope:
         """Returns the scope of these nodes' entries. The first node begins with the spec's inputs."""
+        partial: tuple[ir.Node, ...] = ()
         if grid := self.grid:
             inputs = build.gather([next(iter(variables))], np.arange(grid.feed.input.size))
             is_same = inputs is grid.feed.input
             node = grid.quantities if is_same else ir.Network(grid.feed.input, grid.quantities)(inputs)
-            variables = {**variables, node: [*map(Variable, grid.names)]}
-        return replace(scope_over(variables, self.definitions), elsewhere=self.missing)
+            variables, partial = {**variables, node: [*map(Variable, grid.names)]}, (node,)
+        return replace(scope_over(variables, self.definitions), elsewhere=self.missing, partial=partial)
 
     def on(self, node: ir.Node, variables: Sequence[Variable]) -> Scope:
         return self.over({node: variables})

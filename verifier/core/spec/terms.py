@@ -121,6 +121,10 @@ class NonlinearTerms:
         assert pi is not None
         self.pi = pi
 
+    def add_partial(self, nodes: Iterable[ir.Node]) -> None:
+        """Notes that the entries of these nodes may be undefined."""
+        self._partial.update(nodes)
+
     def keeping(self, result: LinearSum, *operands: LinearSum) -> LinearSum:
         """Returns the result, made to read each term of the operands that may be undefined."""
         return self._reading(result, (entry for operand in operands for entry in operand.weights))

@@ -1,0 +1,77 @@
+"""Verdicts at the edges of what is known of a power flow: under heavy loads, and within its error."""
+
+import pytest
+
+import verifier
+from tests.grids import feeder
+from tests.onnx_models import save_dense
+from tests.spec.test_grid import far_voltage
+
+SPEC = """\
+model: droop.onnx
+arithmetic: {arithmetic}
+inputs: {{vm_1: {{}}}}
+outputs: {{q: {{}}}}
+plant:
+  grid: {{file: grid.json, loads: [0, {most}]}}
+  states: {{s: [-1, 1]}}
+  {plant}
+properties:
+  - {{{prop}}}
+"""
+
+
+@pytest.fixture
+def check(tmp_path):
+    """The line can carry 21.3 times the load."""
+    save_dense(tmp_path / "droop.onnx", [([[-1]], [0])])
+    feeder(2, length_km=8.0).save(tmp_path / "grid.json")
+
+    def check(prop, most=40, plant="next: {s: 0.5*s}", arithmetic="deployed", timeout=20):
+        text = SPEC.format(prop=prop, most=most, plant=plant, arithmetic=arithmetic)
+        (tmp_path / "spec.yaml").write_text(text, "utf-8")
+        return verifier.check(tmp_path / "spec.yaml", jobs=1, timeout=timeout).properties[0]
+
+    return check
+
+
+@pytest.mark.parametrize(
+    "prop",
+    [
+        "then: q <= 0",
+        "then: vm_1 >= 0",
+        "then: 0*vm_1 <= 1",
+        "then: p_slack - p_slack <= 1",
+        "then: vm_1**0 > 0.5",
+        "then: vm_1 > 1 or vm_1 <= 1",
+        "then: (vm_1 if load_0 < 30 else 1) > 0.1",
+        "when: vm_1 < 0.1, then: s < 0.5",
+        "fault: {vm_1: 1}, then: q <= 0",
+        "at_rest: 0*vm_1 <= 1",
+        "invariant: 0*vm_1 <= 1",
+    ],
+)
+def test_heavy_loads_give_an_unknown_that_says_for_which(check, prop):
+    result = check(prop)
+    assert result.verdict.value == "unknown"
+    assert "up to 46% of the largest loads and injections (load_0 up to 18.4)" in result.reason
+
+
+def test_a_plant_needs_a_voltage_that_cancels(check):
+    result = check("at_rest: s <= 0.5", plant="next: {s: 0.5*s + 0*vm_1}")
+    assert (result.verdict.value, "up to 46%" in result.reason) == ("unknown", True)
+
+
+@pytest.mark.parametrize(
+    "prop", ["when: load_0 < 10, then: vm_1 > 0.8", "then: (vm_1 if load_0 < 10 else 1) > 0.8"]
+)
+def test_what_needs_only_lighter_loads_holds(check, prop):
+    assert check(prop).verdict.value == "holds"
+
+
+@pytest.mark.parametrize("arithmetic", ["real", "deployed"])
+def test_a_limit_that_only_the_unrolled_network_keeps_is_violated(check, arithmetic):
+    """At this load the losses are constants in that network, so its voltage is too high at the far end."""
+    lowest = far_voltage(-1, -0.3)
+    assert check(f"then: vm_1 >= {lowest + 1e-7}", 1, arithmetic=arithmetic).verdict.value == "violated"
+    assert check(f"then: vm_1 >= {lowest - 4e-4}", 1, arithmetic=arithmetic).verdict.value == "holds"
