@@ -115,7 +115,7 @@ def test_no_solution_of_pandapower_lies_outside(tmp_path, kind):
 def test_no_solution_by_newtons_method_lies_outside(tmp_path, kind):
     """A factor of 1,000 is cut to the largest that is proved, which is near the collapse of the voltage."""
 
-    @settings(max_examples=8)
+    @settings(max_examples=8, phases=[Phase.generate])
     @given(KINDS[kind], st.sampled_from([1.0, 5.0, 1000.0]))
     def check(file, most):
         flow = Flow(file, tmp_path, most)

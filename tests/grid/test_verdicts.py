@@ -71,7 +71,7 @@ def test_what_needs_only_lighter_loads_holds(check, prop):
 
 @pytest.mark.parametrize("arithmetic", ["real", "deployed"])
 def test_a_limit_that_only_the_unrolled_network_keeps_is_violated(check, arithmetic):
-    """At this load the losses are constants in that network, so its voltage is too high at the far end."""
+    """That network understates the losses at the largest load, so its voltage is too high there."""
     lowest = far_voltage(-1, -0.3)
     assert check(f"then: vm_1 >= {lowest + 1e-7}", 1, arithmetic=arithmetic).verdict.value == "violated"
-    assert check(f"then: vm_1 >= {lowest - 4e-4}", 1, arithmetic=arithmetic).verdict.value == "holds"
+    assert check(f"then: vm_1 >= {lowest - 2e-4}", 1, arithmetic=arithmetic).verdict.value == "holds"

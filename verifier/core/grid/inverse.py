@@ -62,7 +62,7 @@ def product_error(terms: int) -> float:
 def solve(left: Matrix, right: Matrix, groups: Sequence[int]) -> tuple[Numbers, Floats]:
     """Returns `left⁻¹ @ right`, and a bound on each entry's error: `abs(left⁻¹)` times the residual.
 
-    `groups` has the rising first rows of runs of equations, from 0. Each run counts with its largest residual.
+    `groups` has the first row of each run of equations, from 0 up. A run counts with its largest residual.
     """
     from scipy.sparse.linalg import splu
 

@@ -46,8 +46,9 @@ def _loadings(flow: BranchFlow, solution: ir.Node) -> ir.Node:
         return build.scale(build.gather([solution], positions), factors)
 
     def current(active: ir.Node, reactive: ir.Node, nodes: Indices) -> ir.Node:
-        power = build.add(*(build.smooth(part, Activation.SQUARE) for part in (active, reactive)))
-        return build.smooth(build.quotient(power, build.gather([solution], nodes)), Activation.SQRT)
+        squares = build.add(*(build.smooth(part, Activation.SQUARE) for part in (active, reactive)))
+        per_volt = build.smooth(build.gather([solution], nodes), Activation.RSQRT)
+        return build.product(build.smooth(squares, Activation.SQRT), per_volt)
 
     entering, leaving = [], []
     for flows, part in ((at.active, np.real), (at.reactive, np.imag)):

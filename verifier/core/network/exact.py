@@ -73,6 +73,18 @@ def _to_integer(node: ir.ToInteger, x: Number) -> Number:
     return fmpq(least)
 
 
+def _smooth(node: ir.Smooth, x: list[Number]) -> list[Number]:
+    if node.activation is Activation.SQRT and _is_sum_of_squares(node.args[0]):
+        # Its ball may reach below zero, as for the current at the open end of a line.
+        x = [value if isinstance(value, fmpq) else value.nonnegative_part() for value in x]
+    return [activation_value(node.activation, value) for value in x]
+
+
+def _is_sum_of_squares(node: ir.Node) -> bool:
+    squares = (isinstance(arg, ir.Smooth) and arg.activation is Activation.SQUARE for arg in node.args)
+    return isinstance(node, ir.Add) and all(squares)
+
+
 def _scale(node: ir.Scale, x: list[Number]) -> list[Number]:
     factor_ball = arb(1, float(ir.IRRATIONAL_RADIUS)) if node.irrational else 1
     return [value * factor * factor_ball for value, factor in zip(x, node.factors.numbers, strict=True)]
@@ -132,7 +144,7 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., list[Number]]] = {
     ir.Leaky: lambda node, x: [
         _larger(a, 0 * a) - s * _larger(-a, 0 * a) for a, s in zip(x, node.slopes.numbers, strict=True)
     ],
-    ir.Smooth: lambda node, x: [activation_value(node.activation, value) for value in x],
+    ir.Smooth: _smooth,
     ir.Product: lambda node, x, y: [a * b for a, b in zip(x, y, strict=True)],
     ir.ToInteger: lambda node, x: [_to_integer(node, value) for value in x],
     ir.Bounded: lambda node, x: x,
