@@ -90,7 +90,7 @@ class Checker:
 
 def _encoded(words: Indices) -> np.ndarray:
     """Writes words as unsigned LEB128 integers."""
-    parts = words[:, None] >> _SHIFTS[: 2 + 3 * (words.max() >= 1 << 14)]
+    parts = words[:, None] >> _SHIFTS[: 2 + 3 * (words.max(initial=0) >= 1 << 14)]
     is_needed = parts > 0
     is_needed[:, 0] = True
     return np.asarray(parts & 127 | (parts > 127) << 7, np.uint8)[is_needed]
