@@ -91,7 +91,7 @@ CORE = {
     ),
 }
 """For each package of the core: what is taken on trust, and its modules."""
-LIBRARIES = {"flint", "google", "numpy", "onnx", "onnxruntime", "pydantic", "ruamel"}
+LIBRARIES = {"flint", "google", "numpy", "onnx", "onnxruntime", "pydantic", "ruamel", "scipy"}
 FILES = sorted((ROOT / "verifier" / "core").rglob("*.py"))
 
 

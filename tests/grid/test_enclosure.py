@@ -150,7 +150,7 @@ UNUSUAL = {
     "only slacks": with_rows(feeder(2), ("ext_grid", {"bus": 1, "va_degree": 1.0})),
     "two slacks": with_rows(feeder(5), ("ext_grid", {"bus": 4, "vm_pu": 1.03, "va_degree": -364.0})),
     "a phase shifter": phase_shifter(20.0),
-    "a large capacitor": with_rows(feeder(), ("shunt", {"bus": 3, "q_mvar": -60.0})),
+    "a large capacitor": with_rows(feeder(), ("shunt", {"bus": 3, "q_mvar": -20.0})),
     "every element": every_element(),
 }
 
@@ -181,6 +181,11 @@ def test_existence_is_proved_almost_up_to_the_collapse_and_no_further(tmp_path):
     assert np.isnan(flow.balls_at(np.array([1.0, 49.0]))).all()
 
 
+def test_loads_in_the_wrong_unit_still_get_a_limit(tmp_path):
+    flow = Flow(feeder(2, p_mw=1e4, q_mvar=3e3, length_km=8.0), tmp_path)
+    assert "up to 0.17% of the largest loads" in flow.solver.reason
+
+
 def test_a_narrowed_solver_is_undefined_outside_its_box(tmp_path):
     narrowed = Flow(feeder(2), tmp_path).solver.narrowed((np.array([0.5, 0.2]), np.array([1.5, 0.4])), 1.0)
     [margins] = evaluate([narrowed.requirement.margin.output], np.array([[1, 0.4], [1, 0.41], [0.97, 0.3]]))
@@ -208,7 +213,12 @@ def in_resonance():
 
 
 @pytest.mark.parametrize(
-    ("file", "message"), [(in_resonance(), "in resonance"), (phase_shifter(150.0), "phase shifts")]
+    ("file", "message"),
+    [
+        (in_resonance(), "in resonance"),
+        (with_rows(feeder(), ("shunt", {"bus": 3, "q_mvar": -60.0})), "too large to compute with"),
+        (phase_shifter(150.0), "no normal state"),
+    ],
 )
 def test_a_grid_without_a_normal_state_is_refused(tmp_path, file, message):
     with pytest.raises(BadInputError, match=message):

@@ -22,12 +22,13 @@ from verifier.runtime.errors import BadInputError
 MAX_NODES = 1500
 """The matrices are dense."""
 
-# Tuning: no verdict's soundness depends on these. But changing the first three invalidates certificates.
+# Tuning: no verdict's soundness depends on these. But changing them invalidates certificates.
 TOLERANCE = 6e-5
 """Of the squared voltages, so half as much in pu."""
 _PADDING = 2.0**-30
 """Of the box, so that interval arithmetic can show a feed to be inside."""
-_SHARES = [percent / 100 for percent in reversed(range(100))]
+_SHARES = [*(digits / 10**power for power in range(2, 8) for digits in range(99, 9, -1)), 0.0]
+_WIDEST_AT_A_POINT = 1e-6
 _MOST_ITERATIONS, _CONVERGED = 300, 2.0**-50
 
 
@@ -107,7 +108,18 @@ def solver_for(grid: Grid, sources: Sequence[Source], box: Interval) -> GridSolv
             remedy = "check the transformers' phase shifts, and the slacks' angles and voltages"
             raise BadInputError(f"the grid has no normal state even without load; {remedy}")
     inside, first = found
-    return GridSolver(flow, inside, tightened(flow, first, inside), _reason(sources, sizes, share))
+    solver = GridSolver(flow, inside, tightened(flow, first, inside), _reason(sources, sizes, share))
+    _require_convergence(solver)
+    return solver
+
+
+def _require_convergence(solver: GridSolver) -> None:
+    """Refuses a grid on which the iteration diverges even at the least load. `solve` would be wrong there."""
+    feed = np.clip(0.0, *solver.box)
+    low, high = tightened(solver.flow, solver.enclosure, (feed, feed)).unknowns
+    if not (high - low)[solver.flow.unknowns.squares].max() < _WIDEST_AT_A_POINT:
+        problem = "the grid's currents are too large to compute with, even at the least load"
+        raise BadInputError(f"{problem}; check its shunts, taps and phase shifts, and the units of its loads")
 
 
 def _padded(box: Interval) -> Interval:
@@ -123,6 +135,6 @@ def _reason(sources: Sequence[Source], sizes: Floats, share: float) -> str:
     largest = int(np.argmax(factors * [abs(source.power) for source in sources]))
     example = f"{sources[largest].name} up to {share * factors[largest]:.3g}"
     return (
-        f"the power flow is only proved to have a solution up to {share:.0%} of the largest loads and "
+        f"the power flow is only proved to have a solution up to {100 * share:.2g}% of the largest loads and "
         f"injections ({example}), so it may have none"
     )
