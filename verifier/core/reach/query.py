@@ -64,13 +64,16 @@ class ReachQuery:
 
     @property
     def fingerprint(self) -> str:
-        """Tells a certificate for another query from a faulty one. No proof rests on it."""
+        """Tells a certificate for another query from a faulty one. No proof rests on it.
+
+        Weights count to a few places, since a power flow's have a machine's rounding in place of zeros.
+        """
         system, claim, digest = self.system, self.claim, hashlib.sha256(b"reachability")
         programs = system.policy, system.plant.program, system.checks.program, claim.target.program
-        arrays = [array for program in programs for array in (program.weights, program.bias)]
         with np.errstate(all="ignore"):
+            weights = (array.round(6) for program in programs for array in (program.weights, program.bias))
             for array in (
-                *arrays,
+                *(array[array != 0] for array in weights),
                 *self.start[:3],
                 claim.draws,
                 np.array([claim.aim, claim.after, claim.steps]),
