@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.queries import at_most, cube, dense_network, real_query
 from verifier.certificate.recheck import recheck
+from verifier.core.certificate import codes
 from verifier.core.certificate.compiled import operands, steps
 from verifier.core.certificate.compiled.facts import arrays_of, root_facts, workspace_for
 from verifier.core.certificate.format import SPARE_CUTS, Certificate
@@ -76,17 +77,24 @@ class CompiledStepper:
     def step(self):
         return steps.run_steps(self.cursor, self.arrays, self.statement.gates, self.facts, self.work, 1)
 
+    def skip_branch(self):
+        """Goes on to the second branch of the last split."""
+        self.facts.empty[0] = 1
+        self.cursor.position[operands.BYTE] = 0
+        self.cursor = self.cursor._replace(steps=np.array([codes.CLOSE], np.uint8))
+        self.step()
+
 
 class ReferenceStepper:
-    """The reference checker, one proof step at a time. It follows the first branch of a split."""
+    """The reference checker, one proof step at a time. It follows one branch of a split."""
 
     def __init__(self, statement):
         self.branch = root_branch(RationalStatement(statement, SPARE_CUTS, Budget()))
 
-    def step(self, data, numbers):
+    def step(self, data, numbers, side=0):
         reader = OperandReader(self.branch.statement, Certificate("", bytes(data), np.array(numbers)))
         rule = RULES[reader.word(len(RULES))]
-        self.branch = rule.apply(self.branch, *rule.read_operands(reader))[0]
+        self.branch = rule.apply(self.branch, *rule.read_operands(reader))[side]
         assert reader.is_used_up
 
 

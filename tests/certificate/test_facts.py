@@ -65,7 +65,7 @@ def preactivations_and_values(layers, point, random=None):
 
 
 def random_step(stepper, exact, random):
-    """Any operands at all, except that a split's first branch is one that holds the counterexample."""
+    """Any operands at all, except that a variable's split has the counterexample in its first branch."""
     arrays, facts, numbers = stepper.arrays, stepper.facts, []
     inputs, cuts, atom = arrays.inputs, min(len(facts.cuts), 4), random.integers(len(facts.atom_rows))
     neurons = [i for i in range(inputs, arrays.first_atom) if random.random() < 0.6]
@@ -76,8 +76,8 @@ def random_step(stepper, exact, random):
         numbers.extend(10 ** random.uniform(-3, 9) for term in chosen if term % (inputs + 1) == inputs)
         return [*(chosen + 1), random.choice([0, len(facts.cuts) * (inputs + 1) + 1])]
 
-    def groups():
-        first = random.integers(arrays.first_atom - inputs)
+    def groups(end):
+        first = random.integers(max(end - inputs, 1))
         borders = {0, *random.integers(codes.GROUP_PARTS, size=random.integers(3)), codes.GROUP_PARTS}
         yield first
         for parts in np.diff(sorted(borders)):
@@ -95,12 +95,20 @@ def random_step(stepper, exact, random):
         return []
 
     def tuning(i):
-        if random.random() < 0.1:
-            numbers.append(random.normal())
+        signs = [1] * int(facts.low[i] >= 0) + [-1] * int(facts.high[i] <= 0)
+        if random.random() < (0.6 if signs else 0.02):
+            size = random.choice([1, abs(random.normal()), 1e9, 1e308], p=[0.3, 0.6, 0.07, 0.03])
+            numbers.append(size * random.choice(signs or [-1, 1]))
             return [codes.SPLIT_MULTIPLIER]
         if arrays.activation[i] == Activation.RELU and random.random() < 0.8:
             return [random.integers(codes.LOWER_SLOPE_SCALE + 1)]
         return [codes.NEW_SLOPES, *slopes(i)]
+
+    def tunings():
+        tuned = [*neurons, *(i for i in range(arrays.first_atom, len(exact)) if random.random() < 0.8)]
+        for gap, i in zip(np.diff([inputs - 1, *tuned]), tuned, strict=True):
+            yield from (gap, *tuning(i))
+        yield 0
 
     kind = random.choice([*range(codes.SPLIT, codes.EXACT), codes.MULTI_NEURON, *FORMAT_2_RULES])
     if random.random() < 0.1:
@@ -118,8 +126,14 @@ def random_step(stepper, exact, random):
         first = random.integers(inputs, len(exact))
         operands = [first - inputs, random.integers(len(exact) - first + 1)]
     elif kind in (codes.ATOM, codes.MULTI_NEURON):
-        operands = [atom, *(word for gap, i in zip(gaps, neurons, strict=True) for word in (gap, *tuning(i)))]
-        operands += [0, *(terms() if kind == codes.ATOM else groups())]
+        operands = [atom, *tunings(), *(terms() if kind == codes.ATOM else groups(arrays.first_atom))]
+    elif kind == codes.NEURON_BY_GROUPS:
+        i = random.integers(inputs, arrays.first_atom)
+        operands = [i - inputs, random.integers(2), *tunings(), *groups(i)]
+    elif kind == codes.SPLIT_ROW:
+        row = random.integers(-2, 3, inputs) * random.choice([1, random.normal(), 1e-320, 1e300])
+        operands = [random.integers(cuts)]
+        numbers.extend([*row, random.choice([0, 0, random.normal()]) - row @ np.array(exact[:inputs], float)])
     elif kind in (codes.SPLIT, codes.SPLIT_AT):
         i = random.integers(arrays.first_atom)
         has_point, near = i < inputs or kind == codes.SPLIT_AT, float(exact[i])
@@ -208,13 +222,16 @@ def walk(stepper, point, random):
     for _ in range(60):
         step = random_step(stepper, preactivations, random)
         stepper.load(*step)
+        side = int(step[0][0] == codes.SPLIT_ROW and to_fractions(np.array(step[1])) @ [*point, 1] < 0)
         with suppress(RejectedError):
-            reference.step(*step)
+            reference.step(*step, side)
         assert_true_of_branch(reference.branch, preactivations, values)
         try:
             stepper.step()
         except RejectedError:
             stepper.work = workspace_for(stepper.facts, 100)
+        if side:
+            stepper.skip_branch()
         assert_true_of(stepper.facts, preactivations, values, stepper.arrays)
 
 

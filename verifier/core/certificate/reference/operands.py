@@ -44,11 +44,15 @@ class NeuronHints(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    """Changes to one back-substitution, by neuron. Only ReLUs have a lower slope here, from 0 to 1."""
+    """Changes to one back-substitution, by variable. Only ReLUs have a lower slope here, from 0 to 1."""
 
     lower_slopes: dict[int, fmpq]
     new_slopes: dict[int, Slopes]
     split_multipliers: dict[int, fmpq]
+
+    @property
+    def variables(self) -> list[int]:
+        return [*self.lower_slopes, *self.new_slopes, *self.split_multipliers]
 
 
 class NeuronGroup(NamedTuple):

@@ -117,7 +117,7 @@ def univariate(branch: Branch, slopes: dict[int, Slopes]) -> list[Branch]:
 
 def atom(branch: Branch, variable: int, tuning: Tuning, hints: BoundHints) -> list[Branch]:
     """Stores a row above an atom's z. The atom is false if z is negative throughout."""
-    require_bounds(branch, variable, *tuning.new_slopes, *tuning.split_multipliers)
+    require_bounds(branch, variable, *tuning.variables)
     bound = back_substitute(_tuned(branch, tuning), _with_multipliers(variable, ONE, tuning))
     branch.atom_rows[variable] = bound.row(branch.statement.inputs)
     return _with_atom_at_most(branch, variable, upper_bound(branch, bound, hints))
@@ -151,7 +151,7 @@ def _bound_by_groups(
     is at most the sum over the groups of their share of R, less what their members gave away. Each ReLU is
     0 or its z, so a group's term is at most the highest bound on any of its patterns.
     """
-    require_bounds(branch, variable, *tuning.new_slopes, *tuning.split_multipliers)
+    require_bounds(branch, variable, *tuning.variables, *(i for group in groups for i in group.members))
     tuned, activations = _tuned(branch, tuning), branch.statement.activations
     rest = back_substitute(tuned, _with_multipliers(variable, sign, tuning), first=first)
     replaced = [(i, c) for i, c in rest.coefficients.items() if i >= first]
@@ -195,7 +195,7 @@ def narrow(branch: Branch) -> list[Branch]:
 
 
 def keep(branch: Branch, variable: int, cut: int) -> list[Branch]:
-    """Makes an atom's row a cut. If the circuit is false without the atom, each counterexample meets it."""
+    """Makes an atom's row a cut, and its z zero or more. Each counterexample meets a required atom."""
     if branch.statement.can_be_true(branch.false_wires | {branch.statement.atoms.index(variable)}):
         raise RejectedError("an atom is made a cut, but a counterexample need not meet it")
     require_bounds(branch, variable)
