@@ -88,7 +88,9 @@ class Search:
         low, high = domain.outer_box
         free = np.array([a < b for a, b in zip(domain.lower, domain.upper, strict=True)]) & (high > low)
         waiting = [box for task in self._state.tasks for box in task.subtree.open_boxes(domain.size)]
-        boxes = np.array([*(box for _, box in self._state.abandoned), *waiting]).reshape(-1, 2, domain.size)
+        boxes = np.array([*(box[:2] for _, box in self._state.abandoned), *waiting]).reshape(
+            -1, 2, domain.size
+        )
         starts, ends = boxes[:, 0], boxes[:, 1]
         shares = np.where(free, (ends - starts) / np.where(free, high - low, 1), 1.0)
         for j in domain.discrete:
@@ -118,7 +120,7 @@ class Search:
             self._later = tasks[len(due) :]
             self._work_on(due, budget, label, max_boxes)
         if unreported:
-            self.stuck_at, self._stuck_reported = unreported[0][1].mean(axis=0), self._stuck_reported + 1
+            self.stuck_at, self._stuck_reported = unreported[0][1][2], self._stuck_reported + 1
         return SearchOutcome.STUCK if self._state.abandoned else SearchOutcome.EMPTY
 
     def _work_on(self, due: list[SearchTask], budget: Budget, label: str, max_boxes: float) -> None:
@@ -172,7 +174,7 @@ class Search:
             if not self._try_candidate(candidate):
                 self._try_any(self.falsifier.improve(np.array(candidate, np.float64)))
         if update.abandoned is not None:
-            self._try_candidate(np.mean(update.abandoned, axis=0).tolist())
+            self._try_candidate(update.abandoned[2].tolist())
         elif not update.ends_task:
             self._falsify(budget)
 

@@ -21,7 +21,7 @@ class SearchState:
 
     tasks: list[SearchTask]
     abandoned: list[tuple[Position, Floats]] = field(default_factory=list)
-    """In order. A box is [2, inputs]."""
+    """In order. Each is `SearchUpdate.abandoned`, as [3, inputs]."""
     proof: list[tuple[Position, ProofSegment]] = field(default_factory=list)
     proof_bytes: int = 0
     boxes: int = 0

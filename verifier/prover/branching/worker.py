@@ -82,8 +82,8 @@ class SearchUpdate:
     """[inputs + 1]: the worker's best point so far, and its score."""
     candidates: list[Sequence[float | Fraction]] = field(default_factory=list)
     """Points that seem to satisfy the circuit."""
-    abandoned: tuple[Floats, Floats] | None = None
-    """A box that is left open for good."""
+    abandoned: tuple[Floats, Floats, Floats] | None = None
+    """The ends of a box that is left open for good, and the point at which the search is stuck."""
     proof: ProofSegment | None = None
     ends_task: bool = False
 
@@ -240,7 +240,7 @@ class SearchWorker:
         self._attempted_up_to = boxes
         if runner.status == STUCK:
             low, high = runner.box(runner.depth)
-            update.abandoned = low.copy(), high.copy()
+            update.abandoned = low.copy(), high.copy(), (low + high) / 2
             runner.close(runner.depth)
 
     def _attempt_exactly(self, depth: int, effort: float) -> tuple[bool, Sequence[Fraction] | None]:

@@ -46,7 +46,12 @@ class Checker:
         return bool(self.facts.empty[0])
 
     def take(self, words: ArrayLike, numbers: ArrayLike = (), count: int = 1) -> None:
-        """Has the checker take so many proof steps."""
+        """Has the checker take so many proof steps, which leave no branch waiting."""
+        self._take(words, numbers, count)
+        if self._position[PENDING]:
+            raise AssertionError("a proof step has left a branch that nobody will search")
+
+    def _take(self, words: ArrayLike, numbers: ArrayLike, count: int) -> None:
         steps, numbers = _encoded(np.asarray(words, np.int64)), np.asarray(numbers, np.float64)
         self._run(steps, numbers, count)
         self._steps.append(steps.tobytes())
@@ -54,7 +59,7 @@ class Checker:
 
     def split(self, words: Sequence[int], numbers: ArrayLike) -> tuple[Floats, Floats]:
         """Takes a proof step that splits, and returns the facts of the two branches."""
-        self.take(words, numbers)
+        self._take(words, numbers, 1)
         first = self.facts.buffer.copy()
         self.facts.empty[0] = 1  # The first branch goes on from its copy.
         self._run(np.array([codes.CLOSE], np.uint8), np.zeros(0), 1)

@@ -36,9 +36,14 @@ class Extents(NamedTuple):
     """[neuron, cut]: how many of its two bounds rest on the cut."""
 
 
+def least_values(checker: Checker) -> Floats:
+    """Returns the lower bounds. A ceiling that was split at a whole number is above it."""
+    return np.asarray(np.maximum(checker.facts.low, np.nextafter(checker.facts.exceeds, np.inf)))
+
+
 def are_unstable(checker: Checker) -> Flags:
     """Marks the variables whose bounds shape a relaxation."""
-    kinds, low, high = checker.arrays.activation, checker.facts.low, checker.facts.high
+    kinds, low, high = checker.arrays.activation, least_values(checker), checker.facts.high
     are_fixed = np.where(
         kinds == CEIL, np.ceil(low) == np.ceil(high), (low >= 0) & (kinds == RELU) | (high <= 0)
     )
@@ -54,7 +59,8 @@ def tighten_neurons(checker: Checker, polytope: Polytope, cuts: Indices, neurons
     high, negated = np.where(are_better, values, known).reshape(-1, 2).T
     terms, numbers = checker.terms(cuts, shortened(multiples) * are_better[:, None])
 
-    low, kinds, partners = np.minimum(-negated, high), arrays.activation[neurons], arrays.partner[neurons]
+    low = np.minimum(np.maximum(-negated, least_values(checker)[neurons]), high)
+    kinds, partners = arrays.activation[neurons], arrays.partner[neurons]
     slopes = np.zeros((len(neurons), 4))
     _choose_slopes(kinds, arrays.roundoff[neurons], low, high.copy(), slopes)
     are_products = kinds == PRODUCT

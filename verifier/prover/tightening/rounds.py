@@ -16,6 +16,7 @@ from verifier.prover.tightening import splitting
 from verifier.prover.tightening.atoms import OpenAtoms, bound_atoms
 from verifier.prover.tightening.branch import Branch
 from verifier.prover.tightening.joint import tighten_by_groups
+from verifier.prover.tightening.missed_splits import MissedSplits
 from verifier.prover.tightening.neurons import Extents, are_unstable, tighten_neurons
 from verifier.prover.tightening.simplex import Polytope
 from verifier.prover.tightening.slack import Slack, attribute_slack, relaxation_gaps
@@ -62,7 +63,8 @@ class Rounds:
         scores, point = np.empty((2, 1)), known.point
         score_points(problem.net, problem.gates, self._batch, point[None].copy(), scores)
         values, incumbent = self._batch.values[problem.net.first_atom :, 0], np.append(point, scores.min())
-        sensitivities, errors, is_tight = self._sensitivities(branch, known, values)
+        missed = MissedSplits(branch, self._batch.saved[:, 0])
+        sensitivities, errors, is_tight = self._sensitivities(branch, known, values, missed)
         slack = attribute_slack(checker, problem.layers, extents, np.abs(sensitivities))
         branch.are_due, branch.rounds = _largest(slack.total), branch.rounds + 1
         is_loose = slack.total - slack.of_inputs > _GROUPED_SHARE * slack.total.sum()
@@ -74,6 +76,8 @@ class Rounds:
             not (is_tight and _is_true(problem.gates, values + _ERROR_ROOM * errors >= 0))
             and level < _MOST_LEVELS
         ):
+            if turn < _MOST_ROUNDS and missed.cut_off(point):
+                return Result(Outcome.AGAIN, None, incumbent)
             polytope = branch.polytope()
             if split := splitting.where_atoms_can_hold(branch, polytope, known):
                 return Result(Outcome.SPLIT, split, incumbent)
@@ -109,7 +113,9 @@ class Rounds:
         branch.drop_unused(extents.uses.sum(axis=0))
         return extents
 
-    def _sensitivities(self, branch: Branch, known: OpenAtoms, values: Floats) -> tuple[Floats, Floats, bool]:
+    def _sensitivities(
+        self, branch: Branch, known: OpenAtoms, values: Floats, missed: MissedSplits
+    ) -> tuple[Floats, Floats, bool]:
         """Returns how much each value matters, each atom's error, and whether errors outweigh the slack."""
         checker, gaps = branch.checker, relaxation_gaps(branch.checker)
         is_false = (values < 0) & (known.roles != IRRELEVANT)
@@ -125,10 +131,12 @@ class Rounds:
                 batch.errors,
                 batch.lines.coefficients[:, : len(part)],
             )
-        slack, weights = gaps @ np.abs(sizes), known.weights[atoms]
-        blamed = is_false[atoms] * (slack > errors[atoms])
+        sizes, extra = np.hstack([sizes, missed.coefficients]), (0, len(missed.neurons))
+        slack, weights = gaps @ np.abs(sizes), np.pad(known.weights[atoms], extra)
+        own_errors = np.pad(errors[atoms], extra)
+        blamed = np.pad(is_false[atoms], extra, constant_values=True) * (slack > own_errors)
         scale = _FALSE_ATOMS_SHARE * max(float(weights @ slack), known.excess) / max(blamed.sum(), 1)
-        is_tight = bool(weights @ slack <= weights @ errors[atoms])
+        is_tight = bool(weights @ slack <= weights @ own_errors) and not len(missed.neurons)
         weights += blamed * scale / (slack + 1e-300)
         return np.copysign(np.abs(sizes) @ weights, sizes @ weights), errors, is_tight
 

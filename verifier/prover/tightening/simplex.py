@@ -110,7 +110,7 @@ def _ratio_test(tableau: Floats, columns: Floats, row: int, sign: float, shortfa
         if j < 0:
             return -1
         size = abs(tableau[row, j])
-        if size * columns[SPAN, j] >= shortfall:
+        if size * columns[SPAN, j] >= shortfall - _FEASIBLE_WITHIN:
             columns[STEP, j] = columns[WAY, j] * shortfall / size
             return j
         shortfall -= size * columns[SPAN, j]

@@ -69,21 +69,23 @@ class TighteningWorker:
         branch = Branch(checker, task.subtree.stack)
         outcome, split, incumbent = self._rounds.run(branch, len(path), turn)
         following = []
-        if outcome is Outcome.CLOSED:
-            checker.take([codes.CLOSE])
-        elif outcome is Outcome.AGAIN:
+        if outcome is Outcome.AGAIN:
             following = [((path, turn + 1), checker.facts.buffer.copy())]
         elif split is not None:
             following = [
                 ((path + bytes([side]), 0), facts) for side, facts in enumerate(checker.split(*split))
             ]
+        elif outcome is Outcome.STUCK and incumbent is not None:
+            [(low, high)] = task.subtree.open_boxes(checker.arrays.inputs)
+            update.abandoned = low, high, incumbent[:-1]
+        else:
+            checker.take([codes.CLOSE])  # Soundness: the checker rejects this unless the branch is empty.
         self._tasks[-1:] = [
             SearchTask(at, WaitingBranch(at[0], branch.stored(x))) for at, x in following[::-1]
         ]
         if incumbent is not None:
-            update.incumbent, point = incumbent, incumbent[:-1]
-            update.candidates = [point.tolist()] * bool(incumbent[-1] >= 0)
-            update.abandoned = (point, point) if outcome is Outcome.STUCK else None
+            update.incumbent = incumbent
+            update.candidates = [incumbent[:-1].tolist()] * bool(incumbent[-1] >= 0)
         proof = checker.segment()
         update.proof, update.ends_task = proof if self._job.keeps_proof else None, self.is_idle
         update.share = 0.0 if following else task.subtree.share
