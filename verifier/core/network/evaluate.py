@@ -26,8 +26,12 @@ def _argmax(node: ir.ArgMax, scores: Floats) -> Floats:
     return winners
 
 
+def _gather(node: ir.Gather, *parts: Floats) -> Floats:
+    return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1))[:, node.index]
+
+
 _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
-    ir.Gather: lambda node, *parts: np.concatenate(parts, axis=1)[:, node.index],
+    ir.Gather: _gather,
     ir.Linear: lambda node, x: node.weights.pattern.times(node.weights.stored.nearest, x),
     ir.Scale: lambda node, x: x * node.factors.nearest,
     ir.Add: lambda node, x, y: x + y,
@@ -49,7 +53,6 @@ _OPERATIONS: dict[type[ir.Node], Callable[..., Any]] = {
 }
 
 
-@np.errstate(all="ignore")
 def evaluate(nodes: Sequence[ir.Node], points: Floats, replay: bool = False) -> list[Floats]:
     """Returns each node's values, [points, size], at `points`, [points, inputs].
 
@@ -58,17 +61,25 @@ def evaluate(nodes: Sequence[ir.Node], points: Floats, replay: bool = False) -> 
     order = ir.ancestry(nodes, ir.replay_args if replay else lambda node: node.args)
     results = [np.empty((len(points), node.size)) for node in nodes]
     for start in range(0, len(points), _BATCH):
-        batch = points[start : start + _BATCH]
-        values: dict[ir.Node, Floats] = {}
-        for node in order:
-            if isinstance(node, ir.Input):
-                values[node] = batch
-            elif isinstance(node, ir.Constant):
-                values[node] = np.broadcast_to(node.values.nearest, (len(batch), node.size))
-            elif replay and isinstance(node, ir.ModelCall):
-                values[node] = node.runtime.run(values[node.args[1]])
-            else:
-                values[node] = _OPERATIONS[type(node)](node, *(values[arg] for arg in node.args))
+        values = evaluate_in_order(order, points[start : start + _BATCH], replay)
         for result, node in zip(results, nodes, strict=True):
             result[start : start + _BATCH] = values[node]
     return results
+
+
+@np.errstate(all="ignore")
+def evaluate_in_order(
+    order: Sequence[ir.Node], points: Floats, replay: bool = False
+) -> dict[ir.Node, Floats]:
+    """Returns the values of all these nodes, each of which comes after its arguments."""
+    values: dict[ir.Node, Floats] = {}
+    for node in order:
+        if isinstance(node, ir.Input):
+            values[node] = points
+        elif isinstance(node, ir.Constant):
+            values[node] = np.broadcast_to(node.values.nearest, (len(points), node.size))
+        elif replay and isinstance(node, ir.ModelCall):
+            values[node] = node.runtime.run(values[node.args[1]])
+        else:
+            values[node] = _OPERATIONS[type(node)](node, *(values[arg] for arg in node.args))
+    return values

@@ -24,17 +24,15 @@ _RELUCTANCE = 1e-2
 class BoxFinder:
     """Finds witnesses of a query: the centre of a box, followed by its radii."""
 
-    def __init__(self, query: Query, solver: NewtonSolver, is_updated: Flags) -> None:
-        self._query, self._solver, self._is_updated = query, solver, is_updated
+    def __init__(self, query: Query, solver: NewtonSolver) -> None:
+        self._query, self._solver = query, solver
 
     def around(self, point: Floats, budget: Budget) -> Point | None:
         """Tries the point's short decimals themselves, and then boxes."""
         zeros = (Fraction(0),) * len(point)
         for centre in dict.fromkeys(self._shortened(point, digits) for digits in _DIGITS):
-            is_near = (
-                np.abs(self._solver.values(np.array(centre, float))[: self._solver.equation_count]) < 1e-3
-            )
-            if is_near.all() and contains_counterexample(self._query, centre, zeros):
+            residuals = self._solver.values(np.array([centre], float))[0, : self._solver.equation_count]
+            if (np.abs(residuals) < 1e-3).all() and contains_counterexample(self._query, centre, zeros):
                 return centre + zeros
         for varies in self._choices_of_unknowns(point):
             for digits in _DIGITS[::2]:
@@ -61,11 +59,11 @@ class BoxFinder:
         an end come second. Third come those that are not at a short decimal, which may be on a kink.
         """
         solver = self._solver
-        slopes = solver.linearised(point[None], solver.is_continuous)[1][0, : solver.equation_count]
+        slopes = solver.linearised(point[None], np.arange(solver.equation_count))[1][0]
         slopes /= np.abs(slopes).max(axis=1, keepdims=True, initial=1e-300)
         room = np.minimum(point - solver.low, solver.high - point) > _SINGULAR * solver.widths
         is_long = np.abs(np.array(self._shortened(point, _DIGITS[0]), float) - point) > 1e-9 * solver.widths
-        weights = np.where(self._is_updated, 1, _RELUCTANCE)
+        weights = np.where(solver.is_updated, 1, _RELUCTANCE)
         choices = (_pivots(slopes * weights * usable) for usable in (room, True, room & is_long))
         yield from (np.array(choice) for choice in dict.fromkeys(map(tuple, choices)) if any(choice))
 

@@ -1,41 +1,44 @@
-"""Finds approximate steady states by Newton's method, and moves along them towards a violation.
+"""Finds approximate steady states by Newton's method.
 
 Points are [points, inputs] in float64, and the policy is not rounded. No verdict rests on any of it.
 """
 
-from collections.abc import Iterator
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from verifier.core.encodings.replay import robustness
 from verifier.core.encodings.steady_state.existence import equations_of
-from verifier.core.network.evaluate import evaluate
 from verifier.core.query.circuit import values_of
 from verifier.core.query.composing import in_halfspaces
-from verifier.core.query.formula import Atom, Formula, all_of, atoms, conjuncts, negate
+from verifier.core.query.formula import Atom, Formula, Or, all_of, atoms, conjuncts, negate
 from verifier.core.query.query import Query
 from verifier.core.query.restrict import restrict
 from verifier.core.query.rewriting import Rewriter
-from verifier.runtime.arrays import Flags, Floats
+from verifier.network.jacobians import Jacobians
+from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
 
 LARGEST_VALUE = 1e100
 """Stands for infinity, which is the score of a condition without comparisons."""
 
 # Tuning: no verdict's soundness depends on these. Lengths are shares of each input's range.
-_DIFFERENCE = 2.0**-24
-"""The step of the finite differences."""
 _SOLVED = 1e-11
 """A point this near to meeting each condition is a candidate."""
 _CLEARANCE = 1e-3
 """A step that mends an inequality goes this much further, to leave room for a box."""
-_SINGULAR = 1e-7
-"""A smaller singular value of the scaled Jacobian is taken for the noise of the differences."""
+_SINGULAR = 1e-13
+"""A smaller eigenvalue of the scaled normal equations is taken for rounding."""
+_RELUCTANCE = 2.0**-18
+"""How readily a step moves the free values, against the updated ones."""
 _STEP_SHARES = np.array([1, 1 / 2, 1 / 8, 1 / 64])
-_NEWTON_STEPS, _CORRECTIONS, _ASCENT_STEPS = 24, 6, 14
+_NEWTON_STEPS = 24
+_FAST = 1 / 16
+"""The Jacobian is kept while each step shrinks the residuals by this factor."""
 _BOUND_PASSES = 6
 """How often a step is solved again without the inputs that it would take out of their ranges."""
+_MOST_LIMITS = 4096
 
 
 class Candidates(NamedTuple):
@@ -51,18 +54,27 @@ class Candidates(NamedTuple):
 
 
 class NewtonSolver:
-    """Solves a query's conditions. Its rows are the equations, the other conditions, and last the score."""
+    """Solves a query's conditions. Its rows are the equations, the other conditions, and then the limits.
 
-    def __init__(self, query: Query) -> None:
+    `then` is broken where some limit is positive. The highest limit is a point's score.
+    """
+
+    def __init__(self, query: Query, is_updated: Flags) -> None:
         self.domain, rest = restrict(query.domain, query.when)
         equations, others = equations_of(all_of([rest, in_halfspaces(self.domain, query.input)]))
-        self.equation_count = len(equations)
-        self._rows: list[Formula] = [*equations, *conjuncts(others), negate(query.then)]
-        self._columns = {a: i for i, a in enumerate(dict.fromkeys(a for r in self._rows for a in atoms(r)))}
-        expand = Rewriter(deployed=False, into_models=False).expand
-        sums = (expand(atom.terms, atom.offset) for atom in self._columns)
-        self._sums = values_of([Atom(tuple(weights.items()), offset, False) for weights, offset in sums])
+        rewriter = Rewriter(deployed=False, into_models=False)
+        conditions, limits = [*equations, *conjuncts(others)], _limits(negate(query.then), rewriter)
+        self.equation_count, self.condition_count = len(equations), len(conditions)
+        rows = [*conditions, *limits]
+        self.limits: Indices = np.arange(len(conditions), len(rows))
+        """Their rows."""
+        self._columns = {a: i for i, a in enumerate(dict.fromkeys(a for row in rows for a in atoms(row)))}
+        self._row_columns = np.array([self._columns[row] if isinstance(row, Atom) else 0 for row in rows])
+        self._compound_rows = {i: row for i, row in enumerate(rows) if not isinstance(row, Atom)}
+        sums = [_expanded(atom, rewriter) for atom in self._columns] or [Atom((), Fraction(0), False)]
+        self._sums = Jacobians(values_of(sums), query.input)
         self.low, self.high = self.domain.outer_box
+        self.is_updated = is_updated
         self.is_continuous = np.array(self.domain.lower) < np.array(self.domain.upper)
         self.is_continuous[[*self.domain.discrete]] = False
         self.widths = (self.high - self.low) * self.is_continuous
@@ -85,109 +97,127 @@ class NewtonSolver:
                 points[is_broken, i] = self.high[i] if weights[i] > 0 else self.low[i]
         return np.asarray(points)
 
-    @np.errstate(all="ignore")
     def values(self, points: Floats) -> Floats:
-        """Returns [..., rows] for points of any shape."""
-        [sums] = evaluate([self._sums], points.reshape(-1, self.domain.size))
-        rows = (robustness(row, lambda atom: sums[:, self._columns[atom]]) for row in self._rows)
-        values = np.column_stack([np.broadcast_to(row, len(sums)) for row in rows])
-        finite: Floats = np.nan_to_num(values, nan=-LARGEST_VALUE).clip(-LARGEST_VALUE, LARGEST_VALUE)
-        return finite.reshape(*points.shape[:-1], len(self._rows))
+        """Returns [points, rows]."""
+        return self._rows_at(points)[0]
 
-    def linearised(self, points: Floats, varies: Flags) -> tuple[Floats, Floats]:
-        """Returns the values, and [points, rows, inputs] of their slopes along each input's whole range."""
-        steps = np.where(points < (self.low + self.high) / 2, _DIFFERENCE, -_DIFFERENCE)[:, varies]
-        moved = points[:, None] + steps[..., None] * np.diag(self.widths)[varies]
-        values = self.values(np.concatenate([points[:, None], moved], axis=1))
-        slopes = np.zeros((len(points), len(self._rows), self.domain.size))
-        slopes[..., varies] = ((values[:, 1:] - values[:, :1]) / steps[..., None]).transpose(0, 2, 1)
-        return values[:, 0], slopes
+    def linearised(self, points: Floats, rows: Indices) -> tuple[Floats, Floats]:
+        """Returns these rows' values, and [points, rows, inputs] of their slopes along each input's range.
+
+        `rows` is [rows], or [points, rows].
+        """
+        chosen = np.arange(len(points))[:, None], rows
+        values, columns = (table[chosen] for table in self._rows_at(points))
+        slopes = self._sums.slopes(points, columns) * self.widths
+        return values, slopes * (np.abs(values) < LARGEST_VALUE)[..., None]
+
+    @np.errstate(all="ignore")
+    def _rows_at(self, points: Floats) -> tuple[Floats, Indices]:
+        """Returns each row's value, and the column of the sum that it equals there."""
+        sums = self._sums.values(points)
+        values, columns = sums[:, self._row_columns], np.tile(self._row_columns, (len(points), 1))
+        for i, row in self._compound_rows.items():
+            values[:, i] = robustness(row, lambda atom: sums[:, self._columns[atom]])
+            own = np.array([self._columns[atom] for atom in atoms(row)] or [0])
+            columns[:, i] = own[(sums[:, own] == values[:, i, None]).argmax(axis=1)]
+        return np.nan_to_num(values, nan=-LARGEST_VALUE).clip(-LARGEST_VALUE, LARGEST_VALUE), columns
 
     def solve(self, starts: Floats, budget: Budget, varies: Flags | None = None) -> Candidates:
         """Returns the solutions that the starts lead to, if only these inputs vary."""
-        points, is_solved = self._newton(starts, _NEWTON_STEPS, budget, varies)
-        return Candidates(points[is_solved], self.values(points[is_solved])[:, -1])
+        points, values, is_solved = self.newton(starts, _NEWTON_STEPS, budget, varies)
+        return Candidates(points[is_solved], values[is_solved][:, self.limits].max(axis=1))
 
-    def ascend(self, found: Candidates, budget: Budget) -> Iterator[Candidates]:
-        """Yields ever higher scores: a step along the solutions' tangent, then Newton's method."""
-        points, scores, lengths = *found, np.full(len(found.scores), 0.5)
-        for _ in range(_ASCENT_STEPS):
-            if budget.spent:
-                return
-            _, slopes = self.linearised(points, self.is_continuous)
-            directions = self._uphill(points, slopes)
-            if not directions.any():
-                return
-            trials = self._moved(points, directions * lengths[:, None])
-            trials, is_solved = self._newton(trials, _CORRECTIONS, budget, None)
-            new_scores = self.values(trials)[:, -1]
-            is_better = is_solved & (new_scores > scores)
-            points, scores = (
-                np.where(is_better[:, None], trials, points),
-                np.where(is_better, new_scores, scores),
-            )
-            lengths = np.where(is_better, np.minimum(2 * lengths, 4), lengths / 4)
-            if is_better.any():
-                yield Candidates(points, scores)
+    def newton(
+        self, starts: Floats, steps: int, budget: Budget, varies: Flags | None = None
+    ) -> tuple[Floats, Floats, Flags]:
+        """Takes damped steps of least length, and returns the points, their values and which are solved.
 
-    def _uphill(self, points: Floats, slopes: Floats) -> Floats:
-        """Projects the score's gradient onto the tangent space of the equations, within the ranges."""
-        normals, gradients = _unit_rows(slopes[:, : self.equation_count])[0], _unit_rows(slopes[:, -1])[0]
-        is_free = np.ones(points.shape, bool)
-        for _ in range(_BOUND_PASSES):
-            free = gradients * is_free
-            directions = free - _least_steps(
-                normals * is_free[:, None], np.einsum("pri,pi->pr", normals, free)
-            )
-            if not (is_blocked := self._is_blocked(points, directions) & is_free).any():
-                break
-            is_free &= ~is_blocked
-        sizes = np.abs(directions).max(axis=1, keepdims=True)
-        return np.where(sizes > _SINGULAR, directions / np.maximum(sizes, _SINGULAR), 0)
+        An inequality that is broken joins the equations. The free values hardly move, until a step fails.
+        """
+        points, values, count = starts.copy(), self.values(starts), self.condition_count
+        is_equation, is_varied = np.arange(count) < self.equation_count, True if varies is None else varies
+        weights = np.tile(np.where(self.is_updated, 1, _RELUCTANCE), (len(points), 1))
+        normals, norms = np.zeros((len(points), count, self.domain.size)), np.ones((len(points), count))
+        is_active, is_stale = np.ones((2, len(points)), bool)
+        is_solved = ~is_active
 
-    def _newton(
-        self, starts: Floats, steps: int, budget: Budget, varies: Flags | None
-    ) -> tuple[Floats, Flags]:
-        """Takes damped steps of least length. An inequality that is broken joins the equations."""
-        points, is_solved, active = starts.copy(), np.zeros(len(starts), bool), np.arange(len(starts))
-        is_equation = np.arange(len(self._rows) - 1) < self.equation_count
-
-        def faults(values: Floats) -> Floats:
-            return np.where(is_equation, values[..., :-1], np.minimum(values[..., :-1], 0))
+        def distances(values: Floats, norms: Floats) -> Floats:
+            return np.where(is_equation, values[..., :count], np.minimum(values[..., :count], 0)) / norms
 
         for _ in range(steps):
-            if budget.spent or not len(active):
+            if budget.spent or not len(active := np.flatnonzero(is_active)):
                 break
-            here = points[active]
-            values, slopes = self.linearised(here, self.is_continuous if varies is None else varies)
-            normals, norms = _unit_rows(slopes[:, :-1])
-            distances = faults(values) / norms
-            is_mended = (distances < 0) & ~is_equation
-            normals *= (is_equation | is_mended)[..., None]
-            step = self._step(here, normals, _CLEARANCE * is_mended - distances)
-            trials = self._moved(here[:, None], step[:, None] * _STEP_SHARES[:, None])
-            after = np.linalg.norm(faults(self.values(trials)) / norms[:, None], axis=2)
-            before, best = np.linalg.norm(distances, axis=1), after.argmin(axis=1)
-            improves = after.min(axis=1) < 0.999 * before
-            points[active[improves]] = trials[improves, best[improves]]
-            is_solved[active] = np.minimum(before, after.min(axis=1)) <= _SOLVED
-            active = active[improves & (before > _SOLVED)]
-        return points, is_solved
+            if (is_renewed := is_active & is_stale).any():
+                slopes = self.linearised(points[is_renewed], np.arange(count))[1]
+                normals[is_renewed], norms[is_renewed] = _unit_rows(slopes * is_varied)
+            here, off = points[active], distances(values[active], norms[active])
+            is_mended = (off < 0) & ~is_equation
+            used = normals[active] * (is_equation | is_mended)[..., None]
+            step = self._step(here, used, _CLEARANCE * is_mended - off, weights[active])
+            before = np.linalg.norm(off, axis=1)
+            after = before.copy()
+            for share in _STEP_SHARES:
+                if not (is_tried := (after == before) & (before > _SOLVED * (share < 1))).any():
+                    break
+                tried, trials = active[is_tried], self.moved(here[is_tried], share * step[is_tried])
+                new_values = self.values(trials)
+                sizes = np.linalg.norm(distances(new_values, norms[tried]), axis=1)
+                improves = sizes < (1 - share / 16) * before[is_tried]
+                points[tried[improves]], values[tried[improves]] = trials[improves], new_values[improves]
+                after[np.flatnonzero(is_tried)[improves]] = sizes[improves]
+            has_failed = (after == before) & is_renewed[active]
+            is_solved[active], is_stale[active] = after <= _SOLVED, after > _FAST * before
+            is_active[active] = (after > _SOLVED) & ~(has_failed & (weights[active] == 1).all(axis=1))
+            weights[active[has_failed]] = 1
+        return points, values, is_solved
 
-    def _step(self, points: Floats, normals: Floats, changes: Floats) -> Floats:
-        is_free = np.ones(points.shape, bool)
+    def _step(self, points: Floats, normals: Floats, changes: Floats, weights: Floats) -> Floats:
+        """Solves `normals @ step = changes` by least squares, with the least weighted length."""
         for _ in range(_BOUND_PASSES):
-            step = _least_steps(normals * is_free[:, None], changes)
-            if not (is_blocked := self._is_blocked(points, step) & is_free).any():
+            directions = (normals * weights[:, None]).mT
+            inverses = np.linalg.pinv(normals @ directions, rtol=_SINGULAR, hermitian=True)
+            step = (directions @ (inverses @ changes[..., None]))[..., 0]
+            is_blocked = (points <= self.low) & (step < 0) | (points >= self.high) & (step > 0)
+            if not is_blocked.any():
                 break
-            is_free &= ~is_blocked
+            weights = weights * ~is_blocked
         return np.asarray(step / np.abs(step).max(axis=1, keepdims=True, initial=1))
 
-    def _is_blocked(self, points: Floats, steps: Floats) -> Flags:
-        return np.asarray((points <= self.low) & (steps < 0) | (points >= self.high) & (steps > 0))
-
-    def _moved(self, points: Floats, steps: Floats) -> Floats:
+    def moved(self, points: Floats, steps: Floats) -> Floats:
         return np.clip(points + steps * self.widths, self.low, self.high)
+
+
+def _limits(goal: Formula, rewriter: Rewriter) -> list[Formula]:
+    """Divides a formula at each `or` and each lone maximum, into parts of which the highest is its value."""
+    limits, waiting = list[Formula](), [goal]
+    while waiting:
+        part = waiting.pop()
+        parts = (
+            part.parts if isinstance(part, Or) else _pieces(part, rewriter) if isinstance(part, Atom) else ()
+        )
+        if parts and len(limits) + len(waiting) < _MOST_LIMITS:
+            waiting += reversed(parts)
+        else:
+            limits.append(part)
+    return limits
+
+
+def _pieces(atom: Atom, rewriter: Rewriter) -> tuple[Formula, ...]:
+    """Returns the two sums of which this one is the larger, or none."""
+    weights, offset = rewriter.expand(atom.terms, atom.offset)
+    kinks = [(entry, kink) for entry in weights if (kink := rewriter.pieces(*entry))]
+    if len(kinks) != 1:
+        return ()
+    [(entry, (is_max, pieces))] = kinks
+    if is_max != ((weight := weights.pop(entry)) > 0):
+        return ()
+    return tuple(Atom((*weights.items(), (piece, weight * f)), offset, False) for piece, f in pieces)
+
+
+def _expanded(atom: Atom, rewriter: Rewriter) -> Atom:
+    """Takes out terms that cancel: the change of a slow state would be lost in the rounding of its value."""
+    weights, offset = rewriter.expand(atom.terms, atom.offset)
+    return Atom(tuple(weights.items()), offset, False)
 
 
 def _unit_rows(rows: Floats) -> tuple[Floats, Floats]:
@@ -195,8 +225,3 @@ def _unit_rows(rows: Floats) -> tuple[Floats, Floats]:
     norms = np.linalg.norm(rows, axis=-1)
     norms = np.where(norms > 0, norms, 1)
     return rows / norms[..., None], norms
-
-
-def _least_steps(normals: Floats, changes: Floats) -> Floats:
-    """Solves `normals @ step = changes` for each point, by least squares with the least length."""
-    return np.asarray(np.einsum("pir,pr->pi", np.linalg.pinv(normals, rtol=_SINGULAR), changes))

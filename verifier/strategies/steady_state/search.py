@@ -14,13 +14,14 @@ from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
+from verifier.strategies.steady_state.ascent import ascend
 from verifier.strategies.steady_state.boxes import BoxFinder
 from verifier.strategies.steady_state.newton import Candidates, NewtonSolver
 
 # Tuning: no verdict's soundness depends on these.
-_EVALUATIONS, _STARTS = 600, (8, 48)
-"""Newton's method gets as many starts as need so many points for their Jacobians, within these limits."""
-_ASCENTS, _MOST_TRIED = 6, 6
+_INPUTS_IN_ALL, _STARTS = 600, (8, 48)
+"""Newton's method gets as many starts as have so many inputs together, within these limits."""
+_MOST_TRIED = 6
 _MOST_STUCK_BOXES = 4
 
 
@@ -39,16 +40,16 @@ class SolutionSearch:
 
     @cached_property
     def solver(self) -> NewtonSolver:
-        return NewtonSolver(self.query)
+        return NewtonSolver(self.query, self._is_updated)
 
     def candidates(self, budget: Budget) -> list[Candidates]:
         """Returns the solutions from random starts after each step of their ascent, the last first."""
         if self._has_ascended:
             return self._found
         if self._found:  # An ascent that was cut short goes on.
-            self._found[:0] = [*self.solver.ascend(self._found[0].best(_ASCENTS), budget)][::-1]
+            self._found[:0] = [*ascend(self.solver, self._found[0], budget)][::-1]
         else:
-            count = int(np.clip(_EVALUATIONS // (1 + self.solver.is_continuous.sum()), *_STARTS))
+            count = int(np.clip(_INPUTS_IN_ALL // (1 + self.solver.is_continuous.sum()), *_STARTS))
             self._found = self._ascended(self.solver.samples(count, budget.seed), budget)
         self._has_ascended = not budget.spent
         return self._found
@@ -57,7 +58,7 @@ class SolutionSearch:
         solved = self.solver.solve(starts, budget)
         if not len(solved.points):
             return []
-        return [solved, *self.solver.ascend(solved.best(_ASCENTS), budget)][::-1]
+        return [solved, *ascend(self.solver, solved, budget)][::-1]
 
     def witness_from(self, start: Sequence[float | Fraction], budget: Budget) -> Point | None:
         """Looks for a witness from one start, whose discrete inputs may lie between their values."""
@@ -70,7 +71,7 @@ class SolutionSearch:
         """Tries the worst violation, and then milder ones: the worst is often at a jump or an edge."""
         points = [x for each in found for x, score in zip(*each.best(_MOST_TRIED), strict=True) if score >= 0]
         distinct = [*{x.astype(np.float32).tobytes(): x for x in points}.values()]
-        finder = BoxFinder(self.query, self.solver, self._is_updated)
+        finder = BoxFinder(self.query, self.solver)
         for number in np.unique(np.linspace(0, len(distinct) - 1, min(_MOST_TRIED, len(distinct))).round()):
             if not budget.spent and (witness := finder.around(distinct[int(number)], budget)):
                 return witness

@@ -1,0 +1,101 @@
+"""Reverse-mode differentiation of a network's real-valued function, in float64. No verdict rests on it.
+
+A kink has the slope of one of its sides, a jump has none, and a power flow has that of its unrolled network.
+An adjoint holds the slopes of the chosen outputs along a node's entries, as [points, outputs, entries].
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from verifier.core.network import ir
+from verifier.core.network.evaluate import evaluate_in_order
+from verifier.runtime.arrays import Floats, Indices
+
+_STEEPEST = 1e100
+"""Stands for an infinite slope, which would give NaN with an adjoint of zero."""
+
+_SLOPES: dict[type[ir.Node], Callable[..., tuple[Any, ...]]] = {
+    ir.Scale: lambda node, x: (node.factors.nearest,),
+    ir.Max: lambda node, x, y: (x > y, x <= y),
+    ir.Min: lambda node, x, y: (x <= y, x > y),
+    ir.Leaky: lambda node, x: (np.where(x > 0, 1, node.slopes.nearest),),
+    ir.Smooth: lambda node, x: (_finite(node.activation.traits.slope(x)),),
+    ir.Product: lambda node, x, y: (_finite(y), _finite(x)),
+    ir.Select: lambda node, test, a, b: (np.zeros(1), test > 0, ~(test > 0)),
+}
+"""For nodes that work entry by entry: the slope along each argument."""
+
+
+class Jacobians:
+    """Evaluates one node, and differentiates chosen entries of it."""
+
+    def __init__(self, output: ir.Node, input: ir.Input) -> None:
+        self._output, self._input, self._order = output, input, ir.ancestry([output])
+        self._with_unrolled = ir.ancestry([output], lambda node: (*node.args, *_sources(node)))
+
+    def values(self, points: Floats) -> Floats:
+        return evaluate_in_order(self._order, points)[self._output]
+
+    @np.errstate(all="ignore")
+    def slopes(self, points: Floats, entries: Indices) -> Floats:
+        """Returns [points, outputs, inputs], for [points, outputs] of positions in the node."""
+        values = evaluate_in_order(self._with_unrolled, points)
+        adjoints = {self._output: (entries[..., None] == np.arange(self._output.size)).astype(float)}
+        for node in reversed(self._with_unrolled):
+            if node in adjoints and _sources(node):
+                for source, part in _passed_back(node, adjoints.pop(node), values):
+                    adjoints[source] = adjoints[source] + part if source in adjoints else part
+        return _finite(adjoints.get(self._input, np.zeros((*entries.shape, self._input.size))))
+
+
+def _sources(node: ir.Node) -> tuple[ir.Node, ...]:
+    """Returns the nodes along which this one has slopes."""
+    if isinstance(node, ir.PowerFlow):
+        return (node.approximation,)
+    if isinstance(node, ir.ModelCall | ir.Inexact):
+        return node.args[:1]
+    return () if isinstance(node, ir.ArgMax | ir.ToInteger) else node.args
+
+
+def _passed_back(
+    node: ir.Node, adjoint: Floats, values: dict[ir.Node, Floats]
+) -> Iterator[tuple[ir.Node, Floats]]:
+    """Yields what the node adds to the adjoints of its sources."""
+    if isinstance(node, ir.Gather):
+        start = 0
+        for arg in node.args:
+            own = np.flatnonzero((node.index >= start) & (node.index < start + arg.size))
+            if not isinstance(arg, ir.Constant) and (part := adjoint[..., own]).any():
+                yield arg, _scattered(part, node.index[own] - start, arg.size)
+            start += arg.size
+    elif isinstance(node, ir.Linear):
+        flat = node.weights.pattern.transposed_times(
+            node.weights.stored.nearest, adjoint.reshape(-1, node.size)
+        )
+        yield node.args[0], flat.reshape(*adjoint.shape[:2], -1)
+    elif isinstance(node, ir.Softmax) and node.log:
+        yield node.args[0], adjoint - np.exp(values[node])[:, None] * adjoint.sum(axis=2, keepdims=True)
+    elif isinstance(node, ir.Softmax):
+        weighted = adjoint * values[node][:, None]
+        yield node.args[0], weighted - values[node][:, None] * weighted.sum(axis=2, keepdims=True)
+    elif type(node) in _SLOPES:
+        for arg, slope in zip(node.args, _SLOPES[type(node)](node, *map(values.get, node.args)), strict=True):
+            if not isinstance(arg, ir.Constant):
+                yield arg, adjoint * slope[..., None, :]
+    else:
+        yield from ((source, adjoint) for source in _sources(node))
+
+
+def _scattered(part: Floats, positions: Indices, size: int) -> Floats:
+    total = np.zeros((*part.shape[:2], size))
+    if np.bincount(positions).max() == 1:
+        total[..., positions] = part
+    else:
+        np.add.at(total, (..., positions), part)
+    return total
+
+
+def _finite(slopes: Floats) -> Floats:
+    return slopes if np.isfinite(slopes).all() else np.nan_to_num(slopes).clip(-_STEEPEST, _STEEPEST)
