@@ -2,7 +2,7 @@
 
     VERIFIER_CORPUS=DIR python -m benchmarks.grids [NAME ...] [--inverters 20] [--jobs 1] [--timeout 300]
 
-Each inverter has the same local policy from the reference data, and they are spread over the buses with loads.
+The inverters have the same local policy from the reference data, and are spread over the buses with loads.
 Every load has its own factor from 0.2 to 1. The band lies 0.003 pu beyond the worst steady states that
 a search finds. The times are on the wall clock, without imports and compilation. It needs the extra `grid`.
 """

@@ -1,6 +1,7 @@
-"""Maximises many rows over a box and a few cuts, by the dual simplex method with long steps (Kostina 2002).
+"""Maximises many rows over a box and a few cuts, by the simplex method for bounded variables.
 
-The tableau has a row for each cut alone, since the ratio test moves inputs between their bounds.
+The rows are put in an order in which each is like the one before, and the primal method goes on from that
+one's optimum. Otherwise the dual method starts afresh, with long steps (Kostina 2002).
 """
 
 import math
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verifier.jit.decorators import inline, kernel
+from verifier.jit.decorators import inline, kernel, routine
 from verifier.jit.simd import (
     LANES,
     aligned_zeros,
@@ -22,11 +23,16 @@ from verifier.jit.simd import (
     total,
     where_above,
 )
-from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.arrays import Flags, Floats, Indices
 
 # Tuning: no verdict's soundness depends on these. They apply to cuts that vary by 1 over the box.
 _SMALLEST_PIVOT, _FEASIBLE_WITHIN = 1e-10, 1e-9
 _PIVOTS_PER_CUT = 6
+_OPTIMAL_WITHIN = 1e-7
+"""A share of how much the objective varies over the box."""
+_ALIKE, _MOST_IN_A_ROW = 0.8, 100
+"""The least cosine at which a row starts from the optimum before it, and how often that may happen."""
+_FEWEST_TO_ORDER = 24
 
 COST, WAY, SPAN, RATIO, STEP = range(5)
 """Of each variable outside the basis: its reduced cost; 1 at its lower bound and -1 at its upper one; the
@@ -39,6 +45,15 @@ class Optima(NamedTuple):
     points: Floats
     multiples: Floats
     """[row, cut]"""
+
+
+class Tableau(NamedTuple):
+    cells: Floats
+    """A row for each basic variable, and then the rows `COST` to `STEP`."""
+    basic: Floats
+    """Their values."""
+    names: Indices
+    """The basic variables, then the others. The cuts' slacks count from 0, and the inputs down from -1."""
 
 
 class Polytope:
@@ -64,8 +79,19 @@ class Polytope:
         values, shares = rows[:, :-1] @ self.low + rows[:, -1], np.empty((len(rows), size))
         multiples, work = np.zeros((len(rows), count)), aligned_zeros(count + 5, width)
         objectives, names = rows[:, :-1] * self.widths, np.empty(count + width, np.int64)
+        order, are_alike = np.arange(len(rows)), np.zeros(len(rows), bool)
+        if min(len(rows), 4 * count) >= _FEWEST_TO_ORDER:
+            units = (objectives / (np.linalg.norm(objectives, axis=1)[:, None] + 1e-300)).astype(np.float32)
+            _order_by_likeness(units @ units.T, order, are_alike)
+        tableau = Tableau(work, np.empty(count), names)
         _maximise(
-            self._rows, self._offsets, objectives, work, np.empty(count), names, values, shares, multiples
+            self._rows,
+            self._offsets,
+            objectives,
+            order,
+            are_alike,
+            tableau,
+            Optima(values, shares, multiples),
         )
         return Optima(values, self.low + shares * self.widths, multiples * self._scales)
 
@@ -134,59 +160,148 @@ def _pivot(work: Floats, count: int, row: int, column: int) -> None:
             work[i, column] = factor * inverse
 
 
+@inline
+def _start(cuts: Floats, offsets: Floats, objective: Floats, tableau: Tableau) -> None:
+    """Begins at the box's best corner."""
+    (count, width), columns = cuts.shape, tableau.cells[len(cuts) :]
+    for j in range(width):
+        columns[COST, j] = cost = objective[j] if j < len(objective) else 0.0
+        columns[WAY, j], columns[STEP, j] = (-1.0, 1.0) if cost > 0 else (1.0, 0.0)
+        columns[SPAN, j], tableau.names[count + j] = 1.0, ~j
+    for i in range(count):
+        tableau.basic[i], tableau.names[i] = offsets[i] + _dot(cuts, i, columns, STEP), i
+    for j in range(0, count * width, LANES):
+        store(tableau.cells, j, load(cuts, j))
+
+
+@inline
+def _exchange(tableau: Tableau, row: int, j: int, step: float, way: float) -> None:
+    """Brings a variable into the basis, a step from its bound. `way` is that of the one that leaves."""
+    count, names = len(tableau.basic), tableau.names
+    columns = tableau.cells[count:]
+    tableau.basic[row] = (1 - columns[WAY, j]) / 2 + step
+    _pivot(tableau.cells, count, row, j)
+    names[row], names[count + j] = names[count + j], names[row]
+    columns[WAY, j], columns[SPAN, j] = way, 1.0 if names[count + j] < 0 else math.inf
+
+
+@routine
+def _dual_method(tableau: Tableau) -> int:
+    """Returns -1, or a row that shows that the cuts have no common point."""
+    cells, basic, names = tableau
+    count = len(basic)
+    columns = cells[count:]
+    for _ in range(_PIVOTS_PER_CUT * count):
+        row, shortfall = -1, _FEASIBLE_WITHIN
+        for i in range(count):
+            excess = max(-basic[i], basic[i] - 1 if names[i] < 0 else 0.0)
+            if excess > shortfall:
+                row, shortfall = i, excess
+        if row < 0:
+            break
+        way = 1.0 if basic[row] < 0 else -1.0
+        j = _ratio_test(cells, columns, row, way, shortfall)
+        if j < 0:
+            return row
+        for i in range(count):
+            basic[i] += _dot(cells, i, columns, STEP)
+        _exchange(tableau, row, j, columns[STEP, j], way)
+    return -1
+
+
+@inline
+def _price(objective: Floats, tableau: Tableau) -> float:
+    """Writes the reduced costs of a new objective, and returns how much that varies over the box."""
+    cells, names, count = tableau.cells, tableau.names, len(tableau.basic)
+    width, variation = cells.shape[1], 0.0
+    for j in range(width):
+        is_input = 0 <= ~names[count + j] < len(objective)
+        cells[count + COST, j] = objective[~names[count + j]] if is_input else 0.0
+    for i in range(count):
+        for j in range(0, width if names[i] < 0 else 0, LANES):
+            at = (count + COST) * width + j
+            store(
+                cells,
+                at,
+                multiply_add(splat(objective[~names[i]]), load(cells, i * width + j), load(cells, at)),
+            )
+    for cost in objective:
+        variation += abs(cost)
+    return variation
+
+
+@routine
+def _primal_method(objective: Floats, tableau: Tableau) -> bool:
+    """Goes on from a feasible basis. Returns whether it has reached the optimum."""
+    cells, basic, names = tableau
+    count, width, least_gain = len(basic), cells.shape[1], _OPTIMAL_WITHIN * _price(objective, tableau)
+    columns = cells[count:]
+    for _ in range(count + width):
+        for j in range(0, width, LANES):
+            loss = -load(columns, COST * width + j) * load(columns, WAY * width + j)
+            store(columns, RATIO * width + j, where_above(splat(-least_gain), loss, loss, splat(math.inf)))
+        j = _lowest_ratio(columns)
+        if j < 0:
+            return True
+        row, way, step = -1, columns[WAY, j], columns[SPAN, j]
+        for i in range(count):
+            change = cells[i, j] * way
+            room = basic[i] if change < 0 else 1 - basic[i] if names[i] < 0 else math.inf
+            if abs(change) > _SMALLEST_PIVOT and room + _FEASIBLE_WITHIN < step * abs(change):
+                row, step = i, (max(room, 0.0) + _FEASIBLE_WITHIN) / abs(change)
+        if step == math.inf:
+            return False
+        for i in range(count):
+            basic[i] += cells[i, j] * way * step
+        if row < 0:
+            columns[WAY, j] = -way
+        else:
+            _exchange(tableau, row, j, way * step, 1.0 if cells[row, j] * way < 0 else -1.0)
+    return False
+
+
+@kernel
+def _order_by_likeness(cosines: Floats, order: Indices, are_alike: Flags) -> None:
+    """Follows each row by the most similar one that is left."""
+    for k in range(1, len(order)):
+        to_last, best = cosines[order[k - 1]], k
+        for other in range(k + 1, len(order)):
+            if to_last[order[other]] > to_last[order[best]]:
+                best = other
+        order[k], order[best] = order[best], order[k]
+        are_alike[k] = to_last[order[k]] > _ALIKE and k % _MOST_IN_A_ROW > 0
+
+
 @kernel
 def _maximise(
     cuts: Floats,
     offsets: Floats,
     objectives: Floats,
-    work: Floats,
-    basic: Floats,
-    names: Indices,
-    values: Floats,
-    points: Floats,
-    multiples: Floats,
+    order: Indices,
+    are_alike: Flags,
+    tableau: Tableau,
+    optima: Optima,
 ) -> None:
-    """Solves on the unit box. `names` has the basic variables, then the others: cuts from 0, inputs below."""
-    (count, width), size = cuts.shape, objectives.shape[1]
-    tableau, columns, outside = work[:count], work[count:], names[count:]
-    for k in range(len(objectives)):
-        for j in range(width):
-            columns[COST, j] = cost = objectives[k, j] if j < size else 0.0
-            columns[WAY, j], columns[STEP, j] = (-1.0, 1.0) if cost > 0 else (1.0, 0.0)
-            columns[SPAN, j], outside[j] = 1.0, ~j
-        for i in range(count):
-            basic[i], names[i] = offsets[i] + _dot(cuts, i, columns, STEP), i
-        for j in range(0, count * width, LANES):
-            store(tableau, j, load(cuts, j))
-        values[k] += _dot(columns, COST, columns, STEP)
+    """Solves on the unit box, and adds the optima to `optima.values`."""
+    (count, width), size, (cells, basic, names) = cuts.shape, objectives.shape[1], tableau
+    infeasible = -1
+    for turn, k in enumerate(order):
+        if not (are_alike[turn] and infeasible < 0 and _primal_method(objectives[k], tableau)):
+            _start(cuts, offsets, objectives[k], tableau)
+            infeasible = _dual_method(tableau)
         proof, sign = count + COST, 1.0
-        for _ in range(_PIVOTS_PER_CUT * count):
-            row, shortfall = -1, _FEASIBLE_WITHIN
-            for i in range(count):
-                excess = max(-basic[i], basic[i] - 1 if names[i] < 0 else 0.0)
-                if excess > shortfall:
-                    row, shortfall = i, excess
-            if row < 0:
-                break
-            way = 1.0 if basic[row] < 0 else -1.0
-            j = _ratio_test(tableau, columns, row, way, shortfall)
-            if j < 0:
-                values[k], proof, sign = -math.inf, row, way
-                if names[row] >= 0:
-                    multiples[k, names[row]] = 1.0
-                break
-            values[k] += _dot(columns, COST, columns, STEP)
-            for i in range(count):
-                basic[i] += _dot(tableau, i, columns, STEP)
-            basic[row] = (1 - columns[WAY, j]) / 2 + columns[STEP, j]
-            _pivot(work, count, row, j)
-            names[row], outside[j] = outside[j], names[row]
-            columns[WAY, j], columns[SPAN, j] = way, 1.0 if outside[j] < 0 else math.inf
+        if infeasible >= 0:
+            optima.values[k], proof, sign = -math.inf, infeasible, 1.0 if basic[infeasible] < 0 else -1.0
+            if names[infeasible] >= 0:
+                optima.multiples[k, names[infeasible]] = 1.0
         for j in range(width):
-            if outside[j] >= 0:
-                multiples[k, outside[j]] = max(-sign * work[proof, j], 0.0)
-            elif ~outside[j] < size:
-                points[k, ~outside[j]] = (1 - columns[WAY, j]) / 2
+            name = names[count + j]
+            if name >= 0:
+                optima.multiples[k, name] = max(-sign * cells[proof, j], 0.0)
+            elif ~name < size:
+                optima.points[k, ~name] = (1 - cells[count + WAY, j]) / 2
         for i in range(count):
             if names[i] < 0:
-                points[k, ~names[i]] = min(max(basic[i], 0.0), 1.0)
+                optima.points[k, ~names[i]] = min(max(basic[i], 0.0), 1.0)
+        for j in range(size):
+            optima.values[k] += objectives[k, j] * optima.points[k, j]
