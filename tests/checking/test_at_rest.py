@@ -87,6 +87,24 @@ def test_both_sides_of_the_highest_steady_state(tmp_path, case):
     assert highest - 1e-4 < sum(step.state[name] for name in value.split(" + ")) < highest + 1e-5
 
 
+def test_the_search_takes_weak_inputs_to_their_ends(tmp_path):
+    """It rests at x = 1/6 + 2/3 of the sum."""
+    weights = {f"d{k}": (-0.3) ** k / 10 for k in range(1, 9)}
+    total = " + ".join(f"{weight:.12f}*{name}" for name, weight in weights.items())
+    plant = {"disturbances": {name: [-1, 1] for name in weights}, "next": {"x": f"u + {total}"}}
+    highest = 1 / 6 + 2 / 3 * sum(map(abs, weights.values()))
+    assert undecided(tmp_path, "x <= 0.5", plant).margin == pytest.approx(0.5 - highest, abs=1e-7)
+
+
+def test_the_search_climbs_a_limit_that_is_seldom_the_highest(tmp_path):
+    """The sum passes x + 10 only near its corner, and then by up to 1/2."""
+    names = [f"d{k}" for k in range(12)]
+    plant = {"disturbances": {name: [0, 1] for name in names}, "next": {"x": "u"}}
+    total = " + ".join(names[:6]) + " - " + " - ".join(names[6:])
+    result = undecided(tmp_path, f"max(x + 10, x + 4.5 + {total}) <= 11", plant)
+    assert result.margin == pytest.approx(1 / 2 - 1 / 6)
+
+
 def test_the_counterexample_shows_all_that_is_at_rest(tmp_path):
     path = spec_of(tmp_path, "x <= 0.366", lag())
     result = backed(path)

@@ -1,11 +1,16 @@
 """Verdicts at the edges of what is known of a power flow: under heavy loads, and within its error."""
 
+from fractions import Fraction
+
 import pytest
 
 import verifier
 from tests.grids import feeder
 from tests.onnx_models import save_dense
 from tests.spec.test_grid import far_voltage
+from verifier.core.encodings.obligations import encoding_for
+from verifier.core.encodings.steady_state.existence import contains_counterexample
+from verifier.strategies.steady_state import search
 
 SPEC = """\
 model: droop.onnx
@@ -75,3 +80,39 @@ def test_a_limit_that_only_the_unrolled_network_keeps_is_violated(check, arithme
     lowest = far_voltage(-1, -0.3)
     assert check(f"then: vm_1 >= {lowest + 1e-7}", 1, arithmetic=arithmetic).verdict.value == "violated"
     assert check(f"then: vm_1 >= {lowest - 2e-4}", 1, arithmetic=arithmetic).verdict.value == "holds"
+
+
+FOLLOWER = "next: {s: 0.5*(s + vm_1 - 1)}"
+"""It rests at `s = vm_1 - 1`."""
+
+
+def test_a_steady_state_that_barely_breaks_a_limit_is_confirmed(check):
+    result = check(f"at_rest: s >= {far_voltage(-1, -0.3) - 1 + 1e-7}", 1, FOLLOWER)
+    assert result.verdict.value == "violated"
+    assert result.margin == pytest.approx(-1e-7, abs=1e-9)
+
+
+@pytest.mark.parametrize(("shift", "is_inside"), [(0, True), (1.01, False), (-1.01, False)])
+@pytest.mark.parametrize("radius", [2.0**-16, 2.0**-6])
+def test_a_witness_box_must_hold_the_true_steady_state(check, tmp_path, radius, shift, is_inside):
+    """The load is what varies, so the box spans a range of the power flow."""
+    check("at_rest: s >= 0", 2, FOLLOWER, timeout=0)
+    spec = verifier.load_spec(tmp_path / "spec.yaml")
+    centre = Fraction(far_voltage(-1, -0.3) - 1), Fraction(1 + shift * radius)
+    query = encoding_for(spec, spec.properties[0]).query
+    assert contains_counterexample(query, centre, (Fraction(0), Fraction(radius))) == is_inside
+
+
+@pytest.mark.parametrize("key", ["then", "at_rest"])
+def test_a_limit_that_is_barely_kept_names_the_error(check, key):
+    result = check(f"{key}: vm_1 >= {far_voltage(-1, -0.3) - 1e-8}", 1, FOLLOWER)
+    assert result.verdict.value == "unknown"
+    assert "within the power flow's error (up to " in result.reason
+
+
+def test_newton_starts_from_the_best_point_of_the_prover(check, monkeypatch):
+    monkeypatch.setattr(search, "_FIRST_LOOK_BY_TIGHTENING", 1)
+    monkeypatch.setattr(search.SolutionSearch, "candidates", lambda *_: [])
+    monkeypatch.setattr(search.SolutionSearch, "witness_from", lambda *_: None)
+    result = check(f"at_rest: s >= {far_voltage(-1, -0.3) - 1 + 1e-3}", 1, FOLLOWER)
+    assert result.margin == pytest.approx(-1e-3, abs=1e-8)

@@ -6,6 +6,7 @@ from verifier.core.network import build, ir
 from verifier.core.network.activations import SMOOTH
 from verifier.core.network.derivative import Derivatives, first_jump
 from verifier.core.network.evaluate import evaluate
+from verifier.network.jacobians import Jacobians
 
 OPERATIONS = {
     **{a.label: lambda z, a=a: applied(a, z) for a in SMOOTH if a.traits.slope_expression},
@@ -17,6 +18,7 @@ OPERATIONS = {
     "softmax": build.softmax,
     "log_softmax": lambda z: build.softmax(z, log=True),
     "cast": build.cast,
+    "repeats": lambda z: build.gather([z, build.relu(z)], [1, 1, 3]),
 }
 
 
@@ -31,6 +33,18 @@ def test_derivatives_match_central_differences(name):
     [ahead], [behind] = (evaluate([y], points + step * direction) for step in (1e-6, -1e-6))
     assert np.abs(slope).max() > 0.01
     np.testing.assert_allclose(slope, (ahead - behind) / 2e-6, rtol=1e-6, atol=1e-6)
+    entries = random.integers(3, size=(200, 2))
+    in_reverse = Jacobians(y, x).linearised(points)[1](entries) @ direction
+    np.testing.assert_allclose(in_reverse, np.take_along_axis(slope, entries, 1), rtol=1e-6, atol=1e-9)
+
+
+def test_reverse_mode_follows_the_chosen_branch():
+    x = ir.Input(size=2)
+    y = build.select(
+        build.entry(x, 0), build.scale(build.entry(x, 1), 3.0), build.add(build.entry(x, 0), build.argmax(x))
+    )
+    slopes = Jacobians(y, x).linearised(np.array([[1.0, 2.0], [-1.0, 2.0]]))[1](np.zeros((2, 1), int))
+    assert slopes.tolist() == [[[0, 3]], [[1, 0]]]
 
 
 def test_only_the_entries_behind_a_jump_are_discontinuous():

@@ -4,7 +4,9 @@ A kink has the slope of one of its sides, a jump has none, and a power flow has 
 An adjoint holds the slopes of the chosen outputs along a node's entries, as [points, outputs, entries].
 """
 
+import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,10 +40,13 @@ class Jacobians:
     def values(self, points: Floats) -> Floats:
         return evaluate_in_order(self._order, points)[self._output]
 
-    @np.errstate(all="ignore")
-    def slopes(self, points: Floats, entries: Indices) -> Floats:
-        """Returns [points, outputs, inputs], for [points, outputs] of positions in the node."""
+    def linearised(self, points: Floats) -> tuple[Floats, Callable[[Indices], Floats]]:
+        """Returns the values, and a function from [points, outputs] of positions to those entries' slopes."""
         values = evaluate_in_order(self._with_unrolled, points)
+        return values[self._output], partial(self._slopes, values)
+
+    @np.errstate(all="ignore")
+    def _slopes(self, values: dict[ir.Node, Floats], entries: Indices) -> Floats:
         adjoints = {self._output: (entries[..., None] == np.arange(self._output.size)).astype(float)}
         for node in reversed(self._with_unrolled):
             if node in adjoints and _sources(node):
@@ -72,9 +77,9 @@ def _passed_back(
             start += arg.size
     elif isinstance(node, ir.Linear):
         flat = node.weights.pattern.transposed_times(
-            node.weights.stored.nearest, adjoint.reshape(-1, node.size)
+            node.weights.stored.nearest, adjoint.reshape(math.prod(adjoint.shape[:2]), node.size)
         )
-        yield node.args[0], flat.reshape(*adjoint.shape[:2], -1)
+        yield node.args[0], flat.reshape(*adjoint.shape[:2], node.args[0].size)
     elif isinstance(node, ir.Softmax) and node.log:
         yield node.args[0], adjoint - np.exp(values[node])[:, None] * adjoint.sum(axis=2, keepdims=True)
     elif isinstance(node, ir.Softmax):

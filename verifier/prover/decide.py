@@ -23,6 +23,7 @@ from verifier.core.network.magnitudes import first_overflow, overflow_reason
 from verifier.core.query.formula import TRUE, nodes_of
 from verifier.core.query.query import Query, Verdict
 from verifier.core.query.restrict import restrict
+from verifier.grid.accuracy import power_flow_error
 from verifier.lp.affine_hull import interior_point
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.branching.search import Confirm, Search, SearchOutcome, SearchResult, new_search
@@ -40,8 +41,6 @@ from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import SolverError
-
-_TOO_CLOSE = "a limit is met to within the prover's own rounding"
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_STUCK_BOXES = 50
@@ -118,7 +117,7 @@ class Decider:
             return self._with_undefined_point()
         if self._deployed:
             return self._without_proof()
-        return self._unknown(f"{_TOO_CLOSE}, behind a step that is not rational")
+        return self._unknown(self._too_close(", behind a step that is not rational"))
 
     def _is_undefined(self, max_boxes: float) -> bool:
         """Tells whether a point is found at which a needed value is undefined, or is within rounding."""
@@ -236,8 +235,12 @@ class Decider:
         if real is SearchOutcome.UNFINISHED or (real is SearchOutcome.FOUND and self._budget.spent):
             return self._unknown()
         if real is SearchOutcome.STUCK:
-            return self._unknown(overflow or _TOO_CLOSE)
+            return self._unknown(overflow or self._too_close())
         return replace(self._decision(Verdict.MARGINAL, None, real is SearchOutcome.EMPTY), reason=overflow)
+
+    def _too_close(self, where: str = "") -> str:
+        cause = power_flow_error(self._query) or f"the prover's own rounding{where}"
+        return f"a limit is met to within {cause}"
 
     def _deeper_violation(self) -> Point | None:
         """Looks for a violation that clears the rounding envelope, and so must replay."""

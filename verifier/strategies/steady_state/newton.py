@@ -99,23 +99,22 @@ class NewtonSolver:
 
     def values(self, points: Floats) -> Floats:
         """Returns [points, rows]."""
-        return self._rows_at(points)[0]
+        return self._rows_of(self._sums.values(points))[0]
 
     def linearised(self, points: Floats, rows: Indices) -> tuple[Floats, Floats]:
         """Returns these rows' values, and [points, rows, inputs] of their slopes along each input's range.
 
         `rows` is [rows], or [points, rows].
         """
-        chosen = np.arange(len(points))[:, None], rows
-        values, columns = (table[chosen] for table in self._rows_at(points))
-        slopes = self._sums.slopes(points, columns) * self.widths
-        return values, slopes * (np.abs(values) < LARGEST_VALUE)[..., None]
+        (sums, slopes_of), chosen = self._sums.linearised(points), (np.arange(len(points))[:, None], rows)
+        values, columns = self._rows_of(sums)
+        slopes = slopes_of(columns[chosen]) * self.widths
+        return values[chosen], slopes * (np.abs(values[chosen]) < LARGEST_VALUE)[..., None]
 
     @np.errstate(all="ignore")
-    def _rows_at(self, points: Floats) -> tuple[Floats, Indices]:
+    def _rows_of(self, sums: Floats) -> tuple[Floats, Indices]:
         """Returns each row's value, and the column of the sum that it equals there."""
-        sums = self._sums.values(points)
-        values, columns = sums[:, self._row_columns], np.tile(self._row_columns, (len(points), 1))
+        values, columns = sums[:, self._row_columns], np.tile(self._row_columns, (len(sums), 1))
         for i, row in self._compound_rows.items():
             values[:, i] = robustness(row, lambda atom: sums[:, self._columns[atom]])
             own = np.array([self._columns[atom] for atom in atoms(row)] or [0])
@@ -124,11 +123,11 @@ class NewtonSolver:
 
     def solve(self, starts: Floats, budget: Budget, varies: Flags | None = None) -> Candidates:
         """Returns the solutions that the starts lead to, if only these inputs vary."""
-        points, values, is_solved = self.newton(starts, _NEWTON_STEPS, budget, varies)
+        points, values, is_solved = self.newton(starts, _NEWTON_STEPS, _SOLVED, budget, varies)
         return Candidates(points[is_solved], values[is_solved][:, self.limits].max(axis=1))
 
     def newton(
-        self, starts: Floats, steps: int, budget: Budget, varies: Flags | None = None
+        self, starts: Floats, steps: int, tolerance: float, budget: Budget, varies: Flags | None = None
     ) -> tuple[Floats, Floats, Flags]:
         """Takes damped steps of least length, and returns the points, their values and which are solved.
 
@@ -157,7 +156,7 @@ class NewtonSolver:
             before = np.linalg.norm(off, axis=1)
             after = before.copy()
             for share in _STEP_SHARES:
-                if not (is_tried := (after == before) & (before > _SOLVED * (share < 1))).any():
+                if not (is_tried := (after == before) & (before > tolerance * (share < 1))).any():
                     break
                 tried, trials = active[is_tried], self.moved(here[is_tried], share * step[is_tried])
                 new_values = self.values(trials)
@@ -166,8 +165,8 @@ class NewtonSolver:
                 points[tried[improves]], values[tried[improves]] = trials[improves], new_values[improves]
                 after[np.flatnonzero(is_tried)[improves]] = sizes[improves]
             has_failed = (after == before) & is_renewed[active]
-            is_solved[active], is_stale[active] = after <= _SOLVED, after > _FAST * before
-            is_active[active] = (after > _SOLVED) & ~(has_failed & (weights[active] == 1).all(axis=1))
+            is_solved[active], is_stale[active] = after <= tolerance, after > _FAST * before
+            is_active[active] = (after > tolerance) & ~(has_failed & (weights[active] == 1).all(axis=1))
             weights[active[has_failed]] = 1
         return points, values, is_solved
 

@@ -23,6 +23,8 @@ _INPUTS_IN_ALL, _STARTS = 600, (8, 48)
 """Newton's method gets as many starts as have so many inputs together, within these limits."""
 _MOST_TRIED = 6
 _MOST_STUCK_BOXES = 4
+_FIRST_LOOK, _FIRST_LOOK_BY_TIGHTENING, _SPACING = 20_000, 40, 2
+"""Newton's method starts from the prover's best point after so many boxes, and then at multiples of that."""
 
 
 class SolutionSearch:
@@ -62,10 +64,24 @@ class SolutionSearch:
 
     def witness_from(self, start: Sequence[float | Fraction], budget: Budget) -> Point | None:
         """Looks for a witness from one start, whose discrete inputs may lie between their values."""
+        return self.witness_among(self._ascended(self._in_domain(start), budget), budget)
+
+    def _witness_if_worse(self, start: Floats | None, budget: Budget) -> Point | None:
+        """Ascends only if the start leads to a higher score than any so far, and keeps what it finds."""
+        if start is None:
+            return None
+        solved = self.solver.solve(self._in_domain(start.tolist()), budget)
+        if not (solved.scores > (self._found[0].scores.max() if self._found else -np.inf)).any():
+            return None
+        found = [solved, *ascend(self.solver, solved, budget)][::-1]
+        self._found[:0] = found
+        return self.witness_among(found, budget)
+
+    def _in_domain(self, start: Sequence[float | Fraction]) -> Floats:
         point = np.array(start[: self.query.domain.size], float).clip(self.solver.low, self.solver.high)
         for i, options in self.solver.domain.discrete.items():
             point[i] = min(options, key=lambda option: abs(option - point[i]))
-        return self.witness_among(self._ascended(point[None], budget), budget)
+        return point[None]
 
     def witness_among(self, found: Iterable[Candidates], budget: Budget) -> Point | None:
         """Tries the worst violation, and then milder ones: the worst is often at a jump or an edge."""
@@ -103,7 +119,15 @@ class SolutionSearch:
             self._search = new_search(self.query.input, checker, budget.seed, self._backend)
         if (search := self._search) is None:
             return SearchResult(SearchOutcome.EMPTY)
-        while (outcome := search.run(budget, "proving")) is SearchOutcome.STUCK:
+        first_look = _FIRST_LOOK_BY_TIGHTENING if search.problem.by_tightening else _FIRST_LOOK
+        while True:
+            outcome = search.run(budget, "proving", max(first_look, _SPACING * search.boxes))
+            if outcome is SearchOutcome.UNFINISHED and not budget.spent:
+                if witness := self._witness_if_worse(search.best_point, budget):
+                    return SearchResult(SearchOutcome.FOUND, witness)
+                continue
+            if outcome is not SearchOutcome.STUCK:
+                break
             assert search.stuck_at is not None
             self._stuck_boxes += 1
             if witness := self.witness_from(search.stuck_at.tolist(), budget):

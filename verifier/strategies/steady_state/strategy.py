@@ -10,6 +10,8 @@ from verifier.core.encodings.steady_state.encoding import SteadyStateEncoding
 from verifier.core.query.formula import FALSE, Formula
 from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.query.restrict import restrict
+from verifier.core.spec.names import abridge
+from verifier.grid.accuracy import power_flow_error
 from verifier.prover.answers import Decision, Method, Point
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
@@ -94,8 +96,10 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
     def _without_proof(self, stuck: Decision, point: Floats, budget: Budget) -> Decision:
         """Decides where a steady state comes too near to the limit, or cannot be confirmed."""
         real = self._violations[-1].decide(budget)
+        error = power_flow_error(self.encoding.query)
         if real.verdict is Verdict.HOLDS:
-            return Decision(Verdict.MARGINAL, stuck.method, holds_over_reals=True)
+            reason = error and f"as deployed it is within rounding and {error} of the limit"
+            return Decision(Verdict.MARGINAL, stuck.method, holds_over_reals=True, reason=reason)
         if real.verdict is Verdict.VIOLATED and real.point:
             centre = self.encoding.box_of(real.point)[0]
             if witness := self._violations[0].witness_from(centre, budget):
@@ -107,12 +111,13 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
         if budget.spent:
             return replace(stuck, reason=budget.reason)
         near = f"a steady state near {self._named(point)} could be neither ruled out nor confirmed"
-        return replace(stuck, reason=f"{near}: it may meet the limit exactly, or {_UNCONFIRMED}")
+        closeness = f"to within {error}" if error else "exactly"
+        return replace(stuck, reason=f"{near}: it may meet the limit {closeness}, or {_UNCONFIRMED}")
 
     def _named(self, point: Floats) -> str:
         plant = self.encoding.plant
         variables = (*self.spec.inputs, *plant.states, *plant.disturbances)
-        return ", ".join(f"{v.name} = {x:.6g}" for v, x in zip(variables, point.tolist(), strict=True))
+        return abridge(f"{v.name} = {x:.6g}" for v, x in zip(variables, point.tolist(), strict=True))
 
     def _example_by_newton(self, budget: Budget) -> Point | None:
         """Confirms one of the steady states that the search for a violation began with."""

@@ -50,6 +50,10 @@ class SteadyStateEncoding(Encoding[AtRest]):
         shared = ir.ancestry([spec.input, spec.output])
         swaps = dict(zip(shared, ir.substitute(shared, {spec.input: observed}), strict=True))
         swaps[plant.present] = build.concat([x, swaps[spec.output]])
+        # Beside the actions, intervals would widen the states by the policy's rounding, out of a grid's box.
+        for node in ir.ancestry([plant.next]):
+            if isinstance(node, ir.Gather) and node.args == (plant.present,) and (node.index < x.size).all():
+                swaps[node] = build.gather([x], node.index)
         swaps[plant.unobserved] = build.gather([x], inputs + np.arange(plant.unobserved.size))
         rests = map(self._does_not_change, range(len(plant.updated)))
         formulas = (

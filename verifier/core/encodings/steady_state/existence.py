@@ -30,12 +30,13 @@ from verifier.core.query.definedness import may_be_undefined
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import FALSE, Atom, Formula, all_of, atoms, conjuncts, negate, nodes_of
 from verifier.core.query.query import Query
-from verifier.core.query.rewriting import Rewriter
 from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.errors import UnsupportedModelError
 
 LARGEST_RADIUS = 1 / 16
 """Of each input's range. A wider box would say little about where the solution is."""
+
+_Enclosed = tuple[Zonotope, Elimination, Floats]
 
 
 def equations_of(formula: Formula) -> tuple[list[Atom], Formula]:
@@ -90,11 +91,7 @@ class ExistenceTest:
         self._rows = {atom: row for row, atom in enumerate(dict.fromkeys(atoms(self._formula)))}
         low, high = domain.outer_box
         self._largest = (high - low) * LARGEST_RADIUS * varies
-        # Terms that cancel go first: the change of a slow state would be lost in the rounding of its value.
-        expand = Rewriter(query.deployed, into_models=False).expand
-        sums = (expand(atom.terms, atom.offset) for atom in self._rows)
-        values = values_of([Atom(tuple(weights.items()), offset, False) for weights, offset in sums])
-        self._layers = lower_to_layers(values, x, self._box(self._largest).max_abs, query.deployed)
+        self._input, self._enclosures = x, dict[bytes, _Enclosed | None]()
 
     def passes(self, radii: Floats) -> bool:
         if (enclosed := self._enclosed(radii)) is None:
@@ -120,7 +117,15 @@ class ExistenceTest:
         pairs = [*zip(self._centre, map(Fraction, radii.tolist()), strict=True)]
         return Domain(tuple(x - r for x, r in pairs), tuple(x + r for x, r in pairs))
 
-    def _enclosed(self, radii: Floats) -> tuple[Zonotope, Elimination, Floats] | None:
+    def _enclosed(self, radii: Floats) -> _Enclosed | None:
+        if (key := radii.tobytes()) not in self._enclosures:
+            try:
+                self._enclosures = {key: self._enclose(radii)}
+            except UnsupportedModelError:
+                return None
+        return self._enclosures[key]
+
+    def _enclose(self, radii: Floats) -> _Enclosed | None:
         """Encloses the atoms, drops the equations that follow from others, and bounds the box's image."""
         if self._formula == FALSE or not ((radii <= self._largest) & ((radii > 0) == self._varies)).all():
             return None
@@ -129,11 +134,18 @@ class ExistenceTest:
             return None
         if self._deployed and first_overflow(nodes, box.outer_box) is not None:
             return None
-        elimination = Elimination(LocalRewriter(nodes, box.outer_box, self._deployed))
+        rewriter = LocalRewriter(nodes, box.outer_box, self._deployed)
+        elimination = Elimination(rewriter)
         rows = [self._rows[equation] for equation in self._equations if elimination.add(equation)]
+        if len(rows) != self._varies.sum():
+            return None
+        # Terms that cancel go first: the change of a slow state would be lost in the rounding of its value.
+        sums = (rewriter.expand(atom.terms, atom.offset) for atom in self._rows)
+        node = values_of([Atom(tuple(weights.items()), offset, False) for weights, offset in sums])
+        layers = lower_to_layers(rewriter.narrowed(node), self._input, box.max_abs, self._deployed)
         centre = np.array(self._centre, float)
         inputs = Zonotope(centre, np.diag(radii)[self._varies], np.spacing(np.abs(centre)))
-        if len(rows) != self._varies.sum() or (values := enclose_box(self._layers, inputs)) is None:
+        if (values := enclose_box(layers, inputs)) is None:
             return None
         image = _image(values.part(np.array(rows)))
         return None if image is None else (values, elimination, image)

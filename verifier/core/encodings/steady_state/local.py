@@ -18,6 +18,10 @@ from verifier.runtime.arrays import Flags
 
 _ZERO, _ONE = Fraction(0), Fraction(1)
 
+# Tuning: no verdict's soundness depends on this. But raising it may invalidate stored witnesses.
+_ERROR_SHARE = 2.0**-12
+"""Of a power flow's error on its whole box. What is left is below the effect of rounding to float32."""
+
 
 def with_fixed_inputs(
     formula: Formula, input: ir.Input, point: Sequence[Fraction], is_fixed: Flags, replay: bool
@@ -59,6 +63,18 @@ class LocalRewriter(Rewriter):
         super().__init__(deployed)
         scores = [node.scores for node in ir.ancestry(nodes, ir.value_args) if isinstance(node, ir.ArgMax)]
         self._ranges = intervals([*nodes, *scores], box, deployed)
+
+    def narrowed(self, root: ir.Node) -> ir.Node:
+        """Returns a node that equals this one on the box, and whose power flows lower with a smaller error.
+
+        It may only read power flows that the rewriter's nodes do, and they must be defined on the box.
+        """
+        swaps: dict[ir.Node, ir.Node] = {
+            flow: replace(flow, solver=flow.solver.narrowed(self._ranges[flow.args[0]], _ERROR_SHARE))
+            for flow in ir.ancestry([root], ir.value_args)
+            if isinstance(flow, ir.PowerFlow)
+        }
+        return ir.substitute([root], swaps)[0]
 
     def _as_affine(self, node: ir.Node, i: int) -> tuple[Terms, Fraction] | None:
         if isinstance(node, ir.ArgMax):
