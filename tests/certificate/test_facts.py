@@ -216,20 +216,31 @@ def test_random_steps_never_lose_a_counterexample(network, seed):
     walk(CompiledStepper(statement_of(query)), point, random)
 
 
+def step_with_any_workspace(stepper, step):
+    """Takes the step twice: what earlier steps have left in the workspace must make no difference."""
+    before, results = stepper.facts.buffer.copy(), []
+    stepper.work.rest[:] = 1e3
+    for work in (workspace_for(stepper.facts, 100), stepper.work):
+        stepper.facts.buffer[:], stepper.work = before, work
+        stepper.load(*step)
+        try:
+            stepper.step()
+        except RejectedError:
+            stepper.work = workspace_for(stepper.facts, 100)
+        results.append(stepper.facts.buffer.copy())
+    assert np.array_equal(*results, equal_nan=True)
+
+
 def walk(stepper, point, random):
     preactivations, values = preactivations_and_values(stepper.statement.layers, point, random)
     reference = ReferenceStepper(stepper.statement)
     for _ in range(60):
         step = random_step(stepper, preactivations, random)
-        stepper.load(*step)
         side = int(step[0][0] == codes.SPLIT_ROW and to_fractions(np.array(step[1])) @ [*point, 1] < 0)
         with suppress(RejectedError):
             reference.step(*step, side)
         assert_true_of_branch(reference.branch, preactivations, values)
-        try:
-            stepper.step()
-        except RejectedError:
-            stepper.work = workspace_for(stepper.facts, 100)
+        step_with_any_workspace(stepper, step)
         if side:
             stepper.skip_branch()
         assert_true_of(stepper.facts, preactivations, values, stepper.arrays)
