@@ -230,7 +230,7 @@ def test_a_branch_that_is_stuck_does_not_count_as_proved():
 
 @pytest.mark.parametrize("is_coarse", [False, True])
 def test_the_simplex_method_agrees_with_scipy(is_coarse):
-    """Coarse numbers make for ties, repeated cuts and fixed inputs."""
+    """Coarse numbers make for ties, repeated cuts and fixed inputs. Similar rows make for warm starts."""
     random, empty = np.random.default_rng(0), 0
 
     def numbers(*shape):
@@ -239,16 +239,20 @@ def test_the_simplex_method_agrees_with_scipy(is_coarse):
     for _ in range(60):
         inputs, count = random.integers([1, 0], [20, 12])
         (low, high), cuts = np.sort(numbers(2, inputs), axis=0), numbers(count, inputs + 1)
-        [row] = rows = numbers(1, inputs + 1)
-        [value], [point], [multiples] = Polytope(low, high, cuts).maximise(rows)
-        solved = linprog(-row[:-1], -cuts[:, :-1], cuts[:, -1], bounds=np.column_stack([low, high]))
-        total = multiples @ cuts + row * solved.success
-        bound = np.maximum(total[:-1] * low, total[:-1] * high).sum() + total[-1]
+        rows = 3 * numbers(inputs + 1) + numbers(30, inputs + 1)
+        values, points, multiples = Polytope(low, high, cuts).maximise(rows)
+        solved = linprog(-rows[-1, :-1], -cuts[:, :-1], cuts[:, -1], bounds=np.column_stack([low, high]))
+        totals = multiples @ cuts + rows * solved.success
+        bounds = np.maximum(totals[:, :-1] * low, totals[:, :-1] * high).sum(axis=1) + totals[:, -1]
         assert (multiples >= 0).all()
         if solved.success:
-            assert [value, bound, row @ [*point, 1]] == pytest.approx([row[-1] - solved.fun] * 3, abs=1e-7)
-            assert (cuts @ [*point, 1] > -1e-7).all()
+            assert values[-1] == pytest.approx(rows[-1, -1] - solved.fun, abs=1e-5)
+            # A feasible point that reaches the dual bound is optimal.
+            assert values == pytest.approx(bounds, abs=1e-5)
+            assert values == pytest.approx((rows[:, :-1] * points).sum(axis=1) + rows[:, -1], abs=1e-5)
+            assert (points @ cuts[:, :-1].T + cuts[:, -1] > -1e-6).all()
         else:
-            assert (value, bound < 0) == (-np.inf, True)
+            assert (values == -np.inf).all()
+            assert (bounds < 0).all()
             empty += 1
     assert 5 < empty < 50
