@@ -167,7 +167,8 @@ class Certifier:
         if found and encoding.has_margin:
             aim, searches = strategy.first_margin_try(found * _MARGIN_SHARE, trying)
         parameters = max(self._spec.parameter_count, 1)
-        subproblems = searches * float(np.clip(_TRY_WEIGHTS / parameters, *_TRY_BOXES))
+        boxes = 0 if self._spec.grid else _TRY_WEIGHTS / parameters  # A power flow outweighs any policy.
+        subproblems = searches * float(np.clip(boxes, *_TRY_BOXES))
         bundle, retreats, plain_effort = None, [*_RETREATS], Effort(math.inf)
         for _ in range(_MARGIN_TRIES):
             if found is None or not _LEAST_MARGIN < aim < 1 / _LEAST_MARGIN or trying.spent:
