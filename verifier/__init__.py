@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from verifier.runtime.errors import RuntimeMismatchError as RuntimeMismatchError
     from verifier.runtime.errors import VerifierError as VerifierError
     from verifier.spec.example import write_example as write_example
+    from verifier.spec.grid_starter.starter import init_grid as init_grid
     from verifier.spec.load import load_spec as load_spec
     from verifier.spec.starter import init as init
     from verifier.strategies.results import CheckResult as CheckResult
@@ -60,6 +61,7 @@ _HOMES = {
     "find_regions": "analysis.regions",
     "graph": "analysis.graph",
     "init": "spec.starter",
+    "init_grid": "spec.grid_starter.starter",
     "load_spec": "spec.load",
     "recheck": "audit.rechecking",
     "write_audit": "audit.auditing",

@@ -32,7 +32,7 @@ _FORMAT1_WARNINGS = (
     "the model is a distilled tree, which works in physical units",
     ", unreadable cells: ",
 )
-_WARNINGS = (*_FORMAT1_WARNINGS, "the graph mixes the rows of a batch")
+_WARNINGS = (*_FORMAT1_WARNINGS, "the graph mixes the rows of a batch", "this guess is not confirmed")
 """A phrase of each warning that every writer of a format gives. No audit may lack one of these."""
 
 SCREENED = f"its text is what {JSON} gives; its appearance is only screened"

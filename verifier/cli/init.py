@@ -1,7 +1,7 @@
 """The `init` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,10 +10,18 @@ from verifier.cli.exits import DONE
 from verifier.cli.printing import print_json, show, table
 from verifier.runtime.errors import BadInputError
 
+if TYPE_CHECKING:
+    from verifier.spec.grid_starter.starter import GridStarter
+
 
 def init(
-    model: Annotated[
-        Path | None, typer.Argument(metavar="[MODEL]", help="The ONNX file.", show_default=False)
+    models: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[MODEL]",
+            help="The ONNX file. With --grid, also one for each inverter.",
+            show_default=False,
+        ),
     ] = None,
     to: Annotated[
         Path | None,
@@ -27,6 +35,30 @@ def init(
         str | None,
         typer.Option("--model-output", metavar="NAME", help="The graph output that holds the action."),
     ] = None,
+    grid: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Put the model on this pandapower grid.")
+    ] = None,
+    inverters: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--inverter",
+            metavar="BUS:MW:MVAR",
+            help="An inverter's bus and ratings; repeat it for several.  [default: the grid's generators]",
+        ),
+    ] = None,
+    inputs: Annotated[
+        str | None,
+        typer.Option(metavar="NAMES", help="What the model reads on the grid, as in vm,sun or vm_2..vm_11."),
+    ] = None,
+    outputs: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="What it sets for an inverter: q, p, or p,q.")
+    ] = None,
+    normalize: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="Its VecNormalize statistics, as JSON or npz; repeat it for several."
+        ),
+    ] = None,
     example: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Write a ready example instead, with its models: voltage."),
@@ -36,21 +68,43 @@ def init(
 ) -> int:
     """Describe a model and write a commented starter spec.
 
-    It replaces a file only with --force.
+    With --grid, the spec asks for the voltage band, loadings, signs, settling and sensor faults, and lists
+    what had to be guessed. It replaces a file only with --force.
 
     \b
     Example:
       verifier init models/mountaincar.onnx -o my_spec.yaml
+      verifier init --grid models/voltage/cigre_mv.json --inverter 5:4:1.76
       verifier init --example voltage
     """
-    if example is not None and model is None and output is None:
+    if grid is not None and example is None:
+        from verifier.spec.grid_starter.starter import init_grid
+
+        on_grid = init_grid(
+            grid,
+            models or (),
+            to,
+            inverters=inverters or (),
+            inputs=inputs,
+            outputs=outputs,
+            normalize=normalize or (),
+            output=output,
+            force=force,
+        )
+        return _show_grid(on_grid, as_json)
+    if grid is None and (inverters or inputs or outputs or normalize or len(models or ()) > 1):
+        raise BadInputError(
+            "several models, --inverter, --inputs, --outputs and --normalize need --grid FILE"
+        )
+    if example is not None and not (models or output or grid):
         return _write_example(example, to, force, as_json)
-    if example is not None or model is None:
-        raise BadInputError("give either a model, as in `verifier init policy.onnx`, or `--example voltage`")
+    if example is not None or not models:
+        choices = "a model, as in `verifier init policy.onnx`, with or without `--grid FILE`"
+        raise BadInputError(f"give either {choices}, or `--example voltage`")
 
     from verifier.spec import starter
 
-    written = starter.init(model, to, output=output, force=force)
+    written = starter.init(models[0], to, output=output, force=force)
     if as_json:
         print_json(written.to_json())
         return DONE
@@ -72,6 +126,23 @@ def init(
         table(["", ""], rows, indent=2),
         f"\nWrote {written.spec}. Its input ranges are placeholders.",
         "Put in the real ones, add your properties, and run `verifier check` on it.",
+    )
+    return DONE
+
+
+def _show_grid(written: "GridStarter", as_json: bool) -> int:
+    if as_json:
+        print_json(written.to_json())
+        return DONE
+    rows = [(kind, f"{count:,}") for kind, count in written.elements.items()]
+    rows += [("inverter", f"bus {i.bus}: {i.mw:g} MW, {i.mvar:g} Mvar") for i in written.inverters]
+    show(
+        str(written.grid),
+        table(["", ""], rows, indent=2),
+        f"\nWrote {written.spec}. It rests on these guesses:",
+        *(f"  - {guess}" for guess in written.unconfirmed),
+        "Correct the spec where one is wrong, delete the list `unconfirmed`, and run:",
+        f"  verifier check {_as_argument(written.spec)} --timeout 300",
     )
     return DONE
 

@@ -116,6 +116,10 @@ def _load(
         if placeholders := abridge(name for key in keys for name in expand_names(key)):
             remedy = "put in the real ones and remove `placeholder`"
             problems.append(((*place, "inputs"), f"the ranges of {placeholders} are placeholders; {remedy}"))
+    problems += [
+        (("unconfirmed", i), f"this guess is not confirmed: {guess}")
+        for i, guess in enumerate(written.unconfirmed or ())
+    ]
     problems += [(places[each], _MAY_SATURATE) for each in spec.models if each.may_saturate]
     problems += [((*p.place, "model"), _PROCESSING_SKIPPED) for p, _ in policies if p.skips_processing]
     warnings = (*spec.warnings, *(document.warning(problem, *place) for place, problem in problems))

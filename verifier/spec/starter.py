@@ -9,7 +9,7 @@ from pathlib import Path
 
 from verifier.core.network import ir
 from verifier.core.network.number_types import NumberType
-from verifier.core.onnx.model import AmbiguousOutputError
+from verifier.core.onnx.model import AmbiguousOutputError, Model
 from verifier.core.onnx.runtime import GraphInput
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import abridge
@@ -71,12 +71,7 @@ def init(
     `output` names the tensor that holds the action, if there are several. Only `force` replaces a file.
     """
     path = Path(model)
-    try:
-        loaded = load_model(path, output)
-    except AmbiguousOutputError as error:
-        listing = ", ".join(str(tensor) for tensor in graph_outputs(path) if tensor.name in error.outputs)
-        problem = f"the model has several outputs, {listing}"
-        raise BadInputError(f"{problem}; name the action with --model-output NAME", path) from None
+    loaded = load_action(path, output)
     network = loaded.network
     nodes = ir.ancestry([network.output], ir.value_args)
     nonlinear: Counter[str] = Counter()
@@ -105,13 +100,23 @@ def init(
     return starter
 
 
+def load_action(path: Path, output: str | None) -> Model:
+    """Loads the model, or asks which of its outputs is the action."""
+    try:
+        return load_model(path, output)
+    except AmbiguousOutputError as error:
+        listing = ", ".join(str(tensor) for tensor in graph_outputs(path) if tensor.name in error.outputs)
+        problem = f"the model has several outputs, {listing}"
+        raise BadInputError(f"{problem}; name the action with --model-output NAME", path) from None
+
+
 def _is_dense_layer(node: ir.Node) -> bool:
     """Tells a product with the file's weights from a sum inside a normalisation, a pool or a look-up."""
     is_rounded_product = isinstance(node, ir.Linear) and node.number_type is not NumberType.EXACT
     return is_rounded_product and node.label.startswith(_WITH_WEIGHTS)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """Quotes the text as a JSON string, which is valid YAML too."""
     return json.dumps(text, ensure_ascii=False)
 
@@ -144,21 +149,25 @@ def _lengths(tensor: Tensor) -> list[int]:
     return [length for length in tensor.shape if isinstance(length, int) and length > 1]
 
 
-def _location(starter: Starter) -> str:
-    model = starter.model.parent.resolve() / starter.model.name
+def location(file: Path, spec: Path) -> str:
+    """Returns the path by which the spec names the file."""
+    absolute = file.parent.resolve() / file.name
     try:
-        return Path(os.path.relpath(model, starter.spec.parent.resolve())).as_posix()
+        return Path(os.path.relpath(absolute, spec.parent.resolve())).as_posix()
     except ValueError:  # On another drive.
-        return model.as_posix()
+        return absolute.as_posix()
+
+
+def model_entry(model: Path, spec: Path, output: str | None) -> str:
+    file = quoted(location(model, spec))
+    return file if output is None else f"{{file: {file}, output: {quoted(output)}}}"
 
 
 def _text(starter: Starter, inputs: Sequence[GraphInput], name_output: bool) -> str:
     outputs = numbered("y", starter.outputs)
     names = input_names(inputs, outputs)
     declared, first = "\n".join(map(_input_lines, inputs, names)), names[0][0]
-    model = _quoted(_location(starter))
-    if name_output:
-        model = f"{{file: {model}, output: {_quoted(starter.output_name)}}}"
+    model = model_entry(starter.model, starter.spec, starter.output_name if name_output else None)
     if starter.actions:
         actions = [write_number(action) for action in starter.actions]
         hint = f"The model picks one of the actions {abridge(actions)}. Rename the output as you like."
@@ -175,7 +184,7 @@ def _text(starter: Starter, inputs: Sequence[GraphInput], name_output: bool) -> 
             )
         then = "-1 <= y0 <= 0"
     return f"""\
-name: {_quoted(starter.spec.stem)}
+name: {quoted(starter.spec.stem)}
 model: {model}  # relative to this file{_state_hint(starter)}
 arithmetic: deployed  # accounts for the model's rounding; `real` ignores it
 

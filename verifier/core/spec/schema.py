@@ -235,6 +235,8 @@ class SpecFile(Section):
     plant: PlantSection | None = None
     """For closed-loop properties."""
     properties: list[_Property] | None = None
+    unconfirmed: list[str] | None = None
+    """What `verifier init` had to guess. Every command warns of each entry until it is deleted."""
 
     @model_validator(mode="after")
     def _check_policies(self) -> Self:
