@@ -78,12 +78,12 @@ CORE = {
     ),
     "certificate/compiled": (
         "The compiled checker, unless `--reference` is given",
-        "bounds exact facts formulas intervals job logic multi_neuron multivariate operands relaxation rows "
-        "smooth steps univariate",
+        "bounds cells exact facts formulas intervals job logic multi_neuron multivariate operands "
+        "relaxation rows smooth steps univariate",
     ),
     "certificate/reference": (
         "The reference checker, if it is",
-        "bounds branch exact intervals operands relaxation rules smooth traversal",
+        "bounds branch cells exact intervals operands relaxation rules smooth traversal",
     ),
     "audit": (
         "The report's verdicts are those that the evidence shows, for the folder's own files",

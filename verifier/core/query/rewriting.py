@@ -22,6 +22,8 @@ MAX_WIDTH = 32
 """Longer dot products are left to the kernels."""
 MAX_CASES = 64
 """Case splits for one comparison."""
+MAX_ARGUMENTS = 4096
+"""Of a `max` or `min` that is compared with a number, such as that of a grid's voltages."""
 MAX_LEVELS = 16
 """Kinks within kinks. If the cases run out in a deeper nest, the comparison is better bounded unsplit."""
 
@@ -29,8 +31,12 @@ Terms = list[tuple[Entry, Fraction]]
 _ZERO, _ONE = Fraction(0), Fraction(1)
 
 
-def rewrite_exactly(formula: Formula, deployed: bool, through_argmax: bool = True) -> Formula:
-    return map_atoms(formula, Rewriter(deployed, through_argmax).rewrite)
+def rewrite_exactly(
+    formula: Formula, deployed: bool, through_argmax: bool = True, format1: bool = False
+) -> Formula:
+    """`format1` gives the formula that certificates of format 1 are about."""
+    rewriter = Rewriter(deployed, through_argmax)
+    return map_atoms(formula, rewriter.rewrite if format1 else rewriter.rewrite_wide)
 
 
 def _at(values: Rationals, index: int) -> Fraction:
@@ -52,6 +58,32 @@ class Rewriter:
         if self._cases_left < 0 and self._levels > MAX_LEVELS:
             return self.expand(atom.terms, atom.offset).is_positive(atom.strict)
         return cases
+
+    def rewrite_wide(self, atom: Atom) -> Formula:
+        """Does the same, but compares each argument of a `max` or `min` that is too long for that."""
+        weights, offset = self.expand(atom.terms, atom.offset)
+        if len(weights) == 1:
+            [(entry, weight)] = weights.items()
+            if (
+                isinstance(entry[0], ir.Max | ir.Min)
+                and len(arguments := self._arguments(entry)) > MAX_CASES // 2
+            ):
+                cases = (self.rewrite(Atom(((each, weight),), offset, atom.strict)) for each in arguments)
+                return any_of(cases) if isinstance(entry[0], ir.Max) == (weight > 0) else all_of(cases)
+        return self.rewrite(atom)
+
+    def _arguments(self, entry: Entry) -> list[Entry]:
+        """Flattens a nest of maxima, or of minima, as far as the limit allows."""
+        arguments, waiting = list[Entry](), [entry]
+        while waiting:
+            weights, offset = self.expand([(argument := waiting.pop(), _ONE)])
+            node, i = next(iter(weights), argument)
+            is_nested = type(node) is type(entry[0]) and [*weights.values()] == [1] and not offset
+            if is_nested and len(arguments) + len(waiting) < MAX_ARGUMENTS:
+                waiting += [(arg, i) for arg in reversed(node.args)]
+            else:
+                arguments.append(argument)
+        return arguments
 
     def expand(
         self, terms: Iterable[tuple[Entry, Fraction]], offset: Fraction = _ZERO, depth: int = 0

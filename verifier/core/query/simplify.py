@@ -26,8 +26,8 @@ def simplify_exactly(
     if not format1:
         domain, goal, condition = without_ties(domain, goal, condition)
     written = goal, condition
-    domain, condition = restrict(domain, rewrite_exactly(condition, deployed, through_argmax))
-    domain, goal = restrict(domain, rewrite_exactly(goal, deployed, through_argmax))
+    domain, condition = restrict(domain, rewrite_exactly(condition, deployed, through_argmax, format1))
+    domain, goal = restrict(domain, rewrite_exactly(goal, deployed, through_argmax, format1))
     goal, condition = specialise(domain, goal), specialise(domain, condition)
     if all_of([goal, condition]) == FALSE:
         return None
@@ -36,7 +36,7 @@ def simplify_exactly(
         """Joins both. The pruned one would do, but version 1 of certificates numbers the atoms of both."""
         if pruned is None:
             return formula
-        return And((formula, specialise(domain, rewrite_exactly(pruned, deployed, through_argmax))))
+        return And((formula, specialise(domain, rewrite_exactly(pruned, deployed, through_argmax, format1))))
 
     pruned_goal, pruned_condition = without_contradictions(domain, *written, deployed)
     return domain, with_pruned(goal, pruned_goal), with_pruned(condition, pruned_condition)

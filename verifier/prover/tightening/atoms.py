@@ -1,5 +1,6 @@
 """Bounds the atoms on a polytope. Those below zero are refuted, and the required ones become cuts."""
 
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from verifier.jit.simd import LANES
 from verifier.prover.bounds.logic import IRRELEVANT, POSSIBLE, REQUIRED, assign_roles
 from verifier.prover.tightening.branch import Branch
 from verifier.prover.tightening.joint import refute_jointly
+from verifier.prover.tightening.planes import Subnetwork, lowest_plane
 from verifier.prover.tightening.simplex import Optima, Polytope
 from verifier.prover.tightening.slack import relaxation_gaps
 from verifier.prover.tightening.tuning import RATES, Batch
@@ -60,29 +62,50 @@ def _assign_roles(gates: Gates, refuted: Flags, roles: Indices) -> None:
     assign_roles(gates, refuted, roles)
 
 
-def bound_atoms(branch: Branch) -> OpenAtoms | None:
-    """Returns None once the branch is empty."""
-    checker = branch.checker
-    atoms = np.flatnonzero(roles_of(branch) != IRRELEVANT)
-    checker.take(
-        np.outer(atoms, [0, 1, 0, 0]).ravel() + np.tile([codes.ATOM, 0, 0, 0], len(atoms)), (), len(atoms)
-    )
-    tunings: dict[int, tuple[Indices, Floats]] = {}
-    if (before := _cut_and_refute(branch, atoms, tunings)) is None:
+def bound_atoms(
+    branch: Branch, subnetworks: Mapping[int, Subnetwork], values_at: Callable[[Floats], Floats]
+) -> OpenAtoms | None:
+    """Returns None once the branch is empty. `values_at` computes each variable's value at a point."""
+    checker, first = branch.checker, branch.checker.arrays.first_atom
+    relevant = np.flatnonzero(roles_of(branch) != IRRELEVANT).tolist()
+    atoms = [atom for atom in relevant if atom not in subnetworks or not branch.rounds]
+    checker.take([word for atom in atoms for word in (codes.ATOM, atom, 0, 0)], (), len(atoms))
+    if (before := _cut_and_refute(branch, atoms, {})) is None:
         return None
-    gaps = relaxation_gaps(checker)
+    if local := [atom for atom in subnetworks if before.roles[atom] != IRRELEVANT]:
+        values = values_at(before.point)
+        branch.planes = {
+            first + atom: lowest_plane(checker, atom, subnetworks[atom], values) for atom in local
+        }
+    tunings, gaps = dict.fromkeys(local, _NO_TUNING), relaxation_gaps(checker)
     for batch in _tuned(branch, before):
-        for lane, atom in enumerate((batch.variables - checker.arrays.first_atom).tolist()):
-            tunings[atom] = words, numbers = batch.tuning(lane, gaps).operands()
-            checker.take(np.concatenate([[codes.ATOM, atom], words, [0]]), numbers)
-    known = _cut_and_refute(branch, np.array([*tunings]), tunings)
-    while known is not None and refute_jointly(branch, known.lead, [known.active, known.opposed]):
-        known = _cut_and_refute(branch, atoms[:0], tunings)
+        for lane, atom in enumerate((batch.variables - first).tolist()):
+            tunings[atom] = batch.tuning(lane, gaps).operands()
+    for atom, tuning in tunings.items():
+        _take_atom(branch, atom, tuning, np.zeros((1, len(branch.cuts))))
+    known = _cut_and_refute(branch, [*tunings], tunings)
+    while (
+        known is not None
+        and not branch.planes
+        and refute_jointly(branch, known.lead, [known.active, known.opposed])
+    ):
+        known = _cut_and_refute(branch, [], tunings)
     return known
 
 
+def _take_atom(branch: Branch, atom: int, tuning: tuple[Indices, Floats], multiples: Floats) -> None:
+    checker = branch.checker
+    parts = [tuning, checker.terms(branch.cuts, multiples)]
+    if plane := branch.planes.get(checker.arrays.first_atom + atom):
+        parts.insert(0, plane.operands(checker.arrays.inputs))
+    words, numbers = zip(*parts, strict=True)
+    checker.take(
+        np.concatenate([[codes.CELLS if plane else codes.ATOM, atom], *words]), np.concatenate(numbers)
+    )
+
+
 def _cut_and_refute(
-    branch: Branch, renewed: Indices, tunings: dict[int, tuple[Indices, Floats]]
+    branch: Branch, renewed: list[int], tunings: dict[int, tuple[Indices, Floats]]
 ) -> OpenAtoms | None:
     """Makes cuts of the new rows of required atoms, and refutes what it can, until no more are required."""
     checker, rows, is_new = (
@@ -108,11 +131,7 @@ def _cut_and_refute(
             words, numbers = checker.terms(branch.cuts, optima.multiples[[optima.values.argmin()]])
             checker.take(np.append(codes.SUM, words), numbers)
         for k in np.flatnonzero((optima.values < 0) & (optima.values > -np.inf)).tolist():
-            tuning = tunings.get(live[k], _NO_TUNING)
-            words, numbers = checker.terms(branch.cuts, optima.multiples[[k]])
-            checker.take(
-                np.concatenate([[codes.ATOM, live[k]], tuning[0], words]), np.append(tuning[1], numbers)
-            )
+            _take_atom(branch, live[k], tunings.get(live[k], _NO_TUNING), optima.multiples[[k]])
         if checker.is_empty:
             return None
         if not (checker.facts.is_false[live] * (roles[live] != IRRELEVANT)).any():
@@ -152,7 +171,9 @@ def _tuned(branch: Branch, known: OpenAtoms) -> list[Batch]:
         ]
     atoms, aims = np.concatenate([[known.lead], possible, required]), 1 + len(possible)
     parts = [slice(first, first + LANES) for first in range(0, len(atoms), LANES)]
-    batches = [Batch(checker, checker.arrays.first_atom + atoms[part]) for part in parts]
+    batches = [
+        Batch(checker, checker.arrays.first_atom + atoms[part], planes=branch.planes) for part in parts
+    ]
     best, choices = np.inf, [batch.lines.choices for batch in batches]
     for rate in (*RATES, 0):
         tuned = np.concatenate([batch.rows() for batch in batches])

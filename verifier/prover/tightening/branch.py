@@ -8,6 +8,7 @@ import numpy as np
 
 from verifier.core.certificate import codes
 from verifier.prover.tightening.checker import Checker
+from verifier.prover.tightening.planes import Plane
 from verifier.prover.tightening.simplex import Polytope
 from verifier.runtime.arrays import Flags, Floats, Indices
 
@@ -47,6 +48,8 @@ class Branch:
     """The branch whose facts the checker holds."""
 
     def __init__(self, checker: Checker, stored: Stored) -> None:
+        self.planes: dict[int, Plane] = {}
+        """By variable: those that stand in for atoms in this round."""
         self.checker, checker.facts.buffer[:] = checker, stored.facts[0]
         self.sources, self.are_due, self.rounds = (
             stored.sources[0].copy(),

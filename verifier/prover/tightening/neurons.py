@@ -65,7 +65,7 @@ def tighten_neurons(checker: Checker, polytope: Polytope, cuts: Indices, neurons
     _choose_slopes(kinds, arrays.roundoff[neurons], low, high.copy(), slopes)
     are_products = kinds == PRODUCT
     slopes[are_products, :2] = (facts.low[partners] + facts.high[partners])[are_products, None] / 2
-    have_numbers = (kinds != RELU) & (kinds != STEP) & (kinds != FACTOR)
+    have_numbers = ~np.isin(kinds, (RELU, STEP, FACTOR, IDENTITY))
     are_written = np.column_stack([have_numbers, have_numbers, are_products, are_products])
     words = np.rint(slopes[kinds == RELU, 0] * codes.UPPER_SLOPE_SCALE)
     skips = np.diff(neurons, prepend=arrays.inputs - 1) - 1
@@ -100,5 +100,5 @@ def _choose_slopes(kinds: Indices, roundoffs: Floats, low: Floats, high: Floats,
             slopes[k, 2] = slopes[k, 3] = (low[k] + high[k]) / 2
         elif kind == CEIL:
             slopes[k, 0], _, slopes[k, 1], _ = ceiling_lines(low[k], high[k])
-        elif kind not in (STEP, FACTOR):
+        elif kind not in (STEP, FACTOR, IDENTITY):
             slopes[k, 0], _, slopes[k, 1], _ = smooth_relaxation(kind, roundoffs[k], low[k], high[k])

@@ -13,11 +13,12 @@ from verifier.prover.bounds.logic import IRRELEVANT
 from verifier.prover.falsification.points import new_point_batch, score_points
 from verifier.prover.problem import Problem
 from verifier.prover.tightening import splitting
-from verifier.prover.tightening.atoms import OpenAtoms, bound_atoms
+from verifier.prover.tightening.atoms import OpenAtoms, bound_atoms, roles_of
 from verifier.prover.tightening.branch import Branch
 from verifier.prover.tightening.joint import tighten_by_groups
 from verifier.prover.tightening.missed_splits import MissedSplits
 from verifier.prover.tightening.neurons import Extents, are_unstable, tighten_neurons
+from verifier.prover.tightening.planes import find_subnetworks
 from verifier.prover.tightening.simplex import Polytope
 from verifier.prover.tightening.slack import Slack, attribute_slack, relaxation_gaps
 from verifier.prover.tightening.tuning import Batch
@@ -29,6 +30,8 @@ _SLACK_LEFT_OUT = 0.03
 _WORTH_ANOTHER_ROUND, _PROBES = 0.12, 16
 """No split is made if the new cuts take this share off the widths of so many neurons with much slack."""
 _MOST_ROUNDS, _MOST_LEVELS = 12, 400
+_PLANE_LEVELS = 24
+"""Below so many splits, atoms get no planes. A limit that is met nearly exactly needs splits at kinks."""
 _FALSE_ATOMS_SHARE, _MOST_WEIGHTED = 0.1, 32
 """Atoms that are really false at the lead's highest point get this share of the slack."""
 _GROUPED_SHARE = 0.01
@@ -53,20 +56,26 @@ class Result(NamedTuple):
 class Rounds:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._batch = problem, new_point_batch(problem.net, problem.gates)
+        self._subnetworks, self._scores = find_subnetworks(problem.layers), np.empty((2, 1))
+
+    def _values_at(self, point: Floats) -> Floats:
+        score_points(self._problem.net, self._problem.gates, self._batch, point[None].copy(), self._scores)
+        return self._batch.values[:, 0]
 
     @np.errstate(all="ignore")
     def run(self, branch: Branch, level: int, turn: int) -> Result:
         problem, checker = self._problem, branch.checker
-        extents = self._bound_neurons(branch)
-        if checker.is_empty or (known := bound_atoms(branch)) is None:
+        extents, subnetworks = self._bound_neurons(branch), self._subnetworks if level < _PLANE_LEVELS else {}
+        if checker.is_empty or (known := bound_atoms(branch, subnetworks, self._values_at)) is None:
             return Result(Outcome.CLOSED)
-        scores, point = np.empty((2, 1)), known.point
-        score_points(problem.net, problem.gates, self._batch, point[None].copy(), scores)
-        values, incumbent = self._batch.values[problem.net.first_atom :, 0], np.append(point, scores.min())
+        point, values = known.point, self._values_at(known.point)[problem.net.first_atom :]
+        incumbent = np.append(point, self._scores.min())
         missed = MissedSplits(branch, self._batch.saved[:, 0])
-        sensitivities, errors, is_tight = self._sensitivities(branch, known, values, missed)
-        slack = attribute_slack(checker, problem.layers, extents, np.abs(sensitivities))
+        sensitivities, of_planes, errors, is_tight = self._sensitivities(branch, known, values, missed)
+        slack = attribute_slack(checker, problem.layers, extents, np.abs(sensitivities), of_planes)
         branch.are_due, branch.rounds = _largest(slack.total), branch.rounds + 1
+        for plane in branch.planes.values():
+            branch.are_due[plane.subnetwork.read] = True
         is_loose = slack.total - slack.of_inputs > _GROUPED_SHARE * slack.total.sum()
         branch.sides = np.sign(sensitivities) * (is_loose & (checker.arrays.activation != RELU))
 
@@ -99,23 +108,29 @@ class Rounds:
         parts = [
             Extents(cuts[:0], nothing, nothing, nothing, np.zeros(0), np.zeros((0, len(cuts)), np.int64))
         ]
-        is_due = branch.are_due & are_unstable(checker)
+        is_pivot = np.zeros(len(branch.are_due), bool)
+        is_pivot[[i for read, _, _ in self._subnetworks.values() for i in read]] = True
+        is_due = branch.are_due & (is_pivot | are_unstable(checker))
         for layer in (*layers.hidden, layers.output):
             if not branch.rounds:
                 checker.take([codes.LAYER_INTERVALS, layer.start - layers.inputs, layer.size])
-                is_due = are_unstable(checker)
+                is_due = is_pivot | are_unstable(checker)
             neurons = layer.start + np.flatnonzero(is_due[layer.start : layer.start + layer.size])
             if len(loose := neurons[branch.sides[neurons] != 0][:LANES]):
                 tighten_by_groups(branch, loose, branch.sides[loose])
             if len(neurons) and not checker.is_empty:
                 parts.append(tighten_neurons(checker, polytope, cuts, neurons))
         extents = Extents._make(map(np.concatenate, zip(*parts, strict=True)))
-        branch.drop_unused(extents.uses.sum(axis=0))
+        uses = extents.uses.sum(axis=0)
+        if branch.rounds:
+            goals = checker.gates.in_goal & (roles_of(branch) != IRRELEVANT)
+            uses += np.count_nonzero(polytope.maximise(checker.facts.atom_rows[goals]).multiples, axis=0)
+        branch.drop_unused(uses)
         return extents
 
     def _sensitivities(
         self, branch: Branch, known: OpenAtoms, values: Floats, missed: MissedSplits
-    ) -> tuple[Floats, Floats, bool]:
+    ) -> tuple[Floats, Floats, Floats, bool]:
         """Returns how much each value matters, each atom's error, and whether errors outweigh the slack."""
         checker, gaps = branch.checker, relaxation_gaps(branch.checker)
         is_false = (values < 0) & (known.roles != IRRELEVANT)
@@ -125,20 +140,24 @@ class Rounds:
         atoms = order[::-1][: min(np.count_nonzero(is_false | (known.weights > 0)), _MOST_WEIGHTED)]
         errors, sizes = np.zeros(len(values)), np.empty((len(gaps), len(atoms)))
         for first in range(0, len(atoms), LANES):
-            batch = Batch(checker, checker.arrays.first_atom + (part := atoms[first : first + LANES]))
-            batch.rows()
-            errors[part], sizes[:, first : first + LANES] = (
-                batch.errors,
-                batch.lines.coefficients[:, : len(part)],
-            )
+            part = atoms[first : first + LANES]
+            for planes in ({}, branch.planes)[: 1 + bool(branch.planes)]:
+                batch = Batch(checker, checker.arrays.first_atom + part, planes=planes)
+                batch.rows()
+                errors[part] = np.maximum(errors[part], batch.errors)
+            sizes[:, first : first + LANES] = batch.lines.coefficients[:, : len(part)]
         sizes, extra = np.hstack([sizes, missed.coefficients]), (0, len(missed.neurons))
-        slack, weights = gaps @ np.abs(sizes), np.pad(known.weights[atoms], extra)
+        of_planes = np.zeros_like(sizes)
+        for k, atom in enumerate(atoms.tolist()):
+            if plane := branch.planes.get(checker.arrays.first_atom + atom):
+                of_planes[plane.subnetwork.read, k] = plane.gaps
+        slack, weights = gaps @ np.abs(sizes) + of_planes.sum(axis=0), np.pad(known.weights[atoms], extra)
         own_errors = np.pad(errors[atoms], extra)
         blamed = np.pad(is_false[atoms], extra, constant_values=True) * (slack > own_errors)
         scale = _FALSE_ATOMS_SHARE * max(float(weights @ slack), known.excess) / max(blamed.sum(), 1)
         is_tight = bool(weights @ slack <= weights @ own_errors) and not len(missed.neurons)
         weights += blamed * scale / (slack + 1e-300)
-        return np.copysign(np.abs(sizes) @ weights, sizes @ weights), errors, is_tight
+        return np.copysign(np.abs(sizes) @ weights, sizes @ weights), of_planes @ weights, errors, is_tight
 
     def _split(
         self,
@@ -149,7 +168,7 @@ class Rounds:
         slack: Slack,
         values: Floats,
     ) -> splitting.Split | None:
-        if split := splitting.at_neuron(branch, slack.total):
+        if split := splitting.at_input(branch, slack.total) or splitting.at_neuron(branch, slack.total):
             return split
         directions = [splitting.widest_direction(extents, slack.of_inputs)] if len(extents.neurons) else []
         rows = branch.checker.facts.atom_rows

@@ -1,7 +1,7 @@
 """Maximises many rows over a box and a few cuts, by the simplex method for bounded variables.
 
 The rows are put in an order in which each is like the one before, and the primal method goes on from that
-one's optimum. Otherwise the dual method starts afresh, with long steps (Kostina 2002).
+one's optimum. Otherwise the dual method starts afresh, with steepest edges and long steps (Kostina 2002).
 """
 
 import math
@@ -28,11 +28,11 @@ from verifier.runtime.arrays import Flags, Floats, Indices
 # Tuning: no verdict's soundness depends on these. They apply to cuts that vary by 1 over the box.
 _SMALLEST_PIVOT, _FEASIBLE_WITHIN = 1e-10, 1e-9
 _PIVOTS_PER_CUT = 6
-_OPTIMAL_WITHIN = 1e-7
-"""A share of how much the objective varies over the box."""
+_OPTIMAL_WITHIN, _PERTURBATION, _GOLDEN = 1e-7, 1e-7, (5**0.5 - 1) / 2
+"""Shares of how much the objective varies over the box. Without a perturbation, costs of zero stall it."""
 _ALIKE, _MOST_IN_A_ROW = 0.8, 100
 """The least cosine at which a row starts from the optimum before it, and how often that may happen."""
-_FEWEST_TO_ORDER = 24
+_FEWEST_TO_ORDER = 8
 
 COST, WAY, SPAN, RATIO, STEP = range(5)
 """Of each variable outside the basis: its reduced cost; 1 at its lower bound and -1 at its upper one; the
@@ -76,11 +76,16 @@ class Polytope:
 
     def maximise(self, rows: Floats) -> Optima:
         (count, width), size = self._rows.shape, len(self.low)
-        values, shares = rows[:, :-1] @ self.low + rows[:, -1], np.empty((len(rows), size))
+        values, shares = np.zeros(len(rows)), np.empty((len(rows), size))
         multiples, work = np.zeros((len(rows), count)), aligned_zeros(count + 5, width)
-        objectives, names = rows[:, :-1] * self.widths, np.empty(count + width, np.int64)
+        objectives, names = (
+            np.multiply(rows[:, :-1], self.widths, order="C"),
+            np.empty(count + width, np.int64),
+        )
+        sizes, shifts = np.abs(objectives).sum(axis=1)[:, None] + 1e-100, 1 + np.arange(size) * _GOLDEN % 1
+        objectives += np.copysign(_PERTURBATION / size * sizes * shifts, objectives)
         order, are_alike = np.arange(len(rows)), np.zeros(len(rows), bool)
-        if min(len(rows), 4 * count) >= _FEWEST_TO_ORDER:
+        if min(len(rows), count) >= _FEWEST_TO_ORDER:
             units = (objectives / (np.linalg.norm(objectives, axis=1)[:, None] + 1e-300)).astype(np.float32)
             _order_by_likeness(units @ units.T, order, are_alike)
         tableau = Tableau(work, np.empty(count), names)
@@ -93,7 +98,9 @@ class Polytope:
             tableau,
             Optima(values, shares, multiples),
         )
-        return Optima(values, self.low + shares * self.widths, multiples * self._scales)
+        points = self.low + shares * self.widths
+        values += np.einsum("ij,ij->i", rows[:, :-1], points) + rows[:, -1]
+        return Optima(values, points, multiples * self._scales)
 
     def extent(self, row: Floats) -> tuple[float, float]:
         """Returns the least and the most that a row can be."""
@@ -192,11 +199,13 @@ def _dual_method(tableau: Tableau) -> int:
     count = len(basic)
     columns = cells[count:]
     for _ in range(_PIVOTS_PER_CUT * count):
-        row, shortfall = -1, _FEASIBLE_WITHIN
+        row, shortfall, steepest = -1, 0.0, 0.0
         for i in range(count):
             excess = max(-basic[i], basic[i] - 1 if names[i] < 0 else 0.0)
-            if excess > shortfall:
-                row, shortfall = i, excess
+            if excess > _FEASIBLE_WITHIN:
+                steepness = excess * excess / (_dot(cells, i, cells, i) + 1e-300)
+                if steepness > steepest:
+                    row, shortfall, steepest = i, excess, steepness
         if row < 0:
             break
         way = 1.0 if basic[row] < 0 else -1.0
@@ -282,7 +291,7 @@ def _maximise(
     tableau: Tableau,
     optima: Optima,
 ) -> None:
-    """Solves on the unit box, and adds the optima to `optima.values`."""
+    """Solves on the unit box. Of `optima.values`, it only writes minus infinity."""
     (count, width), size, (cells, basic, names) = cuts.shape, objectives.shape[1], tableau
     infeasible = -1
     for turn, k in enumerate(order):
@@ -303,5 +312,3 @@ def _maximise(
         for i in range(count):
             if names[i] < 0:
                 optima.points[k, ~names[i]] = min(max(basic[i], 0.0), 1.0)
-        for j in range(size):
-            optima.values[k] += objectives[k, j] * optima.points[k, j]

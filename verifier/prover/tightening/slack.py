@@ -34,13 +34,18 @@ def relaxation_gaps(checker: Checker) -> Floats:
     return np.asarray(np.maximum(gaps, 0))
 
 
-def attribute_slack(checker: Checker, layers: Layers, extents: Extents, sensitivities: Floats) -> Slack:
-    """`sensitivities` are the sizes of the values' coefficients in the atoms that matter."""
+def attribute_slack(
+    checker: Checker, layers: Layers, extents: Extents, sensitivities: Floats, of_planes: Floats
+) -> Slack:
+    """`sensitivities` are the sizes of the values' coefficients in the atoms that matter.
+
+    `of_planes` is the slack that each variable has as a pivot.
+    """
     facts, arrays, gaps = checker.facts, checker.arrays, relaxation_gaps(checker)
     slopes = np.maximum(np.abs(facts.upper_slope), np.abs(facts.lower_slope))
     products = np.flatnonzero(arrays.activation == PRODUCT)
     widths, along = facts.high - facts.low + _TINY, np.abs(facts.low + facts.high) / 2
-    inherited = widths.copy()
+    inherited = widths * (np.arange(len(widths)) >= arrays.inputs)
     inherited[extents.neurons] = extents.gaps.clip(0, widths[extents.neurons])
     value_gaps, read = np.zeros((2, len(gaps)))
     parts = [
@@ -56,7 +61,7 @@ def attribute_slack(checker: Checker, layers: Layers, extents: Extents, sensitiv
         inherited[part] = np.minimum(inherited[part], read[part])
         value_gaps[part] = gaps[part] + slopes[part] * inherited[part]
         value_gaps[multiplied] += along[multiplied] * value_gaps[arrays.partner[multiplied]]
-    indirect, total = np.zeros((2, len(gaps)))
+    indirect, total = np.zeros(len(gaps)), of_planes.copy()
     for layer, part, multiplied in reversed(parts):
         total[part] += (sensitivities[part] + indirect[part]) * gaps[part]
         if len(multiplied):

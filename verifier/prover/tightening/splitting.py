@@ -12,6 +12,8 @@ from verifier.prover.tightening.atoms import OpenAtoms
 from verifier.prover.tightening.branch import SPLIT, Branch
 from verifier.prover.tightening.neurons import Extents
 from verifier.prover.tightening.simplex import Polytope
+from verifier.prover.tightening.slack import relaxation_gaps
+from verifier.prover.tightening.tuning import Batch
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
@@ -20,6 +22,8 @@ _KINK_SHARE, _JUMP_SHARE = 0.3, 0.1
 """A ReLU is split if it has this share of the slack, and a jump if all jumps together have theirs."""
 _CLUSTER, _LEAST_PEELED, _PEELING_ROOM = 0.6, 0.15, 0.01
 """Shares of a row's range: see `where_atoms_can_hold`."""
+_PEELED_SLACK = 1.0
+"""A part that is thinner than so many times the row's slack is not split off. The next row would differ."""
 
 
 class Split(NamedTuple):
@@ -75,6 +79,14 @@ def at_neuron(branch: Branch, slack: Floats) -> Split | None:
     return Split([codes.SPLIT_AT, neuron, 1, *branch.new_cuts([SPLIT])], points[[neuron]])
 
 
+def at_input(branch: Branch, slack: Floats) -> Split | None:
+    """Halves the range of an input that has the most slack, which it can as a plane's pivot."""
+    j, facts = int(slack.argmax()), branch.checker.facts
+    middle = (facts.low[[j]] + facts.high[j]) / 2
+    is_due = j < branch.checker.arrays.inputs and slack[j] > 0 and facts.low[j] < middle[0] < facts.high[j]
+    return Split([codes.SPLIT, j, 1], middle) if is_due else None
+
+
 def at_value(branch: Branch, domain: Domain, point: Floats) -> Split | None:
     """Splits a discrete input between two of its values, if the point lies between them."""
     for j, options in domain.discrete.items():
@@ -89,7 +101,7 @@ def where_atoms_can_hold(branch: Branch, polytope: Polytope, known: OpenAtoms) -
     """Splits off a part in which several atoms of a disjunction are false, as the limits on neighbouring
     buses are. It takes one atom's row, and finds how low that can be where each of the others holds.
     """
-    rows, in_goal = branch.checker.facts.atom_rows, branch.checker.gates.in_goal
+    checker, rows, in_goal = branch.checker, branch.checker.facts.atom_rows, branch.checker.gates.in_goal
     for part in (~in_goal, in_goal):
         atoms = np.flatnonzero((known.roles == POSSIBLE) & part)
         if not len(atoms):
@@ -98,12 +110,15 @@ def where_atoms_can_hold(branch: Branch, polytope: Polytope, known: OpenAtoms) -
         first = int(optima.values.argmax())
         row = rows[atoms[first]]
         least, most = polytope.extent(row)
-        if least < -_LEAST_PEELED * (most - least):
+        batch = Batch(checker, checker.arrays.first_atom + atoms[[first]])
+        batch.rows()
+        slack = _PEELED_SLACK * float(relaxation_gaps(checker) @ np.abs(batch.lines.coefficients[:, 0]))
+        if -least > (least_depth := max(_LEAST_PEELED * (most - least), slack)):
             are_near = optima.points @ row[:-1] + row[-1] >= (1 - _CLUSTER) * least
             ends = [
                 -polytope.with_cuts(rows[[atom]]).maximise(-row[None]).values[0] for atom in atoms[are_near]
             ]
             end = min(x for x in (0, *ends) if x >= (1 - _CLUSTER) * least) - _PEELING_ROOM * (most - least)
-            if end - least > _LEAST_PEELED * (most - least):
+            if end - least > least_depth:
                 return at_row(branch, np.append(row[:-1], row[-1] - end), optima.points[first])
     return None

@@ -4,6 +4,7 @@ Each atom has a *choice* from 0 to 1 for each neuron: a ReLU's lower slope, the 
 tangent within its bounds, or a product's mixture of McCormick's planes.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ from verifier.jit.simd import (
 from verifier.prover.bounds.smooth import value_and_slope
 from verifier.prover.tightening.checker import Checker
 from verifier.prover.tightening.neurons import shortened
+from verifier.prover.tightening.planes import Plane
 from verifier.prover.tightening.simplex import Polytope
 from verifier.runtime.arrays import Flags, Floats, Indices
 
@@ -108,7 +110,10 @@ class Tuning(NamedTuple):
 
 
 class Batch:
-    """Up to `LANES` pre-activations, each times a sign, plus multiples of required atoms: [lane, atom]."""
+    """Up to `LANES` pre-activations, each times a sign, plus multiples of required atoms: [lane, atom].
+
+    An atom that has a plane is replaced by that.
+    """
 
     def __init__(
         self,
@@ -116,12 +121,18 @@ class Batch:
         variables: Indices,
         signs: Floats | float = 1.0,
         multiples: Floats | None = None,
+        planes: Mapping[int, Plane] = {},
     ) -> None:
         self._checker, self.variables, facts = checker, variables, checker.facts
         self.multiples = np.zeros((len(variables), len(facts.atom_rows))) if multiples is None else multiples
-        self._weights = np.zeros((len(facts.low), LANES))
+        self._weights, self._of_values = np.zeros((2, len(facts.low), LANES))
         self._weights[checker.arrays.first_atom :, : len(variables)] = self.multiples.T
         self._weights[variables, np.arange(len(variables))] += signs
+        self._constants = np.zeros(LANES)
+        for lane, i in enumerate(variables.tolist()):
+            if (plane := planes.get(i)) is not None:
+                self._weights[i, lane], self._constants[lane] = 0, plane.constant
+                self._of_values[plane.subnetwork.read, lane] = plane.slopes
         self.lines = Lines(*aligned_zeros(len(Lines._fields), len(facts.low), LANES))
         steps = np.rint(facts.upper_slope * codes.LOWER_SLOPE_SCALE) / codes.LOWER_SLOPE_SCALE
         self.lines.choices[:] = np.where(checker.arrays.activation == RELU, steps, 0.5)[:, None]
@@ -131,9 +142,12 @@ class Batch:
     def rows(self) -> Floats:
         """Back-substitutes each lane with its choices."""
         checker, sums = self._checker, aligned_zeros(2, LANES)
+        self.lines.coefficients[:] = self._of_values
         _substitute(checker.arrays, checker.facts, self.lines, self._weights, sums)
         self.errors = sums[1, : len(self.variables)]
-        rows = np.vstack([self.lines.coefficients[: checker.arrays.inputs], sums.sum(axis=0)])
+        rows = np.vstack(
+            [self.lines.coefficients[: checker.arrays.inputs], sums.sum(axis=0) + self._constants]
+        )
         return np.asarray(rows.T[: len(self.variables)])
 
     def descend(self, points: Floats, rate: float) -> None:
@@ -208,8 +222,6 @@ def _use_planes(arrays: StatementArrays, facts: Facts, lines: Lines, i: int, sig
 def _substitute(arrays: StatementArrays, facts: Facts, lines: Lines, weights: Floats, sums: Floats) -> None:
     """Leaves the rows in the inputs' coefficients. `sums` gets their constants, and what errors add."""
     coefficients, zero = lines.coefficients, splat(0.0)
-    for i in range(len(coefficients)):
-        store(coefficients, LANES * i, zero)
     constant = error = zero
     for i in range(len(coefficients) - 1, arrays.inputs - 1, -1):
         at, kind = LANES * i, arrays.activation[i]

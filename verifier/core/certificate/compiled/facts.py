@@ -128,6 +128,9 @@ class CheckerWorkspace(NamedTuple):
     member_coefficients: Floats
     hinges: Floats
     """[ReLU, 3]: for a function of one variable, each ReLU's coefficient, weight and bias."""
+    plane: Floats
+    """[value, 3]: for a bound by cells. `saved` has the lines and bounds that it changes for a while."""
+    saved: Floats
 
 
 class _Rows(NamedTuple):
@@ -258,4 +261,6 @@ def workspace_for(facts: Facts, most_waiting: int) -> CheckerWorkspace:
         rest=np.zeros(variables + 3),
         member_coefficients=np.zeros(MAX_GROUP_SIZE),
         hinges=np.zeros((variables, 3)),
+        plane=np.zeros((variables, 3)),
+        saved=np.zeros((variables, 8)),
     )

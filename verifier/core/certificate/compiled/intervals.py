@@ -19,7 +19,7 @@ from verifier.jit.decorators import inline, routine
 
 
 @inline
-def _bound_value(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, i: int) -> None:
+def bound_value(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, i: int) -> None:
     """Makes a variable's lines plain, and reads the range of its value off them."""
     relax_plainly(arrays, facts, i)
     if arrays.activation[i] in (IDENTITY, FACTOR):
@@ -69,7 +69,7 @@ def run_intervals(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace)
     for i in range(len(arrays.activation)):
         if i >= arrays.inputs and not _is_inactive(arrays, facts, i):
             _bound_preactivation(arrays, facts, work, i)
-        _bound_value(arrays, facts, work, i)
+        bound_value(arrays, facts, work, i)
 
 
 @routine
@@ -85,7 +85,7 @@ def run_layer_intervals(
                 j = int(np.int64(column))  # Another type would have each routine compiled once more.
                 if math.isnan(work.value_lows[j]):
                     save_lines(arrays, facts, j, work.untuned_lines[0])
-                    _bound_value(arrays, facts, work, j)
+                    bound_value(arrays, facts, work, j)
                     restore_lines(arrays, facts, j, work.untuned_lines[0])
             _bound_preactivation(arrays, facts, work, i)
-        _bound_value(arrays, facts, work, i)
+        bound_value(arrays, facts, work, i)

@@ -11,6 +11,7 @@ import numpy as np
 
 from verifier.core.certificate import codes
 from verifier.core.certificate.compiled.bounds import rows_above
+from verifier.core.certificate.compiled.cells import read_cells, row_above_plane
 from verifier.core.certificate.compiled.facts import (
     CEIL,
     RELU,
@@ -205,11 +206,15 @@ def _bound_tuned(
     else:
         variable, sign = arrays.first_atom + read_word(cursor, len(facts.atom_rows)), 1.0
     atom = variable - arrays.first_atom
+    count, constant = read_cells(cursor, arrays, facts, work, variable) if rule == codes.CELLS else (0, 0.0)
     _tune(cursor, arrays, facts, work)
-    if rule != codes.ATOM:
+    if rule in (codes.MULTI_NEURON, codes.NEURON_BY_GROUPS):
         most = _multi_neuron_bound(cursor, arrays, facts, work, variable, sign)
     else:
-        _rows_above_one(arrays, facts, work, variable)
+        if rule == codes.ATOM:
+            _rows_above_one(arrays, facts, work, variable)
+        elif not facts.empty[0]:
+            row_above_plane(arrays, facts, work, count, constant)
         copy(work.rows[0], facts.atom_rows[atom])
         _bound_rows(cursor, arrays, facts, work, _ONE_ROW, variable)
         most = work.row_bounds[0]
@@ -287,7 +292,7 @@ def run_steps(
         rule = read_word(cursor, codes.RULE_COUNT)
         if rule in (codes.NEURONS, codes.UNIVARIATE):
             _bound_and_relax(cursor, arrays, facts, work, rule)
-        elif rule in (codes.ATOM, codes.MULTI_NEURON, codes.NEURON_BY_GROUPS):
+        elif rule in (codes.ATOM, codes.MULTI_NEURON, codes.NEURON_BY_GROUPS, codes.CELLS):
             _bound_tuned(cursor, arrays, facts, work, rule)
         elif rule == codes.INTERVALS:
             if not facts.empty[0]:

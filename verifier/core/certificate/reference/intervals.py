@@ -21,7 +21,7 @@ def bound_by_intervals(branch: Branch, variables: range) -> None:
         least, most = bias - error, bias + error
         for j, weight, weight_error in entries:
             if j not in ranges:
-                ranges[j] = _value_range(branch, j, has_plain_lines=j in variables)
+                ranges[j] = value_range(branch, j, has_plain_lines=j in variables)
             low, high = ranges[j]
             if low or high:
                 at_low, at_high = weight * low, weight * high
@@ -36,7 +36,8 @@ def bound_by_intervals(branch: Branch, variables: range) -> None:
         relax_plainly(branch, i)
 
 
-def _value_range(branch: Branch, i: int, has_plain_lines: bool) -> tuple[fmpq, fmpq]:
+def value_range(branch: Branch, i: int, has_plain_lines: bool) -> tuple[fmpq, fmpq]:
+    """Bounds a variable's value, by plain lines on its bounds."""
     activation, low, high = branch.statement.activations[i], branch.low[i], branch.high[i]
     if activation in IDENTITIES:
         return low, high

@@ -63,6 +63,17 @@ class NeuronGroup(NamedTuple):
     patterns: list[BoundHints]
 
 
+class Cells(NamedTuple):
+    """A plane in some values before the neuron `first`, and how to bound an atom by it."""
+
+    first: int
+    pieces: dict[int, int]
+    """By variable: into how many equal pieces its bounds are cut."""
+    slopes: dict[int, fmpq]
+    neurons: list[int]
+    """Those that are bounded again on each cell."""
+
+
 class OperandReader:
     """Draws on a certificate's words, numbers and exact proofs, each in order."""
 
@@ -185,6 +196,21 @@ class OperandReader:
 
     def atom(self) -> tuple[int, Tuning, BoundHints]:
         return self._one_of(self._statement.atoms), self._tuning(), self._hints()
+
+    def cells(self) -> tuple[int, Cells, Tuning, BoundHints]:
+        atom, first, pieces = (
+            self._one_of(self._statement.atoms),
+            self._one_of(self._neurons),
+            dict[int, int](),
+        )
+        slopes = {}
+        for i in self._rising_list(range(first)):
+            pieces[i], slopes[i] = (
+                1 + self.word(codes.MAX_CELLS // math.prod(pieces.values())),
+                self._number(),
+            )
+        cells = Cells(first, pieces, slopes, self._rising_list(range(first, self._neurons.stop)))
+        return atom, cells, self._tuning(), self._hints()
 
     def keep(self) -> tuple[int, int]:
         return self._one_of(self._statement.atoms), self._cut()

@@ -14,10 +14,12 @@ from verifier.core.certificate import codes
 from verifier.core.certificate.format import ExactProof, RejectedError
 from verifier.core.certificate.reference.bounds import BackSubstituted, back_substitute, upper_bound
 from verifier.core.certificate.reference.branch import ONE, ZERO, Branch, Line, clipped, hull, intersection
+from verifier.core.certificate.reference.cells import constant_of_plane
 from verifier.core.certificate.reference.exact import check_exact_proof
 from verifier.core.certificate.reference.intervals import bound_by_intervals, bound_univariate, require_bounds
 from verifier.core.certificate.reference.operands import (
     BoundHints,
+    Cells,
     NeuronGroup,
     NeuronHints,
     OperandReader,
@@ -119,6 +121,17 @@ def atom(branch: Branch, variable: int, tuning: Tuning, hints: BoundHints) -> li
     """Stores a row above an atom's z. The atom is false if z is negative throughout."""
     require_bounds(branch, variable, *tuning.variables)
     bound = back_substitute(_tuned(branch, tuning), _with_multipliers(variable, ONE, tuning))
+    branch.atom_rows[variable] = bound.row(branch.statement.inputs)
+    return _with_atom_at_most(branch, variable, upper_bound(branch, bound, hints))
+
+
+def atom_by_cells(
+    branch: Branch, variable: int, cells: Cells, tuning: Tuning, hints: BoundHints
+) -> list[Branch]:
+    """Does the same, but back-substitutes a plane that lies above z."""
+    require_bounds(branch, variable, *tuning.new_slopes, *tuning.split_multipliers)
+    constant = constant_of_plane(branch, variable, cells)
+    bound = back_substitute(_tuned(branch, tuning), tuning.split_multipliers, cells.slopes, constant)
     branch.atom_rows[variable] = bound.row(branch.statement.inputs)
     return _with_atom_at_most(branch, variable, upper_bound(branch, bound, hints))
 
@@ -282,4 +295,5 @@ RULES = {
     codes.UNIVARIATE: ProofRule(OperandReader.univariate, univariate),
     codes.SPLIT_ROW: ProofRule(OperandReader.split_row, split_row, branches=2),
     codes.NEURON_BY_GROUPS: ProofRule(OperandReader.neuron_by_groups, neuron_by_groups),
+    codes.CELLS: ProofRule(OperandReader.cells, atom_by_cells),
 }
