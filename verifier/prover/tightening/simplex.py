@@ -28,7 +28,7 @@ from verifier.runtime.arrays import Flags, Floats, Indices
 # Tuning: no verdict's soundness depends on these. They apply to cuts that vary by 1 over the box.
 _SMALLEST_PIVOT, _FEASIBLE_WITHIN = 1e-10, 1e-9
 _PIVOTS_PER_CUT = 6
-_OPTIMAL_WITHIN, _PERTURBATION, _GOLDEN = 1e-7, 1e-7, (5**0.5 - 1) / 2
+_OPTIMAL_WITHIN, _PERTURBATION, _GOLDEN = 1e-8, 1e-8, (5**0.5 - 1) / 2
 """Shares of how much the objective varies over the box. Without a perturbation, costs of zero stall it."""
 _ALIKE, _MOST_IN_A_ROW = 0.8, 100
 """The least cosine at which a row starts from the optimum before it, and how often that may happen."""
