@@ -44,7 +44,8 @@ CORE = {
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",
-        "edge_limit encoding fault_cases obligations plan pointwise replay sensor_names sensors table",
+        "bus_voltages edge_limit encoding fault_cases obligations plan pointwise replay sensor_names "
+        "sensors table",
     ),
     "encodings/slope": (
         "The same for slopes",
@@ -87,7 +88,7 @@ CORE = {
     ),
     "audit": (
         "The report's verdicts are those that the evidence shows, for the folder's own files",
-        "files format1 quoting record stored unchecked verdicts",
+        "files format1 quoting record stored unchecked verdicts voltages",
     ),
 }
 """For each package of the core: what is taken on trust, and its modules."""

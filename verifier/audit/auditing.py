@@ -27,6 +27,7 @@ from verifier.core.audit.record import (
     Report,
     Skipped,
     Surrogate,
+    Voltages,
     combined_sha256,
     schema_text,
 )
@@ -55,6 +56,8 @@ _RANGES_WEIGHT = 2.5
 """The ranges get this many such shares, since they are found and then certified."""
 _REGIONS_WEIGHT = 3
 """Likewise. A limit on their count normally comes first, and gives the same content on any machine."""
+_VOLTAGES_WEIGHT = 6
+"""Likewise, with a limit on effort. They come after the verdicts, so they take no time from those."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ def write_audit(
         drafting(Path(output), inputs, force) as draft,
     ):
         identity = _copy_inputs(loaded, log, draft, _command(spec, arguments), timeout, seed, decimal)
-        findings, ranges, regions, tree = _examine(loaded, log, draft, identity, budget)
+        findings, voltages, ranges, regions, tree = _examine(loaded, log, draft, identity, budget)
         report = Report(
             format=FORMAT,
             verdict=Verdict.worst(finding.verdict for finding in findings),
@@ -120,10 +123,11 @@ def write_audit(
             properties=findings,
             warnings=warnings_of(loaded, log),
             trace=trace_summary(loaded, log) if log else None,
+            voltages=voltages,
             ranges=ranges,
             regions=regions,
             surrogate=tree,
-            unchecked=unchecked.FIELDS,
+            unchecked=unchecked.fields(loaded.grid is not None),
         )
         budget.progress("writing", 0.0)
         for name in {*files_in(draft)} - {*files_of_report(report)}:
@@ -174,7 +178,9 @@ def _copy_inputs(
 
 def _examine(
     spec: Spec, trace: "Trace | None", folder: Path, identity: Identity, budget: Budget
-) -> tuple[list[PropertyEntry], Ranges | Skipped, Regions | Skipped, Surrogate | Skipped]:
+) -> tuple[
+    list[PropertyEntry], Voltages | Skipped | None, Ranges | Skipped, Regions | Skipped, Surrogate | Skipped
+]:
     """Finds the verdicts with their evidence, while other processes begin the descriptive sections."""
     context, seconds = AuditContext(folder, identity, trace), identity.timeout * _SECTION_SHARE
     with ProcessPool(context, budget, partial(AuditContext, folder, identity)) as pool:
@@ -206,4 +212,5 @@ def _examine(
         }
         done |= {position: pool.result(task) for position, task in tasks.items()}
         findings = [done[position] for position in range(len(results))]
-        return findings, pool.result(ranges), pool.result(regions), pool.result(tree)
+        voltages = context.voltages(budget, seconds * _VOLTAGES_WEIGHT, findings) if spec.grid else None
+        return findings, voltages, pool.result(ranges), pool.result(regions), pool.result(tree)

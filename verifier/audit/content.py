@@ -10,9 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import PurePosixPath, PureWindowsPath
 
-from verifier.audit import behaviour, blocks
+from verifier.audit import behaviour, blocks, voltage_content
 from verifier.audit.blocks import Block, Cell, Document
 from verifier.audit.wording import counted, evidence_cell, margin_cell, verdict_cell
+from verifier.core.audit import unchecked
 from verifier.core.audit.record import (
     Claim,
     GridScope,
@@ -25,7 +26,6 @@ from verifier.core.audit.record import (
     Scope,
     Skipped,
 )
-from verifier.core.audit.unchecked import UNCHECKED
 from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.spec.names import abridge, as_runs
@@ -67,9 +67,15 @@ _FACTORS = (
 )
 _POWER_FLOW = (
     "Voltages, loadings and the external grids' power are those of the high-voltage solution of the balanced "
-    "AC power flow, with the file's taps and switches, and powers that do not depend on the voltage. Trusted "
-    "are the file's data, and verifier's own reading of it by pandapower's models of lines and transformers. "
-    "No code of pandapower takes part in a proof or in the recheck."
+    "AC power flow, with the file's taps and switches, and powers that do not depend on the voltage."
+)
+_PANDAPOWER = (
+    "No code of pandapower is trusted, and no proof or recheck runs any. What is taken from it is the "
+    "meaning of the file's tables: the equivalent circuits of lines, transformers and the other elements in "
+    "pandapower 3.5. verifier computes their parameters itself and rounds each once to double precision, and "
+    "the verdicts are about the grid with those parameters. It is assumed that the file is right, and that "
+    "these circuits describe the equipment. Where pandapower is said to give the same voltages for a "
+    "counterexample, that is a further test and no part of a proof."
 )
 _LEARNT = (
     "A model file in the plant stands for the real-valued function of its stored weights, without the "
@@ -100,6 +106,7 @@ def document_of(report: Report) -> Document:
         *_subject(report),
         *verdicts(report),
         blocks.bullets([*limits(report), "Whatever is marked “found” or “not rechecked”. See Identity."]),
+        *voltage_content.section(report),
         *scope_section(report),
         *properties(report, _property_rows),
         *behaviour.describe(report),
@@ -200,6 +207,7 @@ def verdicts(report: Report) -> Iterator[Block]:
         "A margin is how far every limit of a property could be tightened, in that limit's own unit. "
         "A margin marked “found” is from the worst state that the search met, and is not proved."
     )
+    yield from voltage_content.summary(report)
     yield blocks.heading("Not covered", 2)
 
 
@@ -226,7 +234,11 @@ def limits(report: Report) -> Iterator[str]:
     yield "Hardware, timing, communication, and any changed, converted or retrained copy of the model."
     if uncovered := [str(n) for n, finding in enumerate(report.properties, 1) if finding in report.uncovered]:
         yield f"No certificate backs the verdict on no. {abridge(uncovered, 12)}, so no recheck can."
-    sections = {"setpoint ranges": report.ranges, "control laws and abrupt changes": report.regions}
+    sections = {
+        "bus voltages": report.voltages,
+        "setpoint ranges": report.ranges,
+        "control laws and abrupt changes": report.regions,
+    }
     if skipped := [name for name, section in sections.items() if isinstance(section, Skipped)]:
         yield f"Not computed: {'; '.join(skipped)}. Those sections say why."
 
@@ -236,6 +248,12 @@ _Join = Callable[[Iterable[str]], str]
 
 def _in_runs(names: Iterable[str]) -> str:
     return ", ".join(as_runs(names))
+
+
+def _like_together(quantities: Sequence[Quantity]) -> list[Quantity]:
+    """Moves each one up to the first with its range and unit, so that a grid's many factors take few rows."""
+    ranks = dict[tuple[str, str], int]()
+    return sorted(quantities, key=lambda each: ranks.setdefault((each.values, each.unit), len(ranks)))
 
 
 def _quantities(
@@ -258,7 +276,7 @@ def _quantities(
 
 def scope_section(report: Report) -> Iterator[Block]:
     scope = report.scope
-    yield blocks.heading("Scope", new_page=True)
+    yield blocks.heading("Scope", new_page=report.voltages is None)
     yield blocks.paragraph(
         "The verdicts apply to the states described here, which form the domain, and to no others."
     )
@@ -291,7 +309,10 @@ def _inputs(scope: Scope) -> Iterator[Block]:
     if not scope.readings:
         yield _quantities("Input", scope.inputs, processing)
         return
-    yield _quantities("State", scope.inputs, join=_in_runs if scope.plant and scope.plant.grid else ", ".join)
+    if scope.plant and scope.plant.grid:
+        yield _quantities("State", _like_together(scope.inputs), join=_in_runs)
+    else:
+        yield _quantities("State", scope.inputs)
     yield blocks.paragraph(
         "The policy reads only the inputs below. A range among them does not narrow the domain. For an input "
         "that is computed from the states, leaving it violates each property that is about the closed loop "
@@ -321,11 +342,12 @@ def _policies(policies: Sequence[PolicyScope]) -> Iterator[Block]:
 def _grid(grid: GridScope) -> Iterator[Block]:
     yield blocks.heading("Grid", 2)
     yield blocks.paragraph(f"The grid is that of {grid.file}, with {grid.contents}. {_FACTORS}")
-    yield _quantities("Factor or voltage", grid.factors, join=_in_runs)
+    yield _quantities("Factor or voltage", _like_together(grid.factors), join=_in_runs)
     if grid.injections:
-        yield blocks.paragraph("This is injected besides. Generation is positive.")
+        yield blocks.paragraph("The spec adds these injections, in which generation is positive.")
         yield blocks.code("\n".join(grid.injections))
     yield blocks.paragraph(_POWER_FLOW)
+    yield blocks.paragraph(_PANDAPOWER)
 
 
 def _plant(plant: PlantScope, may_be_held: bool) -> Iterator[Block]:
@@ -390,7 +412,7 @@ def verdict_rows(claim: Claim, finding: PropertyEntry, note: str) -> Iterator[tu
     if claim.errors:
         yield "sensor error", "\n".join(claim.errors)
     if claim.held:
-        yield "held", f"Each of these has any one value for a whole run: {', '.join(claim.held)}."
+        yield "held", f"Each of these has any one value for a whole run: {_in_runs(claim.held)}."
     expected = " (the spec expects a violation)" * claim.expects_violation
     yield "verdict", (finding.verdict.value + expected, verdict_cell(finding.verdict)[1])
     if note:
@@ -402,12 +424,14 @@ def verdict_rows(claim: Claim, finding: PropertyEntry, note: str) -> Iterator[tu
         yield "margin", text + " (after each step)" * _KINDS[claim.kind].has_trajectory
 
 
-def detail_rows(rows: Iterable[tuple[str, str]]) -> Iterator[tuple[str, Cell]]:
+def detail_rows(rows: Sequence[tuple[str, str]]) -> Iterator[tuple[str, Cell]]:
+    # The rows of a grid, which alone have setpoints, are broken into lines already.
+    joined = () if "setpoints" in dict(rows) else ("at", "perturbed", "onnxruntime", "exactly")
     for label, text in rows:
         if label == "local law" and len(text) > _LONGEST_LAW:
             continue
         is_block = label == "" or "=" in text
-        text = text.replace("\n", ",  ") if label in ("at", "perturbed", "onnxruntime", "exactly") else text
+        text = text.replace("\n", ",  ") if label in joined else text
         yield _LABELS.get(label, label), (text, "code" if is_block else "plain")
 
 
@@ -478,13 +502,14 @@ def _identity(report: Report) -> Iterator[Block]:
         yield blocks.paragraph("In the audit's folder, this prints the SHA-256 of the spec and its data:")
         paths = (file.path for file in (identity.spec, *identity.data))
         yield blocks.code(f"sha256sum -- {shlex.join(paths)} | cut -c1-64 | sha256sum")
+    ranges = "setpoint ranges" if report.voltages is None else "ranges of voltages and setpoints"
     yield blocks.paragraph(
         "The recheck reads the folder's own model, spec and trace. It verifies the certificates of the "
-        "verdicts, the proved margins and the proved setpoint ranges, replays the counterexamples, derives "
+        f"verdicts, the proved margins and the proved {ranges}, replays the counterexamples, derives "
         "the scope, the warnings and the trace's figures again, and compares this document with report.json. "
         "It does not confirm:"
     )
-    yield blocks.bullets(UNCHECKED)
+    yield blocks.bullets(unchecked.parts(report.voltages is not None))
 
 
 def closing(bases: Mapping[str, str]) -> Iterator[Block]:

@@ -37,7 +37,7 @@ def property_figure(
 ) -> tuple[Figure, str] | None:
     """Draws a spec's one property: its closed loop, or its counterexample. Returns the figure and caption."""
     [prop] = spec.properties
-    if prop.kind.has_trajectory:
+    if prop.kind.needs_plant:
         return _loop_figure(spec, prop, result, budget)
     return _counterexample_figure(as_exported(spec), result, on_trace)
 
@@ -46,9 +46,9 @@ def _loop_figure(
     spec: Spec, prop: Property, result: PropertyResult, budget: Budget
 ) -> tuple[Figure, str] | None:
     with clock.paused():  # An audit without a closed loop does not load the kernels for reachable sets.
+        from verifier.report.closed_loop.figure import property_scenes
         from verifier.report.closed_loop.panels import draw_scene, height_of
-        from verifier.report.closed_loop.scene import scenes_of
-    if (scene := next(scenes_of(spec, prop, result, _MOST_PANELS, budget), None)) is None:
+    if (scene := next(property_scenes(spec, prop, result, _MOST_PANELS, budget), None)) is None:
         return None
     with styled():
         figure = Figure((_WIDTH, 0.9 * height_of(scene)), layout="constrained")

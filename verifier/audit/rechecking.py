@@ -4,7 +4,7 @@
 can only reject, has `reproving` replace certificates that another release made, and words the outcome.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -17,8 +17,14 @@ from verifier.audit.outcomes import ANOTHER_RELEASE, Checked, RecheckItem, Reche
 from verifier.core.audit import unchecked
 from verifier.core.audit.files import HTML, JSON, MANIFEST, PDF, SCHEMA, Files
 from verifier.core.audit.quoting import quoted
-from verifier.core.audit.record import Ranges, Report
-from verifier.core.audit.verdicts import QueryMismatchError, VerdictChecker, parts_of, unexpected_content
+from verifier.core.audit.record import Ranges, Report, Voltages
+from verifier.core.audit.verdicts import (
+    QueryMismatchError,
+    RangeEnd,
+    VerdictChecker,
+    parts_of,
+    unexpected_content,
+)
 from verifier.core.certificate.format import RejectedError
 from verifier.core.query.query import Verdict
 from verifier.core.spec.load import PathLike
@@ -76,6 +82,7 @@ def _recheck(
 ) -> RecheckResult:
     audit, report = context.audit, context.audit.report
     ranges = ["setpoint ranges"] * isinstance(report.ranges, Ranges)
+    ranges += ["bus voltages"] * isinstance(report.voltages, Voltages)
     names = ["folder", "warnings and trace", *ranges, HTML, PDF]
     with ExitStack() as stack:
         if cluster is not None:
@@ -98,7 +105,8 @@ def _recheck(
             for i, checks in enumerate(parts)
         ]
         properties, sections = [*map(pool.result, endings)], [*map(pool.result, pending)]
-    notes, not_checked = list[str](), [*unchecked.UNCHECKED]
+    sections = [_given(section, properties) for section in sections]
+    notes, not_checked = list[str](), [*unchecked.parts(report.voltages is not None)]
     if audit.is_format1:
         from verifier.audit import version1
 
@@ -144,6 +152,17 @@ class _Noted(NamedTuple):
     notes: Sequence[str]
     is_proved_again: bool = False
     verdict_today: Verdict | None = None
+    needs: Sequence[int] = ()
+    """The positions of the properties that it rests on."""
+
+
+def _given(section: _Noted, properties: Sequence[_Noted]) -> _Noted:
+    """Withdraws the confirmation of a section if a property that it rests on has none."""
+    for needed in (properties[position].item for position in section.needs):
+        if section.item.status is Status.CONFIRMED and needed.status is not Status.CONFIRMED:
+            text = f"they rest on {quoted(needed.name)}, which is {needed.status.value}"
+            return section._replace(item=replace(section.item, status=needed.status, text=text))
+    return section
 
 
 class _RecheckContext:
@@ -200,21 +219,35 @@ class _RecheckContext:
 
     def section(self, budget: Budget, name: str) -> _Noted:
         """Checks a part of the audit that is not a property."""
-        audit, notes = self.audit, list[str]()
+        audit, notes, needs = self.audit, list[str](), list[int]()
         checks: dict[str, Callable[[], Checked]] = {
             "folder": lambda: Checked(text=restating.check_folder(audit)),
             "warnings and trace": lambda: Checked(text=restating.check_warnings_and_trace(audit, notes)),
             "setpoint ranges": lambda: self._ranges(budget, notes),
+            "bus voltages": lambda: self._voltages(budget, needs),
         }
         check = checks.get(name, lambda: Checked(text=restating.check_document(audit, name)))
         status, text, _ = attempted(check)
-        return _Noted(RecheckItem(name, status, text), notes)
+        return _Noted(RecheckItem(name, status, text), notes, needs=needs)
 
     def _ranges(self, budget: Budget, notes: list[str]) -> Checked:
-        """Checks each proved end of a setpoint range, and proves again those that it cannot check."""
+        assert isinstance(self.audit.report.ranges, Ranges)
+        return self._limits(self._checker.range_ends(self.audit.report.ranges), budget, notes)
+
+    def _voltages(self, budget: Budget, needs: list[int]) -> Checked:
+        from verifier.core.audit.voltages import grounds_of  # It loads the encoding of `at_rest`.
+
+        report = self.audit.report
+        assert isinstance(report.voltages, Voltages)
+        limits, needs[:] = grounds_of(self.audit.spec, report.properties, report.voltages)
+        checked, numbers = self._limits(limits, budget, []), ", ".join(str(k + 1) for k in needs)
+        is_named = needs and checked.status is Status.CONFIRMED
+        return checked._replace(text=f"{checked.text}, and those of no. {numbers}") if is_named else checked
+
+    def _limits(self, limits: Iterable[RangeEnd], budget: Budget, notes: list[str]) -> Checked:
+        """Checks each proved end of a range, and proves again those that it cannot check."""
         audit, stored, again = self.audit, 0, 0
-        assert isinstance(audit.report.ranges, Ranges)
-        for label, query, file in self._checker.range_ends(audit.report.ranges):
+        for label, query, file in limits:
             try:
                 if not audit.is_format1:
                     self._checker.check_file(query, file, label, budget)

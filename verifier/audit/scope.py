@@ -1,6 +1,6 @@
 """Words what a spec says, for the report. A recheck derives the same text, so it is part of the format."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
@@ -150,22 +150,24 @@ def _plant(spec: Spec, written: SpecFile) -> PlantScope | None:
             f"{counted(steps, 'step')} late"
             for i, steps in plant.delays.items()
         ],
-        grid=_grid(spec.grid, section.grid) if spec.grid and section.grid else None,
+        grid=_grid(spec, spec.grid, section.grid) if spec.grid and section.grid else None,
     )
 
 
-def _grid(plant: PlantGrid, section: GridSection) -> GridScope:
+def _grid(spec: Spec, plant: PlantGrid, section: GridSection) -> GridScope:
+    from verifier.audit.voltage_band import band_of  # It loads the encoding of `at_rest`.
+
     grid = plant.grid
-    counts: dict[str, Sized] = {
-        "branch(es)": grid.branches.start,
-        "external grid(s)": grid.slacks,
-        "load(s)": grid.loads,
-        "static generator(s)": grid.sgens,
-    }
-    parts = (f"{len(members):,} {noun}" for noun, members in counts.items())
+    others = {"external grid": grid.slacks, "load": grid.loads, "static generator": grid.sgens}
+    parts = [
+        counted(len(grid.buses), "energised bus", "energised buses"),
+        counted(len(grid.branches.start), "branch", "branches"),
+        *(counted(len(members), noun) for noun, members in others.items() if members),
+    ]
     return GridScope(
         file=section.file,
-        contents=", ".join([f"{len(grid.buses):,} energised bus(es)", *parts]),
+        contents=f"{', '.join(parts[:-1])} and {parts[-1]}",
+        band=band_of(spec),
         factors=[
             Quantity(name=name, unit="pu" * (i < len(grid.slacks)), values=_between(*ends))
             for i, (name, ends) in enumerate(plant.factors.items())

@@ -17,7 +17,7 @@ from verifier.analysis.graph import GraphResult
 from verifier.audit.certifying import certificate_for
 from verifier.audit.folder import put
 from verifier.audit.plots import regions_figure
-from verifier.checking.bounds import bounds
+from verifier.checking.bounds import CHEAP_BOXES_ON_GRID, output_bounds
 from verifier.core.audit.files import SURROGATE, range_certificate
 from verifier.core.audit.record import (
     AbruptChangeEntry,
@@ -33,6 +33,7 @@ from verifier.core.audit.record import (
 )
 from verifier.core.encodings.obligations import range_query
 from verifier.core.encodings.tree.policies import bare_tree
+from verifier.core.network import ir
 from verifier.core.network.evaluate import evaluate
 from verifier.core.spec.spec import Spec
 from verifier.lp.affine_hull import chart_of
@@ -95,12 +96,12 @@ def attempted(make: Callable[[], Section], budget: Budget) -> Section | Skipped:
 
 def ranges(spec: Spec, folder: Path, budget: Budget) -> Ranges:
     """Brackets each output's range. Only an end that gets a certificate counts as proved."""
-    timeout = budget.seconds_left * _BRACKET_SHARE
-    found = bounds(spec, gap=_RANGE_GAP, timeout=timeout, jobs=1, seed=budget.seed)
-    if found.vacuous:
+    boxes = CHEAP_BOXES_ON_GRID if spec.grid else math.inf
+    found = output_bounds(spec, _RANGE_GAP, budget.share(_BRACKET_SHARE).single_core(), boxes)
+    if not found:
         raise BadInputError("no point meets the assumptions")
-    outputs, complete = [], found.complete
-    for i, (name, ends) in enumerate(found.outputs.items()):
+    outputs, complete = [], all(ends.closed for ends in found.values())
+    for i, (name, ends) in enumerate(found.items()):
         low, high = ends.min.proved, ends.max.proved
         proved: list[float | None] = [None, None]
         for end, limits in enumerate((_widened_limits(low, low - high), _widened_limits(high, high - low))):
@@ -125,9 +126,9 @@ def regions(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> 
     try:
         split_output_activations(spec.output)
     except UnsupportedModelError:
-        raise BadInputError(
-            "the policy is curved, not piecewise linear, so it has no linear regions"
-        ) from None
+        reads_grid = spec.grid and spec.grid.quantities in ir.ancestry([spec.output])
+        cause = "reads the power flow, which is curved" if reads_grid else "is curved, not piecewise linear"
+        raise BadInputError(f"the policy {cause}, so it has no linear regions") from None
     if trace is not None and not in_domain(spec.domain, trace.points).any():
         trace = None
     result = _graph(spec, trace, budget)

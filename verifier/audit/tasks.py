@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from verifier.core.audit.record import (
     Regions,
     Skipped,
     Surrogate,
+    Voltages,
 )
 from verifier.core.encodings.plan import Plan
 from verifier.core.encodings.tree.policies import as_exported
@@ -33,6 +34,7 @@ from verifier.core.spec.spec import Property, Spec
 from verifier.report.details import details
 from verifier.report.style import render
 from verifier.runtime.budget import Budget
+from verifier.runtime.clock import clock
 from verifier.spec.load import load_copied_spec
 from verifier.strategies.results import PropertyResult, finite
 
@@ -106,6 +108,14 @@ class AuditContext:
             return None
         name = put(self._folder, picture_file(position, result.verdict), render(drawn[0], "png"))
         return Picture(file=name, caption=drawn[1])
+
+    def voltages(
+        self, budget: Budget, seconds: float, findings: Sequence[PropertyEntry]
+    ) -> Voltages | Skipped:
+        with clock.paused():
+            from verifier.audit.voltages import voltages_section
+        make = partial(voltages_section, self._spec, findings, self._folder)
+        return _run_section("bus voltages", make, budget, seconds)
 
     def ranges(self, budget: Budget, seconds: float) -> Ranges | Skipped:
         make = partial(sections.ranges, self._spec_with(), self._folder)

@@ -1,8 +1,8 @@
-"""Brackets the lowest and highest value of each of a spec's outputs."""
+"""Brackets the lowest and highest value of each of a spec's outputs, and of each bus's voltage."""
 
 import math
 from dataclasses import dataclass
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from verifier.budget import OptionKeywords, Options, subjects_of
 from verifier.core.encodings.tree.policies import as_exported
@@ -10,12 +10,21 @@ from verifier.core.spec.load import PathLike
 from verifier.core.spec.spec import Spec
 from verifier.prover.answers import Extreme, Range
 from verifier.prover.ranges import bracket
-from verifier.runtime.budget import Budget
+from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
 from verifier.runtime.time_scheduler import share_time
 from verifier.spec.load import as_spec
+
+if TYPE_CHECKING:
+    from verifier.strategies.bus_ranges import BusRanges
+
+# Tuning: no verdict's soundness depends on these.
+CHEAP_BOXES_ON_GRID = 1000
+"""For each output. A policy that reads many voltages may need minutes for the rest of the gap."""
+_BUSES_SHARE, _OUTPUTS_SHARE = 0.7, 1 / 2
+"""Of the time that is left, for what is cheap."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,45 @@ class OutputBounds(Serialisable):
     unproved_because: str = ""
     """What may overflow or be undefined, and so rules out a proved bound."""
 
+    @property
+    def closed(self) -> bool:
+        return self.min.closed and self.max.closed
+
+
+@dataclass(frozen=True)
+class VoltageEnd(Serialisable):
+    """In pu. The true extreme lies between `reached` and `proved`."""
+
+    proved: float
+    """No voltage lies beyond it, rounding included. Infinite if nothing could be proved."""
+    reached: float | None
+    """In a state that was solved in floating point, without the policy's rounding."""
+    state: int | None
+    """That state's position in `VoltageBounds.states`."""
+    closed: bool
+    """The two are within 0.003 pu."""
+
+
+@dataclass(frozen=True)
+class BusBounds(Serialisable):
+    min: VoltageEnd
+    max: VoltageEnd
+
+
+@dataclass(frozen=True)
+class VoltageBounds(Serialisable):
+    at_rest: bool
+    """The ranges are those over all steady states. Otherwise they are over the whole domain."""
+    buses: dict[str, BusBounds]
+    """By the voltage's name, such as `vm_17`."""
+    states: list[dict[str, float]]
+    """Those that reach the ends. Many buses share one."""
+    unproved_because: str
+
+    @property
+    def complete(self) -> bool:
+        return all(ends.min.closed and ends.max.closed for ends in self.buses.values())
+
 
 @dataclass(frozen=True)
 class BoundsResult(Serialisable):
@@ -47,8 +95,13 @@ class BoundsResult(Serialisable):
     outputs: dict[str, OutputBounds]
     """Empty if no point meets the assumptions."""
     seconds: float
+    voltages: VoltageBounds | None = None
+    """On a grid."""
 
     json_keys = "seconds outputs complete vacuous spec.arithmetic spec.warnings"
+
+    def json_extras(self) -> dict[str, object]:
+        return {"voltages": self.voltages} if self.voltages else {}
 
     @property
     def vacuous(self) -> bool:
@@ -56,7 +109,8 @@ class BoundsResult(Serialisable):
 
     @property
     def complete(self) -> bool:
-        return not self.vacuous and all(ends.min.closed and ends.max.closed for ends in self.outputs.values())
+        are_closed = all(ends.closed for ends in self.outputs.values())
+        return not self.vacuous and are_closed and (self.voltages is None or self.voltages.complete)
 
 
 def bounds(
@@ -64,10 +118,12 @@ def bounds(
     *,
     model: PathLike | None = None,
     gap: float = 0.01,
+    buses: bool = True,
     **keywords: Unpack[OptionKeywords],
 ) -> BoundsResult:
     """Brackets each output's extremes, to the share `gap` of its range, the rounding envelope aside.
 
+    On a grid it brackets each bus's voltage too, unless `buses` is false.
     At a time-out or Ctrl-C the brackets are still sound, only wider. The spec's properties are ignored.
     """
     options = Options(**keywords)
@@ -75,24 +131,70 @@ def bounds(
         raise BadInputError(f"the gap is a share of the output's range, such as 0.01, not {gap}")
     loaded = as_spec(spec, model)
     budget, started = options.start(), clock.now()
+    with options.running(subjects_of(loaded), budget) as budget:
+        if loaded.grid and buses:
+            outputs, voltages = _with_voltages(loaded, gap, budget)
+        else:
+            outputs, voltages = output_bounds(loaded, gap, budget), None
+    return BoundsResult(loaded, outputs, clock.now() - started, voltages)
 
-    exported = as_exported(loaded)
+
+def output_bounds(spec: Spec, gap: float, budget: Budget, boxes: float = math.inf) -> dict[str, OutputBounds]:
+    """Brackets each output within so many subproblems. Returns nothing if no point meets the assumptions."""
+    exported = as_exported(spec)
 
     def attempt(position: int, share: Budget) -> Range | None:
-        entry = exported.output, position
-        return bracket(loaded.input, loaded.domain, exported.assumption, entry, loaded.arithmetic, gap, share)
+        entry, share = (exported.output, position), share.within(Effort(boxes))
+        return bracket(spec.input, spec.domain, exported.assumption, entry, spec.arithmetic, gap, share)
 
     def is_final(found: Range | None) -> bool:
         return found is None or found.closed or bool(found.unproved_because)
 
-    with options.running(subjects_of(loaded), budget) as budget:
-        ranges = share_time(loaded.output_names, attempt, is_final, budget)
-    outputs = {
-        name: named_bounds(loaded, found)
-        for name, found in zip(loaded.output_names, ranges, strict=True)
-        if found is not None
-    }
-    return BoundsResult(loaded, {} if None in ranges else outputs, clock.now() - started)
+    ranges = share_time(spec.output_names, attempt, is_final, budget)
+    named = zip(spec.output_names, ranges, strict=True)
+    return {} if None in ranges else {name: named_bounds(spec, found) for name, found in named if found}
+
+
+def _with_voltages(
+    spec: Spec, gap: float, budget: Budget
+) -> tuple[dict[str, OutputBounds], VoltageBounds | None]:
+    """Does what is cheap for the buses and for the outputs first, and then the rest of each."""
+    with clock.paused():
+        from verifier.strategies.bus_ranges import BusRanges
+    budget.progress("bus voltages", 0.0)
+    ranges = BusRanges(spec, share := budget.share(_BUSES_SHARE))
+    ranges.prove_cheaply(share)
+    if not (outputs := output_bounds(spec, gap, budget.share(_OUTPUTS_SHARE), CHEAP_BOXES_ON_GRID)):
+        return {}, None
+    ranges.close(budget)
+    if not budget.spent and not all(ends.closed for ends in outputs.values()):
+        outputs = {
+            name: _tighter(outputs[name], ends) for name, ends in output_bounds(spec, gap, budget).items()
+        }
+    return outputs, _named_voltages(spec, ranges)
+
+
+def _tighter(first: OutputBounds, second: OutputBounds) -> OutputBounds:
+    """Keeps an end of the first where the second was cut short before it got as far."""
+    low = second.min if second.min.closed or second.min.proved >= first.min.proved else first.min
+    high = second.max if second.max.closed or second.max.proved <= first.max.proved else first.max
+    return OutputBounds(low, high, second.unproved_because)
+
+
+def _named_voltages(spec: Spec, found: "BusRanges") -> VoltageBounds:
+    assert spec.plant is not None
+    names = [variable.name for variable in (*spec.inputs, *spec.plant.states, *spec.plant.disturbances)]
+    states, buses = dict[tuple[float, ...], int](), {}
+    for (bus, *columns), closed in zip(found.ends(), found.is_closed.T.tolist(), strict=True):
+        ends = (
+            VoltageEnd(proved, reached, states.setdefault(tuple(point), len(states)), is_closed)
+            if math.isfinite(reached)
+            else VoltageEnd(proved, None, None, False)
+            for proved, reached, point, is_closed in zip(*(c.tolist() for c in columns), closed, strict=True)
+        )
+        buses[f"vm_{bus}"] = BusBounds(*ends)
+    named = [dict(zip(names, state, strict=False)) for state in states]
+    return VoltageBounds(found.voltages.at_rest, buses, named, found.unproved_because)
 
 
 def named_bounds(spec: Spec, found: Range) -> OutputBounds:

@@ -1,11 +1,12 @@
 """The result of `bounds` for a reader."""
 
+import math
 from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR
 
 from rich.console import RenderableType
 
-from verifier.checking.bounds import BoundsResult, Bracket, OutputBounds
+from verifier.checking.bounds import BoundsResult, Bracket, OutputBounds, VoltageBounds, VoltageEnd
 from verifier.cli.printing import table
 from verifier.cli.wording import assignments, heading, outward
 from verifier.core.spec.spec import Spec
@@ -21,9 +22,37 @@ def view(result: BoundsResult) -> Iterator[RenderableType]:
     for name, ends in result.outputs.items():
         if ends.unproved_because:
             yield f"\nNothing is proved about {name}: {ends.unproved_because}."
+    if result.voltages:
+        yield from _voltages(spec, result.voltages)
     if not result.complete:
         yield "\nIncomplete: the brackets marked * are sound, but wider than the gap that was asked for."
     yield f"\nNo value lies beyond `proved`, which includes `rounding`. Took {result.seconds:.2f} s."
+
+
+def _voltages(spec: Spec, voltages: VoltageBounds) -> Iterator[RenderableType]:
+    if voltages.at_rest:
+        yield "\nVoltages in pu, at rest: in every steady state within the ranges.\n"
+    else:
+        instead = " No range at rest could be given." * bool(spec.plant and spec.plant.updated)
+        yield f"\nVoltages in pu, for every combination of the states in their ranges.{instead}\n"
+    buses = voltages.buses
+    yield table(
+        ["bus", "proved min", "reached min", "reached max", "proved max"],
+        ([name, *_end_cells(ends.min), *_end_cells(ends.max)[::-1]] for name, ends in buses.items()),
+    )
+    lowest = min(buses, key=lambda name: buses[name].min.proved)
+    highest = max(buses, key=lambda name: buses[name].max.proved)
+    low, high = buses[lowest].min.proved, buses[highest].max.proved
+    if math.isfinite(high - low):
+        yield f"\nAll are proved to lie between {low:.4f} ({lowest}) and {high:.4f} ({highest})."
+    if voltages.unproved_because:
+        yield f"\nNothing is proved about the voltages: {voltages.unproved_because}."
+
+
+def _end_cells(end: VoltageEnd) -> tuple[str, str]:
+    """Writes the proved limit, which has four decimals, and the voltage reached."""
+    proved = f"{end.proved:.4f}" if math.isfinite(end.proved) else "none"
+    return proved + ("" if end.closed else " *"), "" if end.reached is None else f"{end.reached:.4f}"
 
 
 def bounds_table(spec: Spec, outputs: dict[str, OutputBounds]) -> RenderableType:

@@ -21,6 +21,7 @@ from verifier.prover.branching.search import Search, SearchOutcome, new_search
 from verifier.prover.branching.task_runner import bound_box
 from verifier.prover.falsification.population import Population
 from verifier.prover.margins import MarginObjective
+from verifier.prover.problem import suits_tightening
 from verifier.prover.undefined_points import check_definedness
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
@@ -31,6 +32,8 @@ _FIRST_BOXES, _MOST_BOXES, _POLISHING_STEPS = 2000, 2**40, 64
 _BISECTION_SHARE, _LATE_BISECTION_SHARE = 0.05, 1.0
 """For each box of the final bound, this many go to looser ones that are there if the search is cut short.
 The second is for when less than half of the time is left."""
+_FIRST_BOXES_ON_GRID = 60
+"""Each takes milliseconds there, and the last bounds may take minutes. So bisection has its late share."""
 _GAP_USED = 0.99
 """Leaves room for printing the bracket in floating point."""
 _ENVELOPE_ROOM = 1.05
@@ -50,7 +53,7 @@ def bracket(
     deployed = arithmetic is Arithmetic.DEPLOYED
     feasible = WitnessChecker(domain, TRUE, when, deployed)
     low, high = (_Maximum(input, feasible, entry, sign, budget) for sign in (-1, 1))
-    boxes = _FIRST_BOXES
+    boxes = _FIRST_BOXES_ON_GRID if low.reads_grid else _FIRST_BOXES
     overflow = first_overflow([entry[0], *nodes_of(when)], domain.outer_box) if deployed else None
     obstacle = overflow_reason(overflow) if overflow else ""
     try:
@@ -110,6 +113,7 @@ class _Maximum:
         self._at: Point | None = None
         self._searches: dict[float, Search] = {}
         self._target, self._midpoint = math.nan, math.nan
+        self.reads_grid = suits_tightening(self._above(0.0).goal)
         self._late_from = budget.seconds_left / 2
 
     def sample(self) -> None:
@@ -165,7 +169,7 @@ class _Maximum:
         outcome = self._refute_above(self._target, boxes)
         if outcome is not SearchOutcome.UNFINISHED or not math.isfinite(self.proved + level):
             return
-        is_late = self._budget.seconds_left < self._late_from
+        is_late = self.reads_grid or self._budget.seconds_left < self._late_from
         bisection_boxes = int(boxes * (_LATE_BISECTION_SHARE if is_late else _BISECTION_SHARE))
         while not self._is_discrete and not self._budget.spent and self.proved - level > 4 * width:
             if self._midpoint not in self._searches:

@@ -15,7 +15,7 @@ def check_plot(path: Path, spec: Spec, force: bool = False) -> Output:
     """Checks that a plot can be written. Call it before the work starts, so that a mistake costs no time."""
     if path.suffix.lower() not in (".svg", ".png"):
         raise BadInputError("a plot's file must end in .svg or .png", path)
-    if not any(prop.kind.has_trajectory for prop in spec.properties):
+    if not any(prop.kind.needs_plant for prop in spec.properties):
         raise BadInputError(
             "the spec has no closed-loop property, so there is no trajectory to plot", spec.path
         )
@@ -39,7 +39,7 @@ def plot_trajectories(
         budget.stop.set()
     with budget.ending_on_interrupt():
         figure = loops_figure(result, budget)
-    loops = (result[prop.name] for prop in result.spec.properties if prop.kind.has_trajectory)
+    loops = (result[prop.name] for prop in result.spec.properties if prop.kind.needs_plant)
     stopped_by = next((loop.cut_short_by.value for loop in loops if loop.cut_short_by), None)
     mark = Recognised(FileKind.TRAJECTORY_PLOT, stopped_by is None).description
     return output.write(render(figure, output.path.suffix.lower()[1:], mark), stopped_by)

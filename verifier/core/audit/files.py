@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import ValidationError
 
 from verifier.core.audit.quoting import quoted
-from verifier.core.audit.record import FORMAT, Picture, Ranges, Regions, Report, Surrogate
+from verifier.core.audit.record import FORMAT, Picture, Ranges, Regions, Report, Surrogate, Voltages
 from verifier.core.certificate.format import RejectedError
 from verifier.core.encodings.plan import Record
 from verifier.core.query.query import Verdict
@@ -24,6 +24,7 @@ R = TypeVar("R", bound=Record)
 
 MANIFEST, JSON, SCHEMA = "manifest.json", "report.json", "report.schema.json"
 HTML, PDF, SURROGATE = "report.html", "report.pdf", "surrogate.json"
+FEEDER = "figures/feeder.png"
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 """What file browsers leave behind."""
 GIT_ATTRIBUTES, NO_CONVERSION = ".gitattributes", b"* -text\n"
@@ -58,6 +59,10 @@ def range_certificate(output: int, end: int) -> str:
     return f"certificates/range-{output + 1}-{('low', 'high')[end]}.cert"
 
 
+def voltage_certificate(proof: int) -> str:
+    return f"certificates/voltages-{proof + 1}.cert"
+
+
 def picture_file(position: int, verdict: Verdict) -> str:
     return f"figures/{'reachable-sets' if verdict is Verdict.HOLDS else 'counterexample'}-{position + 1}.png"
 
@@ -72,6 +77,9 @@ def files_of_report(report: Report) -> Iterator[str]:
         named[picture_file(position, finding.verdict)] = finding.picture
     for i, span in enumerate(report.ranges.outputs if isinstance(report.ranges, Ranges) else ()):
         yield from (range_certificate(i, end) for end in (0, 1) if span.proved[end] is not None)
+    if isinstance(report.voltages, Voltages):
+        yield from map(voltage_certificate, range(len(report.voltages.proofs)))
+        named[FEEDER] = report.voltages.picture
     if isinstance(report.regions, Regions):
         named |= {"figures/regions.png": report.regions.map, "figures/graph.png": report.regions.graph}
     if isinstance(report.surrogate, Surrogate):

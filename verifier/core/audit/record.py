@@ -92,6 +92,14 @@ class PolicyScope(Record):
     outputs: list[str]
 
 
+class Band(Record):
+    """What the report compares the voltages with: the spec's limits at rest, or else those in the file."""
+
+    source: Literal["spec", "file"]
+    limits: list[tuple[int, float | None, float | None]]
+    """A bus's index, and its lowest and highest voltage in pu."""
+
+
 class GridScope(Record):
     file: str
     """As the spec names it. Its copy is among `identity.data`."""
@@ -99,6 +107,7 @@ class GridScope(Record):
     factors: list[Quantity]
     """The voltage of each external grid, and the factor on the power of each load and static generator."""
     injections: list[str]
+    band: Band | None
 
 
 class PlantScope(Record):
@@ -228,6 +237,31 @@ class Ranges(Record):
     complete: bool
 
 
+class BusRange(Record):
+    """In pu. The voltage stays between the proved ends, and takes the reached values. Null: not known."""
+
+    bus: int
+    proved: tuple[float | None, float | None]
+    reached: tuple[float | None, float | None]
+
+
+class VoltageProof(Record):
+    """The Nth has the certificate voltages-N.cert, which shows that each of its buses keeps its limit."""
+
+    end: Literal["low", "high"]
+    limits: list[tuple[int, float]]
+
+
+class Voltages(Record):
+    """Each proved end follows from one of the proofs, or from a certified property with its margin."""
+
+    at_rest: bool
+    """The ranges are those over all steady states. Otherwise they are over the whole domain."""
+    buses: list[BusRange]
+    proofs: list[VoltageProof]
+    picture: Picture
+
+
 class TraceSummary(Record):
     rows: int
     skipped_rows: int
@@ -319,6 +353,8 @@ class Report(Record):
     properties: list[PropertyEntry]
     warnings: list[str]
     trace: TraceSummary | None
+    voltages: Voltages | Skipped | None = None
+    """Null without a grid."""
     ranges: Ranges | Skipped
     regions: Regions | Skipped
     surrogate: Surrogate | Skipped

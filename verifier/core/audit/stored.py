@@ -54,7 +54,9 @@ class StoredAudit:
             raise RejectedError("the report does not have one verdict for each property of the spec")
         if report.verdict is not Verdict.worst(finding.verdict for finding in report.properties):
             raise RejectedError("the report's overall verdict is not the worst of its properties'")
-        if report.unchecked != unchecked.FIELDS:
+        if (report.voltages is None) != (self.spec.grid is None):
+            raise RejectedError("the report and the spec differ in whether there is a grid")
+        if report.unchecked != unchecked.fields(self.spec.grid is not None):
             raise RejectedError("the report does not list the fields that a recheck leaves unchecked")
 
     def _read_report(self) -> Report:

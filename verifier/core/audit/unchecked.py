@@ -36,4 +36,21 @@ UNCHECKED = {
     ),
 }
 
-FIELDS = [field for fields in UNCHECKED.values() for field in fields]
+_ON_A_GRID = {
+    "the voltages that a bus was found to reach, and the picture of the grid": (
+        "voltages.buses.reached",
+        "voltages.picture",
+        "voltages.skipped_because",
+    ),
+}
+
+
+def parts(has_grid: bool) -> dict[str, tuple[str, ...]]:
+    return {**UNCHECKED, **(_ON_A_GRID if has_grid else {})}
+
+
+def fields(has_grid: bool) -> list[str]:
+    return [field for part in parts(has_grid).values() for field in part]
+
+
+FIELDS = fields(has_grid=False)

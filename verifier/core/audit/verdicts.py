@@ -34,7 +34,7 @@ class UncertifiedError(UnfinishedError):
 
 
 class RangeEnd(NamedTuple):
-    """A limit on an output that the report calls proved."""
+    """A limit on an output, or on some buses' voltages, that the report calls proved."""
 
     label: str
     query: Query

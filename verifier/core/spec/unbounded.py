@@ -84,6 +84,7 @@ def _problem(spec: Spec, error: NotClippedError) -> str:
 
 def _saturating_box(spec: Spec, box: Floats) -> Floats:
     values, x, plant = [spec.output], spec.input, spec.plant
+    values += [spec.grid.feed.output] if spec.grid else []  # Each bus's voltage is bounded on this domain.
     if plant and any(prop.kind.needs_plant for prop in spec.properties):
         for i in plant.updated:
             if i < x.size and np.isinf(box[:, i]).any():

@@ -7,8 +7,10 @@ from itertools import islice
 
 from matplotlib.figure import Figure
 
+from verifier.core.spec.spec import Property, Spec
 from verifier.report.closed_loop.panels import draw_scene, height_of
 from verifier.report.closed_loop.scene import LoopScene, scenes_of
+from verifier.report.closed_loop.settling import settling_scenes
 from verifier.report.style import printable, styled
 from verifier.runtime.budget import Budget
 from verifier.strategies.results import CheckResult, PropertyResult
@@ -17,17 +19,26 @@ MOST_SCENES, MOST_PANELS = 12, 12
 _LINE_HEIGHT, _LINE_LETTERS = 0.17, 150
 
 
+def property_scenes(
+    spec: Spec, prop: Property, result: PropertyResult, most_panels: int, budget: Budget
+) -> Iterator[LoopScene]:
+    """Yields the scenes of a property that is about the closed loop, or about its steady states."""
+    if prop.kind.has_trajectory:
+        return scenes_of(spec, prop, result, most_panels, budget)
+    return settling_scenes(spec, prop, result, most_panels)
+
+
 def loops_figure(result: CheckResult, budget: Budget) -> Figure:
     """Draws the closed-loop properties. Those with a trajectory come first."""
     spec = result.spec
     loops = [
-        pair for pair in zip(spec.properties, result.properties, strict=True) if pair[0].kind.has_trajectory
+        pair for pair in zip(spec.properties, result.properties, strict=True) if pair[0].kind.needs_plant
     ]
     loops.sort(key=lambda pair: not (pair[1].trajectory or pair[1].escape))
     found = (
         (outcome, scene)
         for prop, outcome in loops
-        for scene in scenes_of(spec, prop, outcome, MOST_PANELS, budget)
+        for scene in property_scenes(spec, prop, outcome, MOST_PANELS, budget)
     )
     shown = [*islice(found, MOST_SCENES)]
     counts = Counter(outcome.verdict for outcome in result.properties)

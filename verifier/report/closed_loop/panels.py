@@ -71,7 +71,8 @@ def _key(scene: LoopScene) -> Iterator[Artist]:
     if scene.runs:
         yield Line2D([], [], color=_RUN_COLOUR, linewidth=0.7, label="simulated run")
     if scene.path:
-        yield Line2D([], [], color=INK, label="step out" if scene.is_escape else "counterexample")
+        name = "settling run" if scene.settles else "counterexample"
+        yield Line2D([], [], color=INK, label="step out" if scene.is_escape else name)
         yield Line2D([], [], color=ABRUPT, marker="o", linestyle="", label="what fails")
 
 

@@ -70,6 +70,8 @@ class LoopScene:
     """Some trajectories may go on beyond the band."""
     is_hurried: bool = False
     """The budget was spent, so the runs or the band may be missing."""
+    settles: bool = False
+    """The path is a simulated run into a steady state, and the condition is due only there."""
 
     @property
     def band_steps(self) -> int:
@@ -84,6 +86,8 @@ class LoopScene:
     def _sentences(self) -> Iterator[str]:
         if self.is_escape:
             yield "Black: a step out of the condition, which no start need lead to."
+        elif self.settles:
+            yield "Black: a simulated run that settles in the counterexample. The orange dot is what fails."
         elif self.path:
             between = ", simulated between the samples" * bool(self.period)
             yield f"Black: the counterexample{between}, with an orange dot on what fails."
@@ -95,9 +99,10 @@ class LoopScene:
             last = max(int(run.steps[-1]) for run in self.runs)
             ends = " up to the goal" if self.reaches else f" up to step {last}" * (last < self.steps)
             yield f"Thin lines: simulated runs{ends}, which prove nothing."
-        due = f", due from {self.instant(self.after)}" * bool(self.after)
+        due = ", due at rest" if self.settles else f", due from {self.instant(self.after)}" * bool(self.after)
         yield f"{'Green: the goal' if self.reaches else 'Orange lines: the limits'}{due}."
-        yield "Dotted, if near: the ends of a range."
+        if not self.settles:
+            yield "Dotted, if near: the ends of a range."
         if any(each.is_margin for each in self.quantities):
             yield "A margin is negative where its condition is false."
         if self.plane and self.after and not self.reaches:

@@ -1,0 +1,113 @@
+"""Words the report's section on the buses' voltages. This wording is part of the audit's format."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from verifier.audit import behaviour, blocks
+from verifier.audit.blocks import Block, Cell
+from verifier.audit.wording import counted
+from verifier.core.audit.record import Band, BusRange, Report, Skipped, Voltages
+from verifier.core.spec.names import abridge
+
+Ends = tuple[float | None, float | None]
+
+_MOST_ROWS, _NEAREST_ROWS = 40, 20
+"""Of more buses than the first, only so many are listed."""
+_BANDS = {
+    "spec": "The band is made of the tightest limits that the spec's properties put on each voltage at rest.",
+    "file": "The spec puts no limit on a voltage at rest, so the band is that of the grid's file. No verdict "
+    "is about it.",
+}
+
+
+def summary(report: Report) -> Iterator[Block]:
+    """Yields the first page's sentence on the voltages, if every bus has a proved range."""
+    voltages = report.voltages
+    if isinstance(voltages, Voltages) and all(None not in each.proved for each in voltages.buses):
+        ends = [end for each in voltages.buses for end in each.proved if end is not None]
+        where = "At rest" if voltages.at_rest else "In every state in scope"
+        yield blocks.paragraph(
+            f"{where}, the voltages of all {counted(len(voltages.buses), 'bus', 'buses')} are proved to lie "
+            f"between {_exact(min(ends))} and {_exact(max(ends))} pu. See Bus voltages."
+        )
+
+
+def section(report: Report) -> Iterator[Block]:
+    if (voltages := report.voltages) is None:
+        return
+    if isinstance(voltages, Skipped):
+        yield blocks.heading("Bus voltages (not rechecked)", new_page=True)
+        yield from behaviour.skipped(voltages)
+        return
+    band = report.scope.plant.grid.band if report.scope.plant and report.scope.plant.grid else None
+    limits = {bus: (low, high) for bus, low, high in band.limits} if band else {}
+    yield blocks.heading("Bus voltages", new_page=True)
+    yield blocks.paragraph(" ".join(_introduction(voltages, band, limits)))
+    yield blocks.figure(voltages.picture)
+    buses = voltages.buses
+    if len(buses) > _MOST_ROWS:
+        nearest = sorted(buses, key=lambda each: _rank(each, limits))[:_NEAREST_ROWS]
+        buses = [each for each in buses if each in nearest]
+    columns = [("Bus", 10), ("Proved to stay within (pu)", 28), ("Found to reach (pu)", 24)]
+    columns += [("Band (pu)", 22), ("Proved room", 16)] * bool(band)
+    yield blocks.table(columns, (_row(each, limits)[: len(columns)] for each in buses))
+    if len(buses) < len(voltages.buses):
+        which = "with the least room in the band" if band else "furthest from 1 pu"
+        yield blocks.note(f"These are the {len(buses)} buses {which}. All are in report.json.")
+    yield blocks.note(
+        "The true ends lie between the proved and the found ones. The proofs had a fixed effort, and where "
+        "the two are far apart, the command “verifier bounds” may prove a narrower range."
+    )
+
+
+def _introduction(voltages: Voltages, band: Band | None, limits: Mapping[int, Ends]) -> Iterator[str]:
+    if voltages.at_rest:
+        yield (
+            "These ranges hold at rest: in every steady state of the policy and the grid, for all loads and "
+            "states in scope, with working sensors. They do not cover the way there, or show that it settles."
+        )
+    else:
+        yield "These ranges hold for every combination of the states in scope, whatever the policy does."
+    if band is None:
+        yield "Neither the spec nor the grid's file gives a band."
+        return
+    yield _BANDS[band.source]
+    outside = [str(each.bus) for each in voltages.buses if _room(each.proved, limits.get(each.bus)) < 0]
+    if outside:
+        yield f"Not proved to stay within it: {counted(len(outside), 'bus', 'buses')} ({abridge(outside)})."
+    else:
+        yield "Each bus that has a band is proved to stay within it."
+
+
+def _room(ends: Ends, band: Ends | None) -> float:
+    """Returns the least distance inwards from the band's limits. An end that is missing has none."""
+    pairs = zip((1, -1), ends, band or (None, None), strict=True)
+    rooms = (-math.inf if x is None else sign * (x - limit) for sign, x, limit in pairs if limit is not None)
+    return min(rooms, default=math.inf)
+
+
+def _rank(bus: BusRange, limits: Mapping[int, Ends]) -> tuple[float, float]:
+    return _room(bus.proved, limits.get(bus.bus)), _room(bus.proved, (1, 1))
+
+
+def _exact(limit: float) -> str:
+    """Writes four decimals, or all if there are more, so that no limit is rounded."""
+    return f"{limit:.4f}" if round(limit, 4) == limit else str(limit)
+
+
+def _row(bus: BusRange, limits: Mapping[int, Ends]) -> Sequence[Cell]:
+    band = limits.get(bus.bus)
+    room: Cell = ""
+    if _room(bus.reached, band) < 0 and None not in bus.reached:
+        room = "found outside", "bad"
+    elif (proved := _room(bus.proved, band)) < 0:
+        room = "not proved", "open"
+    elif band:
+        room = f"{math.floor(round(proved * 1e4, 6)) / 1e4:.4f}"
+    return [
+        str(bus.bus),
+        " to ".join("no limit proved" if end is None else _exact(end) for end in bus.proved),
+        " and ".join("none found" if end is None else f"{end:.4f}" for end in bus.reached),
+        " to ".join("no limit" if end is None else f"{end:g}" for end in band or ()),
+        room,
+    ]

@@ -1,0 +1,161 @@
+"""Draws a grid as a single-line diagram, and below each bus its voltage range against the band."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from verifier.core.spec.spec import PlantGrid
+from verifier.report.feeder_layout import FeederLayout, layout_of
+from verifier.report.style import ABRUPT, EDGE, FAINT, GOAL, INK, broken_line, styled
+from verifier.runtime.arrays import Flags, Floats
+
+_WIDTH, _ROW_HEIGHT, _PROFILE_HEIGHTS = 7.6, 0.17, (2.9, 1.9, 1.4, 1.15)
+"""In inches. The last are by the number of strips."""
+_STRIP_COLUMNS, _LEVEL_LABELS = 75, 40
+"""A wider diagram is cut into strips. In one with more columns than the second, labels stand upright."""
+_INSIDE, _OUTSIDE = "#a5c6ea", "#f7b48a"
+_MARKS: Mapping[str, dict[str, Any]] = {
+    "external grid": {"marker": "s", "markersize": 6, "color": INK},
+    "transformer": {"marker": "D", "markersize": 4.5, "color": INK, "markerfacecolor": "white"},
+    "inverter": {"marker": "^", "markersize": 7, "color": GOAL},
+}
+_TIE: dict[str, Any] = {"color": FAINT, "linewidth": 0.8, "linestyle": ":"}
+_BAND: dict[str, Any] = {"color": ABRUPT, "linewidth": 1.2, "linestyle": "--"}
+
+Ends = tuple[float | None, float | None]
+
+
+class BusProfile(NamedTuple):
+    """In pu. An end that is missing is None."""
+
+    proved: Ends
+    reached: Ends
+    band: Ends
+
+
+class _Columns(NamedTuple):
+    """The arrays are [column, end], with NaN for a missing end."""
+
+    buses: list[int | None]
+    proved: Floats
+    reached: Floats
+    band: Floats
+
+    @property
+    def is_outside(self) -> Flags:
+        return np.asarray((self.proved[:, 0] < self.band[:, 0]) | (self.proved[:, 1] > self.band[:, 1]))
+
+
+def feeder_figure(plant: PlantGrid, profiles: Mapping[int, BusProfile], at_rest: bool) -> Figure:
+    """Draws the buses' profiles, by their indices. Buses that switches join share the first one's column."""
+    layout = layout_of(plant.grid)
+    first = {node: bus for bus, node in reversed([*plant.grid.buses.items()])}
+    buses, nothing = [first.get(node) for node in layout.places], BusProfile(*[(None, None)] * 3)
+    values = np.array([nothing if bus is None else profiles[bus] for bus in buses], float)
+    columns, marks = _Columns(buses, *values.swapaxes(0, 1)), _marks(plant, layout)
+    strips = min(math.ceil(len(buses) / _STRIP_COLUMNS), len(_PROFILE_HEIGHTS))
+    length, rows = math.ceil(len(buses) / strips), 1 + max(row for _, row in layout.places.values())
+    above = 1.8 if layout.ties else 0.7
+    heights = [_ROW_HEIGHT * (rows + above), _PROFILE_HEIGHTS[strips - 1]]
+    with styled():
+        figure = Figure((_WIDTH, 0.6 + strips * (sum(heights) + 0.4)), layout="constrained")
+        panels = figure.subplots(2 * strips, height_ratios=heights * strips).reshape(strips, 2)
+        for strip, (diagram, profile) in enumerate(panels):
+            _draw_diagram(diagram, layout, marks)
+            _draw_profile(profile, columns)
+            shown = range(strip * length, min((strip + 1) * length, len(buses)))
+            _label_buses(profile, buses, shown, marks["inverter"][:, 0])
+            view = shown.start - 0.6, shown.start + length - 0.4
+            diagram.set(xlim=view, ylim=(rows - 0.4, -above))
+            profile.set(xlim=view, ylabel=f"voltage{' at rest' * at_rest} (pu)" if strips < 3 else "pu")
+        panels[-1, 1].set_xlabel("bus, along each feeder")
+        key = [*_key(columns, layout, marks)]
+        figure.legend(handles=key, loc="outside lower center", ncols=4, fontsize=8)
+    return figure
+
+
+def _marks(plant: PlantGrid, layout: FeederLayout) -> dict[str, Floats]:
+    """Returns [point, column and row] for each sort of mark."""
+    grid, places = plant.grid, layout.places
+    names = [name for name in grid.ratings if name.startswith("loading_trafo")]
+    rated = {frozenset(int(end[grid.ratings[name].branch]) for end in grid.branches[:2]) for name in names}
+    points: dict[str, list[tuple[float, float]]] = {
+        "external grid": [places[slack.node] for slack in grid.slacks],
+        "transformer": [(places[b][0] - 0.5, places[b][1]) for a, b in layout.tree if {a, b} in rated],
+        "inverter": [places[grid.buses[bus]] for bus in dict.fromkeys(plant.injected_at)],
+    }
+    return {name: np.reshape(each, (-1, 2)) for name, each in points.items()}
+
+
+def _corners(x: int, y: int, to_x: int, to_y: int) -> list[tuple[float, float]]:
+    """Routes a branch. Those after a node's first hang on a bar, just below the line that goes on."""
+    bar, turn = (y + 0.45, to_x - 0.5) if to_y > y and to_x > x + 1 else (y, x)
+    return [(x, y), (x, bar), (turn, bar), (turn, to_y), (to_x, to_y)]
+
+
+def _draw_diagram(axes: Axes, layout: FeederLayout, marks: Mapping[str, Floats]) -> None:
+    places = layout.places
+    corners = [_corners(*places[a], *places[b]) for a, b in layout.tree]
+    axes.plot(*broken_line(np.reshape(corners, (-1, 5, 2))), color=INK, linewidth=0.9)
+    shares = np.linspace(0, 1, 25)[:, None]
+    for ends in layout.ties:
+        start, end = (np.array(places[node]) for node in ends)
+        x, y = (start + shares * (end - start)).T
+        rise = min(start[1], end[1]) + 0.7 + 0.8 * abs(end[0] - start[0]) / len(places)
+        axes.plot(x, y - 4 * rise * (shares * (1 - shares))[:, 0], **_TIE)
+    size = 3 if len(places) <= _LEVEL_LABELS else 2
+    axes.plot(*np.transpose([*places.values()]), "o", color=INK, markersize=size)
+    for name, points in marks.items():
+        axes.plot(*points.T, linestyle="", gid=name, **_MARKS[name])
+    axes.set_axis_off()
+
+
+def _draw_profile(axes: Axes, columns: _Columns) -> None:
+    """Draws a bar where both ends are proved, and a dash at an end that is proved alone."""
+    x, (low, high) = np.arange(len(columns.buses)), columns.proved.T
+    has_bar = np.isfinite(high - low)
+    corners = np.stack([x[:, None] + [-0.4, 0.4, 0.4, -0.4], columns.proved[:, [0, 0, 1, 1]]], axis=-1)
+    colours = np.where(columns.is_outside, _OUTSIDE, _INSIDE)
+    axes.add_collection(
+        PolyCollection([*corners[has_bar]], color=[*colours[has_bar]], linewidth=0.3, gid="proved")
+    )
+    axes.plot(x[~has_bar], np.fmax(low, high)[~has_bar], "_", color=_INSIDE, markeredgewidth=2)
+    width = 1.3 if len(x) <= _LEVEL_LABELS else 0.7
+    axes.vlines(x, *columns.reached.T, color=EDGE, linewidth=width, gid="reached")
+    for limits in columns.band.T:
+        axes.plot((x[:, None] + [-0.5, 0.5]).ravel(), limits.repeat(2), gid="band", **_BAND)
+    axes.margins(y=0.08)
+    axes.grid(axis="y", color="#e4e7eb", linewidth=0.6)
+    axes.set_axisbelow(True)
+
+
+def _label_buses(axes: Axes, buses: list[int | None], shown: range, inverters: Floats) -> None:
+    stride = math.ceil(len(shown) / _STRIP_COLUMNS)
+    ticks = [x for x in shown[::stride] if buses[x] is not None]
+    texts = [str(buses[x]) for x in ticks]
+    is_level = len(shown) * max(map(len, texts), default=0) <= 2 * _LEVEL_LABELS
+    size = 7.5 if len(shown) <= _LEVEL_LABELS else 6
+    axes.set_xticks(ticks, texts, size=size, rotation=0 if is_level else 90)
+    for x, text in zip(ticks, axes.get_xticklabels(), strict=True):
+        text.set(**{"color": GOAL, "weight": "bold"} if x in inverters else {})
+
+
+def _key(columns: _Columns, layout: FeederLayout, marks: Mapping[str, Floats]) -> Iterator[Artist]:
+    yield Patch(color=_INSIDE, label="proved range")
+    if columns.is_outside.any():
+        yield Patch(color=_OUTSIDE, label="proved range, not within the band")
+    yield Line2D([], [], color=EDGE, label="found to be reached")
+    if np.isfinite(columns.band).any():
+        yield Line2D([], [], label="band", **_BAND)
+    for name in (name for name, points in marks.items() if len(points)):
+        yield Line2D([], [], linestyle="", label=name, **_MARKS[name])
+    if layout.ties:
+        yield Line2D([], [], label="branch that closes a mesh", **_TIE)
