@@ -181,6 +181,17 @@ def test_existence_is_proved_almost_up_to_the_collapse_and_no_further(tmp_path):
     assert np.isnan(flow.balls_at(np.array([1.0, 49.0]))).all()
 
 
+def test_existence_is_proved_where_a_load_and_a_generator_cancel(tmp_path):
+    """Together they are 60 MW behind the first line, which can carry 48 MW. But they never add up."""
+    file = feeder(3, p_mw=0.0, q_mvar=0.0, length_km=4.0)
+    file.tables["line"][0]["x_ohm_per_km"], file.tables["line"][1]["length_km"] = 0.0, 0.1
+    file.tables["load"][0]["p_mw"] = 30.0
+    file.add("sgen", bus=2, p_mw=30.0)
+    flow = Flow(file, tmp_path)
+    assert (flow.solver.box[1][1:] >= 1).all()
+    flow.assert_encloses(feeds := flow.feeds(40), flow.by_newton(feeds))
+
+
 def test_loads_in_the_wrong_unit_still_get_a_limit(tmp_path):
     flow = Flow(feeder(2, p_mw=1e4, q_mvar=3e3, length_km=8.0), tmp_path)
     assert "up to 0.17% of the largest loads" in flow.solver.reason

@@ -2,9 +2,10 @@
 
 With w the voltages at no load and Z the impedance matrix, the solutions are the fixed points of
 `V = w + Z conj(S / V)`. That map takes the voltages with `abs(V - w) <= r abs(w)` to those with `f(r)` in
-place of r, where `f(r) = K (1 / (1 - r))` and `K[i, j] = abs(Z[i, j] S[j] / (w[i] w[j]))`. If `f(r) < r` for
-some vector r, then f has a least fixed point below r. Since f is convex, the spectral radius of its slopes is
-less than 1 there, so the map is a contraction of that set in a weighted norm. Its one solution moves
+place of r, where `f(r) = L + K (r / (1 - r))` and `K[i, j] = abs(Z[i, j] S[j] / (w[i] w[j]))`. L bounds how
+far it moves w itself, where loads and generators cancel; the rest follows from `1/V = 1/w - (V - w)/(V w)`.
+If `f(r) < r` for some vector r, then the spectral radius of f's slopes is less than 1 at its least fixed
+point, since f is convex. So the map is a contraction of that set in a weighted norm. Its one solution moves
 continuously to w as all powers shrink to zero: it is the high-voltage solution. Wang, Bernstein, Le Boudec
 and Paolone (2018) give this argument with one r for all nodes.
 """
@@ -52,7 +53,7 @@ class NoLoad:
         """Z, but a slack's column has the voltages that it gives alone."""
         error += product_error(len(slacks) + 4) * np.abs(self._impedances)
         self._voltages, self._error = self._impedances[:, slacks], error[:, slacks]
-        self._sizes = np.abs(self._impedances) + error
+        self._sizes, self._impedance_error = np.abs(self._impedances) + error, error
         self._drops = np.abs(self._across(self._impedances)) + self._error_across(error)
         self.reference_angles: Floats = np.angle(self._voltages.sum(axis=1))
 
@@ -110,20 +111,39 @@ class NoLoad:
         turned = self._voltages * np.exp(-1j * self.reference_angles)[:, None]
         shortfall = (np.abs(turned.real) @ spread + self._error @ (slacks + spread)) * ROUND_UP
         least, most = (turned.real @ slacks - shortfall) / ROUND_UP, largest(turned, self._error)
-        powers = largest_powers(self._grid, sources, (box[0][count:], box[1][count:])) * ~self._is_slack
-        if not (least > 0).all() or (deviations := self._deviations(powers, least)) is None:
+        sideways, factors = largest(turned.imag, self._error), (box[0][count:], box[1][count:])
+        powers = largest_powers(self._grid, sources, factors) * ~self._is_slack
+        first = self._first_change(sources, factors, powers, (least, most), sideways)
+        if not (least > 0).all() or (deviations := self._deviations(first, powers, least)) is None:
             return None
         lowest, highest = least * (1 - deviations) / ROUND_UP, most * (1 + deviations) * ROUND_UP
-        angles = np.arcsin(deviations) + largest(turned.imag, self._error) / least
+        angles = np.arcsin(deviations) + sideways / least
         drops = largest(self._across(self._voltages), self._error_across(self._error))
         currents = (drops + self._drops @ (powers / lowest)) / np.abs(branches.impedance)
         return RoughBounds((lowest, highest), angles * ROUND_UP, currents * ROUND_UP)
 
-    def _deviations(self, powers: Floats, least: Floats) -> Floats | None:
+    def _first_change(
+        self, sources: Sequence[Source], factors: Interval, powers: Floats, along: Interval, sideways: Floats
+    ) -> Floats:
+        """Bounds `abs(Z conj(S / w))`. `along` and `sideways` bound w's parts, at its reference angle."""
+        (least, most), count = along, self._grid.node_count
+        (nodes, each), (centre, radius) = nodes_and_powers(sources), centre_and_radius(factors)
+        each, central = each * ~self._is_slack[nodes], np.zeros(count, complex)
+        np.add.at(central, nodes, each * centre)
+        rounding = product_error(count + len(sources) + 16) * np.abs(centre)
+        spread = np.bincount(nodes, np.abs(each) * (radius + rounding), count)
+        # The currents are those of the central powers at the middle voltage, and a rest.
+        middle = (least + most) / 2
+        currents = central.conj() * np.exp(1j * self.reference_angles) / middle
+        rest = (spread + powers * (np.maximum(most - middle, middle - least) + sideways) / least) / middle
+        signed = np.abs(self._impedances @ currents) + self._impedance_error @ np.abs(currents)
+        return np.asarray(np.minimum(signed + self._sizes @ rest, self._sizes @ (powers / least)) * ROUND_UP)
+
+    def _deviations(self, first: Floats, powers: Floats, least: Floats) -> Floats | None:
         """Finds an r with `f(r) < r`, where the voltages at no load are at least `least`."""
         trial = np.zeros(len(least))
         for _ in range(_MOST_ROUNDS):
-            image = self._sizes @ (powers / (least * (1 - trial))) / least * ROUND_UP
+            image = (first + self._sizes @ (powers * trial / (least * (1 - trial)))) / least * ROUND_UP
             if (image < trial).all():
                 return trial
             trial = image * _INFLATION + _LEAST_DEVIATION
