@@ -5,7 +5,7 @@ BIN := .venv/bin
 .PHONY: demo warm-up test coverage lint
 
 demo: .venv/.installed
-	$(BIN)/verifier audit specs/voltage.yaml --trace models/voltage/trace.csv -o build/demo --force
+	$(BIN)/verifier audit specs/voltage_grid.yaml -o build/demo --force
 	$(BIN)/verifier recheck build/demo
 	@echo "Open build/demo/report.html or build/demo/report.pdf"
 

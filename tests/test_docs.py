@@ -5,6 +5,7 @@
 - A `python` block runs as a program. The one for SLURM does so in runtime/test_manual.py.
 - A `yaml` block that starts a line with `model:` or `policies:` is a whole spec, whose properties must hold.
 - A walkthrough runs from top to bottom in an empty folder. Its `yaml` block names its file in a comment.
+  So does a `diff` block, which edits that file. In it, `...` stands for the lines with its indentation.
 
 It also checks that every relative link, anchor and source path in those pages exists.
 """
@@ -77,12 +78,27 @@ def test_example_specs(language, text):
     assert verifier.check("example.yaml")
 
 
+def apply_diff(text):
+    title, _, hunks = text.partition("\n")
+    path = Path(title.removeprefix("# "))
+    for hunk in hunks.split("\n\n"):
+        old, new = ([f"{line[1:]}\n" for line in hunk.splitlines() if line[0] == sign] for sign in "-+")
+        pattern = "".join(
+            f"(?:{line[:-4]}.*\n)+" if line.strip() == "..." else re.escape(line) for line in old
+        )
+        edited, count = re.subn(pattern, "".join(new), path.read_text("utf-8"))
+        assert count == 1, hunk
+        path.write_text(edited, "utf-8")
+
+
 @pytest.mark.parametrize("page", WALKTHROUGHS, ids=lambda page: page.name)
 def test_walkthroughs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for language, text in BLOCK.findall(page.read_text("utf-8")):
         if language == "yaml":
             Path(text.splitlines()[0].removeprefix("# ")).write_text(text, "utf-8")
+        elif language == "diff":
+            apply_diff(text)
         elif language == "python":
             test_python_examples(language, text)
         else:

@@ -52,10 +52,12 @@ def print_regulation(runs, available):
         print(f"| {name} | {extremes} | {outside:,} | {deviation:.4f} | {curtailed:.2%} | {reactive:.2f} |")
 
 
-def count_contradictions(name, policy, run, base, available):
+def count_contradictions(name, policy, run, sunshine):
     print(f"\n{name}: lowest and highest value, limits")
     count = 0
-    for quantity, (values, low, high) in monitor.premises(*run, base, available).items():
+    excess = sunshine - monitor.daylight(np.arange(MINUTES) % DAY / 60)
+    premises = monitor.premises(run[0]) | {"sunshine - daylight": (excess, -1, 0)}
+    for quantity, (values, low, high) in premises.items():
         print(f"| {quantity} | {values.min():.4f} to {values.max():.4f} | {low} to {high} |")
         count += np.sum((values < low) | (values > high))
     broken = monitor.breaches(policy, run[0], np.random.default_rng(0))
@@ -84,11 +86,11 @@ def draw(policies, runs, extremes, path):
     figure.savefig(path, dpi=95)
 
 
-def write_trace(run, base, available, extremes, path):
+def write_trace(run, available, extremes, path):
     minutes = (np.array(extremes)[:, None] + np.arange(LOGGED) - LOGGED // 2).ravel()
-    logged = (column[minutes] for column in (*run, base, available))
-    names = ["episode", "minute", *grid.NAMES, "p", "q", "p_delivered", "q_delivered", "base", "available"]
-    formats = ["%d"] * 2 + ["%.5f"] * 10 + ["%.3f"] * 4 + ["%.5f", "%.3f"]
+    logged = (column[minutes] for column in (*run, available))
+    names = ["episode", "minute", *grid.NAMES, "p", "q", "p_delivered", "q_delivered", "available"]
+    formats = ["%d"] * 2 + ["%.5f"] * 10 + ["%.3f"] * 5
     rows = np.column_stack([np.arange(len(minutes)) // LOGGED, minutes, *logged])
     np.savetxt(path, rows, formats, ",", header=",".join(names), comments="")
 
@@ -106,12 +108,11 @@ def main():
     }
     policies |= {name: file_policy(HERE / f"{name}.onnx") for name in ("plain", "certified")}
     runs = {name: run_year(year, policy) for name, policy in policies.items()}
-    base = year.grid.voltages(year.injections, np.zeros((MINUTES, 2)))[:, grid.OWN]
     available, uncontrolled = grid.RATING * year.sunshine, runs["no control"][0][:, grid.OWN]
     extremes = [uncontrolled.argmax(), uncontrolled.argmin()]
     print_regulation(runs, available)
     counts = {
-        name: count_contradictions(name, policies[name], runs[name], base, available)
+        name: count_contradictions(name, policies[name], runs[name], year.sunshine)
         for name in ("plain", "certified")
     }
     voltages, _, power = runs["certified"]
@@ -119,7 +120,7 @@ def main():
     difference = np.abs(list(pandapower_voltages(year.injections[sample], power[sample])) - voltages[sample])
     print(f"\npandapower differs by at most {difference.max():.0e} pu in {len(sample)} minutes")
     draw(policies, runs, extremes, options.picture)
-    write_trace(runs["certified"], base, available, extremes, options.trace)
+    write_trace(runs["certified"], available, extremes, options.trace)
     if counts["certified"]:
         raise SystemExit(f"The year contradicts the proof or its premises {counts['certified']} times.")
 

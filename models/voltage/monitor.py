@@ -1,13 +1,11 @@
-"""specs/voltage.yaml written out again in numpy, to hold simulations against it without the verifier."""
+"""The study's specs written out again in numpy, to hold simulations against them without the verifier."""
 
 import numpy as np
 
-from models.voltage.grid import OWN, RESPONSE
+from models.voltage.grid import OWN
 
 SPREAD = np.array([0.04, 0.01, 0.01, 0, 0.01, 0.01, 0.01, 0.01, 0.01, 0.01])
 """How far the assumptions let each bus be from bus 5."""
-SENSITIVITIES = np.array([0.0105, 0.0215])  # pu at bus 5 per MW and per Mvar
-BASE, ERROR, DRIFT = (0.94, 1.03), 0.005, 0.004
 SENSOR_ERROR = 0.002
 SECANT = 0.001  # pu, wide enough for float32's noise not to show in a slope
 
@@ -16,27 +14,23 @@ def volt_var_curve(voltage):
     return np.interp(voltage, [0.92, 0.98, 1.02, 1.08], [1.76, 0, 0, -1.76])
 
 
-def premises(voltages, setpoints, power, base, available):
-    """For consecutive minutes: each quantity that the proof takes as bounded, with its values and limits."""
-    own = voltages[:, OWN]
-    error = own - base - power @ SENSITIVITIES
-    wanted = np.column_stack([np.minimum(setpoints[:-1, 0], available[1:]), setpoints[:-1, 1]])
-    settled = base[:-1] + wanted @ SENSITIVITIES + error[:-1]
-    drift = own[1:] - own[:-1] - RESPONSE * (settled - own[:-1])
-    differences = voltages - own[:, None]
+def premises(voltages):
+    """Each quantity that voltage.yaml takes as bounded, with its values and limits."""
+    differences = voltages - voltages[:, [OWN]]
     return {
         "voltages": (voltages, 0.9, 1.1),
         "vm_2 - vm_5": (differences[:, 0], -SPREAD[0], SPREAD[0]),
         "other buses - vm_5": (differences[:, 1:], -SPREAD[1], SPREAD[1]),
-        "base": (base, *BASE),
-        "available": (available, 0, 4),
-        "error": (error, -ERROR, ERROR),
-        "drift": (drift, -DRIFT, DRIFT),
     }
 
 
+def daylight(hours):
+    """The most sunshine that voltage_grid.yaml's daily curves allow."""
+    return np.interp(hours, [4, 10, 15, 21], [0, 1, 1, 0])
+
+
 def breaches(policy, voltages, random):
-    """For each property in the spec's order, the rows that break it. Gains and sensor errors are sampled."""
+    """For each property of voltage.yaml, the rows that break it. Gains and sensor errors are sampled."""
     setpoints, own = policy(voltages), voltages[:, OWN]
     p, q = setpoints.T
     slope_p, slope_q = (policy(voltages + SECANT * (np.arange(10) == OWN)) - setpoints).T / SECANT
@@ -52,5 +46,4 @@ def breaches(policy, voltages, random):
         (slope_q < -60) | (slope_q > 0),
         (own >= 1.02) & ((slope_p < -120) | (slope_p > 0)),
         (moved > [0.4, 0.2]).any(axis=1),
-        np.abs(own - 1) > 0.05,
     ]

@@ -29,6 +29,8 @@ STEPS_PER_ROUND = 1500
 PENALTY = 100.0
 SWAY_COST = 0.01
 """Of the other buses' sway over the outputs. A year hardly tells the buses apart, but the spec does."""
+PER_MW, PER_MVAR, UNCONTROLLED, LEEWAY = 0.0105, 0.0215, (0.935, 1.035), 0.004
+"""Bus 5's voltage, roughly and in pu, for a penalty on steps that leave the band. No proof uses these."""
 SWITCH_NOISE = 0.05
 """Gains are penalised as if neurons this close to zero could be on or off, to reach thin regions too."""
 
@@ -66,16 +68,15 @@ class Policy(torch.nn.Module):
 
 
 def shortfall(policy, voltages):
-    """By how much the points miss the spec's properties, in their order, each roughly in MW or Mvar."""
+    """By how much the points miss the spec's properties, and then the band, each roughly in MW or Mvar."""
     setpoints, raw_slopes, slopes = policy(voltages)
     v, p, q = voltages[:, grid.OWN], setpoints[:, 0], setpoints[:, 1]
     limited = q.clamp(grid.LOWEST[1], grid.HIGHEST[1])
     curve = torch.tensor(monitor.volt_var_curve(v)).float()
     in_band, moved = (v - 1).abs() <= 0.051, monitor.SENSOR_ERROR * slopes.abs().sum(dim=2)
-    per_mw, per_mvar = monitor.SENSITIVITIES.tolist()
-    pull = per_mvar * limited - v
-    highest = v + grid.RESPONSE * (monitor.BASE[1] + per_mw * p + pull + monitor.ERROR) + monitor.DRIFT
-    lowest = v + grid.RESPONSE * (monitor.BASE[0] + pull - monitor.ERROR) - monitor.DRIFT
+    pull = PER_MVAR * limited - v
+    highest = v + grid.RESPONSE * (UNCONTROLLED[1] + PER_MW * p + pull) + LEEWAY
+    lowest = v + grid.RESPONSE * (UNCONTROLLED[0] + pull) - LEEWAY
     misses = [
         (v - 1).abs().le(0.021) * (3.6 + ROOM - p),
         v.le(0.981) * (3.2 + ROOM - p),

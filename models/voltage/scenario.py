@@ -4,25 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandapower
-import pandapower.networks
 from scipy.signal import lfilter
 
 from models.voltage.grid import BUSES, Grid
+from models.voltage.network import study_network
 from models.weather import GREENSBORO, typical_year
 
 DAY = 1440
 MINUTES = 365 * DAY
 FEEDER = list(range(1, 12))
-OTHER_PV_SCALE = 12
 TRAINING_SEED, TEST_SEED = 0, 1  # The two years share their hourly weather, but not their noise.
 # Shares of the stock grid's loads by the hour, made up for this study.
 HOURS = [0, 4, 7, 9, 12, 15, 17, 19, 21, 24]
 HOMES = [0.35, 0.25, 0.5, 0.4, 0.35, 0.35, 0.65, 0.9, 0.7, 0.35]
 BUSINESSES = [0.35, 0.3, 0.55, 0.75, 0.7, 0.7, 0.65, 0.5, 0.4, 0.35]
-
-
-def stock_network():
-    return pandapower.networks.create_cigre_network_mv(with_der="pv_wind")
 
 
 def reduce(network):
@@ -55,7 +50,7 @@ class Year:
 
 
 def make_year(seed):
-    random, network, weather = np.random.default_rng(seed), stock_network(), typical_year(GREENSBORO)
+    random, network, weather = np.random.default_rng(seed), study_network(), typical_year(GREENSBORO)
     hours = np.arange(MINUTES) / 60
 
     def by_minute(hourly):
@@ -71,15 +66,13 @@ def make_year(seed):
         share = shape * season * (1 + 0.1 * np.tanh(wander(random, 30)))
         injections[:, load.bus - 1] -= share * complex(load.p_mw, load.q_mvar)
     for plant in network.sgen.itertuples():
-        injections[:, plant.bus - 1] += plant.p_mw * (
-            wind if plant.type == "WP" else OTHER_PV_SCALE * sunshine
-        )
+        injections[:, plant.bus - 1] += plant.p_mw * (wind if plant.type == "WP" else sunshine)
     return Year(reduce(network), injections, sunshine)
 
 
 def pandapower_voltages(injections, inverter):
     """The same power flow as `Grid.voltages` by pandapower's Newton-Raphson, to check it against."""
-    network = stock_network()
+    network = study_network()
     network.load.loc[network.load.bus.isin(FEEDER), "in_service"] = False
     network.sgen["in_service"] = False
     sources = pandapower.create_sgens(network, [*FEEDER, 5], p_mw=0.0)

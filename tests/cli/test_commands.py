@@ -163,6 +163,7 @@ def test_the_example_stands_alone_and_replaces_nothing(run, tmp_path):
     files = {role: tmp_path / path for role, path in json.loads(out).items()}
     assert (status, set(files.values())) == (0, set((tmp_path / "my grid").iterdir()))
     assert verifier.load_spec(files["spec"]).model.path.samefile(files["model"])
+    assert verifier.load_spec(files["grid_spec"]).grid.path.samefile(files["grid"])
     files["spec"].unlink()
     files["trace"].write_text("mine")
     assert run("init", "--example", "voltage", "-o", "my grid")[0] == 2

@@ -9,6 +9,7 @@ import pytest
 import verifier
 from models.export import runner
 from models.voltage import grid, monitor
+from verifier.core.grid.pandapower import read_grid
 
 ROOT = Path(__file__).parents[2]
 FOLDER, SPEC = ROOT / "models/voltage", ROOT / "specs/voltage.yaml"
@@ -47,21 +48,35 @@ def test_the_policies_have_two_layers_of_sixteen_neurons(name):
 
 
 def test_the_certified_policy_meets_its_whole_spec():
-    assert [entry.verdict.value for entry in verifier.check(SPEC).properties] == ["holds"] * 11
+    assert [entry.verdict.value for entry in verifier.check(SPEC).properties] == ["holds"] * 10
+
+
+def test_the_certified_policy_meets_its_spec_on_the_grid():
+    result = verifier.check(ROOT / "specs/voltage_grid.yaml")
+    assert [entry.verdict.value for entry in result.properties] == ["holds"] * 9
+
+
+def test_the_grids_file_is_pandapowers_network(tmp_path):
+    pandapower = pytest.importorskip("pandapower")
+    from models.voltage import network
+
+    pandapower.to_json(network.study_network(), str(tmp_path / "whole.json"))
+    committed, whole = read_grid(network.FILE), read_grid(tmp_path / "whole.json")
+    assert (committed.loads, committed.sgens, committed.slacks) == (whole.loads, whole.sgens, whole.slacks)
+    assert np.array_equal(committed.branches, whole.branches)
 
 
 def test_no_random_point_contradicts_that_proof():
     random = np.random.default_rng(0)
     offsets = np.clip(random.uniform(-2, 2, (50_000, 10)), -1, 1) * (monitor.SPREAD - 0.004).clip(0)
     voltages = np.clip(random.uniform(0.9, 1.1, (50_000, 1)) + offsets, 0.902, 1.098)
-    *pointwise, _ = monitor.breaches(policy("certified"), voltages, random)
-    assert not np.any(pointwise)
+    assert not np.any(monitor.breaches(policy("certified"), voltages, random))
     assert np.any(monitor.breaches(policy("plain"), voltages, random), axis=1).all()
 
 
 def test_the_plain_policy_breaks_every_property():
     result = verifier.check(SPEC, model=FOLDER / "plain.onnx")
-    assert [entry.verdict.value for entry in result.properties] == ["violated"] * 11
+    assert [entry.verdict.value for entry in result.properties] == ["violated"] * 10
     points = [[entry.counterexample.inputs[name] for name in grid.NAMES] for entry in result.properties[:7]]
     assert np.diagonal(monitor.breaches(policy("plain"), np.array(points), np.random.default_rng(0))).all()
 
@@ -75,7 +90,6 @@ def test_the_logged_extremes_of_the_year_agree_with_the_proof(episode):
     assert grid.respond(power[:-1], setpoints[:-1], rows["available"][1:]) == pytest.approx(
         power[1:], abs=2e-3
     )
-    premises = monitor.premises(voltages, setpoints, power, rows["base"], rows["available"])
-    for name, (values, low, high) in premises.items():
+    for name, (values, low, high) in monitor.premises(voltages).items():
         assert low <= values.min() <= values.max() <= high, name
     assert not np.any(monitor.breaches(policy("certified"), voltages, np.random.default_rng(0)))

@@ -160,6 +160,7 @@ def _write_example(name: str, to: Path | None, force: bool, as_json: bool) -> in
         f"  verifier check {spec}",
         f"  verifier check {spec} --model {other}",
         f"  verifier audit {spec} --trace {trace} -o audit",
+        f"  verifier check {_as_argument(written.grid_spec)}",
     )
     return DONE
 

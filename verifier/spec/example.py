@@ -20,6 +20,9 @@ class Example(Serialisable):
     other_model: Path
     """One that breaks it."""
     trace: Path
+    grid_spec: Path
+    """The same policy on its grid."""
+    grid: Path
 
 
 def write_example(name: str, to: str | Path | None = None, *, force: bool = False) -> Example:
@@ -27,18 +30,16 @@ def write_example(name: str, to: str | Path | None = None, *, force: bool = Fals
     if name not in EXAMPLES:
         raise BadInputError(f"there is no example {name!r}; {suggest(name, EXAMPLES)}")
     folder, root = Path(name if to is None else to), _root()
-    example = Example(
-        *(folder / file for file in (f"{name}.yaml", "certified.onnx", "plain.onnx", "trace.csv"))
-    )
-    text = (root / "specs" / example.spec.name).read_text("utf-8").replace(f"../models/{name}/", "")
-    models = example.model, example.other_model, example.trace
-    sources = {example.spec: root / "specs" / example.spec.name}
-    sources |= {path: root / "models" / name / path.name for path in models}
+    files = f"{name}.yaml", "certified.onnx", "plain.onnx", "trace.csv", f"{name}_grid.yaml", "cigre_mv.json"
+    example = Example(*(folder / file for file in files))
+    specs = {folder / file: root / "specs" / file for file in files if file.endswith(".yaml")}
+    sources = {folder / file: root / "models" / name / file for file in files} | specs
     with reporting(folder):
         folder.mkdir(parents=True, exist_ok=True)
     outputs = [Output(path, None, inputs=[*sources.values()], force=force).check() for path in sources]
     for output in outputs:
-        output.write(text.encode() if output.path == example.spec else sources[output.path].read_bytes())
+        content = sources[output.path].read_bytes()
+        output.write(content.replace(f"../models/{name}/".encode(), b"") if output.path in specs else content)
     return example
 
 
