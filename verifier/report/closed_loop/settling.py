@@ -31,7 +31,8 @@ def settling_scenes(spec: Spec, prop: Property, result: PropertyResult, most: in
     assert isinstance(encoding, SteadyStateEncoding)
     plant, values = encoding.plant, [(step.encoded or step).values for step in steps]
     inputs = (*encoding.spec.inputs, *plant.states, *plant.disturbances)
-    rows = np.array([[each[variable.name] for variable in inputs] for each in values])
+    # With `at_most`, a sensor of another case has no reading. It has not failed, so any number will do.
+    rows = np.array([[each.get(variable.name, 0.0) for variable in inputs] for each in values])
     margin = Quantity(Variable(f"margin of {prop.then_text}"), TRUE, limits=(0.0, math.inf), is_margin=True)
     curves = [*_broken_voltages(spec, prop, values)] or [
         (replace(margin, is_at_fault=True), scores_of([encoding.query.then], rows)[0])
