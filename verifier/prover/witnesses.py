@@ -95,7 +95,8 @@ class WitnessChecker:
     @cached_property
     def _restricted(self) -> tuple[Domain, Formula]:
         """The domain, narrowed by what the formulas say of the inputs, so that no rounding breaks that."""
-        return restrict(self.domain, rewrite_exactly(all_of([self.condition, self.goal]), self.deployed))
+        both = all_of([self.condition, self.goal])
+        return restrict(self.domain, rewrite_exactly(both, self.deployed, wide=True))
 
     @cached_property
     def _equalities(self) -> list[Atom]:

@@ -32,11 +32,11 @@ _ZERO, _ONE = Fraction(0), Fraction(1)
 
 
 def rewrite_exactly(
-    formula: Formula, deployed: bool, through_argmax: bool = True, format1: bool = False
+    formula: Formula, deployed: bool, through_argmax: bool = True, wide: bool = False
 ) -> Formula:
-    """`format1` gives the formula that certificates of format 1 are about."""
+    """Rewrites each atom. Nothing that a certificate of format 1 is about may be rewritten with `wide`."""
     rewriter = Rewriter(deployed, through_argmax)
-    return map_atoms(formula, rewriter.rewrite if format1 else rewriter.rewrite_wide)
+    return map_atoms(formula, rewriter.rewrite_wide if wide else rewriter.rewrite)
 
 
 def _at(values: Rationals, index: int) -> Fraction:

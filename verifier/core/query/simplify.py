@@ -1,5 +1,7 @@
 """Simplifies a query in fractions, without a search. The prover and the checker both start from this."""
 
+from functools import partial
+
 from verifier.core.query.contradictions import without_contradictions
 from verifier.core.query.definedness import with_undefined_points
 from verifier.core.query.domain import Domain
@@ -26,8 +28,9 @@ def simplify_exactly(
     if not format1:
         domain, goal, condition = without_ties(domain, goal, condition)
     written = goal, condition
-    domain, condition = restrict(domain, rewrite_exactly(condition, deployed, through_argmax, format1))
-    domain, goal = restrict(domain, rewrite_exactly(goal, deployed, through_argmax, format1))
+    rewritten = partial(rewrite_exactly, deployed=deployed, through_argmax=through_argmax, wide=not format1)
+    domain, condition = restrict(domain, rewritten(condition))
+    domain, goal = restrict(domain, rewritten(goal))
     goal, condition = specialise(domain, goal), specialise(domain, condition)
     if all_of([goal, condition]) == FALSE:
         return None
@@ -36,7 +39,7 @@ def simplify_exactly(
         """Joins both. The pruned one would do, but version 1 of certificates numbers the atoms of both."""
         if pruned is None:
             return formula
-        return And((formula, specialise(domain, rewrite_exactly(pruned, deployed, through_argmax, format1))))
+        return And((formula, specialise(domain, rewritten(pruned))))
 
     pruned_goal, pruned_condition = without_contradictions(domain, *written, deployed)
     return domain, with_pruned(goal, pruned_goal), with_pruned(condition, pruned_condition)
