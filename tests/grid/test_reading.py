@@ -142,9 +142,11 @@ def test_a_file_of_pandapower_2(path):
     assert_same_flow(file.save(path))
 
 
-def test_a_tap_that_pandapower_ignores_is_reported(path):
-    grid = assert_same_flow(with_transformer({"tap_pos": 2.0, "tap_changer_type": None}).save(path))
-    assert "trafo 0: tap_pos is off neutral" in grid.warnings[0]
+@pytest.mark.parametrize("cells", [{"tap_pos": 0.0}, {"tap_pos": 2.0, "in_service": False}])
+def test_a_tap_that_could_not_act_needs_no_type(path, cells):
+    file = with_transformer({})
+    file.add("trafo", hv_bus=2, lv_bus=0, tap_changer_type=None, **cells)
+    assert not read_grid(file.save(path)).warnings
 
 
 def test_a_small_difference_of_large_numbers_is_rounded_once(path):
@@ -201,6 +203,14 @@ def added(table, **cells):
         ),
         (of_pandapower_2(tap_phase_shifter=True), "versions of pandapower differ"),
         (of_pandapower_2("3.1.0"), "versions of pandapower differ"),
+        (
+            changed("trafo", tap_pos=2.0, tap_changer_type=None),
+            r"trafo 0: tap_pos is off neutral.*set tap_changer_type to 'Ratio'.*of tap_neutral",
+        ),
+        (changed("trafo", tap_pos=2.0, tap_changer_type="ratio"), "since tap_changer_type is 'ratio'"),
+        (changed("trafo", tap_pos=2.0, tap_side=None), "set tap_side to 'hv' or 'lv'"),
+        (changed("trafo", tap_pos=2.0, tap_neutral=None), "without a tap_neutral"),
+        (changed("trafo", tap_pos=2.0, tap_step_percent=None, tap_step_degree=None), "size of one step"),
         (changed("trafo", tap_pos=-70.0), "too far"),
         (changed("trafo", tap_pos=1, tap_changer_type="Ideal", tap_step_degree=1.0), "not both"),
         (changed("trafo", vkr_percent=13.0), "must not exceed"),

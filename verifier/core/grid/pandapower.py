@@ -163,9 +163,9 @@ class _Reader:
     def _circuits(self, row: Row) -> list[Circuit]:
         kv = [self._kv(self._bus(row, column)) for column in _END_COLUMNS[row.table]]
         if row.table == "trafo3w":
-            return circuits.three_windings(row, kv, self.net, self.warnings)
+            return circuits.three_windings(row, kv, self.net)
         if row.table == "trafo":
-            return [circuits.transformer(row, kv, self.net, self.warnings)]
+            return [circuits.transformer(row, kv, self.net)]
         if row.table == "impedance":
             return [circuits.impedance(row)]
         if kv[0] != kv[1]:

@@ -11,6 +11,7 @@ from flint import acb, arb, fmpq
 
 from verifier.core.grid.pandapower_json import Net, Row, shown
 from verifier.core.grid.pandapower_net import tap_steps
+from verifier.runtime.errors import BadInputError
 
 SIDES = ("hv", "mv", "lv")
 
@@ -51,12 +52,12 @@ def switch(row: Row, kv: fmpq, net: Net) -> Circuit:
     return Circuit(direction / abs(direction) * (row.exact("z_ohm") / kv**2))
 
 
-def transformer(row: Row, kv: Sequence[fmpq], net: Net, warnings: list[str]) -> Circuit:
+def transformer(row: Row, kv: Sequence[fmpq], net: Net) -> Circuit:
     power, parallel = row.positive("sn_mva"), row.whole("parallel", least=1)
     rated = row.positive("vn_hv_kv"), row.positive("vn_lv_kv")
     taps = {"hv": acb(1), "lv": acb(1)}
     for tap in ("tap", "tap2"):
-        if changed := _tap(row, tap, ("hv", "lv"), warnings):
+        if changed := _tap(row, tap, ("hv", "lv")):
             taps[changed[0]] *= changed[1]
     series = acb(row.exact("vkr_percent"), _reactance(row, "")) / (100 * power * parallel)
     leakage = row.exact("leakage_resistance_ratio_hv"), row.exact("leakage_reactance_ratio_hv")
@@ -66,7 +67,7 @@ def transformer(row: Row, kv: Sequence[fmpq], net: Net, warnings: list[str]) -> 
     return _rated(circuit, 100 * rated[0] / kv[0] / limit, 100 * rated[1] / kv[1] / limit, net)
 
 
-def three_windings(row: Row, kv: Sequence[fmpq], net: Net, warnings: list[str]) -> list[Circuit]:
+def three_windings(row: Row, kv: Sequence[fmpq], net: Net) -> list[Circuit]:
     """Makes the equivalent star: from the hv bus to the star point, and from there to the other two buses.
 
     The star point has the rated voltage of the hv bus.
@@ -81,7 +82,7 @@ def three_windings(row: Row, kv: Sequence[fmpq], net: Net, warnings: list[str]) 
     ]
     if (loss_side := row.cells.get("loss_side", net.options["trafo3w_losses"])) not in SIDES:
         raise row.refusal(f"cannot model the loss_side {shown(loss_side)}; set it to hv, mv or lv")
-    changed, circuits = _tap(row, "tap", SIDES, warnings), []
+    changed, circuits = _tap(row, "tap", SIDES), []
     for i, side in enumerate(SIDES):
         outer, inner = acb(rated[i]), acb(rated[0])
         if changed and changed[0] == side:
@@ -148,7 +149,7 @@ def _magnetising(row: Row, power: fmpq) -> acb:
     return acb(losses, -arb(max(apparent**2 - losses**2, fmpq(0))).sqrt())
 
 
-def _tap(row: Row, tap: str, sides: Sequence[str], warnings: list[str]) -> tuple[str, acb] | None:
+def _tap(row: Row, tap: str, sides: Sequence[str]) -> tuple[str, acb] | None:
     """Finds the side whose rated voltage a tap changer alters, and the complex factor by which it does."""
     steps, side, kind = (
         tap_steps(row, tap),
@@ -156,15 +157,16 @@ def _tap(row: Row, tap: str, sides: Sequence[str], warnings: list[str]) -> tuple
         row.cells.get(f"{tap}_changer_type"),
     )
     percent, degree = row.exact(f"{tap}_step_percent", 0), row.exact(f"{tap}_step_degree", 0)
+    if (percent or degree) and row.exact(f"{tap}_pos", 0) and not row.has(f"{tap}_neutral"):
+        raise row.refusal(f"pandapower ignores {tap}_pos without a {tap}_neutral; set that, usually to 0")
+    if steps and not (row.has(f"{tap}_step_percent") or row.has(f"{tap}_step_degree")):
+        raise _ignored(row, tap, "step_percent", "the size of one step")
     if not steps or not (percent or degree):
         return None
-    if side is None or side not in sides or kind not in ("Ratio", "Symmetrical", "Ideal"):
-        column = f"{tap}_changer_type" if side in sides else f"{tap}_side"
-        reason = f"its {column} is {shown(row.cells.get(column))}"
-        warnings.append(
-            f"{row}: {tap}_pos is off neutral, but as in pandapower it has no effect, since {reason}"
-        )
-        return None
+    if side is None or side not in sides:
+        raise _ignored(row, tap, "side", " or ".join(map(repr, sides)))
+    if kind not in ("Ratio", "Symmetrical", "Ideal"):
+        raise _ignored(row, tap, "changer_type", "'Ratio' (for a phase shifter, 'Symmetrical' or 'Ideal')")
     if kind != "Ideal":
         factor = 1 + steps * percent / 100 * _turn(degree)
     elif percent and degree:
@@ -179,6 +181,16 @@ def _tap(row: Row, tap: str, sides: Sequence[str], warnings: list[str]) -> tuple
     if not factor.real > 0:
         raise row.refusal(f"{tap}_pos is too far from {tap}_neutral for the size of its steps")
     return side, factor
+
+
+def _ignored(row: Row, tap: str, lacking: str, value: str) -> BadInputError:
+    """Refuses a tap that the file's author would expect to act, and that pandapower passes over."""
+    column = f"{tap}_{lacking}"
+    found = f"is {shown(row.cells[column])}" if row.has(column) else "has no value"
+    return row.refusal(
+        f"{tap}_pos is off neutral, but pandapower ignores it, since {column} {found}; if the tap acts, "
+        f"set {column} to {value}, and if not, set {tap}_pos to the value of {tap}_neutral"
+    )
 
 
 def _turn(degrees: fmpq) -> acb:
