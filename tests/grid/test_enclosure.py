@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tests.grid.newton import newton_quantities
 from tests.grids import GridFile, every_element, feeder, grid_files, solved
 from verifier.core.grid import inverse, solver
+from verifier.core.grid.existence import NoLoad
 from verifier.core.grid.pandapower import read_grid
 from verifier.core.grid.quantities import Source, names_of, quantity_network
 from verifier.core.network import exact, ir
@@ -149,6 +150,7 @@ UNUSUAL = {
     "a series capacitor": with_rows(feeder(), ("line", {"from_bus": 3, "to_bus": 0, "x_ohm_per_km": -1.0})),
     "only slacks": with_rows(feeder(2), ("ext_grid", {"bus": 1, "va_degree": 1.0})),
     "two slacks": with_rows(feeder(5), ("ext_grid", {"bus": 4, "vm_pu": 1.03, "va_degree": -364.0})),
+    "two slacks apart": with_rows(feeder(5), ("ext_grid", {"bus": 4, "va_degree": 40.0})),
     "a phase shifter": phase_shifter(20.0),
     "a large capacitor": with_rows(feeder(), ("shunt", {"bus": 3, "q_mvar": -20.0})),
     "every element": every_element(),
@@ -190,6 +192,35 @@ def test_existence_is_proved_where_a_load_and_a_generator_cancel(tmp_path):
     flow = Flow(file, tmp_path)
     assert (flow.solver.box[1][1:] >= 1).all()
     flow.assert_encloses(feeds := flow.feeds(40), flow.by_newton(feeds))
+
+
+def test_the_map_of_the_proof_of_existence_takes_its_set_into_itself(tmp_path, monkeypatch):
+    """Generators cancel loads, and some boxes are narrow. Each voltage takes its worst direction."""
+    found, cancelling, deviations = [], 0, NoLoad._deviations
+    monkeypatch.setattr(NoLoad, "_deviations", lambda *given: found.append(deviations(*given)) or found[-1])
+    random = np.random.default_rng(0)
+    for name in ("parallel lines", "two slacks", "a phase shifter", "every element", "two slacks apart"):
+        grid = read_grid(UNUSUAL[name].save(tmp_path / "grid.json"))
+        no_load, slacks = NoLoad(grid), [slack.node for slack in grid.slacks]
+        free, impedances = np.setdiff1d(np.arange(grid.node_count), slacks), no_load._impedances
+        for _ in range(60):
+            powers = random.normal(size=(len(free), 2)) @ [1, 1j] * random.choice([0.01, 1, 5])
+            sources = [Source("", node, power) for node, power in zip(free, powers, strict=True)]
+            radii = np.repeat(random.choice([0, 0.1], 2), [len(slacks), len(free)])
+            if no_load.bounds(sources, (1 - radii, 1 + radii)) is None:
+                continue
+            feeds = 1 + radii * random.choice([-1, 1], (40, len(radii)))
+            unloaded = (feeds[:, : len(slacks)] @ impedances[:, slacks].T)[:, None, free]
+            terms = (
+                impedances[np.ix_(free, free)] * (feeds[:, None, len(slacks) :] * powers / unloaded).conj()
+            )
+            # The reciprocals of the numbers within r of 1 fill the disc of r / (1 - r²) around 1 / (1 - r²).
+            shrunk = 1 - (r := found[-1][free]) ** 2
+            farthest = np.abs(terms @ (1 / shrunk)) + np.abs(terms) @ (r / shrunk)
+            allowed = r * np.abs(unloaded[:, 0])
+            assert (farthest <= allowed).all()
+            cancelling += (np.abs(terms).sum(axis=2) > allowed).any()
+    assert cancelling > 100
 
 
 def test_loads_in_the_wrong_unit_still_get_a_limit(tmp_path):
