@@ -8,6 +8,7 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.certificate.proofs import CompiledStepper, ReferenceStepper, entry_point, words
-from tests.queries import at_least, at_most, box, dense_network, kinked_networks, real_query
+from tests.queries import at_least, at_most, box, cube, dense_network, kinked_networks, real_query
 from verifier.core.certificate import codes
 from verifier.core.certificate.compiled.facts import workspace_for
 from verifier.core.certificate.compiled.rows import add_multiple, maximum
@@ -28,7 +29,7 @@ from verifier.core.network.compressed_rows import is_dense
 from verifier.core.network.exact import evaluate_exactly
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.number_types import NumberType
-from verifier.core.network.rationals import to_fraction, to_fractions, to_number
+from verifier.core.network.rationals import from_fmpq, to_fraction, to_fractions, to_number
 from verifier.core.network.weights import sparse_linear
 from verifier.core.query.circuit import compile_circuit
 from verifier.core.query.domain import Halfspace
@@ -62,6 +63,20 @@ def preactivations_and_values(layers, point, random=None):
         preactivations += computed.tolist()
         values += [*map(value_of, layer.activations, computed, [values[j] for j in layer.partners])]
     return preactivations, values
+
+
+def random_cells(arrays, random):
+    """The words and numbers of a plane. Mostly it has each value that is read from `first` on."""
+    first = random.integers(arrays.inputs, arrays.first_atom)
+    entries = slice(arrays.row_start[first], None)
+    read = np.union1d(arrays.columns[entries][arrays.weights[entries] != 0], arrays.partner[first:])
+    pivots = np.array([i for i in range(first) if random.random() < (0.97 if i in read else 0.1)], int)
+    pieces = np.ones(len(pivots), int)
+    np.add.at(pieces, random.integers(len(pivots) or 1, size=3 * bool(len(pivots))), 1)
+    neurons = np.array([i for i in range(first, arrays.first_atom) if random.random() < 0.8], int)
+    operands = [first - arrays.inputs, len(pivots), *(np.diff(pivots, prepend=-1) - 1), *(pieces - 1)]
+    slopes = random.normal(size=len(pivots)) * random.choice([0, 1, 1e9, 1e308 / 9], p=[0.3, 0.6, 0.07, 0.03])
+    return [*operands, len(neurons), *(np.diff(neurons, prepend=first - 1) - 1)], slopes
 
 
 def random_step(stepper, exact, random):
@@ -127,6 +142,9 @@ def random_step(stepper, exact, random):
         operands = [first - inputs, random.integers(len(exact) - first + 1)]
     elif kind in (codes.ATOM, codes.MULTI_NEURON):
         operands = [atom, *tunings(), *(terms() if kind == codes.ATOM else groups(arrays.first_atom))]
+    elif kind == codes.CELLS:
+        plane, numbers[:] = random_cells(arrays, random)
+        operands = [atom, *plane, *tunings(), *terms()]
     elif kind == codes.NEURON_BY_GROUPS:
         i = random.integers(inputs, arrays.first_atom)
         operands = [i - inputs, random.integers(2), *tunings(), *groups(i)]
@@ -277,6 +295,60 @@ def test_random_steps_keep_a_counterexample_through_products_and_ceilings(activa
     for seed in range(2):
         random = np.random.default_rng([seed, activation])
         walk(*with_a_limit_just_reached(*nonlinear_network(activation, random), random), random)
+
+
+def chain(random):
+    """Has two values at each depth, so that the cells of any of them matter."""
+    x = value = ir.Input(size=2)
+
+    def layer():
+        return build.affine(value, random.integers(-4, 5, (2, 2)) / 2, random.integers(-2, 3, 2) / 2)
+
+    for kind in random.choice(["relu", "relu", "TANH", "ELU", "SQUARE", "ceil", "sign", "product"], 3):
+        if kind.isupper():
+            value = build.smooth(layer(), Activation[kind])
+        else:
+            value = getattr(build, kind)(*(layer() for _ in range(1 + (kind == "product"))))
+    return x, build.linear(value, random.normal(size=(1, 2)))
+
+
+@pytest.mark.parametrize("number_type", [NumberType.FLOAT16, NumberType.EXACT])
+def test_a_plane_by_cells_is_above_its_atom_on_each_cell_and_changes_no_other_fact(number_type):
+    """Without a step that reads the circuit, the facts are true at every point of the branch."""
+    accepted, ends = 0, [Fraction(k, 2) for k in range(-2, 3)]
+    for seed in range(12):
+        random = np.random.default_rng([seed, number_type is NumberType.EXACT])
+        x, y = chain(random)
+        y = ir.Round(size=1, args=(y,), number_type=number_type)
+        layers = lower_to_layers(y, x, cube(2).max_abs, True)
+        stepper = CompiledStepper(Statement(cube(2), compile_circuit(at_least(y, 0), TRUE).gates, layers))
+        reference, arrays, facts = ReferenceStepper(stepper.statement), stepper.arrays, stepper.facts
+        runs = [preactivations_and_values(layers, point, random) for point in product(ends, ends)]
+        steps = [([codes.INTERVALS], [])]
+        if seed % 2:
+            i = random.integers(arrays.inputs, arrays.first_atom)
+            at = math.ceil(runs[12][0][i]) - 1
+            runs = [run for run in runs if run[0][i] > at]
+            steps.append((words(codes.SPLIT_AT, i, 1, 0), [at]))
+        for step in steps:
+            reference.step(*step)
+            step_with_any_workspace(stepper, step)
+        before = facts.buffer.copy()
+        for _ in range(5):
+            plane, slopes = random_cells(arrays, random)
+            step = words(codes.CELLS, 0, *plane, 0, 0), slopes
+            with suppress(RejectedError):
+                reference.step(*step)
+            step_with_any_workspace(stepper, step)
+            if np.isfinite(row := facts.atom_rows[0]).all():
+                [exact], accepted = reference.branch.atom_rows.values(), accepted + 1
+                # The compiled checker's padding may take a bound past a jump, so its constant may be higher.
+                assert float(exact[-1]) <= row[-1] + 1e-6 * (1 + abs(row[-1]))
+                for each in (to_fractions(row), [*map(from_fmpq, exact)]):
+                    assert all(np.dot(each, [*z[:2], 1]) >= z[-1] for z, _ in runs)
+            row[:], facts.is_false[0] = [0, 0, np.inf], 0
+            assert np.array_equal(facts.buffer, before)
+    assert accepted > 45
 
 
 def sparse_network(random):

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from tests.certificate.proofs import forged, recheck_with_both, words
-from tests.queries import at_most, box, cube, real_query
+from tests.queries import at_most, box, cube, dense_network, real_query
 from verifier.certificate.recheck import recheck
 from verifier.core.certificate.codes import (
     ATOM,
+    CELLS,
     CLIP,
     CLOSE,
     EXACT,
@@ -21,6 +22,8 @@ from verifier.core.certificate.codes import (
     INTERVALS,
     KEEP,
     LAYER_INTERVALS,
+    MAX_CELL_NEURONS,
+    MAX_CELLS,
     NARROW,
     NEURON_BY_GROUPS,
     NEURONS,
@@ -109,6 +112,12 @@ def pair(limit, sign=1.0):
     return real_query(x, cube(2), at_most(build.smooth(total, Activation.SQUARE), limit + 4))
 
 
+def by_cells(pieces=(4,), pivots=(0,), neurons=(0, 0, 0), first=0):
+    """The lists of variables are given as skips."""
+    plane = first, len(pivots), *pivots, *(count - 1 for count in pieces), len(neurons), *neurons
+    return [INTERVALS, CELLS, 0, *plane, 0, 0, *END]
+
+
 def by_groups(is_upper, members=(0, 1), neuron=2, first=0):
     group = GROUP_PARTS - 1, len(members), *members, *[0] * 2 ** len(members)
     return [INTERVALS, NEURON_BY_GROUPS, neuron, is_upper, 0, first, *group, INTERVALS, *PLAIN_LEAF]
@@ -139,6 +148,9 @@ PROOFS = {
     "later atom": (conditional, [INTERVALS, KEEP, 1, 0, *with_multiple(0, added=1)], [1, 0, 1]),
     "groups above": (pair, by_groups(is_upper=1), []),
     "groups below": (lambda limit: pair(limit, -1.0), by_groups(is_upper=0), []),
+    "cells": (hat, by_cells(), [0]),
+    "slanted cells": (hat, by_cells(pieces=[MAX_CELLS]), [1e-12]),
+    "cells of two inputs": (wedge, by_cells(pieces=(2, 3), pivots=(0, 0), neurons=(0, 0)), [0, 0]),
     "steep argument": (
         steep,
         [
@@ -205,6 +217,8 @@ def test_a_proof_fits_a_true_limit_and_no_false_one(name):
         ("row", [1e308, -1e308, -1e308, 1e308, 1e308]),
         ("earlier atom", [1, 0, 0.99]),
         ("later atom", [1, 0, 1e308]),
+        ("cells", [0.01]),
+        ("cells", [-0.01]),
     ],
 )
 def test_other_numbers_prove_less(name, numbers):
@@ -233,6 +247,13 @@ def test_other_numbers_prove_less(name, numbers):
         (conditional(HAIR), with_multiple(1, added=2), "out of range"),
         (conditional(HAIR), [ATOM, 1, 3, 64, 0, 0], "not a ReLU"),
         (conditional(HAIR, is_required=False), [KEEP, 0, 0], "need not meet it"),
+        (hat(HAIR), by_cells(pieces=[3]), "do not rule out"),
+        (hat(HAIR), by_cells(pieces=[MAX_CELLS + 1]), "out of range"),
+        (hat(HAIR), by_cells(pivots=[1]), "out of range"),
+        (hat(HAIR), by_cells(first=3), "out of range"),
+        (hat(HAIR), by_cells(neurons=[3]), "out of range"),
+        (hat(HAIR), by_cells(first=1, neurons=[0, 0]), "not bounded by the values of its plane"),
+        (wedge(HAIR), by_cells((2, MAX_CELLS // 2 + 1), (0, 0), (0, 0)), "out of range"),
         (pair(HAIR), by_groups(is_upper=2), "out of range"),
         (pair(HAIR), by_groups(is_upper=1, neuron=3), "out of range"),
         (pair(HAIR), by_groups(is_upper=1, neuron=0), "out of range"),
@@ -266,6 +287,18 @@ def test_a_group_may_name_neurons_that_have_no_bounds_yet():
     group = GROUP_PARTS - 1, 1, 2, 0, 0
     query, steps = pair(HAIR), [NEURON_BY_GROUPS, 1, 1, 0, 0, *group, *by_groups(is_upper=1)]
     recheck_with_both(query, certificate(query, steps, []), may_be_vacuous=True)
+
+
+def test_cells_need_bounds():
+    query, steps = hat(HAIR), by_cells(pieces=[1, 2], pivots=[0, 0], neurons=[0, 0], first=1)[1:]
+    with pytest.raises(RejectedError, match="too large"):
+        recheck(query, certificate(query, steps, [0, 0]), may_be_vacuous=True)
+
+
+def test_the_work_of_one_step_by_cells_is_limited():
+    x, y = dense_network([1, size := MAX_CELL_NEURONS // MAX_CELLS + 1, 1])
+    steps = by_cells(pieces=[MAX_CELLS], neurons=[0] * size)
+    assert_rejected(real_query(x, cube(1, 99), at_most(y, 0)), steps, [0], "too many neurons")
 
 
 def test_the_header_says_how_many_cuts_there_are():

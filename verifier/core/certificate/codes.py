@@ -9,6 +9,8 @@ NEW_SLOPES = SPLIT_MULTIPLIER + 1
 GROUP_PARTS = 1024
 """The neuron groups of one multi-neuron bound share out this many parts."""
 MAX_GROUP_SIZE, MAX_CELLS = 8, 256
+MAX_CELL_NEURONS = 2**16
+"""The most that one proof step's cells times its neurons may come to. Each takes a back-substitution."""
 
 # The proof rules.
 CLOSE, SPLIT, INTERVALS, CLIP, VALUES, NEURONS, ATOM, NARROW, KEEP, SUM, EXACT = range(11)

@@ -54,6 +54,8 @@ class Checker:
     def _take(self, words: ArrayLike, numbers: ArrayLike, count: int) -> None:
         steps, numbers = _encoded(np.asarray(words, np.int64)), np.asarray(numbers, np.float64)
         self._run(steps, numbers, count)
+        if self._position[BYTE] < len(steps):
+            raise AssertionError("the checker has paused before the last proof step")
         self._steps.append(steps.tobytes())
         self._numbers.append(numbers)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from verifier.core.certificate.codes import MAX_CELL_NEURONS
 from verifier.core.certificate.compiled.facts import (
     CEIL,
     FACTOR,
@@ -31,6 +32,7 @@ _MOST_PIVOTS, _MOST_READ, _FEWEST_NEURONS = 3, 6, 8
 _FEWEST_SUBNETWORKS = 2
 """Splitting mends a single one sooner, since it can follow its kinks."""
 _CELLS = 24
+"""A plane gets at least so many, and fewer than twice as many."""
 _INWARDS = 0.02
 """The plane is made lowest at a point that is moved this share of the way to the middle."""
 _LEAST_GAP = 0.01
@@ -84,7 +86,7 @@ def find_subnetworks(layers: Layers) -> dict[int, Subnetwork]:
             read, neurons = np.split(
                 ancestors := np.flatnonzero(cone[atom]), [ancestors.searchsorted(layer.start)]
             )
-            if len(neurons) >= _FEWEST_NEURONS:
+            if _FEWEST_NEURONS <= len(neurons) <= MAX_CELL_NEURONS // (2 * _CELLS):
                 found[atom] = Subnetwork(read, through[atom, read], neurons)
     return found if len({neurons[0] for _, _, neurons in found.values()}) >= _FEWEST_SUBNETWORKS else {}
 

@@ -51,8 +51,13 @@ def read_cells(
         work.plane[k, PIECES], work.plane[k, SLOPE], work.plane[k, SIZE] = pieces, read_number(cursor), 0.0
         cells *= pieces
     changed = work.neurons[: count + read_variables(cursor, first, arrays.first_atom, work.neurons[count:])]
+    if cells * (len(changed) - count) > codes.MAX_CELL_NEURONS:
+        raise RejectedError("a step bounds too many neurons on too many cells")
     if facts.empty[0]:
         return count, 0.0
+    for i in changed[:count]:
+        if not facts.high[i] - facts.low[i] < math.inf:  # The ends of its pieces would be NaN.
+            raise RejectedError("the network's values are too large to check")
     for k, i in enumerate(changed):
         save_lines(arrays, facts, i, work.saved[k])
         work.saved[k, _LOW], work.saved[k, _HIGH] = facts.low[i], facts.high[i]

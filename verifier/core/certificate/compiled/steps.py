@@ -281,7 +281,7 @@ def run_steps(
     work: CheckerWorkspace,
     count: int,
 ) -> int:
-    """Takes at most this many proof steps.
+    """Takes at most this many proof steps, and none after one by cells, which does the work of many.
 
     After `NEEDS_EXACT` the caller checks the last exact proof. After `NEEDS_ROOM` it lets more branches wait.
     """
@@ -294,6 +294,8 @@ def run_steps(
             _bound_and_relax(cursor, arrays, facts, work, rule)
         elif rule in (codes.ATOM, codes.MULTI_NEURON, codes.NEURON_BY_GROUPS, codes.CELLS):
             _bound_tuned(cursor, arrays, facts, work, rule)
+            if rule == codes.CELLS:
+                return PAUSED
         elif rule == codes.INTERVALS:
             if not facts.empty[0]:
                 run_intervals(arrays, facts, work)

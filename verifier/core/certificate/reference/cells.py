@@ -29,8 +29,11 @@ def constant_of_plane(branch: Branch, atom: int, cells: Cells) -> fmpq:
             {} if cell.is_empty else {i: value_range(cell, i, has_plain_lines=False) for i in cells.pieces}
         )
         _bound_neurons(cell, cells.neurons, cells.first, ranges)
-        if not cell.is_empty:
-            bounds.append(_highest(cell, atom, ONE, cells.first, ranges, cells.slopes))
+        if cell.is_empty:
+            continue
+        if (most := _highest(cell, atom, ONE, cells.first, ranges, cells.slopes)) is None:
+            raise RejectedError("an atom is not bounded by the values of its plane")
+        bounds.append(most)
     return max(bounds, default=ZERO)
 
 
@@ -38,9 +41,9 @@ def _bound_neurons(cell: Branch, neurons: Sequence[int], first: int, ranges: Ran
     """Bounds each in turn, and draws its lines with the slope of its value's range over its own."""
     for i in neurons:
         if not cell.is_empty:
-            cell.tighten(
-                i, -_highest(cell, i, -ONE, first, ranges, {}), _highest(cell, i, ONE, first, ranges, {})
-            )
+            below, above = (_highest(cell, i, sign, first, ranges, {}) for sign in (-ONE, ONE))
+            if below is not None and above is not None:
+                cell.tighten(i, -below, above)
         if cell.is_empty:
             return
         relax_plainly(cell, i)
@@ -56,11 +59,13 @@ def _bound_neurons(cell: Branch, neurons: Sequence[int], first: int, ranges: Ran
             relax(cell, i, slopes)
 
 
-def _highest(cell: Branch, i: int, sign: fmpq, first: int, ranges: Ranges, slopes: dict[int, fmpq]) -> fmpq:
-    """Bounds `sign * z` less the plane with these slopes, from the ranges of the values before `first`."""
+def _highest(
+    cell: Branch, i: int, sign: fmpq, first: int, ranges: Ranges, slopes: dict[int, fmpq]
+) -> fmpq | None:
+    """Bounds `sign * z` less the plane with these slopes. None if it needs a value that has no range."""
     coefficients, most = back_substitute(cell, {i: sign}, first=first)
     if any(c for j, c in coefficients.items() if j < first and j not in ranges):
-        raise RejectedError("an atom is not bounded by the values of its plane")
+        return None
     for j, ends in ranges.items():
         most += max((coefficients.get(j, ZERO) - slopes.get(j, ZERO)) * end for end in ends)
     return most

@@ -210,6 +210,8 @@ class OperandReader:
                 self._number(),
             )
         cells = Cells(first, pieces, slopes, self._rising_list(range(first, self._neurons.stop)))
+        if math.prod(pieces.values()) * len(cells.neurons) > codes.MAX_CELL_NEURONS:
+            raise RejectedError("a step bounds too many neurons on too many cells")
         return atom, cells, self._tuning(), self._hints()
 
     def keep(self) -> tuple[int, int]:
