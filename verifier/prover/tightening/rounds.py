@@ -30,6 +30,8 @@ _SLACK_LEFT_OUT = 0.03
 _WORTH_ANOTHER_ROUND, _PROBES = 0.12, 16
 """No split is made if the new cuts take this share off the widths of so many neurons with much slack."""
 _MOST_ROUNDS, _MOST_LEVELS = 12, 400
+_ATOM_LEVELS, _ATOM_STRIDE = 6, 3
+"""Below the first levels, only some splits may follow an atom's row. Those could go on for ever."""
 _PLANE_LEVELS = 24
 """Below so many splits, atoms get no planes. A limit that is met nearly exactly needs splits at kinks."""
 _FALSE_ATOMS_SHARE, _MOST_WEIGHTED = 0.1, 32
@@ -88,7 +90,8 @@ class Rounds:
             if turn < _MOST_ROUNDS and missed.cut_off(point):
                 return Result(Outcome.AGAIN, None, incumbent)
             polytope = branch.polytope()
-            if split := splitting.where_atoms_can_hold(branch, polytope, known):
+            may_follow_atom = level < _ATOM_LEVELS or level % _ATOM_STRIDE == 0
+            if may_follow_atom and (split := splitting.where_atoms_can_hold(branch, polytope, known)):
                 return Result(Outcome.SPLIT, split, incumbent)
             if turn < _MOST_ROUNDS and _shrinking(branch, polytope, extents, slack) > _WORTH_ANOTHER_ROUND:
                 return Result(Outcome.AGAIN, None, incumbent)

@@ -20,9 +20,9 @@ from verifier.runtime.arrays import Floats
 _ITERATIONS = 10
 _KINK_SHARE, _JUMP_SHARE = 0.3, 0.1
 """A ReLU is split if it has this share of the slack, and a jump if all jumps together have theirs."""
-_CLUSTER, _LEAST_PEELED, _PEELING_ROOM = 0.6, 0.15, 0.01
+_CLUSTER, _LEAST_SPLIT_OFF, _ROOM = 0.6, 0.15, 0.01
 """Shares of a row's range: see `where_atoms_can_hold`."""
-_PEELED_SLACK = 1.0
+_LEAST_IN_SLACKS = 1.0
 """A part that is thinner than so many times the row's slack is not split off. The next row would differ."""
 
 
@@ -112,13 +112,13 @@ def where_atoms_can_hold(branch: Branch, polytope: Polytope, known: OpenAtoms) -
         least, most = polytope.extent(row)
         batch = Batch(checker, checker.arrays.first_atom + atoms[[first]])
         batch.rows()
-        slack = _PEELED_SLACK * float(relaxation_gaps(checker) @ np.abs(batch.lines.coefficients[:, 0]))
-        if -least > (least_depth := max(_LEAST_PEELED * (most - least), slack)):
+        slack = _LEAST_IN_SLACKS * float(relaxation_gaps(checker) @ np.abs(batch.lines.coefficients[:, 0]))
+        if -least > (least_depth := max(_LEAST_SPLIT_OFF * (most - least), slack)):
             are_near = optima.points @ row[:-1] + row[-1] >= (1 - _CLUSTER) * least
             ends = [
                 -polytope.with_cuts(rows[[atom]]).maximise(-row[None]).values[0] for atom in atoms[are_near]
             ]
-            end = min(x for x in (0, *ends) if x >= (1 - _CLUSTER) * least) - _PEELING_ROOM * (most - least)
+            end = min(x for x in (0, *ends) if x >= (1 - _CLUSTER) * least) - _ROOM * (most - least)
             if end - least > least_depth:
                 return at_row(branch, np.append(row[:-1], row[-1] - end), optima.points[first])
     return None
