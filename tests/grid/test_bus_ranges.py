@@ -107,8 +107,9 @@ def test_a_range_of_a_reading_narrows_nothing(tmp_path):
     assert ends.min.proved <= low < 0.999 < 1.001 < high <= ends.max.proved
 
 
-def test_nothing_is_claimed_where_the_power_flow_may_have_no_solution(tmp_path):
-    voltages = verifier.bounds(save(tmp_path, STATIC.replace("[0.2, 1]", "[0.2, 40]")), jobs=1).voltages
+@pytest.mark.parametrize("text", [LOOP, STATIC], ids=["at rest", "whole domain"])
+def test_nothing_is_claimed_where_the_power_flow_may_have_no_solution(tmp_path, text):
+    voltages = verifier.bounds(save(tmp_path, text.replace("[0.2, 1]", "[0.2, 40]")), jobs=1).voltages
     assert "may have none" in voltages.unproved_because
     assert (voltages.buses["vm_3"].min.proved, voltages.buses["vm_3"].min.reached) == (-np.inf, None)
 

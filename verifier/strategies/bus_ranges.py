@@ -35,6 +35,8 @@ DECIMALS = 4
 
 # Tuning: no verdict's soundness depends on these. Gaps are in pu.
 _FIRST_GAP, _LOOSE_GAP, _MIDDLE_GAP, _TIGHT_GAP = 0.1, 0.03, 0.015, 0.001
+_WIDTH_SHARE = 0.4
+"""A bus near the supply has a narrow range, and a gap of this share of it is easy to prove."""
 _SLACK_GAP = 1.01e-4
 """An external grid's voltage is given, so it needs only room to be rounded."""
 _TOLERANCE, _NEWTON_ERROR = 3e-5, 1e-6
@@ -74,7 +76,7 @@ class BusRanges:
         self.proved, self.proofs = np.full((2, count), np.inf), list[Proof]()
         self._keeps_proofs, self._all = keeps_proofs, np.arange(count)
         self._is_slack = np.isin([*grid.buses.values()], [slack.node for slack in grid.slacks])
-        self.unproved_because = self._obstacle(budget)
+        self.unproved_because = self._obstacle(spec, budget)
 
     @property
     def reached(self) -> Floats:
@@ -84,11 +86,15 @@ class BusRanges:
     def is_closed(self) -> Flags:
         return np.asarray(self.proved <= self.reached + GAP)
 
-    def _obstacle(self, budget: Budget) -> str:
-        query = self.voltages.query(0, {self.voltages.buses[0]: 0.0})
-        checker = WitnessChecker.for_query(query)
-        if reason := check_definedness(query.input, checker, budget, _DEFINEDNESS_BOXES).reason:
-            return reason
+    def _obstacle(self, spec: Spec, budget: Budget) -> str:
+        """Says what rules out any proof. If the steady states defeat the prover, it looks at the domain."""
+        for voltages in (self.voltages, BusVoltages(spec, at_rest=False)):
+            query = voltages.query(0, {voltages.buses[0]: 0.0})
+            checker = WitnessChecker.for_query(query)
+            with suppress(SolverError, MemoryError):
+                if reason := check_definedness(query.input, checker, budget, _DEFINEDNESS_BOXES).reason:
+                    return reason
+                break
         is_found = np.isfinite(self.reached).all() or budget.spent
         return "" if is_found else "no state was found that meets the assumptions"
 
@@ -106,10 +112,14 @@ class BusRanges:
                 self._prove(end, self._all, gap, tries, budget)
         is_easy = [row.all() and self._boxes(len(row)) >= _TIGHT_BOXES for row in self.is_closed]
         for end in (1, 0):
-            self._prove(end, self._all, GAP, _EXTREME_TRIES, budget, beyond_all=True)
+            # A property may have brought the extreme near already, and the rest would cost as much again.
+            if self.proved[end].max() > self.reached[end].max() + 2 * GAP:
+                self._prove(end, self._all, GAP, _EXTREME_TRIES, budget, beyond_all=True)
         for end in (1, 0):
             gap, tries = (_TIGHT_GAP, 2) if is_easy[end] else (_MIDDLE_GAP, _LOOSE_TRIES)
             self._prove(end, self._all, gap, tries, budget)
+            widths = np.nan_to_num(self.reached.sum(axis=0), neginf=0)
+            self._prove(end, self._all, np.clip(_WIDTH_SHARE * widths, GAP, _MIDDLE_GAP), 1, budget)
         for_groups = budget.within(Effort(_GROUP_TRIES * self._boxes(_GROUP)))
         for end, group in self._groups():
             self._prove(end, group, GAP, 1, for_groups)
@@ -134,7 +144,13 @@ class BusRanges:
         return float(np.clip(_WORK / (self.voltages.states.domain.size * buses), *_BOXES))
 
     def _prove(
-        self, end: int, group: Indices, gap: float, tries: float, budget: Budget, beyond_all: bool = False
+        self,
+        end: int,
+        group: Indices,
+        gap: Floats | float,
+        tries: float,
+        budget: Budget,
+        beyond_all: bool = False,
     ) -> None:
         """Tries to prove these buses within the gap of their own ends, or of the whole grid's."""
         for _ in range(_MOST_RESTARTS):
