@@ -163,7 +163,7 @@ def _with_voltages(
         from verifier.strategies.bus_ranges import BusRanges
     budget.progress("bus voltages", 0.0)
     ranges = BusRanges(spec, share := budget.share(_BUSES_SHARE))
-    ranges.prove_cheaply(share)
+    ranges.prove_cheaply(share, extreme_tries=1)
     if not (outputs := output_bounds(spec, gap, budget.share(_OUTPUTS_SHARE), CHEAP_BOXES_ON_GRID)):
         return {}, None
     ranges.close(budget)

@@ -105,8 +105,11 @@ class BusRanges:
             rounded = math.ceil(SIGNS[end] * limit * scale) / scale
             self.proved[end, position] = min(self.proved[end, position], rounded)
 
-    def prove_cheaply(self, budget: Budget) -> None:
-        """Proves what a fixed effort can: loose limits, the grid's extremes, and then each bus's."""
+    def prove_cheaply(self, budget: Budget, extreme_tries: int = _EXTREME_TRIES) -> None:
+        """Proves what a fixed effort can: loose limits, the grid's extremes, and then each bus's.
+
+        If `close` follows, one quick try at the extremes is enough, since a failed one is work lost.
+        """
         for gap, tries in ((_FIRST_GAP, _LOOSE_TRIES), (GAP, 1), (_LOOSE_GAP, _LOOSE_TRIES)):
             for end in (1, 0):
                 self._prove(end, self._all, gap, tries, budget)
@@ -114,7 +117,7 @@ class BusRanges:
         for end in (1, 0):
             # A property may have brought the extreme near already, and the rest would cost as much again.
             if self.proved[end].max() > self.reached[end].max() + 2 * GAP:
-                self._prove(end, self._all, GAP, _EXTREME_TRIES, budget, beyond_all=True)
+                self._prove(end, self._all, GAP, extreme_tries, budget, beyond_all=True)
         for end in (1, 0):
             gap, tries = (_TIGHT_GAP, 2) if is_easy[end] else (_MIDDLE_GAP, _LOOSE_TRIES)
             self._prove(end, self._all, gap, tries, budget)
