@@ -76,7 +76,9 @@ def random_cells(arrays, random):
     neurons = np.array([i for i in range(first, arrays.first_atom) if random.random() < 0.8], int)
     operands = [first - arrays.inputs, len(pivots), *(np.diff(pivots, prepend=-1) - 1), *(pieces - 1)]
     slopes = random.normal(size=len(pivots)) * random.choice([0, 1, 1e9, 1e308 / 9], p=[0.3, 0.6, 0.07, 0.03])
-    return [*operands, len(neurons), *(np.diff(neurons, prepend=first - 1) - 1)], slopes
+    ends = random.choice([[1e300, -1e300], [1e300, -1e300], [-1, 1], random.normal(size=2)], len(pivots))
+    numbers = np.column_stack([slopes, ends]).ravel()
+    return [*operands, len(neurons), *(np.diff(neurons, prepend=first - 1) - 1)], numbers
 
 
 def random_step(stepper, exact, random):
@@ -335,14 +337,13 @@ def test_a_plane_by_cells_is_above_its_atom_on_each_cell_and_changes_no_other_fa
             step_with_any_workspace(stepper, step)
         before = facts.buffer.copy()
         for _ in range(5):
-            plane, slopes = random_cells(arrays, random)
-            step = words(codes.CELLS, 0, *plane, 0, 0), slopes
+            plane, numbers = random_cells(arrays, random)
+            step = words(codes.CELLS, 0, *plane, 0, 0), numbers
             with suppress(RejectedError):
                 reference.step(*step)
             step_with_any_workspace(stepper, step)
             if np.isfinite(row := facts.atom_rows[0]).all():
                 [exact], accepted = reference.branch.atom_rows.values(), accepted + 1
-                # The compiled checker's padding may take a bound past a jump, so its constant may be higher.
                 assert float(exact[-1]) <= row[-1] + 1e-6 * (1 + abs(row[-1]))
                 for each in (to_fractions(row), [*map(from_fmpq, exact)]):
                     assert all(np.dot(each, [*z[:2], 1]) >= z[-1] for z, _ in runs)

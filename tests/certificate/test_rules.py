@@ -148,9 +148,10 @@ PROOFS = {
     "later atom": (conditional, [INTERVALS, KEEP, 1, 0, *with_multiple(0, added=1)], [1, 0, 1]),
     "groups above": (pair, by_groups(is_upper=1), []),
     "groups below": (lambda limit: pair(limit, -1.0), by_groups(is_upper=0), []),
-    "cells": (hat, by_cells(), [0]),
-    "slanted cells": (hat, by_cells(pieces=[MAX_CELLS]), [1e-12]),
-    "cells of two inputs": (wedge, by_cells(pieces=(2, 3), pivots=(0, 0), neurons=(0, 0)), [0, 0]),
+    "cells": (hat, by_cells(), [0, -1, 1]),
+    "cells on a wider range": (hat, by_cells(pieces=[5]), [0, -1, 1.5]),
+    "slanted cells": (hat, by_cells(pieces=[MAX_CELLS]), [1e-12, 0, 0]),
+    "cells of two inputs": (wedge, by_cells(pieces=(2, 3), pivots=(0, 0), neurons=(0, 0)), [0] * 6),
     "steep argument": (
         steep,
         [
@@ -217,8 +218,9 @@ def test_a_proof_fits_a_true_limit_and_no_false_one(name):
         ("row", [1e308, -1e308, -1e308, 1e308, 1e308]),
         ("earlier atom", [1, 0, 0.99]),
         ("later atom", [1, 0, 1e308]),
-        ("cells", [0.01]),
-        ("cells", [-0.01]),
+        ("cells", [0.01, -1, 1]),
+        ("cells", [-0.01, -1, 1]),
+        ("cells", [0, -1, 1.1]),
     ],
 )
 def test_other_numbers_prove_less(name, numbers):
@@ -247,7 +249,6 @@ def test_other_numbers_prove_less(name, numbers):
         (conditional(HAIR), with_multiple(1, added=2), "out of range"),
         (conditional(HAIR), [ATOM, 1, 3, 64, 0, 0], "not a ReLU"),
         (conditional(HAIR, is_required=False), [KEEP, 0, 0], "need not meet it"),
-        (hat(HAIR), by_cells(pieces=[3]), "do not rule out"),
         (hat(HAIR), by_cells(pieces=[MAX_CELLS + 1]), "out of range"),
         (hat(HAIR), by_cells(pivots=[1]), "out of range"),
         (hat(HAIR), by_cells(first=3), "out of range"),
@@ -292,13 +293,13 @@ def test_a_group_may_name_neurons_that_have_no_bounds_yet():
 def test_cells_need_bounds():
     query, steps = hat(HAIR), by_cells(pieces=[1, 2], pivots=[0, 0], neurons=[0, 0], first=1)[1:]
     with pytest.raises(RejectedError, match="too large"):
-        recheck(query, certificate(query, steps, [0, 0]), may_be_vacuous=True)
+        recheck(query, certificate(query, steps, [0] * 6), may_be_vacuous=True)
 
 
 def test_the_work_of_one_step_by_cells_is_limited():
     x, y = dense_network([1, size := MAX_CELL_NEURONS // MAX_CELLS + 1, 1])
     steps = by_cells(pieces=[MAX_CELLS], neurons=[0] * size)
-    assert_rejected(real_query(x, cube(1, 99), at_most(y, 0)), steps, [0], "too many neurons")
+    assert_rejected(real_query(x, cube(1, 99), at_most(y, 0)), steps, [0] * 3, "too many neurons")
 
 
 def test_the_header_says_how_many_cuts_there_are():

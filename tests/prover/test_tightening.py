@@ -35,7 +35,7 @@ from verifier.core.certificate.reference import rules
 from verifier.core.certificate.statement import fingerprint, statement_of
 from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
-from verifier.core.query.formula import FALSE, TRUE, loosened
+from verifier.core.query.formula import FALSE, TRUE, all_of, loosened
 from verifier.core.query.query import Query, Verdict
 from verifier.network.onnx_io.model import load_model
 from verifier.prover import problem
@@ -159,6 +159,47 @@ def test_both_checkers_accept_the_rules_that_only_this_search_uses(monkeypatch):
         monkeypatch.setitem(rules.RULES, code, noted)
     assert outcome_of(with_a_long_proof()) is SearchOutcome.EMPTY
     assert len(used) == 2
+
+
+def fleet(kinds, seed):
+    """Returns the queries that limit a sum of small policies, and the other prover's bracket on that sum.
+
+    As at rest on a grid, each policy's output is an input too, which a condition ties to it.
+    """
+    random, x = np.random.default_rng(seed), ir.Input(size=3 + len(kinds))
+    states, policies = build.gather([x], np.arange(3)), []
+
+    def layer(source, size):
+        return build.affine(source, random.normal(size=(size, source.size)), random.normal(size=size) / 2)
+
+    for kind, inputs in kinds:
+        z = layer(build.gather([states], np.sort(random.choice(3, inputs, replace=False))), 8)
+        hidden = build.smooth(z, Activation[kind]) if kind.isupper() else build.relu(z)
+        output = build.argmax(layer(hidden, 3)) if kind == "argmax" else layer(hidden, 1)
+        policies.append(build.scale(output, 0.25))
+    policies, weights = (
+        build.concat(policies),
+        np.append(random.normal(size=3) / 4, np.ones(len(kinds)))[None],
+    )
+    ties = build.subtract(policies, build.gather([x], np.arange(3, x.size)))
+    when, total = all_of(at_least(ties, 0, index=k) for k in range(len(kinds))), build.linear(x, weights)
+    domain = box([-1] * 3 + [-20] * len(kinds), [1] * 3 + [20] * len(kinds))
+    ends = highest(x, build.linear(build.concat([states, policies]), weights), domain)
+    return lambda limit: real_query(x, domain, at_most(total, limit, strict=True), when=when), *ends
+
+
+@pytest.mark.parametrize(
+    ("kinds", "seed"),
+    [([("relu", 1), ("relu", 2)], 1), ([("TANH", 2), ("ELU", 1)], 1), ([("argmax", 1), ("TANH", 1)], 0)],
+)
+def test_a_limit_on_several_small_policies(monkeypatch, kinds, seed):
+    rule, uses = rules.RULES[codes.CELLS], []
+    noted = rule._replace(apply=lambda *given: uses.append(1) or rule.apply(*given))
+    monkeypatch.setitem(rules.RULES, codes.CELLS, noted)
+    query, reached, proved = fleet(kinds, seed)
+    assert outcome_of(query(proved + Fraction(1, 100)), boxes=500) is SearchOutcome.EMPTY
+    assert uses
+    assert outcome_of(query(reached - Fraction(1, 10**9)), boxes=500) is not SearchOutcome.EMPTY
 
 
 def test_the_proof_is_the_same_on_threads_and_through_checkpoints(monkeypatch, tmp_path):

@@ -97,7 +97,7 @@ def _take_atom(branch: Branch, atom: int, tuning: tuple[Indices, Floats], multip
     checker = branch.checker
     parts = [tuning, checker.terms(branch.cuts, multiples)]
     if plane := branch.planes.get(checker.arrays.first_atom + atom):
-        parts.insert(0, plane.operands(checker.arrays.inputs))
+        parts.insert(0, plane.operands(checker))
     words, numbers = zip(*parts, strict=True)
     checker.take(
         np.concatenate([[codes.CELLS if plane else codes.ATOM, atom], *words]), np.concatenate(numbers)

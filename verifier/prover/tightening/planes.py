@@ -58,12 +58,14 @@ class Plane(NamedTuple):
     gaps: Floats
     """[read]: each pivot's part in the distance from the plane to the atom, at the point."""
 
-    def operands(self, inputs: int) -> tuple[Indices, Floats]:
+    def operands(self, checker: Checker) -> tuple[Indices, Floats]:
         """Returns the words and numbers that stand between the atom and the tuning."""
-        read, _, neurons = self.subnetwork
+        (read, _, neurons), inputs, facts = self.subnetwork, checker.arrays.inputs, checker.facts
         skips = np.diff(read, prepend=-1) - 1, np.diff(neurons, prepend=neurons[0] - 1) - 1
         words = [neurons[0] - inputs, len(read)], skips[0], self.pieces - 1, [len(neurons)], skips[1]
-        return np.concatenate(words), self.slopes
+        return np.concatenate(words), np.column_stack(
+            [self.slopes, facts.low[read], facts.high[read]]
+        ).ravel()
 
 
 def find_subnetworks(layers: Layers) -> dict[int, Subnetwork]:

@@ -3,6 +3,7 @@
 The ranges of those variables are cut into pieces. On each cell the neurons are bounded and relaxed afresh,
 and so is the atom less the plane. The cells cover the ranges, so the highest of these bounds lifts the plane
 above the atom. That comes close to the convex hull of a policy with two or three inputs.
+The proof step widens each range to one that it states, so a checker with tighter bounds has the same cells.
 """
 
 import math
@@ -32,8 +33,8 @@ from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, load, mask_above, splat, store
 from verifier.runtime.arrays import Indices
 
-PIECES, SLOPE, SIZE = range(3)
-"""The columns of `work.plane`: the last is the most that the value may be in size."""
+PIECES, SLOPE, START, END, SIZE = range(5)
+"""The columns of `work.plane`: the range that is cut, and last the most that the value may be in size."""
 _LOW, _HIGH = 6, 7
 """Where a row of `work.saved` has the bounds, after the lines."""
 _ALL_LANES, _LEAST_FLOAT = 2**LANES - 1, math.ulp(0.0)
@@ -49,14 +50,16 @@ def read_cells(
     for k in range(count):
         pieces = 1 + read_word(cursor, codes.MAX_CELLS // cells)
         work.plane[k, PIECES], work.plane[k, SLOPE], work.plane[k, SIZE] = pieces, read_number(cursor), 0.0
+        work.plane[k, START] = min(read_number(cursor), facts.low[work.neurons[k]])
+        work.plane[k, END] = max(read_number(cursor), facts.high[work.neurons[k]])
         cells *= pieces
     changed = work.neurons[: count + read_variables(cursor, first, arrays.first_atom, work.neurons[count:])]
     if cells * (len(changed) - count) > codes.MAX_CELL_NEURONS:
         raise RejectedError("a step bounds too many neurons on too many cells")
     if facts.empty[0]:
         return count, 0.0
-    for i in changed[:count]:
-        if not facts.high[i] - facts.low[i] < math.inf:  # The ends of its pieces would be NaN.
+    for k in range(count):
+        if not work.plane[k, END] - work.plane[k, START] < math.inf:  # The ends of its pieces would be NaN.
             raise RejectedError("the network's values are too large to check")
     for k, i in enumerate(changed):
         save_lines(arrays, facts, i, work.saved[k])
@@ -80,7 +83,7 @@ def _enter_cell(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, c
     """Neighbouring pieces compute their common end alike, and the outer ends are exact. So they cover."""
     for k in range(count):
         i, pieces = work.neurons[k], int(work.plane[k, PIECES])
-        low, high, piece = work.saved[k, _LOW], work.saved[k, _HIGH], cell % pieces
+        low, high, piece = work.plane[k, START], work.plane[k, END], cell % pieces
         facts.low[i] = min(low + (high - low) * piece / pieces, high) if piece else low
         facts.high[i] = min(low + (high - low) * (piece + 1) / pieces, high) if piece + 1 < pieces else high
         bound_value(arrays, facts, work, i)

@@ -129,7 +129,7 @@ class CheckerWorkspace(NamedTuple):
     hinges: Floats
     """[ReLU, 3]: for a function of one variable, each ReLU's coefficient, weight and bias."""
     plane: Floats
-    """[value, 3]: for a bound by cells. `saved` has the lines and bounds that it changes for a while."""
+    """[value, 5]: for a bound by cells. `saved` has the lines and bounds that it changes for a while."""
     saved: Floats
 
 
@@ -261,6 +261,6 @@ def workspace_for(facts: Facts, most_waiting: int) -> CheckerWorkspace:
         rest=np.zeros(variables + 3),
         member_coefficients=np.zeros(MAX_GROUP_SIZE),
         hinges=np.zeros((variables, 3)),
-        plane=np.zeros((variables, 3)),
+        plane=np.zeros((variables, 5)),
         saved=np.zeros((variables, 8)),
     )

@@ -23,7 +23,8 @@ def constant_of_plane(branch: Branch, atom: int, cells: Cells) -> fmpq:
     for pieces in product(*(range(count) for count in cells.pieces.values())):
         cell = branch.duplicate()
         for (i, count), piece in zip(cells.pieces.items(), pieces, strict=True):
-            low, width = branch.low[i], (branch.high[i] - branch.low[i]) / count
+            low, high = min(cells.ranges[i][0], branch.low[i]), max(cells.ranges[i][1], branch.high[i])
+            cell.low[i], cell.high[i], width = low, high, (high - low) / count
             cell.tighten(i, low + piece * width, low + (piece + 1) * width)
         ranges = (
             {} if cell.is_empty else {i: value_range(cell, i, has_plain_lines=False) for i in cells.pieces}

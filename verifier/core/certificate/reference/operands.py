@@ -68,8 +68,10 @@ class Cells(NamedTuple):
 
     first: int
     pieces: dict[int, int]
-    """By variable: into how many equal pieces its bounds are cut."""
+    """By variable: into how many equal pieces its range is cut."""
     slopes: dict[int, fmpq]
+    ranges: dict[int, tuple[fmpq, fmpq]]
+    """Each is first widened to hold the variable's bounds."""
     neurons: list[int]
     """Those that are bounded again on each cell."""
 
@@ -198,18 +200,12 @@ class OperandReader:
         return self._one_of(self._statement.atoms), self._tuning(), self._hints()
 
     def cells(self) -> tuple[int, Cells, Tuning, BoundHints]:
-        atom, first, pieces = (
-            self._one_of(self._statement.atoms),
-            self._one_of(self._neurons),
-            dict[int, int](),
-        )
-        slopes = {}
+        atom, first = self._one_of(self._statement.atoms), self._one_of(self._neurons)
+        pieces, slopes, ranges = dict[int, int](), {}, {}
         for i in self._rising_list(range(first)):
-            pieces[i], slopes[i] = (
-                1 + self.word(codes.MAX_CELLS // math.prod(pieces.values())),
-                self._number(),
-            )
-        cells = Cells(first, pieces, slopes, self._rising_list(range(first, self._neurons.stop)))
+            pieces[i] = 1 + self.word(codes.MAX_CELLS // math.prod(pieces.values()))
+            slopes[i], ranges[i] = self._number(), (self._number(), self._number())
+        cells = Cells(first, pieces, slopes, ranges, self._rising_list(range(first, self._neurons.stop)))
         if math.prod(pieces.values()) * len(cells.neurons) > codes.MAX_CELL_NEURONS:
             raise RejectedError("a step bounds too many neurons on too many cells")
         return atom, cells, self._tuning(), self._hints()
