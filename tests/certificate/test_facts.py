@@ -342,11 +342,11 @@ def test_a_plane_by_cells_is_above_its_atom_on_each_cell_and_changes_no_other_fa
             with suppress(RejectedError):
                 reference.step(*step)
             step_with_any_workspace(stepper, step)
+            rows = [[*map(from_fmpq, exact)] for exact in reference.branch.atom_rows.values()]
             if np.isfinite(row := facts.atom_rows[0]).all():
-                [exact], accepted = reference.branch.atom_rows.values(), accepted + 1
-                assert float(exact[-1]) <= row[-1] + 1e-6 * (1 + abs(row[-1]))
-                for each in (to_fractions(row), [*map(from_fmpq, exact)]):
-                    assert all(np.dot(each, [*z[:2], 1]) >= z[-1] for z, _ in runs)
+                assert rows[0][-1] <= row[-1] + 1e-6 * (1 + abs(row[-1]))
+                rows, accepted = [*rows, to_fractions(row)], accepted + 1
+            assert all(np.dot(each, [*z[:2], 1]) >= z[-1] for each in rows for z, _ in runs)
             row[:], facts.is_false[0] = [0, 0, np.inf], 0
             assert np.array_equal(facts.buffer, before)
     assert accepted > 45

@@ -150,7 +150,6 @@ UNUSUAL = {
     "a series capacitor": with_rows(feeder(), ("line", {"from_bus": 3, "to_bus": 0, "x_ohm_per_km": -1.0})),
     "only slacks": with_rows(feeder(2), ("ext_grid", {"bus": 1, "va_degree": 1.0})),
     "two slacks": with_rows(feeder(5), ("ext_grid", {"bus": 4, "vm_pu": 1.03, "va_degree": -364.0})),
-    "two slacks apart": with_rows(feeder(5), ("ext_grid", {"bus": 4, "va_degree": 40.0})),
     "a phase shifter": phase_shifter(20.0),
     "a large capacitor": with_rows(feeder(), ("shunt", {"bus": 3, "q_mvar": -20.0})),
     "every element": every_element(),
@@ -199,8 +198,16 @@ def test_the_map_of_the_proof_of_existence_takes_its_set_into_itself(tmp_path, m
     found, cancelling, deviations = [], 0, NoLoad._deviations
     monkeypatch.setattr(NoLoad, "_deviations", lambda *given: found.append(deviations(*given)) or found[-1])
     random = np.random.default_rng(0)
-    for name in ("parallel lines", "two slacks", "a phase shifter", "every element", "two slacks apart"):
-        grid = read_grid(UNUSUAL[name].save(tmp_path / "grid.json"))
+    # Between slacks that are far apart, a change in their magnitudes mostly turns the voltage.
+    apart = with_rows(feeder(4), ("ext_grid", {"bus": 3, "va_degree": 130.0}))
+    for file in (
+        UNUSUAL["parallel lines"],
+        UNUSUAL["two slacks"],
+        phase_shifter(20.0),
+        every_element(),
+        apart,
+    ):
+        grid = read_grid(file.save(tmp_path / "grid.json"))
         no_load, slacks = NoLoad(grid), [slack.node for slack in grid.slacks]
         free, impedances = np.setdiff1d(np.arange(grid.node_count), slacks), no_load._impedances
         for _ in range(60):
