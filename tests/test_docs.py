@@ -26,7 +26,8 @@ ROOT = Path(__file__).parent.parent
 WALKTHROUGHS = [ROOT / "docs" / name for name in ("tutorial.md", "grids.md")]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-NOT_OURS = {"model/", "data/", "trace/", "figures/", "conftest.py", "prove_boxes.py", "count_regions.py"}
+YARDSTICKS = {"prove_boxes.py", "count_regions.py", "reach_sets.py"}
+NOT_OURS = {"model/", "data/", "trace/", "figures/", "conftest.py", *YARDSTICKS}
 """Paths in an audit's folder, in a user's project or in the benchmarks' corpus."""
 BLOCKS = [
     pytest.param(language, text, id=f"{page.name} {language} {number}")

@@ -98,7 +98,7 @@ def _scattered(part: Floats, positions: Indices, size: int) -> Floats:
     if np.bincount(positions).max() == 1:
         total[..., positions] = part
     else:
-        np.add.at(total, (..., positions), part)
+        np.add.at(total.T, positions, part.T)
     return total
 
 
