@@ -14,6 +14,7 @@ from tests.audit.folders import forging, rejected
 from tests.dynamics import IDENTITY, write
 from tests.surrogate.teachers import stump
 from verifier.audit import tasks
+from verifier.audit.auditing import write_reports
 from verifier.audit.details import details_of
 from verifier.audit.folder import put, write_manifest
 from verifier.cli import main
@@ -35,6 +36,24 @@ def audited(tmp_path, monkeypatch):
         return verifier.write_audit(spec, tmp_path / "audit", trace=trace, jobs=1).folder
 
     return audit
+
+
+def test_guesses_make_the_audit_a_draft(tmp_path, capsys):
+    spec = write(tmp_path, IDENTITY, properties=[{"then": "u <= 9"}], unconfirmed=["u is in MW"])
+    folder = tmp_path / "audit"
+    assert main(["audit", str(spec), "-o", str(folder), "--jobs", "1"]) == 3
+    page = (folder / "report.html").read_text("utf-8")
+    for text in (capsys.readouterr().out, page):
+        assert "Draft: the spec has 1 unconfirmed guess. The property holds." in text
+    assert "Signature" not in page
+    assert "#sign-off" not in page
+    result = verifier.recheck(folder, jobs=1)
+    assert result
+    assert "unconfirmed" in result.notes[0]
+    report = json.loads((folder / "report.json").read_bytes())
+    report["scope"]["unconfirmed"] = []
+    write_reports(json.dumps(report).encode(), folder)
+    assert "differ in their unconfirmed" in rejected(folder)["folder"]
 
 
 def test_fresh_documents_replace_nothing(audited, tmp_path, capsys):

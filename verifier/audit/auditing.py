@@ -73,12 +73,11 @@ class AuditResult:
 
     @property
     def exit_code(self) -> int:
-        """That of the verdict, but that of `unknown` if some `holds` has no certificate."""
-        is_incomplete = self.verdict is Verdict.HOLDS and self.report.uncovered
-        return (Verdict.UNKNOWN if is_incomplete else self.verdict).exit_code
+        """That of the verdict, but that of `unknown` if all holds with a reservation."""
+        return (Verdict.UNKNOWN if self.report.holds_with_reservation else self.verdict).exit_code
 
     def __bool__(self) -> bool:
-        """True only if every property holds and is certified."""
+        """True only if every property holds and is certified, and the spec lists no guess."""
         return self.exit_code == 0
 
     def to_json(self) -> dict[str, Any]:

@@ -35,6 +35,11 @@ from verifier.report.phrases import percent
 NEAR = 0.05
 """A trace comes near a point if a row is within this share of each input's range."""
 
+DRAFT = (
+    "The spec lists guesses under “unconfirmed”, so the verdicts may not be about the real plant. "
+    "Confirm them and audit again before anyone signs."
+)
+
 _LONGEST_LAW = 200
 """A local law with more characters is left to report.json."""
 
@@ -112,7 +117,7 @@ def document_of(report: Report) -> Document:
         *behaviour.describe(report),
         *_identity(report),
         *closing(BASES),
-        _sign_off(report),
+        *_sign_off(report),
     ]
     marked = [
         block | {"text": block["text"] + _NOT_RECHECKED} if block["kind"] == "figure" else block
@@ -122,6 +127,11 @@ def document_of(report: Report) -> Document:
 
 
 def headline(report: Report) -> str:
+    guesses = counted(len(report.scope.unconfirmed), "unconfirmed guess", "unconfirmed guesses")
+    return f"Draft: the spec has {guesses}. " * bool(report.scope.unconfirmed) + _outcome(report)
+
+
+def _outcome(report: Report) -> str:
     counts, total = Counter(finding.verdict for finding in report.properties), len(report.properties)
     whole = counted(total, "property", "properties")
     if broken := counts[Verdict.VIOLATED]:
@@ -144,8 +154,8 @@ def opening(report: Report) -> Iterator[Block]:
             f"{verdict.value}: {counts[verdict]}" for verdict in reversed(Verdict) if counts[verdict]
         )
         text = f"{text.capitalize()}. Under Properties, each one that does not hold is explained."
-    is_uncertified = report.verdict is Verdict.HOLDS and report.uncovered
-    yield blocks.banner(headline(report), text, "open" if is_uncertified else verdict_cell(report.verdict)[1])
+    style = "open" if report.holds_with_reservation else verdict_cell(report.verdict)[1]
+    yield blocks.banner(headline(report), DRAFT if scope.unconfirmed else text, style)
 
 
 def reads_and_sets(report: Report) -> str:
@@ -528,7 +538,11 @@ def closing(bases: Mapping[str, str]) -> Iterator[Block]:
     yield blocks.table([("Point", 13), ("Subject", 47), ("In this report", 40)], _ANNEX_IV)
 
 
-def _sign_off(report: Report) -> Block:
+def _sign_off(report: Report) -> Iterator[Block]:
+    if report.scope.unconfirmed:
+        yield blocks.heading("No sign-off")
+        yield blocks.paragraph(DRAFT)
+        return
     identity = report.identity
     model = (
         "the model and its weights, with the SHA-256" if identity.weights else "the model with the SHA-256"
@@ -536,7 +550,7 @@ def _sign_off(report: Report) -> Block:
     if identity.other_models:
         model = "the group of models with the SHA-256"
     spec = "spec, with its data," if identity.data else "spec"
-    return signatures(
+    yield signatures(
         f"{headline(report)} By signing, we confirm that we have read the scope, the warnings and what is "
         f"not covered, and that our policy is {model}\n{identity.signed_sha256}\n"
         f"and our {spec} is the one with the SHA-256\n{identity.signed_spec_sha256}"

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from verifier.audit import restating
+from verifier.audit.content import DRAFT
 from verifier.audit.loading import LoadedAudit
 from verifier.audit.outcomes import ANOTHER_RELEASE, Checked, RecheckItem, RecheckResult, Status, attempted
 from verifier.core.audit import unchecked
@@ -111,6 +112,7 @@ def _recheck(
         from verifier.audit import version1
 
         notes, not_checked = [*version1.notes(report)], [*version1.UNCHECKED]
+    notes += [DRAFT] * bool(report.scope.unconfirmed)
     notes += _about_checkers(report, context.reference)
     if again := [quoted(noted.item.name) for noted in properties if noted.is_proved_again]:
         notes.append(

@@ -67,6 +67,7 @@ def scope_of(spec: Spec) -> Scope:
         assumptions=[str(assumption) for assumption in written.assume or []],
         plant=_plant(spec, written),
         claims=[_claim(spec, prop) for prop in spec.properties],
+        unconfirmed=written.unconfirmed or [],
     )
 
 

@@ -36,15 +36,15 @@ def audit(
 ) -> int:
     """Write a report to sign, with certificates that anyone can recheck.
 
-    Exits with 0 only if every property holds and is certified, with 1 if one is violated, and otherwise
-    with 3. The folder is written in each of these cases.
+    Exits with 0 only if every property holds and is certified and the spec lists no `unconfirmed` guess,
+    with 1 if one is violated, and otherwise with 3. The folder is written in each of these cases.
 
     \b
     Example:
       verifier audit specs/mountaincar_safe.yaml -o audit --force --timeout 20
     """
     from verifier.audit.auditing import write_audit
-    from verifier.audit.content import headline
+    from verifier.audit.content import DRAFT, headline
     from verifier.audit.wording import evidence_cell, margin_cell
     from verifier.cli.check_view import verdict_text
     from verifier.core.audit.files import HTML, PDF
@@ -67,6 +67,8 @@ def audit(
             for finding in report.uncovered
         ),
         f"\n{headline(report)}",
-        f"The report is {output / HTML}, and to sign, {output / PDF}",
+        f"{DRAFT}\nThe draft is {output / HTML}"
+        if report.scope.unconfirmed
+        else f"The report is {output / HTML}, and to sign, {output / PDF}",
     )
     return result.exit_code

@@ -159,6 +159,8 @@ class Scope(Record):
     assumptions: list[str]
     plant: PlantScope | None
     claims: list[Claim]
+    unconfirmed: list[str] = Field(default=[])
+    """The guesses that the spec still lists. With any, the audit is a draft."""
 
 
 class Margin(Record):
@@ -365,6 +367,11 @@ class Report(Record):
     def uncovered(self) -> list[PropertyEntry]:
         """The properties whose verdicts a recheck cannot confirm."""
         return [finding for finding in self.properties if finding.evidence.missing_because is not None]
+
+    @property
+    def holds_with_reservation(self) -> bool:
+        """Every property holds, but one has no certificate or the spec rests on guesses."""
+        return self.verdict is Verdict.HOLDS and bool(self.uncovered or self.scope.unconfirmed)
 
 
 class _NamedByTitle(GenerateJsonSchema):

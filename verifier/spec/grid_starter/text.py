@@ -35,7 +35,7 @@ def spec_text(
         [f"name: {quoted(name)}"],
         [
             "# GUESSES. Correct the spec where one is wrong, and then delete this list. Until then every",
-            "# command warns, and so does an audit.",
+            "# command warns, and an audit is only a draft.",
             "unconfirmed:",
             *(f"  - {quoted(guess)}" for guess in guesses),
         ],
