@@ -121,6 +121,28 @@ def test_an_unbounded_input_beside_the_grid(write, tmp_path):
     assert verifier.check(write(SPEC.replace("outputs:", price)), jobs=1)
 
 
+def test_an_unbounded_input_that_an_injection_clips(write, tmp_path):
+    save_dense(tmp_path / "droop.onnx", [([[-10, 0]], [0])])
+    sun = "  sun: {range: [0, .inf], normalize: {clip: 1}}\noutputs:"
+    text = SPEC.replace("2*sun", "'min(sun, 3)'").replace("sun: [0, 1], ", "").replace("outputs:", sun)
+    highest = far_voltage(3 - 0.5, 0.5 - 0.15)
+    text += "".join(f"  - then: vm_1 <= {highest + room:.6f}\n" for room in (5e-4, -5e-4))
+    results = verifier.check(write(text), jobs=1).properties
+    assert [result.verdict for result in results] == ["holds", "holds", "violated"]
+    with pytest.raises(verifier.BadInputError, match=r"`2\*sun` has no bound"):
+        verifier.load_spec(write(text.replace("'min(sun, 3)', q: now", "now, q: 2*sun")))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_kilowatts_without_a_unit_are_named_as_the_likely_cause(write):
+    fault = "  - {fault: {vm_1: [0.9, 1.1]}, at_rest: vm_1 <= 1.1}\n"
+    spec = verifier.load_spec(write(SPEC.partition("  - ")[0].replace("[0, 1]", "[0, 1000]") + fault))
+    [warning] = spec.warnings
+    assert ":7: " in warning
+    assert "check that injections are in MW" in warning
+    assert "only proved to have a solution" in verifier.check(spec, jobs=1).properties[0].reason
+
+
 def test_the_guard_sees_the_voltages_that_can_occur(write, monkeypatch):
     seen = []
     monkeypatch.setattr(load, "compare_with_runtime", lambda _, points: seen.append(points) or [])
@@ -146,6 +168,9 @@ def test_the_guard_sees_the_voltages_that_can_occur(write, monkeypatch):
         ("rise >=", "max(vm_0..vm_2) >=", 15, "`vm_2` does not exist: .*out of service"),
         ("vm_1 - slack", "vm_2", 5, "`vm_2` does not exist"),
         ("vm_1: {", "vm_2: {range: [0.9, 1.1], ", 3, "the grid has no vm_2"),
+        ("vm_1: {", "vm_9: {range: [0.9, 1.1], ", 3, "the grid has no vm_9"),
+        ("vm_1: {", "vm1: {", 3, "or use a name of the grid; did you mean 'vm_1'"),
+        ("now: [-0.5, 0.5]", "now: {range: [-0.5, 0.5], unit: kVAr}", 11, "in MW and Mvar; write now/1000"),
         ("sun: [0, 1]", "sun: [0, 1], load_0: [0, 1]", 12, "the grid gives the name 'load_0'"),
         ("{now: q + rise}", "{vm_1: q}", 13, "vm_1 is computed from other values"),
         ("  next:", "  observe: {vm_1: sun}\n  next:", 13, "vm_1 is a quantity of the plant"),

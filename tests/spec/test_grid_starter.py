@@ -142,6 +142,7 @@ def test_transformers_islands_and_the_files_bands_are_asked_about():
         ((1, 1), "--inverter 9:1", "no energised bus 9"),
         ((1, 1), "--inverter 0:1", "fixes the voltage"),
         ((1, 1), "--inverter 2", "write 2:MW:MVAR"),
+        ((1, 1), "--inverter 2:500:200", "give them in MW and Mvar"),
         ((1, 1), "--inverter 2:0", "ratings above 0"),
         ((1, 1), "--inverter 2:1,5", "expected BUS:MW:MVAR"),
         ((1, 1), "--inverter 3 --inverter 3", "give it once"),

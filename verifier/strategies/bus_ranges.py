@@ -76,7 +76,7 @@ class BusRanges:
         self.proved, self.proofs = np.full((2, count), np.inf), list[Proof]()
         self._keeps_proofs, self._all = keeps_proofs, np.arange(count)
         self._is_slack = np.isin([*grid.buses.values()], [slack.node for slack in grid.slacks])
-        self.unproved_because = self._obstacle(spec, budget)
+        self.unproved_because = self._obstacle(budget)
 
     @property
     def reached(self) -> Floats:
@@ -86,15 +86,13 @@ class BusRanges:
     def is_closed(self) -> Flags:
         return np.asarray(self.proved <= self.reached + GAP)
 
-    def _obstacle(self, spec: Spec, budget: Budget) -> str:
-        """Says what rules out any proof. If the steady states defeat the prover, it looks at the domain."""
-        for voltages in (self.voltages, BusVoltages(spec, at_rest=False)):
-            query = voltages.query(0, {voltages.buses[0]: 0.0})
-            checker = WitnessChecker.for_query(query)
-            with suppress(SolverError, MemoryError):
-                if reason := check_definedness(query.input, checker, budget, _DEFINEDNESS_BOXES).reason:
-                    return reason
-                break
+    def _obstacle(self, budget: Budget) -> str:
+        """Says what rules out any proof."""
+        query = self.voltages.query(0, {self.voltages.buses[0]: 0.0})
+        checker = WitnessChecker.for_query(query)
+        with suppress(SolverError, MemoryError):
+            if reason := check_definedness(query.input, checker, budget, _DEFINEDNESS_BOXES).reason:
+                return reason
         is_found = np.isfinite(self.reached).all() or budget.spent
         return "" if is_found else "no state was found that meets the assumptions"
 

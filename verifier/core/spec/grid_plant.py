@@ -4,6 +4,7 @@ The power flow is enclosed on a box that must hold every feed. It comes from int
 inputs' ranges alone, so no assumption can make it too small.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
@@ -13,8 +14,8 @@ import numpy as np
 from verifier.core.grid.grid import Element
 from verifier.core.grid.pandapower import read_grid
 from verifier.core.grid.quantities import Source, names_of, quantity_network
+from verifier.core.grid.solver import GridSolver
 from verifier.core.network import ir
-from verifier.core.network.derivative import dependencies
 from verifier.core.network.intervals import intervals
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import LinearSum
@@ -26,7 +27,7 @@ from verifier.core.spec.named_files import DataFiles
 from verifier.core.spec.names import abridge, suggest
 from verifier.core.spec.schema import GridSection
 from verifier.core.spec.sections import Range
-from verifier.core.spec.spec import PlantGrid
+from verifier.core.spec.spec import PlantGrid, Variable
 from verifier.core.spec.syntax import parse
 from verifier.core.spec.terms import constant, vector_of
 from verifier.core.spec.variables import ExtentSection
@@ -36,8 +37,15 @@ _PLACE: Place = ("plant", "grid")
 _UNCHANGED: Range = (Fraction(1), Fraction(1))
 _UNITS = {"vm": "pu", "loading": "%", "p": "MW", "q": "Mvar"}
 """By the first word of a quantity's name."""
+_NUMBERED = re.compile(r"(vm|loading_line|loading_trafo)_[0-9]+")
+"""A spec's own name of this form is taken for a wrong index."""
+_SMALL_UNITS = {"kw": 10**3, "kvar": 10**3, "kva": 10**3, "w": 10**6, "var": 10**6, "va": 10**6}
+"""How many of each make a MW or a Mvar."""
 _LARGEST_FEED = 1e8
 """In MW or Mvar. A larger bound on an injection counts as none, as that next to a pole does."""
+_LARGEST_INPUT = 2.0**130
+"""Stands for an unbounded end, whose rounding would leave no injection a bound. No verdict rests on it, as
+the power flow is undefined outside its box."""
 
 
 class GridReader:
@@ -88,6 +96,10 @@ class GridReader:
         for name in lines.keys() & self._grid.missing.keys():
             problem = f"the grid has no {name}: {self._grid.missing[name]}"
             raise BadInputError(problem, self._document.path, lines[name])
+        for name in filter(_NUMBERED.fullmatch, lines):
+            if name not in self.quantities:
+                problem = f"the grid has no {name}; {suggest(name, self.quantities)}"
+                raise BadInputError(problem, self._document.path, lines[name])
         for name in self.names:
             if name in lines:
                 problem = f"the grid gives the name {name!r}; rename this one"
@@ -99,7 +111,9 @@ class GridReader:
     def missing(self) -> dict[str, str]:
         return {name: f"does not exist: {reason}" for name, reason in self._grid.missing.items()}
 
-    def connect(self, x: ir.Input, ranges: Domain, scope: Scope, outputs: Collection[str]) -> PlantGrid:
+    def connect(
+        self, x: ir.Input, inputs: Sequence[Variable], ranges: Domain, scope: Scope, outputs: Collection[str]
+    ) -> PlantGrid:
         """Builds the quantities from the spec's inputs `x`, whose names the scope has."""
         forms, results = [read_value(name, scope) for name in self._ranges], {*outputs, *self.quantities}
         forms += [constant(1)] * len(self._grid.fixed)
@@ -107,10 +121,9 @@ class GridReader:
         for text, place in self._injections:
             with self._document.at(*place):
                 forms.append(_injection(text, scope, results))
+                _require_megawatts(forms[-1], x, inputs)
         feed = vector_of(forms)
-        # An unbounded input that the feed does not read must not count towards the intervals' rounding.
-        is_read = dependencies(feed, range(feed.size)).get(x, np.zeros(x.size, bool))
-        lowest, highest = np.where(is_read, ranges.outer_box, 0.0)
+        lowest, highest = np.clip(ranges.outer_box, -_LARGEST_INPUT, _LARGEST_INPUT)
         low, high = intervals([feed], (lowest, highest), deployed=False)[feed]
         is_bounded = (np.maximum(-low, high) < _LARGEST_FEED)[first_injection:]
         for (text, place), has_bounds in zip(self._injections, is_bounded, strict=True):
@@ -119,6 +132,11 @@ class GridReader:
                 raise BadInputError(problem, self._document.path, self._document.line(*place))
         with self._document.at(*_PLACE):
             network = quantity_network(self._grid, self._sources, (low, high))
+        [solver] = (node.solver for node in ir.ancestry([network.output]) if isinstance(node, ir.PowerFlow))
+        assert isinstance(solver, GridSolver)
+        if ((low < solver.box[0]) | (solver.box[1] < high)).any():
+            remedy = "check that injections are in MW and Mvar, and that `loads` and `sgens` are factors"
+            self.warnings.append(self._document.warning(f"{solver.reason}; {remedy}", *_PLACE))
         return PlantGrid(
             grid=self._grid,
             path=self._path,
@@ -184,3 +202,11 @@ def _injection(text: str, scope: Scope, results: Collection[str]) -> LinearSum:
             f"`next`: with `now: {text}` it follows one step later"
         )
     return read_value(text, scope)
+
+
+def _require_megawatts(injection: LinearSum, x: ir.Input, inputs: Sequence[Variable]) -> None:
+    """Refuses an injection that takes a variable in kW, say, as it is. A unit converts nothing."""
+    for (node, i), weight in injection.weights.items():
+        if node is x and abs(weight) == 1 and (count := _SMALL_UNITS.get(inputs[i].unit.casefold())):
+            problem = f"{inputs[i].name} is in {inputs[i].unit}, but injections are in MW and Mvar"
+            raise BadInputError(f"{problem}; write {inputs[i].name}/{count}")

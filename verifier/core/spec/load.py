@@ -22,7 +22,7 @@ from verifier.core.spec.expressions import Scope, translate_definition
 from verifier.core.spec.kinds import read_properties
 from verifier.core.spec.learnt import ModelLoader, PlantModel, read_plant_models
 from verifier.core.spec.named_files import DataFiles
-from verifier.core.spec.names import canonical, expand_names
+from verifier.core.spec.names import canonical, expand_names, suggest
 from verifier.core.spec.observation import in_range, names_a_state, observed_inputs, read_feed
 from verifier.core.spec.policies import Policies, ReadPolicy, compose, read_policies
 from verifier.core.spec.schema import PlantSection, SpecFile
@@ -111,7 +111,7 @@ def read_spec(
         unread = dict.fromkeys(lines, "cannot be injected; declare it under `states`, without a `next`")
         scope = replace(scopes.on(x, input_variables), terms=terms, elsewhere={**scopes.missing, **unread})
         output_names = {canonical(name) for policy in policies.each for name in policy.outputs}
-        scopes = scopes._replace(grid=names.grid.connect(x, box, scope, output_names))
+        scopes = scopes._replace(grid=names.grid.connect(x, input_variables, box, scope, output_names))
     values = {i: variable.values for i, variable in enumerate(input_variables) if variable.values}
     physical: ir.Node = x
     if not is_direct:
@@ -212,7 +212,8 @@ def _read_names(
         problem = f"{name} is the policy's state, so the model gives it and the plant cannot compute it"
         raise BadInputError(problem, document.path, lines[name])
     for name in (name for name, each in inputs.items() if not (each.range or each.values)):
-        raise BadInputError(f"inputs.{name}: {NO_EXTENT}", document.path, lines[canonical(name)])
+        of_grid = f", or use a name of the grid; {suggest(name, grid.quantities)}" if grid else ""
+        raise BadInputError(f"inputs.{name}: {NO_EXTENT}{of_grid}", document.path, lines[canonical(name)])
     if not inputs:
         problem = "nothing varies in this spec; give a range to a state, an input or the grid's `loads`"
         raise BadInputError(problem, document.path, document.line("plant"))

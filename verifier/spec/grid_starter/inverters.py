@@ -10,6 +10,7 @@ import numpy as np
 from verifier.core.grid.grid import Grid
 from verifier.core.grid.pandapower_json import is_number
 from verifier.core.grid.quantities import Source, quantity_network
+from verifier.core.grid.solver import solver_for
 from verifier.core.network.evaluate import evaluate
 from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import write_number
@@ -19,6 +20,8 @@ REACTIVE_SHARE = 0.44
 """Of the rating, as in category B of IEEE 1547-2018."""
 _RISE = 0.05
 """In pu: by how much an inverter that nothing else rates raises its own voltage."""
+_LEAST_SHARE = 0.25
+"""Of the stated ratings, for which the power flow must be proved to have a solution."""
 _PROBE = 1e-3
 """In MW."""
 _NUMBER = r"[0-9]{1,6}(?:\.[0-9]{1,9})?|\.[0-9]{1,9}"
@@ -59,8 +62,18 @@ def stated(grid: Grid, options: Sequence[str], guesses: list[str]) -> list[Inver
         inverter = _rated(bus, float(match[2])) if match[2] else in_file[bus]
         inverters[bus] = replace(inverter, mvar=float(match[3])) if match[3] else inverter
         unlimited += [inverter] * (not match[3])
+    _require_plausible(grid, [*inverters.values()])
     guesses += _reactive_guess(unlimited)
     return [*inverters.values()]
+
+
+def _require_plausible(grid: Grid, inverters: Sequence[Inverter]) -> None:
+    """Refuses ratings far beyond what the grid can carry, as those in kW are."""
+    sources = [Source("", grid.buses[each.bus], complex(each.mw, each.mvar)) for each in inverters]
+    feed = np.array([*(slack.magnitude for slack in grid.slacks), *[1.0] * len(sources)])
+    if (share := solver_for(grid, sources, (feed, feed)).box[1][-1]) < _LEAST_SHARE:
+        problem = f"the power flow is only proved to have a solution up to {100 * share:.2g}% of the ratings"
+        raise BadInputError(f"--inverter: {problem}; give them in MW and Mvar")
 
 
 def suggested(grid: Grid, count: int | None, guesses: list[str]) -> list[Inverter]:

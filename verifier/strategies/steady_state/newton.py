@@ -219,6 +219,7 @@ def _expanded(atom: Atom, rewriter: Rewriter) -> Atom:
     return Atom(tuple(weights.items()), offset, False)
 
 
+@np.errstate(over="ignore")
 def _unit_rows(rows: Floats) -> tuple[Floats, Floats]:
     """Scales each row to the length 1, and returns the lengths too. That of a row of zeros counts as 1."""
     norms = np.linalg.norm(rows, axis=-1)
