@@ -71,7 +71,7 @@ class CompiledStepper:
     def load(self, data, numbers):
         position = np.zeros(operands.FLOOR + 1, np.int64)
         self.cursor = operands.ProofCursor(
-            np.array(list(data), np.uint8), np.array(numbers, np.float64), position
+            np.frombuffer(bytes(list(data)), np.uint8), np.array(numbers, np.float64), position
         )
 
     def step(self):
@@ -81,7 +81,7 @@ class CompiledStepper:
         """Goes on to the second branch of the last split."""
         self.facts.empty[0] = 1
         self.cursor.position[operands.BYTE] = 0
-        self.cursor = self.cursor._replace(steps=np.array([codes.CLOSE], np.uint8))
+        self.cursor = self.cursor._replace(steps=np.frombuffer(bytes([codes.CLOSE]), np.uint8))
         self.step()
 
 

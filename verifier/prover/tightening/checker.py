@@ -69,6 +69,7 @@ class Checker:
 
     def _run(self, steps: np.ndarray, numbers: Floats, count: int) -> None:
         self._position[BYTE] = self._position[NUMBER] = 0
+        steps.flags.writeable = False  # As in a certificate, or numba would compile the checker twice.
         cursor = ProofCursor(steps, numbers, self._position)
         try:
             run_steps(cursor, self.arrays, self.gates, self.facts, self._work, count)
