@@ -176,7 +176,9 @@ def test_edited_verdicts(folder, borrows):
 def test_a_verdict_without_evidence_is_not_covered(folder):
     with forging(folder) as (_, found):
         found["too tight"] |= {"verdict": "holds", "evidence": {"missing_because": "none"}, "details": []}
-        found["too tight"] |= {"counterexample": None, "nearness": None}
+        # An audit draws no picture of a `holds` that has no certificate.
+        (folder / found["too tight"]["picture"]["file"]).unlink()
+        found["too tight"] |= {"counterexample": None, "nearness": None, "picture": None}
     assert main(["recheck", str(folder)]) == 3
     assert "no certificate" in (folder / "report.html").read_text("utf-8")
 
