@@ -1,7 +1,7 @@
 """Settings and fixtures that all tests share."""
 
+import gc
 import os
-from contextlib import closing
 
 import pytest
 from hypothesis import settings
@@ -11,6 +11,9 @@ for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[variable] = "1"
 # Some tests import onnxruntime themselves.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# As the command line sets it. At Python's own pace, collecting takes a tenth of the time.
+gc.set_threshold(20_000)
 
 # The same examples on every run. No deadline, because the first example may compile a kernel.
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
@@ -29,17 +32,48 @@ def corpus(pytestconfig):
     return directory
 
 
-@pytest.fixture(scope="session")
-def _dask_processes(tmp_path_factory):
-    pytest.importorskip("distributed")
-    from tests.runtime.clusters import ProcessPool
+@pytest.fixture
+def pdf_unread(monkeypatch):
+    """Skips screening the PDF, which takes most of the time of a recheck by another release."""
+    monkeypatch.setattr("verifier.audit.reading_pdf.check_pdf", lambda *_: None)
 
-    with closing(ProcessPool(tmp_path_factory.mktemp("dask"))) as processes:
-        yield processes
+
+@pytest.fixture(scope="session")
+def _dask_pools():
+    """Holds the running pool, if there is one."""
+    yield (pools := [])
+    for pool in pools:
+        pool.close()
 
 
 @pytest.fixture
-def dask_cluster(_dask_processes):
+def dask_cluster(_dask_pools, tmp_path_factory):
     """With two workers, even if the last test killed one."""
-    _dask_processes.bring_workers_to(2)
-    return _dask_processes
+    pytest.importorskip("distributed")
+    from tests.runtime.clusters import ProcessPool
+
+    if not _dask_pools:
+        _dask_pools.append(ProcessPool(tmp_path_factory.mktemp("dask")))
+    _dask_pools[0].bring_workers_to(2)
+    return _dask_pools[0]
+
+
+@pytest.fixture(autouse=True)
+def _no_idle_cluster(_dask_pools, request):
+    """An idle cluster takes a twentieth of a core."""
+    if _dask_pools and not _uses_cluster(request):
+        _dask_pools.pop().close()
+
+
+def _uses_cluster(test):
+    return "dask_cluster" in test.fixturenames
+
+
+def pytest_collection_modifyitems(items):
+    """Puts the tests that use the cluster together, so that it starts once."""
+    items.sort(key=lambda item: not _uses_cluster(item))
+
+
+def pytest_collection_finish():
+    """Modules and tests live to the end, so the garbage collector need not look through them again."""
+    gc.freeze()

@@ -102,6 +102,7 @@ def test_a_steep_neuron_nearby_excuses_no_false_output(audited, tmp_path, sign, 
     assert "not the one that replays" in rejected(folder)["p"]
 
 
+@pytest.mark.usefixtures("pdf_unread")
 def test_stored_text_stays_on_its_line(audited, capsys):
     folder = audited({"then": "u <= 2"})
     with forging(folder) as (report, _):

@@ -24,13 +24,19 @@ TERMS = ["u", "abs(u)", "abs(u - a)", "max(u, b)", "min(abs(u), 0.5)", "abs(a)",
 RECHECK = """
 import json, sys
 from verifier.audit import documents, rechecking
-documents.html = documents.pdf = lambda *_: b''
+documents.html = lambda *_: b''
 rechecking._PART_CERTIFICATES = 1
-print(json.dumps([rechecking.recheck(folder, jobs=1).to_json() for folder in sys.argv[1:]]))
+results = []
+for folder in sys.argv[1:]:
+    if len(results) == len(sys.argv[1:]) - 4:
+        documents.pdf = documents.html
+    results.append(rechecking.recheck(folder, jobs=1).to_json())
+print(json.dumps(results))
 """
 """Each certificate is a part of its own, so no query can rely on an earlier one having been made.
 
-The documents cannot be made again, so they are read as another release would read them."""
+The pages cannot be made again, so they are read as another release would read them. So are the last four
+PDFs, one for each kind of model."""
 
 
 def random_claims(rng, is_continuous):

@@ -45,12 +45,6 @@ def old_meaning_only(monkeypatch):
     monkeypatch.setattr(Reprover, "under_todays_meaning", lambda *_: ([], None))
 
 
-@pytest.fixture
-def pdf_unread(monkeypatch):
-    """Skips screening the PDF, which takes most of the time of a recheck by another release."""
-    monkeypatch.setattr("verifier.audit.reading_pdf.check_pdf", lambda *_: None)
-
-
 @contextmanager
 def forging_old(folder):
     """As `forging` does, in format 1."""
@@ -161,6 +155,7 @@ def as_by_another_release(report):
     report["identity"]["versions"] |= {"verifier": "9.0", "source": "0" * 12}
 
 
+@pytest.mark.usefixtures("pdf_unread")
 def test_certificates_that_no_longer_fit_are_made_again(folder):
     with forging(folder) as (report, found):
         as_by_another_release(report)

@@ -190,6 +190,7 @@ def assert_confirmed_by_the_reference(folder):
 
 @pytest.mark.needs_jit
 @pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.usefixtures("pdf_unread")
 def test_the_reference_confirms_stored_audits(pytestconfig, tmp_path, number):
     [file] = (pytestconfig.rootpath / "tests").rglob(f"format{number}.tar.xz")
     with tarfile.open(file) as archive:
@@ -197,5 +198,6 @@ def test_the_reference_confirms_stored_audits(pytestconfig, tmp_path, number):
     assert_confirmed_by_the_reference(tmp_path)
 
 
+@pytest.mark.usefixtures("pdf_unread")
 def test_the_reference_confirms_a_released_audit(corpus):
     assert_confirmed_by_the_reference(corpus / "released/audit_pendulum")

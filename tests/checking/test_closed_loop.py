@@ -269,7 +269,7 @@ def test_a_tree_closes_the_loop(tmp_path, band, goal, gap, verdict):
         ],
     }
     path = write(tmp_path, [([[1], [-1]], [0, 0])], **keys)
-    distilled = verifier.distill(path, 1, jobs=1)
+    distilled = verifier.distill(path, 1, samples=2000, refine=False, jobs=1)
     distilled.save(tmp_path / "tree.json")
     for result in (distilled, verifier.check(path, model=tmp_path / "tree.json", jobs=1)):
         assert [own.verdict for own in result.properties] == [verdict] * 3

@@ -69,7 +69,9 @@ def run(package, after_import="pass", before_import="pass"):
     """The kernel's result, and whether it was compiled."""
     cache = str(package.parent / "cache")
     variables = {"NUMBA_CACHE_DIR": cache, "XDG_CACHE_HOME": cache, "NUMBA_DISABLE_JIT": "0"}
-    script = f"{before_import}\nfrom verifier.caller import *; {after_import}; print(entry(Pair(0)))"
+    # Collecting garbage would only slow down the start and the end.
+    script = f"import atexit, gc; gc.disable(); atexit.register(gc.freeze); {before_import}\n"
+    script += f"from verifier.caller import *; {after_import}; print(entry(Pair(0)))"
     done = subprocess.run(
         [sys.executable, "-B", "-c", script],
         cwd=package.parent,

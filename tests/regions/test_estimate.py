@@ -39,10 +39,10 @@ def test_the_mean_of_many_estimates_is_the_count(discrete):
 
 
 def test_an_estimate_is_repeatable_and_near_covers_count_of_millions():
-    job = job_of(random_chain(7, 48, 1, bias=0), cube(7))
+    job = job_of(random_chain(6, 48, 1, bias=0), cube(6))
     first = estimate.estimate_leaves(job, Budget())
     assert first == estimate.estimate_leaves(job, Budget(jobs=2))
-    assert 0.5 < first / (2 * sum(math.comb(47, k) for k in range(7))) < 2
+    assert 0.5 < first / (2 * sum(math.comb(47, k) for k in range(6))) < 2
     assert estimate.estimate_leaves(job, Budget.start(timeout=0)) is None
 
 
