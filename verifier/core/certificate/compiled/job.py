@@ -108,9 +108,8 @@ class CheckerJob:
     proof: Certificate
 
     @cached_property
-    def arrays(self) -> tuple[StatementArrays, np.ndarray, Floats]:
-        words = np.frombuffer(self.proof.steps, np.uint8)
-        return arrays_of(self.statement), words, self.proof.numbers.astype(np.float64)
+    def arrays(self) -> tuple[StatementArrays, Floats]:
+        return arrays_of(self.statement), self.proof.numbers.astype(np.float64)
 
     def root_task(self) -> CheckerTask:
         position, facts = (
@@ -128,7 +127,9 @@ class CheckerJob:
 
 class _CheckerWorker:
     def __init__(self, job: CheckerJob) -> None:
-        self._job, (self._arrays, words, numbers) = job, job.arrays
+        self._job, (self._arrays, numbers) = job, job.arrays
+        # Not kept in the job: pickling would make it writable, and numba would compile the checker again.
+        words = np.frombuffer(job.proof.steps, np.uint8)
         self._facts = blank_facts(job.statement, job.proof.spare_cuts)
         self._position = np.zeros(FLOOR + 1, np.int64)
         self._cursor = ProofCursor(steps=words, numbers=numbers, position=self._position)
