@@ -2,16 +2,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo warm-up test coverage lint
+.PHONY: demo warm-up warm-up-audit warm-up-loop test coverage lint
 
 demo: .venv/.installed
 	$(BIN)/verifier audit specs/voltage_grid.yaml -o build/demo --force
 	$(BIN)/verifier recheck build/demo
 	@echo "Open build/demo/report.html or build/demo/report.pdf"
 
-# A small audit compiles the main kernels, so that no test with a time limit waits for them.
-warm-up: .venv/.installed-dev
+# These compile the main kernels, so that no test with a time limit waits for them.
+warm-up: warm-up-audit warm-up-loop
+
+warm-up-audit: .venv/.installed-dev
 	$(BIN)/verifier audit specs/mountaincar_safe.yaml -o build/warm-up --force
+
+# One of its properties is violated.
+warm-up-loop: .venv/.installed-dev
+	$(BIN)/verifier check specs/mountaincar_loop.yaml || [ $$? = 1 ]
 
 test: warm-up
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
