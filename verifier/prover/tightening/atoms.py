@@ -1,6 +1,7 @@
 """Bounds the atoms on a polytope. Those below zero are refuted, and the required ones become cuts."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import kernel
 from verifier.jit.simd import LANES
 from verifier.prover.bounds.logic import IRRELEVANT, POSSIBLE, REQUIRED, assign_roles
-from verifier.prover.tightening.branch import Branch
+from verifier.prover.tightening.branch import FREE, Branch
 from verifier.prover.tightening.joint import refute_jointly
 from verifier.prover.tightening.planes import Subnetwork, lowest_plane
 from verifier.prover.tightening.simplex import Optima, Polytope
@@ -24,6 +25,8 @@ _NO_TUNING = np.zeros(1, np.int64), np.zeros(0)
 _MOST_TUNED_REQUIRED, _MOST_TUNED_POSSIBLE = 23, 8
 _OPPOSED_WEIGHT = 0.5
 """A cut that is too loose to be active still gets this share of the multiple that it would have alone."""
+_MOST_DISJUNCTS, _LEAST_CUT_OFF, _ROOM = 40, 0.02, 0.001
+"""The last two are shares of a row's range."""
 _LEAST_DEPTH = 1e-7
 """A row becomes a cut if it falls below zero by this share of its variation over the box."""
 
@@ -84,6 +87,8 @@ def bound_atoms(
     for atom, tuning in tunings.items():
         _take_atom(branch, atom, tuning, np.zeros((1, len(branch.cuts))))
     known = _cut_and_refute(branch, [*tunings], tunings)
+    if known is not None and _cut_by_disjunctions(branch, known, tunings):
+        known = _cut_and_refute(branch, [], tunings)
     while (
         known is not None
         and not branch.planes
@@ -91,6 +96,48 @@ def bound_atoms(
     ):
         known = _cut_and_refute(branch, [], tunings)
     return known
+
+
+def _cut_by_disjunctions(
+    branch: Branch, known: OpenAtoms, tunings: dict[int, tuple[Indices, Floats]]
+) -> bool:
+    """Adds cuts that hold wherever any atom of a disjunction does (Balas 1979). Tells whether there were any.
+
+    Each is one atom's row, lowered until the polytope beyond it meets none of them.
+    """
+    checker, rows, cuts = branch.checker, branch.checker.facts.atom_rows, 0
+
+    def refute(atoms: Indices) -> None:
+        optima = branch.polytope().maximise(rows[atoms])
+        for k, atom in enumerate(atoms.tolist()):
+            _take_atom(branch, atom, tunings.get(atom, _NO_TUNING), optima.multiples[[k]])
+        checker.take([codes.NARROW])
+
+    for part in (checker.gates.in_goal, ~checker.gates.in_goal):
+        atoms, polytope = np.flatnonzero((known.roles == POSSIBLE) & part), branch.polytope()
+        if not 0 < len(atoms) <= _MOST_DISJUNCTS or any(
+            checker.arrays.first_atom + atom in branch.planes for atom in atoms
+        ):
+            continue
+        values, points, _ = polytope.maximise(rows[atoms])
+        first = int(values.argmax())
+        farthest = int((points @ rows[atoms[first], :-1]).argmin())
+        chosen = rows[atoms[[first, farthest]]]
+        directions = np.array([chosen[0], chosen.mean(axis=0), chosen[1]])
+        lowest = -polytope.maximise(-directions).values
+        ends = -np.max(
+            [polytope.with_cuts(rows[[atom]]).maximise(-directions).values for atom in atoms], axis=0
+        )
+        ranges = polytope.maximise(directions).values - lowest
+        for k in np.flatnonzero((ends - lowest > _LEAST_CUT_OFF * ranges) & (ends < np.inf))[
+            : 1 if first == farthest else 3
+        ]:
+            beyond = -directions[k]
+            beyond[-1] += ends[k] - _ROOM * ranges[k]
+            [place] = branch.new_cuts(atoms[[first]])
+            is_cut = checker.cut_off([codes.SPLIT_ROW, place], beyond, partial(refute, atoms))
+            branch.sources[place], cuts = branch.sources[place] if is_cut else FREE, cuts + is_cut
+    return cuts > 0
 
 
 def _take_atom(branch: Branch, atom: int, tuning: tuple[Indices, Floats], multiples: Floats) -> None:

@@ -1,6 +1,6 @@
 """Gives proof steps to the compiled checker as they are found, and keeps them for a certificate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,6 +66,18 @@ class Checker:
         self.facts.empty[0] = 1  # The first branch goes on from its copy.
         self._run(np.array([codes.CLOSE], np.uint8), np.zeros(0), 1)
         return first, self.facts.buffer.copy()
+
+    def cut_off(self, words: Sequence[int], numbers: ArrayLike, refute: Callable[[], None]) -> bool:
+        """Splits, and goes on in the second branch if `refute` empties the first. Else nothing changes."""
+        before, logged = self.facts.buffer.copy(), len(self._steps)
+        self.facts.buffer[:], second = self.split(words, numbers)
+        refute()
+        if is_closed := self.is_empty:
+            self.take([codes.CLOSE])
+        else:
+            del self._steps[logged:], self._numbers[logged:]
+        self.facts.buffer[:] = second if is_closed else before
+        return is_closed
 
     def _run(self, steps: np.ndarray, numbers: Floats, count: int) -> None:
         self._position[BYTE] = self._position[NUMBER] = 0
