@@ -196,6 +196,7 @@ def test_a_limit_on_several_small_policies(monkeypatch, kinds, seed):
     rule, uses = rules.RULES[codes.CELLS], []
     noted = rule._replace(apply=lambda *given: uses.append(1) or rule.apply(*given))
     monkeypatch.setitem(rules.RULES, codes.CELLS, noted)
+    monkeypatch.setattr("verifier.prover.tightening.planes._FEWEST_SUBNETWORKS", 2)
     query, reached, proved = fleet(kinds, seed)
     assert outcome_of(query(proved + Fraction(1, 100)), boxes=500) is SearchOutcome.EMPTY
     assert uses

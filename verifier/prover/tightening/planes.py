@@ -29,8 +29,8 @@ from verifier.runtime.arrays import Flags, Floats, Indices
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_PIVOTS, _MOST_READ, _FEWEST_NEURONS = 3, 6, 8
-_FEWEST_SUBNETWORKS = 2
-"""Splitting mends a single one sooner, since it can follow its kinks."""
+_FEWEST_SUBNETWORKS = 4
+"""Splitting mends fewer sooner, since it can follow their kinks."""
 _CELLS = 24
 """A plane gets at least so many, and fewer than twice as many."""
 _INWARDS = 0.02
