@@ -29,7 +29,7 @@ from verifier.runtime.arrays import Floats, Indices
 # Tuning: no verdict's soundness depends on these.
 _MIXTURES = np.array([[0, 0], [1, 0], [0.6, 0], [0, 0.3], [0, 0.6], [0, 1], [0.5, 0.3], [0.5, 0.6]])
 """Of the two guesses at the multiples."""
-_GROUP_SIZE, _NEURON_GROUP_SIZE = 5, 3
+_GROUP_SIZE, _NEURON_GROUP_SIZE = 5, 4
 _FEWEST_RELUS, _MOST_RELUS = 10, 1000
 _USUAL_GAIN, _MOST_GAIN = 0.6, 0.8
 """What groups take off a bound, as a share of their layer's slack."""

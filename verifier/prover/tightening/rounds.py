@@ -25,7 +25,7 @@ from verifier.prover.tightening.tuning import Batch
 from verifier.runtime.arrays import Flags, Floats
 
 # Tuning: no verdict's soundness depends on these.
-_SLACK_LEFT_OUT = 0.03
+_SLACK_LEFT_OUT = 0.004
 """The next round passes over the neurons that together have this share of the slack."""
 _WORTH_ANOTHER_ROUND, _PROBES = 0.12, 16
 """No split is made if the new cuts take this share off the widths of so many neurons with much slack."""
