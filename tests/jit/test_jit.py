@@ -96,6 +96,11 @@ def test_code_is_reused_until_any_of_its_source_changes(package):
     assert len([*package.parent.rglob("*.nbc")]) == 1
 
 
+def test_another_program_s_compilation_is_not_announced(package):
+    run(package)
+    assert run(package, "import numba; numba.njit(lambda: 1)()") == (1, False)
+
+
 def test_a_change_in_how_we_compile_counts_as_a_change_of_source(package):
     run(package)
     with (package / "jit/pipeline.py").open("a") as source:

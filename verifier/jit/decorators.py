@@ -115,23 +115,31 @@ def _announce_compiling() -> None:
     logging.getLogger("verifier").warning("Compiling for this machine. Later runs reuse the result.")
 
 
-class _Listener(event.Listener):  # type: ignore[misc]
-    def __init__(self, start: Callable[[], None], end: Callable[[], None]) -> None:
-        self._start, self._end = start, end
-
+class _ClockPauser(event.Listener):  # type: ignore[misc]
     def on_start(self, _: Any) -> None:
-        self._start()
+        clock.pause()
 
     def on_end(self, _: Any) -> None:
-        self._end()
+        clock.resume()
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    """Announces only our own code. What pandapower or a user compiles is not kept for later runs."""
+
+    def on_start(self, started: Any) -> None:
+        if str(started.data["dispatcher"].py_func.__module__).startswith("verifier."):
+            _announce_compiling()
+
+    def on_end(self, _: Any) -> None:
+        pass
 
 
 def _trial(number: int) -> int:
     return int(_trial_routine(number))
 
 
-event.register("numba:compiler_lock", _Listener(clock.pause, clock.resume))
-event.register("numba:compile", _Listener(_announce_compiling, lambda: None))
+event.register("numba:compiler_lock", _ClockPauser())
+event.register("numba:compile", _Announcer())
 _JIT_SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
 try:
     _trial_routine, _trial_kernel = _private_routine(lambda number: number + 1), _private_kernel(_trial)
