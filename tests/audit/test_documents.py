@@ -4,6 +4,7 @@ import html
 import re
 import shutil
 import subprocess
+from collections import Counter
 
 import onnx
 import pypdfium2
@@ -97,7 +98,9 @@ def test_long_words_stay_on_the_page(folder):
 def test_the_page_in_a_browser(original, folder):
     document = opened(folder / "report.html")
     assert f"<h1>{html.escape(AWKWARD)}</h1>" in document
-    assert document.count('src="data:image/png') == len([*(folder / "figures").iterdir()]) == 6
+    kinds = Counter(figure.stem.rstrip("-0123456789") for figure in (folder / "figures").iterdir())
+    assert kinds == {"counterexample": 4, "reachable-sets": 3, "graph": 1, "regions": 1}
+    assert document.count('src="data:image/png') == kinds.total()
     assert "default-src 'none'" in document
 
 
