@@ -550,7 +550,7 @@ def _column(name: str) -> np.ndarray:
 
 
 # Columns of the table, indexed by code, for compiled code and for whole layers.
-IS_SMOOTH, IS_INCREASING, GROWTH = _column("is_smooth"), _column("is_increasing"), _column("growth")
+IS_SMOOTH, GROWTH = _column("is_smooth"), _column("growth")
 SHAPE, CONVEX_PART, LEAST_ARGUMENT = _column("shape"), _column("convex_part"), _column("least_argument")
 RANGE = _column("range")
 TURNING_POINTS = np.array([(*row.traits.turning_points, math.nan, math.nan)[:2] for row in Activation])
