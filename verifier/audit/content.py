@@ -7,28 +7,23 @@ the audit's format. To change it, raise the format and keep the old wording in i
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
 from pathlib import PurePosixPath, PureWindowsPath
 
 from verifier.audit import behaviour, blocks, voltage_content
 from verifier.audit.blocks import Block, Cell, Document
-from verifier.audit.wording import counted, evidence_cell, margin_cell, verdict_cell
+from verifier.audit.scope_content import scope_section
+from verifier.audit.wording import counted, evidence_cell, in_runs, margin_cell, verdict_cell
 from verifier.core.audit import unchecked
 from verifier.core.audit.record import (
     Claim,
-    GridScope,
     Nearness,
-    PlantScope,
-    PolicyScope,
     PropertyEntry,
-    Quantity,
     Report,
-    Scope,
     Skipped,
 )
 from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Arithmetic, Verdict
-from verifier.core.spec.names import abridge, as_runs
+from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import write_number
 from verifier.report.phrases import percent
 
@@ -60,39 +55,6 @@ BASES = {
 _KINDS = {kind.label: kind for kind in KINDS}
 _LABELS = {"onnxruntime": "as deployed", "exactly": "unrounded"}
 _NOT_RECHECKED = " (not rechecked)"
-_ARITHMETIC = {
-    Arithmetic.DEPLOYED: "The proofs allow for the rounding of the model's own number types, in any order of "
-    "summation. The spec's steps before and after the model, and any plant model, are taken as exact.",
-    Arithmetic.REAL: "The proofs are about exact arithmetic. They do not allow for the rounding that the "
-    "model meets when it runs.",
-}
-_FACTORS = (
-    "Each load and static generator has its own factor on the P and Q that the file gives it, independent of "
-    "the others. Their numbers, and those of the buses, are the file's indices."
-)
-_POWER_FLOW = (
-    "Voltages, loadings and the external grids' power are those of the high-voltage solution of the balanced "
-    "AC power flow, with the file's taps and switches, and powers that do not depend on the voltage."
-)
-_PANDAPOWER = (
-    "No code of pandapower is trusted, and no proof or recheck runs any. What is taken from it is the "
-    "meaning of the file's tables: the equivalent circuits of lines, transformers and the other elements in "
-    "pandapower 3.5. verifier computes their parameters itself and rounds each once to double precision, and "
-    "the verdicts are about the grid with those parameters. It is assumed that the file is right, and that "
-    "these circuits describe the equipment. Where pandapower is said to give the same voltages for a "
-    "counterexample, that is a further test and no part of a proof."
-)
-_LEARNT = (
-    "A model file in the plant stands for the real-valued function of its stored weights, without the "
-    "rounding of any runtime. Its hash is under Identity. Nothing here shows how well it fits the real plant."
-)
-_INSTANTS = (
-    "A condition that must stay true is needed at every instant, between the samples too. One that must be "
-    "reached counts only at a sample. The ranges and assumptions are checked at the samples."
-)
-_BEFORE_START = (
-    "Before the start, each is taken to have had its first value. A property about one decision has no delay."
-)
 _RECOMPUTED = (
     "The certificate for reachable sets lists the parts into which the start was split. The recheck computes "
     "each part's sets again, with the same code that found the proof."
@@ -253,141 +215,6 @@ def limits(report: Report) -> Iterator[str]:
         yield f"Not computed: {'; '.join(skipped)}. Those sections say why."
 
 
-_Join = Callable[[Iterable[str]], str]
-
-
-def _in_runs(names: Iterable[str]) -> str:
-    return ", ".join(as_runs(names))
-
-
-def _like_together(quantities: Sequence[Quantity]) -> list[Quantity]:
-    """Moves each one up to the first with its range and unit, so that a grid's many factors take few rows."""
-    ranks = dict[tuple[str, str], int]()
-    return sorted(quantities, key=lambda each: ranks.setdefault((each.values, each.unit), len(ranks)))
-
-
-def _quantities(
-    kind: str, quantities: Sequence[Quantity], processing: str = "", join: _Join = ", ".join
-) -> Block:
-    """Makes a table of variables, in which consecutive ones that differ only in name share a row."""
-    groups = groupby(quantities, lambda quantity: (quantity.values, quantity.unit, quantity.processing))
-    rows = [
-        [
-            join(member.name for member in members),
-            values or "continuous",
-            unit,
-            *[operations or "none"] * bool(processing),
-        ]
-        for (values, unit, operations), members in groups
-    ]
-    columns = [(kind, 32), ("Values", 20), ("Unit", 9 if processing else 48), (processing, 39)]
-    return blocks.table(columns[: 3 + bool(processing)], rows)
-
-
-def scope_section(report: Report) -> Iterator[Block]:
-    scope = report.scope
-    yield blocks.heading("Scope", new_page=report.voltages is None)
-    yield blocks.paragraph(
-        "The verdicts apply to the states described here, which form the domain, and to no others."
-    )
-    yield from _inputs(scope)
-    yield _quantities("Output", scope.outputs, "After the model")
-    if scope.policies:
-        yield from _policies(scope.policies)
-    if scope.definitions:
-        yield blocks.heading("Definitions", 2)
-        yield blocks.code("\n".join(scope.definitions))
-    if scope.assumptions:
-        yield blocks.heading("Assumptions", 2)
-        yield blocks.code("\n".join(scope.assumptions))
-    if scope.plant:
-        yield from _plant(scope.plant, any(claim.held for claim in scope.claims))
-    yield blocks.heading("Arithmetic", 2)
-    yield blocks.paragraph(_ARITHMETIC[scope.arithmetic])
-    if trace := report.trace:
-        yield blocks.heading("Trace (sampled)", 2)
-        text = f"The operating log has {counted(trace.rows, 'usable row')}. "
-        text += f"Outside the domain, where nothing is proved: {counted(trace.rows_outside, 'row')}."
-        causes = "".join(
-            f" {name} is out of range in {counted(count, 'row')}." for name, count in trace.outside.items()
-        )
-        yield blocks.paragraph(text + causes)
-
-
-def _inputs(scope: Scope) -> Iterator[Block]:
-    processing = "" if scope.policies else "Before the model"
-    if not scope.readings:
-        yield _quantities("Input", scope.inputs, processing)
-        return
-    if scope.plant and scope.plant.grid:
-        yield _quantities("State", _like_together(scope.inputs), join=_in_runs)
-    else:
-        yield _quantities("State", scope.inputs)
-    yield blocks.paragraph(
-        "The policy reads only the inputs below. A range among them does not narrow the domain. For an input "
-        "that is computed from the states, leaving it violates each property that is about the closed loop "
-        "or about one state."
-    )
-    yield _quantities("Input", scope.readings, processing)
-    if scope.observe:
-        yield blocks.code("\n".join(scope.observe))
-
-
-def _policies(policies: Sequence[PolicyScope]) -> Iterator[Block]:
-    yield blocks.heading("Policies", 2)
-    yield blocks.paragraph("All act at the same instants. Inputs with one name are one quantity.")
-    yield blocks.table(
-        [("Model", 30), ("Reads", 52), ("Sets", 18)],
-        (
-            [
-                f"{policy.file}: {policy.model}",
-                "\n".join(", ".join(filter(None, (each.name, each.processing))) for each in policy.inputs),
-                ", ".join(policy.outputs),
-            ]
-            for policy in policies
-        ),
-    )
-
-
-def _grid(grid: GridScope) -> Iterator[Block]:
-    yield blocks.heading("Grid", 2)
-    yield blocks.paragraph(f"The grid is that of {grid.file}, with {grid.contents}. {_FACTORS}")
-    yield _quantities("Factor or voltage", _like_together(grid.factors), join=_in_runs)
-    if grid.injections:
-        yield blocks.paragraph("The spec adds these injections, in which generation is positive.")
-        yield blocks.code("\n".join(grid.injections))
-    yield blocks.paragraph(_POWER_FLOW)
-    yield blocks.paragraph(_PANDAPOWER)
-
-
-def _plant(plant: PlantScope, may_be_held: bool) -> Iterator[Block]:
-    if plant.grid:
-        yield from _grid(plant.grid)
-    yield blocks.heading("Plant model", 2)
-    if equations := [*plant.models, *plant.rates, *plant.next]:
-        yield blocks.code("\n".join(equations))
-    if plant.models:
-        yield blocks.paragraph(_LEARNT)
-    if plant.rates:
-        jumps = " A value with a `next` jumps at the end of the period." * bool(plant.next)
-        yield blocks.paragraph(
-            f"A step is one period of {plant.period}, in the unit of time of the rates. The policy acts at "
-            "the samples, one period apart. Its outputs, the disturbances and all else without a rate are "
-            f"constant in between.{jumps} {_INSTANTS}"
-        )
-    if plant.delays:
-        yield blocks.paragraph(f"In the closed loop, {'; '.join(plant.delays)}. {_BEFORE_START}")
-    if plant.free:
-        unless = ", unless a property holds them" * may_be_held
-        names = _in_runs(plant.free) if plant.grid else ", ".join(plant.free)
-        yield blocks.paragraph(
-            f"At each step, these may be anything that the domain allows{unless}: {names}."
-        )
-    for kind, quantities in (("Unobserved state", plant.states), ("Disturbance", plant.disturbances)):
-        if quantities:
-            yield _quantities(kind, quantities)
-
-
 PropertyRows = Callable[[Claim, PropertyEntry], Iterable[tuple[str, Cell]]]
 
 
@@ -422,7 +249,7 @@ def verdict_rows(claim: Claim, finding: PropertyEntry, note: str) -> Iterator[tu
     if claim.errors:
         yield "sensor error", "\n".join(claim.errors)
     if claim.held:
-        yield "held", f"Each of these has any one value for a whole run: {_in_runs(claim.held)}."
+        yield "held", f"Each of these has any one value for a whole run: {in_runs(claim.held)}."
     expected = " (the spec expects a violation)" * claim.expects_violation
     yield "verdict", (finding.verdict.value + expected, verdict_cell(finding.verdict)[1])
     if note:

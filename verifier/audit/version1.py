@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 
 from verifier.audit import behaviour, blocks, content
 from verifier.audit.blocks import Block, Cell, Document
+from verifier.audit.scope_content import scope_section
 from verifier.audit.wording import counted, verdict_cell
 from verifier.core.audit import unchecked
 from verifier.core.audit.record import Claim, PropertyEntry, Report, Skipped, Surrogate
@@ -49,7 +50,7 @@ def document_of(report: Report) -> Document:
         ),
         *content.verdicts(report),
         blocks.bullets([*content.limits(report), *[pointer] * bool(warnings)]),
-        *content.scope_section(report),
+        *scope_section(report),
         *[blocks.heading("Warnings", 2), blocks.bullets(warnings)] * bool(warnings),
         *content.properties(report, _property_rows),
         *behaviour.ranges_section(report, "", "no limit", _WIDER),

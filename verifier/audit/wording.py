@@ -1,11 +1,12 @@
 """Phrases that the report's parts, and the command's summary, share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING
 
 from verifier.audit.blocks import Style
 from verifier.core.audit.record import PropertyEntry, Quantity
 from verifier.core.query.query import Verdict
+from verifier.core.spec.names import as_runs
 from verifier.core.spec.numbers import write_number
 
 _STYLES: dict[Verdict, Style] = {Verdict.HOLDS: "good", Verdict.VIOLATED: "bad"}
@@ -40,3 +41,7 @@ def evidence_cell(finding: PropertyEntry) -> tuple[str, Style]:
 
 def assigned(quantities: Sequence[Quantity], values: Mapping[str, str]) -> str:
     return ", ".join(f"{q.name}={values.get(q.name)} {q.unit}".rstrip() for q in quantities)
+
+
+def in_runs(names: Iterable[str]) -> str:
+    return ", ".join(as_runs(names))
