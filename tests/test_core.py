@@ -18,7 +18,11 @@ CORE = {
         "The spec is read as it is written",
         "conditions constants declarations definitions document expressions faults functions grid_plant "
         "integers kinds learnt load named_files names numbers observation plant policies processing rates "
-        "recurrent schema sections spec statistics syntax terms trees unbounded variables",
+        "recurrent schema sections spec statistics syntax terms trace_layout trees unbounded variables",
+    ),
+    "trace": (
+        "A log is read as the rows that it holds",
+        "reading rows",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
@@ -92,7 +96,7 @@ CORE = {
     ),
 }
 """For each package of the core: what is taken on trust, and its modules."""
-LIBRARIES = {"flint", "google", "numpy", "onnx", "onnxruntime", "pydantic", "ruamel", "scipy"}
+LIBRARIES = {"flint", "google", "numpy", "onnx", "onnxruntime", "polars", "pydantic", "ruamel", "scipy"}
 FILES = sorted((ROOT / "verifier" / "core").rglob("*.py"))
 
 

@@ -167,6 +167,7 @@ def read_spec(
         grid=scopes.grid,
         policies=tuple(each.written for each in policies.each) if len(policies.each) > 1 else (),
         policy_files=policies.files,
+        trace_layout=written.trace,
     )
     spec = with_finite_domain(spec, [lines[canonical(name)] for name in inputs])
     present = (*input_variables, *own[0], *own[1], *output_variables)

@@ -22,6 +22,7 @@ from verifier.core.spec.sections import (
     shorthand,
     text_as,
 )
+from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.spec.variables import ExtentSection, InputSection, OutputSection
 from verifier.runtime.errors import BadInputError
 
@@ -235,6 +236,7 @@ class SpecFile(Section):
     plant: PlantSection | None = None
     """For closed-loop properties."""
     properties: list[_Property] | None = None
+    trace: TraceSection = Field(default_factory=TraceSection.model_construct)
     unconfirmed: list[str] | None = None
     """What `verifier init` had to guess. Every command warns of each entry until it is deleted."""
 

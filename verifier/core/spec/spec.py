@@ -13,6 +13,7 @@ from verifier.core.query.formula import TRUE, Formula, all_of
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.numbers import Number, read_number, write_number
+from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.spec.variables import InputSection, OutputSection
 from verifier.runtime.errors import BadInputError
 
@@ -243,6 +244,7 @@ class Spec:
     """Empty if there is only one."""
     policy_files: Mapping[str, Path] = field(default_factory=dict)
     """The policies' files besides that of `model`, with their weights, named like `data_files`."""
+    trace_layout: TraceSection = field(default_factory=TraceSection.model_construct)
     mixes_rows: bool = False
     """The model's result for one row of a batch depends on the others. Verdicts are for a batch of one."""
 
