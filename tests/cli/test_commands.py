@@ -44,6 +44,19 @@ def test_check_exits_with_the_worst_verdict(run, write_spec, properties, verdict
     assert (status, f"Result: {verdict}" in out) == (code, True)
 
 
+def test_only_the_named_properties_are_checked(run, write_spec):
+    path = write_spec("properties: [{name: stays below two, then: p <= 2}, q >= 0, q >= -3]")
+    status, out, _ = run("check", path, "--property", "q >= -3", "--property", "stays below two")
+    assert (status, "(2 holds, 1 not checked)" in out) == (0, True)
+    result = verifier.check(path, properties="q >= 0").to_json()
+    assert (result["verdict"], result["left_out"]) == ("violated", ["stays below two", "q >= -3"])
+    for wrong in ("stays belov two", "stays"):
+        status, _, err = run("check", path, "--property", wrong)
+        assert (status, "did you mean 'stays below two'?" in err) == (2, True)
+    with pytest.raises(verifier.BadInputError, match="nothing would be checked"):
+        verifier.check(path, properties=[])
+
+
 @pytest.mark.parametrize("columns", [None, "40"])
 def test_a_counterexample_is_shown_in_the_users_words(run, write_spec, monkeypatch, columns):
     if columns:

@@ -1,11 +1,13 @@
 """Decides every property of a spec."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from verifier.budget import OptionKeywords, Options, subjects_of
+from verifier.checking.selection import with_properties
 from verifier.checking.store import add_to_store, entries_of, open_store, replay
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.query.query import Verdict
@@ -52,13 +54,14 @@ def check(
     spec: Spec | PathLike,
     *,
     model: PathLike | None = None,
+    properties: str | Iterable[str] | None = None,
     method: Method | str = Method.AUTO,
     backend: str = "lp",
     store: PathLike | None = None,
     record: bool = False,
     **keywords: Unpack[OptionKeywords],
 ) -> CheckResult:
-    """Decides every property of a spec.
+    """Decides every property of a spec, or those that `properties` names.
 
     `timeout` is for all properties together. It and Ctrl-C keep the verdicts reached so far.
     The counterexamples in `store`, by default NAME.counterexamples.json beside the spec if there is one, are
@@ -69,15 +72,16 @@ def check(
         raise BadInputError(
             f"unknown method {method!r}; {suggest(method, [known.value for known in Method])}"
         )
-    loaded = as_spec(spec, model)
-    if not loaded.properties:
-        remedy = f"add `properties:` with an entry such as `- then: {loaded.output_names[0]} <= 1`"
-        raise BadInputError(f"the spec has no properties to check; {remedy}", loaded.path, 1)
+    whole = as_spec(spec, model)
+    if not whole.properties:
+        remedy = f"add `properties:` with an entry such as `- then: {whole.output_names[0]} <= 1`"
+        raise BadInputError(f"the spec has no properties to check; {remedy}", whole.path, 1)
+    loaded = with_properties(whole, properties)
     find_backend(backend)  # A wrong name is refused even if no property turns out to need it.
     budget, started = options.start(), clock.now()
     store_path, stored = open_store(loaded, store, record)
     require_distinct([("the counterexample store", store_path), ("a checkpoint", options.checkpoint)])
-    with options.running(subjects_of(loaded), budget) as budget:
+    with options.running(subjects_of(whole), budget) as budget:
         replayed = replay(loaded, stored, check_property, budget)
         # The region method also lists every violating region, which takes the whole search.
         props = [prop for prop in loaded.properties if prop.name not in replayed or method == Method.REGIONS]
@@ -99,7 +103,8 @@ def check(
         ]
     found = replayed | {new.name: new for new in searched if new.name not in replayed or new.counterexample}
     results = tuple(_with_power_flow(loaded, found[prop.name]) for prop in loaded.properties)
-    result = CheckResult(loaded, results, clock.now() - started)
+    left_out = tuple(prop.name for prop in whole.properties if prop.name not in found)
+    result = CheckResult(loaded, results, clock.now() - started, left_out)
     if record:
         add_to_store(store_path, entries_of(new for new in result.properties if new.name not in replayed))
     return result

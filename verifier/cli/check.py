@@ -23,6 +23,10 @@ def check(
     ] = "auto",
     backend: options.Backend = "lp",
     *,
+    properties: Annotated[
+        list[str] | None,
+        typer.Option("--property", metavar="NAME", help="Decide only this property. Can be repeated."),
+    ] = None,
     run: options.Run,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     store: Annotated[
@@ -53,6 +57,7 @@ def check(
     Example:
       verifier check specs/mountaincar.yaml --timeout 60
     """
+    from verifier.checking.selection import with_properties
     from verifier.cli.check_view import view
     from verifier.outputs.replacing import default_store, require_distinct
     from verifier.report.junit import check_junit_target, save_junit
@@ -61,17 +66,24 @@ def check(
     from verifier.spec.load import load_spec
 
     loaded = load_spec(spec, model)
+    selected = with_properties(loaded, properties)
     roles = {"the counterexample store": store or default_store(spec), "a checkpoint": run["checkpoint"]}
-    grids = grid_outputs(save_grid, loaded, force) if save_grid else {}
+    grids = grid_outputs(save_grid, selected, force) if save_grid else {}
     roles |= {f"the grid for {name!r}": output.path for name, output in grids.items()}
     require_distinct([*roles.items(), ("the JUnit report", junit), ("the plot", plot)])
     if junit is not None:
         check_junit_target(junit, loaded, force)
     if plot is not None:
-        check_plot(plot, loaded, force)
+        check_plot(plot, selected, force)
     with with_progress(run) as keywords:
         result = verifier.check(
-            loaded, method=method, backend=backend, store=store, record=record, **keywords
+            loaded,
+            properties=properties,
+            method=method,
+            backend=backend,
+            store=store,
+            record=record,
+            **keywords,
         )
     if junit is not None:
         save_junit(result, junit, force)

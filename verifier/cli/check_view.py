@@ -39,6 +39,7 @@ def view(result: CheckResult) -> Iterator[RenderableType]:
             yield f"\n{prop.name}: {UNEXPECTED_PASS}."
     counts = Counter(outcome.verdict for outcome in result.properties)
     tally = ", ".join(f"{counts[verdict]} {verdict.value}" for verdict in Verdict if counts[verdict])
+    tally += f", {len(result.left_out)} not checked" if result.left_out else ""
     yield ""
     scope = " for a batch of one row only" if result.spec.mixes_rows else ""
     yield Text.assemble(

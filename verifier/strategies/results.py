@@ -173,8 +173,10 @@ class CheckResult(Serialisable):
     spec: Spec
     properties: tuple[PropertyResult, ...]
     seconds: float
+    left_out: tuple[str, ...] = ()
+    """The names of the properties that were not selected. `spec` does not have them."""
 
-    json_keys = "verdict seconds properties spec.name spec.arithmetic spec.warnings"
+    json_keys = "verdict seconds properties left_out spec.name spec.arithmetic spec.warnings"
 
     @property
     def verdict(self) -> Verdict:
