@@ -43,6 +43,8 @@ from verifier.prover.branching import search as branching
 from verifier.prover.branching.search import SearchOutcome
 from verifier.prover.decide import decide
 from verifier.prover.proof_log.search import RecordingSearch
+from verifier.prover.tightening import sensitivities
+from verifier.prover.tightening.atoms import OpenAtoms
 from verifier.prover.tightening.checker import Checker
 from verifier.prover.tightening.rounds import Outcome, Result, Rounds
 from verifier.prover.tightening.simplex import Polytope
@@ -298,3 +300,12 @@ def test_the_simplex_method_agrees_with_scipy(is_coarse):
             assert (bounds < 0).all()
             empty += 1
     assert 5 < empty < 50
+
+
+def test_the_equations_of_many_inverters_do_not_crowd_out_the_limits_on_other_buses():
+    equations, limits = np.ones(80), np.zeros(10)
+    known = OpenAtoms(np.ones(90, int), 89, np.zeros(1), 1.0, np.append(equations, limits), np.zeros(90))
+    values = np.append(0 * equations, -1 - np.arange(10))
+    atoms = sensitivities._atoms_that_matter(known, values, values < 0)
+    assert atoms[0] == 89
+    assert set(atoms) > set(range(80, 90))

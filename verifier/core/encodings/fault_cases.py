@@ -28,6 +28,7 @@ class FaultCasesEncoding(Encoding[Kind]):
 
     @cached_property
     def cases(self) -> list[Property]:
+        """The property, with its fault narrowed to each set of sensors."""
         fault = self.prop.fault
         assert fault is not None
         subsets = combinations(fault.ranges.items(), fault.at_most)
@@ -43,6 +44,7 @@ class FaultCasesEncoding(Encoding[Kind]):
 
     @cached_property
     def whole(self) -> Encoding[Any]:
+        """The property as one problem, in which a half-space limits the number of failed sensors."""
         return encoding_in_one_case(self.spec, self.prop, self.margin)
 
     @property
@@ -50,7 +52,7 @@ class FaultCasesEncoding(Encoding[Kind]):
         return self.case(0).has_margin
 
     def obligations(self, plan: Plan) -> Iterable[Obligation]:
-        """A case that applies to no point may have the plan of a `vacuous`."""
+        """Lists each case's obligations. One that applies to no point may have the plan of a `vacuous`."""
         for number, part in paired(range(len(self.cases)), plan.cases):
             case = self.case(number)
             part.check_choices()

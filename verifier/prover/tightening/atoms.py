@@ -141,6 +141,7 @@ def _cut_by_disjunctions(
 
 
 def _take_atom(branch: Branch, atom: int, tuning: tuple[Indices, Floats], multiples: Floats) -> None:
+    """Has the checker bound an atom, by its plane if it has one, with these multiples of the cuts."""
     checker = branch.checker
     parts = [tuning, checker.terms(branch.cuts, multiples)]
     if plane := branch.planes.get(checker.arrays.first_atom + atom):

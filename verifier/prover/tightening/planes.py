@@ -49,6 +49,8 @@ class Subnetwork(NamedTuple):
 
 
 class Plane(NamedTuple):
+    """An upper bound on an atom that is affine in the values that its subnetwork reads."""
+
     subnetwork: Subnetwork
     pieces: Indices
     slopes: Floats

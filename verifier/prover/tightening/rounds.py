@@ -19,9 +19,9 @@ from verifier.prover.tightening.joint import tighten_by_groups
 from verifier.prover.tightening.missed_splits import MissedSplits
 from verifier.prover.tightening.neurons import Extents, are_unstable, tighten_neurons
 from verifier.prover.tightening.planes import find_subnetworks
+from verifier.prover.tightening.sensitivities import find_sensitivities
 from verifier.prover.tightening.simplex import Polytope
-from verifier.prover.tightening.slack import Slack, attribute_slack, relaxation_gaps
-from verifier.prover.tightening.tuning import Batch
+from verifier.prover.tightening.slack import Slack, attribute_slack
 from verifier.runtime.arrays import Flags, Floats
 
 # Tuning: no verdict's soundness depends on these.
@@ -34,8 +34,6 @@ _ATOM_LEVELS, _ATOM_STRIDE = 6, 3
 """Below the first levels, only some splits may follow an atom's row. Those could go on for ever."""
 _PLANE_LEVELS = 24
 """Below so many splits, atoms get no planes. A limit that is met nearly exactly needs splits at kinks."""
-_FALSE_ATOMS_SHARE, _MOST_WEIGHTED = 0.1, 32
-"""Atoms that are really false at the lead's highest point get this share of the slack."""
 _GROUPED_SHARE = 0.01
 """A neuron gets a multi-neuron bound if earlier relaxations give it this share of the slack."""
 _ERROR_ROOM = 1.1
@@ -56,6 +54,8 @@ class Result(NamedTuple):
 
 
 class Rounds:
+    """Runs rounds on the branches of one problem. It keeps nothing from one round to the next."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem, self._batch = problem, new_point_batch(problem.net, problem.gates)
         self._subnetworks, self._scores = find_subnetworks(problem.layers), np.empty((2, 1))
@@ -66,6 +66,7 @@ class Rounds:
 
     @np.errstate(all="ignore")
     def run(self, branch: Branch, level: int, turn: int) -> Result:
+        """Tightens a branch that lies below `level` splits, and has had `turn` rounds since the last."""
         problem, checker = self._problem, branch.checker
         extents, subnetworks = self._bound_neurons(branch), self._subnetworks if level < _PLANE_LEVELS else {}
         if checker.is_empty or (known := bound_atoms(branch, subnetworks, self._values_at)) is None:
@@ -73,7 +74,7 @@ class Rounds:
         point, values = known.point, self._values_at(known.point)[problem.net.first_atom :]
         incumbent = np.append(point, self._scores.min())
         missed = MissedSplits(branch, self._batch.saved[:, 0])
-        sensitivities, of_planes, errors, is_tight = self._sensitivities(branch, known, values, missed)
+        sensitivities, of_planes, errors, is_tight = find_sensitivities(branch, known, values, missed)
         slack = attribute_slack(checker, problem.layers, extents, np.abs(sensitivities), of_planes)
         branch.are_due, branch.rounds = _largest(slack.total), branch.rounds + 1
         for plane in branch.planes.values():
@@ -102,6 +103,7 @@ class Rounds:
         return Result(Outcome.STUCK if is_fresh else Outcome.AGAIN, None, incumbent)
 
     def _bound_neurons(self, branch: Branch) -> Extents:
+        """Bounds the neurons that are due, layer by layer, and then drops the cuts that no bound used."""
         checker, layers, cuts = branch.checker, self._problem.layers, branch.cuts
         if self._problem.domain.discrete:
             checker.take(
@@ -131,37 +133,6 @@ class Rounds:
         branch.drop_unused(uses)
         return extents
 
-    def _sensitivities(
-        self, branch: Branch, known: OpenAtoms, values: Floats, missed: MissedSplits
-    ) -> tuple[Floats, Floats, Floats, bool]:
-        """Returns how much each value matters, each atom's error, and whether errors outweigh the slack."""
-        checker, gaps = branch.checker, relaxation_gaps(branch.checker)
-        is_false = (values < 0) & (known.roles != IRRELEVANT)
-        order = np.lexsort(
-            [-np.abs(values), is_false, known.weights > 0, np.arange(len(values)) == known.lead]
-        )
-        atoms = order[::-1][: min(np.count_nonzero(is_false | (known.weights > 0)), _MOST_WEIGHTED)]
-        errors, sizes = np.zeros(len(values)), np.empty((len(gaps), len(atoms)))
-        for first in range(0, len(atoms), LANES):
-            part = atoms[first : first + LANES]
-            for planes in ({}, branch.planes)[: 1 + bool(branch.planes)]:
-                batch = Batch(checker, checker.arrays.first_atom + part, planes=planes)
-                batch.rows()
-                errors[part] = np.maximum(errors[part], batch.errors)
-            sizes[:, first : first + LANES] = batch.lines.coefficients[:, : len(part)]
-        sizes, extra = np.hstack([sizes, missed.coefficients]), (0, len(missed.neurons))
-        of_planes = np.zeros_like(sizes)
-        for k, atom in enumerate(atoms.tolist()):
-            if plane := branch.planes.get(checker.arrays.first_atom + atom):
-                of_planes[plane.subnetwork.read, k] = plane.gaps
-        slack, weights = gaps @ np.abs(sizes) + of_planes.sum(axis=0), np.pad(known.weights[atoms], extra)
-        own_errors = np.pad(errors[atoms], extra)
-        blamed = np.pad(is_false[atoms], extra, constant_values=True) * (slack > own_errors)
-        scale = _FALSE_ATOMS_SHARE * max(float(weights @ slack), known.excess) / max(blamed.sum(), 1)
-        is_tight = bool(weights @ slack <= weights @ own_errors) and not len(missed.neurons)
-        weights += blamed * scale / (slack + 1e-300)
-        return np.copysign(np.abs(sizes) @ weights, sizes @ weights), of_planes @ weights, errors, is_tight
-
     def _split(
         self,
         branch: Branch,
@@ -171,6 +142,7 @@ class Rounds:
         slack: Slack,
         values: Floats,
     ) -> splitting.Split | None:
+        """Splits an input or a neuron with much slack, else the widest direction, else a false atom's row."""
         if split := splitting.at_input(branch, slack.total) or splitting.at_neuron(branch, slack.total):
             return split
         directions = [splitting.widest_direction(extents, slack.of_inputs)] if len(extents.neurons) else []
@@ -189,7 +161,7 @@ def _largest(slack: Floats) -> Flags:
 def _shrinking(branch: Branch, polytope: Polytope, extents: Extents, slack: Slack) -> float:
     """Estimates the share of the slack that another round would take off."""
     is_skipped = branch.are_due.copy()
-    is_skipped[extents.neurons] = False
+    is_skipped[: branch.checker.arrays.inputs] = is_skipped[extents.neurons] = False
     skipped, weights = slack.total @ is_skipped / (slack.total.sum() + 1e-300), slack.total[extents.neurons]
     if not weights.sum() > 0:
         return float(skipped)

@@ -75,6 +75,7 @@ class Polytope:
         return Polytope(self.low, self.low + self.widths, np.concatenate([self.cuts, cuts]))
 
     def maximise(self, rows: Floats) -> Optima:
+        """Finds where each row is highest. A row has a coefficient for each input, then its constant."""
         (count, width), size = self._rows.shape, len(self.low)
         values, shares = np.zeros(len(rows)), np.empty((len(rows), size))
         multiples, work = np.zeros((len(rows), count)), aligned_zeros(count + 5, width)

@@ -63,6 +63,7 @@ class TighteningWorker:
         return self._tasks[::-1]
 
     def advance(self) -> SearchUpdate:
+        """Runs a round on the deepest waiting branch, and replaces that by what is left of it."""
         task, checker = self._tasks[-1], self._checker
         assert isinstance(task.subtree, WaitingBranch)
         (path, turn), update = task.position, SearchUpdate(task.position, _BOXES_PER_ROUND)
