@@ -23,7 +23,7 @@ LAYERS = [
     {"analysis", "strategies"},
     {"checking", "report"},
     {"surrogate"},
-    {"diffing", "audit", "testing"},
+    {"diffing", "audit", "repairing", "testing"},
     {"__init__"},
     {"cli"},
     {"__main__"},
