@@ -54,7 +54,7 @@ CORE = {
     "encodings/slope": (
         "The same for slopes",
         "convexity derivative_queries encoding gating monotonicity one_sided output_activation queries "
-        "widening",
+        "sums widening",
     ),
     "encodings/perturbation": (
         "The same for `perturb`",

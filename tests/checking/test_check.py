@@ -121,7 +121,7 @@ def test_ctrl_c_keeps_the_verdicts_reached(write_spec, monkeypatch):
 
     monkeypatch.setattr(Decider, "decide", interrupted_afterwards)
     result = verifier.check(write_spec("properties: [p <= 2, q <= p + 0.01]"))
-    assert (result.properties[0].verdict, spent) == (Verdict.HOLDS, [False, True])
+    assert (result.properties[0].verdict, spent) == (Verdict.HOLDS, [False])
 
 
 @pytest.mark.parametrize(

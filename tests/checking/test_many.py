@@ -30,9 +30,9 @@ def test_another_process_reaches_the_same_verdicts_on_the_narrowed_spec(write_sp
             taken.append(task.future.done())
             return super().result(task)
 
-    attempt = checking._PropertyCheck.attempt
+    attempt = checking.PropertyCheck.attempt
     monkeypatch.setattr(
-        checking._PropertyCheck, "attempt", lambda *given: own_turns.append(given) or attempt(*given)
+        checking.PropertyCheck, "attempt", lambda *given: own_turns.append(given) or attempt(*given)
     )
     monkeypatch.setattr(checking, "ProcessPool", Patient)
     together = verifier.check(spec, jobs=2)
@@ -51,3 +51,24 @@ def test_without_time_every_property_is_unknown_and_says_why(write_spec):
     undecided = [own for own in result.properties if own.verdict == "unknown"]
     assert undecided
     assert {own.cut_short_by for own in undecided} == {Shortage.TIME}
+
+
+def test_properties_that_differ_in_their_numbers_are_proved_together(write_spec, monkeypatch):
+    """p is abs(a). Some limits are too low, one only at a strict tie, and the last ranges are empty."""
+    cases = [(Fraction(k, 100), Fraction(k + 2 + k % 3, 100) if k < 20 else 2) for k in range(105)]
+    cases += [(Fraction(1, 2), Fraction(51, 100)), (Fraction(7, 10), Fraction(1, 10))]
+    claims = [
+        f"- {{when: {float(a)} <= a <= {float(a + Fraction(1, 100))}, then: p < {float(p)}}}"
+        for a, p in cases
+    ]
+    path = write_spec("properties:\n" + "\n".join(claims), head=HEAD + "arithmetic: real\n")
+    alone, attempt = set(), checking.PropertyCheck.attempt
+    monkeypatch.setattr(
+        checking.PropertyCheck, "attempt", lambda own, share: alone.add(own) or attempt(own, share)
+    )
+    monkeypatch.setattr("verifier.checking.families._SECONDS_PER_MEMBER", 10)
+    for (a, limit), result in zip(cases, verifier.check(path, jobs=1).properties, strict=True):
+        least = limit - min(a + Fraction(1, 100), 1)
+        assert result.verdict == ("vacuous" if a > 1 else "holds" if least > 0 else "violated")
+        assert result.verdict != "holds" or least - 1e-9 <= result.margin <= limit - a + 1e-9
+    assert len(alone) < 0.7 * len(cases)

@@ -1,5 +1,6 @@
 """The counterexample store, expected violations and JUnit."""
 
+import hashlib
 import json
 from fractions import Fraction
 from xml.etree import ElementTree
@@ -101,7 +102,12 @@ def test_junit_passes_only_what_is_proved(write_spec, tmp_path, capsys):
     """)
     assert main(["check", str(spec), "--junit", str(tmp_path / "report.xml"), "--json"]) == 1
     assert json.loads(capsys.readouterr().out)["verdict"] == "violated"
-    [suite] = ElementTree.parse(tmp_path / "report.xml").getroot()
+    [suite] = root = ElementTree.parse(tmp_path / "report.xml").getroot()
+    # Jenkins's xUnit schema refuses other attributes.
+    assert set(root.attrib) == {"tests", "failures", "errors"}
+    assert {name for case in suite.iter("testcase") for name in case.attrib} == {"name", "classname", "time"}
+    model, digest = tmp_path / "policy.onnx", suite.find("properties")[-1].attrib
+    assert digest == {"name": f"sha256 of {model}", "value": hashlib.sha256(model.read_bytes()).hexdigest()}
     assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["5", "3", "0", "1"]
     outcomes = {case.get("name"): [child.tag for child in case] for case in suite.iter("testcase")}
     failed = {name: ["failure"] for name in ("broken", "empty", "mended")}

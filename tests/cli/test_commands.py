@@ -133,6 +133,16 @@ def test_a_closed_pipe_leaves_the_exit_code_to_the_verdict(write_spec):
     assert (done.returncode, "Error" in done.stderr) == (0, False)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
+@pytest.mark.parametrize(
+    ("redirect", "code", "message"), [(">/dev/full", 2, "No space left"), (">&-", 0, "")]
+)
+def test_a_full_or_closed_stdout_is_no_internal_error(redirect, code, message):
+    command = ["sh", "-c", f'"$0" -m verifier supports --onnx-operators {redirect}', sys.executable]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (code, True, False)
+
+
 def test_a_console_that_lacks_a_letter_still_gets_the_verdict(write_spec, monkeypatch):
     console = io.TextIOWrapper(io.BytesIO(), "cp1252")
     monkeypatch.setattr(sys, "stdout", console)

@@ -121,6 +121,14 @@ def test_runs_that_are_each_too_short_add_up(folder, monkeypatch):
     assert verdicts[-2:] == [verifier.Verdict.UNKNOWN, verifier.Verdict.HOLDS]
 
 
+def test_a_new_checkpoint_does_not_claim_to_resume(tmp_path, caplog):
+    for messages in ([], [f"Resuming from {tmp_path / 'fresh'}."]):
+        with opened(tmp_path / "fresh", {}) as checkpoint:
+            checkpoint.journal("job").commit({})
+            assert checkpoint.journal("job").state is not None
+        assert caplog.messages == messages
+
+
 def test_a_moved_and_reformatted_spec_resumes(folder, capsys):
     spec = Path("spec.yaml")
     spec.write_bytes(b"\xef\xbb\xbf# Reviewed\r\n" + spec.read_bytes().replace(b"\n", b"\r\n"))

@@ -1,5 +1,6 @@
 """The plugin as users get it: from a wheel, through its entry point."""
 
+import hashlib
 import json
 import re
 import shlex
@@ -82,7 +83,11 @@ def test_each_property_is_a_test_under_xdist_with_junit_and_a_store(run, specs, 
     result.stdout.fnmatch_lines(["*XPASS(strict)*expect: violated*"])
     result.stdout.fnmatch_lines(["vacuous: says nothing*"])
     assert "Traceback" not in result.stdout.str()
-    cases = ElementTree.parse(pytester.path / "report.xml").findall(".//testcase")
+    report = ElementTree.parse(pytester.path / "report.xml")
+    cases, models = report.findall(".//testcase"), [*pytester.path.rglob("*.onnx")]
+    [digest] = (each.get("value") for each in report.findall(".//property"))
+    assert digest in [hashlib.sha256(path.read_bytes()).hexdigest() for path in models]
+    assert report.find(".//testcase/properties") is None
     failed = {case.get("name") for case in cases if case.find("failure") is not None}
     assert (len(cases), failed) == (8, {"rating", "mended fault", "says nothing"})
     stored = json.loads((specs / "feeder.counterexamples.json").read_text())["counterexamples"]

@@ -3,9 +3,10 @@
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
 from pydantic import ValidationError
 
 from verifier.core.audit.files import (
@@ -18,6 +19,8 @@ from verifier.core.audit.files import (
 )
 from verifier.core.audit.record import FORMAT, File
 from verifier.runtime.errors import BadInputError
+
+_SCRATCH_PREFIX, _LOCK = ".verifier-", "lock"
 
 
 def write_manifest(folder: Path) -> None:
@@ -75,7 +78,11 @@ def drafting(folder: Path, inputs: Sequence[Path], force: bool) -> Iterator[Path
     target = folder.resolve()
     with _reporting(folder):
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".verifier-") as scratch:
+        _remove_abandoned_drafts(target.parent)
+        with (
+            tempfile.TemporaryDirectory(dir=target.parent, prefix=_SCRATCH_PREFIX) as scratch,
+            FileLock(Path(scratch, _LOCK)),
+        ):
             draft, earlier = Path(scratch, "draft"), Path(scratch, "earlier")
             draft.mkdir()
             yield draft
@@ -87,6 +94,19 @@ def drafting(folder: Path, inputs: Sequence[Path], force: bool) -> Iterator[Path
             finally:
                 if earlier.exists() and not target.exists():
                     earlier.rename(target)
+
+
+def _remove_abandoned_drafts(parent: Path) -> None:
+    """Removes what killed audits left. A running one holds its lock from before it makes its draft.
+
+    A folder with `earlier` stays, since that may be the only copy of the audit that was being replaced.
+    """
+    for draft in parent.glob(f"{_SCRATCH_PREFIX}*/draft"):
+        scratch = draft.parent
+        if (scratch / _LOCK).is_file() and not (scratch / "earlier").exists():
+            with suppress(OSError):  # That includes the time-out on a lock that is held.
+                FileLock(scratch / _LOCK, timeout=0).acquire().lock.release()
+                shutil.rmtree(scratch)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ It imports the library inside its body, so that `--help` stays quick.
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ import typer
 
 from verifier.cli.exits import DONE, Finished
 from verifier.cli.printing import print_text
+from verifier.cli.progress import showing_start
 
 COMMANDS = (
     *("init", "check", "audit", "recheck", "bounds", "regions", "graph", "explain", "distill", "diff"),
@@ -80,7 +82,8 @@ def _for_typer(command: Callable[..., int]) -> Callable[..., None]:
     def call(**options: Any) -> None:
         run = {name: options.pop(name) for name in group}
         try:
-            raise Finished(command(**options, **({"run": run} if group else {})))
+            with showing_start() if group else nullcontext():
+                raise Finished(command(**options, **({"run": run} if group else {})))
         except (SystemExit, EOFError, OSError) as error:
             # Typer would exit silently on these, and a library's own exit(0) would pass for success.
             raise RuntimeError("the command ended abnormally") from error

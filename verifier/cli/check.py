@@ -60,7 +60,7 @@ def check(
     from verifier.checking.selection import with_properties
     from verifier.cli.check_view import view
     from verifier.outputs.replacing import default_store, require_distinct
-    from verifier.report.junit import check_junit_target, save_junit
+    from verifier.report.junit import check_junit_target, model_hashes, save_junit
     from verifier.report.plots import check_plot, plot_trajectories
     from verifier.report.saved_grids import grid_outputs, save_grids
     from verifier.spec.load import load_spec
@@ -71,8 +71,10 @@ def check(
     grids = grid_outputs(save_grid, selected, force) if save_grid else {}
     roles |= {f"the grid for {name!r}": output.path for name, output in grids.items()}
     require_distinct([*roles.items(), ("the JUnit report", junit), ("the plot", plot)])
+    hashes = {}
     if junit is not None:
         check_junit_target(junit, loaded, force)
+        hashes = model_hashes(loaded)  # Now, as training may replace a file during a long check.
     if plot is not None:
         check_plot(plot, selected, force)
     with with_progress(run) as keywords:
@@ -86,7 +88,7 @@ def check(
             **keywords,
         )
     if junit is not None:
-        save_junit(result, junit, force)
+        save_junit(result, junit, force, hashes)
     if plot is not None:
         left = None if run["timeout"] is None else max(run["timeout"] - result.seconds, _LEAST_PLOT_SECONDS)
         plot_trajectories(result, plot, force=force, timeout=left)

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from verifier.runtime.errors import BadInputError
+
 if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.table import Table
@@ -19,11 +21,11 @@ def print_text(text: str) -> None:
     try:
         print(text, flush=True)
     except OSError as error:
-        # Windows reports a closed pipe as an invalid argument.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python tries again at exit.
+        # A closed pipe, which Windows calls an invalid argument, means that the reader has seen enough, as
+        # `head` does. The exit code is then still the verdict's.
         if not isinstance(error, BrokenPipeError) and error.errno != errno.EINVAL:
-            raise
-        # The reader has seen enough, as `head` does. The exit code must still be the verdict's.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise BadInputError(f"the result could not be written to stdout: {error.strerror}") from None
 
 
 def print_json(result: Mapping[str, object]) -> None:
@@ -34,13 +36,19 @@ def print_json(result: Mapping[str, object]) -> None:
 def show(*parts: "RenderableType") -> None:
     """Prints text and tables, one below the other."""
     from rich.console import Console
+    from rich.control import strip_control_codes
 
     width = None if sys.stdout.isatty() or "COLUMNS" in os.environ else PIPED_WIDTH
     console = Console(markup=False, emoji=False, highlight=False, width=width)
-    with console.capture() as capture:
-        for part in parts:
-            console.print(part, soft_wrap=isinstance(part, str))
-    print_text("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+    def rendered(part: "RenderableType") -> str:
+        if isinstance(part, str):
+            return f"{strip_control_codes(part)}\n"
+        with console.capture() as capture:
+            console.print(part)
+        return capture.get()
+
+    print_text("\n".join(line.rstrip() for line in "".join(map(rendered, parts)).splitlines()))
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence["RenderableType"]], indent: int = 0) -> "Table":

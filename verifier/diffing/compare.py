@@ -12,7 +12,7 @@ from typing import Unpack
 
 from verifier.budget import OptionKeywords, Options, subjects_of
 from verifier.checking.bounds import named_bounds
-from verifier.checking.check import FIRST_LOOK_SECONDS, check_property
+from verifier.checking.check import FIRST_LOOK_SECONDS
 from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.network import build
 from verifier.core.network.rationals import float_above
@@ -198,11 +198,11 @@ def _disagreement(
 
 
 def _property_changes(new: Spec, old: Spec, budget: Budget) -> tuple[PropertyChange, ...]:
-    """Checks every property for both policies. One that does not suit the new policy is an error."""
+    """Checks every property for both policies. One that does not suit a policy is `unknown` for it."""
     props, count = new.properties, len(new.properties)
 
     def attempt(k: int, share: Budget) -> PropertyResult:
-        return check_property(new, props[k], share) if k < count else check_or_unknown(old, share, k - count)
+        return check_or_unknown(new if k < count else old, share, k % count)
 
     names = [prop.name for prop in props] * (1 if old is new else 2)
     results = share_time(names, attempt, is_decided, budget, FIRST_LOOK_SECONDS)

@@ -10,6 +10,8 @@ from typing import Any
 
 from flint import fmpq, fmpq_mat, fmpz, fmpz_mat
 
+from verifier.runtime.overrun import stop_if_overrun
+
 Row = list[fmpq]
 Point = list[fmpq]
 
@@ -74,6 +76,7 @@ def maximize(objective: Row, rows: Sequence[Row], start: Sequence[int] = ()) -> 
             point = [fmpq(entry, scale) for entry in vertex.entries()[1:]]
             support = [i for j, i in enumerate(basis, 1) if multipliers[j] > 0 and i < count]
             return Optimum(value_at(objective, point), point, support)
+        stop_if_overrun()
         pivots += 1
         _, entering = min(violated) if pivots < _GREEDY_PIVOTS else violated[0]
         rates = (fmpz_mat([whole[entering]]) * frame).entries()

@@ -41,6 +41,7 @@ from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import SolverError
+from verifier.runtime.overrun import OverrunError, stopping_overruns
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_STUCK_BOXES = 50
@@ -85,14 +86,18 @@ class Decider:
     def decide(self, budget: Budget, first_search: FirstSearch | None = None) -> Decision:
         self._budget, started = budget, clock.now()
         try:
-            decision = self._verdict(first_search)
+            with stopping_overruns(budget):
+                decision = self._verdict(first_search)
+        except OverrunError:  # The search that it came from is not kept.
+            return self._unknown()
         except (SolverError, MemoryError) as error:
             return self._unknown(memory.reason_for(error) if isinstance(error, MemoryError) else str(error))
-        with suppress(SolverError, MemoryError):  # The verdict stands without its explanation.
+        with suppress(SolverError, MemoryError, OverrunError):  # The verdict stands without its explanation.
             if self._explain and decision.undefined_near is None:
                 limited = budget.at_most(_EXPLAINING_SECONDS + 4 * (clock.now() - started))
                 explainer = Explainer(self._query, self._objective, self._near_misses, self._search, limited)
-                decision = explainer.explain(decision, may_overflow=self._overflow is not None)
+                with stopping_overruns(budget):
+                    decision = explainer.explain(decision, may_overflow=self._overflow is not None)
             if decision.verdict is Verdict.HOLDS:
                 self._test_proof(decision)
         return decision

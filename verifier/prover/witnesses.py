@@ -15,7 +15,7 @@ from verifier.core.network.exact import IndefiniteError, midpoint
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Number
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import And, Atom, Formula, all_of, negate, nodes_of
+from verifier.core.query.formula import TRUE, And, Atom, Formula, all_of, negate, nodes_of
 from verifier.core.query.query import Query
 from verifier.core.query.restrict import restrict
 from verifier.core.query.rewriting import rewrite_exactly
@@ -39,6 +39,8 @@ class WitnessChecker:
     goal: Formula
     condition: Formula
     deployed: bool
+    side_condition: Formula = TRUE
+    """A further condition that nearly all points meet. It is tested, but not used to choose points."""
 
     @classmethod
     def for_query(cls, query: Query, deployed: bool | None = None) -> "WitnessChecker":
@@ -48,7 +50,7 @@ class WitnessChecker:
 
     @cached_property
     def _nodes(self) -> Sequence[ir.Node]:
-        return nodes_of(self.goal, self.condition)
+        return nodes_of(self.goal, self.condition, self.side_condition)
 
     @cached_property
     def input_type(self) -> NumberType:
@@ -76,7 +78,7 @@ class WitnessChecker:
             value_of = atom_values(self._nodes, point, replay)
         except IndefiniteError:
             return None
-        return value_of if is_surely_true(self.condition, value_of) else None
+        return value_of if is_surely_true(And((self.condition, self.side_condition)), value_of) else None
 
     def margin(self, point: Point) -> float | None:
         return margin_of(self.score(point))

@@ -122,9 +122,10 @@ class Checkpoint:
     def journal(self, job: str) -> "Journal":
         """Opens the journal of a job, named by a digest. An earlier journal of it writes no more."""
         with self._lock:
+            is_from_earlier_run = job not in self._owners
             owner = self._owners[job] = object()
         journal = Journal(self, job, owner)
-        if journal.state is not None and not self._has_resumed:
+        if journal.state is not None and is_from_earlier_run and not self._has_resumed:
             self._has_resumed = True
             logging.getLogger("verifier").warning("Resuming from %s.", self.path)
         return journal

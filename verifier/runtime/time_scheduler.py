@@ -48,7 +48,8 @@ def share_time(
     """Attempts each question by its number, in rounds, and returns the last answer to each.
 
     A question gets an equal share of the time that is left, so what one does not need goes to the others.
-    It comes again in the next round if its time ran out before its answer was final. Even with no time
+    A share is at least one slice, since with thousands of questions a smaller one would settle none. A
+    question comes again in the next round if its time ran out before its answer was final. Even with no time
     left, each is attempted once. Progress is reported under the question's name, if it has one.
 
     In the first round no attempt takes more than `first_look` seconds, which settles the easy questions
@@ -66,10 +67,10 @@ def share_time(
             if longest < math.inf and (rivals > 1 or unfinished):
                 fair = budget.seconds_left / (rivals + len(unfinished))
                 seconds = min(longest, fair if resumes else FIRST_LOOK_SHARE * fair)
-            if question in answers:
-                if budget.spent or (not resumes and seconds <= RETRY_GROWTH * granted[question]):
-                    continue
-                seconds = max(seconds, SLICE_SECONDS)
+            seconds = max(seconds, SLICE_SECONDS)
+            is_no_better = not resumes and seconds <= RETRY_GROWTH * granted[question]
+            if question in answers and (budget.spent or is_no_better):
+                continue
             granted[question], share = seconds, _named(budget.at_most(seconds), names[question])
             answer = answers[question] = attempt(question, share)
             if is_decisive(answer):
@@ -92,7 +93,7 @@ def share_time_in_pool(
     answers: dict[int, Answer] = {}
     waiting, seconds = list(range(len(questions))), -math.inf
     if pool.size > 1 and len(questions) > 1:
-        seconds = _POOL_SHARE * budget.seconds_left * min(pool.size / len(questions), 1)
+        seconds = max(_POOL_SHARE * budget.seconds_left * min(pool.size / len(questions), 1), SLICE_SECONDS)
         tried = pool.map(name, partial(_attempt_within, attempt, seconds), budget, questions)
         answers = {number: answer for number, (answer, _) in enumerate(tried)}
         waiting = [number for number in waiting if tried[number][1] and not is_final(answers[number])]

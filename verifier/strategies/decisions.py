@@ -49,14 +49,16 @@ class ConjunctionSearch:
     """Decides the parts of a conjunction in turns, until one is violated. Settled parts are kept."""
 
     def __init__(self, attempts: Sequence[Attempt]) -> None:
-        self._waiting, self._decisions = dict(enumerate(attempts)), dict[int, Decision]()
+        self._waiting, self.decisions = dict(enumerate(attempts)), dict[int, Decision]()
 
     def decide(self, budget: Budget) -> Decision:
         waiting = list(self._waiting.items())
 
         def attempt(turn: int, share: Budget) -> Decision:
             number, part = waiting[turn]
-            decision = self._decisions[number] = part(share)
+            if share.spent:
+                return self.decisions.setdefault(number, out_of_time(share, Method.BRANCH))
+            decision = self.decisions[number] = part(share)
             if decision.verdict is not Verdict.VIOLATED and not is_cut_short(decision, share):
                 self._waiting.pop(number, None)
             return decision
@@ -71,6 +73,6 @@ class ConjunctionSearch:
             resumes=True,
             is_decisive=lambda decision: decision.verdict is Verdict.VIOLATED,
         )
-        decisions = list(self._decisions.values())
+        decisions = list(self.decisions.values())
         violated = next((part for part in decisions if part.verdict is Verdict.VIOLATED), None)
         return violated or worst(decisions)

@@ -12,7 +12,7 @@ from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.query.query import Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.runtime.budget import Budget
-from verifier.strategies.decisions import PASSES, ConjunctionSearch, out_of_time
+from verifier.strategies.decisions import PASSES, ConjunctionSearch
 from verifier.strategies.results import Counterexample, PropertyResult
 from verifier.strategies.strategy import NoProofError, PlanSearch, Strategy, strategy_for
 
@@ -24,7 +24,6 @@ class FaultCasesStrategy(Strategy[FaultCasesEncoding]):
         self._search = ConjunctionSearch([partial(self._attempt, number) for number in self._numbers])
         self._open: dict[int, Strategy[Any]] = {}
         """A case that has passed is dropped, to free its memory."""
-        self._decisions: dict[int, Decision] = {}
         self._plans: dict[int, Plan | None] = {}
         self._is_repeatable = True
         self._shown = 0
@@ -34,10 +33,8 @@ class FaultCasesStrategy(Strategy[FaultCasesEncoding]):
         return self._open.get(number) or strategy_for(self.encoding.case(number), self.method, self.backend)
 
     def _attempt(self, number: int, budget: Budget) -> Decision:
-        if budget.spent:
-            return self._decisions.setdefault(number, out_of_time(budget, self.method))
         strategy = self._open[number] = self._strategy(number)
-        decision = self._decisions[number] = strategy.decide(budget)
+        decision = strategy.decide(budget)
         if decision.verdict in PASSES:
             self._plans[number] = strategy.proved_plan(decision.verdict)
             self._is_repeatable &= strategy.is_repeatable(decision.verdict)
@@ -46,7 +43,7 @@ class FaultCasesStrategy(Strategy[FaultCasesEncoding]):
 
     def decide(self, budget: Budget) -> Decision:
         self._search.decide(budget)
-        decisions = self._decisions
+        decisions = self._search.decisions
         failed = {number: each for number, each in decisions.items() if each.verdict not in PASSES}
         if not failed:
             return _all_passed([*decisions.values()])

@@ -13,7 +13,10 @@ from verifier.grid.state import GridState
 from verifier.prover.answers import Method
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Shortage
+from verifier.runtime.caching import cached_property
 from verifier.runtime.serialising import Serialisable
+
+NOT_STARTED = "time ran out before its turn came"
 
 
 def finite(value: float | None) -> float | None:
@@ -184,7 +187,11 @@ class CheckResult(Serialisable):
         return Verdict.worst(result.verdict for result in self.properties)
 
     def __getitem__(self, name: str) -> PropertyResult:
-        return {result.name: result for result in self.properties}[name]
+        return self._by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, PropertyResult]:
+        return {result.name: result for result in self.properties}
 
     def __bool__(self) -> bool:
         """True only if every property holds, so that `assert check(spec)` cannot pass by accident."""

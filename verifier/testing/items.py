@@ -1,6 +1,5 @@
 """A spec as a pytest file, and each of its properties as a test."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +13,11 @@ from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Property, Spec
 from verifier.outputs.replacing import default_store
 from verifier.report.details import plain_details
+from verifier.report.junit import model_hashes
 from verifier.runtime.budget import Shortage
 from verifier.runtime.errors import BadInputError
 from verifier.spec.load import load_spec
-from verifier.testing.recording import RECORD
-from verifier.testing.summary import ORIGIN, SUMMARY
+from verifier.testing.summary import ORIGIN, OUTCOME, SUMMARY
 
 _MORE_TIME = "\nTo allow more time, use --verifier-timeout=SECONDS."
 
@@ -52,9 +51,12 @@ class SpecCollector(pytest.File):
             raise BadInputError("the spec has no properties, so nothing would be checked", self.path)
         for warning in spec.warnings:
             self.warn(pytest.PytestWarning(warning))
+        hashes = model_hashes(spec) if self.config.getoption("xmlpath", None) else {}
         for prop in spec.properties:
             # Pytest would read `::` in a name as a further level of the test's id.
-            yield PropertyItem.from_parent(self, name=prop.name.replace("::", ": :"), spec=spec, prop=prop)
+            yield PropertyItem.from_parent(
+                self, name=prop.name.replace("::", ": :"), spec=spec, prop=prop, hashes=hashes
+            )
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> str:  # type: ignore[override]
         failure = excinfo.value if isinstance(excinfo.value, BadInputError) else super().repr_failure(excinfo)
@@ -64,9 +66,9 @@ class SpecCollector(pytest.File):
 class PropertyItem(pytest.Item):
     """A test that passes only if its property holds."""
 
-    def __init__(self, *, spec: Spec, prop: Property, **options: Any) -> None:
+    def __init__(self, *, spec: Spec, prop: Property, hashes: dict[str, str], **options: Any) -> None:
         super().__init__(**options)
-        self._spec, self._prop = replace(spec, properties=(prop,)), prop
+        self._spec, self._prop, self._hashes = replace(spec, properties=(prop,)), prop, hashes
         self.add_marker("verifier")
         if prop.expects_violation:
             reason = "the spec says `expect: violated`"
@@ -77,11 +79,12 @@ class PropertyItem(pytest.Item):
         [result] = check(self._spec, timeout=self.config.getoption("verifier_timeout"), jobs=jobs).properties
         if result.cut_short_by is Shortage.INTERRUPT:
             raise KeyboardInterrupt
-        self.user_properties.append(("verdict", result.verdict.value))
-        for entry in entries_of([result]) if self.config.getoption("verifier_record") else ():
-            self.user_properties.append(
-                (RECORD, json.dumps([str(default_store(self.path)), entry.to_json()]))
-            )
+        entries = entries_of([result]) if self.config.getoption("verifier_record") else ()
+        self.stash[OUTCOME] = {
+            "hashes": self._hashes,
+            "store": str(default_store(self.path)),
+            "counterexamples": [entry.to_json() for entry in entries],
+        }
         if result.verdict is not Verdict.HOLDS:
             kind = ViolatedError if result.verdict is Verdict.VIOLATED else NotProvedError
             hint = _MORE_TIME if result.cut_short_by is Shortage.TIME else ""

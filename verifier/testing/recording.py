@@ -1,6 +1,5 @@
 """Gathers the counterexamples of a pytest run, and writes each store once."""
 
-import json
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,8 +7,7 @@ import pytest
 
 from verifier.checking.store import StoreEntry, add_to_store
 from verifier.runtime.errors import BadInputError
-
-RECORD = "verifier counterexample"
+from verifier.testing.summary import outcome_of
 
 
 class Recorder:
@@ -18,10 +16,9 @@ class Recorder:
         self._lines: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for name, value in report.user_properties:
-            if name == RECORD and report.when == "call":
-                path, entry = json.loads(str(value))
-                self._found[Path(path)].append(StoreEntry.from_json(entry))
+        if outcome := outcome_of(report):
+            for entry in outcome["counterexamples"]:
+                self._found[Path(outcome["store"])].append(StoreEntry.from_json(entry))
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         for path, entries in self._found.items():

@@ -1,5 +1,6 @@
 """The pytest plugin's closing notes."""
 
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,12 @@ import pytest
 
 ORIGIN = "This comes from the pytest plugin of the package `verifier`; `-p no:verifier` turns it off."
 _LISTING_OPTIONS = "collectonly", "setuponly", "showfixtures", "show_fixtures_per_test"
+OUTCOME = pytest.StashKey[dict[str, Any]]()
+"""Of a property that was checked: the model's hashes, and the counterexamples to add to a store."""
+
+
+def outcome_of(report: pytest.TestReport) -> dict[str, Any] | None:
+    return getattr(report, "verifier_outcome", None)
 
 
 class Summary:
@@ -18,18 +25,36 @@ class Summary:
         """YAML files that are not specs."""
         self.notes: set[str] = set()
         self._has_checked = False
+        self._hashes: dict[str, str] = {}
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if any(name == "verdict" for name, _ in report.user_properties) and "verifier" in report.keywords:
+        if outcome := outcome_of(report):
             self._has_checked = True
+            self._hashes |= outcome["hashes"]
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, None]:
+        """Puts a property's outcome on its report, which xdist passes on.
+
+        As `user_properties` it would go into the test case, where Jenkins's xUnit schema allows none.
+        """
+        report = (yield).get_result()
+        if call.when == "call" and OUTCOME in item.stash:
+            report.verifier_outcome = item.stash[OUTCOME]
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         """Takes an xdist worker's notes, as only the workers collect."""
         self.notes.update(getattr(node, "workeroutput", {}).get("verifier", ()))
 
+    @pytest.hookimpl(tryfirst=True)  # Before the JUnit report is written.
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         config = session.config
+        for plugin in config.pluginmanager.get_plugins():
+            for name, value in sorted(self._hashes.items()) if hasattr(plugin, "add_global_property") else ():
+                plugin.add_global_property(name, value)
         passed_over = (path for path in self.others if path.parent in self.spec_folders)
         self.notes.update(f"not checked, as it does not look like a spec: {path}" for path in passed_over)
         # Pytest shows a plugin no link whose target is gone.

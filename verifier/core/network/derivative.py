@@ -16,6 +16,7 @@ from verifier.core.network.ir import Node
 from verifier.core.network.rationals import high_precision, to_fraction
 from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.errors import UnsupportedModelError
+from verifier.runtime.overrun import stop_if_overrun
 
 Kink = ir.Max | ir.Min | ir.Leaky
 Jump = ir.ArgMax | ir.Select | ir.ToInteger
@@ -68,6 +69,7 @@ class Derivatives:
 
     def tangent(self, root: Node, direction: Node) -> Node:
         """Returns the root's derivative along the direction."""
+        stop_if_overrun()
         known = self._tangents[direction]
         known[self._input] = direction
         for node in ir.ancestry([root], lambda node: () if node in known else ir.value_args(node)):

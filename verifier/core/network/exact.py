@@ -11,6 +11,7 @@ from verifier.core.network import ir
 from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import Number, from_fmpq, high_precision, to_fraction, to_number
 from verifier.runtime.errors import VerifierError
+from verifier.runtime.overrun import stop_if_overrun
 
 _SMALLEST_VALUE = arb(2) ** -2000
 _LARGEST_VALUE = 2**4096
@@ -179,6 +180,7 @@ def enclose_from(
         for node in ir.ancestry(nodes, lambda node: () if node in values else needs(node)):
             if node in values:
                 continue
+            stop_if_overrun()
             if isinstance(node, ir.Input):
                 values[node] = [to_number(x) for x in point]
             elif replay and isinstance(node, ir.ModelCall):

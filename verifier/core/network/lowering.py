@@ -37,6 +37,7 @@ from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.caching import WeakCache
 from verifier.runtime.errors import UnsupportedModelError
 from verifier.runtime.float_mode import require_ieee_mode
+from verifier.runtime.overrun import stop_if_overrun
 
 SOFTMAX_ROUNDOFFS = 64.0
 """Soundness: how far, in roundoffs, a runtime's Softmax may move a probability, or a score that is ranked."""
@@ -164,6 +165,7 @@ class _Lowering:
             for block in known.blocks:
                 self.neurons.append(block)
             return known
+        stop_if_overrun()
         earlier = len(self.neurons.blocks)
         operation = _Lowering.affine if _is_affine(node) else _OPERATIONS[type(node)]
         if self._cubed(node):

@@ -12,6 +12,7 @@ from verifier.core.network.layers import ROUND_UP, Entries, Layer, Layers
 from verifier.core.network.patterns import Array, Full, Move, Pattern, Sparse
 from verifier.core.network.sizes import require_room, require_total
 from verifier.runtime.arrays import Flags, Floats, Indices
+from verifier.runtime.overrun import stop_if_overrun
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +120,7 @@ class Neurons:
         position[1 : 1 + self.inputs] = np.arange(self.inputs)
         hidden, start, entries = [], self.inputs, 0
         for _, members in sorted(by_depth.items()):
+            stop_if_overrun()
             hidden.append(_layer(members, position, start))
             require_total(entries := entries + hidden[-1].pattern.count)
             variables = np.concatenate([block.first + wanted for block, wanted in members])

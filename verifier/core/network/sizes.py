@@ -15,7 +15,11 @@ _BYTES_PER_ENTRY = 80
 """Four matrices of float64, and the temporaries that make them."""
 
 
-class TooLargeInFullError(UnsupportedModelError):
+class TooLargeError(UnsupportedModelError):
+    """A network is past a limit once it is lowered. Another query about the same model may not be."""
+
+
+class TooLargeInFullError(TooLargeError):
     """A method that needs dense matrices was given a sparse network whose zeros are too many to write out."""
 
 
@@ -47,7 +51,7 @@ def require_dense_view(*counts: int) -> None:
 
 def _require_at_most(entries: int, limit: int, where: str) -> None:
     if entries > limit:
-        raise UnsupportedModelError(
+        raise TooLargeError(
             f"too large: the policy and its conditions make {entries:,} weights {where}, "
             f"and the limit is {limit:,}"
         )

@@ -34,6 +34,7 @@ class Or:
 
 Formula = Atom | And | Or
 TRUE, FALSE = And(()), Or(())
+_ONE, _MINUS_ONE = Fraction(1), Fraction(-1)
 ScaledAtom = tuple[Atom, Fraction]
 """An atom, and a positive factor for it."""
 
@@ -81,7 +82,7 @@ def comparison(terms: Iterable[tuple[Entry, Fraction]], offset: Fraction, strict
 
 
 def between(entry: Entry, low: Fraction, high: Fraction) -> Formula:
-    return all_of([comparison([(entry, Fraction(1))], -low), comparison([(entry, Fraction(-1))], high)])
+    return And((Atom(((entry, _ONE),), -low, strict=False), Atom(((entry, _MINUS_ONE),), high, strict=False)))
 
 
 def cancel(lower: Sequence[ScaledAtom], upper: Sequence[ScaledAtom]) -> Formula:

@@ -13,6 +13,7 @@ from verifier.core.network import ir
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Rationals
 from verifier.core.query.formula import Atom, Entry, Formula, LinearSum, all_of, any_of, map_atoms, positive
+from verifier.runtime.overrun import stop_if_overrun
 
 # Tuning: no verdict's soundness depends on these, since rewriting may stop anywhere. But a certificate is for
 # the rewritten formula, so changing one invalidates stored certificates.
@@ -53,6 +54,7 @@ class Rewriter:
 
     def rewrite(self, atom: Atom) -> Formula:
         """Returns an equivalent formula, split into cases at maxima, minima and argmaxes."""
+        stop_if_overrun()
         self._cases_left, self._levels = MAX_CASES, 0
         cases = self._split(atom.terms, atom.offset, atom.strict)
         if self._cases_left < 0 and self._levels > MAX_LEVELS:

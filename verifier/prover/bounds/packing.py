@@ -15,6 +15,7 @@ from verifier.prover.bounds.univariate import find_pivots
 from verifier.prover.bounds.workspace import FLOOR
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import WeakCache
+from verifier.runtime.overrun import stop_if_overrun
 
 SPARE_ROUNDINGS = 2**12
 """Soundness: every row is padded for this many more roundings, for clipping with it and adding up cuts."""
@@ -78,6 +79,7 @@ def _append(arrays: _Arrays, layers: Sequence[Layer], variables: int) -> _Arrays
     parts = {name: [array] for name, array in arrays.items()}
     starts, weights, entries = arrays["starts"].tolist(), len(arrays["weights"]), len(arrays["columns"])
     for layer in layers:
+        stop_if_overrun()
         first = min(int(np.searchsorted(starts, layer.first_read, side="right")), len(starts) - 1) - 1
         pivots, follows = find_pivots(layer, np.concatenate(parts["follows"]))
         is_sparse = not is_dense(layer) or bool(pivots.max(initial=-1) >= 0)

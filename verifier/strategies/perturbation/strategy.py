@@ -9,7 +9,7 @@ from verifier.core.encodings.plan import InputShare, Plan
 from verifier.core.query.formula import Formula, all_of
 from verifier.core.query.query import Verdict
 from verifier.prover.answers import Decision, Method, Point
-from verifier.prover.decide import decide
+from verifier.prover.decide import Decider
 from verifier.prover.rounding_error import largest_rounding_error
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
@@ -35,6 +35,8 @@ class PerturbationStrategy(Strategy[PerturbationEncoding]):
         """For the parts that the slopes may yet prove."""
         self._shares: dict[Formula, list[InputShare]] = {}
         """For the parts that they have proved."""
+        self._paused: dict[int, Decider] = {}
+        """The search with two copies, by the number of parts that it is about."""
 
     @property
     def _open_parts(self) -> list[Formula]:
@@ -55,7 +57,11 @@ class PerturbationStrategy(Strategy[PerturbationEncoding]):
     def _with_copies(self, budget: Budget) -> Decision:
         """Decides what the slopes have not proved. If that is nothing, it still finds out about vacuity."""
         parts = self._open_parts
-        decision = decide(self._queries.query(all_of(parts)), budget, self.method, self.backend)
+        decider = self._paused.get(len(parts)) or Decider(
+            self._queries.query(all_of(parts)), budget, self.method, self.backend, explain=True
+        )
+        decision = decider.decide(budget)
+        self._paused = {len(parts): decider} if decision.verdict is Verdict.UNKNOWN else {}
         margin = (
             WitnessChecker.for_query(self._whole).margin(decision.point) if decision.point and parts else None
         )

@@ -1,6 +1,7 @@
 """Decides a limit on derivatives by counterexample-guided abstraction refinement (Clarke et al., 2000)."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -12,11 +13,11 @@ from verifier.core.query.formula import TRUE, Formula, all_of
 from verifier.core.query.query import Verdict
 from verifier.core.query.restrict import restrict
 from verifier.prover.answers import Decision, Method, Point
-from verifier.prover.decide import decide
+from verifier.prover.decide import Decider
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
-from verifier.strategies.decisions import unknown
+from verifier.strategies.decisions import is_cut_short, unknown
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_KNOT_ROUNDS = 24
@@ -36,16 +37,18 @@ class RefinementSearch:
 
     def __init__(self, limit: DerivativeQuery, lines: ActivationLines | None = None) -> None:
         """Limits on the same outputs may share their `lines`."""
-        self._limit, self._checker = limit, WitnessChecker.for_query(limit.within_clauses)
+        self._limit = limit
+        self._checker = replace(WitnessChecker.for_query(limit.query), side_condition=all_of(limit.clauses))
         self._start(limit, lines)
         self._random = np.random.default_rng(0)
         self.is_repeatable = True
-        """No refinement was prompted by a point that threads raced for."""
+        """No refinement was prompted by a point that threads raced for, or that followed a pause."""
 
     def _start(self, form: DerivativeQuery, lines: ActivationLines | None = None) -> None:
         """Begins with no refinement of the limit itself, or of its one-sided form."""
         self._form, self._clauses = form, list[int]()
         self._lines, self._knot_rounds = lines or form.new_lines(), 0
+        self._paused: Decider | None = None
 
     @property
     def refinement(self) -> Refinement:
@@ -67,11 +70,16 @@ class RefinementSearch:
     def _refine(self, budget: Budget, method: Method, backend: str) -> Decision:
         while True:
             uses_lines = self._knot_rounds < _MOST_KNOT_ROUNDS
-            stronger = self._form.sufficient_query(self._lines, self._clauses, uses_lines)
-            decision = decide(stronger, budget, method, backend, explain=False)
+            decider, is_resumed = self._paused, self._paused is not None
+            if decider is None:
+                stronger = self._form.sufficient_query(self._lines, self._clauses, uses_lines)
+                decider = Decider(stronger, budget, method, backend, explain=False)
+            decision = decider.decide(budget)
+            self._paused = decider if is_cut_short(decision, budget) else None
             if decision.verdict is not Verdict.VIOLATED or decision.point is None:
                 return decision
-            self.is_repeatable &= budget.jobs == 1 and budget.cluster is None and budget.checkpoint is None
+            is_alone = budget.jobs == 1 and budget.cluster is None and budget.checkpoint is None
+            self.is_repeatable &= is_alone and not is_resumed
             if point := self.confirm(decision.point):
                 return Decision(Verdict.VIOLATED, decision.method, point)
             if self._add_broken_clauses(decision.point):

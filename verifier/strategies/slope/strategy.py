@@ -3,6 +3,7 @@
 It samples for a counterexample, decides each part by refinement, and last rules out vacuity.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,9 +13,11 @@ import numpy as np
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.encodings.slope.encoding import SlopeEncoding
+from verifier.core.network import ir
 from verifier.core.network.evaluate import evaluate
-from verifier.core.query.formula import TRUE
-from verifier.core.query.query import Verdict
+from verifier.core.query.formula import TRUE, conjuncts, nodes_of
+from verifier.core.query.query import Query, Verdict
+from verifier.core.query.rewriting import rewrite_exactly
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.margins import MarginObjective
@@ -30,6 +33,22 @@ from verifier.strategies.strategy import NoProofError, PlanSearch, Strategy, lea
 # Tuning: no verdict's soundness depends on these.
 _MOST_NEURONS, _MOST_BOXES = 48, 2000
 """Of the search where kinks meet. Each input has its own copies of the neurons, and they count."""
+_MOST_SAMPLED_NEURONS = 4000
+"""A property whose derivatives have more is sampled one comparison at a time."""
+_SAMPLING_SHARE = 0.5
+
+
+def _for_sampling(query: Query) -> list[Query]:
+    """Splits a query at each `and` if it is large. The first comparison comes last."""
+    nodes = ir.ancestry(nodes_of(query.then))
+    if sum(node.size for node in nodes if isinstance(node, ir.Select | ir.Product)) <= _MOST_SAMPLED_NEURONS:
+        return [query]
+    parts = conjuncts(rewrite_exactly(query.then, query.deployed, through_argmax=False, wide=True))
+    return [replace(query, then=part) for part in reversed(parts)]
+
+
+def _margin_or_inf(decision: Decision) -> float:
+    return math.inf if decision.margin is None else decision.margin
 
 
 class SlopeStrategy(Strategy[SlopeEncoding]):
@@ -48,6 +67,8 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
         )
         self._point_without_slopes: Point | None = None
         """It breaks, or comes closest to breaking, the comparisons without a slope."""
+        self._unsampled = _for_sampling(queries.off_kinks)
+        self._worst = Decision(Verdict.UNKNOWN, Method.BRANCH)
 
     def decide(self, budget: Budget) -> Decision:
         sampled = self._worst_sample(budget)
@@ -74,7 +95,17 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
 
     def _worst_sample(self, budget: Budget) -> Decision:
         """Samples the margin. A counterexample that this finds is a clear one, not merely the first."""
-        checker = WitnessChecker.for_query(self._queries.off_kinks)
+        turn = budget.share(_SAMPLING_SHARE)
+        while self._unsampled and self._worst.verdict is not Verdict.VIOLATED:
+            found = self._sampled(self._unsampled.pop(), budget)
+            if found.verdict is Verdict.VIOLATED or _margin_or_inf(found) < _margin_or_inf(self._worst):
+                self._worst = found
+            if turn.spent:
+                break
+        return self._worst
+
+    def _sampled(self, query: Query, budget: Budget) -> Decision:
+        checker = WitnessChecker.for_query(query)
         objective = MarginObjective(self.spec.input, checker, budget.seed)
         try:
             targets = objective.maximise([], budget)
@@ -88,7 +119,7 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
         if score >= 0 and (point := self._all_parts.confirm(sample)):
             return Decision(Verdict.VIOLATED, Method.BRANCH, point, self._margin_at(point))
         # A sample on a kink may seem to break the property, and then says nothing about its margin.
-        return Decision(Verdict.UNKNOWN, Method.BRANCH, margin=margin_of(score) if score <= 0 else None)
+        return Decision(Verdict.UNKNOWN, Method.BRANCH, sample, margin_of(score) if score <= 0 else None)
 
     def _where_kinks_meet(self, budget: Budget) -> Decision | None:
         """Looks for a point that breaks a convex limit with slopes that exist, but make up no gradient."""

@@ -15,12 +15,12 @@ from verifier.core.encodings.slope.derivative_queries import (
 from verifier.core.encodings.slope.monotonicity import SlopeSigns
 from verifier.core.encodings.slope.one_sided import OneSidedSlopes, directions_of, with_slopes
 from verifier.core.encodings.slope.output_activation import rewriter_for_derivatives
+from verifier.core.encodings.slope.sums import SlopeSums
 from verifier.core.encodings.slope.widening import SlopeConstancy, Widening
 from verifier.core.network import build, ir
 from verifier.core.network.derivative import Derivatives
 from verifier.core.network.exact import evaluate_exactly
 from verifier.core.query.cancelled import are_numbers, keeping
-from verifier.core.query.composing import substituted
 from verifier.core.query.contradictions import without_contradictions
 from verifier.core.query.definedness import reads_partial
 from verifier.core.query.formula import (
@@ -104,7 +104,9 @@ class SlopeQueries:
             for slope in symbols
         }
         """Their values, off the kinks."""
-        given, required = substituted([premise, then], dict(self.slopes.items()))
+        self._constancy = cache(lambda slope: SlopeConstancy(self.slopes[slope], self._derivatives))
+        self._sums = SlopeSums(self._spec.policy, self._derivatives, self.slopes, merges=not skips_kinks)
+        given, required = self._sums.substituted([premise, then])
         self.off_kinks = Query(spec.input, spec.domain, required, all_of([when, given]), arithmetic)
 
         if skips_kinks:
@@ -179,7 +181,8 @@ class SlopeQueries:
             input_count=len(inputs),
             widening_proves=proves,
         )
-        return replace(self._off_kinks_only(with_slopes(violation, self.slopes), symbols), on_kinks=on_kinks)
+        [off_kinks] = self._sums.substituted([violation])
+        return replace(self._off_kinks_only(off_kinks, symbols), on_kinks=on_kinks)
 
     def _suits_clarke(self, violation: Formula, inputs: Set[int]) -> bool:
         """Tells whether a convex limit may be proved for the generalised gradient in place of the slopes.
@@ -194,7 +197,8 @@ class SlopeQueries:
             halfspace for halfspace in domain.halfspaces if any(halfspace.weights[i] for i in inputs)
         ]
         rows = [(*halfspace.weights, halfspace.offset) for halfspace in halfspaces]
-        planes = {tuple(w / max(map(abs, row)) for w in row) for row in rows}
+        scaled = ((row, max(map(abs, row))) for row in rows)
+        planes = {tuple(w and w / largest for w in row) for row, largest in scaled}
         has_equality = any(tuple(-w for w in plane) in planes for plane in planes)
         is_fixed = any(domain.lower[i] == domain.upper[i] for i in inputs)
         return not (self._has_premise or has_equality or is_fixed)
@@ -203,11 +207,9 @@ class SlopeQueries:
         widening = Widening(
             self._spec.input, {slope.input for slope in symbols}, self._spec.domain, self._when, self.deployed
         )
-        constancy = {slope: SlopeConstancy(self.slopes[slope], self._derivatives) for slope in symbols}
-        query = self._refuting(
-            with_slopes(widening.loosened(violation, dict(constancy.items())), self.slopes)
-        )
-        return replace(query, domain=widening.domain, when=widening.when)
+        constancy = {slope: self._constancy(slope) for slope in symbols}
+        [loosened] = self._sums.substituted([widening.loosened(violation, dict(constancy.items()))])
+        return replace(self._refuting(loosened), domain=widening.domain, when=widening.when)
 
     def _one_sided(self, violation: Formula, symbols: Sequence[Slope], needs_all: bool) -> DerivativeQuery:
         sides, pushed = OneSidedSlopes(self._spec, symbols), all_of(_parts(violation, self.deployed))

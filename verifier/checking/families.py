@@ -1,0 +1,138 @@
+"""Proves many pointwise properties at once, where they differ only in their numbers.
+
+Formulas are in negation normal form, so raising an atom's offset only makes one truer. The query with each
+highest offset in `when` and each lowest in `then` therefore implies every member of such a family. An audit
+still certifies each property by its own query.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from verifier.core.encodings.obligations import Obligations
+from verifier.core.encodings.plan import Plan
+from verifier.core.encodings.tree.policies import bare_tree
+from verifier.core.network.evaluate import evaluate
+from verifier.core.query.formula import TRUE, And, Atom, Formula, atoms, map_atoms, nodes_of
+from verifier.core.query.query import Query, Verdict
+from verifier.core.query.restrict import restrict
+from verifier.core.spec.spec import Property, Spec
+from verifier.prover.answers import Method, Point
+from verifier.prover.decide import decide
+from verifier.runtime.arrays import Floats
+from verifier.runtime.budget import Budget
+from verifier.runtime.clock import clock
+from verifier.strategies.results import PropertyResult
+
+# Tuning: no verdict's soundness depends on these.
+_FEWEST_PROPERTIES = 100
+"""Fewer are quick to decide one by one, which gives each a search for its margin."""
+_SMALLEST_FAMILY = 8
+_SECONDS_PER_MEMBER = 0.01
+"""A family that needs longer is halved, as its parts ask for less."""
+_TIME_SHARE = 0.75
+
+
+class _Member(NamedTuple):
+    prop: Property
+    query: Query
+
+
+def prove_families(spec: Spec, props: Sequence[Property], budget: Budget) -> Iterator[PropertyResult]:
+    """Yields a `holds` for each property that is proved together with others."""
+    if len(props) < _FEWEST_PROPERTIES or bare_tree(spec) is not None:
+        return
+    budget, families = budget.share(_TIME_SHARE), defaultdict[Hashable, list[_Member]](list)
+    for prop in props:
+        if prop.is_pointwise and not budget.spent:
+            query = spec.query(prop)
+            families[_shape(query.when), _shape(query.then)].append(_Member(prop, query))
+    waiting, done = [sorted(members, key=_sort_key) for members in families.values()], 0
+    while waiting and not budget.spent:
+        if len(members := waiting.pop()) >= _SMALLEST_FAMILY:
+            budget.progress("properties", done / len(props))
+            if (results := _prove(spec, members, budget)) is None:
+                waiting += [members[len(members) // 2 :], members[: len(members) // 2]]
+            else:
+                done += len(results)
+                yield from results
+
+
+def _shape(formula: Formula) -> Hashable:
+    """Returns all of a formula but its offsets."""
+    if isinstance(formula, Atom):
+        return formula.terms, formula.strict
+    return isinstance(formula, And), tuple(map(_shape, formula.parts))
+
+
+def _sort_key(member: _Member) -> list[float]:
+    return [float(atom.offset) for part in (member.query.when, member.query.then) for atom in atoms(part)]
+
+
+def _with_offsets(formulas: Sequence[Formula], choose: Callable[[Sequence[Fraction]], Fraction]) -> Formula:
+    """Returns the formulas' common shape, with one of their offsets chosen for each atom."""
+    columns = zip(*([atom.offset for atom in atoms(formula)] for formula in formulas), strict=True)
+    return map_atoms(formulas[0], lambda atom: replace(atom, offset=choose(next(columns))))
+
+
+def _prove(spec: Spec, members: Sequence[_Member], budget: Budget) -> list[PropertyResult] | None:
+    """Returns the results of the members that are not vacuous, or None if the common query is not proved."""
+    started = clock.now()
+    brief = replace(budget, progress=Budget.progress).at_most(_SECONDS_PER_MEMBER * len(members))
+    whens, thens = [member.query.when for member in members], [member.query.then for member in members]
+    common = replace(members[0].query, when=_with_offsets(whens, max), then=_with_offsets(thens, min))
+    if (explained := decide(common, brief)).verdict is not Verdict.HOLDS:
+        return None
+    shared = decide(replace(common, when=_with_offsets(whens, min), then=TRUE), brief).example
+    worst = explained.point or explained.example
+    examples = [_example(member.query, worst, shared) if not budget.spent else shared for member in members]
+    applying = [(member, point) for member, point in zip(members, examples, strict=True) if point]
+    if not applying:
+        return None
+    encoding = Obligations(spec, members[0].prop).encoding
+    margins = _margins([member.query for member, _ in applying], np.array([x for _, x in applying], float))
+    seconds, plan = (clock.now() - started) / len(applying), Plan(argument=encoding.arguments[0])
+    return [
+        PropertyResult(
+            name=prop.name,
+            line=prop.line,
+            text=prop.text,
+            verdict=Verdict.HOLDS,
+            method=Method.BRANCH,
+            seconds=seconds,
+            margin=margin if explained.margin is not None and 0 <= margin < np.inf else None,
+            plan=plan,
+            plan_is_repeatable=True,
+        )
+        for ((prop, _), _), margin in zip(applying, margins.tolist(), strict=True)
+    ]
+
+
+def _example(query: Query, near: Point | None, fallback: Point | None) -> Point | None:
+    """Returns a point that meets the `when`: the closest to `near` if that is a matter of ranges alone."""
+    domain, rest = restrict(query.domain, query.when)
+    if near is None or rest != TRUE:
+        return fallback
+    point = tuple(min(max(x, a), b) for x, a, b in zip(near, domain.lower, domain.upper, strict=True))
+    return point if domain.contains(point) else fallback
+
+
+def _margins(queries: Sequence[Query], points: Floats) -> Floats:
+    """Returns each query's margin at its own point, in floating point. The `then`s have one shape."""
+    first = queries[0]
+    nodes = nodes_of(first.then)
+    values = dict(zip(nodes, evaluate(nodes, points, replay=first.deployed), strict=True))
+    offsets = iter(np.array([[float(atom.offset) for atom in atoms(query.then)] for query in queries]).T)
+
+    def margin(formula: Formula) -> Floats:
+        if isinstance(formula, Atom):
+            return sum((float(w) * values[node][:, i] for (node, i), w in formula.terms), next(offsets))
+        combine, start = (np.minimum, np.inf) if isinstance(formula, And) else (np.maximum, -np.inf)
+        return reduce(combine, map(margin, formula.parts), np.full(len(points), start))
+
+    return margin(first.then)

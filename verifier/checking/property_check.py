@@ -1,0 +1,154 @@
+"""Decides one property, over several attempts, and puts its result together."""
+
+import logging
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from verifier.core.encodings.obligations import Obligations
+from verifier.core.network.sizes import TooLargeError
+from verifier.core.query.query import Verdict
+from verifier.core.spec.spec import Property, Spec
+from verifier.core.spec.unbounded import compares_unbounded_input
+from verifier.prover.answers import Decision, Method
+from verifier.runtime import memory
+from verifier.runtime.budget import Budget, Shortage
+from verifier.runtime.clock import clock
+from verifier.runtime.overrun import GRACE_SECONDS, OverrunError, is_too_late_to_start, stopping_overruns
+from verifier.spec.loosen import loosened
+from verifier.strategies.counterexample import with_grid
+from verifier.strategies.decisions import PASSES, out_of_time, unknown, with_labels
+from verifier.strategies.local_laws import laws_at
+from verifier.strategies.results import NOT_STARTED, PropertyResult
+from verifier.strategies.sensors import result_with_named_sensors
+from verifier.strategies.strategy import Strategy, strategy_for
+
+if TYPE_CHECKING:
+    from verifier.strategies.locating import Locator
+
+# Tuning: no verdict's soundness depends on this.
+_STRATEGY_GRACE = 2 * GRACE_SECONDS
+"""Longer than the prover's, so that a strategy can still pass on what the prover has reached."""
+_BY_CONCLUSIVENESS = Verdict.UNKNOWN, Verdict.MARGINAL, Verdict.VACUOUS, Verdict.HOLDS, Verdict.VIOLATED
+_log = logging.getLogger("verifier")
+
+
+def is_final(decision: Decision) -> bool:
+    """Tells whether more time is of no use. Other answers may lack the limit that holds, if nothing else."""
+    return decision.verdict in PASSES or decision.loosen_by is not None
+
+
+class PropertyCheck:
+    """One property, over all its attempts."""
+
+    def __init__(self, spec: Spec, prop: Property, method: Method, backend: str) -> None:
+        self.spec, self.prop, self._method, self._backend = spec, prop, method, backend
+        self._strategies: list[Strategy[Any]] = []
+        """A second one is for a tree whose actions float32 cannot hold, which must pass as written too."""
+        self._answered_by: Strategy[Any] | None = None
+        self._decision = self._written_decision = unknown(method, "")
+        self._seconds = 0.0
+        self._cut_short_by: Shortage | None = Shortage.TIME
+        self._violation: PropertyResult | None = None
+
+    def attempt(self, budget: Budget) -> Decision:
+        """Goes on deciding. A later attempt may be cut short, so the more conclusive answer is kept."""
+        if is_too_late_to_start(budget):
+            if not self._decision.reason and self._decision.verdict is Verdict.UNKNOWN:
+                self._decision = replace(out_of_time(budget, self._method), reason=NOT_STARTED)
+            return self._decision
+        started, strategy, is_cut_short = clock.now(), None, False
+        try:
+            with stopping_overruns(budget, _STRATEGY_GRACE):
+                decision, strategy = self._decide(budget), self._strategies[0]
+            is_cut_short = budget.spent
+        except (OverrunError, MemoryError, TooLargeError) as error:
+            self._strategies = []
+            decision = replace(out_of_time(budget, self._method), reason=_reason_for(error))
+            is_cut_short = budget.spent and not isinstance(error, TooLargeError)
+        self._seconds += clock.now() - started
+        if _conclusiveness(decision) >= _conclusiveness(self._decision):
+            self._decision, self._answered_by, self._violation = decision, strategy, None
+            self._cut_short_by = budget.shortage if is_cut_short else None
+            if decision.verdict is Verdict.VIOLATED and self._method is not Method.REGIONS:
+                self._violation = self.result(
+                    interrupted=False
+                )  # Now, so that it counts against the time-out.
+        return self._decision
+
+    def _decide(self, budget: Budget) -> Decision:
+        if not self._strategies:
+            obligations = Obligations(self.spec, self.prop)
+            encodings = filter(None, [obligations.encoding, obligations.as_written])
+            self._strategies = [strategy_for(each, self._method, self._backend) for each in encodings]
+        decision = self._strategies[0].decide(budget)
+        if len(self._strategies) > 1 and is_final(decision):
+            as_written = self._strategies[1].decide(budget)
+            self._written_decision = max(as_written, self._written_decision, key=_conclusiveness)
+            decision = with_labels(decision, self._written_decision)
+        return decision
+
+    def result(self, interrupted: bool, locator: "Locator | None" = None) -> PropertyResult:
+        if self._violation is not None:
+            return replace(self._violation, seconds=self._seconds)
+        decision, verdict, strategy = self._decision, self._decision.verdict, self._answered_by
+        # The encoding's spec may have more inputs, for its sensors.
+        spec, prop = (strategy.spec, strategy.encoding.prop) if strategy else (self.spec, self.prop)
+        shortage = self._cut_short_by if verdict is Verdict.UNKNOWN else None
+        if interrupted and shortage:
+            shortage, decision = Shortage.INTERRUPT, replace(decision, reason=Shortage.INTERRUPT.value)
+        if decision.loosen_by and compares_unbounded_input(spec, prop.then):
+            decision = replace(decision, loosen_by=None)
+        if self._method is Method.REGIONS and decision.method is not Method.REGIONS:
+            _log.warning("%r cannot be settled region by region, so branch and bound took over.", prop.name)
+        plan = strategy.proved_plan(verdict) if strategy and verdict in PASSES else None
+        result = PropertyResult(
+            name=prop.name,
+            line=prop.line,
+            text=self.prop.text,
+            verdict=verdict,
+            method=decision.method,
+            seconds=self._seconds,
+            margin=decision.margin,
+            margin_is_least=bool(decision.margin_is_least),
+            proved_share=float(decision.proved_share) if verdict is Verdict.UNKNOWN else None,
+            reason=decision.reason,
+            cut_short_by=shortage,
+            holds_over_reals=decision.holds_over_reals,
+            loosen_by=decision.loosen_by,
+            holds_instead=loosened(prop.then_text, decision.loosen_by) if decision.loosen_by else None,
+            plan=plan,
+            plan_is_repeatable=bool(strategy and plan and strategy.is_repeatable(verdict)),
+        )
+        if strategy is None:
+            return result
+        result = strategy.explain(result, decision)
+        if result.counterexample and self.spec.grid:
+            result = replace(result, counterexample=with_grid(self.spec, result.counterexample))
+        if self.prop.changes_readings:
+            return result_with_named_sensors(self.prop, result)
+        return self._located(result, spec, prop, locator) if prop.is_pointwise else result
+
+    def _located(
+        self, result: PropertyResult, spec: Spec, prop: Property, locator: "Locator | None"
+    ) -> PropertyResult:
+        """Adds the control law at a counterexample, and with a locator its region and all violating ones."""
+        if (found := result.counterexample) is None:
+            return result
+        point, witnesses = list(found.exact_inputs.values()), self._decision.cell_points
+        region, regions = locator.region(point) if locator else None, None
+        if locator and witnesses is not None:
+            regions = locator.violating(prop, witnesses, not self._cut_short_by)
+        laws = laws_at(spec, point, locator.law(region) if locator else None)
+        return replace(
+            result, counterexample=replace(found, region=region, laws=laws), violating_regions=regions
+        )
+
+
+def _conclusiveness(decision: Decision) -> tuple[int, float]:
+    return _BY_CONCLUSIVENESS.index(decision.verdict), decision.proved_share
+
+
+def _reason_for(error: OverrunError | MemoryError | TooLargeError) -> str:
+    if isinstance(error, OverrunError):
+        return "time ran out while it was being set up"
+    return memory.reason_for(error) if isinstance(error, MemoryError) else error.problem
