@@ -17,8 +17,8 @@ CORE = {
     "spec": (
         "The spec is read as it is written",
         "conditions constants declarations definitions document expressions faults functions grid_plant "
-        "integers kinds learnt load named_files names numbers observation plant policies processing rates "
-        "recurrent schema sections spec statistics syntax terms trace_layout trees unbounded variables",
+        "integers kinds learnt load named_files names near numbers observation plant policies processing "
+        "rates recurrent schema sections spec statistics syntax terms trace_layout trees unbounded variables",
     ),
     "trace": (
         "A log is read as the rows that it holds",
@@ -33,8 +33,8 @@ CORE = {
     ),
     "query": (
         "The exact rewriting of formulas",
-        "cancelled circuit complements composing contradictions definedness domain formula projection query "
-        "restrict rewriting saturation simplify tautology ties",
+        "cancelled circuit complements composing contradictions definedness domain formula neighbourhoods "
+        "projection query restrict rewriting saturation simplify tautology ties",
     ),
     "grid": (
         "A grid's file is read as pandapower reads it, and its power flow is enclosed",
@@ -79,7 +79,7 @@ CORE = {
     ),
     "certificate": (
         "A certificate's format, what it refutes, and the witness check",
-        "codes format recheck results statement witness",
+        "codes format groups recheck results statement witness",
     ),
     "certificate/compiled": (
         "The compiled checker, unless `--reference` is given",

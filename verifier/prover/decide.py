@@ -173,8 +173,10 @@ class Decider:
         return SearchResult(outcome, search.point)
 
     def _by_regions(self) -> SearchResult | None:
-        """Searches region by region. None for a smooth activation, or a point inside the looser envelope."""
+        """Searches region by region. None for `near`, a smooth activation, or a point in the envelope."""
         query, violation = self._query, self._checker.goal
+        if query.domain.near:
+            return None
         for deployed in dict.fromkeys((False, self._deployed)):
             found = search_by_regions(
                 query.input, query.domain, violation, query.when, deployed, self._budget, self._backend
@@ -198,7 +200,7 @@ class Decider:
         """Tells the two apart once nothing violates the property: does any point meet its `when`?"""
         query, budget, self._proved_share = self._query, self._budget, 1.0
         domain, rest = restrict(query.domain, query.when)
-        if rest == TRUE and (domain.slice_count <= _FEW_SLICES or not domain.halfspaces):
+        if rest == TRUE and not domain.near and (domain.slice_count <= _FEW_SLICES or not domain.halfspaces):
             for convex in domain.slices():
                 if (point := interior_point(convex) if convex.halfspaces else convex.lower) is not None:
                     return replace(self._decision(Verdict.HOLDS), example=point)

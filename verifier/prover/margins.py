@@ -12,6 +12,7 @@ from verifier.core.query.restrict import restrict
 from verifier.prover.answers import Point
 from verifier.prover.branching.task_runner import envelope_at
 from verifier.prover.falsification.population import SIZE, Population
+from verifier.prover.near.population import population_for
 from verifier.prover.problem import Problem, literal_problem
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
@@ -83,7 +84,7 @@ class MarginObjective:
         return np.array(points, np.float64).reshape(-1, self._input.size)
 
     def _population(self, starts: Points, budget: Budget) -> Population:
-        population = Population(self.problem, self._seed)
+        population = population_for(self.problem, self._seed)
         population.add(self._as_array(starts))
         population.restart(SIZE, _LEAST_STEPS)
         for _ in range(_RESTARTS):

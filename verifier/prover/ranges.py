@@ -19,8 +19,8 @@ from verifier.core.query.rewriting import Rewriter
 from verifier.prover.answers import Extreme, Point, Range
 from verifier.prover.branching.search import Search, SearchOutcome, new_search
 from verifier.prover.branching.task_runner import bound_box
-from verifier.prover.falsification.population import Population
 from verifier.prover.margins import MarginObjective
+from verifier.prover.near.population import population_for
 from verifier.prover.problem import suits_tightening
 from verifier.prover.undefined_points import check_definedness
 from verifier.prover.witnesses import WitnessChecker
@@ -195,7 +195,7 @@ class _Maximum:
     def _polish(self, search: Search, point: Point) -> None:
         """Improves a point by the search's own scores, which rise even where the value is flat."""
         self._raise_reached(np.array([point], object))
-        population = Population(search.problem, self._budget.seed)
+        population = population_for(search.problem, self._budget.seed)
         population.add(np.array([point, *search.falsifier.population.points], np.float64))
         population.refine(_POLISHING_STEPS)
         self._raise_reached(population.points[:2])

@@ -5,6 +5,7 @@ import numpy as np
 from verifier.core.network.evaluate import evaluate
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import And, Atom, Formula, nodes_of
+from verifier.query.near import is_near
 from verifier.runtime.arrays import Flags, Floats, Indices
 
 LOG_TOLERANCE = 2.0**-22
@@ -33,9 +34,11 @@ def nearest_value(domain: Domain, i: int, values: Floats) -> Indices:
 
 
 def violations(domain: Domain, points: Floats) -> Flags:
-    """Marks [points, inputs + 1]: each input that is out of its range, and last a broken assumption."""
+    """Marks [points, inputs + 1]: each input out of its range, and last a broken assumption or `near`."""
     wrong, size = ~(slacks(domain, points) >= 0), domain.size
     result = np.column_stack([wrong[:, :size] | wrong[:, size : 2 * size], wrong[:, 2 * size :].any(axis=1)])
+    if domain.near:
+        result[:, -1] |= ~is_near(domain.near, points, LOG_TOLERANCE)
     for i, options in domain.discrete.items():
         nearest = np.array(options, float)[nearest_value(domain, i, points[:, i])]
         result[:, i] |= np.abs(points[:, i] - nearest) > LOG_TOLERANCE * np.abs(nearest)

@@ -1,6 +1,6 @@
 """Makes data sets: it samples a spec's domain, and labels points with the spec's policy, the teacher."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from verifier.core.spec.spec import Spec
 from verifier.lp import sampling
 from verifier.lp.affine_hull import chart_of
 from verifier.prover.witnesses import WitnessChecker
+from verifier.query.near import is_near, sample_near
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import BadInputError
@@ -91,12 +92,16 @@ def draw_points(spec: Spec, samples: int, seed: int) -> Floats:
 
 
 def sample(spec: Spec, count: int, random: np.random.Generator) -> Floats:
-    """Draws up to `count` points, [point, input], uniformly from those that meet the assumptions."""
-    for draw in (_uniform_in_box, _hit_and_run):
+    """Draws up to `count` points, [point, input], uniformly from those that meet the assumptions.
+
+    With `near` each row is as likely as any other, so the points are denser where the rows are.
+    """
+    anywhere = replace(spec.domain, near=None)  # What is drawn near a row need not be looked up.
+    for draw in (sample_near,) if spec.domain.near else (_uniform_in_box, _hit_and_run):
         points = np.empty((0, len(spec.inputs)))
         for done in range(1, _MOST_DRAWS + 1):
             drawn = draw(spec.domain, max(count, 1000), random)
-            points = np.concatenate([points, drawn[meets_assumptions(spec.domain, spec.assumption, drawn)]])
+            points = np.concatenate([points, drawn[meets_assumptions(anywhere, spec.assumption, drawn)]])
             if len(points) >= count:
                 return points[:count]
             if draw is _uniform_in_box and (len(points) + 10) * _MOST_DRAWS < count * done:
@@ -108,8 +113,10 @@ def sample(spec: Spec, count: int, random: np.random.Generator) -> Floats:
 
 
 def meets_assumptions(domain: Domain, assumption: Formula, points: Floats) -> Flags:
-    """Tests points of the domain's box against its half-spaces and the assumption, in floating point."""
+    """Tests points of the domain's box against its half-spaces, `near` and the assumption, in floats."""
     meets: Flags = WitnessChecker(domain, TRUE, assumption, deployed=False).replayed_scores(points)[0] >= 0
+    if domain.near:
+        meets &= is_near(domain.near, points, _EQUALITY_TOLERANCE)
     for halfspace in domain.halfspaces:
         weights = np.array(halfspace.weights, float)
         tolerance = _EQUALITY_TOLERANCE * (np.abs(weights) @ domain.max_abs)

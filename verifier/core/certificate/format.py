@@ -59,12 +59,21 @@ class ExactProof(_Strict):
     steps: list[ExactStep]
 
 
+class RowGroup(_Strict):
+    """Rows of the trace that a domain is near, which have one tree of proof steps."""
+
+    rows: Annotated[list[NonNegativeInt], Field(min_length=1)]
+    start: tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]
+    """The bytes of words, the numbers and the exact proofs that come before its own."""
+
+
 class _Header(_Strict):
     query: str
     example: list[Ratio] | None
     exact: list[ExactProof]
     step_bytes: NonNegativeInt
     spare_cuts: Annotated[int, Field(ge=1, le=MAX_SPARE_CUTS)] = SPARE_CUTS
+    groups: list[RowGroup] = []
 
 
 def read_ratio(text: str) -> Fraction:
@@ -88,6 +97,7 @@ class Certificate:
     version: int = VERSION
     """It says how the query is lowered, and so which neurons the proof steps name."""
     spare_cuts: int = SPARE_CUTS
+    groups: tuple[RowGroup, ...] = ()
 
     def to_bytes(self, budget: Budget | None = None) -> bytes:
         example = None if self.example is None else [*map(write_ratio, self.example)]
@@ -97,6 +107,7 @@ class Certificate:
             exact=list(self.exact),
             step_bytes=len(self.steps),
             spare_cuts=self.spare_cuts,
+            groups=list(self.groups),
         )
         text = header.model_dump_json(exclude_defaults=True)
         parts = text.encode() + b"\n", self.steps, self.numbers.astype("<f8").tobytes()
@@ -121,7 +132,8 @@ class Certificate:
             raise RejectedError("the body is not as long as the header says")
         example = None if header.example is None else tuple(map(read_ratio, header.example))
         floats = np.frombuffer(numbers, "<f8")
-        return cls(header.query, steps, floats, tuple(header.exact), example, version, header.spare_cuts)
+        exact, groups = tuple(header.exact), tuple(header.groups)
+        return cls(header.query, steps, floats, exact, example, version, header.spare_cuts, groups)
 
 
 def _zlib_stream(parts: Sequence[bytes], budget: Budget) -> Iterator[bytes]:

@@ -36,6 +36,6 @@ def check_certificate(
     statement = statement_of(query, format1=proof.version == 1)
     if statement is not None:
         return refute(statement, proof, budget)
-    if proof.steps or len(proof.numbers) or proof.exact:
+    if proof.steps or len(proof.numbers) or proof.exact or proof.groups:
         raise RejectedError("it has steps, but the query needs none")
     return Rechecked(leaves=0, exact_leaves=0)

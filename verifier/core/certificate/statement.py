@@ -82,6 +82,8 @@ def fingerprint(query: Query, format1: bool = False) -> str:
     ]
     rows = [domain.lower, domain.upper, *domain.discrete.values(), *halfspaces, *limits]
     arrays: list[Array] = [np.array([number for row in rows for number in row], np.float64)]
+    if domain.near:
+        arrays += [domain.near.centres, domain.near.reach]
     for node in ir.ancestry(nodes_of(query.when, query.then)):
         for value in vars(node).values():
             if isinstance(value, SparseRationals) and not format1:

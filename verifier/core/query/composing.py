@@ -62,6 +62,7 @@ def ranges_of(domain: Domain, positions: Sequence[int]) -> Domain:
 
 def product_domain(parts: Sequence[Domain]) -> Domain:
     """Returns the product of the domains, with their inputs laid end to end."""
+    assert all(part.near is None for part in parts[1:])
     size, start = sum(part.size for part in parts), 0
     halfspaces: list[Halfspace] = []
     discrete: dict[int, tuple[Fraction, ...]] = {}
@@ -72,4 +73,4 @@ def product_domain(parts: Sequence[Domain]) -> Domain:
         start += part.size
     lower = tuple(low for part in parts for low in part.lower)
     upper = tuple(high for part in parts for high in part.upper)
-    return Domain(lower, upper, tuple(halfspaces), discrete)
+    return Domain(lower, upper, tuple(halfspaces), discrete, parts[0].near if parts else None)

@@ -8,7 +8,8 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.core.network.rationals import float_above, float_below
-from verifier.runtime.arrays import Floats
+from verifier.core.query.neighbourhoods import Neighbourhoods
+from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.caching import cached_property
 
 
@@ -34,6 +35,10 @@ class Domain:
     halfspaces: tuple[Halfspace, ...] = ()
     discrete: Mapping[int, tuple[Fraction, ...]] = field(default_factory=dict)
     """For each discrete input, the values that it takes in rising order. All lie in the box."""
+    near: Neighbourhoods | None = None
+    """If given, only the points in one of these boxes belong to the domain, which is then not convex.
+
+    A proof may ignore this, as that only adds points. A witness may not."""
 
     @property
     def size(self) -> int:
@@ -54,7 +59,36 @@ class Domain:
             all(low <= x <= high for low, x, high in zip(self.lower, point, self.upper, strict=True))
             and all(point[i] in values for i, values in self.discrete.items())
             and all(halfspace.contains(point) for halfspace in self.halfspaces)
+            and (self.near is None or len(self.near.rows_around(point)) > 0)
         )
+
+    def box_around(self, rows: Indices) -> tuple[Floats, Floats]:
+        """Returns a part of `outer_box` that holds all of the domain that is near these rows."""
+        assert self.near is not None
+        centres = self.near.centres[rows]
+        return self.boxes_between(centres.min(axis=0), centres.max(axis=0))
+
+    def boxes_between(self, least: Floats, most: Floats) -> tuple[Floats, Floats]:
+        """Does the same for any rows from `least` to `most`, which are [..., position in `near`]."""
+        assert self.near is not None
+        named, (floor, ceiling) = [*self.near.positions], self.outer_box
+        low, high = (np.tile(end, (*least.shape[:-1], 1)) for end in (floor, ceiling))
+        for box, ends in zip((low, high), self.near.outer_boxes(least, most), strict=True):
+            box[..., named] = np.minimum(np.maximum(ends, floor[named]), ceiling[named])
+        return low, high
+
+    def near_row(self, row: int) -> "Domain | None":
+        """Returns the part that is near one row, exactly. None if a range or a list of values runs empty."""
+        assert self.near is not None
+        ranges, discrete = {}, dict(self.discrete)
+        for i, (least, most) in self.near.ranges(row).items():
+            low, high = max(least, self.lower[i]), min(most, self.upper[i])
+            if i in discrete:
+                discrete[i] = tuple(value for value in discrete[i] if low <= value <= high)
+            if low > high or discrete.get(i) == ():
+                return None
+            ranges[i] = (discrete[i][0], discrete[i][-1]) if i in discrete else (low, high)
+        return replace(self.with_ranges(ranges), discrete=discrete, near=None)
 
     def with_ranges(self, ranges: Mapping[int, tuple[Fraction, Fraction]]) -> "Domain":
         """Replaces the ranges of these inputs, and nothing else."""
@@ -73,7 +107,7 @@ class Domain:
         return math.prod(len(values) for values in self.discrete.values())
 
     def slice_at(self, index: int) -> "Domain":
-        """Returns the convex domain for one combination of discrete values. The last input's runs fastest."""
+        """Returns the domain for one combination of discrete values. The last input's runs fastest."""
         values = {}
         for variable, options in reversed([*self.discrete.items()]):
             index, choice = divmod(index, len(options))
@@ -81,5 +115,5 @@ class Domain:
         return self.fix(values)
 
     def slices(self) -> Iterator["Domain"]:
-        """Yields one convex domain for each combination of the discrete inputs' values."""
+        """Yields a domain for each combination of the discrete inputs' values, convex but for `near`."""
         return map(self.slice_at, range(self.slice_count))

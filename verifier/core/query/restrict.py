@@ -1,5 +1,6 @@
 """Moves what a formula says about the inputs alone into the domain, and specialises the rest to it."""
 
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 from verifier.core.network.ir import Input
@@ -13,7 +14,7 @@ _ZERO = Fraction(0)
 def restrict(domain: Domain, formula: Formula) -> tuple[Domain, Formula]:
     """Returns a smaller domain and the rest of the formula, which together allow the same points.
 
-    The rest is FALSE when a range or a list of values has run empty.
+    The rest is FALSE when a range, a list of values or the rows that the domain is near have run empty.
     """
     lower, upper = list(domain.lower), list(domain.upper)
     halfspaces, rest = list(domain.halfspaces), []
@@ -47,7 +48,23 @@ def restrict(domain: Domain, formula: Formula) -> tuple[Domain, Formula]:
         lower[i], upper[i] = discrete[i][0], discrete[i][-1]
     if any(low > high for low, high in zip(lower, upper, strict=True)):
         return domain, FALSE
-    return Domain(tuple(lower), tuple(upper), tuple(dict.fromkeys(halfspaces)), discrete), all_of(rest)
+    near = domain.near
+    if near is not None:
+        near = near.meeting(lower, upper, [*_open_ends(lower, upper, halfspaces)])
+        if near.count == 0:
+            return domain, FALSE
+    return Domain(tuple(lower), tuple(upper), tuple(dict.fromkeys(halfspaces)), discrete, near), all_of(rest)
+
+
+def _open_ends(
+    lower: Sequence[Fraction], upper: Sequence[Fraction], halfspaces: Sequence[Halfspace]
+) -> Iterator[tuple[int, bool]]:
+    """Yields each end of a range that a strict half-space excludes: its input, and if it is the upper."""
+    for halfspace in halfspaces:
+        if halfspace.strict and len(read := [(i, w) for i, w in enumerate(halfspace.weights) if w]) == 1:
+            [(i, weight)] = read
+            if weight * (upper[i] if weight < 0 else lower[i]) + halfspace.offset <= 0:
+                yield i, weight < 0
 
 
 def _reads_only_inputs(atom: Atom) -> bool:

@@ -312,6 +312,7 @@ class ClosedLoop(Kind):
     label = "loop"
     report_note = "It is about the policy together with the plant model."
     needs_plant = has_trajectory = True
+    not_near_because = "a trajectory may leave the neighbourhoods of the rows"
 
     aim: Aim
     has_start: bool
@@ -370,6 +371,7 @@ class AtRest(Kind):
         "It does not say that the loop settles."
     )
     needs_plant = True
+    not_near_because = "the plant, and not a log, says where the steady states are"
     vacuous_because = "no steady state within the ranges meets the assumptions and the `when`"
 
     near: Formula | None = None
@@ -414,6 +416,7 @@ class EdgeLimit(Kind):
     report_note = "It is about the borders between regions, without rounding."
     verdict_note = "this is about the real-valued function, without the model's rounding."
     needs_neighbourhood = True
+    not_near_because = "it rests on the graph of all regions within the ranges"
 
     cosine: Fraction | None
     jumps: Mapping[int, Fraction]

@@ -169,6 +169,10 @@ def read_spec(
         policy_files=policies.files,
         trace_layout=written.trace,
     )
+    if written.near:
+        from verifier.core.spec.near import with_near
+
+        spec = with_near(spec, document, written.near, data)
     spec = with_finite_domain(spec, [lines[canonical(name)] for name in inputs])
     present = (*input_variables, *own[0], *own[1], *output_variables)
     fed = [(each, _fed_to(each, present, document, scopes)) for each in names.learnt]

@@ -1,5 +1,6 @@
 """The sections of a spec. The JSON Schema for editors is made from these classes and their docstrings."""
 
+from fractions import Fraction
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
@@ -25,6 +26,8 @@ from verifier.core.spec.sections import (
 from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.spec.variables import ExtentSection, InputSection, OutputSection
 from verifier.runtime.errors import BadInputError
+
+_FARTHEST = 10**30
 
 
 class ModelSection(Section):
@@ -207,6 +210,23 @@ class PolicySection(Section):
     """In the model's order."""
 
 
+def _distance(value: Fraction) -> Fraction:
+    if not 0 <= value <= _FARTHEST:
+        raise ValueError("expected a distance of 0 or more; leave an input out to let it take any value")
+    return value
+
+
+class NearSection(Section):
+    """Limits the domain to the states that are close to some row of a log."""
+
+    example = "{trace: operation.csv, within: {vm: 0.002}}"
+
+    trace: str
+    """The log, relative to the spec."""
+    within: Annotated[dict[str, Annotated[Number, AfterValidator(_distance)]], Field(min_length=1)]
+    """How far each input may be from the row's value, in its units. One that is not named is free."""
+
+
 def _describe_file(schema: dict[str, Any], section: type[Section]) -> None:
     describe_keys(schema, section)
     schema["oneOf"] = [{"required": ["model", "inputs"]}, {"required": ["policies"]}]
@@ -233,6 +253,7 @@ class SpecFile(Section):
     """Names for numbers and conditions, which any expression may use. They may come in any order."""
     assume: Conditions | None = None
     """Conditions that every state meets."""
+    near: NearSection | None = None
     plant: PlantSection | None = None
     """For closed-loop properties."""
     properties: list[_Property] | None = None

@@ -113,6 +113,17 @@ class Observation:
 
 
 @dataclass(frozen=True)
+class NearTrace:
+    """The file whose rows `Domain.near` has."""
+
+    name: str
+    """As the spec gives it."""
+    path: Path
+    description: str
+    """How it was read, in one line."""
+
+
+@dataclass(frozen=True)
 class Kind:
     """What a property says besides its `when` and `then`. The subclasses are in `kinds.py`.
 
@@ -135,6 +146,8 @@ class Kind:
     """Its counterexamples have time steps."""
     needs_neighbourhood: ClassVar[bool] = False
     """A stored counterexample is tried with a small box around it, since one point would not show it."""
+    not_near_because: ClassVar[str] = ""
+    """Why a spec with `near` cannot have it, if so."""
 
     def text(self, when: str, then: str) -> str:
         """Returns the property in words."""
@@ -223,7 +236,7 @@ class Spec:
     policy: ir.Network
     """From physical inputs to the spec's outputs, with the spec's operations around the model."""
     domain: Domain
-    """The ranges and the linear assumptions."""
+    """The ranges, the linear assumptions and `near`."""
     assumption: Formula
     """The assumptions that the domain cannot express."""
     properties: tuple[Property, ...]
@@ -245,6 +258,7 @@ class Spec:
     policy_files: Mapping[str, Path] = field(default_factory=dict)
     """The policies' files besides that of `model`, with their weights, named like `data_files`."""
     trace_layout: TraceSection = field(default_factory=TraceSection.model_construct)
+    near: NearTrace | None = None
     mixes_rows: bool = False
     """The model's result for one row of a batch depends on the others. Verdicts are for a batch of one."""
 

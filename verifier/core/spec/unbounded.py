@@ -18,7 +18,7 @@ from verifier.core.spec.spec import OVERSHOOT, Spec, Symbol
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import BadInputError
 
-_HUGE = Fraction(34 * 10**37)
+HUGE = Fraction(34 * 10**37)
 """Gymnasium gives float32's largest number for no limit. An end this large is replaced too, if it can be."""
 
 
@@ -26,7 +26,7 @@ def with_finite_domain(spec: Spec, lines: Sequence[int] = ()) -> Spec:
     """Replaces each unbounded end of the domain. Refuses any other infinite one, on its input's line."""
     stated = spec.stated_domain
     ends = np.array([stated.lower, stated.upper])
-    is_open = (ends * [[-1], [1]] >= _HUGE) & [i not in stated.discrete for i in range(stated.size)]
+    is_open = (ends * [[-1], [1]] >= HUGE) & [i not in stated.discrete for i in range(stated.size)]
     if not is_open.any():
         return spec
     is_infinite = (abs(ends) == UNBOUNDED).any(axis=0)

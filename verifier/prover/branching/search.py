@@ -14,6 +14,7 @@ from verifier.prover.answers import Point
 from verifier.prover.branching.search_state import SearchState
 from verifier.prover.branching.worker import AnyWorker, SearchJob, SearchTask, SearchUpdate, SearchWorker
 from verifier.prover.falsification.falsifier import Falsifier
+from verifier.prover.near.worker import NearWorker, share_of_rows
 from verifier.prover.problem import Problem, proof_problem
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
@@ -55,6 +56,8 @@ class Search:
         if problem.by_tightening:
             with clock.paused():
                 self._worker_type = resolve_name("verifier.prover.tightening.worker:TighteningWorker")
+        elif problem.domain.near:
+            self._worker_type = NearWorker
         self._state = SearchState([SearchTask((b"", 0), self._worker_type.whole_tree(problem))])
         self._saver: Saver[SearchTask] | None = None
         self._later: list[SearchTask] = []
@@ -85,6 +88,8 @@ class Search:
     def proved_share(self) -> float:
         """The closed share of the volume of the domain's box. Boxes that overlap only make it smaller."""
         domain, options = self.problem.domain, self.problem.split_options
+        if domain.near:
+            return share_of_rows(self._state.tasks, len(self._state.abandoned), domain.near.count)
         low, high = domain.outer_box
         free = np.array([a < b for a, b in zip(domain.lower, domain.upper, strict=True)]) & (high > low)
         waiting = [box for task in self._state.tasks for box in task.subtree.open_boxes(domain.size)]
@@ -137,7 +142,9 @@ class Search:
             return is_news or self.boxes >= max_boxes or self._wants_saver(budget)
 
         turn_limit = int(min(max_boxes - self.boxes, 2**40))
-        job = SearchJob(self.problem, self._backend, turn_limit, self._worker_type, self.keeps_proof)
+        job = SearchJob(
+            self.problem, self._backend, turn_limit, self._worker_type, self.keeps_proof, self.kernel_worker
+        )
         saver = self._saver if budget.checkpoint else None
         left = run_tasks(job, due, absorb, budget, saver, turns_taken=self._turns)
         self._state.tasks = sorted([*left, *self._later])

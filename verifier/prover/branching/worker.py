@@ -20,6 +20,7 @@ from verifier.prover.bounds.workspace import Stack
 from verifier.prover.branching.exact_fallback import search_exactly
 from verifier.prover.branching.kernel import CANDIDATE, FINISHED, STUCK
 from verifier.prover.branching.task_runner import OpenSubtree, TaskRunner, whole_tree
+from verifier.prover.falsification.points import QUEUED
 from verifier.prover.problem import Problem
 from verifier.prover.proof_log.segments import ProofSegment
 from verifier.regions.search import SearchStatus
@@ -161,6 +162,17 @@ class SearchWorker:
         runner.status = STUCK if task.is_stuck else runner.status
         self._position, self._attempted_up_to = task.position, runner.boxes - task.overdue_boxes
 
+    def closes_at_once(self, task: SearchTask) -> bool:
+        """Starts a task and bounds its root. Unless that closes it, the task and its points are dropped."""
+        self.start_task(task)
+        runner = self._runner
+        runner.advance(1)
+        if runner.stack.state["children_begun"][runner.top] == 2:
+            return True
+        runner.status, runner.tally.incumbent[:] = FINISHED, -np.inf
+        runner.tally.counters[QUEUED] = 0
+        return False
+
     def split_off(self) -> SearchTask | None:
         subtree = self._runner.split_off(self._first_small_depth())
         return None if subtree is None else SearchTask((subtree.path, 0), subtree)
@@ -257,6 +269,8 @@ class SearchJob:
     """The most boxes in one turn."""
     worker_type: type[AnyWorker]
     keeps_proof: bool = False
+    kernel_worker: type[SearchWorker] = SearchWorker
+    """What searches each box of a domain that is near a trace."""
 
     def new_worker(self, budget: Budget) -> AnyWorker:
         return self.worker_type(self, budget)

@@ -22,8 +22,8 @@ from verifier.network.merging import merged_over_reals
 from verifier.prover.answers import Extreme, Point, Range
 from verifier.prover.differential.bounding import DifferentialBounder, has_jumps, have_same_shape
 from verifier.prover.differential.partition import Partition
-from verifier.prover.falsification.population import Population
 from verifier.prover.margins import MarginObjective
+from verifier.prover.near.population import population_for
 from verifier.prover.problem import literal_problem
 from verifier.prover.ranges import bracket
 from verifier.prover.rounding_error import largest_rounding_error
@@ -163,7 +163,7 @@ class _DifferentialSearch:
 
     def _falsify(self, points: Floats) -> None:
         def better_point(end: int) -> Floats | None:
-            population = Population(self._objectives[end].problem, self._budget.seed)
+            population = population_for(self._objectives[end].problem, self._budget.seed)
             population.add(points)
             if not population.best_score > self._reached[end] + 1e-4 * self._reached.sum():
                 return None

@@ -11,6 +11,7 @@ from verifier.core.network.rationals import float_above, float_below, from_matri
 from verifier.core.query.domain import Domain
 from verifier.lp.affine_hull import interior_point
 from verifier.prover.answers import Point
+from verifier.query.near import parts_around
 
 _RETREATS = (Fraction(1, 2**20), Fraction(1, 2**12), Fraction(1, 2**6))
 """Shares of the way to an inner point, for when rounding takes a point out of the domain."""
@@ -20,6 +21,10 @@ def nearby_points(
     domain: Domain, target: Sequence[float | Fraction], input_type: NumberType, digits: Sequence[int] = ()
 ) -> Iterator[Point]:
     """Yields short decimals if asked for, then numbers of the model's type, then the nearest point."""
+    if domain.near:
+        for part in parts_around(domain, np.array(target, np.float64)):
+            yield from nearby_points(part, target, input_type, digits)
+        return
     exact = _clamped(domain, [Fraction(x) for x in target])
     convex = domain.fix({i: exact[i] for i in domain.discrete}) if domain.halfspaces else domain
     bases = [exact]

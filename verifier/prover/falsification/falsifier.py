@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from verifier.prover.falsification.population import Population
+from verifier.prover.near.population import population_for
 from verifier.prover.problem import Problem
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
@@ -30,7 +30,7 @@ class Falsifier:
     """Proposes points that seem to satisfy a problem's circuit. Each scores higher than the one before."""
 
     def __init__(self, problem: Problem, seed: int) -> None:
-        self.population = Population(problem, seed, maximises_goal=False)
+        self.population = population_for(problem, seed, maximises_goal=False)
         neurons, (low, high) = problem.layers.neuron_count, problem.domain.outer_box
         self._box_work = max(neurons / _NEURONS_PER_WORK, 1.0)
         self._steady_restarts = _STEADY_RESTARTS * min(np.count_nonzero(high > low) / _MANY_INPUTS, 1.0)

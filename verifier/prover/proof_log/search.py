@@ -17,6 +17,7 @@ from verifier.prover.branching.kernel import LOG_FULL
 from verifier.prover.branching.search import Confirm, Search
 from verifier.prover.branching.worker import SearchJob, SearchTask, SearchUpdate, SearchWorker
 from verifier.prover.falsification.points import BOXES
+from verifier.prover.near.worker import row_groups
 from verifier.prover.problem import Problem
 from verifier.prover.proof_log.exact_leaves import known_at, prove_exactly
 from verifier.prover.proof_log.segments import ProofSegment
@@ -126,10 +127,15 @@ class RecordingSearch(Search):
 
     def certificate(self) -> Certificate:
         """Joins the proof segments, after EMPTY. The certificate does not name its query yet."""
-        parts = [segment for _, segment in sorted(self._state.proof, key=lambda entry: entry[0])]
+        ordered = sorted(self._state.proof, key=lambda entry: entry[0])
+        parts, near = [segment for _, segment in ordered], self.problem.domain.near
         steps, numbers = b"".join(p.steps for p in parts), np.concatenate([p.numbers for p in parts])
         exact = tuple(proof for p in parts for _, proof in p.exact)
-        return Certificate("", steps, numbers, exact, spare_cuts=self._worker_type.spare_cuts(self.problem))
+        spare_cuts, groups = (
+            self._worker_type.spare_cuts(self.problem),
+            row_groups(near, ordered) if near else (),
+        )
+        return Certificate("", steps, numbers, exact, spare_cuts=spare_cuts, groups=groups)
 
     def _apply(self, update: SearchUpdate, budget: Budget) -> None:
         super()._apply(update, budget)

@@ -64,7 +64,7 @@ def _without_search(query: Query) -> Decision | None:
     is_constant = query.input not in ir.ancestry(nodes_of(query.then), ir.value_args)
     if not is_constant or rewrite_exactly(query.then, query.deployed) != TRUE:
         return None
-    if rest != TRUE or (convex := next(iter(domain.slices()), None)) is None:
+    if rest != TRUE or domain.near or (convex := next(iter(domain.slices()), None)) is None:
         return None
     centre = tuple((low + high) / 2 for low, high in zip(convex.lower, convex.upper, strict=True))
     if (point := centre if domain.contains(centre) else interior_point(convex)) is None:

@@ -31,6 +31,7 @@ from verifier.core.certificate.compiled.operands import (
     ProofCursor,
 )
 from verifier.core.certificate.format import MAX_PENDING, Certificate, RejectedError
+from verifier.core.certificate.groups import Root, roots_of
 from verifier.core.certificate.results import PROGRESS_TASK, Rechecked, UnfinishedError, describe_fault
 from verifier.core.certificate.statement import Statement
 from verifier.runtime import memory
@@ -46,6 +47,8 @@ _EMPTY = 0
 _WEIGHTS_PER_TURN = 4 * 10**6
 """Sets how many proof steps the compiled code takes before Python can look at the clock and at Ctrl-C."""
 _EXACT_STEPS_PER_TURN = 20
+_ROOTS_AT_ONCE = 256
+"""Each holds all the facts while it waits."""
 
 
 @dataclass(frozen=True, order=True)
@@ -72,7 +75,7 @@ class CheckerUpdate(NamedTuple):
     bytes_checked: int
     fault: ProofFault | None = None
     end: tuple[int, ...] | None = None
-    """After the last leaf of all: the leaves, and the bytes, numbers and exact proofs that were used."""
+    """After the last leaf below a root: its leaves, and the bytes, numbers and exact proofs used by then."""
 
 
 def refute(statement: Statement, proof: Certificate, budget: Budget) -> Rechecked:
@@ -88,17 +91,20 @@ def refute(statement: Statement, proof: Certificate, budget: Budget) -> Rechecke
         return False  # After a fault, another worker may still come to an earlier one.
 
     job = CheckerJob(statement, proof)
-    try:
-        left = run_tasks(job, [job.root_task()], absorb, budget, on_demand=True)
-    except SolverError as error:
-        raise UnfinishedError(str(error)) from error
-    if faults:
-        raise RejectedError(min(faults).text)
-    if left:
-        raise UnfinishedError(budget.reason)
-    [(leaves, *used)] = ends
-    if used != [len(proof.steps), len(proof.numbers), len(proof.exact)]:
-        raise RejectedError("it goes on after its last leaf")
+    roots, leaves = roots_of(statement.domain, proof), 0
+    while batch := [*islice(roots, _ROOTS_AT_ONCE)]:
+        try:
+            left = run_tasks(job, map(job.root_task, batch), absorb, budget, on_demand=True)
+        except SolverError as error:
+            raise UnfinishedError(str(error)) from error
+        if faults:
+            raise RejectedError(min(faults).text)
+        if left:
+            raise UnfinishedError(budget.reason)
+        if sorted(end[1:] for end in ends) != [root.end for root in batch]:
+            raise RejectedError("it goes on after its last leaf")
+        leaves += sum(end[0] for end in ends)
+        ends.clear()
     return Rechecked(leaves=leaves, exact_leaves=len(proof.exact))
 
 
@@ -111,12 +117,16 @@ class CheckerJob:
     def arrays(self) -> tuple[StatementArrays, Floats]:
         return arrays_of(self.statement), self.proof.numbers.astype(np.float64)
 
-    def root_task(self) -> CheckerTask:
-        position, facts = (
-            np.zeros(FLOOR + 1, np.int64),
-            root_facts(self.statement, self.proof.spare_cuts).buffer,
-        )
-        return CheckerTask(0, position, facts, np.zeros((0, len(facts))), np.zeros((0, 4)))
+    @cached_property
+    def _domain_facts(self) -> Floats:
+        return root_facts(self.statement, self.proof.spare_cuts).buffer
+
+    def root_task(self, root: Root) -> CheckerTask:
+        position, facts = np.zeros(FLOOR + 1, np.int64), blank_facts(self.statement, self.proof.spare_cuts)
+        position[[BYTE, NUMBER, PROOFS]], facts.buffer[:] = root.start, self._domain_facts
+        inputs = self.statement.domain.size
+        facts.low[:inputs], facts.high[:inputs] = root.box
+        return CheckerTask(0, position, facts.buffer, np.zeros((0, len(facts.buffer))), np.zeros((0, 4)))
 
     def new_worker(self, budget: Budget) -> "_CheckerWorker":
         return _CheckerWorker(self)

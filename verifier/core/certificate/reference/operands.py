@@ -85,9 +85,9 @@ class OperandReader:
         self.bytes_read = self._numbers_read = self._exact_read = 0
 
     @property
-    def is_used_up(self) -> bool:
-        proof, used = self._proof, (self.bytes_read, self._numbers_read, self._exact_read)
-        return used == (len(proof.steps), len(proof.numbers), len(proof.exact))
+    def offsets(self) -> tuple[int, int, int]:
+        """The bytes of words, the numbers and the exact proofs that have been read."""
+        return self.bytes_read, self._numbers_read, self._exact_read
 
     def word(self, limit: int) -> int:
         """Reads an unsigned LEB128 integer of at most five bytes, which must be below the limit."""

@@ -1,7 +1,10 @@
 """Applies a certificate's proof steps, depth first, until no branch is left."""
 
+from collections.abc import Iterator
+
 from verifier.core.certificate import codes
 from verifier.core.certificate.format import MAX_PENDING, Certificate, RejectedError
+from verifier.core.certificate.groups import roots_of
 from verifier.core.certificate.reference.branch import ONE, ZERO, Branch, RationalStatement
 from verifier.core.certificate.reference.operands import OperandReader
 from verifier.core.certificate.reference.rules import RULES
@@ -14,9 +17,24 @@ from verifier.runtime.budget import Budget
 def refute(statement: Statement, proof: Certificate, budget: Budget) -> Rechecked:
     """Returns only if the proof steps refute the statement. It uses one core."""
     rational = RationalStatement(statement, proof.spare_cuts, budget)
-    reader, branches, leaves = OperandReader(rational, proof), [root_branch(rational)], 0
+    reader, leaves = OperandReader(rational, proof), 0
+    for root in roots_of(statement.domain, proof):
+        branch = root_branch(rational)
+        if proof.groups:
+            branch.shrink_to([(to_number(low), to_number(high)) for low, high in zip(*root.box, strict=True)])
+        for _ in _leaves(branch, reader, leaves):
+            leaves += 1
+            budget.progress(PROGRESS_TASK, reader.bytes_read / len(proof.steps))
+        if reader.offsets != root.end:
+            raise RejectedError("it goes on after its last leaf")
+    return Rechecked(leaves=leaves, exact_leaves=len(proof.exact))
+
+
+def _leaves(root: Branch, reader: OperandReader, leaves: int) -> Iterator[None]:
+    """Applies proof steps until the root is refuted, and yields at each leaf. `leaves` came before."""
+    branches = [root]
     while branches:
-        rational.keep_to_budget()
+        root.statement.keep_to_budget()
         branch, first_byte = branches.pop(), reader.bytes_read
         try:
             code = reader.word(len(RULES))
@@ -30,10 +48,7 @@ def refute(statement: Statement, proof: Certificate, budget: Budget) -> Rechecke
             raise RejectedError(describe_fault(leaves + 1, first_byte, error, box)) from None
         if code == codes.CLOSE:
             leaves += 1
-            budget.progress(PROGRESS_TASK, reader.bytes_read / len(proof.steps))
-    if not reader.is_used_up:
-        raise RejectedError("it goes on after its last leaf")
-    return Rechecked(leaves=leaves, exact_leaves=len(proof.exact))
+            yield
 
 
 def root_branch(statement: RationalStatement) -> Branch:

@@ -59,7 +59,8 @@ def around_segments(pairs: Domain, perturbed: Sequence[int]) -> Domain:
                 upper[i] = max(min(upper[i], offset), lower[i])
         if len(read) > 1 or not is_closed:
             halfspaces.append(Halfspace(direction, offset, not is_closed))
-    return Domain(tuple(lower), tuple(upper), tuple(halfspaces), pairs.discrete)
+    near = pairs.near and pairs.near.widened(errors)
+    return Domain(tuple(lower), tuple(upper), tuple(halfspaces), pairs.discrete, near)
 
 
 def around_segments_within(whole: Domain, starts: Domain, errors: Errors) -> Domain:

@@ -47,7 +47,8 @@ class Widening:
             else halfspace
             for halfspace in domain.halfspaces
         )
-        self.domain = replace(domain, lower=lower, upper=upper, halfspaces=halfspaces)
+        near = domain.near and domain.near.widened(dict.fromkeys(positions, (-_AMOUNT, _AMOUNT)))
+        self.domain = replace(domain, lower=lower, upper=upper, halfspaces=halfspaces, near=near)
         self.when = all_of(
             part if _is_range(part, widened) else self.loosened(part, {}) for part in conjuncts(when)
         )
