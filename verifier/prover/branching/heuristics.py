@@ -147,6 +147,9 @@ def choose_split(net: Net, options: SplitOptions, sub: Subproblem, work: Workspa
                 step, step_score = i, slack * explained
         elif _NARROWEST * spread < width and sub.error[i] < _NARROWEST * width and jumps < math.inf:
             weight = _FACTOR_WEIGHT if kind in (FACTOR, PRODUCT) else _SMOOTH_WEIGHT
+            if not net.is_steep and net.layer_of[i] == net.atom_layer - 1:
+                # The width that the inputs do not explain is the slack of earlier layers, which stays.
+                weight *= min(spread / width, 1.0)
             score = weight * slack * explained
             if score > curved_score and low[i] <= neuron_split_point(kind, low[i], high[i]) < high[i]:
                 curved, curved_score = i, score
