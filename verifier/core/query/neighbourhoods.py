@@ -93,8 +93,8 @@ class Neighbourhoods:
     @property
     def hull(self) -> Ranges:
         """The smallest box around them all, exactly."""
-        columns = zip(self.positions, *self._extremes, self.below, self.above, strict=True)
-        return {i: (least - below, most + above) for i, least, most, below, above in columns}
+        least, most = self._extremes
+        return {i: (least[k] - self.below[k], most[k] + self.above[k]) for k, i in enumerate(self.positions)}
 
     def only(self, rows: Indices) -> "Neighbourhoods":
         return replace(self, centres=self.centres[rows], lines=self.lines[rows])
