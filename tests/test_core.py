@@ -22,7 +22,7 @@ CORE = {
     ),
     "trace": (
         "A log is read as the rows that it holds",
-        "reading rows",
+        "files long_format numbers quality reading rows table times titles units",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
@@ -96,7 +96,18 @@ CORE = {
     ),
 }
 """For each package of the core: what is taken on trust, and its modules."""
-LIBRARIES = {"flint", "google", "numpy", "onnx", "onnxruntime", "polars", "pydantic", "ruamel", "scipy"}
+LIBRARIES = {
+    "flint",
+    "google",
+    "numpy",
+    "onnx",
+    "onnxruntime",
+    "openpyxl",
+    "polars",
+    "pydantic",
+    "ruamel",
+    "scipy",
+}
 FILES = sorted((ROOT / "verifier" / "core").rglob("*.py"))
 
 

@@ -173,7 +173,7 @@ DOCUMENTED = {
     "core.spec.numbers": "MAX_DIGITS",
     "core.spec.sections": "MAX_STEPS",
     "core.spec.conditions": "MAX_NONLINEAR_TERMS MAX_TIE_ENTRIES MAX_EQUALITY_ENTRIES",
-    "spec.trace": "MAX_BYTES",
+    "core.trace.files": "MAX_BYTES",
     "spec.vnnlib.text": "MAX_BYTES MAX_DEPTH",
     "core.onnx.limits": "MAX_FILE_BYTES MAX_PARAMETERS MAX_NODES MAX_WIDTH MAX_DEPTH MAX_TOTAL_ENTRIES",
     "core.network.sizes": "MAX_OPERATION_ENTRIES MAX_LOWERED_ENTRIES",

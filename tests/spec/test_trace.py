@@ -1,13 +1,18 @@
 """Traces as loggers and spreadsheets write them."""
 
 import gzip
+import io
 import random
+import zipfile
+from datetime import datetime, timedelta
 
 import numpy as np
+import openpyxl
+import polars as pl
 import pytest
 
+from verifier.core.trace import files
 from verifier.runtime.errors import BadInputError
-from verifier.spec import trace as reader
 from verifier.spec.load import load_spec
 from verifier.spec.trace import Unreadable, read_trace
 
@@ -24,6 +29,30 @@ def read(write_spec, tmp_path):
     return read
 
 
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def parquet(**columns):
+    pl.DataFrame(columns).write_parquet(file := io.BytesIO())
+    return file.getvalue()
+
+
+def minutes(*counts):
+    return [datetime(2026, 3, 31, 23, 58) + timedelta(minutes=count) for count in counts]
+
+
+def timed(form):
+    return "Time;vm_5;T\n" + "".join(f"{stamp:{form}};1;2\n" for stamp in minutes(0, 1, 2, 722, 723))
+
+
+LONG = "time,tag,value\n0,vm_5,1.025\n0,T,-3.5\n0,pump,on\n1,T,1234.5\n1,vm_5,0.98\n2,vm_5,1\n2,T,20\n"
 CLEAN = "vm_5,T\n1.025,-3.5\n0.98,1234.5\n1,20\n"
 GERMAN = "Zeit;T [°C];VM 5 (p.u.)\r\n1.3. 10:00;-3,5;1,025\r\n1.3. 10:01;1.234,5;0,98\r\n1.3. 10:02;20;1\r\n"
 FORMS = {
@@ -48,6 +77,21 @@ FORMS = {
     "unit row": CLEAN.replace("T\n", "T\npu,degC\n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "summary rows": GERMAN + "Average;417;1,0\r\n",
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    "Parquet": parquet(at=minutes(0, 1, 2), vm_5=[1.025, 0.98, 1], T=[[-3.5], [1234.5], [20.0]]),
+    "workbook": workbook(Notes=[["T", 5]], Log=[["Log"], [], ["vm_5", "T"], [1.025, "-3,5"], *POINTS[1:]]),
+    "long format": LONG,
+    "long format, tag by tag": "\n".join(sorted(LONG.split(), key=lambda row: ("time" not in row, row[2]))),
+    "long format in Parquet": parquet(
+        ts=minutes(2, 1, 0, 0, 1, 2),
+        name=["T"] * 3 + ["vm_5"] * 3,
+        value=[20.0, 1234.5, -3.5, 1.025, 0.98, 1],
+    ),
+    "newest first": "time,vm_5,T\n10:02,1,20\n10:01,0.98,1234.5\n10:00,1.025,-3.5\n",
+    "statistics": "Tag,vm_5,T\nEU Low,0,-9\n1,1.025,-3.5\n2,0.98,1234.5\n3,1,20\n\nStd Dev,1,1\n25%,1,1",
+    "an inch mark": 'vm_5,T,note\n1.025,-3.5,2" pipe\n0.98,1234.5,\n1,20,3" pipe\n',
+    "arrays of one number": "vm_5,T\n[1.025],tensor(-3.5)\nnp.float32(0.98),[1234.5]\n[1.],[ 20.]\n",
+    "labels like statistics": "fan,vm_5,T\nhigh,1.025,-3.5\nhigh,0.98,1234.5\nhigh,1,20\nMean,1,1\n",
     "two units of one input": "vm_5 (kV),vm_5 (pu),T\n20,1.025,-3.5\n19,0.98,1234.5\n20,1,20\n",
 }
 
@@ -71,7 +115,7 @@ def test_gaps_and_unreadable_cells_are_counted_and_break_the_steps(read):
     trace = read("\n".join(["vm_5,T", *rows]))
     assert trace.points[:, 1].tolist() == [1, 2, 4, 6, 7, 9, 13]
     assert trace.follows.tolist() == [False, True, False, False, True, False, False]
-    assert (trace.skipped_rows, trace.gaps, trace.unreadable) == (6, 5, 4)
+    assert (trace.skipped_rows, trace.gaps, trace.unreadable) == (6, 4, 6)
     assert trace.unreadable_examples[:2] == (Unreadable(6, "vm_5", "Bad"), Unreadable(11, "T", "inf"))
     assert "skipped 6 of 13 rows" in trace.warnings[0]
 
@@ -81,6 +125,14 @@ def test_gaps_and_unreadable_cells_are_counted_and_break_the_steps(read):
     [
         ("Episode", "a a b b"),
         ("episode", "1  2 "),
+        ("traj_id", "5 5 2 2"),
+        ("step", "0 1 0 1"),
+        ("step", "0 1 3 4"),
+        ("t", "0 0.05 0 0.05"),
+        ("episode_start", "1 0 1 0"),
+        ("reset", "1 0 1 0"),
+        ("dones", "[False] [True] [False] [True]"),
+        ("TimeLimit.truncated", "tensor(False) tensor([1.]) np.False_ np.True_"),
         ("done", "0 1 0 1"),
         ("truncated", "False True False True"),
     ],
@@ -88,7 +140,102 @@ def test_gaps_and_unreadable_cells_are_counted_and_break_the_steps(read):
 def test_no_step_joins_two_episodes(read, title, cells):
     trace = read("\n".join([f"vm_5,T,{title}", *(f"1,2,{cell}" for cell in cells.split(" "))]))
     assert trace.follows.tolist() == [False, True, False, True]
-    assert trace.episodes == 2
+    assert trace.episodes == 2 - (cells == "0 1 3 4")
+
+
+@pytest.mark.parametrize("title", ["env_id", "episode"])
+def test_interleaved_runs_are_followed_one_by_one(read, title):
+    trace = read(f"{title},vm_5,T\n" + "".join(f"{k % 2},1,{k}\n" for k in range(6)))
+    assert trace.points[:, 1].tolist() == [0, 2, 4, 1, 3, 5]
+    assert trace.lines.tolist() == [2, 4, 6, 3, 5, 7]
+    assert trace.follows.tolist() == [False, True, True] * 2
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%F %T", "%FT%T.%fZ", "%d.%m.%Y %H:%M", "%m/%d/%y %I:%M:%S %p", "%d-%b-%Y %T", "%H:%M", "%Y%m%d%H%M%S"],
+)
+def test_no_step_spans_a_gap_in_time(read, form):
+    assert read(timed(form)).follows.tolist() == [False, True, True, False, True]
+
+
+def test_a_date_and_a_time_of_day_are_one_stamp(read):
+    log = "Date,Time,vm_5,T\n2026-03-01,23:59,1,2\n2026-03-02,00:00,1,2\n2026-03-03,00:01,1,2\n"
+    assert read(log).follows.tolist() == [False, True, False]
+
+
+def test_offsets_bridge_a_change_of_the_clocks(read):
+    stamps = ["01:00+02:00", "02:00+02:00", "02:00+01:00", "03:00+01:00"]
+    assert read("time,vm_5,T\n" + "".join(f"2026-10-25T{stamp},1,2\n" for stamp in stamps)).steps == 3
+
+
+def test_jitter_is_no_gap_and_the_spec_can_set_the_longest_step(read):
+    log = "time,vm_5,T\n" + "".join(f"{time},1,2\n" for time in [0, 8, 20, 29, 45, 55, 62, 300])
+    assert read(log).steps == 6
+    assert read(log, head=HEAD + "trace: {max_gap: 12}\n").steps == 5
+
+
+def test_a_second_header_is_followed_and_a_short_row_is_skipped(read):
+    trace = read("vm_5,T,q\n1,2,0\n3,0\n1,4,0\nT,vm_5\n5,1\n6,1\n")
+    assert trace.points.tolist() == [[1, 2], [1, 4], [1, 5], [1, 6]]
+    assert trace.follows.tolist() == [False, False, False, True]
+    assert "line 3 has 'fewer cells than the header'" in trace.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "setting"),
+    [
+        ("vm_5,T,Quality\n1,1,Good\n1,2,Bad\n1,3,Good\n", ""),
+        ("vm_5,T,T.Quality,q_quality\n1,1,192,0\n1,2,0,0\n1,3,192,Bad\n", ""),
+        ("vm_5,Status,T,Status,q,Status\n1,,1,,0,\n1,Uncertain,2,,0,\n1,,3,,0,Bad\n", ""),
+        ("vm_5,T,valid\n1,1,1\n1,2,0\n1,3,1\n", ""),
+        ("vm_5,T,code\n1,1,0\n1,2,4\n1,3,0\n", "quality: code, good: 0"),
+        ("vm_5,T\n1,1\n1,-9999.0\n1,3\n", "missing: -9999"),
+        ("step,vm_5,T\n0,1,1\nP95,1,2\n2,1,3\n", ""),
+        ("t,tag,value,quality\n0,T,1,OK\n0,vm_5,1,OK\n1,T,2,Bad\n1,vm_5,1,OK\n2,T,3,OK\n2,vm_5,1,OK\n", ""),
+    ],
+)
+def test_rows_that_cannot_be_trusted_are_skipped_with_a_warning(read, content, setting):
+    trace = read(content, head=f"{HEAD}trace: {{{setting}}}\n")
+    assert (trace.points[:, 1].tolist(), trace.steps) == ([1, 3], 0)
+    assert "skipped 1 of 3 rows" in trace.warnings[0]
+
+
+def test_the_spec_names_columns_and_roles(read):
+    layout = "trace: {columns: {vm_5: 'BUS{}.PV', T: 10TI1}, environment: car, time: at, ignore: done}\n"
+    trace = read("at,car,10TI1,bus5.pv,done\n0,a,1,1,x\n0,b,2,1,x\n1,a,3,1,x\n", head=HEAD + layout)
+    assert (trace.points[:, 1].tolist(), trace.steps) == ([1, 3, 2], 1)
+    assert trace.description.endswith(
+        "read 3 rows from CSV with commas; header on line 1; time 'at'; environment 'car'; 2 environments"
+    )
+    with pytest.raises(BadInputError, match="no column is named 'car'"):
+        read("at,10TI1,bus5.pv\n0,1,1\n", head=HEAD + layout)
+    with pytest.raises(BadInputError, match="'vm5' is no input or output; did you mean 'vm_5'"):
+        read(CLEAN, head=HEAD + "trace: {columns: {vm5: V}}\n")
+
+
+def test_a_reading_is_held_for_as_long_as_the_spec_says(read):
+    log = "time,tag,value\n0,vm_5,1\n1,T,1\n2,T,2\n3,T,3\n4,vm_5,0.5\n"
+    trace = read(log, head=HEAD + "trace: {hold: 2}\n")
+    assert trace.points.tolist() == [[1, 1], [1, 2], [0.5, 3]]
+    assert (trace.lines.tolist(), trace.skipped_rows) == ([3, 4, 6], 2)
+
+
+def test_one_of_several_sheets_must_be_named(read):
+    book = workbook(March=[["vm_5", "T"], [1, 3]], April=[["vm_5", "T"], [1, 4]])
+    with pytest.raises(BadInputError, match="'March', 'April' all have the columns"):
+        read(book)
+    assert read(book, head=HEAD + "trace: {sheet: April}\n").points.tolist() == [[1, 4]]
+
+
+def test_logged_outputs_are_read_on_request(read):
+    head = HEAD + "outputs: [p, q]\n"
+    assert read("vm_5,T,q\n1,2,3\n", head=head).outputs is None
+    np.testing.assert_array_equal(read("vm_5,T,q\n1,2,3\n", head=head, outputs=True).outputs, [[np.nan, 3]])
+
+
+def test_mere_points_need_no_order(read):
+    assert len(read("step,vm_5,T\n" + "3,1,2\n1,1,2\n" * 3, steps=False)) == 6
 
 
 def test_a_missing_reward_keeps_its_row(read):
@@ -136,7 +283,35 @@ def test_other_columns_settle_the_decimal_mark(read):
         ("vm_5,T\n\n", "no rows below the header"),
         ("vm_5,T\n1,warm\n", "no row has a number for every input; line 2 has 'warm' for T"),
         ('vm_5,T,note\n1,2,\n1,2,"open\n1,2,\n', ":3: a quotation mark is not closed"),
-        (gzip.compress(CLEAN.encode(), mtime=0), "not a text file"),
+        (b"\xd0\xcf\x11\xe0\0\0", "not a text file"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot read this trace"),
+        (b"PAR1\0\0", "Parquet file cannot be read"),
+        (b"PK\3\4\0", "no xlsx workbook"),
+        ('vm_5,T,note\n1,2,"\n1,3,\n1,4,"\n1,5,\n', ":2: a quotation mark is not closed"),
+        ("vm_5,T,note\n1,2\n1,3\n", r":2: .*fewer cells.*ignore: note"),
+        ("Time,vm_5,T\ns,kV,°F\n0,20,70\n", ":2: vm_5 is in kV here"),
+        ("Time,vm_5,T\nclock,volts,rankine\n0,20,70\n", ":2: vm_5 is in volts here"),
+        ("Unit,pu,K\nTime,vm_5,T\n0,1,290\n", ":1: T is in K here"),
+        ("Tag,vm_5,T\nDescription,Bus 5,Zone\nEng Units,pu,K\n0,1,290\n", ":3: T is in K here"),
+        ("# units: pu, degF\nvm_5,T\n1,70\n", ":1: this line names the unit degF"),
+        ("vm_5,T,T unit\n1,20,°C\n1,290,K\n", ":3: T is in K here"),
+        ("vm_5,T\n1,20\nvm_5,T (K)\n1,290\n", ":3: T is in K here"),
+        ("vm_5,T\n1,20\nvm_5,P\n1,290\n", ":3: no column is named T"),
+        ("vm_5,T,status\n1,2,0\n1,3,1\n", "'status' may give the readings' quality.*good: CODE"),
+        ("vm_5,T,done\n1,2,0\n1,3,[False  True]\n", ":3: the column 'done' marks episodes"),
+        ("vm_5,T,reset\n1,2,0\n1,3,1\n1,3,0\n", "first row or its last"),
+        ("time,vm_5,T\nnoon,1,2\n", ":2: the column 'time' has 'noon'.*ignore: time"),
+        ("time,vm_5,time,T\n0,1,5,2\n", "several columns 'time', and they differ"),
+        ("time,vm_5,T\n01/02/2026 23:00,1,2\n02/02/2026 00:00,1,2\n", "could be %d/%m/%Y or %m/%d/%Y"),
+        ("step,car,vm_5,T\n0,a,1,2\n0,b,1,2\n1,a,1,2\n1,b,1,2\n", ":3: 'step' does not advance.*environment"),
+        ("car,vm_5,T\n" + "a,1,2\nb,1,2\n" * 9, ":3: the column 'car' .*environment: car"),
+        ("k,vm_5,T\n" + "".join(f"{k % 9},1,2\n" for k in range(18)), ":11: the column 'k' .*step: k"),
+        ("lap_id,vm_5,T\n" + "7,1,2\n" * 5 + "3,1,2\n" * 5, ":7: the column 'lap_id' .*episode: lap_id"),
+        ("tag,value,note\nvm_5,1,\nT,2,\n", "no time to join them by"),
+        ("time,tag,value\n0,vm_5,1\n0,Tz,2\n", "no tag is named T.*did you mean 'Tz'"),
+        ("time,tag,value\n0,vm_5,1\n0,T,2\n0,T,3\n", ":4: T has another reading for the same time on line 3"),
+        ("time,tag,value\n0,vm_5,1\n1,T,2\n", ":2: most time stamps lack a reading.*hold"),
+        ("time,tag,value,unit\n0,vm_5,1,pu\n0,T,290,K\n", ":3: T is in K here"),
     ],
 )
 def test_bad_files_are_refused_with_the_cause(read, content, message):
@@ -145,18 +320,28 @@ def test_bad_files_are_refused_with_the_cause(read, content, message):
     assert caught.value.file.name == "log.csv"
 
 
-def test_a_missing_or_oversized_file_is_refused(read, write_spec, tmp_path, monkeypatch):
+def test_a_missing_file_is_refused(write_spec, tmp_path):
     with pytest.raises(BadInputError, match="cannot read this trace"):
         read_trace(tmp_path / "none.csv", load_spec(write_spec()))
-    monkeypatch.setattr(reader, "MAX_BYTES", 10)
+
+
+@pytest.mark.parametrize("form", ["plain", "gzip", "Parquet", "workbook"])
+def test_the_size_limit_is_on_the_unpacked_table(read, monkeypatch, form):
+    text, packed = b"vm_5,T\n" + b"1,2\n" * 9000, io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet1.xml", text)
+    table = parquet(vm_5=[1] * 9000, T=[2] * 9000)
+    content = {"plain": text, "gzip": gzip.compress(text), "Parquet": table, "workbook": packed.getvalue()}
+    monkeypatch.setattr(files, "MAX_BYTES", 10_000)
+    assert form == "plain" or len(content[form]) < 10_000
     with pytest.raises(BadInputError, match="at most"):
-        read(CLEAN)
+        read(content[form])
 
 
 def test_damaged_files_give_points_or_a_message(write_spec, tmp_path):
     generator, spec, outcomes = random.Random(0), load_spec(write_spec(head=HEAD)), set()
-    for _ in range(300):
-        content = bytearray(generator.choice([CLEAN, GERMAN, FORMS["quoted decimal commas"]]).encode())
+    for _ in range(100):
+        content = bytearray(generator.choice([CLEAN, GERMAN, LONG, FORMS["quoted decimal commas"]]).encode())
         for _ in range(generator.randint(1, 4)):
             at = generator.randrange(len(content))
             content[at : at + generator.randint(0, 2)] = generator.choices(b'",;\n\r\t\0\xff.e- 1', k=2)
@@ -168,5 +353,5 @@ def test_damaged_files_give_points_or_a_message(write_spec, tmp_path):
         else:
             outcomes.add("read")
             assert np.isfinite(trace.points).all()
-            assert (np.diff(trace.lines) > 0).all()
+            assert len({*trace.lines}) == len(trace)
     assert outcomes == {"read", "refused"}

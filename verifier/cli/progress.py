@@ -24,13 +24,16 @@ class _MessageHandler(logging.Handler):
 
 @contextmanager
 def showing_messages() -> Iterator[None]:
-    """Shows the library's warnings."""
-    logger, handler = logging.getLogger("verifier"), _MessageHandler(logging.WARNING)
+    """Shows the library's warnings, and its notes on how it read a file."""
+    logger, handler = logging.getLogger("verifier"), _MessageHandler()
+    level = logger.level
+    logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextmanager

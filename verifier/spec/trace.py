@@ -1,47 +1,28 @@
-"""Reads logged observations from CSV, by column name."""
+"""Reads the states that a controller observed from a log, and which of them are one step apart."""
 
-import io
-from contextlib import suppress
+import logging
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from verifier.core.spec.load import PathLike
+from verifier.core.spec.names import abridge, canonical
 from verifier.core.spec.spec import Spec
-from verifier.runtime import memory
+from verifier.core.spec.trace_layout import TraceSection
+from verifier.core.trace.reading import naming, read_rows
+from verifier.core.trace.rows import Quantity, Rows, Unreadable
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
-from verifier.spec.trace_header import Header, find_header
-from verifier.spec.trace_numbers import TextColumn, read_numbers
+from verifier.spec.trace_steps import timeline_of
 
-MAX_BYTES = 2**30
-"""About ten million rows of ten numbers. Reading takes a few times the file's size in memory."""
-_CHUNK_BYTES = 2**24
-_MEMORY_PER_BYTE = 6
-
-_MARKED_ENCODINGS = ["utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8"]
-"""Those that a byte-order mark can name. The mark of UTF-32 LE begins with that of UTF-16 LE."""
-
-_GAPS = ["", "-", "--", "---", "?", "#n/a", "n/a", "na", "nan", "none", "null"]
-_SUMMARY = r"(?i)^(grand |sub)?(totals?|sum|summe|gesamt|average|avg|mean|min(imum)?|max(imum)?|count):?$"
-_EXAMPLES = 5
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    line: int
-    column: str
-    text: str
+_REWARDS = "reward", "rewards"
 
 
 @dataclass(frozen=True, eq=False)
 class Trace(Serialisable):
-    """The rows that give a number for every input, in the file's order."""
+    """The rows that give a number for every input, in the order of time, one environment after the other."""
 
     path: Path
     points: Floats
@@ -49,7 +30,7 @@ class Trace(Serialisable):
     lines: Indices
     """The line on which each row starts, counting from 1."""
     follows: Flags
-    """The row is one step after the row before it. False at an episode's start and after a skipped row."""
+    """The row is one step after the row before it. False at an episode's start, and after a gap."""
     reward: Floats | None = None
     """NaN where a row has none."""
     episodes: int = 1
@@ -57,8 +38,15 @@ class Trace(Serialisable):
     gaps: int = 0
     """Cells of inputs that are empty or marked as missing."""
     unreadable: int = 0
-    """Cells of inputs that hold something other than a finite number."""
+    """Cells of inputs that hold something other than a finite number, or are of bad quality."""
     unreadable_examples: tuple[Unreadable, ...] = ()
+    outputs: Floats | None = None
+    """[rows, outputs] as logged, if they were asked for. NaN where one is not logged."""
+    description: str = ""
+    """How the file was read, in one line."""
+    warnings: tuple[str, ...] = ()
+    is_as_written: bool = True
+    """Every row below the header is among the points, in the file's order, unless it has a gap."""
 
     json_keys = "steps episodes skipped_rows gaps unreadable unreadable_examples"
 
@@ -69,169 +57,76 @@ class Trace(Serialisable):
     def steps(self) -> int:
         return int(self.follows.sum())
 
-    @property
-    def warnings(self) -> list[str]:
-        if not self.skipped_rows:
-            return []
-        text = (
-            f"{self.path}: skipped {self.skipped_rows:,} of {len(self) + self.skipped_rows:,} rows "
-            f"(gaps: {self.gaps:,}, unreadable cells: {self.unreadable:,})"
-        )
-        for cell in self.unreadable_examples[:1]:
-            text += f"; line {cell.line} has {cell.text!r} for {cell.column}"
-        return [text]
-
     def json_extras(self) -> dict[str, object]:
         return {"file": self.path, "rows": len(self)}
 
 
-def read_trace(path: PathLike, spec: Spec, decimal: str | None = None) -> Trace:
-    """Reads the spec's inputs from a log. `decimal`, "." or ",", is for when the numbers do not tell."""
-    path = Path(path)
-    if decimal not in (None, ".", ","):
-        raise BadInputError(f"the decimal mark must be '.' or ',', not {decimal!r}")
-    try:
-        content = _content(path)
-        header = find_header(content, spec)
-        return _trace(path, spec, header, *_rows(content, header), decimal)
-    except BadInputError as error:
-        raise BadInputError(error.problem, path, error.line) from None
-
-
-def _content(path: Path) -> bytes:
-    """Returns the file in UTF-8, with every line ending in a line feed."""
-    try:
-        with path.open("rb") as file:
-            # One read of the largest size would reserve that much, however short the file.
-            chunks = iter(partial(file.read, _CHUNK_BYTES), b"")
-            data = b"".join(islice(chunks, MAX_BYTES // _CHUNK_BYTES + 1))
-    except OSError as error:
-        raise BadInputError(f"cannot read this trace: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise BadInputError(
-            f"a trace may have at most {MAX_BYTES // 2**30} GiB; export fewer rows or columns"
-        )
-    # Polars ends the process if it cannot allocate.
-    memory.require(_MEMORY_PER_BYTE * len(data), "the trace")
-    text = _decode(data)
-    if "\0" in text[:1000].partition("\n")[0]:
-        raise BadInputError("this is not a text file; unpack it, or export the table as CSV in UTF-8")
-    content = text.encode()
-    if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return content if content.endswith(b"\n") else content + b"\n"
-
-
-def _decode(data: bytes) -> str:
-    """Decodes by the byte-order mark, or else as the first of UTF-8, Windows-1252 and Latin-1 that fits."""
-    marked = next((name for name in _MARKED_ENCODINGS if data.startswith("\ufeff".encode(name))), "utf-8")
-    data = data.removeprefix("\ufeff".encode(marked))
-    for encoding in (marked, "utf-8", "windows-1252"):
-        with suppress(UnicodeDecodeError):
-            return data.decode(encoding)
-    return data.decode("latin-1")
-
-
-def _rows(content: bytes, header: Header) -> tuple[pl.DataFrame, Indices]:
-    """Returns the text of the cells that matter, and each row's line. A last column catches surplus cells."""
-    body = np.frombuffer(content, np.uint8, offset=header.end)
-    breaks, quotes = np.flatnonzero(body == ord("\n")), np.flatnonzero(body == ord('"'))
-    closing = np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
-    lines = header.next_line + np.append(0, closing + 1)
-    stray = 'a quotation mark is not closed; put a cell that holds one in quotes, and write the mark as ""'
-    if len(quotes) % 2:
-        raise BadInputError(stray, line=int(lines[-1]))
-    wanted = sorted({0, *header.columns, header.width})
-    names = header.separator.join(map(str, range(header.width + 1))).encode()
-    try:
-        table = pl.read_csv(
-            io.BytesIO(b"".join([names, b"\n", body.data])),
-            separator=header.separator,
-            columns=wanted,
-            infer_schema=False,
-            truncate_ragged_lines=True,
-        )
-    except pl.exceptions.PolarsError:
-        raise BadInputError(stray) from None
-    if len(table) != len(closing):
-        raise BadInputError(stray)
-    table = table.select(pl.all().str.strip_chars().fill_null(""))
-    lines, kept = lines[:-1], np.ones(len(table), bool)
-
-    # Where a log has no time stamp, a row of bare separators is a moment without readings, not an empty row.
-    filler = b" \n" if len(header.columns) == header.width else b' \n"' + header.separator.encode()
-    starts = header.end + np.append(0, breaks[closing] + 1)
-    for row in np.flatnonzero(table.select(pl.all_horizontal(pl.all() == "")).to_series().to_numpy()):
-        kept[row] = header.width == 1 or bool(content[starts[row] : starts[row + 1]].strip(filler))
-    kept[np.flatnonzero(np.diff(starts) > 1).max(initial=-1) + 1 :] = False
-    if 0 not in header.columns:
-        kept &= ~table["0"].str.contains(_SUMMARY).to_numpy()
-    return table.filter(kept), lines[kept]
-
-
-def _trace(
-    path: Path, spec: Spec, header: Header, table: pl.DataFrame, lines: Indices, decimal: str | None
+def read_trace(
+    path: PathLike, spec: Spec, decimal: str | None = None, *, outputs: bool = False, steps: bool = True
 ) -> Trace:
-    if not len(table):
-        raise BadInputError("there are no rows below the header", line=header.next_line - 1)
-    cells = {
-        column: TextColumn(spec.inputs[i].name, spec.inputs[i].unit, table[str(column)])
-        for i, column in header.inputs.items()
-    }
-    if header.reward is not None:
-        cells[header.reward] = TextColumn("reward", "", table[str(header.reward)])
-    numbers = dict(zip(cells, read_numbers([*cells.values()], lines, header.separator, decimal), strict=True))
+    """Reads the spec's inputs from a log. `decimal`, "." or ",", is for when the numbers do not tell.
 
-    # A surplus cell shifts the others, so none of that row can be trusted.
-    shifted = (table[str(header.width)] != "").to_numpy()
-    points = np.tile([float(low) for low in spec.domain.lower], (len(table), 1))
-    gaps, unreadable, examples = 0, 0, list[Unreadable]()
-    for i, column in header.inputs.items():
-        points[:, i] = np.where(shifted, np.nan, numbers[column])
-        missing, (name, _, text) = np.flatnonzero(np.isnan(points[:, i])), cells[column]
-        wrong = missing[shifted[missing] | ~text.gather(missing).str.to_lowercase().is_in(_GAPS).to_numpy()]
-        gaps, unreadable = gaps + len(missing) - len(wrong), unreadable + len(wrong)
-        for row in wrong[:_EXAMPLES].tolist():
-            found = "more cells than the header" if shifted[row] else text[row][:40]
-            examples.append(Unreadable(int(lines[row]), name, found))
+    With `outputs` it reads the logged outputs too. Without `steps` the rows are mere points: they keep the
+    file's order, and none follows another.
+    """
+    ranges, size = zip(spec.inputs, spec.domain.lower, spec.domain.upper, strict=True), len(spec.inputs)
+    wanted = [
+        Quantity(v.name, v.unit, default=float(low) if low == high else None) for v, low, high in ranges
+    ]
+    if not any(each.needs_column for each in wanted):
+        wanted = [Quantity(each.name, each.unit) for each in wanted]
+    wanted += [Quantity(each.name, each.unit, required=False) for each in spec.outputs if outputs]
+    declared = {*map(canonical, spec.input_names + spec.output_names)}
+    rewards = [Quantity(name, required=False) for name in _REWARDS if name not in declared]
+    try:
+        rows = read_rows(Path(path), wanted + rewards, spec.trace_layout, decimal)
+    except BadInputError as error:
+        if not (spec.observation.sections and " is named " in error.problem):
+            raise
+        note = "The spec ranges over the plant's states, so a trace needs those too"
+        raise BadInputError(f"{error.problem.rstrip('.')}. {note}", error.file, error.line) from None
+    order, follows, episodes, description = in_order(rows, spec.trace_layout if steps else None)
+    logging.getLogger("verifier").info("%s", description)
+    values = rows.values[order]
+    points = np.ascontiguousarray(values[:, :size])
     for i, stated in spec.unbounded.items():
         # Beyond the finite end that stands for an unbounded one, every value is like that end.
         ends = zip((spec.domain.lower[i], spec.domain.upper[i]), stated, strict=True)
         low, high = (None if end == written else float(end) for end, written in ends)
         points[:, i] = np.clip(points[:, i], low, high)
-    examples.sort(key=lambda cell: cell.line)
-    complete = ~np.isnan(points).any(axis=1)
-    if shifted.mean() > 0.5:
-        raise BadInputError(
-            f"this row has more cells than the header's {header.width}; name every column, and with decimal "
-            "commas separate the cells by semicolons",
-            line=int(lines[shifted][0]),
-        )
-    if not complete.any():
-        cause = "".join(f"; line {cell.line} has {cell.text!r} for {cell.column}" for cell in examples[:1])
-        raise BadInputError(f"no row has a number for every input{cause}")
-
-    starts = _episode_starts(header, table)
     return Trace(
-        path,
-        points[complete],
-        lines[complete],
-        (np.append(False, complete[:-1]) & ~starts)[complete],
-        None if header.reward is None else numbers[header.reward][complete],
-        episodes=1 + int(np.count_nonzero(np.diff(np.cumsum(starts)[complete]))),
-        skipped_rows=int((~complete).sum()),
-        gaps=gaps,
-        unreadable=unreadable,
-        unreadable_examples=tuple(examples[:_EXAMPLES]),
+        rows.path,
+        points,
+        rows.lines[order],
+        follows,
+        next((values[:, i] for i in range(len(wanted), values.shape[1]) if rows.found[i]), None),
+        episodes,
+        rows.skipped,
+        rows.gaps,
+        rows.unreadable,
+        rows.unreadable_examples,
+        values[:, size : len(wanted)] if outputs else None,
+        description,
+        rows.warnings,
+        rows.table.is_as_written and not rows.unreadable and bool(np.all(np.diff(order) > 0)),
     )
 
 
-def _episode_starts(header: Header, table: pl.DataFrame) -> Flags:
-    starts = np.zeros(len(table), bool)
-    if header.episode is not None:
-        label = pl.col(str(header.episode)).replace("", None).forward_fill()
-        starts |= table.select((label != label.shift()).fill_null(False)).to_series().to_numpy()
-    for column in header.endings:
-        ended = table[str(column)].str.contains(r"(?i)^(1([.,]0*)?|t|true|wahr|vrai|y|yes)$")
-        starts[1:] |= ended.to_numpy()[:-1]
-    return starts
+def in_order(rows: Rows, layout: TraceSection | None) -> tuple[Indices, Flags, int, str]:
+    """Returns the rows' order, which of them follow the one before, the episodes, and the description.
+
+    Without a layout the rows stay as they are.
+    """
+    table, count = rows.table, len(rows.lines)
+    used = {title for titles in table.roles.values() for title in titles}
+    unused = [repr(title) for title in table.others if title not in used]
+    remarks = [f"not read: {abridge(unused, 6)}"] if unused else []
+    if layout is None:
+        return np.arange(count), np.zeros(count, bool), 1, "; ".join([rows.description, *remarks])
+    with naming(rows.path):
+        timeline = timeline_of(table, layout)
+    kept = rows.kept[timeline.order]
+    follows = (timeline.follows & np.append(False, kept[:-1]))[kept]
+    episodes = len(np.unique(np.cumsum(timeline.starts)[kept]))
+    order = (np.cumsum(rows.kept) - 1)[timeline.order][kept]
+    return order, follows, episodes, "; ".join([rows.description, *timeline.remarks, *remarks])

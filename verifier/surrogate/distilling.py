@@ -81,7 +81,7 @@ def distill(
     if trace is not None:
         from verifier.spec.trace import read_trace
 
-        log = read_trace(Path(trace), loaded, decimal)
+        log = read_trace(Path(trace), loaded, decimal, steps=False)
         points, warnings = log.points, list(log.warnings)
     for warning in warnings:
         logging.getLogger("verifier").warning("%s", warning)

@@ -169,6 +169,8 @@ def read_spec(
         policy_files=policies.files,
         trace_layout=written.trace,
     )
+    with document.at("trace", "columns"):
+        written.trace.check_names(spec.input_names + spec.output_names)
     if written.near:
         from verifier.core.spec.near import with_near
 

@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from verifier.runtime.arrays import Flags, Floats, Indices
+
+if TYPE_CHECKING:
+    from verifier.core.trace.table import Table
 
 
 @dataclass(frozen=True)
@@ -13,7 +17,20 @@ class Quantity:
     name: str
     unit: str = ""
     required: bool = True
-    """The log must have it, and a row without it is skipped."""
+    """A row without it is skipped."""
+    default: float | None = None
+    """Its value if the log has no column for it."""
+
+    @property
+    def needs_column(self) -> bool:
+        return self.required and self.default is None
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    line: int
+    column: str
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +39,43 @@ class Rows:
 
     path: Path
     values: Floats
-    """[rows, quantities]. NaN where one that is not required is missing."""
-    found: tuple[bool, ...]
-    """For each quantity: the log has a column for it."""
+    """[rows, quantities]: the double nearest to each cell. NaN where one that is not required is missing."""
     lines: Indices
     """The line on which each row starts, counting from 1."""
-    follows: Flags
-    """The row is one step after the row before it."""
-    description: str
-    """How the file was read, in one line."""
-    warnings: tuple[str, ...] = ()
+    table: "Table"
+    """All observations, with the skipped ones, and with the columns that say how they follow each other."""
+    kept: Flags
+    """[observations]: it is among the rows."""
+    gaps: int
+    """Required cells that are empty or marked as missing."""
+    unreadable: int
+    """Required cells that hold something other than a finite number, or are of bad quality."""
+    unreadable_examples: tuple[Unreadable, ...]
+
+    @property
+    def found(self) -> tuple[bool, ...]:
+        """For each quantity: the log has a column for it."""
+        return tuple(i in self.table.readings for i in range(self.values.shape[1]))
+
+    @property
+    def skipped(self) -> int:
+        return len(self.kept) - len(self.lines)
+
+    @property
+    def description(self) -> str:
+        """How the file was read, in one line."""
+        return f"{self.path}: read {len(self.lines):,} rows from {'; '.join(self.table.remarks)}"
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Audits store these words."""
+        text = (
+            f"{self.path}: skipped {self.skipped:,} of {len(self.kept):,} rows "
+            f"(gaps: {self.gaps:,}, unreadable cells: {self.unreadable:,})"
+        )
+        return (text + first_of(self.unreadable_examples),) if self.skipped else ()
+
+
+def first_of(examples: tuple[Unreadable, ...]) -> str:
+    """Words the end of a message about unreadable cells."""
+    return "".join(f"; line {cell.line} has {cell.text!r} for {cell.column}" for cell in examples[:1])
