@@ -10,8 +10,9 @@ from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import abridge, canonical
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.trace_layout import TraceSection
+from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.reading import naming, read_rows
-from verifier.core.trace.rows import Quantity, Rows, Unreadable
+from verifier.core.trace.rows import Rows, Unreadable
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable

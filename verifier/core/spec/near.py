@@ -10,8 +10,8 @@ from verifier.core.spec.names import expand_names
 from verifier.core.spec.schema import NearSection
 from verifier.core.spec.spec import NearTrace, Spec
 from verifier.core.spec.unbounded import HUGE
+from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.reading import read_rows
-from verifier.core.trace.rows import Quantity
 from verifier.runtime.errors import BadInputError
 
 

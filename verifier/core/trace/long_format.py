@@ -8,7 +8,7 @@ import polars as pl
 
 from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.trace.quality import check_units, is_bad
-from verifier.core.trace.rows import Quantity
+from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.table import Table, numbered, overwritten, setting
 from verifier.core.trace.titles import Titles, cleaned
 from verifier.core.trace.units import UNIT_LABEL

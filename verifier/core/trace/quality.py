@@ -9,7 +9,7 @@ import polars as pl
 from verifier.core.spec.names import abridge
 from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.trace.numbers import unwrapped
-from verifier.core.trace.rows import Quantity
+from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.table import Table, matches, overwritten, setting
 from verifier.core.trace.titles import ROLES, name_and_unit, simplified
 from verifier.core.trace.units import check_unit

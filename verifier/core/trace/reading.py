@@ -16,7 +16,8 @@ from verifier.core.trace.files import open_log
 from verifier.core.trace.long_format import widened
 from verifier.core.trace.numbers import GAPS, TextColumn, read_numbers, read_with
 from verifier.core.trace.quality import with_companions
-from verifier.core.trace.rows import Quantity, Rows, Unreadable, first_of
+from verifier.core.trace.quantity import Quantity
+from verifier.core.trace.rows import Rows, Unreadable, first_of
 from verifier.core.trace.table import Table, matches, overwritten, setting, table_of
 from verifier.core.trace.titles import ROLES, Titles, name_and_unit
 from verifier.runtime.arrays import Floats

@@ -1,29 +1,10 @@
-"""What is asked of a log, and what reading it gives."""
+"""What reading a log gives."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from verifier.core.trace.table import Table
 from verifier.runtime.arrays import Flags, Floats, Indices
-
-if TYPE_CHECKING:
-    from verifier.core.trace.table import Table
-
-
-@dataclass(frozen=True)
-class Quantity:
-    """A column of numbers to look for."""
-
-    name: str
-    unit: str = ""
-    required: bool = True
-    """A row without it is skipped."""
-    default: float | None = None
-    """Its value if the log has no column for it."""
-
-    @property
-    def needs_column(self) -> bool:
-        return self.required and self.default is None
 
 
 @dataclass(frozen=True)
@@ -42,7 +23,7 @@ class Rows:
     """[rows, quantities]: the double nearest to each cell. NaN where one that is not required is missing."""
     lines: Indices
     """The line on which each row starts, counting from 1."""
-    table: "Table"
+    table: Table
     """All observations, with the skipped ones, and with the columns that say how they follow each other."""
     kept: Flags
     """[observations]: it is among the rows."""

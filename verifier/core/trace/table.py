@@ -13,7 +13,7 @@ from verifier.core.spec.names import abridge
 from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.trace import units
 from verifier.core.trace.files import HEADER_ROWS, Sheet
-from verifier.core.trace.rows import Quantity
+from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.times import are_stamps
 from verifier.core.trace.titles import NUMERIC, Titles, cleaned, name_and_unit, simplified
 from verifier.runtime.arrays import Flags, Floats, Indices
@@ -182,9 +182,9 @@ def _headers(log: Sheet, quantities: Sequence[Quantity], layout: TraceSection) -
     """Finds each row without a number that repeats a title that matters. Also flags all without a number."""
     first = Titles(log.rows[log.header], layout)
     if not first.rating(quantities)[1:] > (0, 0):
-        names = abridge(each.name for each in quantities if each.needs_column)
+        needed = abridge(each.name for each in quantities if each.needs_column)
         raise BadInputError(
-            f"there is no header; start with a row that names the columns: {names}".strip(": ")
+            f"there is no header; start with a row that names the columns: {needed}".strip(": ")
         )
     placed = first.place([each for each in quantities if each.required], "column", int(log.lines[log.header]))
     known = [*placed.values()] or first.with_role("value") or [*range(len(first.cells))]

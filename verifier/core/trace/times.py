@@ -57,7 +57,7 @@ def read_stamps(text: pl.Series, title: str, date_format: str | None) -> Floats:
             if text.head(1).str.to_datetime(iso, strict=False).null_count() == 0:
                 stamps = text.str.to_datetime(iso, strict=False, cache=False)
                 if not stamps.null_count():
-                    return stamps.dt.epoch("us").to_numpy() / 1e6
+                    return (stamps.dt.epoch("us") / 1e6).to_numpy()
     parts = text.str.extract_groups(_PARTS).struct.unnest()
     h, m, s, zh, zm = (pl.col(c).str.replace(",", ".").cast(pl.Float64) for c in ("h", "m", "s", "zh", "zm"))
     half = pl.col("half").str.to_uppercase()
@@ -69,7 +69,8 @@ def read_stamps(text: pl.Series, title: str, date_format: str | None) -> Floats:
         seconds = np.full(len(text), np.nan)
         seconds[is_undated] = np.unwrap(clock[is_undated], period=_DAY)
         return seconds
-    return _midnights(dates, title, [date_format] if date_format else _DATE_FORMATS) + np.nan_to_num(clock)
+    seconds = _midnights(dates, title, [date_format] if date_format else _DATE_FORMATS)
+    return np.where(np.isnan(clock), seconds, seconds + clock)
 
 
 def _midnights(dates: pl.Series, title: str, formats: list[str]) -> Floats:

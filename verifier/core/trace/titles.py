@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace.rows import Quantity
+from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.units import UNIT_LABEL, check_unit, same_unit
 from verifier.runtime.errors import BadInputError
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from verifier.core.spec.names import canonical
 from verifier.core.trace.numbers import GAPS
-from verifier.core.trace.rows import Quantity
+from verifier.core.trace.quantity import Quantity
 from verifier.runtime.errors import BadInputError
 
 UNIT_LABEL = re.compile(r"(?i)\W*((eng\w*|eu)\W*)?(units?|uom|einheit(en)?|unités?)\b|eu$")
