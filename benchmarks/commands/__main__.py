@@ -151,8 +151,8 @@ def print_compilation(bench, rows):
             continue
         with tempfile.TemporaryDirectory() as cache:
             run, kernels = bench.command(figures, NUMBA_CACHE_DIR=cache), {}
-            for index in sorted(Path(cache).rglob("*.nbi")):
-                module, _, name = index.name.partition("-")[0].partition(".")
+            for file in sorted(Path(cache).rglob("*.kernel")):
+                module, _, name = file.name.partition("-")[0].partition(".")
                 kernels.setdefault(module, []).append(name)
         listing = "; ".join(f"{module}: {', '.join(names)}" for module, names in kernels.items())
         print_cells(title, run.time, seconds_text(run.cpu_seconds), listing or "none")

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import verifier
+from verifier.jit.cache import _CheckedFiles
 
 CALLEE = """
 from typing import NamedTuple
@@ -89,11 +90,11 @@ def test_code_is_reused_until_any_of_its_source_changes(package):
     assert run(package) == (1, False)
     (package / "callee.py").write_text(CALLEE.format(amount=2))
     assert run(package) == (2, True)
-    # The old index names a class in a module that is gone.
+    # The old file names a class in a module that is gone.
     (package / "callee.py").rename(package / "moved.py")
     (package / "caller.py").write_text(CALLER.format(callee="moved"))
     assert run(package) == (2, True)
-    assert len([*package.parent.rglob("*.nbc")]) == 1
+    assert len([*package.parent.rglob("*.kernel")]) == 1
 
 
 def test_another_program_s_compilation_is_not_announced(package):
@@ -132,12 +133,30 @@ def test_a_process_that_outlives_an_upgrade_leaves_no_old_code_for_the_new_versi
     assert run(package) == (2, True)
 
 
-def test_files_that_a_power_cut_left_empty_are_made_again(package):
+def test_a_damaged_file_is_made_again(package):
     run(package)
-    for file in package.parent.rglob("*.nb[ic]"):
-        file.write_bytes(b"")
+    [file] = package.parent.rglob("*.kernel")
+    file.write_bytes(file.read_bytes()[:4096].ljust(file.stat().st_size, b"\0"))
     assert run(package) == (1, True)
     assert run(package) == (1, False)
+
+
+def test_no_file_is_loaded_that_is_cut_short_has_a_zeroed_block_or_is_for_another_processor(tmp_path):
+    files, compiled = _CheckedFiles(tmp_path, "kernel."), bytes(range(1, 256)) * 20
+    files.save("this processor", compiled)
+    assert files.load("this processor") == compiled
+    whole = (path := files.path("this processor")).read_bytes()
+    for start in range(0, len(whole), 64):
+        for damaged in whole[:start], (whole[:start] + bytes(64) + whole[start + 64 :])[: len(whole)]:
+            path.write_bytes(damaged)
+            assert files.load("this processor") is None
+    files.path("another processor").write_bytes(whole)
+    assert files.load("another processor") is None
+
+
+def test_code_for_two_processors_shares_a_cache(package):
+    generic = "import os; os.environ['NUMBA_CPU_NAME'] = 'generic'"
+    assert [run(package), run(package, before_import=generic), run(package)] == [(1, True)] * 2 + [(1, False)]
 
 
 def test_kernels_run_with_nowhere_to_keep_them(package):
@@ -163,16 +182,9 @@ def test_plain_njit_stands_in_for_private_classes_that_are_gone_or_changed(packa
     assert run(package, PRIVATE.format(False), CHANGES[change]) == (1, True)
 
 
-def test_plain_njit_reuses_code_until_any_of_its_source_changes(package):
-    hidden = CHANGES["no library"]
-    assert run(package, before_import=hidden) == (1, True)
-    assert run(package, before_import=hidden) == (1, False)
-    (package / "callee.py").write_text(CALLEE.format(amount=2))
-    assert run(package, before_import=hidden) == (2, True)
-    shutil.rmtree(package.parent / "cache")
-    (package / "__pycache__").touch()
-    (package.parent / "cache").touch()
-    assert run(package, before_import=hidden) == (2, True)
+def test_plain_njit_keeps_no_code_since_nothing_would_check_it(package):
+    assert run(package, before_import=CHANGES["no library"]) == (1, True)
+    assert not [*package.parent.rglob("*.nb[ic]")]
 
 
 def test_a_later_numba_whose_private_classes_work_is_tried_once(package):

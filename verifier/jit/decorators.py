@@ -2,10 +2,8 @@
 
 No kernel uses fastmath or allocates: the caller passes every array in. `pipeline` and `cache` use numba's
 private classes, to compile and load sooner and to do without reference counts. If those are missing or do not
-work, plain `njit` takes their place, with the same results.
-
-Numba watches only a kernel's own file for changes. So either way, a cached kernel is filed under a digest of
-all the source that went into it.
+work, plain `njit` takes their place, with the same results. It keeps nothing for later runs, because numba's
+own cache loads damaged code, and watches only a kernel's own file for changes.
 """
 
 import hashlib
@@ -19,6 +17,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
 from numba.core import event
 
@@ -30,18 +29,20 @@ NEWEST_TESTED_NUMBA = (0, 68)
 """A later one must first compile and cache a small kernel. Raise this once tests/jit passes with it."""
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _PRIVATE_OPTIONS = _OPTIONS | {"_nrt": False, "no_cfunc_wrapper": True}
+_plain = partial(numba.njit, **_OPTIONS)
 
 
 def kernel(function: Function) -> Function:
     """Compiles an entry point, which Python calls and which is cached together with all that it calls."""
     if numba.config.DISABLE_JIT:
         return function
-    return cast(Function, (_private_kernel if USES_PRIVATE_CLASSES else _plain_kernel)(function))
+    decorator = _private_kernel if USES_PRIVATE_CLASSES else _plain
+    return cast(Function, decorator(function))
 
 
 def routine(function: Function, **options: Any) -> Function:
     """Compiles a function that only compiled code calls."""
-    decorator = _private_routine if USES_PRIVATE_CLASSES else partial(numba.njit, **_OPTIONS)
+    decorator = _private_routine if USES_PRIVATE_CLASSES else _plain
     return cast(Function, decorator(function, **options))
 
 
@@ -68,29 +69,13 @@ def _private_kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-def _plain_kernel(function: Callable[..., Any]) -> Any:
-    """Gives numba's own cache a folder that is named for the digest, or does without a cache."""
-    digest, setting = _source_digest(function.__module__)[:16], numba.config.CACHE_DIR
-    try:
-        usual_folder = numba.njit(function, cache=True).stats.cache_path
-        numba.config.CACHE_DIR = str(Path(usual_folder, digest))
-        compiled = numba.njit(function, cache=True, **_OPTIONS)
-        if digest in compiled.stats.cache_path:
-            return compiled
-    except RuntimeError:  # No folder can be written to.
-        pass
-    finally:
-        numba.config.CACHE_DIR = setting
-    return numba.njit(function, **_OPTIONS)
-
-
 @cache
 def _source_digest(root: str) -> str:
     """Hashes this package, a module, and each of our modules that it takes compiled code or constants from.
 
     It is called at the import. By a kernel's first call, an upgrade may have replaced the source.
     """
-    digests, waiting = {"numba": numba.__version__}, [root]
+    digests, waiting = {"numba": numba.__version__, "llvmlite": llvmlite.__version__}, [root]
     while waiting:
         name = waiting.pop()
         digests[name], imports = _read_module(name)
@@ -112,7 +97,12 @@ def _read_module(name: str) -> tuple[str, set[str]]:
 
 @cache
 def _announce_compiling() -> None:
-    logging.getLogger("verifier").warning("Compiling for this machine. Later runs reuse the result.")
+    tested = ".".join(map(str, NEWEST_TESTED_NUMBA))
+    logging.getLogger("verifier").warning(
+        "Compiling for this machine. Later runs reuse the result."
+        if USES_PRIVATE_CLASSES
+        else f"Compiling for this machine. To reuse the result in later runs, install numba {tested}."
+    )
 
 
 class _ClockPauser(event.Listener):  # type: ignore[misc]
@@ -141,9 +131,10 @@ def _trial(number: int) -> int:
 event.register("numba:compiler_lock", _ClockPauser())
 event.register("numba:compile", _Announcer())
 _JIT_SOURCE = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+USES_PRIVATE_CLASSES = True
 try:
     _trial_routine, _trial_kernel = _private_routine(lambda number: number + 1), _private_kernel(_trial)
-    USES_PRIVATE_CLASSES: bool = numba.version_info.short <= NEWEST_TESTED_NUMBA or (
+    USES_PRIVATE_CLASSES = numba.version_info.short <= NEWEST_TESTED_NUMBA or (
         _trial_kernel(1) == 2 and _trial_kernel._cache.is_saved()
     )
 except Exception:  # A private class may be gone, or have changed in any way.
