@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from fractions import Fraction
 from pathlib import Path
 
@@ -240,3 +241,11 @@ def test_the_manuals_examples_print_what_it_shows(capsys, monkeypatch):
     for command, first_line in examples:
         assert main(shlex.split(command)) == 0
         assert capsys.readouterr().out.splitlines()[0] == first_line
+
+
+def test_without_the_standard_s_parser_verify_says_what_is_missing(capsys, monkeypatch):
+    for name in [name for name in sys.modules if name.endswith("vnnlib.version2")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "vnnlib", None)
+    assert main(["verify", write(network("real"), BOX), "--network", "f=float32.onnx"]) == 2
+    assert "needs the package vnnlib" in capsys.readouterr().err

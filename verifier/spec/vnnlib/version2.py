@@ -10,13 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import vnnlib
 
 from verifier.core.network.number_types import NumberType
 from verifier.core.spec.numbers import MAX_DIGITS, round_to_digits
 from verifier.runtime.errors import BadInputError
 from verifier.spec.vnnlib.sums import within_limits
 from verifier.spec.vnnlib.text import MAX_DEPTH, line_at, read_without_comments
+
+try:
+    import vnnlib
+except ModuleNotFoundError:
+    raise BadInputError(
+        "VNN-LIB 2.0 needs the package vnnlib, which has no build for Linux or Windows on Arm. "
+        "`verifier vnnlib` answers queries of version 1.0 without it"
+    ) from None
 
 _TYPES = {
     "Real": NumberType.EXACT,
