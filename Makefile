@@ -2,25 +2,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo warm-up warm-up-audit warm-up-loop test coverage lint
+.PHONY: demo warm-up test test-lowest coverage lint
 
 demo: .venv/.installed
 	$(BIN)/verifier audit specs/voltage_grid.yaml -o build/demo --force
 	$(BIN)/verifier recheck build/demo
 	@echo "Open build/demo/report.html or build/demo/report.pdf"
 
-# These compile the main kernels, so that no test with a time limit waits for them.
-warm-up: warm-up-audit warm-up-loop
-
-warm-up-audit: .venv/.installed-dev
-	$(BIN)/verifier audit specs/mountaincar_safe.yaml -o build/warm-up --force
-
-# One of its properties is violated.
-warm-up-loop: .venv/.installed-dev
-	$(BIN)/verifier check specs/mountaincar_loop.yaml || [ $$? = 1 ]
+# No test with a time limit then waits for the compiler.
+warm-up: .venv/.installed-dev
+	$(BIN)/verifier compile
 
 test: warm-up
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# The same with the oldest release that pyproject.toml allows of each dependency. It needs uv and Python 3.11.
+test-lowest:
+	uv venv --clear --python 3.11 build/lowest
+	uv pip install --python build/lowest --resolution lowest-direct --editable ".[dev]"
+	build/lowest/bin/verifier compile
+	build/lowest/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Prints the lines of the trusted core that its own tests do not reach, with the JIT off for the core.
 CORE_TESTS := $(wildcard $(addprefix tests/,certificate core network onnx query spec checking strategies))

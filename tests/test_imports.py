@@ -24,6 +24,7 @@ LAYERS = [
     {"checking", "report"},
     {"surrogate"},
     {"diffing", "audit", "repairing", "testing"},
+    {"compiling"},
     {"__init__"},
     {"cli"},
     {"__main__"},

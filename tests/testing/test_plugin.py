@@ -128,6 +128,7 @@ def test_the_guide_goes_from_failing_to_passing(run, pytester):
         r"^(?: *(?:- )?run: )?((?:pytest|verifier) .*)", guide.replace("\\\n", " "), re.MULTILINE
     )
     codes = []
+    commands.remove("verifier compile")  # `make test` has run it.
     for command in commands:
         program, *arguments = shlex.split(
             command.replace("$CANDIDATE", "models/retraining/mended.onnx"), True

@@ -29,7 +29,7 @@ def write_example(name: str, to: str | Path | None = None, *, force: bool = Fals
     """Writes to the folder `to`, by default NAME in the working directory. Only `force` replaces a file."""
     if name not in EXAMPLES:
         raise BadInputError(f"there is no example {name!r}; {suggest(name, EXAMPLES)}")
-    folder, root = Path(name if to is None else to), _root()
+    folder, root = Path(name if to is None else to), examples_folder()
     files = f"{name}.yaml", "certified.onnx", "plain.onnx", "trace.csv", f"{name}_grid.yaml", "cigre_mv.json"
     example = Example(*(folder / file for file in files))
     specs = {folder / file: root / "specs" / file for file in files if file.endswith(".yaml")}
@@ -43,7 +43,7 @@ def write_example(name: str, to: str | Path | None = None, *, force: bool = Fals
     return example
 
 
-def _root() -> Path:
+def examples_folder() -> Path:
     """Finds the example files: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).parent.parent
     return package / "examples" if (package / "examples").is_dir() else package.parent
