@@ -191,6 +191,8 @@ def limits(report: Report) -> Iterator[str]:
     )
     if trace:
         outside += f" In the trace, that is {trace.rows_outside:,} of {counted(trace.rows, 'row')}."
+    if scope.ranges_from_data or scope.assumptions_from_data:
+        outside += " Some of these limits are taken from data, and nothing guarantees them."
     yield outside
     yield "Whatever the properties do not ask for. The audit does not judge whether they are the right ones."
     if any(_KINDS[claim.kind].needs_plant for claim in scope.claims):

@@ -65,6 +65,8 @@ def scope_of(spec: Spec) -> Scope:
         policies=[*map(_policy, spec.policies)],
         definitions=_equations(written.define or {}),
         assumptions=[str(assumption) for assumption in written.assume or []],
+        ranges_from_data=written.inputs_from_data,
+        assumptions_from_data=written.assumptions_from_data,
         plant=_plant(spec, written),
         claims=[_claim(spec, prop) for prop in spec.properties],
         unconfirmed=written.unconfirmed or [],

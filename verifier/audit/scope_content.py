@@ -15,6 +15,7 @@ from verifier.core.audit.record import (
     Scope,
 )
 from verifier.core.query.query import Arithmetic
+from verifier.spec.load import taken_from_data
 
 _ARITHMETIC = {
     Arithmetic.DEPLOYED: "The proofs allow for the rounding of the model's own number types, in any order of "
@@ -48,6 +49,10 @@ _INSTANTS = (
 )
 _BEFORE_START = (
     "Before the start, each is taken to have had its first value. A property about one decision has no delay."
+)
+_FROM_DATA = (
+    "They describe what a log showed. Nothing guarantees that operation stays within them, and no verdict "
+    "covers a state that does not."
 )
 _Join = Callable[[Iterable[str]], str]
 
@@ -89,9 +94,14 @@ def scope_section(report: Report) -> Iterator[Block]:
     if scope.definitions:
         yield blocks.heading("Definitions", 2)
         yield blocks.code("\n".join(scope.definitions))
-    if scope.assumptions:
+    if stated := [each for each in scope.assumptions if each not in scope.assumptions_from_data]:
         yield blocks.heading("Assumptions", 2)
-        yield blocks.code("\n".join(scope.assumptions))
+        yield blocks.code("\n".join(stated))
+    if taken := taken_from_data(scope.ranges_from_data, scope.assumptions_from_data):
+        yield blocks.heading("Taken from data", 2)
+        yield blocks.paragraph(f"The spec takes {taken} from data. {_FROM_DATA}")
+        if scope.assumptions_from_data:
+            yield blocks.code("\n".join(scope.assumptions_from_data))
     if scope.plant:
         yield from _plant(scope.plant, any(claim.held for claim in scope.claims))
     yield blocks.heading("Arithmetic", 2)

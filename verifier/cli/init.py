@@ -12,6 +12,7 @@ from verifier.runtime.errors import BadInputError
 
 if TYPE_CHECKING:
     from verifier.spec.grid_starter.starter import GridStarter
+    from verifier.spec.trace_starter.starter import FromTrace
 
 
 def init(
@@ -38,6 +39,16 @@ def init(
     grid: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Put the model on this pandapower grid.")
     ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Take names, ranges and assumptions from this log.")
+    ] = None,
+    assumptions: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Take at most this many from the log.  [default: all that help]"),
+    ] = None,
+    layout: Annotated[
+        str | None, typer.Option(metavar="KEYS", help="How to read the log, as in 'time: Stamp, ignore: k'.")
+    ] = None,
     inverters: Annotated[
         list[str] | None,
         typer.Option(
@@ -48,10 +59,12 @@ def init(
     ] = None,
     inputs: Annotated[
         str | None,
-        typer.Option(metavar="NAMES", help="What the model reads on the grid, as in vm,sun or vm_2..vm_11."),
+        typer.Option(
+            metavar="NAMES", help="What the model reads, in its order, as in vm,sun or vm_2..vm_11."
+        ),
     ] = None,
     outputs: Annotated[
-        str | None, typer.Option(metavar="NAMES", help="What it sets for an inverter: q, p, or p,q.")
+        str | None, typer.Option(metavar="NAMES", help="What it sets. On a grid: q, p, or p,q.")
     ] = None,
     normalize: Annotated[
         list[Path] | None,
@@ -69,14 +82,20 @@ def init(
     """Describe a model and write a commented starter spec.
 
     With --grid, the spec asks for the voltage band, loadings, signs, settling and sensor faults, and lists
-    what had to be guessed. It replaces a file only with --force.
+    what had to be guessed. With --trace, its domain encloses the logged states. It replaces a file only with
+    --force.
 
     \b
     Example:
       verifier init models/mountaincar.onnx -o my_spec.yaml
+      verifier init models/mountaincar.onnx --trace models/mountaincar_trace.csv -o from_log.yaml
       verifier init --grid models/voltage/cigre_mv.json --inverter 5:4:1.76
       verifier init --example voltage
     """
+    if trace is None and (layout is not None or assumptions is not None):
+        raise BadInputError("--assumptions and --layout need --trace FILE")
+    if trace is not None and (grid or example or len(models or ()) != 1 or len(normalize or ()) > 1):
+        raise BadInputError("--trace takes one model and at most one --normalize, and no --grid or --example")
     if grid is not None and example is None:
         from verifier.spec.grid_starter.starter import init_grid
 
@@ -92,10 +111,10 @@ def init(
             force=force,
         )
         return _show_grid(on_grid, as_json)
-    if grid is None and (inverters or inputs or outputs or normalize or len(models or ()) > 1):
-        raise BadInputError(
-            "several models, --inverter, --inputs, --outputs and --normalize need --grid FILE"
-        )
+    if grid is None and (inverters or len(models or ()) > 1):
+        raise BadInputError("several models and --inverter need --grid FILE")
+    if grid is None and trace is None and (inputs or outputs or normalize):
+        raise BadInputError("--inputs, --outputs and --normalize need --grid FILE or --trace FILE")
     if example is not None and not (models or output or grid):
         return _write_example(example, to, force, as_json)
     if example is not None or not models:
@@ -104,7 +123,18 @@ def init(
 
     from verifier.spec import starter
 
-    written = starter.init(models[0], to, output=output, force=force)
+    written = starter.init(
+        models[0],
+        to,
+        output=output,
+        force=force,
+        trace=trace,
+        inputs=inputs,
+        outputs=outputs,
+        normalize=normalize[0] if normalize else None,
+        assumptions=assumptions,
+        layout=layout,
+    )
     if as_json:
         print_json(written.to_json())
         return DONE
@@ -121,13 +151,35 @@ def init(
         ("dense layers", ", ".join(map(str, written.dense_layers)) or "none"),
         ("nonlinear neurons", steps or "none"),
     ]
-    show(
-        str(written.model),
-        table(["", ""], rows, indent=2),
-        f"\nWrote {written.spec}. Its input ranges are placeholders.",
-        "Put in the real ones, add your properties, and run `verifier check` on it.",
-    )
+    show(str(written.model), table(["", ""], rows, indent=2))
+    if written.trace:
+        _show_trace(written.trace, written.spec)
+    else:
+        show(
+            f"\nWrote {written.spec}. Its input ranges are placeholders.",
+            "Put in the real ones, add your properties, and run `verifier check` on it.",
+        )
     return DONE
+
+
+def _show_trace(found: "FromTrace", spec: Path) -> None:
+    from verifier.core.spec.names import abridge, as_runs
+
+    rows = [
+        ("rows", f"{found.rows:,}"),
+        ("inputs", abridge(as_runs(column.name for column in found.inputs))),
+        ("assumptions", f"{found.assumptions} linear"),
+        ("they cover", f"with the ranges, {found.coverage_in_words}"),
+    ]
+    guesses = [f"  - {guess}" for guess in found.unconfirmed]
+    show(
+        f"\n{found.file}",
+        table(["", ""], rows, indent=2),
+        *found.notes,
+        f"\nWrote {spec}. Its ranges and assumptions are marked as taken from data.",
+        *(["It rests on these guesses, which it lists under `unconfirmed`:", *guesses] if guesses else []),
+        "Add your properties, and run `verifier check` on it.",
+    )
 
 
 def _show_grid(written: "GridStarter", as_json: bool) -> int:

@@ -16,7 +16,7 @@ from verifier.core.query.composing import product_domain
 from verifier.core.query.domain import Domain
 from verifier.core.spec.document import Document, Place, read_document
 from verifier.core.spec.load import PathLike, read_spec
-from verifier.core.spec.names import abridge, expand_names
+from verifier.core.spec.names import abridge, as_runs, expand_names
 from verifier.core.spec.policies import ReadPolicy
 from verifier.core.spec.schema import PolicySection, SpecFile, validate
 from verifier.core.spec.spec import Spec
@@ -80,6 +80,13 @@ def as_spec(spec: Spec | PathLike, model: PathLike | None = None) -> Spec:
     return spec
 
 
+def taken_from_data(inputs: Sequence[str], assumptions: Sequence[str]) -> str:
+    """Words what a spec marks with `from_data`, if anything. Audits store these words."""
+    ranges = f"the range{'s' * (len(inputs) > 1)} of {abridge(as_runs(inputs))}" * bool(inputs)
+    conditions = f"{len(assumptions)} assumption{'s' * (len(assumptions) > 1)}" * bool(assumptions)
+    return " and ".join(filter(None, [conditions, ranges]))
+
+
 def _with_output(section: _WithModel, output: str) -> _WithModel:
     assert section.model is not None
     return section.model_copy(update={"model": section.model.model_copy(update={"output": output})})
@@ -125,6 +132,9 @@ def _load(
     warnings = (*spec.warnings, *(document.warning(problem, *place) for place, problem in problems))
     for warning in warnings:
         logging.getLogger("verifier").warning("%s", warning)
+    if taken := taken_from_data(written.inputs_from_data, written.assumptions_from_data):
+        note = "%s takes %s from data, so its verdicts cover only states like the logged ones"
+        logging.getLogger("verifier").info(note, document.path, taken)
     return replace(spec, warnings=warnings, mixes_rows=is_for_one_row)
 
 

@@ -1,11 +1,11 @@
 """Describes a model and writes a spec to start from."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from verifier.core.network import ir
 from verifier.core.network.number_types import NumberType
@@ -21,6 +21,10 @@ from verifier.outputs.replacing import Output, files_of_model
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
 from verifier.spec.starter_names import input_names, numbered
+from verifier.spec.starter_yaml import location, model_entry, quoted, statistics_entry
+
+if TYPE_CHECKING:
+    from verifier.spec.trace_starter.starter import FromTrace, Layout, Names
 
 MOST_LISTED = 12
 """More inputs or outputs than this are declared as one run of names."""
@@ -61,15 +65,44 @@ class Starter(Serialisable):
     """How many neurons of each kind."""
     actions: tuple[float, ...] | None
     """The values of the output, if the model picks one of several actions itself."""
+    trace: "FromTrace | None" = None
+    """What was taken from a log."""
+
+
+class _Parts(NamedTuple):
+    """The text that depends on whether there is a log."""
+
+    inputs: str
+    outputs: str
+    domain: str
+    first_input: str
+    threshold: str
+    first_output: str
 
 
 def init(
-    model: PathLike, to: PathLike | None = None, *, output: str | None = None, force: bool = False
+    model: PathLike,
+    to: PathLike | None = None,
+    *,
+    output: str | None = None,
+    force: bool = False,
+    trace: PathLike | None = None,
+    inputs: "Names" = None,
+    outputs: "Names" = None,
+    normalize: PathLike | None = None,
+    assumptions: int | None = None,
+    layout: "Layout" = None,
 ) -> Starter:
     """Writes the spec to `to`, by default MODEL.yaml in the working directory.
 
     `output` names the tensor that holds the action, if there are several. Only `force` replaces a file.
+
+    With a `trace`, the names, ranges and at most so many `assumptions` come from that log. `inputs` and
+    `outputs` name its columns in the model's order, `layout` has the keys of the spec's `trace` section, and
+    `normalize` is a file of statistics.
     """
+    if trace is None and any(each is not None for each in (inputs, outputs, normalize, assumptions, layout)):
+        raise BadInputError("inputs, outputs, normalize, assumptions and layout need a trace")
     path = Path(model)
     loaded = load_action(path, output)
     network = loaded.network
@@ -95,8 +128,21 @@ def init(
         nonlinear_steps=dict(nonlinear),
         actions=None if actions is None else tuple(map(float, actions)),
     )
-    text = _text(starter, loaded.inputs, name_output=output is not None)
-    Output(starter.spec, None, inputs=[*files_of_model(path)], force=force).write(text.encode())
+    read = [*files_of_model(path), *(Path(each) for each in (trace, normalize) if each is not None)]
+    target = Output(starter.spec, None, inputs=read, force=force)
+    if trace is None:
+        parts = _placeholders(starter, loaded.inputs)
+    else:
+        from verifier.spec.trace_starter.starter import from_trace
+
+        target.check()
+        entry, statistics, guesses = (
+            statistics_entry(Path(normalize), starter.inputs, starter.spec) if normalize else ("", [], [])
+        )
+        found = from_trace(Path(trace), loaded, statistics, inputs, outputs, assumptions, layout)
+        found = replace(found, unconfirmed=[*found.unconfirmed, *guesses])
+        starter, parts = replace(starter, trace=found), _from_log(found, entry, starter.spec)
+    target.write(_text(starter, parts, name_output=output is not None).encode())
     return starter
 
 
@@ -114,11 +160,6 @@ def _is_dense_layer(node: ir.Node) -> bool:
     """Tells a product with the file's weights from a sum inside a normalisation, a pool or a look-up."""
     is_rounded_product = isinstance(node, ir.Linear) and node.number_type is not NumberType.EXACT
     return is_rounded_product and node.label.startswith(_WITH_WEIGHTS)
-
-
-def quoted(text: str) -> str:
-    """Quotes the text as a JSON string, which is valid YAML too."""
-    return json.dumps(text, ensure_ascii=False)
 
 
 def _declarations(names: Sequence[str], value: str) -> str:
@@ -149,29 +190,40 @@ def _lengths(tensor: Tensor) -> list[int]:
     return [length for length in tensor.shape if isinstance(length, int) and length > 1]
 
 
-def location(file: Path, spec: Path) -> str:
-    """Returns the path by which the spec names the file."""
-    absolute = file.parent.resolve() / file.name
-    try:
-        return Path(os.path.relpath(absolute, spec.parent.resolve())).as_posix()
-    except ValueError:  # On another drive.
-        return absolute.as_posix()
-
-
-def model_entry(model: Path, spec: Path, output: str | None) -> str:
-    file = quoted(location(model, spec))
-    return file if output is None else f"{{file: {file}, output: {quoted(output)}}}"
-
-
-def _text(starter: Starter, inputs: Sequence[GraphInput], name_output: bool) -> str:
+def _placeholders(starter: Starter, inputs: Sequence[GraphInput]) -> _Parts:
     outputs = numbered("y", starter.outputs)
     names = input_names(inputs, outputs)
     declared, first = "\n".join(map(_input_lines, inputs, names)), names[0][0]
+    text = f"""\
+# In the model's order, in physical units. The model does not say what its inputs can be, so
+# THE RANGES BELOW ARE PLACEHOLDERS. Name each input, put in its range, and remove `placeholder`:
+#   vm: {{range: [0.9, 1.1], unit: pu, normalize: {{mean: 1.0, std: 0.05, clip: 10}}}}
+#   tap: {{values: [-1, 0, 1]}}
+inputs:
+{declared}"""
+    domain = f"# What is known of every state, beyond the ranges.\n# assume:\n#   - abs({first}) <= 0.9"
+    return _Parts(text, _declarations(outputs, "{}"), domain, first, "0.5", outputs[0])
+
+
+def _from_log(found: "FromTrace", normalize: str, spec: Path) -> _Parts:
+    from verifier.spec.trace_starter import text
+
+    return _Parts(
+        text.inputs_text(found, normalize),
+        text.outputs_text(found),
+        text.domain_text(found, quoted(location(found.file, spec))),
+        found.inputs[0].name,
+        text.middle_of(found.enclosure.extents[0]),
+        found.outputs[0].column.name,
+    )
+
+
+def _text(starter: Starter, parts: _Parts, name_output: bool) -> str:
     model = model_entry(starter.model, starter.spec, starter.output_name if name_output else None)
     if starter.actions:
         actions = [write_number(action) for action in starter.actions]
         hint = f"The model picks one of the actions {abridge(actions)}. Rename the output as you like."
-        then = f"y0 != {actions[0]}"
+        then = f"{parts.first_output} != {actions[0]}"
     else:
         hint = (
             "In the model's order. Add the steps that the exported file leaves out, for example:\n"
@@ -182,30 +234,23 @@ def _text(starter: Starter, inputs: Sequence[GraphInput], name_output: bool) -> 
             hint += (
                 f"\n# If the numbers are the scores of actions, declare one output: {{argmax: [{scores}]}}"
             )
-        then = "-1 <= y0 <= 0"
+        then = f"-1 <= {parts.first_output} <= 0"
     return f"""\
 name: {quoted(starter.spec.stem)}
 model: {model}  # relative to this file{_state_hint(starter)}
 arithmetic: deployed  # accounts for the model's rounding; `real` ignores it
 
-# In the model's order, in physical units. The model does not say what its inputs can be, so
-# THE RANGES BELOW ARE PLACEHOLDERS. Name each input, put in its range, and remove `placeholder`:
-#   vm: {{range: [0.9, 1.1], unit: pu, normalize: {{mean: 1.0, std: 0.05, clip: 10}}}}
-#   tap: {{values: [-1, 0, 1]}}
-inputs:
-{declared}
+{parts.inputs}
 
 # {hint}
 outputs:
-{_declarations(outputs, "{}")}
+{parts.outputs}
 
-# What is known of every state, beyond the ranges.
-# assume:
-#   - abs({first}) <= 0.9
+{parts.domain}
 
 # What `verifier check` is to prove.
 # properties:
-#   - name: backs off when {first} is high
-#     when: {first} >= 0.5
+#   - name: backs off when {parts.first_input} is high
+#     when: {parts.first_input} >= {parts.threshold}
 #     then: {then}
 """

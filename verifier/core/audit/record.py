@@ -157,6 +157,10 @@ class Scope(Record):
     """Empty if there is only one. With several, `model` and `model_in_spec` are about the first."""
     definitions: list[str] = Field(default=[])
     assumptions: list[str]
+    ranges_from_data: list[str] = Field(default=[])
+    """The inputs whose ranges the spec marks as taken from data."""
+    assumptions_from_data: list[str] = Field(default=[])
+    """Those among `assumptions` that it marks so."""
     plant: PlantScope | None
     claims: list[Claim]
     unconfirmed: list[str] = Field(default=[])

@@ -9,9 +9,9 @@ from verifier.core.query.query import Arithmetic
 from verifier.core.spec.document import Document, Place
 from verifier.core.spec.kinds import PropertySection
 from verifier.core.spec.named_files import plain_name
+from verifier.core.spec.names import expand_names
 from verifier.core.spec.sections import (
     BadKeyError,
-    Conditions,
     Number,
     Pair,
     Range,
@@ -227,6 +227,31 @@ class NearSection(Section):
     """How far each input may be from the row's value, in its units. One that is not named is free."""
 
 
+class FromData(str):
+    """An assumption that was taken from data. It binds like any other, and reports say where it is from."""
+
+
+class _MarkedAssumption(Section):
+    example = "from_data: abs(vm_2 - vm_3) <= 0.01"
+
+    from_data: str
+    """A condition that a log met, and that nothing else guarantees. Reports say so."""
+
+
+def _assumption(value: object) -> str:
+    if isinstance(value, dict) and [*value] == ["from_data"] and isinstance(value["from_data"], str):
+        return FromData(value["from_data"])
+    if not isinstance(value, str):
+        raise ValueError(_PROBLEMS["string_type"])
+    return value
+
+
+_Assumption = Annotated[str, PlainValidator(_assumption, json_schema_input_type=str | _MarkedAssumption)]
+_Assumptions = Annotated[
+    list[_Assumption], shorthand(lambda v: [v] if isinstance(v, str) else v, list[_Assumption] | str)
+]
+
+
 def _describe_file(schema: dict[str, Any], section: type[Section]) -> None:
     describe_keys(schema, section)
     schema["oneOf"] = [{"required": ["model", "inputs"]}, {"required": ["policies"]}]
@@ -251,7 +276,7 @@ class SpecFile(Section):
     """Several that act at once, in place of `model`, `inputs` and `outputs`."""
     define: dict[str, _Value] | None = None
     """Names for numbers and conditions, which any expression may use. They may come in any order."""
-    assume: Conditions | None = None
+    assume: _Assumptions | None = None
     """Conditions that every state meets."""
     near: NearSection | None = None
     plant: PlantSection | None = None
@@ -282,6 +307,15 @@ class SpecFile(Section):
                 model=self.model, inputs=self.inputs, outputs=self.outputs or {}
             )
         }
+
+    @property
+    def inputs_from_data(self) -> list[str]:
+        keys = (key for each in self.all_policies.values() for key, v in each.inputs.items() if v.from_data)
+        return [*dict.fromkeys(name for key in keys for name in expand_names(key))]
+
+    @property
+    def assumptions_from_data(self) -> list[str]:
+        return [str(each) for each in self.assume or () if isinstance(each, FromData)]
 
     @property
     def model_files(self) -> list[str]:

@@ -78,6 +78,8 @@ class InputSection(ExtentSection):
     normalize: Annotated[Normalization, shorthand(text_as("file"), Normalization | str)] | None = None
     placeholder: bool = False
     """The range is a stand-in from `verifier init`. Every command warns until this is removed."""
+    from_data: bool = False
+    """The range is what a log showed, not a known limit. Reports say so."""
 
 
 class OutputSection(Section):

@@ -15,7 +15,8 @@ from verifier.runtime.serialising import Serialisable
 from verifier.spec.grid_starter import text
 from verifier.spec.grid_starter.inverters import Inverter, stated, suggested, supplied_buses
 from verifier.spec.grid_starter.wiring import Policy, Wirer
-from verifier.spec.starter import load_action, location, model_entry
+from verifier.spec.starter import load_action
+from verifier.spec.starter_yaml import location, model_entry
 
 ABSENT_MODEL = "policy.onnx"
 """What the spec names if no model is given."""

@@ -9,7 +9,7 @@ from verifier.core.spec.names import as_runs
 from verifier.core.spec.numbers import write_number
 from verifier.spec.grid_starter.inverters import Inverter, supplied_buses
 from verifier.spec.grid_starter.wiring import Wiring, limits
-from verifier.spec.starter import quoted
+from verifier.spec.starter_yaml import quoted
 
 LOADS = (0.2, 1)
 RESPONSE = 0.3

@@ -10,19 +10,14 @@ from verifier.core.grid.grid import Grid
 from verifier.core.grid.quantities import names_of
 from verifier.core.network.intervals import intervals
 from verifier.core.onnx.model import Model
-from verifier.core.spec.named_files import DataFiles
 from verifier.core.spec.names import abridge, as_runs, expand_names, suggest
-from verifier.core.spec.statistics import with_statistics
-from verifier.core.spec.variables import InputSection, Normalization
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import BadInputError
 from verifier.spec.grid_starter.inverters import Inverter, supplied_buses
-from verifier.spec.starter import location, quoted
+from verifier.spec.starter_yaml import statistics_entry
 
 OWN_WORDS = ("vm", "sun", "p_now", "q_now")
 """In `--inputs`, each stands for that quantity of every inverter that the model serves."""
-DEFAULT_CLIP = 10
-"""That of Stable-Baselines3's VecNormalize."""
 _RESERVED = (*OWN_WORDS, "loading", "load", "sgen", "slack", "p", "q")
 """The stems of the names that the grid and the inverters have."""
 _FAR = 1e6
@@ -89,18 +84,8 @@ class Wirer(NamedTuple):
         if path is None:
             self.guesses.append("the model takes pu and MW as they are, with no `normalize`")
             return "", []
-        if path.suffix.lower() not in (".json", ".npz"):
-            remedy = "docs/specs.md shows how to write one from a VecNormalize"
-            raise BadInputError(f"--normalize takes a .json or .npz file; {remedy}", path)
-        if not path.is_file():
-            raise BadInputError("there is no such file of statistics", path)
-        section = InputSection.model_construct(normalize=Normalization(file=path.name))
-        inputs = with_statistics({f"input {i + 1}": section for i in range(count)}, DataFiles(path))
-        entries = [each.normalize for each in inputs.values() if each.normalize]
-        written = quoted(location(path, self.spec))
-        if entries[0].clip is None:
-            self.guesses.append(f"the normalised inputs are clipped at {DEFAULT_CLIP}, as VecNormalize does")
-            written = f"{{file: {written}, clip: {DEFAULT_CLIP}}}"
+        written, entries, guesses = statistics_entry(path, count, self.spec)
+        self.guesses.extend(guesses)
         return written, [float(entry.mean) for entry in entries]
 
     def _guessed_inputs(self, count: int, served: Sequence[Inverter], means: Sequence[float]) -> list[str]:

@@ -1,0 +1,1 @@
+"""Takes the names, ranges and assumptions of a starter spec from a log."""

@@ -1,0 +1,153 @@
+"""Decides which columns of a log are a model's inputs, and which repeat its outputs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from verifier.core.spec.names import abridge, as_name, as_runs, canonical, expand_names
+from verifier.core.spec.trace_layout import TraceSection
+from verifier.core.trace.long_format import tags_of
+from verifier.core.trace.numbers import TextColumn, read_with
+from verifier.core.trace.reading import naming, read_table
+from verifier.core.trace.titles import Titles, name_and_unit, simplified
+from verifier.runtime.arrays import Floats
+from verifier.runtime.errors import BadInputError
+
+_NO_INPUT = re.compile(
+    r"(^|_)(rewards?|returns?|next|info|log_?prob|advantage|loss|quality|status)(_|[0-9]|$)"
+    r"|^(actions?|act|outputs?|values?|index|column|unnamed)(_?[0-9]+)?$"
+)
+_SAMPLE = 2000
+
+
+class Column(NamedTuple):
+    name: str
+    """For the spec."""
+    title: str
+    unit: str
+    is_counter: bool = False
+
+
+class LoggedOutput(NamedTuple):
+    """A column that one of the model's outputs reproduces."""
+
+    column: Column
+    steps: str
+    """What leads from the output to the column, as keys of the spec."""
+
+
+def numeric_columns(path: Path, layout: TraceSection) -> list[Column]:
+    """Lists the columns or tags that hold numbers and have no role, in the log's order."""
+    with naming(path):
+        table = read_table(path, [], layout)
+    if table.roles["tag"]:
+        tags, values = tags_of(table), table.others[table.roles["value"][0]]
+        by_tag = (
+            pl.DataFrame({"tag": tags, "value": values}).group_by("tag", maintain_order=True).head(_SAMPLE)
+        )
+        cells = {tag: part["value"] for (tag,), part in by_tag.partition_by("tag", as_dict=True).items()}
+        titles = Titles(cells, layout)
+        taken = {titles.cells[c] for role in ("episode", "first", "done") for c in titles.with_role(role)}
+    else:
+        cells = {
+            title: column.gather_every(len(table) // _SAMPLE + 1) for title, column in table.others.items()
+        }
+        taken = {title for each in table.roles.values() for title in each}
+    names = {title: name for name, title in layout.columns.items()}
+    found = list[Column]()
+    for title, sample in cells.items():
+        stem, unit = name_and_unit(title)
+        unit = unit or table.units.get(title, "").strip("()[]- ")
+        point, comma = (read_with(TextColumn(title, unit, sample), mark) for mark in ".,")
+        numbers = np.where(np.isnan(point), comma, point)
+        if title not in taken and np.isnan(numbers).mean() < 0.5 and not title.startswith("(column "):
+            name = _unique(names.get(title, as_name(stem)), (each.name for each in found))
+            found.append(Column(name, title, unit, _is_counter(numbers)))
+    return found
+
+
+def _unique(name: str, others: Iterable[str]) -> str:
+    taken = {*map(canonical, others)}
+    while canonical(name) in taken:
+        name += "_"
+    return name
+
+
+def _is_counter(numbers: Floats) -> bool:
+    """Tells a running number, such as the minute of the year, from an hour of the day, which comes again."""
+    rises = np.diff(numbers)
+    is_steady = len(rises) > 2 and rises[0] > 0 and np.isclose(rises, rises[0]).mean() > 0.8
+    return bool(is_steady and 2 * len(np.unique(numbers)) > len(numbers))
+
+
+def named_columns(text: str | Sequence[str], columns: Sequence[Column], layout: TraceSection) -> list[Column]:
+    """Reads a list such as `vm_2..vm_11, sun=PV 1`: names, runs, titles, or a name with its title."""
+    titles, found = Titles([column.title for column in columns], layout), list[Column]()
+    for part in map(str.strip, text.split(",") if isinstance(text, str) else text):
+        key, has_title, title = map(str.strip, part.partition("="))
+        for name in expand_names(key) if has_title or ".." in key else [key]:
+            wanted = (
+                TraceSection(columns={name: title}).title_of(name) if has_title else layout.title_of(name)
+            )
+            match = [columns[c] for c in titles.find(wanted)] or [c for c in columns if c.title == wanted]
+            column = match[0] if len(match) == 1 else Column(name, wanted, "")
+            name = name if name.isidentifier() else name_and_unit(name)[0]
+            if canonical(as_name(name)) in (canonical(each.name) for each in found):
+                raise BadInputError(f"{name} is named twice")
+            found.append(column._replace(name=as_name(name)))
+    return found
+
+
+def guessed_inputs(columns: Sequence[Column], graph_names: Sequence[str]) -> tuple[list[Column], bool]:
+    """Picks a column for each of the model's inputs, and tells whether that was the only choice."""
+    count, by_name = len(graph_names), {simplified(column.name): column for column in columns}
+    if all(simplified(name) in by_name for name in graph_names):
+        return [by_name[simplified(name)] for name in graph_names], True
+    if len(columns) < count:
+        listed = abridge(as_runs(column.name for column in columns)) or "none"
+        problem = (
+            f"the model has {count} inputs, but the log has {len(columns)} columns of numbers ({listed})"
+        )
+        raise BadInputError(f"{problem}; name the inputs' columns in the model's order with --inputs NAMES")
+    likely = [c for c in columns if not c.is_counter and not _NO_INPUT.search(simplified(c.name))]
+    likely = likely if len(likely) >= count else [*columns]
+    runs = defaultdict[str, dict[int, Column]](dict)
+    for column in likely:
+        if numbered := re.fullmatch(r"(.*?)([0-9]{1,9})", column.name):
+            runs[numbered[1]][int(numbered[2])] = column
+    if len(whole := [run for run in runs.values() if len(run) == count > 1]) == 1:
+        # By number, as an export that sorts its titles puts obs_10 before obs_2.
+        return [column for _, column in sorted(whole[0].items())], len(likely) == count
+    return likely[:count], len(likely) == count
+
+
+def logged_output(output: Floats, logged: Floats, columns: Sequence[Column]) -> LoggedOutput | None:
+    """Finds the column that is this output, after at most a tanh, a scale, an offset and a clip."""
+    best: tuple[float, LoggedOutput | None] = 0.01, None
+    for column, cells in zip(columns, logged.T, strict=True):
+        known = cells[~np.isnan(cells)]
+        inner = (cells > known.min(initial=np.inf)) & (cells < known.max(initial=-np.inf))
+        if len(np.unique(cells[inner])) < 10:
+            continue
+        for squash, values in (("", output), ("squash: tanh", np.tanh(output))):
+            basis = np.column_stack([values[inner], np.ones(inner.sum())])
+            scale, offset = np.linalg.lstsq(basis, cells[inner])[0]
+            error = np.std(basis @ [scale, offset] - cells[inner]) / np.std(cells[inner])
+            if error < best[0] / 2 ** (best[1] is not None):
+                steps = _steps(scale, offset, scale * values + offset, known)
+                best = error, LoggedOutput(column, ", ".join(filter(None, [squash, *steps])))
+    return best[1]
+
+
+def _steps(scale: float, offset: float, unclipped: Floats, logged: Floats) -> list[str]:
+    noise, low, high = 0.002 * np.ptp(logged), logged.min(), logged.max()
+    steps = [f"scale: {scale:.3g}"] * (f"{scale:.3g}" != "1") + [f"offset: {offset:.3g}"] * bool(
+        abs(offset) > noise
+    )
+    is_clipped = unclipped.min() < low - 5 * noise or unclipped.max() > high + 5 * noise
+    return steps + [f"clip: [{low:.6g}, {high:.6g}]"] * bool(is_clipped)
