@@ -38,6 +38,19 @@ def audited(tmp_path, monkeypatch):
     return audit
 
 
+def test_the_report_marks_what_is_taken_from_data(tmp_path):
+    assume = [{"from_data": "x <= 0.5"}, "x >= -0.5"]
+    spec = write(tmp_path, IDENTITY, properties=[{"then": "u <= 0.6"}], assume=assume)
+    result = verifier.write_audit(spec, tmp_path / "audit", jobs=1)
+    assert result
+    page = (result.folder / "report.html").read_text("utf-8")
+    assert page.index("x &gt;= -0.5") < page.index("takes 1 assumption from data") < page.index("x &lt;= 0.5")
+    report = json.loads((result.folder / "report.json").read_bytes())
+    report["scope"]["assumptions_from_data"] = []
+    write_reports(json.dumps(report).encode(), result.folder)
+    assert "differ in their assumptions_from_data" in rejected(result.folder)["folder"]
+
+
 def test_guesses_make_the_audit_a_draft(tmp_path, capsys):
     spec = write(tmp_path, IDENTITY, properties=[{"then": "u <= 9"}], unconfirmed=["u is in MW"])
     folder = tmp_path / "audit"

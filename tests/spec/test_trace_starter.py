@@ -72,7 +72,8 @@ def test_the_assumptions_let_check_prove_what_the_ranges_do_not(init):
 def test_the_suggested_near_section_loads(init):
     _, spec = init(operation())
     spec.path.write_text(
-        re.sub(r"(?m)^# (near:|  trace:|  within:|    (?!when|then))", r"\1", spec.path.read_text("utf-8")), "utf-8"
+        re.sub(r"(?m)^# (near:|  trace:|  within:|    (?!when|then))", r"\1", spec.path.read_text("utf-8")),
+        "utf-8",
     )
     assert verifier.load_spec(spec.path).domain.near.count == 200
 

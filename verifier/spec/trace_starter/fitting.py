@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from verifier.core.spec.conditions import MAX_TIE_ENTRIES
 from verifier.runtime.arrays import Flags, Floats, Indices
 
 FOLDS = 5
@@ -72,6 +73,8 @@ def enclose(points: Floats, integers: Collection[int] = (), most: int | None = N
     spans, margin = np.array([float(e.high - e.low) for e in extents]), _needed_margin(sample, free)
     relations = [_relation(points, spans, margin, *each) for each in _directions(sample, free)]
     shares = np.array([float(each.high - each.low) / (np.abs(each.weights) @ spans) for each in relations])
+    # Each is two comparisons, and half of what a spec may have is left to the user.
+    most = min(len(relations) if most is None else most, MAX_TIE_ENTRIES // (4 * len(extents)))
     kept = [relations[k] for k in np.argsort(shares, kind="stable")[:most] if shares[k] < _USEFUL]
     return Enclosure(extents, sorted(kept, key=lambda r: (r.is_principal, np.abs(r.weights - 1).argmin())))
 

@@ -116,7 +116,8 @@ def _assumption(relation: Relation, names: Sequence[str]) -> str:
     """Writes it with the input of weight 1 first. Lines are broken only between terms."""
     weights = relation.weights
     terms = [
-        _term(weights[i], names[i]) for i in sorted(np.flatnonzero(weights).tolist(), key=lambda i: weights[i] != 1)
+        _term(weights[i], names[i])
+        for i in sorted(np.flatnonzero(weights).tolist(), key=lambda i: weights[i] != 1)
     ]
     text = f"{_number(relation.low)} <= {' '.join(terms)[2:]} <={_KEPT_TOGETHER}{_number(relation.high)}"
     wrapped = textwrap.wrap(
