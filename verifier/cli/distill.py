@@ -56,8 +56,8 @@ def distill(
 ) -> int:
     """Distil the policy into a small decision tree, and check the tree.
 
-    The verdicts and the exit code are the tree's, not the network's. --timeout bounds repair and checking.
-    Without it, the comparison with the network stops after 10 seconds. Its brackets are always sound.
+    The verdicts and the exit code are the tree's, not the network's. Training gets up to half of --timeout.
+    Without one, the comparison with the network stops after 10 seconds. Its brackets are always sound.
 
     \b
     Example:

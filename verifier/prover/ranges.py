@@ -26,6 +26,7 @@ from verifier.prover.undefined_points import check_definedness
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import ContradictionError, SolverError
+from verifier.runtime.overrun import GRACE_SECONDS, OverrunError, stopping_overruns
 
 # Tuning: no verdict's soundness depends on these.
 _FIRST_BOXES, _MOST_BOXES, _POLISHING_STEPS = 2000, 2**40, 64
@@ -56,7 +57,8 @@ def bracket(
     boxes = _FIRST_BOXES_ON_GRID if low.reads_grid else _FIRST_BOXES
     overflow = first_overflow([entry[0], *nodes_of(when)], domain.outer_box) if deployed else None
     obstacle = overflow_reason(overflow) if overflow else ""
-    try:
+    # After an error, what has been proved so far stands, and the ends say that they are not closed.
+    with suppress(SolverError, MemoryError, OverrunError), stopping_overruns(budget, 2 * GRACE_SECONDS):
         low.sample()
         high.sample()
         reading = replace(feasible, goal=Atom(((entry, Fraction(1)),), Fraction(0), strict=False))
@@ -75,8 +77,6 @@ def bracket(
                 end.advance(width, boxes)
             budget.progress("bounding", (low.share + high.share) / 2)
             boxes = min(boxes + boxes // 2, _MOST_BOXES)
-    except (SolverError, MemoryError):
-        pass  # What has been proved so far stands, and the ends say that they are not closed.
     if low.is_empty or high.is_empty:
         if max(low.reached, high.reached) > -math.inf:
             raise ContradictionError("the domain was proved to be empty, but a point of it was found")

@@ -24,6 +24,7 @@ from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
+from verifier.runtime.overrun import is_too_late_to_start
 from verifier.runtime.processes import ProcessPool
 from verifier.runtime.serialising import Serialisable
 from verifier.runtime.time_scheduler import share_time_in_pool
@@ -140,6 +141,8 @@ class _LeafQuestions:
     def deviation(self, budget: Budget, question: tuple[int, int]) -> Deviation | None:
         """Brackets an output's deviation in a leaf. None if no point reaches the leaf."""
         (number, output), spec = question, self.spec
+        if is_too_late_to_start(budget):
+            return Deviation(-math.inf, math.inf, None, None, closed=False)
         law = self.tree.leaves[number][1].laws[output]
         error = build.subtract(build.entry(spec.output, output), leaf_node(spec.input, Leaf((law,))))
         found, points = bracket_in_leaf(spec, self.domains[number], spec.assumption, error, self.gap, budget)

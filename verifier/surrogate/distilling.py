@@ -32,7 +32,7 @@ from verifier.surrogate.carry_over import carries_over
 from verifier.surrogate.comparing import compare
 from verifier.surrogate.repair.loop import TreeRepair
 from verifier.surrogate.results import CLOSE_ENOUGH, DistillResult, Fidelity, RepairSummary
-from verifier.surrogate.teacher import Dataset, draw_points, ports_of, sample
+from verifier.surrogate.teacher import MAX_SAMPLES, Dataset, draw_points, ports_of, sample
 from verifier.surrogate.training import SAMPLES, Leaves, Recipe, Shape, Splits, learn
 from verifier.surrogate.verdicts import check_tree
 
@@ -40,6 +40,8 @@ from verifier.surrogate.verdicts import check_tree
 COMPARING_SECONDS = 10.0  # Without a time-out. With many inputs, the brackets would narrow for days.
 _FEWEST_HELD_OUT, _MOST_HELD_OUT, _HELD_OUT_SHARE = 4000, 20_000, 0.2
 _REPAIR_TIME, _VERDICTS_TIME, _COMPARING_TIME = 0.6, 0.7, 0.9  # Shares of the time that is left.
+_TRAINING_TIME, _SAMPLING_TIME = 0.5, 0.25  # Of the time-out, and of the time for training.
+_TRIAL_SAMPLES = 1000, 8000
 
 
 def distill(
@@ -65,7 +67,7 @@ def distill(
     """Distils the spec's policy into a tree with at most `nodes` decision nodes, and checks the tree.
 
     It learns from a `trace`, from `points`, [points, inputs], or else from `samples` points of the domain. A
-    given `tree` is taken as trained. `timeout` is for repair and checking; brackets stay sound, only wider.
+    given `tree` is taken as trained. Training gets up to half of `timeout`; brackets stay sound, only wider.
     Without `carry_over`, no property that the tree has is tried on the network.
     """
     options = Options(**keywords)
@@ -74,7 +76,7 @@ def distill(
         raise BadInputError(f"the gap is a share, such as 0.01, not {gap}")
     if trace is not None and points is not None:
         raise BadInputError("give either a trace or points, not both")
-    training = options.start()
+    options.start()  # A wrong option is refused before anything is read.
     loaded = as_spec(spec, model)
     _require_suitable(loaded, recipe, tree, repair)
     processing, warnings = _processing_of(loaded), list[str]()
@@ -85,13 +87,20 @@ def distill(
         points, warnings = log.points, list(log.warnings)
     for warning in warnings:
         logging.getLogger("verifier").warning("%s", warning)
-    started = clock.now()
+    budget, started = options.start(), clock.now()
+    training = budget.share(_TRAINING_TIME)
+    training.progress("sampling", 0.0)
+    affordable = samples if points is not None else _affordable(loaded, samples, training)
+    dataset, held_out = _datasets(loaded, points, samples, affordable, training)
     training.progress("training", 0.0)
-    dataset, held_out = _datasets(loaded, points, samples, training)
-    tree = tree or learn(dataset, recipe, training)
+    is_given, tree = tree is not None, tree or learn(dataset, recipe, training)
+    is_cut_short = not is_given and (training.spent or affordable < samples)
+    if is_cut_short:
+        warnings.append("training was cut short by the time-out, so another run may give another tree")
+        logging.getLogger("verifier").warning("%s", warnings[-1])
     training_seconds = clock.now() - started
 
-    with options.running(subjects_of(loaded), options.start()) as budget:
+    with options.running(subjects_of(loaded), budget) as budget:
         check = check_tree(loaded, tree, budget.share(_VERDICTS_TIME / (1 + repair)))
         pointwise = [index for index, prop in enumerate(loaded.properties) if prop.is_pointwise]
         summary = shortage = None
@@ -126,7 +135,11 @@ def distill(
         seconds=clock.now() - started,
         sources=(Path(trace),) if trace else (),
         warnings=(*loaded.warnings, *warnings),
-        stopped_by=shortage.value if shortage and _failing(check) else None,
+        stopped_by=shortage.value
+        if shortage and _failing(check)
+        else training.reason
+        if is_cut_short
+        else None,
     )
 
 
@@ -175,12 +188,26 @@ def _require_suitable(spec: Spec, recipe: Recipe, tree: Tree | None, repair: boo
         raise BadInputError(f"the tree has {tree.decision_nodes} decision nodes, more than {recipe.nodes}")
 
 
-def _datasets(spec: Spec, points: ArrayLike | None, samples: int, budget: Budget) -> tuple[Dataset, Dataset]:
+def _affordable(spec: Spec, samples: int, budget: Budget) -> int:
+    """Returns how many of the samples can be drawn and labelled in time, going by a few of them."""
+    seconds, affordable = _SAMPLING_TIME * budget.seconds_left, samples
+    for trial in _TRIAL_SAMPLES:
+        if seconds == math.inf or samples > MAX_SAMPLES or affordable <= trial:
+            break
+        started = clock.now()
+        Dataset.of(spec, draw_points(spec, trial, budget.seed))
+        affordable = min(int(trial * max(seconds / (clock.now() - started + 1e-9), 1)), samples)
+    return affordable
+
+
+def _datasets(
+    spec: Spec, points: ArrayLike | None, samples: int, affordable: int, budget: Budget
+) -> tuple[Dataset, Dataset]:
     """Returns the training set and the held-out set."""
     random = np.random.default_rng([budget.seed, 2])
     if points is None:
-        count = min(max(samples, _FEWEST_HELD_OUT), _MOST_HELD_OUT)
-        training, held_out = draw_points(spec, samples, budget.seed), sample(spec, count, random)
+        count = min(max(samples, _FEWEST_HELD_OUT) if affordable == samples else affordable, _MOST_HELD_OUT)
+        training, held_out = draw_points(spec, affordable, budget.seed), sample(spec, count, random)
         return Dataset.of(spec, training, budget), Dataset.of(spec, held_out, budget)
     given = Dataset.of(spec, points, budget)
     if len(given.points) < 2:

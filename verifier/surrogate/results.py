@@ -60,7 +60,7 @@ class DistillResult(Serialisable):
     """What was read besides the spec's own files."""
     warnings: tuple[str, ...]
     stopped_by: str | None = None
-    """Why the repair or the check of the tree did not come to its end."""
+    """Why the training, the repair or the check of the tree did not come to its end."""
 
     json_keys = (
         "decision_nodes agreement seconds verdict fidelity.rmse comparison.disagreement comparison.complete "

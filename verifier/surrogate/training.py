@@ -1,10 +1,12 @@
 """Trains a decision tree to imitate a policy: it grows the tree, refines it, and rounds its numbers."""
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
@@ -85,13 +87,18 @@ def train_tree(
 
 
 def learn(dataset: Dataset, recipe: Recipe, budget: Budget | None = None) -> Tree:
-    """Trains a tree on the budget's cores. It does not depend on their number, and ignores the deadline."""
+    """Trains a tree on the budget's cores. It does not depend on their number.
+
+    If the budget is spent first, it returns the best tree so far.
+    """
+    budget = budget or Budget()
     random, x = np.random.default_rng(recipe.seed), as_received(dataset.points)
     order = random.permutation(len(x))[:_MOST_EXAMPLES]
     chosen = x[order]
     mean, std = chosen.mean(axis=0), np.where(np.ptp(chosen, axis=0) > 0, chosen.std(axis=0), 1)
-    with kept_threads(budget or Budget()) as each:
-        fit = _search(_examples(dataset.rows(order), (chosen - mean) / std, recipe), recipe, random, each)
+    with kept_threads(budget) as each:
+        examples = _examples(dataset.rows(order), (chosen - mean) / std, recipe)
+        fit = _search(examples, recipe, random, each, budget)
 
     def leaf_for(rows: Indices) -> Leaf:
         return fit_leaf(x[rows], dataset.answers[rows], dataset.outputs, recipe.leaves == "affine")
@@ -133,8 +140,13 @@ def _move_cost(data: Examples, nodes: int) -> float:
     return max((math.log2(nodes + 1) / 4) ** 2 * (2 + data.inputs / 6 + terms / 3) / 3, 1)
 
 
-def _run_chains(chains: list[Iterator[TreeFit]], each: Mapper) -> list[TreeFit]:
-    """Returns each chain's last tree. Threads take one move at a time, so that they all end together."""
+def _run_chains(
+    chains: list[Iterator[TreeFit]], each: Mapper, report: Callable[[int], None]
+) -> list[TreeFit]:
+    """Returns each chain's last tree. Threads take one move at a time, so that they all end together.
+
+    `report` gets the number of moves so far, on any of the threads.
+    """
     last, waiting = [*map(next, chains)], deque(range(len(chains)))
 
     def take_turns(_: int) -> None:
@@ -146,12 +158,16 @@ def _run_chains(chains: list[Iterator[TreeFit]], each: Mapper) -> list[TreeFit]:
             with suppress(StopIteration):
                 last[chain] = next(chains[chain])
                 waiting.append(chain)
+                report(next(moves))
 
+    moves = itertools.count(1)
     list(each(take_turns, range(len(chains))))
     return last
 
 
-def _search(data: Examples, recipe: Recipe, random: np.random.Generator, each: Mapper) -> TreeFit:
+def _search(
+    data: Examples, recipe: Recipe, random: np.random.Generator, each: Mapper, budget: Budget
+) -> TreeFit:
     """Anneals ever fewer trees on ever more examples, and then optimises the best one's splits on all.
 
     Each tree has a random stream of its own, so the threads change nothing.
@@ -161,39 +177,55 @@ def _search(data: Examples, recipe: Recipe, random: np.random.Generator, each: M
     def grow(examples: Examples, stream: np.random.Generator) -> TreeFit:
         if recipe.shape == "full":
             return grow_full(examples, nodes, oblique, stream)
-        return grow_asymmetric(examples, nodes, SPARE_NODES, oblique, stream)
+        return grow_asymmetric(examples, nodes, SPARE_NODES, oblique, stream, budget)
 
     def refiners(count: int) -> list[Refiner]:
-        return [Refiner(nodes, oblique, stream) for stream in random.spawn(count)]
+        return [Refiner(nodes, oblique, stream, budget) for stream in random.spawn(count)]
 
     def ranked(count: int, make: Callable[[int, Refiner], TreeFit]) -> list[TreeFit]:
         return sorted(each(lambda pair: make(*pair), enumerate(refiners(count))), key=lambda fit: fit.cost)
 
-    def annealed(fits: list[TreeFit], moves: int) -> list[TreeFit]:
+    def annealed(fits: list[TreeFit], moves: int, stage: float, weight: float = 1.0) -> list[TreeFit]:
+        """For progress, it begins after so many stages and counts as `weight` of one."""
         chains = [refiner.anneal(fits[k], moves) for k, refiner in enumerate(refiners(len(fits)))]
-        return sorted(_run_chains(chains, each), key=lambda fit: fit.cost)
+
+        def report(moved: int) -> None:
+            share = (stage + weight * moved / max(moves * len(fits), 1)) / (len(stages) + 1)
+            budget.progress("training", min(share, 1.0))
+
+        return sorted(_run_chains(chains, each, report), key=lambda fit: fit.cost)
 
     def refitted(fits: list[TreeFit], examples: int) -> list[TreeFit]:
+        if budget.spent:
+            return fits
         subset = data.first(examples).binned(_SEARCH_BINS, each)
         return ranked(len(fits), lambda k, refiner: refiner.optimise(TreeFit(subset, fits[k].tree)))
+
+    def start(subset: Examples, numbered: tuple[int, Refiner]) -> TreeFit | None:
+        """Trains one of the full trees. The first is needed even if time is up."""
+        number, one = numbered
+        budget.progress("training", number / _FULL_STARTS)
+        return None if number and budget.spent else one.optimise(one.optimise(grow(subset, one.random)))
 
     data = data if oblique else data.binned(_FINAL_BINS, each)
     if not recipe.refine:
         return grow(data, random)
-    main, stages = Refiner(nodes, oblique, random), _OBLIQUE_STAGES if oblique else _AXIS_STAGES
+    main, stages = Refiner(nodes, oblique, random, budget), _OBLIQUE_STAGES if oblique else _AXIS_STAGES
     if recipe.shape == "full":
         subset = data.first(_FINAL_EXAMPLES if oblique else _FULL_AXIS_EXAMPLES).binned(_SEARCH_BINS)
-        fits = ranked(_FULL_STARTS, lambda _, one: one.optimise(one.optimise(grow(subset, one.random))))
+        starts = each(partial(start, subset), enumerate(refiners(_FULL_STARTS)))
+        fits = sorted(filter(None, starts), key=lambda fit: fit.cost)
     else:
         (trees, examples, _), move_cost = stages[0], _move_cost(data, nodes)
         grown = main.optimise(grow(data.first(examples).binned(_SEARCH_BINS), random))
         fits = [grown, *ranked(trees - 1, lambda _, refiner: refiner.restart(grown))]
-        for trees, examples, moves in stages:
-            fits = annealed(refitted(fits, examples)[:trees], round(moves / move_cost))
+        for stage, (trees, examples, moves) in enumerate(stages):
+            fits = annealed(refitted(fits, examples)[:trees], round(moves / move_cost), stage)
         fits, chain_moves = refitted(fits, _FINAL_EXAMPLES), _FINAL_MOVES / move_cost / _CHAINS
         rounds = math.ceil(chain_moves / _MOVES_PER_ROUND)
-        for _ in range(rounds):
-            fits = annealed(fits[:1] * _CHAINS, int(chain_moves / rounds) or 1)
+        for done in range(rounds):
+            moves = int(chain_moves / rounds) or 1
+            fits = annealed(fits[:1] * _CHAINS, moves, len(stages) + done / rounds, 1 / rounds)
     fit = main.optimise(TreeFit(data, fits[0].tree), thoroughly=True)
     if recipe.shape != "full":
         prune(fit, nodes, _LEAST_SAVING * len(data.x))

@@ -6,6 +6,8 @@ control through asymmetric differentiable decision trees". `_divergence` and `ha
 
 import numpy as np
 
+from verifier.runtime.budget import Budget
+from verifier.runtime.overrun import is_too_late_to_start
 from verifier.surrogate.learning.arrays import Examples, TrainingTree, axis_weights
 from verifier.surrogate.learning.fitting import TreeFit
 from verifier.surrogate.learning.soft_kernels import DIVERGENCE, Schedule
@@ -61,14 +63,14 @@ def harden(fit: TreeFit, node: int) -> None:
 
 
 def grow_asymmetric(
-    data: Examples, nodes: int, spare: int, oblique: bool, random: np.random.Generator
+    data: Examples, nodes: int, spare: int, oblique: bool, random: np.random.Generator, budget: Budget
 ) -> TreeFit:
     """Splits the leaf that is farthest from the teacher, up to `nodes` times, and leaves room for `spare`."""
     fit = TreeFit(data, TrainingTree.single_leaf(data, nodes + spare))
     divergences = {0: _divergence(fit, 0)}
     for _ in range(nodes):
         leaf = max(divergences, key=divergences.__getitem__)
-        if divergences.pop(leaf) <= _NO_DIVERGENCE:
+        if divergences.pop(leaf) <= _NO_DIVERGENCE or is_too_late_to_start(budget):
             break
         add_oblique_split(fit, leaf, random)
         if not oblique:

@@ -10,6 +10,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from verifier.runtime.budget import Budget
 from verifier.surrogate.learning.arrays import TrainingTree, axis_weights
 from verifier.surrogate.learning.fitting import TreeFit
 from verifier.surrogate.learning.growing import add_oblique_split
@@ -26,12 +27,17 @@ _REGROW_PROBABILITY, _INSERT_PROBABILITY = 0.4, 0.3
 
 @dataclass(frozen=True)
 class Refiner:
+    """Once its budget is spent, it leaves trees as they are and makes no further move."""
+
     nodes: int
     oblique: bool
     random: np.random.Generator
+    budget: Budget
 
     def optimise(self, fit: TreeFit, thoroughly: bool = False) -> TreeFit:
         """Improves the splits and keeps the shape: axis splits one by one, and oblique ones by descent."""
+        if self.budget.spent:
+            return fit
         if self.oblique:
             trained = fit.copy()
             trained.train_soft(0, _THOROUGH if thoroughly else _QUICK, self.random)
@@ -39,7 +45,7 @@ class Refiner:
         for _ in range(_THOROUGH_SWEEPS if thoroughly else _QUICK_SWEEPS):
             before = fit.cost
             fit.update(optimise=True)
-            if fit.cost >= before:
+            if fit.cost >= before or self.budget.spent:
                 break
         return fit
 
@@ -47,7 +53,7 @@ class Refiner:
         """Yields the best tree so far, at the start and after each move."""
         yield (best := fit)
         for done in range(moves):
-            if not best.cost:
+            if not best.cost or self.budget.spent:
                 break
             trial, temperature = self._move(fit.copy()), _FIRST_TEMPERATURE * (1 - done / moves)
             if trial.cost <= fit.cost * (1 + temperature * self.random.exponential()):
@@ -58,7 +64,7 @@ class Refiner:
 
     def restart(self, fit: TreeFit) -> TreeFit:
         """Grows a new tree from a random root. As a move, it would lose to trees that are far along."""
-        return self._regrow(fit.copy(), 0)
+        return fit if self.budget.spent else self._regrow(fit.copy(), 0)
 
     def _move(self, fit: TreeFit) -> TreeFit:
         splits, draw = fit.tree.splits, self.random.random()
@@ -84,7 +90,7 @@ class Refiner:
     def _grow_and_prune(self, fit: TreeFit) -> TreeFit:
         costs = {leaf: fit.leaf_cost(leaf) for leaf in fit.tree.leaves.tolist()}
         for _ in range(self.nodes + int(self.random.integers(1, SPARE_NODES + 1)) - len(fit.tree.splits)):
-            if not any(costs.values()):
+            if not any(costs.values()) or self.budget.spent:
                 break
             leaf = self._choose({leaf: cost * cost for leaf, cost in costs.items()})
             del costs[leaf]
