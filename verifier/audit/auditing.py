@@ -188,6 +188,7 @@ def _examine(
         ranges = pool.submit(AuditContext.ranges, budget, seconds * _RANGES_WEIGHT)
         results = check(
             spec,
+            diagnose=False,
             timeout=budget.seconds_left * _VERDICTS_SHARE,
             jobs=budget.jobs,
             cluster=budget.cluster,

@@ -6,17 +6,19 @@ from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 from verifier.budget import OptionKeywords, Options, subjects_of
+from verifier.checking.diagnosis.diagnosing import diagnose_in_turn, time_for_verdicts
 from verifier.checking.families import prove_families
 from verifier.checking.property_check import PropertyCheck, is_final
 from verifier.checking.selection import with_properties
 from verifier.checking.store import add_to_store, entries_of, open_store, replay
+from verifier.core.query.query import Verdict
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import suggest
 from verifier.core.spec.spec import Property, Spec
 from verifier.grid.replay import replayed_in_pandapower
 from verifier.grid.state import grid_state
 from verifier.outputs.replacing import require_distinct
-from verifier.prover.answers import Method
+from verifier.prover.answers import Decision, Method
 from verifier.regions.backends import find_backend
 from verifier.runtime.budget import SLICE_SECONDS, Budget
 from verifier.runtime.clock import clock
@@ -48,13 +50,15 @@ def check(
     backend: str = "lp",
     store: PathLike | None = None,
     record: bool = False,
+    diagnose: bool = True,
     **keywords: Unpack[OptionKeywords],
 ) -> CheckResult:
     """Decides every property of a spec, or those that `properties` names.
 
     `timeout` is for all properties together. It and Ctrl-C keep the verdicts reached so far.
     The counterexamples in `store`, by default NAME.counterexamples.json beside the spec if there is one, are
-    tried first. With `record`, new ones are added to it.
+    tried first. With `record`, new ones are added to it. With `diagnose`, the last fifth of the
+    time-out goes to finding out what is proved of the properties that are still unknown.
     """
     options = Options(**keywords)
     if method not in list(Method):
@@ -77,22 +81,21 @@ def check(
         families = prove_families(loaded, props, budget) if method != Method.REGIONS else ()
         settled = {result.name: result for result in families}
         props = [prop for prop in props if prop.name not in settled]
-        settled |= _settle_in_pool(loaded, props, Method(method), backend, budget)
+        deciding = time_for_verdicts(budget, len(props)) if diagnose else budget
+        settled |= _settle_in_pool(loaded, props, Method(method), backend, deciding)
         props = [prop for prop in props if prop.name not in settled]
         checks = [PropertyCheck(loaded, prop, Method(method), backend) for prop in props]
-        share_time(
-            [prop.name for prop in props],
-            lambda position, share: checks[position].attempt(share),
-            is_final,
-            budget,
-            FIRST_LOOK_SECONDS,
-            resumes=True,
-        )
+        _attempt_all(checks, deciding)
+        diagnosers = diagnose_in_turn(checks, budget) if diagnose else {}
+        if deciding.deadline < budget.deadline and budget.seconds_left > SLICE_SECONDS:
+            _attempt_all([each for each in checks if each.wants_time], budget)
         locator = _locator(loaded, budget, backend) if method == Method.REGIONS else None
-        searched = [
-            *settled.values(),
-            *(checking.result(budget.stop.is_set(), locator) for checking in checks),
-        ]
+        searched = [*settled.values()]
+        for each in checks:
+            outcome = each.result(budget.stop.is_set(), locator)
+            searched.append(
+                diagnosers[outcome.name].added_to(outcome) if outcome.name in diagnosers else outcome
+            )
     found = replayed | {new.name: new for new in searched if new.name not in replayed or new.counterexample}
     results = tuple(_with_power_flow(loaded, found[prop.name]) for prop in loaded.properties)
     left_out = tuple(prop.name for prop in whole.properties if prop.name not in found)
@@ -107,6 +110,15 @@ def check_property(spec: Spec, prop: Property, budget: Budget) -> PropertyResult
     checking = PropertyCheck(spec, prop, Method.AUTO, "lp")
     checking.attempt(budget)
     return checking.result(budget.stop.is_set())
+
+
+def _attempt_all(checks: list[PropertyCheck], budget: Budget) -> None:
+    def attempt(position: int, share: Budget) -> Decision:
+        return checks[position].attempt(share)
+
+    share_time(
+        [each.prop.name for each in checks], attempt, is_final, budget, FIRST_LOOK_SECONDS, resumes=True
+    )
 
 
 def _with_power_flow(spec: Spec, result: PropertyResult) -> PropertyResult:
@@ -138,11 +150,12 @@ def _settle_in_pool(
 def _settle(
     method: Method, backend: str, seconds: float, spec: Spec, budget: Budget, position: int
 ) -> PropertyResult | None:
-    """Gives a property's result after a first look, or None if more time could change it."""
+    """Gives a property's result after a first look, or None if it is unknown or more time could change it."""
     if budget.spent:
         return None
     checking, look = PropertyCheck(spec, spec.properties[position], method, backend), budget.at_most(seconds)
-    if not is_final(checking.attempt(look)) and look.spent:
+    decision = checking.attempt(look)
+    if decision.verdict is Verdict.UNKNOWN or (not is_final(decision) and look.spent):
         return None
     return checking.result(interrupted=False)
 

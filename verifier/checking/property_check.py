@@ -4,12 +4,14 @@ import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from verifier.checking.pace import Pace
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.network.sizes import TooLargeError
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Property, Spec
 from verifier.core.spec.unbounded import compares_unbounded_input
 from verifier.prover.answers import Decision, Method
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.runtime import memory
 from verifier.runtime.budget import Budget, Shortage
 from verifier.runtime.clock import clock
@@ -44,42 +46,72 @@ class PropertyCheck:
         self.spec, self.prop, self._method, self._backend = spec, prop, method, backend
         self._strategies: list[Strategy[Any]] = []
         """A second one is for a tree whose actions float32 cannot hold, which must pass as written too."""
-        self._answered_by: Strategy[Any] | None = None
-        self._decision = self._written_decision = unknown(method, "")
+        self.strategy: Strategy[Any] | None = None
+        """The one that gave `decision`."""
+        self.pace, self._explains = Pace(), True
+        self.decision = self._written_decision = unknown(method, "")
         self._seconds = 0.0
-        self._cut_short_by: Shortage | None = Shortage.TIME
+        self.cut_short_by: Shortage | None = Shortage.TIME
         self._violation: PropertyResult | None = None
+
+    def for_probing(self, prop: Property) -> "PropertyCheck":
+        """Makes the check of another property, which finds no margin and takes a vacuous one to hold."""
+        other = PropertyCheck(self.spec, prop, Method.AUTO, self._backend)
+        other._explains = False
+        return other
+
+    @property
+    def seconds_needed(self) -> float:
+        return self.pace.seconds_needed(self._seconds)
+
+    @property
+    def wants_time(self) -> bool:
+        return self.cut_short_by is Shortage.TIME and not is_final(self.decision)
+
+    def open_subproblems(self) -> list[OpenSubproblems] | None:
+        return (
+            self.strategy.open_subproblems()
+            if self.strategy and self._strategies == [self.strategy]
+            else None
+        )
 
     def attempt(self, budget: Budget) -> Decision:
         """Goes on deciding. A later attempt may be cut short, so the more conclusive answer is kept."""
         if is_too_late_to_start(budget):
-            if not self._decision.reason and self._decision.verdict is Verdict.UNKNOWN:
-                self._decision = replace(out_of_time(budget, self._method), reason=NOT_STARTED)
-            return self._decision
+            if not self.decision.reason and self.decision.verdict is Verdict.UNKNOWN:
+                self.decision = replace(out_of_time(budget, self._method), reason=NOT_STARTED)
+            return self.decision
         started, strategy, is_cut_short = clock.now(), None, False
+
+        def report(task: str, share: float) -> None:
+            self.pace.record(self._seconds + clock.now() - started, share)
+            budget.progress(task, share)
+
         try:
             with stopping_overruns(budget, _STRATEGY_GRACE):
-                decision, strategy = self._decide(budget), self._strategies[0]
+                decision, strategy = self._decide(replace(budget, progress=report)), self._strategies[0]
             is_cut_short = budget.spent
         except (OverrunError, MemoryError, TooLargeError) as error:
             self._strategies = []
             decision = replace(out_of_time(budget, self._method), reason=_reason_for(error))
             is_cut_short = budget.spent and not isinstance(error, TooLargeError)
         self._seconds += clock.now() - started
-        if _conclusiveness(decision) >= _conclusiveness(self._decision):
-            self._decision, self._answered_by, self._violation = decision, strategy, None
-            self._cut_short_by = budget.shortage if is_cut_short else None
+        if _conclusiveness(decision) >= _conclusiveness(self.decision):
+            self.decision, self.strategy, self._violation = decision, strategy, None
+            self.cut_short_by = budget.shortage if is_cut_short else None
             if decision.verdict is Verdict.VIOLATED and self._method is not Method.REGIONS:
                 self._violation = self.result(
                     interrupted=False
                 )  # Now, so that it counts against the time-out.
-        return self._decision
+        return self.decision
 
     def _decide(self, budget: Budget) -> Decision:
         if not self._strategies:
             obligations = Obligations(self.spec, self.prop)
             encodings = filter(None, [obligations.encoding, obligations.as_written])
             self._strategies = [strategy_for(each, self._method, self._backend) for each in encodings]
+            for strategy in self._strategies:
+                strategy.explains = self._explains
         decision = self._strategies[0].decide(budget)
         if len(self._strategies) > 1 and is_final(decision):
             as_written = self._strategies[1].decide(budget)
@@ -90,10 +122,10 @@ class PropertyCheck:
     def result(self, interrupted: bool, locator: "Locator | None" = None) -> PropertyResult:
         if self._violation is not None:
             return replace(self._violation, seconds=self._seconds)
-        decision, verdict, strategy = self._decision, self._decision.verdict, self._answered_by
+        decision, verdict, strategy = self.decision, self.decision.verdict, self.strategy
         # The encoding's spec may have more inputs, for its sensors.
         spec, prop = (strategy.spec, strategy.encoding.prop) if strategy else (self.spec, self.prop)
-        shortage = self._cut_short_by if verdict is Verdict.UNKNOWN else None
+        shortage = self.cut_short_by if verdict is Verdict.UNKNOWN else None
         if interrupted and shortage:
             shortage, decision = Shortage.INTERRUPT, replace(decision, reason=Shortage.INTERRUPT.value)
         if decision.loosen_by and compares_unbounded_input(spec, prop.then):
@@ -110,7 +142,7 @@ class PropertyCheck:
             seconds=self._seconds,
             margin=decision.margin,
             margin_is_least=bool(decision.margin_is_least),
-            proved_share=float(decision.proved_share) if verdict is Verdict.UNKNOWN else None,
+            proved_share=self._proved_share() if verdict is Verdict.UNKNOWN else None,
             reason=decision.reason,
             cut_short_by=shortage,
             holds_over_reals=decision.holds_over_reals,
@@ -128,16 +160,22 @@ class PropertyCheck:
             return result_with_named_sensors(self.prop, result)
         return self._located(result, spec, prop, locator) if prop.is_pointwise else result
 
+    def _proved_share(self) -> float:
+        """Keeps the search's share of the box only where that is a share of the states."""
+        share = float(self.decision.proved_share)
+        is_true = share in (0, 1) or self.spec.domain.near or (self.strategy and self.strategy.states.is_box)
+        return share if is_true else 0.0
+
     def _located(
         self, result: PropertyResult, spec: Spec, prop: Property, locator: "Locator | None"
     ) -> PropertyResult:
         """Adds the control law at a counterexample, and with a locator its region and all violating ones."""
         if (found := result.counterexample) is None:
             return result
-        point, witnesses = list(found.exact_inputs.values()), self._decision.cell_points
+        point, witnesses = list(found.exact_inputs.values()), self.decision.cell_points
         region, regions = locator.region(point) if locator else None, None
         if locator and witnesses is not None:
-            regions = locator.violating(prop, witnesses, not self._cut_short_by)
+            regions = locator.violating(prop, witnesses, not self.cut_short_by)
         laws = laws_at(spec, point, locator.law(region) if locator else None)
         return replace(
             result, counterexample=replace(found, region=region, laws=laws), violating_regions=regions

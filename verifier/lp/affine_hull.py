@@ -117,6 +117,19 @@ def chart_of(domain: Domain) -> Chart | None:
     )
 
 
+def quick_chart(domain: Domain) -> Chart | None:
+    """Returns a chart with any centre. That spares a full-dimensional domain the exact simplex method."""
+    box, point = _box_chart(domain), interior_point(domain)
+    if box is None or point is None:
+        return None
+    centre = [(to_number(point[i]) - box.inputs[i][0]) / box.inputs[i][1 + j] for j, i in enumerate(box.free)]
+    halfspaces = [*box.halfspaces, *(box.to_row(cut.weights, cut.offset) for cut in domain.halfspaces)]
+    if not all(value_at(row, centre) > 0 and any(row[1:]) for row in halfspaces):
+        return chart_of(domain)
+    strict = [*box.strict, *(halfspace.strict for halfspace in domain.halfspaces)]
+    return replace(box, halfspaces=halfspaces, strict=strict, centre=centre)
+
+
 def interior_point(domain: Domain) -> tuple[Fraction, ...] | None:
     """Finds a point in the relative interior of one convex slice, or None if and only if that is empty."""
     return _interior_point(domain.lower, domain.upper, domain.halfspaces)

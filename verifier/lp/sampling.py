@@ -1,12 +1,17 @@
 """Draws seeded points evenly from a chart's domain, for estimates."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from verifier.lp.affine_hull import Chart
+from verifier.core.network.rationals import to_number
+from verifier.core.query.domain import Domain
+from verifier.lp.affine_hull import Chart, quick_chart
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
-_SWEEPS = 12
+_NEWTON_STEPS, _CENTRED = 100, 0.1
+_SWEEPS, _REJECTION_FACTOR = 12, 20
 _LEAST_SLACK = 1e-100
 """In floating point, the centre of a very thin domain may lie on a facet."""
 
@@ -22,6 +27,47 @@ def sample(chart: Chart, count: int, seed: int = 0) -> Floats:
         for direction in _dikin_axes(halfspaces, points.mean(axis=0)):
             _move(points, direction, halfspaces, random)
     return points
+
+
+def sample_box(domain: Domain, count: int, seed: int = 0) -> Floats:
+    """Draws points [count, inputs] uniformly from a domain's ranges and values, whatever its half-spaces."""
+    random = np.random.default_rng(seed)
+    low, high = np.array([domain.lower, domain.upper], float)
+    points: Floats = random.uniform(low, high, (count, domain.size))
+    for j, values in domain.discrete.items():
+        points[:, j] = random.choice(np.array(values, float), count)
+    return points
+
+
+def sample_domain(domain: Domain, count: int, seed: int = 0) -> Floats:
+    """Draws up to `count` points evenly from the ranges and half-spaces. It ignores `near`.
+
+    Hit-and-run serves only where the half-spaces read no discrete input: their slices would differ in volume.
+    """
+    points = sample_box(domain, count * (_REJECTION_FACTOR if domain.halfspaces else 1), seed)
+    rows = np.array([[*cut.weights, cut.offset] for cut in domain.halfspaces], float).reshape(
+        -1, domain.size + 1
+    )
+    inside, discrete = points[(points @ rows[:, :-1].T + rows[:, -1] >= 0).all(axis=1)], [*domain.discrete]
+    if len(inside) >= count or rows[:, discrete].any() or (chart := quick_chart(domain)) is None:
+        return np.asarray(inside[:count])
+    chart = replace(chart, centre=[*map(to_number, _analytic_centre(chart).tolist())])
+    drawn: Floats = np.clip(chart.to_float_inputs(sample(chart, count, seed)), *domain.outer_box)
+    drawn[:, discrete] = points[:count, discrete]
+    return drawn
+
+
+def _analytic_centre(chart: Chart) -> Floats:
+    """Maximises the product of the slacks by damped Newton steps. From a corner, hit-and-run mixes slowly."""
+    halfspaces, point = chart.float_halfspaces, np.array([float(u) for u in chart.centre])
+    for _ in range(_NEWTON_STEPS):
+        slacks = np.maximum(halfspaces[:, 1:] @ point + halfspaces[:, 0], _LEAST_SLACK)
+        scaled = halfspaces[:, 1:] / slacks[:, None]
+        step = np.linalg.lstsq(scaled, np.ones(len(scaled)), rcond=None)[0]
+        point += step / (1 + (decrement := np.linalg.norm(scaled @ step)))
+        if decrement < _CENTRED:
+            break
+    return point
 
 
 def _dikin_axes(halfspaces: Floats, point: Floats) -> Floats:

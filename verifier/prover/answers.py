@@ -31,7 +31,7 @@ class Decision:
     margin_is_least: bool = False
     """No point has a smaller margin over the reals, to six digits. Otherwise it is only the least found."""
     proved_share: float = 1.0
-    """For `unknown`: the share of the domain's box on which the property is proved."""
+    """For `unknown`: the share of the domain's box that is proved, or that half-spaces exclude."""
     holds_over_reals: bool | None = None
     """Set when the verdict is due to rounding: `marginal`, or `violated` only as deployed."""
     loosen_by: Fraction | None = None

@@ -31,6 +31,7 @@ from verifier.prover.branching.task_runner import envelope_at
 from verifier.prover.by_regions import search_by_regions
 from verifier.prover.explaining import ENVELOPE_MULTIPLES, Explainer, require_no_counterexample
 from verifier.prover.margins import MarginObjective
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.problem import proof_problem
 from verifier.prover.undefined_points import Definedness, check_definedness
 from verifier.prover.witnesses import WitnessChecker
@@ -88,19 +89,25 @@ class Decider:
         try:
             with stopping_overruns(budget):
                 decision = self._verdict(first_search)
-        except OverrunError:  # The search that it came from is not kept.
+        except OverrunError:  # A search replaces its tasks only once a run has ended, so none is lost.
             return self._unknown()
         except (SolverError, MemoryError) as error:
             return self._unknown(memory.reason_for(error) if isinstance(error, MemoryError) else str(error))
         with suppress(SolverError, MemoryError, OverrunError):  # The verdict stands without its explanation.
             if self._explain and decision.undefined_near is None:
                 limited = budget.at_most(_EXPLAINING_SECONDS + 4 * (clock.now() - started))
-                explainer = Explainer(self._query, self._objective, self._near_misses, self._search, limited)
+                is_open = decision.verdict is Verdict.UNKNOWN and self._closest is not None
+                starts = [*self._near_misses, *([np.asarray(self._closest).tolist()] if is_open else [])]
+                explainer = Explainer(self._query, self._objective, starts, self._search, limited)
                 with stopping_overruns(budget):
                     decision = explainer.explain(decision, may_overflow=self._overflow is not None)
             if decision.verdict is Verdict.HOLDS:
                 self._test_proof(decision)
         return decision
+
+    def open_subproblems(self) -> list[OpenSubproblems] | None:
+        """Returns what the main search left open, if it was cut short."""
+        return None if self._paused is None else [self._paused.open_subproblems()]
 
     def _verdict(self, first_search: FirstSearch | None) -> Decision:
         if self._paused is None and self._is_undefined(_DEFINEDNESS_BOXES):

@@ -10,6 +10,7 @@ from verifier.grid.state import GridState
 from verifier.report import dynamics_details
 from verifier.report.phrases import percent, why_vacuous, with_unit
 from verifier.report.readings import failed_sensors
+from verifier.report.unknown_details import unknown_details
 from verifier.report.value_rows import point_rows
 from verifier.strategies.results import Counterexample, LocalLaw, PropertyResult, ViolatingRegions
 
@@ -48,9 +49,10 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
         yield "why", why_vacuous(spec, result.name)
     if result.verdict is Verdict.UNKNOWN or (result.verdict is Verdict.VIOLATED and result.reason):
         yield "why", result.reason
-    if result.proved_share is not None:
-        is_loop = any(prop.name == result.name and prop.kind.has_trajectory for prop in spec.properties)
-        yield "proved on", f"{percent(result.proved_share)} of the {'start' if is_loop else 'domain'}"
+    if result.verdict is Verdict.UNKNOWN:
+        props = spec.properties if spec.plant else ()
+        is_loop = any(prop.name == result.name and prop.kind.has_trajectory for prop in props)
+        yield from unknown_details(spec, result, is_loop)
     if result.escape:
         yield from dynamics_details.trajectory(spec, result.name, result.escape, "such a step")
     if why := _rounding(result):

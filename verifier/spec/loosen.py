@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+from collections.abc import Mapping
 from decimal import ROUND_CEILING, ROUND_FLOOR
 from fractions import Fraction
 
@@ -11,7 +12,7 @@ from verifier.runtime.errors import BadInputError
 
 _SIGNS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
 _NEGATIONS = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-_DIGITS = 40
+_DIGITS, _LONGEST_NAME = 40, 60
 
 
 def loosened(text: str, amount: Fraction) -> str | None:
@@ -26,6 +27,35 @@ def loosened(text: str, amount: Fraction) -> str | None:
     writer = _LimitRewriter(expression, Fraction(round_to_digits(amount, 2, ROUND_CEILING)))
     written, _ = writer.condition(expression.tree, negated=False)
     return None if writer.is_stuck else written
+
+
+def value_at_margin(text: str, margin: float, units: Mapping[str, str]) -> str | None:
+    """Words the value of a quantity that is `margin` inside its limit. None unless the text is one limit."""
+    try:
+        tree = (expression := parse(text)).tree
+    except BadInputError:
+        return None
+    if (
+        not isinstance(tree, ast.Compare)
+        or (sign := _SIGNS[type(tree.ops[0])])[0] not in "<>"
+        or tree.ops[1:]
+    ):
+        return None
+    sides = tree.left, tree.comparators[0]
+    for quantity, limit in (sides, sides[::-1]):
+        if (number := _literal(expression, limit)) is not None:
+            is_upper_limit, name = (sign[0] == "<") == (quantity is tree.left), expression.source(quantity)
+            value = float(number) + (-margin if is_upper_limit else margin)
+            shown = name if len(name) <= _LONGEST_NAME else "the limited value"
+            return f"{shown} = {value:.6g} {units.get(name, '')}".rstrip()
+    return None
+
+
+def _literal(expression: Expression, node: ast.expr) -> Fraction | None:
+    try:
+        return read_number(expression.source(node))
+    except BadInputError:
+        return None
 
 
 class _LimitRewriter:
@@ -57,7 +87,7 @@ class _LimitRewriter:
         if sign == "==":
             return " and ".join(self._comparison(left, half, right, negated=False) for half in (">=", "<="))
         upwards = sign.startswith("<")
-        if self._literal(left) is not None:
+        if _literal(self._expression, left) is not None:
             return f"{self._moved(left, not upwards)} {sign} {self._source(right)}"
         return f"{self._source(left)} {sign} {self._moved(right, upwards)}"
 
@@ -65,14 +95,8 @@ class _LimitRewriter:
         text = self._expression.source(node)
         return f"({text})" if isinstance(node, ast.IfExp) else text
 
-    def _literal(self, node: ast.expr) -> Fraction | None:
-        try:
-            return read_number(self._expression.source(node))
-        except BadInputError:
-            return None
-
     def _moved(self, node: ast.expr, upwards: bool) -> str:
-        value = self._literal(node)
+        value = _literal(self._expression, node)
         if value is None:
             return f"{self._source(node)} {'+' if upwards else '-'} {write_number(self._amount)}"
         change, rounding = (self._amount, ROUND_CEILING) if upwards else (-self._amount, ROUND_FLOOR)

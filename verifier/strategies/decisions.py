@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from verifier.core.query.query import Verdict
 from verifier.prover.answers import Decision, Method
@@ -50,17 +51,23 @@ class ConjunctionSearch:
 
     def __init__(self, attempts: Sequence[Attempt]) -> None:
         self._waiting, self.decisions = dict(enumerate(attempts)), dict[int, Decision]()
+        self._shares = [0.0] * len(attempts)
 
     def decide(self, budget: Budget) -> Decision:
         waiting = list(self._waiting.items())
+
+        def report(number: int, task: str, share: float) -> None:
+            self._shares[number] = share
+            budget.progress(task, sum(self._shares) / len(self._shares))
 
         def attempt(turn: int, share: Budget) -> Decision:
             number, part = waiting[turn]
             if share.spent:
                 return self.decisions.setdefault(number, out_of_time(share, Method.BRANCH))
-            decision = self.decisions[number] = part(share)
+            decision = self.decisions[number] = part(replace(share, progress=partial(report, number)))
             if decision.verdict is not Verdict.VIOLATED and not is_cut_short(decision, share):
                 self._waiting.pop(number, None)
+                report(number, "proving", 1.0)
             return decision
 
         share_time(

@@ -12,8 +12,10 @@ from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.query.query import Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.runtime.budget import Budget
+from verifier.runtime.caching import cached_property
 from verifier.strategies.decisions import PASSES, ConjunctionSearch
 from verifier.strategies.results import Counterexample, PropertyResult
+from verifier.strategies.states import States
 from verifier.strategies.strategy import NoProofError, PlanSearch, Strategy, strategy_for
 
 
@@ -34,6 +36,7 @@ class FaultCasesStrategy(Strategy[FaultCasesEncoding]):
 
     def _attempt(self, number: int, budget: Budget) -> Decision:
         strategy = self._open[number] = self._strategy(number)
+        strategy.explains = self.explains
         decision = strategy.decide(budget)
         if decision.verdict in PASSES:
             self._plans[number] = strategy.proved_plan(decision.verdict)
@@ -67,6 +70,18 @@ class FaultCasesStrategy(Strategy[FaultCasesEncoding]):
         proved = f"it holds for {len(self._plans)} of the {len(self._numbers)} sets of sensors"
         reason = f"if {self.encoding.sensors_of(self._shown)} may fail, {decision.reason}; {proved}"
         return replace(decision, proved_share=share, reason=reason)
+
+    @property
+    def has_weaker_forms(self) -> bool:
+        return self._strategy(self._shown).has_weaker_forms
+
+    @cached_property
+    def states(self) -> States:
+        """The true values are the same in every case."""
+        return self._strategy(self._shown).states
+
+    def worst_inputs(self, decision: Decision) -> dict[str, float] | None:
+        return self._strategy(self._shown).worst_inputs(decision)
 
     def counterexample(self, point: Point) -> Counterexample:
         return self._numbered(self._strategy(self._shown).counterexample(point))

@@ -15,6 +15,7 @@ from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Shortage
 from verifier.runtime.caching import cached_property
 from verifier.runtime.serialising import Serialisable
+from verifier.strategies.diagnosis import Diagnosis
 
 NOT_STARTED = "time ran out before its turn came"
 
@@ -129,7 +130,9 @@ class PropertyResult(Serialisable):
     counterexample: Counterexample | None = None
     violating_regions: ViolatingRegions | None = None
     proved_share: float | None = None
-    """For `unknown`: the share of the domain's box, or of a closed loop's start, that is proved."""
+    """For `unknown`: at least this share of the states that meet the assumptions and `when` is proved."""
+    diagnosis: Diagnosis | None = field(default=None, kw_only=True)
+    """For `unknown`, from `check`: what is proved, the worst that was found, and what to try next."""
     reason: str = ""
     """For `unknown`, what ran out or failed; for `marginal`, a step that may overflow."""
     cut_short_by: Shortage | None = None
@@ -153,7 +156,7 @@ class PropertyResult(Serialisable):
 
     json_keys = (
         "name verdict counterexample line text method seconds margin margin_is_least violating_regions "
-        "proved_share holds_over_reals holds_instead from_store escape"
+        "proved_share diagnosis holds_over_reals holds_instead from_store escape"
     )
 
     @property

@@ -17,10 +17,13 @@ from verifier.core.query.query import Query, Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.margins import MarginObjective
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.witnesses import WitnessChecker, margin_of
 from verifier.runtime.budget import Budget
+from verifier.runtime.caching import cached_property
 from verifier.runtime.clock import clock
 from verifier.strategies.results import Counterexample, PropertyResult
+from verifier.strategies.states import States
 
 E = TypeVar("E", bound=Encoding[Any])
 PlanSearch = Callable[[Budget], Plan]
@@ -42,6 +45,8 @@ class Strategy(ABC, Generic[E]):
     margin_share: ClassVar[float] = 0.5
     """After a refuted try at a margin, the audit aims at this share of the least margin found. It is low
     where a composed network makes the worst point hard to find."""
+    explains = True
+    """Set to False before `decide`, it looks for no margin, and may say `holds` of a vacuous property."""
     no_witness_reason: ClassVar[str] = "the counterexample has no point to replay"
 
     def __init__(self, encoding: E, method: Method, backend: str) -> None:
@@ -74,6 +79,30 @@ class Strategy(ABC, Generic[E]):
         It is then the first one of `plan_searches` that can succeed, and an audit certifies it without them.
         """
         return True
+
+    # For the diagnosis of an `unknown`.
+
+    @property
+    def has_weaker_forms(self) -> bool:
+        """Looser limits in `then` and a narrower `when` each give a property that this one implies."""
+        return True
+
+    @cached_property
+    def states(self) -> States:
+        """Those that the property is about; for a closed loop, its start."""
+        plant = self.spec.plant if self.encoding.kind.needs_plant else None
+        names = [variable.name for variable in (*self.spec.inputs, *(plant.states if plant else ()))]
+        return States.of(self.encoding.non_vacuity_query(), names)
+
+    def open_subproblems(self) -> list[OpenSubproblems] | None:
+        """Returns what holds every counterexample among the `states`, if the searches so far can tell."""
+        return None
+
+    def worst_inputs(self, decision: Decision) -> dict[str, float] | None:
+        """Names the point at which the margin of an `unknown` was found."""
+        return (
+            decision.point and dict(zip(self.spec.input_names, map(float, decision.point), strict=False))
+        ) or None
 
     # For an audit, where it needs more than the plan that `check` proved.
 

@@ -17,6 +17,7 @@ from verifier.report.junit import model_hashes
 from verifier.runtime.budget import Shortage
 from verifier.runtime.errors import BadInputError
 from verifier.spec.load import load_spec
+from verifier.strategies.diagnosis import Remedy
 from verifier.testing.summary import ORIGIN, OUTCOME, SUMMARY
 
 _MORE_TIME = "\nTo allow more time, use --verifier-timeout=SECONDS."
@@ -87,7 +88,8 @@ class PropertyItem(pytest.Item):
         }
         if result.verdict is not Verdict.HOLDS:
             kind = ViolatedError if result.verdict is Verdict.VIOLATED else NotProvedError
-            hint = _MORE_TIME if result.cut_short_by is Shortage.TIME else ""
+            remedies = [advice.remedy for advice in result.diagnosis.advice] if result.diagnosis else []
+            hint = _MORE_TIME if Remedy.MORE_TIME in remedies else ""
             raise kind(plain_details(self._spec, result) + hint)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

@@ -15,6 +15,7 @@ from verifier.prover.branching.search_state import SearchState
 from verifier.prover.branching.worker import AnyWorker, SearchJob, SearchTask, SearchUpdate, SearchWorker
 from verifier.prover.falsification.falsifier import Falsifier
 from verifier.prover.near.worker import NearWorker, share_of_rows
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.problem import Problem, proof_problem
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
@@ -103,6 +104,13 @@ class Search:
             inside = (options.high[values] >= starts[:, j, None]) & (options.low[values] <= ends[:, j, None])
             shares[:, j] = inside.mean(axis=1)
         return max(1 - float(shares.prod(axis=1).sum()), 0.0)
+
+    def open_subproblems(self) -> OpenSubproblems:
+        layers = self.problem.layers
+        boxes = [box for task in self._state.tasks for box in task.subtree.open_boxes(layers.output.start)]
+        anything = np.outer([-np.inf, np.inf], np.ones(layers.output.start - layers.inputs))
+        abandoned = [np.hstack([box[:2], anything]) for _, box in self._state.abandoned]
+        return OpenSubproblems(layers, np.array([*boxes, *abandoned]).reshape(-1, 2, layers.output.start))
 
     def run(self, budget: Budget, label: str = "", max_boxes: float = math.inf) -> SearchOutcome:
         """Searches, and can go on after STUCK or UNFINISHED. A stuck box is then left open for good.

@@ -89,6 +89,10 @@ class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
             return replace(result, escape=run.trajectory if run else None)
         return result
 
+    @property
+    def has_weaker_forms(self) -> bool:
+        return not self.encoding.kind.starts_in_condition  # A looser condition would be a wider start too.
+
     def counterexample(self, point: Point) -> Counterexample:
         [goal] = (goal for goal, decision in self._goals.settled.items() if decision.point is point)
         witness, run = self._goals.replayed(goal)

@@ -241,6 +241,10 @@ class EdgeLimitStrategy(Strategy[EdgeLimitEncoding]):
         when = self._when_on([spec.output, *sides])
         return decide(Query(spec.input, domain, then, when, Arithmetic.REAL), budget, explain=False)
 
+    @property
+    def has_weaker_forms(self) -> bool:
+        return False
+
     def counterexample(self, point: Point) -> Counterexample:
         found = at_point(self.spec, point, replays=False)
         if self._violating_edge is None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
 
 from verifier.core.certificate.format import write_ratio
@@ -62,11 +63,13 @@ class ShareSearch:
 
         It gives up if two copies of the policy are the shorter proof.
         """
+        progress, budget = budget.progress, replace(budget, progress=Budget.progress)
         for i in self._inputs - self._needs.keys():
             if budget.spent:
                 return None
             self._sample(i, [], budget)
         while sum(self._proved.values()) > self._bound.allowance or len(self._proved) < len(self._inputs):
+            progress("bounding slopes", len(self._proved) / len(self._inputs))
             spare = self.sampled_spare(budget)
             if spare < 0 or self._refutations > _REFUTATIONS_PER_INPUT * len(self._inputs):
                 return False

@@ -10,6 +10,7 @@ from verifier.core.query.formula import Formula, all_of
 from verifier.core.query.query import Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import Decider
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.rounding_error import largest_rounding_error
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
@@ -58,7 +59,7 @@ class PerturbationStrategy(Strategy[PerturbationEncoding]):
         """Decides what the slopes have not proved. If that is nothing, it still finds out about vacuity."""
         parts = self._open_parts
         decider = self._paused.get(len(parts)) or Decider(
-            self._queries.query(all_of(parts)), budget, self.method, self.backend, explain=True
+            self._queries.query(all_of(parts)), budget, self.method, self.backend, self.explains
         )
         decision = decider.decide(budget)
         self._paused = {len(parts): decider} if decision.verdict is Verdict.UNKNOWN else {}
@@ -86,6 +87,17 @@ class PerturbationStrategy(Strategy[PerturbationEncoding]):
                 del self._searches[part]
             if is_proved:
                 self._shares[part] = search.shares
+
+    def open_subproblems(self) -> list[OpenSubproblems] | None:
+        """Returns those of the two copies. The slopes prove a part everywhere or nowhere."""
+        return next((decider.open_subproblems() for decider in self._paused.values()), None)
+
+    def worst_inputs(self, decision: Decision) -> dict[str, float] | None:
+        names = self.spec.input_names
+        errors = (f"delta({names[i]})" for i in self.encoding.kind.errors)
+        return (
+            dict(zip([*names, *errors], map(float, decision.point), strict=True)) if decision.point else None
+        )
 
     def counterexample(self, point: Point) -> Counterexample:
         found = describe(self.spec, self._whole, point)

@@ -14,6 +14,7 @@ from verifier.core.query.query import Verdict
 from verifier.core.query.restrict import restrict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import Decider
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
@@ -66,6 +67,12 @@ class RefinementSearch:
             return decision
         self._start(on_kinks.one_sided())
         return self._refine(budget, method, backend)
+
+    def open_subproblems(self) -> list[OpenSubproblems] | None:
+        """Returns what was left open of a query that implies the limit."""
+        on_kinks = self._form.on_kinks
+        is_sufficient = on_kinks is None or on_kinks.widening_proves
+        return self._paused.open_subproblems() if self._paused and is_sufficient else None
 
     def _refine(self, budget: Budget, method: Method, backend: str) -> Decision:
         while True:

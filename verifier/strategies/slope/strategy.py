@@ -21,13 +21,16 @@ from verifier.core.query.rewriting import rewrite_exactly
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.margins import MarginObjective
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.witnesses import WitnessChecker, margin_of
 from verifier.runtime.budget import Budget, Effort
+from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import SolverError
 from verifier.strategies.counterexample import SHORT_DIGITS, at_point, describe
 from verifier.strategies.decisions import Attempt, ConjunctionSearch, is_cut_short
 from verifier.strategies.results import Counterexample
 from verifier.strategies.slope.refinement import RefinementSearch
+from verifier.strategies.states import States
 from verifier.strategies.strategy import NoProofError, PlanSearch, Strategy, least_sampled_margin, repeatable
 
 # Tuning: no verdict's soundness depends on these.
@@ -77,7 +80,7 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
         decision = self._conjunction.decide(budget)
         if decision.verdict is Verdict.HOLDS:
             decision = self._where_kinks_meet(budget) or decision
-        if decision.verdict is Verdict.HOLDS:
+        if decision.verdict is Verdict.HOLDS and self.explains:
             vacuity = self._vacuity.decide(budget, Method.AUTO, self.backend)
             if vacuity.verdict is Verdict.HOLDS:
                 return Decision(Verdict.VACUOUS, decision.method)
@@ -96,7 +99,7 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
     def _worst_sample(self, budget: Budget) -> Decision:
         """Samples the margin. A counterexample that this finds is a clear one, not merely the first."""
         turn = budget.share(_SAMPLING_SHARE)
-        while self._unsampled and self._worst.verdict is not Verdict.VIOLATED:
+        while self.explains and self._unsampled and self._worst.verdict is not Verdict.VIOLATED:
             found = self._sampled(self._unsampled.pop(), budget)
             if found.verdict is Verdict.VIOLATED or _margin_or_inf(found) < _margin_or_inf(self._worst):
                 self._worst = found
@@ -137,6 +140,23 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
     def _margin_at(self, point: Point) -> float | None:
         limits = replace(self._queries.off_kinks, then=self._queries.then_from_the_right, when=TRUE)
         return WitnessChecker.for_query(limits).margin(point)
+
+    @cached_property
+    def states(self) -> States:
+        """A condition on a slope counts as it is off the kinks."""
+        return States.of(self._queries.off_kinks, self.spec.input_names)
+
+    def open_subproblems(self) -> list[OpenSubproblems] | None:
+        decisions, left_open = self._conjunction.decisions, []
+        for number in range(len(self._parts) + (not self._has_only_slopes)):
+            if number not in decisions or decisions[number].verdict is not Verdict.HOLDS:
+                if number == len(self._parts) or (part := self._parts[number].open_subproblems()) is None:
+                    return None
+                left_open += part
+        return left_open
+
+    def worst_inputs(self, decision: Decision) -> dict[str, float] | None:
+        return super().worst_inputs(self._worst)
 
     def counterexample(self, point: Point) -> Counterexample:
         if point is self._point_without_slopes:

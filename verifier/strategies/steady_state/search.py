@@ -10,6 +10,7 @@ from verifier.core.query.query import Query, Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.branching.search import Search, SearchOutcome, SearchResult, new_search
 from verifier.prover.decide import Decider
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.budget import Budget
@@ -107,6 +108,17 @@ class SolutionSearch:
             decision = replace(decision, point=decision.point and self._as_witness(decision.point))
         self._decision = None if decision.verdict is Verdict.UNKNOWN and budget.spent else decision
         return decision
+
+    def open_subproblems(self) -> list[OpenSubproblems] | None:
+        return [self._search.open_subproblems()] if self._search else None
+
+    @property
+    def worst_found(self) -> Candidates | None:
+        return self._found[0].best(1) if self._found else None
+
+    def skip_candidates(self) -> None:
+        """Leaves the query to the prover, without Newton's method from random starts."""
+        self._has_tried_candidates = True
 
     def _as_witness(self, point: Point) -> Point:
         """Gives an exact point, as the prover finds them, the radii of zero."""

@@ -13,15 +13,19 @@ from verifier.core.query.restrict import restrict
 from verifier.core.spec.names import abridge
 from verifier.grid.accuracy import power_flow_error
 from verifier.prover.answers import Decision, Method, Point
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
+from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import BadInputError
 from verifier.strategies.counterexample import at_point
 from verifier.strategies.decisions import unknown
 from verifier.strategies.results import Counterexample, PropertyResult
+from verifier.strategies.states import States
 from verifier.strategies.steady_state.newton import LARGEST_VALUE
 from verifier.strategies.steady_state.search import SolutionSearch
 from verifier.strategies.steady_state.settling import NoRunError, Settling
+from verifier.strategies.steady_state.states import SteadyStates
 from verifier.strategies.strategy import Strategy, repeatable
 
 # Tuning: no verdict's soundness depends on these.
@@ -48,15 +52,19 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
 
     def decide(self, budget: Budget) -> Decision:
         search, near = self._violations[0], self.encoding.kind.near
+        if not self.explains:
+            search.skip_candidates()
         decision = search.decide(budget) if near is None else self._decide_near(near, budget)
         if decision.verdict is Verdict.VIOLATED and decision.point:
             return self._violated(decision.point, decision.method)
         if decision.verdict is Verdict.HOLDS:
-            return self._holds_or_vacuous(decision, budget)
+            return self._holds_or_vacuous(decision, budget) if self.explains else decision
         if decision.undefined_near is not None:
             place = self._named(np.array(decision.undefined_near, float))
             return replace(decision, reason=f"{decision.reason} near {place}")
-        return decision if search.stuck_at is None else self._without_proof(decision, search.stuck_at, budget)
+        if search.stuck_at is not None:
+            return self._without_proof(decision, search.stuck_at, budget)
+        return replace(decision, margin=self._least_margin(budget) if search.worst_found else None)
 
     def _violated(self, witness: Point, method: Method) -> Decision:
         margin = self.encoding.margin_at(self.encoding.box_of(witness)[0])
@@ -129,6 +137,21 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
         found = self._violations[0].candidates(budget)
         margin = -float(found[0].scores.max()) if found else -1.0
         return margin + 0.0 if 0 <= margin < LARGEST_VALUE and not self.encoding.is_about_choice else None
+
+    @cached_property
+    def states(self) -> States:
+        plant, solver = self.encoding.plant, self._violations[0].solver
+        variables = enumerate((*self.spec.inputs, *plant.states))
+        names = [None if i in plant.updated else variable.name for i, variable in variables]
+        return SteadyStates(solver.domain, self.encoding.query.when, names, solver)
+
+    def open_subproblems(self) -> list[OpenSubproblems] | None:
+        return self._violations[0].open_subproblems()
+
+    def worst_inputs(self, decision: Decision) -> dict[str, float] | None:
+        plant, worst = self.encoding.plant, self._violations[0].worst_found
+        names = (variable.name for variable in (*self.spec.inputs, *plant.states, *plant.disturbances))
+        return dict(zip(names, worst.points[0].tolist(), strict=True)) if worst else None
 
     def counterexample(self, point: Point) -> Counterexample:
         encoding, (centre, _) = self.encoding, self.encoding.box_of(point)

@@ -1,0 +1,1 @@
+"""Finds out what can be said of a property that stays `unknown`."""
