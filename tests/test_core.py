@@ -22,7 +22,7 @@ CORE = {
     ),
     "trace": (
         "A log is read as the rows that it holds",
-        "files long_format numbers quality quantity reading rows table times titles units",
+        "files long_format numbers quality quantity reading rows sheets table times titles units",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",

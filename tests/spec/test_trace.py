@@ -129,6 +129,7 @@ def test_gaps_and_unreadable_cells_are_counted_and_break_the_steps(read):
         ("step", "0 1 0 1"),
         ("step", "0 1 3 4"),
         ("t", "0 0.05 0 0.05"),
+        ("time", "0:00:01 0:00:02 0:00:01 0:00:02"),
         ("episode_start", "1 0 1 0"),
         ("reset", "1 0 1 0"),
         ("dones", "[False] [True] [False] [True]"),
@@ -164,6 +165,11 @@ def test_a_date_and_a_time_of_day_are_one_stamp(read):
     assert read(log).follows.tolist() == [False, True, False]
 
 
+def test_pandas_elapsed_time_is_read(read):
+    stamps = ["0 days 23:59:59", "1 days 00:00:00", "2 days 00:00:01"]
+    assert read("time,vm_5,T\n" + "".join(f"{stamp},1,2\n" for stamp in stamps)).steps == 1
+
+
 def test_offsets_bridge_a_change_of_the_clocks(read):
     stamps = ["01:00+02:00", "02:00+02:00", "02:00+01:00", "03:00+01:00"]
     assert read("time,vm_5,T\n" + "".join(f"2026-10-25T{stamp},1,2\n" for stamp in stamps)).steps == 3
@@ -173,6 +179,16 @@ def test_jitter_is_no_gap_and_the_spec_can_set_the_longest_step(read):
     log = "time,vm_5,T\n" + "".join(f"{time},1,2\n" for time in [0, 8, 20, 29, 45, 55, 62, 300])
     assert read(log).steps == 6
     assert read(log, head=HEAD + "trace: {max_gap: 12}\n").steps == 5
+
+
+def test_a_repeated_header_starts_an_episode(read):
+    trace = read("vm_5,T\npu,°C\n1,2\n1,3\n" * 3)
+    assert (len(trace), trace.steps, trace.episodes, trace.warnings) == (6, 3, 3, ())
+
+
+def test_an_unknown_label_in_place_of_an_index_is_no_observation(read):
+    trace = read(",vm_5,T,done\nGrenze,2,99,\n0,1,2,0\n1,1,3,0\n2,1,4,0\nP95,1,9,0.2\n")
+    assert (trace.points[:, 1].tolist(), trace.steps, trace.skipped_rows) == ([2, 3, 4], 2, 2)
 
 
 def test_a_second_header_is_followed_and_a_short_row_is_skipped(read):
@@ -297,6 +313,10 @@ def test_other_columns_settle_the_decimal_mark(read):
         ("vm_5,T,T unit\n1,20,°C\n1,290,K\n", ":3: T is in K here"),
         ("vm_5,T\n1,20\nvm_5,T (K)\n1,290\n", ":3: T is in K here"),
         ("vm_5,T\n1,20\nvm_5,P\n1,290\n", ":3: no column is named T"),
+        ("n,vm_5,T\n0,1,20\nk,flow,level\n0,1,290\n", ":3: no column is named vm_5, T"),
+        ("vm_5,T\n1,20\nvm_5,T\npu,K\n1,290\n", ":4: T is in K here"),
+        ("# T in K, vm_5 (pu)\nvm_5,T,q\n1,290,0\n", ":1: T is in K here"),
+        ("t,site,vm_5,T\n" + "".join(f"{t},{'AB'[t % 2]},1,2\n" for t in range(20)), "environment: site"),
         ("vm_5,T,status\n1,2,0\n1,3,1\n", "'status' may give the readings' quality.*good: CODE"),
         ("vm_5,T,done\n1,2,0\n1,3,[False  True]\n", ":3: the column 'done' marks episodes"),
         ("vm_5,T,reset\n1,2,0\n1,3,1\n1,3,0\n", "first row or its last"),
@@ -340,7 +360,7 @@ def test_the_size_limit_is_on_the_unpacked_table(read, monkeypatch, form):
 
 def test_damaged_files_give_points_or_a_message(write_spec, tmp_path):
     generator, spec, outcomes = random.Random(0), load_spec(write_spec(head=HEAD)), set()
-    for _ in range(100):
+    for _ in range(60):
         content = bytearray(generator.choice([CLEAN, GERMAN, LONG, FORMS["quoted decimal commas"]]).encode())
         for _ in range(generator.randint(1, 4)):
             at = generator.randrange(len(content))

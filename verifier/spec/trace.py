@@ -125,7 +125,7 @@ def in_order(rows: Rows, layout: TraceSection | None) -> tuple[Indices, Flags, i
     if layout is None:
         return np.arange(count), np.zeros(count, bool), 1, "; ".join([rows.description, *remarks])
     with naming(rows.path):
-        timeline = timeline_of(table, layout)
+        timeline = timeline_of(table, rows.kept, layout)
     kept = rows.kept[timeline.order]
     follows = (timeline.follows & np.append(False, kept[:-1]))[kept]
     episodes = len(np.unique(np.cumsum(timeline.starts)[kept]))

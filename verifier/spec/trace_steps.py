@@ -16,7 +16,9 @@ from verifier.runtime.errors import BadInputError
 _TRUE, _FALSE = r"^(1([.,]0*)?|t|true|wahr|vrai|y|yes)$", r"^(0([.,]0*)?|f|false|falsch|faux|n|no)$"
 _MARKER = r"(^|_)(episodes?|ep|env|done|start|end|last|terminal|truncated|reset|mask|id)(_|$)"
 """A word in the title of a column that may mark episodes."""
-_CALENDAR = r"(^|_)(second|minute|hour|day|weekday|week|month|sec|min|h|hod|dow)s?(_|$)"
+_CALENDAR = r"(^|_)(second|minute|quarter|hour|day|weekday|week|month|sec|min|h|hod|dow)s?(_|$)"
+_MOST_TURNS = 16
+"""Beside a clock, a longer cycle of labels is taken for a time of day."""
 
 
 class Timeline(NamedTuple):
@@ -30,7 +32,7 @@ class Timeline(NamedTuple):
     remarks: list[str]
 
 
-def timeline_of(table: Table, layout: TraceSection) -> Timeline:
+def timeline_of(table: Table, kept: Flags, layout: TraceSection) -> Timeline:
     """Orders the observations. It refuses a column that would change the steps and has no certain meaning."""
     episode, lane = _labels(table, "episode"), _labels(table, "environment")
     remarks = [f"{lane.max() + 1:,} environments"] if lane.any() else []
@@ -44,12 +46,12 @@ def timeline_of(table: Table, layout: TraceSection) -> Timeline:
     for labels in (lane, episode, table.headers):
         starts[1:] |= np.diff(labels[order]) != 0
     for title in table.roles["first"]:
-        starts |= (flags := _flags(table, title)[order])
+        starts |= (flags := _flags(table, title, kept)[order])
         if layout.first is None and "reset" in simplified(title) and flags.any() and not flags[0]:
             problem = f"the column {title!r} could mark an episode's first row or its last"
             raise BadInputError(f"{problem}; write {setting('first', title)} or {setting('done', title)}")
     for title in table.roles["done"]:
-        starts[1:] |= _flags(table, title)[order][:-1]
+        starts[1:] |= _flags(table, title, kept)[order][:-1]
     starts[0], is_gap = True, np.zeros(len(table), bool)
     for role, clock in reversed(table.clocks.items()):
         intervals = np.where(starts, np.nan, np.diff(_filled(clock[order]), prepend=np.nan))
@@ -76,16 +78,18 @@ def _labels(table: Table, role: str) -> Indices:
     return numbered(cells, len(table))
 
 
-def _flags(table: Table, title: str) -> Flags:
+def _flags(table: Table, title: str, kept: Flags) -> Flags:
+    """Reads a column of flags. Only in a skipped row may a cell be neither true nor false."""
     cells = table.text(title).fill_null("")
     distinct = cells.unique(maintain_order=True)
     words = unwrapped(distinct)
     is_true = matches(words, _TRUE)
-    for text in distinct.filter(~is_true & ~matches(words, _FALSE) & ~words.is_in(GAPS).to_numpy())[:1]:
+    unknown = distinct.filter(~is_true & ~matches(words, _FALSE) & ~words.is_in(GAPS).to_numpy())
+    for row in np.flatnonzero(kept & cells.is_in(unknown.to_list()).to_numpy())[:1].tolist():
         raise BadInputError(
-            f"the column {title!r} marks episodes, but has {text[:40]!r}, which is neither true nor false; "
-            f"log one flag in each row, or write {setting('ignore', title)} in the spec",
-            line=int(table.lines[(cells == text).arg_max() or 0]),
+            f"the column {title!r} marks episodes, but has {cells[row][:40]!r}, which is neither true nor "
+            f"false; log one flag in each row, or write {setting('ignore', title)} in the spec",
+            line=int(table.lines[row]),
         )
     return cells.is_in(distinct.filter(is_true).to_list()).to_numpy()
 
@@ -127,11 +131,13 @@ def _check_clock(table: Table, role: str, intervals: Floats, lines: Indices) -> 
 def _check_unplaced(table: Table, title: str, order: Indices, follows: Flags) -> None:
     """Refuses a column without a role that looks like a counter, or like labels of runs, and cuts a step."""
     name, steps = simplified(title), np.count_nonzero(follows)
-    may_count = not table.clocks and not re.search(_CALENDAR, name)
+    head, is_calendar = table.text(title).head(100), re.search(_CALENDAR, name)
+    may_count = not table.clocks and not is_calendar
+    may_alternate = may_count or (not is_calendar and 1 < head.n_unique() <= _MOST_TURNS)
     may_mark = re.search(_MARKER, name) and not any(
         table.roles[role] for role in ("episode", "first", "done")
     )
-    if not (may_count or may_mark) or matches(table.text(title).head(100), r"[.,][0-9]*[1-9]").any():
+    if not (may_alternate or may_mark) or matches(head, r"[.,][0-9]*[1-9]").any():
         return
     cells = table.text(title).fill_null("").gather(order)
     labels = numbered([cells], len(cells))
@@ -144,7 +150,7 @@ def _check_unplaced(table: Table, title: str, order: Indices, follows: Flags) ->
     )
     if may_count and np.count_nonzero(follows & (rises == 1)) > 0.8 * steps:
         role, cuts = "step", follows & (rises < 0)
-    elif may_count and takes_turns:
+    elif may_alternate and takes_turns:
         role, cuts = "environment", follows & changes
     elif may_mark and changes.mean() < 0.25:
         is_flag = period == 2 and changes.sum() > 1

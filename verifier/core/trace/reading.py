@@ -18,7 +18,8 @@ from verifier.core.trace.numbers import GAPS, TextColumn, read_numbers, read_wit
 from verifier.core.trace.quality import with_companions
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.rows import Rows, Unreadable, first_of
-from verifier.core.trace.table import Table, matches, overwritten, setting, table_of
+from verifier.core.trace.sheets import sheet_table
+from verifier.core.trace.table import Table, matches, overwritten, parquet_table, setting
 from verifier.core.trace.titles import ROLES, Titles, name_and_unit
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import BadInputError
@@ -58,7 +59,12 @@ def read_table(path: Path, quantities: Sequence[Quantity], layout: TraceSection)
     log = open_log(path, lambda cells: Titles(cells, layout).rating(quantities), layout.sheet)
     header = Titles(log.columns if isinstance(log, pl.DataFrame) else log.rows[log.header], layout)
     is_long = header.is_long(quantities)
-    table = table_of(log, [] if is_long else quantities, layout)
+    wanted = [] if is_long else quantities
+    table = (
+        parquet_table(log, wanted, layout)
+        if isinstance(log, pl.DataFrame)
+        else sheet_table(log, wanted, layout)
+    )
     if not len(table):
         raise BadInputError("there are no rows")
     titles, names = Titles(table.others, layout), [*table.others]

@@ -45,7 +45,8 @@ class Rows:
     @property
     def description(self) -> str:
         """How the file was read, in one line."""
-        return f"{self.path}: read {len(self.lines):,} rows from {'; '.join(self.table.remarks)}"
+        rows = f"{len(self.lines):,} row{'s' * (len(self.lines) > 1)}"
+        return f"{self.path}: read {rows} from {'; '.join(self.table.remarks)}"
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -69,6 +69,8 @@ def read_stamps(text: pl.Series, title: str, date_format: str | None) -> Floats:
         seconds = np.full(len(text), np.nan)
         seconds[is_undated] = np.unwrap(clock[is_undated], period=_DAY)
         return seconds
+    if (days := dates.str.extract("^([0-9]+) days?$")).null_count() < len(days) / 2:  # A timedelta.
+        return (days.cast(pl.Float64) * _DAY + pl.Series(clock)).to_numpy()
     seconds = _midnights(dates, title, [date_format] if date_format else _DATE_FORMATS)
     return np.where(np.isnan(clock), seconds, seconds + clock)
 

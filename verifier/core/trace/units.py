@@ -56,7 +56,12 @@ def may_state_units(cells: Sequence[str], quantities: Mapping[int, Quantity]) ->
 
 
 def check_note(text: str, quantities: Sequence[Quantity], line: int) -> None:
-    """Refuses a remark such as `Units: ft, ft/s` that names a unit which the spec has nowhere."""
+    """Refuses a remark such as `position in ft`, or `Units: ft, ft/s` if the spec has no such unit."""
+    for quantity in quantities:
+        stated = rf"(?i)\b{re.escape(quantity.name)}(?:\W+(?:in|units?))*[\s:=(\[]+([^\s,;)\]]+)"
+        for word in re.findall(stated, canonical(text)) if quantity.unit else ():
+            if word != "in" and _UNIT.fullmatch(word):
+                check_unit(word, quantity, line)
     units = [each.unit for each in quantities if each.unit]
     if units and re.search(r"(?i)\bunits?\b", text):
         for word in re.findall(r"[^\s,;:=()\[\]]{2,}", canonical(text)):

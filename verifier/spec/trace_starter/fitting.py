@@ -73,8 +73,7 @@ def enclose(points: Floats, integers: Collection[int] = (), most: int | None = N
     spans, margin = np.array([float(e.high - e.low) for e in extents]), _needed_margin(sample, free)
     relations = [_relation(points, spans, margin, *each) for each in _directions(sample, free)]
     shares = np.array([float(each.high - each.low) / (np.abs(each.weights) @ spans) for each in relations])
-    # Each is two comparisons, and half of what a spec may have is left to the user.
-    most = min(len(relations) if most is None else most, MAX_TIE_ENTRIES // (4 * len(extents)))
+    most = min(len(relations) if most is None else most, _room(len(extents)))
     kept = [relations[k] for k in np.argsort(shares, kind="stable")[:most] if shares[k] < _USEFUL]
     return Enclosure(extents, sorted(kept, key=lambda r: (r.is_principal, np.abs(r.weights - 1).argmin())))
 
@@ -89,6 +88,11 @@ def held_out_shares(points: Floats, integers: Collection[int], most: int | None)
         return []
     folds = _folds(_thinned(points), FOLDS)
     return [float(enclose(rest, integers, most).contains(held).mean()) for rest, held in folds]
+
+
+def _room(inputs: int) -> int:
+    """Returns how many relations fit. Each is two comparisons, and half of a spec's limit is the user's."""
+    return MAX_TIE_ENTRIES // (4 * inputs)
 
 
 def _thinned(points: Floats) -> Floats:
@@ -175,7 +179,8 @@ def _directions(points: Floats, free: Indices) -> Iterator[tuple[Floats, bool]]:
 
     left = np.ones(len(free), bool)
     fits = {i: _regression(correlation, i, left) for i in range(len(free))}
-    while len(fits) > 1 and fits[i := min(fits, key=lambda i: fits[i][0])][0] < _TIGHT**2:
+    fewest = max(1, len(free) - _room(points.shape[1]))
+    while len(fits) > fewest and fits[i := min(fits, key=lambda i: fits[i][0])][0] < _TIGHT**2:
         yield in_units(fits.pop(i)[1], i), False
         left[i] = False
         fits |= {j: _regression(correlation, j, left) for j, (_, weights) in fits.items() if weights[i]}
@@ -211,21 +216,23 @@ def _regression(correlation: Floats, target: int, allowed: Flags) -> tuple[float
 
 def _shortened(standard: Floats, pivot: int | None, correlation: Floats, deviations: Floats) -> Floats:
     """Converts a direction to the inputs' units, with few terms and digits, and weight 1 on the pivot."""
+    sizes = np.abs(standard)
+    sizes[[] if pivot is None else pivot] = np.inf
+    used = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    terms, among, scales = standard[used], correlation[np.ix_(used, used)], deviations[used]
 
-    def deviation(weights: Floats) -> float:
-        used = np.flatnonzero(weights)
-        return math.sqrt(max(float(weights[used] @ correlation[np.ix_(used, used)] @ weights[used]), 1e-10))
+    def deviation(first: Floats) -> float:
+        """Of the direction that has only these first terms, at unit length."""
+        return math.sqrt(
+            max(float(first @ among[: len(first), : len(first)] @ first / (first @ first)), 1e-10)
+        )
 
-    order = np.argsort(-np.abs(standard), kind="stable")
-    pivot, allowed = int(order[0]) if pivot is None else pivot, _SHORTENING * deviation(standard)
-    for count in range(2, _MOST_TERMS + 1):
-        short = np.where(np.isin(np.arange(len(order)), [pivot, *order[:count]]), standard, 0)
-        if deviation(short) <= allowed * np.linalg.norm(short) / np.linalg.norm(standard):
-            break
-    weights = short / deviations / (short[pivot] / deviations[pivot])
-    allowed = _SHORTENING * deviation(weights * deviations / deviations[pivot])
+    allowed, most = _SHORTENING * deviation(terms), min(len(terms), _MOST_TERMS)
+    count = next((count for count in range(2, most) if deviation(terms[:count]) <= allowed), most)
+    weights, scales = terms[:count] / scales[:count] * (scales[0] / terms[0]), scales[:count]
+    allowed = _SHORTENING * deviation(terms[:count])
     for digits in range(2, 9):
         rounded = np.array([float(f"{weight:.{digits}g}") for weight in weights])
-        if deviation(rounded * deviations / deviations[pivot]) <= allowed:
+        if deviation(rounded * scales) <= allowed:
             break
-    return rounded
+    return np.bincount(used[:count], rounded, len(standard)).astype(float)
