@@ -11,8 +11,10 @@ GROUP_PARTS = 1024
 MAX_GROUP_SIZE, MAX_CELLS = 8, 256
 MAX_CELL_NEURONS = 2**16
 """The most that one proof step's cells times its neurons may come to. Each takes a back-substitution."""
+MAX_FREE, MAX_LINES, MAX_MATRIX = 2048, 8192, 2**24
+"""The most free variables and lines of a quadratic step, and the most entries in one of its matrices."""
 
 # The proof rules.
 CLOSE, SPLIT, INTERVALS, CLIP, VALUES, NEURONS, ATOM, NARROW, KEEP, SUM, EXACT = range(11)
 MULTI_NEURON, RADII, SPLIT_AT, LAYER_INTERVALS, UNIVARIATE, SPLIT_ROW, NEURON_BY_GROUPS, CELLS = range(11, 19)
-RULE_COUNT = 19
+QUADRATIC, RULE_COUNT = 19, 20

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verifier.core.certificate.compiled import steps
+from verifier.core.certificate.compiled import quadratic, steps
 from verifier.core.certificate.compiled.exact import ExactStatement, check_exactly
 from verifier.core.certificate.compiled.facts import (
     StatementArrays,
@@ -214,4 +214,6 @@ class _CheckerWorker:
             if (count := self._position[PROOFS]) > len(proofs):
                 raise RejectedError("an exact proof is missing")
             self._exact_steps = check_exactly(self._exact_statement, proofs[count - 1], facts)
+        elif status == steps.NEEDS_QUADRATIC:
+            quadratic.take_step(self._cursor, self._job.statement, facts)
         return status == steps.DONE

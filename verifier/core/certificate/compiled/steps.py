@@ -56,7 +56,7 @@ from verifier.jit.decorators import inline, kernel, routine
 from verifier.jit.simd import LANES
 from verifier.runtime.arrays import Floats, Indices
 
-PAUSED, NEEDS_EXACT, NEEDS_ROOM, DONE = range(4)
+PAUSED, NEEDS_EXACT, NEEDS_ROOM, NEEDS_QUADRATIC, DONE = range(5)
 _ONE_ROW = cast(int, np.int64(1))
 """A plain 1 would have a routine compiled once more."""
 
@@ -284,6 +284,7 @@ def run_steps(
     """Takes at most this many proof steps, and none after one by cells, which does the work of many.
 
     After `NEEDS_EXACT` the caller checks the last exact proof. After `NEEDS_ROOM` it lets more branches wait.
+    After `NEEDS_QUADRATIC` it reads the operands of that proof step, and takes it.
     """
     for _ in range(count):
         if cursor.position[PENDING] == len(work.waiting_facts) < MAX_PENDING:
@@ -332,6 +333,8 @@ def run_steps(
             cursor.position[PROOFS] += 1
             if not facts.empty[0]:
                 return NEEDS_EXACT
+        elif rule == codes.QUADRATIC:
+            return NEEDS_QUADRATIC
         else:
             if not facts.empty[0]:
                 raise RejectedError("the leaf's bounds do not rule out a counterexample")

@@ -68,7 +68,8 @@ class RationalStatement:
         self.domain, self._budget = statement.domain, budget
         layers = [*statement.layers.hidden, statement.layers.output]
         self._rows = [(range(layer.start, layer.start + layer.size), rows_of(layer)) for layer in layers]
-        self.inputs, self.first_layer, self.atoms = self.domain.size, self._rows[0][0], self._rows[-1][0]
+        self.layers = [variables for variables, _ in self._rows]
+        self.inputs, self.first_layer, self.atoms = self.domain.size, self.layers[0], self.layers[-1]
         self.preactivations: dict[int, Preactivation] = {}
         for variables, rows in self._rows:
             self.preactivations.update(zip(variables, self._read_rows(rows), strict=True))
@@ -127,6 +128,14 @@ class RationalStatement:
             combine = all if is_and else any
             wires.append(len(wires) not in false_wires and combine(wires[part] for part in parts))
         return wires[-1]
+
+    def atoms_implied_by(self, wire: int) -> list[int]:
+        """Lists the variables of the atoms that this wire and the root reach through `and` gates alone."""
+        true = {wire, len(self.atoms) + len(self.gates) - 1}
+        for gate, (is_and, parts) in reversed([*enumerate(self.gates, len(self.atoms))]):
+            if is_and and gate in true:
+                true.update(parts)
+        return [variable for atom, variable in enumerate(self.atoms) if atom in true]
 
 
 @dataclass

@@ -76,6 +76,22 @@ class Cells(NamedTuple):
     """Those that are bounded again on each cell."""
 
 
+class Quadratic(NamedTuple):
+    """Terms that are zero or more wherever a wire is true, in residuals e and nominal pre-activations x."""
+
+    atoms: list[int]
+    """The variables of the atoms that are then true."""
+    affine_parts: list[tuple[fmpq, fmpq]]
+    """The slope and the offset of each input and neuron. An input's slope is 0."""
+    quadratics: dict[int, list[fmpq]]
+    """By free variable: the coefficients of 1, x, e, xx, xe and ee."""
+    cut_count: int
+    lines: list[tuple[int, int, fmpq, fmpq]]
+    """A variable, a sign, a tilt and an intercept. The factor is `sign * (tilt * x + intercept - e)`."""
+    products: list[tuple[int, int, fmpq]]
+    """The numbers of two factors, and a multiple."""
+
+
 class OperandReader:
     """Draws on a certificate's words, numbers and exact proofs, each in order."""
 
@@ -140,9 +156,9 @@ class OperandReader:
             return Slopes()
         return Slopes(*(self._number() for _ in range(4 if activation is Activation.PRODUCT else 2)))
 
-    def _rising_list(self, later: range) -> list[int]:
+    def _rising_list(self, later: range, most: int | None = None) -> list[int]:
         variables = []
-        for _ in range(self.word(len(later) + 1)):
+        for _ in range(self.word(len(later[:most]) + 1)):
             variables.append(self._one_of(later))
             later = range(variables[-1] + 1, later.stop)
         return variables
@@ -209,6 +225,23 @@ class OperandReader:
         if math.prod(pieces.values()) * len(cells.neurons) > codes.MAX_CELL_NEURONS:
             raise RejectedError("a step bounds too many neurons on too many cells")
         return atom, cells, self._tuning(), self._hints()
+
+    def quadratic(self) -> tuple[int, Quadratic]:
+        statement, number = self._statement, self._number
+        wire = self.word(len(statement.atoms) + len(statement.gates))
+        atoms, free = statement.atoms_implied_by(wire), self._rising_list(range(self._neurons.stop), codes.MAX_FREE)
+        cut_count = self.word(statement.cut_count + 1)
+        sides = [divmod(self.word(2 * len(free)), 2) for _ in range(self.word(codes.MAX_LINES + 1))]
+        factors = 1 + len(atoms) + cut_count + len(sides)
+        first_factors = 1 + self.word(factors)
+        if max(statement.atoms.stop, factors) * max(len(free) + 1, first_factors) > codes.MAX_MATRIX:
+            raise RejectedError("a step's matrices are too large")
+        pairs = self._rising_list(range(first_factors * factors))
+        parts = [(number() * int(i in self._neurons), number()) for i in range(self._neurons.stop)]
+        quadratics = {i: [number() for _ in range(6)] for i in free}
+        lines = [(free[place], 2 * is_above - 1, number(), number()) for place, is_above in sides]
+        products = [(*divmod(pair, factors), number()) for pair in pairs]
+        return wire, Quadratic(atoms, parts, quadratics, cut_count, lines, products)
 
     def keep(self) -> tuple[int, int]:
         return self._one_of(self._statement.atoms), self._cut()

@@ -23,9 +23,11 @@ from verifier.core.certificate.reference.operands import (
     NeuronGroup,
     NeuronHints,
     OperandReader,
+    Quadratic,
     Slopes,
     Tuning,
 )
+from verifier.core.certificate.reference.quadratic import highest_sum
 from verifier.core.certificate.reference.relaxation import relax, relax_plainly
 from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import to_number
@@ -184,6 +186,14 @@ def _bound_by_groups(
     return total
 
 
+def quadratic(branch: Branch, wire: int, step: Quadratic) -> list[Branch]:
+    """Adds up terms that are zero or more wherever a wire is true. It is false if their sum is negative."""
+    require_bounds(branch, branch.statement.atoms.stop - 1)
+    if not branch.is_empty and highest_sum(branch, step) < 0:
+        branch.false_wires.add(wire)
+    return [branch]
+
+
 def narrow(branch: Branch) -> list[Branch]:
     """Gives each wire a box that holds the counterexamples at which it is true. The root is true at all.
 
@@ -296,4 +306,5 @@ RULES = {
     codes.SPLIT_ROW: ProofRule(OperandReader.split_row, split_row, branches=2),
     codes.NEURON_BY_GROUPS: ProofRule(OperandReader.neuron_by_groups, neuron_by_groups),
     codes.CELLS: ProofRule(OperandReader.cells, atom_by_cells),
+    codes.QUADRATIC: ProofRule(OperandReader.quadratic, quadratic),
 }

@@ -1,0 +1,257 @@
+"""The *Quadratic* proof rule: a sum of terms that are zero or more is negative everywhere.
+
+The sum is a quadratic form in `u`, which is a 1 and then the residuals of the *free* variables. It is bounded
+by completing the square. All that is asked of BLAS is that an entry of a product is a sum of rounded products,
+in any order. Nothing is asked of LAPACK, since its Cholesky factor is multiplied out again.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from verifier.core.certificate import codes
+from verifier.core.certificate.compiled.facts import Facts
+from verifier.core.certificate.compiled.operands import NUMBER, ProofCursor, read_word
+from verifier.core.certificate.compiled.residuals import Curves, bound_residuals, show_quadratics
+from verifier.core.certificate.format import RejectedError
+from verifier.core.certificate.statement import Statement
+from verifier.core.network.activations import SMOOTH, Activation
+from verifier.core.network.layers import ROUND_UP, Layers
+from verifier.core.query.circuit import Gates
+from verifier.jit.decorators import kernel
+from verifier.runtime.arrays import Floats, Indices
+
+CONTINUOUS = np.isin(range(len(Activation)), [Activation.IDENTITY, Activation.FACTOR, Activation.RELU, *SMOOTH])
+"""By activation: whether the rule allows it."""
+_LARGEST, _UNDERFLOW = 1e30, 1e-100
+"""Soundness: no operand, size or entry of a row may be larger, so the second covers all underflows."""
+
+
+class QuadraticStep(NamedTuple):
+    """The operands. The *factors* are 1, the assumed atoms, the first cuts and the lines, in that order."""
+
+    wire: int
+    free: Indices
+    cut_count: int
+    line_sides: Indices
+    """Twice the place in `free` of each line's variable, plus 1 if the line is above its residual."""
+    first_factors: int
+    pairs: Indices
+    """Each product of two factors, as the first's number times the count of factors, plus the second's."""
+    affine_parts: Floats
+    """[input or neuron, 2]: the slope and the offset that define its residual."""
+    quadratics: Floats
+    """[free variable, 6]"""
+    lines: Floats
+    """[line, 2]: the tilt and the intercept."""
+    multiples: Floats
+
+
+class Bounds(NamedTuple):
+    """The facts that the rule reads."""
+
+    low: Floats
+    high: Floats
+    error: Floats
+    cuts: Floats
+
+
+class Basis(NamedTuple):
+    """The network in terms of u. A row times u is a nominal pre-activation, or an input."""
+
+    curves: Curves
+    rows: Floats
+    """[variable, u]: each is within `curves.radius` of the truth."""
+    sizes: Floats
+    """[u]: bounds on `abs(u)`."""
+
+
+def assumed_atoms(gates: Gates, wire: int) -> Indices:
+    """Lists the atoms that are true if this wire and the root are, by following `and` gates alone."""
+    atoms = len(gates.strict)
+    is_true = np.zeros(atoms + len(gates.is_and), bool)
+    is_true[[wire, -1]] = True
+    for gate in np.flatnonzero(gates.is_and)[::-1]:
+        is_true[gates.wires[gates.starts[gate] : gates.starts[gate + 1]]] |= is_true[atoms + gate]
+    return np.flatnonzero(is_true[:atoms])
+
+
+@kernel
+def _read_words(cursor: ProofCursor, limit: int, words: Indices) -> None:
+    for k in range(len(words)):
+        words[k] = read_word(cursor, limit)
+
+
+def read_step(cursor: ProofCursor, statement: Statement, cuts: int) -> QuadraticStep:
+    def words(count: int, limit: int) -> Indices:
+        _read_words(cursor, limit, read := np.zeros(count, np.int64))
+        return read
+
+    def word(limit: int) -> int:
+        return int(words(1, limit)[0])
+
+    def rising_list(most: int, end: int) -> Indices:
+        items = np.cumsum(words(word(min(most, end) + 1), end) + 1) - 1
+        if np.any(items >= end):
+            raise RejectedError("a step or its operand is out of range")
+        return items
+
+    def numbers(*shape: int) -> Floats:
+        start = cursor.position[NUMBER]
+        cursor.position[NUMBER] += math.prod(shape)
+        read = cursor.numbers[start : cursor.position[NUMBER]]
+        if len(read) < math.prod(shape) or not np.isfinite(read).all():
+            raise RejectedError("a number is missing or not finite")
+        return read.reshape(shape)
+
+    gates, output = statement.gates, statement.layers.output
+    wire, free = word(len(gates.strict) + len(gates.is_and)), rising_list(codes.MAX_FREE, output.start)
+    cut_count, sides = word(cuts + 1), words(word(codes.MAX_LINES + 1), 2 * len(free))
+    factors = 1 + len(assumed_atoms(gates, wire)) + cut_count + len(sides)
+    first_factors = 1 + word(factors)
+    if max(output.start + output.size, factors) * max(len(free) + 1, first_factors) > codes.MAX_MATRIX:
+        raise RejectedError("a step's matrices are too large")
+    pairs = rising_list(codes.MAX_MATRIX, first_factors * factors)
+    read = numbers(output.start, 2), numbers(len(free), 6), numbers(len(sides), 2), numbers(len(pairs))
+    return QuadraticStep(wire, free, cut_count, sides, first_factors, pairs, *read)
+
+
+def _rounding(mass: Floats, roundings: int) -> Floats:
+    """Bounds the error of sums as `rows.rounding_bound` does."""
+    return mass * ((roundings + 2) * 2.0**-52) + _UNDERFLOW
+
+
+def _require_moderate(*arrays: Floats) -> None:
+    if not all(np.abs(array).max(initial=0) < _LARGEST for array in arrays):
+        raise RejectedError("the network's values are too large to check")
+
+
+def residual_bands(curves: Curves, variables: Indices, tilts: Floats) -> Floats:
+    """Returns [variable, 2]: the least and the most of each residual less its tilt times x."""
+    bound_residuals(curves, variables, np.array(tilts), bands := np.empty((len(variables), 2)))
+    return bands
+
+
+def change_basis(layers: Layers, bounds: Bounds, free: Indices, affine_parts: Floats) -> Basis:
+    """Goes through the layers. A value is its affine part plus its residual, which is an entry of u if the
+    variable is free, and else goes into the radii of those that read it.
+    """
+    inputs, hidden, variables = layers.inputs, layers.hidden, layers.output.start + layers.output.size
+    activation = np.concatenate([np.full(inputs, Activation.IDENTITY), *(x.activations for x in hidden)])
+    if not CONTINUOUS[activation].all():
+        raise RejectedError("a quadratic step is taken on a network with a product or a jump")
+    low, high, (slope, offset) = bounds.low[:variables], bounds.high[:variables], affine_parts.T.copy()
+    _require_moderate(low[: len(slope)], high[: len(slope)], affine_parts)
+    slope[:inputs], radius = 0.0, np.zeros(variables)
+    roundoff = np.concatenate([np.zeros(inputs), *(layer.roundoff for layer in hidden)])
+    curves = Curves(activation, roundoff, low, high, radius, slope, offset)
+    (rows, values), sizes = np.zeros((2, variables, len(free) + 1)), np.ones(len(free) + 1)
+    value_radius, value_size = np.zeros((2, variables))
+
+    def add_values(start: int, end: int) -> None:
+        at, places = slice(start, end), np.flatnonzero((free >= start) & (free < end))
+        residual = np.abs(residual_bands(curves, np.arange(start, end), np.zeros(end - start))).max(axis=1)
+        values[at] = slope[at, None] * rows[at]
+        values[at, 0] += offset[at]
+        values[free[places], 1 + places], sizes[1 + places] = 1.0, residual[free[places] - start]
+        value_size[at] = np.abs(slope[at]) * (np.abs(rows[at]) @ sizes) + np.abs(offset[at]) + residual
+        residual[free[places] - start] = 0.0
+        value_radius[at] = (residual + _rounding(value_size[at], 2)) * ROUND_UP
+
+    add_values(0, inputs)
+    for layer in (*hidden, layers.output):
+        read, at = slice(layer.first_read, layer.start), slice(layer.start, layer.start + layer.size)
+        weights, weight_sizes = layer.entries.coefficients, layer.entries.abs_coefficients
+        rows[at] = layer.times(weights, values[read].T).T
+        rows[at, 0] += layer.biases(weights)
+        rounding = _rounding(layer.affine(weight_sizes, value_size[read]), layer.entries.terms + 2)
+        radius[at] = (bounds.error[at] + layer.times(weight_sizes, value_radius[read]) + rounding) * ROUND_UP
+        if layer is not layers.output:
+            add_values(at.start, at.stop)
+    # A free input is exactly its offset plus its residual.
+    rows[:inputs], radius[:inputs] = values[:inputs], value_radius[:inputs]
+    _require_moderate(rows, sizes, radius)
+    return Basis(curves, rows, sizes)
+
+
+def required_rows(basis: Basis, atoms: Indices, cuts: Floats) -> tuple[Floats, Floats]:
+    """Returns the rows of 1, of the atoms and of the cuts, which are zero or more, and their masses.
+
+    A row's *mass* is the sum of the sizes of the terms that went into its product with u.
+    """
+    (curves, rows, sizes), inputs, variables = basis, cuts.shape[1] - 1, len(basis.curves.slope) + atoms
+    weights, on_inputs = cuts[:, :-1], rows[:inputs]
+    required = np.concatenate([np.zeros((1, len(sizes))), rows[variables], weights @ on_inputs])
+    masses = [[0.0], np.abs(rows[variables]) @ sizes, np.abs(weights) @ (np.abs(on_inputs) @ sizes)]
+    radii = np.concatenate([[1.0], curves.radius[variables], np.abs(weights) @ curves.radius[:inputs]])
+    constants = np.concatenate([np.zeros(1 + len(atoms)), cuts[:, -1]])
+    required[:, 0] += radii + constants
+    return required, np.concatenate(masses) + radii + np.abs(constants)
+
+
+def quadratic_form(basis: Basis, required: tuple[Floats, Floats], step: QuadraticStep) -> tuple[Floats, float]:
+    """Adds up the products and the quadratics. Returns the symmetric matrix of that sum, and its mass."""
+    nominal, sizes, (places, is_above) = basis.rows[step.free], basis.sizes, np.divmod(step.line_sides, 2)
+    x_masses, signs, (tilts, intercepts) = np.abs(nominal) @ sizes, 2.0 * is_above - 1, step.lines.T
+    lines = (signs * tilts)[:, None] * nominal[places]
+    lines[:, 0] += signs * intercepts
+    lines[np.arange(len(places)), 1 + places] -= signs
+    line_masses = np.abs(tilts) * x_masses[places] + np.abs(intercepts) + sizes[1 + places]
+    factors, masses = np.concatenate([required[0], lines]), np.concatenate([required[1], line_masses])
+    multiples = np.zeros((step.first_factors, len(factors)))
+    multiples.flat[step.pairs] = step.multiples
+    form = factors[: step.first_factors].T @ (multiples @ factors)
+    one, x, e, xx, xe, ee = step.quadratics.T
+    form += nominal.T @ (xx[:, None] * nominal)
+    form[1:] += xe[:, None] * nominal
+    form[0] += x @ nominal + np.append(one.sum(), e)
+    form[1:, 1:] += np.diag(ee)
+    e_masses = sizes[1:]
+    terms = np.ones(len(one)), x_masses, e_masses, x_masses**2, x_masses * e_masses, e_masses**2
+    mass = masses[: step.first_factors] @ multiples @ masses + np.sum(np.abs(step.quadratics.T) * terms)
+    _require_moderate(factors)
+    return (form + form.T) / 2, float(mass)
+
+
+def _maximum(form: Floats, sizes: Floats) -> float:
+    """Bounds `u @ form @ u` from above. Adding the squares of `u @ root` can only raise it, whatever `root`
+    is. They are chosen to cancel all but the constant, and what is left is bounded entry by entry.
+    """
+    try:
+        lower = np.linalg.cholesky(-form[1:, 1:])
+        root = np.vstack([np.linalg.solve(lower, -form[0, 1:]), lower])
+    except np.linalg.LinAlgError:
+        raise RejectedError("a quadratic form is not concave") from None
+    rest = form + root @ root.T
+    constant, rest[0, 0] = rest[0, 0], 0.0
+    mass = sizes @ np.abs(form) @ sizes + np.sum((sizes @ np.abs(root)) ** 2)
+    return float(constant + sizes @ np.abs(rest) @ sizes * ROUND_UP + _rounding(mass, len(sizes) + 8))
+
+
+@np.errstate(all="ignore")
+def highest_sum(layers: Layers, gates: Gates, bounds: Bounds, step: QuadraticStep) -> float:
+    """Checks that no term is negative where the wire is true, and bounds their sum. It may give NaN."""
+    _require_moderate(step.quadratics, step.lines, step.multiples, bounds.cuts[: step.cut_count])
+    if np.any(step.multiples < 0):
+        raise RejectedError("a product has a negative multiple")
+    basis = change_basis(layers, bounds, step.free, step.affine_parts)
+    places, is_above = np.divmod(step.line_sides, 2)
+    below, above = residual_bands(basis.curves, step.free[places], step.lines[:, 0]).T
+    if not np.all(np.where(is_above, above <= step.lines[:, 1], below >= step.lines[:, 1])):
+        raise RejectedError("a line does not bound its residual")
+    show_quadratics(basis.curves, step.free, step.quadratics, is_shown := np.zeros(len(step.free), bool))
+    if not is_shown.all():
+        raise RejectedError("a neuron's quadratic may be negative")
+    required = required_rows(basis, assumed_atoms(gates, step.wire), bounds.cuts[: step.cut_count])
+    form, mass = quadratic_form(basis, required, step)
+    # Soundness: a term is rounded in two factors, in two sums over the factors, and in one over the free.
+    roundings = 2 * (layers.inputs + len(required[0]) + len(places)) + len(step.free) + 32
+    return float(_maximum(form, basis.sizes) + _rounding(np.array(mass), roundings))
+
+
+def take_step(cursor: ProofCursor, statement: Statement, facts: Facts) -> None:
+    """Reads the operands, and makes the wire false if the sum is negative."""
+    step, bounds = read_step(cursor, statement, len(facts.cuts)), Bounds(facts.low, facts.high, facts.error, facts.cuts)
+    if not facts.empty[0] and highest_sum(statement.layers, statement.gates, bounds, step) < 0:
+        facts.is_false[step.wire] = 1
