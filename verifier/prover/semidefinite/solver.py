@@ -1,0 +1,134 @@
+"""Solves the relaxation roughly: an augmented Lagrangian on a low-rank factor (Burer and Monteiro 2003).
+
+The moments are `V @ V.T`, so the matrix is positive semidefinite by construction. Each *round* minimises over V
+by L-BFGS, and then updates the multipliers. Only those are wanted, and float32 is enough to find them.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from verifier.prover.semidefinite.cones import DIMENSION, new_cones, subtract_projections
+from verifier.prover.semidefinite.program import CONSTANT, ROOT_2, Program
+from verifier.runtime.arrays import Floats
+
+# Tuning: no verdict's soundness depends on these.
+_RANK, _START_SIZE = 32, 0.1
+_PRODUCT_PENALTY, _MOMENT_PENALTY = 100.0, 3.0
+"""The first is shared out over the root of the number of products."""
+_FIRST_STEPS, _MOST_STEPS = 12, 48
+"""Short rounds move the multipliers sooner, and long ones leave them nearer to a concave form."""
+_MEMORY, _BACKTRACKS, _DAMPING, _FIRST_LENGTH = 6, 8, 0.002, 0.001
+_AVERAGING = 6
+"""The mean multipliers weigh round t by about t to this power."""
+_PER_EVALUATION, _PER_PRODUCT, _PER_WEIGHT = 200, 2.5e-3, 1e-3
+"""Rough microseconds."""
+
+
+class Solver:
+    def __init__(self, program: Program) -> None:
+        self._program, self._count, factors = program, len(program.scales), program.factors.shape[0]
+        self._rows, self._factors = program.rows.astype(np.float32), program.factors.astype(np.float32)
+        self._transposed_factors, self._first = self._factors.T.tocsr(), program.first_factors
+        self._objective = program.objective.astype(np.float32)
+        self._cones = new_cones(program.curve_moments, program.curve_counts)
+        self._product_penalty = _PRODUCT_PENALTY / (self._first * factors) ** 0.5
+        # Multipliers over their penalties: those of this round, and those that V would give the next.
+        self._of_products, self._next_products = np.zeros((2, self._first, factors), np.float32)
+        self._of_moments, self._next_moments = np.zeros((2, self._count, DIMENSION))
+        self._forms = np.zeros((self._factors.shape[1], _RANK), np.float32)
+        self._forms[0, 0] = CONSTANT
+        start = np.random.default_rng(0).standard_normal((self._count, _RANK))
+        self._v = (_START_SIZE * program.radii[:, None] * start).astype(np.float32)
+        self._history = deque[tuple[Floats, Floats, float]](maxlen=_MEMORY)
+        self._microseconds = _PER_EVALUATION + _PER_PRODUCT * self._of_products.size + _PER_WEIGHT * self._rows.size
+        self.rounds = 0
+        self.mean_products, self.mean_moments = np.zeros_like(self._of_products), np.zeros_like(self._of_moments)
+        """The multipliers, averaged over recent rounds."""
+        self.lagrangian = np.inf
+        """In the atom's units. It is what the last multipliers would prove if their form were concave."""
+
+    @property
+    def mean_residuals(self) -> Floats:
+        return np.asarray(self._v[:, 0] / self._program.scales)
+
+    def _evaluate(self, v: Floats) -> tuple[float, Floats]:
+        """Returns the augmented Lagrangian, to be minimised, and its gradient. Sets the next multipliers."""
+        count, first, forms, products = self._count, self._first, self._forms, self._next_products
+        forms[1 : 1 + count], forms[1 + count :] = v, self._rows @ v
+        factors, x = self._factors @ forms, forms[1 + count : 1 + 2 * count]
+        np.matmul(factors[:first], factors.T, out=products)
+        np.maximum(np.subtract(self._of_products, products, out=products), 0, out=products)
+        by_factor = products.T @ factors[:first]
+        by_factor[:first] += products @ factors
+        by_form = (self._transposed_factors @ by_factor) * -self._product_penalty
+        moments = self._of_moments.copy()
+        moments[:, 0] += CONSTANT**2
+        moments[:, 1:3] += ROOT_2 * CONSTANT * np.column_stack([x[:, 0], v[:, 0]])
+        moments[:, 3:] += np.column_stack([np.vecdot(x, x), ROOT_2 * np.vecdot(x, v), np.vecdot(v, v)])
+        subtract_projections(self._cones, moments, self._next_moments)
+        _, of_x, of_e, xx, xe, ee = (_MOMENT_PENALTY * self._next_moments.T[:, :, None]).astype(np.float32)
+        by_v, by_x = by_form[1 : 1 + count], by_form[1 + count : 1 + 2 * count]
+        by_x += 2 * xx * x + ROOT_2 * xe * v
+        by_v += 2 * ee * v + ROOT_2 * xe * x
+        by_x[:, :1] += ROOT_2 * CONSTANT * of_x
+        by_v[:, 0] += ROOT_2 * CONSTANT * of_e[:, 0] - self._objective
+        squares = self._product_penalty * np.vecdot(products, products).sum(dtype=np.float64)
+        squares += _MOMENT_PENALTY * np.sum(self._next_moments**2)
+        return float(squares / 2 - self._objective @ v[:, 0]), by_v + self._rows.T @ by_form[1 + count :]
+
+    def _preconditioner(self) -> Floats:
+        """Inverts the penalties' curvature between the columns of V, as in scaled gradient descent (Tong
+        et al. 2021). Without it the short columns converge last, and they decide if the form is concave.
+        """
+        is_active, factors = self._next_products > 0, self._factors @ self._forms
+        counts = is_active.sum(axis=0, dtype=np.float32)
+        counts[: self._first] += is_active.sum(axis=1, dtype=np.float32)
+        curvature = self._product_penalty * factors.T @ (factors * counts[:, None])
+        curvature += _MOMENT_PENALTY * self._forms.T @ self._forms
+        curvature[0, 0] += _MOMENT_PENALTY * self._count * CONSTANT**2
+        return np.linalg.inv(curvature / np.trace(curvature) + _DAMPING * np.eye(_RANK)).astype(np.float32)
+
+    def _direction(self, gradient: Floats, preconditioner: Floats) -> Floats:
+        """Applies the two-loop recursion of L-BFGS (Nocedal 1980)."""
+        direction, shares, length = -gradient, [], _FIRST_LENGTH
+        for move, change, curvature in reversed(self._history):
+            shares.append(float(np.vdot(move, direction)) / curvature)
+            direction -= shares[-1] * change
+        if self._history:
+            _, change, curvature = self._history[-1]
+            length = curvature / np.vdot(change, change @ preconditioner)
+        direction = direction @ (length * preconditioner)
+        for (move, change, curvature), share in zip(self._history, reversed(shares), strict=True):
+            direction += (share - float(np.vdot(change, direction)) / curvature) * move
+        return direction
+
+    def run_round(self) -> Iterator[float]:
+        """Yields the rough microseconds that each step has taken."""
+        value, gradient = self._evaluate(self._v)
+        preconditioner = self._preconditioner()
+        for _ in range(min(_FIRST_STEPS + self.rounds // 2, _MOST_STEPS)):
+            move = self._direction(gradient, preconditioner)
+            for _ in range(_BACKTRACKS):
+                new_value, new_gradient = self._evaluate(v := self._v + move)
+                yield self._microseconds
+                if new_value <= value + 1e-4 * np.vdot(move, gradient) + 1e-6 * abs(value):
+                    break
+                move = 0.3 * move
+            move, change = v - self._v, new_gradient - gradient
+            self._v, value, gradient = v, new_value, new_gradient
+            if (curvature := float(np.vdot(move, change))) > 1e-12:
+                self._history.append((move, change, curvature))
+        self._update_multipliers(value)
+
+    def _update_multipliers(self, value: float) -> None:
+        products, moments = self._next_products, self._next_moments
+        # By complementarity, the constraints add `next * (this - next)` to the objective, times the penalty.
+        rest = self._product_penalty * np.vecdot(products, self._of_products - products / 2).sum(dtype=np.float64)
+        rest += _MOMENT_PENALTY * np.sum(moments * (self._of_moments - moments / 2))
+        self.lagrangian = self._program.atom_offset + self._program.unit * (rest - value)
+        self._of_products[:], self._of_moments[:], self.rounds = products, moments, self.rounds + 1
+        weight = (_AVERAGING + 1) / (_AVERAGING + self.rounds)
+        self.mean_products += weight * (self._product_penalty * products - self.mean_products)
+        self.mean_moments += weight * (-_MOMENT_PENALTY * moments - self.mean_moments)
