@@ -84,11 +84,11 @@ CORE = {
     "certificate/compiled": (
         "The compiled checker, unless `--reference` is given",
         "bounds cells exact facts formulas intervals job logic multi_neuron multivariate operands "
-        "relaxation rows smooth steps univariate",
+        "quadratic relaxation residuals rows smooth steps univariate",
     ),
     "certificate/reference": (
         "The reference checker, if it is",
-        "bounds branch cells exact intervals operands relaxation rules smooth traversal",
+        "bounds branch cells exact intervals operands quadratic relaxation rules smooth traversal",
     ),
     "audit": (
         "The report's verdicts are those that the evidence shows, for the folder's own files",

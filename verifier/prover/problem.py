@@ -27,6 +27,8 @@ MAX_HALFSPACES = 1000
 
 # Tuning: no verdict's soundness depends on these.
 _RECENT = 32
+_PER_BOX, _PER_BOUND, _PER_INPUT, _PER_WEIGHT, _PER_CUT_ENTRY = 5, 0.15, 0.015, 2e-6, 1e-3
+"""Rough microseconds. With the clock in their place, a second run could find another counterexample."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,13 @@ class Problem:
     def __getstate__(self) -> dict[str, object]:
         """Leaves out the packed arrays, which are quicker to make again than to send."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def box_microseconds(self, unstable: int) -> float:
+        """Estimates how long a subproblem with so many unstable neurons takes."""
+        inputs = self.layers.inputs
+        per_bound = _PER_BOUND + _PER_INPUT * inputs + _PER_WEIGHT * len(self.net.weights)
+        per_bound += _PER_CUT_ENTRY * self.cuts.size * inputs
+        return _PER_BOX + (unstable + len(self.gates.strict)) * per_bound
 
     def with_atoms_reduced(self, amounts: Floats) -> "Problem":
         """Makes a stricter problem, for finding points only: that it has none proves nothing."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,11 +23,16 @@ from verifier.prover.branching.task_runner import bound_box
 from verifier.prover.margins import MarginObjective
 from verifier.prover.near.population import population_for
 from verifier.prover.problem import suits_tightening
+from verifier.prover.semidefinite.schedule import boxes_before_semidefinite
 from verifier.prover.undefined_points import check_definedness
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
+from verifier.runtime.clock import clock
 from verifier.runtime.errors import ContradictionError, SolverError
 from verifier.runtime.overrun import GRACE_SECONDS, OverrunError, stopping_overruns
+
+if TYPE_CHECKING:
+    from verifier.prover.semidefinite.maximum import SemidefiniteMaximum
 
 # Tuning: no verdict's soundness depends on these.
 _FIRST_BOXES, _MOST_BOXES, _POLISHING_STEPS = 2000, 2**40, 64
@@ -35,6 +41,8 @@ _BISECTION_SHARE, _LATE_BISECTION_SHARE = 0.05, 1.0
 The second is for when less than half of the time is left."""
 _FIRST_BOXES_ON_GRID = 60
 """Each takes milliseconds there, and the last bounds may take minutes. So bisection has its late share."""
+_SEMIDEFINITE_SHARE = 8
+"""Until a semidefinite bound stalls, it gets so many boxes' time for each box of the final bound."""
 _GAP_USED = 0.99
 """Leaves room for printing the bracket in floating point."""
 _ENVELOPE_ROOM = 1.05
@@ -68,6 +76,7 @@ def bracket(
         if can_prove:
             low.prove_roughly()
             high.prove_roughly()
+            boxes = int(min(boxes, high.semidefinite_after))
         while can_prove and not budget.spent and not low.is_empty and not high.is_empty:
             width = gap * _GAP_USED * max(high.reached + low.reached, 0.0)
             waiting = [end for end in (high, low) if not end.is_done(width)]
@@ -115,6 +124,8 @@ class _Maximum:
         self._target, self._midpoint = math.nan, math.nan
         self.reads_grid = suits_tightening(self._above(0.0).goal)
         self._late_from = budget.seconds_left / 2
+        self.semidefinite_after = math.inf
+        self._semidefinite: SemidefiniteMaximum | None = None
 
     def sample(self) -> None:
         self._raise_reached(self._objective.maximise([], self._budget))
@@ -146,6 +157,7 @@ class _Maximum:
         with suppress(SolverError):  # Bounds that overflow on the whole box may not on its parts.
             bounds = bound_box(problem, *problem.domain.outer_box)[1][problem.layers.output.start :]
             self.proved = float(bounds[problem.gates.in_goal][0])
+            self.semidefinite_after = math.inf if self.reads_grid else boxes_before_semidefinite(problem)
         # A clip or a list of actions may make the value reached the bound itself.
         self._refute_above(self.reached, 1)
 
@@ -169,6 +181,8 @@ class _Maximum:
         outcome = self._refute_above(self._target, boxes)
         if outcome is not SearchOutcome.UNFINISHED or not math.isfinite(self.proved + level):
             return
+        if self.semidefinite_after < math.inf and not self._lower_semidefinitely(level, boxes):
+            return
         is_late = self.reads_grid or self._budget.seconds_left < self._late_from
         bisection_boxes = int(boxes * (_LATE_BISECTION_SHARE if is_late else _BISECTION_SHARE))
         while not self._is_discrete and not self._budget.spent and self.proved - level > 4 * width:
@@ -177,10 +191,23 @@ class _Maximum:
             if self._refute_above(self._midpoint, bisection_boxes) is not SearchOutcome.EMPTY:
                 break
 
+    def _lower_semidefinitely(self, level: float, boxes: int) -> bool:
+        """Works on the semidefinite bound, and tells whether that has come to its end."""
+        if self._semidefinite is None:
+            with clock.paused():
+                from verifier.prover.semidefinite.maximum import SemidefiniteMaximum
+            self._semidefinite = SemidefiniteMaximum(self._objective.problem)
+        self.proved = self._semidefinite.advance(
+            self.proved, level, _SEMIDEFINITE_SHARE * boxes, self._budget
+        )
+        return self._semidefinite.is_done
+
     def _refute_above(self, level: float, boxes: int) -> SearchOutcome:
         """Works on proving that nothing lies above the level."""
         budget = self._budget
         search = self._searches.pop(level, None) or new_search(self._input, self._above(level), budget.seed)
+        if search is not None and self.semidefinite_after < math.inf:
+            search.semidefinite_after = math.inf  # One such bound serves every level.
         outcome = search.run(budget, max_boxes=search.boxes + boxes) if search else SearchOutcome.EMPTY
         if search is None or outcome is SearchOutcome.EMPTY:
             self.proved, self.is_empty = min(self.proved, level), level == -math.inf

@@ -1,4 +1,4 @@
-"""Keeps BLAS to one thread for a while. With more, the last bits of a product depend on how many there are."""
+"""Keeps BLAS to one thread for a while. With more, the last bits of a product depend on their number."""
 
 import threading
 from collections.abc import Iterator

@@ -9,7 +9,7 @@ from flint import fmpq
 
 from verifier.core.certificate.format import RejectedError
 from verifier.core.network import ir
-from verifier.core.network.activations import Activation
+from verifier.core.network.activations import SMOOTH, Activation
 from verifier.core.network.compressed_rows import CompressedRows
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
@@ -21,6 +21,9 @@ from verifier.core.query.domain import Domain
 from verifier.core.query.formula import atoms, negate, nodes_of
 from verifier.core.query.query import Query
 from verifier.core.query.simplify import simplify_exactly
+
+IS_CURVE = np.isin(range(len(Activation)), [Activation.IDENTITY, Activation.FACTOR, Activation.RELU, *SMOOTH])
+"""By activation: whether the value is a continuous function of the pre-activation alone."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,18 +5,21 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from fractions import Fraction
 from pkgutil import resolve_name
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from verifier.core.network.ir import Input
 from verifier.prover.answers import Point
 from verifier.prover.branching.search_state import SearchState
+from verifier.prover.branching.task_runner import TaskRunner
 from verifier.prover.branching.worker import AnyWorker, SearchJob, SearchTask, SearchUpdate, SearchWorker
 from verifier.prover.falsification.falsifier import Falsifier
 from verifier.prover.near.worker import NearWorker, share_of_rows
 from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.problem import Problem, proof_problem
+from verifier.prover.proof_log.segments import ProofSegment
+from verifier.prover.semidefinite.schedule import boxes_before_semidefinite
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import SLICE_SECONDS, Budget
@@ -25,6 +28,11 @@ from verifier.runtime.clock import clock
 from verifier.runtime.parallel import TURNS_ALONE, run_tasks
 from verifier.runtime.resuming import Saver, resume
 
+if TYPE_CHECKING:
+    from verifier.prover.semidefinite.refutation import Refutation
+
+WHOLE_PROOF = b"", -1
+"""The position of a proof segment that takes the place of all the others."""
 Confirm = Callable[[Sequence[float | Fraction]], Point | None]
 """Gives a witness near a candidate, if it finds one."""
 
@@ -62,6 +70,9 @@ class Search:
         self._state = SearchState([SearchTask((b"", 0), self._worker_type.whole_tree(problem))])
         self._saver: Saver[SearchTask] | None = None
         self._later: list[SearchTask] = []
+        self.semidefinite_after = boxes_before_semidefinite(problem)
+        """After so many boxes, branching waits while semidefinite bounds are tried on the whole domain."""
+        self._refutation: Refutation | None = None
         self._turns = self._stuck_reported = 0
         self._incumbent = np.full(problem.layers.inputs + 1, -np.inf)
 
@@ -126,12 +137,16 @@ class Search:
             due = [task for task in tasks if not unreported or task.position < unreported[0][0]]
             if self.point is not None:
                 return SearchOutcome.FOUND
+            may_work = not budget.spent and self.boxes < max_boxes
+            if may_work and self._is_semidefinite_due():
+                self._work_on_refutation(budget, label, max_boxes)
+                continue
             if not due:
                 break
-            if budget.spent or self.boxes >= max_boxes:
+            if not may_work:
                 return SearchOutcome.UNFINISHED
-            self._later = tasks[len(due) :]
-            self._work_on(due, budget, label, max_boxes)
+            self._later, pause = tasks[len(due) :], self.semidefinite_after
+            self._work_on(due, budget, label, min(max_boxes, pause if self.boxes < pause else math.inf))
         if unreported:
             self.stuck_at, self._stuck_reported = unreported[0][1][2], self._stuck_reported + 1
         return SearchOutcome.STUCK if self._state.abandoned else SearchOutcome.EMPTY
@@ -156,6 +171,42 @@ class Search:
         saver = self._saver if budget.checkpoint else None
         left = run_tasks(job, due, absorb, budget, saver, turns_taken=self._turns)
         self._state.tasks = sorted([*left, *self._later])
+
+    def _is_semidefinite_due(self) -> bool:
+        """Several cores may finish branching just after it was to wait. A proof must not depend on that."""
+        state = self._state
+        is_wanted = (
+            not state.has_tried_semidefinite and not state.abandoned and (state.tasks or self.keeps_proof)
+        )
+        return bool(is_wanted and self.boxes >= self.semidefinite_after)
+
+    def _work_on_refutation(self, budget: Budget, label: str, max_boxes: float) -> None:
+        if self._refutation is None:
+            with clock.paused():
+                from verifier.prover.semidefinite.refutation import Refutation
+            self._refutation = Refutation(self._bounded_root())
+        refutation, done = self._refutation, 1 - sum(task.subtree.share for task in self._state.tasks)
+        for boxes in refutation.turns:
+            self._apply(SearchUpdate(WHOLE_PROOF, boxes), budget)
+            if label:
+                budget.progress(label, done)
+            if not refutation.is_complete and (self.point or budget.spent or self.boxes >= max_boxes):
+                return
+        self._refutation, self._later, self._state.has_tried_semidefinite = None, [], True
+        if refutation.is_complete:
+            self._apply(SearchUpdate(WHOLE_PROOF, proof=self._proof_of(refutation), ends_task=True), budget)
+            self._state.tasks = []
+        elif refutation.mean_point is not None:
+            self._try_any(self.falsifier.improve(refutation.mean_point))
+        if self._saver is not None and budget.checkpoint:
+            self._saver.save(self._state.tasks)
+
+    def _bounded_root(self) -> TaskRunner:
+        (root := TaskRunner(self.problem, depth=1)).bound_root()
+        return root
+
+    def _proof_of(self, refutation: "Refutation") -> ProofSegment | None:
+        return None
 
     def _wants_saver(self, budget: Budget) -> bool:
         is_long = self._turns >= TURNS_ALONE  # A short search is quicker to do again than to look up.

@@ -120,6 +120,11 @@ class TaskRunner:
         if self.status == TOO_LARGE:
             raise SolverError(f"the network's values may exceed {workspace.LARGEST_VALUE:g}")
 
+    def bound_root(self) -> None:
+        """Bounds the whole domain. With a stack of one level, it is not split."""
+        self.start_task(whole_tree(self.problem))
+        self.advance(1)
+
     def _make_room(self, levels: int) -> None:
         """Gives the stack its full size if it has too few levels. An easy query never pays for that."""
         if len(self.stack.state) < min(levels, self._most_levels):
@@ -154,8 +159,8 @@ class TaskRunner:
         return self.stack.low[depth, :inputs], self.stack.high[depth, :inputs]
 
 
-def bound_box(problem: Problem, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """Bounds each variable from below and above on a whole box, whatever the circuit, without splitting."""
+def run_on_box(problem: Problem, low: Floats, high: Floats) -> TaskRunner:
+    """Returns a runner whose root has the bounds on a whole box, whatever the circuit."""
     atoms = len(problem.gates.strict)
     # An Or of all atoms and of truth itself: each atom is bounded, and none narrows the box.
     gates = problem.gates._replace(
@@ -163,8 +168,13 @@ def bound_box(problem: Problem, low: Floats, high: Floats) -> tuple[Floats, Floa
     )
     box = Domain(tuple(map(Fraction, low.tolist())), tuple(map(Fraction, high.tolist())))
     runner = TaskRunner(Problem(box, gates, problem.layers), depth=1)
-    runner.start_task(whole_tree(runner.problem))
-    runner.advance(1)
+    runner.bound_root()
+    return runner
+
+
+def bound_box(problem: Problem, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Bounds each variable from below and above on a whole box, whatever the circuit, without splitting."""
+    runner = run_on_box(problem, low, high)
     variables = len(runner.problem.net.bias)
     return runner.stack.low[0, :variables], runner.stack.high[0, :variables]
 

@@ -34,8 +34,6 @@ _NEVER = 1 << 61
 _FIRST_BOXES, _GROWTH = 64, 4
 """Most easy queries end within this many boxes. Then turns grow by this factor."""
 _TURN_MICROSECONDS = 6000
-_PER_BOX, _PER_BOUND, _PER_INPUT, _PER_WEIGHT, _PER_CUT_ENTRY = 5, 0.15, 0.015, 2e-6, 1e-3
-"""Rough microseconds. With the clock in their place, a second run could find another counterexample."""
 _SOME_REGIONS = 50_000
 """A subproblem that cannot have more regions is small. It may be closed exactly, so one worker keeps it."""
 _PATIENCE_BOXES, _BOXES_PER_REGION = 1000, 0.25
@@ -200,11 +198,7 @@ class SearchWorker:
         return update
 
     def _turn_boxes(self) -> int:
-        problem, inputs = self._job.problem, self._job.problem.layers.inputs
-        per_bound = _PER_BOUND + _PER_INPUT * inputs + _PER_WEIGHT * len(problem.net.weights)
-        per_bound += _PER_CUT_ENTRY * problem.cuts.size * inputs
-        bounds = self._unstable + len(problem.gates.strict)
-        by_cost = int(_TURN_MICROSECONDS / (_PER_BOX + bounds * per_bound)) + 1
+        by_cost = int(_TURN_MICROSECONDS / self._job.problem.box_microseconds(self._unstable)) + 1
         return min(by_cost, max((_GROWTH - 1) * self._runner.boxes, _FIRST_BOXES), self._job.turn_limit)
 
     def _small_subproblems(self) -> Iterator[_SmallSubproblem]:

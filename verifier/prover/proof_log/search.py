@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,17 +15,22 @@ from verifier.prover.bounds.multi_neuron import LARGE_GROUP, MOST_CUTS
 from verifier.prover.bounds.subproblem import MOST_LEADS
 from verifier.prover.bounds.workspace import LEARNED_CUTS, Log
 from verifier.prover.branching.kernel import LOG_FULL
-from verifier.prover.branching.search import Confirm, Search
+from verifier.prover.branching.search import WHOLE_PROOF, Confirm, Search
+from verifier.prover.branching.task_runner import TaskRunner
 from verifier.prover.branching.worker import SearchJob, SearchTask, SearchUpdate, SearchWorker
 from verifier.prover.falsification.points import BOXES
 from verifier.prover.near.worker import row_groups
 from verifier.prover.problem import Problem
 from verifier.prover.proof_log.exact_leaves import known_at, prove_exactly
+from verifier.prover.proof_log.quadratic import whole_proof
 from verifier.prover.proof_log.segments import ProofSegment
 from verifier.prover.proof_log.steps import BYTES, NUMBERS, ROOM, TILTED
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import VerifierError
+
+if TYPE_CHECKING:
+    from verifier.prover.semidefinite.refutation import Refutation
 
 _LONGEST_WORD = 5
 
@@ -46,14 +52,31 @@ def _most_logged(variables: int, cuts: int) -> int:
     return _LONGEST_WORD * (variables + 8) * (2 * cuts + 12 + MOST_LEADS * (cases + 8))
 
 
+def _read_log(runner: TaskRunner) -> ProofSegment:
+    steps, numbers, counts = runner.work.log
+    return ProofSegment(steps[: counts[BYTES]].tobytes(), numbers[: counts[NUMBERS]].copy())
+
+
+def _write_log(runner: TaskRunner, segment: ProofSegment) -> None:
+    """Turns the log on, replaces what it holds, and leaves room for more."""
+    problem, work = runner.problem, runner.work
+    steps, numbers, counts = work.log
+    counts[ROOM] = _most_logged(len(problem.net.bias), len(problem.cuts) + LEARNED_CUTS)
+    counts[TILTED] = (len(problem.domain.halfspaces) + SPARE_CUTS) * (problem.layers.inputs + 1) + 1
+    counts[BYTES], counts[NUMBERS] = len(segment.steps), len(segment.numbers)
+    sizes = counts[:ROOM] + counts[ROOM] + _FIRST_ROOM // np.array([1, 8])
+    if sizes[BYTES] > len(steps) or sizes[NUMBERS] > len(numbers):
+        steps, numbers = np.empty(2 * sizes[BYTES], np.uint8), np.empty(2 * sizes[NUMBERS])
+        runner.work = work._replace(log=Log(steps, numbers, counts))
+    steps[: counts[BYTES]] = np.frombuffer(segment.steps, np.uint8)
+    numbers[: counts[NUMBERS]] = segment.numbers
+
+
 class _RecordingWorker(SearchWorker):
     few_regions = 200
 
     def __init__(self, job: SearchJob, budget: Budget) -> None:
         super().__init__(job, budget)
-        problem, counts = job.problem, self._runner.work.log.counts
-        counts[ROOM] = _most_logged(len(problem.net.bias), len(problem.cuts) + LEARNED_CUTS)
-        counts[TILTED] = (len(problem.domain.halfspaces) + SPARE_CUTS) * (problem.layers.inputs + 1) + 1
         self._exact: tuple[tuple[int, ExactProof], ...] = ()
 
     @cached_property
@@ -62,20 +85,11 @@ class _RecordingWorker(SearchWorker):
         return ExactStatement(Statement(problem.domain, problem.gates, problem.layers))
 
     def _read_log(self) -> ProofSegment:
-        steps, numbers, counts = self._runner.work.log
-        return ProofSegment(steps[: counts[BYTES]].tobytes(), numbers[: counts[NUMBERS]].copy(), self._exact)
+        return replace(_read_log(self._runner), exact=self._exact)
 
     def _write_log(self, segment: ProofSegment) -> None:
-        """Replaces what the log holds, and leaves room for more."""
-        work, self._exact = self._runner.work, segment.exact
-        steps, numbers, counts = work.log
-        counts[BYTES], counts[NUMBERS] = len(segment.steps), len(segment.numbers)
-        sizes = counts[:ROOM] + counts[ROOM] + _FIRST_ROOM // np.array([1, 8])
-        if sizes[BYTES] > len(steps) or sizes[NUMBERS] > len(numbers):
-            steps, numbers = np.empty(2 * sizes[BYTES], np.uint8), np.empty(2 * sizes[NUMBERS])
-            self._runner.work = work._replace(log=Log(steps, numbers, counts))
-        steps[: counts[BYTES]] = np.frombuffer(segment.steps, np.uint8)
-        numbers[: counts[NUMBERS]] = segment.numbers
+        _write_log(self._runner, segment)
+        self._exact = segment.exact
 
     def _logged_before(self, depth: int) -> tuple[int, int]:
         """Returns the log's length before the split at this depth; for the current subproblem, all of it."""
@@ -128,6 +142,8 @@ class RecordingSearch(Search):
     def certificate(self) -> Certificate:
         """Joins the proof segments, after EMPTY. The certificate does not name its query yet."""
         ordered = sorted(self._state.proof, key=lambda entry: entry[0])
+        if ordered and ordered[0][0] == WHOLE_PROOF:
+            del ordered[1:]
         parts, near = [segment for _, segment in ordered], self.problem.domain.near
         steps, numbers = b"".join(p.steps for p in parts), np.concatenate([p.numbers for p in parts])
         exact = tuple(proof for p in parts for _, proof in p.exact)
@@ -136,6 +152,14 @@ class RecordingSearch(Search):
             row_groups(near, ordered) if near else (),
         )
         return Certificate("", steps, numbers, exact, spare_cuts=spare_cuts, groups=groups)
+
+    def _bounded_root(self) -> TaskRunner:
+        _write_log(root := TaskRunner(self.problem, depth=1), ProofSegment())
+        root.bound_root()
+        return root
+
+    def _proof_of(self, refutation: "Refutation") -> ProofSegment:
+        return whole_proof(_read_log(refutation.root), refutation.steps)
 
     def _apply(self, update: SearchUpdate, budget: Budget) -> None:
         super()._apply(update, budget)

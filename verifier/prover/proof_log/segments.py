@@ -5,7 +5,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from verifier.core.certificate.format import ExactProof
-from verifier.runtime.arrays import Floats
+from verifier.runtime.arrays import Floats, Indices
+
+_SHIFTS = 7 * np.arange(5)
+
+
+def encoded_words(words: Indices) -> np.ndarray:
+    """Writes words as unsigned LEB128 integers."""
+    parts = words[:, None] >> _SHIFTS[: 2 + 3 * (words.max(initial=0) >= 1 << 14)]
+    is_needed = parts > 0
+    is_needed[:, 0] = True
+    return np.asarray(parts & 127 | (parts > 127) << 7, np.uint8)[is_needed]
 
 
 @dataclass(frozen=True)

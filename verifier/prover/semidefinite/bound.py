@@ -17,9 +17,10 @@ from verifier.prover.semidefinite.solver import Solver
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
-_FEWEST_ROUNDS, _MOST_ROUNDS = 10, 400
+_FIRST_ESTIMATE, _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 10, 400
 _HOPE = 2.0
-"""The Lagrangian is taken to fall by at most this many times its fall since half of the rounds."""
+"""The Lagrangian is taken to fall by at most this many times its fall since half of the rounds, or else
+by its distance from the objective."""
 _SPACING = 1.2
 """The rounds grow by this factor between two estimates."""
 _PROGRESS = 0.85
@@ -35,7 +36,9 @@ _PER_VARIABLE, _PER_CUBE = 100, 4e-4
 class SemidefiniteBound:
     """Bounds an atom wherever the others that a wire implies are true."""
 
-    def __init__(self, layers: Layers, gates: Gates, bounds: Bounds, wire: int, lead: int | None = None) -> None:
+    def __init__(
+        self, layers: Layers, gates: Gates, bounds: Bounds, wire: int, lead: int | None = None
+    ) -> None:
         self._layers, self._gates, self._bounds, self._wire, self._lead = layers, gates, bounds, wire, lead
         self.value, self.target = math.inf, 0.0
         """What is proved so far, and what would be enough."""
@@ -47,13 +50,19 @@ class SemidefiniteBound:
         """Works until the value is below the target, or seems to stall. Yields rough microseconds."""
         with suppress(RejectedError, np.linalg.LinAlgError):  # The numbers are too large, or not finite.
             program = Program(self._layers, self._gates, self._bounds, self._wire, self._lead)
-            count, solver, lagrangians, due, loss = len(program.scales), Solver(program), [], 1.0, 0.0
+            count, solver, lagrangians, due, loss = (
+                len(program.scales),
+                Solver(program),
+                [],
+                float(_FIRST_ESTIMATE),
+                0.0,
+            )
             yield _PER_VARIABLE * count
             while solver.rounds < _MOST_ROUNDS and not self.value < self.target:
                 yield from solver.run_round()
-                lagrangians.append(solver.lagrangian + loss)
+                lagrangians.append(solver.lagrangian)
                 wanted = self.target + (0 if all_or_nothing else _PROGRESS * (self.value - self.target))
-                if solver.rounds >= due and lagrangians[-1] < wanted:
+                if solver.rounds >= due and solver.lagrangian + loss < wanted:
                     due = _SPACING * solver.rounds + 1
                     step, estimate = _concave_step(program, solver)
                     yield _PER_CUBE * count**3
@@ -61,14 +70,15 @@ class SemidefiniteBound:
                         loss = self._confirm(program, step, wanted - estimate) - estimate
                         yield 2 * _PER_VARIABLE * count + _PER_CUBE * count**3 / 2
                 fall = lagrangians[len(lagrangians) // 2 - 1] - lagrangians[-1]
-                if solver.rounds >= _FEWEST_ROUNDS and not lagrangians[-1] - _HOPE * abs(fall) < wanted:
+                hope = max(_HOPE * abs(fall), abs(solver.mean_atom - solver.lagrangian))
+                if solver.rounds >= _FEWEST_ROUNDS and not solver.lagrangian + loss - hope < wanted:
                     break
             self.mean_point = self._mean_point(program, solver)
 
     def _mean_point(self, program: Program, solver: Solver) -> Floats:
         low, high = self._bounds.low[: self._layers.inputs], self._bounds.high[: self._layers.inputs]
         point = program.basis.rows[: len(low)] @ np.append(1.0, np.nan_to_num(solver.mean_residuals))
-        return np.clip(point, low, high)
+        return np.asarray(np.clip(point, low, high))
 
     def _confirm(self, program: Program, step: QuadraticStep, room: float) -> float:
         """Raises the quadratics until they are shown, and returns the bound that the checker finds."""
@@ -89,7 +99,11 @@ class SemidefiniteBound:
 
 def _set_constants(program: Program, quadratics: Floats) -> None:
     """Makes each quadratic's minimum zero on the grid of its curve, with x at either end of its radius."""
-    residuals, curves, (_, of_x, of_e, xx, xe, ee) = program.residuals, program.basis.curves, quadratics.T[..., None]
+    residuals, curves, (_, of_x, of_e, xx, xe, ee) = (
+        program.residuals,
+        program.basis.curves,
+        quadratics.T[..., None],
+    )
     radii, slopes, lowest = curves.radius[residuals.free, None], curves.slope[residuals.free, None], []
     for error in (-radii, radii):
         x, e = residuals.grid + error, residuals.on_grid - slopes * error

@@ -34,7 +34,9 @@ class Cones(NamedTuple):
 def new_cones(generators: Floats, counts: Indices) -> Cones:
     shape, (orthonormal, triangle) = (len(counts), DIMENSION), np.zeros((2, DIMENSION, DIMENSION))
     used, used_counts = np.zeros(shape, np.int64), np.zeros(len(counts), np.int64)
-    return Cones(generators, counts, used, used_counts, np.zeros(shape), orthonormal, triangle, np.zeros(DIMENSION))
+    return Cones(
+        generators, counts, used, used_counts, np.zeros(shape), orthonormal, triangle, np.zeros(DIMENSION)
+    )
 
 
 @inline
@@ -92,7 +94,9 @@ def _adds_generator(cones: Cones, i: int, r: Floats, least: float) -> bool:
     """Adds the generator that points the most along what is not fitted, if that is more than `least`."""
     g, best, size = cones.generators[i], -1, cones.used_counts[i]
     for j in range(cones.counts[i] if size < DIMENSION else 0):
-        along = (r[0] * g[0, j] + r[1] * g[1, j] + r[2] * g[2, j]) + (r[3] * g[3, j] + r[4] * g[4, j] + r[5] * g[5, j])
+        along = (r[0] * g[0, j] + r[1] * g[1, j] + r[2] * g[2, j]) + (
+            r[3] * g[3, j] + r[4] * g[4, j] + r[5] * g[5, j]
+        )
         if along > least:
             best, least = j, along
     if best >= 0:
@@ -109,5 +113,7 @@ def subtract_projections(cones: Cones, points: Floats, rests: Floats) -> None:
             _least_squares(cones, i, points[i], rests[i])
             if not _drops_generator(cones, i):
                 added += 1
-                if added > _MOST_ADDED or not _adds_generator(cones, i, rests[i], _TOLERANCE * abs(points[i, 0])):
+                if added > _MOST_ADDED or not _adds_generator(
+                    cones, i, rests[i], _TOLERANCE * abs(points[i, 0])
+                ):
                     break

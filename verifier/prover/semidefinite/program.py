@@ -38,7 +38,7 @@ _MULTIPLE_BITS, _LEAST_MULTIPLE = 10, 1e-4
 
 
 def _moments(first: Floats, second: Floats) -> Floats:
-    """Returns the six entries of the symmetric product of points (constant, x, e), in an orthonormal basis."""
+    """Returns the symmetric product of points (constant, x, e), in an orthonormal basis."""
     (a, b, c), (d, e, f) = first, second
     mixed = (a * e + b * d) / ROOT_2, (a * f + c * d) / ROOT_2, (b * f + c * e) / ROOT_2
     return np.stack([a * d, mixed[0], mixed[1], b * e, mixed[2], c * f], axis=1)
@@ -50,7 +50,9 @@ class Program:
     The solver's *forms* are the constant, the scaled residuals, and then `rows` times those.
     """
 
-    def __init__(self, layers: Layers, gates: Gates, bounds: Bounds, wire: int, lead: int | None = None) -> None:
+    def __init__(
+        self, layers: Layers, gates: Gates, bounds: Bounds, wire: int, lead: int | None = None
+    ) -> None:
         self.wire, atoms, corners = wire, quadratic.assumed_atoms(gates, wire), sample_corners(layers, bounds)
         scores = corners[layers.output.start + atoms]
         order = np.argsort((scores.mean(axis=1) / (scores.std(axis=1) + 1e-300)), kind="stable")
@@ -62,6 +64,7 @@ class Program:
         self._cut_count = min(len(bounds.cuts), _MOST_CUTS)
         self.required = quadratic.required_rows(self.basis, atoms, bounds.cuts[: self._cut_count])
         self._is_input = residuals.free < layers.inputs
+        self.free_inputs = int(self._is_input.sum())
         self.radii = np.sqrt(residuals.importance / residuals.importance.mean() + _LEAST_IMPORTANCE)
         """Of the scaled residuals, which are the true ones times `scales`."""
         self.scales = self.radii / self.basis.sizes[1:]
@@ -79,7 +82,7 @@ class Program:
         self._line_sides, self._lines = self._choose_lines()
         self.factors, self._factor_scales = self._scaled_factors()
         """[factor, form]"""
-        first_lines = max(_FIRST_LINES, 2 * int(self._is_input.sum()))
+        first_lines = max(_FIRST_LINES, 2 * self.free_inputs)
         first_factors = min(len(self.required[0]) + first_lines, _MOST_FIRST_FACTORS)
         self.first_factors = min(first_factors, len(self._factor_scales))
 
@@ -91,7 +94,9 @@ class Program:
         z, e, (mean, deviation) = residuals.grid, residuals.on_grid, residuals.typical[:, :, None]
         bends = np.sqrt(np.abs(np.diff(e, 2, axis=1))) + 1e-300
         nearness = 1 / (1 + ((z[:, 1:-1] - mean) / (2 * deviation + z[:, 1:2] - z[:, :1])) ** 2)
-        density = sum(part / part.sum(axis=1, keepdims=True) for part in (bends, nearness, np.ones_like(bends)))
+        density = sum(
+            part / part.sum(axis=1, keepdims=True) for part in (bends, nearness, np.ones_like(bends))
+        )
         levels, first = np.linspace(0, 3, _CURVE_POINTS), np.empty((count, _CURVE_POINTS), np.int64)
         for places, totals in zip(first, np.cumsum(density, axis=1), strict=True):
             places[:] = 1 + np.searchsorted(totals, levels)
@@ -99,7 +104,10 @@ class Program:
         second, is_straight = first.copy(), self._is_input | (residuals.activations == Activation.RELU)
         corner = np.where(self._is_input, 0, e.argmin(axis=1))[is_straight, None]
         places = np.column_stack([0 * corner, corner, first[is_straight, -1]])
-        first[is_straight, :5], second[is_straight, :5] = places[:, [0, 0, 1, 1, 2]], places[:, [0, 1, 1, 2, 2]]
+        first[is_straight, :5], second[is_straight, :5] = (
+            places[:, [0, 0, 1, 1, 2]],
+            places[:, [0, 1, 1, 2, 2]],
+        )
         x = (z - self._row_offsets[:count, None]) * self._row_scales[:count, None]
         points = np.array([np.full(z.shape, CONSTANT), x, e * self.scales[:, None]])
         moments = _moments(*(np.take_along_axis(points, at[None], axis=2) for at in (first, second)))
@@ -133,7 +141,11 @@ class Program:
 
     def _scaled_factors(self) -> tuple[sparse.csr_array, Floats]:
         """Writes each factor in the forms, with the length 1. The objective is left out."""
-        count, (places, is_above), (tilts, intercepts) = len(self.scales), np.divmod(self._line_sides, 2), self._lines.T
+        count, (places, is_above), (tilts, intercepts) = (
+            len(self.scales),
+            np.divmod(self._line_sides, 2),
+            self._lines.T,
+        )
         required, signs = count + np.arange(len(self.required[0])), 2.0 * is_above - 1
         rows, of_row = np.append(required, places), np.append(np.ones(len(required)), signs * tilts)
         of_constant = of_row * self._row_offsets[rows] + np.append(0 * required, signs * intercepts)
@@ -147,7 +159,7 @@ class Program:
         return sparse.csr_array(stored, shape=(len(rows), 1 + count + len(self.rows))), scales
 
     def step(self, of_products: Floats, of_moments: Floats) -> QuadraticStep:
-        """Turns the solver's multipliers into operands, in the atom's units. The quadratics lack constants."""
+        """Turns multipliers into operands, in the atom's units. The quadratics lack constants."""
         is_kept = of_products > _LEAST_MULTIPLE * of_products.mean()
         multiples = self.unit * is_kept * of_products * self._factor_scales[: self.first_factors, None]
         multiples = multiples.astype(np.float64) * self._factor_scales

@@ -65,14 +65,18 @@ def _sensitivities(layers: Layers, slopes: Floats, atom: int) -> Floats:
     for layer in (output, *reversed(layers.hidden)):
         at = slice(layer.start, layer.start + layer.size)
         of_z = gradients[at] if layer is output else gradients[at] * slopes[at]
-        gradients[layer.first_read : layer.start] += layer.transposed_times(layer.entries.coefficients, of_z.T).T
+        gradients[layer.first_read : layer.start] += layer.transposed_times(
+            layer.entries.coefficients, of_z.T
+        ).T
     return np.asarray(np.sqrt(np.mean(gradients[: output.start] ** 2, axis=1)))
 
 
 def choose_residuals(layers: Layers, bounds: Bounds, corners: Floats, atoms: Indices) -> Residuals:
     """Weighs the variables for the first of these atoms, and a little for the others."""
     inputs, count = layers.inputs, layers.output.start
-    activations = np.concatenate([np.full(inputs, Activation.IDENTITY), *(x.activations for x in layers.hidden)])
+    activations = np.concatenate(
+        [np.full(inputs, Activation.IDENTITY), *(x.activations for x in layers.hidden)]
+    )
     low, high = bounds.low[:count], bounds.high[:count]
     grid = low[:, None] + (high - low)[:, None] * _GRID
     kinked = np.flatnonzero((activations == Activation.RELU) & (low < 0) & (high > 0))
@@ -88,7 +92,9 @@ def choose_residuals(layers: Layers, bounds: Bounds, corners: Floats, atoms: Ind
     each = [radii * _sensitivities(layers, slopes, atom) for atom in atoms]
     importance = each[0] + sum(other * (each[0].sum() / (other.sum() or 1) / len(each)) for other in each[1:])
     importance[:inputs] += importance[:inputs].mean()  # An input also acts through every curvature.
-    candidates = np.flatnonzero(radii > _STRAIGHT * np.maximum(np.abs(values).max(axis=1), np.maximum(-low, high)))
+    candidates = np.flatnonzero(
+        radii > _STRAIGHT * np.maximum(np.abs(values).max(axis=1), np.maximum(-low, high))
+    )
     room = min(_MOST_FREE, codes.MAX_MATRIX // len(corners) - 1)
     free = np.sort(candidates[np.argsort(-importance[candidates], kind="stable")[:room]])
     return Residuals(

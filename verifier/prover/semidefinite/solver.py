@@ -1,7 +1,7 @@
 """Solves the relaxation roughly: an augmented Lagrangian on a low-rank factor (Burer and Monteiro 2003).
 
-The moments are `V @ V.T`, so the matrix is positive semidefinite by construction. Each *round* minimises over V
-by L-BFGS, and then updates the multipliers. Only those are wanted, and float32 is enough to find them.
+The moments are `V @ V.T`, so the matrix is positive semidefinite by construction. Each *round* minimises
+over V by L-BFGS, then updates the multipliers. Only those are wanted, and float32 is enough to find them.
 """
 
 from collections import deque
@@ -9,18 +9,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from verifier.jit.simd import padded
 from verifier.prover.semidefinite.cones import DIMENSION, new_cones, subtract_projections
 from verifier.prover.semidefinite.program import CONSTANT, ROOT_2, Program
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
-_RANK, _START_SIZE = 32, 0.1
+_LEAST_RANK, _MOST_RANK, _START_SIZE = 16, 64, 0.1
+"""V has one more column for every two inputs. With too few, the multipliers' form stays far from concave."""
 _PRODUCT_PENALTY, _MOMENT_PENALTY = 100.0, 3.0
 """The first is shared out over the root of the number of products."""
 _FIRST_STEPS, _MOST_STEPS = 12, 48
 """Short rounds move the multipliers sooner, and long ones leave them nearer to a concave form."""
 _MEMORY, _BACKTRACKS, _DAMPING, _FIRST_LENGTH = 6, 8, 0.002, 0.001
-_AVERAGING = 6
+_AVERAGING = 10
 """The mean multipliers weigh round t by about t to this power."""
 _PER_EVALUATION, _PER_PRODUCT, _PER_WEIGHT = 200, 2.5e-3, 1e-3
 """Rough microseconds."""
@@ -37,17 +39,28 @@ class Solver:
         # Multipliers over their penalties: those of this round, and those that V would give the next.
         self._of_products, self._next_products = np.zeros((2, self._first, factors), np.float32)
         self._of_moments, self._next_moments = np.zeros((2, self._count, DIMENSION))
-        self._forms = np.zeros((self._factors.shape[1], _RANK), np.float32)
+        rank = min(padded(_LEAST_RANK + program.free_inputs // 2), _MOST_RANK)
+        self._forms = np.zeros((self._factors.shape[1], rank), np.float32)
         self._forms[0, 0] = CONSTANT
-        start = np.random.default_rng(0).standard_normal((self._count, _RANK))
+        start = np.random.default_rng(0).standard_normal((self._count, rank))
         self._v = (_START_SIZE * program.radii[:, None] * start).astype(np.float32)
         self._history = deque[tuple[Floats, Floats, float]](maxlen=_MEMORY)
-        self._microseconds = _PER_EVALUATION + _PER_PRODUCT * self._of_products.size + _PER_WEIGHT * self._rows.size
+        self._microseconds = (
+            _PER_EVALUATION + _PER_PRODUCT * self._of_products.size + _PER_WEIGHT * self._rows.size
+        )
         self.rounds = 0
-        self.mean_products, self.mean_moments = np.zeros_like(self._of_products), np.zeros_like(self._of_moments)
+        self.mean_products, self.mean_moments = (
+            np.zeros_like(self._of_products),
+            np.zeros_like(self._of_moments),
+        )
         """The multipliers, averaged over recent rounds."""
         self.lagrangian = np.inf
         """In the atom's units. It is what the last multipliers would prove if their form were concave."""
+
+    @property
+    def mean_atom(self) -> float:
+        """The objective. It differs from the Lagrangian while the constraints are not met."""
+        return float(self._program.atom_offset + self._program.unit * (self._objective @ self._v[:, 0]))
 
     @property
     def mean_residuals(self) -> Floats:
@@ -88,7 +101,9 @@ class Solver:
         curvature = self._product_penalty * factors.T @ (factors * counts[:, None])
         curvature += _MOMENT_PENALTY * self._forms.T @ self._forms
         curvature[0, 0] += _MOMENT_PENALTY * self._count * CONSTANT**2
-        return np.linalg.inv(curvature / np.trace(curvature) + _DAMPING * np.eye(_RANK)).astype(np.float32)
+        return np.linalg.inv(curvature / np.trace(curvature) + _DAMPING * np.eye(len(curvature))).astype(
+            np.float32
+        )
 
     def _direction(self, gradient: Floats, preconditioner: Floats) -> Floats:
         """Applies the two-loop recursion of L-BFGS (Nocedal 1980)."""
@@ -125,7 +140,9 @@ class Solver:
     def _update_multipliers(self, value: float) -> None:
         products, moments = self._next_products, self._next_moments
         # By complementarity, the constraints add `next * (this - next)` to the objective, times the penalty.
-        rest = self._product_penalty * np.vecdot(products, self._of_products - products / 2).sum(dtype=np.float64)
+        rest = self._product_penalty * np.vecdot(products, self._of_products - products / 2).sum(
+            dtype=np.float64
+        )
         rest += _MOMENT_PENALTY * np.sum(moments * (self._of_moments - moments / 2))
         self.lagrangian = self._program.atom_offset + self._program.unit * (rest - value)
         self._of_products[:], self._of_moments[:], self.rounds = products, moments, self.rounds + 1

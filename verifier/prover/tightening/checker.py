@@ -21,11 +21,9 @@ from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.statement import Statement
 from verifier.jit.decorators import kernel
 from verifier.jit.simd import LANES
-from verifier.prover.proof_log.segments import ProofSegment
+from verifier.prover.proof_log.segments import ProofSegment, encoded_words
 from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.errors import SolverError
-
-_SHIFTS = 7 * np.arange(5)
 
 
 class Checker:
@@ -52,7 +50,7 @@ class Checker:
             raise AssertionError("a proof step has left a branch that nobody will search")
 
     def _take(self, words: ArrayLike, numbers: ArrayLike, count: int) -> None:
-        steps, numbers = _encoded(np.asarray(words, np.int64)), np.asarray(numbers, np.float64)
+        steps, numbers = encoded_words(np.asarray(words, np.int64)), np.asarray(numbers, np.float64)
         self._run(steps, numbers, count)
         if self._position[BYTE] < len(steps):
             raise AssertionError("the checker has paused before the last proof step")
@@ -106,14 +104,6 @@ class Checker:
         is_used[:, :-1] = (multiples > 0) & (multiples < np.inf)
         words = np.append((cuts + 1) * (self.arrays.inputs + 1), 0)
         return words[np.nonzero(is_used)[1]], multiples[is_used[:, :-1]]
-
-
-def _encoded(words: Indices) -> np.ndarray:
-    """Writes words as unsigned LEB128 integers."""
-    parts = words[:, None] >> _SHIFTS[: 2 + 3 * (words.max(initial=0) >= 1 << 14)]
-    is_needed = parts > 0
-    is_needed[:, 0] = True
-    return np.asarray(parts & 127 | (parts > 127) << 7, np.uint8)[is_needed]
 
 
 @kernel

@@ -1,8 +1,8 @@
 """The *Quadratic* proof rule: a sum of terms that are zero or more is negative everywhere.
 
-The sum is a quadratic form in `u`, which is a 1 and then the residuals of the *free* variables. It is bounded
-by completing the square. All that is asked of BLAS is that an entry of a product is a sum of rounded products,
-in any order. Nothing is asked of LAPACK, since its Cholesky factor is multiplied out again.
+The sum is a quadratic form in `u`, which is a 1 and then the residuals of the *free* variables. It is
+bounded by completing the square. BLAS is only trusted to make each entry of a product a sum of rounded
+products, in any order. LAPACK is not trusted, since its Cholesky factor is multiplied out again.
 """
 
 import math
@@ -15,15 +15,13 @@ from verifier.core.certificate.compiled.facts import Facts
 from verifier.core.certificate.compiled.operands import NUMBER, ProofCursor, read_word
 from verifier.core.certificate.compiled.residuals import Curves, bound_residuals, show_quadratics
 from verifier.core.certificate.format import RejectedError
-from verifier.core.certificate.statement import Statement
-from verifier.core.network.activations import SMOOTH, Activation
+from verifier.core.certificate.statement import IS_CURVE, Statement
+from verifier.core.network.activations import Activation
 from verifier.core.network.layers import ROUND_UP, Layers
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import kernel
 from verifier.runtime.arrays import Floats, Indices
 
-CONTINUOUS = np.isin(range(len(Activation)), [Activation.IDENTITY, Activation.FACTOR, Activation.RELU, *SMOOTH])
-"""By activation: whether the rule allows it."""
 _LARGEST, _UNDERFLOW = 1e30, 1e-100
 """Soundness: no operand, size or entry of a row may be larger, so the second covers all underflows."""
 
@@ -139,7 +137,7 @@ def change_basis(layers: Layers, bounds: Bounds, free: Indices, affine_parts: Fl
     """
     inputs, hidden, variables = layers.inputs, layers.hidden, layers.output.start + layers.output.size
     activation = np.concatenate([np.full(inputs, Activation.IDENTITY), *(x.activations for x in hidden)])
-    if not CONTINUOUS[activation].all():
+    if not IS_CURVE[activation].all():
         raise RejectedError("a quadratic step is taken on a network with a product or a jump")
     low, high, (slope, offset) = bounds.low[:variables], bounds.high[:variables], affine_parts.T.copy()
     _require_moderate(low[: len(slope)], high[: len(slope)], affine_parts)
@@ -183,14 +181,16 @@ def required_rows(basis: Basis, atoms: Indices, cuts: Floats) -> tuple[Floats, F
     (curves, rows, sizes), inputs, variables = basis, cuts.shape[1] - 1, len(basis.curves.slope) + atoms
     weights, on_inputs = cuts[:, :-1], rows[:inputs]
     required = np.concatenate([np.zeros((1, len(sizes))), rows[variables], weights @ on_inputs])
-    masses = [[0.0], np.abs(rows[variables]) @ sizes, np.abs(weights) @ (np.abs(on_inputs) @ sizes)]
+    masses = [np.zeros(1), np.abs(rows[variables]) @ sizes, np.abs(weights) @ (np.abs(on_inputs) @ sizes)]
     radii = np.concatenate([[1.0], curves.radius[variables], np.abs(weights) @ curves.radius[:inputs]])
     constants = np.concatenate([np.zeros(1 + len(atoms)), cuts[:, -1]])
     required[:, 0] += radii + constants
     return required, np.concatenate(masses) + radii + np.abs(constants)
 
 
-def quadratic_form(basis: Basis, required: tuple[Floats, Floats], step: QuadraticStep) -> tuple[Floats, float]:
+def quadratic_form(
+    basis: Basis, required: tuple[Floats, Floats], step: QuadraticStep
+) -> tuple[Floats, float]:
     """Adds up the products and the quadratics. Returns the symmetric matrix of that sum, and its mass."""
     nominal, sizes, (places, is_above) = basis.rows[step.free], basis.sizes, np.divmod(step.line_sides, 2)
     x_masses, signs, (tilts, intercepts) = np.abs(nominal) @ sizes, 2.0 * is_above - 1, step.lines.T
@@ -252,6 +252,9 @@ def highest_sum(layers: Layers, gates: Gates, bounds: Bounds, step: QuadraticSte
 
 def take_step(cursor: ProofCursor, statement: Statement, facts: Facts) -> None:
     """Reads the operands, and makes the wire false if the sum is negative."""
-    step, bounds = read_step(cursor, statement, len(facts.cuts)), Bounds(facts.low, facts.high, facts.error, facts.cuts)
+    step, bounds = (
+        read_step(cursor, statement, len(facts.cuts)),
+        Bounds(facts.low, facts.high, facts.error, facts.cuts),
+    )
     if not facts.empty[0] and highest_sum(statement.layers, statement.gates, bounds, step) < 0:
         facts.is_false[step.wire] = 1

@@ -229,7 +229,10 @@ class OperandReader:
     def quadratic(self) -> tuple[int, Quadratic]:
         statement, number = self._statement, self._number
         wire = self.word(len(statement.atoms) + len(statement.gates))
-        atoms, free = statement.atoms_implied_by(wire), self._rising_list(range(self._neurons.stop), codes.MAX_FREE)
+        atoms, free = (
+            statement.atoms_implied_by(wire),
+            self._rising_list(range(self._neurons.stop), codes.MAX_FREE),
+        )
         cut_count = self.word(statement.cut_count + 1)
         sides = [divmod(self.word(2 * len(free)), 2) for _ in range(self.word(codes.MAX_LINES + 1))]
         factors = 1 + len(atoms) + cut_count + len(sides)

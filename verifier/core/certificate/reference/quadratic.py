@@ -1,7 +1,7 @@
 """Bounds the sum of a *Quadratic* proof step, which is a quadratic form in the free variables' residuals.
 
-This is the dual of the semidefinite relaxation of a network (Raghunathan et al. 2018), with products of linear
-inequalities (Sherali and Adams 1990). The matrices are in ball arithmetic, and all else is exact.
+This is the dual of the semidefinite relaxation of a network (Raghunathan et al. 2018), with products of
+linear inequalities (Sherali and Adams 1990). The matrices are in ball arithmetic, and all else is exact.
 """
 
 from collections import defaultdict
@@ -109,15 +109,19 @@ class _Residuals:
             yield {("x", j): w for j, w in enumerate(weights) if w} | {_CONSTANT: sum(left_out, constant)}
         for i, sign, tilt, intercept in self.step.lines:
             self.branch.statement.keep_to_budget()
-            if any(sign * (intercept - e) < 0 for e in self.band(i, tilt, self.branch.low[i], self.branch.high[i])):
+            if any(
+                sign * (intercept - e) < 0
+                for e in self.band(i, tilt, self.branch.low[i], self.branch.high[i])
+            ):
                 raise RejectedError("a line does not bound its residual")
-            yield {_CONSTANT: sign * intercept, ("x", i): sign * tilt, ("e", i): -sign}
+            yield {_CONSTANT: sign * intercept, ("x", i): sign * tilt, ("e", i): fmpq(-sign)}
 
     def rows(self) -> dict[Key, list[arb]]:
         """Writes the constant, each x and each free residual in terms of a 1 and the free residuals."""
         statement, keys = self.branch.statement, [_CONSTANT, *(("e", i) for i in self.step.quadratics)]
         zero, one = arb(0), arb(1)
-        rows, values = {key: [one if key == other else zero for other in keys] for key in keys}, []
+        rows = {key: [one if key == other else zero for other in keys] for key in keys}
+        values: list[list[arb]] = []
         for variables in (range(statement.inputs), *statement.layers):
             statement.keep_to_budget()
             if values:
@@ -132,7 +136,9 @@ class _Residuals:
             for i in variables if variables != statement.atoms else ():
                 slope, offset = map(arb, self.step.affine_parts[i])
                 x, e = (rows.get((name, i), [zero] * len(keys)) for name in "xe")
-                values.append([slope * x[0] + offset, *(slope * a + b for a, b in zip(x[1:], e[1:], strict=True))])
+                values.append(
+                    [slope * x[0] + offset, *(slope * a + b for a, b in zip(x[1:], e[1:], strict=True))]
+                )
                 rows.setdefault(("x", i), values[i])
         return rows
 

@@ -1,0 +1,32 @@
+"""Encodes a refutation by semidefinite bounds: the root's proof steps, then a *Quadratic* one per case."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from verifier.core.certificate import codes
+from verifier.prover.proof_log.segments import ProofSegment, encoded_words
+from verifier.runtime.arrays import Indices
+
+if TYPE_CHECKING:
+    from verifier.core.certificate.compiled.quadratic import QuadraticStep
+
+
+def _rising_list(items: Indices) -> Indices:
+    return np.append(len(items), np.diff(items, prepend=-1) - 1)
+
+
+def quadratic_segment(step: "QuadraticStep") -> ProofSegment:
+    words = [codes.QUADRATIC, step.wire], _rising_list(step.free), [step.cut_count, len(step.line_sides)]
+    products = step.line_sides, [step.first_factors - 1], _rising_list(step.pairs)
+    numbers = step.affine_parts, step.quadratics, step.lines, step.multiples
+    encoded = encoded_words(np.concatenate([*words, *products])).tobytes()
+    return ProofSegment(encoded, np.concatenate([array.ravel() for array in numbers]))
+
+
+def whole_proof(root: ProofSegment, steps: Sequence["QuadraticStep"]) -> ProofSegment:
+    parts = [root, *map(quadratic_segment, steps), ProofSegment(bytes([codes.NARROW, codes.CLOSE]))]
+    return ProofSegment(
+        b"".join(part.steps for part in parts), np.concatenate([part.numbers for part in parts])
+    )

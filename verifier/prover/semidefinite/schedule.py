@@ -1,0 +1,29 @@
+"""Decides which problems get a semidefinite bound, and when. It is cheap to import, unlike the method."""
+
+import math
+
+import numpy as np
+
+from verifier.core.certificate.statement import IS_CURVE
+from verifier.prover.problem import Problem
+
+# Tuning: no verdict's soundness depends on these.
+FEWEST_INPUTS = 10
+"""With fewer, splitting them is quicker, and the relaxation is looser."""
+FEWEST_NEURONS, _MOST_NEURONS = 32, 8192
+PATIENCE_MICROSECONDS, _PATIENCE_PER_NEURON = 150_000, 200
+"""Branching goes first, for about as long as the first rounds of the method take."""
+
+
+def boxes_before_semidefinite(problem: Problem) -> float:
+    """Returns after how many subproblems the bound is worth trying; infinity for never."""
+    layers, domain = problem.layers, problem.domain
+    if layers.inputs < FEWEST_INPUTS or not FEWEST_NEURONS <= layers.neuron_count <= _MOST_NEURONS:
+        return math.inf
+    low, high = domain.outer_box
+    if np.count_nonzero(high > low) < FEWEST_INPUTS or domain.near or problem.by_tightening:
+        return math.inf
+    if not all(IS_CURVE[layer.activations].all() for layer in layers.hidden):
+        return math.inf
+    patience = PATIENCE_MICROSECONDS + _PATIENCE_PER_NEURON * layers.neuron_count
+    return math.ceil(patience / problem.box_microseconds(layers.neuron_count))
