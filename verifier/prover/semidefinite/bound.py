@@ -29,6 +29,8 @@ _SHIFTS = np.geomspace(1e-6, 10, 80)
 _MARGIN, _MARGIN_OF_ROOM, _MOST_RAISES = 1e-3, 1 / 16, 12
 """The quadratics' constants are raised by these shares of the atom's deviation or of the room to the target,
 so that a checker needs few pieces. One that fails is raised by three times as much, so many times."""
+_MOST_TRIES = 200
+"""For the pieces of one quadratic. A checker allows many more."""
 _PER_VARIABLE, _PER_CUBE = 100, 4e-4
 """Rough microseconds for a pass over the free variables, and for the matrices of an estimate."""
 
@@ -88,7 +90,9 @@ class SemidefiniteBound:
         for attempt in range(_MOST_RAISES):
             quadratics[failing, 0] += 3**attempt * margins[failing]
             is_shown = np.zeros(len(failing), bool)
-            show_quadratics(program.basis.curves, step.free[failing], quadratics[failing], is_shown)
+            show_quadratics(
+                program.basis.curves, step.free[failing], quadratics[failing], _MOST_TRIES, is_shown
+            )
             failing = failing[~is_shown]
         quadratics[:, 0] += margins  # Another checker has other pieces.
         value = quadratic.highest_sum(self._layers, self._gates, self._bounds, step)

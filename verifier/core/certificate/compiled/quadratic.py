@@ -25,6 +25,9 @@ from verifier.runtime.arrays import Floats, Indices
 _LARGEST, _UNDERFLOW = 1e30, 1e-100
 """Soundness: no operand, size or entry of a row may be larger, so the second covers all underflows."""
 
+# Tuning: no verdict's soundness depends on these.
+_MOST_TRIES = 2048
+
 
 class QuadraticStep(NamedTuple):
     """The operands. The *factors* are 1, the assumed atoms, the first cuts and the lines, in that order."""
@@ -240,7 +243,9 @@ def highest_sum(layers: Layers, gates: Gates, bounds: Bounds, step: QuadraticSte
     below, above = residual_bands(basis.curves, step.free[places], step.lines[:, 0]).T
     if not np.all(np.where(is_above, above <= step.lines[:, 1], below >= step.lines[:, 1])):
         raise RejectedError("a line does not bound its residual")
-    show_quadratics(basis.curves, step.free, step.quadratics, is_shown := np.zeros(len(step.free), bool))
+    show_quadratics(
+        basis.curves, step.free, step.quadratics, _MOST_TRIES, is_shown := np.zeros(len(step.free), bool)
+    )
     if not is_shown.all():
         raise RejectedError("a neuron's quadratic may be negative")
     required = required_rows(basis, assumed_atoms(gates, step.wire), bounds.cuts[: step.cut_count])

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from verifier.core.certificate.compiled.facts import FACTOR, IDENTITY, RELU
 from verifier.core.certificate.compiled.formulas import value_and_derivative
-from verifier.core.certificate.compiled.rows import down, rounding_bound, up
+from verifier.core.certificate.compiled.rows import rounding_bound
 from verifier.core.certificate.compiled.smooth import intercept
 from verifier.jit.decorators import inline, kernel, routine
 from verifier.runtime.arrays import Flags, Floats, Indices
 
 # Tuning: no verdict's soundness depends on these.
-_MOST_PIECES, _SHORTEST_PIECE = 1024, 2.0**-22
-"""A quadratic is not shown if it takes more pieces, or one that is a smaller share of the range."""
+_SHORTEST_PIECE = 2.0**-22
+"""A quadratic is not shown if it takes a piece that is a smaller share of the range."""
 
 
 class Curves(NamedTuple):
@@ -34,9 +34,9 @@ class Curves(NamedTuple):
 
 @routine
 def _band(curves: Curves, i: int, tilt: float, start: float, end: float) -> tuple[float, float]:
-    """Bounds the residual less `tilt * x`, for z from `start` to `end`.
+    """Bounds `value - s * z - offset` for z from `start` to `end`, where s is the slope plus the tilt.
 
-    With s the sum of the slope and the tilt, that is `value - s * z - s * (x - z) - offset`.
+    The residual is that plus `tilt * x - s * (x - z)`. The bounds also cover the rounding of that last term.
     """
     activation, slope, radius = curves.activation[i], curves.slope[i] + tilt, curves.radius[i]
     if activation in (IDENTITY, FACTOR, RELU):
@@ -48,7 +48,7 @@ def _band(curves: Curves, i: int, tilt: float, start: float, end: float) -> tupl
         below = intercept(activation, curves.roundoff[i], -1.0, slope, start, end)
         above = intercept(activation, curves.roundoff[i], 1.0, slope, start, end)
     terms = abs(slope) * (max(-start, end) + radius) + abs(below) + abs(above) + abs(curves.offset[i])
-    error = abs(slope) * radius + rounding_bound(terms, 8)
+    error = rounding_bound(terms, 8)
     return below - curves.offset[i] - error, above - curves.offset[i] + error
 
 
@@ -56,7 +56,9 @@ def _band(curves: Curves, i: int, tilt: float, start: float, end: float) -> tupl
 def bound_residuals(curves: Curves, variables: Indices, tilts: Floats, bands: Floats) -> None:
     """Writes [variable, 2]: the least and the most of each residual less its tilt times x."""
     for k, i in enumerate(variables):
-        bands[k, 0], bands[k, 1] = _band(curves, i, tilts[k], curves.low[i], curves.high[i])
+        below, above = _band(curves, i, tilts[k], curves.low[i], curves.high[i])
+        shift = abs(curves.slope[i] + tilts[k]) * curves.radius[i]
+        bands[k, 0], bands[k, 1] = below - shift, above + shift
 
 
 @inline
@@ -68,7 +70,7 @@ def _polar(q: Floats, x: float, e: float, other_x: float, other_e: float) -> flo
 
 @routine
 def _holds_on_piece(curves: Curves, i: int, q: Floats, start: float, end: float) -> bool:
-    """Encloses the piece in a parallelogram, and tests each pair of its corners.
+    """Tests each pair of eight corners: the ends of z, of `x - z` and of the band along a tangent.
 
     At a convex combination of the corners, q is a convex combination of its polar form at those pairs.
     """
@@ -77,30 +79,35 @@ def _holds_on_piece(curves: Curves, i: int, q: Floats, start: float, end: float)
         tangent = 0.0 if activation == RELU and middle <= 0 else 1.0
     else:
         tangent = value_and_derivative(activation, middle)[1]
-    tilt, left, right = tangent - curves.slope[i], down(start - curves.radius[i]), up(end + curves.radius[i])
-    below, above = _band(curves, i, tilt, start, end)
-    x_size = max(-left, right)
-    e_size = abs(tilt) * x_size + abs(below) + abs(above)
+    tilt, radius = tangent - curves.slope[i], curves.radius[i]
+    (below, above), shift = _band(curves, i, tilt, start, end), (curves.slope[i] + tilt) * radius
+    x_size = max(-start, end) + radius
+    e_size = abs(tilt) * x_size + abs(below) + abs(above) + abs(shift)
     mass = abs(q[0]) + (abs(q[1]) + abs(q[3]) * x_size) * x_size
     mass += (abs(q[2]) + abs(q[4]) * x_size + abs(q[5]) * e_size) * e_size
-    corners, error = ((left, below), (left, above), (right, below), (right, above)), rounding_bound(mass, 16)
-    for x, rest in corners:
-        for other_x, other_rest in corners:
+    xs = start - radius, start + radius, end - radius, end + radius
+    rests, error = (below + shift, below - shift, above + shift, above - shift), rounding_bound(mass, 24)
+    for corner in range(8):
+        x, rest = xs[corner % 4], rests[corner % 2 + corner // 4 * 2]
+        for other in range(corner + 1):
+            other_x, other_rest = xs[other % 4], rests[other % 2 + other // 4 * 2]
             if not _polar(q, x, tilt * x + rest, other_x, tilt * other_x + other_rest) >= error:
                 return False
     return bool(e_size < 1e60)  # Soundness: an underflow is then too small for the bound on rounding.
 
 
 @kernel
-def show_quadratics(curves: Curves, variables: Indices, quadratics: Floats, is_shown: Flags) -> None:
+def show_quadratics(
+    curves: Curves, variables: Indices, quadratics: Floats, tries: int, is_shown: Flags
+) -> None:
     """Tells which quadratics are shown to be zero or more. Each has terms in 1, x, e, xx, xe and ee.
 
-    It goes through the range in pieces, which grow after a success and shrink after a failure.
+    It goes through each range in so many tries. The pieces grow after a success, and shrink after a failure.
     """
     for k, i in enumerate(variables):
         start, high = curves.low[i], curves.high[i]
         length, is_shown[k] = high - start, False
-        for _ in range(_MOST_PIECES):
+        for _ in range(tries):
             end = min(start + length, 0.0 if curves.activation[i] == RELU and start < 0 < high else high)
             if _holds_on_piece(curves, i, quadratics[k], start, end):
                 start, length, is_shown[k] = end, 1.5 * length, end == high

@@ -51,10 +51,12 @@ class _Residuals:
                 left_out = (abs(w) * self.size[j] for j, w, _ in read if j not in step.quadratics)
                 self.radius[i] = round_up(sum(left_out, branch.error[i]))
             if i < statement.atoms.start:
-                self.size[i] = round_up(max(map(abs, self.band(i, ZERO, branch.low[i], branch.high[i]))))
+                self.size[i] = round_up(
+                    max(abs(e) for _, e in self.corners(i, ZERO, branch.low[i], branch.high[i]))
+                )
 
-    def band(self, i: int, tilt: fmpq, start: fmpq, end: fmpq) -> tuple[fmpq, fmpq]:
-        """Bounds `e - tilt * x` for z from start to end. It is `value - s z - s (x - z) - offset`."""
+    def corners(self, i: int, tilt: fmpq, start: fmpq, end: fmpq) -> list[tuple[fmpq, fmpq]]:
+        """Returns points whose convex hull holds each (x, e) for which z is from start to end."""
         statement, (slope, offset) = self.branch.statement, self.step.affine_parts[i]
         activation, s = statement.activations[i], slope + tilt
         if activation in SMOOTH:
@@ -63,7 +65,8 @@ class _Residuals:
         else:
             points = start, min(max(start, ZERO), end), end
             gaps = [(max(z, ZERO) if activation is Activation.RELU else z) - s * z for z in points]
-        return min(gaps) - offset - abs(s) * self.radius[i], max(gaps) - offset + abs(s) * self.radius[i]
+        choices = product((start, end), (min(gaps), max(gaps)), (-self.radius[i], self.radius[i]))
+        return [(z + error, s * z + gap - slope * (z + error) - offset) for z, gap, error in choices]
 
     def require_non_negative(self, i: int) -> None:
         """Shows that a variable's quadratic is zero or more, by halving its range."""
@@ -82,17 +85,16 @@ class _Residuals:
         raise RejectedError("a neuron's quadratic may be negative")
 
     def _is_non_negative(self, i: int, start: fmpq, end: fmpq) -> bool:
-        """Puts a parallelogram around the points (x, e) of a piece, along any tangent.
+        """Tests a piece, with corners along a tangent.
 
-        A quadratic is `B(p, p)` for a symmetric B that is affine in each point. Inside the parallelogram it
-        is therefore a weighted mean of B at the pairs of corners.
+        A quadratic is `B(p, p)` for a symmetric B that is affine in each point. In the hull of the corners
+        it is therefore a weighted mean of B at their pairs.
         """
         with np.errstate(all="ignore"):
             traits = self.branch.statement.activations[i].traits
             tangent = float(traits.slope(np.array(float(arb((start + end) / 2)))))
         tilt = to_number(tangent if np.isfinite(tangent) else 0.0) - self.step.affine_parts[i][0]
-        ends = start - self.radius[i], end + self.radius[i]
-        corners = [(x, tilt * x + rest) for x, rest in product(ends, self.band(i, tilt, start, end))]
+        corners = self.corners(i, tilt, start, end)
         one, of_x, of_e, xx, xe, ee = self.step.quadratics[i]
         return all(
             one + (of_x * (x + y) + of_e * (e + f) + xe * (x * f + e * y)) / 2 + xx * x * y + ee * e * f >= 0
@@ -109,10 +111,8 @@ class _Residuals:
             yield {("x", j): w for j, w in enumerate(weights) if w} | {_CONSTANT: sum(left_out, constant)}
         for i, sign, tilt, intercept in self.step.lines:
             self.branch.statement.keep_to_budget()
-            if any(
-                sign * (intercept - e) < 0
-                for e in self.band(i, tilt, self.branch.low[i], self.branch.high[i])
-            ):
+            corners = self.corners(i, tilt, self.branch.low[i], self.branch.high[i])
+            if any(sign * (tilt * x + intercept - e) < 0 for x, e in corners):
                 raise RejectedError("a line does not bound its residual")
             yield {_CONSTANT: sign * intercept, ("x", i): sign * tilt, ("e", i): fmpq(-sign)}
 
