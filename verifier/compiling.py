@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable
+from fractions import Fraction
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -73,5 +74,24 @@ def _diff(_: Path) -> None:
     diff(_SPECS / "pendulum.yaml", _MODELS / "retraining" / "mended.onnx", gap=1, jobs=1)
 
 
-JOBS = (_audit, _graph, _closed_loop, _grid, _diff)
+def _many_inputs(_: Path) -> None:
+    """Certifies a random network by a semidefinite bound, since no example has enough inputs for one."""
+    import numpy as np
+
+    from verifier.certificate.recheck import recheck
+    from verifier.core.network import build, ir
+    from verifier.core.query.domain import Domain
+    from verifier.core.query.formula import Atom
+    from verifier.core.query.query import Query
+    from verifier.prover.recording import certify
+
+    random, x = np.random.default_rng(0), ir.Input(size=32)
+    hidden = build.relu(build.linear(x, random.normal(size=(128, 32))))
+    y = build.linear(hidden, random.normal(size=(1, 128)))
+    at_most = Atom((((y, 0), Fraction(-1)),), Fraction(300), strict=False)  # Its maximum is about 262.
+    query = Query(x, Domain((Fraction(-1),) * 32, (Fraction(1),) * 32), at_most)
+    recheck(query, certify(query, Budget(), explain=False).certificate or b"", may_be_vacuous=True)
+
+
+JOBS = (_audit, _graph, _closed_loop, _grid, _diff, _many_inputs)
 """The longest come first, and neighbours need different kernels, so that no process waits for another."""

@@ -36,7 +36,8 @@ from verifier.core.query.domain import Halfspace
 from verifier.core.query.formula import TRUE, all_of, any_of, negate
 from verifier.core.query.query import Query
 
-FORMAT_2_RULES = range(codes.SPLIT_AT, codes.RULE_COUNT)
+FORMAT_2_RULES = range(codes.SPLIT_AT, codes.QUADRATIC)
+"""The last rule changes no bound, and is in test_quadratic.py."""
 
 
 def value_of(kind, z, partner):

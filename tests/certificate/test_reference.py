@@ -17,6 +17,7 @@ import pytest
 
 import verifier
 from tests.certificate.proofs import damaged, forged, highest, proved, recheck_with_both
+from tests.certificate.test_quadratic import by_a_quadratic
 from tests.certificate.test_rules import PROOFS, check_proof
 from tests.queries import at_least, at_most, box, cube, dense_network, real_query
 from verifier.certificate.recheck import recheck
@@ -121,6 +122,7 @@ def test_both_accept_proofs_that_use_every_rule(monkeypatch):
     for make in EXAMPLES:
         recheck_with_both(*example(make)[:2])
     recheck_with_both(*by_a_sum_of_cuts(-1e-9), may_be_vacuous=True)
+    recheck_with_both(*by_a_quadratic(), may_be_vacuous=True)
     for name in PROOFS:
         check_proof(name)
     # The rule for closing a leaf is only applied to reject one.
