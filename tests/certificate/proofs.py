@@ -95,7 +95,7 @@ class ReferenceStepper:
         reader = OperandReader(self.branch.statement, Certificate("", bytes(data), np.array(numbers)))
         rule = RULES[reader.word(len(RULES))]
         self.branch = rule.apply(self.branch, *rule.read_operands(reader))[side]
-        assert reader.is_used_up
+        assert reader.offsets == (len(data), len(numbers), 0)
 
 
 def words(*numbers):

@@ -11,6 +11,7 @@ from tests.queries import at_most, cube, dense_network, real_query
 from verifier.certificate.recheck import recheck
 from verifier.core.certificate.compiled import job as checker_job
 from verifier.core.certificate.format import Certificate, RejectedError
+from verifier.core.certificate.groups import roots_of
 from verifier.core.certificate.statement import statement_of
 from verifier.core.query.formula import loosened
 from verifier.runtime.budget import Budget
@@ -39,7 +40,7 @@ def outcome(query, content, budget):
 def updates_when_always_splitting(query, proof, seed=0):
     """One worker takes a turn at any task, and then splits off all that it can."""
     job, updates, random = checker_job.CheckerJob(statement_of(query), proof), [], np.random.default_rng(seed)
-    tasks, worker = [job.root_task()], job.new_worker(Budget())
+    tasks, worker = [*map(job.root_task, roots_of(job.statement.domain, job.proof))], job.new_worker(Budget())
     while tasks:
         worker.start_task(tasks.pop(random.integers(len(tasks))))
         updates.append(worker.advance())
