@@ -33,7 +33,8 @@ CORE = {
     ),
     "query": (
         "The exact rewriting of formulas",
-        "cancelled circuit complements composing contradictions definedness domain formula neighbourhoods "
+        "cancelled circuit complements composing contradictions definedness domain formula guards "
+        "neighbourhoods "
         "projection query restrict rewriting saturation simplify tautology ties",
     ),
     "grid": (
@@ -53,7 +54,8 @@ CORE = {
     ),
     "encodings/slope": (
         "The same for slopes",
-        "convexity derivative_queries encoding gating monotonicity one_sided output_activation queries "
+        "convexity derivative_queries encoding gating guards monotonicity one_sided output_activation "
+        "queries "
         "sums widening",
     ),
     "encodings/perturbation": (

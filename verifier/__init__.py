@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from verifier.core.spec.spec import Spec as Spec
     from verifier.diffing.compare import diff as diff
     from verifier.diffing.results import DiffResult as DiffResult
+    from verifier.repairing.repair import repair as repair
+    from verifier.repairing.results import RepairResult as RepairResult
     from verifier.report.pictures import draw as draw
     from verifier.report.plots import plot_trajectories as plot_trajectories
     from verifier.report.saved_grids import save_grids as save_grids
@@ -48,6 +50,7 @@ _HOMES = {
     "Explanation": "analysis.explain",
     "GraphResult": "analysis.graph",
     "RegionsResult": "analysis.regions",
+    "RepairResult": "repairing.results",
     "RuntimeMismatchError": "runtime.errors",
     "Spec": "core.spec.spec",
     "Verdict": "core.query.query",
@@ -64,6 +67,7 @@ _HOMES = {
     "init_grid": "spec.grid_starter.starter",
     "load_spec": "spec.load",
     "recheck": "audit.rechecking",
+    "repair": "repairing.repair",
     "write_audit": "audit.auditing",
     "save_grids": "report.saved_grids",
     "smtlib": "checking.smtlib",

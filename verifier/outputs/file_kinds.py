@@ -26,6 +26,9 @@ class FileKind(StrEnum):
     STORE = "a counterexample store"
     CHECKPOINT = "a checkpoint"
     GRID = "a counterexample's grid"
+    REPAIRED_POLICY = "a repaired policy"
+    CHANGE_PLOT = "a picture of a repair"
+    MONITOR = "a monitor"
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,9 @@ _PATTERNS = [
         _XML + rb"<testsuites [^>]*>\s*<testsuite [^>]*>\s*<properties>\s*"
         rb'<property name="model" [^>]*>\s*<property name="arithmetic" ',
     ),
+    # ONNX's ir_version, producer_name and producer_version.
+    (FileKind.REPAIRED_POLICY, rb"\x08.\x12\x0fverifier repair(?P<incomplete>\x1a\x0aincomplete)?"),
+    (FileKind.MONITOR, rb"\x08.\x12\x10verifier monitor|[/(]\* A monitor from verifier monitor"),
     (FileKind.SMTLIB, rb"; Is any of these properties of "),
     (FileKind.GRID, rb'\{[^{]{,200}"pandapowerNet",\s*"_object":\s*\{\s*"written_by":\s*"verifier"'),
     (FileKind.STORE, _json(b"verifier counterexamples")),

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
+from verifier.core.spec.document import read_document
+from verifier.core.spec.names import expand_names
+from verifier.core.spec.schema import validate
 from verifier.core.spec.spec import Spec
+from verifier.core.spec.variables import OutputSection
 from verifier.runtime.arrays import Floats
 from verifier.strategies.results import CheckResult
 
@@ -23,3 +27,10 @@ class Task:
     """The hidden layers' widths, if a new network is to imitate the policy."""
     before: CheckResult
     """The original's verdicts after a short search, so a hard property is `unknown`."""
+
+
+def output_sections(spec: Spec) -> list[OutputSection]:
+    """Returns what the spec's file says of each action."""
+    [written] = validate(read_document(spec.path)).all_policies.values()
+    sections = [section for key, section in written.outputs.items() for _ in expand_names(key)]
+    return sections or [OutputSection()] * (len(spec.outputs) - len(spec.carried))

@@ -34,7 +34,7 @@ KINDS: Mapping[type[Kind], Row] = {
     Pointwise: Row(
         "pointwise:PointwiseEncoding",
         "pointwise:PointwiseStrategy",
-        {"direct": Argument()},
+        {"direct": Argument(), "guards": Argument()},
         for_trees=Row(
             "tree.encoding:TreeEncoding",
             "tree.strategy:TreeStrategy",

@@ -12,7 +12,19 @@ from fractions import Fraction
 from verifier.core.network import ir
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Rationals
-from verifier.core.query.formula import Atom, Entry, Formula, LinearSum, all_of, any_of, map_atoms, positive
+from verifier.core.query.formula import (
+    Atom,
+    Entry,
+    Formula,
+    LinearSum,
+    all_of,
+    any_of,
+    map_atoms,
+    negate,
+    nodes_of,
+    positive,
+)
+from verifier.core.query.guards import GuardSplitter, is_masked
 from verifier.runtime.overrun import stop_if_overrun
 
 # Tuning: no verdict's soundness depends on these, since rewriting may stop anywhere. But a certificate is for
@@ -51,6 +63,7 @@ class Rewriter:
         self._deployed, self._through_argmax, self._into_models = deployed, through_argmax, into_models
         self._sums: dict[Entry, LinearSum] = {}
         self._cases_left = self._levels = 0
+        self._guards = GuardSplitter(self.expand, self.pieces, self.rewrite)
 
     def rewrite(self, atom: Atom) -> Formula:
         """Returns an equivalent formula, split into cases at maxima, minima and argmaxes."""
@@ -62,8 +75,10 @@ class Rewriter:
         return cases
 
     def rewrite_wide(self, atom: Atom) -> Formula:
-        """Does the same, but compares each argument of a `max` or `min` that is too long for that."""
+        """Does the same, but compares each argument of a long `max` or `min`, and each limit of a guard."""
         weights, offset = self.expand(atom.terms, atom.offset)
+        if (guarded := self._guards.split(LinearSum(weights, offset), atom.strict)) is not None:
+            return guarded
         if len(weights) == 1:
             [(entry, weight)] = weights.items()
             if (
@@ -73,6 +88,37 @@ class Rewriter:
                 cases = (self.rewrite(Atom(((each, weight),), offset, atom.strict)) for each in arguments)
                 return any_of(cases) if isinstance(entry[0], ir.Max) == (weight > 0) else all_of(cases)
         return self.rewrite(atom)
+
+    def by_guards(self, atom: Atom) -> Formula:
+        """Returns a formula that implies the atom, and reads a guard's limits in place of its output."""
+        cases = self._guards.split(self.expand(atom.terms, atom.offset), atom.strict, keeps_network=False)
+        return atom if cases is None else cases
+
+    def by_masks(self, formula: Formula) -> Formula:
+        """Restates it for a masked argmax: each action loses, or else the formula is true of that action.
+
+        That is equivalent, as exactly one score wins. A mask adds a choice to the scores. Bounds then show at
+        once that a banned action loses, which they cannot for `action < 3 or action > 3`, a side at a time.
+        """
+        expanded = map_atoms(
+            formula, lambda atom: self.expand(atom.terms, atom.offset).is_positive(atom.strict)
+        )
+        for node in nodes_of(expanded):
+            if isinstance(node, ir.ArgMax) and is_masked(node):
+                cases = (
+                    any_of([self._with_value(expanded, node, value), negate(self._won_by(node, [position]))])
+                    for position, value in enumerate(node.values.fractions)
+                )
+                return all_of(cases)
+        return formula
+
+    def _with_value(self, formula: Formula, node: ir.ArgMax, value: Fraction) -> Formula:
+        def replaced(atom: Atom) -> Formula:
+            weights = dict(atom.terms)
+            offset = atom.offset + weights.pop((node, 0), _ZERO) * value
+            return positive(weights, offset, atom.strict)
+
+        return map_atoms(formula, replaced)
 
     def _arguments(self, entry: Entry) -> list[Entry]:
         """Flattens a nest of maxima, or of minima, as far as the limit allows."""

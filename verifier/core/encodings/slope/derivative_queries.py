@@ -8,6 +8,7 @@ import numpy as np
 
 from verifier.core.encodings.plan import Refinement
 from verifier.core.encodings.slope.gating import Gating
+from verifier.core.encodings.slope.guards import without_guards
 from verifier.core.encodings.slope.output_activation import ActivationLines
 from verifier.core.network import ir
 from verifier.core.network.derivative import Derivatives, Kink, dependencies
@@ -101,7 +102,10 @@ class DerivativeQuery:
         points, the lines bound the slope from the safe side, and gating changes no value.
         """
         query, chosen = self.on_kinks.widened if self.on_kinks else self.query, set(clauses)
-        then = lines.sufficient(query.then, uses_lines)
+        then = query.then
+        if self.on_kinks:  # Audits of format 1 have none, and their queries must stay as they are.
+            then = without_guards(then, self.derivatives.output_activations, query.deployed)
+        then = lines.sufficient(then, uses_lines)
         when = all_of([query.when, *(clause for i, clause in enumerate(self.clauses) if i in chosen)])
         then, when = Gating(query.input, query.domain, then, self.derivatives.tests).apply([then, when])
         return replace(query, then=then, when=when)

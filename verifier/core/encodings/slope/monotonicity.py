@@ -4,7 +4,7 @@ A kink passes on one of two derivatives. If both have a sign, the output is mono
 everywhere, so its slope has that sign wherever it exists. A search shows this slowly where many kinks meet.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 
 import numpy as np
@@ -39,27 +39,39 @@ def _signs_of(numbers: Rationals) -> Flags:
     return np.array([(numbers.nearest > 0) | is_tiny, (numbers.nearest < 0) | is_tiny])
 
 
+def signs_of(
+    derivatives: Iterable[ir.Node], activations: Mapping[ir.Node, ir.Smooth]
+) -> dict[ir.Node, Flags]:
+    """Returns [2, entries] for these nodes and those behind them: which may be positive, and which negative.
+
+    This is an abstract interpretation by signs.
+    """
+
+    def sources(node: ir.Node) -> tuple[ir.Node, ...]:
+        """Lists the arguments whose signs decide the node's.
+
+        A Select's first argument only chooses, and an output activation's own slope is positive.
+        """
+        return node.args[1:] if isinstance(node, ir.Select) or node in activations else node.args
+
+    signs: dict[ir.Node, Flags] = {}
+    for node in ir.ancestry(derivatives, sources):
+        args = [signs[arg] for arg in sources(node)]
+        if isinstance(node, ir.Constant):
+            signs[node] = _signs_of(node.values)
+        elif isinstance(node, ir.Select) or node in activations:
+            signs[node] = np.logical_or.reduce(args)
+        else:
+            summed = through_sum(node, args)
+            signs[node] = np.ones((2, node.size), bool) if summed is None else summed
+    return signs
+
+
 class SlopeSigns:
-    """Propagates signs through the network of the derivatives: an abstract interpretation by signs."""
+    """The signs that each slope may have."""
 
     def __init__(self, slopes: Mapping[Slope, ir.Node], activations: Mapping[ir.Node, ir.Smooth]) -> None:
-        def sources(node: ir.Node) -> tuple[ir.Node, ...]:
-            """Lists the arguments whose signs decide the node's.
-
-            A Select's first argument only chooses, and an output activation's own slope is positive.
-            """
-            return node.args[1:] if isinstance(node, ir.Select) or node in activations else node.args
-
-        signs: dict[ir.Node, Flags] = {}
-        for node in ir.ancestry(slopes.values(), sources):
-            args = [signs[arg] for arg in sources(node)]
-            if isinstance(node, ir.Constant):
-                signs[node] = _signs_of(node.values)
-            elif isinstance(node, ir.Select) or node in activations:
-                signs[node] = np.logical_or.reduce(args)
-            else:
-                summed = through_sum(node, args)
-                signs[node] = np.ones((2, node.size), bool) if summed is None else summed
+        signs = signs_of(slopes.values(), activations)
         self._signs: dict[ir.Node, Flags] = {slope: signs[node][:, 0] for slope, node in slopes.items()}
         """Whether each slope may be positive, and whether negative."""
 

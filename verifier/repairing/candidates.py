@@ -1,0 +1,127 @@
+"""Loads the files that may become the result, and finds their verdicts."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from verifier.checking.check import check, check_property
+from verifier.core.query.query import Verdict
+from verifier.core.spec.spec import Spec
+from verifier.network.onnx_io.inserting import as_repaired
+from verifier.repairing.guards.guarding import Guard
+from verifier.runtime.budget import Budget, Effort, Shortage
+from verifier.runtime.clock import clock
+from verifier.spec.load import load_spec
+from verifier.strategies.results import CheckResult
+
+# Tuning: no verdict's soundness depends on these.
+_SCREENING_WORK = 2 * 10**7
+"""Subproblems times parameters for each property, which is about a second."""
+_FEWEST_SUBPROBLEMS, _MOST_SUBPROBLEMS = 100, 20_000
+_SCREENING_TIME = 0.25
+"""Of the time that is left. It only binds where a search counts no subproblems."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A file and its verdicts."""
+
+    content: bytes
+    verdicts: CheckResult
+    is_checked: bool
+    """The verdicts are those of `check`. Otherwise they come from a short search, and decide nothing."""
+    is_trained: bool = False
+    guards: tuple[Guard, ...] = ()
+    ramp: float | None = None
+
+    @property
+    def spec(self) -> Spec:
+        return self.verdicts.spec
+
+    @property
+    def passes(self) -> bool:
+        return self.is_checked and self.verdicts.verdict is Verdict.HOLDS
+
+    @property
+    def left(self) -> set[str]:
+        """The properties that do not hold."""
+        return {each.name for each in self.verdicts.properties if each.verdict is not Verdict.HOLDS}
+
+    @property
+    def refuted(self) -> set[str]:
+        """Those of them that more time would not prove."""
+        return {
+            each.name
+            for each in self.verdicts.properties
+            if each.name in self.left and (each.verdict is not Verdict.UNKNOWN or not each.cut_short_by)
+        }
+
+
+class Candidates:
+    """Keeps the candidates for one policy in a folder."""
+
+    def __init__(self, original: Spec, folder: Path, name: str) -> None:
+        self._original, self._folder, self._name, self._count = original, folder, name, 0
+
+    def screened(self, content: bytes, budget: Budget, label: str) -> Candidate:
+        """Marks a file as repaired, loads it, and gives each property a short search."""
+        content = as_repaired(content, self._original.model)
+        return Candidate(content, screen(self.loaded(content), budget, label), is_checked=False)
+
+    def loaded(self, content: bytes) -> Spec:
+        """Writes a file, and loads the spec with it. What the caller had narrowed or left out stays so."""
+        self._count += 1
+        path = self._folder / str(self._count) / self._name
+        path.parent.mkdir()
+        path.write_bytes(content)
+        original = self._original
+        with _without(original.warnings):
+            spec = load_spec(original.path, path)
+        wanted, stated = original.stated_domain, spec.stated_domain
+        pairs = zip(spec.input_names, wanted.lower, wanted.upper, stated.lower, stated.upper, strict=True)
+        if narrowed := {name: (low, high) for name, low, high, *ends in pairs if [low, high] != ends}:
+            spec = spec.narrow(narrowed)
+        names = {prop.name for prop in original.properties}
+        return replace(spec, properties=tuple(prop for prop in spec.properties if prop.name in names))
+
+
+def screen(spec: Spec, budget: Budget, label: str, thoroughness: float = 1) -> CheckResult:
+    """Gives each property a fixed number of subproblems on one core, so that timing shapes no verdict."""
+    most = min(max(_SCREENING_WORK // max(spec.parameter_count, 1), _FEWEST_SUBPROBLEMS), _MOST_SUBPROBLEMS)
+    started, results = clock.now(), []
+    for done, prop in enumerate(spec.properties):
+        budget.progress(label, done / len(spec.properties))
+        share = budget.single_core().share(_SCREENING_TIME).within(Effort(thoroughness * most))
+        results.append(check_property(spec, prop, share))
+    return CheckResult(spec, tuple(results), clock.now() - started)
+
+
+def checked(candidate: Candidate, budget: Budget, label: str) -> Candidate:
+    """Runs `check` on the candidate's file. Nothing else can make it pass."""
+    verdicts = check(
+        candidate.spec,
+        timeout=budget.seconds_left,
+        jobs=budget.jobs,
+        seed=budget.seed,
+        progress=lambda task, share: budget.progress(f"{label}: {task}", share),
+    )
+    if any(each.cut_short_by is Shortage.INTERRUPT for each in verdicts.properties):
+        budget.stop.set()
+    new = replace(candidate, verdicts=verdicts, is_checked=True)
+    return new if new.refuted or len(new.left) <= len(candidate.left) else candidate
+
+
+@contextmanager
+def _without(warnings: tuple[str, ...]) -> Iterator[None]:
+    """Keeps warnings that the user has seen from being logged again."""
+
+    def is_new(record: logging.LogRecord) -> bool:
+        return record.getMessage() not in warnings
+
+    (logger := logging.getLogger("verifier")).addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
