@@ -317,6 +317,7 @@ def test_other_columns_settle_the_decimal_mark(read):
         ("vm_5,T\n1,20\nvm_5,T\npu,K\n1,290\n", ":4: T is in K here"),
         ("# T in K, vm_5 (pu)\nvm_5,T,q\n1,290,0\n", ":1: T is in K here"),
         ("t,site,vm_5,T\n" + "".join(f"{t},{'AB'[t % 2]},1,2\n" for t in range(20)), "environment: site"),
+        ("vm_5,T\n1,\n1,\n", "there is none for T"),
         ("vm_5,T,status\n1,2,0\n1,3,1\n", "'status' may give the readings' quality.*good: CODE"),
         ("vm_5,T,done\n1,2,0\n1,3,[False  True]\n", ":3: the column 'done' marks episodes"),
         ("vm_5,T,reset\n1,2,0\n1,3,1\n1,3,0\n", "first row or its last"),
@@ -338,6 +339,17 @@ def test_bad_files_are_refused_with_the_cause(read, content, message):
     with pytest.raises(BadInputError, match=message) as caught:
         read(content)
     assert caught.value.file.name == "log.csv"
+
+
+def test_the_logs_of_the_corpus_give_their_steps(corpus):
+    folder = corpus / "traces"
+    spec = load_spec(folder / "spec.yaml")
+    for name, steps in pl.read_csv(folder / "expected.csv", infer_schema=False).rows():
+        if steps == "refuse":
+            with pytest.raises(BadInputError, match="here but in m in the spec"):
+                read_trace(folder / name, spec)
+        else:
+            assert read_trace(folder / name, spec).steps == int(steps), name
 
 
 def test_a_missing_file_is_refused(write_spec, tmp_path):

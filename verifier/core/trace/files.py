@@ -110,7 +110,7 @@ def _best_header(rows: Iterator[Sequence[str]], rate: Rating) -> tuple[tuple[boo
 
 
 def _csv(content: bytes, rate: Rating) -> Sheet:
-    # Polars ends the process if it cannot allocate. It takes 16 bytes for a cell, and more for a line.
+    # Polars ends the process if it cannot allocate. The factors here and below are measured.
     memory.require(5 * len(content) + 48 * content.count(b"\n"), "the trace")
     text = _decode(content)
     if "\0" in text[:1000].partition("\n")[0]:
@@ -122,7 +122,7 @@ def _csv(content: bytes, rate: Rating) -> Sheet:
     present = [each for each in _SEPARATORS if each == "," or top.str.contains(each, literal=True).any()]
     headers = {each: _best_header((cells for _, cells in _records(top, each)), rate) for each in present}
     separator = max(headers, key=lambda each: headers[each][0])
-    memory.require(32 * text.count(separator), "the trace")
+    memory.require(56 * text.count(separator), "the trace")
     name, header = f"CSV with {_SEPARATORS[separator]}", headers[separator][1]
     if '"' not in text:
         return Sheet(name, lines.str.split(separator), np.arange(1, len(lines) + 1), header, separator)

@@ -187,7 +187,11 @@ def _rows(
         examples += [Unreadable(int(lines[k]), name, text[k][:40]) for k in wrong[:_EXAMPLES].tolist()]
     first = tuple(sorted(examples, key=lambda cell: cell.line)[:_EXAMPLES])
     if not kept.any():
-        raise BadInputError(f"no row has a number for every input{first_of(first)}")
+        empty = abridge(
+            each.name for i, each in enumerate(quantities) if each.required and np.isnan(values[:, i]).all()
+        )
+        cause = first_of(first) or f"; there is none for {empty}" * bool(empty)
+        raise BadInputError(f"no row has a number for every input{cause}")
     return Rows(
         path, np.ascontiguousarray(values[kept]), table.lines[kept], table, kept, gaps, unreadable, first
     )
