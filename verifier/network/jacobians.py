@@ -45,14 +45,22 @@ class Jacobians:
         values = evaluate_in_order(self._with_unrolled, points)
         return values[self._output], partial(self._slopes, values)
 
-    @np.errstate(all="ignore")
+    def with_pullback(self, points: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """Returns the values, and a function from weights on them to the slopes of their weighted sum."""
+        values = evaluate_in_order(self._with_unrolled, points)
+        return values[self._output], lambda weights: self._pulled_back(values, weights[:, None])[:, 0]
+
     def _slopes(self, values: dict[ir.Node, Floats], entries: Indices) -> Floats:
-        adjoints = {self._output: (entries[..., None] == np.arange(self._output.size)).astype(float)}
+        return self._pulled_back(values, (entries[..., None] == np.arange(self._output.size)).astype(float))
+
+    @np.errstate(all="ignore")
+    def _pulled_back(self, values: dict[ir.Node, Floats], adjoint: Floats) -> Floats:
+        adjoints = {self._output: adjoint}
         for node in reversed(self._with_unrolled):
             if node in adjoints and _sources(node):
                 for source, part in _passed_back(node, adjoints.pop(node), values):
                     adjoints[source] = adjoints[source] + part if source in adjoints else part
-        return _finite(adjoints.get(self._input, np.zeros((*entries.shape, self._input.size))))
+        return _finite(adjoints.get(self._input, np.zeros((*adjoint.shape[:2], self._input.size))))
 
 
 def _sources(node: ir.Node) -> tuple[ir.Node, ...]:

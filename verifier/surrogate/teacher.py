@@ -56,10 +56,15 @@ class Dataset:
 
     @property
     def default_temperature(self) -> float | None:
-        if self.scores is None or self.scores.shape[1] < 2:
-            return None
-        second, best = np.sort(self.scores, axis=1)[:, -2:].T
-        return _TEMPERATURE_SHARE * float(np.median(best - second)) or 1.0
+        return None if self.scores is None else default_temperature(self.scores)
+
+
+def default_temperature(scores: Floats) -> float | None:
+    """Returns the temperature of a softmax that keeps most of the choices among these scores clear."""
+    if scores.shape[1] < 2:
+        return None
+    second, best = np.sort(scores, axis=1)[:, -2:].T
+    return _TEMPERATURE_SHARE * float(np.median(best - second)) or 1.0
 
 
 def ports_of(spec: Spec) -> tuple[tuple[Port, ...], tuple[Port, ...]]:

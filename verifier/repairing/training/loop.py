@@ -1,11 +1,125 @@
-"""Trains candidates for a repair."""
+"""Counterexample-guided training: trains, asks the prover, and trains again on what that has found."""
 
 from collections.abc import Generator
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
+import numpy as np
+
+from verifier.core.encodings.obligations import encoding_for
+from verifier.core.query.query import Verdict
+from verifier.core.spec.spec import Spec
+from verifier.prover.answers import Point
+from verifier.repairing.candidates import Candidates
 from verifier.repairing.task import CannotRepairError, Task
+from verifier.repairing.training.proofs import first_failure
+from verifier.repairing.training.student import untrained_student
 from verifier.runtime.budget import Budget
+from verifier.strategies.decisions import PASSES
 from verifier.strategies.results import CheckResult
+
+if TYPE_CHECKING:
+    from verifier.repairing.training.trainer import Trainer
+
+_EXTRA = "autograd", "threadpoolctl"
+
+# Tuning: no verdict's soundness depends on these.
+_MOST_ROUNDS, _ROUNDS_ALONE = 16, 3
+"""After the latter, `check` and the guards also get candidates that a short search leaves open."""
+_SAMPLES = 512
+_WORK, _SUBPROBLEMS, _EFFORT_GROWTH = 5e6, (200, 10_000), 1.5
+"""The prover's first effort is the work over the number of parameters, within these limits."""
+_TOUCH_UP = 0.4
+"""The length and the boldness of a round that only has a few counterexamples to mend."""
+_BOLDER = 2.0
 
 
 def candidates(task: Task, budget: Budget) -> Generator[bytes, CheckResult, None]:
-    raise CannotRepairError("this release has only guards")
+    """Yields policies that may pass, and is sent the verdicts on each.
+
+    The weights depend on the seed and on those verdicts. Steps and subproblems are counted, never timed.
+    """
+    if missing := [name for name in _EXTRA if find_spec(name) is None]:
+        raise CannotRepairError(f'it needs {missing[0]}; install it with pip install "verifier[repair]"')
+    from threadpoolctl import threadpool_limits
+
+    with TemporaryDirectory(prefix="verifier-training-") as folder, threadpool_limits(1, "blas"):
+        files = Candidates(task.spec, Path(folder), task.spec.model.path.name)
+        yield from _Rounds(_prepared(task, files, budget), files, budget).run()
+
+
+def _prepared(task: Task, files: Candidates, budget: Budget) -> "Trainer":
+    """Makes a trainer with all objectives. A new network has first learnt to imitate the original."""
+    from verifier.repairing.training.trainer import Trainer
+
+    spec = task.spec
+    if task.hidden:
+        random = np.random.default_rng([budget.seed, 5])
+        states = np.vstack(
+            [task.states, random.uniform(*spec.domain.outer_box, (_SAMPLES, spec.domain.size))]
+        )
+        spec = files.loaded(untrained_student(spec, task.hidden, states, random))
+    trainer = Trainer(task.spec, spec, task.states, budget)
+    if not trainer.parameters.layers:
+        remedy = "--hidden trains a new network in its place"
+        raise CannotRepairError(f"the file has no dense layer with weights in floating point; {remedy}")
+    if task.hidden:
+        trainer.train("imitating the policy")
+    for done, prop in enumerate(spec.properties):
+        budget.progress("stating the losses", done / len(spec.properties))
+        if budget.spent:
+            break
+        verdict = task.before[prop.name].verdict
+        requirement = trainer.require(prop, is_failing=verdict not in PASSES or bool(task.hidden))
+        if verdict is Verdict.VIOLATED and not (requirement.adversaries or task.hidden):
+            raise CannotRepairError(f"{prop.name!r} gives no loss that the policy's weights could lower")
+    return trainer
+
+
+class _Rounds:
+    def __init__(self, trainer: "Trainer", files: Candidates, budget: Budget) -> None:
+        self._trainer, self._files, self._budget = trainer, files, budget
+
+    def run(self) -> Generator[bytes, CheckResult, None]:
+        trainer, budget, length, boldness = self._trainer, self._budget, 1.0, 1.0
+        for number in range(1, _MOST_ROUNDS + 1):
+            trainer.train(f"training, round {number}", length, boldness)
+            if budget.spent:
+                return
+            spec = self._files.loaded(content := trainer.to_file())
+            left = self._failures(spec, number)
+            if budget.spent:
+                return
+            for_others = (
+                left[p.name] is Verdict.UNKNOWN or p.is_pointwise for p in spec.properties if p.name in left
+            )
+            if not left or number == _MOST_ROUNDS or (number >= _ROUNDS_ALONE and all(for_others)):
+                verdicts = yield content
+                for result in verdicts.properties:
+                    if result.verdict not in PASSES and result.name not in left:
+                        left[result.name] = self._learn(result.name, result.verdict)
+            if any(adversary.is_stuck for adversary in trainer.in_use):
+                length, boldness = 1.0, max(boldness, 1.0) * _BOLDER
+            else:
+                length = boldness = 1.0 if Verdict.UNKNOWN in left.values() else _TOUCH_UP
+
+    def _failures(self, spec: Spec, number: int) -> dict[str, Verdict]:
+        """Finds the properties that a short search does not prove, and tightens their objectives."""
+        effort = np.clip(_WORK / spec.parameter_count, *_SUBPROBLEMS) * _EFFORT_GROWTH ** (number - 1)
+        left = {}
+        for done, prop in enumerate(spec.properties):
+            self._budget.progress(f"proving, round {number}", done / len(spec.properties))
+            if self._trainer.requirements[prop.name].is_broken:
+                left[prop.name] = self._learn(prop.name, Verdict.VIOLATED)
+            elif failure := first_failure(encoding_for(spec, prop), self._budget, float(effort)):
+                left[prop.name] = self._learn(prop.name, failure.verdict, failure.point)
+        return left
+
+    def _learn(self, name: str, verdict: Verdict, point: Point | None = None) -> Verdict:
+        if verdict is Verdict.UNKNOWN:
+            self._trainer.requirements[name].on_unknown()
+        else:
+            self._trainer.requirements[name].on_violation(point)
+        return verdict

@@ -11,10 +11,10 @@ from verifier.core.encodings.tree.leaves import with_policy
 from verifier.core.network import build, ir
 from verifier.core.network.tree import SplitTest, Terms, as_received, to_float32
 from verifier.core.query.formula import all_of, atoms
-from verifier.core.query.restrict import restrict
 from verifier.core.query.rewriting import rewrite_exactly
 from verifier.core.spec.spec import Spec
 from verifier.prover.witnesses import WitnessChecker
+from verifier.query.feasible_set import FeasibleSet
 from verifier.runtime.arrays import Floats
 from verifier.surrogate.learning.rounding import short_between
 from verifier.surrogate.teacher import meets_assumptions
@@ -83,19 +83,13 @@ class Constraints:
                 tests.append(SplitTest(terms, _beside(float(-offset / scale), -sign * clearance)))
         return list(dict.fromkeys(tests))
 
-    def boundary_points(self, points: Floats) -> Floats:
-        """Moves points onto the faces and corners of each `when`, where laws tend to fail first."""
-        spec, moved, (start, end) = self._spec, [], self._spec.domain.outer_box
-        relative = (points[:_PROBE_POINTS] - start) / np.maximum(end - start, 1e-300)
-        for index in self._indices:
-            box = restrict(spec.domain, spec.properties[index].when)[0]
-            low, high = np.array([box.lower, box.upper], float)
-            inside = np.clip(low + (1.5 * relative - 0.25) * (high - low), low, high)
-            for j, values in box.discrete.items():
-                options = np.array(values, float)
-                inside[:, j] = options[np.abs(inside[:, j, None] - options).argmin(axis=1)]
-            moved.append(inside[meets_assumptions(box, spec.assumption, inside)])
-        return np.unique(np.concatenate(moved), axis=0)
+    def boundary_points(self, random: np.random.Generator) -> Floats:
+        """Draws points of each `when`, many on its faces and corners, where laws tend to fail first."""
+        spec = self._spec
+        conditions = (all_of([spec.assumption, spec.properties[index].when]) for index in self._indices)
+        sets = (FeasibleSet(spec.input, spec.domain, condition, random) for condition in conditions)
+        points = np.concatenate([each.sample(_PROBE_POINTS, on_faces=True) for each in sets])
+        return np.unique(points[meets_assumptions(spec.domain, spec.assumption, points)], axis=0)
 
     def candidates(self, points: Floats, answers: Floats, random: np.random.Generator) -> Floats:
         """Returns [candidate, output]: constants for a leaf to choose from, the spec's limits among them.

@@ -84,7 +84,7 @@ class TreeRepair:
         inside = ((low <= examples.points) & (examples.points <= high)).all(axis=1)
         inside &= meets_assumptions(spec.domain, spec.assumption, examples.points)
         uniform = sample(spec, _DOMAIN_POINTS, self._random)
-        extra = np.concatenate([uniform, constraints.boundary_points(uniform)])
+        extra = np.concatenate([uniform, constraints.boundary_points(self._random)])
         points = np.concatenate([examples.points, extra])
         answers = np.concatenate([examples.answers, query_teacher(spec, extra)[0]])
         weights = np.append(inside, np.full(len(extra), CONSTRAINT_WEIGHT if inside.any() else 1.0))

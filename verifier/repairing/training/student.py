@@ -1,0 +1,49 @@
+"""Builds a small ReLU network to take the place of a policy that is too large to prove."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from verifier.core.network import build, ir
+from verifier.core.network.evaluate import evaluate
+from verifier.core.spec.spec import Spec
+from verifier.network.onnx_io.writing import model_like
+from verifier.repairing.task import CannotRepairError
+from verifier.runtime.arrays import Floats
+
+# Tuning: no verdict's soundness depends on this.
+_BIAS_SIZE = 0.3
+
+
+def _is_last_layer(node: ir.Node) -> bool:
+    """Tells whether a node that is reached from the output is a dense layer, with its bias if it has one."""
+    kinds = {*map(type, node.args)}
+    return isinstance(node, ir.Linear) or (isinstance(node, ir.Add) and kinds == {ir.Linear, ir.Constant})
+
+
+def untrained_student(
+    spec: Spec, hidden: Sequence[int], states: Floats, random: np.random.Generator
+) -> bytes:
+    """Returns a file with random hidden layers, and with what the original does behind its last layer.
+
+    So a final tanh, clip or argmax stays. The layers read the graph's inputs, standardised on the states.
+    """
+    x, result = spec.model.network.input, build.real_valued(spec.model.network.output)
+    tail = ir.ancestry([result], lambda node: () if _is_last_layer(node) else node.args)
+    if not (heads := [*filter(_is_last_layer, tail)]):
+        raise CannotRepairError("the policy has no dense layer for a new network to replace")
+    call = next(node for node in ir.ancestry([spec.output]) if isinstance(node, ir.ModelCall))
+    [feeds] = map(np.nan_to_num, evaluate([call.args[1]], states))
+    spread = feeds.std(axis=0)
+    spread = np.where(spread > 1e-6 * np.abs(feeds).max(axis=0), spread, np.abs(feeds).max(axis=0) + 1)
+    layer = build.scale(build.add(x, -feeds.mean(axis=0)), 1 / spread)
+    for width in hidden:
+        weights = random.normal(0, np.sqrt(2 / layer.size), (width, layer.size))
+        layer = build.relu(build.affine(layer, weights, random.normal(0, _BIAS_SIZE, width)))
+    swaps = {}
+    for head, values in zip(heads, evaluate(heads, feeds), strict=True):
+        weights = random.normal(
+            0, (values.std(axis=0).mean() or 1) / np.sqrt(layer.size), (head.size, layer.size)
+        )
+        swaps[head] = build.affine(layer, weights, values.mean(axis=0))
+    return model_like(spec.model, ir.Network(x, *ir.substitute([result], swaps)))

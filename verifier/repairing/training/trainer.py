@@ -1,0 +1,103 @@
+"""Minimises the change from the original policy, plus a penalty for each objective of the spec."""
+
+import math
+
+import numpy as np
+
+from verifier.core.encodings.obligations import encoding_for
+from verifier.core.spec.spec import Property, Spec
+from verifier.query.feasible_set import FeasibleSet
+from verifier.repairing.training.adversary import Adversary
+from verifier.repairing.training.imitation import Imitation
+from verifier.repairing.training.objectives import Objective, Stage, objectives_of
+from verifier.repairing.training.optimiser import Optimiser
+from verifier.repairing.training.parameters import Parameters, length_of
+from verifier.repairing.training.requirement import Requirement
+from verifier.runtime.arrays import Floats
+from verifier.runtime.budget import Budget
+
+# Tuning: no verdict's soundness depends on these.
+_DOMAIN_POINTS, _TYPICAL_STATES = 8192, 512
+_STEPS_PER_SEARCH, _THOROUGH_SEARCHES = (8, 4), 6
+"""The searches come more often once no objective may fail."""
+_OPERATIONS_PER_ROUND, _STEPS, _PARAMETERS_PER_OPERATION = 450_000, (200, 1500), 2000
+"""A round has as many steps as cost about so many operations, within these limits."""
+_RATE_PER_CHANGE, _RATES = 0.15, (0.004, 0.05)
+"""The learning rate follows the change so far, since its noise must stay below the change that is needed."""
+_WARM_UP, _LAST_RATE = 10, 0.01
+_TIGHT_FROM = 0.65
+"""The share of a round after which no objective may fail."""
+_FORCES = 3.0, 100.0
+"""How many times the imitation's gradient an objective's may be, at the start of a round and at its end."""
+_FORGETTING = 0.1
+
+
+class Trainer:
+    def __init__(self, original: Spec, spec: Spec, states: Floats, budget: Budget) -> None:
+        """`spec` has the policy to train. It is the `original`, or has a new network in its place."""
+        self._spec, self.parameters, self._budget = spec, Parameters(spec), budget
+        random = self._random = np.random.default_rng([budget.seed, 4])
+        domain = FeasibleSet(original.input, original.domain, original.assumption, random)
+        elsewhere = domain.sample(_DOMAIN_POINTS)
+        self._imitation = Imitation(original, spec, self.parameters, states, elsewhere)
+        typical = np.vstack([random.permutation(each)[:_TYPICAL_STATES] for each in (states, elsewhere)])
+        self._optimiser = Optimiser(spec, self.parameters, typical)
+        self.requirements: dict[str, Requirement] = {}
+        """By the name of the property."""
+
+    def require(self, prop: Property, is_failing: bool) -> Requirement:
+        objectives = objectives_of(encoding_for(self._spec, prop), self.parameters)
+        requirement = self.requirements[prop.name] = Requirement(objectives, self._new_adversary)
+        if is_failing:
+            requirement.advance_to(Stage.IF_FAILING)
+        return requirement
+
+    def _new_adversary(self, objective: Objective) -> Adversary:
+        return Adversary(objective, self.parameters, self._optimiser.weights, self._random)
+
+    @property
+    def in_use(self) -> list[Adversary]:
+        return [each for requirement in self.requirements.values() for each in requirement.adversaries]
+
+    def to_file(self) -> bytes:
+        return self.parameters.to_file(self._optimiser.weights)
+
+    def _search(self, times: int) -> None:
+        for adversary in self.in_use * times:
+            if not self._budget.spent:
+                adversary.search(self._optimiser.weights)
+
+    def train(self, label: str, length: float = 1.0, boldness: float = 1.0) -> None:
+        """Trains for a round, in which the learning rate falls to nearly nothing and the objectives tighten.
+
+        `length` and `boldness` are factors on the usual number of steps and on the learning rate.
+        """
+        weights, adversaries, force = self._optimiser.weights, self.in_use, 0.0
+        self._search(_THOROUGH_SEARCHES)
+        for adversary in adversaries:
+            adversary.start_round()
+        steps = int(length * self._usual_steps)
+        for step in range(steps):
+            if self._budget.spent:
+                return
+            self._budget.progress(label, done := step / steps)
+            parts = [self._imitation.gradient(weights, self._random)]
+            force += _FORGETTING * (length_of(parts[0]) - force)
+            if (step + 1) % _STEPS_PER_SEARCH[done >= _TIGHT_FROM] == 0:
+                self._search(1)
+                most_force = force * _FORCES[0] * (_FORCES[1] / _FORCES[0]) ** done**2
+                for adversary in adversaries:
+                    adversary.adapt_penalty(max(1 - done / _TIGHT_FROM, 0) ** 2, most_force)
+            parts += [adversary.gradient(weights) for adversary in adversaries if adversary.is_active]
+            rate = min(boldness * max(_RATE_PER_CHANGE * self._imitation.change, _RATES[0]), _RATES[1])
+            share = min((step + 1) / _WARM_UP, _LAST_RATE + (1 + math.cos(math.pi * done)) / 2)
+            self._optimiser.step(
+                [np.sum(arrays, axis=0) for arrays in zip(*parts, strict=True)], rate * share
+            )
+        self._search(_THOROUGH_SEARCHES)
+
+    @property
+    def _usual_steps(self) -> int:
+        per_run = self._spec.parameter_count / _PARAMETERS_PER_OPERATION
+        cost = per_run + sum(adversary.cost + per_run for adversary in self.in_use)
+        return int(np.clip(_OPERATIONS_PER_ROUND / cost, *_STEPS))
