@@ -3,13 +3,14 @@
 import numpy as np
 
 from verifier.core.network import ir
+from verifier.core.query.circuit import values_of
 from verifier.core.query.composing import in_halfspaces
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import FALSE, TRUE, Formula, all_of
 from verifier.core.query.restrict import restrict
 from verifier.network.jacobians import Jacobians
 from verifier.query.near import nearest_rows, row_boxes
-from verifier.query.robustness import Robustness, spreads, values_of
+from verifier.query.robustness import Robustness, spreads
 from verifier.runtime.arrays import Flags, Floats
 
 # Tuning: no verdict's soundness depends on these.

@@ -9,25 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verifier.core.network import build, ir
-from verifier.core.query.formula import And, Atom, Formula, Or, atoms, conjuncts, entries_of, nodes_of
+from verifier.core.query.formula import And, Atom, Formula, Or, atoms, conjuncts
 from verifier.runtime.arrays import Floats, Indices
 
 # Tuning: no verdict's soundness depends on these.
 _TIE = 1e-12
 """A comparison that holds so narrowly lies on a clip or in a flat part, where it can have no margin."""
 _SPREAD_QUANTILES = 0.16, 0.84
-
-
-def values_of(listed: Sequence[Atom]) -> ir.Node:
-    """Builds a node with each atom's sum, which is negative where the atom is false."""
-    nodes, columns = nodes_of(*listed), {entry: k for k, entry in enumerate(entries_of(*listed))}
-    starts = dict(zip(nodes, np.cumsum([0, *(node.size for node in nodes)]), strict=False))
-    weights = np.zeros((len(listed), len(columns)))
-    for row, atom in zip(weights, listed, strict=True):
-        row[[columns[entry] for entry, _ in atom.terms]] = [float(weight) for _, weight in atom.terms]
-    entries = build.gather(nodes, [starts[node] + i for node, i in columns])
-    return build.affine(entries, weights, [float(atom.offset) for atom in listed])
 
 
 def spreads(values: Floats) -> Floats:

@@ -67,5 +67,5 @@ class StoredLayers:
         return bytes(self._file.SerializeToString())
 
 
-def values_of(tensor: onnx.TensorProto) -> Floats:
+def stored_values(tensor: onnx.TensorProto) -> Floats:
     return numpy_helper.to_array(tensor).astype(np.float64)

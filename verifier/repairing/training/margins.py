@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from verifier.core.query.circuit import values_of
 from verifier.core.query.formula import TRUE
 from verifier.query.feasible_set import FeasibleSet
-from verifier.query.robustness import Robustness, spreads, values_of
+from verifier.query.robustness import Robustness, spreads
 from verifier.repairing.training.objectives import Objective
 from verifier.repairing.training.operations import Value
 from verifier.repairing.training.parameters import Parameters, Weights

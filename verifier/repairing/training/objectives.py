@@ -74,14 +74,11 @@ def objectives_of(encoding: Encoding[Any], parameters: Parameters) -> list[Objec
     """Lists the objectives that depend on the parameters. A condition that does so moves into `then`."""
     whole, objectives = encoding.whole, []
     for objective in _BY_ENCODING[type(whole)](whole, parameters) if type(whole) in _BY_ENCODING else ():
-        parts = conjuncts(objective.query.when)
-        moves = [bool(parameters.behind(nodes_of(part))) for part in parts]
-        moving, fixed = (
-            all_of(p for p, m in zip(parts, moves, strict=True) if m is side) for side in (True, False)
-        )
-        premise = _rewritten(moving, parameters)
-        query = replace(objective.query, then=any_of([negate(premise), objective.query.then]), when=fixed)
-        if any(atoms(query.then)) and parameters.behind(nodes_of(query.then, *objective.equations)):
+        parts = {part: parameters.affect(part) for part in conjuncts(objective.query.when)}
+        premise = _rewritten(all_of(part for part, moves in parts.items() if moves), parameters)
+        when = all_of(part for part, moves in parts.items() if not moves)
+        query = replace(objective.query, then=any_of([negate(premise), objective.query.then]), when=when)
+        if any(atoms(query.then)) and parameters.affect(query.then, *objective.equations):
             objectives.append(replace(objective, query=query))
     return objectives
 

@@ -7,9 +7,12 @@ import numpy as np
 
 from verifier.core.network import ir
 from verifier.core.network.activations import OUTPUT_ACTIVATIONS
+from verifier.core.network.derivative import dependencies
 from verifier.core.network.rationals import Rationals
+from verifier.core.query.circuit import values_of
+from verifier.core.query.formula import Formula, atoms
 from verifier.core.spec.spec import Spec
-from verifier.network.onnx_io.dense_layers import StoredLayer, StoredLayers, values_of
+from verifier.network.onnx_io.dense_layers import StoredLayer, StoredLayers, stored_values
 from verifier.runtime.arrays import Floats
 
 Weights = list[Floats]
@@ -59,6 +62,11 @@ class Parameters:
         """Returns the nodes with parameters that these are computed from."""
         return {node for node in ir.ancestry(roots, ir.value_args) if self.place_of(node) is not None}
 
+    def affect(self, *formulas: Formula) -> bool:
+        """Tells whether any parameter affects an entry that the formulas read."""
+        sums = values_of([atom for formula in formulas for atom in atoms(formula)])
+        return any(self.place_of(node) is not None for node in dependencies(sums, range(sums.size)))
+
     def limits_output(self, node: ir.Node) -> bool:
         """Tells whether the node is a copy of a clip or an output activation behind the last layer."""
         return _signature(node) in self._output_limits
@@ -103,7 +111,10 @@ def _as_layer(
         (layer, is_transposed)
         for layer in stored
         if sorted(layer.weights.dims) == sorted(linear.weights.shape)
-        for is_transposed, matrix in ((True, values_of(layer.weights)), (False, values_of(layer.weights).T))
+        for is_transposed, matrix in (
+            (True, stored_values(layer.weights)),
+            (False, stored_values(layer.weights).T),
+        )
         if np.array_equal(matrix, linear.weights.nearest)
     ]
     if len(matches) != 1:
@@ -111,6 +122,6 @@ def _as_layer(
     [(layer, is_transposed)] = matches
     added = (arg for node in nodes if isinstance(node, ir.Add) and linear in node.args for arg in node.args)
     bias = next((arg for arg in added if isinstance(arg, ir.Constant)), None)
-    if not (bias and layer.bias and np.array_equal(values_of(layer.bias).ravel(), bias.values.nearest)):
+    if not (bias and layer.bias and np.array_equal(stored_values(layer.bias).ravel(), bias.values.nearest)):
         bias = None
     return DenseLayer(linear, bias, layer, is_transposed)

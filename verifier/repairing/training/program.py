@@ -137,7 +137,9 @@ class Program:
 
     def along_inputs(self, weights: Weights, x: Floats) -> tuple[Floats, Pullback]:
         """Returns the result, and its pullback to the input."""
-        return _linearised(partial(self, weights), x)
+        # autograd warns of a result that is constant near the input, as the slope of a ReLU network is.
+        zeros = np.zeros((x.shape[2], 1))
+        return _linearised(lambda traced: self(weights, traced) + times_matrix(traced, zeros), x)
 
 
 def _linearised(function: Callable[[Value], Value], at: Value) -> tuple[Floats, Pullback]:
