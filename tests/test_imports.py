@@ -19,7 +19,7 @@ LAYERS = [
     {"spec"},
     {"regions"},
     {"polytopes", "prover", "reach"},
-    {"adjacency"},
+    {"adjacency", "scanning"},
     {"analysis", "strategies"},
     {"checking", "report"},
     {"surrogate"},

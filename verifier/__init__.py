@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from verifier.analysis.explain import Explanation as Explanation
     from verifier.analysis.explain import explain as explain
-    from verifier.analysis.graph import GraphResult as GraphResult
     from verifier.analysis.graph import graph as graph
+    from verifier.analysis.graph_result import GraphResult as GraphResult
     from verifier.analysis.regions import RegionsResult as RegionsResult
     from verifier.analysis.regions import find_regions as find_regions
+    from verifier.analysis.scan import ScanResult as ScanResult
     from verifier.audit.auditing import write_audit as write_audit
     from verifier.audit.rechecking import recheck as recheck
     from verifier.checking.bounds import BoundsResult as BoundsResult
@@ -48,7 +49,8 @@ _HOMES = {
     "DiffResult": "diffing.results",
     "DistillResult": "surrogate.results",
     "Explanation": "analysis.explain",
-    "GraphResult": "analysis.graph",
+    "GraphResult": "analysis.graph_result",
+    "ScanResult": "analysis.scan",
     "RegionsResult": "analysis.regions",
     "RepairResult": "repairing.results",
     "RuntimeMismatchError": "runtime.errors",

@@ -260,7 +260,7 @@ def test_a_smooth_network_has_no_regions_and_the_audit_goes_on(tmp_path):
     result = verifier.write_audit(spec, tmp_path / "audit")
     assert result
     assert verifier.recheck(result.folder)
-    assert "Not computed: the policy is curved" in (result.folder / "report.html").read_text("utf-8")
+    assert "the policy is smooth and has no regions" in (result.folder / "report.html").read_text("utf-8")
     assert result.report.surrogate.deviations
 
 

@@ -87,19 +87,26 @@ def test_options_that_need_a_trace(write_spec, capsys, option):
     assert "needs a trace" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("asked", [True, False], ids=["asked", "too large"])
-def test_a_graph_grown_from_the_trace_has_all_its_crossings(tmp_path, asked):
+@pytest.mark.parametrize(
+    "options", [{"around_trace": True}, {"max_regions": 400}], ids=["asked", "too large"]
+)
+def test_a_trace_without_the_whole_graph_has_all_its_crossings(tmp_path, options):
     save_dense(tmp_path / "policy.onnx", random_layers([4, 12, 12, 1], seed=0))
     (tmp_path / "spec.yaml").write_text("model: policy.onnx\ninputs:\n  x0..x3: [-1, 1]\n")
     points = np.random.default_rng(0).uniform(-1, 1, (12, 4))
     np.savetxt(tmp_path / "log.csv", points, delimiter=",", header="x0,x1,x2,x3")
-    whole, grown = (
-        verifier.graph(tmp_path / "spec.yaml", trace=tmp_path / "log.csv", **options)
-        for options in [{}, {"around_trace": asked, "max_regions": 400}]
+    whole, part = (
+        verifier.graph(tmp_path / "spec.yaml", trace=tmp_path / "log.csv", **chosen)
+        for chosen in [{}, options]
     )
-    assert grown.regions == 400 < whole.regions
+    assert part.regions < 400 < whole.regions
     for key in ["regions_visited", "regions_stepped_over", "edges_crossed", "crossings"]:
-        assert grown.to_json()["trace"][key] == whole.to_json()["trace"][key] > 5
+        assert part.to_json()["trace"][key] == whole.to_json()["trace"][key] > 5
+    assert part.graph.locate(points).tolist() == part.operation.traffic.regions.tolist()
+    stored = json.loads(part.save(tmp_path / "graph.json").read_text())
+    assert sum(link["crossings"] for link in stored["links"]) == stored["trace"]["crossings"]
+    assert all(node["volume"] > 0 for node in stored["nodes"])
+    assert "<canvas" in verifier.draw(part, tmp_path / "page.html").read_text()
 
 
 def test_a_row_that_breaks_a_non_convex_assumption_is_outside(write_spec, tmp_path):

@@ -20,6 +20,7 @@ from verifier.regions.kernels.workspace import CONSTANT, NORM, CellWorkspace, is
 from verifier.regions.patterns import Patterns
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
+from verifier.runtime.overrun import OverrunError, stopping_overruns
 
 
 @dataclass(frozen=True)
@@ -47,19 +48,34 @@ def cross(batch: PolytopeBatch, members: Indices, rows: Indices, found: Optima, 
     # Exact pre-activations remember their last pattern, so each thread needs a frame of its own.
     frame, finished, has_interior = replace(frame), True, found.has_interior
     for i in undecided:
-        if budget.spent:
+        parts = _exact_parts(frame, batch, members[i], rows[i], budget)
+        if parts is None:
             finished = False
             break
-        active = batch.pattern(members[i])
-        facet = facet_on(frame.exact_rows(active, batch.neurons[members[i]]), int(rows[i]))
-        for face, beyond in () if facet is None else _cross_exactly(frame, active, facet):
+        for face, beyond, is_whole in parts:
             sources.append(np.array([i]))
             actives.append(beyond[None])
             point = to_floats([[ZERO, *face.point]], frame.chart.size)[:, 1:]
-            points.append(found.points[i : i + 1] if face is facet and has_interior[i] else point)
+            points.append(found.points[i : i + 1] if is_whole and has_interior[i] else point)
     active = np.concatenate(actives)
     packed = network.pack(active & policy.defining_neurons(active))
     return Crossings(np.concatenate(sources), packed, np.concatenate(points), finished)
+
+
+def _exact_parts(
+    frame: Frame, batch: PolytopeBatch, member: int, row: int, budget: Budget
+) -> list[tuple[Face, Flags, bool]] | None:
+    """Lists a facet's parts, each with the pattern beyond and whether it is whole. None without the time."""
+    if budget.spent:
+        return None
+    active = batch.pattern(member)
+    try:
+        with stopping_overruns(budget):
+            facet = facet_on(frame.exact_rows(active, batch.neurons[member]), int(row))
+            parts = () if facet is None else _cross_exactly(frame, active, facet)
+            return [(face, beyond, face is facet) for face, beyond in parts]
+    except OverrunError:
+        return None
 
 
 def _touches_only_apex(batch: PolytopeBatch, rows: Indices) -> Flags:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from xml.sax.saxutils import escape, quoteattr
 
 import numpy as np
@@ -36,11 +36,22 @@ _AXES = {
 _NOT_XML = re.compile("[^\t\n\r -\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
+class Outline(NamedTuple):
+    """A graph whose regions and facets have not been measured."""
+
+    regions: int
+    pairs: Indices
+
+    @property
+    def edges(self) -> int:
+        return len(self.pairs)
+
+
 @dataclass(frozen=True)
 class GraphExport:
     """A graph with the names of its inputs and outputs, and further facts to write."""
 
-    graph: Graph
+    graph: Graph | Outline
     inputs: Sequence[str]
     outputs: Sequence[str]
     summary: Mapping[str, Any]
@@ -51,12 +62,19 @@ class GraphExport:
     budget: Budget = field(default_factory=Budget)
     """For its cores and its progress. A file is never cut short."""
 
+    def region_columns(self, regions: Indices) -> Columns:
+        measured = region_columns(self.graph.geometry, regions) if isinstance(self.graph, Graph) else {}
+        return measured | {name: column[regions] for name, column in self.more_region_columns.items()}
+
+    def edge_columns(self, edges: Indices) -> Columns:
+        measured = self.graph.edge_columns(edges) if isinstance(self.graph, Graph) else {}
+        return measured | {name: column[edges] for name, column in self.more_edge_columns.items()}
+
     def regions(self, write: Callable[[Indices, Columns], bytes]) -> Chunks:
         """Yields the text that `write` makes of the numbers and attributes of each batch of regions."""
 
         def batch(regions: Indices) -> bytes:
-            more = {name: column[regions] for name, column in self.more_region_columns.items()}
-            return write(regions, region_columns(self.graph.geometry, regions) | more)
+            return write(regions, self.region_columns(regions))
 
         return self._in_batches("writing regions", batch, self.graph.regions)
 
@@ -64,8 +82,7 @@ class GraphExport:
         """Yields the text that `write` makes of the regions and attributes of each batch of edges."""
 
         def batch(edges: Indices) -> bytes:
-            more = {name: column[edges] for name, column in self.more_edge_columns.items()}
-            return write(self.graph.pairs[edges], self.graph.edge_columns(edges) | more)
+            return write(self.graph.pairs[edges], self.edge_columns(edges))
 
         return self._in_batches("writing edges", batch, self.graph.edges)
 
@@ -97,11 +114,10 @@ def _objects(export: GraphExport, key: str, keys: Indices, attributes: Columns) 
 
 def as_graphml(export: GraphExport) -> Chunks:
     """Writes GraphML. It has no lists, so each entry is an attribute, such as `gains[force][velocity]`."""
-    graph, nothing = export.graph, np.zeros(0, np.int64)
+    nothing = np.zeros(0, np.int64)
     facts = {"format": FORMAT, "version": VERSION, **export.summary}
     of_graph = {k: np.array([v]) for k, v in facts.items() if isinstance(v, str | bool | int | float)}
-    of_regions = region_columns(graph.geometry, nothing) | dict(export.more_region_columns)
-    of_edges = graph.edge_columns(nothing) | dict(export.more_edge_columns)
+    of_regions, of_edges = export.region_columns(nothing), export.edge_columns(nothing)
     yield b'<?xml version="1.0" encoding="UTF-8"?>\n<graphml xmlns="http://graphml.graphdrawing.org/xmlns">\n'
     for owner, columns in (("graph", of_graph), ("node", of_regions), ("edge", of_edges)):
         for index, (name, column) in enumerate(_flattened(export, columns)):

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 from verifier.adjacency.attributes import Columns, records, region_columns
 from verifier.adjacency.cosines import cosine_distances
 from verifier.adjacency.edges import Edges, ScaledLaws
+from verifier.adjacency.measures import coefficient_cosines, jump_shares, kink_strengths
 from verifier.adjacency.output_ranges import patterns_at
 from verifier.adjacency.pattern_table import PatternTable
 from verifier.core.network.activations import Activation
-from verifier.polytopes.geometry import Geometry, activation_slopes, chosen_from, steepest_slopes
+from verifier.polytopes.geometry import Geometry, activation_slopes, chosen_from
 from verifier.polytopes.halfspaces import GRADIENT, OFFSET
 from verifier.polytopes.region_set import PolytopeBatch, RegionSet
 from verifier.polytopes.vertices import facet_sizes
@@ -108,17 +109,8 @@ class Graph:
         return self.coefficient_cosines(np.arange(self.edges))
 
     def coefficient_cosines(self, edges: Indices) -> Floats:
-        """Returns 1 - |cos| between the laws' coefficients and constants, for each edge's worst output.
-
-        This is equation 11 of Logemann and Veith. It depends on units and offsets, and is undefined there for
-        a zero law. Here that is at 0 from another, and at 1 from the rest.
-        """
-        laws = self._laws_of(edges)
-        lengths = np.linalg.norm(laws, axis=-1, keepdims=True)
-        one, other = (laws / np.where(lengths > 0, lengths, 1.0)).swapaxes(0, 1)
-        distances = np.minimum(((one - other) ** 2).sum(axis=-1), ((one + other) ** 2).sum(axis=-1)) / 2
-        distances[(lengths[:, 0, :, 0] > 0) != (lengths[:, 1, :, 0] > 0)] = 1.0
-        return np.asarray(distances.max(axis=1))
+        """Returns 1 - |cos| between the laws' coefficients and constants, for each edge's worst output."""
+        return coefficient_cosines(self._laws_of(edges))
 
     @cached_property
     def laws(self) -> Floats:
@@ -186,8 +178,7 @@ class Graph:
         steepest. A jump over an output's whole range counts 2, as much as the sharpest possible kink."""
         policy, strengths = self.region_set.policy, self.output_cosine_distances
         if any(policy.activations):
-            slopes = np.abs(activation_slopes(policy, self.values(np.arange(self.edges), 0)))
-            strengths = strengths * slopes / np.maximum(steepest_slopes(policy), np.finfo(float).tiny)
+            strengths = kink_strengths(policy, strengths, self.values(np.arange(self.edges), 0))
         if self.may_jump.any():
             strengths = np.maximum(strengths, 2 * self.jump_shares)
         return strengths
@@ -195,19 +186,18 @@ class Graph:
     @property
     def jump_shares(self) -> Floats:
         """[edges, outputs]: each jump's size as a share of the output's range."""
-        widths = np.abs(np.diff(self.region_set.policy.apply_activations(self.output_ranges.T), axis=0))
-        return np.minimum(np.abs(self.jumps) / np.where(widths > 0, widths, np.inf), 1.0)
+        return jump_shares(self.region_set.policy, self.jumps, self.output_ranges)
 
     @cached_property
     def strengths(self) -> Floats:
         """[edges]: that of each edge's worst output, which the ranking goes by."""
         return _row_maxima(self.output_strengths)
 
-    def facets(self, edges: Indices) -> Iterator[tuple[Indices, PolytopeBatch, Indices]]:
+    def facets(self, edges: Indices, pruned: bool = True) -> Iterator[tuple[Indices, PolytopeBatch, Indices]]:
         """Yields positions in `edges`, a batch, and the row on which each member's face is that facet."""
         order = np.argsort(self.pairs[edges, 0], kind="stable")
         order = order[self.neurons[edges[order]] >= 0]
-        for part, batch in self.region_set.batches(self.pairs[edges[order], 0]):
+        for part, batch in self.region_set.batches(self.pairs[edges[order], 0], pruned):
             chosen, every = edges[order[part]], np.arange(len(part))
             misses = np.abs(batch.values_at(every, batch.frame.to_coordinates(self.points[chosen])))
             misses[batch.neurons < 0] = np.inf
@@ -218,7 +208,7 @@ class Graph:
             rows = (np.abs(batch.rows[:, OFFSET:] - normals).max(axis=1) <= _ON_HYPERPLANE).argmax(axis=1)
             if self.may_jump[chosen].any():
                 # After a jump, the two regions may share only a part of each one's facet.
-                other = self.region_set.batch(self.pairs[chosen, 1])
+                other = self.region_set.batch(self.pairs[chosen, 1], pruned)
                 opposite = np.abs(other.rows[:, GRADIENT:] + normals[:, 1:]).max(axis=1) <= _OPPOSITE
                 used = other.used & (other.neurons >= 0) & ~opposite & self.may_jump[chosen, None]
                 batch = batch.cut_by(other.rows, used)
@@ -227,7 +217,7 @@ class Graph:
     def normals(self, edges: Indices) -> tuple[Floats, Floats]:
         """Returns unit normals into the second region, [edges, inputs], in ranges and in the spec's units."""
         normals, moves = np.zeros((2, len(edges), self.region_set.domain.size))
-        for part, batch, tight_rows in self.facets(edges):
+        for part, batch, tight_rows in self.facets(edges, pruned=False):
             frame = batch.frame
             normal = -batch.rows[np.arange(len(part)), GRADIENT:, tight_rows] * frame.widths
             normals[part[:, None], frame.free] = normal

@@ -3,9 +3,15 @@
 import numpy as np
 
 from verifier.adjacency.graph import Graph
+from verifier.core.network.activations import Activation
+from verifier.polytopes.geometry import measuring_work
 from verifier.regions.patterns import LEAF, PENDING
 from verifier.regions.tree import Tree
-from verifier.runtime.arrays import Indices
+from verifier.runtime.arrays import Flags, Indices
+
+# Tuning: no verdict's soundness depends on this.
+_FACETS_WORK = 2**30
+"""Past this, a larger tree costs less than finding out which neurons are facets."""
 
 
 def tree_of(graph: Graph) -> Tree:
@@ -19,10 +25,12 @@ def tree_of(graph: Graph) -> Tree:
     region_set, count = graph.region_set, graph.region_set.policy.layers.neuron_count
     active = region_set.pattern(np.arange(len(region_set)))
     defining = region_set.policy.defining_neurons(active)
-    bounding = np.zeros((len(region_set), count + 1), bool)
-    for region, polytope in enumerate(graph.geometry.polytopes()):
-        bounding[region, polytope.neurons] = True
-    on, off, indifferent, bounding = active & defining, ~active & defining, ~defining, bounding[:, :count]
+    on, off, indifferent, bounding = (
+        active & defining,
+        ~active & defining,
+        ~defining,
+        _bounding(graph, defining),
+    )
 
     splits, leaves = list[int](), list[int]()
     waiting: list[tuple[Indices, int] | int] = [
@@ -53,3 +61,14 @@ def tree_of(graph: Graph) -> Tree:
     slices, nodes = [(frame.part, frame.chart) for frame in region_set.frames], np.array(splits, np.int32)
     numbers = np.array(leaves, np.int64)
     return Tree(region_set.policy, region_set.domain, slices, 0, nodes, region_set.patterns, numbers)
+
+
+def _bounding(graph: Graph, defining: Flags) -> Flags:
+    """Flags neurons, [regions, neurons], whose half-spaces are enough to bound each region."""
+    policy, count = graph.region_set.policy, defining.shape[1]
+    if graph.regions * measuring_work(policy.layers.inputs, count) > _FACETS_WORK:
+        return np.asarray(defining & (policy.neuron_activations != Activation.IDENTITY))
+    bounding = np.zeros((graph.regions, count + 1), bool)
+    for region, polytope in enumerate(graph.geometry.polytopes()):
+        bounding[region, polytope.neurons] = True
+    return bounding[:, :count]

@@ -5,6 +5,7 @@ from flint import fmpq
 
 from verifier.core.network.activations import Activation
 from verifier.core.network.rationals import float_above, float_below, from_fmpq
+from verifier.lp.affine_hull import Chart
 from verifier.lp.exact_simplex import maximize, negated
 from verifier.lp.sampling import sample
 from verifier.polytopes.halfspaces import ERROR, OFFSET
@@ -18,6 +19,9 @@ from verifier.runtime.storage import batches
 # Tuning: no verdict's soundness depends on these.
 _SAMPLES, _FEWEST_POINTS = 2**14, 128
 """The second is for one batch, so that reading the weights pays."""
+_FEWEST_SAMPLES, _SAMPLE_WORK, _WALK_WORK = 64, 2**29, 2**20
+"""Fewer are drawn past so many products with weights, or with the entries of a domain's half-spaces."""
+_MIXED = 3
 _CLOSE_ENOUGH = 2.0**-32
 """A region that can widen the range by no larger share counts with its bound, and is not solved exactly."""
 
@@ -67,16 +71,34 @@ def bound_laws(batch: PolytopeBatch, reached: Floats) -> Floats:
     return law_bounds
 
 
+def affordable_sample(chart: Chart, count: int, seed: int = 0) -> Floats:
+    """Draws points in the chart's coordinates. Past what hit-and-run gives quickly, they are mixtures."""
+    rows = len(chart.halfspaces)
+    affordable = count if rows == 2 * chart.size else max(_WALK_WORK // (rows * chart.size), _FEWEST_SAMPLES)
+    points, random = sample(chart, min(count, affordable), seed), np.random.default_rng(seed)
+    corners = points[random.integers(len(points), size=(count - len(points), _MIXED))]
+    return np.vstack(
+        [points, np.einsum("pc,pcd->pd", random.dirichlet([1.0] * _MIXED, len(corners)), corners)]
+    )
+
+
+def range_samples(chart: Chart, slices: int, weights: int) -> Floats:
+    """Draws the inputs at which one of so many slices is evaluated, for a network with so many weights."""
+    count = min(_SAMPLES, _SAMPLE_WORK // (weights + len(chart.inputs) ** 2)) // slices
+    points = affordable_sample(chart, max(count, _FEWEST_SAMPLES))
+    if len(chart.halfspaces) == 2 * chart.size:
+        # Extremes are mostly on the boundary, where a uniform sample never is.
+        low, high = points.min(axis=0), points.max(axis=0)
+        points[::2] = np.clip(3 * points[::2] - (low + high), low, high)
+    return chart.to_float_inputs(points)
+
+
 def sampled_ranges(region_set: RegionSet, known: Floats) -> Floats:
     """Estimates [outputs, 2] as the lowest and highest values among seeded samples and those known."""
-    ranges = known.copy()
+    policy, ranges = region_set.policy, known.copy()
     for frame in region_set.frames:
-        points = sample(frame.chart, max(_SAMPLES // len(region_set.frames), 64))
-        if len(frame.chart.halfspaces) == 2 * frame.chart.size:
-            # Extremes are mostly on the boundary, where a uniform sample never is.
-            low, high = points.min(axis=0), points.max(axis=0)
-            points[::2] = np.clip(3 * points[::2] - (low + high), low, high)
-        values = forward(region_set.policy, frame.chart.to_float_inputs(points))[0]
+        points = range_samples(frame.chart, len(region_set.frames), sum(policy.layers.dense_counts))
+        values = forward(policy, points)[0]
         ranges[:, 0] = np.minimum(ranges[:, 0], values.min(0))
         ranges[:, 1] = np.maximum(ranges[:, 1], values.max(0))
     return np.where(np.isfinite(ranges), ranges, 0.0)

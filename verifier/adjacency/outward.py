@@ -12,12 +12,17 @@ from verifier.adjacency.build import edges_of, flips_of
 from verifier.adjacency.crossing import Crossings, cross
 from verifier.adjacency.edges import Edges, ScaledLaws
 from verifier.adjacency.graph import Graph
-from verifier.adjacency.output_ranges import bound_laws, first_distinct, patterns_at, sampled_ranges
+from verifier.adjacency.output_ranges import (
+    affordable_sample,
+    bound_laws,
+    first_distinct,
+    patterns_at,
+    sampled_ranges,
+)
 from verifier.adjacency.pattern_table import PatternTable
 from verifier.core.network import ir
 from verifier.core.query.domain import Domain
 from verifier.lp.affine_hull import chart_of
-from verifier.lp.sampling import sample
 from verifier.polytopes.geometry import Geometry
 from verifier.polytopes.region_set import Frame, PolytopeBatch, RegionSet
 from verifier.query.membership import nearest_value
@@ -36,6 +41,8 @@ DEFAULT_REGIONS = 2_000
 _DEFAULT_WORK, _PIECE_WORK = 2**35, 2**27
 """A linear program takes about inputs**2 * rows operations. With many inputs, fewer regions are added to stay
 within the first, and the clock is read after each piece."""
+_PROGRAM_WORK_PER_SECOND = 2**31
+"""With hundreds of inputs the pivots grow with them too, and one program takes seconds."""
 _FEW_INPUTS, _SAMPLES = 4, 2048
 """With fewer free inputs, the tree is simply tried. With more, so many points estimate its size."""
 _LEAST_FRONTIER, _MOST_FRONTIER, _PART_WORK = 4, 1024, 2**25
@@ -51,12 +58,25 @@ def grow_graph(
     if max_regions is not None and max_regions < 1:
         raise BadInputError(f"the largest number of regions must be 1 or more, not {max_regions}")
     search = _BreadthFirstSearch(Policy.of(network, domain), domain)
-    slices, patterns = search.seeds(network, points)
+    budget = without_last_program(budget, domain.size, search.policy.layers.neuron_count)
+    slices, patterns = search.seeds(network, points, budget)
     search.admit(slices, patterns, max_regions or len(slices))
     if not search.known:
         raise BadInputError("no point to start from is inside the domain")
     added = min(DEFAULT_REGIONS, _DEFAULT_WORK // search.work + 2)
     return search.graph(budget, max_regions or len(search.known) + added)
+
+
+def without_last_program(budget: Budget, inputs: int, neurons: int) -> Budget:
+    """Ends the budget early if a linear program over a region, which cannot be stopped, would overrun."""
+    return budget.extended(min(1.0 - inputs**3 * (neurons + 2 * inputs) / _PROGRAM_WORK_PER_SECOND, 0.0))
+
+
+def graph_among(network: ir.Network, domain: Domain, points: Floats) -> Graph:
+    """Builds the graph of just the points' regions, which are numbered in the points' order."""
+    search = _BreadthFirstSearch(Policy.of(network, domain), domain)
+    search.admit(*search.seeds(network, points, Budget()), len(points))
+    return _finish_graph(search.known_regions(slice(None)), [], 0, False, Budget())
 
 
 def start_if_too_large(network: ir.Network, domain: Domain, limit: int) -> Floats | None:
@@ -71,7 +91,7 @@ def start_if_too_large(network: ir.Network, domain: Domain, limit: int) -> Float
     policy = Policy.of(network, domain)
     if chart is None or _most_regions(policy, chart.size) <= limit:
         return None
-    patterns = patterns_at(policy, chart.to_float_inputs(sample(chart, _SAMPLES)))
+    patterns = patterns_at(policy, chart.to_float_inputs(affordable_sample(chart, _SAMPLES)))
     counts = np.array([*Counter(map(bytes, patterns)).values()])
     matches = (counts * (counts - 1)).sum() / 2
     # Regions differ so much in size that there are many times more than this chance implies.
@@ -103,11 +123,11 @@ class _BreadthFirstSearch:
     def _region_set(self, slices: Indices, patterns: Patterns) -> RegionSet:
         return RegionSet.of_patterns(self.policy, self.domain, self.frames, slices, patterns)
 
-    def _known_regions(self, part: slice) -> RegionSet:
+    def known_regions(self, part: slice) -> RegionSet:
         keys = self._keys[part]
         patterns = np.frombuffer(b"".join(pattern for _, pattern in keys), np.uint8)
-        slices = np.array([index for index, _ in keys])
-        return self._region_set(slices, patterns.reshape(len(keys), -1).copy())
+        slices = np.array([index for index, _ in keys], np.int64)
+        return self._region_set(slices, patterns.reshape(len(keys), self.policy.network.pattern_bytes).copy())
 
     def admit(self, slices: Indices, patterns: Patterns, limit: int) -> Indices:
         """Returns each pattern's number, or -1 if it is new and there is no room."""
@@ -122,7 +142,7 @@ class _BreadthFirstSearch:
         self._hit_limit |= -1 in numbers
         return np.array(numbers, np.int64)
 
-    def seeds(self, network: ir.Network, given: ArrayLike) -> tuple[Indices, Patterns]:
+    def seeds(self, network: ir.Network, given: ArrayLike, budget: Budget) -> tuple[Indices, Patterns]:
         """Returns the slices and patterns of the points in the domain, and makes those slices' frames."""
         policy = self.policy
         nothing = np.zeros((0, policy.network.pattern_bytes), np.uint8)
@@ -135,7 +155,9 @@ class _BreadthFirstSearch:
         patterns = patterns_at(policy, points)
         firsts = first_distinct(np.column_stack([slices.astype(np.uint32)[:, None].view(np.uint8), patterns]))
         points, slices, patterns = points[firsts], slices[firsts], patterns[firsts]
-        for places, batch in self._region_set(slices, patterns).batches(np.arange(len(points))):
+        for places, batch in self._region_set(slices, patterns).batches(np.arange(len(points)), pruned=False):
+            if budget.spent:
+                break  # No region is expanded then, so a wrong pattern would get no edges.
             # On a boundary, floats may give a pattern that no region has.
             for i in places[~self._is_region(batch)]:
                 region = region_at(network, self.domain, _exact_point(batch.frame, points[i]))
@@ -164,7 +186,7 @@ class _BreadthFirstSearch:
         while done < min(len(self._keys), most_expanded) and not (budget.spent or self._hit_limit):
             # A region brings about two new ones for each input.
             wanted = min((limit - len(self._keys)) // (2 * size + 1) + _LEAST_FRONTIER, _MOST_FRONTIER)
-            frontier = self._known_regions(slice(done, min(done + wanted, most_expanded)))
+            frontier = self.known_regions(slice(done, min(done + wanted, most_expanded)))
             groups, most = frontier.parts(np.arange(len(frontier))), _PART_WORK // self.work + 1
             parts = [group[part] for group in groups for part in batches(len(group), most)]
             for pieces in in_order(partial(_expand, frontier, budget), parts, budget):
@@ -176,7 +198,7 @@ class _BreadthFirstSearch:
             done, finished = done + len(frontier), finished and not budget.spent
             budget.progress("regions", len(self._keys) / limit)
 
-        region_set = self._known_regions(slice(None))
+        region_set = self.known_regions(slice(None))
         every_slice = len(set(region_set.slices.tolist())) == self.domain.slice_count
         complete = finished and done == len(region_set) and every_slice and not self._hit_limit
         first_open = done if self._hit_limit else len(region_set)
@@ -213,7 +235,8 @@ def _finish_graph(
     parts = [group[part] for group in groups for part in region_set.parts(group)]
     results = list(in_order(work, parts, budget))
     edges = Edges.joined(region_set, [*found, *(edges for more, _ in results for edges in more)]).distinct()
-    known = np.max([reached for _, reached in results], axis=0) * [-1, 1]
+    nothing = np.full(law_bounds.shape[1:], -np.inf)
+    known = np.max([nothing, *(reached for _, reached in results)], axis=0) * [-1, 1]
     ranges = known if complete else sampled_ranges(region_set, known)
     return Graph(region_set, edges, scaled_laws, ranges, law_bounds, complete, jobs=budget.jobs)
 

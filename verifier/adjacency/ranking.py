@@ -9,32 +9,29 @@ from functools import reduce
 
 import numpy as np
 
-from verifier.adjacency.cosines import cosine_distances
 from verifier.adjacency.graph import Graph
-from verifier.adjacency.output_ranges import forward
+from verifier.adjacency.measures import NEGLIGIBLE, lasting_shares
 from verifier.adjacency.switching_surfaces import MOST_LABELS, SwitchingSurfaces, surfaces_of
 from verifier.jit.decorators import kernel
 from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.storage import batches
 
 # Tuning: no verdict's soundness depends on these.
-NEGLIGIBLE = 1e-12
-"""A weaker edge is no change at all."""
-_WEAK_END = 0.25
+WEAK_END = 0.25
 """A surface ends where it falls below this share of its typical strength."""
 _FULL_LENGTH = 0.25
 """A surface that is shorter than this share of the ranges counts for less, in proportion."""
-_STRIDE, _PROBED_FACETS = 0.005, 8
-"""A change counts for less if, at its largest facets, it is undone within this share of the ranges."""
-_LEAST_SHARE = 1e-3
+PROBED_FACETS = 8
+"""Whether a change lasts is probed at so many of its facets, the largest."""
+LEAST_SHARE = 1e-3
 """Even the smallest surface keeps this share of its strength, so it is listed when there is nothing else."""
-_BUNDLE_WIDTH, _BUNDLE_SHARE = 0.02, 0.75
+BUNDLE_WIDTH, BUNDLE_SHARE = 0.02, 0.75
 """A kink runs along another if this share of its facets is within this share of the ranges from it."""
 _MOST_BUNDLED_INPUTS = 3
 """With more free inputs, facets' centres are too far apart to show that."""
 _MOST_POWER = 16
 """A facet weighs as its diameter to the power of its dimension, or of this, so that it cannot underflow."""
-_DIGITS = 9
+DIGITS = 9
 """Figures that agree to this many digits count as equal, so that rounding does not decide an order."""
 
 
@@ -43,6 +40,8 @@ class ChangeKind(StrEnum):
     """Only the gains change."""
     JUMP = "jump"
     """The output's value changes."""
+    BEND = "bend"
+    """The gains of a smooth policy change quickly."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def find_abrupt(graph: Graph, top: int = 10) -> list[RankedSurface]:
             break
         surfaces = surfaces_of(graph, labels, order[part], weights)
         findings += _score(graph, surfaces, weights, power, threshold, 4 * top if may_bundle else top)
-        findings = sorted(findings, key=lambda found: (-_rounded(found.score), found.regions))
+        findings = sorted(findings, key=lambda found: (-rounded_score(found.score), found.regions))
         findings = _bundled(graph, findings, top) if may_bundle else findings[:top]
     return findings
 
@@ -91,7 +90,7 @@ def find_abrupt(graph: Graph, top: int = 10) -> list[RankedSurface]:
 def _bundled(graph: Graph, findings: list[RankedSurface], top: int) -> list[RankedSurface]:
     """Joins each kink to the best one that it runs along, since several neurons often bend along one line."""
     domain, kept = graph.region_set.domain, list[RankedSurface]()
-    reach = _BUNDLE_WIDTH * (np.array(domain.upper) - np.array(domain.lower)).astype(float)
+    reach = BUNDLE_WIDTH * (np.array(domain.upper) - np.array(domain.lower)).astype(float)
     reach[[*domain.discrete]] = 0.0
     for finding in findings:
         for i, leader in enumerate(kept):
@@ -114,20 +113,20 @@ def _runs_along(graph: Graph, finding: RankedSurface, leader: RankedSurface, rea
     other = graph.points[np.sort(leader.edges)[:: len(leader.edges) // 256 + 1]]
     gaps = zip(one.T, other.T, reach, strict=True)
     is_near = reduce(np.logical_and, (np.abs(a[:, None] - b) <= limit for a, b, limit in gaps))
-    if is_near.any(axis=1).mean() < _BUNDLE_SHARE:
+    if is_near.any(axis=1).mean() < BUNDLE_SHARE:
         return False
     # The centres of a few long facets may be near a surface that they only cross.
     normals = graph.normals(np.array([finding.edge, leader.edge]))[0]
-    return bool(abs(normals[0] @ normals[1]) >= _BUNDLE_SHARE)
+    return bool(abs(normals[0] @ normals[1]) >= BUNDLE_SHARE)
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.{_DIGITS}g}")
+def rounded_score(value: float) -> float:
+    return float(f"{value:.{DIGITS}g}")
 
 
 def _length_shares(weights: Floats, power: int) -> Floats:
     lengths = weights ** (1 / min(power, _MOST_POWER)) if power else np.ones_like(weights)
-    return np.clip(lengths / _FULL_LENGTH, _LEAST_SHARE, 1.0)
+    return np.clip(lengths / _FULL_LENGTH, LEAST_SHARE, 1.0)
 
 
 def _labels(graph: Graph) -> Indices:
@@ -141,7 +140,7 @@ def _labels(graph: Graph) -> Indices:
     jumps, outputs = jumps[flat], outputs[flat, None]
     levels = graph.scaled_laws.levels[graph.pairs[jumps], outputs] - graph.output_ranges[outputs, 0]
     levels *= graph.output_scales[outputs]
-    keys = np.hstack([outputs, np.sort(levels.round(_DIGITS), axis=1) + 0.0])
+    keys = np.hstack([outputs, np.sort(levels.round(DIGITS), axis=1) + 0.0])
     distinct = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
     labels[jumps] = graph.region_set.policy.layers.neuron_count + distinct
     return labels
@@ -167,7 +166,7 @@ def _drop_weak_ends(labels: Indices, strengths: Floats, weights: Floats, sums: F
             moments[label] += weights[edge] * strength
     for edge in range(len(labels)):
         label, strength = labels[edge], strengths[edge]
-        if label >= 0 and strength > NEGLIGIBLE and strength * moments[label] >= _WEAK_END * squares[label]:
+        if label >= 0 and strength > NEGLIGIBLE and strength * moments[label] >= WEAK_END * squares[label]:
             greatest[label] = max(greatest[label], strength)
             totals[label] += weights[edge]
         else:
@@ -186,44 +185,39 @@ def _score(
         return []
     probed, firsts = np.concatenate(probes), np.cumsum([0, *map(len, probes[:-1])])
     lasting = np.add.reduceat(weights[probed] * _lasting_shares(graph, probed), firsts)
-    scores = scores[candidates] * np.maximum(lasting / np.add.reduceat(weights[probed], firsts), _LEAST_SHARE)
-    threshold = max(threshold, np.sort(scores)[-top:][0] * (1 - 10.0**-_DIGITS))
+    scores = scores[candidates] * np.maximum(lasting / np.add.reduceat(weights[probed], firsts), LEAST_SHARE)
+    threshold = max(threshold, np.sort(scores)[-top:][0] * (1 - 10.0**-DIGITS))
     scored = zip(members, scores.tolist(), strict=True)
     return [_ranked_surface(graph, edges, score) for edges, score in scored if score >= threshold]
 
 
 def _largest(radii: Floats) -> Indices:
-    radii = radii.round(_DIGITS)
-    place = max(len(radii) - _PROBED_FACETS, 0)
-    return np.flatnonzero(radii >= np.partition(radii, place)[place])[: 2 * _PROBED_FACETS]
+    radii = radii.round(DIGITS)
+    place = max(len(radii) - PROBED_FACETS, 0)
+    return np.flatnonzero(radii >= np.partition(radii, place)[place])[: 2 * PROBED_FACETS]
 
 
 def _lasting_shares(graph: Graph, edges: Indices) -> Floats:
-    """Measures how much of each edge's change is still there over a stride to either side."""
-    policy, count, every = graph.region_set.policy, len(edges), np.arange(len(edges))
-    normals, moves = graph.normals(edges)
-    outputs, points = graph.output_strengths[edges].argmax(axis=1), graph.points[edges]
-    probes = np.vstack([points - _STRIDE * moves, points + _STRIDE * moves])
-    values = forward(policy, probes)[0].reshape(2, count, -1)
-    gradients = graph.scaled_laws.gradients[graph.pairs[edges], outputs[:, None]]
-    for side, sign in enumerate((-1.0, 1.0)):
-        slopes = sign * (values[side] - graph.values(edges, side))[every, outputs] / _STRIDE
-        gradients[:, side] += (slopes - (gradients[:, side] * normals).sum(axis=1))[:, None] * normals
-    gradients *= graph.output_scales[outputs, None, None]
-    pairs = np.arange(2 * count).reshape(-1, 2)
-    wide = cosine_distances(gradients.reshape(2 * count, 1, -1), np.ones(1), pairs)
-    kinks = wide[:, 0] / np.maximum(graph.output_cosine_distances[edges, outputs], NEGLIGIBLE)
-    jumps = graph.jumps[edges, outputs]
-    changes = (policy.apply_activations(values[1]) - policy.apply_activations(values[0]))[every, outputs]
-    shares: Floats = np.where(jumps != 0, changes / np.where(jumps != 0, jumps, 1.0), kinks)
-    return np.clip(shares, 0.0, 1.0)
+    (normals, moves), outputs = graph.normals(edges), graph.output_strengths[edges].argmax(axis=1)
+    values = np.stack([graph.values(edges, side) for side in (0, 1)], axis=-1)
+    return lasting_shares(
+        graph.region_set.policy,
+        graph.output_scales,
+        points=graph.points[edges],
+        normals=normals,
+        moves=moves,
+        outputs=outputs,
+        values=values[np.arange(len(edges)), outputs],
+        gradients=graph.scaled_laws.gradients[graph.pairs[edges], outputs[:, None]],
+        jumps=graph.jumps[edges, outputs],
+    )
 
 
 def _ranked_surface(graph: Graph, edges: Indices, score: float) -> RankedSurface:
     radii, points = np.maximum(graph.radii[edges], NEGLIGIBLE), graph.points[edges]
-    merits = graph.strengths[edges] * np.minimum(radii / (_WEAK_END * radii.max()), 1.0)
-    best = np.flatnonzero(merits >= merits.max() * (1 - 10.0**-_DIGITS))
-    edge = int(edges[best[radii[best].round(_DIGITS).argmax()]])
+    merits = graph.strengths[edges] * np.minimum(radii / (WEAK_END * radii.max()), 1.0)
+    best = np.flatnonzero(merits >= merits.max() * (1 - 10.0**-DIGITS))
+    edge = int(edges[best[radii[best].round(DIGITS).argmax()]])
     output, (one, other) = int(graph.output_strengths[edge].argmax()), graph.pairs[edge].tolist()
     return RankedSurface(
         kind=ChangeKind.JUMP if graph.jumps[edge, output] else ChangeKind.KINK,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from verifier.adjacency.graph import Graph
+from verifier.adjacency.measures import STRIDE
 from verifier.adjacency.ranking import ChangeKind, RankedSurface
 from verifier.core.spec.spec import Spec
 from verifier.polytopes.geometry import activation_slopes
@@ -15,6 +16,7 @@ from verifier.runtime.serialising import Serialisable, json_data
 
 _MOST_MEASURED = 2**17
 """A surface's size is left out if measuring it means more than about this many simplices."""
+_MOST_LISTED = 12
 
 Pair = tuple[float, float]
 
@@ -23,7 +25,8 @@ Pair = tuple[float, float]
 class Transition(Serialisable):
     """What one output does across an edge. Each pair is for the first region and the second."""
 
-    regions: tuple[int, int]
+    regions: tuple[int, int] | None
+    """None for a smooth policy."""
     kind: ChangeKind
     output: str
     cosine_distance: float
@@ -44,7 +47,7 @@ class Transition(Serialisable):
     def reversed(self) -> "Transition":
         return replace(
             self,
-            regions=self.regions[::-1],
+            regions=self.regions and self.regions[::-1],
             values=self.values[::-1],
             jump=0.0 - self.jump,
             rising=not self.rising,
@@ -143,19 +146,41 @@ def describe_transition(spec: Spec, change: Transition) -> str:
         before, after = (_shown(value, abs(change.jump)) for value in change.values)
         return f"{change.output} jumps from {before} to {after}{unit} as {change.main_input} {way}"
     gains, squashed = change.gains[change.main_input], change.squashed_gains[change.main_input]
+    unit = gain_unit(spec, change.output, change.main_input)
+    if change.kind is ChangeKind.BEND:
+        text = f"bend in {change.output}: the gain on {change.main_input} goes from {gains[0]:.4g} to "
+        return text + f"{gains[1]:.4g}{unit} within {2 * STRIDE:.0%} of the ranges"
     if not change.cosine_distance or f"{gains[0]:.12g}" == f"{gains[1]:.12g}":
         return "no change of law"
-    per = spec.inputs[spec.input_names.index(change.main_input)].unit
-    unit = f"{unit or ' 1'}/{per}" if per else unit
     text = f"kink in {change.output}: as {change.main_input} {way}, the gain on it goes from "
     text += f"{squashed[0]:.4g} to {squashed[1]:.4g}{unit}"
     return text + f" (before the squashing, {gains[0]:.4g} to {gains[1]:.4g})" * (gains != squashed)
+
+
+def gain_unit(spec: Spec, output: str, per_input: str) -> str:
+    """Writes the unit of an output's gain on an input after a space, or nothing if neither has one."""
+    unit, per = (
+        spec.outputs[spec.output_names.index(output)].unit,
+        spec.inputs[spec.input_names.index(per_input)].unit,
+    )
+    return f" {unit or 1}/{per}" if per else f" {unit}".rstrip()
 
 
 def rounded_point(spec: Spec, point: Mapping[str, float]) -> dict[str, str]:
     """Writes each value to about a hundred-thousandth of its input's range."""
     ranges = (float(high - low) for low, high in zip(spec.domain.lower, spec.domain.upper, strict=True))
     return {name: _shown(point[name], size) for name, size in zip(spec.input_names, ranges, strict=True)}
+
+
+def point_text(spec: Spec, point: Mapping[str, float], main_input: str) -> str:
+    """Writes a point as `explain` takes it, or with many inputs only the main one."""
+    values = {name: f"{name}={text}" for name, text in rounded_point(spec, point).items()}
+    return " ".join(inputs_listed(values, main_input))
+
+
+def inputs_listed(texts: Mapping[str, str], main_input: str) -> list[str]:
+    """Lists a text for each input if they fit a line, and otherwise that of the main one."""
+    return [*texts.values()] if len(texts) <= _MOST_LISTED else [texts[main_input], "..."]
 
 
 def _shown(value: float, size: float) -> str:

@@ -1,37 +1,44 @@
-"""Describes the region of one point: its facets, control law, boxes and neighbours. It needs no tree."""
+"""Describes the policy around one point: its control law, and its region's facets, boxes and neighbours."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from fractions import Fraction
 
 import numpy as np
 
 from verifier.adjacency.build import build_graph
 from verifier.adjacency.graph import Graph
-from verifier.adjacency.outward import neighbourhood, start_if_too_large
+from verifier.adjacency.outward import neighbourhood, start_if_too_large, without_last_program
 from verifier.adjacency.transitions import Pair, Transition, named_pairs, transitions_of
+from verifier.analysis.near import without_near
+from verifier.analysis.points import point_of
 from verifier.core.spec.load import PathLike
-from verifier.core.spec.names import abridge
-from verifier.core.spec.numbers import Number, read_number, write_number
+from verifier.core.spec.numbers import Number
 from verifier.core.spec.spec import Spec
-from verifier.polytopes.geometry import share_of
+from verifier.polytopes.geometry import measuring_work, share_of
 from verifier.polytopes.sampled_volume import MOST_ESTIMATED_DIMENSIONS, estimate_volume
 from verifier.polytopes.vertices import MOST_DIMENSIONS
-from verifier.regions.output_activation import split_output_activations
+from verifier.regions.laws import Law
+from verifier.regions.output_activation import OutputActivation
 from verifier.regions.point import Region, region_at
 from verifier.regions.tree import build_tree
 from verifier.runtime.arrays import Floats, Indices
-from verifier.runtime.budget import Budget
+from verifier.runtime.budget import Budget, Progress
 from verifier.runtime.clock import clock
-from verifier.runtime.errors import BadInputError
+from verifier.runtime.overrun import OverrunError, stopping_overruns
 from verifier.runtime.serialising import Serialisable, json_data
+from verifier.scanning.departures import Departure, departures_from
+from verifier.scanning.extent import Extent
+from verifier.scanning.findings import named
+from verifier.scanning.sampled_policy import SampledPolicy, is_smooth
 from verifier.spec.load import as_spec
 
 # Tuning: no verdict's soundness depends on these.
 MOST_NUMBERED = 200_000
 """Up to this many regions the whole graph is built, so that numbers and measures are those of `graph`."""
-_QUICK_WORK = 2**28
-"""Operations of the simplex method that take a fraction of a second."""
+_QUICK_WORK, _LONG_WORK = 2**28, 2**33
+"""Operations of the simplex method that take about a second, and about a minute."""
 _SHAPE_FACTOR = 2
 
 
@@ -51,6 +58,7 @@ class FacetInequality:
 class OutputLaw:
     value: float
     gains: dict[str, float]
+    """Of a smooth policy, those at the point."""
     bias: float
     """With the gains, it gives the output before its activation, which `squash` names."""
     squash: str | None
@@ -84,11 +92,19 @@ class Explanation(RegionShape, Serialisable):
     outputs: dict[str, OutputLaw]
     neighbours: list[Transition]
     """The sharpest change first. In each, this region is the first of the pair."""
-    complete: bool
-    """The list of neighbours is whole, and no measure was left out for lack of time."""
+    departures: list[Departure]
+    """The nearest first. They are found by sampling."""
+    smooth: bool
+    """The policy has no regions, so there is no shape and there are no neighbours."""
+    incomplete_because: str | None
+    """Why neighbours, departures or measures may be missing."""
     seconds: float
 
-    json_keys = "point region outputs complete seconds spec.warnings"
+    json_keys = "point region smooth outputs departures complete incomplete_because seconds spec.warnings"
+
+    @property
+    def complete(self) -> bool:
+        return self.incomplete_because is None
 
     def json_extras(self) -> dict[str, object]:
         unnumbered = {"regions": None} if self.region is None else {}
@@ -96,55 +112,106 @@ class Explanation(RegionShape, Serialisable):
         return shape | {"neighbours": [change.to_json() | unnumbered for change in self.neighbours]}
 
 
+@dataclass(frozen=True)
+class _Surroundings:
+    shape: RegionShape = field(default_factory=RegionShape)
+    number: int | None = None
+    neighbours: list[Transition] = field(default_factory=list)
+    incomplete_because: str | None = None
+
+
 def explain(
     spec: Spec | PathLike,
-    point: Mapping[str, Number],
+    point: Mapping[str, Number] | None = None,
     *,
+    trace: PathLike | None = None,
+    line: int | None = None,
+    decimal: str | None = None,
     model: PathLike | None = None,
     timeout: float | None = None,
     jobs: int | None = None,
+    progress: Progress | None = None,
 ) -> Explanation:
-    """Describes a point's region, or on a boundary one of them. An input with one value may be left out."""
-    spec = as_spec(spec, model)
-    split_output_activations(spec.output)  # A policy without regions is refused whatever the point is.
-    exact, budget, started = read_point(spec, point), Budget.start(timeout, jobs), clock.now()
+    """Describes a point's region, or on a boundary one of them. An input with one value may be left out.
+
+    With `trace` and `line`, that row of the log gives the inputs that `point` does not.
+    """
+    spec = without_near(as_spec(spec, model))
+    smooth = is_smooth(spec)  # A policy that has no gains to show is refused whatever the point is.
+    exact = point_of(spec, point or {}, trace, line, decimal)
+    budget, started, x = Budget.start(timeout, jobs, 0, progress), clock.now(), np.array(exact, float)
     lower, upper = spec.domain.lower, spec.domain.upper
     reaching = {i: (min(lower[i], exact[i]), max(upper[i], exact[i])) for i in spec.unbounded}
     spec = replace(spec, domain=spec.domain.with_ranges(reaching))
-    graph, region = _graph_around(spec, region_at(spec.policy, spec.domain, exact), budget)
-    x, policy = np.array([exact], float), graph.region_set.policy
-    free = graph.region_set.frame_of(region).chart.size
-    law, squashed = graph.geometry.laws(region)[0], graph.geometry.gains(region, x)[1][0]
-    values = policy.apply_activations(x @ law[:, :-1].T + law[:, -1])[0]
-    outputs = {
-        name: OutputLaw(
-            value=float(values[i]),
-            gains=_named(spec, law[i, :-1]),
-            bias=float(law[i, -1]),
-            squash=activation.squash.label if activation else None,
-            squashed_gains=_named(spec, squashed[i]),
+    budget.progress("moving each input", 0.0)
+    sampled = SampledPolicy(
+        spec, Extent.of(spec.domain.fix({i: exact[i] for i in spec.domain.discrete})), x[None]
+    )
+    departures, has_all = departures_from(sampled, x, budget.share(1 if smooth else 1 / 2))
+    if smooth:
+        [values], [gains] = sampled.linearised(x[None])
+        outputs, around = (
+            _laws(spec, x, Law(gains, values - gains @ x), [None] * len(values)),
+            _Surroundings(),
         )
-        for i, (name, activation) in enumerate(zip(spec.output_names, policy.activations, strict=True))
-    }
-    has_neighbours = graph.complete or not budget.spent
-    # Measuring the shape cannot be interrupted, and takes a few times as long as finding the neighbours.
-    is_quick = (free * (policy.layers.neuron_count + 2 * free)) ** 2 <= _QUICK_WORK
-    has_shape = is_quick or budget.seconds_left > _SHAPE_FACTOR * (clock.now() - started)
-    shape = _shape(spec, graph, region, x[0], budget) if has_shape else RegionShape()
+    else:
+        region = region_at(spec.policy, spec.domain, exact)
+        outputs, around = (
+            _laws(spec, x, region.law, region.policy.activations),
+            _surroundings(spec, region, x, budget),
+        )
     return Explanation(
-        **vars(shape),
+        **vars(around.shape),
         spec=spec,
-        point=_named(spec, x[0]),
-        region=None if graph.tree is None else region,
+        point=named(spec, x),
+        region=around.number,
         outputs=outputs,
-        neighbours=_neighbours(spec, graph, region),
-        complete=has_neighbours and has_shape and (shape.volume is not None or not budget.spent),
+        neighbours=around.neighbours,
+        departures=departures,
+        smooth=smooth,
+        incomplete_because=around.incomplete_because or (None if has_all else budget.reason_as_clause),
         seconds=clock.now() - started,
     )
 
 
-def _named(spec: Spec, values: Floats) -> dict[str, float]:
-    return dict(zip(spec.input_names, (values + 0.0).tolist(), strict=True))
+def _laws(
+    spec: Spec, point: Floats, law: Law, activations: Sequence[OutputActivation | None]
+) -> dict[str, OutputLaw]:
+    """Names each output's law before its activation, and evaluates it at the point."""
+    parts = zip(
+        spec.output_names, law.weights @ point + law.bias, law.weights, law.bias, activations, strict=True
+    )
+    return {
+        name: OutputLaw(
+            value=float(activation(value) if activation else value),
+            gains=named(spec, row),
+            bias=float(bias),
+            squash=activation.squash.label if activation else None,
+            squashed_gains=named(spec, row * activation.slope(value) if activation else row),
+        )
+        for name, value, row, bias, activation in parts
+    }
+
+
+def _surroundings(spec: Spec, region: Region, point: Floats, budget: Budget) -> _Surroundings:
+    """Finds the region's neighbours and measures its shape, as far as the budget goes."""
+    free, neurons, started = region.chart.size, region.policy.layers.neuron_count, clock.now()
+    work = measuring_work(free, neurons)
+    if work > _LONG_WORK and budget.deadline == math.inf:
+        return _Surroundings(incomplete_because="a region this large takes minutes, which need a --timeout")
+    budget = without_last_program(budget, free, neurons)
+    budget.progress("neighbours", 0.0)
+    graph, number = _graph_around(spec, region, budget)
+    has_neighbours, shape = graph.complete or not budget.spent, RegionShape()
+    neighbours = _neighbours(spec, graph, number)
+    # Measuring the shape takes a few times as long as that, and only its exact steps can be stopped.
+    if work <= _QUICK_WORK or budget.seconds_left > _SHAPE_FACTOR * (clock.now() - started):
+        budget.progress("the region's shape", 0.0)
+        with suppress(OverrunError), stopping_overruns(budget):
+            shape = _shape(spec, graph, number, point, budget)
+    is_whole = has_neighbours and shape.radius is not None and (shape.volume is not None or not budget.spent)
+    reason = None if is_whole else budget.reason_as_clause
+    return _Surroundings(shape, None if graph.tree is None else number, neighbours, reason)
 
 
 def _shape(spec: Spec, graph: Graph, region: int, point: Floats, budget: Budget) -> RegionShape:
@@ -154,7 +221,7 @@ def _shape(spec: Spec, graph: Graph, region: int, point: Floats, budget: Budget)
     lengths = np.linalg.norm(facets.matrix * ranges, axis=1)
     distances = np.maximum(facets.bounds - facets.matrix @ point, 0) / lengths
     neurons = [None if neuron < 0 else neuron for neuron in facets.neurons.tolist()]
-    weights = [_named(spec, row) for row in facets.matrix]
+    weights = [named(spec, row) for row in facets.matrix]
     inequalities = map(FacetInequality, weights, facets.bounds.tolist(), neurons, distances.tolist())
     inner, outer = geometry.inner_boxes(region), geometry.bounding_boxes(region)[0]
     centres, radii = geometry.chebyshev(region)
@@ -171,26 +238,11 @@ def _shape(spec: Spec, graph: Graph, region: int, point: Floats, budget: Budget)
         inner_box=named_pairs(spec, inner[0]),
         inner_box_share=json_data(share_of(geometry.box_volumes(inner, region), np.array([volume]))[0]),
         bounding_box=named_pairs(spec, outer),
-        centre=_named(spec, centres[0]),
+        centre=named(spec, centres[0]),
         radius=float(radii[0]),
         volume=json_data(volume),
         volume_interval=(low, high) if low < high else None,
     )
-
-
-def read_point(spec: Spec, given: Mapping[str, Number]) -> list[Fraction]:
-    """Checks each value against its input's range, and that no free input is missing."""
-    values = {spec.input_position(name): read_number(value) for name, value in given.items()}
-    if len(values) < len(given):
-        raise BadInputError("one input is given twice")
-    domain = spec.fix(given).domain
-    missing = [name for i, name in enumerate(spec.input_names) if domain.lower[i] != domain.upper[i]]
-    if missing:
-        example = f"{missing[0]}={write_number(domain.lower[spec.input_position(missing[0])])}"
-        raise BadInputError(f"the point lacks a value for {abridge(missing)}; give each as in {example}")
-    if not spec.stated_domain.contains(domain.lower):
-        raise BadInputError("the point is within the inputs' ranges, but it breaks an assumption of the spec")
-    return list(domain.lower)
 
 
 def _graph_around(spec: Spec, region: Region, budget: Budget) -> tuple[Graph, int]:
@@ -206,4 +258,6 @@ def _graph_around(spec: Spec, region: Region, budget: Budget) -> tuple[Graph, in
 def _neighbours(spec: Spec, graph: Graph, region: int) -> list[Transition]:
     edges = graph.edges_of(region)
     changes = transitions_of(spec, graph, edges[np.argsort(-graph.strengths[edges], kind="stable")])
-    return [change if change.regions[0] == region else change.reversed() for change in changes]
+    return [
+        change if change.regions and change.regions[0] == region else change.reversed() for change in changes
+    ]

@@ -1,131 +1,46 @@
 """Builds a spec's neighbourhood graph, ranks its abrupt changes, and writes it to a file."""
 
 import logging
+import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from numpy.typing import ArrayLike
 
-from verifier.adjacency.construction import graph_of
-from verifier.adjacency.export import FORMATS, GraphExport
+from verifier.adjacency.construction import MOST_REGIONS, graph_of
 from verifier.adjacency.graph import Graph
-from verifier.adjacency.ranking import RankedSurface, find_abrupt
+from verifier.adjacency.outward import start_if_too_large
 from verifier.adjacency.touching import with_touching
-from verifier.adjacency.traces import TraceOnGraph
-from verifier.adjacency.transitions import AbruptChange, changes_of
+from verifier.analysis.graph_result import WIDER_DOMAIN, GraphResult, graph_output, ranked
+from verifier.analysis.near import near_trace, without_near
+from verifier.analysis.scan import NO_GRAPH, ScanResult, scan
 from verifier.budget import OptionKeywords, Options, subjects_of
 from verifier.core.query.formula import TRUE
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.numbers import Number, write_number
 from verifier.core.spec.spec import Spec
-from verifier.outputs.file_kinds import FileKind
-from verifier.outputs.replacing import Output, require_distinct
+from verifier.outputs.replacing import require_distinct
 from verifier.regions.traffic.following import within_trace_box
-from verifier.runtime.budget import Budget, Progress
-from verifier.runtime.caching import cached_property
+from verifier.runtime.budget import Budget
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import BadInputError
-from verifier.runtime.serialising import Serialisable
+from verifier.scanning.sampled_policy import is_smooth
 from verifier.spec.load import as_spec
+
+if TYPE_CHECKING:
+    from verifier.spec.trace import Trace
 
 _log = logging.getLogger("verifier")
 
+# Tuning: no verdict's soundness depends on these.
 _TRACE_SECONDS = 1.0
-"""A trace is followed for this long even if the graph has used up the time."""
-
-_WIDER_DOMAIN = "the graph also covers the points that only non-linear or non-convex assumptions rule out"
-
-
-@dataclass(frozen=True)
-class GraphResult(Serialisable):
-    spec: Spec
-    """With the inputs that were fixed or narrowed."""
-    graph: Graph
-    findings: list[RankedSurface]
-    seconds: float
-    stopped_by: str | None
-    """Why the graph is incomplete."""
-    restrictions: tuple[str, ...] = ()
-    """How the domain is smaller than the spec's, such as `velocity = 0`."""
-    operation: TraceOnGraph | None = None
-    """What the trace does, if there is one."""
-    trace: Path | None = None
-    saved_to: Path | None = None
-    """The file that `output` led to."""
-
-    json_keys = (
-        "regions edges complete seconds abrupt trace restricted_to grown_outward stopped_by output_ranges "
-        "vacuous warnings"
-    )
-
-    @property
-    def incomplete_because(self) -> str | None:
-        """Why the graph, or the following of its trace, is incomplete."""
-        if not self.complete:
-            return self.stopped_by or "some regions or edges are missing"
-        is_followed = self.operation is None or self.operation.traffic.complete
-        return None if is_followed else "the trace was not followed to its end"
-
-    @property
-    def regions(self) -> int:
-        return self.graph.regions
-
-    @property
-    def edges(self) -> int:
-        return self.graph.edges
-
-    @property
-    def complete(self) -> bool:
-        return self.graph.complete
-
-    @property
-    def vacuous(self) -> bool:
-        return self.complete and not self.regions
-
-    @property
-    def warnings(self) -> list[str]:
-        traced = self.operation.warnings if self.operation else []
-        return [*self.spec.warnings, *([_WIDER_DOMAIN] if self.spec.assumption != TRUE else []), *traced]
-
-    @cached_property
-    def abrupt(self) -> list[AbruptChange]:
-        """The findings, in the spec's names and units."""
-        return changes_of(self.spec, self.graph, self.findings)
-
-    def json_extras(self) -> dict[str, object]:
-        ranges = zip(self.spec.output_names, self.graph.output_ranges, strict=True) if self.regions else ()
-        return {
-            "abrupt": [
-                change.to_json() | (self.operation.crossed(finding.edges) if self.operation else {})
-                for change, finding in zip(self.abrupt, self.findings, strict=True)
-            ],
-            "trace": self.operation,
-            "restricted_to": self.restrictions,
-            "grown_outward": self.graph.tree is None,
-            "output_ranges": dict(ranges),
-        }
-
-    def save(
-        self,
-        path: PathLike,
-        *,
-        force: bool = False,
-        jobs: int | None = None,
-        progress: Progress | None = None,
-    ) -> Path:
-        """Writes the graph in the format that the file's ending picks.
-
-        Returns the path, which is another one if an incomplete graph would have replaced a complete one.
-        """
-        target = _output(Path(path), self.spec, self.trace, force).destination(self.incomplete_because)
-        spec, counts = self.spec, self.operation.columns() if self.operation else ({}, {})
-        budget = Budget.start(jobs=jobs, progress=progress)
-        export = GraphExport(self.graph, spec.input_names, spec.output_names, self.to_json(), *counts, budget)
-        with target.open() as file:
-            file.buffer.writelines(FORMATS[target.path.suffix.lower()](export))
-        return target.path
+"""A trace is followed for this long even if the graph has used up the time, and any lines after Ctrl-C."""
+_GRAPH_SHARE = 0.75
+"""Of a time-out. The rest is for ranking the graph's edges, or for following the trace without a graph."""
+_TREE_SHARE = 0.2
+"""Of the graph's time."""
 
 
 def graph(
@@ -146,56 +61,96 @@ def graph(
     model: PathLike | None = None,
     backend: str = "lp",
     **keywords: Unpack[OptionKeywords],
-) -> GraphResult:
+) -> GraphResult | ScanResult:
     """Builds the graph over the spec's ranges and linear assumptions, and finds its `top` abrupt changes.
 
     `fix` and `narrow` make the domain smaller. With `around`, `[points, inputs]`, the graph is grown outward
     from those points. With `touching`, regions that meet in as little as a corner have an edge too.
 
     `trace` is a CSV file to follow through the graph, and `decimal` its decimal mark if that is ambiguous.
-    `trace_box` narrows the domain to the box around the trace, and `around_trace` grows the graph from it.
+    `trace_box` narrows the domain to the box around the trace, and `around_trace` follows it without a graph.
+    The default is the trace of the spec's `near`, which does not narrow the graph.
+
+    A `ScanResult` has the changes along the trace, or else along random lines. It is what a smooth policy
+    gets, and one whose graph is too large.
     """
     options = Options(**keywords)
     whole = as_spec(spec, model)
-    loaded = whole.narrow(narrow or {}).fix(fix or {})
+    stated = whole.narrow(narrow or {}).fix(fix or {})
+    loaded = without_near(stated)
     if top < 0:
         raise BadInputError(f"the number of findings must be zero or more, not {top}")
-    if trace is None and (trace_box or around_trace):
-        option = "--trace-box" if trace_box else "--around-trace"
-        raise BadInputError(f"{option} needs a trace; add --trace CSV")
     if around_trace and around is not None:
         raise BadInputError("grow the graph either around a point or around the trace, not both")
-    trace = None if trace is None else Path(trace)
+    if max_regions is not None and max_regions < 1:
+        raise BadInputError(f"the largest number of regions must be 1 or more, not {max_regions}")
+    trace, smooth = None if trace is None else Path(trace), is_smooth(loaded)
+    if smooth and around is not None:
+        raise BadInputError(
+            f"{NO_GRAPH} to grow. Narrow the domain with --fix NAME=LOW:HIGH, or use `explain`"
+        )
+    if smooth and output is not None:
+        raise BadInputError(f"{NO_GRAPH} to write. Use --json, or draw .png, .svg or .html", Path(output))
     if output is not None:
         require_distinct([("a checkpoint", options.checkpoint), ("the result", output)])
-        _output(Path(output), loaded, trace, force).check()
-    log, before_box = None, loaded
-    if trace is not None:
+        graph_output(Path(output), loaded, trace, force).check()
+    if trace is None:
+        log = near_trace(loaded)
+    else:
         from verifier.spec.trace import read_trace
 
         log = read_trace(trace, loaded, decimal)
-        loaded = within_trace_box(loaded, log) if trace_box else loaded
+    if log is None and (trace_box or around_trace):
+        option = "--trace-box" if trace_box else "--around-trace"
+        raise BadInputError(f"{option} needs a trace; add --trace CSV")
+    loaded = within_trace_box(loaded, log) if log and trace_box else loaded
     if loaded.assumption != TRUE:
-        _log.warning("%s: %s", loaded.path, _WIDER_DOMAIN)
+        _log.warning("%s: %s", loaded.path, WIDER_DOMAIN)
     budget, started = options.start(), clock.now()
     with options.running(subjects_of(loaded), budget) as budget:
-        built, stopped_by = graph_of(loaded, budget, backend, max_regions, around, log, around_trace)
-        if touching:
-            built = with_touching(built, budget)
-            stopped_by = stopped_by or (None if built.complete else budget.reason_as_clause)
-    findings, operation = find_abrupt(built, top), None
-    if log is not None and built.regions:
-        extended = Budget(max(budget.deadline, clock.now() + _TRACE_SECONDS), progress=budget.progress)
-        with extended.ending_on_interrupt():
-            operation = TraceOnGraph.of(before_box, built, log, extended)
-        for warning in operation.warnings:
-            _log.warning("%s", warning)
-    seconds, restrictions = clock.now() - started, _restrictions(whole, loaded)
-    result = GraphResult(loaded, built, findings, seconds, stopped_by, restrictions, operation, trace)
+        found = "" if smooth or around_trace else _graph(loaded, log, budget, backend, max_regions, around)
+        if touching and not isinstance(found, str):
+            built = with_touching(found[0], budget.share(_GRAPH_SHARE))
+            found = built, found[1] or (None if built.complete else budget.reason_as_clause)
+    if log is not None or budget.stop.is_set():
+        least = clock.now() + _TRACE_SECONDS
+        deadline = least if budget.stop.is_set() else max(budget.deadline, least)
+        budget = replace(budget, deadline=deadline, stop=threading.Event(), cluster=None, checkpoint=None)
+    result: GraphResult | ScanResult
+    with budget.ending_on_interrupt():
+        if isinstance(found, str):
+            result = scan(loaded, log, budget, top, found, max_regions, stated)
+            if touching:
+                _log.warning("--touching has no effect, as lines cross only facets")
+        else:
+            result = ranked(loaded, *found, top, log, stated, budget)
+    for warning in result.operation.warnings if result.operation else ():
+        _log.warning("%s", warning)
+    result = replace(result, seconds=clock.now() - started, restrictions=_restrictions(whole, loaded))
     if output is None:
         return result
     saved_to = result.save(output, force=force, jobs=options.jobs, progress=options.progress)
     return replace(result, saved_to=saved_to)
+
+
+def _graph(
+    spec: Spec,
+    trace: "Trace | None",
+    budget: Budget,
+    backend: str,
+    most: int | None,
+    around: ArrayLike | None,
+) -> tuple[Graph, str | None] | str:
+    """Builds the graph, with the reason if it is incomplete. If a scan would show more, says only why."""
+    budget.progress("regions", 0.0)
+    share, limit = budget.share(_GRAPH_SHARE), max(most or 0, MOST_REGIONS)
+    if around is not None or (trace is None and most is not None):
+        return graph_of(spec, share, backend, most, around, _TREE_SHARE)
+    if start_if_too_large(spec.policy, spec.domain, limit) is not None:
+        return "the whole graph is far too large"
+    # A part of the tree is some corner of the domain, which says little about the rest.
+    built, stopped_by = graph_of(spec, share, backend, most, None, _TREE_SHARE, whole_only=True)
+    return (built, None) if built.complete else f"{stopped_by} before the graph was whole"
 
 
 def _restrictions(whole: Spec, part: Spec) -> tuple[str, ...]:
@@ -207,13 +162,3 @@ def _restrictions(whole: Spec, part: Spec) -> tuple[str, ...]:
         for name, (*before, low, high) in zip(whole.input_names, ranges, strict=True)
         if before != [low, high]
     )
-
-
-def _output(path: Path, spec: Spec, trace: Path | None, force: bool) -> Output:
-    if path.suffix.lower() not in FORMATS:
-        raise BadInputError(
-            f"the file's ending picks the format, and must be one of {', '.join(FORMATS)}, "
-            "or for a picture .svg, .png, .html",
-            path,
-        )
-    return Output(path, FileKind.GRAPH, spec, [trace] if trace else [], force)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
+from verifier.analysis.near import without_near
 from verifier.budget import OptionKeywords, Options, subjects_of
 from verifier.core.query.formula import TRUE
 from verifier.core.spec.load import PathLike
@@ -119,7 +120,7 @@ def find_regions(
 ) -> RegionsResult:
     """Builds the tree over the spec's ranges and linear assumptions. A time-out or Ctrl-C cuts it short."""
     options = Options(**keywords)
-    spec = as_spec(spec, model)
+    spec = without_near(as_spec(spec, model))
     if output is not None:
         require_distinct([("a checkpoint", options.checkpoint), ("the result", output)])
         _output(Path(output), spec, force).check()

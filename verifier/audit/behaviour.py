@@ -1,19 +1,20 @@
 """Words the report's sections on how the policy behaves. Each figure says what it rests on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR
 from string import ascii_uppercase
 
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Cell
 from verifier.audit.wording import assigned, counted, verdict_cell
-from verifier.core.audit.record import Quantity, RegionEntry, Regions, Report, Skipped, Surrogate
+from verifier.core.audit.record import Quantity, RegionEntry, Regions, Report, Scan, Skipped, Surrogate
 from verifier.core.query.query import Verdict
 from verifier.core.spec.numbers import write_number
 from verifier.report.phrases import percent
 
 _MOST_INPUTS = 12
 _WIDER = "Some bounds are wider than they need be, or missing, for lack of time. Those given are true."
+_CHANGE_COLUMNS = [("No.", 6), ("Change", 38), ("Where, for example", 40), ("Crossed by the trace", 16)]
 _TREE_RESULTS = {Verdict.HOLDS: "passed", Verdict.VIOLATED: "failed", Verdict.VACUOUS: "does not apply"}
 
 
@@ -30,10 +31,15 @@ def regions_sections(report: Report, mark: str) -> Iterator[Block]:
     """Yields the sections on control laws and abrupt changes. `mark` follows each heading."""
     regions = report.regions
     yield blocks.heading(f"Control laws{mark}")
-    yield from skipped(regions) if isinstance(regions, Skipped) else _laws(report, regions)
+    if isinstance(regions, Skipped):
+        yield from skipped(regions)
+    else:
+        yield from _scanned_laws(report, regions, regions.scan) if regions.scan else _laws(report, regions)
     yield blocks.heading(f"Abrupt changes{mark}")
     if isinstance(regions, Skipped):
         yield blocks.paragraph("Not computed, as it needs the regions.")
+    elif regions.scan:
+        yield from _scanned_changes(report, regions, regions.scan)
     else:
         yield from _abrupt(report, regions)
 
@@ -86,7 +92,7 @@ def _inputs_to_list(inputs: Sequence[Quantity], regions: Sequence[RegionEntry]) 
 
 
 def _laws(report: Report, regions: Regions) -> Iterator[Block]:
-    scope, trace, count = report.scope, report.trace, counted(regions.regions, "region")
+    count = counted(regions.regions, "region")
     text = "The domain falls into regions. Within each one, the policy follows one linear control law. "
     if regions.incomplete_because:
         text += f"This section and the next cover only {count}: {regions.incomplete_because}."
@@ -100,14 +106,22 @@ def _laws(report: Report, regions: Regions) -> Iterator[Block]:
             text += f", and has {counted(regions.rows_elsewhere, 'row')} in regions that were not examined"
         text += ". These are the most visited."
     yield blocks.paragraph(text)
-    main, inputs = regions.main, _inputs_to_list(scope.inputs, regions.main)
+    rows = report.trace.rows if report.trace and regions.regions_visited is not None else None
+    yield from _law_tables(report, regions, regions.trace_rows or rows)
+    if regions.map:
+        yield blocks.figure(regions.map)
+
+
+def _law_tables(report: Report, regions: Regions, trace_rows: int | None) -> Iterator[Block]:
+    scope, main = report.scope, regions.main
+    inputs = _inputs_to_list(scope.inputs, main)
 
     def table(title: str, rows: list[tuple[str, list[str]]]) -> Block:
         columns = [(title, 30), *((f"Region {letter}", 14) for letter in ascii_uppercase[: len(main)])]
         return blocks.table(columns, ([(label, "faint"), *cells] for label, cells in rows))
 
-    if trace and regions.regions_visited is not None:
-        shares = "share of the trace", [percent((region.rows or 0) / max(trace.rows, 1)) for region in main]
+    if trace_rows is not None:
+        shares = "share of the trace", [percent((region.rows or 0) / max(trace_rows, 1)) for region in main]
     else:
         shares = f"share {regions.size_measure}", [percent(region.size or 0) for region in main]
     state = [(_named(q), [f"{region.at[q.name]:.5g}" for region in main]) for q in inputs]
@@ -129,8 +143,65 @@ def _laws(report: Report, regions: Regions) -> Iterator[Block]:
         )
     if len(inputs) < len(scope.inputs):
         yield blocks.note(f"Only {len(inputs)} inputs are shown. All are in report.json.")
+
+
+def _scanned_laws(report: Report, regions: Regions, scan: Scan) -> Iterator[Block]:
+    text = f"This section and the next do not cover the domain: {regions.incomplete_because}."
+    if scan.steepest:
+        yield blocks.paragraph(f"{text} Sampled: these are the steepest gains found. Steeper ones may exist.")
+        yield blocks.table(
+            [("Gain", 30), ("Value", 26), ("Where", 44)],
+            (
+                [
+                    f"{g.output} on {g.input}",
+                    f"{g.gain:.4g} {g.unit}".rstrip(),
+                    _place(report, g.at, g.input, g.line),
+                ]
+                for g in scan.steepest
+            ),
+        )
+    elif scan.smooth:
+        yield blocks.paragraph(f"{text} No output was found to have a gain.")
+    else:
+        text += f" Sampled: that meets {counted(regions.regions, 'region')}, each with one linear law."
+        yield blocks.paragraph(text + " These hold most rows of the trace." * bool(regions.main))
+    if regions.main:
+        yield from _law_tables(report, regions, regions.trace_rows)
     if regions.map:
         yield blocks.figure(regions.map)
+
+
+def _place(report: Report, at: Mapping[str, str], main_input: str | None, line: int | None) -> str:
+    """Writes a point, or of many inputs only the main one."""
+    inputs = report.scope.inputs
+    shown = [q for q in inputs if len(inputs) <= _MOST_INPUTS or q.name == main_input]
+    rest = " (the rest is in report.json)" * (len(shown) < len(inputs))
+    return assigned(shown, at) + rest + ("" if line is None else f", by line {line} of the trace")
+
+
+def _scanned_changes(report: Report, regions: Regions, scan: Scan) -> Iterator[Block]:
+    along = "along the trace" if regions.trace_rows else "along random lines through the domain"
+    if not regions.abrupt:
+        yield blocks.paragraph(f"Sampled: no abrupt change was found {along}. There may be some elsewhere.")
+        return
+    kind = "At a bend a gain changes quickly" if scan.smooth else "A kink changes a gain"
+    yield blocks.paragraph(
+        f"Sampled: where the control law changes most sharply {along}. Sharper changes may lie elsewhere. "
+        f"{kind}, and a jump changes the setpoint itself. Operation near one may hunt or chatter."
+    )
+    uncounted = "not counted" if regions.trace_rows else "no trace"
+    yield blocks.table(
+        _CHANGE_COLUMNS,
+        (
+            [
+                str(rank),
+                change.text,
+                _place(report, change.at, change.main_input, change.line),
+                uncounted if change.crossings is None else counted(change.crossings, "time"),
+            ]
+            for rank, change in enumerate(regions.abrupt, 1)
+        ),
+    )
 
 
 def _abrupt(report: Report, regions: Regions) -> Iterator[Block]:
@@ -143,7 +214,7 @@ def _abrupt(report: Report, regions: Regions) -> Iterator[Block]:
             "a gain and a jump changes the setpoint itself. Operation near one may hunt or chatter."
         )
         yield blocks.table(
-            [("No.", 6), ("Change", 38), ("Where, for example", 40), ("Crossed by the trace", 16)],
+            _CHANGE_COLUMNS,
             (
                 [
                     str(rank),

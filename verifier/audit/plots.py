@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,6 @@ from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.network.evaluate import evaluate
 from verifier.core.spec.spec import Property, Spec
 from verifier.query.membership import in_domain
-from verifier.report.scene import Scene
 from verifier.report.style import ABRUPT, EDGE, FAINT, TRACE, label, styled
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
@@ -24,8 +24,10 @@ _POINTS = 401
 _CLOSE_UP = 0.1
 _MOST_INPUTS, _MOST_OUTPUTS, _MOST_PANELS = 2, 2, 9
 
+Drawn = TypeVar("Drawn")
 
-def regions_figure(scene: Scene, draw: Callable[[Axes, Scene], None]) -> Figure:
+
+def regions_figure(scene: Drawn, draw: Callable[[Axes, Drawn], None]) -> Figure:
     with styled():
         figure = Figure((8.4, 5.6), layout="constrained")
         draw(figure.add_subplot(), scene)

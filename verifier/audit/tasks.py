@@ -13,6 +13,7 @@ from verifier.audit.certifying import make_evidence
 from verifier.audit.details import details_of
 from verifier.audit.folder import put
 from verifier.audit.plots import property_figure
+from verifier.audit.regions_section import regions
 from verifier.audit.trace_summary import PolicyOnTrace
 from verifier.core.audit.files import DATA, picture_file
 from verifier.core.audit.record import (
@@ -122,7 +123,7 @@ class AuditContext:
         return _run_section("ranges", make, budget, seconds)
 
     def regions(self, budget: Budget, seconds: float) -> Regions | Skipped:
-        make = partial(sections.regions, self._spec_with(), self._trace, self._folder)
+        make = partial(regions, self._spec_with(), self._trace, self._folder)
         return _run_section("regions", make, budget, seconds)
 
     def surrogate(self, budget: Budget, seconds: float) -> Surrogate | Skipped:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ import verifier
 from verifier.cli import options
 from verifier.cli.exits import DONE, INCOMPLETE
 from verifier.cli.printing import print_json, show
+from verifier.cli.progress import showing_progress
 from verifier.runtime.errors import BadInputError
 
 
@@ -19,6 +21,13 @@ def explain(
         list[str] | None,
         typer.Argument(metavar="NAME=VALUE...", help="A value for each input.", show_default=False),
     ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Take the point from this log. It needs --line.")
+    ] = None,
+    line: Annotated[
+        int | None, typer.Option(metavar="N", help="The line of the log, as `graph` names it.")
+    ] = None,
+    decimal: options.Decimal = None,
     model: options.Model = None,
     timeout: options.Timeout = None,
     jobs: options.Jobs = None,
@@ -27,15 +36,28 @@ def explain(
     """Explain what the policy does around one point.
 
     Shows the point's region: its control law, its rules, the largest box inside it, and its neighbours.
-    It also works where the whole graph is too large.
+    It also works where the whole graph is too large. For a smooth policy it shows the gains, and how far
+    they hold. Long lists are cut short, and --json has them whole.
 
     \b
     Example:
       verifier explain specs/mountaincar.yaml position=-0.5 velocity=0.002
     """
-    from verifier.cli.graph_view import explanation_view
+    from verifier.cli.explain_view import explanation_view
 
-    result = verifier.explain(spec, read_assignments(point or []), model=model, timeout=timeout, jobs=jobs)
+    given = read_assignments(point or [])
+    with showing_progress() as progress:
+        result = verifier.explain(
+            spec,
+            given,
+            trace=trace,
+            line=line,
+            decimal=decimal,
+            model=model,
+            timeout=timeout,
+            jobs=jobs,
+            progress=progress,
+        )
     if as_json:
         print_json(result.to_json())
     else:

@@ -40,7 +40,7 @@ def graph(
         bool, typer.Option("--trace-box", help="Narrow the domain to the box around the trace.")
     ] = False,
     around_trace: Annotated[
-        bool, typer.Option("--around-trace", help="Grow the graph outward from the trace.")
+        bool, typer.Option("--around-trace", help="Follow the trace without building the whole graph.")
     ] = False,
     view: Annotated[
         str | None,
@@ -64,14 +64,16 @@ def graph(
     """Show where the policy changes abruptly.
 
     Regions that share a facet are neighbours. At a kink the gains change, and at a jump the output does. The
-    spec's properties are ignored. If the graph is incomplete, the exit code is 3.
+    spec's properties are ignored. A smooth policy, or one with too many regions, is examined only along the
+    trace or along random lines. Then, as for any incomplete graph, the exit code is 3.
 
     \b
     Example:
       verifier graph specs/mountaincar.yaml --top 3 -o graph.graphml
       verifier graph specs/mountaincar.yaml --trace models/mountaincar_trace.csv -o regions.html
     """
-    from verifier.analysis.explain import read_point
+    from verifier.analysis.near import without_near
+    from verifier.analysis.points import read_point
     from verifier.cli.graph_view import graph_view
     from verifier.outputs.replacing import require_distinct
     from verifier.report import pictures
@@ -80,7 +82,11 @@ def graph(
     ends = {name: text.partition(":") for name, text in read_assignments(fix or []).items()}
     narrow = {name: (low, high if colon else low) for name, (low, colon, high) in ends.items()}
     loaded = as_spec(spec, model)
-    start = [[*map(float, read_point(loaded.narrow(narrow), read_assignments(around)))]] if around else None
+    start = (
+        [[*map(float, read_point(without_near(loaded).narrow(narrow), read_assignments(around)))]]
+        if around
+        else None
+    )
     picture = output if output is not None and output.suffix.lower() in pictures.ENDINGS else None
     names = axes.replace(",", " ").split()
     if picture is not None:

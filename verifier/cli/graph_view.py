@@ -1,157 +1,124 @@
-"""How the `graph` and `explain` commands print their results."""
+"""How the `graph` command prints its results."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import RenderableType
 
-from verifier.adjacency.transitions import AbruptChange, Transition, describe_transition, rounded_point
-from verifier.analysis.explain import Explanation, FacetInequality
-from verifier.analysis.graph import GraphResult
+from verifier.adjacency.ranking import ChangeKind
+from verifier.adjacency.transitions import (
+    AbruptChange,
+    describe_transition,
+    gain_unit,
+    inputs_listed,
+    point_text,
+    rounded_point,
+)
+from verifier.analysis.graph_result import GraphResult
+from verifier.analysis.scan import ScanResult
 from verifier.cli.printing import table
 from verifier.cli.trace_view import crossed_text, trace_view
 from verifier.cli.wording import regions_heading
+from verifier.core.spec.names import abridge
 from verifier.core.spec.spec import Spec
-from verifier.report.phrases import percent, with_unit
+from verifier.report.phrases import with_unit
+from verifier.scanning.findings import LineChange
+
+Rows = list[tuple[str, str]]
 
 
-def graph_view(result: GraphResult, output: Path | None) -> Iterator[RenderableType]:
+def graph_view(result: GraphResult | ScanResult, output: Path | None) -> Iterator[RenderableType]:
     yield regions_heading(result.spec)
     if result.restrictions:
-        yield f"Only the part of the domain where {', '.join(result.restrictions)}.\n"
-    rows = [
-        ("regions", f"{result.regions:,}"),
-        ("edges", f"{result.edges:,}"),
-        ("seconds", f"{result.seconds:.3f}"),
-    ]
-    yield table(["", ""], rows)
+        yield f"Only the part of the domain where {abridge(result.restrictions)}.\n"
+    yield from _graph(result) if isinstance(result, GraphResult) else _scan(result)
+    if output is not None:
+        yield f"\nWrote {output}"
+
+
+def _graph(result: GraphResult) -> Iterator[RenderableType]:
+    counts = [("regions", f"{result.regions:,}"), ("edges", f"{result.edges:,}")]
+    yield table(["", ""], [*counts, ("seconds", f"{result.seconds:.3f}")])
     if result.vacuous:
         yield "\nNo point meets the assumptions."
     elif result.abrupt:
         yield "\nAbrupt changes, the sharpest first:"
-    elif not result.graph.strengths.any():
+    elif result.edges and not result.graph.strengths.any():
         yield "\nThe control law is the same on both sides of every edge."
-    for rank, change in enumerate(result.abrupt, 1):
-        yield f"\n{rank:>2}. {describe_transition(result.spec, change)}"
-        details = _details(result.spec, change)
-        if result.operation:
-            details.append(("trace", crossed_text(result.operation, result.findings[rank - 1].edges)))
-        yield table(["", ""], details, indent=3)
+    for rank, (change, finding) in enumerate(zip(result.abrupt, result.findings, strict=True), 1):
+        crossed = (
+            [("trace", crossed_text(**result.operation.crossed(finding.edges)))] if result.operation else []
+        )
+        yield from _finding(result.spec, rank, change, "", crossed)
     if result.operation:
         yield from trace_view(result.operation)
     if not result.complete:
         yield f"\nIncomplete: {result.stopped_by}."
         yield "Sharper changes may lie elsewhere, and the outputs' ranges come from samples."
         yield "To choose the part that is shown, use --fix, --around or --around-trace."
-    if output is not None:
-        yield f"\nWrote {output}"
 
 
-def _details(spec: Spec, change: AbruptChange) -> list[tuple[str, str]]:
-    low, high = (
-        rounded_point(spec, {name: ends[end] for name, ends in change.extent.items()}) for end in (0, 1)
-    )
-    spans = [
-        with_unit(
-            f"{variable.name} {low[variable.name]}"
-            + f" to {high[variable.name]}" * (low[variable.name] != high[variable.name]),
-            variable,
-        )
-        for variable in spec.inputs
-    ]
-    measures = f"{change.score:.3g}" + f", cosine distance {change.cosine_distance:.3g}" * bool(
-        change.cosine_distance
-    )
-    return [
-        ("where", f"{', '.join(spans)} ({change.facets:,} facet{'s' * (change.facets > 1)})"),
-        (
-            "as at",
-            f"{_point(spec, change.point)}, between regions {change.regions[0]} and {change.regions[1]}",
-        ),
-        ("score", measures),
-    ]
+def _scan(result: ScanResult) -> Iterator[RenderableType]:
+    counts = [("regions met", f"{result.regions:,}"), ("edges crossed", f"{result.edges:,}")]
+    rows = [("along", result.followed), *counts * (not result.smooth), ("seconds", f"{result.seconds:.3f}")]
+    yield table(["", ""], rows)
+    if result.abrupt:
+        yield f"\nAbrupt changes found along {result.followed}, the sharpest first:"
+    else:
+        yield "\nNo abrupt change is listed."
+    for rank, change in enumerate(result.abrupt, 1):
+        yield from _finding(result.spec, rank, change, _by_line(change.line), _crossed(change))
+    if result.steepest:
+        yield "\nThe steepest gains found, for the ranges of their inputs and outputs:"
+        gains = [
+            (
+                f"{each.output} on {each.input}",
+                f"{each.gain:.4g}{gain_unit(result.spec, each.output, each.input)}",
+                f"{each.score:.3g}",
+                point_text(result.spec, each.point, each.input) + _by_line(each.line),
+            )
+            for each in result.steepest
+        ]
+        yield table(["gain of", "", "score", "at"], gains, indent=1)
+    if result.operation:
+        yield from trace_view(result.operation)
+    yield f"\nIncomplete: {result.stopped_by}."
+    yield "These are found, not proved. Sharper ones may lie elsewhere, and the outputs' ranges are sampled."
+    if result.smooth:
+        yield "To prove a limit on a gain, give `verifier check` a property with slope(output, input)."
+    if not result.operation:
+        yield "Random lines may pass through states that never occur. To follow real ones, add --trace CSV."
 
 
-def _point(spec: Spec, point: Mapping[str, float]) -> str:
-    return " ".join(f"{name}={text}" for name, text in rounded_point(spec, point).items())
+def _by_line(line: int | None) -> str:
+    return "" if line is None else f", by line {line}"
 
 
-def explanation_view(result: Explanation) -> Iterator[RenderableType]:
-    spec = result.spec
-    yield regions_heading(spec)
-    yield " ".join(f"{name}={value:.12g}" for name, value in result.point.items()) + (
-        " is in a region that has no number, as the whole graph is too large."
-        if result.region is None
-        else f" is in region {result.region}."
-    )
-    yield "\nControl law"
-    for output in spec.outputs:
-        law = result.outputs[output.name]
-        yield f"  {output.name} = {with_unit(f'{law.value:.6g}', output)} at the point"
-        stage = f"before its {law.squash}" if law.squash else "in the region"
-        yield f"    {stage}: {_sum(law.gains, law.bias)}"
-        if law.squash:
-            gains = ", ".join(f"{name} {gain:.4g}" for name, gain in law.squashed_gains.items())
-            yield f"    gains after it, at the point: {gains}"
-    if result.radius is not None:
-        yield from _shape_view(result)
-    if result.complete and not result.neighbours:
-        yield "\nThe region has no neighbours."
-    if result.neighbours:
-        yield "\nNeighbours, the sharpest change first"
-        neighbours = [_neighbour(result, step) for step in result.neighbours]
-        yield table(["region", "cosine distance", "change", "at"], neighbours, indent=1)
-    if not result.complete:
-        yield "\nIncomplete: time or memory ran out, so neighbours, rules or measures may be missing."
+def _crossed(change: LineChange) -> Rows:
+    if change.crossings is None or change.first_line is None:
+        return []
+    return [("trace", crossed_text(change.crossings, change.first_line))]
 
 
-def _shape_view(result: Explanation) -> Iterator[RenderableType]:
-    yield "\nRules, the nearest first"
+def _finding(spec: Spec, rank: int, change: AbruptChange, line: str, more: Rows) -> Iterator[RenderableType]:
+    yield f"\n{rank:>2}. {describe_transition(spec, change)}"
+    between = ", between regions {} and {}".format(*change.regions) if change.regions else ""
+    cosine = f", cosine distance {change.cosine_distance:.3g}" * bool(change.cosine_distance)
     rows = [
-        (_rule(rule), percent(rule.distance), "the domain" if rule.unit is None else f"neuron {rule.unit}")
-        for rule in result.rules
+        *[("where", _extent(spec, change))] * (change.kind is not ChangeKind.BEND),
+        ("as at", point_text(spec, change.point, change.main_input) + (line or between)),
+        ("score", f"{change.score:.3g}{cosine}"),
     ]
-    yield table(["rule", "distance", "set by"], rows, indent=1)
-    share = result.inner_box_share
-    yield "\nBoxes" + (
-        "" if share is None else f" (the inner one has {percent(share)} of the region's volume)"
-    )
-    boxes = [
-        (
-            variable.name,
-            *(
-                with_unit("{:.6g} to {:.6g}".format(*box[variable.name]), variable)
-                for box in (result.inner_box, result.bounding_box)
-            ),
+    yield table(["", ""], rows + more, indent=3)
+
+
+def _extent(spec: Spec, change: AbruptChange) -> str:
+    low, high = (rounded_point(spec, {name: ends[i] for name, ends in change.extent.items()}) for i in (0, 1))
+    spans = {
+        v.name: with_unit(
+            f"{v.name} {low[v.name]}" + f" to {high[v.name]}" * (low[v.name] != high[v.name]), v
         )
-        for variable in result.spec.inputs
-    ]
-    yield table(["", "inside the region", "around it"], boxes, indent=1)
-    estimate = (
-        " (an estimate: {:.3g} to {:.3g})".format(*result.volume_interval) if result.volume_interval else ""
-    )
-    volume = "" if result.volume is None else f"Volume {result.volume:.4g}{estimate}. "
-    yield f"\n{volume}The largest ball has the radius {result.radius:.4g}."
-
-
-def _neighbour(result: Explanation, step: Transition) -> tuple[str, ...]:
-    number = "-" if result.region is None else str(step.regions[1])
-    return (
-        number,
-        f"{step.cosine_distance:.3g}",
-        describe_transition(result.spec, step),
-        _point(result.spec, step.point),
-    )
-
-
-def _sum(weights: Mapping[str, float], constant: float = 0.0) -> str:
-    terms = [f"{weight:.6g}*{name}".removeprefix("1*") for name, weight in weights.items() if weight]
-    terms += [f"{constant:.6g}"] * (bool(constant) or not terms)
-    return " + ".join(terms).replace("-1*", "-").replace("+ -", "- ")
-
-
-def _rule(rule: FacetInequality) -> str:
-    """Writes a rule's inequality, scaled so that the largest weight is 1."""
-    lead = max(rule.weights.values(), key=abs)
-    weights = {name: weight / lead for name, weight in rule.weights.items()}
-    return f"{_sum(weights)} {'<=' if lead > 0 else '>='} {rule.bound / lead + 0.0:.6g}"
+        for v in spec.inputs
+    }
+    facets = f" ({change.facets:,} facet{'s' * (change.facets > 1)})" * bool(change.facets)
+    return ", ".join(inputs_listed(spans, change.main_input)) + facets

@@ -24,8 +24,7 @@ def sample(chart: Chart, count: int, seed: int = 0) -> Floats:
         return np.ascontiguousarray(low + random.random((d, count)).T * (high - low))
     points = np.tile([float(u) for u in chart.centre], (count, 1))
     for _ in range(_SWEEPS if count else 0):
-        for direction in _dikin_axes(halfspaces, points.mean(axis=0)):
-            _move(points, direction, halfspaces, random)
+        _sweep(points, _dikin_axes(halfspaces, points.mean(axis=0)), halfspaces, random)
     return points
 
 
@@ -77,11 +76,13 @@ def _dikin_axes(halfspaces: Floats, point: Floats) -> Floats:
     return axes
 
 
-def _move(points: Floats, directions: Floats, halfspaces: Floats, random: np.random.Generator) -> None:
-    """Moves each point, in place, to a uniformly drawn point of its chord along the direction."""
-    slacks = np.maximum(points @ halfspaces[:, 1:].T + halfspaces[:, 0], 0.0)
-    rates = np.broadcast_to(directions @ halfspaces[:, 1:].T, slacks.shape)
-    distances = slacks / np.where(rates == 0, 1.0, np.abs(rates))
-    back, ahead = (np.min(distances, axis=1, initial=np.inf, where=side) for side in (rates > 0, rates < 0))
-    back, ahead = np.nan_to_num(back, posinf=0.0), np.nan_to_num(ahead, posinf=0.0)
-    points += (random.random(len(points)) * (back + ahead) - back)[:, None] * directions
+def _sweep(points: Floats, directions: Floats, halfspaces: Floats, random: np.random.Generator) -> None:
+    """Moves each point, in place, to a uniformly drawn point of its chord along each direction in turn."""
+    slacks = halfspaces[:, 1:] @ points.T + halfspaces[:, :1]
+    lengths = np.empty((len(directions), len(points)))
+    for length, rates in zip(lengths, directions @ halfspaces[:, 1:].T, strict=True):
+        closeness = rates[:, None] / np.maximum(slacks, _LEAST_SLACK)
+        back, ahead = 1 / closeness.max(axis=0), -1 / closeness.min(axis=0)
+        length[:] = random.random(len(points)) * (back + ahead) - back
+        slacks += rates[:, None] * length
+    points += lengths.T @ directions

@@ -49,11 +49,13 @@ def activation_slopes(policy: Policy, values: Floats) -> Floats:
     slopes = np.ones(values.shape)
     for output, activation in enumerate(policy.activations):
         if activation is not None:
-            gain, traits = float(activation.gain), activation.squash.traits
-            level = gain * traits.value(values[:, output]) + float(activation.offset)
-            is_unclipped = (float(activation.low) < level) & (level < float(activation.high))
-            slopes[:, output] = gain * traits.slope(values[:, output]) * is_unclipped
+            slopes[:, output] = activation.slope(values[:, output])
     return slopes
+
+
+def measuring_work(inputs: int, neurons: int) -> int:
+    """Estimates the operations that finding one region's facets and boxes takes. A second has about 2**28."""
+    return (inputs * (neurons + 2 * inputs)) ** 2 + 1
 
 
 def steepest_slopes(policy: Policy) -> Floats:

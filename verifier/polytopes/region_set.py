@@ -38,6 +38,8 @@ _MANY_LAWS = 1024
 """Fewer are not worth loading the compiled code for."""
 _MANY_ROWS = 96
 """With more rows it pays to drop those that miss the polytope's bounding box."""
+_PRUNING_WORK = 2**26
+"""Unless that takes more operations: it cannot be interrupted, and with many inputs few rows miss the box."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -292,11 +294,12 @@ class RegionSet:
         )
         batch = PolytopeBatch(frame=frame, regions=regions, patterns=patterns, halfspaces=out)
         has_many = self._most_rows > max(_MANY_ROWS, 4 * domain_rows)
-        return batch.without_distant_rows() if pruned and has_many else batch
+        is_quick = lines**3 * self._most_rows <= _PRUNING_WORK
+        return batch.without_distant_rows() if pruned and has_many and is_quick else batch
 
-    def batches(self, regions: Indices) -> Iterator[tuple[Indices, PolytopeBatch]]:
+    def batches(self, regions: Indices, pruned: bool = True) -> Iterator[tuple[Indices, PolytopeBatch]]:
         """Yields the batches, each after its positions in `regions`."""
-        return ((part, self.batch(regions[part])) for part in self.parts(regions))
+        return ((part, self.batch(regions[part], pruned)) for part in self.parts(regions))
 
 
 def _full_masks(policy: Policy, patterns: Patterns) -> Patterns:

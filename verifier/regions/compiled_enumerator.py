@@ -26,6 +26,7 @@ from verifier.regions.patterns import Nodes, Patterns
 from verifier.runtime.budget import SLICE_SECONDS, Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.clock import clock
+from verifier.runtime.overrun import OverrunError, stopping_overruns
 
 # Tuning: no verdict's soundness depends on these.
 _FIRST_DEPTH = 48
@@ -178,7 +179,11 @@ class CompiledEnumerator(Enumerator):
         indices = (labels - network.end).tolist()
         halfspaces = [next(cuts) if at < 0 else self._chart.halfspaces[at] for at in indices]
         (preactivation,) = self._exact.preactivations(cell.active, [variable])
-        return exact_sign(preactivation, halfspaces, bool(hint), range(self._chart.size))
+        try:
+            with stopping_overruns(self._budget):
+                return exact_sign(preactivation, halfspaces, bool(hint), range(self._chart.size))
+        except OverrunError:
+            raise Interrupted from None
 
     def _visit(self, visitor: Visitor, cell: Cell, request: int, position: int) -> int:
         self._deliver_points()

@@ -37,6 +37,12 @@ class OutputActivation:
         values = float(self.gain) * self.squash.traits.value(z) + float(self.offset)
         return np.clip(values, float(self.low), float(self.high))
 
+    def slope(self, z: Floats) -> Floats:
+        """Returns the derivative, which is zero where the output is clipped."""
+        gain, traits = float(self.gain), self.squash.traits
+        level = gain * traits.value(z) + float(self.offset)
+        return np.asarray(gain * traits.slope(z) * ((float(self.low) < level) & (level < float(self.high))))
+
 
 @dataclass(frozen=True)
 class Body:

@@ -1,13 +1,14 @@
 """Each view as a matplotlib figure."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from matplotlib.figure import Figure, SubFigure
 
+from verifier.core.spec.spec import Spec
 from verifier.report.graph_figure import draw_graph
 from verifier.report.map_figure import MARKS, draw_map
-from verifier.report.scene import Scene
+from verifier.report.scene import Mark, Scene
 from verifier.report.style import ABRUPT, FAINT, printable, styled
 from verifier.report.surface_figure import draw_surface
 from verifier.report.tree_figure import tree_figure
@@ -31,11 +32,15 @@ def _graph(panel: Figure | SubFigure, scene: Scene) -> None:
 
 
 def _findings(panel: Figure | SubFigure, scene: Scene) -> None:
+    draw_findings(panel, scene.marks)
+
+
+def draw_findings(panel: Figure | SubFigure, marks: Sequence[Mark]) -> None:
     axes = panel.add_subplot(xlim=(0, 1), ylim=(34, 0))
     axes.set_axis_off()
-    axes.set_title("Abrupt changes" if scene.marks else "No abrupt changes")
+    axes.set_title("Abrupt changes" if marks else "No abrupt changes")
     y = 0.7
-    for rank, mark in enumerate(scene.marks[:MARKS], 1):
+    for rank, mark in enumerate(marks[:MARKS], 1):
         lines = textwrap.wrap(printable(mark.text, 400), 100, max_lines=2, placeholder=" …")
         axes.text(0.03, y, str(rank), color=ABRUPT, weight="bold", ha="right", va="top", in_layout=False)
         axes.text(0.045, y, "\n".join(lines), size=8, va="top", in_layout=False)
@@ -55,11 +60,16 @@ def _findings(panel: Figure | SubFigure, scene: Scene) -> None:
         y += 1.35
 
 
+def titled_figure(spec: Spec, note: str, size: tuple[float, float]) -> Figure:
+    figure = Figure(size, layout="constrained")
+    lines = "".join(f"\n{line}" for line in textwrap.wrap(printable(note, 400), int(11 * size[0])))
+    figure.suptitle(printable(spec.name) + lines, x=0.01, ha="left", weight="bold", size=11)
+    return figure
+
+
 def _figure(scene: Scene, size: tuple[float, float], rows: list[list[Panel]]) -> Figure:
     with styled():
-        figure = Figure(size, layout="constrained")
-        note = "".join(f"\n{line}" for line in textwrap.wrap(printable(scene.note, 400), int(11 * size[0])))
-        figure.suptitle(printable(scene.spec.name) + note, x=0.01, ha="left", weight="bold", size=11)
+        figure = titled_figure(scene.spec, scene.note, size)
         panels = figure.subfigures(len(rows), len(rows[0]), squeeze=False)
         for panel, draw in zip(panels.flat, (draw for row in rows for draw in row), strict=True):
             draw(panel, scene)

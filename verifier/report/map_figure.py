@@ -10,6 +10,7 @@ from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap, Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from verifier.core.spec.spec import Variable
 from verifier.report import style
 from verifier.report.scene import Scene
 from verifier.report.style import ABRUPT, FAINT, INK, MOST_VECTOR_SHAPES, TRACE, broken_line, label
@@ -28,8 +29,12 @@ def grid(count: int, centred: bool = False) -> Floats:
 
 
 def output_colours(scene: Scene, values: Floats) -> ScalarMappable:
+    return colours_of(scene.spec.outputs[scene.output], values)
+
+
+def colours_of(output: Variable, values: Floats) -> ScalarMappable:
     colours = LinearSegmentedColormap.from_list("output", style.OUTPUT_COLOURS)
-    options = np.array(scene.spec.outputs[scene.output].values or (), float)
+    options = np.array(output.values or (), float)
     if 1 < len(options) <= 20:
         middles = (options[1:] + options[:-1]) / 2
         bounds = [2 * options[0] - middles[0], *middles, 2 * options[-1] - middles[-1]]

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from verifier.adjacency.graph import Graph
+from verifier.analysis.graph_result import BaseGraphResult
 from verifier.core.network.evaluate import evaluate
-from verifier.core.spec.names import canonical, suggest
+from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.spec import Spec
 from verifier.lp.sampling import sample
 from verifier.query.membership import in_domain
 from verifier.regions.traffic.following import TraceCounts
+from verifier.regions.traffic.steps import steps_of
 from verifier.regions.tree import Tree
 from verifier.report.section import CrossSection, completion
 from verifier.runtime.arrays import Flags, Floats, Indices
@@ -188,7 +190,12 @@ class Scene:
         if len(rows) > most:
             starts = np.linspace(0, len(rows) - run, _TRACE_RUNS).astype(np.int64)
             rows = (starts[:, None] + np.arange(run)).ravel()
-        return rows, self.trace.follows[rows] & (np.diff(rows, prepend=-2) == 1)
+        return rows, np.isin(rows, self._segment_ends) & (np.diff(rows, prepend=-2) == 1)
+
+    @cached_property
+    def _segment_ends(self) -> Indices:
+        assert self.trace is not None
+        return steps_of(self.tree.domain, self.trace.points, self.trace.follows).rows
 
     @cached_property
     def crossings(self) -> Indices:
@@ -196,6 +203,12 @@ class Scene:
         if self.traffic is None:
             return np.zeros(len(self.drawn_graph.pairs), np.int64)
         return self.traffic.crossings_of(self.drawn_graph.pairs)
+
+
+def note_of(result: BaseGraphResult) -> str:
+    """Says what a result leaves out, if anything."""
+    notes = [f"Only where {abridge(result.restrictions, 5)}."] * bool(result.restrictions)
+    return " ".join(notes + [f"Incomplete: {result.incomplete_because}."] * bool(result.incomplete_because))
 
 
 def output_position(spec: Spec, name: str) -> int:

@@ -307,6 +307,28 @@ class AbruptChangeEntry(Record):
     at: dict[str, str]
     cosine_distance: float
     crossings: int | None
+    main_input: str | None = None
+    """Of a scan."""
+    line: int | None = None
+    """Of a scan along a trace: where the step with this point ends."""
+
+
+class SteepestGainEntry(Record):
+    model_config = ConfigDict(title="SteepestGain")
+
+    output: str
+    input: str
+    gain: float
+    unit: str
+    at: dict[str, str]
+    line: int | None
+
+
+class Scan(Record):
+    """The policy was examined only along lines. The counts are of the regions and borders that these meet."""
+
+    smooth: bool
+    steepest: list[SteepestGainEntry]
 
 
 class Regions(Record):
@@ -321,6 +343,9 @@ class Regions(Record):
     abrupt: list[AbruptChangeEntry]
     map: Picture | None
     graph: Picture | None
+    trace_rows: int | None = None
+    """Of the trace that was followed, which may be that of `near`."""
+    scan: Scan | None = None
 
 
 class TreeDeviation(Record):

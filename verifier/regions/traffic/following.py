@@ -8,7 +8,8 @@ import numpy as np
 from verifier.core.query.domain import Domain
 from verifier.core.spec.numbers import read_number
 from verifier.core.spec.spec import Spec
-from verifier.query.membership import in_domain, nearest_value, slacks
+from verifier.query.membership import in_domain, nearest_value
+from verifier.regions.traffic.steps import Steps, intervals_inside, steps_of
 from verifier.regions.traffic.traversal import (
     COUNT,
     EMPTY,
@@ -49,8 +50,17 @@ class TraceCounts:
     """Per pair: the row at which the first such segment ends."""
     switches: int
     """Time steps that change a discrete input. They have no segment."""
+    wraps: dict[int, int]
+    """By input: the time steps in which it wraps around. They have no segment either."""
     complete: bool
     """False if the budget ran out before the last segment."""
+
+    @classmethod
+    def without_regions(cls, outside: Flags, steps: Steps, complete: bool) -> "TraceCounts":
+        """Makes the counts for a policy that has no regions."""
+        none = np.zeros(0, np.int64)
+        regions, pairs = np.full(len(outside), NO_REGION), none.reshape(0, 2)
+        return cls(regions, outside, none, none, pairs, none, none, steps.switches, steps.wraps, complete)
 
     @property
     def unplaced(self) -> int:
@@ -93,11 +103,12 @@ def follow(tree: Tree, points: Floats, follows: Flags, budget: Budget | None = N
     outside = regions == NO_REGION
     outside[outside] = ~in_domain(tree.domain, points[outside])
 
-    rows, switches = segments_within(tree.domain, points, follows)
+    steps = steps_of(tree.domain, points, follows)
+    rows = steps.rows
     # A region is convex, so a segment that starts and ends in it stays in it.
     rows = rows[(regions[rows] != regions[rows - 1]) | (regions[rows] == NO_REGION)]
     starts = np.maximum(roots[rows], roots[rows - 1]) if tree.domain.discrete else np.zeros_like(rows)
-    intervals = _intervals_inside(tree.domain, points, rows, outside)
+    intervals = intervals_inside(tree.domain, points, rows, outside)
     kept = (starts >= 0) & (intervals[:, 0] <= intervals[:, 1]) & (tree.regions > 0)
     segments = Segments(points=points, rows=rows[kept], roots=starts[kept], intervals=intervals[kept])
 
@@ -126,29 +137,10 @@ def follow(tree: Tree, points: Floats, follows: Flags, budget: Budget | None = N
         pairs=np.column_stack(np.divmod(keys, max(tree.regions, 1))),
         crossings=np.bincount(which, entries[:, COUNT]).astype(np.int64),
         first_rows=segments.rows[entries[firsts, FIRST_SEGMENT]],
-        switches=switches,
+        switches=steps.switches,
+        wraps=steps.wraps,
         complete=done == len(segments.rows),
     )
-
-
-def segments_within(domain: Domain, points: Floats, follows: Flags) -> tuple[Indices, int]:
-    """Returns the last row of each segment, and the number of time steps that change a discrete input."""
-    rows = 1 + np.flatnonzero(follows[1:])
-    discrete = points[:, list(domain.discrete)]
-    switching = (discrete[rows] != discrete[rows - 1]).any(axis=1)
-    return rows[~switching], int(switching.sum())
-
-
-def _intervals_inside(domain: Domain, points: Floats, rows: Indices, outside: Flags) -> Floats:
-    """Finds where each segment enters and leaves the domain, [segments, 2]. If it misses, it leaves first."""
-    intervals = np.tile([0.0, 1.0], (len(rows), 1))
-    cut = np.flatnonzero(outside[rows] | outside[rows - 1])
-    before, after = slacks(domain, points[rows[cut] - 1]), slacks(domain, points[rows[cut]])
-    with np.errstate(all="ignore"):
-        meeting = before / (before - after)
-    intervals[cut, 0] = np.where(before < 0, np.where(after < 0, np.inf, meeting), 0).max(axis=1)
-    intervals[cut, 1] = np.where(after < 0, meeting, 1).min(axis=1)
-    return intervals
 
 
 def rows_inside(domain: Domain, trace: "Trace") -> Flags:
