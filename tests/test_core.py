@@ -27,9 +27,9 @@ CORE = {
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
         "activations bottlenecks build compressed_rows derivative envelope evaluate exact forms fused_gelu "
-        "fusion integer_product intervals ir layers lowering magnitudes matrix_product neurons number_types "
-        "patterns rationals rounding_error row_groups sizes sparse_rationals tree tree_files tree_nodes "
-        "weights",
+        "fusion inlining integer_product intervals ir layers lowering magnitudes matrix_product neurons "
+        "number_types patterns rationals rounding_error row_groups sizes sparse_rationals tree tree_files "
+        "tree_nodes weights",
     ),
     "query": (
         "The exact rewriting of formulas",

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from verifier.core.certificate.statement import fitted_to
 from verifier.core.network.ir import Input, PowerFlow, ancestry, replay_args
 from verifier.core.network.layers import ROUNDOFF, Layers
 from verifier.core.network.lowering import lower_to_layers
@@ -122,7 +123,9 @@ def proof_problem(
         return None
     domain, circuit = simplified[0], _compiler(input)(*simplified[1:])
     layers = lower_to_layers(circuit.values, input, domain.max_abs, deployed, signs_only=True)
-    return Problem(domain, circuit.gates, layers, by_tightening=suits_tightening(goal, when))
+    return Problem(
+        domain, circuit.gates, fitted_to(domain, layers), by_tightening=suits_tightening(goal, when)
+    )
 
 
 def suits_tightening(*formulas: Formula) -> bool:

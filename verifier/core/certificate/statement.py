@@ -11,6 +11,7 @@ from verifier.core.certificate.format import RejectedError
 from verifier.core.network import ir
 from verifier.core.network.activations import SMOOTH, Activation
 from verifier.core.network.compressed_rows import CompressedRows
+from verifier.core.network.inlining import with_preprocessing_inlined
 from verifier.core.network.layers import Layers
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.patterns import Array
@@ -59,7 +60,16 @@ def statement_of(query: Query, format1: bool = False) -> Statement | None:
     layers = lower_to_layers(
         circuit.values, query.input, domain.max_abs, deployed, signs_only=True, format1=format1
     )
-    return Statement(domain, circuit.gates, layers)
+    return Statement(domain, circuit.gates, fitted_to(domain, layers))
+
+
+def fitted_to(domain: Domain, layers: Layers) -> Layers:
+    """Simplifies layers for a domain that is near a trace, whose rows seldom reach a clip of the inputs."""
+    if domain.near is None:
+        return layers
+    hull = domain.with_ranges(domain.near.hull)
+    lower, upper = [*map(max, domain.lower, hull.lower)], [*map(min, domain.upper, hull.upper)]
+    return with_preprocessing_inlined(layers, lower, upper)
 
 
 def exact_entries(rows: CompressedRows, k: int) -> list[tuple[int, fmpq, fmpq]]:
