@@ -12,7 +12,7 @@ from verifier.prover.bounds import workspace
 from verifier.prover.bounds.net import Net
 from verifier.prover.bounds.workspace import SplitOptions, Stack, Tableau, Workspace, new_stack
 from verifier.prover.branching.kernel import FINISHED, PAUSED, TOO_LARGE, begin_child, branch
-from verifier.prover.falsification.points import BOXES, DEPTH, Tally, new_point_batch, score_points
+from verifier.prover.falsification.points import BOXES, DEPTH, QUEUED, Tally, new_point_batch, score_points
 from verifier.prover.problem import Problem
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import SolverError
@@ -136,6 +136,9 @@ class TaskRunner:
     def close(self, depth: int) -> None:
         """Drops a subproblem on the current path, with all that is below it."""
         self.stack.state["children_begun"][depth], self.tally.counters[DEPTH], self.status = 2, depth, PAUSED
+
+    def forget_points(self) -> None:
+        self.tally.incumbent[:], self.tally.counters[QUEUED] = -np.inf, 0
 
     def remaining(self) -> OpenSubtree:
         stack = Stack._make(array[self.top : self.depth + 1].copy() for array in self.stack)

@@ -18,9 +18,8 @@ from verifier.core.certificate.format import SPARE_CUTS
 from verifier.core.network.sizes import fit_in_full
 from verifier.prover.bounds.workspace import Stack
 from verifier.prover.branching.exact_fallback import search_exactly
-from verifier.prover.branching.kernel import CANDIDATE, FINISHED, STUCK
+from verifier.prover.branching.kernel import CANDIDATE, FINISHED, LOG_FULL, PAUSED, STUCK
 from verifier.prover.branching.task_runner import OpenSubtree, TaskRunner, whole_tree
-from verifier.prover.falsification.points import QUEUED
 from verifier.prover.problem import Problem
 from verifier.prover.proof_log.segments import ProofSegment
 from verifier.regions.search import SearchStatus
@@ -33,6 +32,8 @@ _NEVER = 1 << 61
 # Tuning: no verdict's soundness depends on these.
 _FIRST_BOXES, _GROWTH = 64, 4
 """Most easy queries end within this many boxes. Then turns grow by this factor."""
+_TRIAL_BOXES = 16
+"""A trial is looked at each time that it has bounded so many."""
 _TURN_MICROSECONDS = 6000
 _SOME_REGIONS = 50_000
 """A subproblem that cannot have more regions is small. It may be closed exactly, so one worker keeps it."""
@@ -160,16 +161,32 @@ class SearchWorker:
         runner.status = STUCK if task.is_stuck else runner.status
         self._position, self._attempted_up_to = task.position, runner.boxes - task.overdue_boxes
 
-    def closes_at_once(self, task: SearchTask) -> bool:
-        """Starts a task and bounds its root. Unless that closes it, the task and its points are dropped."""
+    def closes_within(self, task: SearchTask, most_boxes: int) -> bool:
+        """Tries a task by branching alone, and gives up early if that is going to take too many boxes.
+
+        After a success, `advance` ends the task. Otherwise it is dropped. No point of it is kept.
+        """
+        runner, used = self._runner, 0
         self.start_task(task)
-        runner = self._runner
-        runner.advance(1)
-        if runner.stack.state["children_begun"][runner.top] == 2:
-            return True
-        runner.status, runner.tally.incumbent[:] = FINISHED, -np.inf
-        runner.tally.counters[QUEUED] = 0
-        return False
+        runner.forget_points()
+        first = runner.boxes
+        while runner.share > 0 and runner.status in (PAUSED, LOG_FULL) and not self._budget.spent:
+            is_hopeless = used >= 2 * _TRIAL_BOXES and used > _GROWTH * most_boxes * (1 - runner.share)
+            if runner.status == PAUSED and (used >= most_boxes or is_hopeless):
+                break
+            self._make_room()
+            runner.advance(min(_TRIAL_BOXES - used % _TRIAL_BOXES, most_boxes - used))
+            used = runner.boxes - first
+        runner.forget_points()
+        runner.status = FINISHED if runner.share > 0 else PAUSED
+        return runner.status == PAUSED
+
+    def _make_room(self) -> None:
+        """Lets the proof log take more steps, if there is one."""
+
+    @property
+    def boxes(self) -> int:
+        return self._runner.boxes
 
     def split_off(self) -> SearchTask | None:
         subtree = self._runner.split_off(self._first_small_depth())

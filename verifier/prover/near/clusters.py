@@ -1,45 +1,78 @@
 """A binary hierarchy of a trace's rows, in which each cluster lies close together: a k-d tree."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from verifier.core.query.neighbourhoods import Neighbourhoods
-from verifier.runtime.arrays import Indices
+from verifier.prover.problem import Problem
+from verifier.runtime.arrays import Floats, Indices
 
 # Tuning: no verdict's soundness depends on these.
-_LEAST_SCALE = 2.0**-30
-"""Stands in for a distance of 0, as a share of the size of the values. Such columns are divided first."""
+_LEAST_WEIGHT = 1e-3
+"""Of the mean, for an input that the first layer does not read."""
+_GROWTH_PER_DOUBLING = 0.03
+"""A box that is so much wider may take twice the subproblems, and so must hold twice the rows to pay."""
+_BOXES_PER_ROW, _MOST_BOXES = 24, 512
+_FEWEST_TRIED = 3
+"""To bound the box around fewer rows that lie apart costs more than it saves."""
 
 
 class Cluster(NamedTuple):
-    """It depends on the rows and its path alone, so every worker finds the same."""
-
     path: bytes
     """From all rows: 0 for a lower half, 1 for an upper."""
     rows: Indices
 
-    @classmethod
-    def at(cls, near: Neighbourhoods, path: bytes = b"") -> "Cluster":
-        cluster = cls(b"", np.arange(near.count))
+
+class Hierarchy:
+    """The clusters of a problem's rows. Each depends on its path alone, so every worker finds the same."""
+
+    def __init__(self, problem: Problem) -> None:
+        domain, first = problem.domain, (*problem.layers.hidden, problem.layers.output)[0]
+        assert domain.near is not None
+        self._centres, named = domain.near.centres, [*domain.near.positions]
+        self.root = Cluster(b"", np.arange(domain.near.count))
+        gains = np.zeros(first.start)
+        gains[first.first_read :] = first.pattern.column_sums(first.entries.abs_coefficients)[:-1]
+        with np.errstate(all="ignore"):
+            spans = np.subtract(*domain.box_around(self.root.rows)[::-1]) + 1e-300
+            gains += _LEAST_WEIGHT * (float((gains * spans).mean()) or 1.0) / spans
+            widths = np.subtract(*domain.outer_box[::-1])
+            widths[named] = np.minimum(widths[named], domain.near.reach.sum(axis=0))
+            self._row_width = float((gains * widths).sum())
+        self._gains = gains[named]
+        """How far each column moves the first layer, which is how the width of a box is measured."""
+
+    def at(self, path: bytes) -> Cluster:
+        cluster = self.root
         for side in path:
-            cluster = cluster.halves(near)[side]
+            cluster = self.halves(cluster)[side]
         return cluster
 
-    def halves(self, near: Neighbourhoods) -> tuple["Cluster", ...]:
-        """Divides it near the median of the column that is widest for its distance. Equal rows stay whole."""
-        if len(self.rows) == 1:
+    def halves(self, cluster: Cluster) -> tuple[Cluster, ...]:
+        """Divides a cluster near the median of its widest column. Rows that are all equal stay together."""
+        path, rows = cluster
+        if len(rows) == 1 or (spreads := self._spreads(rows)).max() < 0:
             return ()
-        centres = near.centres[self.rows]
-        least, most = centres.min(axis=0), centres.max(axis=0)
-        if (least == most).all():
-            return ()
-        scales = np.maximum(near.reach.max(axis=0), _LEAST_SCALE * np.maximum(-least, most))
-        with np.errstate(all="ignore"):
-            column = centres[:, np.where(least < most, (most - least) / scales, -1.0).argmax()]
-        median = np.partition(column, len(column) // 2)[len(column) // 2]
+        column = self._centres[rows, spreads.argmax()]
+        median = np.partition(column, len(rows) // 2)[len(rows) // 2]
         sides = column < median, column <= median
-        is_lower = min(sides, key=lambda side: abs(2 * np.count_nonzero(side) - len(column)))
-        return Cluster(self.path + b"\0", self.rows[is_lower]), Cluster(
-            self.path + b"\1", self.rows[~is_lower]
-        )
+        is_lower = min(sides, key=lambda side: abs(2 * np.count_nonzero(side) - len(rows)))
+        return Cluster(path + b"\0", rows[is_lower]), Cluster(path + b"\1", rows[~is_lower])
+
+    def boxes_for(self, cluster: Cluster) -> int:
+        """Returns the subproblems that a proof of all its rows at once is worth.
+
+        Their box is searched if it is hardly wider than that of one row. Any other is only bounded.
+        """
+        count, extra = len(cluster.rows), float(self._spreads(cluster.rows).clip(0).sum())
+        if extra <= _GROWTH_PER_DOUBLING * math.log2(count) * self._row_width:
+            return min(_BOXES_PER_ROW * count, _MOST_BOXES)
+        return int(count >= _FEWEST_TRIED)
+
+    def _spreads(self, rows: Indices) -> Floats:
+        """Returns each column's weighted width, or -1 if it has only one value."""
+        centres = self._centres[rows]
+        least, most = centres.min(axis=0), centres.max(axis=0)
+        with np.errstate(all="ignore"):
+            return np.where(least < most, np.nan_to_num((most - least) * self._gains), -1.0)

@@ -1,8 +1,8 @@
 """The worker of a search near a trace. It walks the hierarchy of clusters, and branches around single rows.
 
-The box around a cluster is bounded once. If that closes it, all its rows are proved together. If not, its
-halves are tried. The box holds points that are near no row, so it is never searched further, and no point
-comes from it. The network is lowered once for all boxes.
+The box around a cluster gets a few subproblems. If they close it, all its rows are proved together. If not,
+its halves are tried. The box holds points that are near no row, so no candidate comes from it. The network is
+lowered once for all boxes.
 """
 
 import math
@@ -13,11 +13,10 @@ from itertools import groupby
 import numpy as np
 
 from verifier.core.certificate.format import SPARE_CUTS, RowGroup
-from verifier.core.query.neighbourhoods import Neighbourhoods
 from verifier.prover.bounds.workspace import Stack
 from verifier.prover.branching.task_runner import OpenSubtree, whole_tree
 from verifier.prover.branching.worker import Position, SearchJob, SearchTask, SearchUpdate, Subtree
-from verifier.prover.near.clusters import Cluster
+from verifier.prover.near.clusters import Cluster, Hierarchy
 from verifier.prover.problem import Problem
 from verifier.prover.proof_log.segments import ProofSegment
 from verifier.runtime.arrays import Floats, Indices
@@ -52,19 +51,23 @@ class NearSubtree:
         return self.in_box.open_boxes(inputs) if self.in_box else [everywhere]
 
 
-def root_around(problem: Problem, rows: Indices) -> SearchTask:
-    """Makes the task of searching the box around these rows."""
-    root, inputs = whole_tree(problem), problem.domain.size
-    root.stack.low[0, :inputs], root.stack.high[0, :inputs] = problem.domain.box_around(rows)
-    return SearchTask((b"", 0), root)
+class Roots:
+    """Makes the task of searching the box around some rows. Each is good until the next is made."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._domain, self._root = problem.domain, whole_tree(problem)
+
+    def around(self, rows: Indices) -> SearchTask:
+        stack, inputs = self._root.stack, self._domain.size
+        stack.low[0, :inputs], stack.high[0, :inputs] = self._domain.box_around(rows)
+        return SearchTask((b"", 0), self._root)
 
 
 class NearWorker:
     """Has the job's `kernel_worker` search one box at a time."""
 
     def __init__(self, job: SearchJob, budget: Budget) -> None:
-        assert job.problem.domain.near is not None
-        self._problem, self._near = job.problem, job.problem.domain.near
+        self._hierarchy, self._roots, self._budget = Hierarchy(job.problem), Roots(job.problem), budget
         self._inner, self._unbegun = job.kernel_worker(job, budget), self.whole_tree(job.problem).stack
         self._waiting: list[Cluster] = []
         """The last is next."""
@@ -91,7 +94,7 @@ class NearWorker:
         subtree = task.subtree
         assert isinstance(subtree, NearSubtree)
         if (in_box := subtree.in_box) is None:
-            self._waiting = [Cluster.at(self._near, subtree.path)]
+            self._waiting = [self._hierarchy.at(subtree.path)]
         else:
             self._prefix, (path, turn) = subtree.cluster_path + _IN_BOX, task.position
             self._inner.start_task(
@@ -99,21 +102,25 @@ class NearWorker:
             )
 
     def advance(self) -> SearchUpdate:
-        boxes = 0
-        if self._inner.is_idle:
+        inner, boxes, is_closed = self._inner, self._inner.boxes, False
+        if inner.is_idle:
             cluster = self._waiting.pop()
-            root, halves = root_around(self._problem, cluster.rows), cluster.halves(self._near)
-            self._prefix, boxes = cluster.path + _IN_BOX, len(halves) // 2
-            if not halves:
-                self._inner.start_task(root)
-            elif not self._inner.closes_at_once(root):
-                self._waiting += reversed(halves)
-                return SearchUpdate((cluster.path, 0), boxes)
-        update = self._inner.advance()
+            self._prefix = cluster.path + _IN_BOX
+            if not (halves := self._hierarchy.halves(cluster)):
+                inner.start_task(self._roots.around(cluster.rows))
+            elif not (is_closed := self._closes(cluster)):
+                # The proof must not depend on the clock, so a trial that was cut short is made again.
+                self._waiting += [cluster] if self._budget.spent else reversed(halves)
+                return SearchUpdate((cluster.path, 0), inner.boxes - boxes)
+        update = inner.advance()
         update.position, update.ends_task = self._outside(update.position), self.is_idle
-        update.boxes += boxes
-        update.share = (1.0 if boxes else update.share) * 0.5 ** (len(self._prefix) - 1)
+        update.boxes = inner.boxes - boxes
+        update.share = (1.0 if is_closed else update.share) * 0.5 ** (len(self._prefix) - 1)
         return update
+
+    def _closes(self, cluster: Cluster) -> bool:
+        boxes = self._hierarchy.boxes_for(cluster)
+        return boxes > 0 and self._inner.closes_within(self._roots.around(cluster.rows), boxes)
 
     def split_off(self) -> SearchTask | None:
         if len(self._waiting) > self._inner.is_idle:
@@ -141,8 +148,10 @@ def share_of_rows(tasks: Sequence[SearchTask], abandoned: int, rows: int) -> flo
     return max(1 - sum(task.subtree.share for task in tasks) - abandoned / rows, 0.0)
 
 
-def row_groups(near: Neighbourhoods, proof: Sequence[tuple[Position, ProofSegment]]) -> tuple[RowGroup, ...]:
+def row_groups(problem: Problem, proof: Sequence[tuple[Position, ProofSegment]]) -> tuple[RowGroup, ...]:
     """Lists the clusters that a finished search has closed, from its proof segments in order."""
+    if problem.domain.near is None:
+        return ()
     starts, (steps, numbers, exact) = {}, (0, 0, 0)
     for path, entries in groupby(proof, lambda entry: entry[0][0].partition(_IN_BOX)[0]):
         starts[path] = steps, numbers, exact
@@ -154,11 +163,12 @@ def row_groups(near: Neighbourhoods, proof: Sequence[tuple[Position, ProofSegmen
             )
 
     def closed() -> Iterator[RowGroup]:
-        waiting = [Cluster.at(near)]
+        hierarchy = Hierarchy(problem)
+        waiting = [hierarchy.root]
         while waiting:
             if (cluster := waiting.pop()).path in starts:
                 yield RowGroup(rows=cluster.rows.tolist(), start=starts[cluster.path])
             else:
-                waiting += reversed(cluster.halves(near))
+                waiting += reversed(hierarchy.halves(cluster))
 
     return tuple(closed())

@@ -91,6 +91,10 @@ class _RecordingWorker(SearchWorker):
         _write_log(self._runner, segment)
         self._exact = segment.exact
 
+    def _make_room(self) -> None:
+        if self._runner.status == LOG_FULL:
+            self._write_log(self._read_log())
+
     def _logged_before(self, depth: int) -> tuple[int, int]:
         """Returns the log's length before the split at this depth; for the current subproblem, all of it."""
         if depth < self._runner.depth:
@@ -144,12 +148,12 @@ class RecordingSearch(Search):
         ordered = sorted(self._state.proof, key=lambda entry: entry[0])
         if ordered and ordered[0][0] == WHOLE_PROOF:
             del ordered[1:]
-        parts, near = [segment for _, segment in ordered], self.problem.domain.near
+        parts = [segment for _, segment in ordered]
         steps, numbers = b"".join(p.steps for p in parts), np.concatenate([p.numbers for p in parts])
         exact = tuple(proof for p in parts for _, proof in p.exact)
         spare_cuts, groups = (
             self._worker_type.spare_cuts(self.problem),
-            row_groups(near, ordered) if near else (),
+            row_groups(self.problem, ordered),
         )
         return Certificate("", steps, numbers, exact, spare_cuts=spare_cuts, groups=groups)
 
