@@ -96,7 +96,16 @@ def check(
             searched.append(
                 diagnosers[outcome.name].added_to(outcome) if outcome.name in diagnosers else outcome
             )
-    found = replayed | {new.name: new for new in searched if new.name not in replayed or new.counterexample}
+        found = replayed | {
+            new.name: new for new in searched if new.name not in replayed or new.counterexample
+        }
+        if loaded.near and diagnose:
+            with clock.paused():
+                from verifier.checking.near_rows import with_rows
+            found = {
+                each.name: each
+                for each in with_rows(loaded, [*found.values()], checks, check_property, budget)
+            }
     results = tuple(_with_power_flow(loaded, found[prop.name]) for prop in loaded.properties)
     left_out = tuple(prop.name for prop in whole.properties if prop.name not in found)
     result = CheckResult(loaded, results, clock.now() - started, left_out)

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import write_number
 from verifier.core.spec.spec import Spec, Variable
+from verifier.report.near_details import only_near
 
 
 def heading(spec: Spec) -> str:
-    return f"{spec.name} ({spec.model_names}, {spec.arithmetic.value} arithmetic)\n"
+    return f"{spec.name} ({spec.model_names}, {spec.arithmetic.value} arithmetic)\n" + (
+        f"{only_near(spec)}\n" if spec.near else ""
+    )
 
 
 def regions_heading(spec: Spec) -> str:

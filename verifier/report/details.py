@@ -8,6 +8,7 @@ from verifier.core.spec.names import abridge
 from verifier.core.spec.spec import Spec
 from verifier.grid.state import GridState
 from verifier.report import dynamics_details
+from verifier.report.near_details import near_details
 from verifier.report.phrases import percent, why_vacuous, with_unit
 from verifier.report.readings import failed_sensors
 from verifier.report.unknown_details import unknown_details
@@ -49,6 +50,8 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
         yield "why", why_vacuous(spec, result.name)
     if result.verdict is Verdict.UNKNOWN or (result.verdict is Verdict.VIOLATED and result.reason):
         yield "why", result.reason
+    if result.near:
+        yield from near_details(spec, result.near)
     if result.verdict is Verdict.UNKNOWN:
         props = spec.properties if spec.plant else ()
         is_loop = any(prop.name == result.name and prop.kind.has_trajectory for prop in props)

@@ -130,6 +130,8 @@ def _load(
     problems += [(places[each], _MAY_SATURATE) for each in spec.models if each.may_saturate]
     problems += [((*p.place, "model"), _PROCESSING_SKIPPED) for p, _ in policies if p.skips_processing]
     warnings = (*spec.warnings, *(document.warning(problem, *place) for place, problem in problems))
+    if spec.near and copies is None and not skips_properties:
+        logging.getLogger("verifier").info("%s", spec.near.description)
     for warning in warnings:
         logging.getLogger("verifier").warning("%s", warning)
     if taken := taken_from_data(written.inputs_from_data, written.assumptions_from_data):

@@ -16,6 +16,7 @@ from verifier.runtime.budget import Shortage
 from verifier.runtime.caching import cached_property
 from verifier.runtime.serialising import Serialisable
 from verifier.strategies.diagnosis import Diagnosis
+from verifier.strategies.near_rows import NearRows, near_json
 
 NOT_STARTED = "time ran out before its turn came"
 
@@ -129,6 +130,8 @@ class PropertyResult(Serialisable):
     """No point has a smaller margin over the reals. Otherwise it is only the least that the search met."""
     counterexample: Counterexample | None = None
     violating_regions: ViolatingRegions | None = None
+    near: NearRows | None = field(default=None, kw_only=True)
+    """From `check` near a trace, unless it holds or is vacuous: the rows near which it fails or is proved."""
     proved_share: float | None = None
     """For `unknown`: at least this share of the states that meet the assumptions and `when` is proved."""
     diagnosis: Diagnosis | None = field(default=None, kw_only=True)
@@ -169,7 +172,9 @@ class PropertyResult(Serialisable):
 
     def json_extras(self) -> dict[str, object]:
         loosen_by = None if self.loosen_by is None else float(self.loosen_by)
-        return {"reason": self.reason or None, "loosen_by": loosen_by}
+        return {"reason": self.reason or None, "loosen_by": loosen_by} | (
+            {"near": self.near} if self.near else {}
+        )
 
 
 @dataclass(frozen=True)
@@ -201,4 +206,7 @@ class CheckResult(Serialisable):
         return self.verdict is Verdict.HOLDS
 
     def json_extras(self) -> dict[str, object]:
-        return {"model": self.spec.model.path, "models": [model.path for model in self.spec.models]}
+        return {
+            "model": self.spec.model.path,
+            "models": [model.path for model in self.spec.models],
+        } | near_json(self.spec)

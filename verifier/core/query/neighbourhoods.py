@@ -58,6 +58,11 @@ class Neighbourhoods:
         columns = zip(self.positions, map(as_written, self.centres[row]), self.below, self.above, strict=True)
         return {i: (centre - below, centre + above) for i, centre, below, above in columns}
 
+    def is_fixed(self, position: int) -> bool:
+        """Tells whether this input has only each row's own value."""
+        columns = zip(self.positions, self.below, self.above, strict=True)
+        return any(i == position and below == above == 0 for i, below, above in columns)
+
     def rows_around(self, point: Sequence[Fraction]) -> Indices:
         """Lists the rows whose neighbourhood holds the point."""
         return np.flatnonzero(self._meet(point, point, ()))

@@ -34,7 +34,8 @@ def with_near(spec: Spec, document: Document, section: NearSection, data: DataFi
             finite[i] = least if low <= -HUGE else low, most if high >= HUGE else high
     domain = replace(domain.with_ranges(finite), near=near)
 
-    warnings = [*spec.warnings, *rows.warnings]
+    # An audit stores the warnings, and its copy of the trace has another name.
+    warnings = [*spec.warnings, *(text.replace(str(path), section.trace) for text in rows.warnings)]
     kept = near.meeting(domain.lower, domain.upper).lines
     if outside := sorted({*near.lines.tolist()} - {*kept.tolist()}):
         problem = (

@@ -106,6 +106,12 @@ class AnyWorker(Worker[SearchTask, SearchUpdate], Protocol):
         """Returns how many cuts its proof steps use besides the domain's."""
 
 
+class Trial(NamedTuple):
+    is_closed: bool
+    candidate: Floats | None
+    """A point that seems to satisfy the circuit."""
+
+
 class _SmallSubproblem(NamedTuple):
     depth: int
     regions: int
@@ -161,10 +167,10 @@ class SearchWorker:
         runner.status = STUCK if task.is_stuck else runner.status
         self._position, self._attempted_up_to = task.position, runner.boxes - task.overdue_boxes
 
-    def closes_within(self, task: SearchTask, most_boxes: int) -> bool:
+    def try_task(self, task: SearchTask, most_boxes: int) -> Trial:
         """Tries a task by branching alone, and gives up early if that is going to take too many boxes.
 
-        After a success, `advance` ends the task. Otherwise it is dropped. No point of it is kept.
+        After a success, `advance` ends the task. Otherwise it is dropped. The worker keeps no point of it.
         """
         runner, used = self._runner, 0
         self.start_task(task)
@@ -177,9 +183,10 @@ class SearchWorker:
             self._make_room()
             runner.advance(min(_TRIAL_BOXES - used % _TRIAL_BOXES, most_boxes - used))
             used = runner.boxes - first
+        candidate = runner.tally.incumbent[:-1].copy() if runner.status == CANDIDATE else None
         runner.forget_points()
         runner.status = FINISHED if runner.share > 0 else PAUSED
-        return runner.status == PAUSED
+        return Trial(runner.status == PAUSED, candidate)
 
     def _make_room(self) -> None:
         """Lets the proof log take more steps, if there is one."""

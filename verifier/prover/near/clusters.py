@@ -11,9 +11,9 @@ from verifier.runtime.arrays import Floats, Indices
 # Tuning: no verdict's soundness depends on these.
 _LEAST_WEIGHT = 1e-3
 """Of the mean, for an input that the first layer does not read."""
-_GROWTH_PER_DOUBLING = 0.03
+_GROWTH_PER_DOUBLING = 0.025
 """A box that is so much wider may take twice the subproblems, and so must hold twice the rows to pay."""
-_BOXES_PER_ROW, _MOST_BOXES = 24, 512
+_MOST_BOXES = 512
 _FEWEST_TRIED = 3
 """To bound the box around fewer rows that lie apart costs more than it saves."""
 
@@ -67,7 +67,7 @@ class Hierarchy:
         """
         count, extra = len(cluster.rows), float(self._spreads(cluster.rows).clip(0).sum())
         if extra <= _GROWTH_PER_DOUBLING * math.log2(count) * self._row_width:
-            return min(_BOXES_PER_ROW * count, _MOST_BOXES)
+            return _MOST_BOXES
         return int(count >= _FEWEST_TRIED)
 
     def _spreads(self, rows: Indices) -> Floats:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from verifier.jit.simd import LANES
 from verifier.prover.falsification.population import Population
 from verifier.prover.falsification.projection import Constraints, new_constraints
 from verifier.prover.problem import Problem
@@ -13,6 +14,7 @@ from verifier.runtime.arrays import Floats, Indices
 # Tuning: no verdict's soundness depends on these.
 _OTHER_ROWS, _CLOSE_ROWS = 512, 32
 """Before the best point is refined, its offset from its row is tried at this many random and nearby rows."""
+_RADII, _STEPS = np.geomspace(0.1, 0.6, LANES), 16
 
 
 class NearPopulation(Population):
@@ -22,6 +24,8 @@ class NearPopulation(Population):
         super().__init__(problem, seed, maximises_goal)
         assert problem.domain.near is not None
         self._domain, self._near = problem.domain, problem.domain.near
+        self._row: int | None = None
+        """If given, it counts as the nearest to any point."""
 
     def draw(self, count: int) -> Floats:
         """Draws points around random rows. Inputs that are free are drawn as in any box."""
@@ -42,6 +46,14 @@ class NearPopulation(Population):
             self._keep_best(*super()._ascend(moved, 0))
         super().refine(steps, enough)
 
+    def satisfying_near(self, row: int) -> Floats | None:
+        """Ascends once around a row, and returns a point if it seems to satisfy the circuit."""
+        low, high = self._domain.box_around(np.array([row]))
+        self.points, self.scores, self._row = self.points[:0], self.scores[:0], row
+        self._climb(self._random.uniform(low, high, (LANES, len(low))), _RADII, _STEPS, 0.0)
+        self._row = None
+        return self.points[0] if self.best_score >= 0 else None
+
     def _moved(self, points: Floats, rows: Indices, others: Indices) -> Floats:
         """Gives points the same offsets from other rows as they have from their own."""
         moved = np.array(np.broadcast_to(points, (len(others), points.shape[1])))
@@ -56,7 +68,10 @@ class NearPopulation(Population):
         """Moves each point to its nearest row, or for an ascent all of them to that of the first."""
         if not len(starts):
             return starts, np.zeros(0)
-        rows, whole = nearest_rows(self._near, starts)[:, 0], self._constraints
+        rows = (
+            nearest_rows(self._near, starts)[:, 0] if self._row is None else np.full(len(starts), self._row)
+        )
+        whole = self._constraints
         others = np.full_like(rows, rows[0]) if steps else rows
         if steps:
             self._constraints = self._within(*self._domain.box_around(rows[:1]))

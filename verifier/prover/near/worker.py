@@ -120,7 +120,7 @@ class NearWorker:
 
     def _closes(self, cluster: Cluster) -> bool:
         boxes = self._hierarchy.boxes_for(cluster)
-        return boxes > 0 and self._inner.closes_within(self._roots.around(cluster.rows), boxes)
+        return boxes > 0 and self._inner.try_task(self._roots.around(cluster.rows), boxes).is_closed
 
     def split_off(self) -> SearchTask | None:
         if len(self._waiting) > self._inner.is_idle:

@@ -201,6 +201,7 @@ class SlopeQueries:
         planes = {tuple(w and w / largest for w in row) for row, largest in scaled}
         has_equality = any(tuple(-w for w in plane) in planes for plane in planes)
         is_fixed = any(domain.lower[i] == domain.upper[i] for i in inputs)
+        is_fixed |= domain.near is not None and any(map(domain.near.is_fixed, inputs))
         return not (self._has_premise or has_equality or is_fixed)
 
     def _widened(self, violation: Formula, symbols: Sequence[Slope]) -> Query:
