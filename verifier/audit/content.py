@@ -17,6 +17,7 @@ from verifier.core.audit import unchecked
 from verifier.core.audit.record import (
     Claim,
     Nearness,
+    NearScope,
     PropertyEntry,
     Report,
     Skipped,
@@ -111,13 +112,20 @@ def opening(report: Report) -> Iterator[Block]:
     counts = Counter(finding.verdict for finding in report.properties)
     if report.verdict is Verdict.HOLDS:
         text = "This is proved for every state within the ranges and assumptions of this audit."
+        if scope.near:
+            text = f"This is proved only for {_states_near(scope.near)}, within the ranges and assumptions."
     else:
         text = ", ".join(
             f"{verdict.value}: {counts[verdict]}" for verdict in reversed(Verdict) if counts[verdict]
         )
         text = f"{text.capitalize()}. Under Properties, each one that does not hold is explained."
+        text += f" The audit covers only {_states_near(scope.near)}." if scope.near else ""
     style = "open" if report.holds_with_reservation else verdict_cell(report.verdict)[1]
     yield blocks.banner(headline(report), DRAFT if scope.unconfirmed else text, style)
+
+
+def _states_near(near: NearScope) -> str:
+    return f"states near the {counted(near.rows, 'row')} of {near.trace}"
 
 
 def reads_and_sets(report: Report) -> str:
@@ -194,6 +202,11 @@ def limits(report: Report) -> Iterator[str]:
     if scope.ranges_from_data or scope.assumptions_from_data:
         outside += " Some of these limits are taken from data, and nothing guarantees them."
     yield outside
+    if scope.near:
+        yield (
+            f"Any state that is not near a row of {scope.near.trace} (see Scope), such as one that a fault, "
+            "another season or a change of the plant brings. The audit does not show that the policy stays near."
+        )
     yield "Whatever the properties do not ask for. The audit does not judge whether they are the right ones."
     if any(_KINDS[claim.kind].needs_plant for claim in scope.claims):
         yield "Any difference between the real plant and the plant model that the spec describes."

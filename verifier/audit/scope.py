@@ -5,7 +5,8 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from verifier.audit.wording import counted
-from verifier.core.audit.record import Claim, GridScope, PlantScope, PolicyScope, Quantity, Scope
+from verifier.core.audit.files import DATA
+from verifier.core.audit.record import Claim, GridScope, NearScope, PlantScope, PolicyScope, Quantity, Scope
 from verifier.core.onnx.model import Model, TreeModel
 from verifier.core.query.domain import Domain
 from verifier.core.query.query import Arithmetic
@@ -67,6 +68,7 @@ def scope_of(spec: Spec) -> Scope:
         assumptions=[str(assumption) for assumption in written.assume or []],
         ranges_from_data=written.inputs_from_data,
         assumptions_from_data=written.assumptions_from_data,
+        near=_near(spec),
         plant=_plant(spec, written),
         claims=[_claim(spec, prop) for prop in spec.properties],
         unconfirmed=written.unconfirmed or [],
@@ -130,6 +132,25 @@ def _postprocessing(section: OutputSection) -> str:
     operations += [f"times {write_number(section.scale)}"] * (section.scale != 1)
     operations += [f"plus {write_number(section.offset)}"] * bool(section.offset)
     return ", ".join(operations + ([f"clipped to {_between(*section.clip)}"] if section.clip else []))
+
+
+def _near(spec: Spec) -> NearScope | None:
+    near, domain = spec.domain.near, spec.domain
+    if spec.near is None or near is None:
+        return None
+    [copy] = (name for name, path in spec.data_files.items() if path == spec.near.path)
+    within = {i: write_number(distance) for i, distance in zip(near.positions, near.above, strict=True)}
+    return NearScope(
+        trace=spec.near.name,
+        stored_as=f"{DATA}/{copy}",
+        rows=near.count,
+        within=[
+            Quantity(name=spec.inputs[i].name, unit=spec.inputs[i].unit, values=x) for i, x in within.items()
+        ],
+        free=[
+            x.name for i, x in enumerate(spec.inputs) if i not in within and domain.lower[i] < domain.upper[i]
+        ],
+    )
 
 
 def _plant(spec: Spec, written: SpecFile) -> PlantScope | None:

@@ -8,6 +8,7 @@ from verifier.audit.blocks import Block
 from verifier.audit.wording import counted, in_runs
 from verifier.core.audit.record import (
     GridScope,
+    NearScope,
     PlantScope,
     PolicyScope,
     Quantity,
@@ -102,6 +103,8 @@ def scope_section(report: Report) -> Iterator[Block]:
         yield blocks.paragraph(f"The spec takes {taken} from data. {_FROM_DATA}")
         if scope.assumptions_from_data:
             yield blocks.code("\n".join(scope.assumptions_from_data))
+    if scope.near:
+        yield from _near(scope.near)
     if scope.plant:
         yield from _plant(scope.plant, any(claim.held for claim in scope.claims))
     yield blocks.heading("Arithmetic", 2)
@@ -133,6 +136,20 @@ def _inputs(scope: Scope) -> Iterator[Block]:
     yield _quantities("Input", scope.readings, processing)
     if scope.observe:
         yield blocks.code("\n".join(scope.observe))
+
+
+def _near(near: NearScope) -> Iterator[Block]:
+    yield blocks.heading("Near a trace", 2)
+    free = f" These may have any value in their range: {in_runs(near.free)}." if near.free else ""
+    yield blocks.paragraph(
+        f"A state is in the domain only if, for one of the {counted(near.rows, 'row')} of {near.trace}, every "
+        f"input below is within its distance of that row's value.{free} Nothing is proved about any other "
+        "state, even one within the ranges or on the way from one row to the next. The trace is in this folder "
+        f"as {near.stored_as}, and its hash is part of the spec's."
+    )
+    groups = groupby(near.within, lambda each: (each.values, each.unit))
+    rows = ([in_runs(each.name for each in members), *key] for key, members in groups)
+    yield blocks.table([("Input", 32), ("Distance", 20), ("Unit", 48)], rows)
 
 
 def _policies(policies: Sequence[PolicyScope]) -> Iterator[Block]:

@@ -16,6 +16,7 @@ from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
 from verifier.runtime.time_scheduler import share_time
 from verifier.spec.load import as_spec
+from verifier.strategies.near_rows import near_json
 
 if TYPE_CHECKING:
     from verifier.strategies.bus_ranges import BusRanges
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 # Tuning: no verdict's soundness depends on these.
 CHEAP_BOXES_ON_GRID = 1000
 """For each output. A policy that reads many voltages may need minutes for the rest of the gap."""
+NEAR_SECONDS = 60.0
+"""Without a time-out, for all brackets near a trace. With many inputs they never close."""
 _BUSES_SHARE, _OUTPUTS_SHARE = 0.7, 1 / 2
 """Of the time that is left, for what is cheap."""
 
@@ -101,7 +104,7 @@ class BoundsResult(Serialisable):
     json_keys = "seconds outputs complete vacuous spec.arithmetic spec.warnings"
 
     def json_extras(self) -> dict[str, object]:
-        return {"voltages": self.voltages} if self.voltages else {}
+        return {"voltages": self.voltages} if self.voltages else near_json(self.spec)
 
     @property
     def vacuous(self) -> bool:
@@ -135,7 +138,8 @@ def bounds(
         if loaded.grid and buses:
             outputs, voltages = _with_voltages(loaded, gap, budget)
         else:
-            outputs, voltages = output_bounds(loaded, gap, budget), None
+            most = NEAR_SECONDS if loaded.near and options.timeout is None else math.inf
+            outputs, voltages = output_bounds(loaded, gap, budget.at_most(most)), None
     return BoundsResult(loaded, outputs, clock.now() - started, voltages)
 
 

@@ -13,6 +13,7 @@ from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
 from verifier.diffing.results import DiffResult, Disagreement, PropertyChange
 from verifier.report.details import details
+from verifier.report.near_details import only_near, share_of
 from verifier.report.phrases import percent
 
 _MOST_SWITCHES = 8
@@ -23,7 +24,7 @@ def view(result: DiffResult) -> Iterator[RenderableType]:
     new, old = (path if paths[0].name == paths[1].name else path.name for path in paths)
     if len(spec.models) > 1 or len(result.old.models) > 1:
         new, old = f"({spec.model_names})", f"({result.old.model_names})"
-    yield f"{spec.name}: {new} minus {old} ({spec.arithmetic.value} arithmetic)\n"
+    yield f"{spec.name}: {new} minus {old} ({spec.arithmetic.value} arithmetic)\n{only_near(spec)}"
     if result.vacuous:
         yield "vacuous: no point of the input ranges meets the assumptions."
         return
@@ -67,7 +68,8 @@ def _disagreement(spec: Spec, found: Disagreement) -> Iterator[RenderableType]:
         outward(100 * found.share.low, ROUND_FLOOR, 3),
         outward(100 * found.share.high, ROUND_CEILING, 3),
     )
-    yield f"\nThe actions differ on {low}% to {high}% of the domain (proved){'' if found.closed else ' *'}."
+    mark = "" if found.closed else " *"
+    yield f"\nThe actions differ on {low}% to {high}% of {share_of(spec)} (proved){mark}."
     rows = [
         (
             f"{switch.output}: {switch.old:g} to {switch.new:g}",

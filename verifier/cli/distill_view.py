@@ -9,6 +9,7 @@ from verifier.cli import check_view
 from verifier.cli.printing import table
 from verifier.cli.wording import assignments, heading, outward
 from verifier.core.spec.numbers import write_number
+from verifier.report.near_details import share_of
 from verifier.report.phrases import percent, with_unit
 from verifier.surrogate.comparing import LeafComparison
 from verifier.surrogate.results import CLOSE_ENOUGH, DistillResult
@@ -46,7 +47,7 @@ def _fidelity(result: DistillResult) -> Iterator[tuple[str, str]]:
     yield "agreement", f"{percent(fidelity.agreement)} of {fidelity.points:,} held-out points{within}"
     if share := result.comparison.disagreement:
         low, high = outward(100 * share.low, ROUND_FLOOR, 3), outward(100 * share.high, ROUND_CEILING, 3)
-        yield "disagreement", f"proved to be from {low}% to {high}% of the domain"
+        yield "disagreement", f"proved to be from {low}% to {high}% of {share_of(spec)}"
     deviations = result.comparison.deviations
     for output in spec.outputs:
         if deviation := deviations.get(output.name):

@@ -10,9 +10,7 @@ from verifier.report.near_details import only_near
 
 
 def heading(spec: Spec) -> str:
-    return f"{spec.name} ({spec.model_names}, {spec.arithmetic.value} arithmetic)\n" + (
-        f"{only_near(spec)}\n" if spec.near else ""
-    )
+    return f"{spec.name} ({spec.model_names}, {spec.arithmetic.value} arithmetic)\n{only_near(spec)}"
 
 
 def regions_heading(spec: Spec) -> str:

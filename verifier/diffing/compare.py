@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Unpack
 
 from verifier.budget import OptionKeywords, Options, subjects_of
-from verifier.checking.bounds import named_bounds
+from verifier.checking.bounds import NEAR_SECONDS, named_bounds
 from verifier.checking.check import FIRST_LOOK_SECONDS
 from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.network import build
@@ -103,7 +103,8 @@ def diff(
         is_identical = all(pair.is_identical for pair in pairs)
         is_same = is_identical and not new.deployed
         changes = _property_changes(new, new if is_same else old, part(_VERDICTS_TIME))
-        stage = part(1 - _ACTIONS_TIME * bool(discrete) - _LIMITS_TIME / 4 * bool(limits))
+        most = NEAR_SECONDS if new.near else math.inf
+        stage = part(1 - _ACTIONS_TIME * bool(discrete) - _LIMITS_TIME / 4 * bool(limits), most)
         answers = share_time(new.output_names, attempt, lambda found: found is None or found.closed, stage)
         ranges = [] if None in answers else [found for found in answers if found]
         gates = []

@@ -7,6 +7,7 @@ from verifier.checking.bounds import OutputBounds
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
 from verifier.runtime.serialising import Serialisable
+from verifier.strategies.near_rows import near_json
 from verifier.strategies.results import PropertyResult, finite
 from verifier.surrogate.disagreement import VolumeBounds
 
@@ -133,4 +134,4 @@ class DiffResult(Serialisable):
         return not self.exit_code
 
     def json_extras(self) -> dict[str, object]:
-        return {"model": self.spec.model.path, "against": self.old.model.path}
+        return {"model": self.spec.model.path, "against": self.old.model.path} | near_json(self.spec)

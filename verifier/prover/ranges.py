@@ -155,7 +155,7 @@ class _Maximum:
             return
         problem = self._objective.problem
         with suppress(SolverError):  # Bounds that overflow on the whole box may not on its parts.
-            bounds = bound_box(problem, *problem.domain.outer_box)[1][problem.layers.output.start :]
+            bounds = bound_box(problem, *problem.domain.hull_box)[1][problem.layers.output.start :]
             self.proved = float(bounds[problem.gates.in_goal][0])
             self.semidefinite_after = math.inf if self.reads_grid else boxes_before_semidefinite(problem)
         # A clip or a list of actions may make the value reached the bound itself.

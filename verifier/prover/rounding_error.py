@@ -18,4 +18,4 @@ def largest_rounding_error(input: Input, domain: Domain, entry: Entry) -> float:
         return math.inf
     value = Atom(((entry, Fraction(1)),), Fraction(0), strict=False)
     problem = literal_problem(input, domain, value, TRUE, deployed=True)
-    return output_rounding_error(problem.layers, bound_box(problem, *domain.outer_box))
+    return output_rounding_error(problem.layers, bound_box(problem, *domain.hull_box))

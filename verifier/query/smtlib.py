@@ -93,6 +93,12 @@ def _domain(domain: Domain, inputs: Terms) -> list[str]:
     for j, values in domain.discrete.items():
         facts.append(_gate(False, (f"(= {inputs[j]} {_number(value)})" for value in values)))
     facts += [_positive(_sum(h.weights, inputs, h.offset), h.strict) for h in domain.halfspaces]
+    if near := domain.near:
+        boxes = (near.ranges(row).items() for row in range(near.count))
+        sides = (
+            (f"(<= {_number(low)} {inputs[j]} {_number(high)})" for j, (low, high) in box) for box in boxes
+        )
+        facts.append(_gate(False, (_gate(True, box) for box in sides)))
     return [f"(assert {fact})" for fact in facts]
 
 

@@ -12,10 +12,15 @@ _MOST_RUNS = 16
 
 
 def only_near(spec: Spec) -> str:
-    """Says which states a result is about. It is empty without `near`."""
+    """Returns a line that says which states a result is about, or without `near` nothing."""
     if spec.near is None or spec.domain.near is None:
         return ""
-    return f"Only states near the {_rows(spec.domain.near.count)} of {spec.near.name} are covered."
+    return f"Only states near the {_rows(spec.domain.near.count)} of {spec.near.name} are covered.\n"
+
+
+def share_of(spec: Spec) -> str:
+    """Names what a share of the domain is a share of."""
+    return "a row's neighbourhood, on average" if spec.near else "the domain"
 
 
 def near_details(spec: Spec, found: NearRows) -> Iterator[tuple[str, str]]:

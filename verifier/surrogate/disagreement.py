@@ -4,12 +4,10 @@ The method is our own. Each leaf's box is bisected, first where most volume is u
 prover's linear bounds on the scores show which parts surely agree or surely disagree, under any rounding.
 """
 
-import math
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import lru_cache
 
 import numpy as np
@@ -33,13 +31,11 @@ from verifier.runtime.parallel import kept_threads
 from verifier.strategies.tree.leaf_domain import LeafDomain
 from verifier.surrogate.actions import agrees_with
 from verifier.surrogate.disagreement_kernels import AGREES, DISAGREES, UNDECIDED, VOLUME, refine_cells
+from verifier.surrogate.measures import MeanOverRows, Volume
 
 _SUMMATION_ERROR = 1e-9
 """Soundness: bounds the float64 error of the summed volumes. A task changes totals of at most 1 by its own
 small sum, at an error near 2**-53, so this covers millions of tasks."""
-_OUTWARD_ULPS = 8
-"""Soundness: a part's box is rounded outwards by under an ulp at both ends of each free input. So its volume
-is misplaced by at most the sum of 2 ulps / width, and this leaves a factor of 4."""
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_SLICES, _MOST_CELLS, _SLICES_CACHED = 1024, 2_000_000, 256
@@ -50,7 +46,7 @@ _TASKS_PER_ROUND, _MOST_CELLS_PER_TASK = 16, 64
 
 @dataclass(frozen=True)
 class VolumeBounds:
-    """On a share of the domain: over the inputs that vary, with equal weight for each discrete value."""
+    """On a share of the domain, as `measures.py` defines it."""
 
     low: float
     high: float
@@ -111,19 +107,17 @@ def bracket_volume(
         or domain.slice_count > _MOST_SLICES
     ):
         return VolumeBounds(0.0, 1.0)
-    free = [j for j in range(domain.size) if domain.lower[j] < domain.upper[j] and j not in domain.discrete]
+    measure = MeanOverRows(domain) if domain.near else Volume(domain)
     slices: list[tuple[LeafDomain, Formula, Domain]] = []
     waiting: dict[int, Floats] = {}  # The cells of each slice.
     for path, same in parts:
         leaf_domain = LeafDomain(spec, path)
         for convex in leaf_domain.outer.slices() if leaf_domain.outer else ():
-            sides = ((convex.upper[j] - convex.lower[j]) / (domain.upper[j] - domain.lower[j]) for j in free)
-            if volume := float(math.prod(sides, start=Fraction(1, domain.slice_count))):
-                waiting[len(slices)] = np.append([0, 0, volume, volume], convex.outer_box)[None]
+            if len(cells := measure.cells(convex)):
+                waiting[len(slices)] = cells
                 slices.append((leaf_domain, same, Domain(convex.lower, convex.upper)))
-    ulps = np.spacing(domain.max_abs[free]) / np.diff(domain.outer_box, axis=0)[0, free]
-    error = _SUMMATION_ERROR + _OUTWARD_ULPS * len(parts) * float(ulps.sum())
-    totals = sum((cells[0, :VOLUME] for cells in waiting.values()), np.zeros(VOLUME))
+    error = _SUMMATION_ERROR + len(parts) * measure.error
+    totals = sum((cells[:, :VOLUME].sum(axis=0) for cells in waiting.values()), np.zeros(VOLUME))
 
     def bounds() -> VolumeBounds:
         """Divides by an upper bound on the volume that meets the assumptions, so both shares err low."""

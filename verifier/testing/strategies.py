@@ -46,14 +46,18 @@ def points(spec: Spec | PathLike, *, when: str | None = None) -> st.SearchStrate
 def corners(spec: Spec | PathLike, *, when: str | None = None) -> st.SearchStrategy[State]:
     """Draws vertices of the polytope of the ranges and linear conditions. They shrink to the lowest one.
 
-    A vertex that a strict or non-linear condition rules out gives way to a state further in.
+    A vertex that a strict or non-linear condition rules out gives way to a state further in. With `near`,
+    each row has a polytope.
     """
     states = States(spec, when)
     domain, fallback = states.domain, states.anchor.point
 
     @st.composite
     def corner(draw: st.DrawFn) -> State:
-        convex = domain.fix({i: draw(st.sampled_from(values)) for i, values in domain.discrete.items()})
+        part = domain.near_row(draw(st.integers(0, domain.near.count - 1))) if domain.near else domain
+        if part is None:
+            return states.anchor
+        convex = part.fix({i: draw(st.sampled_from(values)) for i, values in part.discrete.items()})
         if (chart := chart_of(convex)) is None:
             return states.anchor
         signs = [1 if draw(st.booleans()) else -1 for _ in chart.free]

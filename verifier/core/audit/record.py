@@ -136,6 +136,20 @@ class Claim(Record):
     """With `hold`: the free values and disturbances, each of which keeps its first value."""
 
 
+class NearScope(Record):
+    """The domain has only the states that are within some distances of a row of this trace."""
+
+    trace: str
+    """As the spec names it."""
+    stored_as: str
+    """Its copy, which is among `identity.data`."""
+    rows: int
+    within: list[Quantity]
+    """The distance of each input that has one, as its `values`."""
+    free: list[str]
+    """The other inputs that vary."""
+
+
 class Scope(Record):
     """What the spec and the model say. The recheck reads it from them again."""
 
@@ -161,6 +175,7 @@ class Scope(Record):
     """The inputs whose ranges the spec marks as taken from data."""
     assumptions_from_data: list[str] = Field(default=[])
     """Those among `assumptions` that it marks so."""
+    near: NearScope | None = None
     plant: PlantScope | None
     claims: list[Claim]
     unconfirmed: list[str] = Field(default=[])

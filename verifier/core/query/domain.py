@@ -62,6 +62,11 @@ class Domain:
             and (self.near is None or len(self.near.rows_around(point)) > 0)
         )
 
+    @cached_property
+    def hull_box(self) -> tuple[Floats, Floats]:
+        """The part of `outer_box` around all rows that the domain is near, if any."""
+        return self.box_around(np.arange(self.near.count)) if self.near else self.outer_box
+
     def box_around(self, rows: Indices) -> tuple[Floats, Floats]:
         """Returns a part of `outer_box` that holds all of the domain that is near these rows."""
         assert self.near is not None

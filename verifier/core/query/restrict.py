@@ -50,13 +50,13 @@ def restrict(domain: Domain, formula: Formula) -> tuple[Domain, Formula]:
         return domain, FALSE
     near = domain.near
     if near is not None:
-        near = near.meeting(lower, upper, [*_open_ends(lower, upper, halfspaces)])
+        near = near.meeting(lower, upper, [*open_ends(lower, upper, halfspaces)])
         if near.count == 0:
             return domain, FALSE
     return Domain(tuple(lower), tuple(upper), tuple(dict.fromkeys(halfspaces)), discrete, near), all_of(rest)
 
 
-def _open_ends(
+def open_ends(
     lower: Sequence[Fraction], upper: Sequence[Fraction], halfspaces: Sequence[Halfspace]
 ) -> Iterator[tuple[int, bool]]:
     """Yields each end of a range that a strict half-space excludes: its input, and if it is the upper."""

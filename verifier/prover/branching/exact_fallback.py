@@ -1,6 +1,5 @@
 """Gives a subproblem to the exact region search, which makes the prover complete for ReLU networks."""
 
-from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -30,7 +29,7 @@ def _domain_of(runner: TaskRunner, depth: int) -> Domain:
     learned = runner.stack.cuts[depth, state.domain_cuts : state.cut_count].tolist()
     cuts = tuple(Halfspace(tuple(map(Fraction, row[:-1])), Fraction(row[-1])) for row in learned)
     discrete = {i: tuple(x for x in xs if lower[i] <= x <= upper[i]) for i, xs in whole.discrete.items()}
-    return replace(whole, lower=lower, upper=upper, halfspaces=whole.halfspaces + cuts, discrete=discrete)
+    return Domain(lower, upper, whole.halfspaces + cuts, discrete)
 
 
 def output_errors(layers: Layers, low: Floats, high: Floats) -> Floats:

@@ -21,7 +21,7 @@ from verifier.core.query.query import Arithmetic
 from verifier.network.merging import merged_over_reals
 from verifier.prover.answers import Extreme, Point, Range
 from verifier.prover.differential.bounding import DifferentialBounder, has_jumps, have_same_shape
-from verifier.prover.differential.partition import Partition
+from verifier.prover.differential.partition import NearPartition, Partition
 from verifier.prover.margins import MarginObjective
 from verifier.prover.near.population import population_for
 from verifier.prover.problem import literal_problem
@@ -180,12 +180,14 @@ class _DifferentialSearch:
 
     def run(self, gap: float, limit: float | None) -> Range:
         pair, budget = self._pair, self._budget
-        box = np.array(pair.domain.outer_box)[None]
+        box = np.array(pair.domain.hull_box)[None]
         if self._is_identical:
             boxes, bounds, floor = box, np.zeros((1, 2)), 0.0
         else:
             bounder = DifferentialBounder(*self._layers)
             partition = Partition(bounder, self._condition, box, np.full((1, 2), np.inf))
+            if pair.domain.near:
+                partition = NearPartition(bounder, self._condition, self._objectives[0].problem)
             partition.bound(np.arange(1), budget)
             floor = _RESOLUTION * (1 + abs(evaluate([pair.old], box[0])[0]).max())
             self._close(partition, gap, limit, floor)

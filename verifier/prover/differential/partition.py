@@ -6,6 +6,7 @@ from verifier.core.query.circuit import Gates
 from verifier.jit.simd import padded
 from verifier.prover.differential.bounding import DifferentialBounder
 from verifier.prover.differential.relaxation import OLD, PAD
+from verifier.prover.near.clusters import Hierarchy
 from verifier.prover.problem import Problem
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
@@ -61,16 +62,20 @@ class Partition:
         copies = np.ones(len(self.boxes), np.int64)
         copies[chosen] = 2
         axes, first = self._axes[chosen], chosen + np.arange(len(chosen))
-        below = above = self.boxes[chosen, :, axes].mean(axis=1)
+        self._keep(np.repeat(np.arange(len(copies)), copies))
+        self._divide(first, axes)
+        self.bound(np.column_stack([first, first + 1]).ravel(), budget)
+
+    def _divide(self, first: Indices, axes: Indices) -> None:
+        """Shares out each of these boxes between itself and its copy, which comes next."""
+        below = above = self.boxes[first, :, axes].mean(axis=1)
         options = self._condition.split_options
         for j in self._condition.domain.discrete:
             values = slice(options.starts[j], options.starts[j + 1])
             place = np.searchsorted(options.high[values], below).clip(1, values.stop - values.start - 1)
             below = np.where(axes == j, options.high[values][place - 1], below)
             above = np.where(axes == j, options.low[values][place], above)
-        self._keep(np.repeat(np.arange(len(copies)), copies))
         self.boxes[first, 1, axes], self.boxes[first + 1, 0, axes] = below, above
-        self.bound(np.column_stack([first, first + 1]).ravel(), budget)
 
     def drop_below(self, levels: Floats) -> None:
         """Forgets the boxes that are proved not to reach either level."""
@@ -121,6 +126,38 @@ class Partition:
             possible &= _truth(gates, atoms.high >= 0)
             sure &= _truth(gates, atoms.low >= 0)
         return possible, np.asarray(sure)
+
+
+class NearPartition(Partition):
+    """Covers a domain that is near a trace. Each box stands for its part of one cluster's neighbourhoods.
+
+    It is divided between the cluster's halves, unless the rows differ by little beside its width.
+    """
+
+    def __init__(self, bounder: DifferentialBounder, condition: Problem, difference: Problem) -> None:
+        """The domain of `difference` must hold every point that meets the condition."""
+        self._domain, self._hierarchy = difference.domain, Hierarchy(difference)
+        super().__init__(bounder, condition, np.array(self._domain.hull_box)[None], np.full((1, 2), np.inf))
+        self._clusters = [self._hierarchy.root]
+
+    def _divide(self, first: Indices, axes: Indices) -> None:
+        by_rows = np.array([self._is_wide(k) for k in first.tolist()], bool)
+        super()._divide(first[~by_rows], axes[~by_rows])
+        for k in first[by_rows].tolist():
+            for place, half in enumerate(self._hierarchy.halves(self._clusters[k]), k):
+                (low, high), (least, most) = self.boxes[place], self._domain.box_around(half.rows)
+                self._clusters[place], low, high = half, np.maximum(low, least), np.minimum(high, most)
+                if (low <= high).all():
+                    self.boxes[place] = low, high
+                else:
+                    self.bounds[place] = -np.inf
+
+    def _is_wide(self, box: int) -> bool:
+        return self._hierarchy.is_wide_for(self._clusters[box], *self.boxes[box])
+
+    def _keep(self, kept: Indices) -> None:
+        super()._keep(kept)
+        self._clusters = [self._clusters[k] for k in kept.tolist()]
 
 
 def _truth(gates: Gates, atoms: Flags) -> Flags:

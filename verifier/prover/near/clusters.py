@@ -14,6 +14,7 @@ _LEAST_WEIGHT = 1e-3
 _GROWTH_PER_DOUBLING = 0.025
 """A box that is so much wider may take twice the subproblems, and so must hold twice the rows to pay."""
 _MOST_BOXES = 512
+_WIDE_SHARE = 0.1
 _FEWEST_TRIED = 3
 """To bound the box around fewer rows that lie apart costs more than it saves."""
 
@@ -35,13 +36,13 @@ class Hierarchy:
         gains = np.zeros(first.start)
         gains[first.first_read :] = first.pattern.column_sums(first.entries.abs_coefficients)[:-1]
         with np.errstate(all="ignore"):
-            spans = np.subtract(*domain.box_around(self.root.rows)[::-1]) + 1e-300
+            spans = np.subtract(*domain.hull_box[::-1]) + 1e-300
             gains += _LEAST_WEIGHT * (float((gains * spans).mean()) or 1.0) / spans
             widths = np.subtract(*domain.outer_box[::-1])
             widths[named] = np.minimum(widths[named], domain.near.reach.sum(axis=0))
             self._row_width = float((gains * widths).sum())
-        self._gains = gains[named]
-        """How far each column moves the first layer, which is how the width of a box is measured."""
+        self._gains, self._named = gains, named
+        """How far each input moves the first layer, which is how the width of a box is measured."""
 
     def at(self, path: bytes) -> Cluster:
         cluster = self.root
@@ -70,9 +71,14 @@ class Hierarchy:
             return _MOST_BOXES
         return int(count >= _FEWEST_TRIED)
 
+    def is_wide_for(self, cluster: Cluster, low: Floats, high: Floats) -> bool:
+        """Tells whether a box around some of the cluster owes much of its width to the rows' differences."""
+        spread = self._spreads(cluster.rows).clip(0).sum() if len(cluster.rows) > 1 else 0.0
+        return bool(spread > _WIDE_SHARE * (self._gains * (high - low)).sum())
+
     def _spreads(self, rows: Indices) -> Floats:
         """Returns each column's weighted width, or -1 if it has only one value."""
         centres = self._centres[rows]
         least, most = centres.min(axis=0), centres.max(axis=0)
         with np.errstate(all="ignore"):
-            return np.where(least < most, np.nan_to_num((most - least) * self._gains), -1.0)
+            return np.where(least < most, np.nan_to_num((most - least) * self._gains[self._named]), -1.0)

@@ -18,4 +18,4 @@ def interval_rounding_error(input: Input, domain: Domain, entry: Entry) -> float
         return math.inf
     circuit = compile_circuit(Atom(((entry, Fraction(1)),), Fraction(0), strict=False), TRUE)
     layers = lower_to_layers(circuit.values, input, domain.max_abs, deployed=True)
-    return output_rounding_error(layers, domain.outer_box)
+    return output_rounding_error(layers, domain.hull_box)
