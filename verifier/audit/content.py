@@ -205,7 +205,7 @@ def limits(report: Report) -> Iterator[str]:
     if scope.near:
         yield (
             f"Any state that is not near a row of {scope.near.trace} (see Scope), such as one that a fault, "
-            "another season or a change of the plant brings. The audit does not show that the policy stays near."
+            "another season or a change of the plant brings. Nothing shows that the states stay near."
         )
     yield "Whatever the properties do not ask for. The audit does not judge whether they are the right ones."
     if any(_KINDS[claim.kind].needs_plant for claim in scope.claims):

@@ -113,6 +113,8 @@ def _recheck(
 
         notes, not_checked = [*version1.notes(report)], [*version1.UNCHECKED]
     notes += [DRAFT] * bool(report.scope.unconfirmed)
+    if near := report.scope.near:
+        notes.append(f"The audit covers only states near the rows of {near.stored_as}.")
     notes += _about_checkers(report, context.reference)
     if again := [quoted(noted.item.name) for noted in properties if noted.is_proved_again]:
         notes.append(

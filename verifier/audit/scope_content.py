@@ -142,10 +142,10 @@ def _near(near: NearScope) -> Iterator[Block]:
     yield blocks.heading("Near a trace", 2)
     free = f" These may have any value in their range: {in_runs(near.free)}." if near.free else ""
     yield blocks.paragraph(
-        f"A state is in the domain only if, for one of the {counted(near.rows, 'row')} of {near.trace}, every "
-        f"input below is within its distance of that row's value.{free} Nothing is proved about any other "
-        "state, even one within the ranges or on the way from one row to the next. The trace is in this folder "
-        f"as {near.stored_as}, and its hash is part of the spec's."
+        f"A state is in the domain only if, for one of the {counted(near.rows, 'row')} of {near.trace}, "
+        f"every input below is within its distance of that row's value.{free} Nothing is proved about any "
+        "other state, even one within the ranges or on the way from one row to the next. The trace is in "
+        f"this folder as {near.stored_as}, and its hash is part of the spec's."
     )
     groups = groupby(near.within, lambda each: (each.values, each.unit))
     rows = ([in_runs(each.name for each in members), *key] for key, members in groups)

@@ -30,6 +30,9 @@ class _RegionMap:
 
     def __init__(self, spec: Spec | PathLike, when: str | None, max_regions: int) -> None:
         self.states = states = States(spec, when)
+        if states.domain.near:
+            problem = "regions reach beyond the states that are `near` a trace"
+            raise BadInputError(f"{problem}; draw from points() or corners()", states.spec.path)
         policy, domain, budget = states.spec.policy, states.domain, Budget.start(jobs=1)
         is_large = start_if_too_large(policy, domain, max_regions) is not None
         tree = None if is_large else build_tree(policy, domain, budget, max_regions=max_regions)
