@@ -1,5 +1,6 @@
 """Small random networks and queries, and Z3 as the judge of their exact answers."""
 
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from verifier.core.network import build, ir
 from verifier.core.query.domain import Domain, Halfspace
 from verifier.core.query.formula import And, Atom, nodes_of
+from verifier.core.query.neighbourhoods import Neighbourhoods
 from verifier.core.query.query import Arithmetic, Query, Verdict
 
 
@@ -19,6 +21,14 @@ def box(lower, upper, **more):
 
 def cube(size, radius=1, **more):
     return box([-radius] * size, [radius] * size, **more)
+
+
+def near_rows(domain, rows, within):
+    """`within` gives the distance for each position. The rows have one value for each."""
+    distances, centres = tuple(map(Fraction, within.values())), np.array(rows, float)
+    return replace(
+        domain, near=Neighbourhoods(tuple(within), distances, distances, centres, np.arange(len(rows)))
+    )
 
 
 def at_most(node, limit, strict=False, index=0):
@@ -153,6 +163,15 @@ def z3_domain(domain):
             [z3.RealVal(cut.offset), *(z3.RealVal(w) * v for w, v in zip(cut.weights, x, strict=True))]
         )
         facts.append(total > 0 if cut.strict else total >= 0)
+    if near := domain.near:
+        columns = [*zip(near.positions, near.below, near.above, strict=True)]
+
+        def is_near(row):
+            offsets = (x[i] - z3.RealVal(Fraction(str(c))) for (i, _, _), c in zip(columns, row, strict=True))
+            pairs = zip(offsets, columns, strict=True)
+            return z3.And([z3.And(-z3.RealVal(a) <= d, d <= z3.RealVal(b)) for d, (_, a, b) in pairs])
+
+        facts.append(z3.Or([*map(is_near, near.centres.tolist())]))
     return z3.And(facts)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
@@ -176,7 +177,7 @@ class _BreadthFirstSearch:
             choices[:, column] = nearest_value(self.domain, i, points[:, i])
         for choice in np.unique(choices, axis=0).tolist() if self.domain.discrete else [[]]:
             pairs = zip(self.domain.discrete.items(), choice, strict=True)
-            part = self.domain.fix({i: options[k] for (i, options), k in pairs})
+            part = replace(self.domain, near=None).fix({i: options[k] for (i, options), k in pairs})
             if (chart := chart_of(part)) is not None:
                 self.frames.append(Frame(self.policy, part, chart))
 

@@ -88,7 +88,9 @@ def check(
         _attempt_all(checks, deciding)
         diagnosers = diagnose_in_turn(checks, budget) if diagnose else {}
         if deciding.deadline < budget.deadline and budget.seconds_left > SLICE_SECONDS:
-            _attempt_all([each for each in checks if each.wants_time], budget)
+            # Near a trace, the rows are examined afterwards.
+            rest = budget.share(1 / 2) if loaded.near else budget
+            _attempt_all([each for each in checks if each.wants_time], rest)
         locator = _locator(loaded, budget, backend) if method == Method.REGIONS else None
         searched = [*settled.values()]
         for each in checks:
@@ -102,10 +104,7 @@ def check(
         if loaded.near and diagnose:
             with clock.paused():
                 from verifier.checking.near_rows import with_rows
-            found = {
-                each.name: each
-                for each in with_rows(loaded, [*found.values()], checks, check_property, budget)
-            }
+            found = with_rows(loaded, found, checks, check_property, budget)
     results = tuple(_with_power_flow(loaded, found[prop.name]) for prop in loaded.properties)
     left_out = tuple(prop.name for prop in whole.properties if prop.name not in found)
     result = CheckResult(loaded, results, clock.now() - started, left_out)

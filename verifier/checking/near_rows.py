@@ -1,7 +1,7 @@
 """Finds near which rows of a trace a property fails, and up to which distance it holds near all of them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR
@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from verifier.checking.property_check import PropertyCheck
 from verifier.checking.store import StoreEntry, replay
 from verifier.core.encodings.encoding import Encoding
 from verifier.core.encodings.obligations import Obligations
+from verifier.core.encodings.perturbation.encoding import PerturbationEncoding
 from verifier.core.encodings.plan import Plan, Refinement, Witness
+from verifier.core.encodings.slope.encoding import SlopeEncoding
 from verifier.core.network.magnitudes import first_overflow
 from verifier.core.query.formula import negate, nodes_of
 from verifier.core.query.neighbourhoods import Neighbourhoods, as_written
@@ -23,12 +26,15 @@ from verifier.core.spec.spec import Property, Spec
 from verifier.prover.answers import Point
 from verifier.prover.decide import decide
 from verifier.prover.near.survey import survey
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.problem import Problem, proof_problem
 from verifier.prover.witnesses import WitnessChecker
 from verifier.query.near import nearest_rows, row_boxes
 from verifier.runtime.arrays import Flags
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import ContradictionError, SolverError, UnsupportedModelError
+from verifier.runtime.overrun import OverrunError, stopping_overruns
+from verifier.strategies.decisions import PASSES
 from verifier.strategies.near_rows import NearRows
 from verifier.strategies.results import PropertyResult
 
@@ -39,24 +45,29 @@ _TIME_OUT_SHARE, _ROWS_SHARE, _FACTOR_SHARE = 0.2, 0.6, 0.4
 _BOXES = 1, 16, 256, 4096, 65_536
 """For each row that is still open, round by round."""
 _FACTOR_TRIES, _FACTOR_DIGITS = 10, 2
-_FAILURES = SolverError, MemoryError, UnsupportedModelError
+_FAILURES = SolverError, MemoryError, UnsupportedModelError, OverrunError
 
 CheckProperty = Callable[[Spec, Property, Budget], PropertyResult]
 
 
 def with_rows(
-    spec: Spec, results: Sequence[PropertyResult], check_property: CheckProperty, budget: Budget
-) -> Iterator[PropertyResult]:
-    """Yields each result, with `near` filled in unless the property holds or is vacuous."""
-    props = {prop.name: prop for prop in spec.properties}
-    left = sum(result.verdict not in (Verdict.HOLDS, Verdict.VACUOUS) for result in results)
+    spec: Spec,
+    results: Mapping[str, PropertyResult],
+    checks: Sequence[PropertyCheck],
+    check_property: CheckProperty,
+    budget: Budget,
+) -> dict[str, PropertyResult]:
+    """Fills in `near` for each property that does not pass. `checks` tell what their searches have proved."""
+    failed = [prop for prop in spec.properties if results[prop.name].verdict not in PASSES]
+    by_name, completed = {check.prop.name: check for check in checks}, dict(results)
     allowed = 0.0 if budget.deadline == math.inf else _TIME_OUT_SHARE * budget.seconds_left
-    budget = budget.at_most(max(min(_SECONDS_EACH * left, _SECONDS_IN_ALL), allowed))
-    for result in results:
-        if result.verdict not in (Verdict.HOLDS, Verdict.VACUOUS):
-            share, left = budget.share(1 / left), left - 1
-            result = _RowSurvey(spec, props[result.name]).added_to(result, check_property, share)
-        yield result
+    budget = budget.at_most(max(min(_SECONDS_EACH * len(failed), _SECONDS_IN_ALL), allowed))
+    for turn, prop in enumerate(failed):
+        rows, result = _RowSurvey(spec, prop), results[prop.name]
+        if result.verdict is Verdict.UNKNOWN and prop.name in by_name:
+            rows.take_proved(by_name[prop.name].open_subproblems())
+        completed[prop.name] = rows.added_to(result, check_property, budget.share(1 / (len(failed) - turn)))
+    return completed
 
 
 def _encodings(spec: Spec, prop: Property, near: Neighbourhoods) -> list[Encoding[Any]]:
@@ -67,12 +78,13 @@ def _encodings(spec: Spec, prop: Property, near: Neighbourhoods) -> list[Encodin
 def _sufficient_queries(encodings: Sequence[Encoding[Any]]) -> Iterator[Query]:
     """Yields the obligations of the plan that needs no search. They imply the property, as any plan's do."""
     for encoding in encodings:
-        plan, queries = Plan(argument=encoding.arguments[-1]), getattr(encoding, "queries", None)
-        if plan.argument == "slopes" and queries:
+        plan = Plan(argument="direct")
+        if isinstance(encoding, SlopeEncoding):
             plain = Refinement(clauses=[], knots=[], uses_lines=True)
-            plan = Plan(argument=plan.argument, lines=[plain] * len(queries.parts))
-        elif plan.argument == "perturbation" and queries:
-            plan = Plan(argument=plan.argument, shares=[None] * len(queries.parts))
+            plan = Plan(argument="slopes", lines=[plain] * len(encoding.queries.parts))
+        elif isinstance(encoding, PerturbationEncoding):
+            plan = Plan(argument="perturbation", shares=[None] * len(encoding.queries.parts))
+        encoding.check_argument(plan)
         for _, make in encoding.obligations(plan):
             query = make()
             assert isinstance(query, Query)
@@ -93,6 +105,11 @@ class _RowSurvey:
         self._failing_factor: Fraction | None = None
         self._proved_factor: Fraction | None = None
 
+    def take_proved(self, left_open: Sequence[OpenSubproblems] | None) -> None:
+        """Counts as proved the rows that a search has closed before its time ran out."""
+        if left_open and all(part.lines is not None for part in left_open):
+            self._is_proved |= ~np.isin(self._lines, np.concatenate([np.asarray(x.lines) for x in left_open]))
+
     def added_to(
         self, result: PropertyResult, check_property: CheckProperty, budget: Budget
     ) -> PropertyResult:
@@ -100,11 +117,11 @@ class _RowSurvey:
             return result
         if found := result.counterexample:
             self._add_witness(tuple(found.exact_inputs.values()))
-        with suppress(*_FAILURES):
+        with suppress(*_FAILURES), stopping_overruns(budget):
             self._survey(budget.share(_ROWS_SHARE))
         if self._witness and result.verdict is not Verdict.VIOLATED:
             result = self._violation(result, self._witness, check_property, budget)
-        with suppress(*_FAILURES):
+        with suppress(*_FAILURES), stopping_overruns(budget):
             self._bisect(budget)
         rows = self._report(result)
         return replace(
@@ -123,7 +140,9 @@ class _RowSurvey:
             can_prove &= not (query.deployed and first_overflow(nodes, domain.outer_box))
             if problem := proof_problem(query.input, domain, negate(query.then), query.when, query.deployed):
                 assert problem.domain.near is not None
-                parts.append((problem, np.isin(self._near.lines, problem.domain.near.lines)))
+                parts.append(
+                    (problem, np.isin(self._near.lines, problem.domain.near.lines) & ~self._is_proved)
+                )
                 self._try_rows_themselves(problem, budget)
             if budget.spent:
                 return
@@ -140,7 +159,7 @@ class _RowSurvey:
                                 self._try_candidate(point.tolist())
                         budget.progress(f"{self._prop.name}: rows", float((self._fails | ~is_open).mean()))
         finally:
-            self._is_proved[:] = can_prove & ~np.any([is_open for _, is_open in parts], axis=0)
+            self._is_proved |= can_prove & ~np.any([is_open for _, is_open in parts], axis=0)
         if len(both := np.flatnonzero(self._is_proved & self._fails)):
             raise ContradictionError(
                 f"a property was proved near line {self._lines[both[0]]}, but fails there"

@@ -6,7 +6,7 @@ import numpy as np
 
 from verifier.core.network.envelope import enclose_preactivations
 from verifier.core.network.layers import Layers
-from verifier.runtime.arrays import Flags, Floats
+from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
 
 # Tuning: no verdict's soundness depends on this.
@@ -20,6 +20,8 @@ class OpenSubproblems:
     layers: Layers
     boxes: Floats
     """[subproblem, low and high, variable]"""
+    lines: Indices | None = None
+    """Near a trace: it is also near one of the rows on these lines."""
 
     def may_contain(self, points: Floats, budget: Budget) -> Flags:
         """Marks the points that some rounding may put in a box, and those that there was no time for."""

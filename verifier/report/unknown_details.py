@@ -34,7 +34,7 @@ def unknown_details(spec: Spec, result: PropertyResult, is_loop: bool) -> Iterat
         ranges = found.proved_ranges.items()
         listed = _listed(f"{exact(a)} <= {name} <= {exact(b)} {units[name]}" for name, (a, b) in ranges)
         yield "proved from" if is_loop else "proved where", listed
-    if result.proved_share is not None:
+    if result.proved_share is not None and not result.near:
         yield "proved on", _share(result.proved_share, found, "start" if is_loop else "domain")
     if result.diagnosis and result.cut_short_by is Shortage.TIME:
         wants_time = any(advice.remedy is Remedy.MORE_TIME for advice in found.advice)

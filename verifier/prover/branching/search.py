@@ -15,7 +15,7 @@ from verifier.prover.branching.search_state import SearchState
 from verifier.prover.branching.task_runner import TaskRunner
 from verifier.prover.branching.worker import AnyWorker, SearchJob, SearchTask, SearchUpdate, SearchWorker
 from verifier.prover.falsification.falsifier import Falsifier
-from verifier.prover.near.worker import NearWorker, share_of_rows
+from verifier.prover.near.worker import NearWorker, open_lines, share_of_rows
 from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.problem import Problem, proof_problem
 from verifier.prover.proof_log.segments import ProofSegment
@@ -121,7 +121,11 @@ class Search:
         boxes = [box for task in self._state.tasks for box in task.subtree.open_boxes(layers.output.start)]
         anything = np.outer([-np.inf, np.inf], np.ones(layers.output.start - layers.inputs))
         abandoned = [np.hstack([box[:2], anything]) for _, box in self._state.abandoned]
-        return OpenSubproblems(layers, np.array([*boxes, *abandoned]).reshape(-1, 2, layers.output.start))
+        positions = [*(task.position for task in self._state.tasks), *(at for at, _ in self._state.abandoned)]
+        lines = open_lines(self.problem, positions) if self.problem.domain.near else None
+        return OpenSubproblems(
+            layers, np.array([*boxes, *abandoned]).reshape(-1, 2, layers.output.start), lines
+        )
 
     def run(self, budget: Budget, label: str = "", max_boxes: float = math.inf) -> SearchOutcome:
         """Searches, and can go on after STUCK or UNFINISHED. A stuck box is then left open for good.

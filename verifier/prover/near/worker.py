@@ -26,6 +26,10 @@ _IN_BOX = b"\2"
 """In a path, it ends the way to a cluster and begins the way down the search of its box."""
 
 
+def _cluster_path(path: bytes) -> bytes:
+    return path.partition(_IN_BOX)[0]
+
+
 @dataclass(frozen=True)
 class NearSubtree:
     """A cluster that has not been begun, whose stack is empty, or what is left of the search of its box."""
@@ -35,7 +39,7 @@ class NearSubtree:
 
     @property
     def cluster_path(self) -> bytes:
-        return self.path.partition(_IN_BOX)[0]
+        return _cluster_path(self.path)
 
     @property
     def in_box(self) -> OpenSubtree | None:
@@ -148,12 +152,21 @@ def share_of_rows(tasks: Sequence[SearchTask], abandoned: int, rows: int) -> flo
     return max(1 - sum(task.subtree.share for task in tasks) - abandoned / rows, 0.0)
 
 
+def open_lines(problem: Problem, positions: Sequence[Position]) -> Indices:
+    """Lists the lines of all rows in the clusters at these positions of a search."""
+    assert problem.domain.near is not None
+    hierarchy, is_open = Hierarchy(problem), np.zeros(problem.domain.near.count, bool)
+    for path in {_cluster_path(path) for path, _ in positions}:
+        is_open[hierarchy.at(path).rows] = True
+    return problem.domain.near.lines[is_open]
+
+
 def row_groups(problem: Problem, proof: Sequence[tuple[Position, ProofSegment]]) -> tuple[RowGroup, ...]:
     """Lists the clusters that a finished search has closed, from its proof segments in order."""
     if problem.domain.near is None:
         return ()
     starts, (steps, numbers, exact) = {}, (0, 0, 0)
-    for path, entries in groupby(proof, lambda entry: entry[0][0].partition(_IN_BOX)[0]):
+    for path, entries in groupby(proof, lambda entry: _cluster_path(entry[0][0])):
         starts[path] = steps, numbers, exact
         for _, part in entries:
             steps, numbers, exact = (
