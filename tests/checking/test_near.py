@@ -46,7 +46,7 @@ VIOLATED = {
     "then: p >= 0.41": (2, 5),
     "then: q >= -0.1": (4, 5),
     "then: 'slope(p, a) >= 0.9'": (4,),
-    "{when: b <= 0.5, perturb: {a: 0.45}, then: delta(p) - delta(a) <= 0.001}": (2,),
+    "{when: b <= 0.5, perturb: {a: 0.45}, then: delta(p) - delta(a) <= 0.002}": (2,),
     "{when: b <= 0.5, fault: {b: [0, 1.1]}, then: q >= 0.25}": (2,),
 }
 VACUOUS = [

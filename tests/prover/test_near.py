@@ -95,7 +95,7 @@ def on_a_ring(rows=300, margin=Fraction(1, 200)):
 @pytest.fixture(scope="module")
 def ring():
     query = on_a_ring()
-    return query, proved(query)
+    return query, proved(query, explain=False)
 
 
 def test_close_rows_share_a_proof_that_is_the_same_on_any_number_of_cores(ring):
@@ -104,16 +104,18 @@ def test_close_rows_share_a_proof_that_is_the_same_on_any_number_of_cores(ring):
         decide(replace(query, domain=replace(query.domain, near=None)), Budget()).verdict is Verdict.VIOLATED
     )
     assert 1 < len(Certificate.from_bytes(certificate).groups) < 100
-    assert proved(query, jobs=3) == certificate
-    assert recheck(query, certificate, jobs=3) == recheck(query, certificate, jobs=1)
+    assert proved(query, jobs=3, explain=False) == certificate
+    assert recheck(query, certificate, Budget(jobs=3), True) == recheck(
+        query, certificate, may_be_vacuous=True
+    )
 
 
 def test_a_search_goes_on_from_a_checkpoint(ring, tmp_path):
     query, certificate = ring
     with opened(tmp_path / "saved", {}) as saved:
-        assert certify(query, Budget(checkpoint=saved).within(Effort(25))).certificate is None
+        assert certify(query, Budget(checkpoint=saved).within(Effort(25)), False).certificate is None
     with opened(tmp_path / "saved", {}) as saved:
-        assert certify(query, Budget(checkpoint=saved)).certificate == certificate
+        assert certify(query, Budget(checkpoint=saved), False).certificate == certificate
 
 
 def test_the_rows_that_a_search_leaves_open_hold_every_violation():

@@ -243,12 +243,13 @@ class _RowSurvey:
             return tuple(sorted(self._lines[flags].tolist()))
 
         found, proved, failing = result.counterexample, self._proved_factor, self._failing_factor
+        row = None if found is None else self._nearest_row([*found.exact_inputs.values()])
         return NearRows(
             rows=self._near.count,
             proved_rows=int(self._is_proved.sum()),
             failing_lines=lines(self._fails),
             undecided_lines=lines(~self._fails & ~self._is_proved),
-            counterexample_line=found and int(self._lines[self._nearest_row([*found.exact_inputs.values()])]),
+            counterexample_line=None if row is None else int(self._lines[row]),
             proved_factor=None if proved is None else float(proved),
             failing_factor=None
             if failing is None

@@ -12,7 +12,7 @@ import numpy as np
 
 from verifier.core.network.activations import Activation
 from verifier.core.network.layers import ROUND_UP, ROUNDOFF, UNDERFLOW, Entries, Layer, Layers
-from verifier.core.network.patterns import Full
+from verifier.core.network.patterns import Array, Full
 from verifier.core.network.rationals import Rationals, float_above, from_matrix, to_fractions, to_matrix
 from verifier.core.network.sizes import fit_in_full
 from verifier.runtime.arrays import Floats, Fractions, Indices
@@ -183,7 +183,7 @@ class _Substitution:
             [[x.weights.get(i, _ZERO) for i in self._columns] for x in self._terms], object
         )
 
-    def _moved(self, matrix: Floats | Fractions) -> Floats | Fractions:
+    def _moved(self, matrix: Array) -> Array:
         moved = np.zeros((len(self._rows), self._width), matrix.dtype)
         moved[:, self._targets] = matrix[np.ix_(self._rows, self._sources)]
         return moved

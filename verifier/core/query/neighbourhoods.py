@@ -10,6 +10,8 @@ from verifier.core.network.rationals import float_above
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.caching import cached_property
 
+_ZERO = Fraction(0)
+
 Ranges = Mapping[int, tuple[Fraction, Fraction]]
 """By the position of an input."""
 
@@ -110,9 +112,9 @@ class Neighbourhoods:
 
     def widened(self, moves: Ranges) -> "Neighbourhoods":
         """Adds each point that one of theirs reaches when these inputs move by any amounts up to these."""
-        ends = [moves.get(i, (Fraction(0), Fraction(0))) for i in self.positions]
-        below = tuple(x + max(-least, 0) for x, (least, _) in zip(self.below, ends, strict=True))
-        above = tuple(x + max(most, 0) for x, (_, most) in zip(self.above, ends, strict=True))
+        ends = [moves.get(i, (_ZERO, _ZERO)) for i in self.positions]
+        below = tuple(self.below[k] + max(-end[0], _ZERO) for k, end in enumerate(ends))
+        above = tuple(self.above[k] + max(end[1], _ZERO) for k, end in enumerate(ends))
         return replace(self, below=below, above=above)
 
 
