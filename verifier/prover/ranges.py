@@ -41,8 +41,9 @@ _BISECTION_SHARE, _LATE_BISECTION_SHARE = 0.05, 1.0
 The second is for when less than half of the time is left."""
 _FIRST_BOXES_ON_GRID = 60
 """Each takes milliseconds there, and the last bounds may take minutes. So bisection has its late share."""
-_SEMIDEFINITE_SHARE = 8
-"""Until a semidefinite bound stalls, it gets so many boxes' time for each box of the final bound."""
+_SEMIDEFINITE_SHARE, _SHARE_OF_WAIT = 8, 0.25
+"""Until a semidefinite bound stalls, it gets so many boxes' time for each box of the final bound. It begins
+sooner than in a search, since branching seldom closes a bracket on many inputs."""
 _GAP_USED = 0.99
 """Leaves room for printing the bracket in floating point."""
 _ENVELOPE_ROOM = 1.05
@@ -76,7 +77,7 @@ def bracket(
         if can_prove:
             low.prove_roughly()
             high.prove_roughly()
-            boxes = int(min(boxes, high.semidefinite_after))
+            boxes = int(min(boxes, _SHARE_OF_WAIT * high.semidefinite_after + 1))
         while can_prove and not budget.spent and not low.is_empty and not high.is_empty:
             width = gap * _GAP_USED * max(high.reached + low.reached, 0.0)
             waiting = [end for end in (high, low) if not end.is_done(width)]

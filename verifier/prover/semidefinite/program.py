@@ -32,7 +32,10 @@ CONSTANT = 2.0
 _LEAST_IMPORTANCE, _CURVE_POINTS = 0.01, 96
 _FIRST_LINES, _MOST_FIRST_FACTORS, _MOST_CUTS, _MOST_WEIGHED_ATOMS = 160, 400, 200, 8
 """Each factor is multiplied by only the first few: the atoms, the cuts, and the most important lines."""
-_FLAT, _INSET, _FLAT_PRIORITY = 0.05, 0.05, 0.1
+_MOST_LINES = 3072
+_FLAT, _FLAT_PRIORITY = 0.05, 0.1
+_TANGENTS = (0, 1.0), (1, 1.0), (0.15, 0.5), (0.85, 0.5), (0.5, 0.4)
+"""Where each line's slope lies between those at the hull's two ends, and its priority."""
 _MULTIPLE_BITS, _LEAST_MULTIPLE = 10, 1e-4
 """Multiples are rounded so that they pack well, and left out below this share of the mean."""
 
@@ -115,24 +118,24 @@ class Program:
         return np.ascontiguousarray(moments), np.where(is_straight, 5, _CURVE_POINTS)
 
     def _choose_lines(self) -> tuple[Indices, Floats]:
-        """Takes, on each side of a curve, its chord or else two lines near the ends of its convex hull."""
+        """Takes, on each side of a curve, its chord or else some tangents of its convex hull."""
         residuals, sides, tilts, priorities = self.residuals, [], [], []
         z, places = residuals.grid, np.arange(len(self.scales))
-        inset = np.where(residuals.activations == Activation.RELU, 0.0, _INSET)
+        importance, is_smooth = residuals.importance, residuals.activations != Activation.RELU
         for is_above, sign in enumerate((1, -1)):
             e = sign * residuals.on_grid
             is_flat = e.min(axis=1) > np.minimum(e[:, 0], e[:, -1]) - _FLAT * np.abs(e).max(axis=1)
             left = np.nanmin((e[:, 1:] - e[:, :1]) / (z[:, 1:] - z[:, :1]), axis=1)
             right = np.nanmax((e[:, :-1] - e[:, -1:]) / (z[:, :-1] - z[:, -1:]), axis=1)
-            for tilt, is_used, priority in (
-                (0 * left, is_flat, np.where(self._is_input, np.inf, _FLAT_PRIORITY * residuals.importance)),
-                (left + inset * (right - left), ~is_flat, residuals.importance),
-                (right - inset * (right - left), ~is_flat, residuals.importance),
-            ):
+            lines = [(0 * left, is_flat, np.where(self._is_input, np.inf, _FLAT_PRIORITY * importance))]
+            for share, weight in _TANGENTS:
+                is_wanted = ~is_flat & (is_smooth | (share in (0, 1)))
+                lines.append((left + share * (right - left), is_wanted, weight * importance))
+            for tilt, is_used, priority in lines:
                 sides.append(2 * places[is_used] + is_above)
                 tilts.append(sign * tilt[is_used])
                 priorities.append(priority[is_used])
-        order = np.argsort(-np.concatenate(priorities), kind="stable")
+        order = np.argsort(-np.concatenate(priorities), kind="stable")[:_MOST_LINES]
         side, tilt = np.concatenate(sides)[order], np.concatenate(tilts)[order]
         variables, curves = residuals.free[side // 2], self.basis.curves
         below, above = quadratic.residual_bands(curves, variables, tilt).T

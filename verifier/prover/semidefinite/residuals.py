@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verifier.core.certificate import codes
 from verifier.core.certificate.compiled.quadratic import Bounds
 from verifier.core.network.activations import Activation
 from verifier.core.network.layers import Layers
@@ -95,8 +94,7 @@ def choose_residuals(layers: Layers, bounds: Bounds, corners: Floats, atoms: Ind
     candidates = np.flatnonzero(
         radii > _STRAIGHT * np.maximum(np.abs(values).max(axis=1), np.maximum(-low, high))
     )
-    room = min(_MOST_FREE, codes.MAX_MATRIX // len(corners) - 1)
-    free = np.sort(candidates[np.argsort(-importance[candidates], kind="stable")[:room]])
+    free = np.sort(candidates[np.argsort(-importance[candidates], kind="stable")[:_MOST_FREE]])
     return Residuals(
         affine_parts=np.column_stack([chords, offsets]),
         free=free,

@@ -10,7 +10,8 @@ from verifier.prover.problem import Problem
 # Tuning: no verdict's soundness depends on these.
 FEWEST_INPUTS = 10
 """With fewer, splitting them is quicker, and the relaxation is looser."""
-FEWEST_NEURONS, _MOST_NEURONS = 32, 8192
+_FEWEST_NEURONS, _MOST_VARIABLES = 32, 7000
+"""The second keeps every matrix within the limit of a proof step."""
 PATIENCE_MICROSECONDS, _PATIENCE_PER_NEURON = 150_000, 200
 """Branching goes first, for about as long as the first rounds of the method take."""
 
@@ -18,7 +19,8 @@ PATIENCE_MICROSECONDS, _PATIENCE_PER_NEURON = 150_000, 200
 def boxes_before_semidefinite(problem: Problem) -> float:
     """Returns after how many subproblems the bound is worth trying; infinity for never."""
     layers, domain = problem.layers, problem.domain
-    if layers.inputs < FEWEST_INPUTS or not FEWEST_NEURONS <= layers.neuron_count <= _MOST_NEURONS:
+    variables = layers.output.start + layers.output.size
+    if layers.inputs < FEWEST_INPUTS or layers.neuron_count < _FEWEST_NEURONS or variables > _MOST_VARIABLES:
         return math.inf
     low, high = domain.outer_box
     if np.count_nonzero(high > low) < FEWEST_INPUTS or domain.near or problem.by_tightening:
