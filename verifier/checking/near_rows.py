@@ -30,7 +30,7 @@ from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.problem import Problem, proof_problem
 from verifier.prover.witnesses import WitnessChecker
 from verifier.query.near import nearest_rows, row_boxes
-from verifier.runtime.arrays import Flags
+from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import ContradictionError, SolverError, UnsupportedModelError
 from verifier.runtime.overrun import OverrunError, stopping_overruns
@@ -45,6 +45,8 @@ _TIME_OUT_SHARE, _ROWS_SHARE, _FACTOR_SHARE = 0.2, 0.6, 0.4
 _BOXES = 1, 16, 256, 4096, 65_536
 """For each row that is still open, round by round."""
 _FACTOR_TRIES, _FACTOR_DIGITS = 10, 2
+_REPLAY_SECONDS = 2.0
+"""A counterexample that was found is worth overrunning the time for."""
 _FAILURES = SolverError, MemoryError, UnsupportedModelError, OverrunError
 
 CheckProperty = Callable[[Spec, Property, Budget], PropertyResult]
@@ -120,7 +122,7 @@ class _RowSurvey:
         with suppress(*_FAILURES), stopping_overruns(budget):
             self._survey(budget.share(_ROWS_SHARE))
         if self._witness and result.verdict is not Verdict.VIOLATED:
-            result = self._violation(result, self._witness, check_property, budget)
+            result = self._violation(result, self._witness, check_property, budget.extended(_REPLAY_SECONDS))
         with suppress(*_FAILURES), stopping_overruns(budget):
             self._bisect(budget)
         rows = self._report(result)
@@ -156,7 +158,7 @@ class _RowSurvey:
                             is_open[rows] = False
                         for row, point in candidates:
                             if not self._fails[row] and not budget.spent:
-                                self._try_candidate(point.tolist())
+                                self._try_at_row(row, point)
                         budget.progress(f"{self._prop.name}: rows", float((self._fails | ~is_open).mean()))
         finally:
             self._is_proved |= can_prove & ~np.any([is_open for _, is_open in parts], axis=0)
@@ -179,6 +181,14 @@ class _RowSurvey:
                 checker = replace(checker, domain=replace(checker.domain, near=at_rows))
                 if point := checker.confirm(points[scores.argmax()].tolist()):
                     self._add_witness(point)
+
+    def _try_at_row(self, row: int, target: Floats) -> None:
+        """Checks a candidate. If that rounds it out of the row's neighbourhood, it is kept inside."""
+        self._try_candidate(target.tolist())
+        for checker in self._checkers:
+            part = None if self._fails[row] else checker.domain.near_row(row)
+            if part and (point := replace(checker, domain=part).confirm(target.tolist())):
+                self._add_witness(point)
 
     def _try_candidate(self, target: Sequence[float | Fraction]) -> None:
         if point := next(filter(None, (checker.confirm(target) for checker in self._checkers)), None):
