@@ -39,8 +39,8 @@ _FIRST_BOXES, _MOST_BOXES, _POLISHING_STEPS = 2000, 2**40, 64
 _BISECTION_SHARE, _LATE_BISECTION_SHARE = 0.05, 1.0
 """For each box of the final bound, this many go to looser ones that are there if the search is cut short.
 The second is for when less than half of the time is left."""
-_FIRST_BOXES_ON_GRID = 60
-"""Each takes milliseconds there, and the last bounds may take minutes. So bisection has its late share."""
+_FIRST_COSTLY_BOXES = 60
+"""On a grid or near a trace, where the last bounds may take minutes. So bisection has its late share too."""
 _SEMIDEFINITE_SHARE, _SHARE_OF_WAIT = 8, 0.25
 """Until a semidefinite bound stalls, it gets so many boxes' time for each box of the final bound. It begins
 sooner than in a search, since branching seldom closes a bracket on many inputs."""
@@ -63,7 +63,7 @@ def bracket(
     deployed = arithmetic is Arithmetic.DEPLOYED
     feasible = WitnessChecker(domain, TRUE, when, deployed)
     low, high = (_Maximum(input, feasible, entry, sign, budget) for sign in (-1, 1))
-    boxes = _FIRST_BOXES_ON_GRID if low.reads_grid else _FIRST_BOXES
+    boxes = _FIRST_COSTLY_BOXES if low.is_costly else _FIRST_BOXES
     overflow = first_overflow([entry[0], *nodes_of(when)], domain.outer_box) if deployed else None
     obstacle = overflow_reason(overflow) if overflow else ""
     # After an error, what has been proved so far stands, and the ends say that they are not closed.
@@ -124,6 +124,7 @@ class _Maximum:
         self._searches: dict[float, Search] = {}
         self._target, self._midpoint = math.nan, math.nan
         self.reads_grid = suits_tightening(self._above(0.0).goal)
+        self.is_costly = self.reads_grid or feasible.domain.near is not None
         self._late_from = budget.seconds_left / 2
         self.semidefinite_after = math.inf
         self._semidefinite: SemidefiniteMaximum | None = None
@@ -184,7 +185,7 @@ class _Maximum:
             return
         if self.semidefinite_after < math.inf and not self._lower_semidefinitely(level, boxes):
             return
-        is_late = self.reads_grid or self._budget.seconds_left < self._late_from
+        is_late = self.is_costly or self._budget.seconds_left < self._late_from
         bisection_boxes = int(boxes * (_LATE_BISECTION_SHARE if is_late else _BISECTION_SHARE))
         while not self._is_discrete and not self._budget.spent and self.proved - level > 4 * width:
             if self._midpoint not in self._searches:
