@@ -192,7 +192,7 @@ def test_the_command_reports_in_text_json_and_a_picture(tmp_path, capsys):
     assert main([*command, "--plot", str(tmp_path / "change.svg")]) == 0
     text = capsys.readouterr().out
     assert "violated  holds  known <fault>  limit on u" in text
-    assert "remove its `expect: violated`" in text
+    assert "remove `expect: violated` from 'known <fault>'" in text
     assert "&lt;b&gt;: the change on 20,000 states" in (tmp_path / "change.svg").read_text()
     assert main([*command, "--json"]) == 0
     data = json.loads(capsys.readouterr().out)

@@ -33,9 +33,8 @@ def view(result: RepairResult) -> Iterator[RenderableType]:
         yield from _change(result.spec, result.change)
     if not (result.repaired or result.conflict):
         yield from _left(result)
-    for prop in result.spec.properties:
-        if prop.expects_violation and result.repaired:
-            yield f"\n{prop.name} holds for the new policy, so remove its `expect: violated`."
+    if result.repaired and (marked := [repr(p.name) for p in result.spec.properties if p.expects_violation]):
+        yield f"\nWhen the spec names the new policy, remove `expect: violated` from {abridge(marked)}."
     yield ""
     yield _outcome(result)
 
@@ -82,7 +81,7 @@ def _conflict(spec: Spec, conflict: Conflict) -> Iterator[RenderableType]:
 def _change(spec: Spec, change: Change) -> Iterator[RenderableType]:
     source = "rows of the trace" if change.measured_on == "trace" else "random states of the domain"
     yield f"\nThe change, on {change.states:,} {source}:"
-    rows, units = [], {each.name: each for each in (*spec.inputs, *spec.outputs)}
+    rows, units = [], {each.name: each for each in (*change.coordinates, *spec.outputs)}
     for name, each in change.outputs.items():
         if each.largest_at is None:
             rows.append((name, "none"))

@@ -1,19 +1,21 @@
 """Measures how a repaired policy differs from the original, over the reals and on a set of states."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from verifier.core.network.evaluate import evaluate
-from verifier.core.spec.spec import Spec
-from verifier.runtime.arrays import Floats
+from verifier.core.spec.spec import Spec, Variable
+from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.serialising import Serialisable
 
 NOTICEABLE = 1e-3
 """A continuous output counts as changed if it moves by more than this share of its range on the states."""
 _BINS, _MOST_LOCATED = 16, 20_000
-_TELLING = 0.25
-"""An input says where the change lies if it explains at least this share of what the best one does."""
+_TELLING, _WIDEST = 0.25, 0.95
+"""An input says where the change lies if it explains this share of what the best one does, and the changed
+states take up at most that share of its range."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,10 @@ class Change(Serialisable):
     measured_on: str
     """`trace` or `domain`."""
     outputs: dict[str, OutputChange]
+    coordinates: tuple[Variable, ...]
+    """What the policy observes, if the spec computes that, and the spec's inputs."""
     points: Floats = field(repr=False)
+    """[states, coordinates]."""
     before: Floats = field(repr=False)
     after: Floats = field(repr=False)
     """[states, outputs]."""
@@ -55,33 +60,41 @@ class Change(Serialisable):
 def measure(original: Spec, repaired: Spec, states: Floats, measured_on: str) -> Change:
     """Compares the actions. The next state of a recurrent policy is left out."""
     before, after = (evaluate([spec.output], states)[0] for spec in (original, repaired))
-    outputs = {}
+    coordinates, states = _with_readings(original, states)
+    names, outputs = [each.name for each in coordinates], {}
     for j, output in enumerate(original.outputs[: len(original.outputs) - len(original.carried)]):
         sizes = np.nan_to_num(np.abs(after[:, j] - before[:, j]))
         has_changed = sizes > (0 if output.values else NOTICEABLE * np.ptp(np.nan_to_num(before[:, j])))
         worst, is_same = int(sizes.argmax()), not sizes.any()
-        scores = explained_variances(states, sizes)
-        telling = [
-            i for i in np.argsort(-scores)[:2] if has_changed.any() and scores[i] > _TELLING * scores.max()
-        ]
         outputs[output.name] = OutputChange(
             share=float(has_changed.mean()),
             rms=float(np.sqrt(np.square(sizes).mean())),
             largest=float(sizes[worst]),
-            largest_at=None
-            if is_same
-            else dict(zip(original.input_names, states[worst].tolist(), strict=True)),
+            largest_at=None if is_same else dict(zip(names, states[worst].tolist(), strict=True)),
             before=None if is_same else float(before[worst, j]),
             after=None if is_same else float(after[worst, j]),
-            within={
-                original.input_names[i]: (
-                    float(states[has_changed, i].min()),
-                    float(states[has_changed, i].max()),
-                )
-                for i in telling
-            },
+            within={names[i]: ends for i, ends in _extents(states, sizes, has_changed)},
         )
-    return Change(measured_on, outputs, states, before, after)
+    return Change(measured_on, outputs, coordinates, states, before, after)
+
+
+def _with_readings(spec: Spec, states: Floats) -> tuple[tuple[Variable, ...], Floats]:
+    """Puts the computed readings before the inputs. On a grid, a voltage says more than all the loads."""
+    sections = enumerate(spec.observation.sections.items())
+    computed = {k: Variable(name, each.unit) for k, (name, each) in sections if name not in spec.input_names}
+    if not computed:
+        return spec.inputs, states
+    readings = evaluate([spec.model_input], states)[0][:, [*computed]]
+    return (*computed.values(), *spec.inputs), np.hstack([readings, states])
+
+
+def _extents(states: Floats, sizes: Floats, has_changed: Flags) -> Iterator[tuple[int, tuple[float, float]]]:
+    """Yields the inputs that say where the change lies, each with the range of the changed states."""
+    scores = explained_variances(states, sizes)
+    for i in np.argsort(-scores, kind="stable")[:2].tolist() if has_changed.any() else ():
+        column = states[has_changed, i]
+        if scores[i] > _TELLING * scores.max() and np.ptp(column) <= _WIDEST * np.ptp(states[:, i]):
+            yield i, (float(column.min()), float(column.max()))
 
 
 def explained_variances(states: Floats, sizes: Floats) -> Floats:

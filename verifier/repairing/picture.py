@@ -41,7 +41,9 @@ def _draw_output(left: Axes, right: Axes, spec: Spec, change: Change, j: int) ->
     size = with_unit(f"root mean square {summary.rms:.3g}", output)
     title = f"{percent(summary.share)} of the actions change" if output.values else size
     left.set(
-        xlabel=label(spec.inputs[first]), ylabel=label(output), title=printable(f"{output.name}: {title}")
+        xlabel=label(change.coordinates[first]),
+        ylabel=label(output),
+        title=printable(f"{output.name}: {title}"),
     )
     left.legend(markerscale=3, loc="best")
 
@@ -53,8 +55,10 @@ def _draw_output(left: Axes, right: Axes, spec: Spec, change: Change, j: int) ->
     )
     if summary.largest:
         right.scatter(x[worst], y[worst], s=90, facecolors="none", edgecolors=EDGE)
-    vertical = label(spec.inputs[others[0]]) if others else "after - before"
+    vertical = label(change.coordinates[others[0]]) if others else "after - before"
     right.set(
-        xlabel=label(spec.inputs[first]), ylabel=vertical, title="Where it changes; the ring is the largest"
+        xlabel=label(change.coordinates[first]),
+        ylabel=vertical,
+        title="Where it changes; the ring is the largest",
     )
     right.figure.colorbar(dots, ax=right, label=f"change of {label(output)}")
