@@ -23,7 +23,7 @@ LAYERS = [
     {"analysis", "strategies"},
     {"checking", "report"},
     {"surrogate"},
-    {"diffing", "audit", "repairing", "testing"},
+    {"diffing", "audit", "monitoring", "repairing", "testing"},
     {"compiling"},
     {"__init__"},
     {"cli"},

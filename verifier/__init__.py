@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from verifier.core.spec.spec import Spec as Spec
     from verifier.diffing.compare import diff as diff
     from verifier.diffing.results import DiffResult as DiffResult
+    from verifier.monitoring.export import write_monitor as write_monitor
     from verifier.repairing.repair import repair as repair
     from verifier.repairing.results import RepairResult as RepairResult
     from verifier.report.pictures import draw as draw
@@ -75,6 +76,7 @@ _HOMES = {
     "smtlib": "checking.smtlib",
     "plot_trajectories": "report.plots",
     "write_example": "spec.example",
+    "write_monitor": "monitoring.export",
 }
 __all__ = list(_HOMES)
 

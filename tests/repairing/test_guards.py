@@ -125,6 +125,19 @@ def test_other_number_types_and_old_opsets(tmp_path, saved):
     assert after[A >= 0.5].astype(float).max() <= 0.1
 
 
+def switch(folder, kind):
+    nodes = [node("MatMul", "x w", "z"), node("Greater", "z zero", "on"), node("Cast", "on", to=kind)]
+    save_graph(folder / "policy.onnx", nodes, {"x": ["n", 2]}, {"w": [[1.0], [0.0]], "zero": 0.0})
+    return write(folder, claims(("b >= 0.5", "u < 1"), ("b <= -0.5", "u == 1")), None)
+
+
+def test_a_switch_stays_a_switch(tmp_path):
+    assert "export it as a float" in attempt(switch(tmp_path, onnx.TensorProto.INT64)).notes[0]
+    _, _, after = repaired(switch(tmp_path, onnx.TensorProto.FLOAT))
+    assert (after[:, 0] != ((B <= -0.5) | ((A > 0) & (B < 0.5)))).sum() <= 2
+    assert set(after[:, 0]) == {0, 1}
+
+
 BANS = claims(("a >= 0.5", "u != 1 and u != 2"), ("a < 0 and (b > 0.5 or b < -0.5)", "u == 2"))
 
 

@@ -19,7 +19,7 @@ from verifier.cli.progress import showing_start
 
 COMMANDS = (
     *("init", "check", "audit", "recheck", "bounds", "regions", "graph", "explain", "distill", "diff"),
-    *("repair", "smtlib", "vnnlib", "verify", "supports", "compile"),
+    *("repair", "monitor", "smtlib", "vnnlib", "verify", "supports", "compile"),
 )
 """Each is the function of that name in the module of that name."""
 

@@ -1,11 +1,8 @@
 """Writes a tree as C or IEC 61131-3 Structured Text, with the arithmetic of `verifier.core.network.tree`."""
 
-import re
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import ClassVar
 
 from verifier.core.network.number_types import NumberType
@@ -21,91 +18,48 @@ from verifier.core.network.tree import (
     to_float32,
     walk,
 )
-
-
-def _plain(text: str) -> str:
-    """Keeps only letters, digits and single underscores."""
-    ascii_only = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    return "_".join(re.findall(r"[A-Za-z0-9]+", ascii_only))
-
-
-def _comment(port: Port) -> str:
-    """Describes a port in text that can neither end a comment nor open one."""
-    text = port.name + (f" [{port.unit}]" if port.unit else "")
-    return re.sub(r"[^\w %°/\[\].^-]", "_", text).replace("//", "/")
-
-
-def _function_name(name: str) -> str:
-    """Makes a name with `tree` in it, which is neither a keyword nor in the standard library."""
-    plain = _plain(name)
-    return plain if plain[:1].isalpha() and "tree" in plain.lower() else f"tree_{plain}".rstrip("_")
-
-
-def _identifiers(prefix: str, ports: Sequence[Port]) -> list[str]:
-    """Names the ports. The prefix avoids keywords. Structured Text ignores case, so clashes get numbers."""
-    names = [f"{prefix}_{_plain(port.name)}".rstrip("_") for port in ports]
-    if len({name.lower() for name in names}) < len(names):
-        names = [f"{prefix}{j}_{_plain(port.name)}".rstrip("_") for j, port in enumerate(ports)]
-    return names
-
-
-def _exact(value: float) -> str:
-    """Writes every digit of a float32, so the literal has one value in float32 and in each wider format.
-
-    The shortest decimal does not: with excess precision, C reads `1.1f` as a long double, below float32(1.1).
-    """
-    mantissa, _, exponent = f"{Decimal(value):g}".partition("e")
-    return mantissa + ("" if "." in mantissa else ".0") + (f"E{int(exponent)}" if exponent else "")
+from verifier.outputs.source_code import STRUCTURED_TEXT, C, Language, comment, function_name, identifiers
 
 
 @dataclass(frozen=True)
 class _Dialect(ABC):
-    """A language's templates, and the names of the tree's inputs and outputs in it."""
+    """How a tree is written in a language, and the names of the tree's inputs and outputs in it."""
 
     inputs: Sequence[str]
     outputs: Sequence[str]
 
-    assign: ClassVar[str]
-    opening: ClassVar[str]
-    middle: ClassVar[str]
-    closing: ClassVar[str]
-    float32_literal: ClassVar[str]
-    float64_literal: ClassVar[str]
-    widen: ClassVar[str]
+    language: ClassVar[Language]
     clip: ClassVar[str]
 
     @abstractmethod
     def add_up(self, addends: Sequence[str]) -> tuple[list[str], str]:
         """Returns statements, and an expression that is then the float64 sum from left to right."""
 
-    def _float32(self, value: float) -> str:
-        return self.float32_literal.format(_exact(value))
-
-    def _float64(self, value: float) -> str:
-        return self.float64_literal.format(_exact(value))
-
     def _total(self, terms: Terms, *constant: float) -> tuple[list[str], str]:
         products = [
-            ("" if weight == 1 else f"{self._float64(weight)} * ") + self.widen.format(self.inputs[j])
+            ("" if weight == 1 else f"{self.language.float64(weight)} * ")
+            + self.language.widen.format(self.inputs[j])
             for j, weight in terms
         ]
-        return self.add_up([*products, *map(self._float64, constant)])
+        return self.add_up([*products, *map(self.language.float64, constant)])
 
     def at_most(self, name: str, threshold: float) -> str:
-        return f"{name} <= {self._float32(threshold)}"
+        return f"{name} <= {self.language.float32(threshold)}"
 
     def _condition(self, test: SplitTest) -> list[str]:
         if test.axis is not None:
-            return [self.opening.format(self.at_most(self.inputs[test.axis], test.threshold))]
+            return [self.language.opening.format(self.at_most(self.inputs[test.axis], test.threshold))]
         before, total = self._total(test.terms)
-        return [*before, self.opening.format(f"{total} <= {self._float64(test.threshold)}")]
+        return [*before, self.language.opening.format(f"{total} <= {self.language.float64(test.threshold)}")]
 
     def _output(self, name: str, law: LeafLaw) -> list[str]:
         if not isinstance(law, Affine):
-            return [f"{name} {self.assign} {self._float32(to_float32(law))};"]
+            return [f"{name} {self.language.assign} {self.language.float32(to_float32(law))};"]
         before, total = self._total(law.terms, law.offset)
-        value = self.clip.format(total=total, low=self._float32(law.low), high=self._float32(law.high))
-        return [*before, f"{name} {self.assign} {value};"]
+        value = self.clip.format(
+            total=total, low=self.language.float32(law.low), high=self.language.float32(law.high)
+        )
+        return [*before, f"{name} {self.language.assign} {value};"]
 
     def statements(self, branch: Branch, indent: str = "    ") -> Iterator[str]:
         if isinstance(branch, Leaf):
@@ -114,9 +68,13 @@ class _Dialect(ABC):
             return
         yield from (indent + line for line in self._condition(branch.test))
         yield from self.statements(branch.yes, indent + "    ")
-        yield indent + self.middle
+        yield indent + self.language.middle
         yield from self.statements(branch.no, indent + "    ")
-        yield indent + self.closing
+        yield indent + self.language.closing
+
+
+def _names(ports: Sequence[Port]) -> list[str]:
+    return [port.name for port in ports]
 
 
 def _is_subnormal_or_zero(value: float) -> bool:
@@ -127,8 +85,7 @@ def _is_subnormal_or_zero(value: float) -> bool:
 class _C(_Dialect):
     function: str
 
-    assign, opening, middle, closing = "=", "if ({}) {{", "} else {", "}"
-    float32_literal, float64_literal, widen = "{}f", "{}", "(double){}"
+    language = C
     # Rounding is monotonic and the limits are float32, so clipping first gives the same without overflow.
     clip = "{total} < (double){low} ? {low} : {total} > (double){high} ? {high} : (float){total}"
 
@@ -144,8 +101,7 @@ class _C(_Dialect):
 
 
 class _StructuredText(_Dialect):
-    assign, opening, middle, closing = ":=", "IF {} THEN", "ELSE", "END_IF;"
-    float32_literal, float64_literal, widen = "REAL#{}", "LREAL#{}", "REAL_TO_LREAL({})"
+    language = STRUCTURED_TEXT
     clip = "LIMIT({low}, LREAL_TO_REAL({total}), {high})"
 
     def add_up(self, addends: Sequence[str]) -> tuple[list[str], str]:
@@ -205,15 +161,20 @@ def to_c(tree: Tree, name: str) -> str:
     Inputs are copied to volatile floats. That rounds them even if the function is inlined into a caller that
     holds them in wider registers, and lets `outputs` be the same array.
     """
-    names, outputs = _identifiers("in", tree.inputs), [f"outputs[{i}]" for i in range(len(tree.outputs))]
+    names, outputs = (
+        identifiers("in", _names(tree.inputs)),
+        [f"outputs[{i}]" for i in range(len(tree.outputs))],
+    )
     elements = [f"inputs[{j}]" for j in range(len(names))]
     tests = [node.test for _, node in walk(tree.root) if not isinstance(node, Leaf)]
     laws = [law for _, leaf in tree.leaves for law in leaf.laws if isinstance(law, Affine)]
     read = sorted({j for test in tests for j, _ in test.terms} | {j for law in laws for j, _ in law.terms})
     has_sums = bool(laws) or any(test.axis is None for test in tests)
     ports = zip(elements + outputs, tree.inputs + tree.outputs, strict=True)
-    head = _C_HEAD.format(ports="\n".join(f" * {element}: {_comment(port)}" for element, port in ports))
-    function = _function_name(name)
+    head = _C_HEAD.format(
+        ports="\n".join(f" * {element}: {comment(port.name, port.unit)}" for element, port in ports)
+    )
+    function = function_name(name, "tree")
     has_ranks = any(test.axis is not None and _is_subnormal_or_zero(test.threshold) for test in tests)
     lines = [
         head + (_C_NEEDS_DOUBLE if has_sums else ""),
@@ -231,14 +192,17 @@ def to_c(tree: Tree, name: str) -> str:
 
 def to_structured_text(tree: Tree, name: str) -> str:
     """Writes a function block with one REAL for each input and output."""
-    inputs, outputs = _identifiers("in", tree.inputs), _identifiers("out", tree.outputs)
+    inputs, outputs = identifiers("in", _names(tree.inputs)), identifiers("out", _names(tree.outputs))
 
     def declared(names: Sequence[str], ports: Sequence[Port]) -> list[str]:
-        return [f"    {name} : REAL; (* {_comment(port)} *)" for name, port in zip(names, ports, strict=True)]
+        return [
+            f"    {name} : REAL; (* {comment(port.name, port.unit)} *)"
+            for name, port in zip(names, ports, strict=True)
+        ]
 
     lines = [
         "(* A decision tree from verifier distill, in physical units. *)",
-        f"FUNCTION_BLOCK {_function_name(name)}",
+        f"FUNCTION_BLOCK {function_name(name, 'tree')}",
         *("VAR_INPUT", *declared(inputs, tree.inputs), "END_VAR"),
         *("VAR_OUTPUT", *declared(outputs, tree.outputs), "END_VAR"),
         *_StructuredText(inputs, outputs).statements(tree.root),

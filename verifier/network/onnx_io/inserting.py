@@ -107,11 +107,14 @@ class EditedModel:
 
     def _replace_output(self, graph: onnx.GraphProto, network: ir.Network) -> None:
         """Renames the tensor at its node, so that all its readers get the new one."""
-        name, writer = self._model.output_name, _writer_for(graph, np.dtype(self.number_type.value))
+        if self._output.dtype.kind != "f":
+            problem = f"its output is {self._output.dtype} and comes from no argmax"
+            raise UnsupportedModelError(f"{problem}; export it as a float")
+        name, writer = self._model.output_name, _writer_for(graph, self._output.dtype)
         position, producer = _producer(graph, name)
         producer.output[[*producer.output].index(name)] = own = writer.new_name()
         result = _shaped_like(writer, writer.write(network, self._sources(own)), own, self._output.shape)
-        writer.operation("Identity", writer.cast(result, writer.dtype, self._output.dtype), output=name)
+        writer.operation("Identity", result, output=name)
         _insert(graph, position + 1, writer)
 
     def _mask(self, graph: onnx.GraphProto, x: ir.Input, penalties: Mapping[_Choice, ir.Node]) -> None:

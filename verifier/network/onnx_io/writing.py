@@ -1,4 +1,4 @@
-"""Writes IR networks as ONNX. No verdict rests on this, since a written file is read again and checked."""
+"""Writes IR networks as ONNX. No verdict rests on this, since a policy that is written is then checked."""
 
 import itertools
 import math
@@ -241,6 +241,11 @@ def element_type(dtype: DTypeLike) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def declared(name: str, dtype: DTypeLike, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+    """Declares an input or an output of a graph."""
+    return helper.make_tensor_value_info(name, element_type(dtype), shape)
+
+
 def serialised(
     writer: GraphWriter,
     inputs: Sequence[onnx.ValueInfoProto],
@@ -261,9 +266,9 @@ def model_like(model: Model, network: ir.Network) -> bytes:
     """
     stored, content = files.parse_file(model.path)
     graph, _ = read_graph(model.path, inlined(stored), content, model.output_names, is_isolated=False)
-    declared = {item.name: item for item in (*stored.graph.input, *stored.graph.output)}
+    stated = {item.name: item for item in (*stored.graph.input, *stored.graph.output)}
     is_wide = any(item.dtype == np.float64 for item in model.inputs)
-    writer = GraphWriter(np.float64 if is_wide else np.float32, "network_", {*declared, *model.output_names})
+    writer = GraphWriter(np.float64 if is_wide else np.float32, "network_", {*stated, *model.output_names})
     is_batched = any(item.batch_axis is not None for item in model.inputs)
     outputs, start = [], 0
     sources = [*map(Source.of, model.inputs)]
@@ -274,18 +279,16 @@ def model_like(model: Model, network: ir.Network) -> bytes:
             index = writer.constant(start + np.arange(result.size), np.int64)
             tensor, start = writer.operation("Gather", rows, index, axis=1), start + result.size
         if is_batched and 1 in shape:
-            shape[_batch_axis(declared.get(name), shape)] = -1
+            shape[_batch_axis(stated.get(name), shape)] = -1
         tensor = writer.cast(tensor, writer.dtype, result.dtype)
         writer.operation("Reshape", tensor, writer.constant(shape, np.int64), output=name)
         dims = [None if length < 0 else length for length in shape]
-        outputs.append(
-            declared.get(name) or helper.make_tensor_value_info(name, element_type(result.dtype), dims)
-        )
-    return serialised(writer, [declared[item.name] for item in model.inputs], outputs, REPAIR_PRODUCER)
+        outputs.append(stated.get(name) or declared(name, result.dtype, dims))
+    return serialised(writer, [stated[item.name] for item in model.inputs], outputs, REPAIR_PRODUCER)
 
 
-def _batch_axis(declared: onnx.ValueInfoProto | None, shape: Sequence[int]) -> int:
+def _batch_axis(output: onnx.ValueInfoProto | None, shape: Sequence[int]) -> int:
     """Finds an output's batch axis from its shape for one row: the first that is dynamic, or of length 1."""
-    dims = declared.type.tensor_type.shape.dim if declared else ()
+    dims = output.type.tensor_type.shape.dim if output else ()
     dynamic = (axis for axis, dim in enumerate(dims) if dim.dim_value <= 0 and shape[axis] == 1)
     return next(dynamic, shape.index(1))

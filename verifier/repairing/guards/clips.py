@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.core.network import build, ir
+from verifier.core.network.derivative import first_jump
 from verifier.core.network.evaluate import evaluate
 from verifier.core.network.intervals import intervals
 from verifier.core.query.formula import FALSE, TRUE, Atom, Formula, LinearSum, map_atoms
@@ -22,7 +23,7 @@ from verifier.core.spec.processing import postprocess, width
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.terms import constant, variable, vector_of
 from verifier.core.spec.variables import OutputSection
-from verifier.repairing.guards.conditions import Comparisons, reduced
+from verifier.repairing.guards.conditions import Comparisons, indicators, reduced
 from verifier.repairing.guards.feed import Feed, is_curved, piecewise_linear
 from verifier.repairing.guards.requirements import Limit
 from verifier.repairing.task import CannotRepairError
@@ -36,6 +37,7 @@ _LINEAR_LEAD, _CURVED_LEAD = 1 / 16, 1 / 2
 _TANH_KNOTS = 3.2 * np.sinh(np.linspace(-2, 2, 41)) / math.sinh(2)
 _TANH_ERROR = Fraction(1, 512)
 """Between those knots, a chord is nearer than this to tanh, and so is 1 beyond the last."""
+_MOST_WHOLE = 2**10
 _SATURATED = 9.0, 1.1
 """One more knot, far along tanh and beyond its range, so that a limit which it cannot reach does nothing."""
 
@@ -87,7 +89,13 @@ class Clips:
             position = self._positions[output]
             value = build.entry(feed.input, feed.size + position)
             if own := [limit for limit in limits if limit.output == output]:
-                nodes[position] = value = self._clipped(value, own, shape)
+                is_whole = self.gives_whole_numbers(output)
+                value = (
+                    self._switched(value, own, shape.caution)
+                    if is_whole
+                    else self._clipped(value, own, shape)
+                )
+                nodes[position] = value
             physical = Rewriter(deployed=False).expand([((postprocess(value, [section]), 0), Fraction(1))])
             feed.define((self._outputs, output), physical)
         return nodes
@@ -104,13 +112,41 @@ class Clips:
             when = self._keeping_slope_signs(feed.condition(limit.when), limit, bound)
             if when != FALSE and not _is_met_anyway(limit, section):
                 edges.append(self._edge(limit, bound, when, shape.caution * height, max(gap, 0) / 4))
-        for side, outer in ((-1, build.maximum), (1, build.minimum)):
-            rise = height / abs(float(section.scale)) * (4 if section.squash == "sigmoid" else 1)
+        rise = height / abs(float(section.scale)) * (4 if section.squash == "sigmoid" else 1)
+        for side, tighter in ((-1, build.maximum), (1, build.minimum)):
             ends = [self._ramped(edge, rise, shape) for edge in edges if edge.side == side]
             if varying := [end for end in ends if not isinstance(end, ir.Constant)]:
-                value = outer(value, reduced(build.concat(varying), outer))
-            for end in (end for end in ends if isinstance(end, ir.Constant)):
-                value = outer(value, end)
+                value = tighter(value, reduced(build.concat(varying), tighter))
+            if levels := [side * end.values.nearest[0] for end in ends if isinstance(end, ir.Constant)]:
+                value = tighter(value, side * min(levels))
+        return value
+
+    def gives_whole_numbers(self, output: int) -> bool:
+        """Tells whether it is a switch or a count. A ramp or a margin would give values in between."""
+        position = self._positions[output]
+        values = self._feed.samples[:, self._feed.size + position]
+        is_whole = bool(np.all(values == np.rint(values)))
+        return is_whole and first_jump(self._spec.model.network.output, position) is not None
+
+    def _switched(self, value: ir.Node, limits: Sequence[Limit], caution: float) -> ir.Node:
+        """Limits an output of whole numbers by whole numbers, with a step in place of a ramp."""
+        output, position = limits[0].output, self._positions[limits[0].output]
+        section, (low, high) = self._sections[output], (end[position] for end in self._reach)
+        if section.squash or any(limit.bound.weights for limit in limits) or not high - low < _MOST_WHOLE:
+            name = self._spec.output_names[output]
+            raise CannotRepairError(
+                f"{name} takes whole numbers, so it needs constant limits and a small range"
+            )
+        for limit in limits:
+            side = limit.side if section.scale > 0 else -limit.side
+            bound = side * (limit.bound.offset - section.offset) / section.scale
+            level = side * (math.ceil(bound) - 1 if limit.strict else math.floor(bound))
+            if not _is_met_anyway(limit, section):
+                applies = indicators([self._feed.condition(limit.when)], self._feed, caution)
+                end = build.select(
+                    build.add(applies, -0.5), level, math.ceil(high) if side > 0 else math.floor(low)
+                )
+                value = build.minimum(value, end) if side > 0 else build.maximum(value, end)
         return value
 
     @staticmethod

@@ -1,14 +1,20 @@
 """Turns the condition of a guard into nodes: a minimum or maximum in place of each `and` and `or`."""
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from verifier.core.network import build, ir
-from verifier.core.query.formula import And, Atom, Formula, LinearSum, atoms
+from verifier.core.query.formula import FALSE, TRUE, And, Atom, Formula, LinearSum, atoms
+from verifier.core.spec.terms import constant, vector_of
 from verifier.repairing.guards.feed import Feed, is_curved
 from verifier.runtime.arrays import Flags, Floats
+
+# Tuning: no verdict's soundness depends on these.
+_LINEAR_LEAD, _CURVED_LEAD = 2.0**-14, 2.0**-9
+"""An indicator is 1 this share of a comparison's range early. The prover needs more room for a curved one."""
 
 Extreme = Callable[[ir.Node, ir.Node], ir.Node]
 
@@ -45,6 +51,24 @@ class Comparisons(NamedTuple):
         )
         parts = build.concat([build.gather([values], plain), *nested])
         return reduced(parts, for_and if isinstance(condition, And) else for_or)
+
+
+def indicators(conditions: Sequence[Formula], feed: Feed, caution: float) -> ir.Node:
+    """Builds 1 for each condition where it is true or nearly so, and 0 elsewhere."""
+    distinct = [*dict.fromkeys(conditions)]
+    tests = Comparisons.of(distinct, feed)
+    leads = caution * (tests.extents * np.where(tests.are_curved, _CURVED_LEAD, _LINEAR_LEAD) + tests.errors)
+    early = [
+        LinearSum.total([x, constant(Fraction(lead))]) for x, lead in zip(tests.sums, leads, strict=True)
+    ]
+    are_met = build.select(vector_of(early), 1.0, 0.0) if early else build.constant(0.0)
+    flags = [
+        build.constant(float(each == TRUE))
+        if each in (TRUE, FALSE)
+        else tests.combined(each, are_met, build.minimum, build.maximum)
+        for each in distinct
+    ]
+    return build.gather(flags, [*map(distinct.index, conditions)])
 
 
 def reduced(values: ir.Node, extreme: Extreme) -> ir.Node:

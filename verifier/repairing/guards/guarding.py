@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from verifier.core.network import build, ir
-from verifier.core.network.derivative import first_jump
 from verifier.core.network.evaluate import evaluate
 from verifier.core.network.magnitudes import magnitudes
 from verifier.core.query.composing import substituted
@@ -80,16 +79,8 @@ class Guarding:
         for each in found:
             if each.output >= len(self._sections):
                 raise CannotRepairError("it limits the policy's own state")
-            if isinstance(each, Limit) and self._gives_whole_numbers(each.output):
-                name = self._spec.output_names[each.output]
-                raise CannotRepairError(f"{name} takes whole numbers, but not by an argmax")
         self._networks(found, Shape(1.0))
         return found
-
-    def _gives_whole_numbers(self, output: int) -> bool:
-        values = self._feed.samples[:, self._feed.size + self._starts[output]]
-        is_whole = bool(np.all(values == np.rint(values)))
-        return is_whole and first_jump(self._spec.model.network.output, self._starts[output]) is not None
 
     def guards(self, names: Collection[str]) -> tuple[Guard, ...]:
         return tuple(
@@ -103,7 +94,10 @@ class Guarding:
         )
 
     def has_ramps(self, names: Collection[str]) -> bool:
-        return any(isinstance(each, Limit) and each.when != TRUE for each in self._chosen(names))
+        limited = {
+            each.output for each in self._chosen(names) if isinstance(each, Limit) and each.when != TRUE
+        }
+        return not all(map(self._clips.gives_whole_numbers, limited))
 
     def couples_outputs(self) -> bool:
         """Tells whether a limit of one output reads another."""

@@ -1,0 +1,1 @@
+"""Exports a test of whether a state is inside the domain that a spec covers."""
