@@ -16,10 +16,12 @@ from verifier.core.network.evaluate import evaluate
 from verifier.core.network.exact import evaluate_exactly
 from verifier.core.query.domain import Halfspace
 from verifier.lp.sampling import sample
+from verifier.regions import compiled_enumerator
 from verifier.regions.point import region_at
 from verifier.regions.tree import NO_REGION, build_tree
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
+from verifier.runtime.overrun import OverrunError
 
 
 def points_in(tree, count=200):
@@ -218,3 +220,20 @@ def test_the_published_counts(corpus, name, regions):
     tree = build_tree(chain(layers), cube(layers[0][0].shape[1]), Budget(jobs=2))
     assert tree.regions == regions
     assert tree.splits.nbytes + tree.patterns.nbytes <= 200 * regions
+
+
+def test_an_exact_sign_that_overruns_leaves_the_tree_incomplete(monkeypatch):
+    def overrun(*_):
+        budget.stop.set()
+        raise OverrunError
+
+    # Three lines through one point that floats cannot hold: the third only touches two of the cells.
+    network, budget = (
+        chain(
+            [(np.array([[3.0, 0], [0, 3], [3, 3]]), np.array([-1.0, -1, -2])), (np.ones((1, 3)), np.zeros(1))]
+        ),
+        Budget(),
+    )
+    assert build_tree(network, cube(2), budget).regions == 6
+    monkeypatch.setattr(compiled_enumerator, "exact_sign", overrun)
+    assert not build_tree(network, cube(2), budget).complete

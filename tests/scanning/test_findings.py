@@ -152,6 +152,14 @@ def test_findings_keep_to_equalities_and_discrete_values(spec_of, activation):
         assert (point["mode"] in (0, 1), point["x2"] <= point["x3"]) == (True, True)
 
 
+def test_many_assumptions_do_not_hide_that_the_graph_is_too_large(spec_of):
+    assume = [f"-0.1 <= x{i + 1} - x{i} <= 0.1" for i in range(39)]
+    result = verifier.graph(
+        spec_of(random_layers([40, 300, 1]), {"x0..x39": [-9, 9]}, assume=assume), timeout=0
+    )
+    assert result.stopped_by.startswith("the whole graph is far too large")
+
+
 def test_the_trace_of_near_is_the_default(spec_of, log_of):
     log = log_of(waves(20, 50))
     plain = verifier.graph(spec_of(planted((3, 0.25, 2)), WIDE), trace=log).to_json()

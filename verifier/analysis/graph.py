@@ -150,7 +150,10 @@ def _graph(
         return "the whole graph is far too large"
     # A part of the tree is some corner of the domain, which says little about the rest.
     built, stopped_by = graph_of(spec, share, backend, most, None, _TREE_SHARE, whole_only=True)
-    return (built, None) if built.complete else f"{stopped_by} before the graph was whole"
+    can_scan = trace is not None or budget.stop.is_set() or not budget.spent
+    return (
+        f"{stopped_by} before the graph was whole" if can_scan and not built.complete else (built, stopped_by)
+    )
 
 
 def _restrictions(whole: Spec, part: Spec) -> tuple[str, ...]:

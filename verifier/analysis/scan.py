@@ -14,7 +14,7 @@ from verifier.analysis.graph_result import BaseGraphResult, Exported
 from verifier.core.spec.spec import Spec
 from verifier.polytopes.geometry import measuring_work
 from verifier.regions.laws import Policy
-from verifier.regions.traffic.following import TraceCounts, rows_inside
+from verifier.regions.traffic.following import TraceCounts, require_a_row_inside
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
@@ -151,8 +151,6 @@ def scan(
     extent = Extent.of(spec.domain)
     if not extent.charts:
         raise BadInputError("no point meets the assumptions", spec.path)
-    if trace is not None:
-        rows_inside(spec.domain, trace)
     if is_smooth(spec):
         lines = _lines(
             extent, trace, _POINTS_PER_LINE * weight_count(spec.output) * (len(spec.outputs) + 1), budget
@@ -195,7 +193,9 @@ def _of_samples(samples: Samples, top: int, trace: "Trace | None", stated: Spec)
 def _lines(extent: Extent, trace: "Trace | None", work: int, budget: Budget) -> Lines:
     """Takes the trace's steps, or as many random lines as are affordable if each takes so much work."""
     if trace is not None:
-        return Lines.of(extent, trace.points, trace.follows, trace.lines)
+        lines = Lines.of(extent, trace.points, trace.follows, trace.lines)
+        require_a_row_inside(lines.inside, trace)
+        return lines
     return Lines.random(extent, int(np.clip(_LINES_WORK // work, _FEWEST_LINES, _MOST_LINES)), budget.seed)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from verifier.adjacency.construction import graph_of
 from verifier.adjacency.outward import start_if_too_large
 from verifier.adjacency.traces import TraceOnRegions
-from verifier.adjacency.transitions import describe_transition, gain_unit, rounded_point
+from verifier.adjacency.transitions import Transition, describe_transition, gain_unit, rounded_point
 from verifier.analysis.graph_result import GraphResult, ranked
 from verifier.analysis.near import near_trace, without_near
 from verifier.analysis.scan import ScanResult, scan
@@ -99,13 +99,7 @@ def _of_graph(result: GraphResult, folder: Path) -> Regions:
         size_measure=drawn.measure,
         main=main,
         abrupt=[
-            AbruptChangeEntry(
-                text=describe_transition(spec, change),
-                at=rounded_point(spec, change.point),
-                cosine_distance=change.cosine_distance,
-                crossings=mark.crossings,
-            )
-            for change, mark in zip(result.abrupt, scene.marks, strict=True)
+            _change_entry(spec, c, mark.crossings) for c, mark in zip(result.abrupt, scene.marks, strict=True)
         ],
         map=picture("regions", draw_map, "The regions. Numbers mark the abrupt changes listed below."),
         graph=picture("graph", draw_graph, "Each region is a dot, joined to the regions that it borders."),
@@ -136,17 +130,7 @@ def _of_scan(result: ScanResult, folder: Path) -> Regions:
         rows_elsewhere=on_regions.traffic.unplaced if on_regions else None,
         size_measure="",
         main=main,
-        abrupt=[
-            AbruptChangeEntry(
-                text=describe_transition(spec, change),
-                at=rounded_point(spec, change.point),
-                cosine_distance=change.cosine_distance,
-                crossings=change.crossings if operation else None,
-                main_input=change.main_input,
-                line=change.line,
-            )
-            for change in result.abrupt
-        ],
+        abrupt=[_change_entry(spec, c, c.crossings if operation else None, c.line) for c in result.abrupt],
         map=picture,
         graph=None,
         trace_rows=len(operation.trace) if operation else None,
@@ -164,6 +148,19 @@ def _of_scan(result: ScanResult, folder: Path) -> Regions:
                 for each in result.steepest
             ],
         ),
+    )
+
+
+def _change_entry(
+    spec: Spec, change: Transition, crossings: int | None, line: int | None = None
+) -> AbruptChangeEntry:
+    return AbruptChangeEntry(
+        text=describe_transition(spec, change),
+        at=rounded_point(spec, change.point),
+        cosine_distance=change.cosine_distance,
+        crossings=crossings,
+        main_input=change.main_input,
+        line=line,
     )
 
 

@@ -102,10 +102,11 @@ def _refusal(node: ir.Node) -> UnsupportedModelError:
         )
     kind = node.activation.label if isinstance(node, ir.Smooth) else type(node).__name__.lower()
     problem = "rounds to whole numbers" if isinstance(node, ir.ToInteger) else f"is curved ({kind})"
+    scanned = "" if isinstance(node, ir.ToInteger) else ", and `verifier graph` ranks its steepest gains"
     return UnsupportedModelError(
         f"{node.label or 'a step of the policy'} {problem} and is not a final tanh or sigmoid, "
         "so the policy has no linear regions and no exact tree. "
-        "`verifier check` and `verifier bounds` work without one"
+        f"`verifier check` and `verifier bounds` work without one{scanned}"
     )
 
 

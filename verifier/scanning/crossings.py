@@ -23,7 +23,7 @@ from verifier.scanning.lines import Lines, between, runs_of
 from verifier.scanning.pieces import cut_segments, evaluate_points, output_gains
 
 # Tuning: no verdict's soundness depends on these.
-MOST_CROSSINGS = 4_000_000
+MOST_CROSSINGS = 3_000_000
 """The default limit. Each takes about 200 bytes until all are ranked."""
 _THINNEST = 2.0**-40
 """A shorter piece, in units of the ranges, lies between neurons that switch together but for rounding."""

@@ -323,7 +323,6 @@ class AbruptChangeEntry(Record):
     cosine_distance: float
     crossings: int | None
     main_input: str | None = None
-    """Of a scan."""
     line: int | None = None
     """Of a scan along a trace: where the step with this point ends."""
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from verifier.core.query.domain import Domain
 from verifier.core.spec.numbers import read_number
 from verifier.core.spec.spec import Spec
 from verifier.query.membership import in_domain, nearest_value
@@ -143,18 +142,16 @@ def follow(tree: Tree, points: Floats, follows: Flags, budget: Budget | None = N
     )
 
 
-def rows_inside(domain: Domain, trace: "Trace") -> Flags:
-    """Tells which rows are in the domain, and refuses a trace with none."""
-    inside = in_domain(domain, trace.points)
+def require_a_row_inside(inside: Flags, trace: "Trace") -> None:
     if not inside.any():
         raise BadInputError("no row is inside the spec's domain; check the columns' units", trace.path)
-    return inside
 
 
 def within_trace_box(spec: Spec, trace: "Trace") -> Spec:
     """Narrows the spec to the smallest box that holds the trace's rows inside the domain."""
     domain = spec.domain
-    points = trace.points[rows_inside(domain, trace)]
+    require_a_row_inside(inside := in_domain(domain, trace.points), trace)
+    points = trace.points[inside]
     ranges = {}
     for i, name in enumerate(spec.input_names):
         ends = np.array([points[:, i].min(), points[:, i].max()])
