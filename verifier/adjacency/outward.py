@@ -46,6 +46,8 @@ _PROGRAM_WORK_PER_SECOND = 2**31
 """With hundreds of inputs the pivots grow with them too, and one program takes seconds."""
 _FEW_INPUTS, _SAMPLES = 4, 2048
 """With fewer free inputs, the tree is simply tried. With more, so many points estimate its size."""
+_MANY_INPUTS, _LONE_SHARE = 16, 0.25
+"""With so many free inputs, there are too many regions if this share of the points are alone in theirs."""
 _LEAST_FRONTIER, _MOST_FRONTIER, _PART_WORK = 4, 1024, 2**25
 """The fewest and most regions that are expanded together, and the operations in one thread's part of them."""
 _NUDGE = Fraction(1, 2**18)
@@ -97,6 +99,8 @@ def start_if_too_large(network: ir.Network, domain: Domain, limit: int) -> Float
     matches = (counts * (counts - 1)).sum() / 2
     # Regions differ so much in size that there are many times more than this chance implies.
     is_large = _SAMPLES**2 / 2 / (matches + 3) > limit / 32
+    # A few large regions make that chance high, however many small ones there are.
+    is_large |= chart.size >= _MANY_INPUTS and np.count_nonzero(counts == 1) > _LONE_SHARE * _SAMPLES
     return np.array(chart.to_inputs(chart.centre), float) if is_large else None
 
 
