@@ -11,6 +11,7 @@ import pytest
 from scipy.stats import binom, kstest
 
 import verifier
+from tests.dynamics import IDENTITY, write
 from tests.onnx_models import random_layers, save_dense
 from verifier.checking import check as checking
 from verifier.checking.check import check_property
@@ -18,12 +19,14 @@ from verifier.checking.diagnosis.diagnosing import least_share
 from verifier.checking.diagnosis.probing import strongest_proved
 from verifier.checking.diagnosis.ranges import RangeSearch
 from verifier.checking.pace import Pace
+from verifier.checking.property_check import PropertyCheck
 from verifier.core.network.evaluate import evaluate
 from verifier.core.query.formula import TRUE
 from verifier.core.query.restrict import restrict
 from verifier.prover.branching.search import Search
 from verifier.prover.problem import proof_problem
 from verifier.prover.witnesses import WitnessChecker
+from verifier.report.details import plain_details
 from verifier.report.junit import to_junit
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.clock import clock
@@ -130,7 +133,7 @@ def with_limit_near_the_worst(folder, sizes, value, keys="", head=""):
 @pytest.mark.parametrize(
     ("keys", "value"), [("", "y"), ("perturb: {x1: 0.5}, ", "delta(y)"), ("", "slope(y, x1) + slope(y, x2)")]
 )
-def test_the_bound_and_the_ranges_hold_as_they_are_printed(tmp_path, starved, keys, value):
+def test_the_bound_and_the_ranges_hold_as_they_are_printed(tmp_path, starved, monkeypatch, keys, value):
     sizes = 3, 16, 16, 1
     spec, claim = with_limit_near_the_worst(tmp_path, sizes, value, keys)
     result = verifier.check(spec, timeout=3, jobs=1)
@@ -140,6 +143,7 @@ def test_the_bound_and_the_ranges_hold_as_they_are_printed(tmp_path, starved, ke
     name, worst = found.worst_value.split(" = ")
     assert (name, float(worst)) == (value, pytest.approx(limit - outcome.margin, 1e-4))
     assert found.proved_bound == f"{value} <= {float(limit + found.gap)}"
+    monkeypatch.setattr("verifier.report.unknown_details.as_runs", list)
     text = to_junit(result).replace("&lt;", "<")
     ranges = re.findall(r"\S+ <= x\d <= \S+(?= m)", text)
     assert len(ranges) == len(found.proved_ranges) > 0
@@ -182,3 +186,29 @@ def test_a_counterexample_to_a_weaker_form_is_reported(tmp_path, ticking, monkey
     monkeypatch.setattr(PointwiseStrategy, "decide", blind)
     [outcome] = verifier.check(spec, timeout=2, jobs=1).properties
     assert (outcome.verdict, outcome.counterexample.outputs["y"] < 1000) == ("violated", True)
+
+
+@pytest.mark.parametrize(
+    ("claim", "row"),
+    [({"at_rest": "x <= 0.6"}, "proved where"), ({"always": "x <= 1.1", "steps": 3}, "proved from")],
+)
+def test_a_plant_gets_a_bound_and_ranges_too(tmp_path, ticking, monkeypatch, claim, row):
+    """x settles at 2w, and starts at up to 1. The strategy is kept from proving the property as it stands."""
+    plant = {"states": {"w": [0, 0.25]}, "next": {"x": "0.5*u + w"}}
+    spec, attempt = (
+        verifier.load_spec(write(tmp_path, IDENTITY, plant=plant, properties=[claim])),
+        PropertyCheck._decide,
+    )
+
+    def hindered(check, budget):
+        decision = attempt(check, budget)
+        while check.prop is spec.properties[0] and not budget.spent:
+            decision = out_of_time(budget, decision.method)
+        return decision
+
+    monkeypatch.setattr(PropertyCheck, "_decide", hindered)
+    [outcome] = verifier.check(spec, timeout=15, jobs=1).properties
+    assert outcome.verdict == "unknown"
+    assert outcome.diagnosis.gap < 0.1
+    assert set(outcome.diagnosis.proved_ranges) <= ({"w"} if "at_rest" in claim else {"x", "w"})
+    assert row in plain_details(spec, outcome)

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 import verifier
+from tests.onnx_models import random_layers, save_dense
 from verifier.cli import progress
 from verifier.core.network import lowering, sizes
 from verifier.runtime.budget import Budget, Shortage
@@ -59,3 +60,32 @@ def test_progress_is_shown_during_a_step_that_reports_none(monkeypatch):
     with progress.showing_start():
         assert shown.wait(60)
     assert set(lines) == {"loading: 0.0%"}
+
+
+@pytest.fixture
+def ticking(monkeypatch):
+    """Each look at the clock takes a millisecond."""
+    looks = itertools.count()
+    monkeypatch.setattr(clock, "now", lambda: next(looks) / 1000)
+
+
+def test_distill_keeps_its_best_tree_when_training_is_cut_short(write_spec, ticking):
+    shares = []
+    result = verifier.distill(
+        write_spec(""), 15, samples=900, timeout=0.6, jobs=1, progress=lambda *report: shares.append(report)
+    )
+    assert (result.stopped_by, result.seconds < 1.2, result.decision_nodes > 3) == (
+        "time ran out",
+        True,
+        True,
+    )
+    assert "training was cut short" in result.warnings[-1]
+    assert any(task == "training" and 0 < share < 1 for task, share in shares)
+
+
+def test_a_tree_of_regions_stops_in_time_to_be_written(tmp_path, monkeypatch):
+    monkeypatch.setattr("verifier.regions.growth._BYTES_PER_SECOND", 1.0)
+    save_dense(tmp_path / "policy.onnx", random_layers([5, 40, 40, 1], 0))
+    (path := tmp_path / "spec.yaml").write_text("model: policy.onnx\ninputs: {x1..x5: [-1, 1]}\n")
+    result = verifier.find_regions(path, timeout=600, jobs=1)
+    assert (result.tree.complete, "needed to finish" in result.stopped_by) == (False, True)

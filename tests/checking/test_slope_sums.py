@@ -13,6 +13,7 @@ from verifier.core.encodings.slope.one_sided import with_slopes
 from verifier.core.encodings.slope.queries import SlopeQueries
 from verifier.core.network import ir
 from verifier.core.query.formula import atoms, nodes_of
+from verifier.strategies.slope import size
 
 CUBE = {name: [-1, 1] for name in "abc"}
 SUM = "slope(u, a) - 0.1*slope(u, b) + slope(u, c)/3"
@@ -48,3 +49,13 @@ def test_a_limit_on_a_sum(tmp_path, limit, verdict):
     layers = [([[2, 2, 3], [1, 0, 0]], [0, 0]), ([[1, -1]], [0])]
     path = write(tmp_path, layers, inputs=CUBE, properties=[{"then": f"{SUM} <= {limit}"}])
     assert backed(path).verdict == verdict
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(8, "unknown"), (6.5, "violated")])
+def test_a_comparison_with_too_many_copies_is_only_sampled(tmp_path, monkeypatch, limit, verdict):
+    monkeypatch.setattr(size, "MAX_COPIES", 1)
+    monkeypatch.setattr(size, "MAX_COPIED_WEIGHTS", 0)
+    layers = [([[2, 2, 3], [1, 0, 0]], [0, 0]), ([[1, -1]], [0])]
+    claim = " + ".join(f"abs(slope(u, {name}))" for name in CUBE) + f" <= {limit}"
+    [result] = verifier.check(write(tmp_path, layers, inputs=CUBE, properties=[{"then": claim}])).properties
+    assert (result.verdict, "too large" in result.reason) == (verdict, verdict == "unknown")

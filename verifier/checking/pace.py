@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_right
+from itertools import pairwise
 
 
 class Pace:
@@ -20,10 +21,11 @@ class Pace:
             self._shares.append(share)
 
     def seconds_needed(self, seconds: float) -> float:
-        """Extrapolates the slower of the last two quarters of this much time.
+        """Extrapolates the last half of this much time, unless the search has never stood still for so long.
 
         A depth-first search closes its easy branches first, so the average pace would promise too much.
         """
-        half, most = (self._shares[bisect_right(self._seconds, seconds * part) - 1] for part in (0.5, 0.75))
-        gain = min(most - half, self.share - most)
-        return (1 - self.share) / gain * seconds / 4 if gain > 0 else math.inf
+        gain = self.share - self._shares[bisect_right(self._seconds, seconds / 2) - 1]
+        longest_pause = max((b - a for a, b in pairwise(self._seconds)), default=0.0)
+        is_stalled = seconds - self._seconds[-1] > max(longest_pause, seconds / 8)
+        return math.inf if is_stalled or gain <= 0 else (1 - self.share) / gain * seconds / 2

@@ -60,6 +60,11 @@ class PropertyCheck:
         other._explains = False
         return other
 
+    def adopt_violation(self, weaker: "PropertyCheck") -> None:
+        """Takes over the counterexample to a weaker form, but not its margin, which is from other limits."""
+        self.decision, self.cut_short_by = weaker.decision, None
+        self._violation = replace(weaker.result(interrupted=False), margin=None)
+
     @property
     def seconds_needed(self) -> float:
         return self.pace.seconds_needed(self._seconds)
@@ -100,9 +105,7 @@ class PropertyCheck:
             self.decision, self.strategy, self._violation = decision, strategy, None
             self.cut_short_by = budget.shortage if is_cut_short else None
             if decision.verdict is Verdict.VIOLATED and self._method is not Method.REGIONS:
-                self._violation = self.result(
-                    interrupted=False
-                )  # Now, so that it counts against the time-out.
+                self._violation = self.result(interrupted=False, budget=budget)  # Now, within the time-out.
         return self.decision
 
     def _decide(self, budget: Budget) -> Decision:
@@ -119,7 +122,10 @@ class PropertyCheck:
             decision = with_labels(decision, self._written_decision)
         return decision
 
-    def result(self, interrupted: bool, locator: "Locator | None" = None) -> PropertyResult:
+    def result(
+        self, interrupted: bool, locator: "Locator | None" = None, budget: Budget | None = None
+    ) -> PropertyResult:
+        """Puts the result together. A counterexample's control law is left out if it overruns `budget`."""
         if self._violation is not None:
             return replace(self._violation, seconds=self._seconds)
         decision, verdict, strategy = self.decision, self.decision.verdict, self.strategy
@@ -158,7 +164,8 @@ class PropertyCheck:
             result = replace(result, counterexample=with_grid(self.spec, result.counterexample))
         if self.prop.changes_readings:
             return result_with_named_sensors(self.prop, result)
-        return self._located(result, spec, prop, locator) if prop.is_pointwise else result
+        with stopping_overruns(budget or Budget()):
+            return self._located(result, spec, prop, locator) if prop.is_pointwise else result
 
     def _proved_share(self) -> float:
         """Keeps the search's share of the box only where that is a share of the states."""

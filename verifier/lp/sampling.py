@@ -7,9 +7,10 @@ import numpy as np
 from verifier.core.network.rationals import to_number
 from verifier.core.query.domain import Domain
 from verifier.lp.affine_hull import Chart, quick_chart
-from verifier.runtime.arrays import Floats
+from verifier.runtime.arrays import Flags, Floats
 
 # Tuning: no verdict's soundness depends on these.
+_ROUNDING = 1e-12
 _NEWTON_STEPS, _CENTRED = 100, 0.1
 _SWEEPS, _REJECTION_FACTOR = 12, 20
 _LEAST_SLACK = 1e-100
@@ -38,17 +39,24 @@ def sample_box(domain: Domain, count: int, seed: int = 0) -> Floats:
     return points
 
 
+def meets_halfspaces(domain: Domain, points: Floats) -> Flags:
+    """Tests points in floating point. Equalities are met to within its rounding."""
+    rows = np.array([[*cut.weights, cut.offset] for cut in domain.halfspaces], float).reshape(
+        -1, domain.size + 1
+    )
+    tolerance = _ROUNDING * (np.abs(rows) @ np.append(domain.max_abs, 1))
+    return np.asarray((points @ rows[:, :-1].T + rows[:, -1] >= -tolerance).all(axis=1))
+
+
 def sample_domain(domain: Domain, count: int, seed: int = 0) -> Floats:
     """Draws up to `count` points evenly from the ranges and half-spaces. It ignores `near`.
 
     Hit-and-run serves only where the half-spaces read no discrete input: their slices would differ in volume.
     """
     points = sample_box(domain, count * (_REJECTION_FACTOR if domain.halfspaces else 1), seed)
-    rows = np.array([[*cut.weights, cut.offset] for cut in domain.halfspaces], float).reshape(
-        -1, domain.size + 1
-    )
-    inside, discrete = points[(points @ rows[:, :-1].T + rows[:, -1] >= 0).all(axis=1)], [*domain.discrete]
-    if len(inside) >= count or rows[:, discrete].any() or (chart := quick_chart(domain)) is None:
+    inside, discrete = points[meets_halfspaces(domain, points)], [*domain.discrete]
+    reads_discrete = any(cut.weights[j] for cut in domain.halfspaces for j in discrete)
+    if len(inside) >= count or reads_discrete or (chart := quick_chart(domain)) is None:
         return np.asarray(inside[:count])
     chart = replace(chart, centre=[*map(to_number, _analytic_centre(chart).tolist())])
     drawn: Floats = np.clip(chart.to_float_inputs(sample(chart, count, seed)), *domain.outer_box)

@@ -105,6 +105,9 @@ class Decider:
                 self._test_proof(decision)
         return decision
 
+    def rough_gap(self) -> float:
+        return self._objective.rough_ceiling()
+
     def open_subproblems(self) -> list[OpenSubproblems] | None:
         """Returns what the main search left open, if it was cut short."""
         return None if self._paused is None else [self._paused.open_subproblems()]

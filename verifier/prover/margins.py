@@ -8,9 +8,11 @@ import numpy as np
 from verifier.core.network.activations import Activation
 from verifier.core.network.envelope import enclose_preactivations
 from verifier.core.network.ir import Input
+from verifier.core.query.domain import Domain
+from verifier.core.query.formula import Formula
 from verifier.core.query.restrict import restrict
 from verifier.prover.answers import Point
-from verifier.prover.branching.task_runner import envelope_at
+from verifier.prover.branching.task_runner import bound_box, envelope_at
 from verifier.prover.falsification.population import SIZE, Population
 from verifier.prover.near.population import population_for
 from verifier.prover.problem import Problem, literal_problem
@@ -38,8 +40,12 @@ class MarginObjective:
         self._input, self.checker, self._seed = input, checker, seed
 
     @cached_property
+    def _restricted(self) -> tuple[Domain, Formula]:
+        return restrict(self.checker.domain, self.checker.condition)
+
+    @cached_property
     def problem(self) -> Problem:
-        domain, condition = restrict(self.checker.domain, self.checker.condition)
+        domain, condition = self._restricted
         return literal_problem(self._input, domain, self.checker.goal, condition, self.checker.deployed)
 
     @cached_property
@@ -97,7 +103,7 @@ class MarginObjective:
     def best_of(self, targets: Floats) -> tuple[Point, Fraction | float] | None:
         """Returns the first exact point near a target where the condition holds, and its score."""
         for target in targets.tolist():
-            for point in self.checker.points_near(self.problem.domain, target):
+            for point in self.checker.points_near(self._restricted[0], target):
                 if (score := self.checker.score(point)) is not None:
                     return point, score
         return None
@@ -107,6 +113,12 @@ class MarginObjective:
         best = self.best_of(self.maximise(starts, budget))
         scores = [best and best[1], *map(self.checker.score, starts)]
         return max((score for score in scores if isinstance(score, Fraction)), default=None)
+
+    def rough_ceiling(self) -> float:
+        """Bounds the goal's atoms on the domain's whole box in one pass, as a guess at what can be proved."""
+        problem = self.problem
+        bounds = bound_box(problem, *problem.domain.outer_box)[1][problem.layers.output.start :]
+        return float(bounds[problem.gates.in_goal].max(initial=0))
 
     def rounding_at(self, point: Sequence[float | Fraction]) -> float:
         """Returns the rounding envelope of the goal's atoms at one point."""

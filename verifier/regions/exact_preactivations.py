@@ -13,6 +13,7 @@ from verifier.lp.affine_hull import Chart
 from verifier.lp.exact_simplex import ONE, ZERO, Row, maximize, negated
 from verifier.regions.patterns import Sign
 from verifier.runtime.arrays import Flags, Indices
+from verifier.runtime.overrun import stop_if_overrun
 
 # Tuning: no verdict's soundness depends on these.
 _PARALLEL_ANGLE = 2.0**-36
@@ -163,6 +164,7 @@ class ExactPreactivations:
             neurons = np.arange(max(layer.first_read, inputs), layer.start)
             on, steps = active[neurons - inputs], self.weights.kinds[neurons] == Activation.STEP
             computed = iter(self.preactivations(active, neurons[on & ~steps].tolist()))
+            stop_if_overrun()
             values = [
                 self._zero if not is_on else self._one if is_step else next(computed)
                 for is_on, is_step in zip(on.tolist(), steps.tolist(), strict=True)

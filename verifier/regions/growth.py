@@ -26,6 +26,8 @@ _INDEX_BYTES = 48
 """For each leaf: two numbers for each of two nodes, its region, and its region's first leaf."""
 _REMEASURE_BYTES = 16 * memory.MEBIBYTE
 """Others may use the disk too, so free storage is measured again whenever the tree has grown by this much."""
+_BYTES_PER_SECOND, _LATE_SECONDS = 250e6, 1.0
+"""A cautious pace for all later work on the leaves, and how far past a deadline that may go."""
 
 
 class Grower:
@@ -73,6 +75,8 @@ class Grower:
             )
             left += self._set_aside
         self.shortage = self._tightest_limit if left and runs.leaves >= self._fitting else None
+        if left and self._is_late() and not self._budget.spent:
+            self.shortage = self.shortage or "the time that was left was needed to finish and write the tree"
         return runs.forest(left, self.job.domain.slice_count, most, self._budget)
 
     def _absorb(self, run: Run) -> bool:
@@ -108,12 +112,19 @@ class Grower:
         self._left, self._share = _as_subtrees(state["left"]), float(state["share"])
 
     def _is_full(self) -> bool:
-        """Tells whether storage has run out, counting what the finished tree and its index will need."""
+        """Tells whether storage or time has run out, counting what the finished tree will need."""
+        if self._is_late():
+            return True
         needed = self._runs.leaves * self._leaf_bytes
         if needed > storage.ALWAYS_IN_MEMORY and needed >= self._next_measure:
             self._measure_storage()
             self._next_measure = needed + _REMEASURE_BYTES
         return self._runs.leaves >= self._fitting
+
+    def _is_late(self) -> bool:
+        """Tells whether putting more leaves together, and writing them, would overrun the deadline."""
+        seconds = self._runs.leaves * self._leaf_bytes / _BYTES_PER_SECOND
+        return seconds > _LATE_SECONDS and seconds > self._budget.seconds_left + _LATE_SECONDS
 
     def _measure_storage(self) -> None:
         """Works out how many leaves fit, and which limit decides that."""

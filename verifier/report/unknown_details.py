@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR
 from fractions import Fraction
+from itertools import groupby
 
+from verifier.core.spec.names import as_runs
 from verifier.core.spec.numbers import round_to_digits, write_number
 from verifier.core.spec.spec import Spec
 from verifier.report.phrases import exact, percent
@@ -31,15 +33,19 @@ def unknown_details(spec: Spec, result: PropertyResult, is_loop: bool) -> Iterat
         gap = f"{exact(found.gap)} beyond the limit"
         yield "proved bound", f"{found.proved_bound}, which is {gap}" if found.proved_bound else gap
     if found.proved_ranges:
-        ranges = found.proved_ranges.items()
-        listed = _listed(f"{exact(a)} <= {name} <= {exact(b)} {units[name]}" for name, (a, b) in ranges)
+        ranges = found.proved_ranges
+        listed = _listed(
+            f"{exact(low)} <= {run} <= {exact(high)} {unit}"
+            for ((low, high), unit), names in groupby(ranges, lambda name: (ranges[name], units[name]))
+            for run in as_runs(names)
+        )
         yield "proved from" if is_loop else "proved where", listed
     if result.proved_share is not None and not result.near:
         yield "proved on", _share(result.proved_share, found, "start" if is_loop else "domain")
     if result.diagnosis and result.cut_short_by is Shortage.TIME:
         wants_time = any(advice.remedy is Remedy.MORE_TIME for advice in found.advice)
         if found.search_share or not wants_time:
-            outlook = "" if wants_time else ", and at its recent pace more time is unlikely to help"
+            outlook = "" if wants_time else ", too slowly of late to foresee an end"
             closed = percent(found.search_share) if found.search_share >= 0.001 else "under 0.1%"
             yield "search", f"{closed} of its branches are closed{outlook}"
     if found.advice:

@@ -12,6 +12,7 @@ from verifier.regions.laws import Law
 from verifier.regions.output_activation import OutputActivation, split_output_activations
 from verifier.regions.point import region_at
 from verifier.runtime.errors import UnsupportedModelError
+from verifier.runtime.overrun import OverrunError
 from verifier.strategies.results import LocalLaw
 
 MAX_LAW_PARAMETERS = 1_000_000
@@ -39,7 +40,7 @@ def laws_at(spec: Spec, point: Sequence[Fraction], law: Law | None = None) -> di
     try:
         with np.errstate(over="ignore", invalid="ignore"):
             law = law or region_at(spec.policy, spec.domain, point).law
-    except (MemoryError, TooLargeInFullError):
+    except (MemoryError, OverrunError, TooLargeInFullError):
         return {}
     return {
         output.name: LocalLaw(

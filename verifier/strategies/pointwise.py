@@ -39,6 +39,9 @@ class PointwiseStrategy(Strategy[E]):
             return replace(decision, reason=f"{decision.reason} near {', '.join(values)}")
         return decision
 
+    def rough_gap(self) -> float:
+        return self._paused.rough_gap() if self._paused else 0.0
+
     def open_subproblems(self) -> list[OpenSubproblems] | None:
         paused = self._on_guards or self._paused
         return paused.open_subproblems() if paused else None

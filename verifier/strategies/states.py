@@ -10,8 +10,8 @@ from verifier.core.query.formula import TRUE, Formula
 from verifier.core.query.query import Query
 from verifier.core.query.restrict import restrict
 from verifier.core.query.rewriting import rewrite_exactly
-from verifier.lp.sampling import sample_domain
-from verifier.query.membership import in_domain, satisfies
+from verifier.lp.sampling import meets_halfspaces, sample_domain
+from verifier.query.membership import satisfies
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 
@@ -60,4 +60,4 @@ class States:
         return np.asarray(found[0] if len(found) else nearest)
 
     def _states_at(self, points: Floats, budget: Budget) -> Floats:
-        return np.asarray(points[in_domain(self.domain, points) & satisfies(self.condition, points)])
+        return np.asarray(points[meets_halfspaces(self.domain, points) & satisfies(self.condition, points)])

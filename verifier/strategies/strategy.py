@@ -98,6 +98,10 @@ class Strategy(ABC, Generic[E]):
         """Returns what holds every counterexample among the `states`, if the searches so far can tell."""
         return None
 
+    def rough_gap(self) -> float:
+        """Guesses by how much the limits must give way to be proved at once, or returns 0."""
+        return 0.0
+
     def worst_inputs(self, decision: Decision) -> dict[str, float] | None:
         """Names the point at which the margin of an `unknown` was found."""
         return (

@@ -16,12 +16,13 @@ from verifier.strategies.decisions import PASSES
 # Tuning: no verdict's soundness depends on these.
 FIRST_EFFORT, EFFORT_GROWTH, MOST_EFFORT = 2, 6, 10**7
 """In subproblems. A probe that fails uses up its effort, so the first ones get little."""
-_EFFORT_FACTOR_ON_GRID = 30
-"""There the first bounds take several rounds of tightening."""
-_PROBE_SHARE = 0.5
-"""The most of the time left that one probe gets. Reachable sets do not count their effort."""
+_EFFORT_FACTOR_WITH_PLANT = 30
+"""A grid's first bounds take several rounds of tightening, and a loop takes several queries."""
+_LOOP_SHARE = 0.5
+"""The most of the time left that one probe of a loop gets. Reachable sets do not count their effort."""
 _BIG_STEP, _SMALL_STEP, _FARTHEST_BACK = 4.0, 1.4, 4.0**5
-_SMALLEST_GAP = 1e-3
+_ROOM, _LARGEST_GAP = 1.01, 1e30
+_SMALLEST_GAP = 1e-6
 """Of the first one that is tried."""
 
 
@@ -41,10 +42,14 @@ class Prober:
     def proves_where(self, condition: Formula, effort: int, budget: Budget) -> bool:
         return self._proves(all_of([self._prop.when, condition]), self._prop.then, effort, budget)
 
-    def smallest_gap(self, margin: float | None, budget: Budget) -> Fraction | None:
+    def smallest_gap(self, guess: float, budget: Budget) -> Fraction | None:
         """Returns the least amount found by which the limits must give way to be proved."""
         limit = max((abs(float(atom.offset)) for atom in atoms(self._prop.then)), default=0.0)
-        first = max(margin or 0.0, limit / 10) or 1.0
+        first = (
+            guess * _ROOM
+            if 0 < guess < _LARGEST_GAP
+            else max(self._check.decision.margin or 0.0, limit / 10) or 1.0
+        )
 
         def amount(strength: float) -> Fraction:
             return Fraction(round_to_digits(Fraction(first / strength), 2, ROUND_CEILING))
@@ -58,8 +63,9 @@ class Prober:
     def _proves(self, when: Formula, then: Formula, effort: int, budget: Budget) -> bool:
         weaker = self._check.for_probing(replace(self._prop, when=when, then=then))
         alone = replace(budget, progress=Budget.progress, cluster=None, checkpoint=None)
-        effort *= _EFFORT_FACTOR_ON_GRID if weaker.spec.grid else 1
-        verdict = weaker.attempt(alone.share(_PROBE_SHARE).within(Effort(effort))).verdict
+        effort *= _EFFORT_FACTOR_WITH_PLANT if weaker.spec.grid or self._prop.kind.needs_plant else 1
+        alone = alone.share(_LOOP_SHARE) if self._prop.kind.has_trajectory else alone
+        verdict = weaker.attempt(alone.within(Effort(effort))).verdict
         if verdict is Verdict.VIOLATED:
             raise CounterexampleFoundError(weaker)
         return verdict in PASSES

@@ -9,14 +9,15 @@ from verifier.core.certificate.format import write_ratio
 from verifier.core.encodings.perturbation.queries import MeanValueBound
 from verifier.core.encodings.plan import InputShare, Refinement
 from verifier.core.encodings.slope.output_activation import ActivationLines
-from verifier.core.query.formula import TRUE, all_of, negate
-from verifier.core.query.query import Verdict
+from verifier.core.query.formula import TRUE, all_of
+from verifier.core.query.query import Arithmetic, Query, Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.margins import MarginObjective
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget, Effort
 from verifier.strategies.slope.refinement import RefinementSearch
+from verifier.strategies.slope.size import detached
 
 # Tuning: no verdict's soundness depends on these.
 _REFUTATIONS_PER_INPUT = 8
@@ -44,11 +45,16 @@ class ShareSearch:
             for i, share in sorted(self._proved.items())
         ]
 
+    @property
+    def _are_errors_two_sided(self) -> bool:
+        """No input's need is negative then, so some of them can show that the allowance is too small."""
+        return all(min(ends) <= 0 <= max(ends) for _, ends in self._bound.terms.values())
+
     def _sample(self, i: int, starts: Sequence[Point], budget: Budget) -> None:
         """Raises the share that an input is known to need, which is by how much it breaks a share of 0."""
         limits = all_of(end.query.then for end in self._bound.within_share(i, Fraction(0)))
-        checker = WitnessChecker(self._bound.domain, negate(limits), TRUE, deployed=False)
-        objective = MarginObjective(self._bound.input, checker, budget.seed)
+        query = detached(Query(self._bound.input, self._bound.domain, limits, TRUE, Arithmetic.REAL))
+        objective = MarginObjective(query.input, WitnessChecker.for_query(query), budget.seed)
         needs = objective.highest_score(starts, budget), self._needs.get(i)
         self._needs[i] = max((need for need in needs if need is not None), default=Fraction(0))
 
@@ -68,6 +74,8 @@ class ShareSearch:
             if budget.spent:
                 return None
             self._sample(i, [], budget)
+            if sum(self._needs.values()) > self._bound.allowance and self._are_errors_two_sided:
+                return False
         while sum(self._proved.values()) > self._bound.allowance or len(self._proved) < len(self._inputs):
             progress("bounding slopes", len(self._proved) / len(self._inputs))
             spare = self.sampled_spare(budget)

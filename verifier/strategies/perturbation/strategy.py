@@ -1,6 +1,7 @@
 """The strategy for `perturb`: two copies of the policy and the mean value bound take turns."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from verifier.core.encodings.obligations import Obligations
@@ -10,14 +11,16 @@ from verifier.core.query.formula import Formula, all_of
 from verifier.core.query.query import Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import Decider
+from verifier.prover.margins import MarginObjective
 from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.rounding_error import largest_rounding_error
-from verifier.prover.witnesses import WitnessChecker
+from verifier.prover.witnesses import WitnessChecker, margin_of
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import SolverError
 from verifier.runtime.time_scheduler import turns
 from verifier.strategies.counterexample import at_point, describe
 from verifier.strategies.decisions import is_cut_short
+from verifier.strategies.perturbation.falsification import evolve
 from verifier.strategies.perturbation.mean_value import ShareSearch
 from verifier.strategies.results import Counterexample
 from verifier.strategies.strategy import PlanSearch, Strategy, least_sampled_margin, repeatable
@@ -38,6 +41,8 @@ class PerturbationStrategy(Strategy[PerturbationEncoding]):
         """For the parts that they have proved."""
         self._paused: dict[int, Decider] = {}
         """The search with two copies, by the number of parts that it is about."""
+        self._has_evolved = False
+        self._evolved: tuple[Point, float | None] | None = None
 
     @property
     def _open_parts(self) -> list[Formula]:
@@ -50,6 +55,8 @@ class PerturbationStrategy(Strategy[PerturbationEncoding]):
             decision = self._with_copies(turn)
             if not is_cut_short(decision, turn) or budget.spent:
                 break
+            if violation := self._evolve(budget):
+                return violation
             self._use_slopes(budget, seconds)
             if not self._open_parts:
                 return self._with_copies(budget)
@@ -66,7 +73,25 @@ class PerturbationStrategy(Strategy[PerturbationEncoding]):
         margin = (
             WitnessChecker.for_query(self._whole).margin(decision.point) if decision.point and parts else None
         )
+        point, least = self._evolved or (None, None)
+        if decision.verdict is not Verdict.VIOLATED and margin and least and 0 < least < margin:
+            return replace(decision, point=point, margin=least, margin_is_least=False, cell_points=None)
         return replace(decision, margin=margin, cell_points=None)
+
+    def _evolve(self, budget: Budget) -> Decision | None:
+        """Runs the evolution strategy once, and returns a violation. Otherwise it keeps the worst point."""
+        if self._has_evolved:
+            return None
+        checker = WitnessChecker.for_query(self._whole)
+        objective = MarginObjective(self._whole.input, checker, budget.seed)
+        with suppress(SolverError):
+            starts = evolve(self._whole, objective.problem, self.spec.input.size, budget)
+            if best := objective.best_of(objective.maximise(starts.tolist(), budget.at_most(0))):
+                if best[1] >= 0 and (point := checker.confirm(best[0])):
+                    return Decision(Verdict.VIOLATED, Method.BRANCH, point, checker.margin(point))
+                self._evolved = best[0], margin_of(best[1])
+        self._has_evolved = not budget.spent
+        return None
 
     def _use_slopes(self, budget: Budget, seconds: float) -> None:
         """Gives each search for shares a turn. The prover bounds rounding more tightly than intervals."""
@@ -87,6 +112,9 @@ class PerturbationStrategy(Strategy[PerturbationEncoding]):
                 del self._searches[part]
             if is_proved:
                 self._shares[part] = search.shares
+
+    def rough_gap(self) -> float:
+        return next((decider.rough_gap() for decider in self._paused.values()), 0.0)
 
     def open_subproblems(self) -> list[OpenSubproblems] | None:
         """Returns those of the two copies. The slopes prove a part everywhere or nowhere."""

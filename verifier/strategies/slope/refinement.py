@@ -19,10 +19,13 @@ from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.strategies.decisions import is_cut_short, unknown
+from verifier.strategies.slope.size import detached, weight_count, why_too_large
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_KNOT_ROUNDS = 24
 """After this many refinements an output activation's slope is left to the prover as it is."""
+_LARGE_QUERY = 50_000
+"""Weights. The lowerings of many such queries about one input would fill the memory."""
 _NUDGES = (2.0**-10, 2.0**-10, 2.0**-20, 2.0**-20)
 """Shares of each range, by which a point is moved off a kink."""
 
@@ -36,9 +39,11 @@ class RefinementSearch:
     decide.
     """
 
-    def __init__(self, limit: DerivativeQuery, lines: ActivationLines | None = None) -> None:
-        """Limits on the same outputs may share their `lines`."""
-        self._limit = limit
+    def __init__(
+        self, limit: DerivativeQuery, lines: ActivationLines | None = None, resumes: bool = False
+    ) -> None:
+        """Limits on the same outputs may share their `lines`, unless a search that is cut short `resumes`."""
+        self._limit, self._resumes = limit, resumes
         self._checker = replace(WitnessChecker.for_query(limit.query), side_condition=all_of(limit.clauses))
         self._start(limit, lines)
         self._random = np.random.default_rng(0)
@@ -61,7 +66,11 @@ class RefinementSearch:
     def decide(self, budget: Budget, method: Method, backend: str) -> Decision:
         """Decides the limit. A vacuous one holds."""
         decision, on_kinks = self._refine(budget, method, backend), self._form.on_kinks
-        if on_kinks is None or decision.verdict is Verdict.VIOLATED:
+        if (
+            on_kinks is None
+            or decision.verdict is Verdict.VIOLATED
+            or decision.reason.startswith("too large")
+        ):
             return decision
         if on_kinks.widening_proves if decision.verdict is Verdict.HOLDS else budget.spent:
             return decision
@@ -80,9 +89,12 @@ class RefinementSearch:
             decider, is_resumed = self._paused, self._paused is not None
             if decider is None:
                 stronger = self._form.sufficient_query(self._lines, self._clauses, uses_lines)
+                if reason := why_too_large(stronger):
+                    return unknown(Method.BRANCH, reason)
+                stronger = detached(stronger) if weight_count(stronger) > _LARGE_QUERY else stronger
                 decider = Decider(stronger, budget, method, backend, explain=False)
             decision = decider.decide(budget)
-            self._paused = decider if is_cut_short(decision, budget) else None
+            self._paused = decider if self._resumes and is_cut_short(decision, budget) else None
             if decision.verdict is not Verdict.VIOLATED or decision.point is None:
                 return decision
             is_alone = budget.jobs == 1 and budget.cluster is None and budget.checkpoint is None

@@ -17,12 +17,15 @@ from verifier.core.network import ir
 from verifier.core.network.evaluate import evaluate
 from verifier.core.query.formula import TRUE, conjuncts, nodes_of
 from verifier.core.query.query import Query, Verdict
+from verifier.core.query.restrict import restrict
 from verifier.core.query.rewriting import rewrite_exactly
+from verifier.lp.sampling import sample_domain
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.margins import MarginObjective
 from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.witnesses import WitnessChecker, margin_of
+from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import SolverError
@@ -30,6 +33,7 @@ from verifier.strategies.counterexample import SHORT_DIGITS, at_point, describe
 from verifier.strategies.decisions import Attempt, ConjunctionSearch, is_cut_short
 from verifier.strategies.results import Counterexample
 from verifier.strategies.slope.refinement import RefinementSearch
+from verifier.strategies.slope.size import detached, why_too_large
 from verifier.strategies.states import States
 from verifier.strategies.strategy import NoProofError, PlanSearch, Strategy, least_sampled_margin, repeatable
 
@@ -38,7 +42,9 @@ _MOST_NEURONS, _MOST_BOXES = 48, 2000
 """Of the search where kinks meet. Each input has its own copies of the neurons, and they count."""
 _MOST_SAMPLED_NEURONS = 4000
 """A property whose derivatives have more is sampled one comparison at a time."""
-_SAMPLING_SHARE = 0.5
+_SAMPLING_SHARE, _PLAIN_SAMPLES = 0.5, 256
+_MOST_PAUSED_PARAMETERS = 300_000
+"""Of all parts together. With more, a part that was cut short starts again, to save memory."""
 
 
 def _for_sampling(query: Query) -> list[Query]:
@@ -48,6 +54,13 @@ def _for_sampling(query: Query) -> list[Query]:
         return [query]
     parts = conjuncts(rewrite_exactly(query.then, query.deployed, through_argmax=False, wide=True))
     return [replace(query, then=part) for part in reversed(parts)]
+
+
+def _best_of_plain_samples(checker: WitnessChecker, budget: Budget) -> Floats:
+    """Scores random points without lowering the network, and returns the worst that meets the condition."""
+    points = sample_domain(restrict(checker.domain, checker.condition)[0], _PLAIN_SAMPLES, budget.seed)
+    conditions, scores = checker.replayed_scores(points)
+    return np.asarray(points[conditions >= 0][np.argsort(-scores[conditions >= 0])[:1]])
 
 
 def _margin_or_inf(decision: Decision) -> float:
@@ -60,7 +73,9 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
         queries = self._queries = encoding.queries
         self._all_parts = RefinementSearch(queries.all_parts)
         self._vacuity = RefinementSearch(queries.no_point_applies)
-        self._parts = [RefinementSearch(part) for part in queries.parts]
+        resumes = len(queries.parts) * self.spec.parameter_count <= _MOST_PAUSED_PARAMETERS
+        resumes |= len(queries.parts) <= 2
+        self._parts = [RefinementSearch(part, resumes=resumes) for part in queries.parts]
         attempts: list[Attempt] = [
             partial(part.decide, method=method, backend=backend) for part in self._parts
         ]
@@ -108,10 +123,15 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
         return self._worst
 
     def _sampled(self, query: Query, budget: Budget) -> Decision:
+        query = detached(query)
         checker = WitnessChecker.for_query(query)
-        objective = MarginObjective(self.spec.input, checker, budget.seed)
+        objective = MarginObjective(query.input, checker, budget.seed)
         try:
-            targets = objective.maximise([], budget)
+            targets = (
+                _best_of_plain_samples(checker, budget)
+                if why_too_large(query)
+                else objective.maximise([], budget)
+            )
         except (SolverError, MemoryError):
             targets = np.zeros((0, self.spec.input.size))
         if (best := objective.best_of(targets)) is None:
