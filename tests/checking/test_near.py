@@ -125,6 +125,15 @@ def test_diff_ignores_a_change_elsewhere(write_near, tmp_path):
     assert -0.142 <= low.proved <= low.reached == pytest.approx(-0.14, abs=1e-5)
 
 
+def test_diff_keeps_to_the_values_of_a_discrete_input(write_near, tmp_path):
+    hidden = [[1, 0], [-1, 0], [0, 1]], [0, 0, -1]
+    old = save_dense(tmp_path / "old.onnx", [hidden, ([[1, 1, 0], [1, 0, -1.8]], [0, 0])])
+    head = "model: policy.onnx\ninputs: {a: [-1, 1], b: {values: [0, 1.5, 2]}}\noutputs: [p, q]\n"
+    low = verifier.diff(write_near(log="a,b\n0.5,0.1\n0.6,1.6\n", head=head), old, jobs=1).outputs["q"].min
+    assert low.closed
+    assert -0.102 <= low.proved <= low.reached == pytest.approx(-0.1, abs=1e-5)
+
+
 def test_a_share_of_differing_actions_is_the_mean_over_the_rows(write_near, tmp_path):
     """They differ for 0.45 < a < 0.55: on half of two neighbourhoods, and a quarter of a third."""
     for name, threshold in (("new", 0.45), ("old", 0.55)):

@@ -21,6 +21,7 @@ from tests.queries import (
     z3_supremum,
     z3_verdict,
 )
+from verifier.budget import Options
 from verifier.certificate.recheck import recheck
 from verifier.core.certificate.format import Certificate, RejectedError
 from verifier.core.network import build, ir
@@ -110,6 +111,12 @@ def test_close_rows_share_a_proof_that_is_the_same_on_any_number_of_cores(ring):
     )
 
 
+def test_a_cluster_makes_the_same_proof(ring, dask_cluster):
+    query, certificate = ring
+    with Options(cluster=dask_cluster.client).resources({}) as budget:
+        assert certify(query, budget, False).certificate == certificate
+
+
 def test_a_search_goes_on_from_a_checkpoint(ring, tmp_path):
     query, certificate = ring
     with opened(tmp_path / "saved", {}) as saved:
@@ -160,7 +167,9 @@ def test_a_certificate_must_cover_every_row(ring, reference):
 
 def test_samples_lie_near_a_row_and_other_points_do_not():
     domain = near_rows(
-        cube(3, discrete={2: (Fraction(-1), Fraction(1))}), [[0.95, 1], [0, -1], [5, 1]], {0: "0.1", 2: "0"}
+        cube(3, discrete={2: (Fraction(-1), Fraction(1))}),
+        [[0.95, 1], [0, -1], [1e30, 1]],
+        {0: "0.1", 2: "0"},
     )
     points = sample_near(domain, 200, np.random.default_rng(0))
     assert len(points) == 200

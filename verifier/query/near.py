@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Tuning: no verdict's soundness depends on these.
 _LEAST_WIDTH = 2.0**-30
-"""Of the size of a column's values. It stands in for a distance of 0, so that rows can still be ranked."""
+"""Of a column's typical value. It stands in for a distance of 0, so that rows can still be ranked."""
 _ROWS_TRIED = 3
 """The nearest row may have no point that meets the assumptions."""
 _FAR = 1e100
@@ -44,9 +44,9 @@ def _index_of(near: Neighbourhoods) -> _Index:
         with clock.paused():
             from scipy.spatial import KDTree
         below, above = near.reach
-        sizes = np.abs(near.centres).max(axis=0)
+        sizes = np.median(np.abs(near.centres), axis=0)
         widths = np.maximum((below + above) / 2, _LEAST_WIDTH * np.where(sizes > 0, sizes, 1.0))
-        tree = KDTree(near.centres / widths, balanced_tree=False)
+        tree = KDTree(np.clip(near.centres, -_FAR * widths, _FAR * widths) / widths, balanced_tree=False)
         return _Index(tree, [*near.positions], (above - below) / 2, widths)
 
     return _indexes.get(near, make)
@@ -59,16 +59,15 @@ def nearest_rows(near: Neighbourhoods, points: Floats, count: int = 1) -> Indice
 
 
 def is_near(near: Neighbourhoods, points: Floats, tolerance: float) -> Flags:
-    """Tells whether each point is near some row, give or take this share of the size of each column."""
-    slack = tolerance * (np.abs(near.centres).max(axis=0) + near.reach.max(axis=0))
-    index = _index_of(near)
-    most = 1 + float((slack / index.widths).max()) + tolerance
-    distances, rows = index.tree.query(index.coordinates(points), p=np.inf, distance_upper_bound=most)
+    """Tells whether each point is near some row, give or take this share of each of its values."""
+    index, (below, above) = _index_of(near), near.reach
+    values = points[:, index.positions]
+    slack = tolerance * (np.abs(np.nan_to_num(values)) + np.maximum(below, above))
+    farthest = 1 + tolerance + min(float((slack / index.widths).max(initial=0)), _FAR)
+    distances, rows = index.tree.query(index.coordinates(points), p=np.inf, distance_upper_bound=farthest)
     found = np.isfinite(distances)
-    offsets = points[:, index.positions] - near.centres[np.where(found, rows, 0)]
-    return np.asarray(
-        found & ((-near.reach[0] - slack <= offsets) & (offsets <= near.reach[1] + slack)).all(1)
-    )
+    offsets = values - near.centres[np.where(found, rows, 0)]
+    return np.asarray(found & ((-below - slack <= offsets) & (offsets <= above + slack)).all(axis=1))
 
 
 def parts_around(domain: Domain, point: Floats) -> Iterator[Domain]:

@@ -24,5 +24,9 @@ def with_unit(text: str, variable: Variable) -> str:
 
 
 def why_vacuous(spec: Spec, name: str) -> str:
+    if spec.near:
+        return (
+            "no state near the trace meets the ranges, the assumptions and the `when`, so nothing was shown"
+        )
     kind = next((prop.kind for prop in spec.properties if prop.name == name), Kind())
     return f"{kind.vacuous_because}, so nothing was shown"

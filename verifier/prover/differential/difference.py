@@ -46,6 +46,8 @@ _MOST_NUMBERS = 2**25
 _LEAST_HALVED, _MOST_HALVED, _TRIED = 256, 2**15, 64
 _ROUNDING_ROUNDS = 24
 """The envelope shrinks with the boxes too, so the highest ones are halved this often for its sake."""
+_NEAR_SHARE = 0.6
+"""Of the time, near a trace. The rest is for each box's envelope, which is far below the domain's."""
 _RESOLUTION = 1e-9
 """A share of the size of the values: float64 cannot close a bracket much further."""
 
@@ -190,7 +192,8 @@ class _DifferentialSearch:
                 partition = NearPartition(bounder, self._condition, self._objectives[0].problem)
             partition.bound(np.arange(1), budget)
             floor = _RESOLUTION * (1 + abs(evaluate([pair.old], box[0])[0]).max())
-            self._close(partition, gap, limit, floor)
+            share = _NEAR_SHARE if pair.domain.near and pair.deployed else 1.0
+            self._close(partition, gap, limit, floor, budget.share(share))
             boxes, bounds = partition.boxes, partition.bounds
         real = np.maximum(bounds.max(axis=0, initial=-np.inf), self._reached)
         closed = real <= self._reached + gap * self._reached.sum() + floor
@@ -228,9 +231,11 @@ class _DifferentialSearch:
         errors = (largest_rounding_error(pair.input, pair.domain, (y, 0)) for y in (pair.old, pair.new))
         return math.nextafter(sum(errors), math.inf)
 
-    def _close(self, partition: Partition, gap: float, limit: float | None, floor: float) -> None:
+    def _close(
+        self, partition: Partition, gap: float, limit: float | None, floor: float, budget: Budget
+    ) -> None:
         """Halves boxes until the bracket over the reals is closed."""
-        budget, most_boxes = self._budget, _MOST_NUMBERS // (2 * self._pair.domain.size)
+        most_boxes = _MOST_NUMBERS // (2 * self._pair.domain.size)
         while not budget.spent and len(partition.boxes) < most_boxes:
             levels = self._reached + max(gap * _GAP_USED * self._reached.sum(), floor)
             if limit is not None and self._reached.max() < limit:
@@ -258,7 +263,10 @@ class _DifferentialSearch:
         at_points = bounder.bound(points, points)
         partition = Partition(bounder, self._condition, boxes, bounds)
         partition.drop_below(real)
-        partition.bound(np.arange(len(partition.boxes)), self._budget)
+        order = np.arange(len(partition.boxes))
+        if self._pair.domain.near:  # Time may run out, so the highest go first.
+            order = np.argsort(-(partition.bounds - real).max(axis=1), kind="stable")
+        partition.bound(order, self._budget)
         for _ in range(_ROUNDING_ROUNDS):
             waiting = partition.worst((real + partition.proved) / 2, _TRIED)
             if len(waiting) and not self._budget.spent:

@@ -146,11 +146,11 @@ class NearPartition(Partition):
         for k in first[by_rows].tolist():
             for place, half in enumerate(self._hierarchy.halves(self._clusters[k]), k):
                 (low, high), (least, most) = self.boxes[place], self._domain.box_around(half.rows)
-                self._clusters[place], low, high = half, np.maximum(low, least), np.minimum(high, most)
-                if (low <= high).all():
-                    self.boxes[place] = low, high
-                else:
-                    self.bounds[place] = -np.inf
+                self._clusters[place] = half
+                self.boxes[place] = np.maximum(low, least), np.minimum(high, most)
+        # A half may miss the box, and a row's range for a discrete input may have no value on one side.
+        both = np.concatenate([first, first + 1])
+        self.bounds[both[(self.boxes[both, 0] > self.boxes[both, 1]).any(axis=1)]] = -np.inf
 
     def _is_wide(self, box: int) -> bool:
         return self._hierarchy.is_wide_for(self._clusters[box], *self.boxes[box])
