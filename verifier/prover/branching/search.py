@@ -188,7 +188,7 @@ class Search:
         if self._refutation is None:
             with clock.paused():
                 from verifier.prover.semidefinite.refutation import Refutation
-            self._refutation = Refutation(self._bounded_root())
+            self._refutation = Refutation(self._root_runner())
         refutation, done = self._refutation, 1 - sum(task.subtree.share for task in self._state.tasks)
         for boxes in refutation.turns:
             self._apply(SearchUpdate(WHOLE_PROOF, boxes), budget)
@@ -205,9 +205,8 @@ class Search:
         if self._saver is not None and budget.checkpoint:
             self._saver.save(self._state.tasks)
 
-    def _bounded_root(self) -> TaskRunner:
-        (root := TaskRunner(self.problem, depth=1)).bound_root()
-        return root
+    def _root_runner(self) -> TaskRunner:
+        return TaskRunner(self.problem, depth=1)
 
     def _proof_of(self, refutation: "Refutation") -> ProofSegment | None:
         return None

@@ -157,9 +157,8 @@ class RecordingSearch(Search):
         )
         return Certificate("", steps, numbers, exact, spare_cuts=spare_cuts, groups=groups)
 
-    def _bounded_root(self) -> TaskRunner:
+    def _root_runner(self) -> TaskRunner:
         _write_log(root := TaskRunner(self.problem, depth=1), ProofSegment())
-        root.bound_root()
         return root
 
     def _proof_of(self, refutation: "Refutation") -> ProofSegment:

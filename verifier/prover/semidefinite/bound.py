@@ -14,15 +14,11 @@ from verifier.core.network.layers import Layers
 from verifier.core.query.circuit import Gates
 from verifier.prover.semidefinite.program import Program
 from verifier.prover.semidefinite.solver import Solver
+from verifier.prover.semidefinite.trend import Trend
 from verifier.runtime.arrays import Floats
+from verifier.runtime.errors import SolverError
 
 # Tuning: no verdict's soundness depends on these.
-_FIRST_ESTIMATE, _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 10, 400
-_HOPE = 2.0
-"""The Lagrangian is taken to fall by at most this many times its fall since half of the rounds, or else
-by its distance from the objective."""
-_SPACING = 1.2
-"""The rounds grow by this factor between two estimates."""
 _PROGRESS = 0.85
 """A bound that misses the target is confirmed if it leaves at most this share of the distance."""
 _SHIFTS = np.geomspace(1e-6, 10, 80)
@@ -50,30 +46,23 @@ class SemidefiniteBound:
 
     def lower(self, all_or_nothing: bool) -> Iterator[float]:
         """Works until the value is below the target, or seems to stall. Yields rough microseconds."""
-        with suppress(RejectedError, np.linalg.LinAlgError):  # The numbers are too large, or not finite.
+        # Its numbers may be too large, or not finite.
+        with suppress(RejectedError, SolverError, np.linalg.LinAlgError):
             program = Program(self._layers, self._gates, self._bounds, self._wire, self._lead)
-            count, solver, lagrangians, due, loss = (
-                len(program.scales),
-                Solver(program),
-                [],
-                float(_FIRST_ESTIMATE),
-                0.0,
-            )
+            count, solver, trend = len(program.scales), Solver(program), Trend()
             yield _PER_VARIABLE * count
-            while solver.rounds < _MOST_ROUNDS and not self.value < self.target:
+            while not self.value < self.target:
                 yield from solver.run_round()
-                lagrangians.append(solver.lagrangian)
+                trend.add_round(solver.lagrangian, solver.mean_atom)
                 wanted = self.target + (0 if all_or_nothing else _PROGRESS * (self.value - self.target))
-                if solver.rounds >= due and solver.lagrangian + loss < wanted:
-                    due = _SPACING * solver.rounds + 1
+                if trend.is_estimate_due(wanted):
                     step, estimate = _concave_step(program, solver)
+                    trend.add_estimate(estimate)
                     yield _PER_CUBE * count**3
-                    if estimate + loss < wanted:
-                        loss = self._confirm(program, step, wanted - estimate) - estimate
+                    if estimate + trend.loss < wanted:
+                        trend.loss = self._confirm(program, step, wanted - estimate) - estimate
                         yield 2 * _PER_VARIABLE * count + _PER_CUBE * count**3 / 2
-                fall = lagrangians[len(lagrangians) // 2 - 1] - lagrangians[-1]
-                hope = max(_HOPE * abs(fall), abs(solver.mean_atom - solver.lagrangian))
-                if solver.rounds >= _FEWEST_ROUNDS and not solver.lagrangian + loss - hope < wanted:
+                if not trend.may_reach(wanted):
                     break
             self.mean_point = self._mean_point(program, solver)
 

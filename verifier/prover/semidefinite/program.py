@@ -21,6 +21,7 @@ from verifier.core.network.layers import Layers
 from verifier.core.query.circuit import Gates
 from verifier.prover.semidefinite.residuals import choose_residuals, sample_corners
 from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.errors import SolverError
 
 ROOT_2 = math.sqrt(2)
 _LINE_PADDING = 2.0**-24
@@ -63,6 +64,8 @@ class Program:
         """Its place among the assumed atoms."""
         weighed = atoms[[self.lead, *order[order != self.lead][:_MOST_WEIGHED_ATOMS]]]
         self.residuals = residuals = choose_residuals(layers, bounds, corners, weighed)
+        if not len(residuals.free):
+            raise SolverError("no residual varies")
         self.basis = quadratic.change_basis(layers, bounds, residuals.free, residuals.affine_parts)
         self._cut_count = min(len(bounds.cuts), _MOST_CUTS)
         self.required = quadratic.required_rows(self.basis, atoms, bounds.cuts[: self._cut_count])

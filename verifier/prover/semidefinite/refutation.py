@@ -6,17 +6,19 @@ import numpy as np
 
 from verifier.core.certificate.compiled.quadratic import QuadraticStep, assumed_atoms
 from verifier.core.query.circuit import Gates
+from verifier.prover.branching.kernel import STUCK
 from verifier.prover.branching.task_runner import TaskRunner
 from verifier.prover.semidefinite.bound import SemidefiniteBound
 from verifier.prover.semidefinite.turns import in_turns, root_bounds
 from verifier.runtime.arrays import Flags, Floats
+from verifier.runtime.errors import SolverError
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_CASES = 64
 
 
 class Refutation:
-    """Works from the bounds of a runner that has bounded the root, and has not split it."""
+    """Works from the bounds of the root, for which it takes a runner with a stack of one level."""
 
     def __init__(self, root: TaskRunner) -> None:
         self.root, self.steps, self.is_complete = root, list[QuadraticStep](), False
@@ -26,6 +28,12 @@ class Refutation:
 
     def _refute_cases(self) -> Iterator[float]:
         """Takes the case with the highest linear bound first, since one failure ends it all."""
+        try:
+            self.root.bound_root()
+        except SolverError:  # Values that may overflow on the whole box.
+            return
+        if self.root.status != STUCK:  # Only then is the root open, with all its bounds.
+            return
         problem, is_false = self.root.problem, self.root.stack.refuted[0].copy()
         gates, bounds = problem.gates, root_bounds(self.root, problem)
         cases, high = _cases(gates, is_false), bounds.high[problem.net.first_atom :]
