@@ -1,6 +1,7 @@
 """Times the prover on policies with many inputs, on one core: 30 queries on boxes of growing radius.
 
     VERIFIER_CORPUS=DIR python benchmarks/wide.py [--only REGEX] [--moved SEED] [--deployed] [--certify]
+                                                  [--bounds SCALE]
 
 Times are the processor's, and leave out imports and compilation.
 """
@@ -27,6 +28,7 @@ from verifier.core.query.query import Arithmetic, Query, Verdict
 from verifier.network.onnx_io.model import load_model
 from verifier.prover.decide import decide
 from verifier.prover.margins import MarginObjective
+from verifier.prover.ranges import bracket
 from verifier.prover.recording import certify
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
@@ -72,12 +74,23 @@ def run(query, timeout, certifies):
     return decision.verdict is Verdict.HOLDS, line
 
 
+def bracket_width(query, network, scale, timeout):
+    """Brackets the output on a box so many times as wide. Returns the proved range over the reached one."""
+    low, high = query.domain.outer_box
+    more = (scale - 1) * (high - low) / 2
+    domain = Domain(*(tuple(map(Fraction, end.tolist())) for end in (low - more, high + more)))
+    budget = Budget.start(timeout, jobs=1)
+    found = bracket(network.input, domain, TRUE, (network.output, 0), query.arithmetic, 0.01, budget)
+    return (found.high.proved - found.low.proved) / (found.high.reached - found.low.reached)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", default="", metavar="REGEX", help="of the queries' file names")
     parser.add_argument("--moved", type=int, metavar="SEED", help="use other boxes of the same sizes")
     parser.add_argument("--deployed", action="store_true", help="account for the model's rounding")
     parser.add_argument("--certify", action="store_true", help="also record each proof, and recheck it")
+    parser.add_argument("--bounds", type=float, metavar="SCALE", help="bracket the output on wider boxes")
     parser.add_argument("--timeout", type=float, default=10, metavar="SECONDS")
     options = parser.parse_args()
     folder, load = Path(os.environ["VERIFIER_CORPUS"]) / "wide", cache(load_model)
@@ -92,12 +105,17 @@ def main():
         if options.moved is not None:
             query = moved(query, network, np.random.default_rng([options.moved, number]))
         query = replace(query, arithmetic=Arithmetic.DEPLOYED) if options.deployed else query
+        if options.bounds:
+            width = bracket_width(query, network, options.bounds, options.timeout)
+            print(f"{Path(row['vnnlib']).stem:28}proved range {width:.2f} times the reached one", flush=True)
+            continue
         if number == rows[0][0]:
             run(query, 1, options.certify)  # Loads the kernels.
         holds, line = run(query, options.timeout, options.certify)
         proved += holds
         print(f"{Path(row['vnnlib']).stem:28}{line}", flush=True)
-    print(f"{proved} of {len(rows)} proved")
+    if not options.bounds:
+        print(f"{proved} of {len(rows)} proved")
 
 
 if __name__ == "__main__":

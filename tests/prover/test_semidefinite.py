@@ -40,6 +40,7 @@ POINTS = np.vstack([CORNERS, CORNERS * np.random.default_rng(0).uniform(0.3, 3, 
 def no_patience(monkeypatch):
     monkeypatch.setattr(schedule, "PATIENCE_MICROSECONDS", 50)
     monkeypatch.setattr(schedule, "_PATIENCE_PER_NEURON", 0)
+    monkeypatch.setattr(schedule, "_FIRST_TURN", 2000)
 
 
 @cache
@@ -128,6 +129,18 @@ def test_the_proof_is_the_same_on_threads_in_slices_and_from_a_checkpoint(tmp_pa
             outcome = proof.run(Budget(jobs=3, checkpoint=saved), max_boxes=max_boxes)
         assert outcome is (SearchOutcome.UNFINISHED if max_boxes == 20 else SearchOutcome.EMPTY)
         assert max_boxes == 20 or proof.certificate().to_bytes() == expected
+
+
+def test_branching_ends_a_search_while_a_bound_is_still_at_work(monkeypatch):
+    monkeypatch.setattr(schedule, "_FIRST_TURN", 1)
+    query, proofs = one_limit(0.15), []
+    for jobs in (1, 3):
+        proof = RecordingSearch(statement_of(query), lambda _: None, 0)
+        assert proof.run(Budget(jobs=jobs)) is SearchOutcome.EMPTY
+        assert proof._state.semidefinite_boxes > 0
+        proofs.append(forged(proof.certificate(), query))
+    assert proofs[0] == proofs[1]
+    assert recheck(query, proofs[0], may_be_vacuous=True).leaves > 1
 
 
 def test_a_bracket_is_sound_and_far_tighter_than_by_branching_alone(monkeypatch):

@@ -19,7 +19,7 @@ from verifier.prover.near.worker import NearWorker, open_lines, share_of_rows
 from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.problem import Problem, proof_problem
 from verifier.prover.proof_log.segments import ProofSegment
-from verifier.prover.semidefinite.schedule import boxes_before_semidefinite
+from verifier.prover.semidefinite.schedule import boxes_before_semidefinite, stage_ends
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import SLICE_SECONDS, Budget
@@ -73,6 +73,7 @@ class Search:
         self.semidefinite_after = boxes_before_semidefinite(problem)
         """After so many boxes, branching waits while semidefinite bounds are tried on the whole domain."""
         self._refutation: Refutation | None = None
+        self._stage = self._refutation_boxes = 0
         self._turns = self._stuck_reported = 0
         self._incumbent = np.full(problem.layers.inputs + 1, -np.inf)
 
@@ -149,7 +150,7 @@ class Search:
                 break
             if not may_work:
                 return SearchOutcome.UNFINISHED
-            self._later, pause = tasks[len(due) :], self.semidefinite_after
+            self._later, pause = tasks[len(due) :], self._next_pause
             self._work_on(due, budget, label, min(max_boxes, pause if self.boxes < pause else math.inf))
         if unreported:
             self.stuck_at, self._stuck_reported = unreported[0][1][2], self._stuck_reported + 1
@@ -176,13 +177,18 @@ class Search:
         left = run_tasks(job, due, absorb, budget, saver, turns_taken=self._turns)
         self._state.tasks = sorted([*left, *self._later])
 
+    @property
+    def _next_pause(self) -> float:
+        """When branching next waits for the semidefinite bound."""
+        return stage_ends(self.semidefinite_after, self._stage)[0] + self._state.semidefinite_boxes
+
     def _is_semidefinite_due(self) -> bool:
         """Several cores may finish branching just after it was to wait. A proof must not depend on that."""
         state = self._state
         is_wanted = (
             not state.has_tried_semidefinite and not state.abandoned and (state.tasks or self.keeps_proof)
         )
-        return bool(is_wanted and self.boxes >= self.semidefinite_after)
+        return bool(is_wanted and self.boxes >= self._next_pause)
 
     def _work_on_refutation(self, budget: Budget, label: str, max_boxes: float) -> None:
         if self._refutation is None:
@@ -191,10 +197,15 @@ class Search:
             self._refutation = Refutation(self._root_runner())
         refutation, done = self._refutation, 1 - sum(task.subtree.share for task in self._state.tasks)
         for boxes in refutation.turns:
+            self._refutation_boxes += boxes
+            self._state.semidefinite_boxes += boxes
             self._apply(SearchUpdate(WHOLE_PROOF, boxes), budget)
             if label:
                 budget.progress(label, done)
-            if not refutation.is_complete and (self.point or budget.spent or self.boxes >= max_boxes):
+            ends_stage = self._refutation_boxes >= stage_ends(self.semidefinite_after, self._stage)[1]
+            self._stage += ends_stage
+            must_stop = ends_stage or self.point or budget.spent or self.boxes >= max_boxes
+            if must_stop and not refutation.is_complete:
                 return
         self._refutation, self._later, self._state.has_tried_semidefinite = None, [], True
         if refutation.is_complete:

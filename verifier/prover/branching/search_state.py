@@ -26,6 +26,8 @@ class SearchState:
     proof_bytes: int = 0
     boxes: int = 0
     point: Point | None = None
+    semidefinite_boxes: int = 0
+    """The part of `boxes` that stands for work on a semidefinite bound. No checkpoint keeps that work."""
     has_tried_semidefinite: bool = False
     _segments_saved: int = 0
 
@@ -51,7 +53,7 @@ class SearchState:
             **_pack_segments([(task.position, task.unsent) for task in tasks]),
             "abandoned": json_array([(p.hex(), turn, box.tolist()) for (p, turn), box in self.abandoned]),
             "boxes": np.array(self.boxes),
-            "has_tried_semidefinite": np.array(self.has_tried_semidefinite),
+            "semidefinite": json_array([self.semidefinite_boxes, self.has_tried_semidefinite]),
             "point": json_array(self.point and [*map(write_ratio, self.point)]),
         }
 
@@ -69,8 +71,8 @@ class SearchState:
         boxes, point = json_value(saved["abandoned"]), json_value(saved["point"])
         abandoned = [((bytes.fromhex(path), turn), np.array(box)) for path, turn, box in boxes]
         size, point = sum(segment.size for _, segment in proof), point and tuple(map(read_ratio, point))
-        has_tried = bool(saved["has_tried_semidefinite"])
-        return cls(tasks, abandoned, proof, size, int(saved["boxes"]), point, has_tried, len(proof))
+        spent, has_tried = json_value(saved["semidefinite"])
+        return cls(tasks, abandoned, proof, size, int(saved["boxes"]), point, spent, has_tried, len(proof))
 
 
 def _pack_segments(entries: Sequence[tuple[Position, ProofSegment]]) -> Arrays:

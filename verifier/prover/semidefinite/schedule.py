@@ -14,6 +14,13 @@ _FEWEST_NEURONS, _MOST_VARIABLES = 32, 7000
 """The second keeps every matrix within the limit of a proof step."""
 PATIENCE_MICROSECONDS, _PATIENCE_PER_NEURON = 150_000, 200
 """Branching goes first, for about as long as the first rounds of the method take."""
+_FIRST_TURN, _TURN_GROWTH, _WAIT_GROWTH = 16, 2, 4
+"""Then the two take turns. The bound's first is so many times as long, and those of branching grow faster."""
+
+
+def stage_ends(first_wait: float, stage: int) -> tuple[float, float]:
+    """Returns the subproblems that branching has had by the end of a stage, and then those of the bound."""
+    return first_wait * _WAIT_GROWTH**stage, first_wait * _FIRST_TURN * _TURN_GROWTH**stage
 
 
 def boxes_before_semidefinite(problem: Problem) -> float:
