@@ -76,6 +76,8 @@ def _conflict(spec: Spec, conflict: Conflict) -> Iterator[RenderableType]:
     ]
     broken = "one of them" if props[1:] else "it"
     yield f"{broken} is proved to fail" + (f" for every {' and '.join(ranges)}." if ranges else ".")
+    if marked := [repr(prop.name) for prop in props if prop.expects_violation]:
+        yield f"\nA repair must also meet what is marked `expect: violated`, so take out {abridge(marked)}."
 
 
 def _change(spec: Spec, change: Change) -> Iterator[RenderableType]:

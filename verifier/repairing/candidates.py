@@ -10,16 +10,17 @@ from verifier.checking.check import check, check_property
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
 from verifier.network.onnx_io.inserting import as_repaired
+from verifier.prover.answers import Method
 from verifier.repairing.guards.guarding import Guard
 from verifier.runtime.budget import Budget, Effort, Shortage
 from verifier.runtime.clock import clock
 from verifier.spec.load import load_spec
-from verifier.strategies.results import CheckResult
+from verifier.strategies.results import CheckResult, PropertyResult
 
 # Tuning: no verdict's soundness depends on these.
 _SCREENING_WORK = 2 * 10**7
 """Subproblems times parameters for each property, which is about a second."""
-_FEWEST_SUBPROBLEMS, _MOST_SUBPROBLEMS = 100, 20_000
+_FEWEST_SUBPROBLEMS, _MOST_SUBPROBLEMS = 100, 5000
 _SCREENING_TIME = 0.25
 """Of the time that is left. It only binds where a search counts no subproblems."""
 
@@ -65,10 +66,15 @@ class Candidates:
     def __init__(self, original: Spec, folder: Path, name: str) -> None:
         self._original, self._folder, self._name, self._count = original, folder, name, 0
 
-    def screened(self, content: bytes, budget: Budget, label: str) -> Candidate:
-        """Marks a file as repaired, loads it, and gives each property a short search."""
+    def screened(self, content: bytes, budget: Budget, label: str, skips_search: bool = False) -> Candidate:
+        """Marks a file as repaired, loads it, and gives each property a short search.
+
+        With `skips_search` all are left undecided, for a file that is as quick to check as to screen.
+        """
         content = as_repaired(content, self._original.model)
-        return Candidate(content, screen(self.loaded(content), budget, label), is_checked=False)
+        spec = self.loaded(content)
+        verdicts = _undecided(spec) if skips_search else screen(spec, budget, label)
+        return Candidate(content, verdicts, is_checked=False)
 
     def loaded(self, content: bytes) -> Spec:
         """Writes a file, and loads the spec with it. What the caller had narrowed or left out stays so."""
@@ -96,6 +102,14 @@ def screen(spec: Spec, budget: Budget, label: str, thoroughness: float = 1) -> C
         share = budget.single_core().share(_SCREENING_TIME).within(Effort(thoroughness * most))
         results.append(check_property(spec, prop, share))
     return CheckResult(spec, tuple(results), clock.now() - started)
+
+
+def _undecided(spec: Spec) -> CheckResult:
+    results = (
+        PropertyResult(p.name, p.line, p.text, Verdict.UNKNOWN, Method.AUTO, 0.0, cut_short_by=Shortage.TIME)
+        for p in spec.properties
+    )
+    return CheckResult(spec, tuple(results), 0.0)
 
 
 def checked(candidate: Candidate, budget: Budget, label: str) -> Candidate:

@@ -22,11 +22,10 @@ from verifier.strategies.results import CheckResult
 _WIDEST_AT_FIRST, _WIDEST, _NARROWEST = 0.01, 0.64, 1e-5
 _MORE_CAUTIOUS, _MOST_CAUTION, _STEEPER = 8, 64, 4
 _CHECK_SHARE, _FIRST_CHECK_SECONDS = 1 / 3, 20.0
-"""A check gets that share of the time that is left, but at most this long, and then as long as the job has
-run. The best candidate gets all that remains at the end."""
+"""A check that hangs on the network gets that share of the time that is left, but at most this long, and
+later as long as the job has run. Training leaves that share too, if a candidate is still undecided."""
 _SECOND_LOOK = 8
 """If the original breaks no property at once, it is searched this many times as long before it is changed."""
-
 
 _LIMITS_CROSS = (
     "The guards get in each other's way, however steep their ramps. Conditions that ask for different "
@@ -85,8 +84,11 @@ class RepairSearch:
     def _judge(self, candidate: Candidate) -> Candidate:
         """Checks a candidate unless the short search has refuted it, and keeps it if it is the best."""
         if not candidate.refuted:
-            spent = self._seconds - self._budget.seconds_left
-            share = self._budget.share(_CHECK_SHARE).at_most(max(_FIRST_CHECK_SECONDS, spent))
+            share, spent = self._budget, self._seconds - self._budget.seconds_left
+            if not candidate.left <= {guard.property_name for guard in candidate.guards}:
+                share = share.share(_CHECK_SHARE).at_most(max(_FIRST_CHECK_SECONDS, spent))
+            elif candidate.left:
+                share = share.share(1 - _CHECK_SHARE)
             candidate = checked(candidate, share, "checking")
         self._keep(candidate)
         if candidate.refuted:
@@ -128,14 +130,18 @@ class RepairSearch:
         has_widened = has_tightened = False
         while shape and not self._is_over:
             has_ramps, guards = guarding.has_ramps(names), guarding.guards(names)
-            tried = self._candidates.screened(guarding.content(names, shape), self._budget, "trying guards")
+            content, is_whole = guarding.content(names, shape), len(names) == len(bare.spec.properties)
+            tried = self._candidates.screened(content, self._budget, "trying guards", skips_search=is_whole)
             ramp = shape.ramp if has_ramps else None
-            tried = self._judge(replace(tried, is_trained=bare.is_trained, guards=guards, ramp=ramp))
-            may_vary = has_ramps and not self._ramp
-            others = tried.refuted - {p.name for p in bare.spec.properties if p.is_pointwise}
+            tried = replace(tried, is_trained=bare.is_trained, guards=guards, ramp=ramp)
             if more := (tried.left & guarding.requirements.keys()) - names:
                 names = names | more
-            elif (own := (tried.refuted - others) & names) and not has_widened:
+                self._keep(tried)
+                continue
+            tried = self._judge(tried)
+            may_vary = has_ramps and not self._ramp
+            others = tried.refuted - {p.name for p in bare.spec.properties if p.is_pointwise}
+            if (own := (tried.refuted - others) & names) and not has_widened:
                 is_rounding = all(tried.verdicts[name].verdict is not Verdict.VIOLATED for name in own)
                 shape, has_tightened = _tightened(shape, may_vary and not is_rounding), not is_rounding
             elif others - bare.refuted and may_vary and not (own or has_tightened) and shape.ramp < _WIDEST:
@@ -148,7 +154,8 @@ class RepairSearch:
     def _train(self) -> None:
         from verifier.repairing.training.loop import candidates
 
-        task, budget = replace(self._task, before=self.before), self._budget
+        task = replace(self._task, before=self.before)
+        budget = self._budget.share(1 - _CHECK_SHARE) if self._undecided else self._budget
         try:
             with closing(candidates(task, budget)) as trained, suppress(StopIteration):
                 content = next(trained)

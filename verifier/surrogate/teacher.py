@@ -112,7 +112,7 @@ def sample(spec: Spec, count: int, random: np.random.Generator) -> Floats:
             if draw is _uniform_in_box and (len(points) + 10) * _MOST_DRAWS < count * done:
                 break  # At this rate the other draws would not be enough either.
     if not len(points):
-        remedy = "check them for a contradiction, or distil from a trace"
+        remedy = "check them for a contradiction, or give a trace"
         raise BadInputError(f"no sampled point meets the assumptions; {remedy}", spec.path)
     return points
 

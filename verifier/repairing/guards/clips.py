@@ -37,9 +37,10 @@ _LINEAR_LEAD, _CURVED_LEAD = 1 / 16, 1 / 2
 _TANH_KNOTS = 3.2 * np.sinh(np.linspace(-2, 2, 41)) / math.sinh(2)
 _TANH_ERROR = Fraction(1, 512)
 """Between those knots, a chord is nearer than this to tanh, and so is 1 beyond the last."""
-_MOST_WHOLE = 2**10
 _SATURATED = 9.0, 1.1
 """One more knot, far along tanh and beyond its range, so that a limit which it cannot reach does nothing."""
+_MOST_WHOLE = 2**10
+"""The widest range of an output of whole numbers. Even float16 holds each of those."""
 
 
 class Shape(NamedTuple):
@@ -172,11 +173,8 @@ class Clips:
                 }
 
         def kept(atom: Atom) -> Formula:
-            return (
-                TRUE
-                if [(entry, w > 0) for entry, w in atom.terms] in [[each] for each in forbidden]
-                else atom
-            )
+            (entry, weight), *others = atom.terms
+            return TRUE if not others and (entry, weight > 0) in forbidden else atom
 
         return map_atoms(when, kept)
 
