@@ -20,13 +20,18 @@ _RENEWED, _CLIMBING_STEPS = 0.15, 3
 _STEP_SIZES, _RANDOM_STEPS, _CHORD_STEPS = (0.005, 1.5), 0.2, 0.25
 _MOST_TARGETS = 64
 """With more conjuncts than this, each point aims at its worst one."""
-_FIRST_MARGIN, _MARGIN_GROWTH, _MARGIN_AIM = 0.03, 1.5, 0.4
+_FIRST_MARGIN, _LARGEST_MARGIN, _MARGIN_GROWTH, _MARGIN_AIM = 0.03, 0.2, 1.5, 0.4
 """Scores below the margin are penalised, and the penalty rises until the worst has that share of it."""
 _FIRST_SLACK, _SLACK_GROWTH = 0.01, 0.5
 """Bounds get no margin, and may fall this much short: the prover's are tighter, and a slope's may be 0."""
 _COVERING_BOXES, _RADIUS_GROWTH = 2e5, 2.0
 """The first boxes are about so large that a prover could afford enough of them to cover the feasible set."""
-_FIRST_PENALTY, _PENALTIES, _RISE, _FALL = 0.03, (0.001, 100.0), 1.25, 0.9
+_FIRST_PENALTY, _PENALTIES, _RISES, _FALL = 0.03, (0.001, 100.0), (1.25, 1.6), 0.9
+"""The second rise is for an objective that fails when it no longer may."""
+TIGHT_FROM = 0.65
+"""The share of a round after which no objective may fail."""
+_FORCES = 3.0, 100.0
+"""How many times the imitation's gradient an objective's may be: as a rule, and if it fails to the end."""
 _STUCK_SHARE = 0.05
 _FORGETTING, _LARGEST_JUMP = 0.1, 10.0
 
@@ -55,6 +60,8 @@ class Adversary:
         elif objective.on_boxes:
             self._margin, self._aim = 0.0, -_FIRST_SLACK
         self._penalty, self._first_shortfall, self._force = _FIRST_PENALTY, 0.0, 0.0
+        self._best = np.inf
+        """The highest `worst` since the round has left no leeway."""
 
     @property
     def cost(self) -> int:
@@ -73,7 +80,7 @@ class Adversary:
     @property
     def is_stuck(self) -> bool:
         """The round has not come near to meeting it."""
-        return self.worst < -max(_FIRST_MARGIN, _STUCK_SHARE * self._first_shortfall)
+        return self._best < -max(_FIRST_MARGIN, _STUCK_SHARE * self._first_shortfall)
 
     def add_counterexample(self, point: Floats) -> None:
         """Keeps a point of the prover's for good, if it begins with this objective's inputs."""
@@ -83,7 +90,9 @@ class Adversary:
             self._reservoir = np.vstack([self._reservoir, found[is_inside]])
 
     def widen_margin(self) -> None:
-        self._scale_margin(_MARGIN_GROWTH if self._margin else _SLACK_GROWTH)
+        """Asks for more room, if the objective is met at the points in hand."""
+        if self.worst >= min(self._aim, 0) and self._margin < _LARGEST_MARGIN:
+            self._scale_margin(_MARGIN_GROWTH if self._margin else _SLACK_GROWTH)
 
     def _scale_margin(self, factor: float) -> None:
         self._margin, self._aim = factor * self._margin, factor * self._aim
@@ -147,17 +156,23 @@ class Adversary:
         self._ages = np.append(self._ages[kept] + 1, np.zeros(len(fresh), np.int64))
 
     def start_round(self) -> None:
-        self._first_shortfall = max(-self.worst, 0.0)
+        self._first_shortfall, self._best = max(-self.worst, 0.0), -np.inf
 
-    def adapt_penalty(self, leeway: float, most_force: float) -> None:
-        """Raises the penalty while the objective fails by more than this share of what it did at first.
+    def adapt_penalty(self, done: float, imitation_force: float) -> None:
+        """Raises the penalty while the objective fails by more than it may at this share of a round.
 
         Otherwise it falls, as in dual ascent, so that it ends no higher than the objective needs. It also
-        falls while its gradient is longer than `most_force`, since it would then drown the other losses.
+        falls while its gradient is so long that it would drown the imitation's.
         """
+        leeway = max(1 - done / TIGHT_FROM, 0) ** 2
         aim = (1 - leeway) * self._aim - leeway * self._first_shortfall
-        rises = self.worst < aim and self._penalty * self._force <= most_force
-        self._penalty = float(np.clip(self._penalty * (_RISE if rises else _FALL), *_PENALTIES))
+        most = _FORCES[0] * (_FORCES[1] / _FORCES[0]) ** (done**2 * (self.worst < 0))
+        if self.worst < aim and self._penalty * self._force <= most * imitation_force:
+            self._penalty = min(self._penalty * _RISES[not leeway and self.worst < 0], _PENALTIES[1])
+        elif self.is_active:
+            self._penalty = max(self._penalty * _FALL, _PENALTIES[0])
+        if not leeway:
+            self._best = max(self._best, self.worst)
 
     def gradient(self, weights: Weights) -> Weights:
         """Differentiates the penalty: a squared hinge on each score, scaled to a slope of 1 at the worst."""

@@ -4,11 +4,14 @@ import numpy as np
 
 from verifier.core.network import build, ir
 from verifier.core.network.evaluate import evaluate
+from verifier.core.query.circuit import values_of
+from verifier.core.query.formula import all_of, any_of, atoms, negate
 from verifier.core.spec.spec import Spec
+from verifier.query.robustness import Robustness
 from verifier.repairing.training.operations import log_softmax
 from verifier.repairing.training.parameters import Parameters, Weights
 from verifier.repairing.training.program import Program
-from verifier.runtime.arrays import Floats
+from verifier.runtime.arrays import Flags, Floats
 from verifier.surrogate.teacher import default_temperature
 
 # Tuning: no verdict's soundness depends on these.
@@ -25,14 +28,27 @@ def _imitated(spec: Spec) -> tuple[list[ir.Node], list[ir.Node]]:
     return [build.gather([spec.output], plain)] * bool(plain), [choice.scores for choice in choices]
 
 
+def _must_change(spec: Spec, points: Floats) -> Flags:
+    """Marks the points at which the policy breaks a pointwise property."""
+    claims = all_of(any_of([negate(p.when), p.then]) for p in spec.properties if p.is_pointwise)
+    if not any(atoms(claims)):
+        return np.zeros(len(points), bool)
+    robustness = Robustness(claims)
+    [values] = evaluate([values_of(robustness.atoms)], points)
+    return np.asarray(robustness.scores(values)[0].min(axis=1) < 0)
+
+
 class Imitation:
     """The squared error of each output, relative to its spread, and the cross-entropy of each choice."""
 
     def __init__(
         self, original: Spec, spec: Spec, parameters: Parameters, states: Floats, elsewhere: Floats
     ) -> None:
-        self._points, self._state_count = np.vstack([states, elsewhere]), len(states)
         outputs, choices = _imitated(original)
+        if not outputs:  # A choice that must change costs the same however far its scores move.
+            kept, elsewhere = (each[~_must_change(original, each)] for each in (states, elsewhere))
+            states = kept if len(kept) else states
+        self._points, self._state_count = np.vstack([states, elsewhere]), len(states)
         answers = [np.nan_to_num(each) for each in evaluate([*outputs, *choices], self._points)]
         ends = np.cumsum([0, *(each.shape[1] for each in answers)])
         self._columns = [*map(slice, ends[:-1], ends[1:])]

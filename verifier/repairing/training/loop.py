@@ -111,9 +111,12 @@ class _Rounds:
         left = {}
         for done, prop in enumerate(spec.properties):
             self._budget.progress(f"proving, round {number}", done / len(spec.properties))
-            if self._trainer.requirements[prop.name].is_broken:
+            if (requirement := self._trainer.requirements[prop.name]).is_broken:
                 left[prop.name] = self._learn(prop.name, Verdict.VIOLATED)
-            elif failure := first_failure(encoding_for(spec, prop), self._budget, float(effort)):
+                continue
+            failure = first_failure(encoding_for(spec, prop), self._budget, float(effort))
+            # Without bounds to train on, more time is the better cure for an `unknown`, so `check` gets it.
+            if failure and (failure.verdict is not Verdict.UNKNOWN or requirement.has_bounds):
                 left[prop.name] = self._learn(prop.name, failure.verdict, failure.point)
         return left
 

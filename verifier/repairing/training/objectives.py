@@ -78,6 +78,8 @@ def objectives_of(encoding: Encoding[Any], parameters: Parameters) -> list[Objec
         premise = _rewritten(all_of(part for part, moves in parts.items() if moves), parameters)
         when = all_of(part for part, moves in parts.items() if not moves)
         query = replace(objective.query, then=any_of([negate(premise), objective.query.then]), when=when)
+        if objective.on_boxes and encoding.spec.grid:
+            continue  # Intervals through a power flow are too wide to learn from.
         if any(atoms(query.then)) and parameters.affect(query.then, *objective.equations):
             objectives.append(replace(objective, query=query))
     return objectives

@@ -18,6 +18,7 @@ class Requirement:
         self, objectives: Sequence[Objective], new_adversary: Callable[[Objective], Adversary]
     ) -> None:
         self._waiting, self._new_adversary, self._misses = objectives, new_adversary, 0
+        self._objectives = objectives
         self.adversaries: list[Adversary] = []
         self.advance_to(Stage.AT_ONCE)
 
@@ -25,6 +26,11 @@ class Requirement:
     def is_broken(self) -> bool:
         """The search has found a violation, so there is no need to ask the prover."""
         return any(each.worst < 0 for each in self.adversaries if each.objective.stage is Stage.AT_ONCE)
+
+    @property
+    def has_bounds(self) -> bool:
+        """It can be trained on boxes, which makes it easier to prove."""
+        return any(each.on_boxes for each in self._objectives)
 
     def advance_to(self, stage: Stage) -> None:
         self.adversaries += [self._new_adversary(each) for each in self._waiting if each.stage <= stage]

@@ -7,7 +7,7 @@ import numpy as np
 from verifier.core.encodings.obligations import encoding_for
 from verifier.core.spec.spec import Property, Spec
 from verifier.query.feasible_set import FeasibleSet
-from verifier.repairing.training.adversary import Adversary
+from verifier.repairing.training.adversary import TIGHT_FROM, Adversary
 from verifier.repairing.training.imitation import Imitation
 from verifier.repairing.training.objectives import Objective, Stage, objectives_of
 from verifier.repairing.training.optimiser import Optimiser
@@ -25,10 +25,6 @@ _OPERATIONS_PER_ROUND, _STEPS, _PARAMETERS_PER_OPERATION = 450_000, (200, 1500),
 _RATE_PER_CHANGE, _RATES = 0.15, (0.004, 0.05)
 """The learning rate follows the change so far, since its noise must stay below the change that is needed."""
 _WARM_UP, _LAST_RATE = 10, 0.01
-_TIGHT_FROM = 0.65
-"""The share of a round after which no objective may fail."""
-_FORCES = 3.0, 100.0
-"""How many times the imitation's gradient an objective's may be, at the start of a round and at its end."""
 _FORGETTING = 0.1
 
 
@@ -83,11 +79,10 @@ class Trainer:
             self._budget.progress(label, done := step / steps)
             parts = [self._imitation.gradient(weights, self._random)]
             force += _FORGETTING * (length_of(parts[0]) - force)
-            if (step + 1) % _STEPS_PER_SEARCH[done >= _TIGHT_FROM] == 0:
+            if (step + 1) % _STEPS_PER_SEARCH[done >= TIGHT_FROM] == 0:
                 self._search(1)
-                most_force = force * _FORCES[0] * (_FORCES[1] / _FORCES[0]) ** done**2
                 for adversary in adversaries:
-                    adversary.adapt_penalty(max(1 - done / _TIGHT_FROM, 0) ** 2, most_force)
+                    adversary.adapt_penalty(done, force)
             parts += [adversary.gradient(weights) for adversary in adversaries if adversary.is_active]
             rate = min(boldness * max(_RATE_PER_CHANGE * self._imitation.change, _RATES[0]), _RATES[1])
             share = min((step + 1) / _WARM_UP, _LAST_RATE + (1 + math.cos(math.pi * done)) / 2)
