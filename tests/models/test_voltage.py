@@ -1,5 +1,6 @@
 """The voltage study's committed files, and the claims that its page makes about them."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -54,6 +55,14 @@ def test_the_certified_policy_meets_its_whole_spec():
 def test_the_certified_policy_meets_its_spec_on_the_grid():
     result = verifier.check(ROOT / "specs/voltage_grid.yaml")
     assert [entry.verdict.value for entry in result.properties] == ["holds"] * 9
+
+
+def test_the_repair_is_for_that_spec_and_made_the_certified_policy():
+    repair, spec = verifier.load_spec(FOLDER / "repair.yaml"), verifier.load_spec(SPEC)
+    assert [prop.text for prop in repair.properties[:-1]] == [prop.text for prop in spec.properties]
+    assert repair.domain == spec.domain
+    marks = {entry.key: entry.value for entry in onnx.load(FOLDER / "certified.onnx").metadata_props}
+    assert hashlib.sha256((FOLDER / "plain.onnx").read_bytes()).hexdigest() in marks["verifier.repaired_from"]
 
 
 def test_the_grids_file_is_pandapowers_network(tmp_path):
