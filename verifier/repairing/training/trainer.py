@@ -24,6 +24,8 @@ _OPERATIONS_PER_ROUND, _STEPS, _PARAMETERS_PER_OPERATION = 450_000, (200, 1500),
 """A round has as many steps as cost about so many operations, within these limits."""
 _RATE_PER_CHANGE, _RATES = 0.15, (0.004, 0.05)
 """The learning rate follows the change so far, since its noise must stay below the change that is needed."""
+_FEW_STEPS = 500
+"""Rounds of fewer steps need a higher rate to get as far."""
 _WARM_UP, _LAST_RATE = 10, 0.01
 _FORGETTING = 0.1
 
@@ -73,6 +75,7 @@ class Trainer:
         for adversary in adversaries:
             adversary.start_round()
         steps = int(length * self._usual_steps)
+        boldness *= max(_FEW_STEPS / self._usual_steps, 1) ** 0.5
         for step in range(steps):
             if self._budget.spent:
                 return
