@@ -61,7 +61,7 @@ def with_property(spec, then):
 def test_the_assumptions_let_check_prove_what_the_ranges_do_not(init):
     claim = "abs(y0 - tap/2) <= 0.01"
     found, spec = init(operation())
-    assert (spec.input_names, found.unconfirmed) == (("a", "b", "tap", "rated"), [])
+    assert spec.input_names == ("a", "b", "tap", "rated")
     assert (spec.inputs[2].values, spec.domain.lower[3], spec.domain.upper[3]) == ((0, 1, 2), 7, 7)
     assert "fixed in the spec: rated" in found.notes[0]
     assert verifier.check(with_property(spec, claim), jobs=1)
@@ -78,19 +78,20 @@ def test_the_suggested_near_section_loads(init):
     assert verifier.load_spec(spec.path).domain.near.count == 200
 
 
-def test_a_logged_output_confirms_the_inputs_and_gives_its_steps(init):
+def test_a_logged_output_gives_its_steps(init):
     log = operation()
     action = 2 * np.tanh(log["a"] - log["b"] + log["tap"] / 2) + 1
     found, spec = init({"minute": 500 + np.arange(200), **log, "q (Mvar)": action, "reward": -action})
     assert (spec.input_names, spec.output_names, spec.outputs[0].unit) == ((*log,), ("q",), "Mvar")
-    assert [guess.split(" after ")[1] for guess in found.unconfirmed] == [
+    assert [guess.split(" after ")[1] for guess in found.unconfirmed[1:]] == [
         "squash: tanh, scale: 2, offset: 1, as the log suggests"
     ]
 
 
-def test_a_choice_among_columns_is_listed_as_a_guess_unless_it_is_named(init):
+def test_the_inputs_columns_are_listed_as_a_guess_unless_they_are_named(init):
     log = operation() | {"10TI.PV [°C]": np.cos(np.arange(200))}
-    assert init(log)[0].unconfirmed == ["the model reads the columns a, b, tap, rated, in this order"]
+    for columns in (log, operation()):
+        assert "reads the columns a, b, tap, rated, in this order" in init(columns)[0].unconfirmed[0]
     found, spec = init(log, inputs="b, T=10TI.PV, a, tap", outputs="u")
     assert (spec.input_names, spec.inputs[1].unit, found.unconfirmed) == (("b", "T", "a", "tap"), "°C", [])
     assert spec.output_names == ("u",)
@@ -98,7 +99,15 @@ def test_a_choice_among_columns_is_listed_as_a_guess_unless_it_is_named(init):
 
 def test_columns_with_the_graphs_names_are_taken_by_name(init):
     log = dict(zip(["obs[3]", "obs[1]", "obs[0]", "obs[2]"], operation().values(), strict=True))
-    assert init({"price": log["obs[1]"], **log})[1].input_names == ("obs_0", "obs_1", "obs_2", "obs_3")
+    found, spec = init({"price": log["obs[1]"], **log})
+    assert (spec.input_names, found.unconfirmed) == (("obs_0", "obs_1", "obs_2", "obs_3"), [])
+    assert init(log | {"obs[4]": log["obs[1]"]})[0].unconfirmed
+
+
+def test_an_input_keeps_its_column_beside_one_with_a_like_title(init):
+    log = operation()
+    _, spec = init({"v 1": log.pop("a"), **log, "v_1": 5 + np.cos(np.arange(200))})
+    assert (spec.input_names[0], spec.domain.upper[0] < 2) == ("v_1", True)
 
 
 def test_the_layout_is_used_and_kept(init):

@@ -172,12 +172,14 @@ def _show_trace(found: "FromTrace", spec: Path) -> None:
         ("they cover", f"with the ranges, {found.coverage_in_words}"),
     ]
     guesses = [f"  - {guess}" for guess in found.unconfirmed]
+    if guesses:
+        guesses.insert(0, "It rests on these guesses, which it lists under `unconfirmed`:")
     show(
         f"\n{found.file}",
         table(["", ""], rows, indent=2),
         *found.notes,
         f"\nWrote {spec}. Its ranges and assumptions are marked as taken from data.",
-        *(["It rests on these guesses, which it lists under `unconfirmed`:", *guesses] if guesses else []),
+        *guesses,
         "Add your properties, and run `verifier check` on it.",
     )
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from string import digits
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _NO_INPUT = re.compile(
     r"|^(actions?|act|outputs?|values?|index|column|unnamed)(_?[0-9]+)?$"
 )
 _SAMPLE = 2000
+_REPRODUCED = 0.01
+"""The error up to which a column is an output, as a share of the column's standard deviation."""
 
 
 class Column(NamedTuple):
@@ -103,11 +106,19 @@ def named_columns(text: str | Sequence[str], columns: Sequence[Column], layout: 
     return found
 
 
-def guessed_inputs(columns: Sequence[Column], graph_names: Sequence[str]) -> tuple[list[Column], bool]:
-    """Picks a column for each of the model's inputs, and tells whether that was the only choice."""
-    count, by_name = len(graph_names), {simplified(column.name): column for column in columns}
-    if all(simplified(name) in by_name for name in graph_names):
-        return [by_name[simplified(name)] for name in graph_names], True
+def inputs_by_name(columns: Sequence[Column], graph_names: Sequence[str]) -> list[Column]:
+    """Returns the columns that are named like the graph's inputs, or none if that leaves any doubt."""
+    names, wanted = [simplified(column.name) for column in columns], [*map(simplified, graph_names)]
+    # With `obs_0` to `obs_4` logged, the model's four may be any of them.
+    stems = {name.rstrip(digits) for name in wanted if name[-1:].isdigit()}
+    has_more = any(name.rstrip(digits) in stems and name not in wanted for name in names)
+    if has_more or any(names.count(name) != 1 for name in wanted):
+        return []
+    return [columns[names.index(name)] for name in wanted]
+
+
+def guessed_inputs(columns: Sequence[Column], count: int) -> list[Column]:
+    """Picks a numbered run of the right length, or else the first columns that may be inputs."""
     if len(columns) < count:
         listed = abridge(as_runs(column.name for column in columns)) or "none"
         problem = (
@@ -122,13 +133,13 @@ def guessed_inputs(columns: Sequence[Column], graph_names: Sequence[str]) -> tup
             runs[numbered[1]][int(numbered[2])] = column
     if len(whole := [run for run in runs.values() if len(run) == count > 1]) == 1:
         # By number, as an export that sorts its titles puts obs_10 before obs_2.
-        return [column for _, column in sorted(whole[0].items())], len(likely) == count
-    return likely[:count], len(likely) == count
+        return [column for _, column in sorted(whole[0].items())]
+    return likely[:count]
 
 
 def logged_output(output: Floats, logged: Floats, columns: Sequence[Column]) -> LoggedOutput | None:
     """Finds the column that is this output, after at most a tanh, a scale, an offset and a clip."""
-    best: tuple[float, LoggedOutput | None] = 0.01, None
+    best, allowed = None, _REPRODUCED
     for column, cells in zip(columns, logged.T, strict=True):
         known = cells[~np.isnan(cells)]
         inner = (cells > known.min(initial=np.inf)) & (cells < known.max(initial=-np.inf))
@@ -138,16 +149,20 @@ def logged_output(output: Floats, logged: Floats, columns: Sequence[Column]) -> 
             basis = np.column_stack([values[inner], np.ones(inner.sum())])
             scale, offset = np.linalg.lstsq(basis, cells[inner])[0]
             error = np.std(basis @ [scale, offset] - cells[inner]) / np.std(cells[inner])
-            if error < best[0] / 2 ** (best[1] is not None):
+            if error < allowed:
                 steps = _steps(scale, offset, scale * values + offset, known)
-                best = error, LoggedOutput(column, ", ".join(filter(None, [squash, *steps])))
-    return best[1]
+                best = LoggedOutput(column, ", ".join(filter(None, [squash, *steps])))
+                allowed = error / 2  # A later or less plain reading must be clearly better.
+    return best
 
 
 def _steps(scale: float, offset: float, unclipped: Floats, logged: Floats) -> list[str]:
     noise, low, high = 0.002 * np.ptp(logged), logged.min(), logged.max()
-    steps = [f"scale: {scale:.3g}"] * (f"{scale:.3g}" != "1") + [f"offset: {offset:.3g}"] * bool(
-        abs(offset) > noise
-    )
-    is_clipped = unclipped.min() < low - 5 * noise or unclipped.max() > high + 5 * noise
-    return steps + [f"clip: [{low:.6g}, {high:.6g}]"] * bool(is_clipped)
+    steps = []
+    if f"{scale:.3g}" != "1":
+        steps.append(f"scale: {scale:.3g}")
+    if abs(offset) > noise:
+        steps.append(f"offset: {offset:.3g}")
+    if unclipped.min() < low - 5 * noise or unclipped.max() > high + 5 * noise:
+        steps.append(f"clip: [{low:.6g}, {high:.6g}]")
+    return steps

@@ -20,7 +20,7 @@ from verifier.core.spec.variables import Normalization
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.reading import read_rows
 from verifier.core.trace.rows import Rows
-from verifier.core.trace.titles import name_and_unit, simplified
+from verifier.core.trace.titles import Titles
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
@@ -99,21 +99,22 @@ def from_trace(
         columns = choosing.numeric_columns(path, section)
         named = _named(outputs, "outputs", model.network.output.size, columns, section)
         free = [column for column in columns if column.title not in {each.title for each in named}]
-        chosen, is_certain = _named(inputs, "inputs", model.network.input.size, columns, section), True
-        if not chosen:
-            graph_names = [name for names in input_names(model.inputs, []) for name in names]
-            chosen, is_certain = choosing.guessed_inputs(free, graph_names)
+        chosen = _named(inputs, "inputs", model.network.input.size, columns, section)
+        graph_names = [name for names in input_names(model.inputs, []) for name in names]
+        chosen = chosen or choosing.inputs_by_name(free, graph_names)
+        is_guess = not chosen
+        chosen = chosen or choosing.guessed_inputs(free, len(graph_names))
         names, titles = {canonical(each.name) for each in chosen}, {each.title for each in chosen}
         if twice := [each.name for each in named if canonical(each.name) in names]:
             raise BadInputError(f"{abridge(twice)} cannot be both an input and an output")
         spare = [c for c in free if c.title not in titles and canonical(c.name) not in names]
         others = named or spare[:_COMPARED_COLUMNS]
         wanted = [Quantity(each.name, each.unit, required=each in chosen) for each in (*chosen, *others)]
-        section = section.model_copy(update={"columns": _titles([*chosen, *others])})
+        section = section.model_copy(update={"columns": _titles([*chosen, *others], columns)})
         rows = read_rows(path, wanted, section)
         order, follows, _, description = in_order(rows, section)
     except BadInputError as error:
-        remedy = ". `init` takes that as --layout, without `trace:`" * ("`trace: {" in error.problem)
+        remedy = ". `init` takes that as --layout, without `trace:`" if "`trace: {" in error.problem else ""
         raise BadInputError(error.problem + remedy, path, error.line) from None
     logging.getLogger("verifier").info("%s", description)
     for warning in rows.warnings:
@@ -132,13 +133,14 @@ def from_trace(
         for each in found
         if each and each.steps
     ]
-    if not is_certain and not any(found):
+    if is_guess:  # A reproduced output does not settle it: two inputs that move together can be swapped.
+        listed = abridge(as_runs(column.name for column in chosen))
         unconfirmed.insert(
-            0, f"the model reads the columns {abridge(as_runs(c.name for c in chosen))}, in this order"
+            0, f"the model reads the columns {listed}, in this order (`init --inputs` sets them)"
         )
     enclosure = enclose(points, integers, assumptions)
     steps = np.abs(np.diff(points, axis=0))[follows[1:]]
-    if titled := _titles([*chosen, *(each.column for each in declared)]):
+    if titled := _titles([*chosen, *(each.column for each in declared)], columns):
         settings["columns"] = titled
     return FromTrace(
         path,
@@ -174,14 +176,15 @@ def _named(text: Names, key: str, count: int, columns: list[Column], layout: Tra
     return named
 
 
-def _titles(columns: Sequence[Column]) -> dict[str, str]:
-    """Returns the titles that the reader would not find by the names."""
-    stems = {canonical(each.name): (name_and_unit(each.title)[0], each.title) for each in columns}
-    return {
-        name: title
-        for name, (stem, title) in stems.items()
-        if simplified(stem) != simplified(name) or name.endswith("_")
-    }
+def _titles(columns: Sequence[Column], logged: Sequence[Column]) -> dict[str, str]:
+    """Returns the titles that the reader would not find by the names, among all that are logged."""
+    titles = Titles([each.title for each in logged], TraceSection())
+
+    def is_found(column: Column) -> bool:
+        found = [logged[c].title for c in titles.find(column.name)]
+        return found == [column.title] or (not found and column.name == column.title)
+
+    return {canonical(each.name): each.title for each in columns if not is_found(each)}
 
 
 def _normalised(points: Floats, statistics: Sequence[Normalization]) -> Floats:
@@ -239,6 +242,8 @@ def _notes_on_inputs(rows: Rows, inputs: Sequence[Column]) -> list[str]:
 
 def _note_on_outputs(found: Sequence[LoggedOutput | None], is_normalised: bool) -> str:
     if reproduced := [each.column.name for each in found if each]:
-        return f"The model reproduces the logged {abridge(reproduced)}, which confirms its inputs."
+        return (
+            f"The model reproduces the logged {abridge(reproduced)} to within 1%, which bears out its inputs."
+        )
     remedy = "" if is_normalised else " If the model was trained on normalised inputs, add --normalize FILE."
     return f"No column repeats the model's output, so the log cannot confirm the order of the inputs.{remedy}"

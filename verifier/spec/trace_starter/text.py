@@ -32,7 +32,7 @@ def _keys(*entries: str) -> str:
 
 
 def _unit(unit: str) -> str:
-    return f"unit: {quoted(unit)}" * bool(unit)
+    return f"unit: {quoted(unit)}" if unit else ""
 
 
 def _extent(extent: Extent) -> str:
@@ -50,7 +50,7 @@ def inputs_text(found: FromTrace, normalize: str) -> str:
         remark += (
             " If the model was trained on normalised inputs, give each `normalize: {mean: 1.0, std: 0.05}`."
         )
-    steps = f"normalize: {normalize}" * bool(normalize)
+    steps = f"normalize: {normalize}" if normalize else ""
     lines = (
         f"  {column.name}: {_keys(_extent(extent), _unit(column.unit), steps, 'from_data: true')}"
         for column, extent in zip(found.inputs, found.enclosure.extents, strict=True)
