@@ -22,7 +22,8 @@ CORE = {
     ),
     "trace": (
         "A log is read as the rows that it holds",
-        "files long_format numbers quality quantity reading rows sheets table times titles units",
+        "clocks files long_format numbers quality quantity reading rows sheets summaries table times "
+        "titles units",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",

@@ -130,15 +130,18 @@ def test_false_descriptions_in_format_1(old, edit):
 
 
 @pytest.mark.usefixtures("old_meaning_only", "pdf_unread")
-def test_a_trace_that_format_1_read_less_strictly_is_noted(old):
+def test_a_trace_that_format_1_read_less_strictly_is_noted_and_its_figures_are_checked(old):
     with forging_old(old) as (report, _):
         trace = old / report["identity"]["trace"]["path"]
         header, first, *rows = trace.read_text().splitlines()
-        trace.write_text("\n".join([f"{header},quality", f"{first},Bad", *(f"{row},Good" for row in rows)]))
+        trace.write_text("\n".join([f"{header};quality", f"{first};Bad", *(f"{row};Good" for row in rows)]))
         report["identity"]["trace"]["sha256"] = sha256_of(trace)
     result = recheck(old)
     assert result
-    assert any("reads the trace more strictly" in note for note in result.notes)
+    assert any("reads it more strictly" in note for note in result.notes)
+    with forging_old(old) as (report, _):
+        report["trace"]["rows_outside"] = 0
+    assert list(rejected(old)) == ["warnings and trace"]
 
 
 @pytest.mark.usefixtures("pdf_unread")

@@ -92,6 +92,14 @@ FORMS = {
     "an inch mark": 'vm_5,T,note\n1.025,-3.5,2" pipe\n0.98,1234.5,\n1,20,3" pipe\n',
     "arrays of one number": "vm_5,T\n[1.025],tensor(-3.5)\nnp.float32(0.98),[1234.5]\n[1.],[ 20.]\n",
     "labels like statistics": "fan,vm_5,T\nhigh,1.025,-3.5\nhigh,0.98,1234.5\nhigh,1,20\nMean,1,1\n",
+    "percentages in the first column": "load,vm_5,T\n25%,1.025,-3.5\n50%,0.98,1234.5\n75%,1,20\n",
+    "a label like a limit": "fan,vm_5,T\nauto,1.025,-3.5\nhigh,0.98,1234.5\nauto,1,20\n",
+    "a label in the last column": "vm_5,T,note\n1.025,-3.5,\n0.98,1234.5,\n1,20,\n1,417,Average\n",
+    "a table that starts in column B": ",n,vm_5,T\n,1,1.025,-3.5\n,2,0.98,1234.5\n,3,1,20\n,Max,1,9\n",
+    "an array over two lines": 'vm_5,T,info\n1.025,-3.5,"[1, 2, 3,\n 4]"\n0.98,1234.5,\n1,20,\n',
+    "two lines in the first cell": 'note,vm_5,T\n"a\nb",1.025,-3.5\n,0.98,1234.5\n,1,20\n',
+    "a title with a plant's unit": f"Unit 3, 5 min averages\n{CLEAN}",
+    "WinCC's titles": LONG.replace("tag,value", "VarName,VarValue"),
     "two units of one input": "vm_5 (kV),vm_5 (pu),T\n20,1.025,-3.5\n19,0.98,1234.5\n20,1,20\n",
 }
 
@@ -135,6 +143,7 @@ def test_gaps_and_unreadable_cells_are_counted_and_break_the_steps(read):
         ("dones", "[False] [True] [False] [True]"),
         ("TimeLimit.truncated", "tensor(False) tensor([1.]) np.False_ np.True_"),
         ("done", "0 1 0 1"),
+        ("Zeitpunkt", "10:00 10:01 10:00 10:01"),
         ("truncated", "False True False True"),
     ],
 )
@@ -154,10 +163,38 @@ def test_interleaved_runs_are_followed_one_by_one(read, title):
 
 @pytest.mark.parametrize(
     "form",
-    ["%F %T", "%FT%T.%fZ", "%d.%m.%Y %H:%M", "%m/%d/%y %I:%M:%S %p", "%d-%b-%Y %T", "%H:%M", "%Y%m%d%H%M%S"],
+    [
+        "%F %T",
+        "%FT%T.%fZ",
+        "%d.%m.%Y %H:%M",
+        "%m/%d/%y %I:%M:%S %p",
+        "%d-%b-%Y %T",
+        "%H:%M",
+        "%Y%m%d%H%M%S",
+        "%F %T CET",
+        "%d.%m.%Y %T:000",
+    ],
 )
 def test_no_step_spans_a_gap_in_time(read, form):
     assert read(timed(form)).follows.tolist() == [False, True, True, False, True]
+
+
+def test_the_spec_can_give_the_form_of_a_whole_time_stamp(read):
+    trace = read(timed("%F_%H-%M"), head=HEAD + "trace: {date_format: '%Y-%m-%d_%H-%M'}\n")
+    assert trace.follows.tolist() == [False, True, True, False, True]
+
+
+@pytest.mark.parametrize(("title", "setting"), [("k", ""), ("step", ""), ("mask", "done: mask")])
+def test_a_counter_or_a_mask_beside_a_running_counter_ends_an_episode(read, title, setting):
+    cells = [int(k < 9) if title == "mask" else k for k in range(10)] * 2
+    log = f"global_step,{title},vm_5,T\n" + "".join(f"{k},{cell},1,2\n" for k, cell in enumerate(cells))
+    assert np.flatnonzero(~read(log, head=f"{HEAD}trace: {{{setting}}}\n").follows).tolist() == [0, 10]
+
+
+def test_near_gives_no_role_to_an_input_that_it_does_not_read(write_spec, tmp_path):
+    (tmp_path / "log.csv").write_text("vm_5,valid\n1,1\n0.5,0\n")
+    head = HEAD.replace("  T:", "  valid:") + "near: {trace: log.csv, within: {vm_5: 0.1}}\n"
+    assert load_spec(write_spec(head=head)).domain.near.count == 2
 
 
 def test_a_date_and_a_time_of_day_are_one_stamp(read):
@@ -208,6 +245,9 @@ def test_a_second_header_is_followed_and_a_short_row_is_skipped(read):
         ("vm_5,T,code\n1,1,0\n1,2,4\n1,3,0\n", "quality: code, good: 0"),
         ("vm_5,T\n1,1\n1,-9999.0\n1,3\n", "missing: -9999"),
         ("step,vm_5,T\n0,1,1\nP95,1,2\n2,1,3\n", ""),
+        ("time,vm_5,T\n01-Mar-26 10:00,1,1\n01-Mar-26 10:01,Timeout,Shutdown\n01-Mar-26 10:02,1,3\n", ""),
+        ("vm_5,T\n1,1\nTimeout,Shutdown\n1,3\n", "missing: Shutdown"),
+        ("vm_5,T,q\n1,1,0,\n2,0,\n1,3,0,\n", ""),
         ("t,tag,value,quality\n0,T,1,OK\n0,vm_5,1,OK\n1,T,2,Bad\n1,vm_5,1,OK\n2,T,3,OK\n2,vm_5,1,OK\n", ""),
     ],
 )
@@ -313,7 +353,7 @@ def test_other_columns_settle_the_decimal_mark(read):
         ("vm_5,T,T unit\n1,20,°C\n1,290,K\n", ":3: T is in K here"),
         ("vm_5,T\n1,20\nvm_5,T (K)\n1,290\n", ":3: T is in K here"),
         ("vm_5,T\n1,20\nvm_5,P\n1,290\n", ":3: no column is named T"),
-        ("n,vm_5,T\n0,1,20\nk,flow,level\n0,1,290\n", ":3: no column is named vm_5, T"),
+        ("n,vm_5,T\n0,1,20\nk,flow,level\n0,1,290\n", ":3: this row looks like a header.*missing: level"),
         ("vm_5,T\n1,20\nvm_5,T\npu,K\n1,290\n", ":4: T is in K here"),
         ("# T in K, vm_5 (pu)\nvm_5,T,q\n1,290,0\n", ":1: T is in K here"),
         ("t,site,vm_5,T\n" + "".join(f"{t},{'AB'[t % 2]},1,2\n" for t in range(20)), "environment: site"),
@@ -326,7 +366,20 @@ def test_other_columns_settle_the_decimal_mark(read):
         ("time,vm_5,T\n01/02/2026 23:00,1,2\n02/02/2026 00:00,1,2\n", "could be %d/%m/%Y or %m/%d/%Y"),
         ("step,car,vm_5,T\n0,a,1,2\n0,b,1,2\n1,a,1,2\n1,b,1,2\n", ":3: 'step' does not advance.*environment"),
         ("car,vm_5,T\n" + "a,1,2\nb,1,2\n" * 9, ":3: the column 'car' .*environment: car"),
-        ("k,vm_5,T\n" + "".join(f"{k % 9},1,2\n" for k in range(18)), ":11: the column 'k' .*step: k"),
+        ("z,vm_5,T\n" + "".join(f"{k % 9},1,2\n" for k in range(18)), ":11: the column 'z' .*step: z"),
+        ("vm_5,T,masks\n" + ("1,2,1\n" * 9 + "1,2,0\n") * 2, ":11: the column 'masks' .*done: masks"),
+        ("vm_5,T,Q\n1,2,Good\n1,2,Bad\n", ":3: the column 'Q' .*quality: Q"),
+        ("vm_5,T,status\n1,2,normal\n1,2,boost\n", "'status' may give the readings' quality"),
+        ("vm_5,T,unit\n1,290,K\n", ":2: T is in K here"),
+        ("Time,vm_5,T,q\ns,kV\n0,20,70,0\n", ":2: vm_5 is in kV here"),
+        ("vm_5,T\n1,70\nUnits: pu and degF\n", ":3: this line names the unit degF"),
+        ("a,vm_5,b,T\n10:00,1,11:00,2\n10:01,1,11:01,2\n", "'a', 'b' have different time stamps"),
+        ("time,tag,value\n0,vm_5,1\n0,T,2\n1,VM_5,1\n", "'vm_5' and 'VM_5' may be one"),
+        (
+            "t,site,tag,value\n"
+            + "".join(f"{t},{'AB'[t % 2]},{n},1\n" for t in range(6) for n in ("vm_5", "T")),
+            "readings of vm_5 differ in 'site'.*environment: site",
+        ),
         ("lap_id,vm_5,T\n" + "7,1,2\n" * 5 + "3,1,2\n" * 5, ":7: the column 'lap_id' .*episode: lap_id"),
         ("tag,value,note\nvm_5,1,\nT,2,\n", "no time to join them by"),
         ("time,tag,value\n0,vm_5,1\n0,Tz,2\n", "no tag is named T.*did you mean 'Tz'"),

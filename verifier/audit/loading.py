@@ -38,6 +38,8 @@ class LoadedAudit(StoredAudit):
         identity = self.report.identity
         if identity.trace is None:
             return None
+        from verifier.audit.version1_trace import read_as_format1
         from verifier.spec.trace import read_trace
 
-        return read_trace(self.files.path(identity.trace.path), self.spec, identity.decimal)
+        read = read_as_format1 if self.is_format1 else read_trace
+        return read(self.files.path(identity.trace.path), self.spec, identity.decimal)

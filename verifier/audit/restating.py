@@ -20,11 +20,9 @@ from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.query.formula import TRUE
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
-from verifier.runtime.errors import BadInputError
 
 if TYPE_CHECKING:
     from verifier.audit.trace_summary import PolicyOnTrace
-    from verifier.spec.trace import Trace
 
 _FORMAT1_WARNINGS = (
     "so this always holds; use `max_",
@@ -73,26 +71,13 @@ def check_folder(audit: LoadedAudit) -> str:
 
 def check_warnings_and_trace(audit: LoadedAudit, notes: list[str]) -> str:
     """Derives the warnings and the trace's figures again, and compares them with the report."""
-    if not (audit.is_format1 and _may_be_read_otherwise(audit)):
-        _check_warnings(audit, audit.trace, notes)
-        _check_trace(audit, notes)
-        return "derived again"
-    _check_warnings(audit, None, notes)
-    try:
-        _check_trace(audit, notes)
-    except (BadInputError, RejectedError) as error:
-        cause = error.problem if isinstance(error, BadInputError) else str(error)
-        notes.append(f"This release reads the trace more strictly, and cannot confirm its figures: {cause}")
-        return "the warnings are derived again; for the trace see the note"
+    _check_warnings(audit, notes)
+    _check_trace(audit, notes)
+    if audit.is_format1 and audit.trace is not None:
+        from verifier.audit import version1_trace
+
+        notes += version1_trace.notes(audit.trace, audit.spec, audit.report.identity.decimal)
     return "derived again"
-
-
-def _may_be_read_otherwise(audit: LoadedAudit) -> bool:
-    """Tells whether the writer of format 1, which took every row as it came, may have seen other rows."""
-    try:
-        return audit.trace is not None and not audit.trace.is_as_written
-    except BadInputError:
-        return True
 
 
 def _check_trace(audit: LoadedAudit, notes: list[str]) -> None:
@@ -116,9 +101,9 @@ def _check_trace(audit: LoadedAudit, notes: list[str]) -> None:
             )
 
 
-def _check_warnings(audit: LoadedAudit, trace: "Trace | None", notes: list[str]) -> None:
+def _check_warnings(audit: LoadedAudit, notes: list[str]) -> None:
     """Compares the warnings. Another release may give more, or word them otherwise, which is only noted."""
-    stored, derived = audit.report.warnings, warnings_of(audit.spec, trace)
+    stored, derived = audit.report.warnings, warnings_of(audit.spec, audit.trace)
     phrases = _FORMAT1_WARNINGS if audit.is_format1 else _WARNINGS
     for warning in (warning for warning in derived if warning not in stored):
         if audit.is_by_this_software or any(phrase in warning for phrase in phrases):

@@ -46,8 +46,6 @@ class Trace(Serialisable):
     description: str = ""
     """How the file was read, in one line."""
     warnings: tuple[str, ...] = ()
-    is_as_written: bool = True
-    """Every row below the header is among the points, in the file's order, unless it has a gap."""
 
     json_keys = "steps episodes skipped_rows gaps unreadable unreadable_examples"
 
@@ -70,13 +68,9 @@ def read_trace(
     With `outputs` it reads the logged outputs too. Without `steps` the rows are mere points: they keep the
     file's order, and none follows another.
     """
-    ranges, size = zip(spec.inputs, spec.domain.lower, spec.domain.upper, strict=True), len(spec.inputs)
-    wanted = [
-        Quantity(v.name, v.unit, default=float(low) if low == high else None) for v, low, high in ranges
-    ]
-    if not any(each.needs_column for each in wanted):
-        wanted = [Quantity(each.name, each.unit) for each in wanted]
-    wanted += [Quantity(each.name, each.unit, required=False) for each in spec.outputs if outputs]
+    wanted = input_quantities(spec)
+    if outputs:
+        wanted += [Quantity(each.name, each.unit, required=False) for each in spec.outputs]
     declared = {*map(canonical, spec.input_names + spec.output_names)}
     rewards = [Quantity(name, required=False) for name in _REWARDS if name not in declared]
     try:
@@ -89,15 +83,9 @@ def read_trace(
     order, follows, episodes, description = in_order(rows, spec.trace_layout if steps else None)
     logging.getLogger("verifier").info("%s", description)
     values = rows.values[order]
-    points = np.ascontiguousarray(values[:, :size])
-    for i, stated in spec.unbounded.items():
-        # Beyond the finite end that stands for an unbounded one, every value is like that end.
-        ends = zip((spec.domain.lower[i], spec.domain.upper[i]), stated, strict=True)
-        low, high = (None if end == written else float(end) for end, written in ends)
-        points[:, i] = np.clip(points[:, i], low, high)
     return Trace(
         rows.path,
-        points,
+        as_points(values, spec),
         rows.lines[order],
         follows,
         next((values[:, i] for i in range(len(wanted), values.shape[1]) if rows.found[i]), None),
@@ -106,11 +94,29 @@ def read_trace(
         rows.gaps,
         rows.unreadable,
         rows.unreadable_examples,
-        values[:, size : len(wanted)] if outputs else None,
+        values[:, len(spec.inputs) : len(wanted)] if outputs else None,
         description,
         rows.warnings,
-        rows.table.is_as_written and not rows.unreadable and bool(np.all(np.diff(order) > 0)),
     )
+
+
+def input_quantities(spec: Spec) -> list[Quantity]:
+    """Lists the inputs. One that the spec fixes needs no column, unless all are fixed."""
+    ranges = zip(spec.inputs, spec.domain.lower, spec.domain.upper, strict=True)
+    found = [Quantity(v.name, v.unit, default=float(low) if low == high else None) for v, low, high in ranges]
+    if any(each.needs_column for each in found):
+        return found
+    return [Quantity(each.name, each.unit) for each in found]
+
+
+def as_points(values: Floats, spec: Spec) -> Floats:
+    """Returns the inputs' columns. A value beyond the finite end that stands for no end becomes that end."""
+    points = np.ascontiguousarray(values[:, : len(spec.inputs)])
+    for i, stated in spec.unbounded.items():
+        ends = zip((spec.domain.lower[i], spec.domain.upper[i]), stated, strict=True)
+        low, high = (None if end == written else float(end) for end, written in ends)
+        points[:, i] = np.clip(points[:, i], low, high)
+    return points
 
 
 def in_order(rows: Rows, layout: TraceSection | None) -> tuple[Indices, Flags, int, str]:
@@ -118,16 +124,19 @@ def in_order(rows: Rows, layout: TraceSection | None) -> tuple[Indices, Flags, i
 
     Without a layout the rows stay as they are.
     """
-    table, count = rows.table, len(rows.lines)
-    used = {title for titles in table.roles.values() for title in titles}
-    unused = [repr(title) for title in table.others if title not in used]
-    remarks = [f"not read: {abridge(unused, 6)}"] if unused else []
     if layout is None:
-        return np.arange(count), np.zeros(count, bool), 1, "; ".join([rows.description, *remarks])
+        count = len(rows.lines)
+        return np.arange(count), np.zeros(count, bool), 1, _description(rows, [], rows.table.unplaced)
     with naming(rows.path):
-        timeline = timeline_of(table, rows.kept, layout)
+        timeline = timeline_of(rows.table, rows.kept, layout)
     kept = rows.kept[timeline.order]
     follows = (timeline.follows & np.append(False, kept[:-1]))[kept]
     episodes = len(np.unique(np.cumsum(timeline.starts)[kept]))
     order = (np.cumsum(rows.kept) - 1)[timeline.order][kept]
-    return order, follows, episodes, "; ".join([rows.description, *timeline.remarks, *remarks])
+    return order, follows, episodes, _description(rows, timeline.remarks, timeline.unread)
+
+
+def _description(rows: Rows, remarks: list[str], unread: list[str]) -> str:
+    if unread:
+        remarks = [*remarks, f"not read: {abridge(map(repr, unread), 6)}"]
+    return "; ".join([rows.description, *remarks])

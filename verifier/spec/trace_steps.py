@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from verifier.core.spec.trace_layout import TraceSection
+from verifier.core.trace.long_format import MARKS
 from verifier.core.trace.numbers import GAPS, unwrapped
 from verifier.core.trace.table import Table, matches, numbered, setting
 from verifier.core.trace.titles import simplified
@@ -14,9 +15,18 @@ from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.errors import BadInputError
 
 _TRUE, _FALSE = r"^(1([.,]0*)?|t|true|wahr|vrai|y|yes)$", r"^(0([.,]0*)?|f|false|falsch|faux|n|no)$"
-_MARKER = r"(^|_)(episodes?|ep|env|done|start|end|last|terminal|truncated|reset|mask|id)(_|$)"
+_MASK = r"(^|_)(not_?done|non_?terminal|masks?|discount|continue)$"
+"""The title of a flag that is false, not true, in an episode's last row."""
+_MARKER = (
+    r"(^|_)(episodes?|ep|eoe|env|done|start|end|over|last|terminal|truncated|reset|step_type|id"
+    rf"|game|lap|batch|experiment|case|file)(_|$)|{_MASK}"
+)
 """A word in the title of a column that may mark episodes."""
-_CALENDAR = r"(^|_)(second|minute|quarter|hour|day|weekday|week|month|sec|min|h|hod|dow)s?(_|$)"
+_COUNTER = (
+    r"(^|_)(steps?|time|timestamp|elapsed|index|idx|sample|epoch|unix|seconds)(_|$)|^([iknt]|column_1)$"
+)
+"""The title of a column that is one more clock, if it also rises steadily."""
+_CALENDAR = r"(^|_)(minute|quarter|hour|day|weekday|week|month|min|h|hod|dow)s?(_|$)"
 _MOST_TURNS = 16
 """Beside a clock, a longer cycle of labels is taken for a time of day."""
 
@@ -30,6 +40,8 @@ class Timeline(NamedTuple):
     follows: Flags
     """In that order: it is one step after the one before."""
     remarks: list[str]
+    unread: list[str]
+    """The titles of the columns that played no part."""
 
 
 def timeline_of(table: Table, kept: Flags, layout: TraceSection) -> Timeline:
@@ -42,32 +54,67 @@ def timeline_of(table: Table, kept: Flags, layout: TraceSection) -> Timeline:
     if table.clocks and _is_falling(next(iter(table.clocks.values()))[order]):
         order = len(table) - 1 - np.argsort(lane[::-1], kind="stable")
         remarks.append("newest row first")
-    starts = np.zeros(len(table), bool)
+    starts, is_gap = _marked_starts(table, order, kept, layout), np.zeros(len(table), bool)
     for labels in (lane, episode, table.headers):
         starts[1:] |= np.diff(labels[order]) != 0
-    for title in table.roles["first"]:
-        starts |= (flags := _flags(table, title, kept)[order])
-        if layout.first is None and "reset" in simplified(title) and flags.any() and not flags[0]:
-            problem = f"the column {title!r} could mark an episode's first row or its last"
-            raise BadInputError(f"{problem}; write {setting('first', title)} or {setting('done', title)}")
-    for title in table.roles["done"]:
-        starts[1:] |= _flags(table, title, kept)[order][:-1]
-    starts[0], is_gap = True, np.zeros(len(table), bool)
-    for role, clock in reversed(table.clocks.items()):
+    counters = _further_clocks(table, order)
+    for name, clock in [*reversed(table.clocks.items()), *counters.items()]:
         intervals = np.where(starts, np.nan, np.diff(_filled(clock[order]), prepend=np.nan))
         if not np.any(np.abs(intervals) > 0):
             continue
-        _check_clock(table, role, intervals, table.lines[order])
-        longest = float(layout.max_gap) if role == "time" and layout.max_gap else _longest_step(intervals)
+        if name in table.clocks:
+            _check_clock(table, name, intervals, table.lines[order])
+        longest = float(layout.max_gap) if name == "time" and layout.max_gap else _longest_step(intervals)
         starts |= intervals < 0
-        is_gap |= intervals > longest
-        if count := int(np.count_nonzero(intervals > longest)):
-            remarks.append(f"{count:,} gap{'s' * (count > 1)} of more than {longest:.6g} in the {role}")
+        if name in table.clocks or not table.clocks:
+            is_gap |= intervals > longest
+            if count := int(np.count_nonzero(intervals > longest)):
+                remarks.append(
+                    f"{count:,} {'gaps' if count > 1 else 'gap'} of more than {longest:.6g} in the {name}"
+                )
     follows = ~starts & ~is_gap
-    used = {title for titles in table.roles.values() for title in titles}
-    for title in (title for title in table.others if title not in used):
+    unread = [title for title in table.unplaced if f"counter {title!r}" not in counters]
+    for title in unread:
         _check_unplaced(table, title, order, follows)
-    return Timeline(order, starts, follows, remarks)
+    return Timeline(order, starts, follows, [*counters, *remarks], unread)
+
+
+def _marked_starts(table: Table, order: Indices, kept: Flags, layout: TraceSection) -> Flags:
+    """Flags the first row, and those that a column of flags puts at an episode's start."""
+    starts: Flags = np.arange(len(table)) == 0
+    for title in table.roles["first"]:
+        flags = _flags(table, title, kept)[order]
+        if layout.first is None and "reset" in simplified(title) and flags.any() and not flags[0]:
+            problem = f"the column {title!r} could mark an episode's first row or its last"
+            raise BadInputError(f"{problem}; write {setting('first', title)} or {setting('done', title)}")
+        starts |= flags
+    for title in table.roles["done"]:
+        flags = _flags(table, title, kept)[order][:-1]
+        starts[1:] |= ~flags if re.search(_MASK, simplified(title)) else flags
+    return starts
+
+
+def _further_clocks(table: Table, order: Indices) -> dict[str, Floats]:
+    """Finds the columns without a role that are titled like counters and rise like them."""
+    found = {}
+    for title in table.unplaced:
+        name = simplified(title)
+        if title != "T" and re.search(_COUNTER, name) and not re.search(_CALENDAR, name):
+            clock = _numbers(table, title)
+            if _rises_steadily(clock[order]):
+                found[f"counter {title!r}"] = clock
+    return found
+
+
+def _numbers(table: Table, title: str) -> Floats:
+    return table.text(title).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
+
+
+def _rises_steadily(numbers: Floats) -> bool:
+    rises = np.diff(numbers)
+    if not np.any(rises > 0):
+        return False
+    return bool(np.isclose(rises, np.median(rises[rises > 0]), rtol=0.01, atol=0).mean() > 0.8)
 
 
 def _labels(table: Table, role: str) -> Indices:
@@ -85,7 +132,8 @@ def _flags(table: Table, title: str, kept: Flags) -> Flags:
     words = unwrapped(distinct)
     is_true = matches(words, _TRUE)
     unknown = distinct.filter(~is_true & ~matches(words, _FALSE) & ~words.is_in(GAPS).to_numpy())
-    for row in np.flatnonzero(kept & cells.is_in(unknown.to_list()).to_numpy())[:1].tolist():
+    if (is_unknown := kept & cells.is_in(unknown.to_list()).to_numpy()).any():
+        row = int(is_unknown.argmax())
         raise BadInputError(
             f"the column {title!r} marks episodes, but has {cells[row][:40]!r}, which is neither true nor "
             f"false; log one flag in each row, or write {setting('ignore', title)} in the spec",
@@ -129,37 +177,51 @@ def _check_clock(table: Table, role: str, intervals: Floats, lines: Indices) -> 
 
 
 def _check_unplaced(table: Table, title: str, order: Indices, follows: Flags) -> None:
-    """Refuses a column without a role that looks like a counter, or like labels of runs, and cuts a step."""
-    name, steps = simplified(title), np.count_nonzero(follows)
-    head, is_calendar = table.text(title).head(100), re.search(_CALENDAR, name)
-    may_count = not table.clocks and not is_calendar
-    may_alternate = may_count or (not is_calendar and 1 < head.n_unique() <= _MOST_TURNS)
-    may_mark = re.search(_MARKER, name) and not any(
-        table.roles[role] for role in ("episode", "first", "done")
-    )
-    if not (may_alternate or may_mark) or matches(head, r"[.,][0-9]*[1-9]").any():
+    """Refuses a column without a role that would cut a step if it had the role that it seems to have."""
+    role = _seeming_role(table, title, order)
+    if role is None:
         return
-    cells = table.text(title).fill_null("").gather(order)
-    labels = numbered([cells], len(cells))
-    changes, period = np.diff(labels, prepend=0) != 0, labels.max() + 1
-    rises = np.diff(cells.cast(pl.Float64, strict=False).to_numpy(), prepend=np.nan)
-    takes_turns = (
-        changes.mean() > 0.8
-        and 3 * period < len(cells)
-        and np.mean(labels[period:] == labels[:-period]) > 0.9
-    )
-    if may_count and np.count_nonzero(follows & (rises == 1)) > 0.8 * steps:
-        role, cuts = "step", follows & (rises < 0)
-    elif may_alternate and takes_turns:
-        role, cuts = "environment", follows & changes
-    elif may_mark and changes.mean() < 0.25:
-        is_flag = period == 2 and changes.sum() > 1
-        role, cuts = ("first" if labels.mean() > 0.5 else "done") if is_flag else "episode", follows & changes
+    if role == "step":
+        cuts = follows[1:] & (np.diff(_numbers(table, title)[order]) < 0)
     else:
-        return
+        cuts = follows[1:] & (np.diff(_codes(table, title, order)) != 0)
     if cuts.any():
         raise BadInputError(
             f"the column {title!r} changes here as if a new run began; say in the spec what it is, as in "
             f"{setting(role, title)}, or write {setting('ignore', title)}",
-            line=int(table.lines[order][cuts][0]),
+            line=int(table.lines[order][1:][cuts][0]),
         )
+
+
+def _seeming_role(table: Table, title: str, order: Indices) -> str | None:
+    """Returns the role of a column of labels or whole numbers that counts, takes turns or marks episodes."""
+    name, head = simplified(title), table.others[title].head(100).cast(pl.String)
+    if re.search(_CALENDAR, name) and not re.search(_MARKER, name):
+        return None
+    if matches(head, r"[.,][0-9]*[1-9]").any() and not re.search(_MASK, name):
+        return None
+    if not table.clocks and np.count_nonzero(np.diff(_numbers(table, title)[order]) == 1) > 0.8 * len(order):
+        return "step"
+    if (not table.clocks or 1 < head.n_unique() <= _MOST_TURNS) and _takes_turns(_codes(table, title, order)):
+        return "environment"
+    if not re.search(_MARKER, name) or any(table.roles[role] for role in MARKS):
+        return None
+    codes = _codes(table, title, order)
+    changes = np.diff(codes) != 0
+    if changes.sum() >= len(codes) / 4:
+        return None
+    if codes.max() > 1 or changes.sum() < 2:
+        return "episode"
+    return "first" if codes.mean() > 0.5 else "done"
+
+
+def _codes(table: Table, title: str, order: Indices) -> Indices:
+    return numbered([table.text(title).fill_null("").gather(order)], len(order))
+
+
+def _takes_turns(codes: Indices) -> bool:
+    """Tells whether the labels come round in a fixed order, at least three times."""
+    period = codes.max() + 1
+    if period == 1 or 3 * period >= len(codes):
+        return False
+    return bool(np.mean(np.diff(codes) != 0) > 0.8 and np.mean(codes[period:] == codes[:-period]) > 0.9)

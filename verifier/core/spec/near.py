@@ -12,6 +12,7 @@ from verifier.core.spec.spec import NearTrace, Spec
 from verifier.core.spec.unbounded import HUGE
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.reading import read_rows
+from verifier.core.trace.titles import sparing
 from verifier.runtime.errors import BadInputError
 
 
@@ -22,7 +23,8 @@ def with_near(spec: Spec, document: Document, section: NearSection, data: DataFi
     with document.at("near", "trace"):
         path = data.find(section.trace)
     quantities = [Quantity(spec.inputs[i].name, spec.inputs[i].unit) for i in distances]
-    rows = read_rows(path, quantities, spec.trace_layout)
+    unread = [name for i, name in enumerate(spec.input_names) if i not in distances]
+    rows = read_rows(path, quantities, sparing(spec.trace_layout, unread))
     radii, domain = tuple(distances.values()), spec.domain
     near = Neighbourhoods(tuple(distances), radii, radii, rows.values, rows.lines)
 

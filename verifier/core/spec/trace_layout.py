@@ -59,7 +59,7 @@ class TraceSection(Section):
     missing: _Texts = Field(default=[])
     """What the logger writes for a missing reading, such as -9999."""
     date_format: str | None = None
-    """How the date in a time stamp is written, such as "%d/%m/%Y"."""
+    """How the date is written, such as "%d/%m/%Y", or with %M the whole time stamp."""
     max_gap: _Duration | None = None
     """The longest time that a step may take: in seconds, or in the unit of a column of plain numbers."""
     hold: _Duration | None = None

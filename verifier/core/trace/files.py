@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from verifier.core.spec.names import abridge, suggest
+from verifier.core.trace.titles import Rating
 from verifier.runtime import memory
 from verifier.runtime.arrays import Indices
 from verifier.runtime.errors import BadInputError
@@ -27,15 +28,14 @@ MAX_BYTES = 2**30
 HEADER_ROWS = 200
 """The header is looked for among this many rows."""
 
-_CHUNK_BYTES = 2**24
+_CHUNK_BYTES = 2**22
 _SHEET_ROWS = 2**20
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _JOINT = "\x1f"
 """Joins the cells of a row on their way into polars, which takes lists of strings slowly."""
 _STRAY_QUOTE = 'a quotation mark is not closed; put a cell that holds one in quotes, and write the mark as ""'
 
-Rating = Callable[[Sequence[str]], tuple[bool, int, int]]
-"""Rates a row as a header. The first entry says that it names all that is needed."""
+Rate = Callable[[Sequence[str]], Rating]
 
 
 class Sheet(NamedTuple):
@@ -51,15 +51,20 @@ class Sheet(NamedTuple):
     """Empty for a worksheet."""
 
 
-def open_log(path: Path, rate: Rating, sheet: str | None) -> Sheet | pl.DataFrame:
-    """Reads the file, and finds the header unless it is Parquet."""
+def open_log(path: Path, rate: Rate, sheet: str | None, is_strict: bool = True) -> Sheet | pl.DataFrame:
+    """Reads the file, and finds the header unless it is Parquet. If strict, it refuses stray quotes."""
     try:
         content, packing = _content(path)
     except (OSError, EOFError, zlib.error) as error:
         raise BadInputError(f"cannot read this trace: {getattr(error, 'strerror', '') or error}") from None
     if content.startswith(b"PAR1") and b"\0" in content:
         return _parquet(content)
-    found = _workbook(content, rate, sheet) if content.startswith(b"PK\3\4") else _csv(content, rate)
+    if content.startswith(b"PK\3\4"):
+        found = _workbook(content, rate, sheet)
+    else:
+        lines = _lines(content)
+        del content
+        found = _csv(lines, rate, is_strict)
     return found._replace(format=packing + found.format)
 
 
@@ -88,47 +93,52 @@ def _content(path: Path) -> tuple[bytes, str]:
     return gzip.decompress(content), "gzipped "
 
 
-def _decode(content: bytes) -> str:
+def _lines(content: bytes) -> pl.Series:
+    """Decodes the text by its byte-order mark, or else as UTF-8, or failing that as Windows-1252."""
+    # Polars ends the process if it cannot allocate. The factors here and below are measured.
+    memory.require(3 * len(content) + 48 * content.count(b"\n"), "the trace")
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return content.decode("utf-32", "replace")
+        return _decoded(content, "utf-32", "replace")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
+        return _decoded(content, "utf-16", "replace")
     try:
-        return content.decode("utf-8-sig")
+        return _decoded(content, "utf-8-sig", "strict")
     except UnicodeDecodeError:
-        return content.removeprefix(codecs.BOM_UTF8).decode("windows-1252", "replace")
+        return _decoded(content.removeprefix(codecs.BOM_UTF8), "windows-1252", "replace")
 
 
-def _best_header(rows: Iterator[Sequence[str]], rate: Rating) -> tuple[tuple[bool, int, int], int]:
+def _decoded(content: bytes, encoding: str, errors: str) -> pl.Series:
+    text = io.TextIOWrapper(io.BytesIO(content), encoding, errors)
+    chunks = iter(lambda: text.read(_CHUNK_BYTES) + text.readline(), "")
+    parts: list[pl.Series] = [pl.Series([chunk.removesuffix("\n")]).str.split("\n")[0] for chunk in chunks]
+    return pl.concat(parts or [pl.Series([""])], rechunk=False)
+
+
+def _best_header(rows: Iterator[Sequence[str]], rate: Rate) -> tuple[Rating, int]:
     """Returns the rating and position of the first row that names all, or else of the one that names most."""
-    best = (False, -1, 0), 0
+    best = Rating(), 0
     for position, cells in enumerate(islice(rows, HEADER_ROWS)):
-        best = max(best, (rate(cells), position), key=lambda pair: pair[0])
-        if best[0][0]:
-            break
+        if (rating := rate(cells)).names_all:
+            return rating, position
+        if rating > best[0]:
+            best = rating, position
     return best
 
 
-def _csv(content: bytes, rate: Rating) -> Sheet:
-    # Polars ends the process if it cannot allocate. The factors here and below are measured.
-    memory.require(5 * len(content) + 48 * content.count(b"\n"), "the trace")
-    text = _decode(content)
-    if "\0" in text[:1000].partition("\n")[0]:
+def _csv(lines: pl.Series, rate: Rate, is_strict: bool) -> Sheet:
+    if "\0" in lines[0][:1000]:
         raise BadInputError("this is not a text file; save the table as CSV in UTF-8, as xlsx or as Parquet")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    lines = pl.Series([text.removesuffix("\n")]).str.split("\n")[0]
     top = lines.head(10 * HEADER_ROWS)
     present = [each for each in _SEPARATORS if each == "," or top.str.contains(each, literal=True).any()]
     headers = {each: _best_header((cells for _, cells in _records(top, each)), rate) for each in present}
     separator = max(headers, key=lambda each: headers[each][0])
-    memory.require(56 * text.count(separator), "the trace")
+    memory.require(56 * int(lines.str.count_matches(separator, literal=True).sum()), "the trace")
     name, header = f"CSV with {_SEPARATORS[separator]}", headers[separator][1]
-    if '"' not in text:
+    if not lines.str.contains('"', literal=True).any():
         return Sheet(name, lines.str.split(separator), np.arange(1, len(lines) + 1), header, separator)
     # Polars' reader cannot tell a short row from empty cells, and takes the mark in `2" pipe` for a quote.
     starts, joined = [], []
-    for line, cells in _records(lines.str.replace_all(_JOINT, " "), separator, is_strict=True):
+    for line, cells in _records(lines.str.replace_all(_JOINT, " "), separator, is_strict):
         starts.append(line)
         joined.append(_JOINT.join(cells))
     return Sheet(name, pl.Series(joined).str.split(_JOINT), np.array(starts), header, separator)
@@ -137,21 +147,27 @@ def _csv(content: bytes, rate: Rating) -> Sheet:
 def _records(lines: pl.Series, separator: str, is_strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Yields each row with its first line. If strict, it refuses a quoted cell that has swallowed rows."""
     reader = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
-    line = 1
+    line, width = 1, 0
     try:
         for cells in reader:
             if is_strict and reader.line_num > line:
-                inside = max(cell.count(separator) for cell in cells if "\n" in cell)
-                if inside >= len(cells) - 1 > 0 or (reader.line_num == len(lines) and cells[-1][-1:] == "\n"):
+                is_open = reader.line_num == len(lines) and cells[-1].endswith("\n")
+                if is_open or _are_rows(lines[line - 1 : reader.line_num], separator, width):
                     raise csv.Error
             yield line, cells
-            line = reader.line_num + 1
+            line, width = reader.line_num + 1, len(cells) or width
     except csv.Error:
         if is_strict:
             raise BadInputError(_STRAY_QUOTE, line=line) from None
 
 
-def _workbook(content: bytes, rate: Rating, name: str | None) -> Sheet:
+def _are_rows(lines: pl.Series, separator: str, width: int) -> bool:
+    """Tells whether the lines of one row would each be a row of this width, but for the quotation marks."""
+    first, *others = (line.count(separator) + 1 for line in lines)
+    return first >= width > 1 and 2 * others.count(width) >= len(others)
+
+
+def _workbook(content: bytes, rate: Rate, name: str | None) -> Sheet:
     # Unlike the readers on calamine, openpyxl does not allocate the whole rectangle around a stray cell.
     import openpyxl
 
@@ -163,7 +179,7 @@ def _workbook(content: bytes, rate: Rating, name: str | None) -> Sheet:
             if not sheets:
                 raise BadInputError(f"there is no sheet {name!r}; {suggest(name or '', book.sheetnames)}")
             headers = {title: _best_header(_sheet_rows(sheet), rate) for title, sheet in sheets.items()}
-            if len(fitting := [title for title, (rating, _) in headers.items() if rating[0]]) > 1:
+            if len(fitting := [title for title, (rating, _) in headers.items() if rating.names_all]) > 1:
                 problem = f"the sheets {abridge(map(repr, fitting))} all have the columns"
                 raise BadInputError(f"{problem}; name one in the spec, as in `trace: {{sheet: NAME}}`")
             title = max(headers, key=lambda title: headers[title][0])

@@ -45,7 +45,7 @@ class Rows:
     @property
     def description(self) -> str:
         """How the file was read, in one line."""
-        rows = f"{len(self.lines):,} row{'s' * (len(self.lines) > 1)}"
+        rows = "1 row" if len(self.lines) == 1 else f"{len(self.lines):,} rows"
         return f"{self.path}: read {rows} from {'; '.join(self.table.remarks)}"
 
     @property
@@ -60,4 +60,6 @@ class Rows:
 
 def first_of(examples: tuple[Unreadable, ...]) -> str:
     """Words the end of a message about unreadable cells."""
-    return "".join(f"; line {cell.line} has {cell.text!r} for {cell.column}" for cell in examples[:1])
+    if not examples:
+        return ""
+    return f"; line {examples[0].line} has {examples[0].text!r} for {examples[0].column}"

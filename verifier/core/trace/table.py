@@ -29,8 +29,6 @@ class Table:
     separator: str = ""
     decimal: str | None = None
     """The mark, if the format has only one."""
-    is_as_written: bool = True
-    """Each row below the first header is a row of the table."""
     units: dict[str, str] = field(default_factory=dict)
     """By title: what a row of units says."""
     roles: dict[str, list[str]] = field(default_factory=dict)
@@ -45,6 +43,12 @@ class Table:
 
     def text(self, title: str) -> pl.Series:
         return self.others[title].cast(pl.String, strict=False).str.strip_chars()
+
+    @property
+    def unplaced(self) -> list[str]:
+        """The titles of the other columns that have no role."""
+        used = {title for titles in self.roles.values() for title in titles}
+        return [title for title in self.others if title not in used]
 
     def take(self, rows: Indices) -> "Table":
         return replace(
@@ -106,15 +110,23 @@ def _scalars(cells: pl.Series) -> pl.Series:
 
 
 def other_titles(titles: Titles, placed: dict[int, int], layout: TraceSection) -> dict[int, str]:
-    """Gives each further column a title of its own. A second `Quality` is named for the column before it."""
-    named = {c for role in ("time", "step") if getattr(layout, role) for c in titles.with_role(role)}
-    qualities, taken = titles.with_role("quality", placed.values()), {*placed.values()} - named
+    """Gives each further column a title of its own.
+
+    A `Unit` after an input, or one of several called `Quality`, is named for the column before it.
+    """
+    clocks = {c for role in ("time", "step") if getattr(layout, role) for c in titles.with_role(role)}
+    taken = ({*placed.values()} - clocks) | titles.ignored
+    qualities = [] if layout.quality else titles.with_role("quality", placed.values())
     found: dict[str, int] = {}
     for c, title in enumerate(titles.cells):
-        if c and c in qualities and titles.cells.count(title) > 1 and not layout.quality:
+        is_own_quality = c in qualities and titles.cells.count(title) > 1
+        is_own_unit = c - 1 in placed.values() and title.lower() in ("unit", "units", "uom")
+        if c and (is_own_quality or is_own_unit):
             title = f"{name_and_unit(titles.cells[c - 1])[0]} {title}"
-        if c not in taken and c not in titles.ignored:
-            found[f"{title} (column {c + 1})".lstrip() if not title or title in found else title] = c
+        if not title or title in found:
+            title = f"{title} (column {c + 1})".lstrip()
+        if c not in taken:
+            found[title] = c
     return {c: title for title, c in found.items()}
 
 

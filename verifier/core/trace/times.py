@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -11,14 +11,18 @@ from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import BadInputError
 
 _SAMPLE = 200
-_STAMP = (
-    r"^([0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}|[0-9]{1,2}[- ][A-Za-z]{3}[- ][0-9]{2,4})\b|[0-9]:[0-9]{2}"
+DATE = (
+    r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}\b|[0-9]{1,2}[- ][A-Za-z]{3}[- ][0-9]{2,4}\b"
+    r"|[A-Z][a-z]{2,8} [0-9]{1,2}, [0-9]{4}\b"
 )
+STAMP = rf"^({DATE})|[0-9]:[0-9]{{2}}"
 _DAY = 86_400
-_PARTS = (
-    r"(?i)^(?<date>.*?)[T\s,_]*(?:(?<h>[0-9]{1,2}):(?<m>[0-9]{2})(?::(?<s>[0-9]{2}(?:[.,][0-9]+)?))?"
-    r"\s*(?<half>[AP]M)?\s*(?:Z|UTC|GMT)?\s*(?:(?<sign>[+-])(?<zh>[0-9]{2}):?(?<zm>[0-9]{2})?)?)?$"
-)
+_PARTS = r"""(?ix)^
+    (?<date>.*?) [T\s,_]*
+    (?: (?<h>[0-9]{1,2}) : (?<m>[0-9]{2}) (?: : (?<s>[0-9]{2} (?:[.,:][0-9]+)?) )?
+        \s* (?<half>[AP]M)? \s* (?: Z | UTC | [A-Z]{2,3}[TZ] )?
+        \s* (?: (?<sign>[+-]) (?<zone_h>[0-9]{2}) :? (?<zone_m>[0-9]{2})? )?
+    )?$"""
 _COMPACT = r"^((?:19|20)[0-9]{2}[01][0-9][0-3][0-9])[T_ ]?([0-2][0-9])([0-5][0-9])([0-5][0-9])?(Z?)$"
 _DATE_FORMATS = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d"),
@@ -37,7 +41,7 @@ _DATE_FORMATS = [
 def are_stamps(text: pl.Series) -> bool:
     """Tells whether most cells of a sample have a date or a time of day."""
     sample = text.gather_every(len(text) // _SAMPLE + 1)
-    return bool(2 * sample.str.contains(_STAMP).sum() > (sample != "").sum())
+    return bool(2 * sample.str.contains(STAMP).sum() > (sample != "").sum())
 
 
 def with_colons(text: pl.Series) -> pl.Series:
@@ -52,18 +56,18 @@ def read_stamps(text: pl.Series, title: str, date_format: str | None) -> Floats:
 
     A stamp without an offset is taken as UTC. Times of day without a date run on past midnight.
     """
-    if date_format is None:
-        for iso in ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f"):
-            if text.head(1).str.to_datetime(iso, strict=False).null_count() == 0:
-                stamps = text.str.to_datetime(iso, strict=False, cache=False)
-                if not stamps.null_count():
-                    return (stamps.dt.epoch("us") / 1e6).to_numpy()
+    if date_format and "%M" in date_format:
+        distinct = text.unique()
+        return text.replace_strict(
+            distinct, _parse(distinct, date_format), return_dtype=pl.Float64
+        ).to_numpy()
+    for iso in () if date_format else ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f"):
+        if not text.head(1).str.to_datetime(iso, strict=False).has_nulls():
+            stamps = text.str.to_datetime(iso, strict=False, cache=False)
+            if not stamps.has_nulls():
+                return (stamps.dt.epoch("us") / 1e6).to_numpy()
     parts = text.str.extract_groups(_PARTS).struct.unnest()
-    h, m, s, zh, zm = (pl.col(c).str.replace(",", ".").cast(pl.Float64) for c in ("h", "m", "s", "zh", "zm"))
-    half = pl.col("half").str.to_uppercase()
-    hour = pl.when(half.is_null()).then(h).otherwise(h % 12 + 12 * (half == "PM"))
-    offset = (3600 * zh + 60 * zm.fill_null(0)) * (1 - 2 * (pl.col("sign") == "-").cast(pl.Int8))
-    clock = parts.select(3600 * hour + 60 * m + s.fill_null(0) - offset.fill_null(0)).to_series().to_numpy()
+    clock = parts.select(_seconds_of_day()).to_series().to_numpy()
     dates = parts["date"].fill_null("")
     if (is_undated := (dates == "").to_numpy() & ~np.isnan(clock)).mean() > 0.5:
         seconds = np.full(len(text), np.nan)
@@ -73,6 +77,19 @@ def read_stamps(text: pl.Series, title: str, date_format: str | None) -> Floats:
         return (days.cast(pl.Float64) * _DAY + pl.Series(clock)).to_numpy()
     seconds = _midnights(dates, title, [date_format] if date_format else _DATE_FORMATS)
     return np.where(np.isnan(clock), seconds, seconds + clock)
+
+
+def _seconds_of_day() -> pl.Expr:
+    """Computes the time since midnight in UTC from the groups of `_PARTS`."""
+
+    def number(group: str) -> pl.Expr:
+        return pl.col(group).str.replace("[,:]", ".").cast(pl.Float64)
+
+    half = pl.col("half").str.to_uppercase()
+    hour = pl.when(half == "AM").then(number("h") % 12).when(half == "PM").then(number("h") % 12 + 12)
+    local = 3600 * hour.otherwise(number("h")) + 60 * number("m") + number("s").fill_null(0)
+    offset = 3600 * number("zone_h").fill_null(0) + 60 * number("zone_m").fill_null(0)
+    return pl.when(pl.col("sign") == "-").then(local + offset).otherwise(local - offset)
 
 
 def _midnights(dates: pl.Series, title: str, formats: list[str]) -> Floats:
@@ -93,10 +110,11 @@ def _midnights(dates: pl.Series, title: str, formats: list[str]) -> Floats:
 
 
 def _parse(dates: pl.Series, pattern: str) -> Floats:
+    if "%y" not in pattern.lower():
+        dates, pattern = "2000 " + dates, f"%Y {pattern}"  # A leap year has every date.
     seconds = np.full(len(dates), np.nan)
-    year = "" if "%y" in pattern.lower() else "2000 "  # A leap year has every date.
     for i, text in enumerate(dates):
         with suppress(ValueError, re.error):
-            date = datetime.strptime(year + text, "%Y " * bool(year) + pattern)
-            seconds[i] = (date - datetime(1970, 1, 1)).total_seconds()
+            date = datetime.strptime(text or "", pattern)
+            seconds[i] = date.replace(tzinfo=date.tzinfo or UTC).timestamp()
     return seconds

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.trace.quantity import Quantity
+from verifier.core.trace.times import DATE
 from verifier.core.trace.units import UNIT_LABEL, check_unit, same_unit
 from verifier.runtime.errors import BadInputError
 
-NUMERIC = r"^[\W_]*[0-9][0-9\WeETZAPM]*$"
+VALUE = rf"^[\W_]*[0-9][0-9\WeETZAPM]*$|^({DATE})"
 """A number or a time stamp."""
 
 _ID = "(_?(id|ids|idx|index|no|nr|num|number|count|counter|name))?"
 ROLES = {
-    "time": r"(\w+_)?(time_?stamp|date_?time)(_\w+)?|date|datum|zeit(stempel)?|uhrzeit|ts?"
-    "|((sim|simulation|elapsed|utc|local|wall|unix|event|sample)_?)?time(_(s|sec|seconds|ms|utc|local))?",
+    "time": r"(\w+_)?(time_?stamp|date_?time)(_\w+)?|date|datum|zeit(stempel)?|uhrzeit|ts?|t_?stamp"
+    "|((sim|simulation|elapsed|utc|local|wall|unix|event|sample)_?)?time(_([mun]?s|sec|seconds|utc|local))?",
     "step": f"((time|episode|ep|env|global|total|num|n)_?)?steps?{_ID}|(iter|iteration|frame|tick){_ID}",
     "episode": f"(episodes?|eps?|run|trial|rollout|traj|trajectory|scenario|session|seed){_ID}",
     "environment": f"(env|environment|worker|agent){_ID}",
@@ -23,10 +25,10 @@ ROLES = {
     "done": r"((is|episode|ep|time_?limit)_?)?(dones?|terminated|terminations?|terminals?|truncat(ed|ions?))"
     "|time_?outs?|is_last|finished|ended|episode_ends?|end_of_episode",
     "quality": "((data|opc)_?)?(quality|qual|qualität|status)(_?(code|flag))?"
-    "|(is_?)?(valid|good)|questionable",
-    "tag": "(tag|point|signal|variable|sensor|channel|metric|item|parameter|entity)(_?(name|id))?"
+    "|(is_?)?(valid|good)|validity|questionable",
+    "tag": "(tag|point|signal|var|variable|sensor|channel|metric|item|parameter|entity)(_?(name|id|path))?"
     "|name|field|key",
-    "value": "value|val|reading|wert",
+    "value": "(var_?)?value|val|reading|wert",
 }
 """The titles, in their simplified form, that give a column a role unless the spec names one for it."""
 
@@ -35,7 +37,7 @@ _LONGEST_TITLE = 200
 
 
 def cleaned(cell: str) -> str:
-    return cell.strip().lstrip("#").strip()[:_LONGEST_TITLE]
+    return cell.strip().lstrip("#\N{ZERO WIDTH NO-BREAK SPACE}").strip()[:_LONGEST_TITLE]
 
 
 def simplified(name: str) -> str:
@@ -49,6 +51,27 @@ def name_and_unit(title: str) -> tuple[str, str]:
     if not parts or (parts[2] or "").isdigit():
         return title, ""
     return parts[1].strip(), parts[2] or parts[3] or ""
+
+
+def has_role(name: str, role: str) -> bool:
+    """Tells whether this is one of a role's usual titles. `T` and `Ts` are temperatures."""
+    return name not in ("T", "Ts") and bool(re.fullmatch(ROLES[role], simplified(name)))
+
+
+def sparing(layout: TraceSection, inputs: Iterable[str]) -> TraceSection:
+    """Returns the layout in which the columns of these inputs, which are not read, get no role by title."""
+    named = {title for role in ROLES for title in getattr(layout, role) or ()}
+    titles = [title for title in map(layout.title_of, inputs) if title not in named]
+    spared = [title for title in titles if any(has_role(title, role) for role in ROLES)]
+    return layout.model_copy(update={"ignore": [*layout.ignore, *spared]})
+
+
+class Rating(NamedTuple):
+    """How well a row does as a header."""
+
+    names_all: bool = False
+    quantities: int = 0
+    words: int = 0
 
 
 class Titles:
@@ -81,38 +104,43 @@ class Titles:
         named = [title for other in ROLES for title in getattr(self._layout, other) or ()]
         taken = {*taken, *self.ignored, *(column for title in named for column in self.find(title))}
         names = {c: name_and_unit(title)[0] for c, title in enumerate(self.cells) if c not in taken}
-        # `T` and `Ts` are temperatures.
-        return [
-            c for c, n in names.items() if re.fullmatch(ROLES[role], simplified(n)) and n not in ("T", "Ts")
-        ]
+        return [c for c, name in names.items() if has_role(name, role)]
 
     def is_long(self, quantities: Sequence[Quantity]) -> bool:
         """Tells whether this is the header of a log with one reading in each row."""
         is_wide = any(each.needs_column for each in quantities) and not self.missing(quantities)
         return bool(self.with_role("tag") and self.with_role("value") and (self._layout.tag or not is_wide))
 
-    def rating(self, quantities: Sequence[Quantity]) -> tuple[bool, int, int]:
-        """Rates these cells as a header: by the quantities that they name, and then by their words."""
+    def rating(self, quantities: Sequence[Quantity]) -> Rating:
+        """Rates these cells as a header. Unless it names all, a row with a number or of units is none."""
         needed = sum(each.needs_column for each in quantities)
         named = needed - len(self.missing(quantities))
-        words = {cell for cell in self.cells if cell and not re.match(NUMERIC, cell)}
-        if not named and (
-            len(words) < len({*self.cells} - {""}) or UNIT_LABEL.match(next(iter(self.cells), ""))
-        ):
-            return False, 0, 0
-        return named == needed > 0 or (len(words) > 2 and self.is_long(quantities)), named, len(words)
+        filled = {*self.cells} - {""}
+        words = {cell for cell in filled if not re.search(VALUE, cell)}
+        if named == needed > 0:
+            return Rating(True, named, len(words))
+        has_numbers = words != filled and named < 2
+        if has_numbers or (not named and self.cells and UNIT_LABEL.match(self.cells[0])):
+            return Rating()
+        return Rating(len(words) > 2 and self.is_long(quantities), named, len(words))
+
+    def _require(self, quantities: Sequence[Quantity], noun: str, line: int | None) -> None:
+        if not (missing := self.missing(quantities)):
+            return
+        placed = {c for each in quantities for c in self.find(self._layout.title_of(each.name))}
+        others = [cell for c, cell in enumerate(self.cells) if cell and c not in placed]
+        name = next(each.name for each in quantities if self._layout.title_of(each.name) == missing[0])
+        remedy = f"the spec can give the {noun} with `trace: {{columns: {{{name}: TITLE}}}}`"
+        if noun == "column" and not placed:
+            remedy += ", or those of a log in long format with `trace: {tag: TITLE, value: TITLE}`"
+        problem = f"no {noun} is named {abridge(missing)} ({remedy})"
+        if others:
+            problem += f"; {suggest(missing[0], others)}".replace("choose from", "the others are")
+        raise BadInputError(problem, line=line)
 
     def place(self, quantities: Sequence[Quantity], noun: str, line: int | None) -> dict[int, int]:
         """Finds the column of each quantity that has one, and checks the unit in its title."""
-        if missing := self.missing(quantities):
-            placed = {c for each in quantities for c in self.find(self._layout.title_of(each.name))}
-            others = [cell for c, cell in enumerate(self.cells) if cell and c not in placed]
-            hint = (
-                f"; {suggest(missing[0], others)}".replace("choose from", "the others are") if others else ""
-            )
-            name = next(each.name for each in quantities if self._layout.title_of(each.name) == missing[0])
-            remedy = f"the spec can give the {noun} with `trace: {{columns: {{{name}: TITLE}}}}`"
-            raise BadInputError(f"no {noun} is named {abridge(missing)} ({remedy}){hint}", line=line)
+        self._require(quantities, noun, line)
         owners: dict[int, int] = {}
         for i, quantity in enumerate(quantities):
             title = self._layout.title_of(quantity.name)

@@ -8,14 +8,14 @@ from verifier.core.trace.numbers import GAPS
 from verifier.core.trace.quantity import Quantity
 from verifier.runtime.errors import BadInputError
 
-UNIT_LABEL = re.compile(r"(?i)\W*((eng\w*|eu)\W*)?(units?|uom|einheit(en)?|unités?)\b|eu$")
+UNIT_LABEL = re.compile(r"(?i)\W*((eng\w*|eu)\W*)?(units?|uom|einheit(en)?|unités?)(\b|_|abbr|name)|eu$")
 
 _SYMBOL = (
     r"[GMkhdcmμn]?(m|s|g|V|A|Wh?|VA[Rr]?|var|J|N|Nm|Pa|bar|Hz|[lL]|rad|Ω)|°\s?[CFK]?|deg\s?[CFK]?|[CFK%h]|p\.?u\.?"
     r"|ft|feet|in|inch(es)?|yd|mi|mph|kph|kn|min|sec|rpm|psi|lbf?|gal|gpm|cfm|hp|BTU|(centi|milli|kilo)?met(re|er)s?"
+    r"|(?i:ft|feet|fps|knots?|[cmk]m|[km](wh?|va?r?)|bar|celsius|fahrenheit|kelvin|degrees)"
 )
 _UNIT = re.compile(rf"[(\[].+[)\]]|(1/)?({_SYMBOL})(\^?-?\d)?([/*· ]({_SYMBOL})(\^?-?\d)?)*")
-_LONGEST_UNIT = 12
 
 
 def same_unit(first: str, second: str) -> bool:
@@ -39,33 +39,39 @@ def check_unit(unit: str, quantity: Quantity, line: int | None) -> None:
         )
 
 
+def is_unit(word: str) -> bool:
+    return bool(_UNIT.fullmatch(canonical(word)))
+
+
 def states_units(cells: Sequence[str], quantities: Mapping[int, Quantity]) -> bool:
     """Tells whether a row says that it holds units, or has one under a quantity. The keys are columns."""
     under = [(cells[c], quantity.unit) for c, quantity in quantities.items() if c < len(cells) and cells[c]]
     return any(UNIT_LABEL.match(cell) for c, cell in enumerate(cells) if c not in quantities) or any(
-        _UNIT.fullmatch(canonical(cell)) or (unit and same_unit(cell, unit)) for cell, unit in under
+        is_unit(cell) or (unit and same_unit(cell, unit)) for cell, unit in under
     )
 
 
 def may_state_units(cells: Sequence[str], quantities: Mapping[int, Quantity]) -> bool:
     """Tells whether the row right below a header has only words that could be unknown units."""
-    words = [cells[c] for c in quantities if c < len(cells) and cells[c].lower() not in GAPS]
+    words = {c: cells[c] for c in quantities if c < len(cells) and cells[c].lower() not in GAPS}
     is_labelled = 0 not in quantities and re.match(r"(?i)desc|name|tag|type|comment|source", cells[0])
-    is_short = all(len(word) <= _LONGEST_UNIT and not re.search(r"(?i)\s|^(bad|#)", word) for word in words)
-    return (bool(words) or "-" in cells) and is_short and not is_labelled
+    is_short = all(re.fullmatch(r"(?i)(?!bad|#)\S{1,12}", word) for word in words.values())
+    # One word under quantities with different units is a state, such as `Shutdown`.
+    is_varied = len({*words.values()}) >= len({quantities[c].unit for c in words} - {""})
+    return (bool(words) or "-" in cells) and is_short and is_varied and not is_labelled
 
 
 def check_note(text: str, quantities: Sequence[Quantity], line: int) -> None:
     """Refuses a remark such as `position in ft`, or `Units: ft, ft/s` if the spec has no such unit."""
-    for quantity in quantities:
+    text, with_units = canonical(text), [each for each in quantities if each.unit]
+    for quantity in with_units:
         stated = rf"(?i)\b{re.escape(quantity.name)}(?:\W+(?:in|units?))*[\s:=(\[]+([^\s,;)\]]+)"
-        for word in re.findall(stated, canonical(text)) if quantity.unit else ():
-            if word != "in" and _UNIT.fullmatch(word):
+        for word in re.findall(stated, text):
+            if word != "in" and is_unit(word):
                 check_unit(word, quantity, line)
-    units = [each.unit for each in quantities if each.unit]
-    if units and re.search(r"(?i)\bunits?\b", text):
-        for word in re.findall(r"[^\s,;:=()\[\]]{2,}", canonical(text)):
-            if word != "in" and _UNIT.fullmatch(word) and not any(same_unit(word, unit) for unit in units):
+    if with_units and re.search(r"(?i)\bunits\b|\bunit\s*[:=,;]|\ball\b.*\bin\b", text):
+        for word in re.findall(r"[^\s,;:=()\[\]]{2,}", text):
+            if word != "in" and is_unit(word) and not any(same_unit(word, q.unit) for q in with_units):
                 raise BadInputError(
                     f"this line names the unit {word}, which the spec does not use; convert the columns, or "
                     "delete the line if it is about others",
