@@ -1,7 +1,6 @@
-"""Keeps a population of an objective's worst points, and penalises the policy there.
+"""Penalises the policy at an objective's worst points, and adapts the penalty's weight.
 
-This is adversarial training (Madry et al. 2018) with points that persist from step to step. On boxes it is
-training against bounds on small boxes around them (SABR, Müller et al. 2023).
+On boxes this is training against the bounds on small boxes around those points (SABR, Müller et al. 2023).
 """
 
 import numpy as np
@@ -9,17 +8,10 @@ import numpy as np
 from verifier.repairing.training.margins import Margins
 from verifier.repairing.training.objectives import Objective
 from verifier.repairing.training.parameters import Parameters, Weights, length_of
-from verifier.runtime.arrays import Floats
+from verifier.repairing.training.population import Population
 
 # Tuning: no verdict's soundness depends on these.
-_POPULATION, _MOST_ENTRIES = (48, 256), 10_000_000
-"""It is as large as computes at most so many numbers in a run, within these limits."""
-_RESERVOIR, _BATCH = 2048, 64
-_RENEWED, _CLIMBING_STEPS = 0.15, 3
-"""The shares of the population, those furthest from failing, that make way for samples and for copies."""
-_STEP_SIZES, _RANDOM_STEPS, _CHORD_STEPS = (0.005, 1.5), 0.2, 0.25
-_MOST_TARGETS = 64
-"""With more conjuncts than this, each point aims at its worst one."""
+_BATCH, _WORST_IN_BATCH, _STEEPEST_HINGE = 64, 16, 3.0
 _FIRST_MARGIN, _LARGEST_MARGIN, _MARGIN_GROWTH, _MARGIN_AIM = 0.03, 0.2, 1.5, 0.4
 """Scores below the margin are penalised, and the penalty rises until the worst has that share of it."""
 _FIRST_SLACK, _SLACK_GROWTH = 0.01, 0.5
@@ -42,19 +34,11 @@ class Adversary:
     ) -> None:
         self.objective, self._random = objective, random
         self._margins = Margins(objective, parameters, weights, random)
-        self._feasible = self._margins.feasible
-        self._size = int(np.clip(_MOST_ENTRIES // (self._margins.program.entries + 1), *_POPULATION))
-        self._reservoir = self._feasible.sample(_RESERVOIR, on_faces=True)
-        self._extents = self._feasible.extents(self._reservoir)
-        self.free_inputs = int(np.count_nonzero(self._extents))
-
-        self._counterexamples = self._points = self._reservoir[:0]
-        self._scores = np.zeros((0, self._margins.robustness.part_count))
-        self._targets, self._ages = np.zeros((2, 0), np.int64)
-
+        self.population = Population(self._margins, random)
+        self.free_inputs = int(np.count_nonzero(extents := self.population.extents))
         self._margin, self._aim = _FIRST_MARGIN, _MARGIN_AIM * _FIRST_MARGIN
         if objective.on_boxes:
-            self._margins.radii = self._extents * _COVERING_BOXES ** (-1 / max(self.free_inputs, 1))
+            self._margins.radii = extents * _COVERING_BOXES ** (-1 / max(self.free_inputs, 1))
         if objective.shared:
             self._scale_margin(len(objective.shared.atoms_by_input) ** -0.5)
         elif objective.on_boxes:
@@ -71,23 +55,21 @@ class Adversary:
     @property
     def worst(self) -> float:
         """The least score that the last search found."""
-        return float(self._scores.min(initial=np.inf))
+        return float(self.population.scores.min(initial=np.inf))
 
     @property
     def is_active(self) -> bool:
         return self.worst < self._margin
 
     @property
+    def is_binding(self) -> bool:
+        """It is about as tight as it may be."""
+        return self.worst < self._margin + _FIRST_MARGIN
+
+    @property
     def is_stuck(self) -> bool:
         """The round has not come near to meeting it."""
         return self._best < -max(_FIRST_MARGIN, _STUCK_SHARE * self._first_shortfall)
-
-    def add_counterexample(self, point: Floats) -> None:
-        """Keeps a point of the prover's for good, if it begins with this objective's inputs."""
-        if len(point) >= (size := len(self._feasible.low)):
-            found, is_inside = self._feasible.projected(point[None, :size])
-            self._counterexamples = np.vstack([self._counterexamples, found[is_inside]])
-            self._reservoir = np.vstack([self._reservoir, found[is_inside]])
 
     def widen_margin(self) -> None:
         """Asks for more room, if the objective is met at the points in hand."""
@@ -101,62 +83,12 @@ class Adversary:
         """Doubles the boxes, or halves them if the bounds on these are out of reach."""
         self._margins.radii *= 1 / _RADIUS_GROWTH if self.is_stuck else _RADIUS_GROWTH
 
-    def search(self, weights: Weights) -> None:
-        """Renews part of the population, and moves each point one step towards failing."""
-        if not len(self._reservoir):
-            return
-        margins = self._margins
-        self._renew()
-        points, targets = margins.solved(weights, self._points), self._targets
-        margins.share_out(weights, points)
-        scores, pullback = margins.along_inputs(weights, points)
-        rows = np.arange(len(points))
-        aims = targets if scores.shape[1] <= _MOST_TARGETS else scores.argmin(axis=1)
-        uphill = np.nan_to_num(
-            pullback(1.0 * (aims[:, None] == np.arange(scores.shape[1]))), posinf=0, neginf=0
-        )
-        moved, is_inside = self._feasible.projected(points + self._steps(uphill))
-        moved = margins.solved(weights, moved)
-        new_scores = margins.scores(weights, moved)
-        is_better = is_inside & (new_scores[rows, aims] <= scores[rows, aims])
-        self._points, self._targets = np.where(is_better[:, None], moved, points), aims
-        self._scores = np.where(is_better[:, None], new_scores, scores)
-
-    def _steps(self, uphill: Floats) -> Floats:
-        """Steps against the gradient's signs, or at random, and on some points also along the region."""
-        random, count = self._random, len(uphill)
-        is_random = (random.random((count, 1)) < _RANDOM_STEPS) | (uphill == 0)
-        direction = np.where(is_random, random.normal(size=uphill.shape), -uphill)
-        signs = np.sign(direction) * (random.random(uphill.shape) < random.uniform(0.3, 3, (count, 1)))
-        # The difference of two samples follows a slanted band, which steps of single inputs would leave.
-        chords = np.subtract(*self._reservoir[random.integers(len(self._reservoir), size=(2, count))])
-        chords *= np.sign(
-            (chords * np.where(uphill.any(axis=1, keepdims=True), -uphill, direction)).sum(
-                axis=1, keepdims=True
-            )
-        ) * (self._extents > 0)
-        least = np.maximum(_STEP_SIZES[0], 0.3 ** (1 + self._ages[:, None]))
-        sizes = np.exp(random.uniform(np.log(least), np.log(_STEP_SIZES[1])))
-        return np.asarray(
-            sizes * np.where(random.random((count, 1)) < _CHORD_STEPS, chords, signs * self._extents)
-        )
-
-    def _renew(self) -> None:
-        """Replaces the points that are furthest from failing, of those that have had time to climb."""
-        random, count = self._random, len(self._points)
-        scores = self._scores[np.arange(count), self._targets]
-        order = np.argsort(np.where(self._ages < _CLIMBING_STEPS, -np.inf, scores), kind="stable")
-        kept = order[: int(self._size * (1 - _RENEWED))]
-        fresh = self._reservoir[random.integers(len(self._reservoir), size=self._size - len(kept))]
-        fresh = np.vstack([fresh, self._counterexamples])
-        self._points = np.vstack([self._points[kept], fresh])
-        self._targets = np.append(
-            self._targets[kept], random.integers(self._scores.shape[1], size=len(fresh))
-        )
-        self._ages = np.append(self._ages[kept] + 1, np.zeros(len(fresh), np.int64))
-
-    def start_round(self) -> None:
+    def start_round(self, imitation_force: float) -> None:
+        """Notes how far the objective fails, and takes back a penalty that the last round has driven up."""
         self._first_shortfall, self._best = max(-self.worst, 0.0), -np.inf
+        if self._force:
+            most = max(_FORCES[0] * imitation_force / self._force, _PENALTIES[0])
+            self._penalty = min(self._penalty, most)
 
     def adapt_penalty(self, done: float, imitation_force: float) -> None:
         """Raises the penalty while the objective fails by more than it may at this share of a round.
@@ -176,10 +108,12 @@ class Adversary:
 
     def gradient(self, weights: Weights) -> Weights:
         """Differentiates the penalty: a squared hinge on each score, scaled to a slope of 1 at the worst."""
-        order = np.argsort(self._scores.min(axis=1), kind="stable")
-        rows = np.append(order[: _BATCH // 4], self._random.choice(order, _BATCH - _BATCH // 4))
-        scores, pullback = self._margins.along_weights(weights, self._points[rows])
-        slopes = ((self._margin - scores) / (self._margin - min(self.worst, self._aim, 0))).clip(0, 3)
+        order = np.argsort(self.population.scores.min(axis=1), kind="stable")
+        rows = np.append(order[:_WORST_IN_BATCH], self._random.choice(order, _BATCH - _WORST_IN_BATCH))
+        scores, pullback = self._margins.along_weights(weights, self.population.points[rows])
+        slopes = ((self._margin - scores) / (self._margin - min(self.worst, self._aim, 0))).clip(
+            0, _STEEPEST_HINGE
+        )
         gradient = [np.nan_to_num(each, posinf=0.0, neginf=0.0) for each in pullback(-slopes / _BATCH)]
         # Through many steps of a loop, a single gradient can be large enough to undo all training.
         length = length_of(gradient)

@@ -57,10 +57,8 @@ def _prepared(task: Task, files: Candidates, budget: Budget) -> "Trainer":
     spec = task.spec
     if task.hidden:
         random = np.random.default_rng([budget.seed, 5])
-        states = np.vstack(
-            [task.states, random.uniform(*spec.domain.outer_box, (_SAMPLES, spec.domain.size))]
-        )
-        spec = files.loaded(untrained_student(spec, task.hidden, states, random))
+        anywhere = random.uniform(*spec.domain.outer_box, (_SAMPLES, spec.domain.size))
+        spec = files.loaded(untrained_student(spec, task.hidden, np.vstack([task.states, anywhere]), random))
     trainer = Trainer(task.spec, spec, task.states, budget)
     if not trainer.parameters.layers:
         remedy = "--hidden trains a new network in its place"
@@ -86,6 +84,8 @@ class _Rounds:
         trainer, budget, length, boldness = self._trainer, self._budget, 1.0, 1.0
         for number in range(1, _MOST_ROUNDS + 1):
             trainer.train(f"training, round {number}", length, boldness)
+            if trainer.has_overshot:
+                trainer.train(f"training, round {number} again")
             if budget.spent:
                 return
             spec = self._files.loaded(content := trainer.to_file())

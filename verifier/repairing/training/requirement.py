@@ -43,7 +43,7 @@ class Requirement:
         is_hard_to_find = self._misses * inputs >= _MISSES_TIMES_INPUTS
         self._tighten(Stage.IF_MISSED if is_hard_to_find else Stage.IF_FAILING, is_hard_to_find)
         for adversary in self.adversaries if point else ():
-            adversary.add_counterexample(np.array(point, float))
+            adversary.population.add_counterexample(np.array(point, float))
 
     def on_unknown(self) -> None:
         self._tighten(Stage.IF_UNPROVED, widens_boxes=True)

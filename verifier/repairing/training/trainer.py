@@ -27,7 +27,7 @@ _RATE_PER_CHANGE, _RATES = 0.15, (0.004, 0.05)
 _FEW_STEPS = 500
 """Rounds of fewer steps need a higher rate to get as far."""
 _WARM_UP, _LAST_RATE = 10, 0.01
-_FORGETTING = 0.1
+_FORGETTING, _NOTICEABLE_CHANGE = 0.1, 0.05
 
 
 class Trainer:
@@ -40,6 +40,8 @@ class Trainer:
         self._imitation = Imitation(original, spec, self.parameters, states, elsewhere)
         typical = np.vstack([random.permutation(each)[:_TYPICAL_STATES] for each in (states, elsewhere)])
         self._optimiser = Optimiser(spec, self.parameters, typical)
+        self._force = 0.0
+        """The recent length of the imitation's gradient."""
         self.requirements: dict[str, Requirement] = {}
         """By the name of the property."""
 
@@ -57,23 +59,29 @@ class Trainer:
     def in_use(self) -> list[Adversary]:
         return [each for requirement in self.requirements.values() for each in requirement.adversaries]
 
+    @property
+    def has_overshot(self) -> bool:
+        """The policy has changed, yet it meets every objective with room to spare."""
+        is_free = not any(adversary.is_binding for adversary in self.in_use)
+        return is_free and self._imitation.change > _NOTICEABLE_CHANGE
+
     def to_file(self) -> bytes:
         return self.parameters.to_file(self._optimiser.weights)
 
     def _search(self, times: int) -> None:
         for adversary in self.in_use * times:
             if not self._budget.spent:
-                adversary.search(self._optimiser.weights)
+                adversary.population.search(self._optimiser.weights)
 
     def train(self, label: str, length: float = 1.0, boldness: float = 1.0) -> None:
         """Trains for a round, in which the learning rate falls to nearly nothing and the objectives tighten.
 
         `length` and `boldness` are factors on the usual number of steps and on the learning rate.
         """
-        weights, adversaries, force = self._optimiser.weights, self.in_use, 0.0
+        weights, adversaries = self._optimiser.weights, self.in_use
         self._search(_THOROUGH_SEARCHES)
         for adversary in adversaries:
-            adversary.start_round()
+            adversary.start_round(self._force)
         steps = int(length * self._usual_steps)
         boldness *= max(_FEW_STEPS / self._usual_steps, 1) ** 0.5
         for step in range(steps):
@@ -81,17 +89,16 @@ class Trainer:
                 return
             self._budget.progress(label, done := step / steps)
             parts = [self._imitation.gradient(weights, self._random)]
-            force += _FORGETTING * (length_of(parts[0]) - force)
+            self._force += _FORGETTING * (length_of(parts[0]) - self._force)
             if (step + 1) % _STEPS_PER_SEARCH[done >= TIGHT_FROM] == 0:
                 self._search(1)
                 for adversary in adversaries:
-                    adversary.adapt_penalty(done, force)
+                    adversary.adapt_penalty(done, self._force)
             parts += [adversary.gradient(weights) for adversary in adversaries if adversary.is_active]
             rate = min(boldness * max(_RATE_PER_CHANGE * self._imitation.change, _RATES[0]), _RATES[1])
             share = min((step + 1) / _WARM_UP, _LAST_RATE + (1 + math.cos(math.pi * done)) / 2)
-            self._optimiser.step(
-                [np.sum(arrays, axis=0) for arrays in zip(*parts, strict=True)], rate * share
-            )
+            gradient = [np.sum(arrays, axis=0) for arrays in zip(*parts, strict=True)]
+            self._optimiser.step(gradient, rate * share)
         self._search(_THOROUGH_SEARCHES)
 
     @property
