@@ -24,10 +24,13 @@ from verifier.core.query.query import Arithmetic, Query
 from verifier.network.onnx_io.model import load_model
 from verifier.prover.branching import search
 from verifier.prover.branching.search import SearchOutcome
+from verifier.prover.problem import literal_problem
 from verifier.prover.proof_log.search import RecordingSearch
 from verifier.prover.ranges import bracket
 from verifier.prover.semidefinite import schedule
 from verifier.prover.semidefinite.cones import new_cones, subtract_projections
+from verifier.prover.semidefinite.maximum import SemidefiniteMaximum
+from verifier.prover.semidefinite.program import Program
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.checkpoint import opened
 
@@ -141,6 +144,54 @@ def test_branching_ends_a_search_while_a_bound_is_still_at_work(monkeypatch):
         proofs.append(forged(proof.certificate(), query))
     assert proofs[0] == proofs[1]
     assert recheck(query, proofs[0], may_be_vacuous=True).leaves > 1
+
+
+def test_a_root_that_linear_bounds_close_keeps_their_proof():
+    """With hundreds of inputs and a few half-spaces, the bound is due after one subproblem."""
+    query = one_limit(50)
+    proof = RecordingSearch(statement_of(query), lambda _: None, 0)
+    proof.semidefinite_after = 1
+    assert proof.run(Budget(jobs=1)) is SearchOutcome.EMPTY
+    assert recheck(query, forged(proof.certificate(), query), may_be_vacuous=True).leaves == 1
+
+
+def test_a_root_that_may_overflow_is_left_to_branching():
+    """The exponent is zero but for rounding, which only splits can show."""
+    x, y, values = policy(Activation.RELU)
+    hinges = build.relu(build.linear(x, np.outer([300, 301, -300, -301], np.eye(INPUTS)[0])))
+    one = build.smooth(build.linear(hinges, [[301 / 300, -1, 301 / 300, -1]]), Activation.EXP)
+    total = build.add(one, build.linear(y, [[1, 0]]))
+    statement = statement_of(real_query(x, cube(INPUTS), at_most(total, 1 + beyond(values[:, 0], 0.5))))
+    proof = RecordingSearch(statement, lambda _: None, 0)
+    proof.semidefinite_after = 3
+    assert proof.run(Budget(jobs=1)) is SearchOutcome.EMPTY
+    assert proof._state.has_tried_semidefinite
+    assert SemidefiniteMaximum(proof.problem).is_done
+
+
+def maximum_where_the_other_output_is_high():
+    """Returns the bound and the highest sampled value. The goal atom is false at every point."""
+    x, y, values = policy(Activation.RELU)
+    least, level = np.quantile(values[:, 1], 0.8), beyond(values[:, 0], 1)
+    goal, condition = at_least(y, level), at_least(y, Fraction(least), index=1)
+    maximum = SemidefiniteMaximum(literal_problem(x, cube(INPUTS), goal, condition, deployed=False))
+    reached, width = values[values[:, 1] >= least, 0].max() - float(level), np.ptp(values[:, 0])
+    return maximum.advance(reached + width, reached + 0.3 * width, 10**6, Budget()), reached, width
+
+
+def test_a_maximum_under_a_condition_does_not_assume_its_goal():
+    proved, reached, width = maximum_where_the_other_output_is_high()
+    assert reached < proved < reached + 0.3 * width < 0
+
+
+def test_a_step_that_adds_the_goal_twice_gives_no_maximum(monkeypatch):
+    def doubled(program, *multipliers, step_of=Program.step):
+        step = step_of(program, *multipliers)
+        return step._replace(multiples=2 * step.multiples, quadratics=2 * step.quadratics)
+
+    monkeypatch.setattr(Program, "step", doubled)
+    with pytest.raises(AssertionError, match="assumes that the atom is true"):
+        maximum_where_the_other_output_is_high()
 
 
 def test_a_bracket_is_sound_and_far_tighter_than_by_branching_alone(monkeypatch):

@@ -35,7 +35,8 @@ from verifier.core.certificate.reference import rules
 from verifier.core.certificate.statement import fingerprint, statement_of
 from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
-from verifier.core.query.formula import FALSE, TRUE, all_of, loosened
+from verifier.core.query.domain import Halfspace
+from verifier.core.query.formula import FALSE, TRUE, all_of, any_of, loosened
 from verifier.core.query.query import Query, Verdict
 from verifier.network.onnx_io.model import load_model
 from verifier.prover import problem
@@ -203,6 +204,29 @@ def test_a_limit_on_several_small_policies(monkeypatch, kinds, seed):
     assert outcome_of(query(proved + Fraction(1, 100)), boxes=500) is SearchOutcome.EMPTY
     assert uses
     assert outcome_of(query(reached - Fraction(1, 10**9)), boxes=500) is not SearchOutcome.EMPTY
+
+
+@pytest.mark.parametrize("too_deep", [0, 0.3])
+def test_a_cut_from_a_disjunction_stands_only_if_the_checker_refutes_what_it_cuts_off(monkeypatch, too_deep):
+    cut_off, kept = Checker.cut_off, []
+
+    def watched(checker, words, row, refute):
+        before = checker.facts.buffer.tobytes()
+        kept.append(cut_off(checker, words, np.append(row[:-1], row[-1] + too_deep), refute))
+        assert kept[-1] or checker.facts.buffer.tobytes() == before
+        return kept[-1]
+
+    monkeypatch.setattr(Checker, "cut_off", watched)
+    x, y = dense_network([3, 5, 2], 2)
+    sums = build.linear(x, rows := [[1, 0.25, 0], [1, 0, 0.25], [1, -0.25, -0.25]])
+    when = any_of([at_least(sums, Fraction(1, 2), index=k) for k in range(3)])
+    parts = [Halfspace(tuple(map(Fraction, row)), Fraction(-1, 2)) for row in rows]
+    maximum = max(z3_supremum(y, cube(3, halfspaces=(part,))) for part in parts)
+    assert maximum < z3_supremum(y, cube(3))
+    for slack in (Fraction(1, 10**6), Fraction(-1, 10**12)):
+        outcome = outcome_of(real_query(x, cube(3), at_most(y, maximum + slack), when=when), boxes=200)
+        assert (outcome is SearchOutcome.EMPTY) == (slack > 0)
+    assert (not too_deep) in kept
 
 
 def test_the_proof_is_the_same_on_threads_and_through_checkpoints(monkeypatch, tmp_path):
