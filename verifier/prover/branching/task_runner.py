@@ -103,6 +103,11 @@ class TaskRunner:
     def share(self) -> float:
         return _share_of(self.stack.state["children_begun"][self.top : self.depth + 1].tolist(), self.top)
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether no subproblem of the subtree is open. The kernel may not have said so yet."""
+        return bool((self.stack.state["children_begun"][self.top : self.depth + 1] == 2).all())
+
     def start_task(self, subtree: OpenSubtree) -> None:
         top, end = len(subtree.path), len(subtree.path) + len(subtree.stack.state)
         self._make_room(end)

@@ -176,7 +176,7 @@ class SearchWorker:
         self.start_task(task)
         runner.forget_points()
         first = runner.boxes
-        while runner.share > 0 and runner.status in (PAUSED, LOG_FULL) and not self._budget.spent:
+        while not runner.is_closed and runner.status in (PAUSED, LOG_FULL) and not self._budget.spent:
             is_hopeless = used >= 2 * _TRIAL_BOXES and used > _GROWTH * most_boxes * (1 - runner.share)
             if runner.status == PAUSED and (used >= most_boxes or is_hopeless):
                 break
@@ -185,7 +185,7 @@ class SearchWorker:
             used = runner.boxes - first
         candidate = runner.tally.incumbent[:-1].copy() if runner.status == CANDIDATE else None
         runner.forget_points()
-        runner.status = FINISHED if runner.share > 0 else PAUSED
+        runner.status = PAUSED if runner.is_closed else FINISHED
         return Trial(runner.status == PAUSED, candidate)
 
     def _make_room(self) -> None:
