@@ -106,6 +106,7 @@ def test_ramps_get_gentler_for_a_limit_on_the_gain_and_steeper_for_a_narrow_gap(
     assert np.diff(after[:, 0]).max() / 0.0005 <= 10
     result, _, _ = repaired(write(tmp_path, claims(("a >= 0.002", "u <= -0.5"), ("a <= -0.002", "u >= 0.5"))))
     assert result.ramp < 0.01
+    assert result.notes == ()
 
 
 def test_a_condition_on_states_is_read_from_what_the_policy_observes(tmp_path):

@@ -1,6 +1,6 @@
 """Tries the methods of repair in order of how little they change: nothing, guards, and then training."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import closing, suppress
 from dataclasses import replace
 
@@ -81,11 +81,14 @@ class RepairSearch:
                 self._candidates.screened(files.parse_file(spec.model.path)[1], self._budget, "checking")
             )
 
-    def _judge(self, candidate: Candidate) -> Candidate:
-        """Checks a candidate unless the short search has refuted it, and keeps it if it is the best."""
+    def _judge(self, candidate: Candidate, by_guards: Set[str] = frozenset()) -> Candidate:
+        """Checks a candidate unless the short search has refuted it, and keeps it if it is the best.
+
+        `by_guards` are the properties whose proofs need no bound on the network.
+        """
         if not candidate.refuted:
             share, spent = self._budget, self._seconds - self._budget.seconds_left
-            if not candidate.left <= {guard.property_name for guard in candidate.guards}:
+            if not candidate.left <= by_guards:
                 share = share.share(_CHECK_SHARE).at_most(max(_FIRST_CHECK_SECONDS, spent))
             elif candidate.left:
                 share = share.share(1 - _CHECK_SHARE)
@@ -138,7 +141,7 @@ class RepairSearch:
                 names = names | more
                 self._keep(tried)
                 continue
-            tried = self._judge(tried)
+            tried = self._judge(tried, set() if guarding.couples_outputs() else names)
             may_vary = has_ramps and not self._ramp
             others = tried.refuted - {p.name for p in bare.spec.properties if p.is_pointwise}
             if (own := (tried.refuted - others) & names) and not has_widened:
@@ -148,7 +151,7 @@ class RepairSearch:
                 shape, has_widened = shape._replace(ramp=max(2 * shape.ramp, _WIDEST_AT_FIRST)), True
             else:
                 shape = None
-            if shape is None and has_tightened and not bare.is_trained:
+            if shape is None and has_tightened and own and not bare.is_trained:
                 self.notes[_LIMITS_CROSS] = None
 
     def _train(self) -> None:
