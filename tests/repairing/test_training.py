@@ -78,6 +78,14 @@ def test_a_new_network_imitates_the_policy_behind_its_own_tanh(tmp_path):
     assert (after - before).std() < 0.15 * before.std()
 
 
+def test_a_new_network_imitates_a_choice_behind_a_softmax(tmp_path):
+    outputs = {"u": {"argmax": [0, 1, 2]}}
+    path = write(tmp_path, claims("u <= 2"), [2, 20, 3], "Tanh", final="Softmax", outputs=outputs)
+    _, before, after = repaired(path, hidden=[8])
+    assert len(set(before.argmax(axis=1))) > 1
+    assert np.mean(before.argmax(axis=1) == after.argmax(axis=1)) > 0.95
+
+
 def test_the_seed_alone_decides_the_file(tmp_path):
     path = write(tmp_path, claims("slope(u, a) <= 0.5"))
     one, two, other = (attempt(path, **keys).content for keys in ({}, {"jobs": 2}, {"seed": 1}))

@@ -17,10 +17,15 @@ _FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOA
 
 
 class StoredLayer(NamedTuple):
-    """The tensors of a Gemm, or of a MatMul and the Add behind it. No other node reads them."""
+    """The tensors of a Gemm or Conv, or of a MatMul and the Add behind it. No other node reads them."""
 
     weights: onnx.TensorProto
     bias: onnx.TensorProto | None
+
+    @property
+    def matrix(self) -> Floats:
+        """The weights. A Conv whose kernel covers its input, as MATLAB writes them, is a dense layer too."""
+        return stored_values(self.weights).reshape(self.weights.dims[0], -1)
 
 
 class StoredLayers:
@@ -43,10 +48,10 @@ class StoredLayers:
         sums = [node for node in self._file.graph.node if node.op_type == "Add"]
         added_to = {a: b for node in sums for a, b in (node.input, node.input[::-1])}
         for node in self._file.graph.node:
-            if node.op_type in ("Gemm", "MatMul"):
+            if node.op_type in ("Gemm", "MatMul", "Conv"):
                 weights = self._source(node.input[1]) or self._source(node.input[0])
                 bias = "".join(node.input[2:]) or added_to.get(node.output[0], "")
-                if weights is not None and len(weights.dims) == 2:
+                if weights is not None and len(weights.dims) >= 2:
                     yield StoredLayer(weights, self._source(bias))
 
     def _source(self, name: str) -> onnx.TensorProto | None:

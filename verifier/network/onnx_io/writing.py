@@ -230,6 +230,9 @@ _OPERATIONS: Mapping[type[ir.Node], Callable[[GraphWriter, Any], str]] = {
     ir.Smooth: GraphWriter._smooth,
     ir.Select: GraphWriter._select,
     ir.ArgMax: GraphWriter._argmax,
+    ir.Softmax: lambda writer, node: writer.operation(
+        "LogSoftmax" if node.log else "Softmax", writer._batched(node.args[0]), axis=1
+    ),
     ir.ToInteger: lambda writer, node: writer._entrywise("Round" if node.is_nearest else "Ceil", node),
     **dict.fromkeys(
         (ir.Round, ir.Bounded, ir.Inexact, ir.ModelCall), lambda writer, node: writer._tensor(node.args[0])

@@ -1,5 +1,6 @@
 """The trainable parameters of a policy: which IR nodes read them, and where its file stores them."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -110,16 +111,13 @@ def _as_layer(
     matches = [
         (layer, is_transposed)
         for layer in stored
-        if sorted(layer.weights.dims) == sorted(linear.weights.shape)
-        for is_transposed, matrix in (
-            (True, stored_values(layer.weights)),
-            (False, stored_values(layer.weights).T),
-        )
-        if np.array_equal(matrix, linear.weights.nearest)
+        if math.prod(layer.weights.dims) == math.prod(linear.weights.shape)
+        for is_transposed in (True, False)
+        if np.array_equal(layer.matrix if is_transposed else layer.matrix.T, linear.weights.nearest)
     ]
-    if len(matches) != 1:
+    if not matches or matches[0][0] is not matches[-1][0]:
         return None
-    [(layer, is_transposed)] = matches
+    layer, is_transposed = matches[0]
     added = (arg for node in nodes if isinstance(node, ir.Add) and linear in node.args for arg in node.args)
     bias = next((arg for arg in added if isinstance(arg, ir.Constant)), None)
     if not (bias and layer.bias and np.array_equal(stored_values(layer.bias).ravel(), bias.values.nearest)):

@@ -75,8 +75,9 @@ class Population:
         wanted = np.where(downhill.any(axis=1, keepdims=True), downhill, direction)
         chords *= np.sign((chords * wanted).sum(axis=1, keepdims=True)) * (self.extents > 0)
         least = np.maximum(_STEP_SIZES[0], _SHRINKING ** (1 + self._ages[:, None]))
-        sizes: Floats = np.exp(random.uniform(np.log(least), np.log(_STEP_SIZES[1])))
-        return sizes * np.where(random.random(column) < _CHORD_STEPS, chords, signs * self.extents)
+        sizes = np.exp(random.uniform(np.log(least), np.log(_STEP_SIZES[1])))
+        steps: Floats = sizes * np.where(random.random(column) < _CHORD_STEPS, chords, signs * self.extents)
+        return steps
 
     def _renew(self) -> None:
         """Replaces the points that are furthest from failing, of those that have had time to climb."""

@@ -6,10 +6,12 @@ import numpy as np
 
 from verifier.core.network import build, ir
 from verifier.core.network.evaluate import evaluate
+from verifier.core.network.intervals import intervals
 from verifier.core.spec.spec import Spec
 from verifier.network.onnx_io.writing import model_like
 from verifier.repairing.task import CannotRepairError
 from verifier.runtime.arrays import Floats
+from verifier.runtime.errors import UnsupportedModelError
 
 # Tuning: no verdict's soundness depends on this.
 _BIAS_SIZE = 0.3
@@ -36,7 +38,10 @@ def untrained_student(
     [feeds] = map(np.nan_to_num, evaluate([call.args[1]], states))
     spread = feeds.std(axis=0)
     spread = np.where(spread > 1e-6 * np.abs(feeds).max(axis=0), spread, np.abs(feeds).max(axis=0) + 1)
-    layer = build.scale(build.add(x, -feeds.mean(axis=0)), 1 / spread)
+    read: ir.Node = x
+    if spec.unbounded:  # A proof over an unbounded range needs a clip in front of the network.
+        read = build.clip(x, *intervals([call.args[1]], spec.domain.outer_box, False)[call.args[1]])
+    layer = build.scale(build.add(read, -feeds.mean(axis=0)), 1 / spread)
     for width in hidden:
         weights = random.normal(0, np.sqrt(2 / layer.size), (width, layer.size))
         layer = build.relu(build.affine(layer, weights, random.normal(0, _BIAS_SIZE, width)))
@@ -46,4 +51,7 @@ def untrained_student(
             0, (values.std(axis=0).mean() or 1) / np.sqrt(layer.size), (head.size, layer.size)
         )
         swaps[head] = build.affine(layer, weights, values.mean(axis=0))
-    return model_like(spec.model, ir.Network(x, *ir.substitute([result], swaps)))
+    try:
+        return model_like(spec.model, ir.Network(x, *ir.substitute([result], swaps)))
+    except UnsupportedModelError as error:
+        raise CannotRepairError(f"behind the last layer, {error.problem}") from None
