@@ -74,14 +74,27 @@ def test_no_tree_is_distilled_over_states(tmp_path):
         verifier.distill(observing(tmp_path, []), 3)
 
 
-def test_a_tree_reads_the_observed_inputs(tmp_path):
+def save_tree(folder):
     """Its action 0.1 is no float32, so it is checked as exported too. It has as many inputs as the spec."""
     actions = Fraction(0), Fraction(1, 10)
     root = Split(SplitTest(((0, 1.0),), 0.0), *(Leaf((action,)) for action in actions))
     tree = Tree((Port("e", ""), Port("v", "")), (Port("u", "", actions),), root)
-    (tmp_path / "tree.json").write_text(tree_to_text(tree), "utf-8")
+    (folder / "tree.json").write_text(tree_to_text(tree), "utf-8")
+    return folder / "tree.json"
+
+
+def test_a_tree_reads_the_observed_inputs(tmp_path):
     claims = [{"when": "s <= 0.9", "then": "u == 0"}, {"when": "s >= 1.1", "then": "u >= 0.09"}]
-    assert verifier.check(observing(tmp_path, claims), model=tmp_path / "tree.json").verdict == "holds"
+    assert verifier.check(observing(tmp_path, claims), model=save_tree(tmp_path)).verdict == "holds"
+
+
+def test_many_properties_of_such_a_tree_are_checked_as_exported_too(tmp_path, monkeypatch):
+    monkeypatch.setattr("verifier.checking.families._FEWEST_PROPERTIES", 8)
+    monkeypatch.setattr("verifier.checking.families._SECONDS_PER_MEMBER", 10)
+    claims = [{"when": f"s >= 1.{k}", "then": "u <= 0.1"} for k in range(1, 9)]
+    result = verifier.check(observing(tmp_path, claims), model=save_tree(tmp_path), jobs=1)
+    assert float(np.float32(0.1)) > Fraction(1, 10)
+    assert {each.verdict for each in result.properties} == {"violated"}
 
 
 def test_a_function_under_test_gets_the_models_inputs(tmp_path):

@@ -16,9 +16,9 @@ import numpy as np
 
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.encodings.plan import Plan
-from verifier.core.encodings.tree.policies import bare_tree
 from verifier.core.network.evaluate import evaluate
-from verifier.core.query.formula import TRUE, And, Atom, Formula, atoms, map_atoms, nodes_of
+from verifier.core.onnx.model import TreeModel
+from verifier.core.query.formula import TRUE, And, Atom, Formula, atoms, nodes_of
 from verifier.core.query.query import Query, Verdict
 from verifier.core.query.restrict import restrict
 from verifier.core.spec.spec import Property, Spec
@@ -45,8 +45,8 @@ class _Member(NamedTuple):
 
 def prove_families(spec: Spec, props: Sequence[Property], budget: Budget) -> Iterator[PropertyResult]:
     """Yields a `holds` for each property that is proved together with others."""
-    if len(props) < _FEWEST_PROPERTIES or bare_tree(spec) is not None:
-        return
+    if len(props) < _FEWEST_PROPERTIES or isinstance(spec.model, TreeModel):
+        return  # `spec.query` is not all that a tree needs: its exports may round its actions.
     budget, families = budget.share(_TIME_SHARE), defaultdict[Hashable, list[_Member]](list)
     for prop in props:
         if prop.is_pointwise and not budget.spent:
@@ -76,8 +76,10 @@ def _sort_key(member: _Member) -> list[float]:
 
 def _with_offsets(formulas: Sequence[Formula], choose: Callable[[Sequence[Fraction]], Fraction]) -> Formula:
     """Returns the formulas' common shape, with one of their offsets chosen for each atom."""
-    columns = zip(*([atom.offset for atom in atoms(formula)] for formula in formulas), strict=True)
-    return map_atoms(formulas[0], lambda atom: replace(atom, offset=choose(next(columns))))
+    if isinstance(first := formulas[0], Atom):
+        return replace(first, offset=choose([each.offset for each in formulas if isinstance(each, Atom)]))
+    columns = zip(*(each.parts for each in formulas if not isinstance(each, Atom)), strict=True)
+    return replace(first, parts=tuple(_with_offsets(column, choose) for column in columns))
 
 
 def _prove(spec: Spec, members: Sequence[_Member], budget: Budget) -> list[PropertyResult] | None:
