@@ -144,6 +144,35 @@ def test_discrete_values_and_sums_that_are_exact_pass_on_the_border(tmp_path, ru
     assert run(spec, np.array([*states], np.float32)).tolist() == [*states.values()]
 
 
+TENTHS = [F(0), F("0.1"), F("0.2")]
+ON_TENTHS = {
+    "a + b > 0.3": lambda a, b, c: a + b > F("0.3"),
+    "a + b <= 0.3": lambda a, b, c: a + b <= F("0.3"),
+    "abs(a) > 0.1 or c > 0.1 or b >= 0.1000000001": lambda a, b, c: a > F("0.1") or b > F("0.1"),
+    "a*b + c > 0.12": lambda a, b, c: a * b + c > F("0.12"),
+}
+
+
+@pytest.mark.parametrize("assumption", ON_TENTHS)
+def test_assumptions_read_discrete_and_fixed_values_as_written_not_their_float32(tmp_path, run, assumption):
+    inputs = {"a": {"values": [0, 0.1, 0.2]}, "b": {"values": [0, 0.1, 0.2]}, "c": [0.1, 0.1]}
+    states = [(a, b, F("0.1")) for a in TENTHS for b in TENTHS]
+    said = run(write(tmp_path, inputs, assume=assumption), np.array(states, np.float32))
+    assert said.tolist() == [ON_TENTHS[assumption](*state) for state in states]
+
+
+def test_such_a_value_may_multiply_a_continuous_input(tmp_path, run):
+    spec = write(tmp_path, {**INPUTS, "a": {"values": [0, 0.1]}}, assume="a*c > 29 + b")
+    states = np.float32([[0.1, 0, 290], [0.1, 0, 290.001], [0.1, 1, 299], [0, 0, 310]])
+    assert run(spec, states).tolist() == [False, True, False, False]
+
+
+def test_too_many_combinations_of_such_values_are_refused(tmp_path):
+    inputs = {name: {"values": [k / 10 for k in range(11)]} for name in "abc"}
+    with pytest.raises(verifier.BadInputError, match="1,000 combinations"):
+        verifier.write_monitor(write(tmp_path, inputs, assume="a + b + c <= 1"), tmp_path / "m.c")
+
+
 def test_near_a_trace(tmp_path, run):
     rows = [("-0.5", "0.25"), ("0.1", "1.7"), ("0.85", "1"), ("0.1", "1.7")]
     (tmp_path / "log.csv").write_text("a,b\n" + "".join(f"{a},{b}\n" for a, b in rows))

@@ -5,22 +5,35 @@ A sum is computed in float64, and unless that is exact it must clear a bound on 
 have no negations, so a formula of such tests is true only where the spec's own is.
 """
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
 
-from verifier.core.network import ir
+from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
+from verifier.core.network.derivative import dependencies
 from verifier.core.network.intervals import intervals
 from verifier.core.network.lowering import lower_to_layers
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rounding_error import output_rounding_error
 from verifier.core.query.circuit import values_of
-from verifier.core.query.composing import in_halfspaces
-from verifier.core.query.formula import Atom, Entry, Formula, all_of, map_atoms, nodes_of
+from verifier.core.query.composing import in_halfspaces, substituted
+from verifier.core.query.formula import (
+    Atom,
+    Entry,
+    Formula,
+    all_of,
+    any_of,
+    between,
+    map_atoms,
+    negate,
+    nodes_of,
+)
 from verifier.core.query.neighbourhoods import Neighbourhoods, as_written
+from verifier.core.query.rewriting import Rewriter
 from verifier.core.spec.spec import Spec, Variable
 from verifier.query.cases import split_into_cases
 from verifier.runtime.arrays import Floats
@@ -28,6 +41,8 @@ from verifier.runtime.errors import BadInputError
 
 MAX_TABLE = 2_000_000
 """Rows times inputs, for `near`."""
+MAX_COMBINATIONS = 1000
+"""In one comparison: of the values of those inputs that have one which float32 cannot hold."""
 _SAFETY = 256
 """Soundness: multiplies the bound for float64 operations. It covers the rounding of the constants, and
 libraries whose elementary functions are off by a hundred units in the last place."""
@@ -123,9 +138,52 @@ class _Tests:
 
     def __init__(self, spec: Spec, box: Floats, values: dict[int, list[float]]) -> None:
         self._spec, self._x, self._box, self._values = spec, spec.input, (box[0], box[1]), values
+        domain = spec.stated_domain
+        fixed = {i: (low,) for i, low in enumerate(domain.lower) if low == domain.upper[i]}
+        self._rounded = {
+            i: options
+            for i, options in (fixed | dict(domain.discrete)).items()
+            if any(_inner_range(value, value)[0] != value for value in options)
+        }
+        """The values of each discrete or fixed input that has one which float32 cannot hold."""
 
     def implying(self, atom: Atom) -> Formula:
-        """Returns tests whose results in float64 imply the comparison, and that its roots are defined."""
+        """Returns tests whose results in float64 imply the comparison, and that its roots are defined.
+
+        The float32 that stands for a value such as 0.1 may be on the other side of a limit, so each such
+        value has a case of its own, in which the comparison reads the value as the spec writes it.
+        """
+        read = dependencies(values_of([atom]), [0]).get(self._x)
+        inputs = [i for i in self._rounded if read is not None and read[i]]
+        if math.prod(len(self._rounded[i]) for i in inputs) > MAX_COMBINATIONS:
+            problem = f"an assumption reads more than {MAX_COMBINATIONS:,} combinations of discrete values"
+            raise BadInputError(
+                f"{problem} that float32 cannot hold, too many for a monitor", self._spec.path
+            )
+        cases = []
+        for values in itertools.product(*(self._rounded[i] for i in inputs)):
+            chosen = dict(zip(inputs, values, strict=True))
+            here = map_atoms(self._with_values(atom, chosen), self._of_floats)
+            cases.append(any_of([*itertools.starmap(self._differs, chosen.items()), here]))
+        return all_of(cases)
+
+    def _differs(self, i: int, value: Fraction) -> Formula:
+        stored = Fraction(_inner_range(value, value)[0])
+        return negate(between((self._x, i), stored, stored))
+
+    def _with_values(self, atom: Atom, values: dict[int, Fraction]) -> Formula:
+        """Puts numbers in the place of these inputs."""
+        if not values:
+            return atom
+        size = self._x.size
+        numbers = build.constant([values.get(i, Fraction(0)) for i in range(size)])
+        state = build.gather([self._x, numbers], [i + size * (i in values) for i in range(size)])
+        [restated] = substituted([atom], {self._x: state})
+        expand = Rewriter(deployed=False).expand
+        return map_atoms(restated, lambda each: expand(each.terms, each.offset).is_positive(each.strict))
+
+    def _of_floats(self, atom: Atom) -> Formula:
+        """Does the work of `implying` for a comparison whose inputs are just their float32."""
         if (exact := self._exact(atom)) is not None:
             return exact
         arguments = [
@@ -146,9 +204,6 @@ class _Tests:
         (entry, weight), *others = atom.terms
         if not others:
             sign, limit = Fraction(1 if weight > 0 else -1), -atom.offset / abs(weight)
-            options = self._spec.domain.discrete.get(entry[1], ())
-            if sign * limit in options:  # Its float32 stands for it.
-                limit = Fraction(NumberType.FLOAT32.round(limit))
             least = _float32_above(limit, atom.strict)
             return Atom(((entry, sign),), -Fraction(min(least, 2 * NumberType.FLOAT32.largest)), False)
         if len(others) == 1 and abs(others[0][1]) == abs(weight) and not atom.offset:
