@@ -1,15 +1,18 @@
 """What `repair` decides, writes and reports."""
 
 import json
+from fractions import Fraction
 
 import numpy as np
 import pytest
 
 import verifier
 from tests.onnx_models import save_dense
-from tests.repairing.policies import BOX, attempt, claims, repaired, run, write
+from tests.repairing.policies import BOX, POINTS, attempt, claims, repaired, run, write
 from verifier.cli import main
+from verifier.repairing.conflicts import ConflictSearch
 from verifier.repairing.sampling import domain_states
+from verifier.runtime.budget import Budget
 
 pytestmark = pytest.mark.usefixtures("without_training")
 HALF = claims("u <= 0")
@@ -59,6 +62,14 @@ def test_the_same_seed_gives_the_same_file_and_the_original_stays(tmp_path):
     original, first = (tmp_path / "policy.onnx").read_bytes(), attempt(path).saved_to.read_bytes()
     assert attempt(path, jobs=2).saved_to.read_bytes() == first
     assert (tmp_path / "policy.onnx").read_bytes() == original
+
+
+def test_a_property_that_leaves_the_file_meanwhile_is_not_left_out(tmp_path):
+    spec = verifier.load_spec(write(tmp_path, ["u <= 0", "u >= -0.5"]))
+    write(tmp_path, ["u <= 0", "u >= -0.4"])
+    result = verifier.repair(spec, tmp_path / "new.onnx", jobs=1)
+    assert (result.repaired, result.saved_to) == (False, None)
+    assert "'u >= -0.5' has changed" in result.notes[0]
 
 
 def test_a_policy_that_passes_is_written_as_it_is(tmp_path):
@@ -120,7 +131,7 @@ def test_hidden_layers_go_straight_to_training(tmp_path, monkeypatch):
             ("p1",),
             lambda a, b: b > 0,
         ),
-        (claims("u**3 <= 1", "u <= 9", ("a > 0.9", "u >= 1.1")), {}, ("p0", "p2"), lambda a, b: a > 0.9),
+        (claims("u**2 <= 1", "u <= 9", ("a > 0.9", "u >= 1.1")), {}, ("p0", "p2"), lambda a, b: a > 0.9),
         (
             claims(("a > 0", "u != 0"), ("b > 0", "u != 1"), ("a + b < 1", "u != 2"), ("a < -0.9", "u != 1")),
             {"layers": [2, 3], "outputs": {"u": {"argmax": [0, 1, 2]}}},
@@ -134,6 +145,16 @@ def test_a_conflict_has_the_fewest_properties_and_a_state(tmp_path, properties, 
     assert result.conflict.properties == names
     assert is_there(**result.conflict.exact_state)
     assert (result.exit_code, result.saved_to) == (1, None)
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [claims("u >= 2e7*a"), claims("sqrt(abs(u)) >= 1e5*a"), claims(("u <= 1e9", "u >= 1 and u <= 0"))],
+)
+def test_properties_that_only_huge_outputs_meet_are_no_conflict(tmp_path, properties):
+    spec = verifier.load_spec(write(tmp_path, properties))
+    search = ConflictSearch(spec, POINTS.astype(float), Budget(jobs=1))
+    assert search.search([(Fraction(1), Fraction(1))]) is None
 
 
 def test_limits_that_would_cross_only_outside_the_assumptions_are_no_conflict(tmp_path):

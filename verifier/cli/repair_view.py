@@ -11,9 +11,9 @@ from verifier.cli.wording import heading
 from verifier.core.query.query import Verdict
 from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import write_number
-from verifier.core.spec.spec import Spec
+from verifier.core.spec.spec import Spec, Variable
 from verifier.repairing.change import Change
-from verifier.repairing.conflicts import Conflict
+from verifier.repairing.conflicts import LARGEST_OUTPUT, Conflict
 from verifier.repairing.results import RepairResult
 from verifier.report.details import details
 from verifier.report.phrases import exact, percent, with_unit
@@ -68,16 +68,20 @@ def _conflict(spec: Spec, conflict: Conflict) -> Iterator[RenderableType]:
     )
     yield f"\nAt {', '.join(state)},"
     variables = {each.name: each for each in spec.outputs}
-    ranges = [
-        f"{name} of {abridge(map(write_number, values))}"
-        if (values := variables[name].values)
-        else with_unit(f"{name} from {write_number(low, 6)} to {write_number(high, 6)}", variables[name])
-        for name, (low, high) in conflict.output_ranges.items()
-    ]
+    ranges = [_covered(variables[name], *ends) for name, ends in conflict.output_ranges.items()]
     broken = "one of them" if props[1:] else "it"
     yield f"{broken} is proved to fail" + (f" for every {' and '.join(ranges)}." if ranges else ".")
     if marked := [repr(prop.name) for prop in props if prop.expects_violation]:
         yield f"\nA repair must also meet what is marked `expect: violated`, so take out {abridge(marked)}."
+
+
+def _covered(output: Variable, low: float, high: float) -> str:
+    """Names an output with the values that a conflict covers, unless those are all that a model can give."""
+    if output.values:
+        return f"{output.name} of {abridge(map(write_number, output.values))}"
+    if min(-low, high) >= LARGEST_OUTPUT:
+        return output.name
+    return with_unit(f"{output.name} from {write_number(low, 6)} to {write_number(high, 6)}", output)
 
 
 def _change(spec: Spec, change: Change) -> Iterator[RenderableType]:

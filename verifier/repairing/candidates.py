@@ -14,6 +14,7 @@ from verifier.prover.answers import Method
 from verifier.repairing.guards.guarding import Guard
 from verifier.runtime.budget import Budget, Effort, Shortage
 from verifier.runtime.clock import clock
+from verifier.runtime.errors import BadInputError
 from verifier.spec.load import load_spec
 from verifier.strategies.results import CheckResult, PropertyResult
 
@@ -89,8 +90,12 @@ class Candidates:
         pairs = zip(spec.input_names, wanted.lower, wanted.upper, stated.lower, stated.upper, strict=True)
         if narrowed := {name: (low, high) for name, low, high, *ends in pairs if [low, high] != ends}:
             spec = spec.narrow(narrowed)
-        names = {prop.name for prop in original.properties}
-        return replace(spec, properties=tuple(prop for prop in spec.properties if prop.name in names))
+        loaded = {(prop.name, prop.text): prop for prop in spec.properties}
+        for prop in original.properties:
+            if (prop.name, prop.text) not in loaded:
+                problem = f"the property {prop.name!r} has changed since the spec was loaded"
+                raise BadInputError(f"{problem}; start the repair again", original.path)
+        return replace(spec, properties=tuple(loaded[prop.name, prop.text] for prop in original.properties))
 
 
 def screen(spec: Spec, budget: Budget, label: str, thoroughness: float = 1) -> CheckResult:

@@ -5,16 +5,16 @@ query the state is constant, and the outputs are the inputs.
 """
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from verifier.core.encodings.slope.convexity import slopes_in
 from verifier.core.network import build, ir
+from verifier.core.network.number_types import NumberType
 from verifier.core.query.composing import substituted
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import FALSE, Formula, all_of, any_of, atoms, conjuncts, negate
+from verifier.core.query.formula import FALSE, Formula, all_of, any_of, conjuncts, negate
 from verifier.core.query.query import Arithmetic, Query, Verdict
 from verifier.core.spec.spec import Property, Spec
 from verifier.core.spec.terms import constant
@@ -26,10 +26,11 @@ from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.serialising import Serialisable
 
-# Tuning: no verdict's soundness depends on these.
+LARGEST_OUTPUT = Fraction(NumberType.FLOAT32.largest)
+"""Soundness: a conflict must cover every number that a model can give, however far from the spec's own."""
+
+# Tuning: no verdict's soundness depends on this.
 _MOST_SUBPROBLEMS = 5000
-_OUTPUT_ROOM = 10**6
-"""An output without limits ranges over this many times the largest number in the properties."""
 
 
 @dataclass(frozen=True)
@@ -121,24 +122,20 @@ class ConflictSearch:
 
     def _output_ranges(self) -> Domain:
         """Returns what the spec's own processing, or an argmax, leaves of each output."""
-        limits = (atom for prop in self._properties for atom in atoms(prop.then))
-        sizes = [float(abs(atom.offset / weight)) for atom in limits for _, weight in atom.terms]
-        far = Fraction(
-            _OUTPUT_ROOM * 10 ** math.ceil(math.log10(max(1.0, *sizes, *self._spec.domain.max_abs)))
-        )
-        ranges, values = (
-            {},
-            {i: output.values for i, output in enumerate(self._spec.outputs) if output.values},
-        )
+        outputs, ranges = self._spec.outputs, {}
         for i, section in enumerate(output_sections(self._spec)):
+            far = LARGEST_OUTPUT * max(abs(section.scale), Fraction(1)) + abs(section.offset)
             ends = [-far, far]
             if section.squash:
-                ends = [section.scale * end + section.offset for end in (-(section.squash == "tanh"), 1)]
+                least = -1 if section.squash == "tanh" else 0
+                ends = [section.scale * end + section.offset for end in (least, 1)]
             if clip := section.clip:
                 ends = [min(max(end, clip[0]), clip[1]) for end in ends]
-            ranges[i] = min(values.get(i, ends)), max(values.get(i, ends))
-        count = len(self._spec.outputs)
-        return Domain((-far,) * count, (far,) * count, discrete=values).with_ranges(ranges)
+            ranges[i] = min(ends), max(ends)
+        values = {i: output.values for i, output in enumerate(outputs) if output.values}
+        ranges |= {i: (options[0], options[-1]) for i, options in values.items()}
+        anything = (-LARGEST_OUTPUT,) * len(outputs), (LARGEST_OUTPUT,) * len(outputs)
+        return Domain(*anything, discrete=values).with_ranges(ranges)
 
     def _crossings(self, props: Sequence[Property]) -> Iterator[Point]:
         """Yields for each output a state, if the prover finds one, at which its limits leave it no value."""
