@@ -89,7 +89,7 @@ class Decider:
         try:
             with stopping_overruns(budget):
                 decision = self._verdict(first_search)
-        except OverrunError:  # A search replaces its tasks only once a run has ended, so none is lost.
+        except OverrunError:  # A search that was stopped part of the way is dropped: see `_main_search`.
             return self._unknown()
         except (SolverError, MemoryError) as error:
             return self._unknown(memory.reason_for(error) if isinstance(error, MemoryError) else str(error))
@@ -155,7 +155,7 @@ class Decider:
         return first_overflow(nodes, self._query.domain.outer_box) if self._deployed else None
 
     def _main_search(self) -> SearchResult:
-        """Starts or resumes branch and bound for a counterexample."""
+        """Starts or resumes branch and bound. The search is kept only if its run ends without an error."""
         budget, paused, self._paused = self._budget, self._paused, None
         search = paused or new_search(self._query.input, self._checker, budget.seed, self._backend)
         result = self._run(search, self._deployed, budget, "proving")

@@ -42,12 +42,18 @@ def _restated(atom: Atom, rewriter: Rewriter, activations: Mapping[ir.Node, ir.S
         if node in activations:  # Its own slope is positive, so the sign is that of its argument's.
             form = rewriter.expand([((node.args[1], i), weight)])
             continue
-        sides = node.args[1:] if isinstance(node, ir.Select) else ()
-        are_right = [not signs[side][int(weight > 0), i] for side in sides]
-        if not any(are_right):
+        if not isinstance(node, ir.Select):
             break
-        takes_first = comparison([((node.args[0], i), Fraction(1))], Fraction(0), strict=True)
-        cases.append(takes_first if are_right[0] else negate(takes_first))
-        right, form = (rewriter.expand([((side, i), weight)]) for side in sides[:: 1 if are_right[0] else -1])
-        has_guard = has_guard or right != LinearSum({}, Fraction(0))
+        test, first, second = node.args
+        takes_first = comparison([((test, i), Fraction(1))], Fraction(0), strict=True)
+        wrong_sign = 1 if weight > 0 else 0  # The row of `signs` that would make `weight * side` negative.
+        if not signs[first][wrong_sign, i]:
+            takes_safe_side, safe, other = takes_first, first, second
+        elif not signs[second][wrong_sign, i]:
+            takes_safe_side, safe, other = negate(takes_first), second, first
+        else:
+            break
+        cases.append(takes_safe_side)
+        has_guard |= rewriter.expand([((safe, i), weight)]) != LinearSum({}, Fraction(0))
+        form = rewriter.expand([((other, i), weight)])
     return any_of([*cases, form.is_positive(strict=False)]) if has_guard else atom
