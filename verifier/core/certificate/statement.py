@@ -25,6 +25,7 @@ from verifier.core.query.simplify import simplify_exactly
 
 IS_CURVE = np.isin(range(len(Activation)), [Activation.IDENTITY, Activation.FACTOR, Activation.RELU, *SMOOTH])
 """By activation: whether the value is a continuous function of the pre-activation alone."""
+CAN_JUMP = ~IS_CURVE & (np.arange(len(Activation)) != Activation.PRODUCT)
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ def _rising_list(items: Indices) -> Indices:
 def quadratic_segment(step: "QuadraticStep") -> ProofSegment:
     words = [codes.QUADRATIC, step.wire], _rising_list(step.free), [step.cut_count, len(step.line_sides)]
     products = step.line_sides, [step.first_factors - 1], _rising_list(step.pairs)
-    numbers = step.affine_parts, step.quadratics, step.lines, step.multiples
+    numbers = step.affine_parts, step.quadratics, step.lines, step.multiples, step.partner_slopes
     encoded = encoded_words(np.concatenate([*words, *products])).tobytes()
     return ProofSegment(encoded, np.concatenate([array.ravel() for array in numbers]))
 

@@ -63,14 +63,18 @@ class Program:
         self.lead = int(order[0]) if lead is None else atoms.tolist().index(lead)
         """Its place among the assumed atoms."""
         weighed = atoms[[self.lead, *order[order != self.lead][:_MOST_WEIGHED_ATOMS]]]
-        self.residuals = residuals = choose_residuals(layers, bounds, corners, weighed)
+        residuals = choose_residuals(layers, bounds, corners, weighed)
         if not len(residuals.free):
             raise SolverError("no residual varies")
-        self.basis = quadratic.change_basis(layers, bounds, residuals.free, residuals.affine_parts)
+        self.basis = quadratic.change_basis(
+            layers, bounds, residuals.free, residuals.affine_parts, residuals.partner_slopes
+        )
+        self.residuals = residuals = residuals.with_remainders(self.basis.curves)
         self._cut_count = min(len(bounds.cuts), _MOST_CUTS)
         self.required = quadratic.required_rows(self.basis, atoms, bounds.cuts[: self._cut_count])
-        self._is_input = residuals.free < layers.inputs
-        self.free_inputs = int(self._is_input.sum())
+        self._is_input = (residuals.free < layers.inputs) | residuals.is_product
+        """A product's remainder is treated like an input."""
+        self.free_inputs = int(np.count_nonzero(residuals.free < layers.inputs))
         self.radii = np.sqrt(residuals.importance / residuals.importance.mean() + _LEAST_IMPORTANCE)
         """Of the scaled residuals, which are the true ones times `scales`."""
         self.scales = self.radii / self.basis.sizes[1:]
@@ -130,7 +134,8 @@ class Program:
             is_flat = e.min(axis=1) > np.minimum(e[:, 0], e[:, -1]) - _FLAT * np.abs(e).max(axis=1)
             left = np.nanmin((e[:, 1:] - e[:, :1]) / (z[:, 1:] - z[:, :1]), axis=1)
             right = np.nanmax((e[:, :-1] - e[:, -1:]) / (z[:, :-1] - z[:, -1:]), axis=1)
-            lines = [(0 * left, is_flat, np.where(self._is_input, np.inf, _FLAT_PRIORITY * importance))]
+            priority = np.where(residuals.is_product, 1.0, _FLAT_PRIORITY) * importance
+            lines = [(0 * left, is_flat, np.where(places < self.free_inputs, np.inf, priority))]
             for share, weight in _TANGENTS:
                 is_wanted = ~is_flat & (is_smooth | (share in (0, 1)))
                 lines.append((left + share * (right - left), is_wanted, weight * importance))
@@ -189,4 +194,5 @@ class Program:
             quadratics=np.column_stack([0 * x, x - 2 * xx * centres, e - xe * centres, xx, xe, ee]),
             lines=self._lines,
             multiples=rounded,
+            partner_slopes=self.residuals.partner_slopes,
         )

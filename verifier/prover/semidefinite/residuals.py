@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from verifier.core.certificate.compiled.quadratic import Bounds
+from verifier.core.certificate.compiled.quadratic import Bounds, partners_of
+from verifier.core.certificate.compiled.residuals import Curves
 from verifier.core.network.activations import Activation
 from verifier.core.network.layers import Layers
-from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.arrays import Flags, Floats, Indices
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_FREE = 1536
@@ -32,11 +33,25 @@ class Residuals(NamedTuple):
     typical: Floats
     """[2, free variable]: the mean and the deviation of its pre-activation over corners of the box."""
     atom_deviation: float
+    partner_slopes: Floats
+    """[product]: with its slope, the plane that touches it at the middle of its factors' bounds."""
+    is_product: Flags
+    """[free variable]"""
+
+    def with_remainders(self, curves: Curves) -> "Residuals":
+        """Gives each product's remainder the range that the checker has found for it."""
+        products, grid, on_grid = self.free[self.is_product], self.grid.copy(), self.on_grid.copy()
+        grid[self.is_product] = np.linspace(curves.low[products], curves.high[products], len(_GRID)).T
+        on_grid[self.is_product] = grid[self.is_product] - curves.offset[products, None]
+        return self._replace(grid=grid, on_grid=on_grid)
 
 
 def activate(activations: Indices, z: Floats, slopes: bool = False) -> Floats:
-    """Applies each row's activation, or its derivative."""
-    result = np.empty_like(z)
+    """Applies each row's activation, or its derivative. A product is left for the caller to multiply."""
+    result, activations = (
+        np.empty_like(z),
+        np.where(activations == Activation.PRODUCT, Activation.IDENTITY, activations),
+    )
     for code in np.unique(activations).tolist():
         traits, rows = Activation(code).traits, activations == code
         result[rows] = (traits.slope if slopes else traits.value)(z[rows])
@@ -52,17 +67,25 @@ def sample_corners(layers: Layers, bounds: Bounds) -> Floats:
     for layer in (*layers.hidden, layers.output):
         at = slice(layer.start, layer.start + layer.size)
         z[at] = layer.affine(layer.entries.coefficients, values[layer.first_read : layer.start].T).T
-        values[at] = activate(layer.activations, z[at])
+        values[at], are_products = activate(layer.activations, z[at]), layer.partners >= 0
+        values[at][are_products] *= values[layer.partners[are_products]]
     return z
 
 
-def _sensitivities(layers: Layers, slopes: Floats, atom: int) -> Floats:
-    """Returns the root mean square of the atom's derivative in each value, given slopes by corner."""
+def _sensitivities(layers: Layers, slopes: Floats, along: Floats, atom: int) -> Floats:
+    """Returns the root mean square of the atom's derivative in each value, given slopes by corner.
+
+    `along` has each product's slope along its partner.
+    """
     output = layers.output
     gradients = np.zeros((output.start + output.size, _CORNERS))
     gradients[output.start + atom] = 1.0
     for layer in (output, *reversed(layers.hidden)):
         at = slice(layer.start, layer.start + layer.size)
+        products = layer.start + np.flatnonzero(layer.partners >= 0)
+        np.add.at(
+            gradients, layer.partners[products - layer.start], along[products, None] * gradients[products]
+        )
         of_z = gradients[at] if layer is output else gradients[at] * slopes[at]
         gradients[layer.first_read : layer.start] += layer.transposed_times(
             layer.entries.coefficients, of_z.T
@@ -88,7 +111,14 @@ def choose_residuals(layers: Layers, bounds: Bounds, corners: Floats, atoms: Ind
     offsets, radii = (most + least) / 2, (most - least) / 2
     slopes = activate(activations, corners[:count], slopes=True)
     slopes += _CHORD_SHARE * (chords[:, None] - slopes)
-    each = [radii * _sensitivities(layers, slopes, atom) for atom in atoms]
+    partners, middles = partners_of(layers), (low + high) / 2
+    products, others = np.flatnonzero(partners >= 0), partners[partners >= 0]
+    chords[products], offsets[products] = middles[others], -middles[products] * middles[others]
+    slopes[products], radii[products] = (
+        middles[others, None],
+        (high - low)[products] * (high - low)[others] / 4,
+    )
+    each = [radii * _sensitivities(layers, slopes, middles, atom) for atom in atoms]
     importance = each[0] + sum(other * (each[0].sum() / (other.sum() or 1) / len(each)) for other in each[1:])
     importance[:inputs] += importance[:inputs].mean()  # An input also acts through every curvature.
     candidates = np.flatnonzero(
@@ -104,4 +134,6 @@ def choose_residuals(layers: Layers, bounds: Bounds, corners: Floats, atoms: Ind
         on_grid=residuals[free] - offsets[free, None],
         typical=np.array([corners[free].mean(axis=1), corners[free].std(axis=1)]),
         atom_deviation=float(corners[count + atoms[0]].std()),
+        partner_slopes=middles[products],
+        is_product=partners[free] >= 0,
     )

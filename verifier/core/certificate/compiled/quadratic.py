@@ -15,7 +15,7 @@ from verifier.core.certificate.compiled.facts import Facts
 from verifier.core.certificate.compiled.operands import NUMBER, ProofCursor, read_word
 from verifier.core.certificate.compiled.residuals import Curves, bound_residuals, show_quadratics
 from verifier.core.certificate.format import RejectedError
-from verifier.core.certificate.statement import IS_CURVE, Statement
+from verifier.core.certificate.statement import CAN_JUMP, Statement
 from verifier.core.network.activations import Activation
 from verifier.core.network.layers import ROUND_UP, Layers
 from verifier.core.query.circuit import Gates
@@ -47,6 +47,8 @@ class QuadraticStep(NamedTuple):
     lines: Floats
     """[line, 2]: the tilt and the intercept."""
     multiples: Floats
+    partner_slopes: Floats = np.zeros(0)
+    """[product neuron]: its affine part's slope along its partner's value."""
 
 
 class Bounds(NamedTuple):
@@ -115,7 +117,13 @@ def read_step(cursor: ProofCursor, statement: Statement, cuts: int) -> Quadratic
         raise RejectedError("a step's matrices are too large")
     pairs = rising_list(codes.MAX_MATRIX, first_factors * factors)
     read = numbers(output.start, 2), numbers(len(free), 6), numbers(len(sides), 2), numbers(len(pairs))
-    return QuadraticStep(wire, free, cut_count, sides, first_factors, pairs, *read)
+    products = np.count_nonzero(partners_of(statement.layers) >= 0)
+    return QuadraticStep(wire, free, cut_count, sides, first_factors, pairs, *read, numbers(products))
+
+
+def partners_of(layers: Layers) -> Indices:
+    """Returns the partner of each input and neuron, which is -1 unless it is a product."""
+    return np.concatenate([np.full(layers.inputs, -1), *(layer.partners for layer in layers.hidden)])
 
 
 def _rounding(mass: Floats, roundings: int) -> Floats:
@@ -134,33 +142,55 @@ def residual_bands(curves: Curves, variables: Indices, tilts: Floats) -> Floats:
     return bands
 
 
-def change_basis(layers: Layers, bounds: Bounds, free: Indices, affine_parts: Floats) -> Basis:
+def change_basis(
+    layers: Layers, bounds: Bounds, free: Indices, affine_parts: Floats, partner_slopes: Floats
+) -> Basis:
     """Goes through the layers. A value is its affine part plus its residual, which is an entry of u if the
     variable is free, and else goes into the radii of those that read it.
+
+    A product is a plane in its two factors, plus a remainder that is treated like an input.
     """
     inputs, hidden, variables = layers.inputs, layers.hidden, layers.output.start + layers.output.size
     activation = np.concatenate([np.full(inputs, Activation.IDENTITY), *(x.activations for x in hidden)])
-    if not IS_CURVE[activation].all():
-        raise RejectedError("a quadratic step is taken on a network with a product or a jump")
-    low, high, (slope, offset) = bounds.low[:variables], bounds.high[:variables], affine_parts.T.copy()
-    _require_moderate(low[: len(slope)], high[: len(slope)], affine_parts)
-    slope[:inputs], radius = 0.0, np.zeros(variables)
+    if CAN_JUMP[activation].any():
+        raise RejectedError("a quadratic step is taken on a network with a jump")
+    low, high = bounds.low[:variables].copy(), bounds.high[:variables].copy()
+    (slope, offset), partners = affine_parts.T.copy(), partners_of(layers)
+    _require_moderate(low[: len(slope)], high[: len(slope)], affine_parts, partner_slopes)
+    slope[:inputs], radius, along = 0.0, np.zeros(variables), np.zeros(len(slope))
+    along[partners >= 0], activation[partners >= 0] = partner_slopes, Activation.IDENTITY
     roundoff = np.concatenate([np.zeros(inputs), *(layer.roundoff for layer in hidden)])
     curves = Curves(activation, roundoff, low, high, radius, slope, offset)
     (rows, values), sizes = np.zeros((2, variables, len(free) + 1)), np.ones(len(free) + 1)
     value_radius, value_size = np.zeros((2, variables))
 
-    def add_values(start: int, end: int) -> None:
-        at, places = slice(start, end), np.flatnonzero((free >= start) & (free < end))
-        residual = np.abs(residual_bands(curves, np.arange(start, end), np.zeros(end - start))).max(axis=1)
+    def add_values(at: Indices) -> None:
+        places, is_free = np.flatnonzero(np.isin(free, at)), np.isin(at, free)
+        residual = np.abs(residual_bands(curves, at, np.zeros(len(at)))).max(axis=1)
         values[at] = slope[at, None] * rows[at]
         values[at, 0] += offset[at]
-        values[free[places], 1 + places], sizes[1 + places] = 1.0, residual[free[places] - start]
+        values[free[places], 1 + places], sizes[1 + places] = 1.0, residual[is_free]
         value_size[at] = np.abs(slope[at]) * (np.abs(rows[at]) @ sizes) + np.abs(offset[at]) + residual
-        residual[free[places] - start] = 0.0
-        value_radius[at] = (residual + _rounding(value_size[at], 2)) * ROUND_UP
+        value_radius[at] = (np.where(is_free, 0.0, residual) + _rounding(value_size[at], 2)) * ROUND_UP
 
-    add_values(0, inputs)
+    def add_inputs(at: Indices) -> None:
+        """A free input is exactly its offset plus its residual."""
+        add_values(at)
+        rows[at], radius[at] = values[at], value_radius[at]
+
+    def add_products(at: Indices) -> None:
+        a, b, other = slope[at], along[at], partners[at]
+        plane = a[:, None] * rows[at] + b[:, None] * values[other]
+        plane_size = np.abs(a) * (np.abs(rows[at]) @ sizes) + np.abs(b) * value_size[other]
+        distance = np.abs(a) * radius[at] + np.abs(b) * value_radius[other]
+        low[at], high[at] = _remainder_bounds(bounds, at, other, a, b, distance)
+        slope[at] = radius[at] = 0.0
+        add_inputs(at)
+        values[at] += plane
+        value_size[at] += plane_size
+        value_radius[at] = (value_radius[at] + _rounding(value_size[at], 3)) * ROUND_UP
+
+    add_inputs(np.arange(inputs))
     for layer in (*hidden, layers.output):
         read, at = slice(layer.first_read, layer.start), slice(layer.start, layer.start + layer.size)
         weights, weight_sizes = layer.entries.coefficients, layer.entries.abs_coefficients
@@ -169,11 +199,24 @@ def change_basis(layers: Layers, bounds: Bounds, free: Indices, affine_parts: Fl
         rounding = _rounding(layer.affine(weight_sizes, value_size[read]), layer.entries.terms + 2)
         radius[at] = (bounds.error[at] + layer.times(weight_sizes, value_radius[read]) + rounding) * ROUND_UP
         if layer is not layers.output:
-            add_values(at.start, at.stop)
-    # A free input is exactly its offset plus its residual.
-    rows[:inputs], radius[:inputs] = values[:inputs], value_radius[:inputs]
+            add_values(layer.start + np.flatnonzero(layer.partners < 0))
+            add_products(layer.start + np.flatnonzero(layer.partners >= 0))
     _require_moderate(rows, sizes, radius)
     return Basis(curves, rows, sizes)
+
+
+def _remainder_bounds(
+    bounds: Bounds, products: Indices, partners: Indices, slopes: Floats, along: Floats, distance: Floats
+) -> tuple[Floats, Floats]:
+    """Bounds each product less its plane, where the plane's value is only known to within `distance`.
+
+    That difference is linear in each factor, so its extremes are at corners (McCormick 1976).
+    """
+    ends = np.array([bounds.low, bounds.high])
+    z, y = ends[:, None, products], ends[None, :, partners]
+    corners, masses = z * y - slopes * z - along * y, np.abs(z * y) + np.abs(slopes * z) + np.abs(along * y)
+    widening = distance + _rounding(masses.max(axis=(0, 1)) + distance, 8)
+    return corners.min(axis=(0, 1)) - widening, corners.max(axis=(0, 1)) + widening
 
 
 def required_rows(basis: Basis, atoms: Indices, cuts: Floats) -> tuple[Floats, Floats]:
@@ -238,7 +281,7 @@ def highest_sum(layers: Layers, gates: Gates, bounds: Bounds, step: QuadraticSte
     _require_moderate(step.quadratics, step.lines, step.multiples, bounds.cuts[: step.cut_count])
     if np.any(step.multiples < 0):
         raise RejectedError("a product has a negative multiple")
-    basis = change_basis(layers, bounds, step.free, step.affine_parts)
+    basis = change_basis(layers, bounds, step.free, step.affine_parts, step.partner_slopes)
     places, is_above = np.divmod(step.line_sides, 2)
     below, above = residual_bands(basis.curves, step.free[places], step.lines[:, 0]).T
     if not np.all(np.where(is_above, above <= step.lines[:, 1], below >= step.lines[:, 1])):

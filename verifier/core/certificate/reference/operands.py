@@ -90,6 +90,8 @@ class Quadratic(NamedTuple):
     """A variable, a sign, a tilt and an intercept. The factor is `sign * (tilt * x + intercept - e)`."""
     products: list[tuple[int, int, fmpq]]
     """The numbers of two factors, and a multiple."""
+    partner_slopes: dict[int, fmpq]
+    """By product neuron: its plane's slope along its partner's value."""
 
 
 class OperandReader:
@@ -244,7 +246,8 @@ class OperandReader:
         quadratics = {i: [number() for _ in range(6)] for i in free}
         lines = [(free[place], 2 * is_above - 1, number(), number()) for place, is_above in sides]
         products = [(*divmod(pair, factors), number()) for pair in pairs]
-        return wire, Quadratic(atoms, parts, quadratics, cut_count, lines, products)
+        along = {i: number() for i in self._neurons if statement.partners[i] >= 0}
+        return wire, Quadratic(atoms, parts, quadratics, cut_count, lines, products, along)
 
     def keep(self) -> tuple[int, int]:
         return self._one_of(self._statement.atoms), self._cut()

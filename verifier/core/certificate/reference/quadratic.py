@@ -35,13 +35,15 @@ class _Residuals:
 
     A neuron's or an atom's x is its `W v + b`, but with every residual that is not free left out of v. So it
     is affine in the free residuals, and `radius` bounds its distance from z. An input's x is its offset plus
-    its residual, if that is free.
+    its residual, if that is free. A product is a plane in its x and its partner's value, plus a remainder,
+    and from then on that remainder stands for it as an input would.
     """
 
     def __init__(self, branch: Branch, step: Quadratic) -> None:
         self.branch, self.step, statement = branch, step, branch.statement
-        if not {*statement.activations} <= {*IDENTITIES, Activation.RELU, *SMOOTH}:
-            raise RejectedError("a quadratic step is taken on a network with a product or a jump")
+        if not {*statement.activations} <= {*IDENTITIES, Activation.RELU, Activation.PRODUCT, *SMOOTH}:
+            raise RejectedError("a quadratic step is taken on a network with a jump")
+        self.low, self.high, self.affine_parts = [*branch.low], [*branch.high], [*step.affine_parts]
         self.radius = dict.fromkeys(range(statement.inputs), ZERO)
         self.size: dict[int, fmpq] = {}
         for i in range(statement.atoms.stop):
@@ -50,14 +52,27 @@ class _Residuals:
                 read = statement.preactivations[i].entries
                 left_out = (abs(w) * self.size[j] for j, w, _ in read if j not in step.quadratics)
                 self.radius[i] = round_up(sum(left_out, branch.error[i]))
+            if i in step.partner_slopes:
+                self._bound_remainder(i)
             if i < statement.atoms.start:
-                self.size[i] = round_up(
-                    max(abs(e) for _, e in self.corners(i, ZERO, branch.low[i], branch.high[i]))
-                )
+                corners = self.corners(i, ZERO, self.low[i], self.high[i])
+                self.size[i] = round_up(max(abs(e) for _, e in corners))
+
+    def _bound_remainder(self, i: int) -> None:
+        """Gives a product the bounds of its remainder, whose extremes are at the factors' corners."""
+        branch, j = self.branch, self.branch.statement.partners[i]
+        (slope, offset), along = self.step.affine_parts[i], self.step.partner_slopes[i]
+        distance = abs(slope) * self.radius[i] + (
+            ZERO if j in self.step.quadratics else abs(along) * self.size[j]
+        )
+        factors = product((branch.low[i], branch.high[i]), (branch.low[j], branch.high[j]))
+        corners = [z * y - slope * z - along * y for z, y in factors]
+        self.low[i], self.high[i] = min(corners) - distance, max(corners) + distance
+        self.radius[i], self.affine_parts[i] = ZERO, (ZERO, offset)
 
     def corners(self, i: int, tilt: fmpq, start: fmpq, end: fmpq) -> list[tuple[fmpq, fmpq]]:
         """Returns points whose convex hull holds each (x, e) for which z is from start to end."""
-        statement, (slope, offset) = self.branch.statement, self.step.affine_parts[i]
+        statement, (slope, offset) = self.branch.statement, self.affine_parts[i]
         activation, s = statement.activations[i], slope + tilt
         if activation in SMOOTH:
             upper, lower = smooth_lines(activation, statement.roundoffs[i], start, end, s, s)
@@ -70,7 +85,7 @@ class _Residuals:
 
     def require_non_negative(self, i: int) -> None:
         """Shows that a variable's quadratic is zero or more, by halving its range."""
-        low, high = self.branch.low[i], self.branch.high[i]
+        low, high = self.low[i], self.high[i]
         is_kinked = self.branch.statement.activations[i] is Activation.RELU and low < 0 < high
         pieces = [(low, ZERO, 0), (ZERO, high, 0)] if is_kinked else [(low, high, 0)]
         for _ in range(_MOST_PIECES):
@@ -90,10 +105,13 @@ class _Residuals:
         A quadratic is `B(p, p)` for a symmetric B that is affine in each point. In the hull of the corners
         it is therefore a weighted mean of B at their pairs.
         """
+        activation = (
+            Activation.IDENTITY if i in self.step.partner_slopes else self.branch.statement.activations[i]
+        )
         with np.errstate(all="ignore"):
-            traits = self.branch.statement.activations[i].traits
+            traits = activation.traits
             tangent = float(traits.slope(np.array(float(arb((start + end) / 2)))))
-        tilt = to_number(tangent if np.isfinite(tangent) else 0.0) - self.step.affine_parts[i][0]
+        tilt = to_number(tangent if np.isfinite(tangent) else 0.0) - self.affine_parts[i][0]
         corners = self.corners(i, tilt, start, end)
         one, of_x, of_e, xx, xe, ee = self.step.quadratics[i]
         return all(
@@ -111,7 +129,7 @@ class _Residuals:
             yield {("x", j): w for j, w in enumerate(weights) if w} | {_CONSTANT: sum(left_out, constant)}
         for i, sign, tilt, intercept in self.step.lines:
             self.branch.statement.keep_to_budget()
-            corners = self.corners(i, tilt, self.branch.low[i], self.branch.high[i])
+            corners = self.corners(i, tilt, self.low[i], self.high[i])
             if any(sign * (tilt * x + intercept - e) < 0 for x, e in corners):
                 raise RejectedError("a line does not bound its residual")
             yield {_CONSTANT: sign * intercept, ("x", i): sign * tilt, ("e", i): fmpq(-sign)}
@@ -140,6 +158,10 @@ class _Residuals:
                     [slope * x[0] + offset, *(slope * a + b for a, b in zip(x[1:], e[1:], strict=True))]
                 )
                 rows.setdefault(("x", i), values[i])
+                if i in self.step.partner_slopes:
+                    along, partner = arb(self.step.partner_slopes[i]), values[statement.partners[i]]
+                    values[i] = [a + along * b for a, b in zip(values[i], partner, strict=True)]
+                    rows["x", i] = [offset, *e[1:]]
         return rows
 
 
