@@ -123,7 +123,7 @@ def test_a_network_with_a_jump_is_refused():
     x = ir.Input(size=1)
     query = real_query(x, cube(1), at_most(build.add(build.select(x, x, build.relu(x)), x), 1))
     parts = np.zeros((statement_of(query).layers.output.start, 2))
-    assert_rejected(query, certificate(query, parabola_step(affine_parts=parts)), "product or a jump")
+    assert_rejected(query, certificate(query, parabola_step(affine_parts=parts)), "with a jump")
 
 
 def test_matrices_that_are_too_large_are_refused():
@@ -132,12 +132,18 @@ def test_matrices_that_are_too_large_are_refused():
     assert_rejected(parabola(HAIR), certificate(parabola(HAIR), step), "too large")
 
 
+def activated(z, activation):
+    if activation is Activation.PRODUCT:
+        return build.product(
+            z, build.affine(build.relu(z), np.roll(np.eye(z.size), 1, 0) / 10, np.ones(z.size))
+        )
+    return build.relu(z) if activation is None else build.smooth(z, activation)
+
+
 @cache
 def solved(activation):
     """A step for a network on a cut box, where another output is positive, and the highest sampled atom."""
-    x, y = dense_network(
-        [3, 4, 3, 2], 5, lambda z: build.relu(z) if activation is None else build.smooth(z, activation)
-    )
+    x, y = dense_network([3, 4, 3, 2], 5, lambda z: activated(z, activation))
     domain = cube(3, Fraction(1, 2), halfspaces=(Halfspace((Fraction(1),) * 3, Fraction(1, 4)),))
     points = np.random.default_rng(0).uniform(-0.7, 0.7, (20_000, 3)).clip(-0.5, 0.5)
     outputs = evaluate([y], points[points.sum(axis=1) >= -0.25])[0]
@@ -154,14 +160,18 @@ def solved(activation):
     bound = SemidefiniteBound(
         statement.layers, statement.gates, bounds, len(statement.gates.is_and) + 1, lead=0
     )
-    bound.value, bound.target = 1e3, HAIR + 0.05 * float(np.ptp(outputs[:, 0]))
+    bound.value, bound.target = (
+        1e3,
+        HAIR + (0.3 if activation is Activation.PRODUCT else 0.05) * float(np.ptp(outputs[:, 0])),
+    )
     with np.errstate(all="ignore"):
         sum(bound.lower(all_or_nothing=False))
     return query, branch, bound
 
 
 @pytest.mark.parametrize(
-    "activation", [None, Activation.TANH, Activation.ELU, Activation.GELU, Activation.SQUARE]
+    "activation",
+    [None, Activation.TANH, Activation.ELU, Activation.GELU, Activation.SQUARE, Activation.PRODUCT],
 )
 def test_both_checkers_give_one_bound_which_no_point_exceeds(activation):
     query, branch, bound = solved(activation)
@@ -173,10 +183,42 @@ def test_both_checkers_give_one_bound_which_no_point_exceeds(activation):
         recheck(query, certificate(query, bound.step), may_be_vacuous=True)
 
 
-def test_no_damage_makes_a_step_prove_a_false_limit():
-    query, _, bound = solved(None)
+@pytest.mark.parametrize("seed", range(4))
+def test_a_product_may_have_any_plane_and_any_of_its_residuals_free(seed):
+    """With the atom as its only term, the sum's bound is one on the atom, which is above HAIR somewhere."""
+    query, branch, bound = solved(Activation.PRODUCT)
+    random, step, statement = np.random.default_rng(seed), bound.step, statement_of(query)
+    free = step.free[random.random(len(step.free)) < 0.7]
+    step = parabola_step(
+        wire=step.wire,
+        free=free,
+        line_sides=np.zeros(0, int),
+        pairs=[1],
+        affine_parts=step.affine_parts + random.normal(size=step.affine_parts.shape) / 20,
+        quadratics=np.tile([1, 0, 0, 0, 0, -1e-3], (len(free), 1)),
+        lines=np.zeros((0, 2)),
+        multiples=[1.0],
+        partner_slopes=step.partner_slopes + random.normal(size=len(step.partner_slopes)) / 20,
+    )
+    basis = quadratic.change_basis(
+        statement.layers, bound._bounds, free, step.affine_parts, step.partner_slopes
+    )
+    atom = statement.layers.output.start
+    assert (
+        basis.rows[atom, 0] + np.abs(basis.rows[atom, 1:]) @ basis.sizes[1:] + basis.curves.radius[atom]
+        > HAIR
+    )
+    segment = quadratic_segment(step)
+    _, read = OperandReader(branch.statement, Certificate("", segment.steps[1:], segment.numbers)).quadratic()
+    compiled = quadratic.highest_sum(statement.layers, statement.gates, bound._bounds, step)
+    assert float(reference.highest_sum(branch, read)) == pytest.approx(compiled, rel=1e-8)
+
+
+@pytest.mark.parametrize("activation", [None, Activation.PRODUCT])
+def test_no_damage_makes_a_step_prove_a_false_limit(activation):
+    query, _, bound = solved(activation)
     proof, random = Certificate.from_bytes(certificate(query, bound.step)), np.random.default_rng(0)
-    for attempt in range(200):
+    for attempt in range(100):
         with pytest.raises(RejectedError):
             recheck(
                 query, forged(damaged(proof, random), query), may_be_vacuous=True, reference=attempt % 10 == 0

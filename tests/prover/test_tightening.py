@@ -44,8 +44,9 @@ from verifier.prover.branching import search as branching
 from verifier.prover.branching.search import SearchOutcome
 from verifier.prover.decide import decide
 from verifier.prover.proof_log.search import RecordingSearch
-from verifier.prover.tightening import sensitivities
+from verifier.prover.tightening import semidefinite, sensitivities
 from verifier.prover.tightening.atoms import OpenAtoms
+from verifier.prover.tightening.branch import SPLIT
 from verifier.prover.tightening.checker import Checker
 from verifier.prover.tightening.rounds import Outcome, Result, Rounds
 from verifier.prover.tightening.simplex import Polytope
@@ -162,6 +163,26 @@ def test_both_checkers_accept_the_rules_that_only_this_search_uses(monkeypatch):
         monkeypatch.setitem(rules.RULES, code, noted)
     assert outcome_of(with_a_long_proof()) is SearchOutcome.EMPTY
     assert len(used) == 2
+
+
+def test_semidefinite_bounds_close_branches_behind_a_product_and_below_splits(monkeypatch):
+    x, y = dense_network([5, 10, 10, 2], 4)
+    first, second = (build.gather([y], [k]) for k in range(2))
+    total = build.add(build.product(first, build.scale(second, 0.05)), first)
+    reached, above = highest(x, total, cube(5))
+    rule, cut_counts = rules.RULES[codes.QUADRATIC], []
+    noted = rule._replace(apply=lambda *given: cut_counts.append(given[2].cut_count) or rule.apply(*given))
+    monkeypatch.setitem(rules.RULES, codes.QUADRATIC, noted)
+    monkeypatch.setattr(semidefinite, "_FEWEST_UNSTABLE", 0)
+    monkeypatch.setattr(semidefinite, "_LEAST_GAP", 0)
+    usual = semidefinite.is_promising
+    monkeypatch.setattr(
+        semidefinite, "is_promising", lambda at, *rest: SPLIT in at.sources and usual(at, *rest)
+    )
+    assert outcome_of(real_query(x, cube(5), at_most(total, above + Fraction(1, 2)))) is SearchOutcome.EMPTY
+    assert max(cut_counts) > 0
+    false = real_query(x, cube(5), at_most(total, reached, strict=True))
+    assert outcome_of(false, boxes=300) is not SearchOutcome.EMPTY
 
 
 def fleet(kinds, seed):

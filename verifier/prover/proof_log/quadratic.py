@@ -7,7 +7,7 @@ import numpy as np
 
 from verifier.core.certificate import codes
 from verifier.prover.proof_log.segments import ProofSegment, encoded_words
-from verifier.runtime.arrays import Indices
+from verifier.runtime.arrays import Floats, Indices
 
 if TYPE_CHECKING:
     from verifier.core.certificate.compiled.quadratic import QuadraticStep
@@ -17,12 +17,17 @@ def _rising_list(items: Indices) -> Indices:
     return np.append(len(items), np.diff(items, prepend=-1) - 1)
 
 
-def quadratic_segment(step: "QuadraticStep") -> ProofSegment:
+def quadratic_operands(step: "QuadraticStep") -> tuple[Indices, Floats]:
+    """Returns the words, which begin with the rule, and the numbers."""
     words = [codes.QUADRATIC, step.wire], _rising_list(step.free), [step.cut_count, len(step.line_sides)]
     products = step.line_sides, [step.first_factors - 1], _rising_list(step.pairs)
     numbers = step.affine_parts, step.quadratics, step.lines, step.multiples, step.partner_slopes
-    encoded = encoded_words(np.concatenate([*words, *products])).tobytes()
-    return ProofSegment(encoded, np.concatenate([array.ravel() for array in numbers]))
+    return np.concatenate([*words, *products]), np.concatenate([array.ravel() for array in numbers])
+
+
+def quadratic_segment(step: "QuadraticStep") -> ProofSegment:
+    words, numbers = quadratic_operands(step)
+    return ProofSegment(encoded_words(words).tobytes(), numbers)
 
 
 def whole_proof(root: ProofSegment, steps: Sequence["QuadraticStep"]) -> ProofSegment:

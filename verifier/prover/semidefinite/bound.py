@@ -13,6 +13,7 @@ from verifier.core.certificate.format import RejectedError
 from verifier.core.network.layers import Layers
 from verifier.core.query.circuit import Gates
 from verifier.prover.semidefinite.program import Program
+from verifier.prover.semidefinite.settings import ON_BOX, Settings
 from verifier.prover.semidefinite.solver import Solver
 from verifier.prover.semidefinite.trend import Trend
 from verifier.runtime.arrays import Floats
@@ -35,9 +36,17 @@ class SemidefiniteBound:
     """Bounds an atom wherever the others that a wire implies are true."""
 
     def __init__(
-        self, layers: Layers, gates: Gates, bounds: Bounds, wire: int, lead: int | None = None
+        self,
+        layers: Layers,
+        gates: Gates,
+        bounds: Bounds,
+        wire: int,
+        lead: int | None = None,
+        settings: Settings = ON_BOX,
     ) -> None:
         self._layers, self._gates, self._bounds, self._wire, self._lead = layers, gates, bounds, wire, lead
+        self._settings, self.lagrangian = settings, math.inf
+        """What the last round would have proved if its form were concave."""
         self.value, self.target = math.inf, 0.0
         """What is proved so far, and what would be enough."""
         self.step: QuadraticStep | None = None
@@ -48,11 +57,12 @@ class SemidefiniteBound:
         """Works until the value is below the target, or seems to stall. Yields rough microseconds."""
         # Its numbers may be too large, or not finite.
         with suppress(RejectedError, SolverError, np.linalg.LinAlgError):
-            program = Program(self._layers, self._gates, self._bounds, self._wire, self._lead)
+            program = Program(self._layers, self._gates, self._bounds, self._wire, self._lead, self._settings)
             count, solver, trend = len(program.scales), Solver(program), Trend()
             yield _PER_VARIABLE * count
             while not self.value < self.target:
                 yield from solver.run_round()
+                self.lagrangian = solver.lagrangian
                 trend.add_round(solver.lagrangian, solver.mean_atom)
                 wanted = self.target + (0 if all_or_nothing else _PROGRESS * (self.value - self.target))
                 if trend.is_estimate_due(wanted):

@@ -23,7 +23,8 @@ class SemidefiniteMaximum:
         root, self._gates = run_on_box(problem, *problem.domain.outer_box), problem.gates
         atom, bounds = int(np.flatnonzero(problem.gates.in_goal)[0]), root_bounds(root, problem)
         self._bound = SemidefiniteBound(problem.layers, problem.gates, bounds, wire=atom, lead=atom)
-        self._turns = in_turns(self._bound.lower(all_or_nothing=False), problem)
+        box_microseconds = problem.box_microseconds(problem.layers.neuron_count)
+        self._turns = in_turns(self._bound.lower(all_or_nothing=False), box_microseconds)
         self.is_done = root.status != STUCK  # Bounding has then stopped at a value that may overflow.
 
     def advance(self, proved: float, target: float, boxes: float, budget: Budget) -> float:

@@ -20,6 +20,7 @@ from verifier.core.network.activations import Activation
 from verifier.core.network.layers import Layers
 from verifier.core.query.circuit import Gates
 from verifier.prover.semidefinite.residuals import choose_residuals, sample_corners
+from verifier.prover.semidefinite.settings import Settings
 from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.errors import SolverError
 
@@ -31,9 +32,7 @@ _LINE_PADDING = 2.0**-24
 CONSTANT = 2.0
 """The first entry of the scaled u. The others are at most about the root of their relative importance."""
 _LEAST_IMPORTANCE, _CURVE_POINTS = 0.01, 96
-_FIRST_LINES, _MOST_FIRST_FACTORS, _MOST_CUTS, _MOST_WEIGHED_ATOMS = 160, 400, 200, 8
-"""Each factor is multiplied by only the first few: the atoms, the cuts, and the most important lines."""
-_MOST_LINES = 3072
+_MOST_FIRST_FACTORS, _MOST_CUTS, _MOST_WEIGHED_ATOMS = 400, 200, 8
 _FLAT, _FLAT_PRIORITY = 0.05, 0.1
 _TANGENTS = (0, 1.0), (1, 1.0), (0.15, 0.5), (0.85, 0.5), (0.5, 0.4)
 """Where each line's slope lies between those at the hull's two ends, and its priority."""
@@ -55,8 +54,9 @@ class Program:
     """
 
     def __init__(
-        self, layers: Layers, gates: Gates, bounds: Bounds, wire: int, lead: int | None = None
+        self, layers: Layers, gates: Gates, bounds: Bounds, wire: int, lead: int | None, settings: Settings
     ) -> None:
+        self.settings = settings
         self.wire, atoms, corners = wire, quadratic.assumed_atoms(gates, wire), sample_corners(layers, bounds)
         scores = corners[layers.output.start + atoms]
         order = np.argsort((scores.mean(axis=1) / (scores.std(axis=1) + 1e-300)), kind="stable")
@@ -92,7 +92,7 @@ class Program:
         self._line_sides, self._lines = self._choose_lines()
         self.factors, self._factor_scales = self._scaled_factors()
         """[factor, form]"""
-        first_lines = max(_FIRST_LINES, 2 * self.free_inputs)
+        first_lines = max(settings.first_lines, 2 * self.free_inputs)
         first_factors = min(len(self.required[0]) + first_lines, _MOST_FIRST_FACTORS)
         self.first_factors = min(first_factors, len(self._factor_scales))
 
@@ -135,7 +135,10 @@ class Program:
             left = np.nanmin((e[:, 1:] - e[:, :1]) / (z[:, 1:] - z[:, :1]), axis=1)
             right = np.nanmax((e[:, :-1] - e[:, -1:]) / (z[:, :-1] - z[:, -1:]), axis=1)
             priority = np.where(residuals.is_product, 1.0, _FLAT_PRIORITY) * importance
-            lines = [(0 * left, is_flat, np.where(places < self.free_inputs, np.inf, priority))]
+            priority[: self.free_inputs] = self.settings.input_priority * (
+                importance[: self.free_inputs] + 1e-300
+            )
+            lines = [(0 * left, is_flat, priority)]
             for share, weight in _TANGENTS:
                 is_wanted = ~is_flat & (is_smooth | (share in (0, 1)))
                 lines.append((left + share * (right - left), is_wanted, weight * importance))
@@ -143,7 +146,7 @@ class Program:
                 sides.append(2 * places[is_used] + is_above)
                 tilts.append(sign * tilt[is_used])
                 priorities.append(priority[is_used])
-        order = np.argsort(-np.concatenate(priorities), kind="stable")[:_MOST_LINES]
+        order = np.argsort(-np.concatenate(priorities), kind="stable")[: self.settings.most_lines]
         side, tilt = np.concatenate(sides)[order], np.concatenate(tilts)[order]
         variables, curves = residuals.free[side // 2], self.basis.curves
         below, above = quadratic.residual_bands(curves, variables, tilt).T

@@ -24,7 +24,8 @@ class Refutation:
         self.root, self.steps, self.is_complete = root, list[QuadraticStep](), False
         self.mean_point: Floats | None = None
         """Where the case that could not be refuted seems the nearest to being true."""
-        self.turns = in_turns(self._refute_cases(), root.problem)
+        box_microseconds = root.problem.box_microseconds(root.problem.layers.neuron_count)
+        self.turns = in_turns(self._refute_cases(), box_microseconds)
 
     def _refute_cases(self) -> Iterator[float]:
         """Takes the case with the highest linear bound first, since one failure ends it all."""

@@ -15,10 +15,8 @@ from verifier.prover.semidefinite.program import CONSTANT, ROOT_2, Program
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
-_LEAST_RANK, _MOST_RANK, _START_SIZE = 16, 64, 0.1
+_LEAST_RANK, _START_SIZE = 16, 0.1
 """V has one more column for every two inputs. With too few, the multipliers' form stays far from concave."""
-_PRODUCT_PENALTY, _MOMENT_PENALTY = 100.0, 3.0
-"""The first is shared out over the root of the number of products."""
 _FIRST_STEPS, _MOST_STEPS = 12, 48
 """Short rounds move the multipliers sooner, and long ones leave them nearer to a concave form."""
 _MEMORY, _BACKTRACKS, _DAMPING, _FIRST_LENGTH = 6, 8, 0.002, 0.001
@@ -35,11 +33,12 @@ class Solver:
         self._transposed_factors, self._first = self._factors.T.tocsr(), program.first_factors
         self._objective = program.objective.astype(np.float32)
         self._cones = new_cones(program.curve_moments, program.curve_counts)
-        self._product_penalty = _PRODUCT_PENALTY / (self._first * factors) ** 0.5
+        self._moment_penalty = program.settings.moment_penalty
+        self._product_penalty = program.settings.product_penalty / (self._first * factors) ** 0.5
         # Multipliers over their penalties: those of this round, and those that V would give the next.
         self._of_products, self._next_products = np.zeros((2, self._first, factors), np.float32)
         self._of_moments, self._next_moments = np.zeros((2, self._count, DIMENSION))
-        rank = min(padded(_LEAST_RANK + program.free_inputs // 2), _MOST_RANK)
+        rank = min(padded(_LEAST_RANK + program.free_inputs // 2), program.settings.most_rank)
         self._forms = np.zeros((self._factors.shape[1], rank), np.float32)
         self._forms[0, 0] = CONSTANT
         start = np.random.default_rng(0).standard_normal((self._count, rank))
@@ -81,14 +80,16 @@ class Solver:
         moments[:, 1:3] += ROOT_2 * CONSTANT * np.column_stack([x[:, 0], v[:, 0]])
         moments[:, 3:] += np.column_stack([np.vecdot(x, x), ROOT_2 * np.vecdot(x, v), np.vecdot(v, v)])
         subtract_projections(self._cones, moments, self._next_moments)
-        _, of_x, of_e, xx, xe, ee = (_MOMENT_PENALTY * self._next_moments.T[:, :, None]).astype(np.float32)
+        _, of_x, of_e, xx, xe, ee = (self._moment_penalty * self._next_moments.T[:, :, None]).astype(
+            np.float32
+        )
         by_v, by_x = by_form[1 : 1 + count], by_form[1 + count : 1 + 2 * count]
         by_x += 2 * xx * x + ROOT_2 * xe * v
         by_v += 2 * ee * v + ROOT_2 * xe * x
         by_x[:, :1] += ROOT_2 * CONSTANT * of_x
         by_v[:, 0] += ROOT_2 * CONSTANT * of_e[:, 0] - self._objective
         squares = self._product_penalty * np.vecdot(products, products).sum(dtype=np.float64)
-        squares += _MOMENT_PENALTY * np.sum(self._next_moments**2)
+        squares += self._moment_penalty * np.sum(self._next_moments**2)
         return float(squares / 2 - self._objective @ v[:, 0]), by_v + self._rows.T @ by_form[1 + count :]
 
     def _preconditioner(self) -> Floats:
@@ -99,8 +100,8 @@ class Solver:
         counts = is_active.sum(axis=0, dtype=np.float32)
         counts[: self._first] += is_active.sum(axis=1, dtype=np.float32)
         curvature = self._product_penalty * factors.T @ (factors * counts[:, None])
-        curvature += _MOMENT_PENALTY * self._forms.T @ self._forms
-        curvature[0, 0] += _MOMENT_PENALTY * self._count * CONSTANT**2
+        curvature += self._moment_penalty * self._forms.T @ self._forms
+        curvature[0, 0] += self._moment_penalty * self._count * CONSTANT**2
         return np.linalg.inv(curvature / np.trace(curvature) + _DAMPING * np.eye(len(curvature))).astype(
             np.float32
         )
@@ -143,9 +144,9 @@ class Solver:
         rest = self._product_penalty * np.vecdot(products, self._of_products - products / 2).sum(
             dtype=np.float64
         )
-        rest += _MOMENT_PENALTY * np.sum(moments * (self._of_moments - moments / 2))
+        rest += self._moment_penalty * np.sum(moments * (self._of_moments - moments / 2))
         self.lagrangian = self._program.atom_offset + self._program.unit * (rest - value)
         self._of_products[:], self._of_moments[:], self.rounds = products, moments, self.rounds + 1
         weight = (_AVERAGING + 1) / (_AVERAGING + self.rounds)
         self.mean_products += weight * (self._product_penalty * products - self.mean_products)
-        self.mean_moments += weight * (-_MOMENT_PENALTY * moments - self.mean_moments)
+        self.mean_moments += weight * (-self._moment_penalty * moments - self.mean_moments)

@@ -18,7 +18,7 @@ def root_bounds(runner: TaskRunner, problem: Problem) -> Bounds:
     return Bounds(runner.stack.low[0], runner.stack.high[0], runner.stack.error[0], problem.cuts)
 
 
-def in_turns(work: Iterator[float], problem: Problem) -> Iterator[int]:
+def in_turns(work: Iterator[float], box_microseconds: float) -> Iterator[int]:
     """Takes work that yields rough microseconds, and yields how many subproblems each turn was worth."""
     is_done = False
     while not is_done:
@@ -27,4 +27,4 @@ def in_turns(work: Iterator[float], problem: Problem) -> Iterator[int]:
             while not is_done and spent < _TURN_MICROSECONDS:
                 cost = next(work, None)
                 is_done, spent = cost is None, spent + (cost or 0.0)
-        yield math.ceil(spent / problem.box_microseconds(problem.layers.neuron_count))
+        yield math.ceil(spent / box_microseconds)

@@ -15,6 +15,8 @@ from verifier.runtime.arrays import Flags, Floats, Indices
 FREE, SPLIT, DOMAIN = -3, -2, -1
 """What a cut comes from, if not from the atom with that number."""
 
+NO_LEAD = np.full(3, np.nan)
+
 
 class Stored(NamedTuple):
     """Each array has a first axis of length 1, so that a checkpoint can join those of many branches."""
@@ -28,6 +30,10 @@ class Stored(NamedTuple):
     """[variable]: 1 or -1 if that round is to bound it from above or below by groups of ReLUs, else 0."""
     rounds: Indices
     """Since the last interval pass. At 0, the next round begins with one."""
+    due_lead: Floats
+    """The atom that gets a semidefinite bound in the next turn, its excess and its value; or NaN."""
+    gain: Floats
+    """How many times nearer to an atom's values such a bound is expected to be than its row."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,7 @@ class Branch:
             stored.are_due[0].copy(),
             int(stored.rounds[0]),
         )
+        self.due_lead, self.gain = stored.due_lead[0], float(stored.gain[0])
         self.sides, self._uses = stored.sides[0], np.zeros(len(self.sources))
 
     def stored(self, facts: Floats) -> Stored:
@@ -65,6 +72,8 @@ class Branch:
             self.are_due[None].copy(),
             self.sides[None],
             np.array([self.rounds]),
+            self.due_lead[None],
+            np.array([self.gain]),
         )
 
     @property

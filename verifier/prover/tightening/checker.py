@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from verifier.core.certificate import codes
+from verifier.core.certificate.compiled import quadratic
 from verifier.core.certificate.compiled.bounds import rows_above
 from verifier.core.certificate.compiled.facts import (
     CheckerWorkspace,
@@ -16,7 +17,7 @@ from verifier.core.certificate.compiled.facts import (
     workspace_for,
 )
 from verifier.core.certificate.compiled.operands import BYTE, FLOOR, NUMBER, PENDING, ProofCursor
-from verifier.core.certificate.compiled.steps import run_steps
+from verifier.core.certificate.compiled.steps import NEEDS_QUADRATIC, run_steps
 from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.statement import Statement
 from verifier.jit.decorators import kernel
@@ -33,7 +34,7 @@ class Checker:
         self.gates, self.arrays = statement.gates, arrays_of(statement)
         self.facts = blank_facts(statement, spare_cuts)
         self._work = workspace_for(self.facts, 2)
-        self.layers = statement.layers
+        self._statement, self.layers = statement, statement.layers
         self.trial_facts, self.trial_work = blank_facts(statement, spare_cuts), workspace_for(self.facts, 0)
         """For trying a proof step out. The checker never reads them."""
         self._position = np.zeros(FLOOR + 1, np.int64)
@@ -82,7 +83,8 @@ class Checker:
         steps.flags.writeable = False  # As in a certificate, or numba would compile the checker twice.
         cursor = ProofCursor(steps, numbers, self._position)
         try:
-            run_steps(cursor, self.arrays, self.gates, self.facts, self._work, count)
+            if run_steps(cursor, self.arrays, self.gates, self.facts, self._work, count) == NEEDS_QUADRATIC:
+                quadratic.take_step(cursor, self._statement, self.facts)
         except RejectedError as error:
             self._work, self._position[PENDING] = workspace_for(self.facts, 2), 0
             raise SolverError(str(error)) from None

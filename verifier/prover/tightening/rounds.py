@@ -12,7 +12,7 @@ from verifier.jit.simd import LANES
 from verifier.prover.bounds.logic import IRRELEVANT
 from verifier.prover.falsification.points import new_point_batch, score_points
 from verifier.prover.problem import Problem
-from verifier.prover.tightening import splitting
+from verifier.prover.tightening import semidefinite, splitting
 from verifier.prover.tightening.atoms import OpenAtoms, bound_atoms, roles_of
 from verifier.prover.tightening.branch import Branch
 from verifier.prover.tightening.joint import tighten_by_groups
@@ -95,6 +95,9 @@ class Rounds:
             if may_follow_atom and (split := splitting.where_atoms_can_hold(branch, polytope, known)):
                 return Result(Outcome.SPLIT, split, incumbent)
             if turn < _MOST_ROUNDS and _shrinking(branch, polytope, extents, slack) > _WORTH_ANOTHER_ROUND:
+                return Result(Outcome.AGAIN, None, incumbent)
+            if semidefinite.is_promising(branch, known.excess, values[known.lead]):
+                branch.due_lead = np.array([known.lead, known.excess, values[known.lead]])
                 return Result(Outcome.AGAIN, None, incumbent)
             if split := self._split(branch, polytope, known, extents, slack, values):
                 return Result(Outcome.SPLIT, split, incumbent)

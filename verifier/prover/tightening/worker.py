@@ -1,6 +1,6 @@
-"""One worker of the search. A turn is one round on one branch, and depends on that branch alone."""
+"""One worker of the search. A turn is a round or a semidefinite bound, and depends on its branch alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,13 +10,15 @@ from verifier.core.certificate.format import MAX_SPARE_CUTS
 from verifier.core.certificate.statement import Statement
 from verifier.prover.branching.worker import SearchJob, SearchTask, SearchUpdate, Subtree
 from verifier.prover.problem import Problem
-from verifier.prover.tightening.branch import DOMAIN, FREE, Branch, Stored, WaitingBranch
+from verifier.prover.semidefinite.turns import in_turns
+from verifier.prover.tightening import semidefinite
+from verifier.prover.tightening.branch import DOMAIN, FREE, NO_LEAD, Branch, Stored, WaitingBranch
 from verifier.prover.tightening.checker import Checker
-from verifier.prover.tightening.rounds import Outcome, Rounds
+from verifier.prover.tightening.rounds import Outcome, Result, Rounds
 from verifier.runtime.budget import Budget
 
 # Tuning: no verdict's soundness depends on these.
-_BOXES_PER_ROUND = 10
+_BOXES_PER_ROUND, _MICROSECONDS_PER_BOX = 10, 4000
 """Limits on effort count the kernel's boxes."""
 _CUTS_FOR_SPLITS, _CUTS_PER_CONDITION = 40, 4
 
@@ -26,6 +28,8 @@ class TighteningWorker:
         self._job, self._tasks = job, list[SearchTask]()
         self._checker = Checker(_statement_of(job.problem), self.spare_cuts(job.problem))
         self._rounds = Rounds(job.problem)
+        self._updates: Iterator[SearchUpdate] = iter(())
+        """Those that the turn in hand has still to give."""
 
     @staticmethod
     def spare_cuts(problem: Problem) -> int:
@@ -42,6 +46,8 @@ class TighteningWorker:
             np.ones((1, len(facts.low)), bool),
             np.zeros((1, len(facts.low))),
             np.zeros(1, np.int64),
+            NO_LEAD[None],
+            np.array([np.inf]),
         )
         return WaitingBranch(b"", stored)
 
@@ -54,7 +60,7 @@ class TighteningWorker:
         return not self._tasks
 
     def start_task(self, task: SearchTask) -> None:
-        self._tasks = [task]
+        self._tasks, self._updates = [task], iter(())
 
     def split_off(self) -> SearchTask | None:
         return self._tasks.pop(0) if len(self._tasks) > 1 else None
@@ -63,12 +69,24 @@ class TighteningWorker:
         return self._tasks[::-1]
 
     def advance(self) -> SearchUpdate:
-        """Runs a round on the deepest waiting branch, and replaces that by what is left of it."""
+        if (update := next(self._updates, None)) is None:
+            self._updates = self._take_turn()
+            update = next(self._updates)
+        return update
+
+    def _take_turn(self) -> Iterator[SearchUpdate]:
+        """Works on the deepest waiting branch. Only the last update replaces that by what is left of it."""
         task, checker = self._tasks[-1], self._checker
         assert isinstance(task.subtree, WaitingBranch)
         (path, turn), update = task.position, SearchUpdate(task.position, _BOXES_PER_ROUND)
         branch = Branch(checker, task.subtree.stack)
-        outcome, split, incumbent = self._rounds.run(branch, len(path), turn)
+        if np.isnan(branch.due_lead[0]):
+            outcome, split, incumbent = self._rounds.run(branch, len(path), turn)
+        else:
+            for boxes in in_turns(semidefinite.refute_lead(branch), _MICROSECONDS_PER_BOX):
+                yield SearchUpdate(task.position, boxes)
+            branch.due_lead = NO_LEAD
+            outcome, split, incumbent = Result(Outcome.CLOSED if checker.is_empty else Outcome.AGAIN)
         following = []
         if outcome is Outcome.AGAIN:
             following = [((path, turn + 1), checker.facts.buffer.copy())]
@@ -90,7 +108,7 @@ class TighteningWorker:
         proof = checker.segment()
         update.proof, update.ends_task = proof if self._job.keeps_proof else None, self.is_idle
         update.share = 0.0 if following else task.subtree.share
-        return update
+        yield update
 
 
 def _statement_of(problem: Problem) -> Statement:

@@ -117,7 +117,7 @@ def read_step(cursor: ProofCursor, statement: Statement, cuts: int) -> Quadratic
         raise RejectedError("a step's matrices are too large")
     pairs = rising_list(codes.MAX_MATRIX, first_factors * factors)
     read = numbers(output.start, 2), numbers(len(free), 6), numbers(len(sides), 2), numbers(len(pairs))
-    products = np.count_nonzero(partners_of(statement.layers) >= 0)
+    products = int(np.count_nonzero(partners_of(statement.layers) >= 0))
     return QuadraticStep(wire, free, cut_count, sides, first_factors, pairs, *read, numbers(products))
 
 

@@ -43,7 +43,7 @@ class _Residuals:
         self.branch, self.step, statement = branch, step, branch.statement
         if not {*statement.activations} <= {*IDENTITIES, Activation.RELU, Activation.PRODUCT, *SMOOTH}:
             raise RejectedError("a quadratic step is taken on a network with a jump")
-        self.low, self.high, self.affine_parts = [*branch.low], [*branch.high], [*step.affine_parts]
+        self.low, self.high, self.affine_parts = dict(branch.low), dict(branch.high), [*step.affine_parts]
         self.radius = dict.fromkeys(range(statement.inputs), ZERO)
         self.size: dict[int, fmpq] = {}
         for i in range(statement.atoms.stop):
