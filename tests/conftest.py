@@ -66,7 +66,7 @@ def _no_idle_cluster(_dask_pools, request):
 
 
 def _uses_cluster(test):
-    return "dask_cluster" in test.fixturenames
+    return "dask_cluster" in getattr(test, "fixturenames", ())  # A spec's property has no fixtures.
 
 
 def pytest_collection_modifyitems(items):

@@ -12,8 +12,9 @@ from onnx import helper, version_converter
 from verifier.core.network import build, ir
 from verifier.core.network.number_types import NumberType
 from verifier.core.onnx import files, operators, tensors
-from verifier.core.onnx.model import Model, inlined, read_graph
+from verifier.core.onnx.model import Model, inlined
 from verifier.core.query.rewriting import Rewriter
+from verifier.network.onnx_io.model import graph_for_editing
 from verifier.network.onnx_io.writing import OLDEST_OPSET, OPSET, REPAIR_PRODUCER, GraphWriter, Source
 from verifier.runtime.errors import UnsupportedModelError
 
@@ -36,9 +37,9 @@ class EditedModel:
     """A model's file, which is read once and may then be written with several insertions."""
 
     def __init__(self, model: Model) -> None:
-        stored, content = files.parse_file(model.path)
+        stored, _ = files.parse_file(model.path)
         self._model, self._proto = model, _with_usable_opset(inlined(stored), model.opset)
-        self._graph, _ = read_graph(model.path, self._proto, content, model.output_names, is_isolated=False)
+        self._graph = graph_for_editing(model, self._proto)
         self._output = self._graph.results[0]
         self.number_type = tensors.FLOAT_TYPES.get(self._output.dtype, NumberType.FLOAT32)
         """Of the inserted operations."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 
 from verifier.core.network import build, ir
+from verifier.core.onnx.graph import ParsedGraph
 from verifier.core.onnx.model import Model, inlined, read_graph, read_model
 from verifier.core.onnx.runtime import OnnxRuntime
 from verifier.network.guard import GuardedRuntime
@@ -27,6 +28,11 @@ def load_model(path: Path, output: str | Sequence[str] | None = None, fed: Colle
     )
     call = build.model_call(parsed.output, parsed.input, guarded, graph.requirements)
     return replace(model, network=ir.Network(parsed.input, call))
+
+
+def graph_for_editing(model: Model, proto: onnx.ModelProto) -> ParsedGraph:
+    """Reads a loaded model's tensors by name, from its file without local functions. Nothing can run them."""
+    return read_graph(model.path, proto, b"", model.output_names, is_isolated=False)[0]
 
 
 def _compare_bypassed(original: OnnxRuntime, bypass: bypassing.Bypass) -> None:

@@ -13,9 +13,10 @@ from onnx import helper, numpy_helper
 from verifier.core.network import ir
 from verifier.core.network.activations import Activation
 from verifier.core.onnx import files
-from verifier.core.onnx.model import Model, inlined, read_graph
+from verifier.core.onnx.model import Model, inlined
 from verifier.core.onnx.runtime import GraphInput
 from verifier.core.onnx.tensors import DType
+from verifier.network.onnx_io.model import graph_for_editing
 from verifier.runtime.arrays import Indices
 from verifier.runtime.errors import UnsupportedModelError
 
@@ -267,8 +268,8 @@ def model_like(model: Model, network: ir.Network) -> bytes:
 
     It has all the model's graph inputs, and the outputs that the spec reads, by name, type and shape.
     """
-    stored, content = files.parse_file(model.path)
-    graph, _ = read_graph(model.path, inlined(stored), content, model.output_names, is_isolated=False)
+    stored, _ = files.parse_file(model.path)
+    graph = graph_for_editing(model, inlined(stored))
     stated = {item.name: item for item in (*stored.graph.input, *stored.graph.output)}
     is_wide = any(item.dtype == np.float64 for item in model.inputs)
     writer = GraphWriter(np.float64 if is_wide else np.float32, "network_", {*stated, *model.output_names})
