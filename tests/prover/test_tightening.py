@@ -185,6 +185,21 @@ def test_semidefinite_bounds_close_branches_behind_a_product_and_below_splits(mo
     assert outcome_of(false, boxes=300) is not SearchOutcome.EMPTY
 
 
+def test_a_semidefinite_bound_ends_however_short_the_batches_are(monkeypatch):
+    """A cluster hands back what is left after each batch, and a bound that is under way is not kept."""
+    monkeypatch.setattr(semidefinite, "_FEWEST_UNSTABLE", 0)
+    monkeypatch.setattr(semidefinite, "_LEAST_GAP", 0)
+    x, y = dense_network([5, 10, 10, 1], 4)
+    query = real_query(x, cube(5), at_most(y, highest(x, y, cube(5))[1] + Fraction(1, 2)))
+    whole, in_batches = search_for(query), search_for(query)
+    assert whole.run(Budget(jobs=1)) is SearchOutcome.EMPTY
+    assert codes.QUADRATIC in [segment.steps[0] for _, segment in whole._state.proof if segment.steps]
+    for _ in range(50):
+        in_batches.run(Budget(jobs=1), max_boxes=in_batches.boxes + 1)
+    assert in_batches.is_exhausted
+    assert certificate_of(in_batches, query) == certificate_of(whole, query)
+
+
 def fleet(kinds, seed):
     """Returns the queries that limit a sum of small policies, and the other prover's bracket on that sum.
 

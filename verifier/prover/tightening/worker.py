@@ -1,6 +1,6 @@
 """One worker of the search. A turn is a round or a semidefinite bound, and depends on its branch alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
@@ -25,7 +25,8 @@ _CUTS_FOR_SPLITS, _CUTS_PER_CONDITION = 40, 4
 
 class TighteningWorker:
     def __init__(self, job: SearchJob, budget: Budget) -> None:
-        self._job, self._tasks = job, list[SearchTask]()
+        self._job, self._budget, self._tasks = job, budget, list[SearchTask]()
+        self._given: SearchTask | None = None
         self._checker = Checker(_statement_of(job.problem), self.spare_cuts(job.problem))
         self._rounds = Rounds(job.problem)
         self._updates: Iterator[SearchUpdate] = iter(())
@@ -60,7 +61,7 @@ class TighteningWorker:
         return not self._tasks
 
     def start_task(self, task: SearchTask) -> None:
-        self._tasks, self._updates = [task], iter(())
+        self._given, self._tasks, self._updates = task, [task], iter(())
 
     def split_off(self) -> SearchTask | None:
         return self._tasks.pop(0) if len(self._tasks) > 1 else None
@@ -83,8 +84,7 @@ class TighteningWorker:
         if np.isnan(branch.due_lead[0]):
             outcome, split, incumbent = self._rounds.run(branch, len(path), turn)
         else:
-            for boxes in in_turns(semidefinite.refute_lead(branch), _MICROSECONDS_PER_BOX):
-                yield SearchUpdate(task.position, boxes)
+            update.boxes += yield from self._bound_lead(task, branch)
             branch.due_lead = NO_LEAD
             outcome, split, incumbent = Result(Outcome.CLOSED if checker.is_empty else Outcome.AGAIN)
         following = []
@@ -109,6 +109,20 @@ class TighteningWorker:
         update.proof, update.ends_task = proof if self._job.keeps_proof else None, self.is_idle
         update.share = 0.0 if following else task.subtree.share
         yield update
+
+    def _bound_lead(self, task: SearchTask, branch: Branch) -> Generator[SearchUpdate, None, int]:
+        """Works on a semidefinite bound in short parts, or in one if the task was given with the bound due.
+
+        `remaining` keeps nothing of a bound that is under way. Such a task has been handed back once, and
+        would never end if that happened after each of a cluster's batches. Returns the boxes left to count.
+        """
+        boxes = 0
+        for used in in_turns(semidefinite.refute_lead(branch), _MICROSECONDS_PER_BOX):
+            boxes += used
+            if task is not self._given or self._budget.spent:
+                yield SearchUpdate(task.position, boxes)
+                boxes = 0
+        return boxes
 
 
 def _statement_of(problem: Problem) -> Statement:
