@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -22,15 +23,20 @@ from verifier.checking.pace import Pace
 from verifier.checking.property_check import PropertyCheck
 from verifier.core.network.evaluate import evaluate
 from verifier.core.query.formula import TRUE
+from verifier.core.query.query import Verdict
 from verifier.core.query.restrict import restrict
+from verifier.core.spec.numbers import UNBOUNDED
+from verifier.prover.answers import Decision, Method
 from verifier.prover.branching.search import Search
+from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.problem import proof_problem
 from verifier.prover.witnesses import WitnessChecker
 from verifier.report.details import plain_details
 from verifier.report.junit import to_junit
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.clock import clock
-from verifier.strategies.decisions import out_of_time
+from verifier.strategies.decisions import common_share, out_of_time
+from verifier.strategies.perturbation.strategy import PerturbationStrategy
 from verifier.strategies.pointwise import PointwiseStrategy
 from verifier.strategies.states import States
 
@@ -162,6 +168,52 @@ def test_what_the_assumptions_exclude_is_no_share(tmp_path, starved, monkeypatch
     assert (outcome.verdict, outcome.proved_share < 0.9) == ("unknown", True)
     assert {"near", "assume"} & {advice.remedy for advice in outcome.diagnosis.advice} == {"near"}
     assert verifier.check(spec, timeout=2, jobs=1, diagnose=False).properties[0].proved_share == 0
+
+
+@pytest.mark.parametrize(
+    ("keys", "value", "share"),
+    [("", "y", 0.75), ("perturb: {x1: 0.5}, ", "delta(y)", 0), ("fault: {x1: [-2, 2]}, ", "y", 0)],
+)
+def test_a_share_of_the_sensor_errors_is_no_share_of_the_states(
+    tmp_path, starved, monkeypatch, keys, value, share
+):
+    spec, _ = with_limit_near_the_worst(tmp_path, (6, 24, 24, 1), value, keys)
+    monkeypatch.setattr(Search, "proved_share", 0.75)
+    [outcome] = verifier.check(spec, timeout=2, jobs=1, diagnose=False).properties
+    assert (outcome.verdict, outcome.proved_share) == ("unknown", share)
+
+
+def test_a_state_is_proved_only_with_every_error(tmp_path, starved, monkeypatch):
+    """The largest errors are left open for x1 <= 1: under 1% of the pairs, but 75% of the states."""
+    spec, _ = with_limit_near_the_worst(tmp_path, (3, 16, 16, 1), "delta(y)", "perturb: {x1: 0.5}, ")
+
+    def left_open(search):
+        layers = search.problem.layers
+        box = np.outer([-np.inf, np.inf], np.ones(layers.output.start))
+        box[1, 0], box[0, 3] = 1, 0.49
+        return OpenSubproblems(layers, box[None])
+
+    monkeypatch.setattr(Search, "open_subproblems", left_open)
+    monkeypatch.setattr(PerturbationStrategy, "has_weaker_forms", False)
+    [outcome] = verifier.check(spec, timeout=2, jobs=1).properties
+    assert 0.18 < outcome.proved_share <= 0.25
+
+
+def test_neither_an_unbounded_range_nor_the_region_method_has_a_share_of_a_box(tmp_path):
+    spec = spec_of(tmp_path, "properties: [y <= 1000]")
+    endless = replace(spec, unbounded={0: (-UNBOUNDED, UNBOUNDED)})
+    cases = (spec, Method.BRANCH, 0.5), (spec, Method.REGIONS, 0), (endless, Method.BRANCH, 0)
+    for each, method, share in cases:
+        check = PropertyCheck(each, each.properties[0], Method.BRANCH, "lp")
+        check.attempt(Budget().within(Effort(0)))
+        check.decision = Decision(Verdict.UNKNOWN, method, proved_share=0.5)
+        assert check.result(interrupted=False).proved_share == share
+
+
+def test_parts_are_proved_together_only_on_what_they_must_have_in_common():
+    holds, marginal = (Decision(verdict, Method.BRANCH) for verdict in (Verdict.HOLDS, Verdict.MARGINAL))
+    most = Decision(Verdict.UNKNOWN, Method.BRANCH, proved_share=0.75)
+    assert [common_share([holds, most, other]) for other in (holds, most, marginal)] == [0.75, 0.5, 0]
 
 
 def test_states_are_sampled_evenly_in_a_thin_domain(tmp_path):

@@ -1,6 +1,7 @@
 """Specs with `near`, around p = |a| and q = relu(a) - 2*relu(b - 1), whose answers are worked out by hand."""
 
 import json
+from fractions import Fraction
 
 import pytest
 import z3
@@ -14,6 +15,8 @@ from verifier.audit import sections
 from verifier.audit.auditing import write_audit
 from verifier.audit.rechecking import recheck
 from verifier.core.audit.record import Skipped
+from verifier.core.encodings.tree.leaves import with_tree
+from verifier.core.network.tree import Leaf, Port, Split, SplitTest, Tree, to_float32
 from verifier.report.details import plain_details
 from verifier.runtime.errors import BadInputError
 
@@ -134,6 +137,44 @@ def test_diff_keeps_to_the_values_of_a_discrete_input(write_near, tmp_path):
     assert -0.102 <= low.proved <= low.reached == pytest.approx(-0.1, abs=1e-5)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_distance_of_zero_around_zero_meets_an_assumption(write_near):
+    near = "near: {trace: log.csv, within: {a: 0, b: 0}}\nassume: a + b <= 2\n"
+    assert verifier.check(write_near("then: p <= 0.1", near=near, log="a,b\n0,0\n"), jobs=1)
+
+
+@pytest.mark.parametrize(("row", "goes_left"), [("0.1", True), ("0.100000005", True), ("0.100000006", False)])
+def test_a_tree_reads_a_row_as_its_float32(write_near, row, goes_left):
+    near = "near: {trace: log.csv, within: {a: 0}}\n"
+    spec = verifier.load_spec(write_near("then: p <= 0.5", "then: p >= 0.5", near=near, log=f"a\n{row}\n"))
+    test = SplitTest(((0, 1.0),), to_float32(0.1))
+    root = Split(test, *(Leaf((Fraction(value),) * 2) for value in (0, 1)))
+    tree = Tree((Port("a"), Port("b")), (Port("p"), Port("q")), root)
+    expected = [Verdict.HOLDS, Verdict.VIOLATED][:: 1 if goes_left else -1]
+    assert [each.verdict for each in verifier.check(with_tree(spec, tree), jobs=1).properties] == expected
+
+
+@pytest.mark.parametrize(
+    ("head", "output"),
+    [
+        (
+            "model: policy.onnx\ninputs: {e: [-2, 2], b: [0, 2]}\noutputs: [p, q]\n"
+            "plant: {states: {a: [-1, 1]}, observe: {e: 2*a}}\n",
+            "p/2",
+        ),
+        (
+            "policies:\n- {model: policy.onnx, inputs: {c: [-1, 1], b: [0, 2]}, outputs: [r, s]}\n"
+            "- {model: policy.onnx, inputs: {a: [-1, 1], b: {}}, outputs: [p, q]}\n",
+            "p",
+        ),
+    ],
+)
+def test_a_state_or_a_second_policy_s_input_may_be_named(write_near, head, output):
+    spec = write_near(f"then: {output} <= 0.901", f"then: {output} <= 0.899", head=head)
+    holds, fails = verifier.check(spec, jobs=1).properties
+    assert (holds.verdict, fails.near.failing_lines) == (Verdict.HOLDS, (4,))
+
+
 def test_a_share_of_differing_actions_is_the_mean_over_the_rows(write_near, tmp_path):
     """They differ for 0.45 < a < 0.55: on half of two neighbourhoods, and a quarter of a third."""
     for name, threshold in (("new", 0.45), ("old", 0.55)):
@@ -184,6 +225,7 @@ def test_rows_outside_the_ranges_are_warned_of(write_near):
     [
         ("{trace: gone.csv, within: {a: 1}}", "", "there is no file"),
         ("{trace: log.csv}", "", "'within' is missing"),
+        ("{trace: log.csv, within: 0.1}", "", "give each input its own distance"),
         ("{trace: log.csv, within: {a: -1}}", "", "a distance of 0 or more"),
         ("{trace: log.csv, within: {aa: 1}}", "", "unknown input 'aa'"),
         ("{trace: log.csv, within: {a: 1, 'a, b': 2}}", "", "a has two distances"),

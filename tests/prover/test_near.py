@@ -32,6 +32,8 @@ from verifier.core.query.formula import TRUE
 from verifier.core.query.query import Arithmetic, Verdict
 from verifier.prover.answers import Method
 from verifier.prover.decide import Decider, decide
+from verifier.prover.near.clusters import Hierarchy
+from verifier.prover.problem import literal_problem
 from verifier.prover.ranges import bracket
 from verifier.prover.recording import certify
 from verifier.query.membership import in_domain
@@ -125,15 +127,27 @@ def test_a_search_goes_on_from_a_checkpoint(ring, tmp_path):
         assert certify(query, Budget(checkpoint=saved), False).certificate == certificate
 
 
+def test_a_checkpoint_is_not_used_for_other_rows(ring, tmp_path):
+    query, _ = ring
+    near = query.domain.near
+    reordered = replace(query, domain=replace(query.domain, near=near.only(np.arange(150)[::-1])))
+    with opened(tmp_path / "saved", {}) as saved:
+        certify(query, Budget(checkpoint=saved).within(Effort(25)), False)
+    with opened(tmp_path / "saved", {}) as saved:
+        resumed = certify(reordered, Budget(checkpoint=saved), False).certificate
+    assert resumed == proved(reordered, explain=False)
+
+
 def test_the_rows_that_a_search_leaves_open_hold_every_violation():
     query = on_a_ring(margin=Fraction(-1, 10**9))
     query = replace(query, then=replace(query.then, offset=query.then.offset - Fraction(1, 2000)))
     point = decide(query, Budget()).point
     decider = Decider(query, Budget(), Method.AUTO, "lp", explain=False)
-    assert decider.decide(Budget().within(Effort(8))).verdict is Verdict.UNKNOWN
+    decision = decider.decide(Budget().within(Effort(8)))
+    assert decision.verdict is Verdict.UNKNOWN
     [left] = decider.open_subproblems()
     assert {*query.domain.near.rows_around(point)} <= {*left.lines}
-    assert len(left.lines) < 300
+    assert 0 < decision.proved_share == pytest.approx(1 - len(left.lines) / 300)
 
 
 @pytest.mark.parametrize("reference", [False, True])
@@ -163,6 +177,15 @@ def test_a_certificate_must_cover_every_row(ring, reference):
                 reference=reference,
                 may_be_vacuous=True,
             )
+
+
+def test_a_box_between_two_rows_is_divided_by_rows_even_if_the_first_layer_ignores_their_column():
+    x = ir.Input(size=2)
+    y = build.add(build.absolute(build.entry(x, 0)), build.entry(x, 1))
+    domain = near_rows(cube(2), [[-0.8], [0.8]], {1: "0.1"})
+    hierarchy = Hierarchy(literal_problem(x, domain, at_most(y, 0), TRUE, deployed=False))
+    assert hierarchy.is_wide_for(hierarchy.root, np.array([-1, -0.01]), np.array([1, 0.01]))
+    assert not hierarchy.is_wide_for(hierarchy.root, *domain.hull_box)
 
 
 def test_samples_lie_near_a_row_and_other_points_do_not():

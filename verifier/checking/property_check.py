@@ -168,10 +168,17 @@ class PropertyCheck:
             return self._located(result, spec, prop, locator) if prop.is_pointwise else result
 
     def _proved_share(self) -> float:
-        """Keeps the search's share of the box only where that is a share of the states."""
-        share = float(self.decision.proved_share)
-        is_true = share in (0, 1) or self.spec.domain.near or (self.strategy and self.strategy.states.is_box)
-        return share if is_true else 0.0
+        """Keeps the search's share only where that is a share of the states, or near a trace of the rows.
+
+        The search also splits errors and faulty readings, but a state is proved only with all of them.
+        The region method counts branches, and an unbounded range has no volume.
+        """
+        spec, share = self.spec, float(self.decision.proved_share)
+        if share in (0, 1) or spec.domain.near:
+            return share
+        if self.prop.has_sensor_errors or self.decision.method is Method.REGIONS or spec.unbounded:
+            return 0.0
+        return share if self.strategy and self.strategy.measures_states else 0.0
 
     def _located(
         self, result: PropertyResult, spec: Spec, prop: Property, locator: "Locator | None"

@@ -24,12 +24,15 @@ class OpenSubproblems:
     """Near a trace: it is also near one of the rows on these lines."""
 
     def may_contain(self, points: Floats, budget: Budget) -> Flags:
-        """Marks the points that some rounding may put in a box, and those that there was no time for."""
+        """Marks the points that some rounding may put in a box, and those that there was no time for.
+
+        Points may lack the last inputs. They are then marked if any values of those may put them in a box.
+        """
         marked, size = np.ones(len(points), bool), max(_VALUES_AT_ONCE // self.boxes.shape[2], 1)
         for first in range(0, len(points), size):
             least, most = self._enclose(points[first : first + size])
             outside = np.arange(len(least))
-            for low, high in self.boxes:
+            for low, high in self.boxes[:, :, : least.shape[1]]:
                 if budget.spent:
                     return marked
                 outside = outside[((most[outside] < low) | (least[outside] > high)).any(axis=1)]
@@ -37,6 +40,8 @@ class OpenSubproblems:
         return marked
 
     def _enclose(self, points: Floats) -> tuple[Floats, Floats]:
+        if points.shape[1] < self.layers.inputs:
+            return points, points
         hidden = enclose_preactivations(self.layers, points)[:-1]
         with np.errstate(invalid="ignore"):
             return (

@@ -41,7 +41,8 @@ def unknown_details(spec: Spec, result: PropertyResult, is_loop: bool) -> Iterat
         )
         yield "proved from" if is_loop else "proved where", listed
     if result.proved_share is not None and not result.near:
-        yield "proved on", _share(result.proved_share, found, "start" if is_loop else "domain")
+        whole = "rows" if spec.near else "start" if is_loop else "domain"
+        yield "proved on", _share(result.proved_share, found, whole)
     if result.diagnosis and result.cut_short_by is Shortage.TIME:
         wants_time = any(advice.remedy is Remedy.MORE_TIME for advice in found.advice)
         if found.search_share or not wants_time:

@@ -1,6 +1,6 @@
 """Combines the decisions about the parts of a property."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -29,8 +29,14 @@ def out_of_time(budget: Budget, method: Method) -> Decision:
 def worst(decisions: Sequence[Decision]) -> Decision:
     """Returns the decision about a conjunction. Its proved share is what the parts surely have in common."""
     verdict = Verdict.worst(decision.verdict for decision in decisions)
-    share = max(1 - sum(1 - decision.proved_share for decision in decisions), 0.0)
-    return replace(next(part for part in decisions if part.verdict is verdict), proved_share=share)
+    first = next(part for part in decisions if part.verdict is verdict)
+    return replace(first, proved_share=common_share(decisions))
+
+
+def common_share(decisions: Iterable[Decision]) -> float:
+    """Returns the least share on which all parts are proved. A marginal or violated one has none."""
+    shares = (part.proved_share * (part.verdict in (*PASSES, Verdict.UNKNOWN)) for part in decisions)
+    return max(1 - sum(1 - share for share in shares), 0.0)
 
 
 def with_labels(exported: Decision, labelled: Decision) -> Decision:

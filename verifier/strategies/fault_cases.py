@@ -13,7 +13,7 @@ from verifier.core.query.query import Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
-from verifier.strategies.decisions import PASSES, ConjunctionSearch
+from verifier.strategies.decisions import PASSES, ConjunctionSearch, common_share
 from verifier.strategies.results import Counterexample, PropertyResult
 from verifier.strategies.states import States
 from verifier.strategies.strategy import NoProofError, PlanSearch, Strategy, strategy_for
@@ -66,7 +66,7 @@ class FaultCasesStrategy(Strategy[FaultCasesEncoding]):
             decision = replace(decision, holds_over_reals=None)
         if verdict is not Verdict.UNKNOWN:
             return decision
-        share = 1 - sum(1 - each.proved_share for each in failed.values()) / len(self._numbers)
+        share = common_share(failed.values()) if is_complete else 0.0
         proved = f"it holds for {len(self._plans)} of the {len(self._numbers)} sets of sensors"
         reason = f"if {self.encoding.sensors_of(self._shown)} may fail, {decision.reason}; {proved}"
         return replace(decision, proved_share=share, reason=reason)

@@ -94,6 +94,11 @@ class Strategy(ABC, Generic[E]):
         names = [variable.name for variable in (*self.spec.inputs, *(plant.states if plant else ()))]
         return States.of(self.encoding.non_vacuity_query(), names)
 
+    @property
+    def measures_states(self) -> bool:
+        """The `proved_share` of its decisions is a share of the `states`."""
+        return self.states.is_box
+
     def open_subproblems(self) -> list[OpenSubproblems] | None:
         """Returns what holds every counterexample among the `states`, if the searches so far can tell."""
         return None

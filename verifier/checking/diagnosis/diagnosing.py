@@ -77,8 +77,10 @@ class Diagnoser:
         check, decision = self._check, self._check.decision
         points, left_open = strategy.states.sample(budget), check.open_subproblems()
         is_proved = np.full(len(points), left_open is not None)
+        # A state counts only if it is proved with all errors and faults, whose inputs follow the spec's.
+        true_states = points[:, : check.spec.input.size] if check.prop.has_sensor_errors else points
         for part in left_open or ():
-            is_proved &= ~part.may_contain(points, budget)
+            is_proved &= ~part.may_contain(true_states, budget)
         self._estimate(is_proved.sum(), points)
         if prober is None:
             return
@@ -113,7 +115,7 @@ class Diagnoser:
         return not (is_about_choice or "!=" in prop.then_text or compares_unbounded_input(spec, prop.then))
 
     def _estimate(self, proved: int, points: Floats) -> None:
-        if len(points) >= _FEWEST_SAMPLES:
+        if len(points) >= _FEWEST_SAMPLES and not self._check.spec.unbounded:
             self._share = least_share(int(proved), len(points))
             self._found = replace(self._found, samples=len(points))
 

@@ -47,6 +47,8 @@ class StoredAudit:
         if self.is_format1:
             from verifier.core.audit import format1
 
+            if self.spec.near:  # The old meaning of `perturb` takes every reading to be in the domain.
+                raise RejectedError("an audit of format 1 cannot have `near`")
             self.spec = replace(self.spec, domain=self.spec.stated_domain, unbounded={})
             self.properties = tuple(map(format1.as_meant, self.properties))
         names = [finding.name for finding in report.properties]

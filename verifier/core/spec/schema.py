@@ -3,7 +3,15 @@
 from fractions import Fraction
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
 
 from verifier.core.query.query import Arithmetic
 from verifier.core.spec.document import Document, Place
@@ -216,6 +224,12 @@ def _distance(value: Fraction) -> Fraction:
     return value
 
 
+def _by_input(within: object) -> object:
+    if not isinstance(within, dict):
+        raise ValueError("give each input its own distance, in its unit, as in `{vm: 0.002, 'p, q': 0.05}`")
+    return within
+
+
 class NearSection(Section):
     """Limits the domain to the states that are close to some row of a log."""
 
@@ -223,7 +237,11 @@ class NearSection(Section):
 
     trace: str
     """The log, relative to the spec."""
-    within: Annotated[dict[str, Annotated[Number, AfterValidator(_distance)]], Field(min_length=1)]
+    within: Annotated[
+        dict[str, Annotated[Number, AfterValidator(_distance)]],
+        Field(min_length=1),
+        BeforeValidator(_by_input),
+    ]
     """How far each input may be from the row's value, in its units. One that is not named is free."""
 
 

@@ -214,6 +214,11 @@ class Property:
         return self.fault is not None or bool(self.kind.computed_errors())
 
     @property
+    def has_sensor_errors(self) -> bool:
+        """It has a `perturb` or a `fault`."""
+        return self.changes_readings or bool(self.kind.sensor_errors())
+
+    @property
     def is_pointwise(self) -> bool:
         return self.kind.is_pointwise and not self.changes_readings
 

@@ -15,13 +15,13 @@ from verifier.prover.branching.search_state import SearchState
 from verifier.prover.branching.task_runner import TaskRunner
 from verifier.prover.branching.worker import AnyWorker, SearchJob, SearchTask, SearchUpdate, SearchWorker
 from verifier.prover.falsification.falsifier import Falsifier
-from verifier.prover.near.worker import NearWorker, open_lines, share_of_rows
+from verifier.prover.near.worker import NearWorker, open_rows
 from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.problem import Problem, proof_problem
 from verifier.prover.proof_log.segments import ProofSegment
 from verifier.prover.semidefinite.schedule import boxes_before_semidefinite, stage_ends
 from verifier.prover.witnesses import WitnessChecker
-from verifier.runtime.arrays import Floats
+from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.budget import SLICE_SECONDS, Budget
 from verifier.runtime.checkpoint import Arrays
 from verifier.runtime.clock import clock
@@ -99,10 +99,13 @@ class Search:
 
     @property
     def proved_share(self) -> float:
-        """The closed share of the volume of the domain's box. Boxes that overlap only make it smaller."""
+        """The closed share of the volume of the domain's box, or near a trace of its rows.
+
+        Boxes that overlap only make it smaller.
+        """
         domain, options = self.problem.domain, self.problem.split_options
         if domain.near:
-            return share_of_rows(self._state.tasks, len(self._state.abandoned), domain.near.count)
+            return float(1 - self._open_rows().mean())
         low, high = domain.outer_box
         free = np.array([a < b for a, b in zip(domain.lower, domain.upper, strict=True)]) & (high > low)
         waiting = [box for task in self._state.tasks for box in task.subtree.open_boxes(domain.size)]
@@ -122,11 +125,14 @@ class Search:
         boxes = [box for task in self._state.tasks for box in task.subtree.open_boxes(layers.output.start)]
         anything = np.outer([-np.inf, np.inf], np.ones(layers.output.start - layers.inputs))
         abandoned = [np.hstack([box[:2], anything]) for _, box in self._state.abandoned]
-        positions = [*(task.position for task in self._state.tasks), *(at for at, _ in self._state.abandoned)]
-        lines = open_lines(self.problem, positions) if self.problem.domain.near else None
+        lines = near.lines[self._open_rows()] if (near := self.problem.domain.near) else None
         return OpenSubproblems(
             layers, np.array([*boxes, *abandoned]).reshape(-1, 2, layers.output.start), lines
         )
+
+    def _open_rows(self) -> Flags:
+        positions = [*(task.position for task in self._state.tasks), *(at for at, _ in self._state.abandoned)]
+        return open_rows(self.problem, positions)
 
     def run(self, budget: Budget, label: str = "", max_boxes: float = math.inf) -> SearchOutcome:
         """Searches, and can go on after STUCK or UNFINISHED. A stuck box is then left open for good.

@@ -14,7 +14,7 @@ _LEAST_WEIGHT = 1e-3
 _GROWTH_PER_DOUBLING = 0.025
 """A box that is so much wider may take twice the subproblems, and so must hold twice the rows to pay."""
 _MOST_BOXES = 512
-_WIDE_SHARE = 0.1
+_WIDE_SHARE, _NARROW_SHARE = 0.1, 1 / 8
 _FEWEST_TRIED = 3
 """To bound the box around fewer rows that lie apart costs more than it saves."""
 
@@ -72,9 +72,15 @@ class Hierarchy:
         return int(count >= _FEWEST_TRIED)
 
     def is_wide_for(self, cluster: Cluster, low: Floats, high: Floats) -> bool:
-        """Tells whether a box around some of the cluster owes much of its width to the rows' differences."""
-        spread = self._spreads(cluster.rows).clip(0).sum() if len(cluster.rows) > 1 else 0.0
-        return bool(spread > _WIDE_SHARE * (self._gains * (high - low)).sum())
+        """Tells whether a box around some of the cluster owes much of its width to the rows' differences.
+
+        That includes a box that has become far narrower than they in any column, and may be near no row.
+        """
+        if len(cluster.rows) == 1:
+            return False
+        widths, spread = high - low, self._spreads(cluster.rows).clip(0).sum()
+        is_narrower = widths[self._named] < _NARROW_SHARE * np.ptp(self._centres[cluster.rows], axis=0)
+        return bool(is_narrower.any() or spread > _WIDE_SHARE * (self._gains * widths).sum())
 
     def _spreads(self, rows: Indices) -> Floats:
         """Returns each column's weighted width, or -1 if it has only one value."""

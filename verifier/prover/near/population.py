@@ -62,6 +62,8 @@ class NearPopulation(Population):
 
     def _within(self, low: Floats, high: Floats) -> Constraints:
         rows = len(self._constraints.offsets) - self._constraints.cut_count
+        # A distance of 0 around the value 0 leaves a few subnormal floats, whose width cannot scale a cut.
+        high = np.where(high - low < np.finfo(float).smallest_normal, low, high)
         return new_constraints(low, high, self._problem.cuts, rows)
 
     def _ascend(self, starts: Floats, steps: int, enough: float = math.inf) -> tuple[Floats, Floats]:

@@ -19,7 +19,7 @@ from verifier.prover.branching.worker import Position, SearchJob, SearchTask, Se
 from verifier.prover.near.clusters import Cluster, Hierarchy
 from verifier.prover.problem import Problem
 from verifier.prover.proof_log.segments import ProofSegment
-from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
 
 _IN_BOX = b"\2"
@@ -147,18 +147,13 @@ class NearWorker:
         return self._prefix + position[0], position[1]
 
 
-def share_of_rows(tasks: Sequence[SearchTask], abandoned: int, rows: int) -> float:
-    """Estimates the share of the rows that is closed, as if each cluster had been halved evenly."""
-    return max(1 - sum(task.subtree.share for task in tasks) - abandoned / rows, 0.0)
-
-
-def open_lines(problem: Problem, positions: Sequence[Position]) -> Indices:
-    """Lists the lines of all rows in the clusters at these positions of a search."""
+def open_rows(problem: Problem, positions: Sequence[Position]) -> Flags:
+    """Marks all rows in the clusters at these positions of a search."""
     assert problem.domain.near is not None
     hierarchy, is_open = Hierarchy(problem), np.zeros(problem.domain.near.count, bool)
     for path in {_cluster_path(path) for path, _ in positions}:
         is_open[hierarchy.at(path).rows] = True
-    return problem.domain.near.lines[is_open]
+    return is_open
 
 
 def row_groups(problem: Problem, proof: Sequence[tuple[Position, ProofSegment]]) -> tuple[RowGroup, ...]:

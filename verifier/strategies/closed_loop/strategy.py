@@ -93,6 +93,11 @@ class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
     def has_weaker_forms(self) -> bool:
         return not self.encoding.kind.starts_in_condition  # A looser condition would be a wider start too.
 
+    @property
+    def measures_states(self) -> bool:
+        """Reachable sets count each split as two halves, which three discrete values are not."""
+        return self.states.is_box and all(len(values) <= 2 for values in self.states.domain.discrete.values())
+
     def counterexample(self, point: Point) -> Counterexample:
         [goal] = (goal for goal, decision in self._goals.settled.items() if decision.point is point)
         witness, run = self._goals.replayed(goal)
