@@ -117,6 +117,45 @@ def test_the_query_on_the_guards_still_reads_a_network_that_may_give_no_number(t
     assert verifier.check(spec, jobs=1).verdict is not Verdict.HOLDS
 
 
+@pytest.mark.parametrize(("order", "argument"), [("n ceiling", "guards"), ("ceiling n", "direct")])
+def test_the_guards_are_not_tried_if_their_query_keeps_the_network(tmp_path, order, argument):
+    nodes = [node("MatMul", "x w", "z"), node("Tanh", "z", "h"), node("MatMul", "h v", "n")]
+    nodes += [node("MatMul", "x first", "ceiling"), node("Min", order)]
+    constants = {"w": [[1.0] * 128] * 2, "v": [[0.01]] * 128, "first": [[1.0], [0.0]]}
+    save_graph(tmp_path / "policy.onnx", nodes, {"x": [1, 2]}, constants)
+    spec = {"model": "policy.onnx", "inputs": {"a": [-2, 2], "b": [-1, 1]}, "properties": ["y0 <= 2.5"]}
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    [result] = verifier.check(tmp_path / "spec.yaml", jobs=1).properties
+    assert (result.verdict, result.plan.argument) == ("holds", argument)
+
+
+def test_a_float16_limit_may_be_rounded_in_the_guard_and_not_in_another_output(tmp_path):
+    nodes = [node("Mul", "x factor", "z"), node("Split", "z", "p q", axis=1), node("Min", "q p", "guarded")]
+    nodes += [node("Cast", "guarded", "u", to=1), node("Cast", "p", "v", to=1), node("Concat", "u v", axis=1)]
+    save_graph(tmp_path / "policy.onnx", nodes, {"x": [1, 2]}, {"factor": 1.337}, dtype=np.float16)
+    spec = {"model": "policy.onnx", "inputs": {"a": [-2, 2], "b": [-2, 2]}, "properties": ["y0 <= y1"]}
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    assert verifier.check(tmp_path / "spec.yaml", jobs=1).verdict in ("violated", "marginal")
+
+
+@pytest.mark.parametrize(
+    ("offset", "penalty", "verdict"), [(0.0, -5.0, "holds"), (0.0, -1.0, "violated"), (1e9, -5.0, "violated")]
+)
+def test_a_mask_fails_if_its_penalty_is_small_or_is_lost_in_rounding(tmp_path, offset, penalty, verdict):
+    nodes = [
+        node("Split", "x", "a b", axis=1),
+        node("Greater", "a edge", "bans"),
+        node("Add", "x shift", "own"),
+    ]
+    nodes += [node("Where", "bans mask none", "m"), node("Add", "own m", "s"), node("ArgMax", "s", axis=1)]
+    constants = {"edge": 0.49, "shift": offset, "mask": [penalty, 0.0], "none": [0.0, 0.0]}
+    save_graph(tmp_path / "policy.onnx", nodes, {"x": [1, 2]}, constants)
+    ban = {"when": "a >= 0.5", "then": "y0 != 0"}
+    spec = {"model": "policy.onnx", "inputs": {"a": [-2, 2], "b": [-2, 2]}, "properties": [ban]}
+    (tmp_path / "spec.yaml").write_text(json.dumps(spec))
+    assert verifier.check(tmp_path / "spec.yaml", jobs=1).verdict == verdict
+
+
 def test_a_plan_by_guards_is_rejected_for_a_policy_without_any(tmp_path):
     spec = guarded(tmp_path, [node("Abs", "a", "n")], "a <= 3")
     with pytest.raises(RejectedError, match="no guards"):

@@ -89,6 +89,14 @@ def test_of_two_outputs_the_one_that_is_free_gives_way(tmp_path):
     assert after[:, 1] == pytest.approx(np.maximum(before[:, 1], 0.5), abs=1e-3)
 
 
+def test_two_outputs_are_kept_in_a_circle(tmp_path):
+    layers = [(5 * np.eye(2), [0, 0])]
+    _, before, after = repaired(write(tmp_path, claims("p**2 + q**2 <= 16"), layers, outputs=["p", "q"]))
+    old, new = (np.hypot(*y.astype(float).T) for y in (before, after))
+    assert np.array_equal(after[old < 3.96], before[old < 3.96])
+    assert 3.96 < new[old > 4].min() <= new.max() <= 4
+
+
 def test_a_guard_stays_within_what_the_policy_could_give(tmp_path):
     _, _, after = repaired(write(tmp_path, claims(("a >= 0", "u <= -1")), [([[30, 0]], [0])], final="Tanh"))
     assert set(after[A >= 0, 0]) == {-1}
@@ -137,6 +145,22 @@ def test_a_switch_stays_a_switch(tmp_path):
     _, _, after = repaired(switch(tmp_path, onnx.TensorProto.FLOAT))
     assert (after[:, 0] != ((B <= -0.5) | ((A > 0) & (B < 0.5)))).sum() <= 2
     assert set(after[:, 0]) == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("then", "section", "is_on"),
+    [
+        ("u <= b + 1.2", {}, (A > 0) & (B >= -0.2)),
+        ("u >= b - 0.1", {}, (A > 0) | (B > 0.1)),
+        ("u > -1.5*b - 2.6", {"scale": -3, "offset": 1.5}, (A > 0) & (B > -11 / 15)),
+        ("u < b + 2.2", {"scale": -3, "offset": 1.5}, (A > 0) | (B <= -0.7)),
+    ],
+)
+def test_a_switch_follows_a_limit_that_varies(tmp_path, then, section, is_on):
+    switch(tmp_path, onnx.TensorProto.FLOAT)
+    _, _, after = repaired(write(tmp_path, claims(then), None, outputs={"u": section}))
+    assert set(after[:, 0]) == {0, 1}
+    assert (after[:, 0] != is_on).sum() <= 2
 
 
 BANS = claims(("a >= 0.5", "u != 1 and u != 2"), ("a < 0 and (b > 0.5 or b < -0.5)", "u == 2"))

@@ -45,7 +45,8 @@ def _draw_output(left: Axes, right: Axes, spec: Spec, change: Change, j: int) ->
         ylabel=label(output),
         title=printable(f"{output.name}: {title}"),
     )
-    left.legend(markerscale=3, loc="best")
+    if not left.figure.legends:
+        left.figure.legend(markerscale=3, loc="outside lower left", ncols=3)
 
     y = change.points[:, others[0]] if others else differences
     limit = summary.largest or 1.0

@@ -151,7 +151,7 @@ class RepairSearch:
                 shape, has_widened = shape._replace(ramp=max(2 * shape.ramp, _WIDEST_AT_FIRST)), True
             else:
                 shape = None
-            if shape is None and has_tightened and own and not bare.is_trained:
+            if shape is None and has_tightened and has_ramps and own and not bare.is_trained:
                 self.notes[_LIMITS_CROSS] = None
 
     def _train(self) -> None:

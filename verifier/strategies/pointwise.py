@@ -4,9 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
 from verifier.core.encodings.plan import Plan
 from verifier.core.encodings.pointwise import PointwiseEncoding
-from verifier.core.query.query import Verdict
+from verifier.core.network import ir
+from verifier.core.query.formula import nodes_of
+from verifier.core.query.guards import is_masked
+from verifier.core.query.query import Query, Verdict
+from verifier.core.query.rewriting import rewrite_exactly
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.branching.search import SearchOutcome, SearchResult
 from verifier.prover.decide import Decider
@@ -17,6 +23,10 @@ from verifier.strategies.results import Counterexample
 from verifier.strategies.strategy import NoProofError, PlanSearch, Strategy, repeatable
 
 E = TypeVar("E", bound=PointwiseEncoding)
+
+# Tuning: no verdict's soundness depends on this.
+_LARGE_LAYER = 256
+"""A layer with this many weights that are not zero is taken for part of a network, and not of a guard."""
 
 
 class PointwiseStrategy(Strategy[E]):
@@ -46,10 +56,25 @@ class PointwiseStrategy(Strategy[E]):
         paused = self._on_guards or self._paused
         return paused.open_subproblems() if paused else None
 
+    def _guards_query(self) -> Query | None:
+        """Returns the query on the guards, unless it needs bounds on the network just as the plain one does.
+
+        That is so for `min(ceiling, y)`, where it keeps y and drops the ceiling. A search on it could use up
+        the time, although the plain query is easy.
+        """
+        query = self.encoding.guards_query() if "guards" in self.encoding.arguments else None
+        if query is None:
+            return None
+        policy = ir.ancestry([self.spec.output])
+        if any(isinstance(node, ir.ArgMax) and is_masked(node) for node in policy):
+            return query
+        still_read = ir.ancestry(nodes_of(rewrite_exactly(query.then, query.deployed)))
+        return query if _largest_layer(still_read) < max(_largest_layer(policy), _LARGE_LAYER) else None
+
     def _by_guards(self, budget: Budget) -> SearchResult | None:
         """Tries the guards before the policy, whose network would draw the splits to itself."""
         if self._guards_suffice is None and self._on_guards is None:
-            query = self.encoding.guards_query() if "guards" in self.encoding.arguments else None
+            query = self._guards_query()
             self._on_guards = Decider(query, budget, Method.BRANCH, self.backend, False) if query else None
         if self._on_guards:
             decision = self._on_guards.decide(budget)
@@ -75,3 +100,9 @@ class PointwiseStrategy(Strategy[E]):
 
     def counterexample(self, point: Point) -> Counterexample:
         return describe(self.spec, self.encoding.query(), point)
+
+
+def _largest_layer(nodes: Sequence[ir.Node]) -> int:
+    """Counts the weights of the largest dense layer that are not zero."""
+    layers = (node.weights.stored.nearest for node in nodes if isinstance(node, ir.Linear))
+    return max(map(int, map(np.count_nonzero, layers)), default=0)

@@ -7,7 +7,7 @@ limit keeps every bit, and the prover can compare each bound and ramp with the p
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from verifier.core.network import build, ir
 from verifier.core.network.derivative import first_jump
 from verifier.core.network.evaluate import evaluate
 from verifier.core.network.intervals import intervals
-from verifier.core.query.formula import FALSE, TRUE, Atom, Formula, LinearSum, map_atoms
+from verifier.core.query.formula import FALSE, TRUE, Atom, Formula, LinearSum, all_of, map_atoms
 from verifier.core.query.rewriting import Rewriter
 from verifier.core.spec.processing import postprocess, width
 from verifier.core.spec.spec import Spec
@@ -41,6 +41,8 @@ _SATURATED = 9.0, 1.1
 """One more knot, far along tanh and beyond its range, so that a limit which it cannot reach does nothing."""
 _MOST_WHOLE = 2**10
 """The widest range of an output of whole numbers. Even float16 holds each of those."""
+_MOST_STEPS = 32
+"""The same, if a limit varies. Each value then gets a guard of its own."""
 
 
 class Shape(NamedTuple):
@@ -133,20 +135,22 @@ class Clips:
         """Limits an output of whole numbers by whole numbers, with a step in place of a ramp."""
         output, position = limits[0].output, self._positions[limits[0].output]
         section, (low, high) = self._sections[output], (end[position] for end in self._reach)
-        if section.squash or any(limit.bound.weights for limit in limits) or not high - low < _MOST_WHOLE:
+        most = _MOST_STEPS if any(limit.bound.weights for limit in limits) else _MOST_WHOLE
+        if section.squash or not high - low < most:
             name = self._spec.output_names[output]
             raise CannotRepairError(
-                f"{name} takes whole numbers, so it needs constant limits and a small range"
+                f"{name} takes whole numbers, so it needs a range of less than {most} and no squash"
             )
-        for limit in limits:
+        low, high = math.ceil(low), math.floor(high)
+        values = sorted(section.scale * whole + section.offset for whole in range(low, high + 1))
+        steps = [step for each in limits for step in _constant_limits(each, values)]
+        for limit in steps:
             side = limit.side if section.scale > 0 else -limit.side
             bound = side * (limit.bound.offset - section.offset) / section.scale
             level = side * (math.ceil(bound) - 1 if limit.strict else math.floor(bound))
             if not _is_met_anyway(limit, section):
                 applies = indicators([self._feed.condition(limit.when)], self._feed, caution)
-                end = build.select(
-                    build.add(applies, -0.5), level, math.ceil(high) if side > 0 else math.floor(low)
-                )
+                end = build.select(build.add(applies, -0.5), level, high if side > 0 else low)
                 value = build.minimum(value, end) if side > 0 else build.maximum(value, end)
         return value
 
@@ -248,6 +252,20 @@ class Clips:
         ]
         looser, tighter = (build.maximum, build.minimum)[::side]
         return looser(tests.combined(when, vector_of(ramps), looser, tighter), level)
+
+
+def _constant_limits(limit: Limit, values: Sequence[Fraction]) -> Iterator[Limit]:
+    """Restates a limit on an output that takes only these rising values, as limits that do not vary.
+
+    The output stops short of each value where that value breaks the limit. The one that is furthest
+    inside the limit is always allowed, so that the output takes no new value.
+    """
+    if not limit.bound.weights:
+        yield limit
+        return
+    for value in values[:: limit.side][1:]:
+        breaks = constant(value).minus(limit.bound).times(limit.side).is_positive(strict=not limit.strict)
+        yield limit._replace(bound=constant(value), strict=True, when=all_of([limit.when, breaks]))
 
 
 def _is_met_anyway(limit: Limit, section: OutputSection) -> bool:

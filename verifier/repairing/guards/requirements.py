@@ -11,6 +11,7 @@ from verifier.core.encodings.slope.convexity import slopes_in
 from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
 from verifier.core.network.derivative import dependencies
+from verifier.core.network.evaluate import evaluate
 from verifier.core.query.composing import substituted
 from verifier.core.query.formula import (
     FALSE,
@@ -34,6 +35,10 @@ from verifier.query.cases import split_into_cases
 from verifier.query.membership import satisfies
 from verifier.repairing.task import CannotRepairError
 from verifier.runtime.arrays import Floats
+
+# Tuning: no verdict's soundness depends on this.
+_CIRCLE_MARGIN = 2.0**-8
+"""Of the squared radius, for a limit such as `p**2 + q**2 <= 16`."""
 
 
 class Limit(NamedTuple):
@@ -146,6 +151,11 @@ class Requirements:
             yield Limit(name, output, 1 if weight < 0 else -1, bound, atom.strict, when)
         elif activation in (Activation.SQUARE, Activation.SQRT) and weight < 0 and not others:
             inner = self._rewriter.expand([((node.args[0], i), Fraction(1))])
+            if activation is Activation.SQUARE and self._outputs_in(bound.is_positive(strict=False)):
+                # The other outputs must leave some room, or the root would be undefined or infinitely steep.
+                margin = constant(Fraction(_CIRCLE_MARGIN * self._largest(bound)))
+                bound = bound.minus(margin)
+                yield from self._requirements(name, bound.minus(margin).is_positive(strict=False), when)
             if activation is Activation.SQUARE:
                 most, signs = _root(bound), [1, -1]
             else:
@@ -154,6 +164,11 @@ class Requirements:
             yield from self._requirements(name, claim, when)
         else:
             raise CannotRepairError(f"it cannot be solved for {self._spec.output_names[output]}")
+
+    def _largest(self, bound: LinearSum) -> float:
+        """Returns the largest size of a bound at the states, with all outputs zero."""
+        [node] = ir.substitute([vector_of([bound])], {self.outputs: build.constant(0.0, self.outputs.size)})
+        return float(np.abs(np.nan_to_num(evaluate([node], self._states)[0], posinf=0, neginf=0)).max())
 
 
 def _root(x: LinearSum) -> LinearSum:
