@@ -108,7 +108,9 @@ def public_calls(path):
     ]
 
 
-def test_public_functions_give_the_results_of_a_serial_run(path):
+def test_public_functions_give_the_results_of_a_serial_run(path, monkeypatch):
+    # A margin's search ends with its property's first look, which so many threads could use up.
+    monkeypatch.setattr("verifier.checking.check.FIRST_LOOK_SECONDS", PATIENCE)
     serial = [call() for call in public_calls(path)]
     settings = ctx.prec, [*warnings.filters]
     assert on_threads(2 * public_calls(path)) == 2 * serial

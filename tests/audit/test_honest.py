@@ -96,8 +96,8 @@ def random_spec(home, seed):
 
 def test_random_audits_are_confirmed(tmp_path, monkeypatch):
     monkeypatch.setattr(tasks, "property_figure", lambda *_: None)
-    for name in ("regions", "surrogate"):
-        monkeypatch.setattr(sections, name, lambda *_: Skipped(skipped_because="not asked for"))
+    for module, name in ((tasks, "regions"), (sections, "surrogate")):
+        monkeypatch.setattr(module, name, lambda *_: Skipped(skipped_because="not asked for"))
     audits = []
     for seed in range(CASES):
         (home := tmp_path / str(seed)).mkdir()

@@ -140,7 +140,8 @@ def test_several_atoms_are_refuted_at_one_subproblem_the_same_way_on_any_threads
 @pytest.mark.parametrize(
     ("sizes", "radius", "limit"), [((10, 64, 64, 64, 1), 0.25, 3.9), ((16, 16, 16, 1), 0.5, 1.6)]
 )
-def test_the_signs_of_relus_save_boxes(sizes, radius, limit):
+def test_the_signs_of_relus_save_boxes(monkeypatch, sizes, radius, limit):
+    monkeypatch.setattr("verifier.prover.semidefinite.schedule.FEWEST_INPUTS", np.inf)
     x, y = dense_network(sizes)
     problem, boxes = problem_above(x, y, cube(x.size, radius), limit), []
     for splits_relus in (True, False):

@@ -253,7 +253,8 @@ def test_explain_finds_the_nearest_other_action_within_the_assumptions(spec_of):
 @pytest.mark.parametrize(
     ("sizes", "activation"), [([30, 60, 9], "Relu"), ([150, 600, 9], "Relu"), ([30, 60, 9], "Tanh")]
 )
-def test_explain_fits_a_screen(spec_of, log_of, capsys, sizes, activation):
+def test_explain_fits_a_screen(spec_of, log_of, capsys, monkeypatch, sizes, activation):
+    monkeypatch.setenv("COLUMNS", "120")
     path, points = (
         spec_of(random_layers(sizes), {f"x0..x{sizes[0] - 1}": [-1, 1]}, activation),
         waves(sizes[0], 3),

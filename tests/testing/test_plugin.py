@@ -52,9 +52,8 @@ def installed(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "pip", "install", *options, *wheels.iterdir()], check=True)
     for source in (site / "verifier").rglob("*.py"):
         original = ROOT / source.relative_to(site)
-        shutil.copystat(original, source)  # Numba knows a kernel's source by its time.
         (source.parent / "__pycache__").mkdir(exist_ok=True)
-        for kernel in (original.parent / "__pycache__").glob(f"{source.stem}.*.nb[ic]"):
+        for kernel in (original.parent / "__pycache__").glob(f"{source.stem}.*.kernel"):
             shutil.copy(kernel, source.parent / "__pycache__")
     return site
 

@@ -83,6 +83,7 @@ class WitnessChecker:
     def margin(self, point: Point) -> float | None:
         return margin_of(self.score(point))
 
+    @np.errstate(all="ignore")
     def replayed_scores(self, points: Floats) -> Floats:
         """Returns [2, points]: the condition's and the goal's rough values, with the model's runtime."""
         values = dict(zip(self._nodes, evaluate(self._nodes, points, replay=True), strict=True))
