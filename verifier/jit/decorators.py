@@ -1,9 +1,9 @@
 """The decorators for compiled code.
 
-No kernel uses fastmath or allocates: the caller passes every array in. `pipeline` and `cache` use numba's
-private classes, to compile and load sooner and to do without reference counts. If those are missing or do not
-work, plain `njit` takes their place, with the same results. It keeps nothing for later runs, because numba's
-own cache loads damaged code, and watches only a kernel's own file for changes.
+No kernel uses fastmath or allocates: the caller passes every array in. `pipeline`, `lowering` and `cache` use
+numba's private classes, to compile and load sooner and to do without reference counts. If those are missing
+or do not work, plain `njit` takes their place, with the same results. It keeps nothing for later runs,
+because numba's own cache loads damaged code, and watches only a kernel's own file for changes.
 """
 
 import hashlib
@@ -19,8 +19,10 @@ from typing import Any, TypeVar, cast
 
 import llvmlite
 import numba
+import numpy as np
 from numba.core import event
 
+from verifier.runtime.arrays import Indices
 from verifier.runtime.clock import clock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,10 +42,13 @@ def kernel(function: Function) -> Function:
     return cast(Function, decorator(function))
 
 
-def routine(function: Function, **options: Any) -> Function:
-    """Compiles a function that only compiled code calls."""
+def routine(function: Function, forceinline: bool = False) -> Function:
+    """Compiles a function that only compiled code calls.
+
+    Numba is always told whether to inline it. Otherwise it inlines all that an `inline` routine reaches.
+    """
     decorator = _private_routine if USES_PRIVATE_CLASSES else _plain
-    return cast(Function, decorator(function, **options))
+    return cast(Function, decorator(function, forceinline=forceinline))
 
 
 def inline(function: Function) -> Function:
@@ -55,7 +60,11 @@ def _private_routine(function: Callable[..., Any], **options: Any) -> Any:
     from verifier.jit.pipeline import RoutineCompiler
 
     options |= _PRIVATE_OPTIONS
-    return numba.njit(function, pipeline_class=RoutineCompiler, no_cpython_wrapper=True, **options)
+    compiled = numba.njit(function, pipeline_class=RoutineCompiler, no_cpython_wrapper=True, **options)
+    # Numba would compile it again for each constant that is passed to it.
+    resolve = compiled.get_call_template
+    compiled.get_call_template = lambda given, named: resolve([*map(numba.types.unliteral, given)], named)
+    return compiled
 
 
 def _private_kernel(function: Callable[..., Any]) -> Any:
@@ -124,8 +133,10 @@ class _Announcer(event.Listener):  # type: ignore[misc]
         pass
 
 
-def _trial(number: int) -> int:
-    return int(_trial_routine(number))
+def _trial(table: Indices) -> int:
+    for row in range(1, len(table)):
+        table[row, -1] = _trial_routine(table[row - 1, 1])
+    return int(table[-1, 1] * table.shape[1])
 
 
 event.register("numba:compiler_lock", _ClockPauser())
@@ -135,7 +146,7 @@ USES_PRIVATE_CLASSES = True
 try:
     _trial_routine, _trial_kernel = _private_routine(lambda number: number + 1), _private_kernel(_trial)
     USES_PRIVATE_CLASSES = numba.version_info.short <= NEWEST_TESTED_NUMBA or (
-        _trial_kernel(1) == 2 and _trial_kernel._cache.is_saved()
+        _trial_kernel(np.ones((3, 2), np.int64)) == 6 and _trial_kernel._cache.is_saved()
     )
 except Exception:  # A private class may be gone, or have changed in any way.
     USES_PRIVATE_CLASSES = False

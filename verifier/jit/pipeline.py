@@ -11,7 +11,12 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba import _dynfunc
-from numba.core import codegen, compiler
+from numba.core import codegen, compiler, compiler_machinery, typed_passes
+
+from verifier.jit.lowering import Lowering
+
+_NEEDLESS_PASSES = {"inline_closure_likes", "inline_overloads", "nopython_rewrites", "ir_legalization"}
+"""They serve closures, array expressions and reference counts, which kernels do without."""
 
 
 class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -52,7 +57,7 @@ class _KernelLibrary(_Library):
         for function in self._final_module.functions:
             if not function.is_declaration and function.name not in self._entries:
                 function.linkage = llvm.Linkage.internal  # So it loses the arguments that it does not read.
-        options = llvm.create_pipeline_tuning_options(speed_level=3)
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization, options.slp_vectorization = True, False
         # Unrolling would take as long as all other passes, and our loops are too short to gain from it.
         options.loop_unrolling = False
@@ -60,7 +65,25 @@ class _KernelLibrary(_Library):
         builder.getModulePassManager().run(self._final_module, builder)
 
 
-class RoutineCompiler(compiler.Compiler):  # type: ignore[misc]
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class _LoweringPass(typed_passes.NativeLowering):  # type: ignore[misc]
+    _name = "verifier_lowering"
+    lowering_class = Lowering
+
+
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [
+            (_LoweringPass if step is typed_passes.NativeLowering else step, description)
+            for step, description in pipeline.passes
+            if step.name() not in _NEEDLESS_PASSES
+        ]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class RoutineCompiler(_Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         context = self.state.targetctx
         self.state.library = library = _RoutineLibrary(context.codegen(), function.__qualname__)
@@ -70,10 +93,11 @@ class RoutineCompiler(compiler.Compiler):  # type: ignore[misc]
         module = result.fndesc.lookup_module()
         entry = _dynfunc.make_function(module, function.__name__, "", 0, result.environment, (library,))
         context.insert_user_function(entry, result.fndesc, [library])
+        gc.collect(1)  # The garbage is still in the processor's cache.
         return result._replace(entry_point=entry)
 
 
-class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
+class KernelCompiler(_Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()

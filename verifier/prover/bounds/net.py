@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from verifier.jit.references import by_reference
 from verifier.jit.simd import LANES, aligned_zeros
 from verifier.runtime.arrays import Flags, Floats, Indices
 
@@ -14,6 +15,7 @@ NOT_LIVE = 1 << 62
 """The `last_cone` of a neuron that no cone may reach."""
 
 
+@by_reference
 class Net(NamedTuple):
     """A network's layers in flat arrays."""
 
@@ -53,6 +55,7 @@ class Net(NamedTuple):
     """0, 1, 2, ... for all variables."""
 
 
+@by_reference
 class BackSubstitution(NamedTuple):
     lanes: Floats
     """[variable, LANES]: the coefficients of eight linear bounds."""

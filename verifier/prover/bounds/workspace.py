@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from verifier.core.query.circuit import Gates
+from verifier.jit.references import by_reference
 from verifier.jit.simd import LANES, aligned_zeros, padded
 from verifier.prover.bounds.net import BackSubstitution, Net, Records, new_back_substitution
 from verifier.runtime import memory
@@ -34,6 +35,7 @@ ABOVE, BELOW = range(2)
 """The two rows of a variable: one above its pre-activation, and one above the negative of that."""
 
 
+@by_reference
 class SplitOptions(NamedTuple):
     starts: Indices
     """Discrete input j has a value in each `low[k]..high[k]`, for k in `starts[j]:starts[j + 1]`."""
@@ -102,6 +104,7 @@ class Subproblem(NamedTuple):
     state: State
 
 
+@by_reference
 class Stack(NamedTuple):
     """The subproblems on a path: the arrays of `Subproblem`, each with the depth as a first axis."""
 
@@ -134,6 +137,7 @@ class Relaxation:
     partner_radius: float
 
 
+@by_reference
 class RowBatch(NamedTuple):
     """Eight rows on their way to upper bounds. The last axis of each array is the lane."""
 
@@ -146,6 +150,7 @@ class RowBatch(NamedTuple):
     error_parts: Floats
 
 
+@by_reference
 class SlopeOptimiser(NamedTuple):
     gradients: Floats
     """[variable, LANES]: a decaying sum of each pre-activation at the worst point, and of its size."""
@@ -162,6 +167,7 @@ class TiltableRelu:
     """What a tilted plane needs on top of the intercept of the neuron's upper line."""
 
 
+@by_reference
 class Multivariate(NamedTuple):
     relus: Records
     weights: Floats
@@ -171,6 +177,7 @@ class Multivariate(NamedTuple):
     """[4, input, LANES]: the sums that `tilt` names."""
 
 
+@by_reference
 class Sensitivity(NamedTuple):
     """How the atoms' bounds depend on each variable. It guides heuristics only."""
 
@@ -183,6 +190,7 @@ class Sensitivity(NamedTuple):
     lane_weights: Floats
 
 
+@by_reference
 class Slack(NamedTuple):
     """Where the slack of the atoms' bounds comes from, by variable. It guides heuristics only."""
 
@@ -197,6 +205,7 @@ class Slack(NamedTuple):
     """The `value_gaps` that a neuron reads, times the sizes of its weights."""
 
 
+@by_reference
 class Log(NamedTuple):
     """The proof steps of a certificate. Without room for any, nothing is recorded."""
 
@@ -206,6 +215,7 @@ class Log(NamedTuple):
     """Its entries are named in `proof_log.steps`."""
 
 
+@by_reference
 class Workspace(NamedTuple):
     """What is computed for the current subproblem, grouped by the method that writes it."""
 
@@ -229,6 +239,7 @@ class Workspace(NamedTuple):
     log: Log
 
 
+@by_reference
 class Tableau(NamedTuple):
     """The workspace of the simplex method."""
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import inline, kernel, routine
+from verifier.jit.references import by_reference
 from verifier.jit.simd import (
     LANES,
     Lanes,
@@ -43,6 +44,7 @@ _STEPS_AFTER_SUCCESS = 4
 """They take a point far enough inside for rounding not to matter."""
 
 
+@by_reference
 class Objective(NamedTuple):
     """How points are scored, and which atoms steer them."""
 
@@ -59,6 +61,7 @@ class Objective(NamedTuple):
     """[LANES]: scales the surrogate slope of steps."""
 
 
+@by_reference
 class AscentWorkspace(NamedTuple):
     """Each array is [input, variable or wire; LANES]."""
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import inline, kernel, routine
+from verifier.jit.references import by_reference
 from verifier.jit.simd import LANES, aligned_zeros, larger, load, smaller, splat, store, where_above
 from verifier.prover.bounds.back_substitution import CEIL, FACTOR, IDENTITY, PRODUCT, RELU, STEP
 from verifier.prover.bounds.layer_products import forward_layer
@@ -18,6 +19,7 @@ from verifier.runtime.arrays import Floats, Indices
 DEPTH, BOXES, QUEUED = range(3)
 
 
+@by_reference
 class PointBatch(NamedTuple):
     values: Floats
     """[variable, LANES]: the points, and then what the network computes from them."""
@@ -27,6 +29,7 @@ class PointBatch(NamedTuple):
     """[wire, LANES]"""
 
 
+@by_reference
 class Tally(NamedTuple):
     """What branch and bound keeps from one call to the next, apart from its stack."""
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.jit.decorators import inline, routine
+from verifier.jit.references import by_reference
 from verifier.jit.simd import (
     LANES,
     Lanes,
@@ -33,6 +34,7 @@ _CLIPPED_WEIGHT = 0.125
 """How much an input on a face of the box counts as able to move. With none, multipliers would overshoot."""
 
 
+@by_reference
 class Constraints(NamedTuple):
     """A box, and sparse rows that should be zero or more. Each lane has its own weights."""
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from verifier.core.network.activations import Activation
 from verifier.core.network.layers import Layer, Layers
+from verifier.jit.references import by_reference
 from verifier.jit.simd import LANES, aligned_zeros
 from verifier.regions.patterns import Patterns
 from verifier.runtime.arrays import Flags, Floats, Indices
@@ -37,6 +38,7 @@ READS, START, SIZE, WEIGHTS, MAGNITUDES, HAS_COMPARISONS, HAS_IDENTITIES, SCORES
 offsets. If the whole layer is one argmax, `SCORES` counts its scores; otherwise it is 0."""
 
 
+@by_reference
 class PackedLayers(NamedTuple):
     """The arrays that kernels read."""
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from verifier.core.network.activations import Activation
 from verifier.core.network.layers import ROUNDOFF
 from verifier.jit.decorators import inline
+from verifier.jit.references import by_reference
 from verifier.jit.simd import aligned_zeros, padded
 from verifier.lp.affine_hull import Chart
 from verifier.regions.kernels.packed_network import SCORES, SIZE, TINY, PackedNetwork
@@ -46,6 +47,7 @@ GROUP = 3
 Callback = ctypes.CFUNCTYPE(None)
 
 
+@by_reference
 class CellWorkspace(NamedTuple):
     state: Indices
     cells: Floats

@@ -21,6 +21,7 @@ from verifier.core.network.compressed_rows import is_dense, rows_of
 from verifier.core.network.layers import Layer
 from verifier.core.network.rationals import float_above, float_below
 from verifier.core.query.domain import Domain, Halfspace
+from verifier.jit.references import by_reference
 from verifier.jit.simd import LANES, aligned_zeros
 from verifier.runtime.arrays import Flags, Floats, Indices
 
@@ -33,6 +34,7 @@ BLOCK = 16
 """Back-substitution passes over this many variables at once, if it has reached none of them."""
 
 
+@by_reference
 class StatementArrays(NamedTuple):
     """The layers in compressed sparse row form. Variable i's entries are `row_start[i]:row_start[i + 1]`.
 
@@ -59,6 +61,7 @@ class StatementArrays(NamedTuple):
     """[value, 3]: a discrete input, and the floats below and above one of its values. In rising order."""
 
 
+@by_reference
 class Facts(NamedTuple):
     buffer: Floats
     """All that follows is a view of this, so that a branch is saved by one copy."""
@@ -90,6 +93,7 @@ class Facts(NamedTuple):
     """One for each input. They claim nothing, and only steer the multivariate relaxation."""
 
 
+@by_reference
 class CheckerWorkspace(NamedTuple):
     """Only the branches that wait outlast a proof step. Each lane holds one sum that is being bounded."""
 
