@@ -22,7 +22,7 @@ import verifier
 from benchmarks.timing import seconds_text
 
 SPEC, TRACE, OLD, NEW = "central_near_trace.yaml", "grid_trace.csv", "central.onnx", "central_v2.onnx"
-DIFF_SECONDS = 30
+DIFF_SECONDS = 15
 
 
 def write_rows(folder, source, times):

@@ -27,14 +27,14 @@ OTHER_SEED = 1
 
 
 def change(path, model, trace, measure):
-    """The root mean square of the worst output, or the share of the actions."""
+    """The root mean square over all outputs, or the share of the actions."""
     old, new = verifier.load_spec(path), verifier.load_spec(path, model)
     states = read_trace(trace, old, steps=False).points if trace else domain_states(old, OTHER_SEED)
     before, after = (evaluate([spec.output], states, replay=True)[0] for spec in (old, new))
     return (
         np.mean(before != after)
         if measure == "share"
-        else np.sqrt(np.square(after - before).mean(axis=0)).max()
+        else np.sqrt(np.square(after - before).mean())
     )
 
 
