@@ -31,11 +31,7 @@ def change(path, model, trace, measure):
     old, new = verifier.load_spec(path), verifier.load_spec(path, model)
     states = read_trace(trace, old, steps=False).points if trace else domain_states(old, OTHER_SEED)
     before, after = (evaluate([spec.output], states, replay=True)[0] for spec in (old, new))
-    return (
-        np.mean(before != after)
-        if measure == "share"
-        else np.sqrt(np.square(after - before).mean())
-    )
+    return np.mean(before != after) if measure == "share" else np.sqrt(np.square(after - before).mean())
 
 
 def main():

@@ -61,9 +61,14 @@ def test_squares_are_decided_on_both_sides():
         assert decide(real_query(x, cube(2), at_most(radius, limit)), Budget.start(60)).verdict is expected
 
 
+@pytest.fixture(autouse=True)
+def by_branching_alone(monkeypatch):
+    monkeypatch.setattr("verifier.prover.semidefinite.schedule.FEWEST_INPUTS", np.inf)
+
+
 @pytest.fixture(scope="module")
 def hard():
-    """A limit that holds, but that no search proves soon."""
+    """A limit that holds, but that branching does not prove soon."""
     x, y = dense_network((12, 48, 48, 48, 1))
     found = bracket(x, cube(12), TRUE, (y, 0), Arithmetic.REAL, 0.01, Budget.start(0.2, jobs=1))
     return x, y, found

@@ -35,6 +35,8 @@ def test_the_slurm_example(tmp_path, monkeypatch, errands):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    # Its searches are so short that they would end before any went to a worker.
+    monkeypatch.setattr("verifier.runtime.parallel.TURNS_ALONE", 0)
     # Without workers the example would wait for ever.
     monkeypatch.setattr(verifier, "check", partial(verifier.check, timeout=120))
     local = {
