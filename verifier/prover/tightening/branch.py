@@ -34,6 +34,8 @@ class Stored(NamedTuple):
     """The atom that gets a semidefinite bound in the next turn, its excess and its value; or NaN."""
     gain: Floats
     """How many times nearer to an atom's values such a bound is expected to be than its row."""
+    failed_excess: Floats
+    """The lead's excess when such a bound last failed, in this branch or above it."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Branch:
             int(stored.rounds[0]),
         )
         self.due_lead, self.gain = stored.due_lead[0], float(stored.gain[0])
+        self.failed_excess = float(stored.failed_excess[0])
         self.sides, self._uses = stored.sides[0], np.zeros(len(self.sources))
 
     def stored(self, facts: Floats) -> Stored:
@@ -74,6 +77,7 @@ class Branch:
             np.array([self.rounds]),
             self.due_lead[None],
             np.array([self.gain]),
+            np.array([self.failed_excess]),
         )
 
     @property

@@ -22,14 +22,18 @@ _LEAST_GAP = 2.2
 """In margins. Where the lead's row is nearer to its value than this, a few more splits refute it."""
 _USABLE_MARGIN = 0.7
 """The confirmed bound is higher than the relaxation's, by about the rest of the margin."""
-_SHRINKING = 0.85
-"""After a failure, the gap must shrink to this share at least."""
+_SHRINKING = 0.7
+"""After a failure, the excess must shrink to this share at least. So the same polytope is not tried twice."""
+_LEAST_GAIN = 7.0
+"""A lower one is measured where the atom is far higher elsewhere in the polytope than at that point."""
 
 
 def is_promising(branch: Branch, excess: float, value: float) -> bool:
     """Judges by the lead's row and by its value, both at the row's highest point."""
     checker, gap, margin = branch.checker, excess - value, -value
-    if branch.planes or not _LEAST_GAP * margin < gap < _USABLE_MARGIN * margin * branch.gain:
+    if branch.planes or not excess < _SHRINKING * branch.failed_excess:
+        return False
+    if not _LEAST_GAP * margin < gap < _USABLE_MARGIN * margin * branch.gain:
         return False
     kinds, unstable = checker.arrays.activation, are_unstable(checker)
     widest = max((unstable[x.start : x.start + x.size].sum() for x in checker.layers.hidden), default=0)
@@ -53,9 +57,8 @@ def refute_lead(branch: Branch) -> Iterator[float]:
         checker.take(*quadratic_operands(_renumbered(bound.step, cuts, len(assumed))))
         checker.take([codes.NARROW])
     if not facts.is_false[lead]:
-        gap = excess - value
-        measured = gap / (bound.lagrangian - value) if bound.lagrangian > value else np.inf
-        branch.gain = min(measured, _SHRINKING * gap / (_USABLE_MARGIN * -value))
+        measured = (excess - value) / (bound.lagrangian - value) if bound.lagrangian > value else np.inf
+        branch.gain, branch.failed_excess = max(measured, _LEAST_GAIN), excess
 
 
 def _renumbered(step: QuadraticStep, cuts: Indices, atoms: int) -> QuadraticStep:
