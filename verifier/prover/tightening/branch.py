@@ -32,7 +32,7 @@ class Stored(NamedTuple):
     """Since the last interval pass. At 0, the next round begins with one."""
     due_lead: Floats
     """The atom that gets a semidefinite bound in the next turn, its excess and its value; or NaN."""
-    gain: Floats
+    gap_ratio: Floats
     """How many times nearer to an atom's values such a bound is expected to be than its row."""
     failed_excess: Floats
     """The lead's excess when such a bound last failed, in this branch or above it."""
@@ -64,7 +64,7 @@ class Branch:
             stored.are_due[0].copy(),
             int(stored.rounds[0]),
         )
-        self.due_lead, self.gain = stored.due_lead[0], float(stored.gain[0])
+        self.due_lead, self.gap_ratio = stored.due_lead[0], float(stored.gap_ratio[0])
         self.failed_excess = float(stored.failed_excess[0])
         self.sides, self._uses = stored.sides[0], np.zeros(len(self.sources))
 
@@ -76,7 +76,7 @@ class Branch:
             self.sides[None],
             np.array([self.rounds]),
             self.due_lead[None],
-            np.array([self.gain]),
+            np.array([self.gap_ratio]),
             np.array([self.failed_excess]),
         )
 

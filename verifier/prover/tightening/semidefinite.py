@@ -1,7 +1,7 @@
 """Refutes a branch's lead by a semidefinite bound, where that is expected to spare many splits.
 
 On a large policy such a bound costs as much as fifty rounds, and lies several times nearer to the atom's true
-values than its row does. How many times is the branch's *gain*, which each failure measures again.
+values than its row does. How many times is the branch's *gap ratio*, which each failure measures.
 """
 
 from collections.abc import Iterator
@@ -24,16 +24,16 @@ _USABLE_MARGIN = 0.7
 """The confirmed bound is higher than the relaxation's, by about the rest of the margin."""
 _SHRINKING = 0.7
 """After a failure, the excess must shrink to this share at least. So the same polytope is not tried twice."""
-_LEAST_GAIN = 7.0
+_LEAST_GAP_RATIO = 7.0
 """A lower one is measured where the atom is far higher elsewhere in the polytope than at that point."""
 
 
 def is_promising(branch: Branch, excess: float, value: float) -> bool:
-    """Judges by the lead's row and by its value, both at the row's highest point."""
+    """Tells whether to try a bound, from the lead's row and its value, both at the row's highest point."""
     checker, gap, margin = branch.checker, excess - value, -value
     if branch.planes or not excess < _SHRINKING * branch.failed_excess:
         return False
-    if not _LEAST_GAP * margin < gap < _USABLE_MARGIN * margin * branch.gain:
+    if not _LEAST_GAP * margin < gap < _USABLE_MARGIN * margin * branch.gap_ratio:
         return False
     kinds, unstable = checker.arrays.activation, are_unstable(checker)
     widest = max((unstable[x.start : x.start + x.size].sum() for x in checker.layers.hidden), default=0)
@@ -41,7 +41,7 @@ def is_promising(branch: Branch, excess: float, value: float) -> bool:
 
 
 def refute_lead(branch: Branch) -> Iterator[float]:
-    """Takes the proof step if the bound is below zero, or else lowers the gain. Yields rough microseconds."""
+    """Refutes the lead if its bound is below zero, or else notes the failure. Yields rough microseconds."""
     from verifier.prover.proof_log.quadratic import quadratic_operands
     from verifier.prover.semidefinite.bound import SemidefiniteBound
     from verifier.prover.semidefinite.settings import ON_POLYTOPE
@@ -58,7 +58,7 @@ def refute_lead(branch: Branch) -> Iterator[float]:
         checker.take([codes.NARROW])
     if not facts.is_false[lead]:
         measured = (excess - value) / (bound.lagrangian - value) if bound.lagrangian > value else np.inf
-        branch.gain, branch.failed_excess = max(measured, _LEAST_GAIN), excess
+        branch.gap_ratio, branch.failed_excess = max(measured, _LEAST_GAP_RATIO), excess
 
 
 def _renumbered(step: QuadraticStep, cuts: Indices, atoms: int) -> QuadraticStep:

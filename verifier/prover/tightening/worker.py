@@ -48,7 +48,7 @@ class TighteningWorker:
             np.zeros((1, len(facts.low))),
             np.zeros(1, np.int64),
             NO_LEAD[None],
-            gain=np.array([np.inf]),
+            gap_ratio=np.array([np.inf]),
             failed_excess=np.array([np.inf]),
         )
         return WaitingBranch(b"", stored)
