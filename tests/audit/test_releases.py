@@ -15,11 +15,12 @@ import pytest
 import verifier
 from tests.audit.folders import forging, rejected
 from tests.dynamics import IDENTITY, write
-from verifier.audit import documents, restating, version1
+from verifier.audit import documents, restating
 from verifier.audit.folder import put
 from verifier.audit.rechecking import recheck
 from verifier.audit.reproving import Reprover
 from verifier.audit.scope import scope_of
+from verifier.audit.version1 import content as version1
 from verifier.checking.store import read_store
 from verifier.cli import main
 from verifier.core.audit import format1

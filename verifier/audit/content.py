@@ -7,12 +7,12 @@ the audit's format. To change it, raise the format and keep the old wording in i
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePosixPath, PureWindowsPath
+from pathlib import PurePosixPath
 
 from verifier.audit import behaviour, blocks, voltage_content
 from verifier.audit.blocks import Block, Cell, Document
 from verifier.audit.scope_content import scope_section
-from verifier.audit.wording import counted, evidence_cell, in_runs, margin_cell, verdict_cell
+from verifier.audit.wording import counted, evidence_cell, in_runs, margin_cell, other_model, verdict_cell
 from verifier.core.audit import unchecked
 from verifier.core.audit.record import (
     Claim,
@@ -132,14 +132,6 @@ def reads_and_sets(report: Report) -> str:
     sides = report.scope.readings or report.scope.inputs, report.scope.outputs
     inputs, outputs = (abridge((quantity.name for quantity in side), 4) for side in sides)
     return f"which reads {inputs} and sets {outputs}"
-
-
-def other_model(report: Report) -> str | None:
-    """Returns a warning if the spec names a model file other than the audited one."""
-    named, audited = report.scope.model_in_spec, PurePosixPath(report.identity.model.path).name
-    if PureWindowsPath(named).name == audited:
-        return None
-    return f"The spec names the model {named}, which was not audited. This audit is about {audited} alone."
 
 
 def _subject(report: Report) -> Iterator[Block]:

@@ -109,9 +109,9 @@ def _recheck(
     sections = [_given(section, properties) for section in sections]
     notes, not_checked = list[str](), [*unchecked.parts(report.voltages is not None)]
     if audit.is_format1:
-        from verifier.audit import version1
+        from verifier.audit.version1.notes import UNCHECKED, notes_on
 
-        notes, not_checked = [*version1.notes(report)], [*version1.UNCHECKED]
+        notes, not_checked = [*notes_on(report)], [*UNCHECKED]
     notes += [DRAFT] * bool(report.scope.unconfirmed)
     if near := report.scope.near:
         notes.append(f"The audit covers only states near the rows of {near.stored_as}.")

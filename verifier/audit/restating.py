@@ -155,7 +155,7 @@ def check_document(audit: LoadedAudit, name: str) -> str:
 def document_of(audit: LoadedAudit) -> Document:
     try:
         if audit.is_format1:
-            from verifier.audit import version1
+            from verifier.audit.version1 import content as version1
 
             return version1.document_of(audit.report)
         return content.document_of(audit.report)

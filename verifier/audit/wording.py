@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING
+from pathlib import PurePosixPath, PureWindowsPath
 
 from verifier.audit.blocks import Style
-from verifier.core.audit.record import PropertyEntry, Quantity
+from verifier.core.audit.record import PropertyEntry, Quantity, Report
 from verifier.core.query.query import Verdict
 from verifier.core.spec.names import as_runs
 from verifier.core.spec.numbers import write_number
@@ -45,3 +46,11 @@ def assigned(quantities: Sequence[Quantity], values: Mapping[str, str]) -> str:
 
 def in_runs(names: Iterable[str]) -> str:
     return ", ".join(as_runs(names))
+
+
+def other_model(report: Report) -> str | None:
+    """Returns a warning if the spec names a model file other than the audited one."""
+    named, audited = report.scope.model_in_spec, PurePosixPath(report.identity.model.path).name
+    if PureWindowsPath(named).name == audited:
+        return None
+    return f"The spec names the model {named}, which was not audited. This audit is about {audited} alone."
