@@ -2,6 +2,8 @@
 
 import gc
 import os
+from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 from hypothesis import settings
@@ -36,6 +38,34 @@ def corpus(pytestconfig):
 def pdf_unread(monkeypatch):
     """Skips screening the PDF, which takes most of the time of a recheck by another release."""
     monkeypatch.setattr("verifier.audit.reading_pdf.check_pdf", lambda *_: None)
+
+
+@pytest.fixture(scope="session")
+def _browsers():
+    """Gives a function from a name to this process's one browser of that kind."""
+    from tests.browser import Browser
+
+    with ExitStack() as stack:
+        yield cache(lambda name: stack.enter_context(closing(Browser(name))))
+
+
+def _checked_tab(browser):
+    yield browser
+    problems = browser.problems()
+    browser.driver.get("about:blank")
+    assert not problems
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def browser(request, _browsers):
+    """Each browser in turn, without WebGL. The last page must have had no errors."""
+    yield from _checked_tab(_browsers(request.param))
+
+
+@pytest.fixture
+def chromium(_browsers):
+    """For a test that one browser is enough for."""
+    yield from _checked_tab(_browsers("chromium"))
 
 
 @pytest.fixture(scope="session")

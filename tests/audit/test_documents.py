@@ -12,7 +12,6 @@ import pytest
 
 import verifier
 from tests.audit.folders import AWKWARD, SPEC, forging, save_model
-from tests.browser import opened
 from tests.dynamics import write
 from verifier.audit.content import document_of
 from verifier.audit.wording import margin_cell
@@ -95,8 +94,8 @@ def test_long_words_stay_on_the_page(folder):
         assert right < 192 * MILLIMETRE
 
 
-def test_the_page_in_a_browser(original, folder):
-    document = opened(folder / "report.html")
+def test_the_page_in_a_browser(original, folder, browser):
+    document = browser.open(folder / "report.html").driver.page_source
     assert f"<h1>{html.escape(AWKWARD)}</h1>" in document
     kinds = Counter(figure.stem.rstrip("-0123456789") for figure in (folder / "figures").iterdir())
     assert kinds == {"counterexample": 4, "reachable-sets": 3, "graph": 1, "regions": 1}

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import verifier
-from tests.browser import opened
 from tests.onnx_models import random_layers, save_dense
 from verifier.report import page
 from verifier.report.pictures import scene_of
@@ -74,17 +73,19 @@ def test_the_page_refers_to_nothing_outside_and_escapes_users_text(result):
     assert text.count("</script>") == 2
 
 
-def test_the_page_runs_under_its_own_security_policy(result, tmp_path):
+def test_the_page_runs_under_its_own_security_policy(result, tmp_path, browser):
     verifier.draw(result, tmp_path / "page.html")
-    document = opened(tmp_path / "page.html")
+    document = browser.open(tmp_path / "page.html").driver.page_source
     assert f"{result.regions:,} regions and {result.edges:,} edges" in document
     assert f"<option>f ({html.escape(AWKWARD)})</option>" in document
 
 
-def test_the_page_finds_the_trees_regions_and_values(result, tmp_path):
+def test_the_page_finds_the_trees_regions_and_values(result, tmp_path, browser):
     text = re.sub(r"<meta\s+http-equiv[^>]*>", "", page.page(scene_of(result)))
     (tmp_path / "page.html").write_text(text.replace("</body>", PROBE), "utf-8")
-    found = json.loads(html.unescape(re.search("<output>(.*)</output>", opened(tmp_path / "page.html"))[1]))
+    found = json.loads(
+        browser.open(tmp_path / "page.html", 1200, 800).find("output").get_property("textContent")
+    )
     assert [bool(re.search("[Rr]egion", tip)) for tip in found["tips"]] == [True] * 4
     assert found["marked"]
     samples, tree = np.array(found["samples"]), result.graph.tree
