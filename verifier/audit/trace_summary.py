@@ -17,6 +17,7 @@ from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.caching import cached_property
 
 if TYPE_CHECKING:
+    from verifier.report.operation import Operation
     from verifier.spec.trace import Trace
 
 _DRAWN_ROWS, _ROWS_AT_ONCE = 1500, 16_384
@@ -34,6 +35,12 @@ class PolicyOnTrace:
         """[rows, inputs + outputs]: the rows that lie in the domain, with the policy's outputs."""
         points = self._trace.points
         return with_outputs(self._spec, points[in_domain(self._spec.domain, points)])
+
+    @cached_property
+    def operation(self) -> "Operation":
+        from verifier.report.operation import Operation  # A recheck does not load matplotlib.
+
+        return Operation(self._spec, self._trace)
 
     @property
     def drawn_rows(self) -> Floats:

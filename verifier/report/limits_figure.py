@@ -1,0 +1,52 @@
+"""Draws the limits that `limits.py` finds."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+
+from verifier.report.limits import Limits
+from verifier.report.style import ABRUPT
+from verifier.runtime.arrays import Floats
+
+_REACH = 1.5
+"""The view grows to show a limit that is within so many times its height."""
+_SHADE = 0.1
+
+
+def draw_limits(axes: Axes, limits: Sequence[Limits], widen: bool = True) -> None:
+    """Dashes the limits and shades what they forbid. Call it last, since it fixes the view upwards.
+
+    With `widen`, the view first grows to show the limits that are not far outside it.
+    """
+    bottom, top = axes.get_ylim()
+    edges = np.concatenate([np.empty(0), *(each.edges for each in limits)])
+    near = edges[np.abs(edges - (bottom + top) / 2) <= (0.5 + _REACH) * (top - bottom)]
+    if widen and len(near):
+        room = 0.08 * (max(top, near.max()) - min(bottom, near.min()))
+        bottom, top = min(bottom, near.min() - room), max(top, near.max() + room)
+    shapes, lines, far = [], [], 100 * (top - bottom)
+    for x, ends in (stretch for each in limits for stretch in _stretches(each)):
+        lines += [np.column_stack([x, end]) for end in ends.T if np.isfinite(end).all()]
+        low, high = ends.clip(bottom - far, top + far).T
+        shapes.append(np.column_stack([np.append(x, x[::-1]), np.append(low, high[::-1])]))
+    if shapes:
+        shade = PolyCollection(shapes, color=ABRUPT, alpha=_SHADE, linewidth=0, zorder=0.5, gid="forbidden")
+        axes.add_collection(shade, autolim=False).set_label("not allowed")
+    if lines:
+        dashes = LineCollection(lines, color=ABRUPT, linestyle="--", linewidth=1.2, zorder=2.5, gid="limit")
+        axes.add_collection(dashes, autolim=False).set_label("limit")
+    axes.set_ylim(bottom, top)
+
+
+def _stretches(limits: Limits) -> list[tuple[Floats, Floats]]:
+    """Cuts the line where an end appears or vanishes. Returns x and [states, 2] of each interval there."""
+    pattern = np.where(np.isfinite(limits.forbidden), 0.0, np.nan_to_num(limits.forbidden, nan=1.0))
+    changes = np.flatnonzero((pattern[1:] != pattern[:-1]).any(axis=(1, 2))) + 1
+    return [
+        (limits.x[first:last], limits.forbidden[first:last, k])
+        for first, last in pairwise([0, *changes.tolist(), len(limits.x)])
+        for k in np.flatnonzero(~np.isnan(limits.forbidden[first, :, 0]))
+    ]
