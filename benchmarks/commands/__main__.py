@@ -78,10 +78,10 @@ class Bench:
             figures |= json.loads(line)
         return figures
 
-    def command(self, figures, **variables):
+    def command(self, figures, *options, **variables):
         for name in figures["fresh"]:
             Path(name).unlink(missing_ok=True)
-        return self.run(figures["arguments"], [0, 1, 3], **variables)
+        return self.run([*figures["arguments"], *options], [0, 1, 3], **variables)
 
 
 def times(ratio):
@@ -133,13 +133,19 @@ def print_table(bench, rows):
 
 
 def print_cores(bench, rows):
-    print_header("One core against two", "Command", "Input", "One core", "Two cores", "Speed-up")
+    headers = [
+        f"{what}{cell}" for what in ("Call", "Process") for cell in (", one core", ", two", " speed-up")
+    ]
+    print_header("One core against two", "Command", "Input", *headers)
     for row in rows:
         figures = bench.call(row, "cores")
         one, two = (figures.get(f"seconds on {jobs}") for jobs in (1, 2))
         cells = [figures.get(f"time on {jobs}", figures["missing"]) for jobs in (1, 2)]
-        title = f"`{row.command}` {row.variant}".strip()
-        print_cells(title, input_text(row, figures), *cells, f"{one / two:.2f}" if two else "")
+        cells.append(f"{one / two:.2f}" if two else "")
+        if "arguments" in figures:
+            one, two = (bench.command(figures, f"--jobs={jobs}") for jobs in (1, 2))
+            cells += one.time, two.time, f"{one.seconds / two.seconds:.2f}"
+        print_cells(f"`{row.command}` {row.variant}".strip(), input_text(row, figures), *cells)
 
 
 def print_compilation(bench, rows):

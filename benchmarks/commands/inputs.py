@@ -9,7 +9,7 @@ import numpy as np
 from tests.onnx_models import random_layers, save_dense
 
 ACTIONS = 3
-RADII = {"narrow": 0.1, "tiny": 0.001}
+RADII = {"narrow": 0.1, "close": 0.02, "tiny": 0.001}
 SAMPLES = 2000
 
 
@@ -25,7 +25,7 @@ class Claim:
 class Policy:
     """`d4_32x32` has four inputs in [-1, 1] and two hidden layers of 32.
 
-    Further words change it: `tanh`, `unbiased`, `argmax`, and `narrow` or `tiny` for smaller ranges.
+    Further words change it: `tanh`, `unbiased`, `argmax`, and `narrow`, `close` or `tiny` for smaller ranges.
     """
 
     def __init__(self, description, folder, seed):
@@ -67,10 +67,10 @@ class Policy:
             values = np.tanh(values) if "tanh" in self.traits else np.maximum(values, 0)
         return values @ self.layers[-1][0].T + self.layers[-1][1]
 
-    def claims(self, count, margin=0.25):
+    def claims(self, count, margin=0.25, violated_every=5):
         """Each narrows two inputs. Its limit lies `margin` of the sampled range above the highest sample.
 
-        Every fifth lies that far below it instead, and so is violated.
+        Some lie that far below it instead, and so are violated.
         """
         random, claims = np.random.default_rng(self.seed + 1), []
         shares = np.clip(random.uniform(-0.2, 1.2, (SAMPLES, self.inputs)), 0, 1)
@@ -80,45 +80,54 @@ class Policy:
                 lower[i] = round(random.uniform(-1, 0), 2) * self.radius
                 upper[i] = lower[i] + self.radius
             scores = self.scores(lower + shares * (upper - lower))
+            is_violated = number % violated_every == 0
             if "argmax" in self.traits:
-                limit = scores.argmax(axis=1).max() - (number % 5 == 0)
+                limit = scores.argmax(axis=1).max() - is_violated
             else:
-                limit = scores.max() + max(np.ptp(scores), 0.01) * (margin if number % 5 else -margin)
+                limit = scores.max() + max(np.ptp(scores), 0.01) * (-margin if is_violated else margin)
             claims.append(Claim(lower.round(6), upper.round(6), round(float(limit), 6)))
         return claims
 
-    def write_spec(self, claims=()):
+    @property
+    def header(self):
+        """A spec's model, inputs and outputs."""
         ranges = "".join(f"  {name}: [{-self.radius}, {self.radius}]\n" for name in self.names)
-        text = f"model: {self.model.name}\ninputs:\n{ranges}outputs: [y]\n" + "properties:\n" * bool(claims)
+        return f"model: {self.model.name}\ninputs:\n{ranges}outputs: [y]\n"
+
+    def write_spec(self, claims=()):
+        text = self.header + "properties:\n" * bool(claims)
         for number, claim in enumerate(claims):
             sides = zip(claim.lower, self.names, claim.upper, strict=True)
             narrowed = [f"{a:f} <= {name} <= {b:f}" for a, name, b in sides if b - a < 1.5 * self.radius]
             text += f"  - name: limit {number}\n    when: {' and '.join(narrowed)}\n"
             text += f"    then: y <= {claim.limit:f}\n"
-        return self._write("spec.yaml", text)
+        return self.write("spec.yaml", text)
 
     def write_query(self, claim, number=0):
         """In VNN-LIB 1.0."""
         names = [f"X_{i}" for i in range(self.inputs)]
         declared = "".join(f"(declare-const {name} Real)\n" for name in [*names, "Y_0"])
-        return self._write(f"query{number}.vnnlib", declared + _assertions(claim, names, "Y_0"))
+        return self.write(f"query{number}.vnnlib", declared + _assertions(claim, names, "Y_0"))
 
     def write_typed_query(self, claim):
         """In VNN-LIB 2.0."""
         tensors = f"(declare-input X float32 [1,{self.inputs}]) (declare-output Y float32 [1,1])"
         asserted = _assertions(claim, [f"X[0,{i}]" for i in range(self.inputs)], "Y[0,0]")
-        return self._write(
+        return self.write(
             "typed.vnnlib", f"(vnnlib-version <2.0>)\n(declare-network policy {tensors})\n{asserted}"
         )
 
-    def write_trace(self, rows):
+    def states(self, rows):
         """Each input swings at a pace of its own."""
         paces = np.random.default_rng(self.seed).uniform(0.005, 0.02, self.inputs)
-        states, path = 0.9 * self.radius * np.sin(np.arange(rows)[:, None] * paces), self.folder / "trace.csv"
-        np.savetxt(path, states, "%.6f", ",", header=",".join(self.names), comments="")
+        return 0.9 * self.radius * np.sin(np.arange(rows)[:, None] * paces)
+
+    def write_trace(self, rows):
+        path = self.folder / "trace.csv"
+        np.savetxt(path, self.states(rows), "%.6f", ",", header=",".join(self.names), comments="")
         return path
 
-    def _write(self, name, text):
+    def write(self, name, text):
         (self.folder / name).write_text(text)
         return self.folder / name
 

@@ -5,14 +5,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import verifier
-from benchmarks.commands import references
+from benchmarks.commands import plants, references
 from benchmarks.diff import save_perturbed
 from verifier.runtime.budget import Budget
 
-TIMEOUT = 30
+TIMEOUT, AUDIT_TIMEOUT = 30, 60
 GAP_TIMEOUT = 5
 """For the commands that narrow a bracket, which on some networks takes as long as they are given."""
 NODES = 15
+MOST_ENUMERATED_INPUTS = 20
+"""With more, `graph` scans the policy along lines."""
+PLANTS = {"steps": plants.write_loop, "buses": plants.write_grid, "rows": plants.write_near}
+"""By the option that gives the size."""
 
 
 @dataclass(frozen=True)
@@ -56,22 +60,55 @@ def _supports(policy):
     return Job(["verifier", "supports", "--onnx-operators"], None, references.starting_python)
 
 
-def _init(policy):
-    target = policy.folder / "starter.yaml"
+def _case(policy, properties=5, margin=0.25, violated_every=5, **size):
+    """Writes a spec with pointwise properties, or one of `PLANTS`. Gives it, a reference and its amount."""
+    if size:
+        ((unit, count),) = size.items()
+        return PLANTS[unit](policy, count), partial(references.sampling, policy), lambda _: (count, unit)
+    claims = policy.claims(properties, margin, violated_every)
+    amount = (lambda _: (properties, "properties")) if properties > 5 else _parameters(policy)
+    return policy.write_spec(claims), partial(references.proving, policy, claims), amount
+
+
+def _init(policy, rows=0, buses=0):
+    target, reference = policy.folder / "starter.yaml", partial(references.loading, policy)
+    arguments, write, amount = [policy.model], partial(verifier.init, policy.model), _parameters(policy)
+    if rows:
+        trace = policy.write_trace(rows)
+        arguments, write = [*arguments, "--trace", trace], partial(write, trace=trace)
+        reference, amount = partial(references.reading, trace), lambda _: (rows, "rows")
+    if buses:
+        (grid, chosen), model = plants.write_grid_file(policy, buses), plants.write_droop(policy)
+        inverters, names = [f"{bus}:1:0.4" for bus in chosen], {"inputs": "vm,sun", "outputs": "q"}
+        arguments = [model, "--grid", grid, *(f"--inverter={each}" for each in inverters)]
+        arguments += [f"--{option}={value}" for option, value in names.items()]
+        write = partial(verifier.init_grid, grid, model, inverters=inverters, **names)
+        amount = lambda _: (buses, "buses")  # noqa: E731
 
     def call(jobs):
         target.unlink(missing_ok=True)
-        return verifier.init(policy.model, target)
+        return write(target)
 
-    arguments = ["verifier", "init", policy.model, "-o", target]
-    return Job(arguments, call, partial(references.loading, policy), _parameters(policy), [target])
+    return Job(["verifier", "init", *arguments, "-o", target], call, reference, amount, [target])
 
 
-def _check(policy, properties=5, margin=0.25):
-    claims = policy.claims(properties, margin)
-    amount = (lambda _: (properties, "properties")) if properties > 5 else _parameters(policy)
-    reference = partial(references.proving, policy, claims)
-    return _job("check", verifier.check, policy.write_spec(claims), reference, amount)
+def _check(policy, **case):
+    return _job("check", verifier.check, *_case(policy, **case))
+
+
+def _repair(policy, **case):
+    output = policy.folder / "repaired.onnx"
+    return _job("repair", verifier.repair, *_case(policy, **case), output=output, force=True)
+
+
+def _monitor(policy, **case):
+    (spec, _, amount), output = _case(policy, **case), policy.folder / "monitor.onnx"
+    return Job(
+        ["verifier", "monitor", spec, "-o", output, "--force"],
+        lambda jobs: verifier.write_monitor(spec, output, force=True),
+        partial(references.loading, policy),
+        amount,
+    )
 
 
 def _pytest(policy, properties):
@@ -84,9 +121,9 @@ def _pytest(policy, properties):
     )
 
 
-def _bounds(policy):
-    reference = partial(references.sampling, policy)
-    return _job("bounds", verifier.bounds, policy.write_spec(), reference, _parameters(policy), GAP_TIMEOUT)
+def _bounds(policy, **size):
+    spec, _, amount = _case(policy, properties=0, **size)
+    return _job("bounds", verifier.bounds, spec, partial(references.sampling, policy), amount, GAP_TIMEOUT)
 
 
 def _find_regions(policy, output=None):
@@ -99,6 +136,8 @@ def _graph(policy, output=None, picture=None, rows=0):
     if rows:
         trace = policy.write_trace(rows)
         return graph(partial(references.reading, trace), lambda _: (rows, "rows"), trace=trace)
+    if "tanh" in policy.traits or policy.inputs > MOST_ENUMERATED_INPUTS:
+        return graph(partial(references.sampling, policy), _parameters(policy))
     job = graph(partial(references.counting, policy), _regions, output=output and policy.folder / output)
     if not picture:
         return job
@@ -126,28 +165,27 @@ def _distill(policy, samples=100_000):
     return _job("distill", verifier.distill, spec, reference, lambda _: (samples, "samples"), **options)
 
 
-def _diff(policy):
+def _diff(policy, **size):
     other = save_perturbed(policy.model, policy.folder / "other.onnx", 0.01)
-    reference = partial(references.sampling, policy)
-    spec, options = policy.write_spec(), {"against": other, "timeout": GAP_TIMEOUT}
-    return _job("diff", verifier.diff, spec, reference, _parameters(policy), **options)
+    (spec, _, amount), reference = _case(policy, properties=0, **size), partial(references.sampling, policy)
+    return _job("diff", verifier.diff, spec, reference, amount, GAP_TIMEOUT, against=other)
 
 
-def _audit(policy):
-    claims = policy.claims(5)
-    spec, reference = policy.write_spec(claims), partial(references.proving, policy, claims)
-    options = {"output": policy.folder / "audit", "force": True}
-    return _job("audit", verifier.write_audit, spec, reference, _parameters(policy), **options)
+def _audit(policy, **case):
+    output = policy.folder / "audit"
+    return _job(
+        "audit", verifier.write_audit, *_case(policy, **case), AUDIT_TIMEOUT, output=output, force=True
+    )
 
 
-def _recheck(policy, properties, margin=0.25):
-    spec, folder = policy.write_spec(policy.claims(properties, margin)), policy.folder / "audit"
-    verifier.write_audit(spec, folder, force=True, timeout=TIMEOUT)
+def _recheck(policy, **case):
+    (spec, _, amount), folder = _case(policy, **case), policy.folder / "audit"
+    verifier.write_audit(spec, folder, force=True, timeout=AUDIT_TIMEOUT)
 
     def reference():
         return "`verifier.check`", lambda: verifier.check(spec, jobs=1)
 
-    return _job("recheck", verifier.recheck, folder, reference, lambda _: (properties, "properties"))
+    return _job("recheck", verifier.recheck, folder, reference, amount)
 
 
 def _smtlib(policy):
@@ -208,6 +246,8 @@ JOBS = {
     "explain": _explain,
     "distill": _distill,
     "diff": _diff,
+    "repair": _repair,
+    "monitor": _monitor,
     "audit": _audit,
     "recheck": _recheck,
     "smtlib": _smtlib,

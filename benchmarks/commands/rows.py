@@ -39,6 +39,20 @@ def shapes(command, **networks):
     return [Row(command, "", shape.replace("_", "-"), network) for shape, network in networks.items()]
 
 
+def on_plants(command, *variants):
+    """The three sizes of each of these `PLANTS`."""
+    rows = []
+    for variant in variants:
+        network, option, usual = PLANTS[variant]
+        rows += sized(command, variant, *counted(option, usual), network=network)
+    return rows
+
+
+LARGE = "d37_256x256"
+"""The shape of a central policy for a feeder."""
+LOOP, GRID, NEAR = "of a loop", "on a grid", "near a trace"
+PLANTS = {LOOP: ("d4_64x64", "steps", 100), GRID: ("d2_32x32", "buses", 100), NEAR: (LARGE, "rows", 500)}
+"""The network, the option that gives the size, and its usual value."""
 DEEP = "x".join(["32"] * 8)
 PROVED = {
     "wide": "d3_400x300",
@@ -47,6 +61,7 @@ PROVED = {
     "zero_bias": "d4_64x64 unbiased",
     "tanh": "d4_64x64 tanh",
     "argmax": "d4_64x64 argmax",
+    "many_inputs": f"{LARGE} close",
 }
 ENUMERATED = {
     "wide": "d2_400x300",
@@ -64,13 +79,19 @@ ROWS = [
     Row("--help", "", "small", ""),
     Row("supports", "", "small", ""),
     *sized("init", "", "d2_8x8", "d8_400x300", "d8_1200x1000"),
+    *sized("init", "--trace", *counted("rows", 20_000), network=LARGE),
+    *sized("init", "--grid", *counted("buses", 100), network="d2_32x32"),
     *sized("check", "", *BY_PARAMETERS),
     *shapes("check", **PROVED),
     *sized("check", "of many properties", *counted("properties", 200), network="d4_32x32"),
+    *sized("check", "of violated ones", *counted("properties", 200), network="d4_32x32", violated_every=1),
+    *on_plants("check", LOOP, GRID, NEAR),
+    Row("check", LOOP, "many-inputs", LARGE, {"steps": 100}),
     *sized("check", "of a huge model", *HUGE, properties=1, margin=200),
     *sized("pytest", "", *counted("properties", 50), network="d4_32x32"),
     *sized("bounds", "", *BY_PARAMETERS),
     *shapes("bounds", **PROVED),
+    *on_plants("bounds", GRID, NEAR),
     *sized("regions", "", "d2_16x16", "d4_32x32", "d4_57x57"),
     *shapes("regions", **ENUMERATED),
     *sized("regions", "-o .json", *BY_REGIONS, output="tree.json"),
@@ -80,14 +101,24 @@ ROWS = [
     *sized("graph", "-o .html", *BY_PLANAR_REGIONS, picture="graph.html"),
     *sized("graph", "-o .png", *BY_PLANAR_REGIONS, picture="graph.png"),
     *sized("graph", "--trace", *counted("rows", 100_000), network="d3_32x32"),
+    *sized("graph", "--trace, scanned", *counted("rows", 10_000), network=LARGE),
+    *sized("graph", "on random lines", "d4_16x16 tanh", "d8_64x64 tanh", "d8_210x210 tanh"),
+    *shapes("graph", many_inputs=LARGE),
     *sized("explain", "", *BY_PARAMETERS),
-    *shapes("explain", wide="d3_400x300", twenty_inputs="d20_64x64"),
+    *shapes("explain", wide="d3_400x300", twenty_inputs="d20_64x64", many_inputs=LARGE),
     *sized("distill", "", *counted("samples", 100_000), network="d3_32x32 argmax"),
     *shapes("distill", continuous="d3_32x32"),
     *sized("diff", "", "d2_8x8", "d3_64x64", "d3_210x210"),
     *shapes("diff", deep=f"d3_{DEEP}", tanh="d3_64x64 tanh", argmax="d3_64x64 argmax"),
+    *shapes("diff", many_inputs=f"{LARGE} close"),
+    *on_plants("diff", NEAR),
+    *sized("repair", "", *BY_PARAMETERS),
+    *shapes("repair", many_inputs=f"{LARGE} close"),
+    *on_plants("monitor", NEAR),
     *sized("audit", "", *BY_PLANAR_REGIONS),
+    *on_plants("audit", LOOP, GRID, NEAR),
     *sized("recheck", "", *counted("properties", 20), network="d4_16x16"),
+    *on_plants("recheck", LOOP, GRID, NEAR),
     *sized("smtlib", "", *BY_PARAMETERS),
     *sized("vnnlib", "", *BY_PARAMETERS),
     *sized("vnnlib", "--instances", *counted("instances", 100), network="d4_32x32"),
@@ -102,6 +133,14 @@ LONG_ROWS = [
     Row("diff", "", "long", "d4_160x160"),
     Row("check", "of many properties", "long", "d4_32x32", {"properties": 1000}),
     Row("recheck", "", "long", "d7_64x64x64", {"properties": 4, "margin": 0.1}),
+    Row("check", LOOP, "long", LARGE, {"steps": 1000}),
+    Row("check", GRID, "long", "d2_32x32", {"buses": 300}),
+    Row("check", NEAR, "long", LARGE, {"rows": 5000}),
+    Row("graph", "--trace, scanned", "long", LARGE, {"rows": 100_000}),
+    Row("repair", "", "long", "d4_210x210"),
+    Row("audit", "", "long", "d7_64x64x64", {"properties": 4, "margin": 0.1}),
+    Row("audit", GRID, "long", "d2_32x32", {"buses": 100}),
+    Row("recheck", NEAR, "long", LARGE, {"rows": 2000}),
     Row("distill", "", "long", "d3_32x32 argmax", {"samples": 500_000}),
 ]
 """Jobs of over a second, for one core against two."""
