@@ -16,7 +16,7 @@ def original(tmp_path_factory):
     save_model(home / "models" / "policy.onnx")
     (home / "specs").mkdir()
     (home / "specs" / "spec.yaml").write_text(json.dumps(SPEC, indent=1), "utf-8")
-    (home / "log.csv").write_text("x,w\n0,0\n0.1,0.5\n0.99,0.9\n-0.5,1\n7,0\n")
+    (home / "log.csv").write_text("x,w,u\n0,0,0\n0.1,0.5,-0.1\n0.99,0.9,-1.2\n-0.5,1,0.25\n7,0,0\n")
     return audit_unhurried(home, home / "audit", jobs=2)
 
 

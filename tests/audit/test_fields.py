@@ -11,7 +11,7 @@ from pathlib import Path
 from verifier.audit import loading, rechecking, restating
 from verifier.core.audit.files import Files
 from verifier.core.audit.unchecked import FIELDS, UNCHECKED
-from verifier.spec import trace
+from verifier.spec import logged_outputs
 
 ROOT = Path(__file__).parents[2]
 
@@ -90,11 +90,11 @@ def hasten(monkeypatch):
     remembered(
         monkeypatch, rechecking._RecheckContext, "_ranges", lambda tasks, *_: repr(tasks.audit.report.ranges)
     )
-    remembered(monkeypatch, restating, "_is_as_near", lambda _, finding, __: finding.model_dump_json())
+    remembered(monkeypatch, restating, "_is_as_near", lambda _, finding, *__: finding.model_dump_json())
     for owner, name in (
         (loading, "load_copied_spec"),
         (loading, "scope_of"),
-        (trace, "read_trace"),
+        (logged_outputs, "read_with_outputs"),
         (restating, "schema_text"),
     ):
         remembered(monkeypatch, owner, name, lambda *arguments: arguments)

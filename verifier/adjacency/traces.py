@@ -10,6 +10,7 @@ from verifier.adjacency.graph import Graph
 from verifier.adjacency.graph_tree import tree_of
 from verifier.adjacency.measures import NEGLIGIBLE
 from verifier.adjacency.transitions import Transition, transitions_of
+from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.spec.spec import Spec
 from verifier.query.membership import LOG_TOLERANCE, satisfies, violations
 from verifier.query.near import is_near
@@ -21,6 +22,7 @@ from verifier.runtime.caching import cached_property
 from verifier.runtime.serialising import Serialisable
 
 if TYPE_CHECKING:
+    from verifier.spec.logged_outputs import LoggedOutputs
     from verifier.spec.trace import Trace
 
 LISTED = 10
@@ -82,6 +84,12 @@ class FollowedTrace(Serialisable):
                 found.append(Excursion(name, int(wrong.sum()), first_line, *ends))
         return sorted(found, key=lambda excursion: -excursion.rows)
 
+    @cached_property
+    def logged(self) -> "LoggedOutputs":
+        from verifier.spec.logged_outputs import LoggedOutputs  # Only a log needs the readers' libraries.
+
+        return LoggedOutputs(as_exported(self.spec), self.trace)
+
     @property
     def wraps(self) -> dict[str, int]:
         """By the input's name: the steps in which it wraps around."""
@@ -94,6 +102,7 @@ class FollowedTrace(Serialisable):
     def _problems(self) -> Iterator[str]:
         if outside := int(self.outside.sum()):
             yield f"{outside:,} of {len(self.trace):,} rows are outside the domain, where nothing is known"
+        yield from self.logged.warnings
         for name, count in self.wraps.items():
             steps = f"{count:,} steps, which are" if count > 1 else "1 step, which is"
             yield f"{name} wraps around from one end of its range to the other in {steps} not followed"
@@ -102,7 +111,7 @@ class FollowedTrace(Serialisable):
 
     def json_extras(self) -> dict[str, object]:
         own = {"wraps": self.wraps, "rows_outside": self.outside.sum(), "outside": self.excursions}
-        return self.trace.to_json() | own
+        return self.trace.to_json() | own | {"outputs": [*self.logged.comparisons.values()]}
 
 
 @dataclass(frozen=True, eq=False)

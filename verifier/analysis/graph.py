@@ -97,9 +97,9 @@ def graph(
     if trace is None:
         log = near_trace(loaded)
     else:
-        from verifier.spec.trace import read_trace
+        from verifier.spec.logged_outputs import read_with_outputs
 
-        log = read_trace(trace, loaded, decimal)
+        log = read_with_outputs(trace, loaded, decimal)
     if log is None and (trace_box or around_trace):
         option = "--trace-box" if trace_box else "--around-trace"
         raise BadInputError(f"{option} needs a trace; add --trace CSV")

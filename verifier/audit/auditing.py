@@ -102,9 +102,9 @@ def write_audit(
     budget, started = replace(options, timeout=timeout).start(), clock.now()
     loaded, log = load_spec(spec, model), None
     if trace is not None:
-        from verifier.spec.trace import read_trace
+        from verifier.spec.logged_outputs import read_with_outputs
 
-        log = read_trace(trace, loaded, decimal)
+        log = read_with_outputs(trace, loaded, decimal)
     arguments = {"model": model, "trace": trace, "decimal": decimal, "timeout": f"{timeout:g}", "seed": seed}
     inputs = [*files_of(loaded), default_store(loaded.path), *([log.path] if log else [])]
     with (

@@ -39,7 +39,7 @@ class LoadedAudit(StoredAudit):
         if identity.trace is None:
             return None
         from verifier.audit.version1_trace import read_as_format1
-        from verifier.spec.trace import read_trace
+        from verifier.spec.logged_outputs import read_with_outputs
 
-        read = read_as_format1 if self.is_format1 else read_trace
+        read = read_as_format1 if self.is_format1 else read_with_outputs
         return read(self.files.path(identity.trace.path), self.spec, identity.decimal)

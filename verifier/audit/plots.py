@@ -1,19 +1,19 @@
 """Draws the report's figures, at the width of a page."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from verifier.audit.trace_summary import PolicyOnTrace, breaks, with_outputs
+from verifier.audit.trace_summary import PolicyOnTrace
 from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.network.evaluate import evaluate
 from verifier.core.spec.spec import Property, Spec
 from verifier.query.membership import in_domain
-from verifier.report.style import ABRUPT, EDGE, FAINT, TRACE, label, styled
+from verifier.report.operation import draw_operation
+from verifier.report.style import ABRUPT, EDGE, FAINT, label, styled
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.clock import clock
@@ -23,15 +23,6 @@ _WIDTH = 7.6
 _POINTS = 401
 _CLOSE_UP = 0.1
 _MOST_INPUTS, _MOST_OUTPUTS, _MOST_PANELS = 2, 2, 9
-
-Drawn = TypeVar("Drawn")
-
-
-def regions_figure(scene: Drawn, draw: Callable[[Axes, Drawn], None]) -> Figure:
-    with styled():
-        figure = Figure((8.4, 5.6), layout="constrained")
-        draw(figure.add_subplot(), scene)
-    return figure
 
 
 def property_figure(
@@ -131,15 +122,11 @@ def _draw_sweep(
     (i, output), point = shown, np.array([*found.inputs.values()])
     points, with_tied = _sweep(spec, point, i, prop.is_pointwise)
     x, y, inside = points[:, i], evaluate([spec.output], points)[0][:, output], in_domain(spec.domain, points)
-    if on_trace is not None and len(rows := on_trace.drawn_rows):
-        values = rows[:, len(point) + output]
-        axes.plot(rows[:, i], values, ".", color=TRACE, markersize=2, alpha=0.4, label="trace")
+    if on_trace is not None:
+        draw_operation(axes, on_trace.operation, (spec.input, i), (spec.output, output))
     if not inside.all():
         axes.plot(x, y, ":", color=FAINT, linewidth=1, label="outside the domain")
     axes.plot(x, np.where(inside, y, np.nan), color=EDGE, label="policy")
-    if prop.is_pointwise and (fails := inside & breaks(spec, with_outputs(spec, points))).any():
-        band = {"transform": axes.get_xaxis_transform(), "color": ABRUPT, "alpha": 0.15, "linewidth": 0}
-        axes.fill_between(x, 0, 1, where=fails.tolist(), label="property fails", **band)  # type: ignore[arg-type]
     name, variable = spec.output_names[output], spec.inputs[i]
     for example, marker, text in (
         (found, "o", "counterexample"),

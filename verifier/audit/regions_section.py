@@ -1,7 +1,5 @@
 """Computes an audit's section on control laws and abrupt changes: from the whole graph, or from a scan."""
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,12 +11,9 @@ from verifier.adjacency.transitions import Transition, describe_transition, gain
 from verifier.analysis.graph_result import GraphResult, ranked
 from verifier.analysis.near import near_trace, without_near
 from verifier.analysis.scan import ScanResult, scan
-from verifier.audit.folder import put
-from verifier.audit.plots import regions_figure
 from verifier.core.audit.record import (
     AbruptChangeEntry,
     LawEntry,
-    Picture,
     RegionEntry,
     Regions,
     Scan,
@@ -30,11 +25,7 @@ from verifier.core.spec.spec import Spec
 from verifier.query.membership import in_domain
 from verifier.regions.laws import Law
 from verifier.regions.output_activation import OutputActivation
-from verifier.report import scan_figure
-from verifier.report.graph_figure import draw_graph
-from verifier.report.map_figure import draw_map
 from verifier.report.pictures import scene_of
-from verifier.report.style import render
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import BadInputError, UnsupportedModelError
@@ -54,7 +45,7 @@ _GRAPH_SHARE = 1 / 3
 _LISTED = 5
 
 
-def regions(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> Regions:
+def regions(spec: Spec, trace: "Trace | None", budget: Budget) -> Regions:
     try:
         smooth = is_smooth(spec)
     except UnsupportedModelError:
@@ -71,18 +62,14 @@ def regions(spec: Spec, trace: "Trace | None", folder: Path, budget: Budget) -> 
             spec, share, "lp", WHOLE_GRAPH_REGIONS, tree_share=1 / 3, whole_only=True, announces=False
         )
         if built[0].complete:
-            return _of_graph(ranked(spec, *built, _LISTED, trace, spec, budget), folder)
+            return _of_graph(ranked(spec, *built, _LISTED, trace, spec, budget))
         cause = f"{built[1]} before all regions were examined"
-    return _of_scan(scan(spec, trace, budget, _LISTED, cause), folder)
+    return _of_scan(scan(spec, trace, budget, _LISTED, cause))
 
 
-def _of_graph(result: GraphResult, folder: Path) -> Regions:
+def _of_graph(result: GraphResult) -> Regions:
     spec, scene, operation = result.spec, scene_of(result), result.operation
     drawn, policy = scene.drawn_graph, scene.tree.policy
-
-    def picture(name: str, draw: Callable[..., None], caption: str) -> Picture:
-        content = render(regions_figure(scene, draw), "png")
-        return Picture(file=put(folder, f"figures/{name}.png", content), caption=caption)
 
     main = []
     chosen = operation.busiest_regions if operation else np.argsort(-drawn.sizes, kind="stable")
@@ -101,14 +88,14 @@ def _of_graph(result: GraphResult, folder: Path) -> Regions:
         abrupt=[
             _change_entry(spec, c, mark.crossings) for c, mark in zip(result.abrupt, scene.marks, strict=True)
         ],
-        map=picture("regions", draw_map, "The regions. Numbers mark the abrupt changes listed below."),
-        graph=picture("graph", draw_graph, "Each region is a dot, joined to the regions that it borders."),
+        map=None,
+        graph=None,
         trace_rows=len(operation.trace) if operation else None,
     )
 
 
-def _of_scan(result: ScanResult, folder: Path) -> Regions:
-    spec, operation, main, picture = result.spec, result.operation, [], None
+def _of_scan(result: ScanResult) -> Regions:
+    spec, operation, main = result.spec, result.operation, []
     if result.cut_short_by and not (result.abrupt or result.steepest or result.regions):
         raise BadInputError(result.cut_short_by)
     on_regions = operation if isinstance(operation, TraceOnRegions) else None
@@ -118,10 +105,6 @@ def _of_scan(result: ScanResult, folder: Path) -> Regions:
             point, rows = _middle_row(on_regions, region), int(on_regions.traffic.visits[region])
             law = policy.law(evaluate_points(policy, result.lines.nudged(point[None]))[1][0])
             main.append(_region_entry(spec, point, law, policy.activations, rows, None))
-    if result.lines.extent.moves.any():
-        content = render(regions_figure(scan_figure.ScanScene(result), scan_figure.draw_map), "png")
-        caption = "One output on a cut through the domain. Numbers mark its abrupt changes listed below."
-        picture = Picture(file=put(folder, "figures/regions.png", content), caption=caption)
     return Regions(
         regions=result.regions,
         edges=result.edges,
@@ -131,7 +114,7 @@ def _of_scan(result: ScanResult, folder: Path) -> Regions:
         size_measure="",
         main=main,
         abrupt=[_change_entry(spec, c, c.crossings if operation else None, c.line) for c in result.abrupt],
-        map=picture,
+        map=None,
         graph=None,
         trace_rows=len(operation.trace) if operation else None,
         scan=Scan(

@@ -81,21 +81,29 @@ def check_warnings_and_trace(audit: LoadedAudit, notes: list[str]) -> str:
 
 
 def _check_trace(audit: LoadedAudit, notes: list[str]) -> None:
-    report, spec, trace, summary, on_trace = audit.report, audit.spec, audit.trace, None, None
-    if trace is not None:
-        from verifier.audit.trace_summary import PolicyOnTrace, trace_summary
+    report, spec, trace, on_trace = audit.report, audit.spec, audit.trace, None
+    is_right = (report.trace is None) == (trace is None)
+    if trace is not None and report.trace is not None:
+        from verifier.audit.trace_summary import PolicyOnTrace, is_summary_of, trace_summary
 
-        summary, on_trace = trace_summary(spec, trace), PolicyOnTrace(as_exported(spec), trace)
-        if audit.is_format1:  # It counted the rows outside without the assumptions that are not linear.
-            outside, summary = summary.rows_outside, trace_summary(replace(spec, assumption=TRUE), trace)
-            if outside != summary.rows_outside:
-                notes.append(
-                    f"With the assumptions that are not linear, {outside:,} rows of the trace are outside."
-                )
-    if report.trace != summary:
+        on_trace = PolicyOnTrace(as_exported(spec), trace)
+        # Format 1 counted the rows outside without the assumptions that are not linear.
+        is_right = is_summary_of(
+            report.trace, replace(spec, assumption=TRUE) if audit.is_format1 else spec, trace
+        )
+        if (
+            audit.is_format1
+            and (outside := trace_summary(spec, trace).rows_outside) != report.trace.rows_outside
+        ):
+            notes.append(
+                f"With the assumptions that are not linear, {outside:,} rows of the trace are outside."
+            )
+    if not is_right:
         raise RejectedError("the report's summary of the trace is not that of the folder's trace")
     for prop, finding in zip(spec.properties, report.properties, strict=True):
-        if not _is_as_near(as_exported(replace(spec, properties=(prop,))), finding, on_trace):
+        if not _is_as_near(
+            as_exported(replace(spec, properties=(prop,))), finding, on_trace, audit.is_format1
+        ):
             raise RejectedError(
                 f"the trace is not as near to the counterexample of {quoted(finding.name)} as it says"
             )
@@ -121,7 +129,9 @@ def _check_warnings(audit: LoadedAudit, notes: list[str]) -> None:
         raise RejectedError("the report repeats its warnings, or has them in another order")
 
 
-def _is_as_near(spec: Spec, finding: PropertyEntry, on_trace: "PolicyOnTrace | None") -> bool:
+def _is_as_near(
+    spec: Spec, finding: PropertyEntry, on_trace: "PolicyOnTrace | None", is_format1: bool
+) -> bool:
     """Tells whether the trace is as near to the counterexample as the finding says."""
     shown = finding.nearness
     if on_trace is None or not finding.counterexample or shown is None:
@@ -133,10 +143,17 @@ def _is_as_near(spec: Spec, finding: PropertyEntry, on_trace: "PolicyOnTrace | N
         return False
     if shown.line != near.line or not math.isclose(shown.distance, near.distance):
         return False
-    is_counted = near.failing_rows is not None
-    return shown.failing_rows == near.failing_rows or (
-        is_counted and shown.failing_rows in on_trace.failing_rows_in_any_runtime(spec)
-    )
+    if any(
+        getattr(shown, key) != getattr(near, key)
+        for key in ("logged_failing_rows", "first_logged_failing_line")
+    ):
+        return False
+    count, first = shown.failing_rows, shown.first_failing_line
+    if (first is not None) != (bool(count) and not is_format1):
+        return False
+    if count == near.failing_rows and first in (None, near.first_failing_line):
+        return True
+    return near.failing_rows is not None and on_trace.may_fail_in(spec, count, first)
 
 
 def check_document(audit: LoadedAudit, name: str) -> str:

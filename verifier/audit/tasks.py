@@ -59,9 +59,9 @@ class AuditContext:
         finally:
             log.removeFilter(repeated)
         if trace is None and identity.trace is not None:
-            from verifier.spec.trace import read_trace
+            from verifier.spec.logged_outputs import read_with_outputs
 
-            trace = read_trace(folder / identity.trace.path, self._spec, identity.decimal)
+            trace = read_with_outputs(folder / identity.trace.path, self._spec, identity.decimal)
         self._trace = trace
         self._on_trace = None if trace is None else PolicyOnTrace(as_exported(self._spec), trace)
 
@@ -123,7 +123,7 @@ class AuditContext:
         return _run_section("ranges", make, budget, seconds)
 
     def regions(self, budget: Budget, seconds: float) -> Regions | Skipped:
-        make = partial(regions, self._spec_with(), self._trace, self._folder)
+        make = partial(regions, self._spec_with(), self._trace)
         return _run_section("regions", make, budget, seconds)
 
     def surrogate(self, budget: Budget, seconds: float) -> Surrogate | Skipped:

@@ -1,18 +1,22 @@
 """Computes what an audit says of its trace. A recheck derives it again."""
 
+import math
 from collections.abc import Sequence
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from verifier.core.audit.record import Nearness, TraceSummary
-from verifier.core.encodings.replay import RUNTIME_SPREAD, robustness
+from verifier.core.audit.record import LoggedOutput, Nearness, TraceSummary
+from verifier.core.encodings.replay import RUNTIME_SPREAD
 from verifier.core.encodings.tree.leaves import with_policy
+from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.network import build, ir
 from verifier.core.network.evaluate import evaluate
-from verifier.core.query.formula import Atom, all_of, negate, nodes_of
+from verifier.core.query.formula import Formula, all_of, negate
 from verifier.core.spec.spec import Spec
-from verifier.query.membership import in_domain, satisfies, violations
+from verifier.query.membership import satisfies, violations
+from verifier.query.scores import columns_read, scores_of
 from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.caching import cached_property
 
@@ -20,31 +24,31 @@ if TYPE_CHECKING:
     from verifier.report.operation import Operation
     from verifier.spec.trace import Trace
 
-_DRAWN_ROWS, _ROWS_AT_ONCE = 1500, 16_384
-_STRICT = 1e-300
+_ROWS_AT_ONCE = 16_384
+_OTHER_RUNTIMES = 1 / 4, 4
+"""Their typical rounding error may be so many times that of this one."""
+_FLOAT64_NOISE = 1e-12
 
 
 class PolicyOnTrace:
-    """Evaluates the policy on a trace's rows, to compare counterexamples with them."""
+    """Evaluates the policy and the properties on a trace's rows."""
 
     def __init__(self, spec: Spec, trace: "Trace") -> None:
-        self._spec, self._trace = spec, trace
+        from verifier.spec.logged_outputs import LoggedOutputs  # Only a log needs the readers' libraries.
+
+        self._spec, self._trace, self._log = spec, trace, LoggedOutputs(spec, trace)
 
     @cached_property
     def _inside(self) -> Floats:
-        """[rows, inputs + outputs]: the rows that lie in the domain, with the policy's outputs."""
-        points = self._trace.points
-        return with_outputs(self._spec, points[in_domain(self._spec.domain, points)])
+        """[rows, inputs + outputs]: the rows that lie in the domain, with the outputs of the runtime."""
+        points = self._trace.points[self._log.inside]
+        return np.hstack([points, evaluate([self._spec.output], points, replay=True)[0]])
 
     @cached_property
     def operation(self) -> "Operation":
         from verifier.report.operation import Operation  # A recheck does not load matplotlib.
 
         return Operation(self._spec, self._trace)
-
-    @property
-    def drawn_rows(self) -> Floats:
-        return self._inside[:: len(self._inside) // _DRAWN_ROWS + 1]
 
     def nearness(self, spec: Spec, point: Sequence[float]) -> Nearness:
         """Finds the row nearest to a counterexample to the spec's one property, and counts failing rows."""
@@ -53,53 +57,106 @@ class PolicyOnTrace:
         for column, x, width in zip(points.T, point, high - low, strict=True):
             if width > 0:
                 np.maximum(gaps, np.abs(column - x) / width, out=gaps)
-        row, failing = int(gaps.argmin()), None
-        if spec.properties[0].is_pointwise:
-            failing = int(breaks(spec, self._inside).sum())
-        return Nearness(line=int(self._trace.lines[row]), distance=float(gaps[row]), failing_rows=failing)
+        row, is_pointwise = int(gaps.argmin()), spec.properties[0].is_pointwise
+        failing, first = self._counted(_breaks(spec, self._inside) if is_pointwise else None)
+        logged, first_logged = self._counted(self._breaks_as_logged(spec) if is_pointwise else None)
+        return Nearness(
+            line=int(self._trace.lines[row]),
+            distance=float(gaps[row]),
+            failing_rows=failing,
+            first_failing_line=first,
+            logged_failing_rows=logged,
+            first_logged_failing_line=first_logged,
+        )
 
-    def failing_rows_in_any_runtime(self, spec: Spec) -> range:
-        """Returns the counts that another runtime may give, where rounding decides whether a row fails."""
+    def may_fail_in(self, spec: Spec, count: int | None, first: int | None) -> bool:
+        """Tells whether another runtime may give so many failing rows, and `first` as the first line."""
         rows, size = self._inside, spec.input.size
         errors = np.zeros_like(rows)
-        errors[:, size:] = np.abs(rows[:, size:] - evaluate([spec.output], rows[:, :size])[0])
-        flags = np.array([breaks(spec, rows + sign * RUNTIME_SPREAD * errors) for sign in (-1, 0, 1)])
-        return range(flags.all(axis=0).sum(), flags.any(axis=0).sum() + 1)
+        errors[:, size:] = np.abs(rows[:, size:] - self._log.model[self._log.inside])
+        flags = np.array([_breaks(spec, rows + sign * RUNTIME_SPREAD * errors) for sign in (-1, 0, 1)])
+        surely, maybe = (self._trace.lines[self._log.inside][each] for each in (flags.all(0), flags.any(0)))
+        is_first = first is None or (first in maybe and not (surely < first).any())
+        return count in range(len(surely), len(maybe) + 1) and is_first
+
+    def _counted(self, fails: Flags | None) -> tuple[int | None, int | None]:
+        """Counts the flagged ones among the rows in the domain, and gives the first line with one."""
+        if fails is None:
+            return None, None
+        lines = self._trace.lines[self._log.inside][fails]
+        return len(lines), int(lines.min()) if len(lines) else None
+
+    def _breaks_as_logged(self, spec: Spec) -> Flags | None:
+        """Flags the rows whose own outputs break the property by more than the rounding of the log.
+
+        It returns None if the log lacks an output that the property reads.
+        """
+        log, size = self._log, spec.input.size
+        violation = _violation(spec)
+        read = np.array(columns_read(violation, size + spec.output.size), int)
+        rows = np.hstack([self._trace.points, log.aligned])[log.inside]
+        fails = np.asarray(np.isfinite(rows[:, read]).all(axis=1))
+        if not log.comparisons or not fails.any():
+            return None
+        rows, errors = np.nan_to_num(rows), log.rounding[log.inside]
+        # These moves span a set that contains every combination of roundings.
+        for column, factor in [(0, 0), *product(read.tolist(), (len(read), -len(read)))]:
+            moved = rows[fails]
+            moved[:, column] += factor * errors[fails, column]
+            fails[fails] = _is_true(violation, moved)
+        return fails
 
 
-def trace_summary(spec: Spec, trace: "Trace") -> TraceSummary:
-    """Counts the trace's rows, and those that break a range or any assumption, linear or not."""
+def trace_summary(spec: Spec, trace: "Trace", runtime_spread: float = RUNTIME_SPREAD) -> TraceSummary:
+    """Counts the trace's rows and those that break a range or any assumption, and compares its outputs."""
+    from verifier.spec.logged_outputs import LoggedOutputs
+
     wrong = violations(spec.domain, trace.points)
     counts = zip(spec.input_names, wrong.sum(axis=0).tolist(), strict=False)
+    comparisons = LoggedOutputs(as_exported(spec), trace, runtime_spread).comparisons
     return TraceSummary(
         rows=len(trace),
         skipped_rows=trace.skipped_rows,
         rows_outside=int((wrong.any(axis=1) | ~satisfies(spec.assumption, trace.points)).sum()),
         outside={name: count for name, count in counts if count},
+        outputs=[LoggedOutput(**vars(each)) for each in comparisons.values()],
     )
 
 
-def with_outputs(spec: Spec, points: Floats) -> Floats:
-    """Returns [points, inputs + outputs], with the outputs that the model's runtime gives."""
-    return np.hstack([points, evaluate([spec.output], points, replay=True)[0]])
+def is_summary_of(shown: TraceSummary, spec: Spec, trace: "Trace") -> bool:
+    """Tells whether some runtime gives this summary. One that rounds more lets fewer rows differ."""
+    derived = trace_summary(spec, trace)
+    if shown == derived:
+        return True
+    if shown.model_copy(update={"outputs": derived.outputs}) != derived:
+        return False
+    if [each.name for each in shown.outputs] != [each.name for each in derived.outputs]:
+        return False
+    others = (trace_summary(spec, trace, RUNTIME_SPREAD * factor).outputs for factor in _OTHER_RUNTIMES)
+    return all(_is_among(*each) for each in zip(shown.outputs, derived.outputs, *others, strict=True))
 
 
-def breaks(spec: Spec, rows: Floats) -> Flags:
-    """Flags the rows [rows, inputs + outputs] that break the spec's first property, in floating point."""
-    pair = ir.Input(size=rows.shape[1])
+def _is_among(shown: LoggedOutput, *derived: LoggedOutput) -> bool:
+    counts = [each.differing_rows for each in derived]
+    return min(counts) <= shown.differing_rows <= max(counts) and any(
+        (shown.rows, shown.lag, shown.line, shown.logged) == (each.rows, each.lag, each.line, each.logged)
+        and math.isclose(shown.model, each.model, abs_tol=_FLOAT64_NOISE)
+        for each in derived
+    )
+
+
+def _violation(spec: Spec) -> Formula:
+    """States that a row of inputs and outputs breaks the spec's first property."""
+    pair = ir.Input(size=spec.input.size + spec.output.size)
     free = with_policy(spec, build.gather([pair], np.arange(spec.input.size, pair.size)), pair)
     prop = free.properties[0]  # It has no query, since the domain does not bound the outputs.
-    formula = all_of([free.assumption, prop.when, negate(prop.then)])
-    nodes, flags = nodes_of(formula), np.zeros(len(rows), bool)
-    values: dict[ir.Node, Floats] = {}
+    return all_of([free.assumption, prop.when, negate(prop.then)])
 
-    def value_of(atom: Atom) -> Floats:
-        terms = (float(weight) * values[node][:, i] for (node, i), weight in atom.terms)
-        return np.asarray(sum(terms, float(atom.offset)) - _STRICT * atom.strict)
 
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        part = slice(first, first + _ROWS_AT_ONCE)
-        with np.errstate(all="ignore"):
-            values.update(zip(nodes, evaluate(nodes, rows[part]), strict=True))
-            flags[part] = robustness(formula, value_of) >= 0
-    return flags
+def _breaks(spec: Spec, rows: Floats) -> Flags:
+    return _is_true(_violation(spec), rows)
+
+
+def _is_true(formula: Formula, rows: Floats) -> Flags:
+    parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+    return np.concatenate([scores_of([formula], part)[0] >= 0 for part in parts])

@@ -1,7 +1,7 @@
 """How the `graph` command prints what a trace does."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import RenderableType
 
@@ -9,6 +9,9 @@ from verifier.adjacency.traces import Excursion, FollowedTrace, TraceOnRegions
 from verifier.adjacency.transitions import describe_transition
 from verifier.cli.printing import table
 from verifier.report.phrases import percent
+
+if TYPE_CHECKING:
+    from verifier.spec.logged_outputs import OutputComparison
 
 _SHARPEST = 3
 
@@ -31,6 +34,15 @@ def _excursion(excursion: Excursion) -> str:
     return f"{what} in {_counted(excursion.rows, 'row')}, first on line {excursion.first_line}"
 
 
+def _agreement(output: "OutputComparison") -> str:
+    lag = {0: "", 1: ", one row late", -1: ", one row early"}[output.lag]
+    if output.differing_rows:
+        return (
+            f"differs from the policy's in {output.differing_rows:,} of {_counted(output.rows, 'row')}{lag}"
+        )
+    return f"is the policy's, to within rounding, in {_counted(output.rows, 'row')}{lag}"
+
+
 def trace_view(operation: FollowedTrace) -> Iterator[RenderableType]:
     trace, facts = operation.trace, operation.to_json()
     yield f"\nTrace {trace.path.name}"
@@ -48,6 +60,7 @@ def trace_view(operation: FollowedTrace) -> Iterator[RenderableType]:
         ]
     rows.append(("outside the domain", _counted(facts["rows_outside"], "row")))
     rows += [("", _excursion(excursion)) for excursion in operation.excursions[:5]]
+    rows += [(f"logged {each.name}", _agreement(each)) for each in operation.logged.comparisons.values()]
     if not isinstance(operation, TraceOnRegions):
         yield table(["", ""], rows, indent=1)
         return

@@ -24,17 +24,17 @@ class Operation:
     """The rows of a log that lie in the domain. An output is the log's own if the trace was read with it."""
 
     def __init__(self, spec: Spec, trace: "Trace") -> None:
+        from verifier.spec.logged_outputs import LoggedOutputs  # Only a log needs the readers' libraries.
+
         inside = in_domain(spec.domain, trace.points)
         self._output, self._points = spec.output, trace.points[inside]
-        self._logged = None if trace.outputs is None else trace.outputs[inside]
+        self._logged = LoggedOutputs(spec, trace).aligned[inside]
         self._computed: dict[ir.Node, Floats] = {spec.input: self._points}
 
     def is_logged(self, entry: Entry) -> bool:
         """Tells whether it is an output for which the log has numbers."""
         node, i = entry
-        return (
-            node is self._output and self._logged is not None and bool(np.isfinite(self._logged[:, i]).any())
-        )
+        return node is self._output and bool(np.isfinite(self._logged[:, i]).any())
 
     def is_from_model(self, entry: Entry) -> bool:
         return entry[0] is self._output and not self.is_logged(entry)
@@ -42,7 +42,7 @@ class Operation:
     def values(self, entry: Entry) -> Floats:
         """Returns an output, an input or anything that is computed from the inputs, in each row."""
         node, i = entry
-        if self._logged is not None and self.is_logged(entry):
+        if self.is_logged(entry):
             return self._logged[:, i]
         if node not in self._computed:
             [self._computed[node]] = evaluate([node], self._points)

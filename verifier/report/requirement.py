@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from verifier.core.network import build, ir
-from verifier.core.network.derivative import dependencies
 from verifier.core.query.composing import substituted
-from verifier.core.query.formula import Entry, Formula, all_of, conjuncts, entries_of, nodes_of
+from verifier.core.query.formula import And, Entry, Formula, all_of, conjuncts, nodes_of
 from verifier.core.spec.spec import Property, Spec, Symbol
+from verifier.query.scores import columns_read, scores_of
 from verifier.runtime.arrays import Floats
-from verifier.strategies.closed_loop.simulation import scores_of
 
 
 class Requirement:
@@ -54,10 +53,7 @@ class Requirement:
 
     def columns_of(self, *formulas: Formula) -> list[int]:
         """Lists the columns that the formulas read."""
-        read = np.zeros(self.table.size, bool)
-        for node, i in entries_of(*formulas):
-            read |= dependencies(node, [i]).get(self.table, False)
-        return np.flatnonzero(read).tolist()
+        return columns_read(And(formulas), self.table.size)
 
     def scores(self, rows: Floats) -> list[Floats]:
         """Returns the robustness of `when` and of `then`."""

@@ -198,7 +198,11 @@ class Nearness(Record):
     distance: float
     """The largest difference in any input, as a share of that input's range."""
     failing_rows: int | None
-    """Rows in the domain at which the property fails. Null if it is about more than one point."""
+    """Rows in the domain on whose inputs the policy breaks it. Null if it is about more than one point."""
+    first_failing_line: int | None = None
+    logged_failing_rows: int | None = None
+    """Those whose own outputs break it, whatever their rounding. Null too if the trace lacks one of them."""
+    first_logged_failing_line: int | None = None
 
 
 class Picture(Record):
@@ -283,12 +287,29 @@ class Voltages(Record):
     picture: Picture
 
 
+class LoggedOutput(Record):
+    """An output in the trace, against the policy's on the same inputs, in the rows that lie in the domain."""
+
+    name: str
+    rows: int
+    differing_rows: int
+    """They differ by more than the rounding of the trace's numbers and of the model explains."""
+    lag: int
+    """The trace has the output so many rows after its inputs. The comparison allows for that."""
+    line: int
+    """With the largest difference, among the differing rows if there are any. The two values are there."""
+    logged: float
+    model: float
+
+
 class TraceSummary(Record):
     rows: int
     skipped_rows: int
     rows_outside: int
     outside: dict[str, int]
     """The rows in which each input is out of range."""
+    outputs: list[LoggedOutput] = Field(default=[])
+    """Those that the trace has."""
 
 
 class LawEntry(Record):
@@ -357,6 +378,7 @@ class Regions(Record):
     abrupt: list[AbruptChangeEntry]
     map: Picture | None
     graph: Picture | None
+    """Only format 1 has these two pictures."""
     trace_rows: int | None = None
     """Of the trace that was followed, which may be that of `near`."""
     scan: Scan | None = None

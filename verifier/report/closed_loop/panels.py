@@ -15,12 +15,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from verifier.query.scores import scores_of
 from verifier.report.closed_loop.quantities import Quantity
 from verifier.report.closed_loop.runs import Run
 from verifier.report.closed_loop.scene import LoopScene, Source
 from verifier.report.style import ABRUPT, FAINT, GOAL, INK, MOST_VECTOR_SHAPES, label
 from verifier.runtime.arrays import Floats
-from verifier.strategies.closed_loop.simulation import scores_of
 
 _COLUMNS, _ROW_HEIGHT, _LETTERS_PER_INCH = 3, 2.0, 11.5
 _MOST_MARKED_STEPS = 60

@@ -11,15 +11,14 @@ import numpy as np
 from verifier.core.encodings.closed_loop.encoding import ClosedLoopEncoding
 from verifier.core.encodings.closed_loop.trajectories import Ending, Trajectory
 from verifier.core.network import build, ir
-from verifier.core.network.derivative import dependencies
 from verifier.core.network.evaluate import evaluate
 from verifier.core.query.composing import product_domain, substituted
-from verifier.core.query.formula import Atom, Entry, Formula, all_of, conjuncts, entries_of, nodes_of
+from verifier.core.query.formula import Atom, Entry, Formula, all_of, conjuncts, nodes_of
 from verifier.core.query.rewriting import Rewriter, rewrite_exactly
 from verifier.core.spec.kinds import Delta
 from verifier.core.spec.spec import Variable
+from verifier.query.scores import columns_read, scores_of
 from verifier.runtime.arrays import Floats
-from verifier.strategies.closed_loop.simulation import scores_of
 
 _MOST_MARGINS = 3
 """With more, all share one panel."""
@@ -165,10 +164,7 @@ class Quantities:
         return Quantity(self.variables[column], _value_of((self._named, column)), column, is_held, ends=ends)
 
     def _read_by(self, formula: Formula) -> list[int]:
-        read = np.zeros(self._named.size, bool)
-        for node, i in entries_of(formula):
-            read |= dependencies(node, [i]).get(self._named, False)
-        return np.flatnonzero(read).tolist()
+        return columns_read(formula, self._named.size)
 
     def _limits(self) -> tuple[dict[int, Quantity], list[Quantity]]:
         """Divides the condition into limits on one candidate, by its number, and the margins of the rest."""

@@ -13,11 +13,11 @@ from verifier.core.network import ir
 from verifier.core.query.formula import TRUE, Atom
 from verifier.core.spec.spec import Property, Spec, Variable
 from verifier.grid.solving import quantities_at
+from verifier.query.scores import scores_of
 from verifier.report.closed_loop.quantities import Quantity
 from verifier.report.closed_loop.runs import Run
 from verifier.report.closed_loop.scene import LoopScene
 from verifier.runtime.arrays import Floats
-from verifier.strategies.closed_loop.simulation import scores_of
 from verifier.strategies.results import PropertyResult
 
 _Curve = tuple[Quantity, Floats]

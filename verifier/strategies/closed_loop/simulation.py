@@ -7,9 +7,8 @@ import numpy as np
 
 from verifier.core.encodings.closed_loop.anchoring import linear_parts
 from verifier.core.encodings.closed_loop.rows import LoopRows
-from verifier.core.encodings.replay import robustness
 from verifier.core.network.evaluate import evaluate
-from verifier.core.query.formula import Atom, Formula, nodes_of
+from verifier.query.scores import scores_of
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
@@ -123,16 +122,3 @@ class Simulation:
                 change += weight / 6 * slope
             values[:, :count] += change
             yield values
-
-
-@np.errstate(all="ignore")
-def scores_of(formulas: list[Formula], rows: Floats) -> list[Floats]:
-    """Returns each formula's robustness at these rows, which is negative where it is false."""
-    nodes = nodes_of(*formulas)
-    values = dict(zip(nodes, evaluate(nodes, rows), strict=True))
-
-    def value_of(atom: Atom) -> Floats:
-        terms = (float(weight) * values[node][:, i] for (node, i), weight in atom.terms)
-        return sum(terms, np.full(len(rows), float(atom.offset))) - 1e-300 * atom.strict
-
-    return [robustness(formula, value_of) + np.zeros(len(rows)) for formula in formulas]

@@ -14,9 +14,10 @@ from verifier.core.encodings.replay import Point
 from verifier.core.encodings.steady_state.encoding import SteadyStateEncoding
 from verifier.core.network.evaluate import evaluate
 from verifier.core.query.formula import TRUE
+from verifier.query.scores import scores_of
 from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.errors import VerifierError
-from verifier.strategies.closed_loop.simulation import LEAST_SUBSTEPS, MOST_SUBSTEPS, Simulation, scores_of
+from verifier.strategies.closed_loop.simulation import LEAST_SUBSTEPS, MOST_SUBSTEPS, Simulation
 
 # Tuning: no verdict's soundness depends on these. Lengths are shares of each state's range.
 _AT_REST = 1e-6
