@@ -45,6 +45,27 @@ HEAVY = {
     "vnnlib",
     "z3",
 }
+NOT_FOR_A_SMALL_CHECK = (HEAVY - {"numba", "onnx", "onnxruntime", "scipy"}) | {
+    *(
+        "PIL",
+        "jinja2",
+        "loky",
+        "pandas",
+        "polars",
+        "rich.progress",
+        "scipy.optimize",
+        "scipy.sparse",
+        "typst",
+    ),
+    *(f"verifier.{part}" for part in ("adjacency", "analysis", "audit", "polytopes", "reach", "surrogate")),
+    *(
+        f"verifier.core.{part}"
+        for part in ("audit", "certificate.compiled", "certificate.reference", "reach")
+    ),
+    *("verifier.core.trace", "verifier.prover.tightening", "verifier.regions.kernels.enumeration"),
+    *("verifier.report.junit", "verifier.report.plots", "verifier.report.saved_grids"),
+}
+"""Numba itself imports the top of scipy."""
 
 
 def imported_names(source, package):
@@ -132,3 +153,14 @@ def test_starting_up_loads_no_heavy_library(code):
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in run.stderr.splitlines()}
     assert "verifier" in loaded
     assert not loaded & HEAVY
+
+
+def test_a_small_check_imports_only_what_it_uses():
+    code = (
+        "import sys, verifier.cli; sys.argv[1:] = ['check', 'specs/mountaincar_safe.yaml'];"
+        "assert verifier.cli.main() == 0; print(*sys.modules, file=sys.stderr)"
+    )
+    run = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, check=True)
+    loaded = set(run.stderr.split())
+    assert "verifier.prover.decide" in loaded
+    assert not loaded & NOT_FOR_A_SMALL_CHECK

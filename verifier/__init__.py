@@ -6,6 +6,8 @@ The public names are imported on first use, so that `import verifier` and `verif
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from verifier.runtime.frames import in_one_chunk
+
 if TYPE_CHECKING:
     from verifier.analysis.explain import Explanation as Explanation
     from verifier.analysis.explain import explain as explain
@@ -81,6 +83,7 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
+@in_one_chunk
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

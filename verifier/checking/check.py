@@ -19,10 +19,11 @@ from verifier.grid.replay import replayed_in_pandapower
 from verifier.grid.state import grid_state
 from verifier.outputs.replacing import require_distinct
 from verifier.prover.answers import Decision, Method
-from verifier.regions.backends import find_backend
+from verifier.regions.backends import COMPILED, find_backend
 from verifier.runtime.budget import SLICE_SECONDS, Budget
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import BadInputError
+from verifier.runtime.frames import in_one_chunk
 from verifier.runtime.processes import ProcessPool
 from verifier.runtime.time_scheduler import share_time
 from verifier.spec.load import as_spec
@@ -41,6 +42,7 @@ _POOL_SHARE = 0.5
 """Of a property's fair share of the time. One that needs more starts afresh, so this much can be lost."""
 
 
+@in_one_chunk
 def check(
     spec: Spec | PathLike,
     *,
@@ -70,7 +72,8 @@ def check(
         remedy = f"add `properties:` with an entry such as `- then: {whole.output_names[0]} <= 1`"
         raise BadInputError(f"the spec has no properties to check; {remedy}", whole.path, 1)
     loaded = with_properties(whole, properties)
-    find_backend(backend)  # A wrong name is refused even if no property turns out to need it.
+    if backend != COMPILED:
+        find_backend(backend)  # A wrong name is refused even if no property turns out to need it.
     budget, started = options.start(), clock.now()
     store_path, stored = open_store(loaded, store, record)
     require_distinct([("the counterexample store", store_path), ("a checkpoint", options.checkpoint)])

@@ -60,22 +60,26 @@ def check(
     from verifier.checking.selection import with_properties
     from verifier.cli.check_view import view
     from verifier.outputs.replacing import default_store, require_distinct
-    from verifier.report.junit import check_junit_target, model_hashes, save_junit
-    from verifier.report.plots import check_plot, plot_trajectories
-    from verifier.report.saved_grids import grid_outputs, save_grids
     from verifier.spec.load import load_spec
 
     loaded = load_spec(spec, model)
     selected = with_properties(loaded, properties)
     roles = {"the counterexample store": store or default_store(spec), "a checkpoint": run["checkpoint"]}
-    grids = grid_outputs(save_grid, selected, force) if save_grid else {}
-    roles |= {f"the grid for {name!r}": output.path for name, output in grids.items()}
+    if save_grid:
+        from verifier.report.saved_grids import grid_outputs
+
+        grids = grid_outputs(save_grid, selected, force)
+        roles |= {f"the grid for {name!r}": output.path for name, output in grids.items()}
     require_distinct([*roles.items(), ("the JUnit report", junit), ("the plot", plot)])
     hashes = {}
     if junit is not None:
+        from verifier.report.junit import check_junit_target, model_hashes, save_junit
+
         check_junit_target(junit, loaded, force)
         hashes = model_hashes(loaded)  # Now, as training may replace a file during a long check.
     if plot is not None:
+        from verifier.report.plots import check_plot
+
         check_plot(plot, selected, force)
     with with_progress(run) as keywords:
         result = verifier.check(
@@ -91,8 +95,8 @@ def check(
         save_junit(result, junit, force, hashes)
     if plot is not None:
         left = None if run["timeout"] is None else max(run["timeout"] - result.seconds, _LEAST_PLOT_SECONDS)
-        plot_trajectories(result, plot, force=force, timeout=left)
-    saved = save_grids(result, save_grid, force=force) if save_grid else {}
+        verifier.plot_trajectories(result, plot, force=force, timeout=left)
+    saved = verifier.save_grids(result, save_grid, force=force) if save_grid else {}
     if as_json:
         print_json(result.to_json())
     else:

@@ -11,6 +11,7 @@ from verifier.cli.exits import BAD_INPUT, DONE, INCOMPLETE, INTERNAL_ERROR, Fini
 from verifier.cli.process import set_up_process
 from verifier.runtime import memory
 from verifier.runtime.errors import BadInputError, SolverError
+from verifier.runtime.frames import in_one_chunk
 
 _LARGEST_LIBRARY = 128 * memory.MEBIBYTE
 
@@ -50,6 +51,7 @@ def _is_near_address_limit() -> bool:
         return True
 
 
+@in_one_chunk
 def _run(arguments: Sequence[str] | None) -> None:
     if arguments is None:
         set_up_process()

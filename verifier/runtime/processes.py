@@ -23,6 +23,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from verifier.runtime import memory
 from verifier.runtime.budget import SLICE_SECONDS, Budget
+from verifier.runtime.frames import in_one_chunk
 
 _MOST_WORKERS = 7
 _BYTES_EACH = 1024 * memory.MEBIBYTE
@@ -248,11 +249,13 @@ def _detach(parent: int) -> None:
     threading.Thread(target=follow_parent, daemon=True).start()
 
 
+@in_one_chunk
 def _open(open_context: Callable[[], object]) -> None:
     global _context
     _context = open_context()
 
 
+@in_one_chunk
 def _call(
     function: Callable[..., Result], settings: tuple[Any, ...], arguments: tuple[object, ...]
 ) -> Result:
