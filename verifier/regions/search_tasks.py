@@ -19,7 +19,7 @@ from verifier.regions.backends import find_backend
 from verifier.regions.enumerator import GO_ON, NEXT_CELL, Cell, Enumerator, Interrupted, tree_share
 from verifier.regions.exact_search import ConvexSet, ExactSearch
 from verifier.runtime.arrays import Floats
-from verifier.runtime.budget import Budget
+from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.checkpoint import json_array, json_value
 
 # Tuning: no verdict's soundness depends on these.
@@ -32,8 +32,21 @@ _FIRST_CELLS = 2**12
 _SLICE_CELLS = 2**9
 """Setting up a slice takes about as long as this many cells."""
 
+_EXACT_STEP_CELLS = 80
+"""And a linear programme in fractions as long as this many."""
+
 _MORE_CANDIDATES = 48
 """After finding only a face or a tie, a task tries this many more candidates for a set with volume."""
+
+
+class CellEffort(Effort):
+    """A limit on the work of a search on one core, in cells. Only this search charges it."""
+
+
+def _charge(budget: Budget, cells: int) -> None:
+    for effort in budget.efforts:
+        if isinstance(effort, CellEffort):
+            effort.used += cells
 
 
 @dataclass(frozen=True, order=True)
@@ -152,11 +165,13 @@ class _CellWorker:
             while enumerator is not None and paths:
                 enumerator.start(paths[0])
                 while enumerator.waiting() and not self._must_stop(finder, cells):
-                    cells -= len(enumerator.advance(cells)[1])
+                    cells -= (searched := len(enumerator.advance(cells)[1]))
+                    _charge(self._budget, searched)
                 paths[:1] = enumerator.waiting()
                 if paths and self._must_stop(finder, cells):
                     return replace(task, slice=index, paths=tuple(paths))
             cells, paths = cells - _SLICE_CELLS, [b""]
+            _charge(self._budget, _SLICE_CELLS)
         return None
 
     def _must_stop(self, finder: "_PointFinder", cells: int) -> bool:
@@ -202,7 +217,12 @@ class _PointFinder(ExactSearch):
         self.gather(to_floats([[ONE, *interior.point]], self.chart.size)[:, 1:])
         return NEXT_CELL
 
+    def _poll(self) -> None:
+        _charge(self.budget, _EXACT_STEP_CELLS)
+        super()._poll()
+
     def _count_candidate(self) -> None:
+        _charge(self.budget, _EXACT_STEP_CELLS)
         if self.point is not None and not self._collect:
             self._candidates_left -= 1
             if self._candidates_left < 0:

@@ -23,6 +23,7 @@ from verifier.prover.branching.task_runner import OpenSubtree, TaskRunner, whole
 from verifier.prover.problem import Problem
 from verifier.prover.proof_log.segments import ProofSegment
 from verifier.regions.search import SearchStatus
+from verifier.regions.search_tasks import CellEffort
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.tasks import Worker
@@ -39,6 +40,8 @@ _SOME_REGIONS = 50_000
 """A subproblem that cannot have more regions is small. It may be closed exactly, so one worker keeps it."""
 _PATIENCE_BOXES, _BOXES_PER_REGION = 1000, 0.25
 """What that costs, in boxes. It is attempted once branching has cost as much, and then ever more rarely."""
+_EXACT_OVERRUN = 4
+"""An attempt is given up once it has cost this many times as much as branching has."""
 
 Position = tuple[bytes, int]
 """The path at which a worker began a subtree, and the turns since. They sort as one thread meets them."""
@@ -275,7 +278,10 @@ class SearchWorker:
 
     def _attempt_exactly(self, depth: int, effort: float) -> tuple[bool, Sequence[Fraction] | None]:
         """Returns whether the subproblem is proved empty, and else perhaps a point of it."""
-        result = search_exactly(self._runner, depth, self._budget, self._job.backend)
+        cells = CellEffort(_EXACT_OVERRUN * effort / (_BOXES_PER_REGION * self._dense_slowdown))
+        result = search_exactly(self._runner, depth, self._budget.within(cells), self._job.backend)
+        if cells.is_spent:  # It may have got to the end all the same, but that depends on the clock.
+            return False, None
         return result.status is SearchStatus.EMPTY, result.point
 
 
