@@ -4,6 +4,8 @@ import time
 from dataclasses import replace
 from fractions import Fraction
 
+import pytest
+
 import verifier
 from tests.spec_files import HEAD
 from verifier.checking import check as checking
@@ -72,3 +74,24 @@ def test_properties_that_differ_in_their_numbers_are_proved_together(write_spec,
         assert result.verdict == ("vacuous" if a > 1 else "holds" if least > 0 else "violated")
         assert result.verdict != "holds" or least - 1e-9 <= result.margin <= limit - a + 1e-9
     assert len(alone) < 0.7 * len(cases)
+
+
+def test_one_counterexample_serves_the_properties_that_it_clearly_breaks(write_spec, monkeypatch):
+    """p is abs(a), so each is worst at its range's upper end. The last ranges end far from the others."""
+    cases = [(Fraction(8000 + k, 10_000), Fraction(k, 130)) for k in range(110)]
+    cases += [(Fraction(k, 10), Fraction(k, 20)) for k in range(1, 5)]
+    claims = [f"- {{when: 0 <= a <= {float(a)}, then: p <= {float(p):.4f}}}" for a, p in cases]
+    path = write_spec("properties:\n" + "\n".join(claims))
+    alone, attempt = set(), checking.PropertyCheck.attempt
+    monkeypatch.setattr(
+        checking.PropertyCheck, "attempt", lambda own, share: alone.add(own) or attempt(own, share)
+    )
+    monkeypatch.setattr("verifier.checking.families._SECONDS_PER_MEMBER", 10)
+    for (a, limit), result in zip(cases, verifier.check(path, jobs=1).properties, strict=True):
+        assert result.verdict == ("violated" if a > limit else "holds")
+        assert result.margin == pytest.approx(limit - a, abs=0.01)  # Its decimals are shortened.
+        if found := result.counterexample:
+            assert limit < found.exact_inputs["a"] <= a
+            assert found.replays
+            assert found.laws
+    assert len(alone) < 20

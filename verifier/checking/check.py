@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from verifier.budget import OptionKeywords, Options, subjects_of
 from verifier.checking.diagnosis.diagnosing import diagnose_in_turn, time_for_verdicts
-from verifier.checking.families import prove_families
+from verifier.checking.families import decide_families
 from verifier.checking.property_check import PropertyCheck, is_final
 from verifier.checking.selection import with_properties
 from verifier.checking.store import add_to_store, entries_of, open_store, replay
@@ -81,7 +81,7 @@ def check(
         replayed = replay(loaded, stored, check_property, budget)
         # The region method also lists every violating region, which takes the whole search.
         props = [prop for prop in loaded.properties if prop.name not in replayed or method == Method.REGIONS]
-        families = prove_families(loaded, props, budget) if method != Method.REGIONS else ()
+        families = decide_families(loaded, props, budget) if method != Method.REGIONS else ()
         settled = {result.name: result for result in families}
         props = [prop for prop in props if prop.name not in settled]
         deciding = time_for_verdicts(budget, len(props)) if diagnose else budget

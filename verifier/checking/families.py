@@ -1,8 +1,10 @@
-"""Proves many pointwise properties at once, where they differ only in their numbers.
+"""Decides many pointwise properties at once, where they differ only in their numbers.
 
 Formulas are in negation normal form, so raising an atom's offset only makes one truer. The query with each
 highest offset in `when` and each lowest in `then` therefore implies every member of such a family. An audit
 still certifies each property by its own query.
+
+If that query is violated, each member is tried at its counterexample, and keeps it only if it is confirmed.
 """
 
 from collections import defaultdict
@@ -14,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from verifier.checking.property_check import PropertyCheck
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.encodings.plan import Plan
 from verifier.core.network.evaluate import evaluate
@@ -22,8 +25,10 @@ from verifier.core.query.formula import TRUE, And, Atom, Formula, atoms, nodes_o
 from verifier.core.query.query import Query, Verdict
 from verifier.core.query.restrict import restrict
 from verifier.core.spec.spec import Property, Spec
-from verifier.prover.answers import Method, Point
+from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import decide
+from verifier.prover.explaining import may_be_rounded_limit
+from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.clock import clock
@@ -36,6 +41,8 @@ _SMALLEST_FAMILY = 8
 _SECONDS_PER_MEMBER = 0.01
 """A family that needs longer is halved, as its parts ask for less."""
 _TIME_SHARE = 0.75
+_FURTHEST_MOVE = Fraction(1, 100)
+"""Of each range. A counterexample that must move further to meet a `when` may be far from the worst one."""
 
 
 class _Member(NamedTuple):
@@ -43,8 +50,8 @@ class _Member(NamedTuple):
     query: Query
 
 
-def prove_families(spec: Spec, props: Sequence[Property], budget: Budget) -> Iterator[PropertyResult]:
-    """Yields a `holds` for each property that is proved together with others."""
+def decide_families(spec: Spec, props: Sequence[Property], budget: Budget) -> Iterator[PropertyResult]:
+    """Yields the result of each property that is proved, or refuted, together with others."""
     if len(props) < _FEWEST_PROPERTIES or isinstance(spec.model, TreeModel):
         return  # `spec.query` is not all that a tree needs: its exports may round its actions.
     budget, families = budget.share(_TIME_SHARE), defaultdict[Hashable, list[_Member]](list)
@@ -56,11 +63,10 @@ def prove_families(spec: Spec, props: Sequence[Property], budget: Budget) -> Ite
     while waiting and not budget.spent:
         if len(members := waiting.pop()) >= _SMALLEST_FAMILY:
             budget.progress("properties", done / len(props))
-            if (results := _prove(spec, members, budget)) is None:
-                waiting += [members[len(members) // 2 :], members[: len(members) // 2]]
-            else:
-                done += len(results)
-                yield from results
+            results, left = _decide(spec, members, budget)
+            waiting += [left[len(left) // 2 :], left[: len(left) // 2]]
+            done += len(results)
+            yield from results
 
 
 def _shape(formula: Formula) -> Hashable:
@@ -82,20 +88,56 @@ def _with_offsets(formulas: Sequence[Formula], choose: Callable[[Sequence[Fracti
     return replace(first, parts=tuple(_with_offsets(column, choose) for column in columns))
 
 
-def _prove(spec: Spec, members: Sequence[_Member], budget: Budget) -> list[PropertyResult] | None:
-    """Returns the results of the members that are not vacuous, or None if the common query is not proved."""
+def _decide(spec: Spec, members: list[_Member], budget: Budget) -> tuple[list[PropertyResult], list[_Member]]:
+    """Returns the results that the common query gives, and the members to try again in smaller families."""
     started = clock.now()
     brief = replace(budget, progress=Budget.progress).at_most(_SECONDS_PER_MEMBER * len(members))
     whens, thens = [member.query.when for member in members], [member.query.then for member in members]
     common = replace(members[0].query, when=_with_offsets(whens, max), then=_with_offsets(thens, min))
-    if (explained := decide(common, brief)).verdict is not Verdict.HOLDS:
+    decision = decide(common, brief)
+    if decision.verdict is Verdict.HOLDS:
+        shared = decide(replace(common, when=_with_offsets(whens, min), then=TRUE), brief).example
+        results = _proved(spec, members, decision, shared, started, budget)
+        return results, [] if results else members
+    if decision.verdict is not Verdict.VIOLATED or decision.point is None:
+        return [], members
+    refuted = [_refuted(spec, member, decision.point, budget) for member in members]
+    left = [member for member, result in zip(members, refuted, strict=True) if result is None]
+    return [result for result in refuted if result is not None], left
+
+
+def _refuted(spec: Spec, member: _Member, worst: Point, budget: Budget) -> PropertyResult | None:
+    """Returns a `violated` if a point next to `worst` breaks the member, and not just by rounding."""
+    started, query = clock.now(), member.query
+    if budget.spent or (near := _example(query, worst, worst)) is None:
         return None
-    shared = decide(replace(common, when=_with_offsets(whens, min), then=TRUE), brief).example
+    moves = zip(near, worst, query.domain.lower, query.domain.upper, strict=True)
+    if any(abs(new - old) > _FURTHEST_MOVE * (high - low) for new, old, low, high in moves):
+        return None
+    checker = WitnessChecker.for_query(query)
+    if (point := checker.confirm(near)) is None or not checker.meets(point, replay=not query.deployed):
+        return None
+    if (margin := checker.margin(point)) is None or may_be_rounded_limit(checker, margin):
+        return None
+    decision = Decision(Verdict.VIOLATED, Method.BRANCH, point, margin=margin)
+    result = PropertyCheck(spec, member.prop, Method.AUTO, "lp").result_of(decision, budget)
+    return replace(result, seconds=clock.now() - started)
+
+
+def _proved(
+    spec: Spec,
+    members: Sequence[_Member],
+    explained: Decision,
+    shared: Point | None,
+    started: float,
+    budget: Budget,
+) -> list[PropertyResult]:
+    """Returns the results of the members that are not vacuous. `shared` meets the `when` of them all."""
     worst = explained.point or explained.example
     examples = [_example(member.query, worst, shared) if not budget.spent else shared for member in members]
     applying = [(member, point) for member, point in zip(members, examples, strict=True) if point]
     if not applying:
-        return None
+        return []
     encoding = Obligations(spec, members[0].prop).encoding
     margins = _margins([member.query for member, _ in applying], np.array([x for _, x in applying], float))
     seconds, plan = (clock.now() - started) / len(applying), Plan(argument=encoding.arguments[0])

@@ -108,13 +108,21 @@ class PropertyCheck:
                 self._violation = self.result(interrupted=False, budget=budget)  # Now, within the time-out.
         return self.decision
 
+    def result_of(self, violation: Decision, budget: Budget) -> PropertyResult:
+        """Puts together the result for a counterexample that was found and confirmed elsewhere."""
+        self.decision, self.strategy = violation, self._new_strategies()[0]
+        return self.result(interrupted=False, budget=budget)
+
+    def _new_strategies(self) -> list[Strategy[Any]]:
+        obligations = Obligations(self.spec, self.prop)
+        encodings = filter(None, [obligations.encoding, obligations.as_written])
+        strategies = [strategy_for(each, self._method, self._backend) for each in encodings]
+        for strategy in strategies:
+            strategy.explains = self._explains
+        return strategies
+
     def _decide(self, budget: Budget) -> Decision:
-        if not self._strategies:
-            obligations = Obligations(self.spec, self.prop)
-            encodings = filter(None, [obligations.encoding, obligations.as_written])
-            self._strategies = [strategy_for(each, self._method, self._backend) for each in encodings]
-            for strategy in self._strategies:
-                strategy.explains = self._explains
+        self._strategies = self._strategies or self._new_strategies()
         decision = self._strategies[0].decide(budget)
         if len(self._strategies) > 1 and is_final(decision):
             as_written = self._strategies[1].decide(budget)

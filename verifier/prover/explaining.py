@@ -28,6 +28,12 @@ def require_no_counterexample(point: Point | None) -> None:
         raise ContradictionError(f"a property was proved, but fails at {[*map(float, point)]}")
 
 
+def may_be_rounded_limit(checker: WitnessChecker, margin: float) -> bool:
+    """Tells whether an exact violation is so small that a limit's rounding in the file may explain it."""
+    limit = max((abs(float(atom.offset)) for atom in atoms(checker.goal)), default=0)
+    return 0 < -margin <= 2 * checker.input_type.roundoff * limit
+
+
 @dataclass(frozen=True)
 class Explainer:
     """A counterexample that it meets turns the verdict into `violated`, or after `holds` raises an error."""
@@ -71,12 +77,9 @@ class Explainer:
         """Proves the property again with its limits moved just far enough, if rounding is what breaks it."""
         if decision.point is None or decision.margin is None:
             return decision
-        query, checker, margin = self.query, self.objective.checker, decision.margin
-        envelope = self.objective.rounding_at(decision.point)
-        if decision.verdict is Verdict.VIOLATED and checker.meets(decision.point, replay=False):
-            # Exact arithmetic breaks it too, but perhaps only because the file's limit was rounded.
-            limit = max((abs(float(atom.offset)) for atom in atoms(query.then)), default=0)
-            if not 0 < -margin <= 2 * checker.input_type.roundoff * limit:
+        query, checker, margin, worst = self.query, self.objective.checker, decision.margin, decision.point
+        if decision.verdict is Verdict.VIOLATED and checker.meets(worst, replay=False):
+            if not may_be_rounded_limit(checker, margin):
                 return decision
         elif decision.holds_over_reals is None:
             outcome = self.search(replace(checker, deployed=False), self.budget).outcome
@@ -84,6 +87,7 @@ class Explainer:
             decision = replace(decision, holds_over_reals=holds)
         if any(isinstance(node, ir.ArgMax) for node in ir.ancestry(nodes_of(query.then))):
             return decision  # No limit on an action is a little looser.
+        envelope = self.objective.rounding_at(worst)
         for amount in filter(None, (_two_digits_up(k * envelope - margin) for k in ENVELOPE_MULTIPLES)):
             looser = WitnessChecker.for_query(replace(query, then=loosened(query.then, amount)))
             outcome, point, _ = self.search(looser, self.budget)

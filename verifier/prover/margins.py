@@ -25,6 +25,8 @@ Points = Sequence[Sequence[float | Fraction]]
 
 # Tuning: no verdict's soundness depends on these.
 _SAMPLES, _STEPS, _RESTARTS = 256, 48, 4
+_RESTART_WEIGHTS = 4_000_000
+"""A network gets one restart, and more while their weights together fit this. Ascents can dwarf the proof."""
 _LEAST_STEPS = 16
 """Even when time is up, one short ascent is made, so that there is a good point to show."""
 _RUNTIME_ROUNDS, _RUNTIME_POINTS = 8, 512
@@ -93,7 +95,8 @@ class MarginObjective:
         population = population_for(self.problem, self._seed)
         population.add(self._as_array(starts))
         population.restart(SIZE, _LEAST_STEPS)
-        for _ in range(_RESTARTS):
+        weights = sum(layer.pattern.count for layer in self.problem.layers.hidden)
+        for _ in range(min(_RESTARTS, 1 + _RESTART_WEIGHTS // max(weights, 1))):
             if not budget.spent:
                 population.restart(_SAMPLES, _STEPS)
         if not budget.spent:

@@ -1,6 +1,7 @@
 """Decides whether a point is a witness: by exact evaluation, or by running the model in its own runtime."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -24,6 +25,9 @@ from verifier.prover.falsification.equalities import curved_equalities, onto_equ
 from verifier.prover.falsification.exact_points import nearby_points
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
+
+# Tuning: no verdict's soundness depends on this.
+_RECENT_POINTS = 4
 
 
 def margin_of(score: Fraction | float | None) -> float | None:
@@ -74,6 +78,18 @@ class WitnessChecker:
 
     def _values_at(self, point: Point, replay: bool) -> AtomValues | None:
         """Evaluates the atoms exactly. None unless the condition surely holds."""
+        for known, value_of in [*self._recent]:
+            if known == (replay, point):
+                return value_of
+        self._recent.append(((replay, point), value_of := self._evaluate(point, replay)))
+        return value_of
+
+    @cached_property
+    def _recent(self) -> deque[tuple[tuple[bool, Point], AtomValues | None]]:
+        """A witness is confirmed, scored and compared with others, but evaluated once."""
+        return deque(maxlen=_RECENT_POINTS)
+
+    def _evaluate(self, point: Point, replay: bool) -> AtomValues | None:
         try:
             value_of = atom_values(self._nodes, point, replay)
         except IndefiniteError:

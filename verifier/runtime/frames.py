@@ -19,9 +19,8 @@ _SLOTS = 2**15
 def in_one_chunk(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Makes a function, and all that it calls, run in one large chunk. Unused pages of it cost nothing."""
 
-    @wraps(function)
     def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
         return function(*arguments, **keywords)
 
     call.__code__ = call.__code__.replace(co_stacksize=_SLOTS)
-    return call
+    return wraps(function)(call)
