@@ -50,8 +50,8 @@ CORE = {
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",
-        "bus_voltages edge_limit encoding fault_cases obligations plan pointwise replay sensor_names "
-        "sensors table",
+        "bus_voltages edge_limit encoding fault_cases limit_margin obligations plan pointwise replay "
+        "sensor_names sensors table",
     ),
     "encodings/slope": (
         "The same for slopes",

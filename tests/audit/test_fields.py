@@ -102,12 +102,12 @@ def hasten(monkeypatch):
 
 
 def is_unchecked(report, path):
-    """A margin's two fields are changed one by one."""
+    """A margin's fields are changed one by one."""
     is_counterexample = (
         path[0] == "properties" and path[1:] and report["properties"][path[1]]["counterexample"]
     )
     if "margin" in path and "proof" not in path:
-        return path[-1] == "margin" or (path[-1] == "found" and not is_counterexample)
+        return path[2:] == ("margin",) or (path[3] in ("found", "limits") and not is_counterexample)
     return is_within(field_of(path), FIELDS)
 
 

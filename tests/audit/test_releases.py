@@ -55,7 +55,9 @@ def forging_old(folder):
     for file in (identity["spec"], identity["model"], *identity["weights"]):
         file["sha256"] = sha256_of(folder / file["path"])
     spec = load_spec(folder / identity["spec"]["path"], folder / identity["model"]["path"])
-    report["scope"] = scope_of(spec).model_dump(mode="json", exclude=set(format1.ADDED_TO_SCOPE))
+    report["scope"] = scope_of(spec, is_format1=True).model_dump(
+        mode="json", exclude=set(format1.ADDED_TO_SCOPE)
+    )
     put(folder, "report.json", json.dumps(report).encode())
     document = version1.document_of(Report.model_validate_json(json.dumps(format1.migrated(report))))
     for name, render in (("report.html", documents.html), ("report.pdf", documents.pdf)):

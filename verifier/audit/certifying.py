@@ -5,7 +5,7 @@ plan depends on timing (an audit must not), or where it gets no certificate.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import ROUND_FLOOR
 from typing import Any
@@ -16,6 +16,7 @@ from verifier.core.audit.record import CertificateFile, Evidence
 from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.results import UnfinishedError
 from verifier.core.encodings.encoding import AnyQuery, Obligation
+from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.encodings.obligations import Obligations, check_obligation
 from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.query.query import Query, Verdict
@@ -25,6 +26,8 @@ from verifier.prover.answers import Point
 from verifier.prover.recording import Certified, certify
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.errors import SolverError
+from verifier.spec.limit_margins import Scales, by_comparison, limit_margin, missed_limits
+from verifier.spec.limits import limits_of
 from verifier.strategies.results import PropertyResult
 from verifier.strategies.strategy import NoProofError, given, repeatable, sampled_margin, strategy_for
 
@@ -39,6 +42,8 @@ _RETREATS, _RETREAT_EFFORT = (2, 8), 1.5
 _FIRST_TRY_SUBPROBLEMS = 2000
 """On one core. A counterexample that threads find depends on their timing, so it must not steer the aim."""
 _LEAST_MARGIN = 1e-30
+_MOST_LIMITS = 8
+"""Each takes a search of its own for its margin."""
 
 
 class _TooHardError(NoProofError):
@@ -64,6 +69,7 @@ class EvidenceBundle:
     margin_found: float | None = None
     counterexample: dict[str, Any] | None = None
     """As the recheck will derive it."""
+    limits: Sequence[LimitMargin] = ()
 
 
 def make_evidence(
@@ -79,7 +85,7 @@ def make_evidence(
         if result.verdict is not Verdict.HOLDS:
             raise NoProofError("nothing was proved or refuted")
         witness = certifier.example(budget)
-        bundle = certifier.certify_with_margin(result, budget)
+        bundle = certifier.with_limits(certifier.certify_with_margin(result, budget), budget)
         return replace(bundle, evidence=bundle.evidence.model_copy(update={"witness": witness}))
     except (NoProofError, SolverError, MemoryError) as error:
         return EvidenceBundle(Evidence(missing_because=str(error) or "memory ran out"), {}, result.margin)
@@ -116,7 +122,8 @@ class Certifier:
         if witness is None:
             raise NoProofError(self.strategy.no_witness_reason)
         for replay in self._obligations.replays(witness):
-            return EvidenceBundle(Evidence(witness=witness), {}, replay.margin, replay.counterexample)
+            missed = missed_limits(self._spec, self._prop, shown := replay.counterexample)
+            return EvidenceBundle(Evidence(witness=witness), {}, replay.margin, shown, missed)
         raise NoProofError("the checker could not confirm the counterexample")
 
     def example(self, budget: Budget) -> Witness:
@@ -194,6 +201,20 @@ class Certifier:
                     break
         bundle = bundle or self.certify_proved_plan(result, budget)
         return replace(bundle, margin_found=None if found is None or found < 0 else found)
+
+    def with_limits(self, bundle: EvidenceBundle, budget: Budget) -> EvidenceBundle:
+        """Adds the least margin found for each limit of a `holds` that has few limits and no `or`."""
+        limits, found = limits_of(self._spec, self._prop), bundle.margin_found
+        owners = by_comparison(self._prop, limits)
+        is_plain = all(limit.is_required and not limit.is_equality for limit in limits)
+        if found is None or not is_plain or not 0 < len(owners) <= _MOST_LIMITS or budget.spent:
+            return bundle
+        is_alone = len(owners) == 1 and self.strategy.has_one_comparison(found)
+        margins = [found] if is_alone else self.strategy.comparison_margins(budget)
+        scales, pairs = Scales(self._spec, limits), zip(owners, margins, strict=False)
+        kept = [limit_margin(limit, x, scales) for limit, x in pairs if x is not None and math.isfinite(x)]
+        kept.sort(key=lambda limit: limit.margin)
+        return replace(bundle, margin_found=min([found, *(limit.margin for limit in kept)]), limits=kept)
 
 
 def _try_to_certify(query: Query, budget: Budget) -> Certified:

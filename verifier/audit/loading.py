@@ -19,7 +19,7 @@ class LoadedAudit(StoredAudit):
 
     def __init__(self, files: Files) -> None:
         super().__init__(files, load_copied_spec)
-        scope, not_stored = scope_of(self.spec), list[str]()
+        scope, not_stored = scope_of(self.spec, self.is_format1), list[str]()
         if self.is_format1:
             from verifier.core.audit.format1 import ADDED_TO_SCOPE
 

@@ -189,7 +189,7 @@ class _RecheckContext:
         def check_part() -> Checked:
             self._checker.check_part(position, part, budget)
             if finding.evidence.proof is None and part.start == 0:
-                restating.check_counterexample_rows(spec, finding)
+                restating.check_counterexample_rows(self.audit, finding)
                 return Checked(text="the counterexample replays")
             return Checked()
 

@@ -4,22 +4,26 @@ These checks can only reject. No verdict is confirmed by them.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from verifier.audit import content, documents
 from verifier.audit.blocks import Document
-from verifier.audit.details import details_of
+from verifier.audit.details import details_of, is_same_limit
 from verifier.audit.loading import LoadedAudit
 from verifier.audit.scope import warnings_of
 from verifier.core.audit.files import HTML, JSON, SCHEMA
 from verifier.core.audit.quoting import quoted
 from verifier.core.audit.record import REMARKS, PropertyEntry, schema_text
 from verifier.core.certificate.format import RejectedError
+from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.query.formula import TRUE
 from verifier.core.query.query import Verdict
-from verifier.core.spec.spec import Spec
+from verifier.core.spec.spec import Property, Spec
+from verifier.spec.limit_margins import Scales, limit_margin, missed_limits
+from verifier.spec.limits import limits_of
 
 if TYPE_CHECKING:
     from verifier.audit.trace_summary import PolicyOnTrace
@@ -38,9 +42,19 @@ _WARNINGS = (*_FORMAT1_WARNINGS, "the graph mixes the rows of a batch", "this gu
 SCREENED = f"its text is what {JSON} gives; its appearance is only screened"
 
 
-def check_counterexample_rows(spec: Spec, finding: PropertyEntry) -> None:
-    """Compares the rows of text with a counterexample that has been replayed."""
-    if finding.details != details_of(spec, finding.name, finding.verdict, finding.counterexample):
+def check_counterexample_rows(audit: LoadedAudit, finding: PropertyEntry) -> None:
+    """Compares the missed limits and the rows of text with a counterexample that has been replayed."""
+    spec, shown, stored = audit.spec, finding.counterexample or {}, finding.margin.limits
+    if audit.is_format1:
+        from verifier.audit.version1.details import counterexample_rows
+
+        missed, rows = [], [*counterexample_rows(spec, shown)]
+    else:
+        missed = missed_limits(spec, prop := spec.property_named(finding.name), shown)
+        rows = details_of(spec, prop, finding.verdict, shown, stored)
+    if len(stored) != len(missed) or not all(map(is_same_limit, stored, missed)):
+        raise RejectedError("the limits that it calls missed are not those that its counterexample misses")
+    if finding.details != rows:
         raise RejectedError("the counterexample in the documents is not the one that replays")
 
 
@@ -50,11 +64,26 @@ def unexpected_rows(spec: Spec, finding: PropertyEntry) -> str | None:
     is_replayed = has_evidence and finding.verdict is Verdict.VIOLATED
     if has_evidence and any(not is_replayed or label not in REMARKS for label, _ in finding.remarks):
         return "remarks"
-    is_wrong = (
-        not is_replayed
-        and finding.details != details_of(spec, finding.name, finding.verdict, None) * has_evidence
+    if is_replayed:
+        return None
+    prop, margins = spec.property_named(finding.name), finding.margin.limits
+    if margins and not (finding.verdict is Verdict.HOLDS and _are_margins_of(spec, prop, margins)):
+        return "limits"
+    return (
+        "details" if finding.details != details_of(spec, prop, finding.verdict, None) * has_evidence else None
     )
-    return "details" if is_wrong else None
+
+
+def _are_margins_of(spec: Spec, prop: Property, margins: Sequence[LimitMargin]) -> bool:
+    """Tells whether each is what a limit of the property gives with that margin, which is not checked."""
+    limits = limits_of(spec, prop)
+    by_text, scales = {limit.text: limit for limit in limits}, Scales(spec, limits)
+    return all(
+        each.margin >= 0
+        and each.text in by_text
+        and is_same_limit(each, limit_margin(by_text[each.text], each.margin, scales))
+        for each in margins
+    )
 
 
 def has_todays_schema(audit: LoadedAudit) -> bool:

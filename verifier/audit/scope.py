@@ -1,7 +1,8 @@
 """Words what a spec says, for the report. A recheck derives the same text, so it is part of the format."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING
 
 from verifier.audit.wording import counted
@@ -16,6 +17,9 @@ from verifier.core.spec.numbers import write_number
 from verifier.core.spec.schema import GridSection, PlantSection, SpecFile, validate
 from verifier.core.spec.spec import PlantGrid, Policy, Property, Spec, Variable
 from verifier.core.spec.variables import InputSection, OutputSection
+from verifier.report.phrases import duration, durations
+from verifier.spec.limits import limits_of, units_of_limits
+from verifier.spec.units import unit_of, unit_of_rate
 
 if TYPE_CHECKING:
     from verifier.spec.trace import Trace
@@ -36,7 +40,8 @@ _NO_RUNTIME = (
 )
 
 
-def scope_of(spec: Spec) -> Scope:
+def scope_of(spec: Spec, is_format1: bool = False) -> Scope:
+    """Words the spec. Format 1 derived no units for the properties."""
     written, model = validate(read_document(spec.path)), spec.model
     sections = written.all_policies.values()
     outputs = [
@@ -49,6 +54,7 @@ def scope_of(spec: Spec) -> Scope:
     readings = spec.observation.sections
     return Scope(
         name=spec.name,
+        description=spec.description,
         model="a decision tree in physical units" if is_tree else _network(model),
         model_in_spec=next(iter(sections)).model.file,
         arithmetic=spec.arithmetic,
@@ -58,19 +64,27 @@ def scope_of(spec: Spec) -> Scope:
             for name, section in zip(spec.input_names, spec.input_sections, strict=True)
         ],
         readings=[_input(name, section, is_processed=not is_tree) for name, section in readings.items()],
-        observe=_equations(written.plant.observe if written.plant else {}),
+        observe=_equations(written.plant.observe if written.plant else {}, unit_of=partial(unit_of, spec)),
         outputs=[
-            Quantity(name=output.name, unit=output.unit, values=_listed(output.values or ()), processing=text)
+            Quantity(
+                name=output.name,
+                unit=output.unit,
+                values=_listed(output.values or ()),
+                processing=text,
+                description=output.description,
+            )
             for output, text in zip(spec.outputs, processing, strict=True)
         ],
         policies=[*map(_policy, spec.policies)],
-        definitions=_equations(written.define or {}),
+        definitions=_equations(written.define or {}, unit_of=partial(unit_of, spec)),
         assumptions=[str(assumption) for assumption in written.assume or []],
         ranges_from_data=written.inputs_from_data,
         assumptions_from_data=written.assumptions_from_data,
         near=_near(spec),
         plant=_plant(spec, written),
-        claims=[_claim(spec, prop) for prop in spec.properties],
+        claims=[
+            _claim(spec, prop) if is_format1 else _claim_with_units(spec, prop) for prop in spec.properties
+        ],
         unconfirmed=written.unconfirmed or [],
     )
 
@@ -106,14 +120,19 @@ def _listed(values: Sequence[Fraction]) -> str:
     return ", ".join(map(write_number, values))
 
 
-def _equations(texts: Mapping[str, str], prefix: str = "") -> list[str]:
-    return [f"{prefix}{name} = {text}" for name, text in texts.items()]
+def _equations(
+    texts: Mapping[str, str], prefix: str = "", unit_of: Callable[[str], str] = lambda _: ""
+) -> list[str]:
+    units = {name: f", in {unit}" for name in texts if (unit := unit_of(name))}
+    return [f"{prefix}{name} = {text}{units.get(name, '')}" for name, text in texts.items()]
 
 
 def _input(name: str, section: InputSection, is_processed: bool) -> Quantity:
     values = _between(*section.range) if section.range else _listed(section.values or ())
     processing = _preprocessing(section) if is_processed else ""
-    return Quantity(name=name, unit=section.unit, values=values, processing=processing)
+    return Quantity(
+        name=name, unit=section.unit, values=values, processing=processing, description=section.description
+    )
 
 
 def _preprocessing(section: InputSection) -> str:
@@ -166,12 +185,13 @@ def _plant(spec: Spec, written: SpecFile) -> PlantScope | None:
         disturbances=quantities[len(plant.states) :],
         next=_equations(updates, "next "),
         free=[v.name for i, v in enumerate((*spec.inputs, *plant.states)) if i not in plant.updated],
-        rates=_equations(section.rates, "rate of "),
-        period=None if plant.period is None else write_number(plant.period),
+        rates=_equations(section.rates, "rate of ", partial(unit_of_rate, spec)),
+        period=write_number(spec.step.length) if spec.step else None,
+        time_unit=spec.step.unit if spec.step else "",
         models=[f"{', '.join(m.outputs)} = {m.file}({', '.join(m.inputs)})" for m in section.model],
         delays=[
             f"{'the policy reads' if i < len(spec.inputs) else 'the plant receives'} {names[i]} "
-            f"{counted(steps, 'step')} late"
+            f"{counted(steps, 'step')} late" + (f" ({time})" if (time := duration(spec, steps)) else "")
             for i, steps in plant.delays.items()
         ],
         grid=_grid(spec, spec.grid, section.grid) if spec.grid and section.grid else None,
@@ -205,7 +225,7 @@ def _grid(spec: Spec, plant: PlantGrid, section: GridSection) -> GridScope:
 
 def _quantity(variable: Variable, ranges: Domain, i: int) -> Quantity:
     values = _listed(variable.values) if variable.values else _between(ranges.lower[i], ranges.upper[i])
-    return Quantity(name=variable.name, unit=variable.unit, values=values)
+    return Quantity(name=variable.name, unit=variable.unit, values=values, description=variable.description)
 
 
 def _claim(spec: Spec, prop: Property) -> Claim:
@@ -213,7 +233,7 @@ def _claim(spec: Spec, prop: Property) -> Claim:
     for i, ends in prop.kind.sensor_errors().items():
         errors.setdefault(f"{_between(*ends)} {spec.inputs[i].unit}".rstrip(), []).append(spec.input_names[i])
     for name, ends in prop.kind.computed_errors().items():
-        errors.setdefault(_between(*ends), []).append(name)
+        errors.setdefault(f"{_between(*ends)} {unit_of(spec, name)}".rstrip(), []).append(name)
     return Claim(
         name=prop.name,
         line=prop.line,
@@ -223,6 +243,16 @@ def _claim(spec: Spec, prop: Property) -> Claim:
         expects_violation=prop.expects_violation,
         held=_held(spec) if prop.kind.holds_free_values() else [],
     )
+
+
+def _claim_with_units(spec: Spec, prop: Property) -> Claim:
+    added = {
+        "description": prop.description,
+        "requirement": prop.requirement,
+        "units": units_of_limits(spec, limits_of(spec, prop)),
+        "duration": durations(spec, prop),
+    }
+    return _claim(spec, prop).model_copy(update=added)
 
 
 def _held(spec: Spec) -> list[str]:

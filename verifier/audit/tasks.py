@@ -42,6 +42,8 @@ from verifier.strategies.results import PropertyResult, finite
 if TYPE_CHECKING:
     from verifier.spec.trace import Trace
 
+_IN_THE_CLAIM = "property", "requirement", "description"
+
 
 class AuditContext:
     """One worker's copy of the spec and the trace. Its public methods are the tasks."""
@@ -79,16 +81,20 @@ class AuditContext:
             put(self._folder, name, content)
         proof, found, exported = bundle.evidence.proof, result.counterexample, as_exported(spec)
         shown, rows = found.to_json() if found else None, []
-        remarks = [row for row in details(spec, result) if row[0] != "property"]
+        remarks = [row for row in details(spec, result) if row[0] not in _IN_THE_CLAIM]
         if bundle.evidence.missing_because is None:
             shown = bundle.counterexample and shown and bundle.counterexample | {"laws": shown["laws"]}
-            rows = details_of(spec, result.name, result.verdict, shown)
+            rows = details_of(spec, spec.properties[0], result.verdict, shown, bundle.limits)
             remarks = [row for row in remarks if shown and row[0] in REMARKS]
         on_trace = self._on_trace
         return PropertyEntry(
             name=result.name,
             verdict=result.verdict,
-            margin=Margin(proved=proof.margin if proof else None, found=finite(bundle.margin_found)),
+            margin=Margin(
+                proved=proof.margin if proof else None,
+                found=finite(bundle.margin_found),
+                limits=[*bundle.limits],
+            ),
             evidence=bundle.evidence,
             counterexample=shown,
             details=rows,

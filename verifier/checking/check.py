@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 from verifier.budget import OptionKeywords, Options, subjects_of
 from verifier.checking.diagnosis.diagnosing import diagnose_in_turn, time_for_verdicts
 from verifier.checking.families import decide_families
+from verifier.checking.labelling import labelled
 from verifier.checking.property_check import PropertyCheck, is_final
 from verifier.checking.selection import with_properties
 from verifier.checking.store import add_to_store, entries_of, open_store, replay
@@ -108,7 +109,9 @@ def check(
             with clock.paused():
                 from verifier.checking.near_rows import with_rows
             found = with_rows(loaded, found, checks, check_property, budget)
-    results = tuple(_with_power_flow(loaded, found[prop.name]) for prop in loaded.properties)
+    results = tuple(
+        labelled(loaded, prop, _with_power_flow(loaded, found[prop.name])) for prop in loaded.properties
+    )
     left_out = tuple(prop.name for prop in whole.properties if prop.name not in found)
     result = CheckResult(loaded, results, clock.now() - started, left_out)
     if record:

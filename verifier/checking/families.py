@@ -139,7 +139,10 @@ def _proved(
     if not applying:
         return []
     encoding = Obligations(spec, members[0].prop).encoding
-    margins = _margins([member.query for member, _ in applying], np.array([x for _, x in applying], float))
+    margins, nearest = _margins(
+        [member.query for member, _ in applying], np.array([x for _, x in applying], float)
+    )
+    has_limits = not encoding.is_about_choice
     seconds, plan = (clock.now() - started) / len(applying), Plan(argument=encoding.arguments[0])
     return [
         PropertyResult(
@@ -150,10 +153,11 @@ def _proved(
             method=Method.BRANCH,
             seconds=seconds,
             margin=margin if explained.margin is not None and 0 <= margin < np.inf else None,
+            nearest_comparison=position if member.then == prop.then and has_limits else None,
             plan=plan,
             plan_is_repeatable=True,
         )
-        for ((prop, _), _), margin in zip(applying, margins.tolist(), strict=True)
+        for ((prop, member), _), margin, position in zip(applying, margins.tolist(), nearest, strict=True)
     ]
 
 
@@ -166,17 +170,20 @@ def _example(query: Query, near: Point | None, fallback: Point | None) -> Point 
     return point if domain.contains(point) else fallback
 
 
-def _margins(queries: Sequence[Query], points: Floats) -> Floats:
-    """Returns each query's margin at its own point, in floating point. The `then`s have one shape."""
+def _margins(queries: Sequence[Query], points: Floats) -> tuple[Floats, list[int]]:
+    """Returns each query's margin at its own point, and the atom that has it. The `then`s have one shape."""
     first = queries[0]
     nodes = nodes_of(first.then)
     values = dict(zip(nodes, evaluate(nodes, points, replay=first.deployed), strict=True))
     offsets = iter(np.array([[float(atom.offset) for atom in atoms(query.then)] for query in queries]).T)
+    sums: list[Floats] = []
 
     def margin(formula: Formula) -> Floats:
         if isinstance(formula, Atom):
-            return sum((float(w) * values[node][:, i] for (node, i), w in formula.terms), next(offsets))
+            sums.append(sum((float(w) * values[node][:, i] for (node, i), w in formula.terms), next(offsets)))
+            return sums[-1]
         combine, start = (np.minimum, np.inf) if isinstance(formula, And) else (np.maximum, -np.inf)
         return reduce(combine, map(margin, formula.parts), np.full(len(points), start))
 
-    return margin(first.then)
+    margins = margin(first.then)
+    return margins, (np.array(sums) == margins).argmax(axis=0).tolist() if sums else [0] * len(points)

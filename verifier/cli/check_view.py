@@ -1,8 +1,7 @@
 """The result of `check` for a reader: a table of verdicts, then the details of all that do not hold."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from decimal import ROUND_CEILING
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -10,9 +9,8 @@ from rich.text import Text
 from verifier.cli.printing import table
 from verifier.cli.wording import heading
 from verifier.core.query.query import Verdict
-from verifier.core.spec.numbers import write_number
-from verifier.report.details import UNEXPECTED_PASS, details, plain_details
-from verifier.strategies.results import NOT_STARTED, CheckResult, PropertyResult, finite
+from verifier.report.details import UNEXPECTED_PASS, details, margin_text, nearest_limit, plain_details
+from verifier.strategies.results import NOT_STARTED, CheckResult
 
 _STYLES = {Verdict.HOLDS: "green", Verdict.VIOLATED: "bold red"}
 _MOST_TABLE_ROWS = 200
@@ -21,13 +19,13 @@ _MOST_TABLE_ROWS = 200
 
 def view(result: CheckResult) -> Iterator[RenderableType]:
     yield heading(result.spec)
-    rows = [
-        (verdict_text(outcome.verdict), outcome.name, margin_text(outcome)) for outcome in result.properties
-    ]
-    is_long = len(rows) > _MOST_TABLE_ROWS
-    yield _plain_table(rows) if is_long else table(["verdict", "property", "margin"], rows)
-    if any(margin.startswith("<=") for *_, margin in rows):
+    is_long = len(result.properties) > _MOST_TABLE_ROWS
+    columns = _columns(result)
+    yield _plain_table(columns) if is_long else table([*columns], zip(*columns.values(), strict=True))
+    if any(str(margin).startswith("<=") for margin in columns["margin"]):
         yield "\nA margin with <= is the least that the search met; the true one may be smaller."
+    if any(outcome.verdict is Verdict.HOLDS and outcome.margin == 0 for outcome in result.properties):
+        yield "\nWhere a property holds with a margin of 0, that limit is reached and never passed."
     for prop in result.spec.properties:
         if prop.kind.verdict_note and result[prop.name].verdict is Verdict.HOLDS:
             yield f"\n{prop.name}: {prop.kind.verdict_note}"
@@ -57,20 +55,24 @@ def view(result: CheckResult) -> Iterator[RenderableType]:
     )
 
 
-def _plain_table(rows: Sequence[tuple[Text, str, str]]) -> str:
-    cells = [("verdict", "property", "margin"), *((verdict.plain, *rest) for verdict, *rest in rows)]
-    first, second = (max(len(row[column]) for row in cells) for column in (0, 1))
-    return "\n".join(f"{verdict:{first}}  {name:{second}}  {margin}" for verdict, name, margin in cells)
+def _columns(result: CheckResult) -> dict[str, list[Text | str]]:
+    """Returns the cells of the table by heading. A column that would be empty is left out."""
+    outcomes = result.properties
+    columns: dict[str, list[Text | str]] = {
+        "verdict": [verdict_text(outcome.verdict) for outcome in outcomes],
+        "requirement": [outcome.requirement for outcome in outcomes],
+        "property": [outcome.name for outcome in outcomes],
+        "margin": [*map(margin_text, outcomes)],
+        "limit": [nearest_limit(result.spec, outcome) for outcome in outcomes],
+    }
+    return {heading: cells for heading, cells in columns.items() if any(cells) or heading == "margin"}
+
+
+def _plain_table(columns: Mapping[str, Sequence[Text | str]]) -> str:
+    texts = [[heading, *map(str, cells)] for heading, cells in columns.items()]
+    widths = [max(map(len, column)) for column in texts]
+    return "\n".join("  ".join(map(str.ljust, row, widths)) for row in zip(*texts, strict=True))
 
 
 def verdict_text(verdict: Verdict) -> Text:
     return Text(verdict.value, _STYLES.get(verdict, "yellow"))
-
-
-def margin_text(result: PropertyResult) -> str:
-    margin = finite(result.margin)
-    if margin is None:
-        return ""
-    return (
-        write_number(margin, 4) if result.margin_is_least else f"<= {write_number(margin, 4, ROUND_CEILING)}"
-    )

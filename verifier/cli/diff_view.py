@@ -6,13 +6,13 @@ from decimal import ROUND_CEILING, ROUND_FLOOR
 from rich.console import RenderableType
 
 from verifier.cli.bounds_view import bounds_table
-from verifier.cli.check_view import margin_text, verdict_text
+from verifier.cli.check_view import verdict_text
 from verifier.cli.printing import table
 from verifier.cli.wording import assignments, outward
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
 from verifier.diffing.results import DiffResult, Disagreement, PropertyChange
-from verifier.report.details import details
+from verifier.report.details import details, margin_text
 from verifier.report.near_details import only_near, share_of
 from verifier.report.phrases import percent
 

@@ -1,19 +1,17 @@
 """Why a property does not hold, as labelled rows of text."""
 
 from collections.abc import Iterator
-from typing import Any
+from decimal import ROUND_CEILING
 
-from verifier.core.query.query import Arithmetic, Verdict
+from verifier.core.query.query import Verdict
 from verifier.core.spec.names import abridge
+from verifier.core.spec.numbers import write_number
 from verifier.core.spec.spec import Spec
 from verifier.grid.state import GridState
-from verifier.report import dynamics_details
 from verifier.report.near_details import near_details
-from verifier.report.phrases import percent, why_vacuous, with_unit
-from verifier.report.readings import failed_sensors
+from verifier.report.phrases import durations, percent, why_vacuous
 from verifier.report.unknown_details import unknown_details
-from verifier.report.value_rows import point_rows
-from verifier.strategies.results import Counterexample, LocalLaw, PropertyResult, ViolatingRegions
+from verifier.strategies.results import LocalLaw, PropertyResult, ViolatingRegions, finite
 
 UNEXPECTED_PASS = "it holds, but the spec expects a violation; remove `expect: violated`"
 _MOST_REGIONS = 20
@@ -29,17 +27,24 @@ def plain_details(spec: Spec, result: PropertyResult) -> str:
 
 
 def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
+    prop = spec.property_named(result.name)
+    yield from (
+        row for row in (("requirement", prop.requirement), ("description", prop.description)) if row[1]
+    )
     if result.text != result.name:
         yield "property", result.text
-    if result.counterexample:
-        yield from failed_sensors(result.counterexample.faults, result.trajectory is not None)
-    if result.trajectory:
-        yield from dynamics_details.trajectory(spec, result.name, result.trajectory, "trajectory")
-    elif result.counterexample and result.counterexample.facet:
-        yield from _facet(spec, result.counterexample.facet)
-    elif result.counterexample:
-        yield from _counterexample(spec, result.name, result.counterexample)
-        yield from dynamics_details.sensitivity(spec, result.counterexample)
+    if prop.kind.counted_steps() and (time := durations(spec, prop)):
+        yield "time", time
+    if result.verdict is Verdict.HOLDS and (margin := margin_text(result)):
+        yield "margin", ", at ".join(filter(None, [margin, nearest_limit(spec, result)]))
+    if found := result.counterexample:
+        from verifier.report.value_rows import counterexample_rows  # A check that passes does not load it.
+
+        yield from counterexample_rows(spec, prop, found.to_json(), result.limits)
+        if found.region is not None:
+            yield "region", str(found.region)
+        if found.laws:
+            yield "local law", "\n".join(_law(name, law) for name, law in found.laws.items())
     if result.counterexample and result.counterexample.power_flow:
         yield "pandapower", _replay_in_pandapower(result.counterexample.power_flow)
     if result.from_store:
@@ -53,15 +58,34 @@ def details(spec: Spec, result: PropertyResult) -> Iterator[Row]:
     if result.near:
         yield from near_details(spec, result.near)
     if result.verdict is Verdict.UNKNOWN:
-        props = spec.properties if spec.plant else ()
-        is_loop = any(prop.name == result.name and prop.kind.has_trajectory for prop in props)
-        yield from unknown_details(spec, result, is_loop)
+        yield from unknown_details(spec, result, prop.kind.has_trajectory)
     if result.escape:
-        yield from dynamics_details.trajectory(spec, result.name, result.escape, "such a step")
+        from verifier.report.value_rows import trajectory_rows
+
+        yield from trajectory_rows(spec, prop, result.escape.to_json(), "such a step")
     if why := _rounding(result):
         yield "why", why
     if result.holds_instead:
         yield "what holds", result.holds_instead
+
+
+def margin_text(result: PropertyResult) -> str:
+    """Words the margin with its unit. With `<=` it is only the least that the search met."""
+    margin, unit = finite(result.margin), result.margin_unit
+    measured = [limit for limit in result.limits if limit.relation not in ("==", "!=")]
+    if margin is None and measured:
+        margin, unit = min((limit.margin, limit.unit) for limit in measured)
+    if margin is None:
+        return ""
+    is_least = result.margin_is_least or (margin == 0 and result.verdict is Verdict.HOLDS)
+    number = write_number(margin, 4) if is_least else f"<= {write_number(margin, 4, ROUND_CEILING)}"
+    return f"{number} {unit}".rstrip()
+
+
+def nearest_limit(spec: Spec, result: PropertyResult) -> str:
+    """Names the limit that the margin is about, unless that is all that the property asks for."""
+    text = min(result.limits, key=lambda limit: limit.margin).text if result.limits else ""
+    return "" if text == spec.property_named(result.name).then_text else text
 
 
 def _replay_in_pandapower(state: GridState) -> str:
@@ -87,24 +111,6 @@ def _rounding(result: PropertyResult) -> str:
             "it is missed only by the size of a rounding error, in the model's arithmetic or stored numbers"
         )
     return ""
-
-
-def _counterexample(spec: Spec, name: str, point: Counterexample) -> Iterator[Row]:
-    yield from point_rows(spec, name, point.exact_inputs, point.runtime_outputs, point.real_outputs)
-    if spec.arithmetic is Arithmetic.REAL and not point.replays and not point.slopes:
-        yield "note", "after rounding, this point does not break the property in onnxruntime"
-    if point.region is not None:
-        yield "region", str(point.region)
-    if point.laws:
-        yield "local law", "\n".join(_law(name, law) for name, law in point.laws.items())
-
-
-def _facet(spec: Spec, facet: dict[str, Any]) -> Iterator[Row]:
-    yield "between", "regions {} and {}".format(*facet["regions"])
-    yield "at", "\n".join(with_unit(f"{v.name} = {facet['point'][v.name]:.9g}", v) for v in spec.inputs)
-    yield "change", facet["text"]
-    if facet["cosine_distance"]:
-        yield "cosine distance", f"{facet['cosine_distance']:.6g}"
 
 
 def _law(name: str, law: LocalLaw) -> str:

@@ -12,12 +12,13 @@ from verifier.core.query.formula import entries_of, nodes_of
 from verifier.core.spec.names import as_runs
 from verifier.core.spec.spec import PlantGrid, Spec
 from verifier.grid.solving import quantities_at
+from verifier.report.phrases import LINE_WIDTH, filled
 from verifier.report.step_table import step_table
+from verifier.spec.units import Units
 
 Row = tuple[str, str]
 Values = Mapping[str, float]
 
-_WIDTH = 64
 _MOST_LISTED = 4
 """Of more voltages, loadings or distinct factors than this, only the extremes are shown."""
 _MOST_STEPS, _TABLE_DECIMALS = 4, 5
@@ -44,7 +45,7 @@ def state_rows(spec: Spec, name: str, values: Values, label: str = "at") -> Iter
     """Describes one state of a counterexample to this property. `values` has the inputs and the outputs."""
     plant = spec.grid
     assert plant is not None
-    units = {each.name: each.unit for each in (*spec.inputs, *spec.outputs)}
+    units = {each.name: each.unit for each in Units.of(spec).variables.values()}
     elements = _elements(plant)
     apart = {*elements["loads"], *elements["generators"], *spec.output_names}
     yield label, _assignments({key: x for key, x in values.items() if key not in apart}, units)
@@ -75,7 +76,7 @@ def run_rows(spec: Spec, name: str, steps: Sequence[Values], ends_between: bool)
         if solved := _rounded(plant, quantities):
             column |= {f"{title}, MW": _total(plant, each, step) for title, each in elements.items()}
             voltages = [x for key, x in solved.items() if key.startswith("vm_")]
-            column |= {"highest voltage": max(voltages), "lowest voltage": min(voltages)}
+            column |= {"highest voltage, pu": max(voltages), "lowest voltage, pu": min(voltages)}
             column |= {key: solved[key] for key in named if len(named) <= _MOST_LISTED}
         columns.append({key: round(x, _TABLE_DECIMALS) + 0.0 for key, x in column.items()})
     changing = [
@@ -85,7 +86,7 @@ def run_rows(spec: Spec, name: str, steps: Sequence[Values], ends_between: bool)
     changing += [key for key in columns[0] if key not in columns[last] and key not in changing]
     if changing:
         shown = [{key: column[key] for key in changing if key in column} for column in columns]
-        yield from step_table(shown, ends_between, _MOST_STEPS, digits=6)
+        yield from step_table(shown, ends_between, _MOST_STEPS, digits=6, spec=spec)
 
 
 def _elements(plant: PlantGrid) -> dict[str, dict[str, float]]:
@@ -107,7 +108,7 @@ def _factors(factors: Values) -> str:
     for name, factor in factors.items():
         groups.setdefault(f"{factor:.6g}", []).append(name)
     lines = [f"{', '.join(as_runs(names))} = {factor}" for factor, names in groups.items()]
-    if len(lines) <= _MOST_LISTED and max(map(len, lines)) <= _WIDTH:
+    if len(lines) <= _MOST_LISTED and max(map(len, lines)) <= LINE_WIDTH:
         return "\n".join(lines)
     low, high = min(factors.values()), max(factors.values())
     ends = " to ".join(dict.fromkeys((f"{low:.6g}", f"{high:.6g}")))
@@ -147,12 +148,4 @@ def _named_by(spec: Spec, plant: PlantGrid, name: str) -> list[str]:
 
 
 def _assignments(values: Values, units: Mapping[str, str]) -> str:
-    """Puts as many on each line as fit."""
-    lines: list[str] = []
-    for name, value in values.items():
-        text = f"{name} = {value:.7g} {units.get(name, '')}".rstrip()
-        if lines and len(lines[-1]) + len(text) + 2 <= _WIDTH:
-            lines[-1] += f", {text}"
-        else:
-            lines.append(text)
-    return "\n".join(lines)
+    return "\n".join(filled(f"{name} = {x:.5g} {units.get(name, '')}".rstrip() for name, x in values.items()))

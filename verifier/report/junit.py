@@ -13,6 +13,7 @@ from verifier.core.spec.spec import Spec
 from verifier.outputs.file_kinds import FileKind
 from verifier.outputs.replacing import Output
 from verifier.report.details import UNEXPECTED_PASS, plain_details
+from verifier.report.limit_phrases import miss_text
 from verifier.strategies.results import CheckResult
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -49,9 +50,12 @@ def to_junit(result: CheckResult, hashes: Mapping[str, str] | None = None) -> st
         kind, message = "failure", outcome.verdict.value
         if outcome.name in expected and outcome.verdict is Verdict.VIOLATED:
             kind, message = "skipped", "violated, as the spec expects"
+        elif outcome.verdict is Verdict.VIOLATED and outcome.limits:
+            message += f": {miss_text(outcome.limits[0])}"
         elif outcome.name in expected and outcome.verdict is Verdict.HOLDS:
             message = UNEXPECTED_PASS
         elif outcome.verdict is Verdict.HOLDS:
+            SubElement(case, "system-out").text = plain_details(spec, outcome)
             continue
         SubElement(case, kind, type=outcome.verdict.value, message=message).text = plain_details(
             spec, outcome

@@ -1,9 +1,54 @@
 """Numbers as every text report writes them."""
 
+import math
+from collections.abc import Iterable
 from fractions import Fraction
 
 from verifier.core.spec.numbers import write_number
-from verifier.core.spec.spec import Kind, Spec, Variable
+from verifier.core.spec.spec import Kind, Property, Spec, Variable
+
+LINE_WIDTH = 64
+"""Of a row's text, which leaves room for the labels on an 80-column terminal."""
+_FEWEST_DIGITS, _MOST_DIGITS = 4, 17
+
+
+def amount(value: Fraction | float, unit: str, digits: int = 3) -> str:
+    """Writes a number with its unit. No digit before the point is rounded away."""
+    whole = len(f"{abs(float(value)):.0f}")
+    return f"{write_number(value, whole if digits < whole < _MOST_DIGITS else digits)} {unit}".rstrip()
+
+
+def digits_to_tell_apart(value: float, bound: float) -> int:
+    """Counts the significant digits of two numbers that show two digits of their difference."""
+    if value == bound:
+        return _FEWEST_DIGITS
+    first, last = (math.floor(math.log10(x)) for x in (max(abs(value), abs(bound)), abs(value - bound)))
+    return min(max(first - last + 2, _FEWEST_DIGITS), _MOST_DIGITS)
+
+
+def duration(spec: Spec, steps: int) -> str:
+    """Says how long so many steps take, as in `24 steps are 360 min`. Empty if the spec does not tell."""
+    if not (spec.step and spec.step.unit):
+        return ""
+    time = amount(steps * spec.step.length, spec.step.unit, _MOST_DIGITS)
+    return f"1 step is {time}" if steps == 1 else f"{steps:,} steps are {time}"
+
+
+def durations(spec: Spec, prop: Property) -> str:
+    """Says so of each number of steps that a closed-loop property names, or else of one step."""
+    counts = (prop.kind.counted_steps() or (1,)) if prop.kind.has_trajectory else ()
+    return ", and ".join(filter(None, (duration(spec, steps) for steps in dict.fromkeys(counts))))
+
+
+def filled(items: Iterable[str]) -> list[str]:
+    """Puts as many items on each line as fit."""
+    lines: list[str] = []
+    for item in items:
+        if lines and len(lines[-1]) + len(item) + 2 <= LINE_WIDTH:
+            lines[-1] += f", {item}"
+        else:
+            lines.append(item)
+    return lines
 
 
 def exact(value: Fraction) -> str:

@@ -8,8 +8,10 @@ from itertools import groupby
 from verifier.core.spec.names import as_runs
 from verifier.core.spec.numbers import round_to_digits, write_number
 from verifier.core.spec.spec import Spec
+from verifier.report.limit_phrases import in_units
 from verifier.report.phrases import exact, percent
 from verifier.runtime.budget import Shortage
+from verifier.spec.limits import limits_of, units_of_limits
 from verifier.strategies.diagnosis import Diagnosis, Remedy
 from verifier.strategies.results import PropertyResult
 
@@ -22,7 +24,8 @@ def unknown_details(spec: Spec, result: PropertyResult, is_loop: bool) -> Iterat
     found = result.diagnosis or Diagnosis()
     units = {each.name: each.unit for each in (*spec.inputs, *(spec.plant.states if spec.plant else ()))}
     if result.diagnosis and result.margin is not None:
-        margin = f"{write_number(result.margin, 4, ROUND_CEILING)} inside the limit"
+        margin = f"{write_number(result.margin, 4, ROUND_CEILING)} {result.margin_unit}".rstrip()
+        margin += f" inside {result.limits[0].text}" if result.limits else " inside the limit"
         yield "worst found", f"{found.worst_value}, which is {margin}" if found.worst_value else margin
     if found.worst_inputs and len(found.worst_inputs) <= _MOST_INPUTS:
         yield (
@@ -30,7 +33,8 @@ def unknown_details(spec: Spec, result: PropertyResult, is_loop: bool) -> Iterat
             _listed(f"{name} = {x:.6g} {units.get(name, '')}" for name, x in found.worst_inputs.items()),
         )
     if found.gap is not None:
-        gap = f"{exact(found.gap)} beyond the limit"
+        limits = limits_of(spec, spec.property_named(result.name))
+        gap = f"{in_units(exact(found.gap), units_of_limits(spec, limits))} beyond the limit"
         yield "proved bound", f"{found.proved_bound}, which is {gap}" if found.proved_bound else gap
     if found.proved_ranges:
         ranges = found.proved_ranges

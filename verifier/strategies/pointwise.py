@@ -98,6 +98,9 @@ class PointwiseStrategy(Strategy[E]):
 
         return [search]
 
+    def margin_query(self) -> Query:
+        return self.encoding.query()
+
     def counterexample(self, point: Point) -> Counterexample:
         return describe(self.spec, self.encoding.query(), point)
 

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from verifier.core.encodings.closed_loop.trajectories import Trajectory
+from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
@@ -128,6 +129,14 @@ class PropertyResult(Serialisable):
     """How far `then` is from failing, in its own units, at the worst point found. Negative where it fails."""
     margin_is_least: bool = False
     """No point has a smaller margin over the reals. Otherwise it is only the least that the search met."""
+    margin_unit: str = field(default="", kw_only=True)
+    """From `check`. Empty if it does not follow from the spec's units."""
+    limits: tuple[LimitMargin, ...] = field(default=(), kw_only=True)
+    """From `check`: those that the counterexample misses, the worst first, or the one with the margin."""
+    nearest_comparison: int | None = field(default=None, kw_only=True, repr=False, compare=False)
+    """Without a counterexample: the position of the atom of `then` that has the margin, if that is known."""
+    description: str = field(default="", kw_only=True)
+    requirement: str = field(default="", kw_only=True)
     counterexample: Counterexample | None = None
     violating_regions: ViolatingRegions | None = None
     near: NearRows | None = field(default=None, kw_only=True)
@@ -158,7 +167,8 @@ class PropertyResult(Serialisable):
     """The plan does not depend on timing, so an audit need not search for one that does not."""
 
     json_keys = (
-        "name verdict counterexample line text method seconds margin margin_is_least violating_regions "
+        "name verdict counterexample line text method seconds margin margin_is_least margin_unit limits "
+        "description requirement violating_regions "
         "proved_share diagnosis holds_over_reals holds_instead from_store escape"
     )
 
@@ -172,9 +182,9 @@ class PropertyResult(Serialisable):
 
     def json_extras(self) -> dict[str, object]:
         loosen_by = None if self.loosen_by is None else float(self.loosen_by)
-        return {"reason": self.reason or None, "loosen_by": loosen_by} | (
-            {"near": self.near} if self.near else {}
-        )
+        limits = [dict(limit) for limit in self.limits]
+        extras: dict[str, object] = {"reason": self.reason or None, "loosen_by": loosen_by, "limits": limits}
+        return extras | ({"near": self.near} if self.near else {})
 
 
 @dataclass(frozen=True)
@@ -187,7 +197,7 @@ class CheckResult(Serialisable):
     left_out: tuple[str, ...] = ()
     """The names of the properties that were not selected. `spec` does not have them."""
 
-    json_keys = "verdict seconds properties left_out spec.name spec.arithmetic spec.warnings"
+    json_keys = "verdict seconds properties left_out spec.name spec.description spec.arithmetic spec.warnings"
 
     @property
     def verdict(self) -> Verdict:

@@ -9,19 +9,23 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Generic, TypeVar
 
+import numpy as np
+
 from verifier.core.encodings.encoding import Encoding
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.encodings.plan import Plan
-from verifier.core.query.formula import TRUE
+from verifier.core.query.formula import TRUE, Atom, atoms
 from verifier.core.query.query import Query, Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import decide
 from verifier.prover.margins import MarginObjective
 from verifier.prover.open_subproblems import OpenSubproblems
 from verifier.prover.witnesses import WitnessChecker, margin_of
+from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.clock import clock
+from verifier.strategies.comparisons import deciding_comparison
 from verifier.strategies.results import Counterexample, PropertyResult
 from verifier.strategies.states import States
 
@@ -63,10 +67,47 @@ class Strategy(ABC, Generic[E]):
         """Describes the point of a `violated` that `decide` returned, with its witness."""
 
     def explain(self, result: PropertyResult, decision: Decision) -> PropertyResult:
-        """Adds what is particular to this kind to the result of a decision: usually just a counterexample."""
-        if decision.verdict is not Verdict.VIOLATED or decision.point is None:
-            return result
-        return replace(result, counterexample=self.counterexample(decision.point))
+        """Adds what is particular to this kind: a counterexample, or the comparison that has the margin."""
+        if decision.verdict is not Verdict.VIOLATED:
+            return replace(result, nearest_comparison=self._nearest_comparison(decision))
+        return (
+            replace(result, counterexample=self.counterexample(decision.point))
+            if decision.point is not None
+            else result
+        )
+
+    def margin_query(self) -> Query | None:
+        """Returns the query that a margin is about. Its `then` has the property's comparisons, in order."""
+        return None
+
+    def margin_point(self, decision: Decision) -> Floats | None:
+        """Returns that query's inputs at which the decision's margin was found."""
+        return None if decision.point is None else np.array(decision.point, float)
+
+    def _by_comparison(self) -> Query | None:
+        """Returns `margin_query` if it has just the property's comparisons, and then any observed ranges."""
+        if (query := self.margin_query()) is None or self.encoding.is_about_choice:
+            return None
+        own, ranges = (
+            len([*atoms(part)]) for part in (self.encoding.prop.then, self.spec.observation.in_range)
+        )
+        return query if len([*atoms(query.then)]) in (own, own + ranges) else None
+
+    def has_one_comparison(self, margin: float) -> bool:
+        """Tells whether the margin can only be that of the property's sole comparison.
+
+        The one that keeps a cancelled output in the query, `are_numbers`, has a margin of 1.
+        """
+        is_alone = isinstance(self.encoding.prop.then, Atom) and self.spec.observation.in_range == TRUE
+        return is_alone and margin != 1
+
+    def _nearest_comparison(self, decision: Decision) -> int | None:
+        if decision.margin is None or self.encoding.is_about_choice:
+            return None
+        if self.has_one_comparison(decision.margin):
+            return 0
+        query, point = self._by_comparison(), self.margin_point(decision)
+        return None if query is None or point is None else deciding_comparison(query, point, decision.margin)
 
     def proved_plan(self, verdict: Verdict) -> Plan | None:
         """Returns the plan by which `decide` found `holds` or `vacuous`, if a plan can express it."""
@@ -136,6 +177,14 @@ class Strategy(ABC, Generic[E]):
         plan = Plan(argument=self.encoding.arguments[0])
         queries = (query() for _, query in obligations.for_verdict(Verdict.HOLDS, plan))
         return least_sampled_margin((query for query in queries if isinstance(query, Query)), budget)
+
+    def comparison_margins(self, budget: Budget) -> list[float | None]:
+        """Samples the margin of each comparison of a `holds` that has no `or`. Empty if it cannot."""
+        query = self._by_comparison()
+        return self.sampled_comparisons(query, budget) if query else []
+
+    def sampled_comparisons(self, query: Query, budget: Budget) -> list[float | None]:
+        return [least_sampled_margin([replace(query, then=atom)], budget) for atom in atoms(query.then)]
 
     def first_margin_try(self, aim: float, budget: Budget) -> tuple[float, int]:
         """Returns the margin to try first, at most `aim`, and how many searches' effort a try may take."""

@@ -25,7 +25,8 @@ from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget, Shortage
 from verifier.runtime.errors import SolverError
 from verifier.runtime.overrun import GRACE_SECONDS, OverrunError, stopping_overruns
-from verifier.spec.loosen import loosened, value_at_margin
+from verifier.spec.limit_margins import value_at_margin
+from verifier.spec.loosen import loosened
 from verifier.strategies.diagnosis import Diagnosis
 from verifier.strategies.results import NOT_STARTED, PropertyResult
 from verifier.strategies.strategy import Strategy
@@ -152,7 +153,7 @@ class Diagnoser:
             written = WitnessChecker(spec.domain, prop.then, TRUE, spec.deployed).replayed_scores(point)[1, 0]
             if not math.isclose(written, margin, rel_tol=_SAME_MARGIN):
                 return None
-        return value_at_margin(prop.then_text, margin, {output.name: output.unit for output in spec.outputs})
+        return value_at_margin(spec, prop, margin)
 
 
 Step = Callable[[Diagnoser, Strategy[Any], Prober | None, Budget], None]

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal
 from pydantic import ConfigDict, Field, NonNegativeInt
 from pydantic.json_schema import GenerateJsonSchema
 
+from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.encodings.plan import Plan, Record, Witness
 from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Arithmetic, Verdict
@@ -82,6 +83,7 @@ class Quantity(Record):
     """Its range, or the values that it can take. Empty for a continuous output."""
     processing: str = ""
     """What the spec does to it on the way into the model, or out of it."""
+    description: str = ""
 
 
 class PolicyScope(Record):
@@ -118,6 +120,8 @@ class PlantScope(Record):
     """Those with neither a `next` nor a rate."""
     rates: list[str] = Field(default=[])
     period: str | None = None
+    """The length of a step."""
+    time_unit: str = ""
     models: list[str] = Field(default=[])
     """What each learnt model computes. Its file is among `identity.data`."""
     delays: list[str] = Field(default=[])
@@ -134,6 +138,13 @@ class Claim(Record):
     expects_violation: bool
     held: list[str] = Field(default=[])
     """With `hold`: the free values and disturbances, each of which keeps its first value."""
+    description: str = ""
+    requirement: str = ""
+    """Its number or identifier in the user's own documents."""
+    units: list[str] = Field(default=[])
+    """The distinct units of its limits. One that does not follow from the spec's units is empty."""
+    duration: str = ""
+    """How long the steps that it counts take."""
 
 
 class NearScope(Record):
@@ -154,6 +165,7 @@ class Scope(Record):
     """What the spec and the model say. The recheck reads it from them again."""
 
     name: str
+    description: str = ""
     model: str
     model_in_spec: str
     """The file that the spec names. The audited one is `identity.model`, whatever this says."""
@@ -189,6 +201,9 @@ class Margin(Record):
     """The certificates show at least this margin everywhere."""
     found: float | None
     """At the worst point that the search met. There may be worse ones. Negative where it fails."""
+    limits: list[LimitMargin] = Field(default=[])
+    """Those that the counterexample misses, the largest share first. For a `holds`: each limit at the worst
+    state that a search met for it, the least margin first. It may be incomplete."""
 
 
 class Nearness(Record):

@@ -14,7 +14,10 @@ UNCHECKED = {
         "identity.decimal",
         "identity.versions",
     ),
-    "margins marked “found”, except those of counterexamples": ("properties.margin.found",),
+    "margins marked “found”, except those of counterexamples": (
+        "properties.margin.found",
+        "properties.margin.limits",
+    ),
     "the remarks beside a verdict": (
         "properties.remarks",
         "properties.counterexample.laws",

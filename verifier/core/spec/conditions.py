@@ -29,6 +29,8 @@ class Conjunction(NamedTuple):
     """All that the text names, even if it cancels in the formula."""
     outputs: frozenset[int] = frozenset()
     """The positions of the policy's outputs among those."""
+    parts: tuple[str, ...] = ()
+    """Each condition as it was typed."""
 
 
 class ConditionReader:
@@ -90,7 +92,8 @@ class ConditionReader:
         with self.document.at(*place):
             _check_size(formula)
         named = frozenset(entry for condition in conditions for entry in condition.named)
-        return Conjunction(formula, joined, named, frozenset(i for node, i in named if node is self.output))
+        outputs = frozenset(i for node, i in named if node is self.output)
+        return Conjunction(formula, joined, named, outputs, tuple(texts))
 
     def scope_with_states(self, key: str, place: Place) -> Scope:
         """Returns the names for a property that needs the plant, whose unobserved states it may read."""
@@ -122,6 +125,8 @@ class ConditionReader:
             when_text=when.text,
             then_text=then.text,
             named_outputs=tuple(sorted(outputs)),
+            when_parts=when.parts,
+            then_parts=then.parts,
         )
 
     def reading(self, name: str) -> Variable:

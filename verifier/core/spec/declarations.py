@@ -41,10 +41,13 @@ def add_name(name: str, line: int, lines: Lines) -> None:
 
 
 def variables_of(sections: Mapping[str, ExtentSection]) -> tuple[Variable, ...]:
-    return tuple(
-        Variable(name, section.unit, tuple(sorted(set(section.values))) if section.values else None)
-        for name, section in sections.items()
-    )
+    return tuple(_variable(name, section) for name, section in sections.items())
+
+
+def _variable(name: str, section: ExtentSection) -> Variable:
+    values = tuple(sorted(set(section.values))) if section.values else None
+    extent = (values[0], values[-1]) if values else section.range
+    return Variable(name, section.unit, values, section.description, extent)
 
 
 def box_of(sections: Sequence[ExtentSection]) -> Domain:

@@ -20,7 +20,17 @@ from verifier.core.spec.document import Place
 from verifier.core.spec.faults import Reading, SensorCount, with_fault
 from verifier.core.spec.names import expand_names
 from verifier.core.spec.numbers import write_number
-from verifier.core.spec.sections import BadKeyError, Conditions, Limits, Number, Requirements, Section, Steps
+from verifier.core.spec.sections import (
+    BadKeyError,
+    Conditions,
+    Identifiers,
+    Limits,
+    Number,
+    Prose,
+    Requirements,
+    Section,
+    Steps,
+)
 from verifier.core.spec.spec import Kind, Property, Symbol, Variable
 from verifier.runtime.errors import BadInputError
 
@@ -41,6 +51,10 @@ class PropertySection(Section):
     example = "{name: within the rating, then: q <= 0.4}"
 
     name: str = ""
+    description: Prose = ""
+    """What it asks for and why, for the readers of a report."""
+    requirement: Identifiers = ""
+    """Its number or identifier in your own documents, such as 4.10 or GC-7, or a list of them."""
     expect: Literal["holds", "violated"] = "holds"
     """`violated` marks a known violation. Test reports then fail only if it is no longer violated."""
     when: Conditions = Field(default=[])
@@ -81,7 +95,7 @@ class PropertySection(Section):
     @property
     def given(self) -> list[str]:
         """The keys that are written, apart from those that any property may have."""
-        written = self.model_fields_set - {"name", "expect"}
+        written = self.model_fields_set - {"name", "description", "requirement", "expect"}
         return [field.alias or name for name, field in type(self).model_fields.items() if name in written]
 
     @property
@@ -326,6 +340,9 @@ class ClosedLoop(Kind):
         """An invariant that names no start, and is needed from the first step, starts anywhere in itself."""
         return self.aim is Aim.INVARIANT and not self.has_start and not self.after
 
+    def counted_steps(self) -> tuple[int, ...]:
+        return tuple(filter(None, (None if self.aim is Aim.INVARIANT else self.steps, self.after)))
+
     def holds_free_values(self) -> bool:
         return self.holds_values
 
@@ -480,5 +497,11 @@ def read_properties(reader: ConditionReader, sections: Sequence[PropertySection]
         if name in named:
             problem = f"the property on line {named[name].line} is also called {name!r}"
             raise reader.error(f"{problem}; give each its own `name`", place)
-        named[name] = replace(prop, name=name, expects_violation=section.expect == "violated")
+        named[name] = replace(
+            prop,
+            name=name,
+            description=section.description,
+            requirement=section.requirement,
+            expects_violation=section.expect == "violated",
+        )
     return tuple(named.values())

@@ -26,7 +26,7 @@ from verifier.core.spec.names import canonical, expand_names, suggest
 from verifier.core.spec.observation import in_range, names_a_state, observed_inputs, read_feed
 from verifier.core.spec.policies import Policies, ReadPolicy, compose, read_policies
 from verifier.core.spec.schema import PlantSection, SpecFile
-from verifier.core.spec.spec import Observation, PlantGrid, Spec, Symbol, Variable
+from verifier.core.spec.spec import Observation, PlantGrid, Spec, StepLength, Symbol, Variable
 from verifier.core.spec.syntax import Expression, parse
 from verifier.core.spec.terms import NonlinearTerms
 from verifier.core.spec.unbounded import with_finite_domain
@@ -133,9 +133,10 @@ def read_spec(
     reader = ConditionReader(document, scope, variables, y, plant)
     if not is_direct:
         reader.unperturbed = _not_read_alone(physical, x, [*readings], [*inputs])
-    assumed, _, _, assumed_outputs = reader.read(written.assume or [], ("assume",))
-    reader.readings, reader.assumes_outputs = [*readings], bool(assumed_outputs)
+    assumptions = reader.read(written.assume or [], ("assume",))
+    reader.readings, reader.assumes_outputs = [*readings], bool(assumptions.outputs)
     properties = () if skips_properties else read_properties(reader, written.properties or [])
+    assumed = assumptions.formula
     partial = [*filter(reads_partial, conjuncts(assumed))]
     domain, assumption = restrict(box, all_of(part for part in conjuncts(assumed) if not reads_partial(part)))
     read = enumerate(readings.items())
@@ -168,6 +169,9 @@ def read_spec(
         policies=tuple(each.written for each in policies.each) if len(policies.each) > 1 else (),
         policy_files=policies.files,
         trace_layout=written.trace,
+        description=written.description,
+        step=_step_length(written.plant),
+        definitions=names.definitions,
     )
     with document.at("trace", "columns"):
         written.trace.check_names(spec.input_names + spec.output_names)
@@ -227,6 +231,10 @@ def _read_names(
     return _Names(inputs, observed, states, disturbances, definitions, learnt, grid)
 
 
+def _step_length(plant: PlantSection | None) -> StepLength | None:
+    return StepLength(plant.period, plant.time_unit) if plant and plant.period else None
+
+
 def _fed_to(
     model: PlantModel, present: Sequence[Variable], document: Document, scopes: _Scopes
 ) -> ir.Network:
@@ -236,7 +244,8 @@ def _fed_to(
 
 def _as_read(declared: InputSection, written: InputSection, is_state: bool) -> InputSection:
     """Returns an input's section as written. One that is a state has the state's range."""
-    return declared.model_copy(update={"normalize": written.normalize}) if is_state else written
+    own = {"normalize": written.normalize, "description": declared.description or written.description}
+    return declared.model_copy(update=own) if is_state else written
 
 
 def _names_of(key: str) -> list[str]:

@@ -62,7 +62,7 @@ def read_plant(
         updated=tuple(sums),
         present=present,
         next=values_of([*sums.values()]) if sums else build.gather([present], []),
-        period=section.period,
+        period=section.period if section.rates else None,
         rates=len(section.rates),
         delays=_delays(document, section.delay, (*policy[0], *policy[1]), computed),
     )

@@ -121,7 +121,9 @@ def compose(policies: Policies, physical: ir.Node, values: Mapping[int, tuple[Fr
         y = processing.postprocess(without_needless_rounding(raw, values), [*policy.outputs.values()])
         results.append(y)
         variables += (
-            Variable(name, section.unit, processing.discrete_values((y, i)))
+            Variable(
+                name, section.unit, processing.discrete_values((y, i)), section.description, section.extent
+            )
             for i, (name, section) in enumerate(policy.outputs.items())
         )
     next_states = {*policies.carried.values()}
@@ -136,7 +138,8 @@ def _joined(name: str, first: InputSection, second: InputSection, line: int) -> 
         if one and other and one != other:
             problem = f"{name} has another {noun} in the policy that reads it on line {line}"
             raise BadInputError(f"{problem}; inputs with one name are one quantity, so give it once")
-    return (first if extents[0] else second).model_copy(update={"unit": first.unit or second.unit})
+    texts = {"unit": first.unit or second.unit, "description": first.description or second.description}
+    return (first if extents[0] else second).model_copy(update=texts)
 
 
 class _Reader:

@@ -1,5 +1,6 @@
 """The sections of a spec. The JSON Schema for editors is made from these classes and their docstrings."""
 
+import re
 from fractions import Fraction
 from typing import Annotated, Any, Self
 
@@ -22,6 +23,7 @@ from verifier.core.spec.sections import (
     BadKeyError,
     Number,
     Pair,
+    Prose,
     Range,
     Section,
     Steps,
@@ -191,15 +193,28 @@ class PlantSection(Section):
     rates: Annotated[dict[str, _Value], Field(min_length=1)] = Field(default={})
     """Derivatives in time, in place of `next`. All else is held for one `period`, which is a step."""
     period: Annotated[Number, AfterValidator(require_positive)] | None = None
-    """The time from one action to the next, in the unit of the rates."""
+    """The time from one action to the next, which is a step. With `next` it only labels the reports."""
+    time_unit: Prose = ""
+    """The unit of `period`, and of time in the `rates`, such as s or min. Nothing is converted."""
     delay: dict[str, Annotated[Steps, AfterValidator(_short_delay)]] = Field(default={})
     """For inputs and outputs: how many steps late the policy reads each, or the plant receives it."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _check_period_is_plain(cls, data: object) -> object:
+        period = data.get("period") if isinstance(data, dict) else None
+        if isinstance(period, str) and (typed := re.fullmatch(r"([0-9.]+) ?([^\W\d]{1,12})", period)):
+            remedy = f"write `period: {typed[1]}` and `time_unit: {typed[2]}`"
+            raise BadKeyError("period", f"`period` is a plain number; {remedy}, in which any `rates` are too")
+        return data
+
     @model_validator(mode="after")
     def _check_time(self) -> Self:
-        if bool(self.rates) != (self.period is not None):
-            key = "rates" if self.rates else "period"
-            raise BadKeyError(key, "`rates` and `period`, the time from one action to the next, go together")
+        if self.period is None and (self.rates or self.time_unit):
+            key = "rates" if self.rates else "time_unit"
+            raise BadKeyError(key, f"`{key}` and `period`, the time from one action to the next, go together")
+        if self.period is not None and not (self.rates or self.time_unit):
+            raise BadKeyError("period", "`period` needs `rates`, or with `next` a `time_unit` such as min")
         return self
 
 
@@ -282,6 +297,8 @@ class SpecFile(Section):
     example = "model: policy.onnx"
 
     name: str = ""
+    description: Prose = ""
+    """What the policy is for, for the readers of a report."""
     model: _Model | None = None
     """The ONNX file, relative to the spec."""
     arithmetic: Arithmetic = Arithmetic.DEPLOYED

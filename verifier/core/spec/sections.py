@@ -7,13 +7,21 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
 
 from verifier.core.spec.names import suggest
 from verifier.core.spec.numbers import DECIMAL_COMMA, UNBOUNDED, read_end, read_number, write_number
 
 MAX_STEPS = 10_000
-_MAY_BE_EMPTY = ("name", "unit", "outputs", "define", "assume", "properties")
+_MAY_BE_EMPTY = ("name", "description", "unit", "outputs", "define", "assume", "properties")
 
 Range = tuple[Fraction, Fraction]
 
@@ -86,6 +94,18 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _comma_separated(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return ", ".join(value)
+    return value
+
+
+Prose = Annotated[str, AfterValidator(_on_one_line)]
+Identifiers = Annotated[Prose, shorthand(_comma_separated, str | float | list[str | float])]
 Pair = tuple[float | str, float | str]
 Interval = Annotated[Range, PlainValidator(read_interval, json_schema_input_type=Pair)]
 OpenInterval = Annotated[Range, PlainValidator(_open_interval, json_schema_input_type=Pair)]

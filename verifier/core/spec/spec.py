@@ -11,10 +11,12 @@ from verifier.core.query.cancelled import keeping
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import TRUE, Formula, all_of
 from verifier.core.query.query import Arithmetic, Query
+from verifier.core.spec.definitions import Definitions
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.numbers import Number, read_number, write_number
 from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.spec.variables import InputSection, OutputSection
+from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -33,6 +35,17 @@ class Variable:
     unit: str = ""
     values: tuple[Fraction, ...] | None = None
     """For a discrete input or output: all that it can take, in rising order."""
+    description: str = field(default="", compare=False)
+    extent: tuple[Fraction, Fraction] | None = field(default=None, compare=False)
+    """Its range as the file declares it, for reports. Proofs take theirs from the domain."""
+
+
+@dataclass(frozen=True)
+class StepLength:
+    """The time from one action to the next."""
+
+    length: Fraction
+    unit: str
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -164,6 +177,10 @@ class Kind:
         """Returns the same, by name, for the readings that are computed or that others are computed from."""
         return {}
 
+    def counted_steps(self) -> tuple[int, ...]:
+        """Returns the numbers of steps that its text names."""
+        return ()
+
     def holds_free_values(self) -> bool:
         """Tells whether the plant's free values and disturbances keep their first value."""
         return False
@@ -207,6 +224,12 @@ class Property:
     named_outputs: tuple[int, ...] = ()
     """Those whose deployed values it compares as it is written. Its formulas may have lost some."""
     fault: Fault | None = None
+    when_parts: tuple[str, ...] = ()
+    then_parts: tuple[str, ...] = ()
+    """The conditions that `then_text` joins."""
+    description: str = ""
+    requirement: str = ""
+    """The number or identifier that it has in the user's own documents."""
 
     @property
     def changes_readings(self) -> bool:
@@ -266,6 +289,10 @@ class Spec:
     near: NearTrace | None = None
     mixes_rows: bool = False
     """The model's result for one row of a batch depends on the others. Verdicts are for a batch of one."""
+    description: str = ""
+    step: StepLength | None = None
+    definitions: Definitions = field(default_factory=lambda: Definitions({}))
+    """Those of `define` and `observe`, and the outputs of learnt models."""
 
     @property
     def deployed(self) -> bool:
@@ -310,6 +337,13 @@ class Spec:
     def stated_domain(self) -> Domain:
         """The domain with its unbounded ranges. No engine can take it."""
         return self.domain.with_ranges(self.unbounded)
+
+    def property_named(self, name: str) -> Property:
+        return self._properties_by_name[name]
+
+    @cached_property
+    def _properties_by_name(self) -> dict[str, Property]:
+        return {prop.name: prop for prop in self.properties}
 
     def query(self, prop: Property) -> Query:
         """Returns the query that states a pointwise property."""

@@ -48,6 +48,10 @@ class Expression:
     text: str
     tree: ast.expr
 
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        """Pickles the text alone, since the tree of a long sum is nested too deeply."""
+        return _parsed, (self.text,)
+
     @cached_property
     def _bytes(self) -> bytes:
         return self.text.encode()
@@ -70,15 +74,19 @@ def parse(typed: str) -> Expression:
         # In text that spans lines, Python would drop every condition after the comment.
         raise BadInputError("an expression cannot contain '#'; move the comment to a line of its own")
     try:
-        with _PARSING, ignoring(module=_FILE_NAME):
-            joined = _RUN_DOTS.sub(lambda dots: "_" * len(dots[0]), text)
-            return Expression(text, ast.parse(joined, _FILE_NAME, mode="eval").body)
+        return _parsed(text)
     except (RecursionError, MemoryError):
         raise BadInputError("the expression is too long or too deeply nested; split it into a list") from None
     except (SyntaxError, ValueError) as error:
         remedies = (remedy for sign, remedy in _REMEDIES.items() if re.search(sign, text))
         reason = error.msg if isinstance(error, SyntaxError) else str(error)
         raise BadInputError(f"cannot read {quote(text)}: {next(remedies, reason)}") from None
+
+
+def _parsed(text: str) -> Expression:
+    with _PARSING, ignoring(module=_FILE_NAME):
+        joined = _RUN_DOTS.sub(lambda dots: "_" * len(dots[0]), text)
+        return Expression(text, ast.parse(joined, _FILE_NAME, mode="eval").body)
 
 
 def quote(text: str) -> str:

@@ -87,7 +87,10 @@ def without_processing(
         )
     return (
         {name: entry.model_copy(update={"normalize": None}) for name, entry in inputs.items()},
-        {name: OutputSection(unit=entry.unit) for name, entry in outputs.items()},
+        {
+            name: OutputSection(unit=entry.unit, description=entry.description)
+            for name, entry in outputs.items()
+        },
     )
 
 

@@ -11,6 +11,8 @@ from verifier.core.spec.sections import (
     Limits,
     Number,
     OpenInterval,
+    Prose,
+    Range,
     Section,
     require_positive,
     shorthand,
@@ -60,6 +62,8 @@ class ExtentSection(Section):
     values: Annotated[list[Number], Field(min_length=1)] | None = None
     """Every value of a discrete input."""
     unit: str = ""
+    description: Prose = ""
+    """What it is, for the readers of a report."""
 
     needs_extent: ClassVar[bool] = True
 
@@ -88,6 +92,8 @@ class OutputSection(Section):
     example = "{unit: Mvar, squash: tanh, scale: 0.44}"
 
     unit: str = ""
+    description: Prose = ""
+    """What it is, for the readers of a report."""
     squash: Literal["tanh", "sigmoid"] | None = None
     scale: Annotated[Number, AfterValidator(_not_zero)] = Fraction(1)
     offset: Number = Fraction(0)
@@ -98,6 +104,17 @@ class OutputSection(Section):
 
     @model_validator(mode="after")
     def _check_argmax_is_alone(self) -> Self:
-        if self.argmax and (others := sorted(self.model_fields_set - {"argmax", "unit"})):
+        if self.argmax and (others := sorted(self.model_fields_set - {"argmax", "unit", "description"})):
             raise ValueError(f"`argmax` does not combine with `{others[0]}`; list the final values in it")
         return self
+
+    @property
+    def extent(self) -> Range | None:
+        """The lowest and the highest value that these steps allow, whatever the model gives."""
+        if self.argmax:
+            return min(self.argmax), max(self.argmax)
+        if not self.squash:
+            return self.clip
+        ends = (self.offset + self.scale * end for end in (-1 if self.squash == "tanh" else 0, 1))
+        low, high = sorted(min(max(x, self.clip[0]), self.clip[1]) if self.clip else x for x in ends)
+        return low, high

@@ -11,7 +11,7 @@ from verifier.core.encodings.closed_loop.encoding import (
 )
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.encodings.plan import Plan
-from verifier.core.query.query import Verdict
+from verifier.core.query.query import Query, Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.runtime.budget import Budget
 from verifier.runtime.time_scheduler import turns
@@ -125,6 +125,9 @@ class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
             return super().plan_searches(verdict)
         searches = self._search.plan_searches if self._search else [given(Plan(argument="induction"))]
         return [self._contraction.find_plan, *searches] if self._contraction else searches
+
+    def margin_query(self) -> Query | None:
+        return self.encoding.query(KEEPS_CONDITION) if self.encoding.has_margin else None
 
     def least_margin(self, found: float | None, obligations: Obligations, budget: Budget) -> float | None:
         if found is None or not self.encoding.has_margin:

@@ -8,7 +8,7 @@ from verifier.core.encodings.obligations import Obligations
 from verifier.core.encodings.perturbation.encoding import PerturbationEncoding
 from verifier.core.encodings.plan import InputShare, Plan
 from verifier.core.query.formula import Formula, all_of
-from verifier.core.query.query import Verdict
+from verifier.core.query.query import Query, Verdict
 from verifier.prover.answers import Decision, Method, Point
 from verifier.prover.decide import Decider
 from verifier.prover.margins import MarginObjective
@@ -158,6 +158,9 @@ class PerturbationStrategy(Strategy[PerturbationEncoding]):
             )
             shares.append(search.shares if is_proved[bound.key] else None)
         return Plan(argument="perturbation", shares=shares)
+
+    def margin_query(self) -> Query:
+        return self._whole
 
     def least_margin(self, found: float | None, obligations: Obligations, budget: Budget) -> float | None:
         return least_sampled_margin([self._whole], budget)  # A proof by slopes has found none.

@@ -178,6 +178,12 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
     def worst_inputs(self, decision: Decision) -> dict[str, float] | None:
         return super().worst_inputs(self._worst)
 
+    def margin_query(self) -> Query:
+        return self._queries.off_kinks
+
+    def margin_point(self, decision: Decision) -> Floats | None:
+        return super().margin_point(decision if decision.point else self._worst)
+
     def counterexample(self, point: Point) -> Counterexample:
         if point is self._point_without_slopes:
             return describe(self.spec, self._queries.without_slopes, point)

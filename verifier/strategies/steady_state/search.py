@@ -35,7 +35,7 @@ class SolutionSearch:
         self.query, self._is_updated, self._method, self._backend = query, is_updated, method, backend
         self.stuck_at: Floats | None = None
         """Where the prover could rule no counterexample out, and none was confirmed."""
-        self._found: list[Candidates] = []
+        self.found: list[Candidates] = []
         self._has_ascended = self._has_tried_candidates = False
         self._search: Search | None = None
         self._stuck_boxes = 0
@@ -48,14 +48,14 @@ class SolutionSearch:
     def candidates(self, budget: Budget) -> list[Candidates]:
         """Returns the solutions from random starts after each step of their ascent, the last first."""
         if self._has_ascended:
-            return self._found
-        if self._found:  # An ascent that was cut short goes on.
-            self._found[:0] = [*ascend(self.solver, self._found[0], budget)][::-1]
+            return self.found
+        if self.found:  # An ascent that was cut short goes on.
+            self.found[:0] = [*ascend(self.solver, self.found[0], budget)][::-1]
         else:
             count = int(np.clip(_INPUTS_IN_ALL // (1 + self.solver.is_continuous.sum()), *_STARTS))
-            self._found = self._ascended(self.solver.samples(count, budget.seed), budget)
+            self.found = self._ascended(self.solver.samples(count, budget.seed), budget)
         self._has_ascended = not budget.spent
-        return self._found
+        return self.found
 
     def _ascended(self, starts: Floats, budget: Budget) -> list[Candidates]:
         solved = self.solver.solve(starts, budget)
@@ -72,10 +72,10 @@ class SolutionSearch:
         if start is None:
             return None
         solved = self.solver.solve(self._in_domain(start.tolist()), budget)
-        if not (solved.scores > (self._found[0].scores.max() if self._found else -np.inf)).any():
+        if not (solved.scores > (self.found[0].scores.max() if self.found else -np.inf)).any():
             return None
         found = [solved, *ascend(self.solver, solved, budget)][::-1]
-        self._found[:0] = found
+        self.found[:0] = found
         return self.witness_among(found, budget)
 
     def _in_domain(self, start: Sequence[float | Fraction]) -> Floats:
@@ -114,7 +114,7 @@ class SolutionSearch:
 
     @property
     def worst_found(self) -> Candidates | None:
-        return self._found[0].best(1) if self._found else None
+        return self.found[0].best(1) if self.found else None
 
     def skip_candidates(self) -> None:
         """Leaves the query to the prover, without Newton's method from random starts."""

@@ -8,7 +8,7 @@ from verifier.core.encodings.obligations import Obligations
 from verifier.core.encodings.plan import Witness
 from verifier.core.encodings.steady_state.encoding import SteadyStateEncoding
 from verifier.core.query.formula import FALSE, Formula
-from verifier.core.query.query import Arithmetic, Verdict
+from verifier.core.query.query import Arithmetic, Query, Verdict
 from verifier.core.query.restrict import restrict
 from verifier.core.spec.names import abridge
 from verifier.grid.accuracy import power_flow_error
@@ -18,6 +18,7 @@ from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import BadInputError
+from verifier.strategies.comparisons import comparisons_at
 from verifier.strategies.counterexample import at_point
 from verifier.strategies.decisions import unknown
 from verifier.strategies.results import Counterexample, PropertyResult
@@ -175,6 +176,19 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
 
     def find_example(self, budget: Budget) -> Point | None:
         return self._holds_or_vacuous(Decision(Verdict.HOLDS, self.method), repeatable(budget)).example
+
+    def margin_query(self) -> Query:
+        return replace(self.encoding.query, arithmetic=Arithmetic.REAL)  # As Newton's method solves it.
+
+    def margin_point(self, decision: Decision) -> Floats | None:
+        found = self._violations[0].found
+        return found[0].best(1).points[0] if found else None
+
+    def sampled_comparisons(self, query: Query, budget: Budget) -> list[float | None]:
+        """Takes the steady states that the ascent met, in which each limit climbs by itself."""
+        found = [each.points for each in self._violations[0].candidates(budget)]
+        least = (float(each.min()) for each in comparisons_at(query, np.concatenate(found))) if found else ()
+        return [margin + 0.0 if margin >= 0 else None for margin in least]
 
     def least_margin(self, found: float | None, obligations: Obligations, budget: Budget) -> float | None:
         return self._least_margin(budget)

@@ -19,10 +19,11 @@ class Ending(StrEnum):
     AT_REST = "breaks_at_rest"
     """It is a steady state, under constant disturbances. Any steps before it are simulated."""
 
-    def summary(self, last: int, outside: Sequence[str], instant: float | None = None) -> str:
+    def summary(self, last: int, outside: Sequence[str], instant: float | None = None, unit: str = "") -> str:
         """Puts it in words. An audit stores them, so they are part of its format."""
         if instant is not None:
-            return f"breaks the condition at time {instant:.6g}, between steps {last - 1} and {last}"
+            time = f"{instant:.6g} {unit}".rstrip()
+            return f"breaks the condition at time {time}, between steps {last - 1} and {last}"
         if self is Ending.LEAVES_DOMAIN:
             cause = f"{', '.join(outside)} out of range" if outside else "`assume` cannot be met"
             return f"leaves the domain at step {last} ({cause})"
