@@ -28,7 +28,7 @@ def figures(limits):
         (
             each.text,
             each.unit,
-            *(pytest.approx(x, rel=1e-4) for x in (each.value, each.margin, each.share)),
+            *(x and pytest.approx(x, rel=1e-4) for x in (each.value, each.margin, each.share)),
             each.share_of,
         )
         for each in limits
