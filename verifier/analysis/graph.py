@@ -1,6 +1,7 @@
 """Builds a spec's neighbourhood graph, ranks its abrupt changes, and writes it to a file."""
 
 import logging
+import math
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Unpack
 from numpy.typing import ArrayLike
 
 from verifier.adjacency.construction import MOST_REGIONS, graph_of
+from verifier.adjacency.export_pace import affordable_regions
 from verifier.adjacency.graph import Graph
-from verifier.adjacency.outward import start_if_too_large
+from verifier.adjacency.outward import DEFAULT_REGIONS, start_if_too_large
 from verifier.adjacency.touching import with_touching
 from verifier.analysis.graph_result import WIDER_DOMAIN, GraphResult, graph_output, ranked
 from verifier.analysis.near import near_trace, without_near
@@ -108,7 +110,12 @@ def graph(
         _log.warning("%s: %s", loaded.path, WIDER_DOMAIN)
     budget, started = options.start(), clock.now()
     with options.running(subjects_of(loaded), budget) as budget:
-        found = "" if smooth or around_trace else _graph(loaded, log, budget, backend, max_regions, around)
+        ending = None if output is None else Path(output).suffix.lower()
+        found = (
+            ""
+            if smooth or around_trace
+            else _graph(loaded, log, budget, backend, max_regions, around, ending)
+        )
         if touching and not isinstance(found, str):
             built = with_touching(found[0], budget.share(_GRAPH_SHARE))
             found = built, found[1] or (None if built.complete else budget.reason_as_clause)
@@ -140,12 +147,16 @@ def _graph(
     backend: str,
     most: int | None,
     around: ArrayLike | None,
+    ending: str | None,
 ) -> tuple[Graph, str | None] | str:
-    """Builds the graph, with the reason if it is incomplete. If a scan would show more, says only why."""
+    """Builds the graph, with the reason if it is incomplete. If a scan would show more, says only why.
+
+    `ending` is that of the file that it is for.
+    """
     budget.progress("regions", 0.0)
     share, limit = budget.share(_GRAPH_SHARE), max(most or 0, MOST_REGIONS)
     if around is not None or (trace is None and most is not None):
-        return graph_of(spec, share, backend, most, around, _TREE_SHARE)
+        return _part_of_graph(spec, budget, backend, most, around, ending)
     if start_if_too_large(spec.policy, spec.domain, limit) is not None:
         return "the whole graph is far too large"
     # A part of the tree is some corner of the domain, which says little about the rest.
@@ -154,6 +165,24 @@ def _graph(
     return (
         f"{stopped_by} before the graph was whole" if can_scan and not built.complete else (built, stopped_by)
     )
+
+
+def _part_of_graph(
+    spec: Spec, budget: Budget, backend: str, most: int | None, around: ArrayLike | None, ending: str | None
+) -> tuple[Graph, str | None]:
+    """Builds up to `most` regions, or those around some points, but no more than there is time to write."""
+
+    def trial(count: int) -> Graph:
+        quiet = replace(budget, progress=Budget.progress, cluster=None, checkpoint=None)
+        return graph_of(spec, quiet, backend, count, around, announces=False)[0]
+
+    wanted = affordable = most or DEFAULT_REGIONS
+    if ending is not None and budget.deadline < math.inf:
+        affordable = affordable_regions(spec, trial, ending, wanted, budget)
+    limit = affordable if affordable < wanted else most
+    built, stopped_by = graph_of(spec, budget.share(_GRAPH_SHARE), backend, limit, around, _TREE_SHARE)
+    is_cut = stopped_by and affordable < wanted and built.regions >= affordable
+    return built, "there was no time to write more regions" if is_cut else stopped_by
 
 
 def _restrictions(whole: Spec, part: Spec) -> tuple[str, ...]:
