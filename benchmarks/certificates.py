@@ -29,14 +29,14 @@ from verifier.network.onnx_io.model import load_model
 from verifier.prover.decide import decide
 from verifier.prover.recording import certify
 from verifier.runtime.budget import Budget
-from verifier.spec.vnnlib.version1 import load_queries
+from verifier.spec.vnnlib.version1 import load_assertions
 
 SETS = ["acasxu", "rl_benchmarks", "tll", "collins_rul", "ml4acopf", "pensieve"]
 MOST_TO_CERTIFY, MOST_TO_RECHECK = 1.5, 10
 
 
 def queries_of(folder, row):
-    return load_queries(folder / row["vnnlib"], load_model(folder / row["onnx"]).network)
+    return load_assertions(folder / row["vnnlib"], load_model(folder / row["onnx"]).network).queries()
 
 
 def timed(function, *arguments):

@@ -91,7 +91,7 @@ def measure_estimates(case):
     from verifier.core.network import build, ir
     from verifier.core.query.domain import Domain
     from verifier.regions.backends import find_backend
-    from verifier.regions.estimate import estimate_leaves
+    from verifier.regions.estimate import estimates
     from verifier.regions.subtrees import TreeJob
     from verifier.regions.tree import build_tree
     from verifier.runtime.budget import Budget
@@ -106,7 +106,7 @@ def measure_estimates(case):
     began = time.process_time()
     tree = build_tree(network, domain, Budget.start())
     counted, job = time.process_time(), TreeJob(tree.policy.layers, domain, find_backend("lp"))
-    ratios = sorted(estimate_leaves(job, Budget(seed=seed)) / tree.regions for seed in range(SEEDS))
+    ratios = sorted([*estimates(job, Budget(seed=seed))][-1] / tree.regions for seed in range(SEEDS))
     cost = (time.process_time() - counted) / SEEDS / (counted - began)
     is_met = tree.complete and sum(0.5 <= ratio <= 2 for ratio in ratios) > SEEDS / 2
     figures = f"{tree.regions:11,} {ratios[0]:7.2f} {ratios[SEEDS // 2]:7.2f} {ratios[-1]:7.2f} {cost:7.1%}"

@@ -32,7 +32,7 @@ from verifier.prover.ranges import bracket
 from verifier.prover.recording import certify
 from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.budget import Budget
-from verifier.spec.vnnlib.version1 import load_queries
+from verifier.spec.vnnlib.version1 import load_assertions
 
 
 def highest_found(network, domain, sign):
@@ -101,7 +101,7 @@ def main():
     proved = 0
     for number, row in rows:
         network = load(folder / row["onnx"]).network
-        [query] = load_queries(folder / row["vnnlib"], network)
+        [query] = load_assertions(folder / row["vnnlib"], network).queries()
         if options.moved is not None:
             query = moved(query, network, np.random.default_rng([options.moved, number]))
         query = replace(query, arithmetic=Arithmetic.DEPLOYED) if options.deployed else query

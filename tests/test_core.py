@@ -29,8 +29,8 @@ CORE = {
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
         "activations bottlenecks build compressed_rows derivative envelope evaluate exact forms fused_gelu "
         "fusion inlining integer_product intervals ir layers lowering magnitudes matrix_product neurons "
-        "number_types patterns rationals rounding_error row_groups sizes sparse_rationals tree tree_files "
-        "tree_nodes weights",
+        "node_lowering number_types output_thresholds patterns rationals rounding_error row_groups sizes "
+        "sparse_rationals tree tree_files tree_nodes weights",
     ),
     "query": (
         "The exact rewriting of formulas",

@@ -178,7 +178,7 @@ DOCUMENTED = {
     "core.onnx.limits": "MAX_FILE_BYTES MAX_PARAMETERS MAX_NODES MAX_WIDTH MAX_DEPTH MAX_TOTAL_ENTRIES",
     "core.network.sizes": "MAX_OPERATION_ENTRIES MAX_LOWERED_ENTRIES",
     "network.wide_argmax": "MANY_SCORES",
-    "core.network.lowering": "MAX_SCORES",
+    "core.network.node_lowering": "MAX_SCORES",
     "core.network.tree": "MAX_NODES MAX_DEPTH",
     "core.network.tree_files": "MAX_BYTES",
     "regions.growth": "MOST_BYTES",

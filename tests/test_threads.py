@@ -19,7 +19,8 @@ import verifier
 from tests.onnx_models import node, random_layers, save_dense, save_graph
 from verifier.budget import Options
 from verifier.checking.store import read_store
-from verifier.core.network.activations import Activation, threshold_below
+from verifier.core.network.activations import Activation
+from verifier.core.network.output_thresholds import threshold_below
 from verifier.core.network.rationals import high_precision
 from verifier.regions import backends
 from verifier.runtime import cluster

@@ -31,7 +31,7 @@ from verifier.network.onnx_io.model import load_model
 from verifier.prover.decide import decide
 from verifier.prover.recording import certify
 from verifier.runtime.budget import Budget
-from verifier.spec.vnnlib.version1 import load_queries
+from verifier.spec.vnnlib.version1 import load_assertions
 
 
 def assert_certified(query, expected):
@@ -128,7 +128,9 @@ def test_a_sample_of_acas_xu(corpus):
     with (folder / "expected.csv").open() as stream:
         rows = [row for row in csv.DictReader(stream) if row["verdict"] == "unsat"]
     for row in rows[::10]:
-        for query in load_queries(folder / row["vnnlib"], load_model(folder / row["onnx"]).network):
+        for query in load_assertions(
+            folder / row["vnnlib"], load_model(folder / row["onnx"]).network
+        ).queries():
             recheck(query, proved(query))
 
 

@@ -59,7 +59,7 @@ def parabola_step(**changes):
         free=np.array([0, 1]),
         cut_count=0,
         line_sides=np.array([3]),
-        first_factors=1,
+        first_inequalities=1,
         pairs=np.array([1, 2]),
         affine_parts=np.zeros((2, 2)),
         quadratics=np.array([OF_INPUT, OF_SQUARE]),
@@ -128,7 +128,7 @@ def test_a_network_with_a_jump_is_refused():
 
 def test_matrices_that_are_too_large_are_refused():
     sides, lines = np.zeros(codes.MAX_LINES, int), np.zeros((codes.MAX_LINES, 2))
-    step = parabola_step(line_sides=sides, lines=lines, first_factors=codes.MAX_LINES)
+    step = parabola_step(line_sides=sides, lines=lines, first_inequalities=codes.MAX_LINES)
     assert_rejected(parabola(HAIR), certificate(parabola(HAIR), step), "too large")
 
 
@@ -205,7 +205,9 @@ def test_a_product_may_have_any_plane_and_any_of_its_residuals_free(seed):
     )
     atom = statement.layers.output.start
     assert (
-        basis.rows[atom, 0] + np.abs(basis.rows[atom, 1:]) @ basis.sizes[1:] + basis.curves.radius[atom]
+        basis.rows[atom, 0]
+        + np.abs(basis.rows[atom, 1:]) @ basis.sizes[1:]
+        + basis.curves.nominal_error[atom]
         > HAIR
     )
     segment = quadratic_segment(step)

@@ -8,7 +8,7 @@ import pytest
 import verifier
 from tests.onnx_models import random_layers, save_dense
 from verifier.cli import progress
-from verifier.core.network import lowering, sizes
+from verifier.core.network import lowering, node_lowering, sizes
 from verifier.runtime.budget import Budget, Shortage
 from verifier.runtime.clock import clock
 from verifier.runtime.overrun import OverrunError, stop_if_overrun, stopping_overruns
@@ -39,14 +39,14 @@ def test_a_property_that_is_too_large_is_unknown_by_name(write_spec, monkeypatch
 def test_a_slow_set_up_is_stopped_and_the_others_get_their_turn(write_spec, monkeypatch):
     """On this clock, only lowering an `abs` takes time."""
     spec = verifier.load_spec(write_spec(f"properties: [{{name: wide, then: {WIDE}}}, p <= 2]"))
-    seconds, now, operations = itertools.count(1), [0], dict(lowering._OPERATIONS)
+    seconds, now, operations = itertools.count(1), [0], dict(node_lowering._OPERATIONS)
 
     def slowly(self, node, *operands):
         now[0] = next(seconds) if node.size == 1 else now[0]
         return operations[type(node)](self, node, *operands)
 
     for kind in (lowering.ir.Max, lowering.ir.Leaky):
-        monkeypatch.setitem(lowering._OPERATIONS, kind, slowly)
+        monkeypatch.setitem(node_lowering._OPERATIONS, kind, slowly)
     monkeypatch.setattr(clock, "now", lambda: now[0])
     result = verifier.check(spec, timeout=5, jobs=1)
     assert [each.verdict for each in result.properties] == ["unknown", "holds"]

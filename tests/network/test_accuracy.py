@@ -7,7 +7,8 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 from tests.onnx_models import node, save_graph
 from verifier.core.network.activations import RELATIVE, SMOOTH, WAVE, Activation, runtime_error
 from verifier.core.network.envelope import enclose_points
-from verifier.core.network.lowering import SOFTMAX_ROUNDOFFS, lower_to_layers
+from verifier.core.network.lowering import lower_to_layers
+from verifier.core.network.node_lowering import SOFTMAX_ROUNDOFFS
 from verifier.network.onnx_io.model import load_model
 from verifier.runtime.errors import BadInputError
 

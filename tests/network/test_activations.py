@@ -19,11 +19,11 @@ from verifier.core.network.activations import (
     WAVE,
     Activation,
     runtime_error,
-    threshold_below,
 )
 from verifier.core.network.derivative import Derivatives, Expression
 from verifier.core.network.exact import enclose
 from verifier.core.network.layers import ROUNDOFF
+from verifier.core.network.output_thresholds import threshold_below
 from verifier.core.network.rationals import high_precision, to_number
 from verifier.runtime.errors import UnsupportedModelError
 

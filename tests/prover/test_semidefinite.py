@@ -30,7 +30,7 @@ from verifier.prover.ranges import bracket
 from verifier.prover.semidefinite import schedule
 from verifier.prover.semidefinite.cones import new_cones, subtract_projections
 from verifier.prover.semidefinite.maximum import SemidefiniteMaximum
-from verifier.prover.semidefinite.program import Program
+from verifier.prover.semidefinite.program import SemidefiniteProgram
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.checkpoint import opened
 
@@ -185,11 +185,11 @@ def test_a_maximum_under_a_condition_does_not_assume_its_goal():
 
 
 def test_a_step_that_adds_the_goal_twice_gives_no_maximum(monkeypatch):
-    def doubled(program, *multipliers, step_of=Program.step):
+    def doubled(program, *multipliers, step_of=SemidefiniteProgram.step):
         step = step_of(program, *multipliers)
         return step._replace(multiples=2 * step.multiples, quadratics=2 * step.quadratics)
 
-    monkeypatch.setattr(Program, "step", doubled)
+    monkeypatch.setattr(SemidefiniteProgram, "step", doubled)
     with pytest.raises(AssertionError, match="assumes that the atom is true"):
         maximum_where_the_other_output_is_high()
 

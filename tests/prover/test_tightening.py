@@ -48,7 +48,7 @@ from verifier.prover.tightening import semidefinite, sensitivities
 from verifier.prover.tightening.atoms import OpenAtoms
 from verifier.prover.tightening.branch import SPLIT
 from verifier.prover.tightening.checker import Checker
-from verifier.prover.tightening.rounds import Outcome, Result, Rounds
+from verifier.prover.tightening.rounds import RoundOutcome, RoundResult, Rounds
 from verifier.prover.tightening.simplex import Polytope
 from verifier.runtime import parallel
 from verifier.runtime.budget import Budget
@@ -311,9 +311,9 @@ def test_only_the_checker_changes_the_facts_during_a_round(monkeypatch):
     assert search_for(with_a_long_proof()).run(Budget(jobs=1)) is SearchOutcome.EMPTY
 
 
-@pytest.mark.parametrize("outcome", [Outcome.CLOSED, Outcome.SPLIT, Outcome.STUCK])
+@pytest.mark.parametrize("outcome", [RoundOutcome.CLOSED, RoundOutcome.SPLIT, RoundOutcome.STUCK])
 def test_a_round_cannot_end_a_branch_by_its_word(monkeypatch, outcome):
-    monkeypatch.setattr(Rounds, "run", lambda *_: Result(outcome))
+    monkeypatch.setattr(Rounds, "run", lambda *_: RoundResult(outcome))
     with pytest.raises(SolverError, match="do not rule out"):
         search_for(with_a_long_proof()).run(Budget(jobs=1))
 

@@ -33,17 +33,17 @@ def spec_of(folder, *sizes):
 @pytest.mark.parametrize("discrete", [{}, {0: tuple(Fraction(k, 3) for k in range(-3, 4))}])
 def test_the_mean_of_many_estimates_is_the_count(discrete):
     network, domain = random_chain(4, 14, 10, 1), replace(cube(4), discrete=discrete)
-    estimates = [estimate.estimate_leaves(job_of(network, domain), Budget(seed=seed)) for seed in range(60)]
+    estimates = [final_estimate(job_of(network, domain), Budget(seed=seed)) for seed in range(60)]
     assert len(set(estimates)) > 50
     assert np.mean(estimates) == pytest.approx(build_tree(network, domain, Budget()).regions, rel=0.15)
 
 
 def test_an_estimate_is_repeatable_and_near_covers_count_of_millions():
     job = job_of(random_chain(6, 48, 1, bias=0), cube(6))
-    first = estimate.estimate_leaves(job, Budget())
-    assert first == estimate.estimate_leaves(job, Budget(jobs=2))
+    first = final_estimate(job, Budget())
+    assert first == final_estimate(job, Budget(jobs=2))
     assert 0.5 < first / (2 * sum(math.comb(47, k) for k in range(6))) < 2
-    assert estimate.estimate_leaves(job, Budget.start(timeout=0)) is None
+    assert final_estimate(job, Budget.start(timeout=0)) is None
 
 
 def test_a_small_job_is_not_estimated(tmp_path, monkeypatch):
@@ -73,3 +73,7 @@ def test_the_text_of_a_forecast():
         "The whole tree has about 3e18 regions. It takes about 100,000 years and 200,000 PB of memory or "
         "disk. This run will stop near 1 million regions, in 1.1 seconds."
     )
+
+
+def final_estimate(job, budget):
+    return [None, *estimate.estimates(job, budget)][-1]

@@ -1,6 +1,6 @@
 import pytest
 
-from verifier.repairing.task import CannotRepairError
+from verifier.repairing.request import CannotRepairError
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from verifier.core.query.formula import atoms
 from verifier.repairing.training.margins import Margins
 from verifier.repairing.training.objectives import objectives_of
 from verifier.repairing.training.parameters import Parameters
-from verifier.repairing.training.program import Program
+from verifier.repairing.training.program import DifferentiableProgram
 
 X = POINTS[:200].astype(float)
 EXPRESSIONS = claims(
@@ -59,7 +59,7 @@ def assert_gradient(function, gradient, weights):
 @pytest.mark.parametrize("activation", ["Relu", "Tanh", "Elu", "LeakyRelu"])
 def test_a_program_with_other_weights_computes_what_their_file_does(tmp_path, activation):
     spec, parameters = loaded(tmp_path, EXPRESSIONS, activation=activation)
-    program, weights = Program(sums_of(spec), parameters), moved(parameters.initial())
+    program, weights = DifferentiableProgram(sums_of(spec), parameters), moved(parameters.initial())
     [expected] = evaluate([sums_of(with_weights(spec, parameters, weights))], X, replay=True)
     assert program(weights, X[None])[0] == pytest.approx(expected, abs=1e-4)
 
@@ -73,7 +73,11 @@ def test_a_program_with_other_weights_computes_what_their_file_does(tmp_path, ac
 @pytest.mark.parametrize("ends", [[0.0], [-0.02, 0.02]])
 def test_its_gradient_agrees_with_finite_differences(tmp_path, ends):
     spec, parameters = loaded(tmp_path, EXPRESSIONS)
-    program, weights, x = Program(sums_of(spec), parameters), parameters.initial(), X + np.c_[ends][:, None]
+    program, weights, x = (
+        DifferentiableProgram(sums_of(spec), parameters),
+        parameters.initial(),
+        X + np.c_[ends][:, None],
+    )
     values, pullback = program.along_weights(weights, x)
     mix = np.random.default_rng(0).normal(size=values.shape)
     assert_gradient(lambda w: np.vdot(mix, program(w, x)), pullback(mix), weights)

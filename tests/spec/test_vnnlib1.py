@@ -15,7 +15,7 @@ from verifier.core.query.formula import And, Atom, atoms
 from verifier.core.query.query import Arithmetic
 from verifier.runtime.errors import BadInputError
 from verifier.spec.vnnlib import text as vnnlib_text
-from verifier.spec.vnnlib.version1 import load_queries
+from verifier.spec.vnnlib.version1 import load_assertions
 
 FEED = ir.Input(size=2)
 NETWORK = ir.Network(FEED, build.linear(FEED, np.eye(2) * 3))
@@ -32,7 +32,7 @@ def read(tmp_path_factory):
     def read(content, name="query.vnnlib"):
         path = folder / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_queries(path, NETWORK)
+        return load_assertions(path, NETWORK).queries()
 
     return read
 

@@ -15,6 +15,7 @@ Columns = dict[str, np.ndarray]
 
 
 def region_columns(geometry: Geometry, regions: Indices) -> Columns:
+    """Measures these regions: their centres, boxes and laws, and their volumes if affordable."""
     (centres, radii), laws = geometry.chebyshev(regions), geometry.laws(regions)
     outer, inner = geometry.bounding_boxes(regions), geometry.inner_boxes(regions)
     columns: Columns = {"centre": centres, "radius": radii, "lower": outer[:, 0], "upper": outer[:, 1]}

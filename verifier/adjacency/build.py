@@ -32,6 +32,8 @@ from verifier.runtime.parallel import in_order
 
 
 class FoundEdges(NamedTuple):
+    """The pairs of regions that share a facet, and whether all were found in time."""
+
     flips: Edges
     """Between regions whose patterns differ in one ReLU."""
     crossings: Edges

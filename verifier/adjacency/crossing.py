@@ -25,6 +25,8 @@ from verifier.runtime.overrun import OverrunError, stopping_overruns
 
 @dataclass(frozen=True)
 class Crossings:
+    """The activation patterns beyond some facets, each with a point."""
+
     sources: Indices
     """Positions in the list of rows that was asked about. After a jump, one may lead to several regions."""
     patterns: Patterns

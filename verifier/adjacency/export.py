@@ -95,6 +95,7 @@ class GraphExport:
 
 
 def as_json(export: GraphExport) -> Chunks:
+    """Writes the graph as JSON, with its regions as `nodes` and its edges as `links`."""
     head = {"format": FORMAT, "version": VERSION, "inputs": [*export.inputs], "outputs": [*export.outputs]}
     yield json.dumps(head | dict(export.summary), allow_nan=False)[:-1].encode()
     for name, key, rows in (("nodes", "id", export.regions), ("links", "regions", export.edges)):

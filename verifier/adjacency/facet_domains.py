@@ -19,6 +19,8 @@ from verifier.runtime.arrays import Flags, Indices
 
 @dataclass(frozen=True)
 class ExactFacet:
+    """The facet between two regions, in fractions."""
+
     domain: Domain
     """All that the closures of the two regions share."""
     point: tuple[Fraction, ...]
@@ -28,6 +30,7 @@ class ExactFacet:
 
 
 def exact_facet(graph: Graph, edge: int, input: ir.Input) -> ExactFacet:
+    """Computes an edge's facet in fractions, with the two laws as nodes over `input`."""
     frame, rows, sides = _exact_regions(graph, graph.pairs[edge], input)
     every = [*frame.chart.halfspaces, *rows]
     interior = find_interior(frame.chart.size, every, [False] * len(every))

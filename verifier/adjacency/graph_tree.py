@@ -25,12 +25,10 @@ def tree_of(graph: Graph) -> Tree:
     region_set, count = graph.region_set, graph.region_set.policy.layers.neuron_count
     active = region_set.pattern(np.arange(len(region_set)))
     defining = region_set.policy.defining_neurons(active)
-    on, off, indifferent, bounding = (
-        active & defining,
-        ~active & defining,
-        ~defining,
-        _bounding(graph, defining),
-    )
+    on = active & defining
+    off = ~active & defining
+    indifferent = ~defining
+    bounding = _bounding(graph, defining)
 
     splits, leaves = list[int](), list[int]()
     waiting: list[tuple[Indices, int] | int] = [

@@ -17,8 +17,9 @@ from verifier.runtime.budget import Budget
 from verifier.runtime.storage import batches
 
 # Tuning: no verdict's soundness depends on these.
-_SAMPLES, _FEWEST_POINTS = 2**14, 128
-"""The second is for one batch, so that reading the weights pays."""
+_SAMPLES = 2**14
+_FEWEST_POINTS = 128
+"""In one batch, so that reading the weights pays."""
 _FEWEST_SAMPLES, _SAMPLE_WORK, _WALK_WORK = 64, 2**29, 2**20
 """Fewer are drawn past so many products with weights, or with the entries of a domain's half-spaces."""
 _MIXED = 3

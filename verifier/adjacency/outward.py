@@ -39,9 +39,11 @@ from verifier.runtime.storage import batches
 # Tuning: no verdict's soundness depends on these.
 DEFAULT_REGIONS = 2_000
 """How many regions are added to those of the points, unless there is a limit."""
-_DEFAULT_WORK, _PIECE_WORK = 2**35, 2**27
-"""A linear program takes about inputs**2 * rows operations. With many inputs, fewer regions are added to stay
-within the first, and the clock is read after each piece."""
+_DEFAULT_WORK = 2**35
+"""A linear program takes about inputs**2 * rows operations. With many inputs, fewer regions are added, to
+stay within so many in all."""
+_PIECE_WORK = 2**27
+"""The clock is read after so many."""
 _PROGRAM_WORK_PER_SECOND = 2**31
 """With hundreds of inputs the pivots grow with them too, and one program takes seconds."""
 _FEW_INPUTS, _SAMPLES = 4, 2048

@@ -18,6 +18,8 @@ _REGION_BITS = 2**32 - 1
 
 
 class PatternTable(NamedTuple):
+    """The regions by their patterns. It uses tabulation hashing, so one flipped bit is one exclusive or."""
+
     keys: Indices
     """[bytes, 256]: a pattern's hash is the exclusive or of one entry for each byte."""
     sieve: Patterns

@@ -36,6 +36,8 @@ DIGITS = 9
 
 
 class ChangeKind(StrEnum):
+    """How a policy changes across a boundary."""
+
     KINK = "kink"
     """Only the gains change."""
     JUMP = "jump"
@@ -46,6 +48,8 @@ class ChangeKind(StrEnum):
 
 @dataclass(frozen=True)
 class RankedSurface:
+    """A switching surface with its score, and the facet that stands for it."""
+
     kind: ChangeKind
     score: float
     """Its mean strength, from 0 to 2, lessened if it is short or the change is undone at once."""

@@ -43,6 +43,8 @@ class Excursion:
 
 @dataclass(frozen=True)
 class CrossedEdge:
+    """An edge that a trace crosses: what changes there, how often, and on which line first."""
+
     transition: Transition
     jumps: Floats
     """Of each output."""

@@ -125,6 +125,7 @@ def named_pairs(spec: Spec, pairs: Floats) -> dict[str, Pair]:
 
 
 def changes_of(spec: Spec, graph: Graph, surfaces: Sequence[RankedSurface]) -> list[AbruptChange]:
+    """Describes ranked surfaces in the spec's names, each with its extent and, if affordable, its size."""
     changes, edges = [], np.array([surface.edge for surface in surfaces], np.int64)
     for surface, transition in zip(surfaces, transitions_of(spec, graph, edges), strict=True):
         free, box = graph.region_set.frame_of(surface.regions[0]).chart.size, surface.box
@@ -159,10 +160,8 @@ def describe_transition(spec: Spec, change: Transition) -> str:
 
 def gain_unit(spec: Spec, output: str, per_input: str) -> str:
     """Writes the unit of an output's gain on an input after a space, or nothing if neither has one."""
-    unit, per = (
-        spec.outputs[spec.output_names.index(output)].unit,
-        spec.inputs[spec.input_names.index(per_input)].unit,
-    )
+    unit = spec.outputs[spec.output_names.index(output)].unit
+    per = spec.inputs[spec.input_names.index(per_input)].unit
     return f" {unit or 1}/{per}" if per else f" {unit}".rstrip()
 
 

@@ -56,6 +56,8 @@ class FacetInequality:
 
 @dataclass(frozen=True)
 class OutputLaw:
+    """One output's value at a point, and its affine law there."""
+
     value: float
     gains: dict[str, float]
     """Of a smooth policy, those at the point."""
@@ -85,6 +87,8 @@ class RegionShape:
 
 @dataclass(frozen=True)
 class Explanation(RegionShape, Serialisable):
+    """What `explain` returns: the laws at a point, its region's shape, and what lies beyond that."""
+
     spec: Spec
     point: dict[str, float]
     region: int | None
@@ -150,16 +154,12 @@ def explain(
     departures, has_all = departures_from(sampled, x, budget.share(1 if smooth else 1 / 2))
     if smooth:
         [values], [gains] = sampled.linearised(x[None])
-        outputs, around = (
-            _laws(spec, x, Law(gains, values - gains @ x), [None] * len(values)),
-            _Surroundings(),
-        )
+        outputs = _laws(spec, x, Law(gains, values - gains @ x), [None] * len(values))
+        around = _Surroundings()
     else:
         region = region_at(spec.policy, spec.domain, exact)
-        outputs, around = (
-            _laws(spec, x, region.law, region.policy.activations),
-            _surroundings(spec, region, x, budget),
-        )
+        outputs = _laws(spec, x, region.law, region.policy.activations)
+        around = _surroundings(spec, region, x, budget)
     return Explanation(
         **vars(around.shape),
         spec=spec,

@@ -31,6 +31,8 @@ _GRACE_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class RegionsResult(Serialisable):
+    """What `find_regions` returns: the exact tree, and its compressed form if that was asked for."""
+
     spec: Spec
     tree: Tree
     compressed: Tree | None

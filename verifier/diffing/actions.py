@@ -20,6 +20,7 @@ from verifier.prover.witnesses import WitnessChecker
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import BadInputError
+from verifier.runtime.numerics import NOT_ZERO
 from verifier.strategies.counterexample import SHORT_DIGITS
 from verifier.surrogate.actions import agrees_with, argmax_of, nearest_action, takes_action
 from verifier.surrogate.disagreement import VolumeBounds, bracket_volume
@@ -99,7 +100,7 @@ def _switches(
     `actions` is [point, 2]: output i of the old policy and the new. The first `sampled` are uniform.
     """
     pairs, counts = np.unique(actions[actions[:, 0] != actions[:, 1]], axis=0, return_counts=True)
-    widths = np.diff(new.domain.outer_box, axis=0) + 1e-300
+    widths = np.diff(new.domain.outer_box, axis=0) + NOT_ZERO
     for pair in pairs[np.argsort(-counts, kind="stable")][:_MOST_SWITCHES_PER_OUTPUT]:
         before = nearest_action(old.outputs[i].values or (), pair[0])
         after = nearest_action(new.outputs[i].values or (), pair[1])

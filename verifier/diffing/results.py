@@ -22,6 +22,8 @@ class Standing(StrEnum):
 
 @dataclass(frozen=True)
 class LimitCheck(Serialisable):
+    """One limit on the difference between two policies, and whether it is met."""
+
     output: str | None
     """None for the limit on the share of the domain where actions differ."""
     limit: float
@@ -45,6 +47,8 @@ class ActionSwitch:
 
 @dataclass(frozen=True)
 class Disagreement(Serialisable):
+    """Where two policies take different actions, and on how much of the domain."""
+
     share: VolumeBounds
     """Proved: the share of the domain on which any discrete output differs lies between these."""
     closed: bool
@@ -54,6 +58,8 @@ class Disagreement(Serialisable):
 
 @dataclass(frozen=True)
 class PropertyChange(Serialisable):
+    """One property's results for the old policy and for the new one."""
+
     old: PropertyResult
     new: PropertyResult
     expects_violation: bool
@@ -89,6 +95,8 @@ class PropertyChange(Serialisable):
 
 @dataclass(frozen=True)
 class DiffResult(Serialisable):
+    """The comparison of two policies under one spec: their outputs, actions and verdicts."""
+
     spec: Spec
     old: Spec
     """The same spec around the old policy."""

@@ -152,7 +152,7 @@ def _guess_interior(domain: Domain) -> tuple[Fraction, ...] | None:
         from scipy.optimize import linprog
 
     (low, high), size = domain.outer_box, domain.size
-    rows = np.array([[*cut.weights, cut.offset] for cut in domain.halfspaces], np.float64)
+    rows = domain.float_halfspaces
     gains = np.vstack([rows[:, :-1] * (high - low), np.eye(size), -np.eye(size)])
     offsets = np.concatenate([rows[:, :-1] @ low + rows[:, -1], np.zeros(size), np.ones(size)])
     if not (np.isfinite(gains).all() and np.isfinite(offsets).all()):

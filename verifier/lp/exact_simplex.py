@@ -27,6 +27,8 @@ _GREEDY_PIVOTS = 60
 
 @dataclass(frozen=True)
 class Optimum:
+    """An optimal vertex and the objective's value there."""
+
     value: fmpq
     point: Point
     support: list[int]
@@ -42,6 +44,7 @@ def value_at(row: Row, point: Point) -> fmpq:
 
 
 def axis_row(size: int, axis: int, gain: fmpq, offset: fmpq = ZERO) -> Row:
+    """Returns the row of `offset + gain * u[axis]`."""
     row = [offset, *[ZERO] * size]
     row[1 + axis] = gain
     return row
@@ -101,6 +104,8 @@ def _frame(tight: list[list[Any]]) -> tuple[fmpz_mat, fmpz]:
 
 @dataclass(frozen=True)
 class Interior:
+    """A point inside a polytope, and the equalities that its constraints imply."""
+
     point: Point
     """In the relative interior: the centre of the largest cube that the other constraints allow."""
     tight: list[int]

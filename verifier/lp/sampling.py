@@ -41,9 +41,7 @@ def sample_box(domain: Domain, count: int, seed: int = 0) -> Floats:
 
 def meets_halfspaces(domain: Domain, points: Floats) -> Flags:
     """Tests points in floating point. Equalities are met to within its rounding."""
-    rows = np.array([[*cut.weights, cut.offset] for cut in domain.halfspaces], float).reshape(
-        -1, domain.size + 1
-    )
+    rows = domain.float_halfspaces
     tolerance = _ROUNDING * (np.abs(rows) @ np.append(domain.max_abs, 1))
     return np.asarray((points @ rows[:, :-1].T + rows[:, -1] >= -tolerance).all(axis=1))
 

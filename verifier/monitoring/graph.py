@@ -50,10 +50,8 @@ class _Graph:
 
     def _between(self, tensor: str, low: np.ndarray, high: np.ndarray) -> str:
         apply, constant = self.writer.operation, partial(self.writer.constant, dtype=np.float32)
-        above, below = (
-            apply("GreaterOrEqual", tensor, constant(low)),
-            apply("LessOrEqual", tensor, constant(high)),
-        )
+        above = apply("GreaterOrEqual", tensor, constant(low))
+        below = apply("LessOrEqual", tensor, constant(high))
         return apply("And", above, below)
 
     def _reduced(self, operator: str, flags: str) -> str:

@@ -33,6 +33,8 @@ class FileKind(StrEnum):
 
 @dataclass(frozen=True)
 class Recognised:
+    """What an existing file is, going by its content."""
+
     kind: FileKind
     complete: bool = True
     """False only if the file says that it is incomplete."""

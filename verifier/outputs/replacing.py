@@ -171,6 +171,7 @@ def files_of(spec: Spec) -> Iterator[Path]:
 
 
 def files_of_model(path: Path) -> Iterator[Path]:
+    """Yields a model's file, and the files that hold its external weights."""
     yield path
     with suppress(BadInputError, DecodeError, UnicodeDecodeError):  # What is not ONNX has no weights.
         yield from (path.parent / name for name in external_files(path))

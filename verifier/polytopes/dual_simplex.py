@@ -50,6 +50,8 @@ _UNROLLED = 4
 
 
 class Optima(NamedTuple):
+    """The solutions of a batch of programs, with what is proved about each."""
+
     points: Floats
     """[programs, d]."""
     values: Floats
@@ -88,6 +90,7 @@ class SimplexWorkspace(NamedTuple):
 
 
 def new_simplex_workspace(d: int, columns: int) -> SimplexWorkspace:
+    """Allocates for eight programs in d dimensions, with up to `columns` half-spaces."""
     entering, rates, labels = aligned_zeros(3, d + 2, LANES)
     rows, tableau = aligned_zeros(d + 2, columns, LANES), aligned_zeros(d + 2, d + 2, LANES)
     return SimplexWorkspace(

@@ -28,6 +28,8 @@ _ROWS_PER_INPUT = 12
 
 @dataclass(frozen=True)
 class Volumes:
+    """The volumes of some regions, each exact or an estimate."""
+
     values: Floats
     low: Floats
     high: Floats

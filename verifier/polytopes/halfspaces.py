@@ -149,6 +149,7 @@ def fill_halfspaces(
 
 @kernel
 def keep_rows(old: HalfSpaces, kept: Flags, new: HalfSpaces) -> None:
+    """Copies the half-spaces that are marked in `kept`, [polytope, half-space], to the front of `new`."""
     for polytope in range(len(kept)):
         count = 0
         for column in range(kept.shape[1]):

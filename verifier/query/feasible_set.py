@@ -19,6 +19,9 @@ _TOLERANCE = 1e-4
 _ROUNDS, _ROUNDS_FROM_AFAR, _OVERSHOOT = 6, 40, 1.5
 _SPREAD_POINTS = 256
 _PINNED_MOBILITY = 1e-3
+"""How readily a sample moves along the input that it keeps, against the others."""
+_LEAST_DESCENT = 1e-100
+"""Keeps a step finite where the shortfall has no slope."""
 
 
 class FeasibleSet:
@@ -91,7 +94,8 @@ class FeasibleSet:
                 uphill = pullback(self._cuts.to_atoms(deciders, shortfalls) / self._scales)
                 is_blocked = np.where(uphill > 0, x >= high[moving], x <= low[moving])
                 step = uphill * ~is_blocked * mobility[moving] * self.widths**2
-                length = (shortfalls**2).sum(axis=1) / np.maximum((step * uphill).sum(axis=1), 1e-100)
+                descent = np.maximum((step * uphill).sum(axis=1), _LEAST_DESCENT)
+                length = (shortfalls**2).sum(axis=1) / descent
                 moved = (x + _OVERSHOOT * length[:, None] * step).clip(low[moving], high[moving])
                 points[moving] = np.where(is_inside[moving, None], x, moved)
                 moving = moving[~is_inside[moving]]
@@ -108,7 +112,7 @@ class FeasibleSet:
         widths = self.widths.copy()
         if near := self._domain.near:
             widths[[*near.positions]] = np.minimum(widths[[*near.positions]], near.reach.sum(axis=0))
-        rows = np.array([[*map(float, (*each.weights, each.offset))] for each in self._domain.halfspaces])
+        rows = self._domain.float_halfspaces
         if not len(rows) or not len(points):
             return widths
         slacks = np.maximum(rows[:, :-1] @ points.mean(axis=0) + rows[:, -1], 0)[:, None]

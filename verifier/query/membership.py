@@ -17,7 +17,7 @@ def domain_halfspaces(domain: Domain) -> Floats:
     identity = np.eye(domain.size)
     floors = np.column_stack([identity, [-float(low) for low in domain.lower]])
     ceilings = np.column_stack([-identity, [float(high) for high in domain.upper]])
-    return np.vstack([floors, ceilings, *([*map(float, (*h.weights, h.offset))] for h in domain.halfspaces)])
+    return np.vstack([floors, ceilings, domain.float_halfspaces])
 
 
 def slacks(domain: Domain, points: Floats) -> Floats:

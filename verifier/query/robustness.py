@@ -16,14 +16,18 @@ from verifier.runtime.arrays import Floats, Indices
 _TIE = 1e-12
 """A comparison that holds so narrowly lies on a clip or in a flat part, where it can have no margin."""
 _SPREAD_QUANTILES = 0.16, 0.84
+"""One standard deviation to each side of a normal distribution's mean."""
+_LEAST_SPREAD = 1e-9
+"""A smaller spread, relative to the values' size, is rounding."""
+_LARGEST = 1e100
 
 
 def spreads(values: Floats) -> Floats:
     """Returns a typical deviation of each column, or else its size. Outliers and overflow do not count."""
-    finite = np.nan_to_num(values, posinf=0.0, neginf=0.0).clip(-1e100, 1e100)
+    finite = np.nan_to_num(values, posinf=0.0, neginf=0.0).clip(-_LARGEST, _LARGEST)
     low, high = np.quantile(finite, _SPREAD_QUANTILES, axis=0)
     options = np.array([(high - low) / 2, finite.std(axis=0), np.abs(high), np.ones_like(high)])
-    is_usable = options > 1e-9 * np.abs(high)
+    is_usable = options > _LEAST_SPREAD * np.abs(high)
     return np.asarray(options[is_usable.argmax(axis=0), np.arange(len(high))])
 
 

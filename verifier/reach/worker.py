@@ -13,6 +13,7 @@ from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.clock import clock
+from verifier.runtime.numerics import NOT_ZERO
 
 # Tuning: no verdict's soundness depends on these.
 _TURN_SECONDS = 0.01
@@ -49,6 +50,8 @@ class Obstacle(NamedTuple):
 
 @dataclass
 class Update:
+    """What a turn of work has found: the pieces that are proved, and the starts from which the sets fail."""
+
     pieces: int = 0
     leaves: list[Path] = field(default_factory=list)
     obstacles: list[Obstacle] = field(default_factory=list)
@@ -61,6 +64,8 @@ Task = tuple[Piece, ...]
 
 
 class ReachJob(NamedTuple):
+    """The job of proving one claim from every start."""
+
     query: ReachQuery
 
     def new_worker(self, budget: Budget) -> "ReachWorker":
@@ -154,7 +159,7 @@ class ReachWorker:
             return None
         influence = np.zeros(len(shares))
         influence[propagator.parameters] = np.nan_to_num(propagator.work.influence)
-        best = int((influence / (influence.sum() + 1e-300) + 1e-9 * shares).argmax())
+        best = int((influence / (influence.sum() + NOT_ZERO) + 1e-9 * shares).argmax())
         return best if shares[best] * _MOST_ELONGATION > shares.max() else int(shares.argmax())
 
     def _probe(self, piece: Piece, box: Floats, status: int) -> Obstacle | None:
@@ -164,7 +169,9 @@ class ReachWorker:
         if status in (MAY_BREAK, MAY_LEAVE, NOT_REACHED):
             atoms = work.table.coefficients[program.outputs]
             least = work.scores[: len(atoms), 0]
-            worst = atoms[np.where(least > 0, np.inf, atoms[:, 0] / (atoms[:, 0] - least + 1e-300)).argmin()]
+            worst = atoms[
+                np.where(least > 0, np.inf, atoms[:, 0] / (atoms[:, 0] - least + NOT_ZERO)).argmin()
+            ]
             point[wide] = box[(worst[1 : 1 + len(wide)] < 0).astype(int), wide]
         point[[*self._query.start.values]] = box[0, [*self._query.start.values]]
         status = self._prober.run(np.array([point, point]))

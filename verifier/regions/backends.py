@@ -48,6 +48,8 @@ _SOLVERS: dict[str, Callable[[str], Solver]] = {
 
 @dataclass(frozen=True)
 class Backend:
+    """A way to enumerate cells, and whether it can run on several threads."""
+
     enumerator: Callable[[Layers, Chart, Budget, Visitor | None], Enumerator]
     parallel: bool
 
@@ -64,6 +66,7 @@ def register_backend(name: str, make_solver: Callable[[str], Solver]) -> None:
 
 
 def find_backend(backend: str) -> Backend:
+    """Returns the back end of a name such as `lp` or `smt:cvc5`, and imports only that one."""
     name, _, option = backend.partition(":")
     if backend != COMPILED and name not in _SOLVERS:
         known = ", ".join([COMPILED, *("smt:NAME" if name == "smt" else name for name in [*_SOLVERS])])

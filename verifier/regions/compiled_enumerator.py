@@ -35,6 +35,8 @@ _MOST_ITERATIONS = 2**15
 
 
 class CompiledEnumerator(Enumerator):
+    """Enumerates the cells of one slice in compiled code, which calls back for exact signs."""
+
     def __init__(self, layers: Layers, chart: Chart, budget: Budget, visitor: Visitor | None = None) -> None:
         self._network, self._chart, self._budget, self._visitor = pack_network(layers), chart, budget, visitor
         self._gates = None if visitor is None else visitor.gates

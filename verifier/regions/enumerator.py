@@ -23,6 +23,8 @@ class Interrupted(Exception):
 
 @dataclass(frozen=True)
 class Cell:
+    """A cell that the enumeration has reached, as a visitor sees it."""
+
     exact: ExactPreactivations
     path: bytes
     splits: list[int]

@@ -38,11 +38,6 @@ class _Candidate(NamedTuple):
     path: bytes
 
 
-def estimate_leaves(job: TreeJob, budget: Budget) -> float | None:
-    """Returns the final estimate, or None if there was no time."""
-    return [None, *estimates(job, budget)][-1]
-
-
 def estimates(job: TreeJob, budget: Budget, least: int = 0) -> Iterator[float | None]:
     """Yields the best estimate so far after each probe. A larger tree or `least` gets more rounds."""
     best = None

@@ -166,6 +166,7 @@ def _summary(tree: Tree) -> str:
 
 
 def as_text(export: TreeExport) -> Chunks:
+    """Writes the tree as nested `if` and `else`, with each leaf's law."""
     yield f"# {_summary(export.tree)}\n".encode()
     heads = {root: f"if {_condition(values)}:\n" for root, values in export.slices().items() if values}
 
@@ -191,6 +192,7 @@ def _escaped(text: str) -> str:
 
 
 def as_dot(export: TreeExport) -> Chunks:
+    """Writes the tree in Graphviz's DOT language."""
     yield f'digraph tree {{\n  label="{_summary(export.tree)}";\n  node [shape=box];\n'.encode()
     if export.tree.domain.discrete:
         yield b'  slices [label="discrete inputs"];\n'
@@ -214,6 +216,7 @@ def as_dot(export: TreeExport) -> Chunks:
 
 
 def as_json(export: TreeExport) -> Chunks:
+    """Writes the tree as JSON: its domain, and then its nodes."""
     tree = export.tree
     head = {
         "format": "verifier-tree",

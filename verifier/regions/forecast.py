@@ -18,8 +18,10 @@ _SMALL_SOLVER_SECONDS = 10.0
 """The same for a solver, whose forecast may first have to compile the kernel."""
 _LARGE_SECONDS = 5.0
 """A forecast of more is announced."""
-_MOST_SECONDS, _MOST_SHARE = 5.0, 0.2
-"""Estimating ends after this time. Once it has a result, it ends after this share of the job's time."""
+_MOST_SECONDS = 5.0
+"""Estimating ends after this time."""
+_MOST_SHARE = 0.2
+"""Once it has a result, it also ends after this share of the job's time."""
 _TURN_SECONDS = 0.01
 """Estimating and resting take turns, so that the job's results do not pile up meanwhile."""
 

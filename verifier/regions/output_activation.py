@@ -6,8 +6,9 @@ from fractions import Fraction
 import numpy as np
 
 from verifier.core.network import build, ir
-from verifier.core.network.activations import OUTPUT_ACTIVATIONS, Activation, threshold_below
+from verifier.core.network.activations import OUTPUT_ACTIVATIONS, Activation
 from verifier.core.network.exact import evaluate_exactly
+from verifier.core.network.output_thresholds import threshold_below
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import UnsupportedModelError
 
@@ -46,6 +47,8 @@ class OutputActivation:
 
 @dataclass(frozen=True)
 class Body:
+    """A policy up to its output activations, and those activations."""
+
     output: ir.Node
     """Each output before its activation. If one is clipped, all follow again, constant where clipped."""
     activations: tuple[OutputActivation | None, ...]

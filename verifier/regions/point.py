@@ -20,6 +20,8 @@ from verifier.runtime.errors import BadInputError
 
 @dataclass(frozen=True)
 class Region:
+    """One region of a policy, given by its slice and its activation pattern."""
+
     policy: Policy
     slice: Domain
     chart: Chart

@@ -28,6 +28,8 @@ class _Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Forest:
+    """The trees of a domain's slices, each in preorder."""
+
     slices: dict[int, int]
     """The first leaf of each slice that was reached and is not empty."""
     unreached: int

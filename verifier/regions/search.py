@@ -36,6 +36,8 @@ _STEP_INSIDE = ONE / 2**32
 
 
 class SearchStatus(Enum):
+    """Whether no point satisfies the circuit, one does, or the budget ran out first."""
+
     EMPTY = "empty"
     FOUND = "found"
     UNFINISHED = "unfinished"
@@ -43,6 +45,8 @@ class SearchStatus(Enum):
 
 @dataclass(frozen=True)
 class CellSearch:
+    """The result of a search by cells."""
+
     status: SearchStatus
     point: tuple[Fraction, ...] | None = None
     """In the domain, and satisfies the circuit exactly."""

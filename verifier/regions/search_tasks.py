@@ -82,6 +82,8 @@ class CellTask:
 
 @dataclass(frozen=True)
 class CellUpdate:
+    """What a worker has found in the cells of one task."""
+
     task: CellTask
     is_whole: bool
     """If not, the budget ran out, and the task is still to be done from its start."""

@@ -48,6 +48,8 @@ class _OpenNode:
 
 
 class SolverEnumerator(Enumerator):
+    """Enumerates the cells of one slice by asking a solver which signs each neuron can take."""
+
     def __init__(
         self, solver: Solver, layers: Layers, chart: Chart, budget: Budget, visitor: Visitor | None = None
     ) -> None:

@@ -59,6 +59,8 @@ def _scaled(row: Affine) -> list[float]:
 
 
 class Z3:
+    """Decides signs exactly, with Z3."""
+
     def __init__(self) -> None:
         import z3
 

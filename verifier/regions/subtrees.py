@@ -36,6 +36,8 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class TreeJob:
+    """The job of growing the tree of these layers on a domain."""
+
     layers: Layers
     domain: Domain
     backend: Backend

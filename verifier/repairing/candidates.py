@@ -61,7 +61,7 @@ class Candidate:
         }
 
 
-class Candidates:
+class CandidateFiles:
     """Keeps the candidates for one policy in a folder."""
 
     def __init__(self, original: Spec, folder: Path, name: str) -> None:

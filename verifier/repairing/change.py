@@ -8,14 +8,16 @@ import numpy as np
 from verifier.core.network.evaluate import evaluate
 from verifier.core.spec.spec import Spec, Variable
 from verifier.runtime.arrays import Flags, Floats
+from verifier.runtime.numerics import thinned
 from verifier.runtime.serialising import Serialisable
 
 NOTICEABLE = 1e-3
 """A continuous output counts as changed if it moves by more than this share of its range on the states."""
 _BINS, _MOST_LOCATED = 16, 20_000
-_TELLING, _WIDEST = 0.25, 0.95
-"""An input says where the change lies if it explains this share of what the best one does, and the changed
-states take up at most that share of its range."""
+_LEAST_EXPLAINED = 0.25
+"""An input says where the change lies only if it explains this share of what the best input explains."""
+_WIDEST = 0.95
+"""Nor does it if the changed states take up more than this share of its range."""
 
 
 @dataclass(frozen=True)
@@ -93,14 +95,14 @@ def _extents(states: Floats, sizes: Floats, has_changed: Flags) -> Iterator[tupl
     scores = explained_variances(states, sizes)
     for i in np.argsort(-scores, kind="stable")[:2].tolist() if has_changed.any() else ():
         column = states[has_changed, i]
-        if scores[i] > _TELLING * scores.max() and np.ptp(column) <= _WIDEST * np.ptp(states[:, i]):
+        if scores[i] > _LEAST_EXPLAINED * scores.max() and np.ptp(column) <= _WIDEST * np.ptp(states[:, i]):
             yield i, (float(column.min()), float(column.max()))
 
 
 def explained_variances(states: Floats, sizes: Floats) -> Floats:
     """Returns for each input the variance of the sizes' means over its bins, as in the correlation ratio."""
-    step = -(-len(states) // _MOST_LOCATED)
-    states, centred = states[::step], sizes[::step] - sizes[::step].mean()
+    states, sizes = thinned(states, _MOST_LOCATED), thinned(sizes, _MOST_LOCATED)
+    centred = sizes - sizes.mean()
     scores = np.zeros(states.shape[1])
     for i, column in enumerate(states.T):
         bins = np.searchsorted(np.quantile(column, np.arange(1, _BINS) / _BINS), column)

@@ -9,19 +9,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from verifier.core.encodings.slope.convexity import slopes_in
 from verifier.core.network import build, ir
 from verifier.core.network.number_types import NumberType
 from verifier.core.query.composing import substituted
 from verifier.core.query.domain import Domain
-from verifier.core.query.formula import FALSE, Formula, all_of, any_of, conjuncts, negate
+from verifier.core.query.formula import FALSE, Formula, all_of, any_of, negate
 from verifier.core.query.query import Arithmetic, Query, Verdict
 from verifier.core.spec.spec import Property, Spec
 from verifier.core.spec.terms import constant
 from verifier.prover.answers import Decision, Point
 from verifier.prover.decide import decide
-from verifier.repairing.guards.requirements import Ban, Limit, Requirements, limits_outputs
-from verifier.repairing.task import CannotRepairError, output_sections
+from verifier.repairing.guards.requirements import Ban, Limit, Requirements, limits_outputs, without_slopes
+from verifier.repairing.request import CannotRepairError, output_sections, squash_ends
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.serialising import Serialisable
@@ -102,10 +101,7 @@ class ConflictSearch:
 
     def _claim(self, props: Sequence[Property]) -> Formula:
         """States that the assumptions are true, and that one of the properties is not."""
-        broken = (
-            all_of([prop.when, negate(all_of(part for part in conjuncts(prop.then) if not slopes_in(part)))])
-            for prop in props
-        )
+        broken = (all_of([prop.when, negate(without_slopes(prop))]) for prop in props)
         return all_of([self._spec.assumption, any_of(broken)])
 
     def _is_proved(self, props: Sequence[Property], state: Point) -> bool:
@@ -125,10 +121,7 @@ class ConflictSearch:
         outputs, ranges = self._spec.outputs, {}
         for i, section in enumerate(output_sections(self._spec)):
             far = LARGEST_OUTPUT * max(abs(section.scale), Fraction(1)) + abs(section.offset)
-            ends = [-far, far]
-            if section.squash:
-                least = -1 if section.squash == "tanh" else 0
-                ends = [section.scale * end + section.offset for end in (least, 1)]
+            ends = squash_ends(section) or [-far, far]
             if clip := section.clip:
                 ends = [min(max(end, clip[0]), clip[1]) for end in ends]
             ranges[i] = min(ends), max(ends)
@@ -155,8 +148,9 @@ class ConflictSearch:
                     yield decision.point
 
     def _crossing_limits(self, limits: Sequence[Limit], output: int) -> Formula:
+        """States that some floor on the output lies above some ceiling, where both apply."""
         ends = (-1, self._ranges.lower[output]), (1, self._ranges.upper[output])
-        own = [Limit("", output, side, constant(end), False, all_of([])) for side, end in ends]
+        own = [Limit(output, side, constant(end), False, all_of([])) for side, end in ends]
         plain = [
             x
             for x in (*limits, *own)

@@ -10,6 +10,7 @@ from verifier.core.spec.spec import Spec
 from verifier.repairing.change import Change, explained_variances
 from verifier.report.phrases import percent, with_unit
 from verifier.report.style import ABRUPT, EDGE, VERTEX, label, printable, styled
+from verifier.runtime.numerics import thinned
 
 _MOST_OUTPUTS, _MOST_POINTS = 6, 6000
 _DOTS: dict[str, Any] = {"s": 5, "linewidths": 0, "rasterized": True}
@@ -29,10 +30,11 @@ def change_figure(spec: Spec, change: Change) -> Figure:
 
 
 def _draw_output(left: Axes, right: Axes, spec: Spec, change: Change, j: int) -> None:
+    """Draws an output before and after, along the input that explains most, and beside it the change."""
     output, differences = spec.outputs[j], np.nan_to_num(change.after[:, j] - change.before[:, j])
     first, *others = np.argsort(-explained_variances(change.points, np.abs(differences)), kind="stable")
     summary, worst = change.outputs[output.name], int(np.abs(differences).argmax())
-    shown = np.union1d(np.arange(0, change.states, -(-change.states // _MOST_POINTS)), [worst])
+    shown = np.union1d(thinned(np.arange(change.states), _MOST_POINTS), [worst])
     moved, same = shown[differences[shown] != 0], shown[differences[shown] == 0]
     x = change.points[:, first]
     left.scatter(x[same], change.before[same, j], color=VERTEX, label="unchanged", **_DOTS)

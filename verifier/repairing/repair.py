@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 from verifier.core.onnx.model import TreeModel
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.spec import Spec
-from verifier.repairing.candidates import Candidates, screen
+from verifier.repairing.candidates import CandidateFiles, screen
 from verifier.repairing.change import measure
+from verifier.repairing.request import RepairRequest
 from verifier.repairing.results import RepairResult, policy_output
 from verifier.repairing.sampling import domain_states
 from verifier.repairing.search import RepairSearch
-from verifier.repairing.task import Task
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget, Progress
 from verifier.runtime.clock import clock
@@ -54,9 +54,9 @@ def repair(
     with budget.ending_on_interrupt(), TemporaryDirectory(prefix="verifier-repair-") as folder:
         states = _states(loaded, trace, decimal, budget)
         before = screen(loaded, budget, "checking the policy")
-        task = Task(loaded, states, None if hidden is None else tuple(hidden), before)
-        candidates = Candidates(loaded, Path(folder), Path(output or "repaired.onnx").name)
-        search = RepairSearch(task, candidates, ramp, budget)
+        request = RepairRequest(loaded, states, None if hidden is None else tuple(hidden), before)
+        candidates = CandidateFiles(loaded, Path(folder), Path(output or "repaired.onnx").name)
+        search = RepairSearch(request, candidates, ramp, budget)
         search.run()
     best = None if search.conflict else search.best
     is_repaired = best is not None and best.passes

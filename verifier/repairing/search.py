@@ -9,21 +9,24 @@ from verifier.core.onnx import files
 from verifier.core.query.formula import nodes_of
 from verifier.core.query.query import Verdict
 from verifier.prover.answers import Point
-from verifier.repairing.candidates import Candidate, Candidates, checked, screen
+from verifier.repairing.candidates import Candidate, CandidateFiles, checked, screen
 from verifier.repairing.conflicts import Conflict, ConflictSearch
-from verifier.repairing.guards.clips import Shape
+from verifier.repairing.guards.clips import GuardShape
 from verifier.repairing.guards.guarding import Guarding
-from verifier.repairing.task import CannotRepairError, Task
+from verifier.repairing.request import CannotRepairError, RepairRequest
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import BadInputError
 from verifier.strategies.results import CheckResult
 
 # Tuning: no verdict's soundness depends on these.
 _WIDEST_AT_FIRST, _WIDEST, _NARROWEST = 0.01, 0.64, 1e-5
-_MORE_CAUTIOUS, _MOST_CAUTION, _STEEPER = 8, 64, 4
-_CHECK_SHARE, _FIRST_CHECK_SECONDS = 1 / 3, 20.0
-"""A check that hangs on the network gets that share of the time that is left, but at most this long, and
-later as long as the job has run. Training leaves that share too, if a candidate is still undecided."""
+"""Of a ramp, as shares of its condition's range."""
+_MARGIN_GROWTH, _MOST_MARGIN_FACTOR, _STEEPER = 8, 64, 4
+_CHECK_SHARE = 1 / 3
+"""Of the time that is left, for a check that must bound the network. Training leaves this share too, if a
+candidate is still undecided."""
+_FIRST_CHECK_SECONDS = 20.0
+"""Such a check takes at most this long, or later as long as the whole repair has run."""
 _SECOND_LOOK = 8
 """If the original breaks no property at once, it is searched this many times as long before it is changed."""
 
@@ -36,11 +39,13 @@ _LIMITS_CROSS = (
 class RepairSearch:
     """One repair. `run` fills in the attributes."""
 
-    def __init__(self, task: Task, candidates: Candidates, ramp: float | None, budget: Budget) -> None:
-        self._task, self._candidates, self._ramp, self._budget = task, candidates, ramp, budget
+    def __init__(
+        self, request: RepairRequest, candidates: CandidateFiles, ramp: float | None, budget: Budget
+    ) -> None:
+        self._request, self._candidates, self._ramp, self._budget = request, candidates, ramp, budget
         self._seconds = budget.seconds_left
-        self._conflicts = ConflictSearch(task.spec, task.states, budget)
-        self.before = task.before
+        self._conflicts = ConflictSearch(request.spec, request.states, budget)
+        self.before = request.before
         self.best: Candidate | None = None
         """The one that passes, or else the one with the fewest properties left."""
         self._undecided: Candidate | None = None
@@ -54,7 +59,7 @@ class RepairSearch:
         return bool(self.conflict or (self.best and self.best.passes) or self._budget.spent)
 
     def run(self) -> None:
-        spec, budget = self._task.spec, self._budget
+        spec, budget = self._request.spec, self._budget
         for prop in spec.properties:
             is_about_states = spec.output not in ir.ancestry(nodes_of(prop.when, spec.assumption))
             if self.before[prop.name].verdict is Verdict.VACUOUS and prop.is_pointwise and is_about_states:
@@ -63,7 +68,7 @@ class RepairSearch:
         if self.before.verdict is not Verdict.HOLDS:
             budget.progress("looking for conflicts", 0.0)
             self.conflict = self._conflicts.search(_counterexamples(self.before))
-        if not self._is_over and self._task.hidden is None:
+        if not self._is_over and self._request.hidden is None:
             self._without_training()
         if not self._is_over:
             self._train()
@@ -71,7 +76,7 @@ class RepairSearch:
             self._keep(checked(self._undecided, budget, "checking"))
 
     def _without_training(self) -> None:
-        spec = self._task.spec
+        spec = self._request.spec
         original = Candidate(b"", self.before, is_checked=False)
         if original.left and not original.refuted:
             self.before = screen(spec, self._budget, "checking the policy", _SECOND_LOOK)
@@ -112,15 +117,15 @@ class RepairSearch:
             return False
         self._budget.progress("building guards", 0.0)
         try:
-            guarding = Guarding(bare.spec, self._task.states)
+            guarding = Guarding(bare.spec, self._request.states)
             for name in (name for name in guarding.refusals if name in bare.left and not bare.is_trained):
                 self.notes[f"No guard can enforce {name!r}: {guarding.refusals[name]}."] = None
             if not (names := bare.left & guarding.requirements.keys()):
                 return False
             if guarding.couples_outputs():
-                other = Guarding(bare.spec, self._task.states, first_gives_way=True)
+                other = Guarding(bare.spec, self._request.states, first_gives_way=True)
                 options = [each for each in (guarding, other) if names <= each.requirements.keys()]
-                guarding = min(options, key=lambda each: each.cost(names, Shape(_WIDEST_AT_FIRST)))
+                guarding = min(options, key=lambda each: each.cost(names, GuardShape(_WIDEST_AT_FIRST)))
             self._vary_guards(bare, guarding, names)
         except (CannotRepairError, BadInputError) as error:
             self.notes[f"Guards cannot be built into this file: {getattr(error, 'problem', error)}."] = None
@@ -128,8 +133,12 @@ class RepairSearch:
         return True
 
     def _vary_guards(self, bare: Candidate, guarding: Guarding, names: set[str]) -> None:
-        """Adds guards for what the others break, and makes ramps steeper or gentler as the verdicts ask."""
-        shape: Shape | None = Shape(self._ramp or guarding.gentlest_ramp(names, _WIDEST_AT_FIRST))
+        """Tries guards of different shapes until the verdicts suggest no other.
+
+        A property that the guards break gets a guard too. If they miss their own properties, their ramps get
+        steeper or their margins wider. If they break a property of another kind, their ramps get gentler.
+        """
+        shape: GuardShape | None = GuardShape(self._ramp or guarding.gentlest_ramp(names, _WIDEST_AT_FIRST))
         has_widened = has_tightened = False
         while shape and not self._is_over:
             has_ramps, guards = guarding.has_ramps(names), guarding.guards(names)
@@ -155,12 +164,13 @@ class RepairSearch:
                 self.notes[_LIMITS_CROSS] = None
 
     def _train(self) -> None:
+        """Trains round by round, and tries each trained policy as it is and then with guards."""
         from verifier.repairing.training.loop import candidates
 
-        task = replace(self._task, before=self.before)
+        request = replace(self._request, before=self.before)
         budget = self._budget.share(1 - _CHECK_SHARE) if self._undecided else self._budget
         try:
-            with closing(candidates(task, budget)) as trained, suppress(StopIteration):
+            with closing(candidates(request, budget)) as trained, suppress(StopIteration):
                 content = next(trained)
                 while True:
                     bare = self._candidates.screened(content, budget, "trying the trained policy")
@@ -176,11 +186,15 @@ class RepairSearch:
             self.notes[f"Training is not possible: {error}."] = None
 
 
-def _tightened(shape: Shape, may_steepen: bool) -> Shape | None:
+def _tightened(shape: GuardShape, may_steepen: bool) -> GuardShape | None:
     """Returns the next shape for guards that miss their own properties, as one's ramp may cross another."""
     if may_steepen and shape.ramp / _STEEPER >= _NARROWEST:
         return shape._replace(ramp=shape.ramp / _STEEPER)
-    return shape._replace(caution=shape.caution * _MORE_CAUTIOUS) if shape.caution < _MOST_CAUTION else None
+    return (
+        shape._replace(margin_factor=shape.margin_factor * _MARGIN_GROWTH)
+        if shape.margin_factor < _MOST_MARGIN_FACTOR
+        else None
+    )
 
 
 def _counterexamples(verdicts: CheckResult) -> Iterator[Point]:

@@ -16,7 +16,7 @@ _RIDGE_WIDTH = 0.1
 """A bend joins a sharper one that is parallel to it and within this share of the ranges across."""
 _LEAST_BEND = 1e-9
 """A smaller change of the range-scaled gains is rounding."""
-_LADDER = 2.0 ** np.linspace(-26, -10, 65)
+_TRIAL_MOVES = 2.0 ** np.linspace(-26, -10, 65)
 """The moves, as shares of what the lines cover, that are tried to find the input that crosses a jump."""
 _BESIDE_JUMP = 2.0**-22
 """They start this far before it, in units of the ranges."""
@@ -142,10 +142,10 @@ def _crossing_input(samples: Samples, jump: Intervals) -> tuple[int, bool]:
     policy, lines, (output,), ((before, after),) = samples.policy, samples.lines, jump.outputs, jump.values
     start = lines.along(jump.segments, jump.shares[:, 0] - _BESIDE_JUMP / lines.lengths(jump.segments))
     moves = lines.extent.moves * lines.spreads[:, None]
-    moves, low, high = np.vstack([moves, -moves]), 0, len(_LADDER) - 1
+    moves, low, high = np.vstack([moves, -moves]), 0, len(_TRIAL_MOVES) - 1
 
-    def crosses(rung: int) -> Indices:
-        values = policy.values(start + _LADDER[rung] * moves)[:, output]
+    def crosses(trial: int) -> Indices:
+        values = policy.values(start + _TRIAL_MOVES[trial] * moves)[:, output]
         return np.flatnonzero(np.abs(values - after) < np.abs(values - before))
 
     while high - low > 1:

@@ -15,7 +15,7 @@ TOLERANCE = 0.01
 """The law is left where an output is this share of its range away from it, or takes another action."""
 
 # Tuning: no verdict's soundness depends on these.
-_LADDER = np.union1d(2.0 ** np.arange(-20, -5), np.linspace(0, 1, 33))
+_TRIAL_MOVES = np.union1d(2.0 ** np.arange(-20, -5), np.linspace(0, 1, 33))
 """The moves that are tried, as shares of the way to the domain's boundary."""
 _HALVINGS = 16
 
@@ -41,7 +41,7 @@ def departures_from(policy: SampledPolicy, point: Floats, budget: Budget) -> tup
     extent, found = policy.extent, list[Departure]()
     free = np.flatnonzero(extent.moves.diagonal())
     inputs, signs = np.repeat(free, 2), np.tile([-1.0, 1.0], len(free))
-    parts = [*batches(len(inputs), max(4 * policy.batch_size // len(_LADDER), 2))]
+    parts = [*batches(len(inputs), max(4 * policy.batch_size // len(_TRIAL_MOVES), 2))]
     while parts and not budget.spent:
         part = parts.pop(0)
         found += _along(policy, point, inputs[part], signs[part])
@@ -49,6 +49,7 @@ def departures_from(policy: SampledPolicy, point: Floats, budget: Budget) -> tup
 
 
 def _along(policy: SampledPolicy, point: Floats, inputs: Indices, signs: Floats) -> list[Departure]:
+    """Finds the departure along each of these moves, by trying a list of distances and then bisecting."""
     spec, extent = policy.spec, policy.extent
     moves = extent.moves[inputs] * signs[:, None]
     [centre], [gains] = policy.linearised(point[None])
@@ -62,11 +63,11 @@ def _along(policy: SampledPolicy, point: Floats, inputs: Indices, signs: Floats)
         )
         return np.asarray(np.abs(values - centre - offsets @ gains.T) * policy.output_scales - tolerances)
 
-    distances = _room(domain_halfspaces(extent.domain), point, moves)[:, None] * _LADDER
+    distances = _room(domain_halfspaces(extent.domain), point, moves)[:, None] * _TRIAL_MOVES
     is_off = excesses(distances).max(axis=2) > 0
     leaving = np.flatnonzero(is_off.any(axis=1))
-    rungs, moves = is_off[leaving].argmax(axis=1), moves[leaving]
-    near, far = distances[leaving, rungs - 1], distances[leaving, rungs]
+    first_off, moves = is_off[leaving].argmax(axis=1), moves[leaving]
+    near, far = distances[leaving, first_off - 1], distances[leaving, first_off]
     for _ in range(_HALVINGS):
         middles = (near + far) / 2
         is_beyond = (excesses(middles[:, None])[:, 0] > 0).any(axis=1)

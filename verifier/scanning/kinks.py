@@ -24,6 +24,7 @@ from verifier.core.spec.spec import Spec
 from verifier.polytopes.geometry import activation_slopes
 from verifier.regions.traffic.following import pair_keys
 from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.numerics import thinned
 from verifier.runtime.storage import batches
 from verifier.scanning.crossings import Crossings, Sides, Walk
 from verifier.scanning.findings import LineChange, named
@@ -91,13 +92,9 @@ def _groups(walk: Walk) -> list[_Surface]:
     return groups
 
 
-def _spread_over(members: Indices, most: int) -> Indices:
-    return members[:: -(-len(members) // most)]
-
-
 def _discounted(walk: Walk, surfaces: list[_Surface]) -> list[_Surface]:
     """Lessens each score by the share of the change that is undone at once, as at a sliver."""
-    follower, probes = walk.follower, [_spread_over(surface.members, PROBED_FACETS) for surface in surfaces]
+    follower, probes = walk.follower, [thinned(surface.members, PROBED_FACETS) for surface in surfaces]
     probed, extent = walk.crossings.subset(np.concatenate(probes)), follower.lines.extent
     sides, every = follower.sides(probed), np.arange(len(probed.outputs))
     normals = _normals(walk, probed, sides)
@@ -131,7 +128,7 @@ def _runs_along(walk: Walk, surface: _Surface, leader: _Surface, normals: dict[i
     normal, is_jump = normals[leader.strongest], np.isfinite(crossings.levels[pair]).any()
     if is_jump or np.ptp(crossings.outputs[pair]) or abs(normals[surface.strongest] @ normal) < BUNDLE_SHARE:
         return False
-    own = _spread_over(surface.members, _COMPARED)
+    own = thinned(surface.members, _COMPARED)
     following = np.searchsorted(leader.members, own)
     nearest = leader.members[np.clip([following - 1, following], 0, len(leader.members) - 1)]
     here, before, after = (_points(walk, chosen) for chosen in (own, *nearest))
@@ -147,12 +144,10 @@ def transition_at(spec: Spec, walk: Walk, crossing: int) -> tuple[Transition, Fl
     """Describes one crossing for its strongest output. Also returns every output's jump."""
     follower, chosen = walk.follower, walk.crossings.subset(np.array([crossing]))
     sides, output = follower.sides(chosen), int(chosen.outputs[0])
-    [normal], [point], [gains], [values] = (
-        _normals(walk, chosen, sides),
-        sides.points,
-        sides.gains,
-        sides.values,
-    )
+    [normal] = _normals(walk, chosen, sides)
+    [point] = sides.points
+    [gains] = sides.gains
+    [values] = sides.values
     main, jump = follower.lines.main_input(normal), float(sides.jumps[0, output])
     laws = np.concatenate([gains, (values - gains @ point)[..., None]], axis=2)
     before, after = follower.policy.apply_activations(values)[:, output].tolist()

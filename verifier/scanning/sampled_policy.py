@@ -38,6 +38,8 @@ def is_smooth(spec: Spec) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class SampledPolicy:
+    """A spec's policy on a domain, evaluated and differentiated in batches."""
+
     spec: Spec
     extent: Extent
     known_points: Floats

@@ -84,6 +84,8 @@ class Steepest(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Samples:
+    """What sampling along the lines has found."""
+
     policy: SampledPolicy
     lines: Lines
     steepest: Steepest | None

@@ -39,11 +39,16 @@ _WIDTH_SHARE = 0.4
 """A bus near the supply has a narrow range, and a gap of this share of it is easy to prove."""
 _SLACK_GAP = 1.01e-4
 """An external grid's voltage is given, so it needs only room to be rounded."""
-_TOLERANCE, _NEWTON_ERROR = 3e-5, 1e-6
+_TOLERANCE = 3e-5
+"""A voltage must rise by more than this before its limit is aimed at again."""
+_NEWTON_ERROR = 1e-6
+"""A state that Newton's method has found may lie this far beyond a true limit."""
 _WORK, _BOXES = 8e5, (20, 600)
 """A quick try gets this work over the inputs and the buses as its subproblems, within these limits."""
-_LOOSE_TRIES, _EXTREME_TRIES, _GROUP_TRIES = 4, 10, 2
-"""In quick tries. The last is for all groups together."""
+_LOOSE_TRIES, _EXTREME_TRIES = 4, 10
+"""The effort for a loose limit and for the grid's extreme, in quick tries."""
+_GROUP_TRIES = 2
+"""The same for all groups of buses together."""
 _TIGHT_BOXES = 100
 """The tight gap is tried only if a quick try has so many subproblems."""
 _GROUP = 8
@@ -52,6 +57,8 @@ _FIRST_SLICE, _MOST_RESTARTS, _DEFINEDNESS_BOXES = 40, 8, 3000
 
 @dataclass(frozen=True)
 class Proof:
+    """A certificate for limits on the voltages of some buses, all at one end of their ranges."""
+
     end: int
     limits: Mapping[int, float]
     """By the bus's index."""

@@ -22,6 +22,7 @@ def describe(spec: Spec, query: Query, point: Point) -> Counterexample:
 
 
 def at_point(spec: Spec, point: Point, replays: bool, witness: Witness | None = None) -> Counterexample:
+    """Describes a point of the spec's inputs, with its outputs over the reals and in the runtime."""
     exact, observed = (
         None if values is None else {name: float(value.exact) for name, value in values.items()}
         for values in (outputs_at(spec, point, replay=False), outputs_at(spec, point, replay=True))

@@ -60,6 +60,7 @@ class ConjunctionSearch:
         self._shares = [0.0] * len(attempts)
 
     def decide(self, budget: Budget) -> Decision:
+        """Decides the whole. Unless a part is violated, each part then has an entry in `decisions`."""
         waiting = list(self._waiting.items())
 
         def report(number: int, task: str, share: float) -> None:

@@ -8,6 +8,8 @@ from verifier.runtime.serialising import Serialisable
 
 
 class Remedy(StrEnum):
+    """A change that may turn an `unknown` into a verdict."""
+
     MORE_TIME = "more_time"
     SELECT = "select"
     LOOSER_LIMIT = "looser_limit"
@@ -21,6 +23,8 @@ class Remedy(StrEnum):
 
 @dataclass(frozen=True)
 class Advice(Serialisable):
+    """A remedy, worded for one property."""
+
     remedy: Remedy
     text: str
 

@@ -20,6 +20,8 @@ from verifier.strategies.strategy import NoProofError, PlanSearch, Strategy, str
 
 
 class FaultCasesStrategy(Strategy[FaultCasesEncoding]):
+    """Decides each set of failed sensors as a property of its own, a *case*. All cases must pass."""
+
     def __init__(self, encoding: FaultCasesEncoding, method: Method, backend: str) -> None:
         super().__init__(encoding, method, backend)
         self._numbers = range(len(encoding.cases))
@@ -45,6 +47,7 @@ class FaultCasesStrategy(Strategy[FaultCasesEncoding]):
         return decision
 
     def decide(self, budget: Budget) -> Decision:
+        """Returns the worst case's decision, less whatever of it is not known of all the others."""
         self._search.decide(budget)
         decisions = self._search.decisions
         failed = {number: each for number, each in decisions.items() if each.verdict not in PASSES}
@@ -94,6 +97,7 @@ class FaultCasesStrategy(Strategy[FaultCasesEncoding]):
         return replace(explained, counterexample=found, reachable=None, proved_share=result.proved_share)
 
     def _numbered(self, found: Counterexample) -> Counterexample:
+        """Puts the number of the case in front of the witness, where the encoding expects it."""
         if (witness := found.witness) is None:
             return found
         point = Fraction(self._shown), *witness.exact_point

@@ -30,6 +30,8 @@ _LARGE_LAYER = 256
 
 
 class PointwiseStrategy(Strategy[E]):
+    """Decides the one query, and keeps its search between attempts."""
+
     margin_share = 0.9
     _paused: Decider | None = None
     _on_guards: Decider | None = None

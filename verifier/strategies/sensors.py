@@ -9,6 +9,7 @@ from verifier.strategies.results import Counterexample, PropertyResult
 
 
 def result_with_named_sensors(prop: Property, result: PropertyResult) -> PropertyResult:
+    """Replaces the sensors' inputs in a result's points and trajectories by faults and errors."""
     found, escape = result.counterexample, result.escape
     return replace(
         result,

@@ -14,6 +14,8 @@ _ONE, _ZERO = Fraction(1), Fraction(0)
 
 
 class ArgmaxOutput(NamedTuple):
+    """A discrete output that is an affine function of one argmax."""
+
     node: ir.ArgMax
     actions: tuple[Fraction, ...]
     """The output's value when each of the scores is highest."""

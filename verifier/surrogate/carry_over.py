@@ -39,6 +39,7 @@ def carries_over(
 def _holds_when_widened(
     spec: Spec, tree: Tree, leaves: Sequence[LeafComparison], index: int, as_float32: bool, budget: Budget
 ) -> bool:
+    """Proves the property on each leaf, with the deviations and actions as extra inputs."""
     inputs, discrete = spec.input.size, [i for i, output in enumerate(spec.outputs) if output.values]
     if any(argmax_of(spec, i, spec.deployed) is None for i in discrete):
         return False  # The model rounds the action on its way out, so it is not exactly the tree's.

@@ -161,10 +161,8 @@ def to_c(tree: Tree, name: str) -> str:
     Inputs are copied to volatile floats. That rounds them even if the function is inlined into a caller that
     holds them in wider registers, and lets `outputs` be the same array.
     """
-    names, outputs = (
-        identifiers("in", _names(tree.inputs)),
-        [f"outputs[{i}]" for i in range(len(tree.outputs))],
-    )
+    names = identifiers("in", _names(tree.inputs))
+    outputs = [f"outputs[{i}]" for i in range(len(tree.outputs))]
     elements = [f"inputs[{j}]" for j in range(len(names))]
     tests = [node.test for _, node in walk(tree.root) if not isinstance(node, Leaf)]
     laws = [law for _, leaf in tree.leaves for law in leaf.laws if isinstance(law, Affine)]

@@ -83,6 +83,8 @@ class LeafComparison:
 
 @dataclass(frozen=True)
 class Comparison:
+    """What is proved of the difference between a tree and its teacher, leaf by leaf."""
+
     leaves: tuple[LeafComparison, ...]
     disagreement: VolumeBounds | None
     """None without a discrete output."""

@@ -31,6 +31,8 @@ class Environment(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class DaggerResult:
+    """What `dagger` returns."""
+
     tree: Tree
     """Of all rounds' trees, the one with the highest mean return."""
     points: Floats

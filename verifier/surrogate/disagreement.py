@@ -27,6 +27,7 @@ from verifier.prover.problem import Problem
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import SolverError
+from verifier.runtime.numerics import NOT_ZERO
 from verifier.runtime.parallel import kept_threads
 from verifier.strategies.tree.leaf_domain import LeafDomain
 from verifier.surrogate.actions import agrees_with
@@ -83,7 +84,7 @@ class _SliceRefiner:
         layers = lower_to_layers(circuit.values, spec.input, spec.domain.max_abs, spec.deployed)
         self._problem = Problem(box, circuit.gates, layers)
         self._root = whole_tree(self._problem)
-        self._widths = np.diff(spec.domain.outer_box, axis=0)[0] + 1e-300
+        self._widths = np.diff(spec.domain.outer_box, axis=0)[0] + NOT_ZERO
 
     def refine(self, cells: Floats, budget: Budget) -> tuple[Floats, Floats]:
         """Runs `refine_cells` with a runner of its own, so threads may call it at once."""

@@ -31,6 +31,7 @@ float64 roundings, and a maximum takes a few for each input and level."""
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_LEVELS, _TILE_LEVELS = 7, 10
+_TIE_BREAK = 1e-12  # The weight of an input's width, which decides where the branching scores are equal.
 _FINER_BY = 16  # A cell is bisected until each piece has this many times less undecided volume than it had.
 _WEIGHTS_PER_CALL = 10**5  # Sets how many cells the kernel refines before Python sees the clock and Ctrl-C.
 
@@ -207,7 +208,7 @@ def _input_to_bisect(scores: Floats, domain_widths: Floats, low: Floats, high: F
     """Returns the input with the best branching score, or else the widest. -1 if that one is too narrow."""
     best, best_score = 0, -1.0
     for j in range(len(low)):
-        score = scores[j] + 1e-12 * (high[j] - low[j]) / domain_widths[j]
+        score = scores[j] + _TIE_BREAK * (high[j] - low[j]) / domain_widths[j]
         if score > best_score:
             best, best_score = j, score
     return best if low[best] < (low[best] + high[best]) / 2 < high[best] else -1

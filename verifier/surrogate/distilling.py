@@ -121,6 +121,7 @@ def distill(
             return carries_over(loaded, tree, comparison.leaves, proved[k], share)
 
         carried = share_time([None] * len(proved), attempt, bool, budget.at_most(most))
+    training_stopped_by = training.reason if is_cut_short else None
     return DistillResult(
         spec=loaded,
         recipe=recipe,
@@ -135,11 +136,7 @@ def distill(
         seconds=clock.now() - started,
         sources=(Path(trace),) if trace else (),
         warnings=(*loaded.warnings, *warnings),
-        stopped_by=shortage.value
-        if shortage and _failing(check)
-        else training.reason
-        if is_cut_short
-        else None,
+        stopped_by=shortage.value if shortage and _failing(check) else training_stopped_by,
     )
 
 
@@ -160,6 +157,7 @@ def _failing(check: CheckResult) -> tuple[str, ...]:
 
 
 def _require_suitable(spec: Spec, recipe: Recipe, tree: Tree | None, repair: bool) -> None:
+    """Refuses a spec for which no tree can stand in, and a given tree that does not fit it."""
     if spec.policies:
         problem = "a tree stands in for one policy, and this spec has several"
         raise BadInputError(f"{problem}; distil each with a spec of its own", spec.path)

@@ -10,6 +10,7 @@ from verifier.core.query.domain import Domain
 from verifier.core.query.restrict import open_ends
 from verifier.query.near import row_boxes
 from verifier.runtime.arrays import Floats
+from verifier.runtime.numerics import NOT_ZERO
 
 _OUTWARD_ULPS = 8
 """Soundness: a part's box is rounded outwards by under an ulp at both ends of each free input. So its volume
@@ -73,9 +74,7 @@ class MeanOverRows:
         rows = self._near.meeting(
             part.lower, part.upper, [*open_ends(part.lower, part.upper, part.halfspaces)]
         ).lines
-        low, high = (
-            np.maximum(self._low[rows], part.outer_box[0]),
-            np.minimum(self._high[rows], part.outer_box[1]),
-        )
-        shares = ((high - low)[:, self._free] / (self._widths[rows] + 1e-300)).prod(axis=1)
+        low = np.maximum(self._low[rows], part.outer_box[0])
+        high = np.minimum(self._high[rows], part.outer_box[1])
+        shares = ((high - low)[:, self._free] / (self._widths[rows] + NOT_ZERO)).prod(axis=1)
         return _cells(shares / self._slices[rows] / self._near.count, low, high)

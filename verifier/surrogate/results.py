@@ -35,6 +35,8 @@ class Fidelity:
 
 @dataclass(frozen=True)
 class RepairSummary:
+    """Which properties a tree failed before its repair, and which it fails after it."""
+
     failed_before: tuple[str, ...]
     """The properties that the tree did not meet as it was trained."""
     still_failing: tuple[str, ...]
@@ -43,6 +45,8 @@ class RepairSummary:
 
 @dataclass(frozen=True, eq=False)
 class DistillResult(Serialisable):
+    """A distilled tree, with its verdicts and its measured and proved distance from the policy."""
+
     spec: Spec
     recipe: Recipe
     tree: Tree

@@ -23,7 +23,7 @@ from tests.network.onnx_io.disagreements import (
 )
 from tests.network.onnx_io.random_graphs import RandomGraph
 from tests.onnx_models import make_model, node
-from verifier.core.network import forms, lowering, magnitudes
+from verifier.core.network import forms, magnitudes, node_lowering
 from verifier.core.onnx import arithmetic, bilinear, convolution, declarations, functions, integers, operators
 from verifier.core.onnx.rewrites import RewriteDetector
 from verifier.network import guard
@@ -90,7 +90,7 @@ def without_fixes(monkeypatch):
     monkeypatch.setattr(arithmetic, "_may_be_dropped", lambda *_: False)
     monkeypatch.setattr(operators, "_FLAGS", ())
     monkeypatch.setattr(magnitudes, "first_fused_overflow", lambda _: None)
-    monkeypatch.setattr(lowering, "scaling_before", lambda _: 1.0)
+    monkeypatch.setattr(node_lowering, "scaling_before", lambda _: 1.0)
     monkeypatch.setattr(bilinear, "_scalars", lambda _: [])
     monkeypatch.setattr(forms, "_operand_gain", lambda _: 1.0)
 

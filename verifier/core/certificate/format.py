@@ -87,6 +87,8 @@ def write_ratio(value: Fraction) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Certificate:
+    """A proof that one query has no counterexample: its steps, their numbers, and any exact proofs."""
+
     query: str
     """The fingerprint of the query that it was made for."""
     steps: bytes

@@ -30,6 +30,8 @@ CAN_JUMP = ~IS_CURVE & (np.arange(len(Activation)) != Activation.PRODUCT)
 
 @dataclass(frozen=True, eq=False)
 class Statement:
+    """A domain, a lowered network, and a circuit over that network's outputs."""
+
     domain: Domain
     gates: Gates
     layers: Layers

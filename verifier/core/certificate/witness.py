@@ -24,6 +24,8 @@ def atom_values(nodes: Sequence[ir.Node], point: Sequence[Fraction], replay: boo
 
 
 def atom_values_of(values: Mapping[ir.Node, Sequence[Number]]) -> AtomValues:
+    """Returns the function that evaluates an atom from these values of its nodes."""
+
     def value_of(atom: Atom) -> Number:
         with high_precision:
             terms = (to_number(weight) * values[node][i] for (node, i), weight in atom.terms)

@@ -20,6 +20,8 @@ from verifier.core.spec.kinds import EdgeLimit
 
 
 class EdgeLimitEncoding(Encoding[EdgeLimit]):
+    """States what queries can show of a limit on facets. The facets themselves need the graph."""
+
     @property
     def is_continuous(self) -> bool:
         """The limit is on jumps, and no operation behind those outputs can jump."""

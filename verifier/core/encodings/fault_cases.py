@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 
 class FaultCasesEncoding(Encoding[Kind]):
+    """Lists the obligations of every case, each by the encoding of the property's own kind."""
+
     def _with_margin(self, prop: Property) -> Property:
         return prop  # Each case's encoding tightens its own.
 

@@ -14,6 +14,8 @@ from verifier.core.spec.kinds import Pointwise
 
 
 class PointwiseEncoding(Encoding[Pointwise]):
+    """Proves the property's query, or a stronger one that reads only the file's guards."""
+
     def query(self) -> Query:
         return self.spec.query(self.prop)
 

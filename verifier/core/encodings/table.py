@@ -20,6 +20,8 @@ class Argument(NamedTuple):
 
 
 class Row(NamedTuple):
+    """What handles one kind of property."""
+
     encoding: str
     """As `module:class`, within `verifier.core.encodings`."""
     strategy: str

@@ -27,6 +27,8 @@ _NOISE = 2.0**-40
 
 
 class Enclosure(NamedTuple):
+    """Intervals around the unknowns of the branch-flow equations, and around their nonlinear terms."""
+
     unknowns: Interval
     terms: Interval
 
@@ -41,10 +43,8 @@ def first_enclosure(flow: BranchFlow, rough: RoughBounds) -> Enclosure | None:
     drops = (rough.currents * np.abs(branches.impedance))[meshed]
     high[at.across] = np.minimum(drops / rough.magnitudes[0][end] / 0.6, LARGEST_ANGLE)
     low = -high
-    low[at.squares], high[at.squares] = (
-        rough.magnitudes[0] ** 2 / ROUND_UP,
-        rough.magnitudes[1] ** 2 * ROUND_UP,
-    )
+    low[at.squares] = rough.magnitudes[0] ** 2 / ROUND_UP
+    high[at.squares] = rough.magnitudes[1] ** 2 * ROUND_UP
     least, most = _angle_terms(flow, (low, high))
     losses = rough.currents**2 * ROUND_UP
     return Enclosure((low, high), (np.append(0 * losses, least), np.append(losses, most)))

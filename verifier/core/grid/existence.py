@@ -88,11 +88,9 @@ class NoLoad:
     @np.errstate(all="ignore")
     def typical_magnitudes(self, sources: Sequence[Source], box: Interval) -> Floats:
         """Estimates the voltages in the middle of the box. Nothing but accuracy depends on them."""
-        count, middle, (nodes, powers) = (
-            len(self._grid.slacks),
-            (box[0] + box[1]) / 2,
-            nodes_and_powers(sources),
-        )
+        count = len(self._grid.slacks)
+        middle = (box[0] + box[1]) / 2
+        nodes, powers = nodes_and_powers(sources)
         unloaded, currents = self._voltages @ middle[:count], np.zeros(self._grid.node_count, complex)
         np.add.at(currents, nodes, (powers * middle[count:] / unloaded[nodes]).conj())
         loaded = unloaded + self._impedances @ (currents * ~self._is_slack)

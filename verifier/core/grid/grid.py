@@ -44,6 +44,8 @@ class Element(NamedTuple):
 
 
 class Slack(NamedTuple):
+    """An external grid, which holds its node at a given voltage."""
+
     number: int
     node: int
     magnitude: float
@@ -71,6 +73,8 @@ class Bus(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """The nodes and branches, and what is connected to them."""
+
     shunts: Complexes
     """[nodes]: the admittance to earth."""
     branches: Branches

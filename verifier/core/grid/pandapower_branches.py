@@ -28,6 +28,7 @@ class Circuit(NamedTuple):
 
 
 def line(row: Row, kv: Sequence[fmpq], net: Net) -> Circuit:
+    """Returns a line's pi section, with its rating. `kv` has the nominal voltages of its two buses."""
     length, parallel, base = row.exact("length_km"), row.whole("parallel", least=1), kv[0] ** 2
     series = acb(row.exact("r_ohm_per_km"), row.exact("x_ohm_per_km")) * (length / parallel / base)
     susceptance = 2 * arb.pi() * net.f_hz * row.exact("c_nf_per_km") / 10**9
@@ -39,6 +40,7 @@ def line(row: Row, kv: Sequence[fmpq], net: Net) -> Circuit:
 
 
 def impedance(row: Row) -> Circuit:
+    """Returns the pi section of an `impedance` element, which must be the same in both directions."""
     forward, backward = ((row.exact(f"r{way}_pu"), row.exact(f"x{way}_pu")) for way in ("ft", "tf"))
     if forward != backward:
         raise row.refusal("cannot model an impedance that depends on the direction; make the two equal")
@@ -53,6 +55,7 @@ def switch(row: Row, kv: fmpq, net: Net) -> Circuit:
 
 
 def transformer(row: Row, kv: Sequence[fmpq], net: Net) -> Circuit:
+    """Returns the circuit of a two-winding transformer at its tap positions, with its rating."""
     power, parallel = row.positive("sn_mva"), row.whole("parallel", least=1)
     rated = row.positive("vn_hv_kv"), row.positive("vn_lv_kv")
     taps = {"hv": acb(1), "lv": acb(1)}
@@ -151,11 +154,9 @@ def _magnetising(row: Row, power: fmpq) -> acb:
 
 def _tap(row: Row, tap: str, sides: Sequence[str]) -> tuple[str, acb] | None:
     """Finds the side whose rated voltage a tap changer alters, and the complex factor by which it does."""
-    steps, side, kind = (
-        tap_steps(row, tap),
-        row.cells.get(f"{tap}_side"),
-        row.cells.get(f"{tap}_changer_type"),
-    )
+    steps = tap_steps(row, tap)
+    side = row.cells.get(f"{tap}_side")
+    kind = row.cells.get(f"{tap}_changer_type")
     percent, degree = row.exact(f"{tap}_step_percent", 0), row.exact(f"{tap}_step_degree", 0)
     if (percent or degree) and row.exact(f"{tap}_pos", 0) and not row.has(f"{tap}_neutral"):
         raise row.refusal(f"pandapower ignores {tap}_pos without a {tap}_neutral; set that, usually to 0")

@@ -72,6 +72,7 @@ _SOLVER_OPTIONS = {
 
 
 def read_net(path: Path, warnings: list[str]) -> Net:
+    """Reads the tables that the power flow needs from a pandapower file, and adds to `warnings`."""
     entries = read_entries(path)
     version = _format_of(entries, warnings)
     for name, entry in entries.items():

@@ -52,10 +52,8 @@ def _loadings(flow: BranchFlow, solution: ir.Node) -> ir.Node:
 
     entering, leaving = [], []
     for flows, part in ((at.active, np.real), (at.reactive, np.imag)):
-        series, losses = (
-            build.gather([solution], flows[rated]),
-            times(len(flow.matrix) + rated, -part(impedance)),
-        )
+        series = build.gather([solution], flows[rated])
+        losses = times(len(flow.matrix) + rated, -part(impedance))
         entering.append(build.add(series, build.scale(times(start, part(start_shunt.conj())), near)))
         leaving.append(build.add(build.add(series, losses), times(end, -part(end_shunt.conj()))))
     return build.maximum(

@@ -34,6 +34,8 @@ _THRESHOLDS = 2.0 ** -np.arange(0.25, 24, 0.5)
 
 
 class Unrolled(NamedTuple):
+    """The unrolled network, and a bound on the error of each of its outputs."""
+
     network: ir.Network
     """From the feed to the unknowns, followed by the terms."""
     error: Floats

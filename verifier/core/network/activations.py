@@ -3,6 +3,9 @@
 To add a smooth activation, give it a code and a row here, a reader in `core/onnx/activations.py`, and
 compiled formulas in `prover/bounds/smooth.py` and `core/certificate/compiled/formulas.py`.
 The tests hold every row to ball arithmetic, and both sets of compiled formulas to the row.
+
+The table and its columns stay in this one module: the cache of kernels hashes only the modules that compiled
+code imports directly, so it would miss a change to a row that stood elsewhere.
 """
 
 import math
@@ -15,7 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 from flint import arb, fmpq
 
-from verifier.core.network.rationals import Number, high_precision, to_fraction, to_number
+from verifier.core.network.rationals import Number, to_number
 from verifier.runtime.arrays import Flags, Floats
 
 Size = TypeVar("Size", float, Floats)
@@ -569,19 +572,3 @@ def runtime_error(activation: int, roundoff: float, size: Size) -> Size:
     if GROWTH[activation] == QUADRATIC:
         return error * size * size
     return error * (1.0 + (1.0 if GROWTH[activation] == LINEAR else 0.0) * size)
-
-
-def threshold_below(activation: Activation, gain: Fraction, offset: Fraction) -> Fraction | bool:
-    """Solves `gain * f(z) + offset >= 0` for an output activation f, as `sign(gain) * z >= t`.
-
-    Returns t if that is rational, and otherwise a number below t by about 2**-250 of its size. Returns True
-    or False if the inequality holds for every z or for none.
-    """
-    (low, high), inverse = activation.traits.range, activation.traits.inverse
-    assert inverse is not None
-    # By symmetry, `f(z) <= y` says `f(-z) >= low + high - y`.
-    level = -offset / gain if gain > 0 else Fraction(low + high) + offset / gain
-    if not low < level < high:
-        return level <= low
-    with high_precision:
-        return to_fraction(inverse(level).lower())

@@ -191,6 +191,7 @@ def select(test: Node, positive: Node | Numbers, otherwise: Node | Numbers, labe
 def model_call(
     result: Node, feed: Node, runtime: ir.Runtime, requirements: Sequence[ir.Requirement] = ()
 ) -> Node:
+    """Marks `result` as what a runtime computes from `feed`, so that a point can be replayed in it."""
     return ir.ModelCall(
         size=result.size, args=(result, feed), runtime=runtime, requirements=tuple(requirements)
     )

@@ -35,6 +35,7 @@ class CompressedRows:
 
 
 def rows_of(layer: Layer) -> CompressedRows:
+    """Compresses a layer. A weight is left out only if it and both its errors are zero."""
     entries = layer.entries
     matrices = entries.coefficients, entries.coefficient_error, entries.runtime_error
     is_weight = (matrices[0] != 0) | (matrices[1] != 0) | (matrices[2] != 0)

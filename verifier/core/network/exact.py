@@ -30,6 +30,7 @@ class IndefiniteError(VerifierError):
 
 
 def midpoint(value: Number) -> Fraction:
+    """Returns a fraction as it is, and the middle of a ball."""
     if isinstance(value, fmpq):
         return from_fmpq(value)
     if not value.is_finite():

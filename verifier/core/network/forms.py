@@ -121,6 +121,7 @@ def constant(values: Rationals) -> AffineForm:
 
 
 def as_form(x: Vector) -> AffineForm:
+    """Writes variables as the form that picks them, and returns a form as it is."""
     if isinstance(x, AffineForm):
         return x
     columns = patterns.distinct(x.numbers)
@@ -184,6 +185,7 @@ def rows(x: AffineForm, index: Indices) -> AffineForm:
 
 
 def stacked(parts: Sequence[AffineForm]) -> AffineForm:
+    """Puts forms one below another, over the union of their columns. Each row keeps its run."""
     if len(parts) == 1:
         return parts[0]
     columns = patterns.distinct(np.concatenate([part.columns for part in parts]))

@@ -48,6 +48,8 @@ def _joined(node: ir.Node, runs: Iterable[_Run]) -> _Run:
 
 
 class Scaling(NamedTuple):
+    """A node that multiplies each entry of its operand by a factor."""
+
     operand: ir.Node
     least: Floats
     """With `most`, bounds on the size of each entry's factor."""

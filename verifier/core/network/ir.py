@@ -24,6 +24,8 @@ IRRATIONAL_RADIUS = Fraction(1, 2**128)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
+    """One operation, whose value is a flat vector of `size` entries. It is checked when it is made."""
+
     size: int
     args: tuple["Node", ...] = field(default=(), repr=False)
     number_type: NumberType = NumberType.EXACT
@@ -45,6 +47,8 @@ class Input(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Constant(Node):
+    """A vector of rational numbers."""
+
     values: Rationals
 
     def _fits(self, *sizes: int) -> bool:
@@ -353,6 +357,8 @@ def substitute(roots: Iterable[Node], swaps: Mapping[Node, Node]) -> list[Node]:
 
 @dataclass(frozen=True, eq=False)
 class Network:
+    """A function from one input node to one output node."""
+
     input: Input
     output: Node
 

@@ -159,6 +159,8 @@ class Layer:
 
 @dataclass(frozen=True, eq=False)
 class Layers:
+    """A lowered network. Its variables are numbered: the inputs, the hidden neurons, and then the outputs."""
+
     inputs: int
     hidden: tuple[Layer, ...]
     output: Layer

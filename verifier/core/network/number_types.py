@@ -10,6 +10,8 @@ from verifier.core.network.rationals import float_above, float_below
 
 
 class NumberType(Enum):
+    """A floating-point type with its limits, or exact arithmetic."""
+
     FLOAT16 = "float16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"

@@ -58,6 +58,8 @@ def is_better_sparse(shape: tuple[int, int], count: int) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Full:
+    """Every entry is stored, in an array of [rows, columns]."""
+
     shape: tuple[int, int]
 
     @property
@@ -263,6 +265,7 @@ def unmoved(values: Array) -> Array:
 
 
 def starts_of(lengths: Indices) -> Indices:
+    """Returns where rows of these lengths start if laid end to end, and last their total."""
     starts = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=starts[1:])
     return starts
@@ -297,6 +300,7 @@ def one_per_row(columns: Indices, width: int) -> tuple[Pattern, Floats]:
 
 
 def take_rows(pattern: Pattern, rows: Indices) -> tuple[Pattern, Move]:
+    """Keeps these rows, in this order. A row may be taken several times."""
     shape = len(rows), pattern.shape[1]
     if isinstance(pattern, Full):
         require_room(shape[0] * shape[1])

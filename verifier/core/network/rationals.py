@@ -190,6 +190,7 @@ def _nearest_and_error(value: Fraction) -> tuple[float, float]:
 
 
 def to_fractions(values: ArrayLike | list[Any]) -> Fractions:
+    """Converts each number exactly, and keeps the shape."""
     given = np.asarray(values)
     fractions = np.empty(given.size, object)
     fractions[:] = [value if type(value) is Fraction else Fraction(value) for value in given.ravel().tolist()]

@@ -41,6 +41,7 @@ def as_received(points: ArrayLike) -> Floats:
 
 
 def weighted_sum(terms: Terms, received: Floats) -> Floats:
+    """Adds the terms in float64 from left to right, as every export does."""
     total = np.zeros(len(received))
     for position, weight in terms:
         total += weight * received[:, position]
@@ -75,6 +76,8 @@ LeafLaw = Fraction | Affine
 
 @dataclass(frozen=True)
 class Leaf:
+    """The end of a decision path, which gives the outputs."""
+
     laws: tuple[LeafLaw, ...]
     """For each output, a constant or an affine function."""
 
@@ -106,6 +109,8 @@ class SplitTest:
 
 @dataclass(frozen=True)
 class Split:
+    """A decision node."""
+
     test: SplitTest
     yes: "Branch"
     no: "Branch"

@@ -79,6 +79,8 @@ class _File(_Header, _Section):
 
 
 def tree_to_json(tree: Tree) -> dict[str, Any]:
+    """Returns the stored form, with each float32 as its shortest decimal."""
+
     def number(value: float) -> float:
         return float(shortest_decimal(value))
 
@@ -130,6 +132,7 @@ def load_tree(path: str | Path) -> Tree:
 
 
 def tree_from_text(text: str) -> Tree:
+    """Reads a stored tree of any known version, or raises `BadInputError` with the place of the fault."""
     try:
         if (version := _Header.model_validate_json(text).version) not in (_WITHOUT_STEPS, VERSION):
             raise BadInputError(

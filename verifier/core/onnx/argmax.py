@@ -22,6 +22,7 @@ def groups(call: NodeCall, x: Symbolic, axes: Sequence[int]) -> list[ir.Node]:
 
 
 def softmax(call: NodeCall, x: Symbolic, axes: Sequence[int], log: bool) -> Symbolic:
+    """Applies Softmax, or with `log` LogSoftmax, to each group of entries along these axes."""
     parts = [build.softmax(group, log, **call.origin(x.dtype)) for group in groups(call, x, axes)]
     indices = tensors.grouped(np.arange(x.size).reshape(x.shape), axes)
     return Symbolic(build.concat(parts), np.argsort(indices.ravel()).reshape(x.shape), x.dtype)

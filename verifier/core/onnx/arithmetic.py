@@ -30,6 +30,7 @@ def operands(call: NodeCall) -> list[Tensor]:
 
 
 def divide(x: Array, y: Array) -> Array:
+    """Divides constants as ONNX does."""
     if x.dtype.kind == "f":
         return np.asarray(x / y)
     if not np.all(y):

@@ -36,6 +36,8 @@ class GraphNotes:
 
 @dataclass(frozen=True)
 class NodeCall:
+    """A node's operator, arguments and attributes."""
+
     operator: str
     label: str
     opset: int

@@ -23,6 +23,7 @@ def _convert(values: Array, dtype: DType) -> Array:
 
 
 def cast(call: NodeCall, x: Tensor, dtype: DType) -> Tensor:
+    """Converts a tensor to another type, with the rounding that this takes."""
     if x.dtype == dtype:
         return x
     if not isinstance(x, Symbolic) or (dtype.kind != "f" and x.folded is not None):

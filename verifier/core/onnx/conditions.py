@@ -16,6 +16,7 @@ _TRUE, _FALSE = np.array(True), np.array(False)
 
 
 def where(call: NodeCall, condition: Tensor, yes: Tensor, no: Tensor) -> Tensor:
+    """Chooses entry by entry. That is a Gather if the condition is constant, and otherwise a Select."""
     if condition.dtype != np.bool_:
         raise BadInputError(f"a condition must be Boolean, not {condition.dtype}")
     condition, yes, no = tensors.broadcast(condition, yes, no)

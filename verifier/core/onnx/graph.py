@@ -106,11 +106,9 @@ class GraphReader:
         nodes = [node for name in outputs for node in self._convert_up_to(name)]
         results = [*map(self._tensor, outputs)]
         # These are taken now, because the test of shapes may convert nodes that the outputs do not need.
-        values, varying, margins = (
-            dict(self._values),
-            frozenset(self._varying),
-            list(self._notes.requirements),
-        )
+        values = dict(self._values)
+        varying = frozenset(self._varying)
+        margins = list(self._notes.requirements)
         may_saturate = self._quantised is not None and self._quantised.may_saturate
         has_independent_rows = self._has_independent_rows and self._batched.issuperset(outputs)
         if any(shape_dependence.is_optimised_by_shape(node, values) for node in nodes):

@@ -73,10 +73,8 @@ def look_up(call: NodeCall, data: Tensor, chosen: Symbolic, axis: int) -> Tensor
             call, options, move(chosen, lambda a: a.reshape(a.shape + (1,) * (data.ndim - axis - 1)))
         )
     depth, count = table.shape[axis], chosen.size
-    indicators, entries = (
-        _of_valid_indices(call, chosen, depth),
-        np.moveaxis(table, axis, -1).reshape(-1, depth),
-    )
+    indicators = _of_valid_indices(call, chosen, depth)
+    entries = np.moveaxis(table, axis, -1).reshape(-1, depth)
     call.counter.add(limits.entries((count, table.size)))
     rows = np.arange(count * len(entries)).reshape(count, -1, 1)
     columns = np.arange(count * depth).reshape(count, 1, depth)

@@ -42,6 +42,7 @@ def varying(call: NodeCall, node: ir.Node, shape: tensors.Shape, dtype: DType) -
 
 
 def require_agreed_integers(call: NodeCall, result: Value) -> None:
+    """Makes sure that a node's integer arithmetic stays where all runtimes give the same result."""
     if call.operator not in _ARITHMETIC or isinstance(result, Opaque) or result.dtype.kind not in "iu":
         return
     operands = [x for x in call.args if x is not None and not isinstance(x, Opaque)]

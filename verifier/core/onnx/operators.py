@@ -78,6 +78,7 @@ def supported_operators() -> list[str]:
 
 
 def converter_of(node: onnx.NodeProto) -> Converter:
+    """Returns the converter of a node's operator, or raises an error that says why there is none."""
     domain = domain_of(node.domain)
     name = f"{domain}.{node.op_type}" if domain else node.op_type
     for table in _tables():

@@ -10,7 +10,7 @@ import numpy as np
 
 from verifier.core.network import build, ir
 from verifier.core.network.activations import Activation
-from verifier.core.network.lowering import SOFTMAX_ROUNDOFFS
+from verifier.core.network.node_lowering import SOFTMAX_ROUNDOFFS
 from verifier.core.onnx import activations, arithmetic, tensors
 from verifier.core.onnx.affine import flat_indices, weighted_sums
 from verifier.core.onnx.call import Converter, NodeCall

@@ -56,6 +56,8 @@ def _type_of_result(node: onnx.NodeProto, types: Mapping[str, int]) -> int:
 
 @dataclass(frozen=True)
 class GraphInput:
+    """One input tensor of a model's graph."""
+
     name: str
     shape: tuple[int | str, ...]
     """As declared. A dynamic axis is given by its name."""

@@ -15,6 +15,8 @@ _FLOAT, _FLOATS, _INTS, _TEXT = map(
 
 @dataclass(frozen=True)
 class Signature:
+    """How many inputs and outputs an operator may have, and its attributes' types and defaults."""
+
     inputs: range
     outputs: range
     types: dict[str, Any]
@@ -54,6 +56,7 @@ def _of_onnxruntime() -> dict[tuple[str, str], Signature]:
 
 @cache
 def signature_of(operator: str, opset: int, domain: str) -> Signature:
+    """Looks an operator up in ONNX's schemas for this opset, and else among onnxruntime's own."""
     try:
         schema = onnx.defs.get_schema(operator, opset, domain)
     except (onnx.defs.SchemaError, TypeError) as error:

@@ -98,6 +98,7 @@ Value = Tensor | Opaque
 
 
 def dtype_of(code: int) -> DType:
+    """Returns the numpy type for an ONNX element type, or refuses it."""
     if code == onnx.TensorProto.STRING:
         raise UnsupportedModelError(
             "text is not supported. If these are class labels, fit the classifier on integer labels"
@@ -108,6 +109,7 @@ def dtype_of(code: int) -> DType:
 
 
 def type_name(code: int) -> str:
+    """Names any ONNX element type, for a message."""
     if code in _DTYPES:
         return _DTYPES[code].name
     known = code in onnx.TensorProto.DataType.values()
@@ -115,6 +117,7 @@ def type_name(code: int) -> str:
 
 
 def to_array(tensor: onnx.TensorProto) -> Array:
+    """Reads a stored tensor, and refuses one that is damaged."""
     dtype_of(tensor.data_type)
     if tensor.data_location == onnx.TensorProto.EXTERNAL or min(tensor.dims, default=0) < 0:
         raise BadInputError("the stored tensor is damaged")
@@ -137,6 +140,7 @@ def shaped(node: ir.Node, shape: Sequence[int], dtype: DType, folded: Array | No
 
 
 def symbolic(x: Tensor) -> Symbolic:
+    """Makes a constant array a node, and returns a `Symbolic` as it is."""
     if isinstance(x, Symbolic):
         return x
     limits.require_at_most(x.size, limits.MAX_WIDTH, "entries in one layer")
@@ -169,6 +173,7 @@ def move(x: Tensor, rearrange: Callable[[Array], Any]) -> Tensor:
 
 
 def expand(x: Tensor, shape: Shape) -> Tensor:
+    """Broadcasts a tensor to a shape."""
     if x.shape == shape:
         return x
     limits.entries(shape)

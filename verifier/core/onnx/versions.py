@@ -10,6 +10,7 @@ _OLDEST_IR_VERSION = 4
 
 
 def restate(content: bytes) -> bytes:
+    """Returns the file with an opset and an IR version that onnxruntime accepts."""
     model = onnx.ModelProto.FromString(content)
     for opset in model.opset_import:
         if not domain_of(opset.domain) and opset.version < _OLDEST_RUNNABLE_OPSET:

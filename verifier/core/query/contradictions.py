@@ -36,9 +36,10 @@ from verifier.core.query.formula import (
 from verifier.core.query.rewriting import Rewriter
 
 # Tuning: no verdict's soundness depends on these, but changing one invalidates stored certificates.
-_MOST_WORK, _MOST_WORK_EACH, _MOST_FAILURES = 20_000, 400, 2
-"""Terms that are handled for a query and for one comparison, and how often the latter may run out.
-Giving up only keeps a comparison."""
+_MOST_WORK, _MOST_WORK_EACH = 20_000, 400
+"""Terms that are handled for a query, and for one comparison. Giving up only keeps a comparison."""
+_MOST_FAILURES = 2
+"""How often the work for one comparison may run out."""
 _MOST_UNKNOWNS = 24
 
 _ONE = Fraction(1)

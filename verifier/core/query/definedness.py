@@ -99,6 +99,7 @@ def reads_partial(formula: Formula) -> bool:
 
 
 def is_partial(node: ir.Node) -> bool:
+    """Tells whether a node has no value for some arguments."""
     if isinstance(node, ir.Call):
         return bool(node.requirements)
     return isinstance(node, ir.Smooth) and node.activation in _PROBLEMS

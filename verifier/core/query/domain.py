@@ -54,6 +54,12 @@ class Domain:
         """A bound on the absolute value of each input."""
         return np.maximum(-self.outer_box[0], self.outer_box[1])
 
+    @property
+    def float_halfspaces(self) -> Floats:
+        """[half-spaces, inputs + 1]: the weights and the offset, rounded to nearest. No proof reads them."""
+        rows = [(*halfspace.weights, halfspace.offset) for halfspace in self.halfspaces]
+        return np.array(rows, np.float64).reshape(len(rows), self.size + 1)
+
     def contains(self, point: Sequence[Fraction]) -> bool:
         return (
             all(low <= x <= high for low, x, high in zip(self.lower, point, self.upper, strict=True))

@@ -24,11 +24,15 @@ class Atom:
 
 @dataclass(frozen=True)
 class And:
+    """True where all parts are, and so everywhere if it has none."""
+
     parts: tuple["Formula", ...]
 
 
 @dataclass(frozen=True)
 class Or:
+    """True where some part is, and so nowhere if it has none."""
+
     parts: tuple["Formula", ...]
 
 
@@ -123,6 +127,7 @@ def _join(kind: type[And] | type[Or], decisive: Formula, parts: Iterable[Formula
 
 
 def negate(formula: Formula) -> Formula:
+    """Returns the exact complement, in which each atom's strictness is reversed."""
     if isinstance(formula, Atom):
         terms = tuple((entry, -weight) for entry, weight in formula.terms)
         return Atom(terms, -formula.offset, not formula.strict, formula.is_equality)
@@ -142,6 +147,7 @@ def loosened(formula: Formula, amount: Fraction) -> Formula:
 
 
 def atoms(formula: Formula) -> Iterator[Atom]:
+    """Yields the atoms from left to right, with repeats."""
     if isinstance(formula, Atom):
         yield formula
     else:

@@ -10,6 +10,8 @@ from verifier.core.query.formula import TRUE, Formula
 
 
 class Arithmetic(StrEnum):
+    """Whether a verdict is about the model as it rounds, or about its function over the reals."""
+
     DEPLOYED = "deployed"
     """The model rounds as its file says."""
     REAL = "real"

@@ -31,7 +31,7 @@ Rates = dict[ir.Node, Floats]
 
 
 class NotClippedError(Exception):
-    """No finite range stands for that of the input at `position`. It may name a `node` to blame."""
+    """No finite range stands for that of the input at `position`. It may name the `node` at fault."""
 
     def __init__(self, position: int, node: ir.Node | None = None) -> None:
         self.position, self.node = position, node

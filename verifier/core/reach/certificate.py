@@ -22,6 +22,7 @@ _LEAVES_AT_ONCE = 32
 
 
 def check_reach_certificate(query: ReachQuery, certificate: bytes, budget: Budget) -> Rechecked:
+    """Propagates each leaf's box again, and raises `RejectedError` unless all are proved."""
     proof = Certificate.from_bytes(certificate)
     if proof.query != query.fingerprint:
         raise RejectedError("it was made for another model, plant or property")

@@ -178,7 +178,7 @@ def _activate(program: Program, table: Table, i: int, width: int, stops: bool) -
         table.slopes[i], table.sizes[i] = 1.0, up(abs(centre) + radius)
         return DONE
     from_partner, spare = 0.0, len(table.coefficients) - 2
-    for k in range(1, len(table.blame)):
+    for k in range(1, len(table.added_error)):
         table.coefficients[spare, k] = abs(table.coefficients[i, k]) / radius
     if kind == Activation.PRODUCT:
         added = multiply(table, i, program.partners[i], width, radius)
@@ -192,9 +192,9 @@ def _activate(program: Program, table: Table, i: int, width: int, stops: bool) -
         if not program.is_defined and is_outside_domain(kind, low, high):
             return UNDEFINED
         added = apply_smooth(table, i, width, radius, kind, program.roundoffs[i])
-    table.blame[0] += added
-    for k in range(1, len(table.blame)):
-        table.blame[k] += added * table.coefficients[spare, k]
+    table.added_error[0] += added
+    for k in range(1, len(table.added_error)):
+        table.added_error[k] += added * table.coefficients[spare, k]
     slope = abs(table.slopes[i])
     passed_on = slope * error + from_partner
     table.own_errors[i] = up(slope * table.own_errors[i] + added + _ADJOINT_ERROR * passed_on)
@@ -211,8 +211,8 @@ def run(program: Program, table: Table, width: int, layers: int, stops: bool) ->
 
     With `stops`, it returns the first step that may be on either side, and leaves its pre-activation there.
     """
-    for k in range(len(table.blame)):
-        table.blame[k] = 0.0
+    for k in range(len(table.added_error)):
+        table.added_error[k] = 0.0
     for j in range(program.inputs):
         table.own_errors[j] = table.errors[j]
         size = abs(table.coefficients[j, 0]) + spread(table.coefficients, j, width) + table.errors[j]

@@ -11,6 +11,8 @@ from verifier.core.reach.conditions import GOAL, is_false, is_true, score
 from verifier.core.reach.evaluation import DONE, run
 from verifier.core.reach.models import Table, add_row, clear_row, copy_row, spread, up
 from verifier.core.reach.sets import (
+    LEAST_SIZE,
+    LEAST_SQUARE,
     load_inputs,
     make_room,
     name_errors,
@@ -38,6 +40,8 @@ _SHORTEST, _SHORTEST_FOR_ACCURACY, _SHORTEST_AT_SWITCH = 2.0**-16, 2.0**-12, 2.0
 """Substeps, as shares of a period."""
 _TOLERANCE = 2.0**-9
 """Of the remainder in each period, as a share of a set's radius."""
+_LEAST_ALLOWED = 1e-30
+"""The remainder that is allowed for a state which is zero throughout."""
 _ENCLOSING_TRIES = 3
 
 
@@ -47,7 +51,7 @@ def failure(outcome: int) -> int:
 
 
 @routine
-def take_outputs(work: Workspace, s: int, first: int, outputs: Indices, blame: Floats) -> None:
+def take_outputs(work: Workspace, s: int, first: int, outputs: Indices, added_error: Floats) -> None:
     """Makes these variables of a run from `load_briefly` the rows of set s from `first` on."""
     sets, table, share = work.sets, work.table, 0.0
     for k, j in enumerate(outputs):
@@ -55,9 +59,9 @@ def take_outputs(work: Workspace, s: int, first: int, outputs: Indices, blame: F
     for k, j in enumerate(outputs):
         copy_row(sets.coefficients, s * sets.rows + first + k, sets.expanded, k, width_of(sets, s))
         sets.errors[s * sets.rows + first + k] = table.errors[j]
-        share += table.errors[j] / (radius_of(sets, s, first + k) + 1e-100)
+        share += table.errors[j] / (radius_of(sets, s, first + k) + LEAST_SIZE)
     for k in range(table.parameters):
-        work.influence[k] += share * blame[1 + k] / (blame[0] + 1e-200)
+        work.influence[k] += share * added_error[1 + k] / (added_error[0] + LEAST_SQUARE)
     name_errors(sets, s, first, first + len(outputs))
 
 
@@ -66,8 +70,8 @@ def _expand(system: System, work: Workspace, width: int) -> int:
     """Computes the models of all Taylor coefficients but the last, and their ranges."""
     table, order, n = work.table, len(system.plant.layers) - 1, system.states
     outcome = run(system.plant.program, table, width, system.plant.layers[order - 1], False)
-    for k in range(len(table.blame)):
-        work.series_blame[k] = table.blame[k]
+    for k in range(len(table.added_error)):
+        work.series_added_error[k] = table.added_error[k]
     for row in range(order * n if outcome == DONE else 0):
         j = row if row < n else system.plant.program.outputs[row - n]
         copy_row(work.series, row, table.coefficients, j, width)
@@ -153,7 +157,7 @@ def _is_accurate(system: System, work: Workspace, order: int, length: float) -> 
         size = ranges[0, i, 1] + ranges[1, i, 1] * length + 2.0**-10 * abs(ranges[1, i, 0]) * length
         for k in range(2, order):
             size += (ranges[k, i, 1] + 2.0**-10 * abs(ranges[k, i, 0])) * length**k
-        allowed = _TOLERANCE * length * size + 2.0**-40 * abs(ranges[0, i, 0]) + 1e-30
+        allowed = _TOLERANCE * length * size + 2.0**-40 * abs(ranges[0, i, 0]) + _LEAST_ALLOWED
         if ranges[-1, i, 1] * length**order > allowed:
             return False
     return True
@@ -281,7 +285,7 @@ def flow(system: System, claim: Claim, work: Workspace, s: int, checks_instants:
                 system, work, work.table.coefficients, i, i, order, width, length, 0.0
             )
             work.table.listed[i] = i
-        take_outputs(work, s, 0, work.table.listed[:n], work.series_blame)
+        take_outputs(work, s, 0, work.table.listed[:n], work.series_added_error)
         elapsed += length
         work.counters[SUBSTEPS] += 1
     for k in range(system.jumps.shape[1]):

@@ -16,6 +16,11 @@ _FORMULA_ERROR = 128 * ROUNDOFF
 _LONGEST_RADIUS = 0.8
 """Soundness: up to here, `exp(2r) <= 1 + 2r + 4r^2`."""
 _LARGEST_EXPONENT = 130.0
+_NEGLIGIBLE = 1e-6
+"""A radius below this share of its centre has no usable secant, and a remainder below this share of the
+linear part needs none."""
+_STEEPEST_TANGENT, _FLATTEST_TANH = 1e6, 1e-30
+"""Limits on a line's slope. Any slope is sound, since the intercepts are computed for it."""
 
 _runtime_error = inline(runtime_error)
 Derivatives = tuple[float, float, float, float, float]
@@ -102,8 +107,8 @@ def _apply_secant(table: Table, i: int, width: int, radius: float, activation: i
     """Takes the slope between Chebyshev's nodes, which is the best one for a cubic."""
     centre, node = table.coefficients[i, 0], 0.866 * radius
     low, high = ends(centre, radius)
-    if radius < 1e-6 * (1 + abs(centre)):  # The secant's slope would be noise.
-        slope = min(value_and_derivative(activation, centre)[1], 1e6)
+    if radius < _NEGLIGIBLE * (1 + abs(centre)):
+        slope = min(value_and_derivative(activation, centre)[1], _STEEPEST_TANGENT)
     else:
         rise = (
             value_and_derivative(activation, centre + node)[0]
@@ -111,7 +116,7 @@ def _apply_secant(table: Table, i: int, width: int, radius: float, activation: i
         )
         slope = rise / (2 * node)
     if activation == Activation.TANH:
-        slope = min(max(slope, 1e-30), 1.0)
+        slope = min(max(slope, _FLATTEST_TANH), 1.0)
         below, above = _tanh_intercepts(slope, low, high)
         model_error = _runtime_error(activation, roundoff, max(-low, high))
     else:
@@ -131,7 +136,7 @@ def apply_smooth(table: Table, i: int, width: int, radius: float, activation: in
     centre, square = table.coefficients[i, 0], radius * radius
     value, slope, second, third, fourth = derivatives(activation, centre, radius)
     cubic, quartic = abs(third) * square * radius / 24, fourth * square * square / 24
-    if not quartic <= max(abs(second) * square / 8 + cubic, 1e-6 * abs(slope) * radius, ROUNDOFF):
+    if not quartic <= max(abs(second) * square / 8 + cubic, _NEGLIGIBLE * abs(slope) * radius, ROUNDOFF):
         return _apply_secant(table, i, width, radius, activation, roundoff)
     terms = abs(value) + radius * (abs(slope) + radius * (abs(second) + radius * abs(third)))
     if activation in (Activation.TANH, Activation.SIGMOID):  # Their formulas cancel.
@@ -154,6 +159,7 @@ def apply_unstable_relu(table: Table, i: int, width: int, radius: float) -> floa
 
 @inline
 def apply_ceiling(table: Table, i: int, width: int, radius: float) -> float:
+    """Applies a ceiling: as a constant if it has at most two values, and else as the line `z + 1/2`."""
     centre = table.coefficients[i, 0]
     low, high = ends(centre, radius)
     least, most = float(np.ceil(low)), float(np.ceil(high))

@@ -42,11 +42,12 @@ class Table(NamedTuple):
     """Room for a list of variables."""
     sides: Indices
     """For a step: 1 or -1 if only the points on that side of it count, and otherwise 0."""
-    blame: Floats
+    added_error: Floats
     """[1 + parameter]: the error that activations have added, in all and by each parameter's share."""
 
 
 def new_table(variables: int, parameters: int, width: int) -> Table:
+    """Allocates the models of so many variables."""
     count = variables + LANES  # A dense row reads whole lanes.
     sizes, errors, own_errors, slopes, partner_slopes = np.zeros((5, count))
     listed, sides = np.zeros((2, count), np.int64)
@@ -105,6 +106,7 @@ def add_row(target: Floats, i: int, source: Floats, j: int, width: int, factor: 
 
 @inline
 def copy_row(target: Floats, i: int, source: Floats, j: int, width: int) -> None:
+    """Copies the first `width` coefficients of the source's model j to the target's model i."""
     to, origin = i * target.shape[1], j * source.shape[1]
     for k in range(0, width, LANES):
         store(target, to + k, load(source, origin + k))

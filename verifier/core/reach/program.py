@@ -67,6 +67,7 @@ def summing_error(length: Indices | int) -> Floats:
 
 
 def sparse_rows(layer: Layer) -> Rows:
+    """Compresses a layer. Each weight's error also covers the rounding of our own sum."""
     rows = rows_of(layer)
     lengths = np.diff(rows.starts)
     summing = summing_error(lengths)
@@ -91,6 +92,7 @@ def _dense_rows(layer: Layer, first: int, end: int) -> Rows:
 
 
 def program_of(layers: Layers, is_defined: bool) -> Program:
+    """Packs lowered layers, each as dense or as sparse rows."""
     parts, is_dense = [], []
     for layer in (*layers.hidden, layers.output):
         width = layer.start - layer.first_read

@@ -13,6 +13,7 @@ from verifier.core.reach.functions import ends
 from verifier.core.reach.models import clear_row
 from verifier.core.reach.program import Program
 from verifier.core.reach.sets import (
+    LEAST_SIZE,
     clear_set,
     copy_set,
     join,
@@ -98,7 +99,7 @@ def _apply(
         table.sides[i] = 0
     if outcome != DONE:
         return failure(outcome), forks
-    take_outputs(work, s, first, program.outputs, table.blame)
+    take_outputs(work, s, first, program.outputs, table.added_error)
     return GOES_ON, forks
 
 
@@ -199,7 +200,7 @@ def _keep(system: System, work: Workspace, s: int, first: int, count: int) -> in
             a, b = sets.coefficients[s * sets.rows + i, 0], sets.coefficients[other * sets.rows + i, 0]
             extent = work.boxes[work.counters[STEP], i, 1] - work.boxes[work.counters[STEP], i, 0]
             distance += (abs(a - b) + abs(radius_of(sets, s, i) - radius_of(sets, other, i))) / (
-                extent + 1e-100
+                extent + LEAST_SIZE
             )
         nearest, least = (other, distance) if distance < least else (nearest, least)
     join(sets, nearest, s, system.states)

@@ -17,6 +17,9 @@ from verifier.runtime.arrays import Floats, Indices
 # Tuning: no verdict's soundness depends on these.
 _NOTABLE_ERROR = 2.0**-12
 """Of a row's spread. A larger error becomes a generator."""
+LEAST_SIZE, LEAST_SQUARE = 1e-100, 1e-200
+"""Smaller sizes, and squares of sizes, count as zero in choices. So no heuristic divides by zero."""
+_SHORTEST_AXIS = 1e-28
 
 
 class Sets(NamedTuple):
@@ -51,6 +54,7 @@ class Sets(NamedTuple):
 
 
 def new_sets(count: int, rows: int, time_column: int, width: int) -> Sets:
+    """Allocates so many sets, each of `rows` models."""
     return Sets(
         rows=rows,
         time_column=time_column,
@@ -78,6 +82,7 @@ def width_of(sets: Sets, s: int) -> int:
 
 @inline
 def radius_of(sets: Sets, s: int, i: int) -> float:
+    """Bounds how far row i of set s is from its centre."""
     return up(
         spread(sets.coefficients, s * sets.rows + i, width_of(sets, s)) + sets.errors[s * sets.rows + i]
     )
@@ -85,6 +90,7 @@ def radius_of(sets: Sets, s: int, i: int) -> float:
 
 @routine
 def clear_set(sets: Sets, s: int) -> None:
+    """Makes set s the single point zero, with no generators in use."""
     for i in range(s * sets.rows, (s + 1) * sets.rows):
         clear_row(sets.coefficients, i, width_of(sets, s))
         sets.errors[i] = 0.0
@@ -93,6 +99,7 @@ def clear_set(sets: Sets, s: int) -> None:
 
 @routine
 def copy_set(sets: Sets, target: int, source: int) -> None:
+    """Overwrites one set with another."""
     width = max(width_of(sets, target), width_of(sets, source))
     for i in range(sets.rows):
         copy_row(sets.coefficients, target * sets.rows + i, sets.coefficients, source * sets.rows + i, width)
@@ -114,7 +121,7 @@ def load_inputs(table: Table, sets: Sets, s: int) -> int:
 def name_errors(sets: Sets, s: int, first: int, end: int) -> None:
     """Gives these rows' errors generators of their own, which later steps can cancel. There must be room."""
     for i in range(s * sets.rows + first, s * sets.rows + end):
-        if sets.errors[i] > _NOTABLE_ERROR * spread(sets.coefficients, i, width_of(sets, s)) + 1e-200:
+        if sets.errors[i] > _NOTABLE_ERROR * spread(sets.coefficients, i, width_of(sets, s)) + LEAST_SQUARE:
             sets.coefficients[i, sets.used[s]], sets.errors[i] = sets.errors[i], 0.0
             sets.used[s] += 1
 
@@ -141,7 +148,7 @@ def _choose_axes(sets: Sets, rows: int, count: int) -> int:
             if sets.lengths[j] > sets.lengths[longest]:
                 longest = j
         length = sets.lengths[longest]
-        if not length > 1e-28:
+        if not length > _SHORTEST_AXIS:
             break
         for i in range(rows):
             sets.axes[axes, i] = vectors[longest, i]
@@ -182,7 +189,7 @@ def make_room(sets: Sets, s: int, rows: int, needed: int) -> None:
         return
     kept = min(capacity // 2, capacity - needed - rows)
     for i in range(rows):
-        sets.weights[i] = 1 / (radius_of(sets, s, i) + 1e-100) ** 2
+        sets.weights[i] = 1 / (radius_of(sets, s, i) + LEAST_SIZE) ** 2
     for j in range(count):
         for i in range(rows):
             sets.vectors[j, i] = matrix[base + i, first + j]
@@ -218,7 +225,7 @@ def join(sets: Sets, s: int, other: int, rows: int) -> None:
         for j in range(1, end):
             sets.vectors[j, i] = matrix[a + i, j] if j < middle else matrix[b + i, j - middle + 1]
         size = radius_of(sets, s, i) + radius_of(sets, other, i) + abs(sets.vectors[0, i])
-        sets.weights[i] = 1 / (size + 1e-100) ** 2
+        sets.weights[i] = 1 / (size + LEAST_SIZE) ** 2
     axes, first = _choose_axes(sets, rows, end), sets.time_column + 1
     for i in range(rows):
         centre, error = matrix[a + i, 0], max(sets.errors[a + i], sets.errors[b + i])
@@ -231,10 +238,8 @@ def join(sets: Sets, s: int, other: int, rows: int) -> None:
             centre += (low + high) / 2 * sets.axes[axis, i]
             matrix[a + i, first + axis] = (high - low) / 2 * sets.axes[axis, i]
             size += (high - low) * abs(sets.axes[axis, i])
-        matrix[a + i, 0], sets.errors[a + i] = (
-            centre,
-            up(error + sets.residuals[i] + (rows + 8) * ROUNDOFF * size),
-        )
+        matrix[a + i, 0] = centre
+        sets.errors[a + i] = up(error + sets.residuals[i] + (rows + 8) * ROUNDOFF * size)
     for i in range(a + rows, a + sets.rows):
         clear_row(matrix, i, width_of(sets, s))
     sets.used[s] = first + axes

@@ -6,7 +6,7 @@ ranges of nonlinear terms are wider.
 
 from verifier.core.network.layers import ROUNDOFF
 from verifier.core.reach.models import Table, add_row, clear_row, copy_row, spread, up
-from verifier.core.reach.sets import Sets, load_inputs, width_of
+from verifier.core.reach.sets import LEAST_SQUARE, Sets, load_inputs, width_of
 from verifier.jit.decorators import inline, routine
 from verifier.jit.simd import LANES, load, multiply_add, splat, total
 from verifier.runtime.arrays import Floats
@@ -38,7 +38,7 @@ def _share_summaries(table: Table, sets: Sets, i: int, width: int) -> float:
     sets.lengths[i] = _dot(basis, i, i, width)
     for k in range(i):
         product = _dot(basis, i, k, width)
-        if product * product > _NEARLY_PARALLEL * sets.lengths[i] * sets.lengths[k] > 1e-200:
+        if product * product > _NEARLY_PARALLEL * sets.lengths[i] * sets.lengths[k] > LEAST_SQUARE:
             factor = product / sets.lengths[k]
             add_row(basis, i, basis, k, width, -factor)
             table.coefficients[i, sets.time_column + 1 + k] = factor * sets.summaries[k]
@@ -111,7 +111,7 @@ def cut(sets: Sets, s: int, table: Table, step: int, side: int) -> None:
     length = 0.0
     for k in range(1, sets.used[s]):
         length += model[z, k] * model[z, k]
-    if not (radius < _WORTH_CUTTING * size and length > 1e-200):
+    if not (radius < _WORTH_CUTTING * size and length > LEAST_SQUARE):
         return
     for i in range(s * sets.rows, (s + 1) * sets.rows):
         factor = 0.0

@@ -147,11 +147,9 @@ class _Series:
         return self._applied[activation]
 
     def _function(self, activation: Activation) -> "_Series":
-        builder, jumps, slopes = (
-            self._builder,
-            activation in (Activation.STEP, Activation.CEIL),
-            list[_Series](),
-        )
+        builder = self._builder
+        jumps = activation in (Activation.STEP, Activation.CEIL)
+        slopes = list[_Series]()
 
         def coefficient(k: int) -> _Term | None:
             if k == 0:

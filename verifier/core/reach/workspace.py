@@ -47,6 +47,8 @@ class System(NamedTuple):
 
 
 class Claim(NamedTuple):
+    """What the reachable sets from a piece are to show."""
+
     aim: int
     after: int
     """The first step at which the condition is needed."""
@@ -67,6 +69,8 @@ class Claim(NamedTuple):
 
 
 class Workspace(NamedTuple):
+    """The arrays in which one piece is carried through the loop."""
+
     table: Table
     balls: Table
     """Without parameters or generators, for the enclosure of a step of the integrator."""
@@ -75,8 +79,8 @@ class Workspace(NamedTuple):
     most_sets: int
     series: Floats
     """[order + 1, state, column]: the models of the Taylor coefficients, with their errors last."""
-    series_blame: Floats
-    """The table's `blame` for them, which a check of the condition would overwrite."""
+    series_added_error: Floats
+    """The table's `added_error` for them, which a check of the condition would overwrite."""
     ranges: Floats
     """[order + 2, state, centre and radius]: of the coefficients, and last of the enclosure."""
     scores: Floats
@@ -110,7 +114,7 @@ def new_workspace(
         sets=new_sets(2 * most_sets + 1, rows, time_column, width),
         most_sets=most_sets,
         series=np.zeros(((order + 1) * system.states, width + LANES)),
-        series_blame=np.zeros(1 + parameters),
+        series_added_error=np.zeros(1 + parameters),
         ranges=np.zeros((order + 2, system.states, 2)),
         scores=np.zeros((wires, 2)),
         is_known=np.zeros(wires, bool),

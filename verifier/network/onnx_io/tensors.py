@@ -11,6 +11,8 @@ from verifier.core.onnx.runtime import GraphInput
 
 @dataclass(frozen=True)
 class Tensor:
+    """A graph's input or output, as the file declares it."""
+
     name: str
     shape: tuple[int | str, ...]
     """A dynamic axis is given by its name."""
@@ -25,6 +27,7 @@ def tensor_of(graph_input: GraphInput) -> Tensor:
 
 
 def graph_outputs(path: Path) -> tuple[Tensor, ...]:
+    """Lists the outputs of a model's graph, without converting it."""
     with files.errors_in(path):
         outputs = files.parse_file(path)[0].graph.output
     return tuple(map(_declared, outputs))

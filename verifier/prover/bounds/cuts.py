@@ -26,6 +26,7 @@ LARGEST_MULTIPLE = 1e30
 
 @inline
 def row_maximum(row: Floats, low: Floats, high: Floats) -> float:
+    """Returns the most that a row is on a box, in plain floating point."""
     most = row[len(row) - 1]
     for j in range(len(row) - 1):
         most += max(row[j] * low[j], row[j] * high[j])
@@ -34,6 +35,7 @@ def row_maximum(row: Floats, low: Floats, high: Floats) -> float:
 
 @inline
 def row_minimum(row: Floats, low: Floats, high: Floats) -> float:
+    """Returns the least that a row is on a box, in plain floating point."""
     least = row[len(row) - 1]
     for j in range(len(row) - 1):
         least += min(row[j] * low[j], row[j] * high[j])

@@ -21,24 +21,20 @@ def _affine_range(net: Net, intervals: Floats, layer: int, i: int) -> tuple[floa
     leasts = mosts = errors = masses = splat(0.0)
     end = 0 if net.is_sparse[layer] else net.starts[layer]
     for j in range(net.starts[net.first_read[layer]], end, LANES):
-        ws, es, a, b = (
-            load(net.weights, row + j),
-            load(net.weight_error, row + j),
-            load(lows, j),
-            load(highs, j),
-        )
+        ws = load(net.weights, row + j)
+        es = load(net.weight_error, row + j)
+        a = load(lows, j)
+        b = load(highs, j)
         leasts = leasts + smaller(ws * a - es * abs(a), ws * b - es * abs(b))
         mosts = mosts + larger(ws * a + es * abs(a), ws * b + es * abs(b))
         sizes = larger(-a, b)
         errors, masses = multiply_add(es, sizes, errors), multiply_add(abs(ws), sizes, masses)
     least, most, error, mass = total(leasts), total(mosts), total(errors), total(masses)
     for k in range(net.entry_starts[i], net.entry_starts[i + 1]):
-        w, e, low, high = (
-            net.weights[row + k],
-            net.weight_error[row + k],
-            lows[net.columns[k]],
-            highs[net.columns[k]],
-        )
+        w = net.weights[row + k]
+        e = net.weight_error[row + k]
+        low = lows[net.columns[k]]
+        high = highs[net.columns[k]]
         least += min(w * low - e * abs(low), w * high - e * abs(high))
         most += max(w * low + e * abs(low), w * high + e * abs(high))
         error, mass = error + e * max(-low, high), mass + abs(w) * max(-low, high)

@@ -12,6 +12,7 @@ IRRELEVANT, POSSIBLE, REQUIRED = range(3)
 
 @routine
 def assign_roles(gates: Gates, refuted: Flags, roles: Indices) -> None:
+    """Marks each wire as required, possible or irrelevant for the root to be true, from the root down."""
     atoms = len(gates.strict)
     for wire in range(len(roles)):
         roles[wire] = IRRELEVANT

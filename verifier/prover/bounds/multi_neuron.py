@@ -35,7 +35,7 @@ SMALL_GROUP, LARGE_GROUP = 3, 5
 """The cases of a small group fill the lanes once. Large groups are tried when small ones only just fail."""
 MOST_CUTS = 32
 """With more, the cases do without cuts."""
-_NEAR_MISS, _STILL_HOPEFUL = 0.05, 0.3
+_NEAR_MISS, _TRIAL_EXCESS = 0.05, 0.3
 """Both are shares of the layer's slack."""
 
 
@@ -143,7 +143,7 @@ def bound_by_groups(net: Net, sub: Subproblem, work: Workspace, atom: int, layer
                     _worst_case(net, sub, work, layer, relus[:0], left)
                 return total + ungrouped * left / GROUP_PARTS
             done = 1 - left / GROUP_PARTS
-            if not (left and total < _STILL_HOPEFUL * slack * done * (1 - done)):
+            if not (left and total < _TRIAL_EXCESS * slack * done * (1 - done)):
                 break
         steps.rewind(log, logged)
         if len(relus) <= size or not total < _NEAR_MISS * slack * done:

@@ -12,10 +12,10 @@ from verifier.prover.bounds.back_substitution import RELU
 from verifier.prover.bounds.net import BackSubstitution, Net
 from verifier.prover.bounds.workspace import Multivariate, RowBatch, Subproblem, TiltableRelu
 from verifier.runtime.arrays import Floats
+from verifier.runtime.numerics import NOT_ZERO
 
 _PADDING = 2.0**-30
 """Soundness: a share of a pre-activation's terms. It covers a million roundings, in planes and their sum."""
-_TINY = 1e-300
 
 # Tuning: no verdict's soundness depends on these.
 _FEWEST_RELUS = 4
@@ -61,7 +61,7 @@ def tilt(work: Multivariate, count: int, coefficients: Floats, batch: RowBatch) 
     shares, signed, even, odd = work.lanes[0], work.lanes[1], work.lanes[2], work.lanes[3]
     inputs, zero, one, half = len(work.radii), splat(0.0), splat(1.0), splat(0.5)
     for j in range(inputs):
-        store(shares, LANES * j, splat(_TINY))
+        store(shares, LANES * j, splat(NOT_ZERO))
         store(even, LANES * j, zero)
         store(odd, LANES * j, zero)
     for k in range(count):
@@ -84,7 +84,7 @@ def tilt(work: Multivariate, count: int, coefficients: Floats, batch: RowBatch) 
             both = multiply_add(load(shares, LANES * j), abs(weight), both)
             difference = multiply_add(load(signed, LANES * j), weight, difference)
         factor, slope = larger(load(coefficients, LANES * relu.neuron), zero), splat(relu.slope)
-        along, across = larger(both + difference, splat(_TINY)), larger(both - difference, splat(_TINY))
+        along, across = larger(both + difference, splat(NOT_ZERO)), larger(both - difference, splat(NOT_ZERO))
         amount = smaller(along * slope, across * (one - slope))
         first, second = amount / along * factor * half, amount / across * factor * half
         cost = multiply_add(factor, splat(relu.extra_intercept), cost)

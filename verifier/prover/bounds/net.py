@@ -57,6 +57,8 @@ class Net(NamedTuple):
 
 @by_reference
 class BackSubstitution(NamedTuple):
+    """The arrays in which eight linear bounds are taken back through the network at once."""
+
     lanes: Floats
     """[variable, LANES]: the coefficients of eight linear bounds."""
     relaxations: Records
@@ -84,6 +86,7 @@ class BackSubstitution(NamedTuple):
 
 
 def new_back_substitution(net: Net, relaxations: Records) -> BackSubstitution:
+    """Allocates the arrays for this network, around the given relaxations."""
     lanes, coefficients, alphas, betas = aligned_zeros(4, len(net.bias), LANES)
     live, targets, univariate, rows, cone, last_cone = np.zeros((6, len(net.bias)), np.int64)
     live_starts, cone_ends = np.zeros((2, len(net.starts)), np.int64)

@@ -17,6 +17,7 @@ _RANGE_PADDING = 2.0**-40
 
 @inline
 def product_range(low: float, high: float, partner_low: float, partner_high: float) -> tuple[float, float]:
+    """Bounds a product by its four corners, padded for rounding."""
     a, b, c, d = low * partner_low, low * partner_high, high * partner_low, high * partner_high
     least, most = min(a, b, c, d), max(a, b, c, d)
     return least - _RANGE_PADDING * abs(least) - FLOOR, most + _RANGE_PADDING * abs(most) + FLOOR

@@ -10,6 +10,7 @@ from verifier.jit.simd import LANES, load, multiply_add, splat, store
 from verifier.prover.bounds.cuts import LARGEST_MULTIPLE, row_maximum
 from verifier.prover.bounds.workspace import Tableau
 from verifier.runtime.arrays import Floats
+from verifier.runtime.numerics import NOT_ZERO
 
 # Tuning: no verdict's soundness depends on these.
 SMALLEST_PIVOT, FEASIBLE_WITHIN = 1e-9, 1e-11
@@ -18,7 +19,7 @@ SMALLEST_PIVOT, FEASIBLE_WITHIN = 1e-9, 1e-11
 
 @inline
 def _variation(row: Floats, low: Floats, high: Floats) -> float:
-    variation = 1e-300
+    variation = NOT_ZERO
     for j in range(len(row) - 1):
         variation += abs(row[j]) * (high[j] - low[j])
     return variation

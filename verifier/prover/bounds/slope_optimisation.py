@@ -15,12 +15,15 @@ from verifier.prover.bounds.net import BackSubstitution, Net
 from verifier.prover.bounds.product import mixed_planes
 from verifier.prover.bounds.workspace import ABOVE, Relaxation, Subproblem, Workspace
 from verifier.prover.proof_log import steps
+from verifier.runtime.numerics import NOT_ZERO
 
 _NO_BOUND = 1e300
 
 # Tuning: no verdict's soundness depends on these.
-_ROUNDS, _ROUNDS_FOR_PRODUCTS = 6, 3
-"""Few, because each child goes on from where its parent stopped. The second is without split multipliers."""
+_ROUNDS = 6
+"""Few, because each child goes on from where its parent stopped."""
+_ROUNDS_FOR_PRODUCTS = 3
+"""Where there are no split multipliers."""
 _MOMENTUM, _BETA_RATE, _RATE_DECAY = 0.7, 0.5, 0.85
 
 
@@ -70,7 +73,7 @@ def _descend(net: Net, sub: Subproblem, work: Workspace, rate: float, mean_coeff
             if phase == 0 and not _has_free_slope(net, sub, i):
                 continue
             gradient = load(optimiser.gradients, at) * splat(_MOMENTUM) + descent
-            size = load(optimiser.sizes, at) * splat(_MOMENTUM) + abs(descent) + splat(1e-300)
+            size = load(optimiser.sizes, at) * splat(_MOMENTUM) + abs(descent) + splat(NOT_ZERO)
             store(optimiser.gradients, at, gradient)
             store(optimiser.sizes, at, size)
             move = rates * gradient / size

@@ -37,6 +37,8 @@ ABOVE, BELOW = range(2)
 
 @by_reference
 class SplitOptions(NamedTuple):
+    """What the search may split: the values of each discrete input, and whether ReLUs."""
+
     starts: Indices
     """Discrete input j has a value in each `low[k]..high[k]`, for k in `starts[j]:starts[j + 1]`."""
     low: Floats
@@ -152,6 +154,8 @@ class RowBatch(NamedTuple):
 
 @by_reference
 class SlopeOptimiser(NamedTuple):
+    """The state of the gradient steps on slopes and split multipliers."""
+
     gradients: Floats
     """[variable, LANES]: a decaying sum of each pre-activation at the worst point, and of its size."""
     sizes: Floats
@@ -161,6 +165,8 @@ class SlopeOptimiser(NamedTuple):
 
 
 class TiltableRelu:
+    """The record of a first-layer ReLU that a multivariate relaxation may serve."""
+
     neuron: int
     slope: float
     extra_intercept: float
@@ -169,6 +175,8 @@ class TiltableRelu:
 
 @by_reference
 class Multivariate(NamedTuple):
+    """The arrays of the multivariate relaxation."""
+
     relus: Records
     weights: Floats
     """[relu, input], for the box scaled to [-1, 1]. `radii` are those of the box."""
@@ -260,6 +268,7 @@ def _record_type(layout: type) -> np.dtype[Any]:
 
 
 def new_stack(net: Net, gates: Gates, domain_cuts: int, depth: int) -> Stack:
+    """Allocates a stack of `depth` subproblems."""
     per_variable, cuts = (depth, padded(len(net.bias))), domain_cuts + LEARNED_CUTS
     return Stack(
         **{name: np.zeros(per_variable) for name in ("low", "high", "error", "phase", "alpha_beta")},
@@ -272,6 +281,7 @@ def new_stack(net: Net, gates: Gates, domain_cuts: int, depth: int) -> Stack:
 
 
 def new_workspace(net: Net, gates: Gates, domain_cuts: int) -> Workspace:
+    """Allocates the arrays of all bounding methods, if the memory allows."""
     inputs, variables, cuts = net.inputs, len(net.bias), domain_cuts + LEARNED_CUTS
     wires, tiltable = len(gates.strict) + len(gates.is_and), 0 if net.is_sparse[1] else net.starts[2] - inputs
     memory.require(16 * variables * (inputs + 1), "bounding each neuron in terms of the inputs")
@@ -301,6 +311,7 @@ def new_workspace(net: Net, gates: Gates, domain_cuts: int) -> Workspace:
 
 
 def new_tableau(inputs: int, domain_cuts: int) -> Tableau:
+    """Allocates a simplex tableau with room for the domain's cuts and the learnt ones."""
     rows = padded(inputs + domain_cuts + LEARNED_CUTS + 1)
     return Tableau(
         cells=aligned_zeros(inputs + 1, rows),

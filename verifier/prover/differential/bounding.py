@@ -17,6 +17,8 @@ _BATCH_PRODUCTS, _BATCH_BOXES = 2**28, (16, 2048)
 
 
 class DifferenceBounds(NamedTuple):
+    """Bounds on the difference of two networks' outputs, on each box of a batch."""
+
     low: Floats
     """[outputs, boxes]; minus infinity after an overflow."""
     high: Floats
@@ -27,6 +29,7 @@ class DifferenceBounds(NamedTuple):
 
 
 def has_jumps(layers: Layers) -> bool:
+    """Tells whether any neuron is a step or a ceiling."""
     return any(
         np.isin(layer.activations, (Activation.STEP, Activation.CEIL)).any() for layer in layers.hidden
     )

@@ -32,6 +32,7 @@ from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import SolverError
+from verifier.runtime.numerics import NOT_ZERO
 from verifier.runtime.parallel import in_order
 
 _LARGEST = 1e60
@@ -39,8 +40,9 @@ _LARGEST = 1e60
 
 # Tuning: no verdict's soundness depends on these.
 _REFINING_STEPS = 32
-_NEAR, _GAP_USED = 0.5, 0.98
-"""Networks whose weights differ by more than the first share of their size gain nothing from being paired."""
+_NEAR = 0.5
+"""Networks whose weights differ by more than this share of their size gain nothing from being paired."""
+_GAP_USED = 0.98
 _MOST_NUMBERS = 2**25
 """In the corners of all boxes."""
 _LEAST_HALVED, _MOST_HALVED, _TRIED = 256, 2**15, 64
@@ -247,7 +249,7 @@ class _DifferentialSearch:
             partition.halve(waiting[: min(max(len(waiting) // 2, _LEAST_HALVED), _MOST_HALVED)], budget)
             partition.drop_below(self._reached - 2 * self._envelope)
             span = float(self._reached.sum())
-            budget.progress("bounding", min(span / max(float(partition.proved.sum()), 1e-300), 1.0))
+            budget.progress("bounding", min(span / max(float(partition.proved.sum()), NOT_ZERO), 1.0))
 
     def _with_rounding(self, boxes: Floats, bounds: Floats, real: Floats) -> tuple[Floats, Floats]:
         """Returns the bounds as deployed, and the envelopes at the best points.

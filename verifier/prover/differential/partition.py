@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from verifier.core.query.circuit import Gates
 from verifier.jit.simd import padded
 from verifier.prover.differential.bounding import DifferentialBounder
 from verifier.prover.differential.relaxation import OLD, PAD
+from verifier.prover.gates import truth_of_wires
 from verifier.prover.near.clusters import Hierarchy
 from verifier.prover.problem import Problem
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
+from verifier.runtime.numerics import NOT_ZERO
 from verifier.runtime.parallel import in_order
 from verifier.runtime.storage import batches
 
@@ -28,7 +29,7 @@ class Partition:
         self._bounder, self._condition = bounder, condition
         has_atoms = (condition.gates.wires < len(condition.gates.strict)).any()
         self._atoms = DifferentialBounder(condition.layers, condition.layers, OLD) if has_atoms else None
-        self._ranges = np.diff(condition.domain.outer_box, axis=0)[0] + 1e-300
+        self._ranges = np.diff(condition.domain.outer_box, axis=0)[0] + NOT_ZERO
         self.boxes = boxes
         """[boxes, 2, inputs]. Neighbours stay side by side, so that a batch has many inactive neurons."""
         self.bounds = bounds
@@ -107,9 +108,11 @@ class Partition:
         bounds[~is_possible] = -np.inf
         shares = (high - low) / self._ranges
         scores = np.nan_to_num(found.split_scores + _LINEAR_WEIGHT * abs(found.gains[0]), posinf=0.0).T
-        scores /= scores.max(axis=1, keepdims=True) + 1e-300
+        scores /= scores.max(axis=1, keepdims=True) + NOT_ZERO
         # On the edge of the assumptions, an input may need halving although the difference ignores it.
-        scores += shares / (shares.max(axis=1, keepdims=True) + 1e-300) * np.where(is_sure, 1e-3, 2)[:, None]
+        scores += (
+            shares / (shares.max(axis=1, keepdims=True) + NOT_ZERO) * np.where(is_sure, 1e-3, 2)[:, None]
+        )
         scores[(shares < _SMALLEST_SHARE) | (high - low <= 4 * np.spacing(np.maximum(-low, high)))] = -1
         self._axes[part] = np.where(scores.max(axis=1) > 0, scores.argmax(axis=1), -1)
         self.bounds[part], self._slopes[part] = bounds, np.sign(np.nan_to_num(found.gains[0])).T
@@ -123,8 +126,8 @@ class Partition:
         sure = (low @ rising + high @ falling + cuts[:, -1] >= 0).all(axis=1)
         if self._atoms is not None:
             atoms, gates = self._atoms.bound(low, high), self._condition.gates
-            possible &= _truth(gates, atoms.high >= 0)
-            sure &= _truth(gates, atoms.low >= 0)
+            possible &= truth_of_wires(gates, atoms.high >= 0)[-1]
+            sure &= truth_of_wires(gates, atoms.low >= 0)[-1]
         return possible, np.asarray(sure)
 
 
@@ -158,12 +161,3 @@ class NearPartition(Partition):
     def _keep(self, kept: Indices) -> None:
         super()._keep(kept)
         self._clusters = [self._clusters[k] for k in kept.tolist()]
-
-
-def _truth(gates: Gates, atoms: Flags) -> Flags:
-    values = list(atoms)
-    for gate, is_and in enumerate(gates.is_and):
-        wires = [values[wire] for wire in gates.wires[gates.starts[gate] : gates.starts[gate + 1]]]
-        stacked = np.array(wires, bool).reshape(len(wires), atoms.shape[1])
-        values.append(stacked.all(axis=0) if is_and else stacked.any(axis=0))
-    return np.asarray(values[-1])

@@ -15,6 +15,7 @@ from verifier.prover.bounds.layer_products import accumulate
 from verifier.prover.differential import relaxation
 from verifier.prover.differential.relaxation import CHANGE, ERROR, OLD, ON_Z, PAD, RADIUS, SIZE, SLOPE
 from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.numerics import NOT_ZERO
 
 WEIGHTS, MAGNITUDES, ERRORS = range(3)
 OLD_FROM_OLD, CHANGE_FROM_CHANGE, CHANGE_FROM_OLD = range(3)
@@ -98,7 +99,7 @@ def _compute_preactivations(pair: PackedPair, work: PairWorkspace, layer: int) -
 @inline
 def _add_to_scores(scores: Floats, gains: Floats, at: int, spread: Lanes, slack: Lanes) -> None:
     """Shares out a neuron's slack among the inputs, by their gains on what it is relaxed over."""
-    share = slack / (spread + splat(1e-300))
+    share = slack / (spread + splat(NOT_ZERO))
     for j in range(len(scores)):
         store(scores, LANES * j, multiply_add(share, abs(load(gains[j], at)), load(scores, LANES * j)))
 

@@ -34,6 +34,7 @@ from verifier.prover.bounds.smooth import (
     value_and_slope,
 )
 from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.numerics import NOT_ZERO
 
 OLD, CHANGE = range(2)
 ERROR, RADIUS, SIZE = range(3)
@@ -71,7 +72,7 @@ def _smooth_band(kind: int, low: float, high: float) -> tuple[float, float, floa
     scale, lift = (1.0, 0.0) if kind == TANH else (0.5, 0.5)
     low, high = low * scale, high * scale
     bottom, top = value_and_slope(TANH, low)[0], value_and_slope(TANH, high)[0]
-    slope = min(max((top - bottom) / max(high - low, 1e-300), 1e-300), 1.0)
+    slope = min(max((top - bottom) / max(high - low, NOT_ZERO), NOT_ZERO), 1.0)
     height = math.sqrt(1 - slope)
     turn = math.log((1 + height) / math.sqrt(slope))
     most, least = max(bottom - slope * low, top - slope * high), min(bottom - slope * low, top - slope * high)

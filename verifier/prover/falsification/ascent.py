@@ -33,6 +33,11 @@ from verifier.runtime.arrays import Floats
 
 LOWEST_FEASIBLE = -1e120
 """When the goal is maximised, a point that meets the condition has at least this score, and no other has."""
+_LEAST_SHORTFALL, _LARGEST_SHORTFALL, _SHORTFALL_SCALE = 1e-12, 1e100, 1e140
+"""A point that misses the condition scores its shortfall, clipped and scaled to lie below
+`LOWEST_FEASIBLE`."""
+_LEAST_VARIATION = 1e-200
+"""Keeps a flat function's variation from being zero, since it is a divisor."""
 
 # Tuning: no verdict's soundness depends on these.
 _CUT_TOLERANCE = 2.0**-30
@@ -101,8 +106,9 @@ def _score(gates: Gates, objective: Objective, scores: Floats) -> Lanes:
     goal = load(scores, LANES * gates.wires[len(gates.wires) - 1])
     if not objective.maximises_goal:
         return smaller(condition, goal)
-    shortfall = (larger(condition, splat(-1e100)) - splat(1e-12)) * splat(1e140)
-    return where_above(zero, condition, shortfall, larger(goal, splat(LOWEST_FEASIBLE)))
+    shortfall = larger(condition, splat(-_LARGEST_SHORTFALL)) - splat(_LEAST_SHORTFALL)
+    if_missed, if_met = shortfall * splat(_SHORTFALL_SCALE), larger(goal, splat(LOWEST_FEASIBLE))
+    return where_above(zero, condition, if_missed, if_met)
 
 
 @inline
@@ -117,7 +123,7 @@ def _keep_best(work: AscentWorkspace, score: Lanes) -> None:
 @inline
 def _variation(constraints: Constraints, gradient: Floats) -> Lanes:
     """Returns how much a linear function with this gradient varies over the box."""
-    variation = splat(1e-200)
+    variation = splat(_LEAST_VARIATION)
     for j in range(len(constraints.low)):
         width = splat(constraints.high[j] - constraints.low[j])
         variation = multiply_add(abs(load(gradient, LANES * j)), width, variation)
@@ -214,10 +220,8 @@ def ascend(
                 store(work.position, LANES * j, x)
                 store(work.batch.values, LANES * j, _nearest_option(options, j, x))
             evaluate_network(net, gates, work.batch)
-            score, cut = (
-                _score(gates, objective, work.batch.scores),
-                lowest_cut(constraints, work.batch.values),
-            )
+            score = _score(gates, objective, work.batch.scores)
+            cut = lowest_cut(constraints, work.batch.values)
             score = where_above(cut, splat(-_CUT_TOLERANCE), score, splat(-math.inf))
             _keep_best(work, score)
             if largest(score) > enough:

@@ -23,6 +23,8 @@ from verifier.prover.answers import Point
 # Tuning: no verdict's soundness depends on these.
 _MOST_AXES = 4
 """Roots are sought along this many of the inputs."""
+_LEAST_EFFECT = 1e-12
+"""An input with less than this share of the largest effect has none."""
 
 
 def curved_equalities(formula: Formula) -> list[Atom]:
@@ -71,7 +73,7 @@ def _inputs_read(atom: Atom, domain: Domain) -> list[int]:
     with np.errstate(all="ignore"):
         values = evaluate([values_of([atom])], points)[0][:, 0]
         effects = np.abs(values[:-1] - values[-1])
-    return [i for i in np.argsort(-effects).tolist() if effects[i] > 1e-12 * effects.max()]
+    return [i for i in np.argsort(-effects).tolist() if effects[i] > _LEAST_EFFECT * effects.max()]
 
 
 def _solutions(atom: Atom, domain: Domain, point: Point, free: Sequence[int]) -> Iterator[Point]:

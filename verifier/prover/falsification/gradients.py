@@ -32,6 +32,10 @@ HARD_TANH = int(Activation.HARD_TANH)
 # Tuning: no verdict's soundness depends on these.
 LEAK = 2.0**-20
 """The size of surrogate slopes that only count where the true gradient is zero."""
+_LEAST_WIDTH = 1e-100
+"""Of the smooth stand-in for a step."""
+_LARGEST_ADJOINT = 1e150
+"""A larger one, whose square may overflow, counts as zero."""
 
 
 @routine
@@ -77,7 +81,7 @@ def _slope(kind: int, saved: Lanes, softness: Lanes) -> Lanes:
         # The leak keeps rising on the right, or it would cancel in a clip, which is a difference of ReLUs.
         return where_above(saved, zero, one, zero) + splat(LEAK) * (one + saved / (one + abs(saved)))
     if kind == STEP:
-        width = splat(total(abs(saved)) / LANES + 1e-100)
+        width = splat(total(abs(saved)) / LANES + _LEAST_WIDTH)
         return softness * width / (splat(2.0) * (width + abs(saved)) * (width + abs(saved)))
     return larger(saved, splat(LEAK)) if kind == HARD_TANH else saved
 
@@ -108,4 +112,5 @@ def differentiate(net: Net, batch: PointBatch, softness: Lanes, adjoints: Floats
             backward_layer(net, layer, adjoints)
     for j in range(net.inputs):
         adjoint = load(adjoints, LANES * j)
-        store(adjoints, LANES * j, where_above(splat(1e150), abs(adjoint), adjoint, zero))  # Never NaN.
+        moderate = where_above(splat(_LARGEST_ADJOINT), abs(adjoint), adjoint, zero)  # Never NaN.
+        store(adjoints, LANES * j, moderate)

@@ -17,10 +17,14 @@ from verifier.prover.bounds.workspace import SplitOptions
 from verifier.runtime.arrays import Floats, Indices
 
 DEPTH, BOXES, QUEUED = range(3)
+_STRICT_TIE = 1e-300
+"""Taken off a strict atom's value, so that zero counts as false."""
 
 
 @by_reference
 class PointBatch(NamedTuple):
+    """Eight points, with all that is computed from them."""
+
     values: Floats
     """[variable, LANES]: the points, and then what the network computes from them."""
     saved: Floats
@@ -67,7 +71,7 @@ def evaluate_network(net: Net, gates: Gates, batch: PointBatch) -> None:
                 for lane in range(LANES):
                     values[i, lane], batch.saved[i, lane] = value_and_slope(kind, values[i, lane])
     for atom in range(len(gates.strict)):
-        tie = splat(1e-300 if gates.strict[atom] else 0.0)
+        tie = splat(_STRICT_TIE if gates.strict[atom] else 0.0)
         value = larger(load(values, LANES * (net.first_atom + atom)) - tie, splat(-math.inf))  # Never NaN.
         store(batch.scores, LANES * atom, value)
 

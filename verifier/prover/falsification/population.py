@@ -22,6 +22,10 @@ _OVERSHOOT = 0.15
 _CORNERS = 128
 _MOST_TANGENTS = 8
 """Each step is projected onto the tangents of this many atoms of the condition."""
+_LEAST_SIZE, _LARGEST_SIZE = 1e-100, 1e100
+"""Limits on widths and values that serve as scales."""
+_LEAST_SPREAD = 1e-9
+"""An atom seems constant if it varies by less than this share of its size."""
 _EQUALITY_TOLERANCE = 2.0**-20
 """Of an atom's spread. The point is moved onto the equality, exactly, before it is checked."""
 
@@ -110,7 +114,8 @@ class Population:
     def _corners(self) -> Floats:
         """Corners of a domain with cuts, which may be far too thin to hit by chance."""
         size, cuts = len(self._low), self._problem.cuts
-        corners = self._random.normal(size=(_CORNERS, size)) / np.maximum(self._high - self._low, 1e-100)
+        widths = np.maximum(self._high - self._low, _LEAST_SIZE)
+        corners = self._random.normal(size=(_CORNERS, size)) / widths
         find_corners(new_tableau(size, len(cuts)), cuts, self._low, self._high, corners)
         return corners
 
@@ -120,13 +125,13 @@ class Population:
         problem, batch = self._problem, self._work.batch
         points = self._low + self._random.random((LANES, len(self._low))) * (self._high - self._low)
         score_points(problem.net, problem.gates, batch, points, np.empty((2, LANES)))
-        return np.clip(np.nan_to_num(batch.values[problem.net.first_atom :]), -1e100, 1e100)
+        return np.clip(np.nan_to_num(batch.values[problem.net.first_atom :]), -_LARGEST_SIZE, _LARGEST_SIZE)
 
     @cached_property
     def _spreads(self) -> Floats:
         """[atom]: how much each varies, or if it seems constant, how far it is from zero."""
         spreads, sizes = np.ptp(self._sampled_atoms, axis=1), np.abs(self._sampled_atoms[:, 0])
-        return np.where(spreads > 1e-9 * sizes + 1e-100, spreads, sizes + 1e-9)
+        return np.where(spreads > _LEAST_SPREAD * sizes + _LEAST_SIZE, spreads, sizes + _LEAST_SPREAD)
 
     @cached_property
     def _objective(self) -> Objective:

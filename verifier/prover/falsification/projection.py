@@ -32,6 +32,8 @@ _TOLERANCE = 2.0**-36
 """Of a constraint's variation over the box."""
 _CLIPPED_WEIGHT = 0.125
 """How much an input on a face of the box counts as able to move. With none, multipliers would overshoot."""
+_LEAST_CURVATURE = 1e-100
+"""Keeps a step finite where a constraint has no slope."""
 
 
 @by_reference
@@ -53,6 +55,7 @@ class Constraints(NamedTuple):
 
 
 def new_constraints(low: Floats, high: Floats, cuts: Floats, spare_rows: int) -> Constraints:
+    """Packs the cuts, each scaled to vary by 1 over the box, with room for so many further rows."""
     variation = np.abs(cuts[:, :-1]) @ (high - low)
     cuts = cuts[variation > 0] / variation[variation > 0, None]
     rows = np.concatenate([cuts, np.ones((spare_rows, len(low) + 1))])
@@ -87,7 +90,7 @@ def lowest_cut(constraints: Constraints, points: Floats) -> Lanes:
 def _update_multiplier(constraints: Constraints, row: int, mobility: Floats, points: Floats) -> bool:
     """Moves the unclipped points as the row's multiplier changes. Tells whether that was worth doing."""
     zero, entries = splat(0.0), range(constraints.starts[row], constraints.starts[row + 1])
-    value, curvature = load(constraints.offsets, LANES * row), splat(1e-100)
+    value, curvature = load(constraints.offsets, LANES * row), splat(_LEAST_CURVATURE)
     for k in entries:
         j, weight = constraints.inputs[k], load(constraints.weights, LANES * k)
         x = clipped(constraints, points, j)

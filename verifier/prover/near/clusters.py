@@ -7,6 +7,7 @@ import numpy as np
 
 from verifier.prover.problem import Problem
 from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.numerics import NOT_ZERO
 
 # Tuning: no verdict's soundness depends on these.
 _LEAST_WEIGHT = 1e-3
@@ -14,12 +15,17 @@ _LEAST_WEIGHT = 1e-3
 _GROWTH_PER_DOUBLING = 0.025
 """A box that is so much wider may take twice the subproblems, and so must hold twice the rows to pay."""
 _MOST_BOXES = 512
-_WIDE_SHARE, _NARROW_SHARE = 0.1, 1 / 8
+_WIDE_SHARE = 0.1
+"""A box is wide for a cluster if the rows' differences make up this share of its width."""
+_NARROW_SHARE = 1 / 8
+"""It is too if, in some column, it is narrower than this share of the rows' spread."""
 _FEWEST_TRIED = 3
 """To bound the box around fewer rows that lie apart costs more than it saves."""
 
 
 class Cluster(NamedTuple):
+    """Some rows of a trace, which are one node of the hierarchy."""
+
     path: bytes
     """From all rows: 0 for a lower half, 1 for an upper."""
     rows: Indices
@@ -36,7 +42,7 @@ class Hierarchy:
         gains = np.zeros(first.start)
         gains[first.first_read :] = first.pattern.column_sums(first.entries.abs_coefficients)[:-1]
         with np.errstate(all="ignore"):
-            spans = np.subtract(*domain.hull_box[::-1]) + 1e-300
+            spans = np.subtract(*domain.hull_box[::-1]) + NOT_ZERO
             gains += _LEAST_WEIGHT * (float((gains * spans).mean()) or 1.0) / spans
             widths = np.subtract(*domain.outer_box[::-1])
             widths[named] = np.minimum(widths[named], domain.near.reach.sum(axis=0))

@@ -58,6 +58,7 @@ def _worker_for(problem: Problem, budget: Budget) -> SearchWorker:
 def _survey_part(
     problem: Problem, hierarchy: Hierarchy, boxes: int, ascends: bool, budget: Budget, part: Cluster
 ) -> Findings:
+    """Surveys the rows of one cluster, on the calling thread."""
     assert problem.domain.near is not None
     found, waiting, lines = Findings([], []), [part], problem.domain.near.lines
     if budget.spent:

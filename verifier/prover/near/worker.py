@@ -164,11 +164,9 @@ def row_groups(problem: Problem, proof: Sequence[tuple[Position, ProofSegment]])
     for path, entries in groupby(proof, lambda entry: _cluster_path(entry[0][0])):
         starts[path] = steps, numbers, exact
         for _, part in entries:
-            steps, numbers, exact = (
-                steps + len(part.steps),
-                numbers + len(part.numbers),
-                exact + len(part.exact),
-            )
+            steps = steps + len(part.steps)
+            numbers = numbers + len(part.numbers)
+            exact = exact + len(part.exact)
 
     def closed() -> Iterator[RowGroup]:
         hierarchy = Hierarchy(problem)

@@ -20,9 +20,9 @@ def _rising_list(items: Indices) -> Indices:
 def quadratic_operands(step: "QuadraticStep") -> tuple[Indices, Floats]:
     """Returns the words, which begin with the rule, and the numbers."""
     words = [codes.QUADRATIC, step.wire], _rising_list(step.free), [step.cut_count, len(step.line_sides)]
-    products = step.line_sides, [step.first_factors - 1], _rising_list(step.pairs)
+    pairs = step.line_sides, [step.first_inequalities - 1], _rising_list(step.pairs)
     numbers = step.affine_parts, step.quadratics, step.lines, step.multiples, step.partner_slopes
-    return np.concatenate([*words, *products]), np.concatenate([array.ravel() for array in numbers])
+    return np.concatenate([*words, *pairs]), np.concatenate([array.ravel() for array in numbers])
 
 
 def quadratic_segment(step: "QuadraticStep") -> ProofSegment:
@@ -31,6 +31,7 @@ def quadratic_segment(step: "QuadraticStep") -> ProofSegment:
 
 
 def whole_proof(root: ProofSegment, steps: Sequence["QuadraticStep"]) -> ProofSegment:
+    """Joins the root's steps, the *Quadratic* steps, and the two that close the root."""
     parts = [root, *map(quadratic_segment, steps), ProofSegment(bytes([codes.NARROW, codes.CLOSE]))]
     return ProofSegment(
         b"".join(part.steps for part in parts), np.concatenate([part.numbers for part in parts])

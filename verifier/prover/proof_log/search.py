@@ -135,6 +135,8 @@ class _RecordingWorker(SearchWorker):
 
 
 class RecordingSearch(Search):
+    """A search whose workers log their proof steps, from which it makes a certificate."""
+
     kernel_worker, keeps_proof = _RecordingWorker, True
 
     def __init__(
@@ -151,10 +153,8 @@ class RecordingSearch(Search):
         parts = [segment for _, segment in ordered]
         steps, numbers = b"".join(p.steps for p in parts), np.concatenate([p.numbers for p in parts])
         exact = tuple(proof for p in parts for _, proof in p.exact)
-        spare_cuts, groups = (
-            self._worker_type.spare_cuts(self.problem),
-            row_groups(self.problem, ordered),
-        )
+        spare_cuts = self._worker_type.spare_cuts(self.problem)
+        groups = row_groups(self.problem, ordered)
         return Certificate("", steps, numbers, exact, spare_cuts=spare_cuts, groups=groups)
 
     def _root_runner(self) -> TaskRunner:

@@ -20,6 +20,8 @@ def encoded_words(words: Indices) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ProofSegment:
+    """Consecutive proof steps, with their numbers and exact proofs."""
+
     steps: bytes = b""
     numbers: Floats = field(default_factory=lambda: np.zeros(0))
     exact: tuple[tuple[int, ExactProof], ...] = ()

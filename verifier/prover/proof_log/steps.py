@@ -157,6 +157,7 @@ def record_entry(log: Log, options: SplitOptions, sub: Subproblem) -> None:
 
 @inline
 def record_layer_intervals(log: Log, net: Net, layer: int) -> None:
+    """Logs an interval pass over one layer."""
     if is_on(log):
         _word(log, codes.LAYER_INTERVALS)
         _word(log, net.starts[layer] - net.inputs)
@@ -249,6 +250,7 @@ def record_atom(log: Log, atom: int) -> None:
 
 @inline
 def record_optimised_atom(net: Net, sub: Subproblem, work: Workspace, atom: int, helps: bool) -> None:
+    """Logs the bound on an atom with its tuning and, if that `helps`, its multiples of the cuts."""
     if is_on(work.log):
         _word(work.log, codes.ATOM)
         _tuned_atom(net, sub, work, atom)
@@ -267,6 +269,7 @@ def record_grouped_atom(net: Net, sub: Subproblem, work: Workspace, atom: int, l
 
 @inline
 def record_group(log: Log, group: Indices, layer_start: int, parts: int) -> None:
+    """Logs one neuron group of a multi-neuron bound, with its share of the bound in `parts`."""
     if is_on(log):
         _word(log, parts - 1)
         _word(log, len(group))
@@ -276,6 +279,7 @@ def record_group(log: Log, group: Indices, layer_start: int, parts: int) -> None
 
 @inline
 def record_cases(log: Log, sub: Subproblem, cancelled: Floats, lanes: int, is_tilted: bool) -> None:
+    """Logs the multiples of the cuts for the activation pattern in each of so many lanes."""
     for lane in range(lanes if is_on(log) else 0):
         _cancelling_terms(log, sub, cancelled[:, lane])
         _word(log, log.counts[TILTED] if is_tilted else 0)
@@ -305,6 +309,7 @@ def record_contradiction(log: Log, sub: Subproblem, tableau: Tableau, atom: int)
 
 @routine
 def record_split(log: Log, net: Net, state: State, cut_ids: Indices) -> None:
+    """Logs a subproblem's split, and notes in its state where that step begins."""
     if is_on(log):
         state.logged_bytes, state.logged_numbers = position(log)
         is_neuron = state.split_variable >= net.inputs

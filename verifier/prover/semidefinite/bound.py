@@ -12,9 +12,9 @@ from verifier.core.certificate.compiled.residuals import show_quadratics
 from verifier.core.certificate.format import RejectedError
 from verifier.core.network.layers import Layers
 from verifier.core.query.circuit import Gates
-from verifier.prover.semidefinite.program import Program
+from verifier.prover.semidefinite.program import SemidefiniteProgram
 from verifier.prover.semidefinite.settings import ON_BOX, Settings
-from verifier.prover.semidefinite.solver import Solver
+from verifier.prover.semidefinite.solver import LowRankSolver
 from verifier.prover.semidefinite.trend import Trend
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import SolverError
@@ -23,9 +23,11 @@ from verifier.runtime.errors import SolverError
 _PROGRESS = 0.85
 """A bound that misses the target is confirmed if it leaves at most this share of the distance."""
 _SHIFTS = np.geomspace(1e-6, 10, 80)
-_MARGIN, _MARGIN_OF_ROOM, _MOST_RAISES = 1e-3, 1 / 16, 12
-"""The quadratics' constants are raised by these shares of the atom's deviation or of the room to the target,
-so that a checker needs few pieces. One that fails is raised by three times as much, so many times."""
+_MARGIN, _MARGIN_OF_ROOM = 1e-3, 1 / 16
+"""The quadratics' constants are raised, so that a checker needs few pieces to show them: in all by the lesser
+of these shares of the atom's deviation and of the distance to the target."""
+_MOST_RAISES = 12
+"""A quadratic that is still not shown is raised again by three times as much, up to so many times."""
 _MOST_TRIES = 200
 """For the pieces of one quadratic. A checker allows many more."""
 _PER_VARIABLE, _PER_CUBE = 100, 4e-4
@@ -57,8 +59,10 @@ class SemidefiniteBound:
         """Works until the value is below the target, or seems to stall. Yields rough microseconds."""
         # Its numbers may be too large, or not finite.
         with suppress(RejectedError, SolverError, np.linalg.LinAlgError):
-            program = Program(self._layers, self._gates, self._bounds, self._wire, self._lead, self._settings)
-            count, solver, trend = len(program.scales), Solver(program), Trend()
+            program = SemidefiniteProgram(
+                self._layers, self._gates, self._bounds, self._wire, self._lead, self._settings
+            )
+            count, solver, trend = len(program.scales), LowRankSolver(program), Trend()
             yield _PER_VARIABLE * count
             while not self.value < self.target:
                 yield from solver.run_round()
@@ -76,12 +80,12 @@ class SemidefiniteBound:
                     break
             self.mean_point = self._mean_point(program, solver)
 
-    def _mean_point(self, program: Program, solver: Solver) -> Floats:
+    def _mean_point(self, program: SemidefiniteProgram, solver: LowRankSolver) -> Floats:
         low, high = self._bounds.low[: self._layers.inputs], self._bounds.high[: self._layers.inputs]
         point = program.basis.rows[: len(low)] @ np.append(1.0, np.nan_to_num(solver.mean_residuals))
         return np.asarray(np.clip(point, low, high))
 
-    def _confirm(self, program: Program, step: QuadraticStep, room: float) -> float:
+    def _confirm(self, program: SemidefiniteProgram, step: QuadraticStep, room: float) -> float:
         """Raises the quadratics until they are shown, and returns the bound that the checker finds."""
         total = min(_MARGIN * program.residuals.atom_deviation or math.inf, _MARGIN_OF_ROOM * room)
         margins, quadratics = total * program.radii**2 / np.sum(program.radii**2), step.quadratics
@@ -100,27 +104,27 @@ class SemidefiniteBound:
         return value
 
 
-def _set_constants(program: Program, quadratics: Floats) -> None:
-    """Makes each quadratic's minimum zero on the grid of its curve, with x at either end of its radius."""
-    residuals, curves, (_, of_x, of_e, xx, xe, ee) = (
-        program.residuals,
-        program.basis.curves,
-        quadratics.T[..., None],
-    )
-    radii, slopes, lowest = curves.radius[residuals.free, None], curves.slope[residuals.free, None], []
-    for error in (-radii, radii):
+def _set_constants(program: SemidefiniteProgram, quadratics: Floats) -> None:
+    """Makes each quadratic's minimum zero on the grid of its curve, with x off by its error either way."""
+    residuals = program.residuals
+    curves = program.basis.curves
+    _, of_x, of_e, xx, xe, ee = quadratics.T[..., None]
+    errors = curves.nominal_error[residuals.free, None]
+    slopes = curves.slope[residuals.free, None]
+    lowest = []
+    for error in (-errors, errors):
         x, e = residuals.grid + error, residuals.on_grid - slopes * error
         lowest.append(((of_x + xx * x + xe * e) * x + (of_e + ee * e) * e).min(axis=1))
     quadratics[:, 0] = -np.minimum(*lowest)
 
 
-def _concave_step(program: Program, solver: Solver) -> tuple[QuadraticStep, float]:
+def _concave_step(program: SemidefiniteProgram, solver: LowRankSolver) -> tuple[QuadraticStep, float]:
     """Makes a proof step of the mean multipliers, and estimates its bound.
 
     Their form is only nearly concave. So a multiple of the ball around the residuals' box is added, and the
     best one is that of a trust-region problem.
     """
-    step, scales = program.step(solver.mean_products, solver.mean_moments), program.scales
+    step, scales = program.step(solver.mean_pairs, solver.mean_moments), program.scales
     _set_constants(program, step.quadratics)
     form = quadratic.quadratic_form(program.basis, program.required, step)[0] / program.unit
     curvatures, directions = np.linalg.eigh(-form[1:, 1:] / scales / scales[:, None])

@@ -14,10 +14,17 @@ from verifier.runtime.arrays import Floats, Indices
 DIMENSION = 6
 
 # Tuning: no verdict's soundness depends on these.
-_MOST_ADDED, _TOLERANCE = 12, 1e-7
+_MOST_ADDED = 12
+"""Generators, in one projection."""
+_TOLERANCE = 1e-7
+"""A generator is added only if it fits more than this share of the point's first entry."""
+_LEAST_SQUARED_LENGTH = 1e-24
+"""Keeps Gram-Schmidt from dividing by zero where the generators are dependent."""
 
 
 class Cones(NamedTuple):
+    """The cones' generators, and the active set of each one's last projection."""
+
     generators: Floats
     """[cone, DIMENSION, generator], each of length 1. A cone has the first `counts` of them."""
     counts: Indices
@@ -32,6 +39,7 @@ class Cones(NamedTuple):
 
 
 def new_cones(generators: Floats, counts: Indices) -> Cones:
+    """Starts with no generator in use."""
     shape, (orthonormal, triangle) = (len(counts), DIMENSION), np.zeros((2, DIMENSION, DIMENSION))
     used, used_counts = np.zeros(shape, np.int64), np.zeros(len(counts), np.int64)
     return Cones(
@@ -61,7 +69,7 @@ def _least_squares(cones: Cones, i: int, point: Floats, rest: Floats) -> None:
             basis[a, k] = cones.generators[i, k, cones.used[i, a]]
         for b in range(a):
             triangle[b, a] = _remove_part(basis[b], basis[a])
-        squares = 1e-24
+        squares = _LEAST_SQUARED_LENGTH
         for k in range(DIMENSION):
             squares += basis[a, k] * basis[a, k]
         triangle[a, a] = 1 / math.sqrt(squares)

@@ -16,7 +16,7 @@ class SemidefiniteMaximum:
     """A *Quadratic* step bounds the sum of the goal atom and of terms that are zero or more.
 
     That bounds the atom, as long as none of those terms assumes that the goal is true. So the neurons' bounds
-    are those on the whole box, and no other product may have the goal atom as a factor.
+    are those on the whole box, and no other pair of inequalities may include the goal atom.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -41,8 +41,8 @@ class SemidefiniteMaximum:
 
 
 def _adds_atom_once(step: QuadraticStep, gates: Gates) -> bool:
-    """Tells whether the step's wire, which is an atom, is a factor only of one product: 1 times itself."""
+    """Tells whether the step's wire, which is an atom, is in only one pair: 1 times itself."""
     atoms = assumed_atoms(gates, step.wire).tolist()
-    factor, factors = 1 + atoms.index(step.wire), 1 + len(atoms) + step.cut_count + len(step.lines)
-    has_factor = np.any(np.equal(np.divmod(step.pairs, factors), factor), axis=0)
-    return bool(step.pairs[has_factor].tolist() == [factor] and step.multiples[has_factor].tolist() == [1.0])
+    number, inequalities = 1 + atoms.index(step.wire), 1 + len(atoms) + step.cut_count + len(step.lines)
+    has_atom = np.any(np.equal(np.divmod(step.pairs, inequalities), number), axis=0)
+    return bool(step.pairs[has_atom].tolist() == [number] and step.multiples[has_atom].tolist() == [1.0])

@@ -5,8 +5,8 @@ mean of one atom, as Raghunathan et al. (2018) do for ReLUs, under two sorts of 
 
 - For each free variable, the moments of its nominal pre-activation and its residual are those of some
   distribution on its activation's curve. That is our own generalisation to every continuous activation.
-- The product of any two linear inequalities has a mean of zero or more (Sherali and Adams 1990). Those of an
-  input's bounds with a neuron's lines close most of the gap that the first sort leaves.
+- Any *pair* of linear inequalities, multiplied together, has a mean of zero or more (Sherali and Adams 1990).
+  Pairs of an input's bounds with a neuron's lines close most of the gap that the first sort leaves.
 """
 
 import math
@@ -23,6 +23,7 @@ from verifier.prover.semidefinite.residuals import choose_residuals, sample_corn
 from verifier.prover.semidefinite.settings import Settings
 from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.errors import SolverError
+from verifier.runtime.numerics import NOT_ZERO
 
 ROOT_2 = math.sqrt(2)
 _LINE_PADDING = 2.0**-24
@@ -31,9 +32,13 @@ _LINE_PADDING = 2.0**-24
 # Tuning: no verdict's soundness depends on these.
 CONSTANT = 2.0
 """The first entry of the scaled u. The others are at most about the root of their relative importance."""
-_LEAST_IMPORTANCE, _CURVE_POINTS = 0.01, 96
-_MOST_FIRST_FACTORS, _MOST_CUTS, _MOST_WEIGHED_ATOMS = 400, 200, 8
-_FLAT, _FLAT_PRIORITY = 0.05, 0.1
+_LEAST_IMPORTANCE = 0.01
+_CURVE_POINTS = 96
+"""Samples of a smooth activation's curve, which span the cone of its moments."""
+_MOST_FIRST_INEQUALITIES, _MOST_CUTS, _MOST_WEIGHED_ATOMS = 400, 200, 8
+_FLAT = 0.05
+"""A side of a curve gets only its chord if the curve passes that by less than this share of its size."""
+_FLAT_PRIORITY = 0.1
 _TANGENTS = (0, 1.0), (1, 1.0), (0.15, 0.5), (0.85, 0.5), (0.5, 0.4)
 """Where each line's slope lies between those at the hull's two ends, and its priority."""
 _MULTIPLE_BITS, _LEAST_MULTIPLE = 10, 1e-4
@@ -47,7 +52,7 @@ def _moments(first: Floats, second: Floats) -> Floats:
     return np.stack([a * d, mixed[0], mixed[1], b * e, mixed[2], c * f], axis=1)
 
 
-class Program:
+class SemidefiniteProgram:
     """The relaxation for refuting one wire, by the atom that it implies and that is the least often true.
 
     The solver's *forms* are the constant, the scaled residuals, and then `rows` times those.
@@ -59,7 +64,7 @@ class Program:
         self.settings = settings
         self.wire, atoms, corners = wire, quadratic.assumed_atoms(gates, wire), sample_corners(layers, bounds)
         scores = corners[layers.output.start + atoms]
-        order = np.argsort((scores.mean(axis=1) / (scores.std(axis=1) + 1e-300)), kind="stable")
+        order = np.argsort((scores.mean(axis=1) / (scores.std(axis=1) + NOT_ZERO)), kind="stable")
         self.lead = int(order[0]) if lead is None else atoms.tolist().index(lead)
         """Its place among the assumed atoms."""
         weighed = atoms[[self.lead, *order[order != self.lead][:_MOST_WEIGHED_ATOMS]]]
@@ -90,11 +95,11 @@ class Program:
         self.curve_moments, self.curve_counts = self._curve_moments()
         """[free variable, 6, point]: the first `curve_counts` of them span the cone of its moments."""
         self._line_sides, self._lines = self._choose_lines()
-        self.factors, self._factor_scales = self._scaled_factors()
-        """[factor, form]"""
+        self.inequalities, self._inequality_scales = self._scaled_inequalities()
+        """[inequality, form]"""
         first_lines = max(settings.first_lines, 2 * self.free_inputs)
-        first_factors = min(len(self.required[0]) + first_lines, _MOST_FIRST_FACTORS)
-        self.first_factors = min(first_factors, len(self._factor_scales))
+        first_inequalities = min(len(self.required[0]) + first_lines, _MOST_FIRST_INEQUALITIES)
+        self.first_inequalities = min(first_inequalities, len(self._inequality_scales))
 
     def _curve_moments(self) -> tuple[Floats, Indices]:
         """Samples a smooth curve where it bends and where the network is. A straight piece needs only the
@@ -102,7 +107,7 @@ class Program:
         """
         residuals, count = self.residuals, len(self.scales)
         z, e, (mean, deviation) = residuals.grid, residuals.on_grid, residuals.typical[:, :, None]
-        bends = np.sqrt(np.abs(np.diff(e, 2, axis=1))) + 1e-300
+        bends = np.sqrt(np.abs(np.diff(e, 2, axis=1))) + NOT_ZERO
         nearness = 1 / (1 + ((z[:, 1:-1] - mean) / (2 * deviation + z[:, 1:2] - z[:, :1])) ** 2)
         density = sum(
             part / part.sum(axis=1, keepdims=True) for part in (bends, nearness, np.ones_like(bends))
@@ -114,10 +119,8 @@ class Program:
         second, is_straight = first.copy(), self._is_input | (residuals.activations == Activation.RELU)
         corner = np.where(self._is_input, 0, e.argmin(axis=1))[is_straight, None]
         places = np.column_stack([0 * corner, corner, first[is_straight, -1]])
-        first[is_straight, :5], second[is_straight, :5] = (
-            places[:, [0, 0, 1, 1, 2]],
-            places[:, [0, 1, 1, 2, 2]],
-        )
+        first[is_straight, :5] = places[:, [0, 0, 1, 1, 2]]
+        second[is_straight, :5] = places[:, [0, 1, 1, 2, 2]]
         x = (z - self._row_offsets[:count, None]) * self._row_scales[:count, None]
         points = np.array([np.full(z.shape, CONSTANT), x, e * self.scales[:, None]])
         moments = _moments(*(np.take_along_axis(points, at[None], axis=2) for at in (first, second)))
@@ -136,7 +139,7 @@ class Program:
             right = np.nanmax((e[:, :-1] - e[:, -1:]) / (z[:, :-1] - z[:, -1:]), axis=1)
             priority = np.where(residuals.is_product, 1.0, _FLAT_PRIORITY) * importance
             priority[: self.free_inputs] = self.settings.input_priority * (
-                importance[: self.free_inputs] + 1e-300
+                importance[: self.free_inputs] + NOT_ZERO
             )
             lines = [(0 * left, is_flat, priority)]
             for share, weight in _TANGENTS:
@@ -153,13 +156,11 @@ class Program:
         padding = _LINE_PADDING * (above - below + np.abs(curves.offset[variables]))
         return side, np.column_stack([tilt, np.where(side % 2, above + padding, below - padding)])
 
-    def _scaled_factors(self) -> tuple[sparse.csr_array, Floats]:
-        """Writes each factor in the forms, with the length 1. The objective is left out."""
-        count, (places, is_above), (tilts, intercepts) = (
-            len(self.scales),
-            np.divmod(self._line_sides, 2),
-            self._lines.T,
-        )
+    def _scaled_inequalities(self) -> tuple[sparse.csr_array, Floats]:
+        """Writes each inequality in the forms, with the length 1. The objective is left out."""
+        count = len(self.scales)
+        places, is_above = np.divmod(self._line_sides, 2)
+        tilts, intercepts = self._lines.T
         required, signs = count + np.arange(len(self.required[0])), 2.0 * is_above - 1
         rows, of_row = np.append(required, places), np.append(np.ones(len(required)), signs * tilts)
         of_constant = of_row * self._row_offsets[rows] + np.append(0 * required, signs * intercepts)
@@ -172,11 +173,11 @@ class Program:
         stored = (entries * scales[:, None]).ravel(), columns.ravel(), 3 * np.arange(len(rows) + 1)
         return sparse.csr_array(stored, shape=(len(rows), 1 + count + len(self.rows))), scales
 
-    def step(self, of_products: Floats, of_moments: Floats) -> QuadraticStep:
+    def step(self, of_pairs: Floats, of_moments: Floats) -> QuadraticStep:
         """Turns multipliers into operands, in the atom's units. The quadratics lack constants."""
-        is_kept = of_products > _LEAST_MULTIPLE * of_products.mean()
-        multiples = self.unit * is_kept * of_products * self._factor_scales[: self.first_factors, None]
-        multiples = multiples.astype(np.float64) * self._factor_scales
+        is_kept = of_pairs > _LEAST_MULTIPLE * of_pairs.mean()
+        multiples = self.unit * is_kept * of_pairs * self._inequality_scales[: self.first_inequalities, None]
+        multiples = multiples.astype(np.float64) * self._inequality_scales
         multiples[0, 1 + self.lead] = 1.0
         pairs = np.flatnonzero(multiples)
         mantissas, exponents = np.frexp(multiples.ravel()[pairs])
@@ -191,7 +192,7 @@ class Program:
             free=self.residuals.free,
             cut_count=self._cut_count,
             line_sides=self._line_sides,
-            first_factors=self.first_factors,
+            first_inequalities=self.first_inequalities,
             pairs=pairs,
             affine_parts=self.residuals.affine_parts,
             quadratics=np.column_stack([0 * x, x - 2 * xx * centres, e - xe * centres, xx, xe, ee]),

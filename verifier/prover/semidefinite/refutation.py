@@ -8,6 +8,7 @@ from verifier.core.certificate.compiled.quadratic import QuadraticStep, assumed_
 from verifier.core.query.circuit import Gates
 from verifier.prover.branching.kernel import STUCK
 from verifier.prover.branching.task_runner import TaskRunner
+from verifier.prover.gates import parts_of, truth_of_wires
 from verifier.prover.semidefinite.bound import SemidefiniteBound
 from verifier.prover.semidefinite.turns import in_turns, root_bounds
 from verifier.runtime.arrays import Flags, Floats
@@ -18,7 +19,7 @@ _MOST_CASES = 64
 
 
 class Refutation:
-    """Works from the bounds of the root, for which it takes a runner with a stack of one level."""
+    """The attempt to refute a problem at its root. `root` is a runner with a stack of one level."""
 
     def __init__(self, root: TaskRunner) -> None:
         self.root, self.steps, self.is_complete = root, list[QuadraticStep](), False
@@ -51,17 +52,9 @@ class Refutation:
         self.is_complete = not _can_be_true(gates, is_false)[-1]
 
 
-def _parts(gates: Gates, wire: int) -> list[int]:
-    gate = wire - len(gates.strict)
-    return [] if gate < 0 else gates.wires[gates.starts[gate] : gates.starts[gate + 1]].tolist()
-
-
 def _can_be_true(gates: Gates, is_false: Flags) -> Flags:
-    """Evaluates each wire with all atoms true that are not known to be false. No gate negates."""
-    can_be_true = ~is_false
-    for wire, is_and in enumerate(gates.is_and, len(gates.strict)):
-        can_be_true[wire] &= (all if is_and else any)(can_be_true[_parts(gates, wire)])
-    return can_be_true
+    """Evaluates each wire with all atoms true that are not known to be false."""
+    return truth_of_wires(gates, np.ones(len(gates.strict), bool), is_false)
 
 
 def _cases(gates: Gates, is_false: Flags) -> list[int]:
@@ -73,13 +66,13 @@ def _cases(gates: Gates, is_false: Flags) -> list[int]:
     atoms, can_be_true = len(gates.strict), _can_be_true(gates, is_false)
     reads_goal = np.append(gates.in_goal, np.zeros(len(gates.is_and), bool))
     for wire in range(atoms, len(reads_goal)):
-        reads_goal[wire] = reads_goal[_parts(gates, wire)].any()
+        reads_goal[wire] = reads_goal[parts_of(gates, wire)].any()
     cases, waiting, seen = list[int](), [len(reads_goal) - 1], set[int]()
     while waiting and len(cases) <= _MOST_CASES:
         if (wire := waiting.pop()) in seen or not can_be_true[wire]:
             continue
         seen.add(wire)
-        parts = _parts(gates, wire)
+        parts = parts_of(gates, wire)
         deciding = [part for part in parts if reads_goal[part]] or parts
         if wire >= atoms and not gates.is_and[wire - atoms]:
             waiting += parts

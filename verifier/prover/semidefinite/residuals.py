@@ -14,13 +14,18 @@ from verifier.runtime.arrays import Flags, Floats, Indices
 _MOST_FREE = 1536
 """The time of an eigendecomposition grows with the cube of this."""
 _GRID = np.linspace(0, 1, 385)
-_CORNERS, _CHORD_SHARE = 48, 0.1
-"""Gradients are sampled at so many corners. The share lets through some of a neuron that is flat at them."""
+_CORNERS = 48
+"""Gradients are sampled at so many corners of the box."""
+_CHORD_SHARE = 0.1
+"""This share of a neuron's chord is mixed into its slopes, so that one which is flat at all corners
+counts."""
 _STRAIGHT = 1e-12
 """A residual that is smaller, for the size of the value, is only rounding."""
 
 
 class Residuals(NamedTuple):
+    """Each variable's affine part, and the sampled curves of the free variables' residuals."""
+
     affine_parts: Floats
     """[input or neuron, 2]: the slope of its chord, and the offset that centres its residual."""
     free: Indices
@@ -48,10 +53,8 @@ class Residuals(NamedTuple):
 
 def activate(activations: Indices, z: Floats, slopes: bool = False) -> Floats:
     """Applies each row's activation, or its derivative. A product is left for the caller to multiply."""
-    result, activations = (
-        np.empty_like(z),
-        np.where(activations == Activation.PRODUCT, Activation.IDENTITY, activations),
-    )
+    result = np.empty_like(z)
+    activations = np.where(activations == Activation.PRODUCT, Activation.IDENTITY, activations)
     for code in np.unique(activations).tolist():
         traits, rows = Activation(code).traits, activations == code
         result[rows] = (traits.slope if slopes else traits.value)(z[rows])
@@ -114,10 +117,8 @@ def choose_residuals(layers: Layers, bounds: Bounds, corners: Floats, atoms: Ind
     partners, middles = partners_of(layers), (low + high) / 2
     products, others = np.flatnonzero(partners >= 0), partners[partners >= 0]
     chords[products], offsets[products] = middles[others], -middles[products] * middles[others]
-    slopes[products], radii[products] = (
-        middles[others, None],
-        (high - low)[products] * (high - low)[others] / 4,
-    )
+    slopes[products] = middles[others, None]
+    radii[products] = (high - low)[products] * (high - low)[others] / 4
     each = [radii * _sensitivities(layers, slopes, middles, atom) for atom in atoms]
     importance = each[0] + sum(other * (each[0].sum() / (other.sum() or 1) / len(each)) for other in each[1:])
     importance[:inputs] += importance[:inputs].mean()  # An input also acts through every curvature.

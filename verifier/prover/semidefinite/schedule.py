@@ -10,8 +10,9 @@ from verifier.prover.problem import Problem
 # Tuning: no verdict's soundness depends on these.
 FEWEST_INPUTS = 10
 """With fewer, splitting them is quicker, and the relaxation is looser."""
-_FEWEST_NEURONS, _MOST_VARIABLES = 32, 7000
-"""The second keeps every matrix within the limit of a proof step."""
+_FEWEST_NEURONS = 32
+_MOST_VARIABLES = 7000
+"""It keeps every matrix within the limit of a proof step."""
 PATIENCE_MICROSECONDS, _PATIENCE_PER_NEURON = 150_000, 200
 """Branching goes first, for about as long as the first rounds of the method take."""
 _FIRST_TURN, _TURN_GROWTH, _WAIT_GROWTH = 16, 2, 4

@@ -4,14 +4,18 @@ import math
 
 # Tuning: no verdict's soundness depends on these.
 _FIRST_ESTIMATE, _FEWEST_ROUNDS, _MOST_ROUNDS = 6, 10, 400
-_SPACING, _MOST_IDLE_ESTIMATES = 1.2, 5
-"""The rounds grow by this factor between two estimates. So many in a row may fail to be the best."""
-_HOPE = 2.0
+_SPACING = 1.2
+"""The number of rounds grows by this factor between two estimates."""
+_MOST_IDLE_ESTIMATES = 5
+"""The solver gives up after so many in a row that are no better than an earlier one."""
+_FURTHER_FALL = 2.0
 """The Lagrangian is taken to fall by at most this many times its change in the later half of the rounds, or
 else by its largest distance from the objective in that half. It often rests while the two cross."""
 
 
 class Trend:
+    """The Lagrangian of each round so far, and the estimates of the bound that were made from it."""
+
     def __init__(self) -> None:
         self._lagrangians, self._distances = list[float](), list[float]()
         self._due, self._best_estimate, self._idle_estimates = float(_FIRST_ESTIMATE), math.inf, 0
@@ -35,5 +39,7 @@ class Trend:
         rounds, last = len(self._lagrangians), self._lagrangians[-1]
         if rounds >= _MOST_ROUNDS or self._idle_estimates >= _MOST_IDLE_ESTIMATES:
             return False
-        hope = max(_HOPE * abs(self._lagrangians[rounds // 2] - last), *self._distances[rounds // 2 :])
-        return rounds < _FEWEST_ROUNDS or last + self.loss - hope < wanted
+        further_fall = max(
+            _FURTHER_FALL * abs(self._lagrangians[rounds // 2] - last), *self._distances[rounds // 2 :]
+        )
+        return rounds < _FEWEST_ROUNDS or last + self.loss - further_fall < wanted

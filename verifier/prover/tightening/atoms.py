@@ -16,8 +16,9 @@ from verifier.prover.tightening.joint import refute_jointly
 from verifier.prover.tightening.planes import Subnetwork, lowest_plane
 from verifier.prover.tightening.simplex import Optima, Polytope
 from verifier.prover.tightening.slack import relaxation_gaps
-from verifier.prover.tightening.tuning import RATES, Batch
+from verifier.prover.tightening.tuning import RATES, TunedRows
 from verifier.runtime.arrays import Flags, Floats, Indices
+from verifier.runtime.numerics import NOT_ZERO
 
 _NO_TUNING = np.zeros(1, np.int64), np.zeros(0)
 
@@ -25,8 +26,11 @@ _NO_TUNING = np.zeros(1, np.int64), np.zeros(0)
 _MOST_TUNED_REQUIRED, _MOST_TUNED_POSSIBLE = 23, 8
 _OPPOSED_WEIGHT = 0.5
 """A cut that is too loose to be active still gets this share of the multiple that it would have alone."""
-_MOST_DISJUNCTS, _LEAST_CUT_OFF, _ROOM = 40, 0.02, 0.001
-"""The last two are shares of a row's range."""
+_MOST_DISJUNCTS = 40
+_LEAST_CUT_OFF = 0.02
+"""A disjunctive cut must take this share off its row's range."""
+_ROOM = 0.001
+"""It stays this share of that range clear of the atoms, so that the checker can refute them beyond it."""
 _LEAST_DEPTH = 1e-7
 """A row becomes a cut if it falls below zero by this share of its variation over the box."""
 
@@ -35,11 +39,13 @@ class OpenAtoms(NamedTuple):
     """What is known of the atoms of a branch that could not be closed."""
 
     roles: Indices
+    """[atom]: `REQUIRED`, `POSSIBLE` or `IRRELEVANT`."""
     lead: int
     """The one that branching tries to refute."""
     point: Floats
     """Where its row is highest."""
     excess: float
+    """The row's value there, which must fall below zero."""
     active: Floats
     """[atom]: the multiples of its cuts in the lead's bound."""
     opposed: Floats
@@ -54,6 +60,7 @@ class OpenAtoms(NamedTuple):
 
 
 def roles_of(branch: Branch) -> Indices:
+    """Tells for each atom whether it is required, possible or irrelevant in this branch."""
     checker = branch.checker
     roles = np.empty(len(checker.facts.is_false), np.int64)
     _assign_roles(checker.gates, checker.facts.is_false != 0, roles)
@@ -68,7 +75,10 @@ def _assign_roles(gates: Gates, refuted: Flags, roles: Indices) -> None:
 def bound_atoms(
     branch: Branch, subnetworks: Mapping[int, Subnetwork], values_at: Callable[[Floats], Floats]
 ) -> OpenAtoms | None:
-    """Returns None once the branch is empty. `values_at` computes each variable's value at a point."""
+    """Bounds, tunes and refutes the atoms of a branch, and returns None if that leaves it empty.
+
+    `values_at` computes each variable's value at a point.
+    """
     checker, first = branch.checker, branch.checker.arrays.first_atom
     relevant = np.flatnonzero(roles_of(branch) != IRRELEVANT).tolist()
     atoms = [atom for atom in relevant if atom not in subnetworks or not branch.rounds]
@@ -129,14 +139,16 @@ def _cut_by_disjunctions(
             [polytope.with_cuts(rows[[atom]]).maximise(-directions).values for atom in atoms], axis=0
         )
         ranges = polytope.maximise(directions).values - lowest
-        for k in np.flatnonzero((ends - lowest > _LEAST_CUT_OFF * ranges) & (ends < np.inf))[
-            : 1 if first == farthest else 3
-        ]:
+        useful = np.flatnonzero((ends - lowest > _LEAST_CUT_OFF * ranges) & (ends < np.inf))
+        for k in useful[:1] if first == farthest else useful:
             beyond = -directions[k]
             beyond[-1] += ends[k] - _ROOM * ranges[k]
             [place] = branch.new_cuts(atoms[[first]])
             is_cut = checker.cut_off([codes.SPLIT_ROW, place], beyond, partial(refute, atoms))
-            branch.sources[place], cuts = branch.sources[place] if is_cut else FREE, cuts + is_cut
+            if is_cut:
+                cuts += 1
+            else:
+                branch.sources[place] = FREE
     return cuts > 0
 
 
@@ -156,11 +168,9 @@ def _cut_and_refute(
     branch: Branch, renewed: list[int], tunings: dict[int, tuple[Indices, Floats]]
 ) -> OpenAtoms | None:
     """Makes cuts of the new rows of required atoms, and refutes what it can, until no more are required."""
-    checker, rows, is_new = (
-        branch.checker,
-        branch.checker.facts.atom_rows,
-        np.zeros(len(branch.checker.gates.strict), bool),
-    )
+    checker = branch.checker
+    rows = branch.checker.facts.atom_rows
+    is_new = np.zeros(len(branch.checker.gates.strict), bool)
     is_new[renewed] = True
     while True:
         checker.take([codes.NARROW])
@@ -168,7 +178,7 @@ def _cut_and_refute(
             return None
         roles, polytope = roles_of(branch), branch.polytope()
         if len(fresh := np.flatnonzero(is_new & (roles == REQUIRED))):
-            depths = polytope.maximise(-rows[fresh]).values / (polytope.variations(rows[fresh]) + 1e-300)
+            depths = polytope.maximise(-rows[fresh]).values / (polytope.variations(rows[fresh]) + NOT_ZERO)
             branch.keep(fresh[np.argsort(-depths, kind="stable")[: np.count_nonzero(depths > _LEAST_DEPTH)]])
             is_new[fresh], polytope = False, branch.polytope()
         live = np.flatnonzero(roles != IRRELEVANT)
@@ -189,14 +199,17 @@ def _cut_and_refute(
 def _open_atoms(
     branch: Branch, polytope: Polytope, roles: Indices, live: Indices, optima: Optima
 ) -> OpenAtoms:
-    """Leads with the goal's required atom that is nearest to false, or else with the one farthest from it."""
+    """Chooses the lead, and weighs the other atoms for it.
+
+    The lead is the goal's required atom that is nearest to false. Without one, it is the possible atom that
+    is farthest from false.
+    """
     rows, are_required = branch.checker.facts.atom_rows, roles[live] == REQUIRED
     values = np.maximum(optima.values, 0)
-    k = np.lexsort(
-        [np.where(are_required, -values, values), are_required, branch.checker.gates.in_goal[live]]
-    )[-1]
+    in_goal = branch.checker.gates.in_goal[live]
+    k = np.lexsort([np.where(are_required, -values, values), are_required, in_goal])[-1]
     scaled = rows[:, :-1] * polytope.widths
-    opposed = np.maximum(-(scaled @ scaled[live[k]]), 0) / ((scaled**2).sum(axis=1) + 1e-300)
+    opposed = np.maximum(-(scaled @ scaled[live[k]]), 0) / ((scaled**2).sum(axis=1) + NOT_ZERO)
     sources, active = branch.sources[branch.cuts], np.zeros(len(rows))
     np.add.at(active, sources[sources >= 0], optima.multiples[k, sources >= 0])
     return OpenAtoms(
@@ -204,30 +217,31 @@ def _open_atoms(
     )
 
 
-def _tuned(branch: Branch, known: OpenAtoms) -> list[Batch]:
-    """Tunes the lead and some other possible atoms, each at its highest point, and the cuts at the lead's."""
+def _tuned(branch: Branch, known: OpenAtoms) -> list[TunedRows]:
+    """Tunes the slopes of the atoms that matter, and returns their rows.
+
+    The lead and some other possible atoms are each tuned at their own highest point. The required atoms that
+    serve as cuts are tuned at the lead's.
+    """
     checker, polytope, rows = branch.checker, branch.polytope(), branch.checker.facts.atom_rows
     importance = known.weights * polytope.variations(np.where(known.weights[:, None] > 0, rows, 0))
     importance[known.lead] = 0
-    required = np.argsort(-importance, kind="stable")[
-        : min(np.count_nonzero(importance), _MOST_TUNED_REQUIRED)
-    ]
+    count = min(np.count_nonzero(importance), _MOST_TUNED_REQUIRED)
+    required = np.argsort(-importance, kind="stable")[:count]
     possible = np.flatnonzero((known.roles == POSSIBLE) & (np.arange(len(rows)) != known.lead))
     if len(possible) > _MOST_TUNED_POSSIBLE:
-        possible = possible[
-            np.argsort(-polytope.maximise(rows[possible]).values, kind="stable")[:_MOST_TUNED_POSSIBLE]
-        ]
+        highest = polytope.maximise(rows[possible]).values
+        possible = possible[np.argsort(-highest, kind="stable")[:_MOST_TUNED_POSSIBLE]]
     atoms, aims = np.concatenate([[known.lead], possible, required]), 1 + len(possible)
     parts = [slice(first, first + LANES) for first in range(0, len(atoms), LANES)]
     batches = [
-        Batch(checker, checker.arrays.first_atom + atoms[part], planes=branch.planes) for part in parts
+        TunedRows(checker, checker.arrays.first_atom + atoms[part], planes=branch.planes) for part in parts
     ]
     best, choices = np.inf, [batch.lines.choices for batch in batches]
     for rate in (*RATES, 0):
         tuned = np.concatenate([batch.rows() for batch in batches])
-        values, points, _ = (polytope.with_cuts(tuned[aims:]) if len(required) else polytope).maximise(
-            tuned[:aims]
-        )
+        narrowed = polytope.with_cuts(tuned[aims:]) if len(required) else polytope
+        values, points, _ = narrowed.maximise(tuned[:aims])
         if values[0] < 0 and (values.max() < 0 or known.roles[known.lead] == REQUIRED):
             return batches
         if max(values[0], 0) <= best:

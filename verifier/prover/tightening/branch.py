@@ -18,8 +18,11 @@ FREE, SPLIT, DOMAIN = -3, -2, -1
 NO_LEAD = np.full(3, np.nan)
 
 
-class Stored(NamedTuple):
-    """Each array has a first axis of length 1, so that a checkpoint can join those of many branches."""
+class BranchArrays(NamedTuple):
+    """All that a waiting branch holds.
+
+    Each array has a first axis of length 1, so that a checkpoint can join those of many branches.
+    """
 
     facts: Floats
     sources: Indices
@@ -40,8 +43,10 @@ class Stored(NamedTuple):
 
 @dataclass(frozen=True)
 class WaitingBranch:
+    """A subtree of the search that is still to be done, named by its path from the root."""
+
     path: bytes
-    stack: Stored
+    stack: BranchArrays
 
     @property
     def share(self) -> float:
@@ -55,21 +60,20 @@ class WaitingBranch:
 class Branch:
     """The branch whose facts the checker holds."""
 
-    def __init__(self, checker: Checker, stored: Stored) -> None:
+    def __init__(self, checker: Checker, stored: BranchArrays) -> None:
         self.planes: dict[int, Plane] = {}
         """By variable: those that stand in for atoms in this round."""
-        self.checker, checker.facts.buffer[:] = checker, stored.facts[0]
-        self.sources, self.are_due, self.rounds = (
-            stored.sources[0].copy(),
-            stored.are_due[0].copy(),
-            int(stored.rounds[0]),
-        )
+        self.checker = checker
+        checker.facts.buffer[:] = stored.facts[0]
+        self.sources = stored.sources[0].copy()
+        self.are_due = stored.are_due[0].copy()
+        self.rounds = int(stored.rounds[0])
         self.due_lead, self.gap_ratio = stored.due_lead[0], float(stored.gap_ratio[0])
         self.failed_excess = float(stored.failed_excess[0])
         self.sides, self._uses = stored.sides[0], np.zeros(len(self.sources))
 
-    def stored(self, facts: Floats) -> Stored:
-        return Stored(
+    def stored(self, facts: Floats) -> BranchArrays:
+        return BranchArrays(
             facts[None],
             self.sources[None].copy(),
             self.are_due[None].copy(),

@@ -28,7 +28,7 @@ from verifier.runtime.errors import SolverError
 
 
 class Checker:
-    """Holds the facts of one branch."""
+    """The compiled checker, holding the facts of one branch."""
 
     def __init__(self, statement: Statement, spare_cuts: int) -> None:
         self.gates, self.arrays = statement.gates, arrays_of(statement)

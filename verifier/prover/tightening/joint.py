@@ -23,7 +23,7 @@ from verifier.prover.tightening.checker import Checker
 from verifier.prover.tightening.neurons import shortened
 from verifier.prover.tightening.simplex import Polytope
 from verifier.prover.tightening.slack import relaxation_gaps
-from verifier.prover.tightening.tuning import Batch, Tuning
+from verifier.prover.tightening.tuning import TunedRows, Tuning
 from verifier.runtime.arrays import Floats, Indices
 
 # Tuning: no verdict's soundness depends on these.
@@ -33,9 +33,12 @@ _GROUP_SIZE, _NEURON_GROUP_SIZE = 5, 4
 _FEWEST_RELUS, _MOST_RELUS = 10, 1000
 _USUAL_GAIN, _MOST_GAIN = 0.6, 0.8
 """What groups take off a bound, as a share of their layer's slack."""
-_TRIAL_STRIDE, _STILL_HOPEFUL = 4, 0.06
-"""Every so-manieth group is tried first. The rest follow if those leave less than this share of the slack."""
+_TRIAL_STRIDE = 4
+"""One group in so many is tried first."""
+_TRIAL_EXCESS = 0.06
+"""The others follow only if those miss their part of the limit by less than this share of the slack."""
 _UNGROUPED_SLACK = 0.02
+"""The ReLUs that together have this share of the slack join no group."""
 
 
 def refute_jointly(branch: Branch, atom: int, guesses: Sequence[Floats]) -> bool:
@@ -43,7 +46,7 @@ def refute_jointly(branch: Branch, atom: int, guesses: Sequence[Floats]) -> bool
     checker, polytope, facts = branch.checker, branch.polytope(), branch.checker.facts
     is_usable = (facts.low[checker.arrays.first_atom :] >= 0) & (np.arange(len(facts.atom_rows)) != atom)
     variable, multiples = checker.arrays.first_atom + atom, _MIXTURES @ np.array(guesses) * is_usable
-    batch = Batch(checker, np.full(LANES, variable), 1.0, multiples)
+    batch = TunedRows(checker, np.full(LANES, variable), 1.0, multiples)
     bounds, rows, gaps = batch.optimise(polytope), batch.rows(), relaxation_gaps(checker)
     if bounds.min() < 0:
         words, numbers = batch.tuning(lane := int(bounds.argmin()), gaps).operands()
@@ -62,7 +65,7 @@ def refute_jointly(branch: Branch, atom: int, guesses: Sequence[Floats]) -> bool
 def tighten_by_groups(branch: Branch, neurons: Indices, signs: Floats) -> None:
     """Lowers the bound on each neuron's pre-activation times its sign. There are at most `LANES`."""
     checker, polytope = branch.checker, branch.polytope()
-    batch, gaps = Batch(checker, neurons, signs), relaxation_gaps(checker)
+    batch, gaps = TunedRows(checker, neurons, signs), relaxation_gaps(checker)
     batch.optimise(polytope)
     batch.rows()
     for lane, (neuron, sign) in enumerate(zip(neurons.tolist(), signs.tolist(), strict=True)):
@@ -80,7 +83,7 @@ class _Layer(NamedTuple):
     """[neuron]: what its upper line adds to a bound, if it is a ReLU."""
 
 
-def _loosest_layer(checker: Checker, batch: Batch, lane: int, gaps: Floats) -> _Layer:
+def _loosest_layer(checker: Checker, batch: TunedRows, lane: int, gaps: Floats) -> _Layer:
     slack = np.maximum(batch.lines.coefficients[:, lane], 0) * gaps * (checker.arrays.activation == RELU)
     layers = checker.layers.hidden
     layer = layers[int(np.add.reduceat(slack, [layer.start for layer in layers]).argmax())]
@@ -93,13 +96,11 @@ class _Groups:
     def __init__(
         self, branch: Branch, variable: int, sign: float, tuning: Tuning, layer: _Layer, size: int
     ) -> None:
-        self._branch, self._variable, self._sign, self._tuning, self._layer = (
-            branch,
-            variable,
-            sign,
-            tuning,
-            layer,
-        )
+        self._branch = branch
+        self._variable = variable
+        self._sign = sign
+        self._tuning = tuning
+        self._layer = layer
         order = np.argsort(-layer.slack, kind="stable")
         count = (
             np.searchsorted(np.cumsum(layer.slack[order]), (1 - _UNGROUPED_SLACK) * layer.slack.sum()) + size
@@ -122,7 +123,7 @@ class _Groups:
             optima = polytope.maximise(self._rows(first + members[chosen], shares[chosen]))
             worst[chosen] = optima.values.reshape(len(chosen), -1).max(axis=1)
             multiples[chosen] = optima.multiples.reshape(len(chosen), *multiples.shape[1:])
-            if not worst[is_trial].sum() < (limit + _STILL_HOPEFUL * slack.sum()) * shares[is_trial].sum():
+            if not worst[is_trial].sum() < (limit + _TRIAL_EXCESS * slack.sum()) * shares[is_trial].sum():
                 return
         if worst.sum() < limit:
             tuned, numbers = self._tuning.operands()
@@ -141,10 +142,8 @@ class _Groups:
         facts.buffer[:] = checker.facts.buffer
         self._tuning.apply(facts)
         added = arrays.first_atom + np.flatnonzero(multiples)
-        work.tuned[: 1 + len(added)], work.split_multipliers[arrays.first_atom :] = (
-            [len(added), *added],
-            multiples,
-        )
+        work.tuned[: 1 + len(added)] = [len(added), *added]
+        work.split_multipliers[arrays.first_atom :] = multiples
         rows = np.empty((len(groups) << groups.shape[1], arrays.inputs + 1))
         _pattern_rows(
             arrays, facts, work, self._variable, self._sign, self._layer.start, groups, shares, rows
@@ -164,6 +163,7 @@ def _pattern_rows(
     shares: Floats,
     rows: Floats,
 ) -> None:
+    """Writes a row for each activation pattern of each group, with the checker's own routines."""
     back_substitute_partly(arrays, facts, work, variable, sign, first)
     row, size = 0, groups.shape[1]
     for k in range(len(groups)):

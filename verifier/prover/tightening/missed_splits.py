@@ -10,12 +10,15 @@ from verifier.core.certificate import codes
 from verifier.core.certificate.compiled.facts import CEIL, RELU, STEP
 from verifier.jit.simd import LANES
 from verifier.prover.tightening.branch import SPLIT, Branch
-from verifier.prover.tightening.tuning import Batch
+from verifier.prover.tightening.tuning import TunedRows
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
-_ERROR_ROOM, _LEAST_MISS = 1.1, 1e-9
+ERROR_ROOM = 1.1
+"""A miss counts only if it is this many times what rounding and the power flow's error explain."""
+_LEAST_MISS = 1e-9
 _BEYOND = 2.0**-40
+"""A neuron is split again this far beyond its bound, relative to the bound's size."""
 _LEAST_CUT_SHARE = 0.1
 """A cut is renewed if its row sees this share of the miss."""
 
@@ -34,9 +37,9 @@ class MissedSplits:
         self.coefficients = np.zeros((len(kinds), 0))
         """[variable, neuron]: of the values in each one's row."""
         if len(neurons):
-            batch = Batch(checker, neurons, signs[neurons])
+            batch = TunedRows(checker, neurons, signs[neurons])
             batch.rows()
-            lanes = np.flatnonzero(misses[neurons] > _ERROR_ROOM * batch.errors)
+            lanes = np.flatnonzero(misses[neurons] > ERROR_ROOM * batch.errors)
             neurons, self.coefficients = neurons[lanes], batch.lines.coefficients[:, lanes]
         self.neurons, self._bounds = neurons, bounds[neurons]
         self._signs, self._misses = signs[neurons], misses[neurons]

@@ -87,6 +87,7 @@ def tighten_neurons(checker: Checker, polytope: Polytope, cuts: Indices, neurons
 
 
 def shortened(numbers: Floats) -> Floats:
+    """Drops the last bits of each number, so that a certificate packs well."""
     return np.asarray((numbers.view(np.int64) >> _DROPPED_BITS << _DROPPED_BITS).view(np.float64))
 
 

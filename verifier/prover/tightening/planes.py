@@ -1,7 +1,7 @@
 """Bounds an atom by a facet of its convex hull, where its policy reads only two or three values.
 
-With many such policies, splitting could only mend one relaxation at a time. The checker's rule `CELLS` mends
-each on its own. This module finds the atoms that it suits, and chooses a plane from samples.
+With many such policies, splitting could only tighten one relaxation at a time. The checker's rule `CELLS`
+tightens each on its own. This module finds the atoms that it suits, and chooses a plane from samples.
 """
 
 from itertools import product
@@ -26,11 +26,13 @@ from verifier.prover.bounds.smooth import value_and_slope
 from verifier.prover.tightening.checker import Checker
 from verifier.prover.tightening.simplex import Polytope
 from verifier.runtime.arrays import Flags, Floats, Indices
+from verifier.runtime.numerics import NOT_ZERO
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_PIVOTS, _MOST_READ, _FEWEST_NEURONS = 3, 6, 8
+"""Of a subnetwork: the values that its neurons read, those that it reads in all, and its neurons."""
 _FEWEST_SUBNETWORKS = 4
-"""Splitting mends fewer sooner, since it can follow their kinks."""
+"""With fewer, splitting is quicker, since it can follow their kinks."""
 _CELLS = 24
 """A plane gets at least so many, and fewer than twice as many."""
 _INWARDS = 0.02
@@ -119,7 +121,7 @@ def lowest_plane(checker: Checker, atom: int, subnetwork: Subnetwork, values: Fl
     points, heights = samples[:, :count], samples[:, -1]
 
     least, spans = points.min(axis=0), np.ptp(points, axis=0)
-    spans[spans == 0], scale = 1, np.ptp(heights) + 1e-300
+    spans[spans == 0], scale = 1, np.ptp(heights) + NOT_ZERO
     aim = 0.5 + (1 - _INWARDS) * (((values[read] - least) / spans).clip(0, 1) - 0.5)
     cuts = np.column_stack(
         [(points - least) / spans, np.ones(len(points)), (heights.min() - heights) / scale]
@@ -134,8 +136,8 @@ def lowest_plane(checker: Checker, atom: int, subnetwork: Subnetwork, values: Fl
     gap = max(plane @ values[read] + constant - values[variables[-1]], 0) + _LEAST_GAP * scale / _CELLS
     grid = heights.reshape(pieces + are_pivots)
     bends = np.array([np.abs(np.diff(grid, 2, axis)).sum() * pieces[axis] for axis in range(count)])
-    blame = bends / (bends.sum() + 1e-300) + 0.1 * movements / (movements.sum() + 1e-300)
-    return Plane(subnetwork, pieces, plane, constant, gap * blame / (blame.sum() + 1e-300))
+    shares_of_gap = bends / (bends.sum() + NOT_ZERO) + 0.1 * movements / (movements.sum() + NOT_ZERO)
+    return Plane(subnetwork, pieces, plane, constant, gap * shares_of_gap / (shares_of_gap.sum() + NOT_ZERO))
 
 
 @inline

@@ -7,28 +7,31 @@ import numpy as np
 
 from verifier.core.certificate import codes
 from verifier.core.certificate.compiled.facts import RELU
-from verifier.core.query.circuit import Gates
 from verifier.jit.simd import LANES
 from verifier.prover.bounds.logic import IRRELEVANT
 from verifier.prover.falsification.points import new_point_batch, score_points
+from verifier.prover.gates import truth_of_wires
 from verifier.prover.problem import Problem
 from verifier.prover.tightening import semidefinite, splitting
 from verifier.prover.tightening.atoms import OpenAtoms, bound_atoms, roles_of
 from verifier.prover.tightening.branch import Branch
 from verifier.prover.tightening.joint import tighten_by_groups
-from verifier.prover.tightening.missed_splits import MissedSplits
+from verifier.prover.tightening.missed_splits import ERROR_ROOM, MissedSplits
 from verifier.prover.tightening.neurons import Extents, are_unstable, tighten_neurons
 from verifier.prover.tightening.planes import find_subnetworks
 from verifier.prover.tightening.sensitivities import find_sensitivities
 from verifier.prover.tightening.simplex import Polytope
-from verifier.prover.tightening.slack import Slack, attribute_slack
+from verifier.prover.tightening.slack import NeuronSlack, attribute_slack
 from verifier.runtime.arrays import Flags, Floats
+from verifier.runtime.numerics import NOT_ZERO
 
 # Tuning: no verdict's soundness depends on these.
 _SLACK_LEFT_OUT = 0.004
 """The next round passes over the neurons that together have this share of the slack."""
-_WORTH_ANOTHER_ROUND, _PROBES = 0.12, 16
-"""No split is made if the new cuts take this share off the widths of so many neurons with much slack."""
+_WORTH_ANOTHER_ROUND = 0.12
+"""No split is made if the new cuts take this share off the widths of the neurons with much slack."""
+_PROBES = 16
+"""That share is estimated from so many of them."""
 _MOST_ROUNDS, _MOST_LEVELS = 12, 400
 _ATOM_LEVELS, _ATOM_STRIDE = 6, 3
 """Below the first levels, only some splits may follow an atom's row. Those could go on for ever."""
@@ -36,19 +39,22 @@ _PLANE_LEVELS = 24
 """Below so many splits, atoms get no planes. A limit that is met nearly exactly needs splits at kinks."""
 _GROUPED_SHARE = 0.01
 """A neuron gets a multi-neuron bound if earlier relaxations give it this share of the slack."""
-_ERROR_ROOM = 1.1
 
 
-class Outcome(Enum):
+class RoundOutcome(Enum):
+    """How a round ends: the branch is empty, needs another round, is to be split, or cannot be helped."""
+
     CLOSED = auto()
     AGAIN = auto()
     SPLIT = auto()
     STUCK = auto()
 
 
-class Result(NamedTuple):
-    outcome: Outcome
-    split: splitting.Split | None = None
+class RoundResult(NamedTuple):
+    """A round's outcome, with the split that it has chosen."""
+
+    outcome: RoundOutcome
+    split: splitting.SplitStep | None = None
     incumbent: Floats | None = None
     """The lead's highest point, followed by its score."""
 
@@ -65,12 +71,12 @@ class Rounds:
         return self._batch.values[:, 0]
 
     @np.errstate(all="ignore")
-    def run(self, branch: Branch, level: int, turn: int) -> Result:
+    def run(self, branch: Branch, level: int, turn: int) -> RoundResult:
         """Tightens a branch that lies below `level` splits, and has had `turn` rounds since the last."""
         problem, checker = self._problem, branch.checker
         extents, subnetworks = self._bound_neurons(branch), self._subnetworks if level < _PLANE_LEVELS else {}
         if checker.is_empty or (known := bound_atoms(branch, subnetworks, self._values_at)) is None:
-            return Result(Outcome.CLOSED)
+            return RoundResult(RoundOutcome.CLOSED)
         point, values = known.point, self._values_at(known.point)[problem.net.first_atom :]
         incumbent = np.append(point, self._scores.min())
         missed = MissedSplits(branch, self._batch.saved[:, 0])
@@ -82,28 +88,26 @@ class Rounds:
         is_loose = slack.total - slack.of_inputs > _GROUPED_SHARE * slack.total.sum()
         branch.sides = np.sign(sensitivities) * (is_loose & (checker.arrays.activation != RELU))
 
-        if split := splitting.at_value(branch, problem.domain, point):
-            return Result(Outcome.SPLIT, split, incumbent)
-        if (
-            not (is_tight and _is_true(problem.gates, values + _ERROR_ROOM * errors >= 0))
-            and level < _MOST_LEVELS
-        ):
+        if split := splitting.at_value(problem.domain, point):
+            return RoundResult(RoundOutcome.SPLIT, split, incumbent)
+        is_within_errors = is_tight and truth_of_wires(problem.gates, values + ERROR_ROOM * errors >= 0)[-1]
+        if not is_within_errors and level < _MOST_LEVELS:
             if turn < _MOST_ROUNDS and missed.cut_off(point):
-                return Result(Outcome.AGAIN, None, incumbent)
+                return RoundResult(RoundOutcome.AGAIN, None, incumbent)
             polytope = branch.polytope()
             may_follow_atom = level < _ATOM_LEVELS or level % _ATOM_STRIDE == 0
             if may_follow_atom and (split := splitting.where_atoms_can_hold(branch, polytope, known)):
-                return Result(Outcome.SPLIT, split, incumbent)
+                return RoundResult(RoundOutcome.SPLIT, split, incumbent)
             if turn < _MOST_ROUNDS and _shrinking(branch, polytope, extents, slack) > _WORTH_ANOTHER_ROUND:
-                return Result(Outcome.AGAIN, None, incumbent)
+                return RoundResult(RoundOutcome.AGAIN, None, incumbent)
             if semidefinite.is_promising(branch, known.excess, values[known.lead]):
                 branch.due_lead = np.array([known.lead, known.excess, values[known.lead]])
-                return Result(Outcome.AGAIN, None, incumbent)
+                return RoundResult(RoundOutcome.AGAIN, None, incumbent)
             if split := self._split(branch, polytope, known, extents, slack, values):
-                return Result(Outcome.SPLIT, split, incumbent)
+                return RoundResult(RoundOutcome.SPLIT, split, incumbent)
         # The errors date from the last interval pass, and may be smaller now.
         is_fresh, branch.rounds = branch.rounds == 1, 0
-        return Result(Outcome.STUCK if is_fresh else Outcome.AGAIN, None, incumbent)
+        return RoundResult(RoundOutcome.STUCK if is_fresh else RoundOutcome.AGAIN, None, incumbent)
 
     def _bound_neurons(self, branch: Branch) -> Extents:
         """Bounds the neurons that are due, layer by layer, and then drops the cuts that no bound used."""
@@ -142,9 +146,9 @@ class Rounds:
         polytope: Polytope,
         known: OpenAtoms,
         extents: Extents,
-        slack: Slack,
+        slack: NeuronSlack,
         values: Floats,
-    ) -> splitting.Split | None:
+    ) -> splitting.SplitStep | None:
         """Splits an input or a neuron with much slack, else the widest direction, else a false atom's row."""
         if split := splitting.at_input(branch, slack.total) or splitting.at_neuron(branch, slack.total):
             return split
@@ -156,16 +160,17 @@ class Rounds:
 
 
 def _largest(slack: Floats) -> Flags:
+    """Marks the variables that together have all but a small share of the slack."""
     rising = np.sort(slack)
     least = rising[min(np.searchsorted(np.cumsum(rising), _SLACK_LEFT_OUT * slack.sum()), len(rising) - 1)]
     return np.asarray((slack >= least) & (slack > 0))
 
 
-def _shrinking(branch: Branch, polytope: Polytope, extents: Extents, slack: Slack) -> float:
+def _shrinking(branch: Branch, polytope: Polytope, extents: Extents, slack: NeuronSlack) -> float:
     """Estimates the share of the slack that another round would take off."""
     is_skipped = branch.are_due.copy()
     is_skipped[: branch.checker.arrays.inputs] = is_skipped[extents.neurons] = False
-    skipped, weights = slack.total @ is_skipped / (slack.total.sum() + 1e-300), slack.total[extents.neurons]
+    skipped, weights = slack.total @ is_skipped / (slack.total.sum() + NOT_ZERO), slack.total[extents.neurons]
     if not weights.sum() > 0:
         return float(skipped)
     probes = np.searchsorted(np.cumsum(weights), (np.arange(_PROBES) + 0.5) / _PROBES * weights.sum())
@@ -173,12 +178,6 @@ def _shrinking(branch: Branch, polytope: Polytope, extents: Extents, slack: Slac
     rows = np.column_stack([np.concatenate([slopes, -slopes]), np.zeros(2 * _PROBES)])
     before = np.einsum("ij,ij->i", slopes, extents.highest[probes] - extents.lowest[probes])
     after = polytope.maximise(rows).values.reshape(2, -1).sum(axis=0)
-    return float(np.mean(np.nan_to_num((before - after) / (before + 1e-300), posinf=0))) + float(skipped) / 2
-
-
-def _is_true(gates: Gates, atoms: Flags) -> bool:
-    wires = np.append(atoms, np.zeros(len(gates.is_and), bool))
-    for gate, is_and in enumerate(gates.is_and):
-        parts = wires[gates.wires[gates.starts[gate] : gates.starts[gate + 1]]]
-        wires[len(atoms) + gate] = parts.all() if is_and else parts.any()
-    return bool(wires[-1])
+    return (
+        float(np.mean(np.nan_to_num((before - after) / (before + NOT_ZERO), posinf=0))) + float(skipped) / 2
+    )

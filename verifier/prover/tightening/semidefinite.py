@@ -16,8 +16,9 @@ from verifier.prover.tightening.neurons import are_unstable
 from verifier.runtime.arrays import Indices
 
 # Tuning: no verdict's soundness depends on these.
-_FEWEST_UNSTABLE, _MOST_VARIABLES = 100, 2500
-"""The first is for one dense layer. Splitting is quicker with fewer."""
+_FEWEST_UNSTABLE = 100
+"""Neurons, in one layer. Splitting is quicker with fewer."""
+_MOST_VARIABLES = 2500
 _LEAST_GAP = 2.2
 """In margins. Where the lead's row is nearer to its value than this, a few more splits refute it."""
 _USABLE_MARGIN = 0.7
@@ -70,6 +71,6 @@ def _renumbered(step: QuadraticStep, cuts: Indices, atoms: int) -> QuadraticStep
     first, second = numbers[np.array(np.divmod(step.pairs, len(numbers)))]
     return step._replace(
         cut_count=first_line - first_cut,
-        first_factors=int(numbers[step.first_factors - 1]) + 1,
+        first_inequalities=int(numbers[step.first_inequalities - 1]) + 1,
         pairs=first * (first_line + len(lines)) + second,
     )

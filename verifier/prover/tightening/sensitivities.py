@@ -14,8 +14,9 @@ from verifier.prover.tightening.atoms import OpenAtoms
 from verifier.prover.tightening.branch import Branch
 from verifier.prover.tightening.missed_splits import MissedSplits
 from verifier.prover.tightening.slack import relaxation_gaps
-from verifier.prover.tightening.tuning import Batch
+from verifier.prover.tightening.tuning import TunedRows
 from verifier.runtime.arrays import Flags, Floats, Indices
+from verifier.runtime.numerics import NOT_ZERO
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_WEIGHTED, _MOST_FALSE = 32, 32
@@ -24,6 +25,8 @@ _FALSE_ATOMS_SHARE = 0.1
 
 
 class Sensitivities(NamedTuple):
+    """How much each variable matters to a branch's open atoms, and how much of their rows is error."""
+
     of_values: Floats
     """[variable]: the weighted sum of the sizes of its coefficients, with the sign of their sum."""
     plane_slack: Floats
@@ -37,7 +40,10 @@ class Sensitivities(NamedTuple):
 def find_sensitivities(
     branch: Branch, known: OpenAtoms, values: Floats, missed: MissedSplits
 ) -> Sensitivities:
-    """`values` are those of the atoms at the lead's highest point. A missed split counts as a false atom."""
+    """Back-substitutes the atoms that matter, and adds up their weighted coefficients.
+
+    `values` are those of the atoms at the lead's highest point. A missed split counts as a false atom.
+    """
     is_false = (values < 0) & (known.roles != IRRELEVANT)
     atoms = _atoms_that_matter(known, values, is_false)
     coefficients, plane_slack, errors = _back_substitute(branch, atoms)
@@ -51,7 +57,7 @@ def find_sensitivities(
 
     are_loose = np.pad(is_false[atoms], of_splits, constant_values=True) & (slack > row_errors)
     share = _FALSE_ATOMS_SHARE * max(float(weights @ slack), known.excess) / max(are_loose.sum(), 1)
-    weights += are_loose * share / (slack + 1e-300)
+    weights += are_loose * share / (slack + NOT_ZERO)
     of_values = np.copysign(np.abs(coefficients) @ weights, coefficients @ weights)
     return Sensitivities(of_values, plane_slack @ weights, errors, is_tight)
 
@@ -73,7 +79,7 @@ def _back_substitute(branch: Branch, atoms: Indices) -> tuple[Floats, Floats, Fl
         part = slice(first, first + LANES)
         # A plane hides the errors of the neurons that it stands for, so those are measured without it.
         for planes in ({}, branch.planes) if branch.planes else ({},):
-            batch = Batch(checker, variables[part], planes=planes)
+            batch = TunedRows(checker, variables[part], planes=planes)
             batch.rows()
             errors[atoms[part]] = np.maximum(errors[atoms[part]], batch.errors)
         coefficients[:, part] = batch.lines.coefficients[:, : len(batch.variables)]

@@ -24,14 +24,23 @@ from verifier.jit.simd import (
     where_above,
 )
 from verifier.runtime.arrays import Flags, Floats, Indices
+from verifier.runtime.numerics import NOT_ZERO
 
 # Tuning: no verdict's soundness depends on these. They apply to cuts that vary by 1 over the box.
 _SMALLEST_PIVOT, _FEASIBLE_WITHIN = 1e-10, 1e-9
 _PIVOTS_PER_CUT = 6
-_OPTIMAL_WITHIN, _PERTURBATION, _GOLDEN = 1e-8, 1e-8, (5**0.5 - 1) / 2
+_OPTIMAL_WITHIN, _PERTURBATION = 1e-8, 1e-8
 """Shares of how much the objective varies over the box. Without a perturbation, costs of zero stall it."""
-_ALIKE, _MOST_IN_A_ROW = 0.8, 100
-"""The least cosine at which a row starts from the optimum before it, and how often that may happen."""
+_GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples spread the inputs' perturbations evenly."""
+_LEAST_VARIATION = 1e-12
+"""A cut is scaled as if it varied by at least this share of its constant."""
+_LEAST_OBJECTIVE = 1e-100
+"""An objective of zero is perturbed as if it varied by this much."""
+_ALIKE = 0.8
+"""A row starts from the optimum of the row before it if their cosine is above this."""
+_MOST_IN_A_ROW = 100
+"""After so many rows the tableau is made afresh, so that rounding errors do not add up."""
 _FEWEST_TO_ORDER = 8
 
 COST, WAY, SPAN, RATIO, STEP = range(5)
@@ -40,6 +49,8 @@ distance between those; and room for the ratio test."""
 
 
 class Optima(NamedTuple):
+    """The maxima of some rows, where they lie, and the multiples of the cuts that show them."""
+
     values: Floats
     """[row]: minus infinity if the cuts have no common point. The multiples then show that."""
     points: Floats
@@ -48,6 +59,8 @@ class Optima(NamedTuple):
 
 
 class Tableau(NamedTuple):
+    """A dense simplex tableau over the unit box."""
+
     cells: Floats
     """A row for each basic variable, and then the rows `COST` to `STEP`."""
     basic: Floats
@@ -62,7 +75,9 @@ class Polytope:
     @np.errstate(all="ignore")
     def __init__(self, low: Floats, high: Floats, cuts: Floats) -> None:
         self.low, self.widths, self.cuts = low, high - low, cuts
-        self._scales = 1 / np.maximum(self.variations(cuts), 1e-12 * np.abs(cuts[:, -1]) + 1e-300)
+        self._scales = 1 / np.maximum(
+            self.variations(cuts), _LEAST_VARIATION * np.abs(cuts[:, -1]) + NOT_ZERO
+        )
         self._rows = np.zeros((len(cuts), padded(len(low))))
         self._rows[:, : len(low)] = cuts[:, :-1] * self.widths * self._scales[:, None]
         self._offsets = (cuts[:, :-1] @ low + cuts[:, -1]) * self._scales
@@ -79,15 +94,14 @@ class Polytope:
         (count, width), size = self._rows.shape, len(self.low)
         values, shares = np.zeros(len(rows)), np.empty((len(rows), size))
         multiples, work = np.zeros((len(rows), count)), aligned_zeros(count + 5, width)
-        objectives, names = (
-            np.multiply(rows[:, :-1], self.widths, order="C"),
-            np.empty(count + width, np.int64),
-        )
-        sizes, shifts = np.abs(objectives).sum(axis=1)[:, None] + 1e-100, 1 + np.arange(size) * _GOLDEN % 1
+        objectives = np.multiply(rows[:, :-1], self.widths, order="C")
+        names = np.empty(count + width, np.int64)
+        sizes = np.abs(objectives).sum(axis=1)[:, None] + _LEAST_OBJECTIVE
+        shifts = 1 + np.arange(size) * _GOLDEN % 1
         objectives += np.copysign(_PERTURBATION / size * sizes * shifts, objectives)
         order, are_alike = np.arange(len(rows)), np.zeros(len(rows), bool)
         if min(len(rows), count) >= _FEWEST_TO_ORDER:
-            units = (objectives / (np.linalg.norm(objectives, axis=1)[:, None] + 1e-300)).astype(np.float32)
+            units = (objectives / (np.linalg.norm(objectives, axis=1)[:, None] + NOT_ZERO)).astype(np.float32)
             _order_by_likeness(units @ units.T, order, are_alike)
         tableau = Tableau(work, np.empty(count), names)
         _maximise(
@@ -204,7 +218,7 @@ def _dual_method(tableau: Tableau) -> int:
         for i in range(count):
             excess = max(-basic[i], basic[i] - 1 if names[i] < 0 else 0.0)
             if excess > _FEASIBLE_WITHIN:
-                steepness = excess * excess / (_dot(cells, i, cells, i) + 1e-300)
+                steepness = excess * excess / (_dot(cells, i, cells, i) + NOT_ZERO)
                 if steepness > steepest:
                     row, shortfall, steepest = i, excess, steepness
         if row < 0:

@@ -12,12 +12,11 @@ from verifier.core.network.layers import Layers
 from verifier.prover.tightening.checker import Checker
 from verifier.prover.tightening.neurons import Extents
 from verifier.runtime.arrays import Floats
+from verifier.runtime.numerics import NOT_ZERO
 
-_TINY = 1e-300
 
-
-class Slack(NamedTuple):
-    """By variable."""
+class NeuronSlack(NamedTuple):
+    """The slack of the atoms' rows, by the variable that causes it."""
 
     total: Floats
     """What tighter bounds on it could take off."""
@@ -36,15 +35,16 @@ def relaxation_gaps(checker: Checker) -> Floats:
 
 def attribute_slack(
     checker: Checker, layers: Layers, extents: Extents, sensitivities: Floats, of_planes: Floats
-) -> Slack:
-    """`sensitivities` are the sizes of the values' coefficients in the atoms that matter.
+) -> NeuronSlack:
+    """Shares the slack out among the variables, by a pass forwards and one backwards.
 
-    `of_planes` is the slack that each variable has as a pivot.
+    `sensitivities` are the sizes of the values' coefficients in the atoms that matter. `of_planes` is the
+    slack that each variable has as a pivot.
     """
     facts, arrays, gaps = checker.facts, checker.arrays, relaxation_gaps(checker)
     slopes = np.maximum(np.abs(facts.upper_slope), np.abs(facts.lower_slope))
     products = np.flatnonzero(arrays.activation == PRODUCT)
-    widths, along = facts.high - facts.low + _TINY, np.abs(facts.low + facts.high) / 2
+    widths, along = facts.high - facts.low + NOT_ZERO, np.abs(facts.low + facts.high) / 2
     inherited = widths * (np.arange(len(widths)) >= arrays.inputs)
     inherited[extents.neurons] = extents.gaps.clip(0, widths[extents.neurons])
     value_gaps, read = np.zeros((2, len(gaps)))
@@ -70,6 +70,6 @@ def attribute_slack(
             np.add.at(indirect, arrays.partner[multiplied], indirect[multiplied] * along[multiplied])
         passed = (indirect[part] * slopes[part] + total[part] / widths[part]) * inherited[part]
         indirect[layer.first_read : layer.start] += layer.transposed_times(
-            layer.entries.abs_coefficients, passed / (read[part] + _TINY)
+            layer.entries.abs_coefficients, passed / (read[part] + NOT_ZERO)
         )
-    return Slack(total, total * (1 - inherited / widths))
+    return NeuronSlack(total, total * (1 - inherited / widths))

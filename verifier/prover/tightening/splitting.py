@@ -13,38 +13,49 @@ from verifier.prover.tightening.branch import SPLIT, Branch
 from verifier.prover.tightening.neurons import Extents
 from verifier.prover.tightening.simplex import Polytope
 from verifier.prover.tightening.slack import relaxation_gaps
-from verifier.prover.tightening.tuning import Batch
+from verifier.prover.tightening.tuning import TunedRows
 from verifier.runtime.arrays import Floats
+from verifier.runtime.numerics import NOT_ZERO
 
 # Tuning: no verdict's soundness depends on these.
 _ITERATIONS = 10
 _KINK_SHARE, _JUMP_SHARE = 0.3, 0.1
 """A ReLU is split if it has this share of the slack, and a jump if all jumps together have theirs."""
-_CLUSTER, _LEAST_SPLIT_OFF, _ROOM = 0.6, 0.15, 0.01
-"""Shares of a row's range: see `where_atoms_can_hold`."""
+_CLUSTER = 0.6
+"""An atom joins a cluster if it holds only in this upper share of the part where the first one is false."""
+_LEAST_SPLIT_OFF = 0.15
+"""The part that is split off must span this share of the row's range."""
+_ROOM = 0.01
+"""The split stays this share of that range clear of the cluster's atoms."""
+_FLAT = 1e-8
+"""A polytope is flat along a row that varies on it by less than this share of what it does on the box."""
+_ON_VALUE = 1e-6
+"""A point is on a discrete value if it is nearer than this share of the gap to the next."""
+_LEAST_WIDTH = 1e-100
+"""The square of a smaller width may underflow."""
 _LEAST_IN_SLACKS = 1.0
 """A part that is thinner than so many times the row's slack is not split off. The next row would differ."""
 
 
-class Split(NamedTuple):
-    """A proof step."""
+class SplitStep(NamedTuple):
+    """The words and the numbers of a proof step that splits a branch."""
 
     words: list[int]
     numbers: Floats
 
 
-def at_row(branch: Branch, row: Floats, point: Floats) -> Split:
+def at_row(branch: Branch, row: Floats, point: Floats) -> SplitStep:
     """Splits where the row is zero. The side of the point comes first."""
     sign = 1 if row[:-1] @ point + row[-1] >= 0 else -1
-    return Split([codes.SPLIT_ROW, *branch.new_cuts([SPLIT])], sign * row)
+    return SplitStep([codes.SPLIT_ROW, *branch.new_cuts([SPLIT])], sign * row)
 
 
-def halving(branch: Branch, polytope: Polytope, direction: Floats, point: Floats) -> Split | None:
+def halving(branch: Branch, polytope: Polytope, direction: Floats, point: Floats) -> SplitStep | None:
     """Splits in the middle of the polytope's extent. None if it is flat that way."""
     row = np.append(direction, 0.0)
     least, most = polytope.extent(row)
     row[-1] = -(least + most) / 2
-    return at_row(branch, row, point) if most - least > 1e-8 * polytope.variations(row) > 0 else None
+    return at_row(branch, row, point) if most - least > _FLAT * polytope.variations(row) > 0 else None
 
 
 def widest_direction(extents: Extents, slack: Floats) -> Floats:
@@ -55,15 +66,15 @@ def widest_direction(extents: Extents, slack: Floats) -> Floats:
     """
     slopes, chords, weights = extents.slopes, extents.highest - extents.lowest, slack[extents.neurons]
     widths = np.einsum("ij,ij->i", slopes, chords)
-    relative = np.divide(weights, widths**2, out=np.zeros_like(weights), where=widths > 1e-100)
+    relative = np.divide(weights, widths**2, out=np.zeros_like(weights), where=widths > _LEAST_WIDTH)
     direction = slopes[weights.argmax()]
     for _ in range(_ITERATIONS):
         direction = (slopes @ ((chords @ direction * weights) @ chords) * relative) @ slopes
-        direction /= np.abs(direction).sum() + 1e-300
+        direction /= np.abs(direction).sum() + NOT_ZERO
     return np.asarray(direction)
 
 
-def at_neuron(branch: Branch, slack: Floats) -> Split | None:
+def at_neuron(branch: Branch, slack: Floats) -> SplitStep | None:
     """Splits a jump or a kink that holds much of the slack."""
     facts, kinds = branch.checker.facts, branch.checker.arrays.activation
     low, high = np.maximum(facts.low, facts.exceeds), facts.high
@@ -76,28 +87,28 @@ def at_neuron(branch: Branch, slack: Floats) -> Split | None:
     elif kinks[neuron := int(kinks.argmax())] <= _KINK_SHARE * slack.sum():
         return None
     branch.are_due[neuron] = True
-    return Split([codes.SPLIT_AT, neuron, 1, *branch.new_cuts([SPLIT])], points[[neuron]])
+    return SplitStep([codes.SPLIT_AT, neuron, 1, *branch.new_cuts([SPLIT])], points[[neuron]])
 
 
-def at_input(branch: Branch, slack: Floats) -> Split | None:
+def at_input(branch: Branch, slack: Floats) -> SplitStep | None:
     """Halves the range of an input that has the most slack, which it can as a plane's pivot."""
     j, facts = int(slack.argmax()), branch.checker.facts
     middle = (facts.low[[j]] + facts.high[j]) / 2
     is_due = j < branch.checker.arrays.inputs and slack[j] > 0 and facts.low[j] < middle[0] < facts.high[j]
-    return Split([codes.SPLIT, j, 1], middle) if is_due else None
+    return SplitStep([codes.SPLIT, j, 1], middle) if is_due else None
 
 
-def at_value(branch: Branch, domain: Domain, point: Floats) -> Split | None:
+def at_value(domain: Domain, point: Floats) -> SplitStep | None:
     """Splits a discrete input between two of its values, if the point lies between them."""
     for j, options in domain.discrete.items():
         values = np.array(options, float)
         k = int(np.searchsorted(values, point[j]))
-        if 0 < k < len(values) and np.abs(values - point[j]).min() > 1e-6 * (values[k] - values[k - 1]):
-            return Split([codes.SPLIT, j, 1], (values[[k - 1]] + values[k]) / 2)
+        if 0 < k < len(values) and np.abs(values - point[j]).min() > _ON_VALUE * (values[k] - values[k - 1]):
+            return SplitStep([codes.SPLIT, j, 1], (values[[k - 1]] + values[k]) / 2)
     return None
 
 
-def where_atoms_can_hold(branch: Branch, polytope: Polytope, known: OpenAtoms) -> Split | None:
+def where_atoms_can_hold(branch: Branch, polytope: Polytope, known: OpenAtoms) -> SplitStep | None:
     """Splits off a part in which several atoms of a disjunction are false, as the limits on neighbouring
     buses are. It takes one atom's row, and finds how low that can be where each of the others holds.
     """
@@ -110,7 +121,7 @@ def where_atoms_can_hold(branch: Branch, polytope: Polytope, known: OpenAtoms) -
         first = int(optima.values.argmax())
         row = rows[atoms[first]]
         least, most = polytope.extent(row)
-        batch = Batch(checker, checker.arrays.first_atom + atoms[[first]])
+        batch = TunedRows(checker, checker.arrays.first_atom + atoms[[first]])
         batch.rows()
         slack = _LEAST_IN_SLACKS * float(relaxation_gaps(checker) @ np.abs(batch.lines.coefficients[:, 0]))
         if -least > (least_depth := max(_LEAST_SPLIT_OFF * (most - least), slack)):

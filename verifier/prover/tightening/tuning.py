@@ -50,7 +50,7 @@ _LEAST_SLACK = 3e-4
 """A smooth neuron or a product with less than this share of an atom's slack keeps its lines."""
 
 
-class Lines(NamedTuple):
+class LaneLines(NamedTuple):
     """Arrays of [variable, lane], with one sum in each lane."""
 
     choices: Floats
@@ -81,13 +81,10 @@ class Tuning(NamedTuple):
             [(facts.upper_slope, facts.upper_intercept), (facts.lower_slope, facts.lower_intercept)]
         ):
             chosen = self.are_upper != side
-            slopes[self.neurons[chosen]], intercepts[self.neurons[chosen]] = (
-                self.slopes[chosen],
-                self.intercepts[chosen],
-            )
-            facts.partner_slopes[self.neurons[chosen & are_products], side] = self.partner_slopes[
-                chosen & are_products
-            ]
+            slopes[self.neurons[chosen]] = self.slopes[chosen]
+            intercepts[self.neurons[chosen]] = self.intercepts[chosen]
+            products = chosen & are_products
+            facts.partner_slopes[self.neurons[products], side] = self.partner_slopes[products]
 
     def operands(self) -> tuple[Indices, Floats]:
         """Returns its words and its numbers."""
@@ -101,18 +98,17 @@ class Tuning(NamedTuple):
         numbers, rows = np.zeros((len(kinds), 4)), np.arange(len(kinds))
         numbers[:, 0], numbers[:, 1] = facts.upper_slope[self.neurons], facts.lower_slope[self.neurons]
         numbers[kinds == PRODUCT, 2:] = facts.partner_slopes[self.neurons[kinds == PRODUCT]]
-        numbers[rows, 1 - self.are_upper], numbers[rows, 3 - self.are_upper] = (
-            self.slopes,
-            self.partner_slopes,
-        )
+        numbers[rows, 1 - self.are_upper] = self.slopes
+        numbers[rows, 3 - self.are_upper] = self.partner_slopes
         are_written = np.arange(4) < np.where(kinds == PRODUCT, 4, 2 * (kinds != RELU))[:, None]
         return np.append(words, 0), np.append(shortened(numbers[are_written]), self.multiples[atoms])
 
 
-class Batch:
-    """Up to `LANES` pre-activations, each times a sign, plus multiples of required atoms: [lane, atom].
+class TunedRows:
+    """The rows above up to `LANES` pre-activations, with lines that can be tuned for each.
 
-    An atom that has a plane is replaced by that.
+    Each pre-activation is multiplied by its sign, and `multiples`, [lane, atom], of required atoms are added
+    to it. An atom that has a plane is replaced by that.
     """
 
     def __init__(
@@ -133,7 +129,7 @@ class Batch:
             if (plane := planes.get(i)) is not None:
                 self._weights[i, lane], self._constants[lane] = 0, plane.constant
                 self._of_values[plane.subnetwork.read, lane] = plane.slopes
-        self.lines = Lines(*aligned_zeros(len(Lines._fields), len(facts.low), LANES))
+        self.lines = LaneLines(*aligned_zeros(len(LaneLines._fields), len(facts.low), LANES))
         steps = np.rint(facts.upper_slope * codes.LOWER_SLOPE_SCALE) / codes.LOWER_SLOPE_SCALE
         self.lines.choices[:] = np.where(checker.arrays.activation == RELU, steps, 0.5)[:, None]
         self.errors = np.zeros(len(variables))
@@ -187,7 +183,7 @@ class Batch:
 
 
 @inline
-def _use_tangents(arrays: StatementArrays, facts: Facts, lines: Lines, i: int) -> None:
+def _use_tangents(arrays: StatementArrays, facts: Facts, lines: LaneLines, i: int) -> None:
     """Puts in the chosen tangent wherever it clears both ends on the side that is needed."""
     kind, low, high = arrays.activation[i], facts.low[i], facts.high[i]
     at_low, at_high = value_and_slope(kind, low)[0], value_and_slope(kind, high)[0]
@@ -207,7 +203,7 @@ def _centre_and_radius(facts: Facts, i: int) -> tuple[Lanes, Lanes]:
 
 
 @inline
-def _use_planes(arrays: StatementArrays, facts: Facts, lines: Lines, i: int, sign: Lanes) -> None:
+def _use_planes(arrays: StatementArrays, facts: Facts, lines: LaneLines, i: int, sign: Lanes) -> None:
     """Puts in the mixture of planes that `prover.bounds.product` describes."""
     (x, a), (y, b) = _centre_and_radius(facts, i), _centre_and_radius(facts, arrays.partner[i])
     at = LANES * i
@@ -219,7 +215,9 @@ def _use_planes(arrays: StatementArrays, facts: Facts, lines: Lines, i: int, sig
 
 
 @kernel
-def _substitute(arrays: StatementArrays, facts: Facts, lines: Lines, weights: Floats, sums: Floats) -> None:
+def _substitute(
+    arrays: StatementArrays, facts: Facts, lines: LaneLines, weights: Floats, sums: Floats
+) -> None:
     """Leaves the rows in the inputs' coefficients. `sums` gets their constants, and what errors add."""
     coefficients, zero = lines.coefficients, splat(0.0)
     constant = error = zero
@@ -253,12 +251,10 @@ def _substitute(arrays: StatementArrays, facts: Facts, lines: Lines, weights: Fl
 
 @inline
 def _preactivation(arrays: StatementArrays, values: Floats, i: int) -> Lanes:
-    first, end, columns, weights = (
-        arrays.row_start[i],
-        arrays.row_start[i + 1],
-        arrays.columns,
-        arrays.weights,
-    )
+    first = arrays.row_start[i]
+    end = arrays.row_start[i + 1]
+    columns = arrays.columns
+    weights = arrays.weights
     even, odd = splat(arrays.bias[i]), splat(0.0)
     for k in range(first, end):
         even, odd = odd, multiply_add(splat(weights[k]), load(values, LANES * int(columns[k])), even)
@@ -266,7 +262,7 @@ def _preactivation(arrays: StatementArrays, values: Floats, i: int) -> Lanes:
 
 
 @kernel
-def _descend(arrays: StatementArrays, facts: Facts, lines: Lines, rate: float) -> None:
+def _descend(arrays: StatementArrays, facts: Facts, lines: LaneLines, rate: float) -> None:
     """Follows each lane's point through its lines, which gives the sign of each choice's gradient."""
     zero, one = splat(0.0), splat(1.0)
     for i in range(arrays.inputs, arrays.first_atom):
@@ -283,10 +279,8 @@ def _descend(arrays: StatementArrays, facts: Facts, lines: Lines, rate: float) -
         value = multiply_add(z, load(lines.slopes, at), load(lines.intercepts, at))
         gain = z if kind == RELU else z - x - (choice + choice - one) * a
         if kind == PRODUCT:
-            partner, (y, b) = (
-                load(lines.values, LANES * arrays.partner[i]),
-                _centre_and_radius(facts, arrays.partner[i]),
-            )
+            partner = load(lines.values, LANES * arrays.partner[i])
+            y, b = _centre_and_radius(facts, arrays.partner[i])
             value = multiply_add(partner, load(lines.partner_slopes, at), value)
             u, v = (z - x) * b, (partner - y) * a
             gain = where_above(factor, zero, v - u, v + u)

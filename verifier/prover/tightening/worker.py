@@ -12,9 +12,9 @@ from verifier.prover.branching.worker import SearchJob, SearchTask, SearchUpdate
 from verifier.prover.problem import Problem
 from verifier.prover.semidefinite.turns import in_turns
 from verifier.prover.tightening import semidefinite
-from verifier.prover.tightening.branch import DOMAIN, FREE, NO_LEAD, Branch, Stored, WaitingBranch
+from verifier.prover.tightening.branch import DOMAIN, FREE, NO_LEAD, Branch, BranchArrays, WaitingBranch
 from verifier.prover.tightening.checker import Checker
-from verifier.prover.tightening.rounds import Outcome, Result, Rounds
+from verifier.prover.tightening.rounds import RoundOutcome, RoundResult, Rounds
 from verifier.runtime.budget import Budget
 
 # Tuning: no verdict's soundness depends on these.
@@ -24,6 +24,8 @@ _CUTS_FOR_SPLITS, _CUTS_PER_CONDITION = 40, 4
 
 
 class TighteningWorker:
+    """Searches a subtree depth first, with a checker of its own."""
+
     def __init__(self, job: SearchJob, budget: Budget) -> None:
         self._job, self._budget, self._tasks = job, budget, list[SearchTask]()
         self._given: SearchTask | None = None
@@ -41,7 +43,7 @@ class TighteningWorker:
     def whole_tree(problem: Problem) -> Subtree:
         facts = root_facts(_statement_of(problem), TighteningWorker.spare_cuts(problem))
         sources = np.where(np.arange(len(facts.cuts)) < len(problem.domain.halfspaces), DOMAIN, FREE)
-        stored = Stored(
+        stored = BranchArrays(
             facts.buffer[None],
             sources[None],
             np.ones((1, len(facts.low)), bool),
@@ -55,7 +57,7 @@ class TighteningWorker:
 
     @staticmethod
     def subtree_of(path: bytes, stack: Sequence[np.ndarray]) -> Subtree:
-        return WaitingBranch(path, Stored._make(stack))
+        return WaitingBranch(path, BranchArrays._make(stack))
 
     @property
     def is_idle(self) -> bool:
@@ -87,15 +89,17 @@ class TighteningWorker:
         else:
             update.boxes += yield from self._bound_lead(task, branch)
             branch.due_lead = NO_LEAD
-            outcome, split, incumbent = Result(Outcome.CLOSED if checker.is_empty else Outcome.AGAIN)
+            outcome, split, incumbent = RoundResult(
+                RoundOutcome.CLOSED if checker.is_empty else RoundOutcome.AGAIN
+            )
         following = []
-        if outcome is Outcome.AGAIN:
+        if outcome is RoundOutcome.AGAIN:
             following = [((path, turn + 1), checker.facts.buffer.copy())]
         elif split is not None:
             following = [
                 ((path + bytes([side]), 0), facts) for side, facts in enumerate(checker.split(*split))
             ]
-        elif outcome is Outcome.STUCK and incumbent is not None:
+        elif outcome is RoundOutcome.STUCK and incumbent is not None:
             [(low, high)] = task.subtree.open_boxes(checker.arrays.inputs)
             update.abandoned = low, high, incumbent[:-1]
         else:

@@ -44,6 +44,7 @@ class _RowWorkspace(NamedTuple):
 
 
 def flatten_layers(policy: Policy) -> FlatLayers:
+    """Lays a policy's dense layers end to end, in the arrays that the kernel reads."""
     all_layers, inputs = policy.network.all_layers, policy.layers.inputs
     offsets = np.cumsum([0, *(layer.coefficients.size for layer in all_layers)])
     layers = [

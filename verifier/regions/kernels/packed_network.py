@@ -113,6 +113,7 @@ def _blocks(count: int) -> int:
 
 @lru_cache(maxsize=8)
 def pack_network(layers: Layers) -> PackedNetwork:
+    """Packs the layers in aligned blocks, with bounds on the errors of their weights."""
     all_layers = (*layers.hidden, layers.output)
     sizes = [layers.inputs, *(layer.size for layer in all_layers)]
     starts = BLOCK * np.cumsum([0, *map(_blocks, sizes)])

@@ -91,6 +91,7 @@ def drop_distant(cell: Floats, spare: Floats, pattern: Patterns, at_zero: Flags,
 
 @routine
 def drop_identities(cell: Floats, kinds: Indices) -> None:
+    """Removes the rows of identity neurons from a cell, since nothing splits on them."""
     kept = int(cell[HEADER, CONSTRAINTS])
     for row in range(kept, int(cell[HEADER, ROWS])):
         if kinds[int(cell[LABELS, row])] != Activation.IDENTITY:

@@ -250,6 +250,7 @@ def copy_header(source: Floats, target: Floats) -> None:
 
 @inline
 def copy_lines(source: Floats, target: Floats, first: int, last: int, rows: int) -> None:
+    """Copies a cell's header, and so many rows of its lines from `first` up to `last`."""
     stride = source.shape[1]
     copy_header(source, target)
     for line in range(first, last):

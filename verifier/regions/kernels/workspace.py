@@ -49,6 +49,8 @@ Callback = ctypes.CFUNCTYPE(None)
 
 @by_reference
 class CellWorkspace(NamedTuple):
+    """The arrays of one enumeration, which goes depth first on a stack of cells."""
+
     state: Indices
     cells: Floats
     """[stack, lines, rows]: the tableau of each cell on the stack."""

@@ -16,6 +16,8 @@ _SHORT_MOVES = 5
 
 
 class Steps(NamedTuple):
+    """The time steps of a trace that are straight segments, and counts of those that are not."""
+
     rows: Indices
     """The row at which each segment ends. It starts at the row before."""
     switches: int

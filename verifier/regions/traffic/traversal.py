@@ -39,6 +39,7 @@ class Hyperplanes(NamedTuple):
 
 
 def hyperplanes_of(tree: Tree) -> Hyperplanes:
+    """Packs a tree for the kernels. A split's hyperplane is computed when it is first needed."""
     layers = tree.policy.layers
     widths = np.array(
         [layer.coefficients.shape[1] for layer in layers.hidden for _ in range(layer.size)], np.int64
@@ -88,6 +89,7 @@ def _back_substitute(tree: Hyperplanes, node: int) -> None:
 
 @inline
 def preactivation_at(tree: Hyperplanes, node: int, points: Floats, row: int) -> float:
+    """Evaluates the pre-activation that a node splits on, at one of the points."""
     if not tree.known[node]:
         _back_substitute(tree, node)
     inputs = points.shape[1]
@@ -104,6 +106,7 @@ def child(tree: Hyperplanes, node: int, on: bool) -> int:
 
 @kernel
 def locate_rows(tree: Hyperplanes, points: Floats, roots: Indices, regions: Indices) -> None:
+    """Takes each point down from its root, and writes its region or -1."""
     for row in range(len(points)):
         node = roots[row]
         while node >= 0 and tree.splits[node] >= 0:
@@ -112,6 +115,8 @@ def locate_rows(tree: Hyperplanes, points: Floats, roots: Indices, regions: Indi
 
 
 class Segments(NamedTuple):
+    """The segments between consecutive points of a trace."""
+
     points: Floats
     rows: Indices
     """The row at which each segment ends. It starts at the row before."""
@@ -121,6 +126,8 @@ class Segments(NamedTuple):
 
 
 class TraversalWorkspace(NamedTuple):
+    """The counts of crossings so far, in a hash table, and the stack of one segment's pieces."""
+
     table: Indices
     """[a power of two, 3]: `KEY` is `lower region * regions + higher region`."""
     passes: Indices

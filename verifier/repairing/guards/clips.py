@@ -26,13 +26,16 @@ from verifier.core.spec.variables import OutputSection
 from verifier.repairing.guards.conditions import Comparisons, indicators, reduced
 from verifier.repairing.guards.feed import Feed, is_curved, piecewise_linear
 from verifier.repairing.guards.requirements import Limit
-from verifier.repairing.task import CannotRepairError
+from verifier.repairing.request import CannotRepairError, squash_ends
 from verifier.runtime.arrays import Floats
+
+_AS_TANH: dict[str | None, tuple[int, int]] = {"tanh": (1, 0), "sigmoid": (2, 1)}
+"""A factor and a shift for each squash f, with which `factor * f(z) - shift == tanh(z / factor)`."""
 
 # Tuning: no verdict's soundness depends on these.
 _CONSTANT_MARGIN, _LINEAR_MARGIN, _CURVED_MARGIN = 2.0**-16, 2.0**-12, 2.0**-9
 """As shares of an output's range. The looser the prover's bounds on a limit, the more room it needs."""
-_LINEAR_LEAD, _CURVED_LEAD = 1 / 16, 1 / 2
+_LINEAR_OFFSET, _CURVED_OFFSET = 1 / 16, 1 / 2
 """A ramp begins this share of its width outside the condition, for the same reason."""
 _TANH_KNOTS = 3.2 * np.sinh(np.linspace(-2, 2, 41)) / math.sinh(2)
 _TANH_ERROR = Fraction(1, 512)
@@ -45,12 +48,12 @@ _MOST_STEPS = 32
 """The same, if a limit varies. Each value then gets a guard of its own."""
 
 
-class Shape(NamedTuple):
-    """What may be varied if a guarded policy does not pass."""
+class GuardShape(NamedTuple):
+    """The settings of guards, which the search varies if a guarded policy does not pass."""
 
     ramp: float
     """A limit gives way by its output's whole range within this share of the range of its condition."""
-    caution: float = 1.0
+    margin_factor: float = 1.0
     """Multiplies the margins."""
 
 
@@ -80,7 +83,7 @@ class Clips:
         self._reach = intervals([raw], (feed.box[0], feed.box[1]), deployed=False)[raw]
         self._signs = signs
 
-    def guarded(self, limits: Sequence[Limit], order: Sequence[int], shape: Shape) -> dict[int, ir.Node]:
+    def guarded(self, limits: Sequence[Limit], order: Sequence[int], shape: GuardShape) -> dict[int, ir.Node]:
         """Returns a node for each number of the model's that has a limit, by its position.
 
         The limits of an output may read those before it in `order`, as they are once guarded.
@@ -94,7 +97,7 @@ class Clips:
             if own := [limit for limit in limits if limit.output == output]:
                 is_whole = self.gives_whole_numbers(output)
                 value = (
-                    self._switched(value, own, shape.caution)
+                    self._switched(value, own, shape.margin_factor)
                     if is_whole
                     else self._clipped(value, own, shape)
                 )
@@ -103,7 +106,8 @@ class Clips:
             feed.define((self._outputs, output), physical)
         return nodes
 
-    def _clipped(self, value: ir.Node, limits: Sequence[Limit], shape: Shape) -> ir.Node:
+    def _clipped(self, value: ir.Node, limits: Sequence[Limit], shape: GuardShape) -> ir.Node:
+        """Puts one continuous output between the floors and the ceilings of its limits."""
         section, feed = self._sections[limits[0].output], self._feed
         bounds = [feed.restate(limit.bound) for limit in limits]
         [own], sampled = evaluate([postprocess(value, [section])], feed.samples), feed.sampled(bounds)
@@ -114,7 +118,7 @@ class Clips:
             gap = (limit.side * (sampled[:, [k]] - sampled[:, opposite])).min(initial=math.inf)
             when = self._keeping_slope_signs(feed.condition(limit.when), limit, bound)
             if when != FALSE and not _is_met_anyway(limit, section):
-                edges.append(self._edge(limit, bound, when, shape.caution * height, max(gap, 0) / 4))
+                edges.append(self._edge(limit, bound, when, shape.margin_factor * height, max(gap, 0) / 4))
         rise = height / abs(float(section.scale)) * (4 if section.squash == "sigmoid" else 1)
         for side, tighter in ((-1, build.maximum), (1, build.minimum)):
             ends = [self._ramped(edge, rise, shape) for edge in edges if edge.side == side]
@@ -131,7 +135,7 @@ class Clips:
         is_whole = bool(np.all(values == np.rint(values)))
         return is_whole and first_jump(self._spec.model.network.output, position) is not None
 
-    def _switched(self, value: ir.Node, limits: Sequence[Limit], caution: float) -> ir.Node:
+    def _switched(self, value: ir.Node, limits: Sequence[Limit], margin_factor: float) -> ir.Node:
         """Limits an output of whole numbers by whole numbers, with a step in place of a ramp."""
         output, position = limits[0].output, self._positions[limits[0].output]
         section, (low, high) = self._sections[output], (end[position] for end in self._reach)
@@ -149,7 +153,7 @@ class Clips:
             bound = side * (limit.bound.offset - section.offset) / section.scale
             level = side * (math.ceil(bound) - 1 if limit.strict else math.floor(bound))
             if not _is_met_anyway(limit, section):
-                applies = indicators([self._feed.condition(limit.when)], self._feed, caution)
+                applies = indicators([self._feed.condition(limit.when)], self._feed, margin_factor)
                 end = build.select(build.add(applies, -0.5), level, high if side > 0 else low)
                 value = build.minimum(value, end) if side > 0 else build.maximum(value, end)
         return value
@@ -201,7 +205,7 @@ class Clips:
         """Returns a number that the model's type holds. It stays within what the model could give before."""
         section, kind = self._sections[limit.output], self._feed.number_type
         if section.squash:
-            factor, shift = (2, 1) if section.squash == "sigmoid" else (1, 0)
+            factor, shift = _AS_TANH[section.squash]
             unit = factor * bound - shift
             if side * unit <= -1:
                 raise CannotRepairError(f"the spec's {section.squash} never reaches this limit")
@@ -219,7 +223,7 @@ class Clips:
 
     def _before_squash(self, bound: LinearSum, side: int, section: OutputSection) -> LinearSum:
         """Inverts tanh or sigmoid by chords, whose slopes have a sign that the prover can read."""
-        factor, shift = (2, 1) if section.squash == "sigmoid" else (1, 0)
+        factor, shift = _AS_TANH[section.squash]
         unit = bound.times(factor).minus(constant(shift + side * _TANH_ERROR))
         before = np.array([-_SATURATED[0], *_TANH_KNOTS, _SATURATED[0]])
         after = np.array([-_SATURATED[1], *np.tanh(_TANH_KNOTS), _SATURATED[1]])
@@ -235,7 +239,7 @@ class Clips:
         error = self._feed.rounding_errors([inverse])[0]
         return LinearSum.total([inverse, constant(Fraction(before[first] - side * error))]).times(factor)
 
-    def _ramped(self, edge: _Edge, rise: float, shape: Shape) -> ir.Node:
+    def _ramped(self, edge: _Edge, rise: float, shape: GuardShape) -> ir.Node:
         """Builds the floor or the ceiling of one limit."""
         side, bound, when = edge
         level = vector_of([bound]) if bound.weights else build.constant(bound.offset)
@@ -243,12 +247,15 @@ class Clips:
             return level
         tests = Comparisons.of([when], self._feed)
         widths = shape.ramp * tests.extents
-        leads = widths * np.where(tests.are_curved, _CURVED_LEAD, _LINEAR_LEAD) + shape.caution * tests.errors
+        offsets = (
+            widths * np.where(tests.are_curved, _CURVED_OFFSET, _LINEAR_OFFSET)
+            + shape.margin_factor * tests.errors
+        )
         ramps = [
             bound.minus(
-                LinearSum.total([test, constant(Fraction(lead))]).times(Fraction(side * rise / length))
+                LinearSum.total([test, constant(Fraction(offset))]).times(Fraction(side * rise / length))
             )
-            for test, lead, length in zip(tests.sums, leads.tolist(), widths.tolist(), strict=True)
+            for test, offset, length in zip(tests.sums, offsets.tolist(), widths.tolist(), strict=True)
         ]
         looser, tighter = (build.maximum, build.minimum)[::side]
         return looser(tests.combined(when, vector_of(ramps), looser, tighter), level)
@@ -277,5 +284,5 @@ def _is_met_anyway(limit: Limit, section: OutputSection) -> bool:
         end = limit.side * section.clip[limit.side > 0]
         if end < bound or (end == bound and not limit.strict):
             return True
-    ends = {"tanh": (-1, 1), "sigmoid": (0, 1), None: ()}[section.squash]
-    return bool(ends) and max(limit.side * (section.scale * end + section.offset) for end in ends) <= bound
+    ends = squash_ends(section)
+    return bool(ends) and max(limit.side * end for end in ends) <= bound

@@ -13,7 +13,7 @@ from verifier.repairing.guards.feed import Feed, is_curved
 from verifier.runtime.arrays import Flags, Floats
 
 # Tuning: no verdict's soundness depends on these.
-_LINEAR_LEAD, _CURVED_LEAD = 2.0**-14, 2.0**-9
+_LINEAR_OFFSET, _CURVED_OFFSET = 2.0**-14, 2.0**-9
 """An indicator is 1 this share of a comparison's range early. The prover needs more room for a curved one."""
 
 Extreme = Callable[[ir.Node, ir.Node], ir.Node]
@@ -35,10 +35,8 @@ class Comparisons(NamedTuple):
         distinct = [*dict.fromkeys(atom for condition in conditions for atom in atoms(condition))]
         sums = [LinearSum(dict(atom.terms), atom.offset) for atom in distinct]
         extents = np.ptp(feed.sampled(sums), axis=0) if sums else np.zeros(0)
-        positions, curved = (
-            {atom: k for k, atom in enumerate(distinct)},
-            np.array([*map(is_curved, sums)], bool),
-        )
+        positions = {atom: k for k, atom in enumerate(distinct)}
+        curved = np.array([*map(is_curved, sums)], bool)
         return cls(positions, sums, np.where(extents > 0, extents, 1.0), feed.rounding_errors(sums), curved)
 
     def combined(self, condition: Formula, values: ir.Node, for_and: Extreme, for_or: Extreme) -> ir.Node:
@@ -53,13 +51,15 @@ class Comparisons(NamedTuple):
         return reduced(parts, for_and if isinstance(condition, And) else for_or)
 
 
-def indicators(conditions: Sequence[Formula], feed: Feed, caution: float) -> ir.Node:
+def indicators(conditions: Sequence[Formula], feed: Feed, margin_factor: float) -> ir.Node:
     """Builds 1 for each condition where it is true or nearly so, and 0 elsewhere."""
     distinct = [*dict.fromkeys(conditions)]
     tests = Comparisons.of(distinct, feed)
-    leads = caution * (tests.extents * np.where(tests.are_curved, _CURVED_LEAD, _LINEAR_LEAD) + tests.errors)
+    shares = np.where(tests.are_curved, _CURVED_OFFSET, _LINEAR_OFFSET)
+    offsets = margin_factor * (tests.extents * shares + tests.errors)
     early = [
-        LinearSum.total([x, constant(Fraction(lead))]) for x, lead in zip(tests.sums, leads, strict=True)
+        LinearSum.total([x, constant(Fraction(offset))])
+        for x, offset in zip(tests.sums, offsets, strict=True)
     ]
     are_met = build.select(vector_of(early), 1.0, 0.0) if early else build.constant(0.0)
     flags = [

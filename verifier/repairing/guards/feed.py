@@ -21,7 +21,7 @@ from verifier.core.query.rewriting import Rewriter
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.terms import constant, variable, vector_of
 from verifier.core.spec.variables import Normalization
-from verifier.repairing.task import CannotRepairError
+from verifier.repairing.request import CannotRepairError
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
@@ -141,6 +141,7 @@ class Feed:
         return self._known.get(entry) or self._rebuilt_terms[entry]
 
     def _rebuilt(self, node: ir.Node, i: int) -> LinearSum:
+        """Builds an entry of one of the spec's nodes again, from its restated arguments."""
         match node:
             case ir.Input():
                 raise CannotRepairError(f"the policy does not read {self._spec.input_names[i]}")

@@ -15,22 +15,23 @@ from verifier.core.spec.spec import Spec
 from verifier.core.spec.terms import variable
 from verifier.network.onnx_io.inserting import EditedModel
 from verifier.query.membership import satisfies
-from verifier.repairing.guards.clips import Clips, Shape
+from verifier.repairing.guards.clips import Clips, GuardShape
 from verifier.repairing.guards.feed import Feed
 from verifier.repairing.guards.masks import penalties
 from verifier.repairing.guards.requirements import Ban, Limit, Requirements, limits_outputs, slope_signs
-from verifier.repairing.task import CannotRepairError, output_sections
+from verifier.repairing.request import CannotRepairError, output_sections
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import UnsupportedModelError
+from verifier.runtime.numerics import thinned
 from verifier.surrogate.actions import argmax_of
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_STATES = 20_000
 _STEEPER, _MOST_STEEPENINGS = 4.0, 3
 _NEARLY_LEAST, _NEGLIGIBLE = 1.1, 1e-3
-"""A ramp is steep enough if the change is at most so many times the steepest one's, plus this share of the
-output's range."""
+"""A ramp is steep enough if the policy changes by at most `_NEARLY_LEAST` times what it would with the
+steepest one, plus the share `_NEGLIGIBLE` of the output's range."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Guarding:
         Where a property limits several outputs together, the last gives way, unless `first_gives_way`.
         """
         self._spec, self._file = spec, EditedModel(spec.model)
-        self._states = states[:: -(-len(states) // _MOST_STATES)]
+        self._states = thinned(states, _MOST_STATES)
         self._sections = output_sections(spec)
         self._starts = np.cumsum([0, *map(width, self._sections)]).tolist()
         self.requirements: dict[str, list[Limit | Ban]] = {}
@@ -79,7 +80,7 @@ class Guarding:
         for each in found:
             if each.output >= len(self._sections):
                 raise CannotRepairError("it limits the policy's own state")
-        self._networks(found, Shape(1.0))
+        self._networks(found, GuardShape(1.0))
         return found
 
     def guards(self, names: Collection[str]) -> tuple[Guard, ...]:
@@ -107,7 +108,7 @@ class Guarding:
     def _chosen(self, names: Collection[str]) -> list[Limit | Ban]:
         return [each for name, found in self.requirements.items() if name in names for each in found]
 
-    def content(self, names: Collection[str], shape: Shape) -> bytes:
+    def content(self, names: Collection[str], shape: GuardShape) -> bytes:
         """Returns the file with guards for these properties."""
         feed, x = self._feed, self._feed.input
         output, added = self._networks(self._chosen(names), shape)
@@ -123,7 +124,7 @@ class Guarding:
         return self._file.with_inserted(x, output, added)
 
     def _networks(
-        self, found: Sequence[Limit | Ban], shape: Shape
+        self, found: Sequence[Limit | Ban], shape: GuardShape
     ) -> tuple[ir.Node | None, dict[int, ir.Node]]:
         """Builds the model's new output, and the penalties for each argmax in the file, by its position."""
         feed, in_file = self._feed, {}
@@ -141,7 +142,7 @@ class Guarding:
             largest = float(
                 np.nan_to_num(magnitudes([scores], (feed.box[0], feed.box[1]))[scores], nan=np.inf).max()
             )
-            added = penalties(bans, argmax.actions, largest, feed, shape.caution)
+            added = penalties(bans, argmax.actions, largest, feed, shape.margin_factor)
             if self._sections[output].argmax:
                 masked = build.add(
                     build.gather([feed.input], feed.size + start + np.arange(added.size)), added
@@ -152,7 +153,7 @@ class Guarding:
         entries = [changed.get(k) or build.entry(feed.input, feed.size + k) for k in range(self._starts[-1])]
         return build.concat(entries) if changed else None, in_file
 
-    def _actions(self, names: Collection[str], shapes: Sequence[Shape]) -> list[Floats]:
+    def _actions(self, names: Collection[str], shapes: Sequence[GuardShape]) -> list[Floats]:
         """Returns the actions at the states: the policy's own, and then with the limits of each shape."""
         limits = [each for each in self._chosen(names) if isinstance(each, Limit)]
         own = build.gather([self._feed.input], self._feed.size + np.arange(self._starts[-1]))
@@ -172,12 +173,12 @@ class Guarding:
         if not self.has_ramps(names):
             return widest
         ramps = [widest * _STEEPER**-k for k in range(_MOST_STEEPENINGS + 1)]
-        before, *after = map(np.nan_to_num, self._actions(names, [*map(Shape, ramps)]))
+        before, *after = map(np.nan_to_num, self._actions(names, [*map(GuardShape, ramps)]))
         changes = np.sqrt(np.square(np.array(after) - before).mean(axis=1))
         enough = _NEARLY_LEAST * changes[-1] + _NEGLIGIBLE * np.ptp(before, axis=0)
         return next(ramp for ramp, change in zip(ramps, changes, strict=True) if np.all(change <= enough))
 
-    def cost(self, names: Collection[str], shape: Shape) -> tuple[int, float]:
+    def cost(self, names: Collection[str], shape: GuardShape) -> tuple[int, float]:
         """Counts the states at which limits are still broken, and sums the outputs' relative changes."""
         before, after = map(np.nan_to_num, self._actions(names, [shape]))
         points = np.hstack([self._states, after, np.zeros((len(after), len(self._spec.carried)))])

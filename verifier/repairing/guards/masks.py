@@ -19,9 +19,9 @@ _HEADROOM, _LARGEST_PENALTY = 8, 2.0**60
 
 
 def penalties(
-    bans: Sequence[Ban], actions: Sequence[Fraction], largest_score: float, feed: Feed, caution: float
+    bans: Sequence[Ban], actions: Sequence[Fraction], largest_score: float, feed: Feed, margin_factor: float
 ) -> ir.Node:
     """Builds what is added to each score of one output, from its bans. `actions` has each score's action."""
     conditions = [feed.condition(any_of(ban.when for ban in bans if ban.action == each)) for each in actions]
     penalty = 2.0 ** math.ceil(math.log2(min(_HEADROOM * (largest_score + 1), _LARGEST_PENALTY)))
-    return build.scale(indicators(conditions, feed, caution), -penalty)
+    return build.scale(indicators(conditions, feed, margin_factor), -penalty)

@@ -33,7 +33,7 @@ from verifier.core.spec.spec import Property, Spec, Symbol
 from verifier.core.spec.terms import constant, variable, vector_of
 from verifier.query.cases import split_into_cases
 from verifier.query.membership import satisfies
-from verifier.repairing.task import CannotRepairError
+from verifier.repairing.request import CannotRepairError
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on this.
@@ -44,7 +44,6 @@ _CIRCLE_MARGIN = 2.0**-8
 class Limit(NamedTuple):
     """Where `when` is true, an output must not pass `bound`. That may read other outputs."""
 
-    property_name: str
     output: int
     side: int
     """1 for an upper limit, and -1 for a lower one."""
@@ -56,7 +55,6 @@ class Limit(NamedTuple):
 class Ban(NamedTuple):
     """Where `when` is true, a discrete output must not be `action`."""
 
-    property_name: str
     output: int
     action: Fraction
     when: Formula
@@ -69,6 +67,11 @@ def limits_outputs(prop: Property) -> bool:
         and not slopes_in(prop.when)
         and not all(map(slopes_in, conjuncts(prop.then)))
     )
+
+
+def without_slopes(prop: Property) -> Formula:
+    """Returns the parts of its `then` that name no slope."""
+    return all_of(part for part in conjuncts(prop.then) if not slopes_in(part))
 
 
 class Requirements:
@@ -88,12 +91,12 @@ class Requirements:
 
     def of(self, prop: Property) -> list[Limit | Ban]:
         """Lists limits and bans that together imply the property, apart from what it says of slopes."""
-        then = all_of(part for part in conjuncts(prop.then) if not slopes_in(part))
+        then = without_slopes(prop)
         [claim] = substituted([any_of([negate(prop.when), then])], {self._spec.output: self.outputs})
         cases = split_into_cases(claim, lambda entry: bool(self._outputs_behind(entry)))
         if cases is None:
             raise CannotRepairError("it has too many cases of abs, min, max and choices")
-        return [*self._requirements(prop.name, cases, TRUE)]
+        return [*self._requirements(cases, TRUE)]
 
     def _outputs_behind(self, entry: Entry) -> frozenset[int]:
         if entry not in self._read:
@@ -104,17 +107,22 @@ class Requirements:
     def _outputs_in(self, formula: Formula) -> frozenset[int]:
         return frozenset().union(*map(self._outputs_behind, entries_of(formula)))
 
-    def _requirements(self, name: str, claim: Formula, when: Formula) -> Iterator[Limit | Ban]:
+    def _requirements(self, claim: Formula, when: Formula) -> Iterator[Limit | Ban]:
+        """Yields limits and bans that imply the claim wherever `when` is true.
+
+        The parts of an `or` that read no output join `when`, negated. Of its other parts only one is
+        enforced: the one that the policy meets most often.
+        """
         read = self._outputs_in(claim)
         if len(read) == 1 and (actions := self._spec.outputs[min(read)].values):
             for action in actions:
                 if (banned := all_of([when, negate(self._with_action(claim, action))])) != FALSE:
-                    yield Ban(name, min(read), action, banned)
+                    yield Ban(min(read), action, banned)
         elif read and isinstance(claim, Atom):
-            yield from self._limits(name, claim, when)
+            yield from self._limits(claim, when)
         elif read and isinstance(claim, And):
             for part in claim.parts:
-                yield from self._requirements(name, part, when)
+                yield from self._requirements(part, when)
         elif read and not isinstance(claim, Atom):
             groups: dict[object, list[Formula]] = {}
             for part in dict.fromkeys(claim.parts):
@@ -122,9 +130,7 @@ class Requirements:
                 is_discrete = all(self._spec.outputs[i].values for i in outputs) and len(outputs) <= 1
                 groups.setdefault(outputs if is_discrete else part, []).append(part)
             when = all_of([when, negate(any_of(groups.pop(frozenset(), [])))])
-            yield from self._requirements(
-                name, self._most_often_met([*map(any_of, groups.values())], when), when
-            )
+            yield from self._requirements(self._most_often_met([*map(any_of, groups.values())], when), when)
 
     def _with_action(self, claim: Formula, action: Fraction) -> Formula:
         [fixed] = substituted([claim], {self.outputs: build.constant(action, self.outputs.size)})
@@ -137,7 +143,7 @@ class Requirements:
         with_policy = substituted(alternatives, {self.outputs: self._spec.output})
         return alternatives[np.argmax([satisfies(each, states).sum() for each in with_policy])]
 
-    def _limits(self, name: str, atom: Atom, when: Formula) -> Iterator[Limit | Ban]:
+    def _limits(self, atom: Atom, when: Formula) -> Iterator[Limit | Ban]:
         """Solves a comparison for one output, which may be inside a square or a root."""
         read = self._outputs_in(atom)
         if any(self._spec.outputs[i].values for i in read):
@@ -148,20 +154,20 @@ class Requirements:
         bound = LinearSum(weights, atom.offset).times(-1 / weight)
         activation = node.activation if isinstance(node, ir.Smooth) else None
         if node is self.outputs and not others:
-            yield Limit(name, output, 1 if weight < 0 else -1, bound, atom.strict, when)
+            yield Limit(output, 1 if weight < 0 else -1, bound, atom.strict, when)
         elif activation in (Activation.SQUARE, Activation.SQRT) and weight < 0 and not others:
             inner = self._rewriter.expand([((node.args[0], i), Fraction(1))])
             if activation is Activation.SQUARE and self._outputs_in(bound.is_positive(strict=False)):
                 # The other outputs must leave some room, or the root would be undefined or infinitely steep.
                 margin = constant(Fraction(_CIRCLE_MARGIN * self._largest(bound)))
                 bound = bound.minus(margin)
-                yield from self._requirements(name, bound.minus(margin).is_positive(strict=False), when)
+                yield from self._requirements(bound.minus(margin).is_positive(strict=False), when)
             if activation is Activation.SQUARE:
                 most, signs = _root(bound), [1, -1]
             else:
                 most, signs = _square(bound), [1]
             claim = all_of(most.minus(inner.times(sign)).is_positive(atom.strict) for sign in signs)
-            yield from self._requirements(name, claim, when)
+            yield from self._requirements(claim, when)
         else:
             raise CannotRepairError(f"it cannot be solved for {self._spec.output_names[output]}")
 

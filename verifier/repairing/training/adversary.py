@@ -8,33 +8,46 @@ import numpy as np
 from verifier.repairing.training.margins import Margins
 from verifier.repairing.training.objectives import Objective
 from verifier.repairing.training.parameters import Parameters, Weights, length_of
-from verifier.repairing.training.population import Population
+from verifier.repairing.training.population import WorstPoints
 
 # Tuning: no verdict's soundness depends on these.
-_BATCH, _WORST_IN_BATCH, _STEEPEST_HINGE = 64, 16, 3.0
-_FIRST_MARGIN, _LARGEST_MARGIN, _MARGIN_GROWTH, _MARGIN_AIM = 0.03, 0.2, 1.5, 0.4
-"""Scores below the margin are penalised, and the penalty rises until the worst has that share of it."""
+_BATCH, _WORST_IN_BATCH = 64, 16
+"""Points for one gradient, and how many of them are the worst ones. The others are drawn at random."""
+_STEEPEST_HINGE = 3.0
+_FIRST_MARGIN, _LARGEST_MARGIN, _MARGIN_GROWTH = 0.03, 0.2, 1.5
+"""Scores below the margin are penalised."""
+_MARGIN_AIM = 0.4
+"""The penalty rises until the worst score is this share of the margin."""
 _FIRST_SLACK, _SLACK_GROWTH = 0.01, 0.5
 """Bounds get no margin, and may fall this much short: the prover's are tighter, and a slope's may be 0."""
-_COVERING_BOXES, _RADIUS_GROWTH = 2e5, 2.0
-"""The first boxes are about so large that a prover could afford enough of them to cover the feasible set."""
-_FIRST_PENALTY, _PENALTIES, _RISES, _FALL = 0.03, (0.001, 100.0), (1.25, 1.6), 0.9
-"""The second rise is for an objective that fails when it no longer may."""
+_COVERING_BOXES = 2e5
+"""The first boxes are so large that this many cover the feasible set, which a prover could afford."""
+_RADIUS_GROWTH = 2.0
+_FIRST_PENALTY, _PENALTIES = 0.03, (0.001, 100.0)
+"""The penalty's weight at first, and its range."""
+_RISES, _FALL = (1.25, 1.6), 0.9
+"""Factors on that weight. It takes the larger rise while an objective fails after `TIGHT_FROM`."""
 TIGHT_FROM = 0.65
 """The share of a round after which no objective may fail."""
-_FORCES = 3.0, 100.0
+_NORM_RATIOS = 3.0, 100.0
 """How many times the imitation's gradient an objective's may be: as a rule, and if it fails to the end."""
 _STUCK_SHARE = 0.05
-_FORGETTING, _LARGEST_JUMP = 0.1, 10.0
+"""An objective is stuck if a round leaves more than this share of its first shortfall."""
+_FORGETTING = 0.1
+"""The newest gradient's weight in the running mean of their norms."""
+_LARGEST_JUMP = 10.0
+"""A gradient is clipped to this many times that mean."""
 
 
 class Adversary:
+    """One objective in training: its worst points, its margin and the weight of its penalty."""
+
     def __init__(
         self, objective: Objective, parameters: Parameters, weights: Weights, random: np.random.Generator
     ) -> None:
         self.objective, self._random = objective, random
         self._margins = Margins(objective, parameters, weights, random)
-        self.population = Population(self._margins, random)
+        self.population = WorstPoints(self._margins, random)
         self.free_inputs = int(np.count_nonzero(extents := self.population.extents))
         self._margin, self._aim = _FIRST_MARGIN, _MARGIN_AIM * _FIRST_MARGIN
         if objective.on_boxes:
@@ -43,7 +56,7 @@ class Adversary:
             self._scale_margin(len(objective.shared.atoms_by_input) ** -0.5)
         elif objective.on_boxes:
             self._margin, self._aim = 0.0, -_FIRST_SLACK
-        self._penalty, self._first_shortfall, self._force = _FIRST_PENALTY, 0.0, 0.0
+        self._penalty, self._first_shortfall, self._gradient_norm = _FIRST_PENALTY, 0.0, 0.0
         self._best = np.inf
         """The highest `worst` since the round has left no leeway."""
 
@@ -83,14 +96,14 @@ class Adversary:
         """Doubles the boxes, or halves them if the bounds on these are out of reach."""
         self._margins.radii *= 1 / _RADIUS_GROWTH if self.is_stuck else _RADIUS_GROWTH
 
-    def start_round(self, imitation_force: float) -> None:
+    def start_round(self, imitation_norm: float) -> None:
         """Notes how far the objective fails, and takes back a penalty that the last round has driven up."""
         self._first_shortfall, self._best = max(-self.worst, 0.0), -np.inf
-        if self._force:
-            most = max(_FORCES[0] * imitation_force / self._force, _PENALTIES[0])
+        if self._gradient_norm:
+            most = max(_NORM_RATIOS[0] * imitation_norm / self._gradient_norm, _PENALTIES[0])
             self._penalty = min(self._penalty, most)
 
-    def adapt_penalty(self, done: float, imitation_force: float) -> None:
+    def adapt_penalty(self, done: float, imitation_norm: float) -> None:
         """Raises the penalty while the objective fails by more than it may at this share of a round.
 
         Otherwise it falls, as in dual ascent, so that it ends no higher than the objective needs. It also
@@ -98,8 +111,8 @@ class Adversary:
         """
         leeway = max(1 - done / TIGHT_FROM, 0) ** 2
         aim = (1 - leeway) * self._aim - leeway * self._first_shortfall
-        most = _FORCES[0] * (_FORCES[1] / _FORCES[0]) ** (done**2 * (self.worst < 0))
-        if self.worst < aim and self._penalty * self._force <= most * imitation_force:
+        most = _NORM_RATIOS[0] * (_NORM_RATIOS[1] / _NORM_RATIOS[0]) ** (done**2 * (self.worst < 0))
+        if self.worst < aim and self._penalty * self._gradient_norm <= most * imitation_norm:
             self._penalty = min(self._penalty * _RISES[not leeway and self.worst < 0], _PENALTIES[1])
         elif self.is_active:
             self._penalty = max(self._penalty * _FALL, _PENALTIES[0])
@@ -117,6 +130,6 @@ class Adversary:
         gradient = [np.nan_to_num(each, posinf=0.0, neginf=0.0) for each in pullback(-slopes / _BATCH)]
         # Through many steps of a loop, a single gradient can be large enough to undo all training.
         length = length_of(gradient)
-        kept = min(length, _LARGEST_JUMP * self._force or length)
-        self._force += _FORGETTING * (kept - self._force) if self._force else kept
+        kept = min(length, _LARGEST_JUMP * self._gradient_norm or length)
+        self._gradient_norm += _FORGETTING * (kept - self._gradient_norm) if self._gradient_norm else kept
         return [each * self._penalty * kept / (length or 1) for each in gradient]

@@ -10,7 +10,7 @@ from verifier.core.spec.spec import Spec
 from verifier.query.robustness import Robustness
 from verifier.repairing.training.operations import log_softmax
 from verifier.repairing.training.parameters import Parameters, Weights
-from verifier.repairing.training.program import Program
+from verifier.repairing.training.program import DifferentiableProgram
 from verifier.runtime.arrays import Flags, Floats
 from verifier.surrogate.teacher import default_temperature
 
@@ -62,7 +62,9 @@ class Imitation:
         self._scales = np.where((joined := np.concatenate(scales)) > 0, joined, 1.0)
         self._targets = np.hstack(answers) / self._scales
         outputs, choices = _imitated(spec)
-        self._program = Program(build.scale(build.concat([*outputs, *choices]), 1 / self._scales), parameters)
+        self._program = DifferentiableProgram(
+            build.scale(build.concat([*outputs, *choices]), 1 / self._scales), parameters
+        )
 
     def gradient(self, weights: Weights, random: np.random.Generator) -> Weights:
         rows = random.integers(self._state_count, size=_BATCH)

@@ -12,8 +12,8 @@ from verifier.core.encodings.obligations import encoding_for
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
 from verifier.prover.answers import Point
-from verifier.repairing.candidates import Candidates
-from verifier.repairing.task import CannotRepairError, Task
+from verifier.repairing.candidates import CandidateFiles
+from verifier.repairing.request import CannotRepairError, RepairRequest
 from verifier.repairing.training.proofs import first_failure
 from verifier.repairing.training.student import untrained_student
 from verifier.runtime.budget import Budget
@@ -26,17 +26,20 @@ if TYPE_CHECKING:
 _EXTRA = "autograd", "threadpoolctl"
 
 # Tuning: no verdict's soundness depends on these.
-_MOST_ROUNDS, _ROUNDS_ALONE = 16, 3
-"""After the latter, `check` and the guards also get candidates that a short search leaves open."""
+_MOST_ROUNDS = 16
+_ROUNDS_ALONE = 3
+"""From this round on, `check` and the guards also get candidates that a short search leaves open."""
 _SAMPLES = 512
 _WORK, _SUBPROBLEMS, _EFFORT_GROWTH = 5e6, (200, 10_000), 1.5
 """The prover's first effort is the work over the number of parameters, within these limits."""
-_TOUCH_UP = 0.4
-"""The length and the boldness of a round that only has a few counterexamples to mend."""
-_BOLDER = 2.0
+_SHORT_ROUND = 0.4
+"""The factor on the steps and on the learning rate of a round that has only a few counterexamples to
+remove."""
+_RATE_GROWTH = 2.0
+"""The factor on the learning rate after a round in which an objective is stuck."""
 
 
-def candidates(task: Task, budget: Budget) -> Generator[bytes, CheckResult, None]:
+def candidates(request: RepairRequest, budget: Budget) -> Generator[bytes, CheckResult, None]:
     """Yields policies that may pass, and is sent the verdicts on each.
 
     The weights depend on the seed and on those verdicts. Steps and subproblems are counted, never timed.
@@ -46,44 +49,47 @@ def candidates(task: Task, budget: Budget) -> Generator[bytes, CheckResult, None
     from threadpoolctl import threadpool_limits
 
     with TemporaryDirectory(prefix="verifier-training-") as folder, threadpool_limits(1, "blas"):
-        files = Candidates(task.spec, Path(folder), task.spec.model.path.name)
-        yield from _Rounds(_prepared(task, files, budget), files, budget).run()
+        files = CandidateFiles(request.spec, Path(folder), request.spec.model.path.name)
+        yield from _Rounds(_prepared(request, files, budget), files, budget).run()
 
 
-def _prepared(task: Task, files: Candidates, budget: Budget) -> "Trainer":
+def _prepared(request: RepairRequest, files: CandidateFiles, budget: Budget) -> "Trainer":
     """Makes a trainer with all objectives. A new network has first learnt to imitate the original."""
     from verifier.repairing.training.trainer import Trainer
 
-    spec = task.spec
-    if task.hidden:
+    spec = request.spec
+    if request.hidden:
         random = np.random.default_rng([budget.seed, 5])
         anywhere = random.uniform(*spec.domain.outer_box, (_SAMPLES, spec.domain.size))
-        spec = files.loaded(untrained_student(spec, task.hidden, np.vstack([task.states, anywhere]), random))
-    trainer = Trainer(task.spec, spec, task.states, budget)
+        spec = files.loaded(
+            untrained_student(spec, request.hidden, np.vstack([request.states, anywhere]), random)
+        )
+    trainer = Trainer(request.spec, spec, request.states, budget)
     if not trainer.parameters.layers:
         remedy = "--hidden trains a new network in its place"
         raise CannotRepairError(f"the file has no dense layer with weights in floating point; {remedy}")
-    if task.hidden:
+    if request.hidden:
         trainer.train("imitating the policy")
     for done, prop in enumerate(spec.properties):
         budget.progress("stating the losses", done / len(spec.properties))
         if budget.spent:
             break
-        verdict = task.before[prop.name].verdict
-        requirement = trainer.require(prop, is_failing=verdict not in PASSES or bool(task.hidden))
-        if verdict is Verdict.VIOLATED and not (requirement.adversaries or task.hidden):
+        verdict = request.before[prop.name].verdict
+        escalation = trainer.add_property(prop, is_failing=verdict not in PASSES or bool(request.hidden))
+        if verdict is Verdict.VIOLATED and not (escalation.adversaries or request.hidden):
             raise CannotRepairError(f"{prop.name!r} gives no loss that the policy's weights could lower")
     return trainer
 
 
 class _Rounds:
-    def __init__(self, trainer: "Trainer", files: Candidates, budget: Budget) -> None:
+    def __init__(self, trainer: "Trainer", files: CandidateFiles, budget: Budget) -> None:
         self._trainer, self._files, self._budget = trainer, files, budget
 
     def run(self) -> Generator[bytes, CheckResult, None]:
-        trainer, budget, length, boldness = self._trainer, self._budget, 1.0, 1.0
+        """Trains and proves in turns, and yields each policy that is worth a full `check`."""
+        trainer, budget, length, rate_factor = self._trainer, self._budget, 1.0, 1.0
         for number in range(1, _MOST_ROUNDS + 1):
-            trainer.train(f"training, round {number}", length, boldness)
+            trainer.train(f"training, round {number}", length, rate_factor)
             if trainer.has_overshot:
                 trainer.train(f"training, round {number} again")
             if budget.spent:
@@ -101,9 +107,9 @@ class _Rounds:
                     if result.verdict not in PASSES and result.name not in left:
                         left[result.name] = self._learn(result.name, result.verdict)
             if any(adversary.is_stuck for adversary in trainer.in_use):
-                length, boldness = 1.0, max(boldness, 1.0) * _BOLDER
+                length, rate_factor = 1.0, max(rate_factor, 1.0) * _RATE_GROWTH
             else:
-                length = boldness = 1.0 if Verdict.UNKNOWN in left.values() else _TOUCH_UP
+                length = rate_factor = 1.0 if Verdict.UNKNOWN in left.values() else _SHORT_ROUND
 
     def _failures(self, spec: Spec, number: int) -> dict[str, Verdict]:
         """Finds the properties that a short search does not prove, and tightens their objectives."""
@@ -111,18 +117,18 @@ class _Rounds:
         left = {}
         for done, prop in enumerate(spec.properties):
             self._budget.progress(f"proving, round {number}", done / len(spec.properties))
-            if (requirement := self._trainer.requirements[prop.name]).is_broken:
+            if (escalation := self._trainer.escalations[prop.name]).is_broken:
                 left[prop.name] = self._learn(prop.name, Verdict.VIOLATED)
                 continue
             failure = first_failure(encoding_for(spec, prop), self._budget, float(effort))
             # Without bounds to train on, more time is the better cure for an `unknown`, so `check` gets it.
-            if failure and (failure.verdict is not Verdict.UNKNOWN or requirement.has_bounds):
+            if failure and (failure.verdict is not Verdict.UNKNOWN or escalation.has_bounds):
                 left[prop.name] = self._learn(prop.name, failure.verdict, failure.point)
         return left
 
     def _learn(self, name: str, verdict: Verdict, point: Point | None = None) -> Verdict:
         if verdict is Verdict.UNKNOWN:
-            self._trainer.requirements[name].on_unknown()
+            self._trainer.escalations[name].on_unknown()
         else:
-            self._trainer.requirements[name].on_violation(point)
+            self._trainer.escalations[name].on_violation(point)
         return verdict

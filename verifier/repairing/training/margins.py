@@ -12,16 +12,23 @@ from verifier.query.robustness import Robustness, spreads
 from verifier.repairing.training.objectives import Objective
 from verifier.repairing.training.operations import Value
 from verifier.repairing.training.parameters import Parameters, Weights
-from verifier.repairing.training.program import Program, Pullback
+from verifier.repairing.training.program import DifferentiableProgram, Pullback
 from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
 _SPREAD_POINTS = 256
-_NEWTON_STEPS, _DIFFERENCE, _RESIDUAL = 3, 1e-6, 0.02
-"""The difference is a share of each range, and the residual one of each equation's spread."""
+_NEWTON_STEPS = 3
+_LONGEST_NEWTON_MOVE, _DIFFERENCE = 0.4, 1e-6
+"""Shares of each range: the longest step of Newton's method, and the step of its finite differences."""
+_RESIDUAL = 0.02
+"""A point is near a solution if it misses each equation by at most this share of the equation's spread."""
+_SINGULAR = 1e-6
+"""A singular value below this share of the largest counts as zero."""
 
 
 class Measured(NamedTuple):
+    """The scores of some points, with their derivative."""
+
     scores: Floats
     """[point, conjunct], in units of each comparison's spread over the domain. Negative where it fails."""
     pullback: Pullback
@@ -40,7 +47,9 @@ class Margins:
         query, self._objective = objective.query, objective
         self.feasible = FeasibleSet(query.input, query.domain, query.when, random)
         self.robustness = Robustness(query.then)
-        self.program = Program(values_of([*self.robustness.atoms, *objective.equations]), parameters)
+        self.program = DifferentiableProgram(
+            values_of([*self.robustness.atoms, *objective.equations]), parameters
+        )
         self.radii = np.zeros(query.input.size)
         anywhere = FeasibleSet(query.input, query.domain, TRUE, random)
         points = anywhere.sample(_SPREAD_POINTS)
@@ -111,14 +120,14 @@ class Margins:
         values = np.nan_to_num(self.program(weights, moved[None])[0] / self._scales, posinf=0.0, neginf=0.0)
         here, *beside = np.split(values, len(moves) + 1)
         slopes, count = (np.stack(beside, axis=2) - here[..., None]) / _DIFFERENCE, len(self.robustness.atoms)
-        return here[:, count:], slopes[:, :count], np.linalg.pinv(slopes[:, count:], 1e-6)
+        return here[:, count:], slopes[:, :count], np.linalg.pinv(slopes[:, count:], _SINGULAR)
 
     def solved(self, weights: Weights, points: Floats) -> Floats:
         """Moves the unknowns towards a solution of the equations, by Newton's method."""
         feasible, points = self.feasible, points.copy()
         for _ in range(_NEWTON_STEPS if self._unknowns else 0):
             residuals, _, inverse = self._sensitivity(weights, points)
-            moves = (inverse @ residuals[..., None])[..., 0].clip(-0.4, 0.4)
+            moves = (inverse @ residuals[..., None])[..., 0].clip(-_LONGEST_NEWTON_MOVE, _LONGEST_NEWTON_MOVE)
             points[:, self._unknowns] -= moves * feasible.widths[self._unknowns]
             points = points.clip(feasible.low, feasible.high)
         return points

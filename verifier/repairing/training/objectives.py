@@ -59,6 +59,8 @@ class SharedLimit:
 
 @dataclass(frozen=True)
 class Objective:
+    """A query that training must make hold, and how it is trained."""
+
     query: Query
     stage: Stage = Stage.AT_ONCE
     on_boxes: bool = False

@@ -15,6 +15,11 @@ from verifier.runtime.arrays import Floats
 _MOMENTUM, _MEMORY = 0.9, 0.98
 _STEPS_PER_BASIS = 20
 _LARGEST_BASIS = 600
+"""A side of a matrix that is longer than this is not rotated."""
+_CONSTANT_VARIANCE = 1e-18
+"""An input with less than this share of the mean variance counts as constant."""
+_RELATIVE_EPSILON, _EPSILON = 1e-4, 1e-30
+"""Adam's epsilon, as a share of the gradients' mean deviation plus a constant."""
 
 
 class _LayerState:
@@ -28,7 +33,8 @@ class _LayerState:
         variances = ((inputs - self._mean) ** 2).mean(axis=0)
         typical = variances.mean() or 1.0
         # A hidden neuron that is seldom active does not have small units.
-        self._deviation = np.sqrt(np.where(is_first & (variances > 1e-18 * typical), variances, typical))
+        has_own_scale = is_first & (variances > _CONSTANT_VARIANCE * typical)
+        self._deviation = np.sqrt(np.where(has_own_scale, variances, typical))
         self._size = (np.sqrt(results.var(axis=0).mean()) or 1.0) / np.sqrt(inputs.shape[1] + 1)
         shape = inputs.shape[1] + 1, results.shape[1]
         self._momentum, self._squares = np.zeros((2, *shape))
@@ -54,7 +60,7 @@ class _LayerState:
         ratio = (
             self._rotated(self._momentum)
             / (1 - _MOMENTUM**step)
-            / (deviation + 1e-4 * deviation.mean() + 1e-30)
+            / (deviation + _RELATIVE_EPSILON * deviation.mean() + _EPSILON)
         )
         move = -self._size * self._rotated(ratio.clip(-1, 1), back=True)
         matrix = move[:-1] / self._deviation[:, None]
@@ -68,6 +74,8 @@ class _LayerState:
 
 
 class Optimiser:
+    """Holds the weights in training, and moves them by one step for each gradient."""
+
     def __init__(self, spec: Spec, parameters: Parameters, states: Floats) -> None:
         """`states` are typical inputs of the spec, at which the size of each layer's values is measured."""
         self.weights, self._steps, self._layers = parameters.initial(), 0, []

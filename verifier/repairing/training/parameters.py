@@ -26,6 +26,8 @@ def length_of(weights: Weights) -> float:
 
 
 class DenseLayer(NamedTuple):
+    """A trainable layer: its IR nodes, and the tensors that store it in the file."""
+
     linear: ir.Linear
     bias: ir.Constant | None
     """None if the file has none that can be trained."""
@@ -73,8 +75,10 @@ class Parameters:
         return _signature(node) in self._output_limits
 
     def _limits_behind_the_layers(self, output: ir.Node) -> set[Hashable]:
-        tail = ir.ancestry([output], lambda node: ir.value_args(node) * (self.place_of(node) is None))
-        return {_signature(node) for node in tail} - {None}
+        behind_layers = ir.ancestry(
+            [output], lambda node: ir.value_args(node) * (self.place_of(node) is None)
+        )
+        return {_signature(node) for node in behind_layers} - {None}
 
     def initial(self) -> Weights:
         weights = []

@@ -13,19 +13,27 @@ from verifier.runtime.arrays import Floats
 _SIZES, _MOST_ENTRIES = (48, 256), 10_000_000
 """Within these limits, a run of the whole population computes at most so many numbers."""
 _RESERVOIR = 2048
-_RENEWED, _CLIMBING_STEPS = 0.15, 3
-"""The share that makes way for new samples at each step, and the steps for which a new point is kept."""
-_STEP_SIZES, _SHRINKING = (0.005, 1.5), 0.3
-"""Shares of the feasible set's extents. The least step of a new point shrinks by that factor at each step."""
+_RENEWED = 0.15
+"""The share of the points that make way for new samples at each step."""
+_CLIMBING_STEPS = 3
+"""A new point is kept for at least so many steps."""
+_STEP_SIZES = 0.005, 1.5
+"""The shortest and the longest step, as shares of the feasible set's extents."""
+_SHRINKING = 0.3
+"""A new point takes only long steps. Its shortest one shrinks by this factor with each step."""
 _RANDOM_STEPS, _CHORD_STEPS = 0.2, 0.25
+"""The shares of the steps that go in a random direction, and along the difference of two samples."""
 _MOVING_SHARES = 0.3, 3.0
 """Each point moves a random share of its inputs, which is mostly all of them."""
 _MOST_TARGETS = 64
 """With more conjuncts than this, each point aims at its worst one."""
 
 
-class Population:
-    """Each point aims at one conjunct, so that one which is always tight cannot hide the others."""
+class WorstPoints:
+    """The points at which an objective is nearest to failing.
+
+    Each aims at one conjunct, so that a conjunct which is always tight cannot hide the others.
+    """
 
     def __init__(self, margins: Margins, random: np.random.Generator) -> None:
         self._margins, self._feasible, self._random = margins, margins.feasible, random

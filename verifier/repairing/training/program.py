@@ -62,7 +62,7 @@ def _sources(node: ir.Node) -> tuple[ir.Node, ...]:
     return node.args[:1] if isinstance(node, _UNCHANGED) else ir.ranked_args(node)
 
 
-class Program:
+class DifferentiableProgram:
     """A list of operations on slots. The first slots are the parameters, and the next is the input."""
 
     def __init__(self, output: ir.Node, parameters: Parameters) -> None:
@@ -87,6 +87,7 @@ class Program:
         return _identity(self._input_slot + len(self._operations), size)
 
     def _form_of(self, node: ir.Node) -> _Affine:
+        """Returns the node's value as an affine form, after emitting any operation that it needs."""
         sources, place = _sources(node), self._parameters.place_of(node)
         forms = [self._forms[source] for source in sources]
         if isinstance(node, ir.Input):

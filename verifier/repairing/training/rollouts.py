@@ -14,10 +14,13 @@ from verifier.core.query.composing import product_domain
 from verifier.core.query.formula import TRUE, Formula, all_of, any_of
 from verifier.core.query.query import Query
 from verifier.core.spec.spec import Plant, Spec
+from verifier.strategies.closed_loop.simulation import RUNGE_KUTTA_STAGES
 
 # Tuning: no verdict's soundness depends on these.
-_STEPS_FOR_EVER, _MOST_STEPS_KEPT = 40, 200
-"""After the condition is due: the steps that stand for all time, and the most that `always` is trained on."""
+_STEPS_FOR_EVER = 40
+"""So many steps after the condition is due stand for all time."""
+_MOST_STEPS_KEPT = 200
+"""An `always` is trained on at most so many steps after its condition is due."""
 _SUBSTEPS, _INTEGRATION_ERROR = (1, 2, 4, 8), 1e-3
 """The error is a share of how far the states move in a period."""
 
@@ -75,7 +78,7 @@ def _integrated(plant: Plant, substeps: int) -> ir.Node:
     rates, state = build.gather([plant.next], np.arange(plant.rates)), build.gather([plant.present], flowing)
     for _ in range(substeps):
         start = stage = state
-        for weight, next_share in ((1, 0.5), (2, 0.5), (2, 1), (1, 0)):
+        for weight, next_share in RUNGE_KUTTA_STAGES:
             [rate] = ir.substitute([rates], {plant.present: build.gather([plant.present, stage], places)})
             state = build.add(state, build.scale(rate, length * Fraction(weight, 6)))
             stage = build.add(start, build.scale(rate, length * Fraction(next_share)))

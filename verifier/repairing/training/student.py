@@ -9,12 +9,14 @@ from verifier.core.network.evaluate import evaluate
 from verifier.core.network.intervals import intervals
 from verifier.core.spec.spec import Spec
 from verifier.network.onnx_io.writing import model_like
-from verifier.repairing.task import CannotRepairError
+from verifier.repairing.request import CannotRepairError
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import UnsupportedModelError
 
-# Tuning: no verdict's soundness depends on this.
+# Tuning: no verdict's soundness depends on these.
 _BIAS_SIZE = 0.3
+_CONSTANT_SPREAD = 1e-6
+"""An input that varies by less than this share of its size is not scaled by its spread."""
 
 
 def _is_last_layer(node: ir.Node) -> bool:
@@ -31,13 +33,13 @@ def untrained_student(
     So a final tanh, clip or argmax stays. The layers read the graph's inputs, standardised on the states.
     """
     x, result = spec.model.network.input, build.real_valued(spec.model.network.output)
-    tail = ir.ancestry([result], lambda node: () if _is_last_layer(node) else node.args)
-    if not (heads := [*filter(_is_last_layer, tail)]):
+    behind_layers = ir.ancestry([result], lambda node: () if _is_last_layer(node) else node.args)
+    if not (heads := [*filter(_is_last_layer, behind_layers)]):
         raise CannotRepairError("the policy has no dense layer for a new network to replace")
     call = next(node for node in ir.ancestry([spec.output]) if isinstance(node, ir.ModelCall))
     [feeds] = map(np.nan_to_num, evaluate([call.args[1]], states))
-    spread = feeds.std(axis=0)
-    spread = np.where(spread > 1e-6 * np.abs(feeds).max(axis=0), spread, np.abs(feeds).max(axis=0) + 1)
+    spread, sizes = feeds.std(axis=0), np.abs(feeds).max(axis=0)
+    spread = np.where(spread > _CONSTANT_SPREAD * sizes, spread, sizes + 1)
     read: ir.Node = x
     if spec.unbounded:  # A proof over an unbounded range needs a clip in front of the network.
         read = build.clip(x, *intervals([call.args[1]], spec.domain.outer_box, False)[call.args[1]])

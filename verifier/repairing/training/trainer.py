@@ -8,29 +8,36 @@ from verifier.core.encodings.obligations import encoding_for
 from verifier.core.spec.spec import Property, Spec
 from verifier.query.feasible_set import FeasibleSet
 from verifier.repairing.training.adversary import TIGHT_FROM, Adversary
+from verifier.repairing.training.escalation import Escalation
 from verifier.repairing.training.imitation import Imitation
 from verifier.repairing.training.objectives import Objective, Stage, objectives_of
 from verifier.repairing.training.optimiser import Optimiser
 from verifier.repairing.training.parameters import Parameters, length_of
-from verifier.repairing.training.requirement import Requirement
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 
 # Tuning: no verdict's soundness depends on these.
 _DOMAIN_POINTS, _TYPICAL_STATES = 8192, 512
-_STEPS_PER_SEARCH, _THOROUGH_SEARCHES = (8, 4), 6
-"""The searches come more often once no objective may fail."""
-_OPERATIONS_PER_ROUND, _STEPS, _PARAMETERS_PER_OPERATION = 450_000, (200, 1500), 2000
+_STEPS_PER_SEARCH = 8, 4
+"""Training steps between two searches for the worst points: before `TIGHT_FROM`, and after it."""
+_THOROUGH_SEARCHES = 6
+"""At the start and at the end of a round."""
+_OPERATIONS_PER_ROUND, _STEPS = 450_000, (200, 1500)
 """A round has as many steps as cost about so many operations, within these limits."""
+_PARAMETERS_PER_OPERATION = 2000
+"""So many of the policy's parameters cost as much as one interpreted operation."""
 _RATE_PER_CHANGE, _RATES = 0.15, (0.004, 0.05)
 """The learning rate follows the change so far, since its noise must stay below the change that is needed."""
 _FEW_STEPS = 500
 """Rounds of fewer steps need a higher rate to get as far."""
 _WARM_UP, _LAST_RATE = 10, 0.01
+"""The learning rate rises for so many steps, and falls along a cosine to this share."""
 _FORGETTING, _NOTICEABLE_CHANGE = 0.1, 0.05
 
 
 class Trainer:
+    """Trains a policy's weights in rounds, on the imitation loss and the penalties of all properties."""
+
     def __init__(self, original: Spec, spec: Spec, states: Floats, budget: Budget) -> None:
         """`spec` has the policy to train. It is the `original`, or has a new network in its place."""
         self._spec, self.parameters, self._budget = spec, Parameters(spec), budget
@@ -40,24 +47,24 @@ class Trainer:
         self._imitation = Imitation(original, spec, self.parameters, states, elsewhere)
         typical = np.vstack([random.permutation(each)[:_TYPICAL_STATES] for each in (states, elsewhere)])
         self._optimiser = Optimiser(spec, self.parameters, typical)
-        self._force = 0.0
+        self._gradient_norm = 0.0
         """The recent length of the imitation's gradient."""
-        self.requirements: dict[str, Requirement] = {}
+        self.escalations: dict[str, Escalation] = {}
         """By the name of the property."""
 
-    def require(self, prop: Property, is_failing: bool) -> Requirement:
+    def add_property(self, prop: Property, is_failing: bool) -> Escalation:
         objectives = objectives_of(encoding_for(self._spec, prop), self.parameters)
-        requirement = self.requirements[prop.name] = Requirement(objectives, self._new_adversary)
+        escalation = self.escalations[prop.name] = Escalation(objectives, self._new_adversary)
         if is_failing:
-            requirement.advance_to(Stage.IF_FAILING)
-        return requirement
+            escalation.advance_to(Stage.IF_FAILING)
+        return escalation
 
     def _new_adversary(self, objective: Objective) -> Adversary:
         return Adversary(objective, self.parameters, self._optimiser.weights, self._random)
 
     @property
     def in_use(self) -> list[Adversary]:
-        return [each for requirement in self.requirements.values() for each in requirement.adversaries]
+        return [each for escalation in self.escalations.values() for each in escalation.adversaries]
 
     @property
     def has_overshot(self) -> bool:
@@ -73,29 +80,29 @@ class Trainer:
             if not self._budget.spent:
                 adversary.population.search(self._optimiser.weights)
 
-    def train(self, label: str, length: float = 1.0, boldness: float = 1.0) -> None:
+    def train(self, label: str, length: float = 1.0, rate_factor: float = 1.0) -> None:
         """Trains for a round, in which the learning rate falls to nearly nothing and the objectives tighten.
 
-        `length` and `boldness` are factors on the usual number of steps and on the learning rate.
+        `length` and `rate_factor` are factors on the usual number of steps and on the learning rate.
         """
         weights, adversaries = self._optimiser.weights, self.in_use
         self._search(_THOROUGH_SEARCHES)
         for adversary in adversaries:
-            adversary.start_round(self._force)
+            adversary.start_round(self._gradient_norm)
         steps = int(length * self._usual_steps)
-        boldness *= max(_FEW_STEPS / self._usual_steps, 1) ** 0.5
+        rate_factor *= max(_FEW_STEPS / self._usual_steps, 1) ** 0.5
         for step in range(steps):
             if self._budget.spent:
                 return
             self._budget.progress(label, done := step / steps)
             parts = [self._imitation.gradient(weights, self._random)]
-            self._force += _FORGETTING * (length_of(parts[0]) - self._force)
+            self._gradient_norm += _FORGETTING * (length_of(parts[0]) - self._gradient_norm)
             if (step + 1) % _STEPS_PER_SEARCH[done >= TIGHT_FROM] == 0:
                 self._search(1)
                 for adversary in adversaries:
-                    adversary.adapt_penalty(done, self._force)
+                    adversary.adapt_penalty(done, self._gradient_norm)
             parts += [adversary.gradient(weights) for adversary in adversaries if adversary.is_active]
-            rate = min(boldness * max(_RATE_PER_CHANGE * self._imitation.change, _RATES[0]), _RATES[1])
+            rate = min(rate_factor * max(_RATE_PER_CHANGE * self._imitation.change, _RATES[0]), _RATES[1])
             share = min((step + 1) / _WARM_UP, _LAST_RATE + (1 + math.cos(math.pi * done)) / 2)
             gradient = [np.sum(arrays, axis=0) for arrays in zip(*parts, strict=True)]
             self._optimiser.step(gradient, rate * share)

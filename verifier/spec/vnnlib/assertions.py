@@ -13,6 +13,8 @@ from verifier.spec.vnnlib.queries import MINUS_ONE, split_into_queries
 
 @dataclass(frozen=True)
 class Assertions:
+    """All of a file's assertions, as one formula over the network's inputs and outputs."""
+
     path: Path
     feed: Input
     formula: Formula

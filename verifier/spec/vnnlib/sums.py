@@ -18,6 +18,7 @@ _MAX_BITS = 2**14
 
 
 def within_limits(value: Fraction) -> Fraction:
+    """Passes a number on, unless it has too many digits or is too large for a float."""
     numerator, denominator = value.as_integer_ratio()
     if denominator.bit_length() > _MAX_BITS:
         raise BadInputError("the arithmetic gives a number with too many digits")
@@ -31,6 +32,7 @@ def is_constant(terms: Sum) -> bool:
 
 
 def total(sums: Iterable[Sum]) -> Sum:
+    """Adds sums, and holds each weight that it changes to the limits."""
     result: Sum = {}
     for terms in sums:
         for entry, weight in terms.items():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from verifier.core.network.ir import Network
 from verifier.core.query.formula import FALSE, TRUE, Atom, Entry, Formula, all_of, any_of, negate
-from verifier.core.query.query import Arithmetic, Query
+from verifier.core.query.query import Arithmetic
 from verifier.core.spec.numbers import MAX_DIGITS
 from verifier.runtime.errors import BadInputError
 from verifier.spec.vnnlib.assertions import Assertions, at_line
@@ -24,12 +24,8 @@ _RELATIONS = {"<=": "<=", ">=": ">=", "<": "<", ">": ">", "=": "==", "==": "==",
 _IGNORED_COMMANDS = {"set-logic", "set-info", "set-option", "check-sat", "get-model", "get-value", "exit"}
 
 
-def load_queries(path: Path, network: Network) -> list[Query]:
-    """Reads the file as queries. It is satisfiable, over the reals, iff one of them is violated."""
-    return load_assertions(path, network).queries()
-
-
 def load_assertions(path: Path, network: Network) -> Assertions:
+    """Reads a file about this network, or raises `BadInputError` with the line of the fault."""
     text = read_without_comments(path, keep_quoted=False)
     parser = _Parser(text, network)
     try:

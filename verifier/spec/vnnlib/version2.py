@@ -57,6 +57,8 @@ def type_name(number_type: NumberType) -> str:
 
 @dataclass(frozen=True, eq=False)
 class DeclaredTensor:
+    """A variable that a query declares: a network's input, hidden tensor or output."""
+
     name: str
     number_type: NumberType
     """EXACT stands for `real`."""
@@ -75,6 +77,8 @@ class DeclaredTensor:
 
 @dataclass(frozen=True)
 class DeclaredNetwork:
+    """A network that a query declares, with its variables."""
+
     name: str
     equal_to: str | None
     inputs: tuple[DeclaredTensor, ...]
@@ -84,6 +88,8 @@ class DeclaredNetwork:
 
 @dataclass(frozen=True)
 class Element:
+    """One entry of a variable."""
+
     variable: DeclaredTensor
     position: int
     """In row-major order."""
@@ -91,6 +97,8 @@ class Element:
 
 @dataclass(frozen=True)
 class Application:
+    """An operator with its operands."""
+
     operator: str
     operands: tuple["Term", ...]
     number_type: NumberType = NumberType.EXACT
@@ -104,6 +112,7 @@ Term = Application | Element | Fraction
 
 
 def elements_in(term: Term) -> Iterator[Element]:
+    """Yields the entries that a term reads, with repeats."""
     if isinstance(term, Element):
         yield term
     elif isinstance(term, Application):
@@ -113,6 +122,8 @@ def elements_in(term: Term) -> Iterator[Element]:
 
 @dataclass(frozen=True)
 class QueryFile:
+    """A query's declarations, and the conjunction of its assertions."""
+
     networks: tuple[DeclaredNetwork, ...]
     asserted: Application
 
@@ -131,6 +142,7 @@ class QueryFile:
 
 
 def load_query_file(path: Path) -> QueryFile:
+    """Reads a query, or raises `BadInputError` that names the file."""
     text = read_without_comments(path)
     try:
         parsed = _parse(text)

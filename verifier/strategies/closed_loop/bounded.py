@@ -38,19 +38,20 @@ _STEPS_AT_ONCE = 50
 
 
 def reachable_sets(goals: Goals, horizon: int | None, is_quick: bool = False) -> "ReachableSets":
+    """Starts a search by reachable sets, whose module is imported only now."""
     with clock.paused():  # A property that induction or unrolling settles does not load the kernels.
         from verifier.strategies.closed_loop.reachable_sets import ReachableSets
     return ReachableSets(goals.encoding, horizon, is_quick)
 
 
 class BoundedSearch:
+    """Decides the steps from 1 to a horizon. What each method has settled is kept between turns."""
+
     def __init__(self, goals: Goals, horizon: int, simulated_steps: int = 0) -> None:
         """Falsification looks as far as `simulated_steps`, if that is further."""
         self._goals, self._encoding, self.horizon = goals, goals.encoding, horizon
-        self._is_discrete, self._simulated_steps = (
-            not self._encoding.is_continuous,
-            max(horizon, simulated_steps),
-        )
+        self._is_discrete = not self._encoding.is_continuous
+        self._simulated_steps = max(horizon, simulated_steps)
         self._is_short = self._is_discrete and horizon <= min(_SHORT_HORIZON, goals.deepest)
         self._may_induct = "induction" in self._encoding.arguments and not self._encoding.is_invariant
         self.sets: ReachableSets | None = None
@@ -240,6 +241,7 @@ class BoundedSearch:
 
 
 def find_sets(goals: Goals, horizon: int | None, is_quick: bool, budget: Budget) -> Plan:
+    """Finds a plan by reachable sets alone, or raises `NoProofError`."""
     sets = reachable_sets(goals, horizon, is_quick)
     sets.advance(budget)
     if sets.plan is None:

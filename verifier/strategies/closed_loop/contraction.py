@@ -33,7 +33,7 @@ from verifier.strategies.slope.refinement import RefinementSearch
 from verifier.strategies.strategy import NoProofError, repeatable
 
 if TYPE_CHECKING:
-    from verifier.strategies.closed_loop.norm_search import Candidate
+    from verifier.strategies.closed_loop.norm_search import CandidateNorm
 
 # Tuning: no verdict's soundness depends on these.
 _SAMPLES = 2048
@@ -41,13 +41,23 @@ _PADDINGS = (1 / 8, 1 / 32, 1 / 256)
 """Shares of a sampled range by which a bound lies beyond it. Larger ones are easier to prove."""
 _SUBPROBLEMS = 50_000
 """For each query."""
-_MOST_SLOPES, _MOST_WIDENINGS = 128, 8
-"""The second is for each bound."""
+_MOST_SLOPES = 128
+_MOST_WIDENINGS = 8
+"""Of each bound."""
+_READING_ROUNDING, _SIZE_ROUNDING = 1e-9, 1e-6
+"""Relative room for another machine's rounding: around the readings, and above the last changes."""
+_LEAST_ROOM = 1e-30
+"""Even a range that is a single zero is widened."""
+_LARGEST = 1e40
+"""A plan holds no larger bound."""
 _UNPROVED = (Refinement.model_construct(clauses=[], knots=[], uses_lines=False),) * 2
 
 
 class ContractionSearch:
-    """Its steps raise `NoProofError` when they fail or run out of time. What they have proved is kept."""
+    """Searches for a contraction, and keeps what it has proved between turns.
+
+    Its private methods raise `NoProofError` when they fail or run out of time.
+    """
 
     def __init__(self, goals: Goals) -> None:
         self._goals, self._encoding = goals, goals.encoding
@@ -55,7 +65,7 @@ class ContractionSearch:
         self.failure = ""
         """Why there is no plan, once the search has ended."""
         self._paddings, self._shortfall = [*_PADDINGS], ""
-        self._norms: dict[tuple[tuple[float, float], ...], list[Candidate]] = {}
+        self._norms: dict[tuple[tuple[float, float], ...], list[CandidateNorm]] = {}
         """By the bounds on the slopes."""
         self._proved: dict[tuple[int, int], tuple[float, Refinement]] = {}
         """By a slope's number and the end of its range: the limit, and what proved it."""
@@ -85,7 +95,7 @@ class ContractionSearch:
     def _readings(self) -> list[tuple[float, float]]:
         """The box of readings, with room for another machine's rounding."""
         low, high = map(_moderate, self._part.reading_ranges)
-        rooms = (high - low) / 1024 + np.maximum(-low, high) * 1e-9 + 1e-30
+        rooms = (high - low) / 1024 + np.maximum(-low, high) * _READING_ROUNDING + _LEAST_ROOM
         return [_outwards(*ends) for ends in zip(low, high, rooms, strict=True)]
 
     @cached_property
@@ -139,7 +149,7 @@ class ContractionSearch:
 
     def _slope_range(self, number: int, padding: float) -> tuple[float, float]:
         low, high = self._seen_slopes[number]
-        return _outwards(low, high, padding * (high - low + max(-low, high) / 16) + 1e-30)
+        return _outwards(low, high, padding * (high - low + max(-low, high) / 16) + _LEAST_ROOM)
 
     def _slope_bounds(self, padding: float) -> list[SlopeBounds]:
         ranges = (self._slope_range(number, padding) for number in range(len(self._seen_slopes)))
@@ -152,7 +162,7 @@ class ContractionSearch:
         if ranges not in self._norms:
             self._norms[ranges] = _norms_for(changes, budget)
 
-        def last_sizes(candidate: "Candidate") -> Floats:
+        def last_sizes(candidate: "CandidateNorm") -> Floats:
             norm = Norm(candidate.triangle, len(first))
             return np.array(changes.last_sizes(norm, candidate.rate, first, after), float)
 
@@ -168,7 +178,7 @@ class ContractionSearch:
                     rate=best.rate,
                     multipliers=best.multipliers,
                     first=first,
-                    last=[*map(_above, _moderate(last_sizes(best)) * (1 + 1e-6))],
+                    last=[*map(_above, _moderate(last_sizes(best)) * (1 + _SIZE_ROUNDING))],
                 )
         return None
 
@@ -202,16 +212,15 @@ class ContractionSearch:
     def _proved_limit(
         self, number: int, end: int, padding: float, budget: Budget
     ) -> tuple[float, Refinement]:
+        """Proves one end of a slope's range. Each point that breaks the limit widens it."""
         j, k = self._slopes.pairs[number]
         output, goals = self._slopes.outputs[j], self._goals
         for _ in range(_MOST_WIDENINGS):
             if (number, end) in self._proved:
                 return self._proved[number, end]
             limit = self._slope_range(number, padding)[end]
-            search, limited = (
-                RefinementSearch(output.slope_limit(k, end, limit)),
-                budget.within(Effort(_SUBPROBLEMS)),
-            )
+            search = RefinementSearch(output.slope_limit(k, end, limit))
+            limited = budget.within(Effort(_SUBPROBLEMS))
             decision = _decided(search.decide(limited, goals.method, goals.backend))
             if decision.verdict is Verdict.HOLDS:
                 self._proved[number, end] = limit, search.refinement
@@ -222,7 +231,7 @@ class ContractionSearch:
         raise NoProofError("no bound on the policy's slopes was proved")
 
 
-def _norms_for(changes: LoopChanges, budget: Budget) -> "list[Candidate]":
+def _norms_for(changes: LoopChanges, budget: Budget) -> "list[CandidateNorm]":
     with clock.paused():  # Other proofs do not load scipy's linear algebra.
         from verifier.strategies.closed_loop.norm_search import shrinking_norms
     found = []
@@ -241,7 +250,7 @@ def _decided(decision: Decision) -> Decision:
 
 def _moderate(values: Floats) -> Floats:
     """Passes on numbers that a plan can hold."""
-    if not np.all(np.abs(values) < 1e40):
+    if not np.all(np.abs(values) < _LARGEST):
         raise NoProofError("its readings, slopes or changes have no bound")
     return values
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from verifier.core.encodings.closed_loop.encoding import ClosedLoopEncoding
 from verifier.core.encodings.plan import Witness
+from verifier.core.query.domain import Domain
 from verifier.core.query.formula import TRUE, all_of, negate
 from verifier.core.query.restrict import restrict
 from verifier.prover.falsification.population import Population
@@ -34,6 +35,8 @@ _CHANGE_RATES = 0, 0, 0.02, 0.2, 1
 
 
 class Falsification:
+    """Simulates runs of a loop, and lays the worst out as witnesses for the core to confirm."""
+
     def __init__(self, encoding: ClosedLoopEncoding, seed: int, substeps: int = 0) -> None:
         self._encoding, self._rows, loop = encoding, encoding.rows, encoding.loop
         self._simulation = Simulation(self._rows, substeps)
@@ -116,9 +119,8 @@ class Falsification:
             yield None
             if not running.any():
                 return
-        if (
-            rows.is_continuous and not reaches
-        ):  # An enclosure sees the instants that the simulation steps over.
+        if rows.is_continuous and not reaches:
+            # An enclosure sees the instants that the simulation steps over.
             run = np.where(running, margins, np.inf).argmin()
             yield from self._witnesses(starts[run], drawn[:, run], leaves=False)
 
@@ -146,11 +148,14 @@ class Falsification:
         each = np.hstack([drawn[:-1, :disturbances], drawn[1:, disturbances:]])
         if not np.all(np.isfinite(each)):
             return
-        rest = []
-        for number, value in enumerate(map(Fraction, each.ravel().tolist())):
-            i = number % box.size
-            options = box.discrete.get(i) or (min(max(value, box.lower[i]), box.upper[i]),)
-            rest.append(min((abs(option - value), option) for option in options)[1])
+        rest = [_nearest_value(box, k % box.size, Fraction(x)) for k, x in enumerate(each.ravel().tolist())]
         firsts = (self._start.confirm(start.tolist(), digits) for digits in (SHORT_DIGITS, ()))
         for first in filter(None, dict.fromkeys(firsts)):
             yield Witness.at([*first, *rest], len(each), leaves)
+
+
+def _nearest_value(box: Domain, i: int, value: Fraction) -> Fraction:
+    """Returns the value that input i can take and that is nearest to this one."""
+    if i in box.discrete:
+        return min(box.discrete[i], key=lambda option: abs(option - value))
+    return min(max(value, box.lower[i]), box.upper[i])

@@ -27,15 +27,19 @@ if TYPE_CHECKING:
     from verifier.strategies.closed_loop.reachable_sets import ReachableSets
 
 # Tuning: no verdict's soundness depends on these.
-DEFAULT_DEPTH, _SIMULATED_STEPS = 20, 400
-"""Steps after the condition is due, to which a violation is ruled out, and to which one is looked for."""
+DEFAULT_DEPTH = 20
+"""A violation is ruled out for so many steps after the condition is due."""
+_SIMULATED_STEPS = 400
+"""Simulations look for one for so many."""
 _SEARCH_SECONDS = 20.0
-"""The most for that, unless the spec asks for a depth; and for the tube."""
+"""The most time for the tube, and for those first steps unless the spec asks for a depth."""
 _INDUCTION_SUBPROBLEMS = 20_000
 """For each goal of an induction over several steps."""
 
 
 class ForEverSearch:
+    """Decides all steps from 1 on, by methods that take turns."""
+
     def __init__(self, goals: Goals) -> None:
         self._goals, self._encoding, kind = goals, goals.encoding, goals.encoding.kind
         self._is_discrete, self._is_brief = not self._encoding.is_continuous, kind.steps is None

@@ -22,13 +22,15 @@ _MOST_NEURONS = 3000
 
 
 class Goals:
+    """The decisions about a loop's goals, which all methods share."""
+
     def __init__(self, encoding: ClosedLoopEncoding, method: Method, backend: str) -> None:
         self.encoding, self.method, self.backend = encoding, method, backend
         self.settled: dict[StepGoal, Decision] = {}
-        self.deepest = (
-            0 if encoding.is_continuous else max(_MOST_NEURONS // encoding.loop.neurons_per_step, 1)
-        )
+        self.deepest = 0
         """The last step to which the loop is unrolled."""
+        if not encoding.is_continuous:
+            self.deepest = max(_MOST_NEURONS // encoding.loop.neurons_per_step, 1)
         self._runs: dict[StepGoal, ReplayedRun] = {}
 
     def settle(self, goal: StepGoal, budget: Budget) -> Decision | None:

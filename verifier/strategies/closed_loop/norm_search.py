@@ -20,20 +20,26 @@ _WEIGHT = 16.0
 """Of the rate's constraint in the barrier. More makes for fewer centres, each of which takes longer."""
 _KEPT_GAP = 0.25
 """The share of the gap between a centre's level and its least one that the next level keeps."""
-_LEAST_GAP, _DIGITS = 1e-3, 7
+_LEAST_GAP = 1e-3
+"""The search ends once a centre lowers the level by less than this."""
+_DIGITS, _LARGEST = 7, 1e49
+"""Of the numbers in a plan."""
 _NEAR_CENTRE = 0.5
 """A Newton decrement."""
 
 
-class Candidate(NamedTuple):
-    """In short decimals, which another machine's rounding seldom changes."""
+class CandidateNorm(NamedTuple):
+    """A norm, its rate and the multipliers that show it.
+
+    All are short decimals, which another machine's rounding seldom changes.
+    """
 
     triangle: list[list[float]]
     rate: float
     multipliers: list[float]
 
 
-def shrinking_norms(step: UncertainStep) -> Iterator[Candidate | None]:
+def shrinking_norms(step: UncertainStep) -> Iterator[CandidateNorm | None]:
     """Yields norms with ever lower rates below 1, and None for each centre before those."""
     problem = _Problem(step)
     x = problem.start
@@ -113,15 +119,15 @@ class _Problem:
                 break
         return x
 
-    def candidate(self, x: Floats, level: float) -> Candidate | None:
+    def candidate(self, x: Floats, level: float) -> CandidateNorm | None:
         """Returns the norm and the multipliers in the loop's own units, if a plan can hold them."""
         states, remainders = np.split(self._scales, [self._size])
         matrix = _sum_of_squares(self._basis, x[~self._is_multiplier]) / np.outer(states, states)
         multipliers = x[self._is_multiplier] / remainders**2
-        if max(matrix.max(), multipliers.max(initial=0)) > 1e49:
+        if max(matrix.max(), multipliers.max(initial=0)) > _LARGEST:
             return None
         triangle = [[*map(_short, row[: i + 1])] for i, row in enumerate(matrix)]
-        return Candidate(triangle, _short(level**0.5), [*map(_short, multipliers)])
+        return CandidateNorm(triangle, _short(level**0.5), [*map(_short, multipliers)])
 
 
 def _short(value: float) -> float:

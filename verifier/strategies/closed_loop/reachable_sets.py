@@ -39,6 +39,8 @@ _SKIPPED_STEPS = 0, 4, 16, 64, 200
 """A target for all time is fitted to the runs from so many steps after the condition is due."""
 _RUNS = 128
 _MOST_SUSPECTS = 3
+_SIMULATION_ROUNDING = 1e-9
+"""A simulated run may leave the domain by this much."""
 _PIECES_AFTER_OBSTACLE = 256
 """They show how much of the start can be proved."""
 
@@ -180,11 +182,9 @@ class ReachableSets:
         after, held = self._encoding.kind.after, self._encoding.reach.held
         steps = min(max(4 * after, after + _SETTLING_STEPS), MAX_STEPS)
         runs = yield from self._simulated(steps)
-        ranges, limits, targets = (
-            self._ranges(within_condition=False),
-            self._ranges(within_condition=True),
-            [],
-        )
+        ranges = self._ranges(within_condition=False)
+        limits = self._ranges(within_condition=True)
+        targets = []
         for skipped in _SKIPPED_STEPS if runs.size else ():
             states = runs[min(after + skipped, steps) :].reshape(-1, len(held))
             targets += [
@@ -223,7 +223,7 @@ class ReachableSets:
         starts, shares = Falsification(self._encoding, seed=0).random_runs(_RUNS, steps)
         for now in Simulation(rows, self.substeps).steps(starts, shares):
             states.append(now.rows[:, : rows.states])
-            if not np.all(now.in_domain >= -1e-9) or self._encoding.reach.held.all():
+            if not np.all(now.in_domain >= -_SIMULATION_ROUNDING) or self._encoding.reach.held.all():
                 return np.zeros(0)
             if self._budget.spent:
                 yield

@@ -11,6 +11,9 @@ from verifier.core.network.evaluate import evaluate
 from verifier.query.scores import scores_of
 from verifier.runtime.arrays import Floats
 
+RUNGE_KUTTA_STAGES = (1, 0.5), (2, 0.5), (2, 1.0), (1, 0.0)
+"""Of the classical method: each slope's weight in sixths, and the share of the step at which the next is."""
+
 # Tuning: no verdict's soundness depends on these.
 LEAST_SUBSTEPS, MOST_SUBSTEPS = 4, 256
 _SWEEPS = 4
@@ -36,11 +39,9 @@ class Simulation:
     """Rates are integrated by the classical Runge-Kutta method."""
 
     def __init__(self, rows: LoopRows, substeps: int = 0) -> None:
-        self._rows, self.substeps, loop = (
-            rows,
-            min(max(substeps, LEAST_SUBSTEPS), MOST_SUBSTEPS),
-            rows.loop,
-        )
+        self._rows = rows
+        self.substeps = min(max(substeps, LEAST_SUBSTEPS), MOST_SUBSTEPS)
+        loop = rows.loop
         self._formulas = rows.restated([loop.in_domain, loop.free_constraints, loop.condition])
         self._rates = rows.rates if rows.is_continuous else None
         self._anchors = loop.anchors.astype(float)
@@ -116,7 +117,7 @@ class Simulation:
         count = self._rows.states
         for _ in range(self.substeps):
             before, values, change = values[:, :count], values.copy(), np.zeros((len(values), count))
-            for weight, next_share in ((1, 0.5), (2, 0.5), (2, 1.0), (1, 0.0)):
+            for weight, next_share in RUNGE_KUTTA_STAGES:
                 slope = evaluate([self._rates], values)[0] / self.substeps
                 values[:, :count] = before + next_share * slope
                 change += weight / 6 * slope

@@ -31,6 +31,8 @@ It seldom needs a second, as samples show whether it can succeed."""
 
 
 class ClosedLoopStrategy(Strategy[ClosedLoopEncoding]):
+    """Decides the start, and the later steps by a contraction or by the search that suits the horizon."""
+
     def __init__(self, encoding: ClosedLoopEncoding, method: Method, backend: str) -> None:
         super().__init__(encoding, method, backend)
         self._goals = Goals(encoding, method, backend)

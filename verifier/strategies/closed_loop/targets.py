@@ -10,6 +10,8 @@ _THINNEST = 1 / 16
 """Of the longest axis, in units of each state's spread. Reachable sets are thicker than the runs in them."""
 _LEAST_SPREAD = 1e-4
 """Of a state's range."""
+_SPREAD_IF_FIXED = 1e-12
+"""For a state whose range is a single value."""
 
 
 def along_principal_axes(states: Floats, held: Flags, ranges: Floats, step: int, scale: float) -> Target:
@@ -40,7 +42,7 @@ def as_box(states: Floats, held: Flags, limits: Floats, step: int, scale: float)
 
 
 def _least_spread(ranges: Floats) -> Floats:
-    return np.asarray(np.maximum(_LEAST_SPREAD * np.ptp(ranges, axis=0), 1e-12))
+    return np.asarray(np.maximum(_LEAST_SPREAD * np.ptp(ranges, axis=0), _SPREAD_IF_FIXED))
 
 
 def _target(step: int, centre: Floats, axes: Floats) -> Target:

@@ -128,6 +128,7 @@ class TubeSearch:
 
 
 def find_tube(encoding: ClosedLoopEncoding, horizon: int | None, backend: str, budget: Budget) -> Plan:
+    """Finds a repeatable plan by a tube alone, or raises `NoProofError`."""
     tube = TubeSearch(encoding, horizon, backend, to_certify=True)
     tube.advance(repeatable(budget))
     if (plan := tube.plan) is None:

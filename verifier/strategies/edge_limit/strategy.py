@@ -56,6 +56,8 @@ _ON_OPEN_FACET = "the output at this very point is farther than the limit from t
 
 
 class EdgeLimitStrategy(Strategy[EdgeLimitEncoding]):
+    """Builds the neighbourhood graph, and decides the limit on each of its edges."""
+
     no_witness_reason = "a change between two regions cannot be replayed without building the regions"
 
     def __init__(self, encoding: EdgeLimitEncoding, method: Method, backend: str) -> None:
@@ -83,6 +85,7 @@ class EdgeLimitStrategy(Strategy[EdgeLimitEncoding]):
         return decision
 
     def _decide(self, budget: Budget) -> Decision:
+        """Decides over the reals: first vacuity and definedness, and then the graph's edges."""
         spec = self.spec
         somewhere = _decide_from(Query(spec.input, spec.domain, FALSE, self._when, Arithmetic.REAL), budget)
         if somewhere.verdict in PASSES:

@@ -31,6 +31,8 @@ _FIRST_LOOK_SHARE = 0.25
 
 
 class PerturbationStrategy(Strategy[PerturbationEncoding]):
+    """Proves each part of the property by its slopes if it can, and the rest on two copies of the policy."""
+
     def __init__(self, encoding: PerturbationEncoding, method: Method, backend: str) -> None:
         super().__init__(encoding, method, backend)
         self._queries = encoding.queries

@@ -84,6 +84,7 @@ class RefinementSearch:
         return self._paused.open_subproblems() if self._paused and is_sufficient else None
 
     def _refine(self, budget: Budget, method: Method, backend: str) -> Decision:
+        """Decides ever weaker sufficient queries, until one holds or its counterexample is a true one."""
         while True:
             uses_lines = self._knot_rounds < _MOST_KNOT_ROUNDS
             decider, is_resumed = self._paused, self._paused is not None

@@ -68,6 +68,8 @@ def _margin_or_inf(decision: Decision) -> float:
 
 
 class SlopeStrategy(Strategy[SlopeEncoding]):
+    """Decides each limit on slopes by a `RefinementSearch`, and the other comparisons as one query."""
+
     def __init__(self, encoding: SlopeEncoding, method: Method, backend: str) -> None:
         super().__init__(encoding, method, backend)
         queries = self._queries = encoding.queries
@@ -123,6 +125,7 @@ class SlopeStrategy(Strategy[SlopeEncoding]):
         return self._worst
 
     def _sampled(self, query: Query, budget: Budget) -> Decision:
+        """Searches for the worst point of one query. Returns a violation, or an `unknown` with the margin."""
         query = detached(query)
         checker = WitnessChecker.for_query(query)
         objective = MarginObjective(query.input, checker, budget.seed)

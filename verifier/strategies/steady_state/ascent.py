@@ -1,8 +1,7 @@
 """Climbs along the steady states towards a violation, by sequential linear programming.
 
-A step solves the linearised problem within move limits, so even an input with
-little effect goes to the end of its range. Newton's method then returns to the steady states. No verdict
-rests on any of it.
+A step solves the linearised problem within move limits, so even an input with little effect goes to the end
+of its range. Newton's method then returns to the steady states. No verdict rests on any of it.
 """
 
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import numpy as np
 from verifier.prover.tightening.simplex import Polytope
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
-from verifier.strategies.steady_state.newton import LARGEST_VALUE, Candidates, NewtonSolver
+from verifier.strategies.steady_state.newton import LARGEST_VALUE, NewtonSolver, Solutions
 
 # Tuning: no verdict's soundness depends on these. Lengths are shares of each input's range.
 _STARTS, _LIMITS_AT_ONCE, _ROUNDS = 4, 4, 3
@@ -24,13 +23,13 @@ _TIE_BREAK = 1e-8
 """So much, in the same measure, is added to the slopes. The simplex method cycles where many are zero."""
 _SAME_WORST_CASE = 0.98
 """A limit gets no climb of its own if the step for another gives it this share of its possible gain."""
-_OPTIMISM = 4
+_GAIN_ALLOWANCE = 4
 """A climb is given up if so many times the promised gain would not make it the best."""
 _ROOM_USED = 0.9
 """The share of an inequality's slack that one step may use up, so that a box fits around the point."""
 
 
-def ascend(solver: NewtonSolver, found: Candidates, budget: Budget) -> Iterator[Candidates]:
+def ascend(solver: NewtonSolver, found: Solutions, budget: Budget) -> Iterator[Solutions]:
     """Yields the best points after each step that raises a score.
 
     Limits have their own worst cases, as the ends of different feeders do. So besides the highest limit at
@@ -47,7 +46,7 @@ def ascend(solver: NewtonSolver, found: Candidates, budget: Budget) -> Iterator[
         starts, limits = np.vstack([starts, leader.repeat(len(others), 0)]), np.append(limits, others)
         for points, values in climb(solver, starts, limits, budget, to_beat=score):
             scores = values[:, solver.limits].max(axis=1)
-            yield (found := Candidates(np.vstack([points, leader]), np.append(scores, score)))
+            yield (found := Solutions(np.vstack([points, leader]), np.append(scores, score)))
             leader, [score] = found.best(1)
         [highest] = _highest_limits(solver, leader)
         if len(solver.limits) == 1 or score <= before or (number and highest in restarted):
@@ -81,7 +80,9 @@ def climb(
         gains, steps = map(np.concatenate, zip(*optima, strict=True))
         goes_on = gains > _LEAST_GAIN * _variations(slopes[:, -1])
         if to_beat is not None and number > 1:
-            goes_on &= values[:, -1] + _OPTIMISM * gains >= best_values[:, solver.limits].max(initial=to_beat)
+            goes_on &= values[:, -1] + _GAIN_ALLOWANCE * gains >= best_values[:, solver.limits].max(
+                initial=to_beat
+            )
         active, steps = active[goes_on], steps[goes_on]
         if not len(active):
             return

@@ -10,6 +10,7 @@ from verifier.core.query.query import Query
 from verifier.prover.answers import Point
 from verifier.runtime.arrays import Flags, Floats
 from verifier.runtime.budget import Budget
+from verifier.runtime.numerics import NOT_ZERO
 from verifier.strategies.steady_state.newton import NewtonSolver
 
 # Tuning: no verdict's soundness depends on these. Lengths are shares of each input's range.
@@ -17,7 +18,11 @@ _DIGITS = 3, 6, 12
 """Of the inputs that get one value. The fewest that serve are shown."""
 _FIRST_RADIUS, _INFLATION, _INFLATIONS = 2.0**-40, 1.25, 12
 _SINGULAR = 1e-6
-_RELUCTANCE = 1e-2
+_NEAR_SOLUTION = 1e-3
+"""Short decimals are tested exactly only if they miss each equation by less."""
+_AT_DECIMAL = 1e-9
+"""An input that is this near to a short decimal is taken to be at it."""
+_FREE_VALUE_WEIGHT = 1e-2
 """Scales the slopes along the free values, so that the updated ones are the first choice of unknowns."""
 
 
@@ -32,7 +37,9 @@ class BoxFinder:
         zeros = (Fraction(0),) * len(point)
         for centre in dict.fromkeys(self._shortened(point, digits) for digits in _DIGITS):
             residuals = self._solver.values(np.array([centre], float))[0, : self._solver.equation_count]
-            if (np.abs(residuals) < 1e-3).all() and contains_counterexample(self._query, centre, zeros):
+            if (np.abs(residuals) < _NEAR_SOLUTION).all() and contains_counterexample(
+                self._query, centre, zeros
+            ):
                 return centre + zeros
         for varies in self._choices_of_unknowns(point):
             for digits in _DIGITS[::2]:
@@ -60,10 +67,11 @@ class BoxFinder:
         """
         solver = self._solver
         slopes = solver.linearised(point[None], np.arange(solver.equation_count))[1][0]
-        slopes /= np.abs(slopes).max(axis=1, keepdims=True, initial=1e-300)
+        slopes /= np.abs(slopes).max(axis=1, keepdims=True, initial=NOT_ZERO)
         room = np.minimum(point - solver.low, solver.high - point) > _SINGULAR * solver.widths
-        is_long = np.abs(np.array(self._shortened(point, _DIGITS[0]), float) - point) > 1e-9 * solver.widths
-        weights = np.where(solver.is_updated, 1, _RELUCTANCE)
+        short = np.array(self._shortened(point, _DIGITS[0]), float)
+        is_long = np.abs(short - point) > _AT_DECIMAL * solver.widths
+        weights = np.where(solver.is_updated, 1, _FREE_VALUE_WEIGHT)
         choices = (_pivots(slopes * weights * usable) for usable in (room, True, room & is_long))
         yield from (np.array(choice) for choice in dict.fromkeys(map(tuple, choices)) if any(choice))
 
@@ -90,7 +98,7 @@ def _pivots(matrix: Floats) -> Flags:
     is_chosen = np.zeros(matrix.shape[1], bool)
     for _ in range(len(matrix)):
         norms = np.linalg.norm(matrix, axis=0)
-        if norms[best := norms.argmax()] <= _SINGULAR * _RELUCTANCE:
+        if norms[best := norms.argmax()] <= _SINGULAR * _FREE_VALUE_WEIGHT:
             break
         is_chosen[best], unit = True, matrix[:, best] / norms[best]
         matrix = matrix - np.outer(unit, unit @ matrix)

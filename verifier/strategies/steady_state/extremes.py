@@ -53,9 +53,7 @@ class Extremes:
 
     def try_from(self, start: Floats, budget: Budget) -> None:
         """Solves the conditions from this point, and climbs on the objectives that it raises most."""
-        start, before = start.clip(self._solver.low, self._solver.high), self.best.copy()
-        for i, options in self._solver.domain.discrete.items():
-            start[i] = min(options, key=lambda option: abs(option - start[i]))
+        start, before = self._solver.nearest_in_ranges(start), self.best.copy()
         if len(points := self._solver.solve(start[None], budget).points):
             self._keep(points, self._solver.values(points))
             gains = self.best - before

@@ -30,7 +30,7 @@ _CLEARANCE = 1e-3
 """A step that mends an inequality goes this much further, to leave room for a box."""
 _SINGULAR = 1e-13
 """A smaller eigenvalue of the scaled normal equations is taken for rounding."""
-_RELUCTANCE = 2.0**-18
+_FREE_VALUE_WEIGHT = 2.0**-18
 """How readily a step moves the free values, against the updated ones."""
 _STEP_SHARES = np.array([1, 1 / 2, 1 / 8, 1 / 64])
 _NEWTON_STEPS = 24
@@ -41,16 +41,18 @@ _BOUND_PASSES = 6
 _MOST_LIMITS = 4096
 
 
-class Candidates(NamedTuple):
+class Solutions(NamedTuple):
+    """Points that nearly meet the conditions, each with its score."""
+
     points: Floats
     scores: Floats
     """How far `then` is broken; negative where it is true."""
 
-    def best(self, count: int) -> "Candidates":
+    def best(self, count: int) -> "Solutions":
         """Keeps the highest scores, of points that differ."""
         _, distinct = np.unique(self.points.astype(np.float32), axis=0, return_index=True)
         kept = distinct[np.argsort(-self.scores[distinct], kind="stable")[:count]]
-        return Candidates(self.points[kept], self.scores[kept])
+        return Solutions(self.points[kept], self.scores[kept])
 
 
 class NewtonSolver:
@@ -97,6 +99,14 @@ class NewtonSolver:
                 points[is_broken, i] = self.high[i] if weights[i] > 0 else self.low[i]
         return np.asarray(points)
 
+    def nearest_in_ranges(self, point: Floats) -> Floats:
+        """Clips a point to the ranges, and gives each discrete input its nearest value."""
+        point = point.clip(self.low, self.high)
+        for i, options in self.domain.discrete.items():
+            values = np.array(options, float)
+            point[i] = values[np.abs(values - point[i]).argmin()]
+        return point
+
     def values(self, points: Floats) -> Floats:
         """Returns [points, rows]."""
         return self._rows_of(self._sums.values(points))[0]
@@ -121,10 +131,10 @@ class NewtonSolver:
             columns[:, i] = own[(sums[:, own] == values[:, i, None]).argmax(axis=1)]
         return np.nan_to_num(values, nan=-LARGEST_VALUE).clip(-LARGEST_VALUE, LARGEST_VALUE), columns
 
-    def solve(self, starts: Floats, budget: Budget, varies: Flags | None = None) -> Candidates:
+    def solve(self, starts: Floats, budget: Budget, varies: Flags | None = None) -> Solutions:
         """Returns the solutions that the starts lead to, if only these inputs vary."""
         points, values, is_solved = self.newton(starts, _NEWTON_STEPS, _SOLVED, budget, varies)
-        return Candidates(points[is_solved], values[is_solved][:, self.limits].max(axis=1))
+        return Solutions(points[is_solved], values[is_solved][:, self.limits].max(axis=1))
 
     def newton(
         self, starts: Floats, steps: int, tolerance: float, budget: Budget, varies: Flags | None = None
@@ -135,7 +145,7 @@ class NewtonSolver:
         """
         points, values, count = starts.copy(), self.values(starts), self.condition_count
         is_equation, is_varied = np.arange(count) < self.equation_count, True if varies is None else varies
-        weights = np.tile(np.where(self.is_updated, 1, _RELUCTANCE), (len(points), 1))
+        weights = np.tile(np.where(self.is_updated, 1, _FREE_VALUE_WEIGHT), (len(points), 1))
         normals, norms = np.zeros((len(points), count, self.domain.size)), np.ones((len(points), count))
         is_active, is_stale = np.ones((2, len(points)), bool)
         is_solved = ~is_active

@@ -17,15 +17,17 @@ from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.strategies.steady_state.ascent import ascend
 from verifier.strategies.steady_state.boxes import BoxFinder
-from verifier.strategies.steady_state.newton import Candidates, NewtonSolver
+from verifier.strategies.steady_state.newton import NewtonSolver, Solutions
 
 # Tuning: no verdict's soundness depends on these.
 _INPUTS_IN_ALL, _STARTS = 600, (8, 48)
 """Newton's method gets as many starts as have so many inputs together, within these limits."""
 _MOST_TRIED = 6
 _MOST_STUCK_BOXES = 4
-_FIRST_LOOK, _FIRST_LOOK_BY_TIGHTENING, _SPACING = 20_000, 40, 2
-"""Newton's method starts from the prover's best point after so many boxes, and then at multiples of that."""
+_FIRST_LOOK, _FIRST_LOOK_BY_TIGHTENING = 20_000, 40
+"""Newton's method starts from the prover's best point after so many boxes."""
+_SPACING = 2
+"""It does so again whenever the boxes have grown by this factor."""
 
 
 class SolutionSearch:
@@ -35,7 +37,7 @@ class SolutionSearch:
         self.query, self._is_updated, self._method, self._backend = query, is_updated, method, backend
         self.stuck_at: Floats | None = None
         """Where the prover could rule no counterexample out, and none was confirmed."""
-        self.found: list[Candidates] = []
+        self.found: list[Solutions] = []
         self._has_ascended = self._has_tried_candidates = False
         self._search: Search | None = None
         self._stuck_boxes = 0
@@ -45,7 +47,7 @@ class SolutionSearch:
     def solver(self) -> NewtonSolver:
         return NewtonSolver(self.query, self._is_updated)
 
-    def candidates(self, budget: Budget) -> list[Candidates]:
+    def candidates(self, budget: Budget) -> list[Solutions]:
         """Returns the solutions from random starts after each step of their ascent, the last first."""
         if self._has_ascended:
             return self.found
@@ -57,7 +59,7 @@ class SolutionSearch:
         self._has_ascended = not budget.spent
         return self.found
 
-    def _ascended(self, starts: Floats, budget: Budget) -> list[Candidates]:
+    def _ascended(self, starts: Floats, budget: Budget) -> list[Solutions]:
         solved = self.solver.solve(starts, budget)
         if not len(solved.points):
             return []
@@ -79,12 +81,9 @@ class SolutionSearch:
         return self.witness_among(found, budget)
 
     def _in_domain(self, start: Sequence[float | Fraction]) -> Floats:
-        point = np.array(start[: self.query.domain.size], float).clip(self.solver.low, self.solver.high)
-        for i, options in self.solver.domain.discrete.items():
-            point[i] = min(options, key=lambda option: abs(option - point[i]))
-        return point[None]
+        return self.solver.nearest_in_ranges(np.array(start[: self.query.domain.size], float))[None]
 
-    def witness_among(self, found: Iterable[Candidates], budget: Budget) -> Point | None:
+    def witness_among(self, found: Iterable[Solutions], budget: Budget) -> Point | None:
         """Tries the worst violation, and then milder ones: the worst is often at a jump or an edge."""
         points = [x for each in found for x, score in zip(*each.best(_MOST_TRIED), strict=True) if score >= 0]
         distinct = [*{x.astype(np.float32).tobytes(): x for x in points}.values()]
@@ -113,7 +112,7 @@ class SolutionSearch:
         return [self._search.open_subproblems()] if self._search else None
 
     @property
-    def worst_found(self) -> Candidates | None:
+    def worst_found(self) -> Solutions | None:
         return self.found[0].best(1) if self.found else None
 
     def skip_candidates(self) -> None:

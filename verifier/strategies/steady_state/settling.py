@@ -126,7 +126,7 @@ class Settling:
     def _named(self, rows: Floats) -> Iterator[Step]:
         """Names a run's rows. The values that are held keep their exact numbers."""
         spec, plant = self._encoding.spec, self._encoding.plant
-        names = [variable.name for variable in (*spec.inputs, *plant.states, *plant.disturbances)]
+        names = [variable.name for variable in self._encoding.variables]
         size, first = len(names) - len(plant.disturbances), self._rows.states + self._rows.draws.size
         states = evaluate([self._rows.state], rows)[0].tolist()
         for step, (state, actions) in enumerate(zip(states, rows[:, first:].tolist(), strict=True)):

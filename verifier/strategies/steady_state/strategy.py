@@ -36,6 +36,8 @@ _UNCONFIRMED = "lie on a jump, on an edge of the conditions, or where steady sta
 
 
 class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
+    """Searches for a steady state that breaks the condition and, once none can, for any at all."""
+
     margin_share = 0.9
 
     def __init__(self, encoding: SteadyStateEncoding, method: Method, backend: str) -> None:
@@ -124,8 +126,7 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
         return replace(stuck, reason=f"{near}: it may meet the limit {closeness}, or {_UNCONFIRMED}")
 
     def _named(self, point: Floats) -> str:
-        plant = self.encoding.plant
-        variables = (*self.spec.inputs, *plant.states, *plant.disturbances)
+        variables = self.encoding.variables
         return abridge(f"{v.name} = {x:.6g}" for v, x in zip(variables, point.tolist(), strict=True))
 
     def _example_by_newton(self, budget: Budget) -> Point | None:
@@ -150,8 +151,8 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
         return self._violations[0].open_subproblems()
 
     def worst_inputs(self, decision: Decision) -> dict[str, float] | None:
-        plant, worst = self.encoding.plant, self._violations[0].worst_found
-        names = (variable.name for variable in (*self.spec.inputs, *plant.states, *plant.disturbances))
+        worst = self._violations[0].worst_found
+        names = (variable.name for variable in self.encoding.variables)
         return dict(zip(names, worst.points[0].tolist(), strict=True)) if worst else None
 
     def counterexample(self, point: Point) -> Counterexample:

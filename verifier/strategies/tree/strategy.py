@@ -74,7 +74,10 @@ def _without_search(query: Query) -> Decision | None:
 
 
 class TreeStrategy(PointwiseStrategy[TreeEncoding]):
-    """Keeps settled leaves between attempts. The region method takes the tree as it would a network."""
+    """Decides each leaf by itself, and keeps the settled ones between attempts.
+
+    The region method takes the tree as it would a network.
+    """
 
     def __init__(self, encoding: TreeEncoding, method: Method, backend: str) -> None:
         super().__init__(encoding, method, backend)

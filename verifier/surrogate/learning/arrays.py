@@ -15,6 +15,8 @@ OBLIQUE = -1
 
 
 class Examples(NamedTuple):
+    """The training set, as the kernels read it."""
+
     x: Floats
     """[example, input + 1]: standardised, with a 1 at the end."""
     targets: Floats
@@ -123,6 +125,7 @@ class TrainingTree(NamedTuple):
 
 
 def axis_weights(inputs: int, feature: int, threshold: float) -> Floats:
+    """Returns the parameters of the split `x[feature] <= threshold`."""
     weights = np.zeros(inputs + 1)
     weights[feature], weights[-1] = 1.0, -threshold
     return weights

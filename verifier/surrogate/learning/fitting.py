@@ -98,6 +98,7 @@ class TreeFit:
 
 
 def soft_workspace(tree: TrainingTree, mean: Floats, inverse_std: Floats) -> SoftWorkspace:
+    """Allocates the arrays for training this tree as a soft one."""
     nodes, columns, _ = shape = tree.parameters.shape
     return SoftWorkspace(
         mean=mean,

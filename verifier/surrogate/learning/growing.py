@@ -7,6 +7,7 @@ control through asymmetric differentiable decision trees". `_divergence` and `ha
 import numpy as np
 
 from verifier.runtime.budget import Budget
+from verifier.runtime.numerics import NOT_ZERO
 from verifier.runtime.overrun import is_too_late_to_start
 from verifier.surrogate.learning.arrays import Examples, TrainingTree, axis_weights
 from verifier.surrogate.learning.fitting import TreeFit
@@ -28,7 +29,7 @@ def _divergence(fit: TreeFit, leaf: int) -> float:
     if not fit.data.is_discrete:
         return fit.leaf_cost(leaf)
     targets = fit.data.targets[fit.rows(leaf)]
-    logs = np.log(np.maximum(targets, 1e-300)) - np.log(np.maximum(targets.mean(axis=0), 1e-300))
+    logs = np.log(np.maximum(targets, NOT_ZERO)) - np.log(np.maximum(targets.mean(axis=0), NOT_ZERO))
     return float((targets * logs).sum())
 
 

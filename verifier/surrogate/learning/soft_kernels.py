@@ -34,6 +34,8 @@ class Schedule(NamedTuple):
 
 
 class SoftWorkspace(NamedTuple):
+    """The state of Adam, and what the forward pass notes of one example."""
+
     mean: Floats
     """[node, input + 1], like `inverse_std`. Adam works on inputs standardised within each node."""
     inverse_std: Floats

@@ -80,11 +80,9 @@ def back_substitute(
             constant = constant + (shift + of_z * splat(arrays.bias[i]) + abs(of_z) * splat(facts.error[i]))
             mass = mass + (abs(shift) + (abs(through) + abs(given)) * splat(facts.magnitude[i]))
             if arrays.activation[i] == PRODUCT:
-                j, above, below = (
-                    arrays.partner[i],
-                    splat(facts.partner_slopes[i, 0]),
-                    splat(facts.partner_slopes[i, 1]),
-                )
+                j = arrays.partner[i]
+                above = splat(facts.partner_slopes[i, 0])
+                below = splat(facts.partner_slopes[i, 1])
                 of_partner = of_value * where_above(of_value, zero, above, below)
                 store(coefficients, j * LANES, load(coefficients, j * LANES) + of_partner)
                 mass = mass + abs(of_partner) * splat(max(-facts.low[j], facts.high[j]))
@@ -99,6 +97,7 @@ def back_substitute(
 
 @inline
 def write_rows(arrays: StatementArrays, work: CheckerWorkspace, count: int, roundings: int) -> None:
+    """Turns the first `count` lanes into rows, each with its constant raised by its rounding error."""
     for lane in range(count):
         for j in range(arrays.inputs):
             work.rows[lane, j] = work.coefficients[j, lane]

@@ -119,11 +119,9 @@ def _bounds(
 ) -> tuple[float, float]:
     """Bounds a pre-activation on the cell; an atom's less the plane. NaN if it depends on other values."""
     clear_coefficients(work)
-    work.start_coefficients[i, 0], work.start_coefficients[i, 1], work.is_reached[i // BLOCK] = (
-        1.0,
-        -1.0,
-        True,
-    )
+    work.start_coefficients[i, 0] = 1.0
+    work.start_coefficients[i, 1] = -1.0
+    work.is_reached[i // BLOCK] = True
     roundings = back_substitute(arrays, facts, work, i, first, 1.0) + 2 * count + 8
     store(work.start_coefficients, i * LANES, splat(0.0))
     for k in range(count):

@@ -63,6 +63,8 @@ class StatementArrays(NamedTuple):
 
 @by_reference
 class Facts(NamedTuple):
+    """What the proof steps so far have shown of every counterexample in the current branch."""
+
     buffer: Floats
     """All that follows is a view of this, so that a branch is saved by one copy."""
     empty: Floats
@@ -169,6 +171,7 @@ def _rows(layer: Layer) -> _Rows:
 
 
 def arrays_of(statement: Statement) -> StatementArrays:
+    """Packs a statement, or rejects it if it has an unknown activation or numbers that are too large."""
     statement.require_only(KNOWN_ACTIVATIONS)
     inputs, layers = statement.layers.inputs, [*statement.layers.hidden, statement.layers.output]
     rows, zeros = _Rows(*map(np.concatenate, zip(*map(_rows, layers), strict=True))), np.zeros(inputs)
@@ -238,6 +241,7 @@ def root_facts(statement: Statement, spare_cuts: int) -> Facts:
 
 
 def workspace_for(facts: Facts, most_waiting: int) -> CheckerWorkspace:
+    """Allocates a workspace in which up to so many branches can wait."""
     variables, wires, inputs = len(facts.low), len(facts.is_false), len(facts.radii)
     blocks = variables // BLOCK + 1
     return CheckerWorkspace(

@@ -72,6 +72,8 @@ class ProofFault(NamedTuple):
 
 
 class CheckerUpdate(NamedTuple):
+    """A worker's progress through a certificate, and the fault that it has found, if any."""
+
     bytes_checked: int
     fault: ProofFault | None = None
     end: tuple[int, ...] | None = None
@@ -110,6 +112,8 @@ def refute(statement: Statement, proof: Certificate, budget: Budget) -> Rechecke
 
 @dataclass(frozen=True, eq=False)
 class CheckerJob:
+    """The job of checking one certificate against its statement."""
+
     statement: Statement
     proof: Certificate
 

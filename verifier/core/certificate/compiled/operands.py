@@ -17,6 +17,8 @@ BYTE, NUMBER, STEP_START, PENDING, LEAVES, PROOFS, FLOOR = range(7)
 
 
 class ProofCursor(NamedTuple):
+    """A certificate's words and numbers, and how far they have been read."""
+
     steps: NDArray[np.uint8]
     numbers: Floats
     position: Indices
@@ -53,6 +55,7 @@ def _read_long_word(cursor: ProofCursor, limit: int) -> int:
 
 @inline
 def read_number(cursor: ProofCursor) -> float:
+    """Reads the next number, which must be finite."""
     at = cursor.position[NUMBER]
     if at == len(cursor.numbers) or not math.isfinite(cursor.numbers[at]):
         raise RejectedError("a number is missing or not finite")
@@ -71,6 +74,7 @@ def read_variables(cursor: ProofCursor, first: int, end: int, variables: Indices
 
 @inline
 def read_slopes(cursor: ProofCursor, activation: int) -> Slopes:
+    """Reads the slopes of a neuron's upper and lower line, and for a product those along its partner."""
     if activation == RELU:
         upper = read_word(cursor, codes.UPPER_SLOPE_SCALE + 1) / codes.UPPER_SLOPE_SCALE
         return upper, 1.0 if upper > 0.5 else 0.0, 0.0, 0.0

@@ -1,8 +1,11 @@
 """The *Quadratic* proof rule: a sum of terms that are zero or more is negative everywhere.
 
 The sum is a quadratic form in `u`, which is a 1 and then the residuals of the *free* variables. It is
-bounded by completing the square. BLAS is only trusted to make each entry of a product a sum of rounded
-products, in any order. LAPACK is not trusted, since its Cholesky factor is multiplied out again.
+bounded by completing the square. A term is a free variable's *quadratic*, or a *pair*: two linear
+*inequalities*, each zero or more, multiplied together. A *product* is always a product neuron.
+
+BLAS is only trusted to round each multiplication and addition of a dot product, in any order. LAPACK is not
+trusted, since its Cholesky decomposition is multiplied out again.
 """
 
 import math
@@ -22,24 +25,27 @@ from verifier.core.query.circuit import Gates
 from verifier.jit.decorators import kernel
 from verifier.runtime.arrays import Floats, Indices
 
-_LARGEST, _UNDERFLOW = 1e30, 1e-100
-"""Soundness: no operand, size or entry of a row may be larger, so the second covers all underflows."""
+_LARGEST = 1e30
+"""Soundness: no operand, size or entry of a row may be larger."""
+_UNDERFLOW = 1e-100
+"""Soundness: with that limit, this covers all underflows."""
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_TRIES = 2048
 
 
 class QuadraticStep(NamedTuple):
-    """The operands. The *factors* are 1, the assumed atoms, the first cuts and the lines, in that order."""
+    """The operands. The inequalities are 1, the assumed atoms, the first cuts and then the lines."""
 
     wire: int
     free: Indices
     cut_count: int
     line_sides: Indices
     """Twice the place in `free` of each line's variable, plus 1 if the line is above its residual."""
-    first_factors: int
+    first_inequalities: int
+    """Each pair has one of the first so many."""
     pairs: Indices
-    """Each product of two factors, as the first's number times the count of factors, plus the second's."""
+    """Each as its first inequality's number times the count of inequalities, plus its second's."""
     affine_parts: Floats
     """[input or neuron, 2]: the slope and the offset that define its residual."""
     quadratics: Floats
@@ -47,6 +53,7 @@ class QuadraticStep(NamedTuple):
     lines: Floats
     """[line, 2]: the tilt and the intercept."""
     multiples: Floats
+    """[pair]"""
     partner_slopes: Floats = np.zeros(0)
     """[product neuron]: its affine part's slope along its partner's value."""
 
@@ -65,7 +72,7 @@ class Basis(NamedTuple):
 
     curves: Curves
     rows: Floats
-    """[variable, u]: each is within `curves.radius` of the truth."""
+    """[variable, u]: each is within `curves.nominal_error` of the truth."""
     sizes: Floats
     """[u]: bounds on `abs(u)`."""
 
@@ -87,6 +94,8 @@ def _read_words(cursor: ProofCursor, limit: int, words: Indices) -> None:
 
 
 def read_step(cursor: ProofCursor, statement: Statement, cuts: int) -> QuadraticStep:
+    """Reads the operands of a *Quadratic* step, and rejects any that is out of range."""
+
     def words(count: int, limit: int) -> Indices:
         _read_words(cursor, limit, read := np.zeros(count, np.int64))
         return read
@@ -111,14 +120,15 @@ def read_step(cursor: ProofCursor, statement: Statement, cuts: int) -> Quadratic
     gates, output = statement.gates, statement.layers.output
     wire, free = word(len(gates.strict) + len(gates.is_and)), rising_list(codes.MAX_FREE, output.start)
     cut_count, sides = word(cuts + 1), words(word(codes.MAX_LINES + 1), 2 * len(free))
-    factors = 1 + len(assumed_atoms(gates, wire)) + cut_count + len(sides)
-    first_factors = 1 + word(factors)
-    if max(output.start + output.size, factors) * max(len(free) + 1, first_factors) > codes.MAX_MATRIX:
+    inequalities = 1 + len(assumed_atoms(gates, wire)) + cut_count + len(sides)
+    first_inequalities = 1 + word(inequalities)
+    rows, columns = max(output.start + output.size, inequalities), max(len(free) + 1, first_inequalities)
+    if rows * columns > codes.MAX_MATRIX:
         raise RejectedError("a step's matrices are too large")
-    pairs = rising_list(codes.MAX_MATRIX, first_factors * factors)
+    pairs = rising_list(codes.MAX_MATRIX, first_inequalities * inequalities)
     read = numbers(output.start, 2), numbers(len(free), 6), numbers(len(sides), 2), numbers(len(pairs))
     products = int(np.count_nonzero(partners_of(statement.layers) >= 0))
-    return QuadraticStep(wire, free, cut_count, sides, first_factors, pairs, *read, numbers(products))
+    return QuadraticStep(wire, free, cut_count, sides, first_inequalities, pairs, *read, numbers(products))
 
 
 def partners_of(layers: Layers) -> Indices:
@@ -145,10 +155,11 @@ def residual_bands(curves: Curves, variables: Indices, tilts: Floats) -> Floats:
 def change_basis(
     layers: Layers, bounds: Bounds, free: Indices, affine_parts: Floats, partner_slopes: Floats
 ) -> Basis:
-    """Goes through the layers. A value is its affine part plus its residual, which is an entry of u if the
-    variable is free, and else goes into the radii of those that read it.
+    """Rewrites the network in terms of u, layer by layer.
 
-    A product is a plane in its two factors, plus a remainder that is treated like an input.
+    A value is its affine part plus its residual. A free variable's residual is an entry of u, and any other
+    goes into the nominal errors of the variables that read it. A product is a plane in its two factors, plus
+    a remainder that is treated like an input.
     """
     inputs, hidden, variables = layers.inputs, layers.hidden, layers.output.start + layers.output.size
     activation = np.concatenate([np.full(inputs, Activation.IDENTITY), *(x.activations for x in hidden)])
@@ -157,12 +168,12 @@ def change_basis(
     low, high = bounds.low[:variables].copy(), bounds.high[:variables].copy()
     (slope, offset), partners = affine_parts.T.copy(), partners_of(layers)
     _require_moderate(low[: len(slope)], high[: len(slope)], affine_parts, partner_slopes)
-    slope[:inputs], radius, along = 0.0, np.zeros(variables), np.zeros(len(slope))
+    slope[:inputs], nominal_error, along = 0.0, np.zeros(variables), np.zeros(len(slope))
     along[partners >= 0], activation[partners >= 0] = partner_slopes, Activation.IDENTITY
     roundoff = np.concatenate([np.zeros(inputs), *(layer.roundoff for layer in hidden)])
-    curves = Curves(activation, roundoff, low, high, radius, slope, offset)
+    curves = Curves(activation, roundoff, low, high, nominal_error, slope, offset)
     (rows, values), sizes = np.zeros((2, variables, len(free) + 1)), np.ones(len(free) + 1)
-    value_radius, value_size = np.zeros((2, variables))
+    value_error, value_size = np.zeros((2, variables))
 
     def add_values(at: Indices) -> None:
         places, is_free = np.flatnonzero(np.isin(free, at)), np.isin(at, free)
@@ -171,24 +182,24 @@ def change_basis(
         values[at, 0] += offset[at]
         values[free[places], 1 + places], sizes[1 + places] = 1.0, residual[is_free]
         value_size[at] = np.abs(slope[at]) * (np.abs(rows[at]) @ sizes) + np.abs(offset[at]) + residual
-        value_radius[at] = (np.where(is_free, 0.0, residual) + _rounding(value_size[at], 2)) * ROUND_UP
+        value_error[at] = (np.where(is_free, 0.0, residual) + _rounding(value_size[at], 2)) * ROUND_UP
 
     def add_inputs(at: Indices) -> None:
         """A free input is exactly its offset plus its residual."""
         add_values(at)
-        rows[at], radius[at] = values[at], value_radius[at]
+        rows[at], nominal_error[at] = values[at], value_error[at]
 
     def add_products(at: Indices) -> None:
         a, b, other = slope[at], along[at], partners[at]
         plane = a[:, None] * rows[at] + b[:, None] * values[other]
         plane_size = np.abs(a) * (np.abs(rows[at]) @ sizes) + np.abs(b) * value_size[other]
-        distance = np.abs(a) * radius[at] + np.abs(b) * value_radius[other]
+        distance = np.abs(a) * nominal_error[at] + np.abs(b) * value_error[other]
         low[at], high[at] = _remainder_bounds(bounds, at, other, a, b, distance)
-        slope[at] = radius[at] = 0.0
+        slope[at] = nominal_error[at] = 0.0
         add_inputs(at)
         values[at] += plane
         value_size[at] += plane_size
-        value_radius[at] = (value_radius[at] + _rounding(value_size[at], 3)) * ROUND_UP
+        value_error[at] = (value_error[at] + _rounding(value_size[at], 3)) * ROUND_UP
 
     add_inputs(np.arange(inputs))
     for layer in (*hidden, layers.output):
@@ -197,11 +208,12 @@ def change_basis(
         rows[at] = layer.times(weights, values[read].T).T
         rows[at, 0] += layer.biases(weights)
         rounding = _rounding(layer.affine(weight_sizes, value_size[read]), layer.entries.terms + 2)
-        radius[at] = (bounds.error[at] + layer.times(weight_sizes, value_radius[read]) + rounding) * ROUND_UP
+        inherited = layer.times(weight_sizes, value_error[read])
+        nominal_error[at] = (bounds.error[at] + inherited + rounding) * ROUND_UP
         if layer is not layers.output:
             add_values(layer.start + np.flatnonzero(layer.partners < 0))
             add_products(layer.start + np.flatnonzero(layer.partners >= 0))
-    _require_moderate(rows, sizes, radius)
+    _require_moderate(rows, sizes, nominal_error)
     return Basis(curves, rows, sizes)
 
 
@@ -222,32 +234,33 @@ def _remainder_bounds(
 def required_rows(basis: Basis, atoms: Indices, cuts: Floats) -> tuple[Floats, Floats]:
     """Returns the rows of 1, of the atoms and of the cuts, which are zero or more, and their masses.
 
-    A row's *mass* is the sum of the sizes of the terms that went into its product with u.
+    A row's *mass* is the sum of the sizes of the terms that went into its value at u.
     """
     (curves, rows, sizes), inputs, variables = basis, cuts.shape[1] - 1, len(basis.curves.slope) + atoms
     weights, on_inputs = cuts[:, :-1], rows[:inputs]
     required = np.concatenate([np.zeros((1, len(sizes))), rows[variables], weights @ on_inputs])
     masses = [np.zeros(1), np.abs(rows[variables]) @ sizes, np.abs(weights) @ (np.abs(on_inputs) @ sizes)]
-    radii = np.concatenate([[1.0], curves.radius[variables], np.abs(weights) @ curves.radius[:inputs]])
+    errors = curves.nominal_error
+    raised_by = np.concatenate([[1.0], errors[variables], np.abs(weights) @ errors[:inputs]])
     constants = np.concatenate([np.zeros(1 + len(atoms)), cuts[:, -1]])
-    required[:, 0] += radii + constants
-    return required, np.concatenate(masses) + radii + np.abs(constants)
+    required[:, 0] += raised_by + constants
+    return required, np.concatenate(masses) + raised_by + np.abs(constants)
 
 
 def quadratic_form(
     basis: Basis, required: tuple[Floats, Floats], step: QuadraticStep
 ) -> tuple[Floats, float]:
-    """Adds up the products and the quadratics. Returns the symmetric matrix of that sum, and its mass."""
+    """Adds up the pairs and the quadratics. Returns the symmetric matrix of that sum, and its mass."""
     nominal, sizes, (places, is_above) = basis.rows[step.free], basis.sizes, np.divmod(step.line_sides, 2)
     x_masses, signs, (tilts, intercepts) = np.abs(nominal) @ sizes, 2.0 * is_above - 1, step.lines.T
     lines = (signs * tilts)[:, None] * nominal[places]
     lines[:, 0] += signs * intercepts
     lines[np.arange(len(places)), 1 + places] -= signs
     line_masses = np.abs(tilts) * x_masses[places] + np.abs(intercepts) + sizes[1 + places]
-    factors, masses = np.concatenate([required[0], lines]), np.concatenate([required[1], line_masses])
-    multiples = np.zeros((step.first_factors, len(factors)))
+    inequalities, masses = np.concatenate([required[0], lines]), np.concatenate([required[1], line_masses])
+    multiples = np.zeros((step.first_inequalities, len(inequalities)))
     multiples.flat[step.pairs] = step.multiples
-    form = factors[: step.first_factors].T @ (multiples @ factors)
+    form = inequalities[: step.first_inequalities].T @ (multiples @ inequalities)
     one, x, e, xx, xe, ee = step.quadratics.T
     form += nominal.T @ (xx[:, None] * nominal)
     form[1:] += xe[:, None] * nominal
@@ -255,14 +268,16 @@ def quadratic_form(
     form[1:, 1:] += np.diag(ee)
     e_masses = sizes[1:]
     terms = np.ones(len(one)), x_masses, e_masses, x_masses**2, x_masses * e_masses, e_masses**2
-    mass = masses[: step.first_factors] @ multiples @ masses + np.sum(np.abs(step.quadratics.T) * terms)
-    _require_moderate(factors)
+    mass = masses[: step.first_inequalities] @ multiples @ masses + np.sum(np.abs(step.quadratics.T) * terms)
+    _require_moderate(inequalities)
     return (form + form.T) / 2, float(mass)
 
 
 def _maximum(form: Floats, sizes: Floats) -> float:
-    """Bounds `u @ form @ u` from above. Adding the squares of `u @ root` can only raise it, whatever `root`
-    is. They are chosen to cancel all but the constant, and what is left is bounded entry by entry.
+    """Bounds `u @ form @ u` from above.
+
+    Adding the squares of `u @ root` can only raise it, whatever `root` is. They are chosen to cancel all but
+    the constant, and what is left is bounded entry by entry.
     """
     try:
         lower = np.linalg.cholesky(-form[1:, 1:])
@@ -280,29 +295,26 @@ def highest_sum(layers: Layers, gates: Gates, bounds: Bounds, step: QuadraticSte
     """Checks that no term is negative where the wire is true, and bounds their sum. It may give NaN."""
     _require_moderate(step.quadratics, step.lines, step.multiples, bounds.cuts[: step.cut_count])
     if np.any(step.multiples < 0):
-        raise RejectedError("a product has a negative multiple")
+        raise RejectedError("a pair of inequalities has a negative multiple")
     basis = change_basis(layers, bounds, step.free, step.affine_parts, step.partner_slopes)
     places, is_above = np.divmod(step.line_sides, 2)
     below, above = residual_bands(basis.curves, step.free[places], step.lines[:, 0]).T
     if not np.all(np.where(is_above, above <= step.lines[:, 1], below >= step.lines[:, 1])):
         raise RejectedError("a line does not bound its residual")
-    show_quadratics(
-        basis.curves, step.free, step.quadratics, _MOST_TRIES, is_shown := np.zeros(len(step.free), bool)
-    )
+    is_shown = np.zeros(len(step.free), bool)
+    show_quadratics(basis.curves, step.free, step.quadratics, _MOST_TRIES, is_shown)
     if not is_shown.all():
         raise RejectedError("a neuron's quadratic may be negative")
     required = required_rows(basis, assumed_atoms(gates, step.wire), bounds.cuts[: step.cut_count])
     form, mass = quadratic_form(basis, required, step)
-    # Soundness: a term is rounded in two factors, in two sums over the factors, and in one over the free.
+    # Soundness: a term is rounded in two inequalities, in two sums over those, and in one over the free.
     roundings = 2 * (layers.inputs + len(required[0]) + len(places)) + len(step.free) + 32
     return float(_maximum(form, basis.sizes) + _rounding(np.array(mass), roundings))
 
 
 def take_step(cursor: ProofCursor, statement: Statement, facts: Facts) -> None:
     """Reads the operands, and makes the wire false if the sum is negative."""
-    step, bounds = (
-        read_step(cursor, statement, len(facts.cuts)),
-        Bounds(facts.low, facts.high, facts.error, facts.cuts),
-    )
+    step = read_step(cursor, statement, len(facts.cuts))
+    bounds = Bounds(facts.low, facts.high, facts.error, facts.cuts)
     if not facts.empty[0] and highest_sum(statement.layers, statement.gates, bounds, step) < 0:
         facts.is_false[step.wire] = 1

@@ -14,7 +14,7 @@ from verifier.core.certificate.compiled.facts import (
     Facts,
     StatementArrays,
 )
-from verifier.core.certificate.compiled.rows import MAX_MAGNITUDE, rounding_bound, up
+from verifier.core.certificate.compiled.rows import MAX_MAGNITUDE, NEAR_OVERFLOW, rounding_bound, up
 from verifier.core.certificate.compiled.smooth import intercept
 from verifier.jit.decorators import inline, routine
 from verifier.runtime.arrays import Floats
@@ -27,6 +27,7 @@ _EVERY_INTEGER_BELOW = 2.0**52
 
 @inline
 def tighten(facts: Facts, i: int, least: float, most: float) -> None:
+    """Narrows a variable's bounds, and marks the branch as empty if they cross."""
     if least > facts.low[i]:
         facts.low[i] = least
     if most < facts.high[i]:
@@ -51,7 +52,7 @@ def _plane_intercept(facts: Facts, i: int, partner: int, sign: float, slope: flo
     for z in (facts.low[i], facts.high[i]):
         for y in (facts.low[partner], facts.high[partner]):
             mass = abs(z * y) + abs(slope * z) + abs(along * y)
-            if not mass < 1e300:
+            if not mass < NEAR_OVERFLOW:
                 return sign * math.inf
             most = max(most, sign * (z * y - slope * z - along * y) + rounding_bound(mass, 3))
     return sign * most
@@ -104,6 +105,7 @@ def relax_plainly(arrays: StatementArrays, facts: Facts, i: int) -> None:
 
 @inline
 def save_lines(arrays: StatementArrays, facts: Facts, i: int, saved: Floats) -> None:
+    """Copies a neuron's lines to `saved`, before a tuning changes them."""
     saved[0], saved[1] = facts.upper_slope[i], facts.upper_intercept[i]
     saved[2], saved[3] = facts.lower_slope[i], facts.lower_intercept[i]
     if arrays.activation[i] == PRODUCT:
@@ -112,6 +114,7 @@ def save_lines(arrays: StatementArrays, facts: Facts, i: int, saved: Floats) -> 
 
 @inline
 def restore_lines(arrays: StatementArrays, facts: Facts, i: int, saved: Floats) -> None:
+    """Puts back the lines that `save_lines` has copied."""
     facts.upper_slope[i], facts.upper_intercept[i] = saved[0], saved[1]
     facts.lower_slope[i], facts.lower_intercept[i] = saved[2], saved[3]
     if arrays.activation[i] == PRODUCT:

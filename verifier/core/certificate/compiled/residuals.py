@@ -1,8 +1,8 @@
 """Checks linear and quadratic inequalities between a neuron's residual and its nominal pre-activation.
 
-The *nominal* pre-activation x is any number within a radius of the true one, z. The *residual* is the value
-less `slope * x + offset`. An inequality holds if it does for every z in the neuron's bounds, every such x,
-and every value that the runtime may compute.
+The *nominal* pre-activation x is any number within `nominal_error` of the true one, z. The *residual* is the
+value less `slope * x + offset`. An inequality holds if it does for every z in the neuron's bounds, every such
+x, and every value that the runtime may compute.
 """
 
 import math
@@ -15,7 +15,10 @@ from verifier.core.certificate.compiled.smooth import intercept
 from verifier.jit.decorators import inline, kernel, routine
 from verifier.runtime.arrays import Flags, Floats, Indices
 
-# Tuning: no verdict's soundness depends on these.
+_LARGEST_RESIDUAL = 1e60
+"""Soundness: below this, an underflow in a quadratic is too small for the bound on rounding."""
+
+# Tuning: no verdict's soundness depends on this.
 _SHORTEST_PIECE = 2.0**-22
 """A quadratic is not shown if it takes a piece that is a smaller share of the range."""
 
@@ -27,7 +30,7 @@ class Curves(NamedTuple):
     roundoff: Floats
     low: Floats
     high: Floats
-    radius: Floats
+    nominal_error: Floats
     slope: Floats
     offset: Floats
 
@@ -38,7 +41,7 @@ def _band(curves: Curves, i: int, tilt: float, start: float, end: float) -> tupl
 
     The residual is that plus `tilt * x - s * (x - z)`. The bounds also cover the rounding of that last term.
     """
-    activation, slope, radius = curves.activation[i], curves.slope[i] + tilt, curves.radius[i]
+    activation, slope, nominal_error = curves.activation[i], curves.slope[i] + tilt, curves.nominal_error[i]
     if activation in (IDENTITY, FACTOR, RELU):
         below, above = math.inf, -math.inf
         for z in (start, min(max(start, 0.0), end), end):
@@ -47,7 +50,7 @@ def _band(curves: Curves, i: int, tilt: float, start: float, end: float) -> tupl
     else:
         below = intercept(activation, curves.roundoff[i], -1.0, slope, start, end)
         above = intercept(activation, curves.roundoff[i], 1.0, slope, start, end)
-    terms = abs(slope) * (max(-start, end) + radius) + abs(below) + abs(above) + abs(curves.offset[i])
+    terms = abs(slope) * (max(-start, end) + nominal_error) + abs(below) + abs(above) + abs(curves.offset[i])
     error = rounding_bound(terms, 8)
     return below - curves.offset[i] - error, above - curves.offset[i] + error
 
@@ -57,7 +60,7 @@ def bound_residuals(curves: Curves, variables: Indices, tilts: Floats, bands: Fl
     """Writes [variable, 2]: the least and the most of each residual less its tilt times x."""
     for k, i in enumerate(variables):
         below, above = _band(curves, i, tilts[k], curves.low[i], curves.high[i])
-        shift = abs(curves.slope[i] + tilts[k]) * curves.radius[i]
+        shift = abs(curves.slope[i] + tilts[k]) * curves.nominal_error[i]
         bands[k, 0], bands[k, 1] = below - shift, above + shift
 
 
@@ -79,13 +82,13 @@ def _holds_on_piece(curves: Curves, i: int, q: Floats, start: float, end: float)
         tangent = 0.0 if activation == RELU and middle <= 0 else 1.0
     else:
         tangent = value_and_derivative(activation, middle)[1]
-    tilt, radius = tangent - curves.slope[i], curves.radius[i]
-    (below, above), shift = _band(curves, i, tilt, start, end), (curves.slope[i] + tilt) * radius
-    x_size = max(-start, end) + radius
+    tilt, nominal_error = tangent - curves.slope[i], curves.nominal_error[i]
+    (below, above), shift = _band(curves, i, tilt, start, end), (curves.slope[i] + tilt) * nominal_error
+    x_size = max(-start, end) + nominal_error
     e_size = abs(tilt) * x_size + abs(below) + abs(above) + abs(shift)
     mass = abs(q[0]) + (abs(q[1]) + abs(q[3]) * x_size) * x_size
     mass += (abs(q[2]) + abs(q[4]) * x_size + abs(q[5]) * e_size) * e_size
-    xs = start - radius, start + radius, end - radius, end + radius
+    xs = start - nominal_error, start + nominal_error, end - nominal_error, end + nominal_error
     rests, error = (below + shift, below - shift, above + shift, above - shift), rounding_bound(mass, 24)
     for corner in range(8):
         x, rest = xs[corner % 4], rests[corner % 2 + corner // 4 * 2]
@@ -93,7 +96,7 @@ def _holds_on_piece(curves: Curves, i: int, q: Floats, start: float, end: float)
             other_x, other_rest = xs[other % 4], rests[other % 2 + other // 4 * 2]
             if not _polar(q, x, tilt * x + rest, other_x, tilt * other_x + other_rest) >= error:
                 return False
-    return bool(e_size < 1e60)  # Soundness: an underflow is then too small for the bound on rounding.
+    return bool(e_size < _LARGEST_RESIDUAL)
 
 
 @kernel

@@ -11,6 +11,8 @@ from verifier.runtime.arrays import Floats
 
 MAX_MAGNITUDE = 1e120
 """Soundness: no value of the network may exceed this, so that `_TINY` covers what underflows lose."""
+NEAR_OVERFLOW = 1e300
+"""Soundness: a few terms below this add up without overflow. A line with a larger term is given up."""
 _TINY = 1e-180
 """Soundness: covers 1e7 underflows, which lose under 1e-307 even if flushed, each times `MAX_MAGNITUDE`."""
 _TWO_ROUNDOFFS = 2.0**-52

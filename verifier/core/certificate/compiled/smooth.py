@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from verifier.core.certificate.compiled.formulas import WAVES, piece_from, value_and_derivative
-from verifier.core.certificate.compiled.rows import rounding_bound, up
+from verifier.core.certificate.compiled.rows import NEAR_OVERFLOW, rounding_bound, up
 from verifier.core.network.activations import GROWTH, QUADRATIC, RELATIVE, Activation, runtime_error
 from verifier.jit.decorators import inline, routine
 
@@ -88,7 +88,7 @@ def _largest_gap(activation: int, sign: float, slope: float, low: float, high: f
 def intercept(activation: int, roundoff: float, sign: float, slope: float, low: float, high: float) -> float:
     """Returns the intercept that puts a line above the deployed activation on `low..high`; below for -1."""
     size, formula_error = max(-low, high), 0.0
-    if not abs(slope) * size < 1e300:
+    if not abs(slope) * size < NEAR_OVERFLOW:
         return sign * math.inf
     if GROWTH[activation] == RELATIVE:
         for x in (low, high):

@@ -43,15 +43,11 @@ def bound_univariate(arrays: StatementArrays, facts: Facts, work: CheckerWorkspa
             weight = 0.0
             for inner in range(arrays.row_start[j], arrays.row_start[j + 1]):
                 if arrays.weights[inner] != 0:
-                    pivot, weight = (
-                        _as_pivot(arrays, pivot, int(arrays.columns[inner])),
-                        arrays.weights[inner],
-                    )
-            work.hinges[count, 0], work.hinges[count, 1], work.hinges[count, 2] = (
-                coefficient,
-                weight,
-                arrays.bias[j],
-            )
+                    pivot = _as_pivot(arrays, pivot, int(arrays.columns[inner]))
+                    weight = arrays.weights[inner]
+            work.hinges[count, 0] = coefficient
+            work.hinges[count, 1] = weight
+            work.hinges[count, 2] = arrays.bias[j]
             error, count = error + abs(coefficient) * facts.error[j], count + 1
     low, high = (facts.low[pivot], facts.high[pivot]) if pivot >= 0 else (0.0, 0.0)
     hinges, size = work.hinges[:count], max(-low, high, _LEAST_SIZE)

@@ -40,6 +40,8 @@ Box = Sequence[tuple[fmpq, fmpq]]
 
 
 class TooLargeError(RejectedError):
+    """The statement's numbers are beyond what the checker takes."""
+
     def __init__(self, message: str = "the network's values are too large to check") -> None:
         super().__init__(message)
 
@@ -234,6 +236,7 @@ def clipped(box: Box | None, row: Row) -> Box | None:
 
 
 def intersection(boxes: Sequence[Box | None]) -> Box | None:
+    """Returns the box that all have in common. None stands for the empty box."""
     if None in boxes:
         return None
     box = [(max(lows), min(highs)) for lows, highs in _ends_by_input(boxes)]
@@ -241,6 +244,7 @@ def intersection(boxes: Sequence[Box | None]) -> Box | None:
 
 
 def hull(boxes: Sequence[Box | None]) -> Box | None:
+    """Returns the smallest box around them. None stands for the empty box."""
     if all(box is None for box in boxes):
         return None
     return [(min(lows), max(highs)) for lows, highs in _ends_by_input(boxes)]

@@ -87,9 +87,9 @@ class Quadratic(NamedTuple):
     """By free variable: the coefficients of 1, x, e, xx, xe and ee."""
     cut_count: int
     lines: list[tuple[int, int, fmpq, fmpq]]
-    """A variable, a sign, a tilt and an intercept. The factor is `sign * (tilt * x + intercept - e)`."""
-    products: list[tuple[int, int, fmpq]]
-    """The numbers of two factors, and a multiple."""
+    """A variable, a sign, a tilt and an intercept. The inequality is `sign * (tilt * x + intercept - e)`."""
+    paired: list[tuple[int, int, fmpq]]
+    """The numbers of two inequalities, and a multiple."""
     partner_slopes: dict[int, fmpq]
     """By product neuron: its plane's slope along its partner's value."""
 
@@ -231,23 +231,22 @@ class OperandReader:
     def quadratic(self) -> tuple[int, Quadratic]:
         statement, number = self._statement, self._number
         wire = self.word(len(statement.atoms) + len(statement.gates))
-        atoms, free = (
-            statement.atoms_implied_by(wire),
-            self._rising_list(range(self._neurons.stop), codes.MAX_FREE),
-        )
+        atoms = statement.atoms_implied_by(wire)
+        free = self._rising_list(range(self._neurons.stop), codes.MAX_FREE)
         cut_count = self.word(statement.cut_count + 1)
         sides = [divmod(self.word(2 * len(free)), 2) for _ in range(self.word(codes.MAX_LINES + 1))]
-        factors = 1 + len(atoms) + cut_count + len(sides)
-        first_factors = 1 + self.word(factors)
-        if max(statement.atoms.stop, factors) * max(len(free) + 1, first_factors) > codes.MAX_MATRIX:
+        inequalities = 1 + len(atoms) + cut_count + len(sides)
+        first_inequalities = 1 + self.word(inequalities)
+        rows, columns = max(statement.atoms.stop, inequalities), max(len(free) + 1, first_inequalities)
+        if rows * columns > codes.MAX_MATRIX:
             raise RejectedError("a step's matrices are too large")
-        pairs = self._rising_list(range(first_factors * factors))
+        pairs = self._rising_list(range(first_inequalities * inequalities))
         parts = [(number() * int(i in self._neurons), number()) for i in range(self._neurons.stop)]
         quadratics = {i: [number() for _ in range(6)] for i in free}
         lines = [(free[place], 2 * is_above - 1, number(), number()) for place, is_above in sides]
-        products = [(*divmod(pair, factors), number()) for pair in pairs]
+        paired = [(*divmod(pair, inequalities), number()) for pair in pairs]
         along = {i: number() for i in self._neurons if statement.partners[i] >= 0}
-        return wire, Quadratic(atoms, parts, quadratics, cut_count, lines, products, along)
+        return wire, Quadratic(atoms, parts, quadratics, cut_count, lines, paired, along)
 
     def keep(self) -> tuple[int, int]:
         return self._one_of(self._statement.atoms), self._cut()

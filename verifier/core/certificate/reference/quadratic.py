@@ -34,9 +34,9 @@ class _Residuals:
     """Writes each value as `slope * x + offset + e`, which defines its residual e.
 
     A neuron's or an atom's x is its `W v + b`, but with every residual that is not free left out of v. So it
-    is affine in the free residuals, and `radius` bounds its distance from z. An input's x is its offset plus
-    its residual, if that is free. A product is a plane in its x and its partner's value, plus a remainder,
-    and from then on that remainder stands for it as an input would.
+    is affine in the free residuals, and `nominal_error` bounds its distance from z. An input's x is its
+    offset plus its residual, if that is free. A product neuron is a plane in its x and its partner's value,
+    plus a remainder, and from then on that remainder stands for it as an input would.
     """
 
     def __init__(self, branch: Branch, step: Quadratic) -> None:
@@ -44,14 +44,14 @@ class _Residuals:
         if not {*statement.activations} <= {*IDENTITIES, Activation.RELU, Activation.PRODUCT, *SMOOTH}:
             raise RejectedError("a quadratic step is taken on a network with a jump")
         self.low, self.high, self.affine_parts = dict(branch.low), dict(branch.high), [*step.affine_parts]
-        self.radius = dict.fromkeys(range(statement.inputs), ZERO)
+        self.nominal_error = dict.fromkeys(range(statement.inputs), ZERO)
         self.size: dict[int, fmpq] = {}
         for i in range(statement.atoms.stop):
             statement.keep_to_budget()
             if i >= statement.inputs:
                 read = statement.preactivations[i].entries
                 left_out = (abs(w) * self.size[j] for j, w, _ in read if j not in step.quadratics)
-                self.radius[i] = round_up(sum(left_out, branch.error[i]))
+                self.nominal_error[i] = round_up(sum(left_out, branch.error[i]))
             if i in step.partner_slopes:
                 self._bound_remainder(i)
             if i < statement.atoms.start:
@@ -62,13 +62,13 @@ class _Residuals:
         """Gives a product the bounds of its remainder, whose extremes are at the factors' corners."""
         branch, j = self.branch, self.branch.statement.partners[i]
         (slope, offset), along = self.step.affine_parts[i], self.step.partner_slopes[i]
-        distance = abs(slope) * self.radius[i] + (
+        distance = abs(slope) * self.nominal_error[i] + (
             ZERO if j in self.step.quadratics else abs(along) * self.size[j]
         )
         factors = product((branch.low[i], branch.high[i]), (branch.low[j], branch.high[j]))
         corners = [z * y - slope * z - along * y for z, y in factors]
         self.low[i], self.high[i] = min(corners) - distance, max(corners) + distance
-        self.radius[i], self.affine_parts[i] = ZERO, (ZERO, offset)
+        self.nominal_error[i], self.affine_parts[i] = ZERO, (ZERO, offset)
 
     def corners(self, i: int, tilt: fmpq, start: fmpq, end: fmpq) -> list[tuple[fmpq, fmpq]]:
         """Returns points whose convex hull holds each (x, e) for which z is from start to end."""
@@ -80,7 +80,8 @@ class _Residuals:
         else:
             points = start, min(max(start, ZERO), end), end
             gaps = [(max(z, ZERO) if activation is Activation.RELU else z) - s * z for z in points]
-        choices = product((start, end), (min(gaps), max(gaps)), (-self.radius[i], self.radius[i]))
+        errors = -self.nominal_error[i], self.nominal_error[i]
+        choices = product((start, end), (min(gaps), max(gaps)), errors)
         return [(z + error, s * z + gap - slope * (z + error) - offset) for z, gap, error in choices]
 
     def require_non_negative(self, i: int) -> None:
@@ -119,11 +120,11 @@ class _Residuals:
             for (x, e), (y, f) in combinations_with_replacement(corners, 2)
         )
 
-    def factors(self) -> Iterator[Sum]:
-        """Yields sums that are zero or more, in the order in which the products name them."""
+    def inequalities(self) -> Iterator[Sum]:
+        """Yields sums that are zero or more, in the order in which the pairs name them."""
         yield {_CONSTANT: ONE}
         for i in self.step.atoms:
-            yield {("x", i): ONE, _CONSTANT: self.radius[i]}
+            yield {("x", i): ONE, _CONSTANT: self.nominal_error[i]}
         for *weights, constant in self.branch.cuts[: self.step.cut_count]:
             left_out = (abs(w) * self.size[j] for j, w in enumerate(weights) if j not in self.step.quadratics)
             yield {("x", j): w for j, w in enumerate(weights) if w} | {_CONSTANT: sum(left_out, constant)}
@@ -173,12 +174,12 @@ def highest_sum(branch: Branch, step: Quadratic) -> fmpq:
         monomials = combinations_with_replacement([_CONSTANT, ("x", i), ("e", i)], 2)
         for monomial, coefficient in zip(monomials, coefficients, strict=True):
             terms[monomial] += coefficient
-    factors = [*residuals.factors()]
-    for first, second, multiple in step.products:
+    inequalities = [*residuals.inequalities()]
+    for first, second, multiple in step.paired:
         branch.statement.keep_to_budget()
         if multiple < 0:
-            raise RejectedError("a product has a negative multiple")
-        for (a, of_a), (b, of_b) in product(factors[first].items(), factors[second].items()):
+            raise RejectedError("a pair of inequalities has a negative multiple")
+        for (a, of_a), (b, of_b) in product(inequalities[first].items(), inequalities[second].items()):
             terms[a, b] += multiple * of_a * of_b
     keys = {key: k for k, key in enumerate(sorted({_CONSTANT, *(key for pair in terms for key in pair)}))}
     memory.require(_BYTES_PER_ENTRY * len(keys) * max(len(keys), len(branch.low)), "exact arithmetic")

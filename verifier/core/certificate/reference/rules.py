@@ -280,6 +280,8 @@ def _with_atom_at_most(branch: Branch, variable: int, bound: fmpq) -> list[Branc
 
 
 class ProofRule(NamedTuple):
+    """How one kind of proof step is read, and what it makes of a branch."""
+
     read_operands: Callable[[OperandReader], tuple[Any, ...]]
     apply: Callable[..., list[Branch]]
     branches: int = 1

@@ -85,6 +85,8 @@ KEEPS_CONDITION, STAYS_IN_DOMAIN = inductive_step(1)
 
 
 class ClosedLoopEncoding(Encoding[ClosedLoop]):
+    """Turns a plan for a closed loop into obligations about its start and its later steps."""
+
     def __init__(self, row: Row, spec: Spec, prop: Property, margin: str | None = None) -> None:
         super().__init__(row, spec, prop, margin)
         self.reaches, self.is_invariant = self.kind.aim is Aim.REACH, self.kind.aim is Aim.INVARIANT

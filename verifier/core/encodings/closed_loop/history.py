@@ -125,10 +125,8 @@ class History:
         """Gives the flag and each cell a range. Delayed readings are in the domain's box too."""
         spec, inputs = self._spec, len(self._spec.inputs)
         low, high = intervals([spec.output], spec.domain.outer_box, spec.deployed)[spec.output]
-        box, ranges = (
-            product_domain([spec.domain, self._plant.ranges]),
-            [Domain((_ZERO,), (_ONE,), (), {0: (_ZERO, _ONE)})],
-        )
+        box = product_domain([spec.domain, self._plant.ranges])
+        ranges = [Domain((_ZERO,), (_ONE,), (), {0: (_ZERO, _ONE)})]
         for value, _ in self._cells:
             if not 0 <= (i := value - inputs) < len(low):
                 ranges.append(ranges_of(box, [value if value < inputs else value - len(low)]))

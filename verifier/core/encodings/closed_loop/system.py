@@ -37,6 +37,8 @@ _ORDER = 5
 
 
 class LoopPrograms:
+    """Lowers a loop's policy, plant and conditions to programs, or raises `UnsuitedError`."""
+
     def __init__(self, rows: LoopRows) -> None:
         self.rows, self._loop = rows, rows.loop
         if not rows.states:

@@ -37,6 +37,8 @@ class Ending(StrEnum):
 
 
 class ReplayedStep(NamedTuple):
+    """One step of a trajectory, as the replay has computed it."""
+
     state: dict[str, ReplayedValue]
     outputs: dict[str, ReplayedValue]
     disturbances: dict[str, ReplayedValue]
@@ -77,6 +79,8 @@ class ReplayedRun(NamedTuple):
 
 @dataclass(frozen=True)
 class Step(Serialisable):
+    """One step of a trajectory: the state, the policy's outputs there, and what disturbs the next step."""
+
     exact_state: dict[str, Fraction]
     """The inputs and the unobserved states. Outside the domain, only those that have a `next`."""
     outputs: dict[str, float]

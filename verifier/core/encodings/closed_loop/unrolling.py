@@ -188,8 +188,6 @@ class UnrolledStep:
 
     state: ir.Node
     action: ir.Node
-    disturbance: ir.Node | None
-    """What acts between this step and the next. None at the last step, and if the plant has none."""
     in_domain: Formula
     free_constraints: Formula
     condition: Formula
@@ -213,13 +211,9 @@ class Unrolling:
             in_domain, free_constraints, condition, *first = formulas
             if first:
                 self.assumed, self.start, self.observed_in_range = first
-            disturbance = self._take(loop.disturbances.size) if step < steps else []
-            self.steps.append(
-                UnrolledStep(
-                    state[0], action, next(iter(disturbance), None), in_domain, free_constraints, condition
-                )
-            )
+            self.steps.append(UnrolledStep(state[0], action, in_domain, free_constraints, condition))
             if step < steps:
+                disturbance = self._take(loop.disturbances.size)
                 present = build.concat([*state, *disturbance, action])
                 updated = ir.substitute([loop.plant.next], {loop.plant.present: present})
                 state = [loop.state_from(build.gather([*updated, *self._take(len(loop.free))], order))]

@@ -24,6 +24,8 @@ from verifier.runtime.caching import cached_property
 
 
 class PerturbationEncoding(Encoding[Perturbation]):
+    """Proves each part of the property on two copies of the policy, or by a mean value bound."""
+
     @cached_property
     def queries(self) -> PerturbationQueries:
         return PerturbationQueries(self.spec, self.prop, self.kind)

@@ -51,10 +51,8 @@ def enclose_box(layers: Layers, box: Zonotope) -> Zonotope | None:
     values.centres[inputs], values.generators[:used, inputs], values.rest[inputs] = box
     for layer in layers.hidden:
         known = values._replace(generators=values.generators[:used])
-        new, own = (
-            _activated(layer, _preactivations(layer, known), known),
-            layer.start + np.arange(layer.size),
-        )
+        new = _activated(layer, _preactivations(layer, known), known)
+        own = layer.start + np.arange(layer.size)
         values.centres[own], values.generators[:used, own], values.rest[own] = new
         named = own[: symbols - used]
         values.generators[used + np.arange(len(named)), named], values.rest[named] = values.rest[named], 0

@@ -29,15 +29,22 @@ from verifier.core.query.formula import FALSE, Formula, all_of, comparison, nega
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.query.rewriting import Rewriter
 from verifier.core.spec.kinds import AtRest
-from verifier.core.spec.spec import Plant
+from verifier.core.spec.spec import Plant, Variable
 from verifier.runtime.caching import cached_property
 
 
 class SteadyStateEncoding(Encoding[AtRest]):
+    """Proves that no steady state breaks the condition. A witness is a box around one that does."""
+
     @property
     def plant(self) -> Plant:
         assert self.spec.plant is not None
         return self.spec.plant
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The inputs of the query, in order."""
+        return *self.spec.inputs, *self.plant.states, *self.plant.disturbances
 
     @cached_property
     def query(self) -> Query:

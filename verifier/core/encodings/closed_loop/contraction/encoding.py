@@ -167,7 +167,7 @@ class LoopChanges:
         part, limits = slopes.part, dict(paired(slopes.pairs, bounds))
         self._changes = changes = Changes(part.ranges, slopes.plant.known)
         changes.remainders |= slopes.plant.remainders
-        self._part, self._states, self._errors = part, slopes.states, dict(slopes.errors)
+        self._states, self._errors = slopes.states, dict(slopes.errors)
         for j, output in slopes.outputs.items():
             rounding, error = (output.input, 0), 2 * output.rounding_error
             self._errors[rounding] = error

@@ -57,10 +57,8 @@ class PolicyOutput:
         if not math.isfinite(error):
             raise UnsuitedError("the policy's rounding has no bound")
         self.rounding_error = Fraction(error)
-        self._derivatives, self._slopes = (
-            Derivatives(self.input, typical_points(self.domain)),
-            dict[int, ir.Node](),
-        )
+        self._derivatives = Derivatives(self.input, typical_points(self.domain))
+        self._slopes = dict[int, ir.Node]()
 
     def slope(self, reading: int) -> tuple[ir.Node, int]:
         """Returns the entry that holds the real output's slope along a reading."""

@@ -13,7 +13,9 @@ _MISSES_TIMES_INPUTS = 30
 """The more inputs there are, the sooner violations that the points have missed call for boxes."""
 
 
-class Requirement:
+class Escalation:
+    """One property's objectives. The stronger ones join the training as the prover keeps failing."""
+
     def __init__(
         self, objectives: Sequence[Objective], new_adversary: Callable[[Objective], Adversary]
     ) -> None:

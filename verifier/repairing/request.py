@@ -1,6 +1,7 @@
 """What a method of repair is given, and how it declines."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 from verifier.core.spec.document import read_document
 from verifier.core.spec.names import expand_names
@@ -16,8 +17,8 @@ class CannotRepairError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
-    """A policy to mend."""
+class RepairRequest:
+    """A policy to repair, and what is known of it."""
 
     spec: Spec
     """With the original policy."""
@@ -34,3 +35,9 @@ def output_sections(spec: Spec) -> list[OutputSection]:
     [written] = validate(read_document(spec.path)).all_policies.values()
     sections = [section for key, section in written.outputs.items() for _ in expand_names(key)]
     return sections or [OutputSection()] * (len(spec.outputs) - len(spec.carried))
+
+
+def squash_ends(section: OutputSection) -> list[Fraction]:
+    """Returns the two limits of an output behind the spec's tanh or sigmoid, or none if it has neither."""
+    ends = {"tanh": (-1, 1), "sigmoid": (0, 1), None: ()}[section.squash]
+    return [section.scale * end + section.offset for end in ends]
