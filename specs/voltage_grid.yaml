@@ -1,14 +1,15 @@
 # A 4 MVA PV inverter at bus 5 of the CIGRE medium-voltage grid, under the AC power flow. Every property holds.
 # docs/case-voltage.md gives the source of each figure, and the tighter limits that do not hold.
 name: Feeder 1 voltage controller on its grid
+description: Sets the active and reactive power of a 4 MVA PV inverter at bus 5 from the voltages along its feeder.
 model: ../models/voltage/certified.onnx
 
 inputs:
-  vm_2..vm_11: {unit: pu}
+  vm_2..vm_11: {unit: pu, description: voltage at the bus}
 
-outputs:                      # generator convention: a positive q raises the voltage
-  p: {unit: MW, squash: tanh, scale: 2, offset: 2, clip: [0, 4]}
-  q: {unit: Mvar, squash: tanh, scale: 2, clip: [-1.76, 1.76]}
+outputs:                      # generator convention
+  p: {unit: MW, squash: tanh, scale: 2, offset: 2, clip: [0, 4], description: active power}
+  q: {unit: Mvar, squash: tanh, scale: 2, clip: [-1.76, 1.76], description: reactive power; a positive value raises the voltage}
 
 plant:
   grid:
@@ -31,11 +32,13 @@ plant:
     inject:
       5: {p: p_now, q: q_now}
   states:
-    sun: {range: [0, 4], unit: MW}
-    p_now: {range: [0, 4], unit: MW}
-    q_now: {range: [-1.76, 1.76], unit: Mvar}
-    hour: {range: [0, 24], unit: h}
-  next:                       # One step is a minute, in which the inverter goes half way to its setpoints.
+    sun: {range: [0, 4], unit: MW, description: power that the panels can give}
+    p_now: {range: [0, 4], unit: MW, description: active power that the inverter feeds in}
+    q_now: {range: [-1.76, 1.76], unit: Mvar, description: reactive power that the inverter feeds in}
+    hour: {range: [0, 24], unit: h, description: time of day}
+  period: 1
+  time_unit: min
+  next:                       # In a step, the inverter goes half way to its setpoints.
     p_now: min(p_now + 0.5*(min(p, sun) - p_now), sun)
     q_now: q_now + 0.5*(q - q_now)
 

@@ -1,5 +1,6 @@
 """Which limit a result names. The policy is u = x and w = 10*x on [-1, 1], so each figure is known."""
 
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -7,8 +8,10 @@ import pytest
 import verifier
 from tests.dynamics import write
 from verifier.audit.certifying import make_evidence
+from verifier.core.query.formula import conjuncts
 from verifier.report.details import details, margin_text
 from verifier.report.junit import to_junit
+from verifier.report.value_rows import counterexample_rows
 from verifier.runtime.budget import Budget
 
 KEYS = {
@@ -130,6 +133,16 @@ def test_rows_have_just_the_digits_that_show_the_fault(tmp_path):
     assert close["missed"].startswith("w <= 1.2345 is missed by 6.79e-5 Mvar: w = 1.234568 Mvar")
     assert close["at"] == "x = 0.123456789 pu"
     assert far["onnxruntime"] == "u = 0.3333 MW\nw = 3.333 Mvar"
+
+
+def test_rounding_never_turns_a_comparison_of_inputs(tmp_path):
+    claim = {"when": "x == 0.99999987654 and y == 1 and abs(x - y) > 0", "then": "u <= 0"}
+    path = write(tmp_path, [([[1, 0]], [0])], inputs={"x, y": [-1, 1]}, properties=[claim])
+    spec = verifier.load_spec(path)
+    [result] = verifier.check(spec, jobs=1).properties
+    loose = replace(spec.properties[0], when=conjuncts(spec.properties[0].when)[-1])
+    rows = dict(counterexample_rows(spec, loose, result.counterexample.to_json(), result.limits))
+    assert rows["at"] == "x = 0.9999999\ny = 1\n(rounded; the JSON has every digit)"
 
 
 def test_steps_are_given_in_time_and_reports_carry_the_requirement(tmp_path):

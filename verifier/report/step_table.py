@@ -33,7 +33,10 @@ def step_table(
         values, before = steps[step], "before " * (ends_between and step == last)
         titles = [f"{before}{step}", *([before + write_number(step * length.length)] if length else [])]
         columns.append(
-            [*titles, *(f"{values[name]:.{digits}g}" if name in values else "" for name in steps[0])]
+            [
+                *titles,
+                *(f"{values[name]:.{digits}g}" if values.get(name) is not None else "" for name in steps[0]),
+            ]
         )
     yield "", "\n\n".join(_blocks(columns))
     if len(shown) <= last:

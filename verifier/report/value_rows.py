@@ -3,20 +3,24 @@
 Numbers have the digits that are needed to see the fault. The JSON has them all.
 """
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
 from verifier.core.encodings.limit_margin import LimitMargin
-from verifier.core.query.formula import atoms
+from verifier.core.encodings.replay import Evaluation, Point
+from verifier.core.network import ir
+from verifier.core.network.exact import IndefiniteError
+from verifier.core.query.formula import And, Atom, all_of, atoms, between, nodes_of
 from verifier.core.query.query import Arithmetic
 from verifier.core.spec.names import canonical
-from verifier.core.spec.numbers import write_number
-from verifier.core.spec.spec import Property, Spec
+from verifier.core.spec.numbers import round_to_digits
+from verifier.core.spec.spec import Property, Spec, Symbol
+from verifier.query.scores import columns_read
 from verifier.report import grid_details
 from verifier.report.limit_phrases import miss_text, share_text
-from verifier.report.phrases import amount, digits_to_tell_apart, duration, filled
+from verifier.report.phrases import amount, digits_to_tell_apart, duration, exact, filled, with_unit
 from verifier.report.readings import error_lines, failed_sensors, out_of_range, with_readings
 from verifier.report.step_table import step_table
 from verifier.spec.named_values import arguments_of, names_read
@@ -26,9 +30,7 @@ Row = tuple[str, str]
 Json = Mapping[str, Any]
 
 _MOST_MISSES = 4
-_RANGE_DIGITS, _MOST_DIGITS = 4, 17
-"""An input is shown to at least so many digits of its range."""
-_TABLE_DIGITS = 5
+_TABLE_DIGITS, _MOST_DIGITS = 5, 17
 
 
 def counterexample_rows(
@@ -43,7 +45,7 @@ def counterexample_rows(
         yield from trajectory_rows(spec, prop, found["trajectory"], "trajectory", max(digits, _TABLE_DIGITS))
     elif facet := found["facet"]:
         yield "between", "regions {} and {}".format(*facet["regions"])
-        yield "at", _InputWriter(spec, prop, digits).lines(facet["point"])
+        yield "at", _input_lines(spec, prop, facet["point"], digits)
         yield "change", facet["text"]
     else:
         yield from _point_rows(spec, prop, found, digits)
@@ -87,7 +89,6 @@ def trajectory_rows(spec: Spec, prop: Property, path: Json, label: str, digits: 
 
 def _point_rows(spec: Spec, prop: Property, point: Json, digits: int) -> Iterator[Row]:
     inputs = {name: Fraction(value) for name, value in point["exact_inputs"].items()}
-    writer = _InputWriter(spec, prop, digits)
 
     def assignments(values: Mapping[str, float] | None) -> str:
         lines = (f"{name} = {amount(x, unit_of(spec, name), digits)}" for name, x in (values or {}).items())
@@ -97,7 +98,7 @@ def _point_rows(spec: Spec, prop: Property, point: Json, digits: int) -> Iterato
         yield from grid_details.state_rows(spec, prop.name, {**point["inputs"], **point["outputs"]})
         yield from out_of_range(spec, inputs)
     else:
-        yield "at", writer.lines(inputs)
+        yield "at", _input_lines(spec, prop, inputs, digits)
         yield from out_of_range(spec, inputs)
         in_runtime, real = assignments(point["runtime_outputs"]), assignments(point["real_outputs"])
         yield "onnxruntime", in_runtime
@@ -128,36 +129,46 @@ def _named_by(spec: Spec, prop: Property) -> set[str]:
     }
 
 
-class _InputWriter:
-    """Writes inputs with few digits, but never so few that one lands on or beyond a threshold."""
+def _input_lines(spec: Spec, prop: Property, inputs: Mapping[str, Fraction | float], digits: int) -> str:
+    """Gives each input that the property names a line, and then fills lines with the others."""
+    point, first = [Fraction(inputs[name]) for name in spec.input_names], _named_by(spec, prop)
+    rounded, named, others = _rounded(spec, prop, point, digits), list[str](), list[str]()
+    for variable, x in zip(spec.inputs, rounded, strict=True):
+        text = with_unit(f"{variable.name} = {exact(x)}", variable)
+        (named if canonical(variable.name) in first else others).append(text)
+    return "\n".join([*named, *filled(others), *["(rounded; the JSON has every digit)"] * (rounded != point)])
 
-    def __init__(self, spec: Spec, prop: Property, digits: int) -> None:
-        self._spec, self._digits, self._named = spec, digits, _named_by(spec, prop)
-        self._thresholds = [[*ends] for ends in zip(spec.domain.lower, spec.domain.upper, strict=True)]
-        for atom in (*atoms(prop.when), *atoms(prop.then)):
-            [((node, i), weight), *others] = atom.terms
-            if node is spec.input and not others:
-                self._thresholds[i].append(-atom.offset / weight)
 
-    def lines(self, inputs: Mapping[str, Fraction | float]) -> str:
-        """Gives each input that the property names a line, and then fills lines with the others."""
-        named, others, is_rounded = list[str](), list[str](), False
-        for variable, thresholds in zip(self._spec.inputs, self._thresholds, strict=True):
-            value = Fraction(inputs[variable.name])
-            text = self._shortened(value, thresholds)
-            is_rounded |= Fraction(text) != value
-            (named if canonical(variable.name) in self._named else others).append(
-                f"{variable.name} = {text} {variable.unit}".rstrip()
-            )
-        return "\n".join([*named, *filled(others), *["(rounded; the JSON has every digit)"] * is_rounded])
+def _rounded(spec: Spec, prop: Property, point: Point, digits: int) -> list[Fraction]:
+    """Rounds the inputs, but never so far that one leaves its range or a comparison of inputs turns."""
+    domain, counts = spec.domain, []
+    for x, low, high in zip(point, domain.lower, domain.upper, strict=True):
+        # The leading digits that the whole range has in common tell nothing.
+        counts.append(digits + (len(str(abs(x) // (high - low)).lstrip("0")) if low < high else 0))
+    ranges = (
+        between((spec.input, i), *ends) for i, ends in enumerate(zip(domain.lower, domain.upper, strict=True))
+    )
+    tests = [atom for atom in atoms(And((*ranges, prop.when, prop.then))) if _reads_only_inputs(spec, atom)]
 
-    def _shortened(self, value: Fraction, thresholds: Sequence[Fraction]) -> str:
-        def sides(x: Fraction) -> Iterable[int]:
-            return [(x > threshold) - (x < threshold) for threshold in thresholds]
+    def truths(at: Point) -> list[bool]:
+        values = Evaluation(nodes_of(*tests), domain, at, replay=False)
+        return [values.value_of(test) > 0 if test.strict else values.value_of(test) >= 0 for test in tests]
 
-        width = thresholds[1] - thresholds[0]
-        leading = max(math.ceil(math.log10(abs(value) / width)), 0) if value and width else 0
-        for digits in range(max(self._digits, _RANGE_DIGITS) + leading, _MOST_DIGITS):
-            if sides(Fraction(text := write_number(value, digits))) == sides(value):
-                return text
-        return write_number(value, _MOST_DIGITS)
+    with suppress(IndefiniteError):
+        wanted = truths(point)
+        for _ in range(_MOST_DIGITS):
+            pairs = zip(point, counts, strict=True)
+            rounded = [
+                x if count > _MOST_DIGITS else Fraction(round_to_digits(x, count)) for x, count in pairs
+            ]
+            turned = [test for test, a, b in zip(tests, wanted, truths(rounded), strict=True) if a != b]
+            if not turned:
+                return rounded
+            for i in columns_read(all_of(turned), len(point)):
+                counts[i] += 1
+    return [*point]
+
+
+def _reads_only_inputs(spec: Spec, atom: Atom) -> bool:
+    nodes = ir.ancestry(nodes_of(atom), lambda node: () if node is spec.output else node.args)
+    return not any(node is spec.output or isinstance(node, Symbol) for node in nodes)

@@ -3,7 +3,7 @@
 import ast
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from verifier.core.query.formula import atoms
@@ -75,7 +75,9 @@ def requirement_of(spec: Spec, prop: Property) -> Joined:
         )
     reader = _Reader(spec)
     try:
-        return Joined(True, tuple(reader.read(each, each.tree) for each in map(parse, prop.then_parts)))
+        return Joined(
+            True, tuple(reader.read(each, each.tree, _Place()) for each in map(parse, prop.then_parts))
+        )
     except _TooLargeError:
         return Joined(True, ())
 
@@ -114,8 +116,8 @@ class _Reader:
     def __init__(self, spec: Spec) -> None:
         self._spec, self._units, self._parts = spec, Units.of(spec), 0
 
-    def read(self, expression: Expression, node: ast.expr, place: _Place = _Place()) -> Joined | Limit:  # noqa: B008
-        self._parts, place = self._parts + 1, place._replace(depth=place.depth + 1)
+    def read(self, expression: Expression, node: ast.expr, place: _Place) -> Joined | Limit:
+        self._parts, place = self._parts + 1, _Place(place.is_negated, place.is_required, place.depth + 1)
         if self._parts > _MOST_PARTS or place.depth > _MOST_DEPTH or len(expression.text) >= MAX_LENGTH:
             raise _TooLargeError
         match node:
@@ -136,10 +138,12 @@ class _Reader:
             node.ops, itertools.pairwise([node.left, *node.comparators]), strict=True
         ):
             sign = NEGATIONS[SIGNS[type(op)]] if place.is_negated else SIGNS[type(op)]
-            limits.append(replace(self._limit(expression, left, sign, right), is_required=is_required))
+            limits.append(self._limit(expression, left, sign, right, is_required))
         return Joined(not place.is_negated, tuple(limits))
 
-    def _limit(self, expression: Expression, left: ast.expr, sign: str, right: ast.expr) -> Limit:
+    def _limit(
+        self, expression: Expression, left: ast.expr, sign: str, right: ast.expr, is_required: bool
+    ) -> Limit:
         unit = self._units.shared_by(expression, (left, right))
         if (number := literal(expression, right)) is None:
             ranks = [self._rank(expression, side) for side in (left, right)]
@@ -148,9 +152,9 @@ class _Reader:
             number = literal(expression, right)
         quantity, bound = operand(expression, left), operand(expression, right)
         if number is not None:
-            return Limit(quantity, sign, bound, float(number), unit)
+            return Limit(quantity, sign, bound, float(number), unit, is_required)
         constant = None if min(ranks) else float(values_of(self._spec, [bound], {})[0][0])
-        return Limit(quantity, sign, bound, constant, unit)
+        return Limit(quantity, sign, bound, constant, unit, is_required)
 
     def _rank(self, expression: Expression, side: ast.expr) -> int:
         """Tells how likely a side is the limited one: a constant least, and one with an output most."""

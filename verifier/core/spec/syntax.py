@@ -4,6 +4,7 @@ import ast
 import re
 import threading
 from dataclasses import dataclass
+from functools import lru_cache
 
 from verifier.core.spec.names import expand_names
 from verifier.core.spec.numbers import DECIMAL_COMMA
@@ -66,6 +67,7 @@ class Expression:
         return expand_names(self.source(node)) if is_run else []
 
 
+@lru_cache(maxsize=256)  # Properties share conditions, and reports read the same few names again and again.
 def parse(typed: str) -> Expression:
     if len(typed) > MAX_LENGTH:
         raise BadInputError(f"an expression may have at most {MAX_LENGTH:,} characters; split it into a list")
