@@ -1,6 +1,7 @@
 """Which limit a result names. The policy is u = x and w = 10*x on [-1, 1], so each figure is known."""
 
 from dataclasses import replace
+from random import Random
 from xml.etree import ElementTree
 
 import pytest
@@ -76,6 +77,30 @@ AT_ONE = {"when": "x == 1"}
 def test_a_violation_names_the_missed_limits(tmp_path, claim, missed):
     [result] = checked(tmp_path, claim, plant=LOOP).properties
     assert figures(result.limits) == missed
+
+
+def random_condition(random, depth=2):
+    if depth and random.random() < 0.7:
+        first, second = (random_condition(random, depth - 1) for _ in range(2))
+        return random.choice(["({}) and ({})", "({}) or ({})", "not (({}) and ({}))"]).format(first, second)
+    terms = ["u", "w", "x", "abs(u - x*x)", "max(w, 1)", "(u if x > 0 else 2)", "u*w", "0.3", "-0.6", "2"]
+    left, middle, right = random.sample(terms, 3)
+    sign = random.choice(["<", "<=", ">", ">="])
+    return f"{left} {sign} {middle}" + f" {sign} {right}" * (random.random() < 0.3)
+
+
+def test_the_limits_agree_with_pythons_own_reading_of_random_conditions(tmp_path):
+    random = Random(0)
+    claims = [{"name": str(k), "when": "x == 0.5", "then": random_condition(random)} for k in range(40)]
+    values = {"x": 0.5, "u": 0.5, "w": 5}
+    results = checked(tmp_path, *claims).properties
+    for claim, result in zip(claims, results, strict=True):
+        assert bool(result) == eval(claim["then"], values)
+        assert result or result.limits
+        for limit in result.limits:
+            assert eval(limit.text, values) == bool(result)
+            assert limit.value is None or limit.value == pytest.approx(eval(limit.quantity, values))
+    assert 10 < sum(map(bool, results)) < 30
 
 
 def test_a_range_that_is_left_is_the_missed_limit(tmp_path):

@@ -199,7 +199,9 @@ def test_a_counterexample_is_shown_in_a_few_rows(write):
     found, rows = result.properties[0].counterexample, dict(details(result.spec, result.properties[0]))
     grid = result.to_json()["properties"][0]["counterexample"]["grid"]
     assert [*grid] == [*result.spec.grid.names]
-    assert [*rows] == ["at", "loads", "voltages", "loadings", "setpoints", "pandapower"]
+    assert [*rows] == ["missed", "at", "loads", "voltages", "loadings", "setpoints", "pandapower"]
+    [missed] = result.properties[0].limits
+    assert (missed.unit, missed.value) == ("pu", pytest.approx(grid["vm_5"]))
     assert rows["voltages"].splitlines() == [
         f"vm_5 = {grid['vm_5']:.6f} pu, the highest that the property reads",
         f"vm_1 = {grid['vm_1']:.6f} pu, the lowest that the property reads",

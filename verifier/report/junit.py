@@ -55,7 +55,8 @@ def to_junit(result: CheckResult, hashes: Mapping[str, str] | None = None) -> st
         elif outcome.name in expected and outcome.verdict is Verdict.HOLDS:
             message = UNEXPECTED_PASS
         elif outcome.verdict is Verdict.HOLDS:
-            SubElement(case, "system-out").text = plain_details(spec, outcome)
+            if outcome.requirement or outcome.description:
+                SubElement(case, "system-out").text = plain_details(spec, outcome)
             continue
         SubElement(case, kind, type=outcome.verdict.value, message=message).text = plain_details(
             spec, outcome
