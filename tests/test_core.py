@@ -22,8 +22,8 @@ CORE = {
     ),
     "trace": (
         "A log is read as the rows that it holds",
-        "clocks files long_format numbers quality quantity reading rows sheets summaries table times "
-        "titles units",
+        "cells files flags labels long_format numbers parquet quality quantity reading rows sheets table "
+        "times titles units",
     ),
     "network": (
         "Lowering to layers, the bounds on rounding and overflow, and exact evaluation",
@@ -100,13 +100,13 @@ CORE = {
 }
 """For each package of the core: what is taken on trust, and its modules."""
 LIBRARIES = {
+    "arro3",
     "flint",
     "google",
     "numpy",
     "onnx",
     "onnxruntime",
     "openpyxl",
-    "polars",
     "pydantic",
     "ruamel",
     "scipy",

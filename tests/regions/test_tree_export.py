@@ -6,20 +6,19 @@ import pytest
 from hypothesis import given, settings
 
 from tests.regions.examples import cube, problem, random_chain, seeds
-from verifier.regions import export, tokens
+from verifier.regions import export
 from verifier.regions.export import FORMATS, TreeExport, as_dot, as_json, as_text, leaf_bytes
-from verifier.regions.tokens import LARGE_FILE, Tokens
+from verifier.regions.tokens import Tokens
 from verifier.regions.tree import build_tree
 from verifier.runtime.budget import Budget
 
 
-def written(method, values, numbers_in_file):
-    table = Tokens(numbers_in_file)
+def written(method, values):
+    table = Tokens()
     return table.text(table.lines(len(values), method(table, np.array(values)), " ")).decode().split()
 
 
-@pytest.mark.parametrize("numbers_in_file", [0, LARGE_FILE], ids=["pydantic", "polars"])
-def test_numbers_read_back_as_those_that_python_writes(numbers_in_file):
+def test_numbers_read_back_as_those_that_python_writes():
     random = np.random.default_rng(0)
     anything = random.integers(0, 0x7FF << 52, 20_000).view(float)
     powers = np.array([*(2.0**k for k in range(-1074, 1024)), *(float(f"1e{k}") for k in range(-323, 309))])
@@ -37,25 +36,25 @@ def test_numbers_read_back_as_those_that_python_writes(numbers_in_file):
         *(random.normal(size=20_000) * 10.0 ** random.integers(-16, 11, 20_000)).tolist(),
     ]
     brief, expected = (
-        written(Tokens.nine_digits, values, numbers_in_file),
+        written(Tokens.nine_digits, values),
         [f"{value:.9g}" for value in values],
     )
     assert np.array_equal(np.array(brief, float), np.array(expected, float), equal_nan=True)
     # Only the notation of very small numbers may differ.
     assert all(text == other for text, other in zip(brief, expected, strict=True) if "e-" not in other)
-    full = written(Tokens.numbers, values, numbers_in_file)
+    full = written(Tokens.numbers, values)
     assert np.array_equal(np.array(full, float), values, equal_nan=True)
     same = [text == repr(value) for text, value in zip(full, usual, strict=False)]
     # Of two last digits that are equally near, either will do.
     assert np.mean(same) > 0.999
-    assert written(Tokens.numbers, [-0.0], numbers_in_file) == ["0.0"]
-    assert written(Tokens.numbers, [True, False], numbers_in_file) == ["true", "false"]
-    assert written(Tokens.numbers, [-1, 2**62], numbers_in_file) == ["-1", str(2**62)]
+    assert written(Tokens.numbers, [-0.0]) == ["0.0"]
+    assert written(Tokens.numbers, [True, False]) == ["true", "false"]
+    assert written(Tokens.numbers, [-1, 2**62]) == ["-1", str(2**62)]
 
 
 @settings(max_examples=20)
 @given(seeds)
-def test_polars_writes_the_same_files(seed):
+def test_the_size_of_batches_changes_no_file(seed):
     tree = build_tree(*problem(seed), Budget(), max_regions=[None, 3][seed % 2])
     names = (
         [f'x{i}"{{}}%, é' for i in range(tree.domain.size)],
@@ -63,7 +62,6 @@ def test_polars_writes_the_same_files(seed):
     )
     small = [b"".join(write(TreeExport(tree, *names))) for write in FORMATS.values()]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tokens, "LARGE_FILE", 0)
         patch.setattr(export, "_BATCH_NUMBERS", 40)
         assert [b"".join(write(TreeExport(tree, *names))) for write in FORMATS.values()] == small
 

@@ -1,5 +1,6 @@
 """Traces as loggers and spreadsheets write them."""
 
+import csv
 import gzip
 import io
 import random
@@ -8,8 +9,9 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import openpyxl
-import polars as pl
 import pytest
+from arro3.core import Array, DataType, Table
+from arro3.io import write_parquet
 
 from verifier.core.trace import files
 from verifier.runtime.errors import BadInputError
@@ -40,7 +42,15 @@ def workbook(**sheets):
 
 
 def parquet(**columns):
-    pl.DataFrame(columns).write_parquet(file := io.BytesIO())
+    def array(cells):
+        if isinstance(cells[0], datetime):
+            return Array.from_numpy(np.array(cells, "datetime64[us]"))
+        if isinstance(cells[0], list):
+            return Array.from_numpy(np.array(cells))
+        return Array(cells, DataType.string() if isinstance(cells[0], str) else DataType.float64())
+
+    table = Table.from_pydict({title: array(cells) for title, cells in columns.items()})
+    write_parquet(table, file := io.BytesIO(), compression="zstd(1)")
     return file.getvalue()
 
 
@@ -397,7 +407,7 @@ def test_bad_files_are_refused_with_the_cause(read, content, message):
 def test_the_logs_of_the_corpus_give_their_steps(corpus):
     folder = corpus / "traces"
     spec = load_spec(folder / "spec.yaml")
-    for name, steps in pl.read_csv(folder / "expected.csv", infer_schema=False).rows():
+    for name, steps in [*csv.reader((folder / "expected.csv").read_text().split())][1:]:
         if steps == "refuse":
             with pytest.raises(BadInputError, match="here but in m in the spec"):
                 read_trace(folder / name, spec)

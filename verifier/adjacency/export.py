@@ -110,7 +110,7 @@ def _objects(export: GraphExport, key: str, keys: Indices, attributes: Columns) 
     """Writes a JSON object for each row, after a comma."""
     columns = {key: keys} | attributes
     blank = json.dumps({name: np.full(column.shape[1:], None).tolist() for name, column in columns.items()})
-    return _lines(export, f",\n{blank}".split("null"), [*columns.values()], "null")
+    return _lines(f",\n{blank}".split("null"), [*columns.values()], "null")
 
 
 def as_graphml(export: GraphExport) -> Chunks:
@@ -147,15 +147,13 @@ def _flattened(export: GraphExport, columns: Columns) -> Iterator[tuple[str, np.
 def _elements(export: GraphExport, tag: str, opening: str, keys: Indices, columns: Columns) -> bytes:
     count = sum(math.prod(column.shape[1:]) for column in columns.values())
     data = "".join(f'<data key="{tag[0]}{index}">{{}}</data>' for index in range(count))
-    return _lines(export, f"<{tag} {opening}>{data}</{tag}>\n".split("{}"), [keys, *columns.values()], "NaN")
+    return _lines(f"<{tag} {opening}>{data}</{tag}>\n".split("{}"), [keys, *columns.values()], "NaN")
 
 
-def _lines(
-    export: GraphExport, texts: Sequence[str], columns: Sequence[np.ndarray], not_finite: str
-) -> bytes:
+def _lines(texts: Sequence[str], columns: Sequence[np.ndarray], not_finite: str) -> bytes:
     """Writes a line for each row, with its entries between the texts, of which there is one more."""
     count = len(columns[0])
-    tokens = Tokens((export.graph.regions + export.graph.edges) * len(texts))
+    tokens = Tokens()
     entries = tokens.lines(count, *(tokens.numbers(column, not_finite) for column in columns))
     return tokens.text(tokens.lines(count, interleaved(tokens.words(*texts[:-1]), entries), texts[-1]))
 

@@ -142,8 +142,9 @@ def explain(
     """
     spec = without_near(as_spec(spec, model))
     smooth = is_smooth(spec)  # A policy that has no gains to show is refused whatever the point is.
-    exact = point_of(spec, point or {}, trace, line, decimal)
-    budget, started, x = Budget.start(timeout, jobs, 0, progress), clock.now(), np.array(exact, float)
+    budget, started = Budget.start(timeout, jobs, 0, progress), clock.now()
+    exact = point_of(spec, point or {}, trace, line, decimal, budget)
+    x = np.array(exact, float)
     lower, upper = spec.domain.lower, spec.domain.upper
     reaching = {i: (min(lower[i], exact[i]), max(upper[i], exact[i])) for i in spec.unbounded}
     spec = replace(spec, domain=spec.domain.with_ranges(reaching))

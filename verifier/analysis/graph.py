@@ -96,19 +96,19 @@ def graph(
     if output is not None:
         require_distinct([("a checkpoint", options.checkpoint), ("the result", output)])
         graph_output(Path(output), loaded, trace, force).check()
+    budget, started = options.start(), clock.now()
     if trace is None:
-        log = near_trace(loaded)
+        log = near_trace(loaded, budget)
     else:
         from verifier.spec.logged_outputs import read_with_outputs
 
-        log = read_with_outputs(trace, loaded, decimal)
+        log = read_with_outputs(trace, loaded, decimal, budget)
     if log is None and (trace_box or around_trace):
         option = "--trace-box" if trace_box else "--around-trace"
         raise BadInputError(f"{option} needs a trace; add --trace CSV")
     loaded = within_trace_box(loaded, log) if log and trace_box else loaded
     if loaded.assumption != TRUE:
         _log.warning("%s: %s", loaded.path, WIDER_DOMAIN)
-    budget, started = options.start(), clock.now()
     with options.running(subjects_of(loaded), budget) as budget:
         ending = None if output is None else Path(output).suffix.lower()
         found = (

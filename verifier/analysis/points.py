@@ -10,6 +10,7 @@ from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import Number, read_number, write_number
 from verifier.core.spec.spec import Spec
 from verifier.query.membership import in_domain, nearest_value
+from verifier.runtime.budget import Budget
 from verifier.runtime.errors import BadInputError
 
 
@@ -30,7 +31,12 @@ def read_point(spec: Spec, given: Mapping[str, Number]) -> list[Fraction]:
 
 
 def point_of(
-    spec: Spec, given: Mapping[str, Number], trace: PathLike | None, line: int | None, decimal: str | None
+    spec: Spec,
+    given: Mapping[str, Number],
+    trace: PathLike | None,
+    line: int | None,
+    decimal: str | None,
+    budget: Budget,
 ) -> list[Fraction]:
     """Reads a point, and takes the values that are not given from a line of the trace, if there is one."""
     if trace is None and line is None:
@@ -39,7 +45,7 @@ def point_of(
         raise BadInputError("to take the point from a log, give both --trace CSV and --line N")
     from verifier.spec.trace import read_trace
 
-    log, domain = read_trace(trace, spec, decimal), spec.domain
+    log, domain = read_trace(trace, spec, decimal, budget=budget), spec.domain
     if not len(rows := log.points[log.lines == line]):
         nearest = log.lines[np.abs(log.lines - line).argmin()]
         raise BadInputError(

@@ -104,7 +104,7 @@ def write_audit(
     if trace is not None:
         from verifier.spec.logged_outputs import read_with_outputs
 
-        log = read_with_outputs(trace, loaded, decimal)
+        log = read_with_outputs(trace, loaded, decimal, budget)
     arguments = {"model": model, "trace": trace, "decimal": decimal, "timeout": f"{timeout:g}", "seed": seed}
     inputs = [*files_of(loaded), default_store(loaded.path), *([log.path] if log else [])]
     with (

@@ -4,24 +4,24 @@ That writer took every row below the first header, whatever its time, its qualit
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.trace_layout import TraceSection
+from verifier.core.trace.cells import Cells
 from verifier.core.trace.files import Sheet, open_log
+from verifier.core.trace.labels import TOTAL
 from verifier.core.trace.numbers import unwrapped
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.reading import complete_rows, naming, numbers_of
-from verifier.core.trace.sheets import cells_by_column
-from verifier.core.trace.summaries import TOTAL
-from verifier.core.trace.table import Table, matches, overwritten
+from verifier.core.trace.table import Table
 from verifier.core.trace.titles import Titles
 from verifier.core.trace.units import same_unit
-from verifier.runtime.arrays import Flags
 from verifier.runtime.errors import BadInputError
 from verifier.spec.trace import Trace, as_points, input_quantities, read_trace
 
@@ -37,7 +37,7 @@ def read_as_format1(path: Path, spec: Spec, decimal: str | None) -> Trace:
         log = open_log(path, lambda cells: Titles(cells, layout).rating(quantities), None, is_strict=False)
         if not isinstance(log, Sheet) or not log.separator:
             raise BadInputError("the trace of an audit of format 1 is CSV")
-        titles = Titles(log.rows[log.header], layout)
+        titles = Titles(log.header, layout)
         placed = titles.place(quantities, "column", None)
         if rewards := [c for name in _FURTHER[0] for c in titles.find(name) if c not in placed.values()]:
             placed[len(quantities)] = rewards[0]  # Its cells help to settle the decimal mark.
@@ -45,8 +45,7 @@ def read_as_format1(path: Path, spec: Spec, decimal: str | None) -> Trace:
         table = _table(log, titles, placed, quantities)
         numbers = numbers_of(table, quantities, decimal)
         for i, cells in table.readings.items():  # It read no number in brackets, such as `[0.5]`.
-            is_wrapped = unwrapped(cells) != cells.str.normalize("NFKC").str.to_lowercase()
-            numbers[i] = np.where(is_wrapped, np.nan, numbers[i])
+            numbers[i][np.fromiter(map(_is_wrapped, cells), bool)] = np.nan
         rows = complete_rows(path, table, quantities, numbers, ())
     points, follows = as_points(rows.values, spec), np.zeros(len(rows.lines), bool)
     return Trace(path, points, rows.lines, follows, skipped_rows=rows.skipped, warnings=rows.warnings)
@@ -65,34 +64,36 @@ def notes(stored: Trace, spec: Spec, decimal: str | None) -> Iterator[str]:
 
 
 def _table(log: Sheet, titles: Titles, placed: dict[int, int], quantities: list[Quantity]) -> Table:
-    start, width = log.header + 1, len(titles.cells)
-    inputs = {c: quantities[i] for i, c in placed.items() if quantities[i].required}
-    if start < len(log.rows) and _are_units(log.rows[start].to_list(), inputs):
-        start += 1
-    rows, lines = log.rows[start:], log.lines[start:]
-    columns = cells_by_column(rows, width + 1)
+    width, inputs = len(titles.cells), {c: quantities[i] for i, c in placed.items() if quantities[i].required}
     read = {*placed.values(), *(c for names in _FURTHER for name in names for c in titles.find(name))}
-    kept = ~_is_blank(rows, width, len(read) == width)
-    if 0 not in read:
-        kept &= ~matches(columns[0], _SUMMARY)
-    is_long = (columns[width] != "").to_numpy()
-    readings = {
-        i: overwritten(columns[c], is_long, "more cells than the header").filter(kept)
-        for i, c in sorted(placed.items())
-    }
-    return Table(readings, {}, lines[kept], np.zeros_like(lines[kept]), (), log.separator)
+    rows = islice(
+        chain.from_iterable(zip(b.lines, b.rows, strict=True) for b in log.batches), log.position + 1, None
+    )
+    lines, columns, filled = list[int](), {i: list[str]() for i in sorted(placed)}, 0
+    for k, (line, cells) in enumerate(rows):
+        # With every column read, bare separators were a gap. So was a lone empty cell, but for the last ones.
+        is_blank = not ("," if len(read) == width else "").join(cells).strip(" ")
+        cells = [cell.strip() for cell in cells] + [""] * (width + 1)
+        is_summary = 0 not in read and re.search(_SUMMARY, cells[0])
+        if (is_blank and width > 1) or is_summary or (k == 0 and _are_units(cells, inputs)):
+            continue
+        lines.append(line)
+        filled = filled if is_blank else len(lines)
+        for i, column in columns.items():
+            column.append("more cells than the header" if cells[width] else cells[placed[i]])
+    readings, kept = (
+        {i: Cells.of(column[:filled]) for i, column in columns.items()},
+        np.array(lines[:filled], np.int64),
+    )
+    return Table(readings, {}, kept, np.zeros_like(kept), (), log.separator)
 
 
 def _are_units(cells: list[str], inputs: dict[int, Quantity]) -> bool:
-    stated = [(cells[c].strip(), quantity.unit) for c, quantity in inputs.items() if c < len(cells)]
+    stated = [(cells[c], quantity.unit) for c, quantity in inputs.items()]
     if any(re.match(r"[-+(\[]?[.,]?[0-9]+(?![0-9]*/)", cell) for cell, _ in stated):
         return False
     return any(cell and (cell[0] in "([" or same_unit(cell, unit)) for cell, unit in stated)
 
 
-def _is_blank(rows: pl.Series, width: int, is_all_read: bool) -> Flags:
-    """Flags the empty rows. With every column read, bare separators were a gap, as was a lone empty cell."""
-    blank = rows.list.join("," if is_all_read else "").str.strip_chars(" ") == ""
-    if width == 1:
-        return np.logical_and.accumulate(blank.to_numpy()[::-1])[::-1]
-    return blank.to_numpy()
+def _is_wrapped(cell: str) -> bool:
+    return not cell[-1:].isdigit() and unwrapped(cell) != unicodedata.normalize("NFKC", cell).lower()

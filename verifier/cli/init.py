@@ -8,6 +8,7 @@ import typer
 from verifier.cli import options
 from verifier.cli.exits import DONE
 from verifier.cli.printing import print_json, show, table
+from verifier.cli.progress import showing_progress
 from verifier.runtime.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -123,18 +124,20 @@ def init(
 
     from verifier.spec import starter
 
-    written = starter.init(
-        models[0],
-        to,
-        output=output,
-        force=force,
-        trace=trace,
-        inputs=inputs,
-        outputs=outputs,
-        normalize=normalize[0] if normalize else None,
-        assumptions=assumptions,
-        layout=layout,
-    )
+    with showing_progress() as progress:
+        written = starter.init(
+            models[0],
+            to,
+            output=output,
+            force=force,
+            trace=trace,
+            inputs=inputs,
+            outputs=outputs,
+            normalize=normalize[0] if normalize else None,
+            assumptions=assumptions,
+            layout=layout,
+            progress=progress,
+        )
     if as_json:
         print_json(written.to_json())
         return DONE

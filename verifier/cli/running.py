@@ -10,7 +10,7 @@ from contextlib import suppress
 from verifier.cli.exits import BAD_INPUT, DONE, INCOMPLETE, INTERNAL_ERROR, Finished
 from verifier.cli.process import set_up_process
 from verifier.runtime import memory
-from verifier.runtime.errors import BadInputError, SolverError
+from verifier.runtime.errors import BadInputError, OutOfTimeError, SolverError
 from verifier.runtime.frames import in_one_chunk
 
 _LARGEST_LIBRARY = 128 * memory.MEBIBYTE
@@ -33,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("interrupted", INCOMPLETE)
     except MemoryError as error:
         return _fail(memory.reason_for(error), INCOMPLETE)
+    except OutOfTimeError as error:
+        return _fail(str(error), INCOMPLETE)
     except SolverError as error:
         return _fail(f"a solver failed: {error}", INCOMPLETE)
     except BaseException as error:

@@ -93,7 +93,7 @@ class TreeExport:
             )
 
         def text_of(batch: slice) -> bytes:
-            nodes, tokens = read(batch), Tokens(len(tree.splits) * (width + 2))
+            nodes, tokens = read(batch), Tokens()
             kinds = [np.flatnonzero(np.minimum(nodes.neurons, 0) == kind) for kind in (0, LEAF, PENDING)]
             groups = (_Nodes._make(column.take(kind, axis=0) for column in nodes) for kind in kinds)
             parts = layout(tokens, *groups)

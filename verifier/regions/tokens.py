@@ -1,8 +1,9 @@
 """Assembles the text of an export from words and arrays of numbers, with no Python loop over the numbers."""
 
 import numpy as np
-from pydantic_core import to_json
+import orjson
 
+from verifier.jit.decorators import kernel
 from verifier.runtime.arrays import Floats, Indices
 
 NOTHING = 0
@@ -11,10 +12,7 @@ NOTHING = 0
 NINE_DIGITS = "%.9g"
 """Enough to tell any two float32 numbers apart."""
 
-# Tuning: no verdict's soundness depends on these.
-LARGE_FILE = 10**6
-"""Polars formats a file with this many numbers. For fewer, importing it would take longer than it saves."""
-
+_COMMA, _BRACKET = b",]"
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 """Those that float64 holds exactly."""
 
@@ -25,8 +23,7 @@ class Tokens:
     Only numbers are ever formatted, so a user's names stay as they are.
     """
 
-    def __init__(self, numbers_in_file: int) -> None:
-        self._is_large = numbers_in_file >= LARGE_FILE
+    def __init__(self) -> None:
         self._words, self._numbers, self._count = [""], list[np.ndarray](), 0
 
     def words(self, *words: str) -> Indices:
@@ -71,19 +68,42 @@ class Tokens:
 
     def text(self, tokens: Indices) -> bytes:
         """Joins the tokens' texts in row-major order, as UTF-8."""
-        # Reversed, the numbers stand where their negative tokens point.
-        order, numbers = tokens.ravel(), [values[::-1] for values in reversed(self._numbers) if len(values)]
-        if self._is_large:
-            import polars as pl
+        words = [word.encode() for word in self._words]
+        # Each list of numbers loses its opening bracket, so a comma or a bracket follows every number.
+        lists = (orjson.dumps(each, option=orjson.OPT_SERIALIZE_NUMPY) for each in self._numbers if len(each))
+        source = np.frombuffer(
+            bytearray().join([*words, *(memoryview(each)[1:] for each in lists)]), np.uint8
+        )
+        starts = np.zeros(len(words) + self._count + 1, np.int64)
+        starts[1 : len(words) + 1] = np.cumsum([*map(len, words)])
+        order = tokens.astype(np.int64, copy=False).ravel()
+        text = np.empty(_find_numbers(source, starts, len(words), order), np.uint8)
+        _copy_texts(source, starts, len(words), order, text)
+        return text.tobytes()
 
-            parts = [*(pl.Series(values).cast(pl.String) for values in numbers), pl.Series(self._words)]
-            texts = pl.concat(parts, rechunk=True).gather((order + self._count).astype(np.uint32))
-            return bytes(texts.str.join().cast(pl.Binary).item())
-        # Pydantic is loaded already, and formats floats several times faster than `repr`.
-        pieces = [*self._words]
-        for values in numbers:
-            pieces += to_json(values.tolist()).decode()[1:-1].split(",")
-        return "".join(np.fromiter(pieces, object, len(pieces))[order].tolist()).encode()
+
+@kernel
+def _find_numbers(source: np.ndarray, starts: Indices, words: int, tokens: Indices) -> int:
+    """Fills in where each number's text starts, after the words. Returns the tokens' total length."""
+    count = words
+    for position in range(starts[words], len(source)):
+        starts[count + 1] = position + 1
+        count += source[position] == _COMMA or source[position] == _BRACKET
+    length = 0
+    for k in range(len(tokens)):
+        piece = tokens[k] if tokens[k] >= 0 else words - 1 - tokens[k]
+        length += starts[piece + 1] - starts[piece] - (piece >= words)
+    return length
+
+
+@kernel
+def _copy_texts(source: np.ndarray, starts: Indices, words: int, tokens: Indices, text: np.ndarray) -> None:
+    end = 0
+    for k in range(len(tokens)):
+        piece = tokens[k] if tokens[k] >= 0 else words - 1 - tokens[k]
+        for position in range(starts[piece], starts[piece + 1] - (piece >= words)):
+            text[end] = source[position]
+            end += 1
 
 
 def interleaved(*arrays: Indices) -> Indices:

@@ -86,8 +86,7 @@ def _states(spec: Spec, trace: PathLike | None, decimal: str | None, budget: Bud
     if trace is not None:
         from verifier.spec.trace import read_trace
 
-        budget.progress("reading the trace", 0.0)
-        return read_trace(trace, spec, decimal, steps=False).points
+        return read_trace(trace, spec, decimal, steps=False, budget=budget).points
     budget.progress("sampling the domain", 0.0)
     return domain_states(spec, budget.seed)
 

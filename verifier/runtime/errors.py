@@ -31,5 +31,9 @@ class ContradictionError(VerifierError):
     """A point breaks what was proved. That is a fault of this program, and no result of the run stands."""
 
 
+class OutOfTimeError(VerifierError):
+    """The time ran out before a job had read its files, so there is no result at all."""
+
+
 class SolverError(VerifierError):
     """A solver failed. Whatever rested on it is unknown."""

@@ -49,7 +49,7 @@ def spare_address_space() -> None:
         return
     import ctypes
 
-    for variable in ("OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "RAYON_NUM_THREADS"):
+    for variable in ("OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
     with suppress(AttributeError, OSError):  # Only glibc has this.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -15,6 +15,7 @@ from verifier.core.spec.load import PathLike
 from verifier.core.spec.spec import Spec, Variable
 from verifier.query.membership import LOG_TOLERANCE, in_domain
 from verifier.runtime.arrays import Flags, Floats, Indices
+from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
@@ -47,12 +48,14 @@ class OutputComparison(Serialisable):
     model: float
 
 
-def read_with_outputs(path: PathLike, spec: Spec, decimal: str | None = None) -> Trace:
+def read_with_outputs(
+    path: PathLike, spec: Spec, decimal: str | None = None, budget: Budget | None = None
+) -> Trace:
     """Reads a log with its outputs. If only these cannot be read, it comes without them, and warns."""
     try:
-        return read_trace(path, spec, decimal, outputs=True)
+        return read_trace(path, spec, decimal, outputs=True, budget=budget)
     except BadInputError as error:
-        trace = read_trace(path, spec, decimal)
+        trace = read_trace(path, spec, decimal, budget=budget)
         warning = f"{trace.path}: its outputs are not compared with the policy's: {error.problem}"
         return replace(trace, warnings=(*trace.warnings, warning))
 

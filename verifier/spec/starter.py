@@ -18,6 +18,7 @@ from verifier.core.spec.processing import discrete_values
 from verifier.network.onnx_io.model import load_model
 from verifier.network.onnx_io.tensors import Tensor, graph_outputs, tensor_of
 from verifier.outputs.replacing import Output, files_of_model
+from verifier.runtime.budget import Progress
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
 from verifier.spec.starter_names import input_names, numbered
@@ -92,6 +93,7 @@ def init(
     normalize: PathLike | None = None,
     assumptions: int | None = None,
     layout: "Layout" = None,
+    progress: Progress | None = None,
 ) -> Starter:
     """Writes the spec to `to`, by default MODEL.yaml in the working directory.
 
@@ -139,7 +141,7 @@ def init(
         entry, statistics, guesses = (
             statistics_entry(Path(normalize), starter.inputs, starter.spec) if normalize else ("", [], [])
         )
-        found = from_trace(Path(trace), loaded, statistics, inputs, outputs, assumptions, layout)
+        found = from_trace(Path(trace), loaded, statistics, inputs, outputs, assumptions, layout, progress)
         found = replace(found, unconfirmed=[*found.unconfirmed, *guesses])
         starter, parts = replace(starter, trace=found), _from_log(found, entry, starter.spec)
     target.write(_text(starter, parts, name_output=output is not None).encode())

@@ -10,15 +10,21 @@ from verifier.core.spec.load import PathLike
 from verifier.core.spec.names import abridge, canonical
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.trace_layout import TraceSection
+from verifier.core.trace.flags import check_flags
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.reading import naming, read_rows
 from verifier.core.trace.rows import Rows, Unreadable
 from verifier.runtime.arrays import Flags, Floats, Indices
-from verifier.runtime.errors import BadInputError
+from verifier.runtime.budget import Budget
+from verifier.runtime.clock import clock
+from verifier.runtime.errors import BadInputError, OutOfTimeError
+from verifier.runtime.overrun import OverrunError, stopping_overruns
 from verifier.runtime.serialising import Serialisable
-from verifier.spec.trace_steps import timeline_of
+from verifier.spec.trace_steps import Timeline, timeline_of
 
 _REWARDS = "reward", "rewards"
+_GRACE_SECONDS = 1.0
+"""Reading may go on for so long past the deadline, or past its own start. That is enough for most logs."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,42 +67,57 @@ class Trace(Serialisable):
 
 
 def read_trace(
-    path: PathLike, spec: Spec, decimal: str | None = None, *, outputs: bool = False, steps: bool = True
+    path: PathLike,
+    spec: Spec,
+    decimal: str | None = None,
+    *,
+    outputs: bool = False,
+    steps: bool = True,
+    budget: Budget | None = None,
 ) -> Trace:
     """Reads the spec's inputs from a log. `decimal`, "." or ",", is for when the numbers do not tell.
 
     With `outputs` it reads the logged outputs too. Without `steps` the rows are mere points: they keep the
-    file's order, and none follows another.
+    file's order, and none follows another. Soon after the deadline of a `budget` it raises `OutOfTimeError`.
     """
-    wanted = input_quantities(spec)
+    wanted, budget = input_quantities(spec), budget or Budget()
     if outputs:
         wanted += [Quantity(each.name, each.unit, required=False) for each in spec.outputs]
     declared = {*map(canonical, spec.input_names + spec.output_names)}
     rewards = [Quantity(name, required=False) for name in _REWARDS if name not in declared]
     try:
-        rows = read_rows(Path(path), wanted + rewards, spec.trace_layout, decimal)
+        with stopping_overruns(budget, _GRACE_SECONDS + max(clock.now() - budget.deadline, 0)):
+            rows = read_rows(
+                Path(path), wanted + rewards, spec.trace_layout, decimal, spec.output_names, budget
+            )
+            timeline, warnings = in_order(rows, spec.trace_layout, steps)
+    except OverrunError:
+        raise OutOfTimeError(f"{path}: the time ran out while reading; raise --timeout") from None
     except BadInputError as error:
         if not (spec.observation.sections and " is named " in error.problem):
             raise
         note = "The spec ranges over the plant's states, so a trace needs those too"
         raise BadInputError(f"{error.problem.rstrip('.')}. {note}", error.file, error.line) from None
-    order, follows, episodes, description = in_order(rows, spec.trace_layout if steps else None)
-    logging.getLogger("verifier").info("%s", description)
-    values = rows.values[order]
+    description = description_of(rows, timeline)
+    if not (spec.near and spec.near.path.resolve() == rows.path.resolve()):
+        logging.getLogger("verifier").info("%s", description)
+    elif timeline.remarks:  # Loading the spec has said how the rows were read.
+        logging.getLogger("verifier").info("%s: %s", rows.path, "; ".join(timeline.remarks))
+    values = rows.values[timeline.order]
     return Trace(
         rows.path,
         as_points(values, spec),
-        rows.lines[order],
-        follows,
+        rows.lines[timeline.order],
+        timeline.follows,
         next((values[:, i] for i in range(len(wanted), values.shape[1]) if rows.found[i]), None),
-        episodes,
+        timeline.episodes,
         rows.skipped,
         rows.gaps,
         rows.unreadable,
         rows.unreadable_examples,
         values[:, len(spec.inputs) : len(wanted)] if outputs else None,
         description,
-        rows.warnings,
+        warnings,
     )
 
 
@@ -119,24 +140,18 @@ def as_points(values: Floats, spec: Spec) -> Floats:
     return points
 
 
-def in_order(rows: Rows, layout: TraceSection | None) -> tuple[Indices, Flags, int, str]:
-    """Returns the rows' order, which of them follow the one before, the episodes, and the description.
-
-    Without a layout the rows stay as they are.
-    """
-    if layout is None:
-        count = len(rows.lines)
-        return np.arange(count), np.zeros(count, bool), 1, _description(rows, [], rows.table.unplaced)
+def in_order(rows: Rows, layout: TraceSection, steps: bool = True) -> tuple[Timeline, tuple[str, ...]]:
+    """Returns the rows' order, and all warnings. Without `steps` the rows stay as they are."""
     with naming(rows.path):
-        timeline = timeline_of(rows.table, rows.kept, layout)
-    kept = rows.kept[timeline.order]
-    follows = (timeline.follows & np.append(False, kept[:-1]))[kept]
-    episodes = len(np.unique(np.cumsum(timeline.starts)[kept]))
-    order = (np.cumsum(rows.kept) - 1)[timeline.order][kept]
-    return order, follows, episodes, _description(rows, timeline.remarks, timeline.unread)
+        if steps:
+            timeline = timeline_of(rows, layout)
+        else:
+            count = len(rows.lines)
+            timeline = Timeline(np.arange(count), np.zeros(count, bool), 1, [], rows.table.unread)
+        doubts = check_flags(rows, layout, timeline.order, timeline.follows if steps else None)
+    return timeline, (*rows.warnings, *doubts)
 
 
-def _description(rows: Rows, remarks: list[str], unread: list[str]) -> str:
-    if unread:
-        remarks = [*remarks, f"not read: {abridge(map(repr, unread), 6)}"]
-    return "; ".join([rows.description, *remarks])
+def description_of(rows: Rows, timeline: Timeline) -> str:
+    unread = [f"not read: {abridge(map(repr, timeline.unread), 6)}"] if timeline.unread else []
+    return "; ".join([rows.description, *timeline.remarks, *unread])

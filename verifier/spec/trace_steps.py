@@ -4,48 +4,45 @@ import re
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace.long_format import MARKS
-from verifier.core.trace.numbers import GAPS, unwrapped
-from verifier.core.trace.table import Table, matches, numbered, setting
-from verifier.core.trace.titles import simplified
+from verifier.core.trace.cells import last_known, numbered
+from verifier.core.trace.flags import jumping
+from verifier.core.trace.numbers import GAPS, read_either, truth, unwrapped
+from verifier.core.trace.rows import Rows
+from verifier.core.trace.table import Table, setting
+from verifier.core.trace.titles import VALUE, simplified
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.errors import BadInputError
 
-_TRUE, _FALSE = r"^(1([.,]0*)?|t|true|wahr|vrai|y|yes)$", r"^(0([.,]0*)?|f|false|falsch|faux|n|no)$"
-_MASK = r"(^|_)(not_?done|non_?terminal|masks?|discount|continue)$"
-"""The title of a flag that is false, not true, in an episode's last row."""
-_MARKER = (
-    r"(^|_)(episodes?|ep|eoe|env|done|start|end|over|last|terminal|truncated|reset|step_type|id"
-    rf"|game|lap|batch|experiment|case|file)(_|$)|{_MASK}"
-)
-"""A word in the title of a column that may mark episodes."""
+_MASK_SHARE = 0.6
+"""A column that the spec names as `done` and that is true more often is a mask: it is false at the end."""
 _COUNTER = (
-    r"(^|_)(steps?|time|timestamp|elapsed|index|idx|sample|epoch|unix|seconds)(_|$)|^([iknt]|column_1)$"
+    r"(^|_)(steps?|time|timestamp|elapsed|index|idx|sample|epoch|unix|seconds)(_|$)"
+    r"|^([iknt]|column_1|unnamed_0)$"
 )
 """The title of a column that is one more clock, if it also rises steadily."""
 _CALENDAR = r"(^|_)(minute|quarter|hour|day|weekday|week|month|min|h|hod|dow)s?(_|$)"
+"""The title of a column that starts again and again, without any new run."""
 _MOST_TURNS = 16
 """Beside a clock, a longer cycle of labels is taken for a time of day."""
 
 
 class Timeline(NamedTuple):
-    """The observations in the order in which they happened, one environment after the other."""
+    """The rows in the order in which they happened, one environment after the other."""
 
     order: Indices
-    starts: Flags
-    """In that order: an episode starts here."""
     follows: Flags
-    """In that order: it is one step after the one before."""
+    """In that order: the row is one step after the one before."""
+    episodes: int
     remarks: list[str]
     unread: list[str]
     """The titles of the columns that played no part."""
 
 
-def timeline_of(table: Table, kept: Flags, layout: TraceSection) -> Timeline:
-    """Orders the observations. It refuses a column that would change the steps and has no certain meaning."""
+def timeline_of(rows: Rows, layout: TraceSection) -> Timeline:
+    """Orders the rows. It refuses a column that would change the steps and has no certain meaning."""
+    table = rows.table
     episode, lane = _labels(table, "episode"), _labels(table, "environment")
     remarks = [f"{lane.max() + 1:,} environments"] if lane.any() else []
     if not lane.any() and np.count_nonzero(np.diff(episode)) > max(len(table) / 2, 2 * episode.max()):
@@ -54,12 +51,16 @@ def timeline_of(table: Table, kept: Flags, layout: TraceSection) -> Timeline:
     if table.clocks and _is_falling(next(iter(table.clocks.values()))[order]):
         order = len(table) - 1 - np.argsort(lane[::-1], kind="stable")
         remarks.append("newest row first")
-    starts, is_gap = _marked_starts(table, order, kept, layout), np.zeros(len(table), bool)
+    starts, is_gap = _marked_starts(table, order, rows.kept, layout), np.zeros(len(table), bool)
     for labels in (lane, episode, table.headers):
         starts[1:] |= np.diff(labels[order]) != 0
-    counters = _further_clocks(table, order)
+    titled = [title for title in table.unplaced if _is_titled_as_counter(title)]
+    counters = {f"counter {title!r}": read_either(table.others[title]) for title in titled}
+    counters = {name: clock for name, clock in counters.items() if _rises_steadily(clock[order])}
     for name, clock in [*reversed(table.clocks.items()), *counters.items()]:
-        intervals = np.where(starts, np.nan, np.diff(_filled(clock[order]), prepend=np.nan))
+        # A row without a time gets that of the row before, so that it hides no reset.
+        filled = clock[order][last_known(~np.isnan(clock[order]))]
+        intervals = np.where(starts, np.nan, np.diff(filled, prepend=np.nan))
         if not np.any(np.abs(intervals) > 0):
             continue
         if name in table.clocks:
@@ -72,11 +73,18 @@ def timeline_of(table: Table, kept: Flags, layout: TraceSection) -> Timeline:
                 remarks.append(
                     f"{count:,} {'gaps' if count > 1 else 'gap'} of more than {longest:.6g} in the {name}"
                 )
-    follows = ~starts & ~is_gap
-    unread = [title for title in table.unplaced if f"counter {title!r}" not in counters]
-    for title in unread:
-        _check_unplaced(table, title, order, follows)
-    return Timeline(order, starts, follows, [*counters, *remarks], unread)
+    kept, unread = rows.kept[order], [title for title in table.unread if f"counter {title!r}" not in counters]
+    timeline = Timeline(
+        (np.cumsum(rows.kept) - 1)[order][kept],
+        (~starts & ~is_gap & np.append(False, kept[:-1]))[kept],
+        len(np.unique(np.cumsum(starts)[kept])),
+        [*counters, *remarks],
+        unread,
+    )
+    for title in table.unplaced:
+        if title in unread:
+            _check_unplaced(rows, title, timeline)
+    return timeline
 
 
 def _marked_starts(table: Table, order: Indices, kept: Flags, layout: TraceSection) -> Flags:
@@ -89,25 +97,14 @@ def _marked_starts(table: Table, order: Indices, kept: Flags, layout: TraceSecti
             raise BadInputError(f"{problem}; write {setting('first', title)} or {setting('done', title)}")
         starts |= flags
     for title in table.roles["done"]:
-        flags = _flags(table, title, kept)[order][:-1]
-        starts[1:] |= ~flags if re.search(_MASK, simplified(title)) else flags
+        flags = _flags(table, title, kept)[order]
+        starts[1:] |= ~flags[:-1] if layout.done and _MASK_SHARE < flags.mean() < 1 else flags[:-1]
     return starts
 
 
-def _further_clocks(table: Table, order: Indices) -> dict[str, Floats]:
-    """Finds the columns without a role that are titled like counters and rise like them."""
-    found = {}
-    for title in table.unplaced:
-        name = simplified(title)
-        if title != "T" and re.search(_COUNTER, name) and not re.search(_CALENDAR, name):
-            clock = _numbers(table, title)
-            if _rises_steadily(clock[order]):
-                found[f"counter {title!r}"] = clock
-    return found
-
-
-def _numbers(table: Table, title: str) -> Floats:
-    return table.text(title).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).to_numpy()
+def _is_titled_as_counter(title: str) -> bool:
+    name = simplified(title)
+    return title != "T" and bool(re.search(_COUNTER, name)) and not re.search(_CALENDAR, name)
 
 
 def _rises_steadily(numbers: Floats) -> bool:
@@ -118,33 +115,27 @@ def _rises_steadily(numbers: Floats) -> bool:
 
 
 def _labels(table: Table, role: str) -> Indices:
-    """Numbers the labels in a role's columns as they first appear. An empty cell repeats the one above."""
-    cells = [
-        table.text(title).replace("", None).forward_fill().backward_fill() for title in table.roles[role]
-    ]
-    return numbered(cells, len(table))
+    """Numbers the labels in a role's columns. An empty cell repeats the one above."""
+    columns = (table.others[title] for title in table.roles[role])
+    filled = (
+        cells.coded[0][last_known(cells.where(lambda text: text not in ("", "nan")))] for cells in columns
+    )
+    return numbered(filled, len(table))
 
 
 def _flags(table: Table, title: str, kept: Flags) -> Flags:
     """Reads a column of flags. Only in a skipped row may a cell be neither true nor false."""
-    cells = table.text(title).fill_null("")
-    distinct = cells.unique(maintain_order=True)
-    words = unwrapped(distinct)
-    is_true = matches(words, _TRUE)
-    unknown = distinct.filter(~is_true & ~matches(words, _FALSE) & ~words.is_in(GAPS).to_numpy())
-    if (is_unknown := kept & cells.is_in(unknown.to_list()).to_numpy()).any():
+    cells = table.others[title]
+    if (
+        is_unknown := kept & cells.where(lambda text: truth(text) is None and unwrapped(text) not in GAPS)
+    ).any():
         row = int(is_unknown.argmax())
         raise BadInputError(
             f"the column {title!r} marks episodes, but has {cells[row][:40]!r}, which is neither true nor "
             f"false; log one flag in each row, or write {setting('ignore', title)} in the spec",
             line=int(table.lines[row]),
         )
-    return cells.is_in(distinct.filter(is_true).to_list()).to_numpy()
-
-
-def _filled(clock: Floats) -> Floats:
-    """Gives a row without a time that of the row before, so that it hides no reset."""
-    return pl.Series(clock).fill_nan(None).forward_fill().to_numpy()
+    return cells.where(truth)
 
 
 def _is_falling(clock: Floats) -> bool:
@@ -176,52 +167,48 @@ def _check_clock(table: Table, role: str, intervals: Floats, lines: Indices) -> 
         )
 
 
-def _check_unplaced(table: Table, title: str, order: Indices, follows: Flags) -> None:
-    """Refuses a column without a role that would cut a step if it had the role that it seems to have."""
-    role = _seeming_role(table, title, order)
-    if role is None:
+def _check_unplaced(rows: Rows, title: str, timeline: Timeline) -> None:
+    """Refuses a column of labels or whole numbers that behaves as if it had a role that cuts a step."""
+    table, cells, is_step = rows.table, rows.table.others[title], timeline.follows[1:]
+    if any(re.search("[.,][0-9]*[1-9]", c) for c in cells.sample):
         return
-    if role == "step":
-        cuts = follows[1:] & (np.diff(_numbers(table, title)[order]) < 0)
-    else:
-        cuts = follows[1:] & (np.diff(_codes(table, title, order)) != 0)
-    if cuts.any():
-        raise BadInputError(
-            f"the column {title!r} changes here as if a new run began; say in the spec what it is, as in "
-            f"{setting(role, title)}, or write {setting('ignore', title)}",
-            line=int(table.lines[order][1:][cuts][0]),
+
+    def refuse(cuts: Flags, problem: str, remedy: str) -> None:
+        if (cuts := cuts & is_step).any():
+            message = f"the column {title!r} {problem}; {remedy}, or write {setting('ignore', title)}"
+            raise BadInputError(message, line=int(rows.lines[timeline.order][1:][cuts][0]))
+
+    def refuse_as(role: str, cuts: Flags) -> None:
+        refuse(
+            cuts,
+            "changes here as if a new run began",
+            f"say in the spec what it is, as in {setting(role, title)}",
         )
 
-
-def _seeming_role(table: Table, title: str, order: Indices) -> str | None:
-    """Returns the role of a column of labels or whole numbers that counts, takes turns or marks episodes."""
-    name, head = simplified(title), table.others[title].head(100).cast(pl.String)
-    if re.search(_CALENDAR, name) and not re.search(_MARKER, name):
-        return None
-    if matches(head, r"[.,][0-9]*[1-9]").any() and not re.search(_MASK, name):
-        return None
-    if not table.clocks and np.count_nonzero(np.diff(_numbers(table, title)[order]) == 1) > 0.8 * len(order):
-        return "step"
-    if (not table.clocks or 1 < head.n_unique() <= _MOST_TURNS) and _takes_turns(_codes(table, title, order)):
-        return "environment"
-    if not re.search(_MARKER, name) or any(table.roles[role] for role in MARKS):
-        return None
-    codes = _codes(table, title, order)
+    is_calendar = re.search(_CALENDAR, simplified(title))
+    if not table.clocks and not is_calendar and all(map(VALUE.search, cells.sample)):
+        numbers = read_either(cells)[rows.kept][timeline.order]
+        rises = np.diff(numbers)
+        if np.count_nonzero(rises == 1) > 0.8 * len(numbers):
+            refuse_as("step", rises < 0)
+        is_index = _is_titled_as_counter(title) or (np.diff(np.sort(numbers)) == 1).all()
+        if is_index and np.count_nonzero(is_step & (rises < 0)) > max(2, len(numbers) / 4):
+            refuse(rises < 0, "numbers the rows, but they are not in its order", "sort them by it")
+    if table.clocks and 2 * len({*cells.sample}) > len(cells.sample):
+        return
+    codes, labels = cells.coded[0][rows.kept][timeline.order], len(cells.coded[1])
     changes = np.diff(codes) != 0
-    if changes.sum() >= len(codes) / 4:
-        return None
-    if codes.max() > 1 or changes.sum() < 2:
-        return "episode"
-    return "first" if codes.mean() > 0.5 else "done"
-
-
-def _codes(table: Table, title: str, order: Indices) -> Indices:
-    return numbered([table.text(title).fill_null("").gather(order)], len(order))
+    if (not table.clocks or labels <= _MOST_TURNS) and not is_calendar and _takes_turns(codes):
+        refuse_as("environment", changes)
+    # An episode's label never comes back, and most inputs jump where it changes.
+    is_label = np.count_nonzero(changes) < min(labels, len(codes) / 4) and (changes & is_step).any()
+    if is_label and jumping(rows, timeline.order, changes & is_step, ~changes & is_step).mean() >= 0.5:
+        refuse_as("episode", changes)
 
 
 def _takes_turns(codes: Indices) -> bool:
     """Tells whether the labels come round in a fixed order, at least three times."""
-    period = codes.max() + 1
+    period = len(np.unique(codes))
     if period == 1 or 3 * period >= len(codes):
         return False
     return bool(np.mean(np.diff(codes) != 0) > 0.8 and np.mean(codes[period:] == codes[:-period]) > 0.9)

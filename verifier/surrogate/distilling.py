@@ -80,14 +80,14 @@ def distill(
     loaded = as_spec(spec, model)
     _require_suitable(loaded, recipe, tree, repair)
     processing, warnings = _processing_of(loaded), list[str]()
+    budget, started = options.start(), clock.now()
     if trace is not None:
         from verifier.spec.trace import read_trace
 
-        log = read_trace(Path(trace), loaded, decimal, steps=False)
+        log = read_trace(Path(trace), loaded, decimal, steps=False, budget=budget)
         points, warnings = log.points, list(log.warnings)
     for warning in warnings:
         logging.getLogger("verifier").warning("%s", warning)
-    budget, started = options.start(), clock.now()
     training = budget.share(_TRAINING_TIME)
     training.progress("sampling", 0.0)
     affordable = samples if points is not None else _affordable(loaded, samples, training)

@@ -10,9 +10,9 @@ from verifier.core.spec.names import expand_names
 from verifier.core.spec.schema import NearSection
 from verifier.core.spec.spec import NearTrace, Spec
 from verifier.core.spec.unbounded import HUGE
+from verifier.core.trace.flags import check_flags
 from verifier.core.trace.quantity import Quantity
-from verifier.core.trace.reading import read_rows
-from verifier.core.trace.titles import sparing
+from verifier.core.trace.reading import naming, read_rows
 from verifier.runtime.errors import BadInputError
 
 
@@ -24,7 +24,9 @@ def with_near(spec: Spec, document: Document, section: NearSection, data: DataFi
         path = data.find(section.trace)
     quantities = [Quantity(spec.inputs[i].name, spec.inputs[i].unit) for i in distances]
     unread = [name for i, name in enumerate(spec.input_names) if i not in distances]
-    rows = read_rows(path, quantities, sparing(spec.trace_layout, unread))
+    rows = read_rows(path, quantities, spec.trace_layout, declared=[*unread, *spec.output_names, "reward"])
+    with naming(path):
+        doubts = (*rows.warnings, *check_flags(rows, spec.trace_layout))
     radii, domain = tuple(distances.values()), spec.domain
     near = Neighbourhoods(tuple(distances), radii, radii, rows.values, rows.lines)
 
@@ -37,7 +39,7 @@ def with_near(spec: Spec, document: Document, section: NearSection, data: DataFi
     domain = replace(domain.with_ranges(finite), near=near)
 
     # An audit stores the warnings, and its copy of the trace has another name.
-    warnings = [*spec.warnings, *(text.replace(str(path), section.trace) for text in rows.warnings)]
+    warnings = [*spec.warnings, *(text.replace(str(path), section.trace) for text in doubts)]
     kept = near.meeting(domain.lower, domain.upper).lines
     if outside := sorted({*near.lines.tolist()} - {*kept.tolist()}):
         problem = (

@@ -4,14 +4,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from verifier.core.spec.names import abridge
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace.quality import check_units, is_bad, refuse_unplaced_qualities
+from verifier.core.trace.cells import Cells, last_known, numbered
+from verifier.core.trace.quality import check_units, refuse_unplaced_qualities, with_companions
 from verifier.core.trace.quantity import Quantity
-from verifier.core.trace.table import Table, numbered, overwritten, setting
-from verifier.core.trace.titles import Titles, cleaned, simplified
+from verifier.core.trace.table import Table, setting
+from verifier.core.trace.titles import Titles, simplified
 from verifier.core.trace.units import UNIT_LABEL
 from verifier.runtime.arrays import Indices
 from verifier.runtime.errors import BadInputError
@@ -20,10 +20,11 @@ MARKS = "episode", "first", "done"
 _MOST_SOURCES = 16
 
 
-def tags_of(table: Table) -> pl.Series:
-    """Returns each row's tag. Several columns, such as a device and a signal, are joined by a point."""
-    parts = [table.text(title).fill_null("") for title in table.roles["tag"]]
-    return pl.select(pl.concat_str(parts, separator=".")).to_series()
+def tags_of(table: Table) -> tuple[Indices, list[str]]:
+    """Numbers each row's tag. Several columns, such as a device and a signal, are joined by a point."""
+    first, *more = (table.others[title] for title in table.roles["tag"])
+    stripped = (map(str.strip, cells) for cells in (first, *more))
+    return (Cells.of(map(".".join, zip(*stripped, strict=True))) if more else first).coded
 
 
 def widened(table: Table, quantities: Sequence[Quantity], layout: TraceSection) -> Table:
@@ -31,40 +32,53 @@ def widened(table: Table, quantities: Sequence[Quantity], layout: TraceSection) 
     if not table.clocks:
         problem = "this log has a tag and a value in each row, but no time to join them by"
         raise BadInputError(f"{problem}; name its column in the spec, as in {setting('time', 'TITLE')}")
-    tags = tags_of(table)
-    distinct = tags.unique(maintain_order=True)
+    tags, distinct = tags_of(table)
     titles = Titles(distinct, layout)
     placed = titles.place(quantities, "tag", None)
     _refuse_other_spellings(titles, placed.values())
     marks = {role: titles.with_role(role, placed.values()) for role in MARKS}
     wanted = [*placed.values(), *(c for columns in marks.values() for c in columns)]
-    tag = tags.replace_strict(distinct, np.arange(len(distinct))).to_numpy()
-    rows = np.flatnonzero(np.isin(tag, wanted))
-    table, tag = table.take(rows), tag[rows]
+    is_wanted = np.isin(tags, wanted)
+    table, tags = with_companions(table.filtered(is_wanted), quantities, layout), tags[is_wanted]
     refuse_unplaced_qualities(table, layout)
+    rows = {column: np.flatnonzero(tags == column) for column in wanted}
     for i, column in placed.items():
-        _check_tag(table.take(np.flatnonzero(tag == column)), quantities[i])
+        _check_tag(table, rows[column], quantities[i])
 
-    values = table.others[table.roles["value"][0]]
-    for title in table.roles["quality"]:
-        values = overwritten(values, is_bad(table, title, layout), f"{title}: " + table.text(title))
-    moment, run = _moments(table)
-    first = np.unique(moment, return_index=True)[1]
-    wide, sources = table.take(first), {}
-    for column in wanted:
-        source = _sources(table, values, np.flatnonzero(tag == column), moment, titles.cells[column])
-        sources[column] = _held(source, wide, run[first], layout) if column in placed.values() else source
+    labels = (table.others[t].coded[0] for role in ("environment", "episode") for t in table.roles[role])
+    run = numbered(labels, len(table))
+    moment = numbered([run, *table.clocks.values()], len(table))
+    # A moment at which only an output was logged is none, so asking for outputs changes no row.
+    required = np.flatnonzero(~np.isin(tags, [c for i, c in placed.items() if not quantities[i].required]))
+    moments, first = np.unique(moment[required], return_index=True)
+    first = required[first]
+    values = np.array([*table.others[table.roles["value"][0]], ""], object)  # The last stands for none.
+    sources = {c: _sources(table, values, rows[c], moment, titles.cells[c])[moments] for c in wanted}
     if layout.hold is None:
-        _require_common_times(wide, [sources[c] for i, c in placed.items() if quantities[i].required])
-    cells = {c: values.gather(pl.Series(source).replace(-1, None)) for c, source in sources.items()}
-    cells = {c: each.fill_null("") if each.dtype == pl.String else each for c, each in cells.items()}
-    kept = {title for role in ("environment", *MARKS) for title in table.roles[role]}
-    named = {role: [cleaned(distinct[c]) for c in columns] for role, columns in marks.items()}
+        _require_common_times(
+            table.lines[first], [sources[c] for i, c in placed.items() if quantities[i].required]
+        )
+    else:
+        time = next(iter(table.clocks.values()))[first]
+        for column in placed.values():  # Each reading stands in for the missing ones that follow it.
+            last = np.minimum(last_known(sources[column] >= 0), np.arange(len(first)))
+            is_held = (time - time[last] <= float(layout.hold)) & (run[first] == run[first][last])
+            sources[column] = np.where(is_held, sources[column][last], -1)
+
+    kept = {
+        title: table.others[title].coded for role in ("environment", *MARKS) for title in table.roles[role]
+    }
+    named = {role: [titles.cells[c] for c in columns] for role, columns in marks.items()}
     return replace(
-        wide,
-        readings={i: cells[column] for i, column in placed.items()},
-        others={title: column for title, column in wide.others.items() if title in kept}
-        | {titles.cells[c]: cells[c] for columns in marks.values() for c in columns},
+        table,
+        readings={i: Cells.of(values[sources[column]]) for i, column in placed.items()},
+        others={
+            title: Cells.of(np.array(texts, object)[codes[first]]) for title, (codes, texts) in kept.items()
+        }
+        | {titles.cells[c]: Cells.of(values[sources[c]]) for columns in marks.values() for c in columns},
+        lines=table.lines[first],
+        headers=table.headers[first],
+        clocks={role: clock[first] for role, clock in table.clocks.items()},
         roles=table.roles | {role: table.roles[role] + named[role] for role in MARKS},
         reading_lines={i: table.lines[sources[column]] for i, column in placed.items()},
     ).noting(f"long format, with {len(placed):,} of {len(distinct):,} tags")
@@ -79,14 +93,15 @@ def _refuse_other_spellings(titles: Titles, placed: Collection[int]) -> None:
             raise BadInputError(f"{problem}; spell them alike, or write {setting('ignore', tag)} in the spec")
 
 
-def _check_tag(readings: Table, quantity: Quantity) -> None:
+def _check_tag(table: Table, rows: Indices, quantity: Quantity) -> None:
     """Checks the unit of one tag's readings, and refuses a column that may tell their sources apart."""
-    for title in readings.unplaced:
+    for title in table.unplaced:
         if UNIT_LABEL.match(title):
-            check_units(readings, title, quantity)
+            check_units(table, title, quantity, rows)
             continue
-        labels = readings.text(title).replace("", None).drop_nulls().unique(maintain_order=True)
-        if 1 < len(labels) <= min(_MOST_SOURCES, len(readings) / 3):
+        codes, texts = table.others[title].coded
+        labels = [texts[code] for code in np.unique(codes[rows])[: _MOST_SOURCES + 2] if texts[code]]
+        if 1 < len(labels) <= min(_MOST_SOURCES, len(rows) / 3):
             raise BadInputError(
                 f"the readings of {quantity.name} differ in {title!r} ({abridge(map(repr, labels), 4)}); say "
                 f"in the spec what it is, as in {setting('environment', title)}, or write "
@@ -94,32 +109,23 @@ def _check_tag(readings: Table, quantity: Quantity) -> None:
             )
 
 
-def _require_common_times(wide: Table, sources: Sequence[Indices]) -> None:
+def _require_common_times(lines: Indices, sources: Sequence[Indices]) -> None:
     is_complete = np.all(np.array(sources) >= 0, axis=0)
     if is_complete.mean() < 0.5:
         raise BadInputError(
             "most time stamps lack a reading of some tag, as this one does; say in the spec how many seconds "
             f"a reading stays valid, as in {setting('hold', '60')}",
-            line=int(wide.lines[~is_complete][0]),
+            line=int(lines[~is_complete][0]),
         )
 
 
-def _moments(table: Table) -> tuple[Indices, Indices]:
-    """Numbers each row's moment, and its run: the rows of one environment and episode. Both rise together."""
-    labels = [table.text(title) for role in ("environment", "episode") for title in table.roles[role]]
-    run = numbered(labels, len(table))
-    order = pl.DataFrame({"run": run, **table.clocks})
-    return order.select(pl.struct(pl.all()).rank("dense") - 1).to_series().to_numpy().astype(np.int64), run
-
-
-def _sources(table: Table, values: pl.Series, rows: Indices, moment: Indices, tag: str) -> Indices:
+def _sources(table: Table, values: np.ndarray, rows: Indices, moment: Indices, tag: str) -> Indices:
     """Returns the row of a tag's reading at each moment, or -1. Two different ones are refused."""
     source = np.full(moment.max() + 1, -1)
     source[moment[rows][::-1]] = rows[::-1]
     is_timed = ~np.isnan([clock[rows] for clock in table.clocks.values()]).any(axis=0)
-    differs = values.gather(rows).ne_missing(values.gather(source[moment[rows]])).to_numpy()
-    if (differs & is_timed).any():
-        row = rows[differs & is_timed][0]
+    if (differs := is_timed & (values[rows] != values[source[moment[rows]]])).any():
+        row = rows[differs][0]
         raise BadInputError(
             f"{tag} has another reading for the same time on line {table.lines[source[moment[row]]]}; "
             f"name the column that tells them apart in the spec, as in {setting('environment', 'TITLE')}, or "
@@ -127,12 +133,3 @@ def _sources(table: Table, values: pl.Series, rows: Indices, moment: Indices, ta
             line=int(table.lines[row]),
         )
     return source
-
-
-def _held(source: Indices, wide: Table, run: Indices, layout: TraceSection) -> Indices:
-    """Lets each reading stand in for the missing ones that follow it within `hold`."""
-    if layout.hold is None:
-        return source
-    time = next(iter(wide.clocks.values()))
-    last = np.maximum.accumulate(np.where(source >= 0, np.arange(len(source)), 0))
-    return np.where((time - time[last] <= float(layout.hold)) & (run == run[last]), source[last], -1)

@@ -1,29 +1,33 @@
 """Turns a trace's cells into numbers, with a decimal point or a decimal comma."""
 
-from typing import NamedTuple
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
-import polars as pl
 
+from verifier.core.trace.cells import JOINT, Cells, Chunk
+from verifier.core.trace.quantity import Quantity
 from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.errors import BadInputError
+from verifier.runtime.overrun import stop_if_overrun
 
-GAPS = ["", "-", "--", "---", "?", "#n/a", "n/a", "na", "nan", "none", "null"]
+GAPS = {"", "-", "--", "---", "?", "#n/a", "n/a", "na", "nan", "none", "null"}
 """What a cell says, in lower case, if it has no reading."""
 
-_WRAPPED = r"^(?:[a-z_.0-9]*\(\[*|\[+)\s*([^\s,()\[\]]+)\s*\]*(?:(?:,\s*[a-z_]+=.*)?\))?$"
+_LONGEST = 400
+"""The most characters of a number that is not bare. The patterns take long on far more."""
+_WRAPPED = re.compile(r"(?:[a-z_.0-9]*\(\[*|\[+)\s*([^\s,()\[\]]+)\s*\]*(?:(?:,\s*[a-z_]+=.*)?\))?")
 """One value as Python prints an array of it: `[ true]`, `tensor(1., device='cuda:0')`, `np.float32(0.5)`."""
-_PLAINLY_DECIMAL = r"^-?(0[.,][0-9]+|[0-9]+[.,]([0-9]{1,2}|[0-9]{4,}))$"
-
-
-class TextColumn(NamedTuple):
-    name: str
-    unit: str
-    text: pl.Series
+_PLAINLY_DECIMAL = re.compile(r"-?(0[.,][0-9]+|[0-9]+[.,]([0-9]{1,2}|[0-9]{4,}))")
+_GROUP = {".": r"[,\s'\u2019]", ",": r"[.\s'\u2019]"}
 
 
 def read_numbers(
-    columns: list[TextColumn], lines: Indices, separator: str, decimal: str | None
+    columns: Sequence[tuple[Quantity, Cells]], lines: Indices, separator: str, decimal: str | None
 ) -> list[Floats]:
     """Converts each column to numbers, with NaN where a cell is no finite number.
 
@@ -31,40 +35,27 @@ def read_numbers(
     else that of the other columns.
     """
     if decimal is not None:
-        return [read_with(cells, decimal) for cells in columns]
-    readings = [_readings(cells) for cells in columns]
-    marks = [_marks(point, comma) for point, comma in readings]
+        return [read_with(cells, decimal, quantity.unit) for quantity, cells in columns]
+    used = [{mark for mark in ".," if any(mark in chunk for chunk in cells.chunks)} for _, cells in columns]
+    is_point = separator == "," and not any("," in marks for marks in used)
+    readings = [_readings(*column, marks, is_point) for column, marks in zip(columns, used, strict=True)]
+    shown = [_marks(point, comma) for point, comma in readings]
     numbers = []
-    for cells, (point, comma), column_marks in zip(columns, readings, marks, strict=True):
-        evident = column_marks or set().union(*marks)
-        if not evident and separator == "," and not cells.text.str.contains(",", literal=True).any():
+    for k, (point, comma) in enumerate(readings):
+        evident = shown[k] or set().union(*shown)
+        if not evident and separator == "," and "," not in used[k]:
             evident = {"."}
         if len(evident) != 1 and len(ambiguous := np.flatnonzero(np.abs(point - comma) > 0)):
-            row = int(ambiguous[0])
+            row, (quantity, cells) = int(ambiguous[0]), columns[k]
             raise BadInputError(
-                f"{cells.name} = {cells.text[row]} is ambiguous: it could be {point[row]:g} or "
+                f"{quantity.name} = {cells[row]} is ambiguous: it could be {point[row]:g} or "
                 f"{comma[row]:g}; name the decimal mark with --decimal . or --decimal , or in the "
                 'spec, as in `trace: {decimal: ","}`',
                 line=int(lines[row]),
             )
         first, second = (comma, point) if evident == {","} else (point, comma)
-        numbers.append(np.where(np.isnan(first), second, first))
+        numbers.append(np.where(np.isnan(first), second, first) if np.isnan(first).any() else first)
     return numbers
-
-
-def unwrapped(text: pl.Series) -> pl.Series:
-    """Returns the cells in lower case, with a single value taken out of its brackets."""
-    return (
-        text.str.normalize("NFKC")
-        .str.to_lowercase()
-        .str.replace(_WRAPPED, "$1")
-        .str.replace(r"^np\.(true|false)_$", "$1")
-    )
-
-
-def _floats(text: pl.Series) -> Floats:
-    values = text.cast(pl.Float64, strict=False).to_numpy()
-    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _marks(point: Floats, comma: Floats) -> set[str]:
@@ -73,37 +64,77 @@ def _marks(point: Floats, comma: Floats) -> set[str]:
     return {mark for mark, only in [(".", no_comma & ~no_point), (",", no_point & ~no_comma)] if only.any()}
 
 
-def _readings(cells: TextColumn) -> tuple[Floats, Floats]:
-    """Reads the column with a decimal point, and with a decimal comma."""
-    used = [mark for mark in ".," if cells.text.str.contains(mark, literal=True).any()]
+def _readings(quantity: Quantity, cells: Cells, used: set[str], is_point: bool) -> tuple[Floats, Floats]:
+    """Reads the column with a decimal point, and with a decimal comma, unless only one can be right."""
+    point = comma = read_with(cells, "," if used == {","} else ".", quantity.unit)
     if not used:
-        values = read_with(cells, ".")
-        return values, values
-    if len(used) == 1 and cells.text.head(1000).str.contains(_PLAINLY_DECIMAL).any():
-        # The column's only mark cannot be one that groups thousands, so the other reading is not needed.
-        values, nothing = read_with(cells, used[0]), np.full(len(cells.text), np.nan)
-        return (values, nothing) if used == ["."] else (nothing, values)
-    return read_with(cells, "."), read_with(cells, ",")
+        return point, comma
+    is_plain = len(used) == 1 and any(map(_PLAINLY_DECIMAL.fullmatch, cells.at(range(min(len(cells), 1000)))))
+    if is_plain or (is_point and not np.isnan(point).any()):
+        other = np.broadcast_to(np.nan, point.shape)
+    else:
+        other = read_with(cells, "." if used == {","} else ",", quantity.unit)
+    return (other, comma) if used == {","} else (point, other)
 
 
-def _bare(text: pl.Series, mark: str) -> Floats:
-    if mark == ".":
-        return _floats(text)
-    values = _floats(text.str.replace(",", ".", literal=True))
-    return np.where(text.str.contains(".", literal=True).fill_null(False).to_numpy(), np.nan, values)
-
-
-def read_with(cells: TextColumn, mark: str) -> Floats:
-    """Converts a column to numbers with this decimal mark."""
-    if cells.text.dtype != pl.String:
-        return _floats(cells.text)
-    values = _bare(cells.text, mark)
-    rows = np.flatnonzero(np.isnan(values) & (cells.text != "").fill_null(False).to_numpy())
-    text = cells.text.gather(rows).str.strip_suffix(cells.unit).str.strip_chars().str.strip_prefix("'")
-    text = text.str.replace_all("[\N{MINUS SIGN}\N{EN DASH}]", "-")
-    text = unwrapped(text.str.replace(r"^\(([0-9.,]+)\)$|^([0-9.,]+)-$", "-${1}${2}"))
-    text = text.replace({"true": "1", "false": "0"})
-    group = rf"[{',' if mark == '.' else '.'}\s'\u2019]"
-    grouped = text.str.contains(rf"^[+-]?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+([{mark}][0-9]*)?$")
-    values[rows] = _bare(text.str.replace_all(group, "").zip_with(grouped, text), mark)
+def read_with(cells: Cells, mark: str, unit: str = "") -> Floats:
+    """Converts a column to numbers with this decimal mark. A cell may end in the unit."""
+    values = np.concatenate([np.zeros(0), *(_chunk_numbers(chunk, mark, unit) for chunk in cells.chunks)])
+    values[np.isinf(values)] = np.nan
     return values
+
+
+def _chunk_numbers(chunk: Chunk, mark: str, unit: str) -> Floats:
+    stop_if_overrun()
+    if not isinstance(chunk, str):
+        return chunk
+    with suppress(ValueError):
+        return np.array(_with_point(chunk, mark).split(JOINT), float)
+    return np.array([read_number(cell, mark, unit) for cell in chunk.split(JOINT)])
+
+
+def _with_point(text: str, mark: str) -> str:
+    """Prepares bare numbers for `float`. It raises if that would take what is none, such as `1_0`."""
+    if "_" in text or not text.isascii() or (mark == "," and "." in text):
+        raise ValueError
+    return text.replace(mark, ".")
+
+
+def read_number(cell: str, mark: str, unit: str = "") -> float:
+    try:
+        return float(_with_point(cell, mark))
+    except ValueError:
+        return _dressed_number(cell.strip(), mark, unit) if len(cell) < _LONGEST else math.nan
+
+
+@lru_cache(1024)
+def _dressed_number(text: str, mark: str, unit: str) -> float:
+    """Reads a number with its unit, another sign, brackets or thousands separators, or a truth value."""
+    text = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text.removesuffix(unit).strip().removeprefix("'"))
+    text = unwrapped(re.sub(r"^\(([0-9.,]+)\)$|^([0-9.,]+)-$", r"-\1\2", text))
+    if re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}({_GROUP[mark]}[0-9]{{3}})+([{mark}][0-9]*)?", text):
+        text = re.sub(_GROUP[mark], "", text)
+    with suppress(ValueError):
+        return float(_with_point({"true": "1", "false": "0"}.get(text, text), mark))
+    return math.nan
+
+
+def unwrapped(text: str) -> str:
+    """Returns a cell in lower case, with a single value taken out of its brackets."""
+    text = unicodedata.normalize("NFKC", text).lower()
+    inner = _WRAPPED.fullmatch(text[:_LONGEST])
+    return {"np.true_": "true", "np.false_": "false"}.get(text := inner[1] if inner else text, text)
+
+
+def truth(cell: str) -> bool | None:
+    """Reads a flag, or returns None if the cell is neither true nor false."""
+    word = unwrapped(cell)
+    if re.fullmatch(r"1([.,]0*)?|t|true|wahr|vrai|y|yes", word):
+        return True
+    return False if re.fullmatch(r"0([.,]0*)?|f|false|falsch|faux|n|no", word) else None
+
+
+def read_either(cells: Cells, unit: str = "") -> Floats:
+    """Converts a column on which no reading rests, with the decimal mark that fits more of a sample."""
+    counts = {mark: sum(math.isnan(read_number(cell, mark, unit)) for cell in cells.sample) for mark in ".,"}
+    return read_with(cells, min(counts, key=counts.__getitem__), unit)

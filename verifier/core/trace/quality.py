@@ -1,27 +1,24 @@
 """Applies the columns that say something about a reading: its quality, and its unit."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import polars as pl
+import numpy as np
 
 from verifier.core.spec.names import abridge
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace.numbers import unwrapped
+from verifier.core.trace.numbers import GAPS, truth, unwrapped
 from verifier.core.trace.quantity import Quantity
-from verifier.core.trace.table import Table, matches, overwritten, setting
+from verifier.core.trace.table import Table, setting
 from verifier.core.trace.titles import ROLES, name_and_unit, simplified
 from verifier.core.trace.units import check_unit
-from verifier.runtime.arrays import Flags
 from verifier.runtime.errors import BadInputError
 
-_TRUE, _FALSE = r"^(true|yes|1(\.0*)?)$", r"^(false|no|0(\.0*)?)$"
-_GOOD = r"^(good|(ok|valid|normal|gut|(192|216)(\.0*)?)$)"
+_GOOD = re.compile(r"good|(ok|valid|normal|gut|192|216)$")
 """The numbers are OPC DA's. 0 is not among them: it is good in OPC UA, and bad in OPC DA."""
-_BAD = "^(bad|uncertain|questionable|invalid|suspect|stale|fault|error|schlecht)|fail"
-_QUALITY = f"{ROLES['quality']}|flag|qc"
-_SAMPLE = 1000
+_BAD = re.compile("bad|uncertain|questionable|invalid|suspect|stale|fault|error|schlecht|.*fail")
+QUALITY, UNIT = f"{ROLES['quality']}|flag|qc", "units?|uom"
 
 
 def with_companions(table: Table, quantities: Sequence[Quantity], layout: TraceSection) -> Table:
@@ -35,76 +32,67 @@ def with_companions(table: Table, quantities: Sequence[Quantity], layout: TraceS
         for name in (quantities[i].name, layout.title_of(quantities[i].name))
     }
     stems |= {re.sub("_(value|pv)$", "", stem): i for stem, i in stems.items()}
-    for title, stem in _companions(table, "units?|uom").items():
+    for title, stem in companions_of(table, UNIT).items():
         if stem in stems:
-            check_units(table, title, quantities[stems[stem]])
-    about = {title: stems[stem] for title, stem in _companions(table, _QUALITY).items() if stem in stems}
-    titles = table.roles["quality"]
+            check_units(table, title, quantities[stems[stem]], np.arange(len(table)))
+    companions, titles = companions_of(table, QUALITY), table.roles["quality"]
+    about = {title: stems[stem] for title, stem in companions.items() if stem in stems}
     if layout.quality is None:
         titles = [*dict.fromkeys([*titles, *about])]
-    readings = dict(table.readings)
     for title in titles:
-        bad = is_bad(table, title, layout)
-        for i in [about[title]] if title in about else table.readings:
-            readings[i] = overwritten(readings[i], bad, f"{title}: " + table.text(title))
-    return replace(table, readings=readings, roles=table.roles | {"quality": titles})
+        cells = table.others[title]
+        codes = [*map(_code, cells.coded[1])]
+        bad = ~np.array([*map(_good_codes(codes, title, layout), codes)])[cells.coded[0]]
+        table = table.distrusting(bad, title, cells, about.get(title))
+    others = {simplified(name_and_unit(title)[0]) for title in table.others}
+    of_others = [title for title, stem in companions.items() if stem in others]
+    return replace(table, roles=table.roles | {"quality": titles}, declared=[*table.declared, *of_others])
 
 
-def _companions(table: Table, word: str) -> dict[str, str]:
+def companions_of(table: Table, word: str) -> dict[str, str]:
     """Finds the titles that have this word at either end, and returns the rest of each."""
     pattern = re.compile(f"(?P<before>.+?)_?(?:{word})|(?:{word})_(?P<after>.+)")
     parts = {title: pattern.fullmatch(simplified(title)) for title in table.others}
     return {title: match["before"] or match["after"] for title, match in parts.items() if match}
 
 
-def check_units(table: Table, title: str, quantity: Quantity) -> None:
-    cells = table.text(title).fill_null("")
-    for row in cells.arg_unique():
-        check_unit(cells[row], quantity, int(table.lines[row]))
+def check_units(table: Table, title: str, quantity: Quantity, rows: np.ndarray) -> None:
+    codes, texts = table.others[title].coded
+    for code, first in zip(*np.unique(codes[rows], return_index=True), strict=True):
+        check_unit(texts[code], quantity, int(table.lines[rows[first]]))
 
 
 def refuse_unplaced_qualities(table: Table, layout: TraceSection) -> None:
-    """Refuses a column without a role that says `Good` and `Bad`, unless it is about another column."""
-    if layout.quality is not None:
-        return
-    titles = {simplified(name_and_unit(title)[0]) for title in table.others}
-    companions = _companions(table, _QUALITY)
-    for title in table.unplaced:
-        cells = table.others[title]
-        if cells.dtype != pl.String or companions.get(title) in titles:
-            continue
-        if matches(cells.head(_SAMPLE), "(?i)^good").any() and (bad := matches(cells, "(?i)^bad")).any():
+    """Refuses a column without a role that says `Good` and `Bad`."""
+    for title in table.unplaced if layout.quality is None else ():
+        says_good = any(cell.lower().startswith("good") for cell in table.others[title].sample)
+        if says_good and (bad := table.others[title].where(re.compile("(?i)bad").match)).any():
             raise BadInputError(
                 f"the column {title!r} may give the readings' quality; write {setting('quality', title)} "
                 f"or {setting('ignore', title)} in the spec",
-                line=int(table.lines[bad][0]),
+                line=int(table.lines[bad.argmax()]),
             )
 
 
-def is_bad(table: Table, title: str, layout: TraceSection) -> Flags:
-    """Flags the rows that a column of qualities does not call good."""
-    cells = table.text(title)
-    written = cells.drop_nulls().unique(maintain_order=True)
-    is_good = _are_good(unwrapped(written), title, layout)
-    return cells.is_in(written.filter(~is_good).to_list()).fill_null(False).to_numpy()
+def _code(text: str) -> str:
+    return re.sub(r"(?<=[0-9])\.0*$", "", unwrapped(text))
 
 
-def _are_good(codes: pl.Series, title: str, layout: TraceSection) -> Flags:
-    """Judges a column's distinct codes. It refuses those that could be either, or be a mode of operation."""
+def _good_codes(codes: list[str], title: str, layout: TraceSection) -> Callable[[str], bool]:
+    """Returns the test of a column's codes. It refuses those that could be either, or a mode of operation."""
     if layout.good is not None:
-        return codes.str.replace(r"\.0*$", "").is_in([code.lower() for code in layout.good]).to_numpy()
-    name, is_empty = simplified(title), matches(codes, "^$")
+        return {*map(_code, layout.good)}.__contains__
+    name = simplified(title)
     if name.endswith("questionable"):
-        return matches(codes, _FALSE) | is_empty
+        return lambda code: not code or truth(code) is False
     if name.endswith(("valid", "validity", "good")):
-        return matches(codes, f"{_TRUE}|{_GOOD}") | is_empty
-    good, bad = matches(codes, _GOOD), matches(codes, _BAD)
-    if matches(codes, "^(good|192|216)").any():  # Beside OPC's own word for it, nothing else is good.
-        return good | is_empty
-    if len(codes) > 1 and not (good | bad | is_empty).all():
+        return lambda code: not code or bool(truth(code) or _GOOD.match(code))
+    if any(re.match("good|192|216", code) for code in codes):  # Beside OPC's word for it, no other is good.
+        return lambda code: not code or bool(_GOOD.match(code))
+    if len(codes) > 1 and not all(code in GAPS or _GOOD.match(code) or _BAD.match(code) for code in codes):
         raise BadInputError(
             f"the column {title!r} may give the readings' quality. Of {abridge(map(repr, codes), 6)}, "
             f"say in the spec which are good, as in {setting('good', 'CODE')}, or write "
             f"{setting('ignore', title)}"
         )
-    return ~bad
+    return lambda code: not _BAD.match(code)

@@ -6,34 +6,44 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 from verifier.core.spec.names import abridge, suggest
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace.clocks import with_clocks
-from verifier.core.trace.files import open_log
+from verifier.core.trace.cells import Cells
+from verifier.core.trace.files import Sheet, open_log
+from verifier.core.trace.labels import without_statistics
 from verifier.core.trace.long_format import MARKS, widened
-from verifier.core.trace.numbers import GAPS, TextColumn, read_numbers, read_with
+from verifier.core.trace.numbers import GAPS, read_numbers, read_with
 from verifier.core.trace.quality import refuse_unplaced_qualities, with_companions
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.rows import Rows, Unreadable, first_of
 from verifier.core.trace.sheets import sheet_table
-from verifier.core.trace.table import Table, parquet_table, setting
-from verifier.core.trace.titles import ROLES, Titles
+from verifier.core.trace.table import Table, setting
+from verifier.core.trace.times import distrusting_untimed, with_clocks
+from verifier.core.trace.titles import ROLES, Rating, Titles
 from verifier.runtime.arrays import Floats
+from verifier.runtime.budget import Budget
 from verifier.runtime.errors import BadInputError
 
 _EXAMPLES = 5
 
 
 def read_rows(
-    path: Path, quantities: Sequence[Quantity], layout: TraceSection, decimal: str | None = None
+    path: Path,
+    quantities: Sequence[Quantity],
+    layout: TraceSection,
+    decimal: str | None = None,
+    declared: Sequence[str] = (),
+    budget: Budget | None = None,
 ) -> Rows:
-    """Reads the quantities from a log. `decimal` takes the place of the layout's."""
+    """Reads the quantities from a log. `decimal` takes the place of the layout's.
+
+    The columns of the spec's other names, `declared`, get no role by their titles.
+    """
     if decimal not in (None, ".", ","):
         raise BadInputError(f"the decimal mark must be '.' or ',', not {decimal!r}")
     with naming(path):
-        table = read_table(path, quantities, layout)
+        table = read_table(path, quantities, layout, declared, budget)
         if table.roles["tag"]:
             table = widened(table, quantities, layout)
         else:
@@ -55,23 +65,39 @@ def naming(path: Path) -> Iterator[None]:
         raise BadInputError(error.problem, path, error.line) from None
 
 
-def read_table(path: Path, quantities: Sequence[Quantity], layout: TraceSection) -> Table:
+def read_table(
+    path: Path,
+    quantities: Sequence[Quantity],
+    layout: TraceSection,
+    declared: Sequence[str] = (),
+    budget: Budget | None = None,
+) -> Table:
     """Reads the cells and the clocks, and finds the columns' roles. Only long format has a `tag`."""
     log = open_log(path, lambda cells: Titles(cells, layout).rating(quantities), layout.sheet)
-    header = Titles(log.columns if isinstance(log, pl.DataFrame) else log.rows[log.header], layout)
-    is_long = header.is_long(quantities)
-    wanted = [] if is_long else quantities
-    if isinstance(log, pl.DataFrame):
-        table = parquet_table(log, wanted, layout)
+    if isinstance(log, Sheet):
+        header, progress = Titles(log.header, layout), (budget or Budget()).progress
+        if header.rating(quantities) == Rating():
+            needed = abridge(each.name for each in quantities if each.needs_column)
+            problem = f"there is no header; start with a row that names the columns: {needed}"
+            raise BadInputError(problem.strip(": "))
+        wanted = [] if header.is_long(quantities) else quantities
+        table = sheet_table(log, wanted, layout, lambda share: progress(f"reading {path.name}", share))
     else:
-        table = sheet_table(log, wanted, layout)
+        from verifier.core.trace.parquet import parquet_table
+
+        header, table = parquet_table(log, quantities, layout)
     del log
+    if len(table):
+        table = _with_roles(table, header, layout, header.is_long(quantities), declared)
+        table = without_statistics(with_clocks(table, layout))
     if not len(table):
         raise BadInputError("there are no rows")
-    return with_clocks(replace(table, roles=_roles(table, header, layout, is_long)), layout)
+    return distrusting_untimed(table)
 
 
-def _roles(table: Table, header: Titles, layout: TraceSection, is_long: bool) -> dict[str, list[str]]:
+def _with_roles(
+    table: Table, header: Titles, layout: TraceSection, is_long: bool, declared: Sequence[str]
+) -> Table:
     titles, names = Titles(table.others, layout), [*table.others]
     for role in ROLES:
         may_be_tag = is_long and role in MARKS
@@ -79,62 +105,54 @@ def _roles(table: Table, header: Titles, layout: TraceSection, is_long: bool) ->
             if not titles.find(title) and not may_be_tag:
                 problem = f"no column is named {title!r}, which the spec's `trace` gives as `{role}`"
                 raise BadInputError(f"{problem}; {suggest(title, header.cells)}")
-    roles = {role: [names[c] for c in titles.with_role(role)] for role in ROLES}
+    taken = [] if is_long else [c for name in declared for c in titles.find(layout.title_of(name))]
+    roles = {role: [names[c] for c in titles.with_role(role, taken)] for role in ROLES}
     if not is_long:
-        return roles | {"tag": [], "value": []}
+        return replace(table, roles=roles | {"tag": [], "value": []}, declared=[names[c] for c in taken])
     for role in ("value",) if layout.tag else ("tag", "value"):
         if len(roles[role]) > 1:
             problem = f"the columns {abridge(map(repr, roles[role]))} could each hold the {role}"
             raise BadInputError(f"{problem}; name one in the spec, as in {setting(role, roles[role][0])}")
-    return roles
+    return replace(table, roles=roles)
 
 
 def numbers_of(table: Table, quantities: Sequence[Quantity], decimal: str | None) -> dict[int, Floats]:
     """Converts the cells of each quantity that the table has."""
-    columns = [TextColumn(quantities[i].name, quantities[i].unit, c) for i, c in table.readings.items()]
-    return dict(
-        zip(table.readings, read_numbers(columns, table.lines, table.separator, decimal), strict=True)
-    )
+    columns = [(quantities[i], cells) for i, cells in table.readings.items()]
+    numbers = read_numbers(columns, table.lines, table.separator, decimal)
+    return dict(zip(table.readings, numbers, strict=True))
 
 
 def complete_rows(
     path: Path, table: Table, quantities: Sequence[Quantity], numbers: dict[int, Floats], marks: Sequence[str]
 ) -> Rows:
     """Keeps the rows that have every required number. `marks` are further ways to write a gap."""
-    codes = read_with(TextColumn("", "", pl.Series(marks, dtype=pl.String)), ".")
-    values = np.empty((len(quantities), len(table))).T
-    for i, quantity in enumerate(quantities):
-        values[:, i] = np.nan if quantity.default is None else quantity.default
+    codes, words = read_with(Cells.of(marks), "."), {*GAPS, *map(str.lower, marks)}
     kept, gaps, unreadable, examples = np.ones(len(table), bool), 0, 0, list[Unreadable]()
     for i, cells in table.readings.items():
-        quantity, is_code = quantities[i], np.isin(numbers[i], codes)
-        values[:, i] = np.where(is_code, np.nan, numbers[i])
-        if not quantity.required:
-            continue
-        if quantity.default is not None:
-            values[cells.is_null().to_numpy(), i] = quantity.default
-        missing = np.flatnonzero(np.isnan(values[:, i]))
-        text = cells.gather(missing).cast(pl.String).fill_null("")
-        is_gap = text.str.to_lowercase().is_in([*GAPS, *map(str.lower, marks)]).to_numpy() | is_code[missing]
+        is_code = np.isin(numbers[i], codes)
+        numbers[i][is_code] = np.nan
+        missing = np.flatnonzero(np.isnan(numbers[i]) & quantities[i].required)
+        is_gap = is_code[missing] | np.array(
+            [text.lower() in words for text in cells.at(missing.tolist())], bool
+        )
         kept[missing] = False
         gaps += int(is_gap.sum())
         unreadable += int((~is_gap).sum())
-        lines = table.reading_lines.get(i, table.lines)[missing]
-        for k in np.flatnonzero(~is_gap)[:_EXAMPLES].tolist():
-            examples.append(Unreadable(int(lines[k]), quantity.name, text[k][:40]))
+        lines = table.reading_lines.get(i, table.lines)
+        for row in missing[~is_gap][:_EXAMPLES]:
+            examples.append(Unreadable(int(lines[row]), quantities[i].name, cells[row][:40]))
     first = tuple(sorted(examples, key=lambda cell: cell.line)[:_EXAMPLES])
     if not kept.any():
-        raise BadInputError(
-            f"no row has a number for every input{first_of(first) or _absent(quantities, values)}"
-        )
-    points = np.ascontiguousarray(values[kept])
-    return Rows(path, points, table.lines[kept], table, kept, gaps, unreadable, first)
-
-
-def _absent(quantities: Sequence[Quantity], values: Floats) -> str:
-    names = [
-        q.name
-        for q, column in zip(quantities, values.T, strict=True)
-        if q.required and np.isnan(column).all()
-    ]
-    return f"; there is none for {abridge(names)}" if names else ""
+        absent = [
+            quantities[i].name
+            for i in sorted(numbers)
+            if quantities[i].required and np.isnan(numbers[i]).all()
+        ]
+        cause = first_of(first) or (f"; there is none for {abridge(absent)}" if absent else "")
+        raise BadInputError(f"no row has a number for every input{cause}")
+    values = np.empty((np.count_nonzero(kept), len(quantities)))
+    for i, quantity in enumerate(quantities):
+        values[:, i] = numbers.pop(i)[kept] if i in numbers else quantity.default
+    required = np.array([each.required for each in quantities])
+    return Rows(path, values, required, table.lines[kept], table, kept, gaps, unreadable, first)

@@ -21,6 +21,8 @@ class Rows:
     path: Path
     values: Floats
     """[rows, quantities]: the double nearest to each cell. NaN where one that is not required is missing."""
+    required: Flags
+    """[quantities]"""
     lines: Indices
     """The line on which each row starts, counting from 1."""
     table: Table
@@ -55,7 +57,8 @@ class Rows:
             f"{self.path}: skipped {self.skipped:,} of {len(self.kept):,} rows "
             f"(gaps: {self.gaps:,}, unreadable cells: {self.unreadable:,})"
         )
-        return (text + first_of(self.unreadable_examples),) if self.skipped else ()
+        doubts = (f"{self.path}: {warning}" for warning in self.table.warnings)
+        return (text + first_of(self.unreadable_examples), *doubts) if self.skipped else ()
 
 
 def first_of(examples: tuple[Unreadable, ...]) -> str:

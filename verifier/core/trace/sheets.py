@@ -1,119 +1,200 @@
-"""Finds the observations in a CSV file or a worksheet, among headers, units, limits and statistics."""
+"""Finds the observations in a CSV file or a worksheet, among headers, units and remarks."""
 
+import math
 import re
-from collections.abc import Sequence
+from array import array
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from operator import itemgetter
 
 import numpy as np
-import polars as pl
 
-from verifier.core.spec.names import abridge
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace import summaries, units
-from verifier.core.trace.files import Sheet
-from verifier.core.trace.numbers import GAPS
+from verifier.core.trace import units
+from verifier.core.trace.cells import JOINT, Cells, joined
+from verifier.core.trace.files import HEADER_ROWS, Batch, Sheet, cell_text
+from verifier.core.trace.numbers import GAPS, read_number
 from verifier.core.trace.quantity import Quantity
-from verifier.core.trace.table import Table, matches, other_titles, overwritten, setting
-from verifier.core.trace.times import are_stamps
-from verifier.core.trace.titles import VALUE, Rating, Titles, cleaned, name_and_unit, simplified
-from verifier.runtime.arrays import Flags, Indices
+from verifier.core.trace.table import Table, listed_lines, other_titles, setting
+from verifier.core.trace.titles import VALUE, Titles, cleaned, name_and_unit, simplified
+from verifier.runtime import memory
 from verifier.runtime.errors import BadInputError
+from verifier.runtime.overrun import stop_if_overrun
 
-_Key = TypeVar("_Key")
-_UNITS_IN_WORDS = r"(?i)\bunits?\W+\w|\w\W+units?\b"
+_WORD = re.compile(rf"{JOINT}(?![-+ ]?[0-9][-+0-9.,eE ]*{JOINT})(?!\Z)")
+"""A cell of a chunk that is not plainly a number."""
+_WAITING_BYTES = 100
+_SPILLS = 2**30
+"""The width of a row that has something beyond the last title."""
+
+_Row = tuple[int, list[str]]
+"""With its line."""
 
 
-class _Block(NamedTuple):
+class _Block:
     """A header, with the rows up to the next one that differs."""
 
-    readings: dict[int, pl.Series]
-    others: dict[str, pl.Series]
-    lines: Indices
-    left_out: list[int]
-    units: dict[str, str]
+    def __init__(self, header: _Row, quantities: Sequence[Quantity], layout: TraceSection) -> None:
+        self.titles = Titles(header[1], layout)
+        self.placed = self.titles.place(quantities, "column", header[0])
+        self.quantities = {c: quantities[i] for i, c in self.placed.items()}
+        self.others = other_titles(self.titles, self.placed, layout)
+        self.width = len(self.titles.cells)
+        required = [c for c, quantity in self.quantities.items() if quantity.needs_column]
+        self.known = required or self.titles.with_role("value") or [*range(self.width)]
+        """The columns that tell an observation from other rows."""
+        self.units: list[str] = []
+        self.chunks, self.sizes = list[list[str]](), list[int]()
+        self.lines, self.widths = array("q"), array("q")
+
+    def add(self, lines: Sequence[int], rows: list[list[str]]) -> None:
+        width, widths = self.width, [*map(len, rows)]
+        if widths.count(width) < len(rows):
+            widths = [_SPILLS if "".join(cells[width:]).strip() else len(cells) or 1 for cells in rows]
+            rows = [(cells + [""] * width)[:width] for cells in rows]
+        self.chunks.append([*map(joined, zip(*rows, strict=True))])
+        self.sizes.append(len(rows))
+        self.lines.extend(lines)
+        self.widths.extend(widths)
+
+    def columns(self, is_csv: bool) -> dict[int | str, Cells]:
+        """Returns the readings by their quantity's number, and the other columns by title."""
+        cells = [Cells([chunks[c] for chunks in self.chunks], self.sizes) for c in range(self.width)]
+        for reason, flags in self._shifted(cells).items() if is_csv else ():
+            for c in self.quantities or self.titles.with_role("value"):
+                cells[c] = cells[c].overwritten(flags, reason)
+        others = {title: cells[c] for c, title in self.others.items()}
+        return {i: cells[c] for i, c in self.placed.items()} | others
+
+    def _shifted(self, cells: list[Cells]) -> dict[str, np.ndarray]:
+        """Flags the rows with too few or too many cells, where a value may stand under the wrong title."""
+        widths, titles = np.array(self.widths), self.titles
+        usual = int(np.median(widths))
+        named = max(
+            (c for c, title in enumerate(titles.cells) if title and c not in titles.ignored), default=0
+        )
+        long = (widths > max(self.width, usual)) | (widths == _SPILLS)
+        short = widths < max(named + 1, min(self.width, usual))
+        # Where rows end with a separator, a short one has as many cells as the titles.
+        suspects = np.flatnonzero((widths < usual) & (widths == named + 1))
+        short[suspects] |= np.array([not cell for cell in cells[named].at(suspects)], bool)
+        remedies = {
+            "more": "name every column, and with decimal commas separate the cells by semicolons",
+            "fewer": "if it is the last columns that are left out, say so in the spec with "
+            + setting("ignore", titles.cells[named]),
+        }
+        for (word, remedy), flags in zip(remedies.items(), (long, short), strict=True):
+            if flags.mean() > 0.5:
+                problem = f"this row has {word} cells than the header's {self.width}; {remedy}"
+                raise BadInputError(problem, line=self.lines[flags.argmax()])
+        return {"more cells than the header": long, "fewer cells than the header": short}
 
 
-def sheet_table(log: Sheet, quantities: Sequence[Quantity], layout: TraceSection) -> Table:
-    """Finds the quantities under each header. Without any, all columns are among the `others`."""
-    headers, wordy = _headers(log, quantities, layout)
-    texts = _joined(log.rows, headers)
-    starts = headers[texts.ne_missing(texts.shift()).to_numpy()].tolist()
-    ends = [*starts[1:], len(log.rows)]
-    blocks = [
-        _block(log, range(*each), headers, wordy, quantities, layout)
-        for each in zip(starts, ends, strict=True)
-    ]
-    lines = np.concatenate([block.lines for block in blocks])
-    if not len(lines):
-        raise BadInputError("there are no rows below the header", line=int(log.lines[log.header]))
-    remarks = [log.format, f"header on {_lines(log.lines[headers].tolist())}"]
-    if left_out := [line for block in blocks for line in block.left_out]:
-        remarks.append(f"units, limits or statistics on {_lines(left_out)}")
+class _Reader:
+    """Goes through the rows. Those without a number wait until the next observation shows what they are."""
 
-    sizes = [len(block.lines) for block in blocks]
-    return Table(
-        _stacked([block.readings for block in blocks], sizes),
-        _stacked([block.others for block in blocks], sizes),
-        lines,
-        np.searchsorted(log.lines[headers], lines),
-        tuple(remarks),
-        log.separator,
-        units=blocks[0].units,
-    )
+    def __init__(self, log: Sheet, quantities: Sequence[Quantity], layout: TraceSection) -> None:
+        self._log, self._quantities, self._layout = log, quantities, layout
+        self.blocks, self.headers, self.left_out = list[_Block](), list[int](), list[int]()
+        self._waiting, self._observations = list[_Row](), list[_Row]()
+        self._above = log.position
 
+    def add(self, batch: Batch) -> None:
+        if self.blocks and not self._waiting and {*map(len, batch.rows)} == {self.blocks[-1].width}:
+            probes = JOINT + joined([*map(itemgetter(self.blocks[-1].known[-1]), batch.rows)]) + JOINT
+            suspects = (batch.rows[probes.count(JOINT, 0, word.start())] for word in _WORD.finditer(probes))
+            if all(map(self._is_observation, suspects)):
+                self.blocks[-1].add(batch.lines, batch.rows)
+                return
+        for row in zip(batch.lines, batch.rows, strict=True):
+            if not self.blocks and not self._above:
+                self.blocks.append(_Block(row, self._quantities, self._layout))
+            elif not self.blocks:
+                self._above -= 1
+            elif self._is_observation(row[1]):
+                if self._waiting:
+                    self.settle(is_end=False)
+                self._observations.append(row)
+                continue
+            self._waiting.append(row)
+        memory.require(_WAITING_BYTES * len(self._waiting), "the trace")
+        if len(self._waiting) > 2 * HEADER_ROWS and any(self._waiting[-1][1]):  # Empty rows may be the end.
+            self.settle(is_end=False)
+        self._store()
 
-def _stacked(blocks: Sequence[dict[_Key, pl.Series]], sizes: Sequence[int]) -> dict[_Key, pl.Series]:
-    """Joins the blocks' columns, with nulls where a block lacks one."""
-    nulls = [pl.repeat(None, size, dtype=pl.String, eager=True) for size in sizes]
-    return {
-        key: pl.concat([block.get(key, null) for block, null in zip(blocks, nulls, strict=True)])
-        for key in dict.fromkeys(key for block in blocks for key in block)
-    }
+    def _store(self) -> None:
+        if self._observations:
+            lines, rows = zip(*self._observations, strict=True)
+            self.blocks[-1].add(lines, [*rows])
+            self._observations = []
 
+    def _is_observation(self, cells: list[str]) -> bool:
+        block = self.blocks[-1]
+        known = [cells[c] for c in block.known if c < len(cells)]
+        if known and VALUE.search(known[-1]):
+            return True
+        if not known or any(map(VALUE.search, cells)):
+            return any(map(VALUE.search, cells)) and block.titles.cells[block.known[-1]] not in cells
+        stated = (block.quantities.get(c, Quantity("")).unit for c in block.known)
+        return all(
+            any(math.isfinite(read_number(cell, mark, unit)) for mark in ".,")
+            for cell, unit in zip(known, stated, strict=False)
+        )
 
-def _lines(numbers: Sequence[int]) -> str:
-    return f"{'lines' if len(numbers) > 1 else 'line'} {abridge(map(str, numbers), 8)}"
-
-
-def _joined(rows: pl.Series, positions: Indices) -> pl.Series:
-    return rows.gather(positions).list.join("\n")
-
-
-def _headers(log: Sheet, quantities: Sequence[Quantity], layout: TraceSection) -> tuple[Indices, Flags]:
-    """Finds the positions of all headers, and flags the wordy rows: those and any without a number."""
-    first = Titles(log.rows[log.header], layout)
-    if first.rating(quantities) == Rating():
-        needed = abridge(each.name for each in quantities if each.needs_column)
-        problem = f"there is no header; start with a row that names the columns: {needed}"
-        raise BadInputError(problem.strip(": "))
-    placed = first.place([each for each in quantities if each.required], "column", int(log.lines[log.header]))
-    known = [*placed.values()] or first.with_role("value") or [*range(len(first.cells))]
-    wordy = _wordy_rows(log, known[-1])
-    names, headers = {_stem(first.cells[c]) for c in known} - {""}, [log.header]
-    later = np.flatnonzero(wordy[log.header + 1 :]) + log.header + 1
-    cells = dict(zip(later.tolist(), log.rows.gather(later).to_list(), strict=True))
-    for run in np.split(later, np.flatnonzero(np.diff(later) > 1) + 1) if len(later) else ():
-        stems = {row: {*map(_stem, cells[row])} for row in run.tolist()}
-        found = [row for row in stems if names <= stems[row]]
-        if not found and log.header + 1 < run[0] and run[-1] + 1 < len(wordy):
+    def settle(self, is_end: bool) -> None:
+        """Sorts the waiting rows into headers, remarks, and moments without readings."""
+        rows, self._waiting, first = self._waiting, [], self.blocks[0]
+        names = {_stem(first.titles.cells[c]) for c in first.known} - {""}
+        stems = [{*map(_stem, cells)} for _, cells in rows]
+        start = 0 if self.headers else self._log.position
+        found = [k for k in range(start, len(rows)) if names <= stems[k]]
+        if not found and not is_end:
             # Between observations, a header with only some of the names is found too, and is then refused.
-            found = [row for row in stems if names & stems[row]][-1:]
-            for row in () if found else stems:
-                _refuse_other_titles(cells[row], len(first.cells), layout, int(log.lines[row]))
-        headers += found
-    return np.array(headers), wordy
+            found = [k for k, words in enumerate(stems) if names & words][-1:]
+            for row in () if found else rows:
+                self._refuse_other_titles(row)
+        for k in found:
+            self.headers.append(rows[k][0])
+            if [*map(cleaned, rows[k][1])] != self.blocks[-1].titles.cells:
+                self._store()
+                self.blocks.append(_Block(rows[k], self._quantities, self._layout))
+        block, header = self.blocks[-1], self.headers[-1]
+        remarks = {line: [*map(cleaned, cells)] for k, (line, cells) in enumerate(rows) if k not in found}
+        remarks = {line: cells for line, cells in remarks.items() if any(cells)}
+        stated = units.unit_rows(remarks, block.quantities, block.titles.cells, header, bool(found))
+        block.units = block.units or (remarks[stated[0]] if stated else [])
+        # In a log without a time, a row of bare separators is a moment without readings.
+        has_only_readings = len(block.placed) == block.width and self._log.separator
+        for line, cells in rows[found[-1] + 1 :] if found else rows:
+            words = {cells[c].strip() if c < len(cells) else "" for c in block.known}
+            if line not in remarks:
+                is_moment = has_only_readings and not is_end and max(len(cells), 1) >= block.width
+            else:
+                is_state = all(words) and (len(words) == 1 or not found)  # Such as `Shutdown`.
+                is_moment = is_state or self._are_faults(words) or not (found or is_end)
+            if is_moment and line not in stated:
+                self._observations.append((line, cells))
+            elif line in remarks:
+                self.left_out.append(line)
+        self.left_out += [line for line in stated if line < header]
+        if is_end:
+            self._store()
 
+    def _are_faults(self, cells: set[str]) -> bool:
+        """Tells whether any of these cells is a way to say that there is no reading."""
+        gaps = {*GAPS, *map(str.lower, self._layout.missing)}
+        return any(word in gaps or re.match("bad|#|-?inf$", word) for word in map(str.lower, cells - {""}))
 
-def _wordy_rows(log: Sheet, column: int) -> Flags:
-    """Flags the rows that have no number, or that repeat this column's title."""
-    suspects = np.flatnonzero(~matches(log.rows.list.get(column, null_on_oob=True), VALUE))
-    rows = log.rows.gather(suspects)
-    has_number = rows.list.eval(pl.element().str.contains(VALUE)).list.any()
-    has_title = rows.list.contains(log.rows[log.header][column])
-    wordy = np.zeros(len(log.rows), bool)
-    wordy[suspects[(~has_number | has_title).to_numpy()]] = wordy[log.header] = True
-    return wordy
+    def _refuse_other_titles(self, row: _Row) -> None:
+        """Refuses a row with another word for each column, since the rows below may hold other quantities."""
+        words = [cell.strip() for cell in row[1] if cell.strip()]
+        is_varied = len({*words}) == len(words) >= max(2, self.blocks[0].width - 1)
+        if is_varied and not self._are_faults({*words}) and not any(map(units.UNIT_LABEL.match, words)):
+            raise BadInputError(
+                "this row looks like a header with other titles; split the file here, or if its words stand "
+                f"for missing readings, say so in the spec with {setting('missing', words[-1])}",
+                line=row[0],
+            )
 
 
 @lru_cache(1024)
@@ -121,159 +202,42 @@ def _stem(title: str) -> str:
     return simplified(name_and_unit(cleaned(title))[0])
 
 
-def _refuse_other_titles(cells: list[str], width: int, layout: TraceSection, line: int) -> None:
-    """Refuses a row with another word for each column, since the rows below may hold other quantities."""
-    words = [cell.strip().lower() for cell in cells if cell.strip()]
-    gaps = {*GAPS, *map(str.lower, layout.missing)}
-    is_fault = any(word in gaps or re.match("bad|#|-?inf$", word) for word in words)
-    is_varied = len({*words}) == len(words) >= max(2, width - 1)
-    if is_varied and not is_fault and not any(map(units.UNIT_LABEL.match, cells)):
-        raise BadInputError(
-            "this row looks like a header with other titles; split the file here, or if its words stand for "
-            f"missing readings, say so in the spec with {setting('missing', cells[-1].strip() or words[0])}",
-            line=line,
-        )
+def sheet_table(
+    log: Sheet, quantities: Sequence[Quantity], layout: TraceSection, progress: Callable[[float], None]
+) -> Table:
+    """Finds the quantities under each header. Without any, all columns are among the `others`."""
+    reader = _Reader(log, quantities, layout)
+    for batch in log.batches:
+        stop_if_overrun()
+        reader.add(batch)
+        progress(batch.share)
+    reader.settle(is_end=True)
+    if not (blocks := [block for block in reader.blocks if block.lines]):
+        raise BadInputError("there are no rows below the header", line=reader.headers[0])
 
-
-def _block(
-    log: Sheet,
-    span: range,
-    headers: Indices,
-    wordy: Flags,
-    quantities: Sequence[Quantity],
-    layout: TraceSection,
-) -> _Block:
-    titles = Titles(log.rows[span.start], layout)
-    placed = titles.place(quantities, "column", int(log.lines[span.start]))
-    by_column = {c: quantities[i] for i, c in placed.items()}
-    top = 0 if span.start == log.header else span.start
-    remarks = np.setdiff1d(np.flatnonzero(wordy[top : span.stop]) + top, headers)
-    unit_rows = _unit_rows(log, span.start, remarks, by_column)
-
-    below = slice(span.start + 1, span.stop)
-    rows, lines, is_wordy = log.rows[below], log.lines[below], wordy[below]
-    columns = cells_by_column(rows, len(titles.cells))
-    is_summary, faults = _labels(columns, titles, by_column, is_wordy)
-    is_blank = _is_blank(rows, is_wordy, len(by_column) == len(columns) and bool(log.separator))
-    is_kept = ~is_summary & ~is_blank & ~np.isin(lines, log.lines[[*headers, *unit_rows]])
-    if log.separator and is_kept.any():
-        faults |= _shifted(rows, lines, is_kept, titles)
-    for c in by_column or titles.with_role("value"):
-        for reason, flags in faults.items():
-            columns[c] = overwritten(columns[c], flags & is_kept, reason)
-    if not is_kept.all():
-        for c, cells in enumerate(columns):
-            columns[c] = cells.filter(is_kept)
-    others = other_titles(titles, placed, layout)
-    stated = log.rows[int(unit_rows[0])] if len(unit_rows) else []
-    return _Block(
-        {i: columns[c] for i, c in placed.items()},
-        {title: columns[c] for c, title in others.items()},
-        lines[is_kept],
-        sorted({*log.lines[unit_rows].tolist(), *lines[is_summary].tolist()}),
-        {others[c]: unit for c, unit in enumerate(stated) if c in others},
-    )
-
-
-def cells_by_column(rows: pl.Series, width: int) -> list[pl.Series]:
-    """Returns the first columns, without padding. A cell that a row lacks is empty."""
-    columns = [rows.list.get(c, null_on_oob=True).fill_null("") for c in range(width)]
-    # Stripping copies the text, so it is done only where it changes something.
-    return [c.str.strip_chars() if c.str.contains(r"^\s|\s$").any() else c for c in columns]
-
-
-def _unit_rows(log: Sheet, header: int, remarks: Indices, quantities: dict[int, Quantity]) -> Indices:
-    """Finds the rows of units among the remarks, and checks those and the others against the spec."""
-    width, texts = len(log.rows[header]), _joined(log.rows, remarks)
-    distinct = remarks[texts.is_first_distinct().to_numpy() | (remarks == header + 1)]
-    written = zip(distinct.tolist(), log.rows.gather(distinct).to_list(), strict=True)
-    rows = {row: [*map(cleaned, cells)] for row, cells in written}
-    under = quantities or {c: Quantity("") for c in range(1, width)}
-
-    def is_aligned(row: int) -> bool:
-        """Tells a row with a cell for each column from a sentence, or from a setting above the header."""
-        cells = rows[row]
-        if len(cells) < 2 <= width or (0 in quantities and re.search(_UNITS_IN_WORDS, cells[0])):
-            return False
-        return len(cells) == width or row > header or not cells[0]
-
-    aligned = [row for row in rows if rows[row] and is_aligned(row)]
-    found = [row for row in aligned if units.states_units(rows[row], under)]
-    if not found and header + 1 in aligned and units.may_state_units(rows[header + 1], under):
-        found = [header + 1]
-    for row, cells in rows.items():
-        line = int(log.lines[row])
-        if row not in found:
-            units.check_note(" ".join(cells), [*quantities.values()], line)
-            continue
-        for column, quantity in quantities.items():
-            if column < len(cells) and not units.UNIT_LABEL.match(cells[column]):
-                units.check_unit(cells[column], quantity, line)
-    return np.compress(texts.is_in(_joined(log.rows, np.array(found, np.int64)).to_list()), remarks)
-
-
-def _labels(
-    columns: list[pl.Series], titles: Titles, quantities: dict[int, Quantity], is_wordy: Flags
-) -> tuple[Flags, dict[str, Flags]]:
-    """Flags the rows of limits or statistics, and the doubtful rows by the reason for skipping them."""
-    clocks = {*titles.with_role("time"), *titles.with_role("step")}
-    passed_over = {*quantities, *titles.ignored}
-    if not quantities and (values := titles.with_role("value")):
-        passed_over |= {*values, *titles.with_role("tag")}
-    first = next((c for c, title in enumerate(titles.cells) if title), 0)
-    is_summary, doubts = np.zeros(len(is_wordy), bool), {}
-    for c, cells in enumerate(columns):
-        if c in passed_over:
-            continue
-        is_clock = c in clocks or are_stamps(cells)
-        if c <= first or is_clock:
-            found = summaries.in_leading_column(cells, is_clock, bool(titles.cells[c]), is_wordy)
+    parts = [block.columns(bool(log.separator)) for block in blocks]
+    readings, others = dict[int, Cells](), dict[str, Cells]()
+    sizes = [size for block in blocks for size in block.sizes]
+    for key in dict.fromkeys(key for part in parts for key in part):
+        default = quantities[key].default if isinstance(key, int) else None
+        absent = "" if default is None else cell_text(default)
+        chunks = [
+            part[key].chunks[k] if key in part else joined([absent] * size)
+            for block, part in zip(blocks, parts, strict=True)
+            for k, size in enumerate(block.sizes)
+        ]
+        if isinstance(key, int):
+            readings[key] = Cells(chunks, sizes)
         else:
-            found = summaries.in_other_column(cells, is_wordy)
-        is_summary |= found.summary
-        if c not in clocks:  # A clock names its own unreadable cells.
-            doubts[f"a label in column {titles.cells[c] or c + 1}"] = found.doubtful & ~is_wordy
-    return is_summary, doubts
-
-
-def _is_blank(rows: pl.Series, wordy: Flags, has_only_readings: bool) -> Flags:
-    """Flags empty rows, and closing remarks below the table.
-
-    In a log without a time, a row of bare separators is a moment without readings, so it is kept.
-    """
-    blank, candidates = np.zeros(len(rows), bool), np.flatnonzero(wordy)
-    blank[candidates] = (rows.gather(candidates).list.join("").str.strip_chars() == "").to_numpy()
-    widths = rows.list.len().to_numpy()
-    is_remark = wordy & (widths == 1) & (widths < widths.max(initial=0))
-    if len(filled := np.flatnonzero(~blank & ~is_remark)):
-        last = filled[-1]
-        blank[last + 1 :] = True
-        if has_only_readings:
-            blank[:last] &= widths[:last] < widths[last]
-    return blank
-
-
-def _shifted(rows: pl.Series, lines: Indices, is_kept: Flags, titles: Titles) -> dict[str, Flags]:
-    """Flags the rows with too few or too many cells, where a value may stand under the wrong title."""
-    widths, width = rows.list.len().to_numpy(), len(titles.cells)
-    usual = int(np.median(widths[is_kept]))
-    named = max((c for c, title in enumerate(titles.cells) if title and c not in titles.ignored), default=0)
-    long = widths > max(width, usual)
-    if (widths > width).any():
-        long |= (rows.list.slice(width).list.join("").str.strip_chars() != "").to_numpy()
-    short = widths < max(named + 1, min(width, usual))
-    if usual > named + 1:  # Where rows end with a separator, a short one has as many cells as the titles.
-        short |= (widths < usual) & (widths == named + 1) & (rows.list.last() == "").to_numpy()
-    if long[is_kept].mean() > 0.5:
-        raise BadInputError(
-            f"this row has more cells than the header's {width}; name every column, and with decimal "
-            "commas separate the cells by semicolons",
-            line=int(lines[long & is_kept][0]),
-        )
-    if short[is_kept].mean() > 0.5:
-        raise BadInputError(
-            f"this row has fewer cells than the header's {width}; if it is the last columns that are left "
-            f"out, say so in the spec with {setting('ignore', titles.cells[named])}",
-            line=int(lines[short & is_kept][0]),
-        )
-    return {"more cells than the header": long, "fewer cells than the header": short}
+            others[key] = Cells(chunks, sizes)
+    lines, first = np.concatenate([block.lines for block in blocks]), blocks[0]
+    return Table(
+        readings,
+        others,
+        lines,
+        np.searchsorted(reader.headers, lines),
+        (log.format, f"header on {listed_lines(reader.headers)}"),
+        log.separator,
+        units={first.others[c]: unit for c, unit in enumerate(first.units) if c in first.others},
+        left_out=reader.left_out,
+    )

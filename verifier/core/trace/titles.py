@@ -7,11 +7,14 @@ from typing import NamedTuple
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.trace.quantity import Quantity
-from verifier.core.trace.times import DATE
 from verifier.core.trace.units import UNIT_LABEL, check_unit, same_unit
 from verifier.runtime.errors import BadInputError
 
-VALUE = rf"^[\W_]*[0-9][0-9\WeETZAPM]*$|^({DATE})"
+DATE = (
+    r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{2,4}\b|[0-9]{1,2}[- ][A-Za-z]{3}[- ][0-9]{2,4}\b"
+    r"|[A-Z][a-z]{2,8} [0-9]{1,2}, [0-9]{4}\b"
+)
+VALUE = re.compile(rf"^[\W_]*+[0-9][0-9\WeETZAPM]*+$|^({DATE})")
 """A number or a time stamp."""
 
 _ID = "(_?(id|ids|idx|index|no|nr|num|number|count|counter|name))?"
@@ -53,17 +56,9 @@ def name_and_unit(title: str) -> tuple[str, str]:
     return parts[1].strip(), parts[2] or parts[3] or ""
 
 
-def has_role(name: str, role: str) -> bool:
+def _has_role(name: str, role: str) -> bool:
     """Tells whether this is one of a role's usual titles. `T` and `Ts` are temperatures."""
     return name not in ("T", "Ts") and bool(re.fullmatch(ROLES[role], simplified(name)))
-
-
-def sparing(layout: TraceSection, inputs: Iterable[str]) -> TraceSection:
-    """Returns the layout in which the columns of these inputs, which are not read, get no role by title."""
-    named = {title for role in ROLES for title in getattr(layout, role) or ()}
-    titles = [title for title in map(layout.title_of, inputs) if title not in named]
-    spared = [title for title in titles if any(has_role(title, role) for role in ROLES)]
-    return layout.model_copy(update={"ignore": [*layout.ignore, *spared]})
 
 
 class Rating(NamedTuple):
@@ -104,7 +99,7 @@ class Titles:
         named = [title for other in ROLES for title in getattr(self._layout, other) or ()]
         taken = {*taken, *self.ignored, *(column for title in named for column in self.find(title))}
         names = {c: name_and_unit(title)[0] for c, title in enumerate(self.cells) if c not in taken}
-        return [c for c, name in names.items() if has_role(name, role)]
+        return [c for c, name in names.items() if _has_role(name, role)]
 
     def is_long(self, quantities: Sequence[Quantity]) -> bool:
         """Tells whether this is the header of a log with one reading in each row."""
@@ -116,7 +111,7 @@ class Titles:
         needed = sum(each.needs_column for each in quantities)
         named = needed - len(self.missing(quantities))
         filled = {*self.cells} - {""}
-        words = {cell for cell in filled if not re.search(VALUE, cell)}
+        words = {cell for cell in filled if not VALUE.search(cell)}
         if named == needed > 0:
             return Rating(True, named, len(words))
         has_numbers = words != filled and named < 2

@@ -8,15 +8,16 @@ from string import digits
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from verifier.core.spec.names import abridge, as_name, as_runs, canonical, expand_names
 from verifier.core.spec.trace_layout import TraceSection
+from verifier.core.trace.cells import Cells
 from verifier.core.trace.long_format import tags_of
-from verifier.core.trace.numbers import TextColumn, read_with
+from verifier.core.trace.numbers import read_either
 from verifier.core.trace.reading import naming, read_table
 from verifier.core.trace.titles import Titles, name_and_unit, simplified
 from verifier.runtime.arrays import Floats
+from verifier.runtime.budget import Budget
 from verifier.runtime.errors import BadInputError
 
 _NO_INPUT = re.compile(
@@ -44,30 +45,27 @@ class LoggedOutput(NamedTuple):
     """What leads from the output to the column, as keys of the spec."""
 
 
-def numeric_columns(path: Path, layout: TraceSection) -> list[Column]:
+def numeric_columns(path: Path, layout: TraceSection, budget: Budget) -> list[Column]:
     """Lists the columns or tags that hold numbers and have no role, in the log's order."""
     with naming(path):
-        table = read_table(path, [], layout)
+        table = read_table(path, [], layout, budget=budget)
     if table.roles["tag"]:
-        tags, values = tags_of(table), table.others[table.roles["value"][0]]
-        by_tag = (
-            pl.DataFrame({"tag": tags, "value": values}).group_by("tag", maintain_order=True).head(_SAMPLE)
-        )
-        cells = {tag: part["value"] for (tag,), part in by_tag.partition_by("tag", as_dict=True).items()}
-        titles = Titles(cells, layout)
+        (codes, tags), values = tags_of(table), table.others[table.roles["value"][0]]
+        samples: dict[str, list[str]] = defaultdict(list)
+        for code, value in zip(codes.tolist(), values, strict=True):
+            if len(samples[tags[code]]) < _SAMPLE:
+                samples[tags[code]].append(value)
+        titles = Titles(samples, layout)
         taken = {titles.cells[c] for role in ("episode", "first", "done") for c in titles.with_role(role)}
     else:
-        cells = {
-            title: column.gather_every(len(table) // _SAMPLE + 1) for title, column in table.others.items()
-        }
+        samples = {title: cells.sample for title, cells in table.others.items()}
         taken = {title for each in table.roles.values() for title in each}
     names = {title: name for name, title in layout.columns.items()}
     found = list[Column]()
-    for title, sample in cells.items():
+    for title, sample in samples.items():
         stem, unit = name_and_unit(title)
         unit = unit or table.units.get(title, "").strip("()[]- ")
-        point, comma = (read_with(TextColumn(title, unit, sample), mark) for mark in ".,")
-        numbers = np.where(np.isnan(point), comma, point)
+        numbers = read_either(Cells.of(sample), unit)
         if title not in taken and np.isnan(numbers).mean() < 0.5 and not title.startswith("(column "):
             name = _unique(names.get(title, as_name(stem)), (each.name for each in found))
             found.append(Column(name, title, unit, _is_counter(numbers)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from verifier.core.spec.conditions import MAX_TIE_ENTRIES
 from verifier.runtime.arrays import Flags, Floats, Indices
+from verifier.runtime.budget import Budget
 
 FOLDS = 5
 LEAST_ROWS = 20
@@ -78,7 +79,9 @@ def enclose(points: Floats, integers: Collection[int] = (), most: int | None = N
     return Enclosure(extents, sorted(kept, key=lambda r: (r.is_principal, np.abs(r.weights - 1).argmin())))
 
 
-def held_out_shares(points: Floats, integers: Collection[int], most: int | None) -> list[float]:
+def held_out_shares(
+    points: Floats, integers: Collection[int], most: int | None, budget: Budget | None = None
+) -> list[float]:
     """Fits without each stretch of consecutive rows in turn, and returns the share of it that is covered.
 
     Rows held out at random would each lie between two fitted neighbours, and so seem well covered. The
@@ -86,8 +89,11 @@ def held_out_shares(points: Floats, integers: Collection[int], most: int | None)
     """
     if len(points) < LEAST_ROWS:
         return []
-    folds = _folds(_thinned(points), FOLDS)
-    return [float(enclose(rest, integers, most).contains(held).mean()) for rest, held in folds]
+    shares = list[float]()
+    for rest, held in _folds(_thinned(points), FOLDS):
+        (budget or Budget()).progress("testing them on held-out rows", len(shares) / FOLDS)
+        shares.append(float(enclose(rest, integers, most).contains(held).mean()))
+    return shares
 
 
 def _room(inputs: int) -> int:

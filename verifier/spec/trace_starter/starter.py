@@ -22,10 +22,11 @@ from verifier.core.trace.reading import read_rows
 from verifier.core.trace.rows import Rows
 from verifier.core.trace.titles import Titles
 from verifier.runtime.arrays import Floats
+from verifier.runtime.budget import Budget, Progress
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
 from verifier.spec.starter_names import input_names, numbered
-from verifier.spec.trace import in_order
+from verifier.spec.trace import description_of, in_order
 from verifier.spec.trace_starter import columns as choosing
 from verifier.spec.trace_starter.columns import Column, LoggedOutput
 from verifier.spec.trace_starter.fitting import Enclosure, enclose, held_out_shares
@@ -90,13 +91,14 @@ def from_trace(
     outputs: Names,
     assumptions: int | None,
     layout: Layout,
+    progress: Progress | None,
 ) -> FromTrace:
     """Chooses the columns, encloses their rows, and looks for the model's outputs among the other columns."""
     if assumptions is not None and assumptions < 0:
         raise BadInputError(f"the number of assumptions must be zero or more, not {assumptions}")
-    settings, section = _read_layout(layout)
+    (settings, section), budget = _read_layout(layout), Budget.start(progress=progress)
     try:
-        columns = choosing.numeric_columns(path, section)
+        columns = choosing.numeric_columns(path, section, budget)
         named = _named(outputs, "outputs", model.network.output.size, columns, section)
         free = [column for column in columns if column.title not in {each.title for each in named}]
         chosen = _named(inputs, "inputs", model.network.input.size, columns, section)
@@ -111,16 +113,16 @@ def from_trace(
         others = named or spare[:_COMPARED_COLUMNS]
         wanted = [Quantity(each.name, each.unit, required=each in chosen) for each in (*chosen, *others)]
         section = section.model_copy(update={"columns": _titles([*chosen, *others], columns)})
-        rows = read_rows(path, wanted, section)
-        order, follows, _, description = in_order(rows, section)
+        rows = read_rows(path, wanted, section, budget=budget)
+        timeline, warnings = in_order(rows, section)
     except BadInputError as error:
         remedy = ". `init` takes that as --layout, without `trace:`" if "`trace: {" in error.problem else ""
         raise BadInputError(error.problem + remedy, path, error.line) from None
-    logging.getLogger("verifier").info("%s", description)
-    for warning in rows.warnings:
+    logging.getLogger("verifier").info("%s", description_of(rows, timeline))
+    for warning in warnings:
         logging.getLogger("verifier").warning("%s", warning)
 
-    points, logged = np.hsplit(rows.values[order], [len(chosen)])
+    points, logged = np.hsplit(rows.values[timeline.order], [len(chosen)])
     kinds = [each.dtype.kind for each in model.inputs for _ in range(each.size)]
     integers = {i for i, kind in enumerate(kinds) if kind != "f"}
     every = len(points) // _COMPARED_ROWS + 1
@@ -138,8 +140,9 @@ def from_trace(
         unconfirmed.insert(
             0, f"the model reads the columns {listed}, in this order (`init --inputs` sets them)"
         )
+    budget.progress("fitting the ranges and assumptions", 0.0)
     enclosure = enclose(points, integers, assumptions)
-    steps = np.abs(np.diff(points, axis=0))[follows[1:]]
+    steps = np.abs(np.diff(points, axis=0))[timeline.follows[1:]]
     if titled := _titles([*chosen, *(each.column for each in declared)], columns):
         settings["columns"] = titled
     return FromTrace(
@@ -148,7 +151,7 @@ def from_trace(
         chosen,
         declared,
         enclosure,
-        held_out_shares(points, integers, assumptions),
+        held_out_shares(points, integers, assumptions, budget),
         steps.mean(axis=0) if len(steps) else np.zeros(len(chosen)),
         settings,
         unconfirmed,
