@@ -34,9 +34,8 @@ CORE = {
     ),
     "query": (
         "The exact rewriting of formulas",
-        "cancelled circuit complements composing contradictions definedness domain formula guards "
-        "neighbourhoods "
-        "projection query restrict rewriting saturation simplify tautology ties",
+        "cancelled circuit complements composing contradictions definedness domain exact_range formula "
+        "guards neighbourhoods projection query restrict rewriting saturation simplify tautology ties",
     ),
     "grid": (
         "A grid's file is read as pandapower reads it, and its power flow is enclosed",
@@ -50,8 +49,8 @@ CORE = {
     ),
     "encodings": (
         "The obligations of a plan imply the property, and a witness breaks it",
-        "bus_voltages edge_limit encoding fault_cases limit_margin obligations plan pointwise replay "
-        "sensor_names sensors table",
+        "bus_voltages edge_limit encoding envelopes fault_cases limit_margin obligations plan pointwise "
+        "replay sensor_names sensors table",
     ),
     "encodings/slope": (
         "The same for slopes",
@@ -95,7 +94,7 @@ CORE = {
     ),
     "audit": (
         "The report's verdicts are those that the evidence shows, for the folder's own files",
-        "files format1 quoting record stored unchecked verdicts voltages",
+        "envelopes files format1 quoting record stored unchecked verdicts voltages",
     ),
 }
 """For each package of the core: what is taken on trust, and its modules."""

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from verifier.checking.bounds import BoundsResult as BoundsResult
     from verifier.checking.bounds import bounds as bounds
     from verifier.checking.check import check as check
+    from verifier.checking.envelopes.plots import plot_envelopes as plot_envelopes
     from verifier.checking.smtlib import smtlib as smtlib
     from verifier.core.query.query import Verdict as Verdict
     from verifier.core.spec.spec import Spec as Spec
@@ -76,6 +77,7 @@ _HOMES = {
     "write_audit": "audit.auditing",
     "save_grids": "report.saved_grids",
     "smtlib": "checking.smtlib",
+    "plot_envelopes": "checking.envelopes.plots",
     "plot_trajectories": "report.plots",
     "write_example": "spec.example",
     "write_monitor": "monitoring.export",

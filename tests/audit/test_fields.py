@@ -90,6 +90,12 @@ def hasten(monkeypatch):
     remembered(
         monkeypatch, rechecking._RecheckContext, "_ranges", lambda tasks, *_: repr(tasks.audit.report.ranges)
     )
+    remembered(
+        monkeypatch,
+        rechecking._RecheckContext,
+        "_envelopes",
+        lambda tasks, _: repr(tasks.audit.report.envelopes),
+    )
     remembered(monkeypatch, restating, "_is_as_near", lambda _, finding, *__: finding.model_dump_json())
     for owner, name in (
         (loading, "load_copied_spec"),

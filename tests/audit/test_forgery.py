@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from fractions import Fraction
 
 import onnx
 import pytest
@@ -234,7 +235,7 @@ def test_a_false_range(folder):
     spec = load_spec(folder / "spec" / "spec.yaml", folder / "model" / "policy.onnx")
     path = folder / "certificates" / "range-1-high.cert"
     stored = Certificate.from_bytes(path.read_bytes())
-    path.write_bytes(replace(stored, query=fingerprint(range_query(spec, 0, 1, 0.49))).to_bytes())
+    path.write_bytes(replace(stored, query=fingerprint(range_query(spec, 0, 1, Fraction("0.49")))).to_bytes())
     write_manifest(folder)
     assert re.match(
         r"certificates/range-1-high.cert \(u <= 0.49\): leaf", rejected(folder)["setpoint ranges"]

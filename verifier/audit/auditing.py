@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
-from verifier.audit import documents, software
+from verifier.audit import documents, sections, software
 from verifier.audit.content import document_of
+from verifier.audit.envelope_choice import choose_envelopes
+from verifier.audit.envelopes import envelopes_section
 from verifier.audit.folder import copy, drafting, put, write_manifest
 from verifier.audit.scope import scope_of, warnings_of
 from verifier.audit.tasks import AuditContext
@@ -20,6 +22,7 @@ from verifier.core.audit import unchecked
 from verifier.core.audit.files import DATA, HTML, JSON, PDF, SCHEMA, files_in, files_of_report
 from verifier.core.audit.record import (
     FORMAT,
+    Envelopes,
     Identity,
     PropertyEntry,
     Ranges,
@@ -56,6 +59,8 @@ _RANGES_WEIGHT = 2.5
 """The ranges get this many such shares, since they are found and then certified."""
 _REGIONS_WEIGHT = 3
 """Likewise. A limit on their count normally comes first, and gives the same content on any machine."""
+_ENVELOPES_WEIGHT = 4
+"""Likewise, for all envelopes together, with a limit on effort."""
 _VOLTAGES_WEIGHT = 6
 """Likewise, with a limit on effort. They come after the verdicts, so they take no time from those."""
 
@@ -112,20 +117,21 @@ def write_audit(
         drafting(Path(output), inputs, force) as draft,
     ):
         identity = _copy_inputs(loaded, log, draft, _command(spec, arguments), timeout, seed, decimal)
-        findings, voltages, ranges, regions, tree = _examine(loaded, log, draft, identity, budget)
+        parts = _examine(loaded, log, draft, identity, budget)
         report = Report(
             format=FORMAT,
-            verdict=Verdict.worst(finding.verdict for finding in findings),
+            verdict=Verdict.worst(finding.verdict for finding in parts.findings),
             seconds=clock.now() - started,
             identity=identity,
             scope=scope_of(loaded),
-            properties=findings,
+            properties=parts.findings,
             warnings=warnings_of(loaded, log),
             trace=trace_summary(loaded, log) if log else None,
-            voltages=voltages,
-            ranges=ranges,
-            regions=regions,
-            surrogate=tree,
+            voltages=parts.voltages,
+            envelopes=parts.envelopes,
+            ranges=parts.ranges,
+            regions=parts.regions,
+            surrogate=parts.surrogate,
             unchecked=unchecked.fields(loaded.grid is not None),
         )
         budget.progress("writing", 0.0)
@@ -175,17 +181,26 @@ def _copy_inputs(
     )
 
 
-def _examine(
-    spec: Spec, trace: "Trace | None", folder: Path, identity: Identity, budget: Budget
-) -> tuple[
-    list[PropertyEntry], Voltages | Skipped | None, Ranges | Skipped, Regions | Skipped, Surrogate | Skipped
-]:
+class _Parts(NamedTuple):
+    findings: list[PropertyEntry]
+    voltages: Voltages | Skipped | None
+    envelopes: Envelopes | Skipped
+    ranges: Ranges | Skipped
+    regions: Regions | Skipped
+    surrogate: Surrogate | Skipped
+
+
+def _examine(spec: Spec, trace: "Trace | None", folder: Path, identity: Identity, budget: Budget) -> _Parts:
     """Finds the verdicts with their evidence, while other processes begin the descriptive sections."""
     context, seconds = AuditContext(folder, identity, trace), identity.timeout * _SECTION_SHARE
     with ProcessPool(context, budget, partial(AuditContext, folder, identity)) as pool:
         regions = pool.submit(AuditContext.regions, budget, seconds * _REGIONS_WEIGHT)
         tree = pool.submit(AuditContext.surrogate, budget, seconds)
         ranges = pool.submit(AuditContext.ranges, budget, seconds * _RANGES_WEIGHT)
+        choice = sections.attempted(partial(choose_envelopes, spec, budget.seed), budget)
+        subjects = [] if isinstance(choice, Skipped) else [*choice.subjects]
+        each = seconds * _ENVELOPES_WEIGHT / max(len(subjects), 1)
+        bands = [pool.submit(AuditContext.envelope, budget, each, subject) for subject in subjects]
         results = check(
             spec,
             diagnose=False,
@@ -213,4 +228,8 @@ def _examine(
         done |= {position: pool.result(task) for position, task in tasks.items()}
         findings = [done[position] for position in range(len(results))]
         voltages = context.voltages(budget, seconds * _VOLTAGES_WEIGHT, findings) if spec.grid else None
-        return findings, voltages, pool.result(ranges), pool.result(regions), pool.result(tree)
+        made = [*map(pool.result, bands)]
+        envelopes = choice if isinstance(choice, Skipped) else envelopes_section(choice, made, folder)
+        return _Parts(
+            findings, voltages, envelopes, pool.result(ranges), pool.result(regions), pool.result(tree)
+        )

@@ -9,7 +9,7 @@ from verifier.audit.blocks import Block, Cell
 from verifier.audit.wording import assigned, counted, verdict_cell
 from verifier.core.audit.record import Quantity, RegionEntry, Regions, Report, Scan, Skipped, Surrogate
 from verifier.core.query.query import Verdict
-from verifier.core.spec.numbers import write_number
+from verifier.core.spec.numbers import read_number, write_number
 from verifier.report.phrases import percent
 
 _MOST_INPUTS = 12
@@ -69,8 +69,9 @@ def ranges_section(report: Report, mark: str, unproved: str, if_incomplete: str)
             [
                 span.output,
                 units.get(span.output, ""),
-                f"{_number(span.proved[0], ROUND_FLOOR, unproved)} to "
-                + _number(span.proved[1], ROUND_CEILING, unproved),
+                " to ".join(
+                    unproved if end is None else write_number(read_number(end)) for end in span.proved
+                ),
                 " and ".join("none found" if end is None else write_number(end, 4) for end in span.reached),
             ]
             for span in ranges.outputs

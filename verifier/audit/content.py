@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
-from verifier.audit import behaviour, blocks, voltage_content
+from verifier.audit import behaviour, blocks, envelope_content, voltage_content
 from verifier.audit.blocks import Block, Cell, Document
 from verifier.audit.scope_content import scope_section
 from verifier.audit.wording import counted, evidence_cell, in_runs, margin_cell, other_model, verdict_cell
@@ -74,6 +74,7 @@ def document_of(report: Report) -> Document:
         *_subject(report),
         *verdicts(report),
         blocks.bullets([*limits(report), "Whatever is marked “found” or “not rechecked”. See Identity."]),
+        *envelope_content.section(report),
         *voltage_content.section(report),
         *scope_section(report),
         *properties(report, _property_rows),

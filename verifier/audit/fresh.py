@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from verifier.audit import documents
+from verifier.audit.envelope_pictures import pictures_of
 from verifier.audit.loading import LoadedAudit
 from verifier.audit.outcomes import RecheckResult, Status
 from verifier.audit.restating import document_of
@@ -34,9 +35,16 @@ def is_confirmed(audit: LoadedAudit, result: RecheckResult) -> bool:
 
 
 def write(audit: LoadedAudit, target: Path) -> Path | None:
-    """Writes the documents, or returns None if the report gives none and so has been rejected."""
+    """Writes the documents, or returns None if the report gives none and so has been rejected.
+
+    The envelopes are drawn again from their confirmed numbers. The other pictures are the stored ones.
+    """
     try:
-        document, read = document_of(audit), audit.files.read
+        document, redrawn = document_of(audit), pictures_of(audit.spec, audit.report, audit.trace)
+
+        def read(name: str) -> bytes:
+            return redrawn.get(name) or audit.files.read(name)
+
         contents = {HTML: documents.html(document, read), PDF: documents.pdf(document, read)}
     except RejectedError:
         return None

@@ -16,9 +16,10 @@ from verifier.audit.content import DRAFT
 from verifier.audit.loading import LoadedAudit
 from verifier.audit.outcomes import ANOTHER_RELEASE, Checked, RecheckItem, RecheckResult, Status, attempted
 from verifier.core.audit import unchecked
+from verifier.core.audit.envelopes import claims_of
 from verifier.core.audit.files import HTML, JSON, MANIFEST, PDF, SCHEMA, Files
 from verifier.core.audit.quoting import quoted
-from verifier.core.audit.record import Ranges, Report, Voltages
+from verifier.core.audit.record import Envelopes, Ranges, Report, Voltages
 from verifier.core.audit.verdicts import (
     QueryMismatchError,
     RangeEnd,
@@ -83,6 +84,7 @@ def _recheck(
 ) -> RecheckResult:
     audit, report = context.audit, context.audit.report
     ranges = ["setpoint ranges"] * isinstance(report.ranges, Ranges)
+    ranges += ["setpoint bands"] * (isinstance(report.envelopes, Envelopes) and bool(report.envelopes.shown))
     ranges += ["bus voltages"] * isinstance(report.voltages, Voltages)
     names = ["folder", "warnings and trace", *ranges, HTML, PDF]
     with ExitStack() as stack:
@@ -228,6 +230,7 @@ class _RecheckContext:
             "folder": lambda: Checked(text=restating.check_folder(audit)),
             "warnings and trace": lambda: Checked(text=restating.check_warnings_and_trace(audit, notes)),
             "setpoint ranges": lambda: self._ranges(budget, notes),
+            "setpoint bands": lambda: self._envelopes(budget),
             "bus voltages": lambda: self._voltages(budget, needs),
         }
         check = checks.get(name, lambda: Checked(text=restating.check_document(audit, name)))
@@ -237,6 +240,10 @@ class _RecheckContext:
     def _ranges(self, budget: Budget, notes: list[str]) -> Checked:
         assert isinstance(self.audit.report.ranges, Ranges)
         return self._limits(self._checker.range_ends(self.audit.report.ranges), budget, notes)
+
+    def _envelopes(self, budget: Budget) -> Checked:
+        assert isinstance(self.audit.report.envelopes, Envelopes)
+        return self._limits(claims_of(self.audit.spec, self.audit.report.envelopes), budget, [])
 
     def _voltages(self, budget: Budget, needs: list[int]) -> Checked:
         from verifier.core.audit.voltages import grounds_of  # It loads the encoding of `at_rest`.

@@ -1,13 +1,15 @@
 """Computes the sections of an audit that describe the policy. No verdict rests on them, so any may fail."""
 
 import math
+import sys
 from collections.abc import Callable
+from fractions import Fraction
 from pathlib import Path
 from typing import TypeVar
 
 from verifier.audit.certifying import certificate_for
 from verifier.audit.folder import put
-from verifier.checking.bounds import CHEAP_BOXES_ON_GRID, output_bounds
+from verifier.checking.bounds import CHEAP_BOXES_ON_GRID, OutputBounds, output_bounds
 from verifier.core.audit.files import SURROGATE, range_certificate
 from verifier.core.audit.record import (
     OutputRange,
@@ -19,6 +21,7 @@ from verifier.core.audit.record import (
 from verifier.core.encodings.obligations import range_query
 from verifier.core.encodings.tree.policies import bare_tree
 from verifier.core.spec.spec import Spec
+from verifier.query.decimals import decimal_step
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import (
     BadInputError,
@@ -36,8 +39,8 @@ _TREE_SAMPLES = 4000
 _RANGE_GAP, _DEVIATION_GAP = 0.02, 0.25
 _BRACKET_SHARE = 0.4
 """Of the time for the ranges. Their certificates take about as long again."""
-_RANGE_RETREATS = 0.0, 1e-6, 0.25
-"""Shares of a range's width by which an end gives way in turn, until it has a certificate."""
+_RANGE_RETREATS = 0.0, 0.002, 0.25
+"""An end gives way by up to these shares of the range's width in turn, until it has a certificate."""
 
 Section = TypeVar("Section")
 
@@ -64,12 +67,11 @@ def ranges(spec: Spec, folder: Path, budget: Budget) -> Ranges:
         raise BadInputError("no point meets the assumptions")
     outputs, complete = [], all(ends.closed for ends in found.values())
     for i, (name, ends) in enumerate(found.items()):
-        low, high = ends.min.proved, ends.max.proved
         proved: list[float | None] = [None, None]
-        for end, limits in enumerate((_widened_limits(low, low - high), _widened_limits(high, high - low))):
-            for attempt, limit in enumerate(limits):
+        for end in (0, 1):
+            for attempt, limit in enumerate(_widened_limits(ends, end)):
                 share = budget.share(1 / 2).single_core()
-                if certificate := certificate_for(range_query(spec, i, end, limit), share):
+                if certificate := certificate_for(range_query(spec, i, end, Fraction(str(limit))), share):
                     put(folder, range_certificate(i, end), certificate)
                     proved[end], complete = limit, complete and attempt < 2
                     break
@@ -78,10 +80,14 @@ def ranges(spec: Spec, folder: Path, budget: Budget) -> Ranges:
     return Ranges(outputs=outputs, complete=complete and all(None not in span.proved for span in outputs))
 
 
-def _widened_limits(limit: float, width: float) -> list[float]:
-    """Returns the limit, then wider ones that are easier to certify. The width's sign points outwards."""
-    limits = (limit + share * width if share else limit for share in _RANGE_RETREATS)
-    return [candidate for candidate in dict.fromkeys(limits) if math.isfinite(candidate)]
+def _widened_limits(ends: OutputBounds, end: int) -> list[float]:
+    """Returns one end as a short decimal, and then wider ones that are easier to certify."""
+    limit, other = ends.in_decimals[end], ends.in_decimals[1 - end]
+    if limit is None or abs(limit) > sys.float_info.max / 2:
+        return []
+    width = 0 if other is None else abs(limit - other)
+    steps = [decimal_step(Fraction(share) * width) for share in _RANGE_RETREATS]
+    return [*dict.fromkeys(float(limit + (step if end else -step)) for step in steps)]
 
 
 def surrogate(spec: Spec, folder: Path, budget: Budget) -> Surrogate:

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING
 from verifier.audit import sections
 from verifier.audit.certifying import make_evidence
 from verifier.audit.details import details_of
+from verifier.audit.envelopes import CertifiedEnvelope, certified
 from verifier.audit.folder import put
 from verifier.audit.plots import property_figure
 from verifier.audit.regions_section import regions
 from verifier.audit.trace_summary import PolicyOnTrace
+from verifier.checking.envelopes.pieces import Subject
 from verifier.core.audit.files import DATA, picture_file
 from verifier.core.audit.record import (
     REMARKS,
@@ -123,6 +125,10 @@ class AuditContext:
             from verifier.audit.voltages import voltages_section
         make = partial(voltages_section, self._spec, findings, self._folder)
         return _run_section("bus voltages", make, budget, seconds)
+
+    def envelope(self, budget: Budget, seconds: float, subject: Subject) -> CertifiedEnvelope | Skipped:
+        make = partial(certified, self._spec, subject, self._trace)
+        return _run_section(f"envelope of {subject.output}", make, budget, seconds)
 
     def ranges(self, budget: Budget, seconds: float) -> Ranges | Skipped:
         make = partial(sections.ranges, self._spec_with(), self._folder)

@@ -1,15 +1,19 @@
 """Brackets the lowest and highest value of each of a spec's outputs, and of each bus's voltage."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import TYPE_CHECKING, Unpack
 
 from verifier.budget import OptionKeywords, Options, subjects_of
+from verifier.checking.envelopes.results import Envelope
 from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.spec import Spec
 from verifier.prover.answers import Extreme, Range
 from verifier.prover.ranges import bracket
+from verifier.query.decimals import decimal_step, rounded_up
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import BadInputError
@@ -28,6 +32,10 @@ NEAR_SECONDS = 60.0
 """Without a time-out, for all brackets near a trace. With many inputs they never close."""
 _BUSES_SHARE, _OUTPUTS_SHARE = 0.7, 1 / 2
 """Of the time that is left, for what is cheap."""
+_ENVELOPES_SHARE = 0.75
+"""Of the time. They come before the brackets."""
+_MOST_DIGITS = 9
+"""Of a proved end as a decimal."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,8 @@ class Bracket(Serialisable):
     """The part of the gap between the two that the rounding envelope accounts for."""
     closed: bool
     """The rest of the gap is as small as was asked for."""
+    exact: Fraction | None = None
+    """The bound itself, if a clip, a squashing or a list of actions gives it. `proved` rounds it outwards."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,22 @@ class OutputBounds(Serialisable):
     @property
     def closed(self) -> bool:
         return self.min.closed and self.max.closed
+
+    @property
+    def in_decimals(self) -> tuple[Fraction | None, Fraction | None]:
+        """The proved ends as short decimals, rounded outwards. None for an end that is not proved."""
+        return _in_decimals(self.min, -1, self.max.proved), _in_decimals(self.max, 1, self.min.proved)
+
+
+def _in_decimals(end: Bracket, sign: int, other_end: float) -> Fraction | None:
+    """Rounds by less than a thousandth of the range, and a tenth of the gap to the value reached."""
+    if not math.isfinite(end.proved):
+        return None
+    bound = Fraction(end.proved) if end.exact is None else end.exact
+    finest = decimal_step(abs(bound) / 10 ** (_MOST_DIGITS - 1))
+    rooms = abs(end.proved - other_end) / 1000, abs(end.proved / 10 - (end.reached or 0.0) / 10)
+    step = finest if end.exact is not None else max(decimal_step(min(rooms)), finest)
+    return sign * rounded_up(sign * bound, step) if bound else bound
 
 
 @dataclass(frozen=True)
@@ -100,11 +126,14 @@ class BoundsResult(Serialisable):
     seconds: float
     voltages: VoltageBounds | None = None
     """On a grid."""
+    envelopes: Mapping[str, Envelope] = field(default_factory=dict)
+    """By the output's name, if they were asked for."""
 
     json_keys = "seconds outputs complete vacuous spec.arithmetic spec.warnings"
 
     def json_extras(self) -> dict[str, object]:
-        return {"voltages": self.voltages} if self.voltages else near_json(self.spec)
+        extras: dict[str, object] = {"voltages": self.voltages} if self.voltages else {**near_json(self.spec)}
+        return extras | ({"envelopes": self.envelopes} if self.envelopes else {})
 
     @property
     def vacuous(self) -> bool:
@@ -113,6 +142,7 @@ class BoundsResult(Serialisable):
     @property
     def complete(self) -> bool:
         are_closed = all(ends.closed for ends in self.outputs.values())
+        are_closed &= all(envelope.closed for envelope in self.envelopes.values())
         return not self.vacuous and are_closed and (self.voltages is None or self.voltages.complete)
 
 
@@ -122,12 +152,14 @@ def bounds(
     model: PathLike | None = None,
     gap: float = 0.01,
     buses: bool = True,
+    against: str | None = None,
     **keywords: Unpack[OptionKeywords],
 ) -> BoundsResult:
     """Brackets each output's extremes, to the share `gap` of its range, the rounding envelope aside.
 
     On a grid it brackets each bus's voltage too, unless `buses` is false.
-    At a time-out or Ctrl-C the brackets are still sound, only wider. The spec's properties are ignored.
+    With `against`, the name of an input, it also proves each output's envelope as a function of that input.
+    At a time-out or Ctrl-C the results are still sound, only wider. No property of the spec is assumed.
     """
     options = Options(**keywords)
     if not 0 <= gap < math.inf:
@@ -135,12 +167,18 @@ def bounds(
     loaded = as_spec(spec, model)
     budget, started = options.start(), clock.now()
     with options.running(subjects_of(loaded), budget) as budget:
+        budget = budget.at_most(NEAR_SECONDS if loaded.near and options.timeout is None else math.inf)
+        found = {}
+        if against is not None:
+            with clock.paused():
+                from verifier.checking.envelopes.proving import tightened_envelopes
+            found = tightened_envelopes(loaded, against, gap, budget.share(_ENVELOPES_SHARE))
         if loaded.grid and buses:
             outputs, voltages = _with_voltages(loaded, gap, budget)
         else:
-            most = NEAR_SECONDS if loaded.near and options.timeout is None else math.inf
-            outputs, voltages = output_bounds(loaded, gap, budget.at_most(most)), None
-    return BoundsResult(loaded, outputs, clock.now() - started, voltages)
+            outputs, voltages = output_bounds(loaded, gap, budget), None
+    envelopes = {name: found[name].within(*ends.in_decimals) for name, ends in outputs.items() if found}
+    return BoundsResult(loaded, outputs, clock.now() - started, voltages, envelopes)
 
 
 def output_bounds(spec: Spec, gap: float, budget: Budget, boxes: float = math.inf) -> dict[str, OutputBounds]:
@@ -207,4 +245,5 @@ def named_bounds(spec: Spec, found: Range) -> OutputBounds:
 
 def _named(spec: Spec, extreme: Extreme) -> Bracket:
     at = None if extreme.at is None else dict(zip(spec.input_names, map(float, extreme.at), strict=True))
-    return Bracket(float(extreme.proved), extreme.reached, at, float(extreme.rounding), bool(extreme.closed))
+    rounding, closed = float(extreme.rounding), bool(extreme.closed)
+    return Bracket(float(extreme.proved), extreme.reached, at, rounding, closed, extreme.exact)

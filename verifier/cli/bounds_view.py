@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from decimal import ROUND_CEILING, ROUND_FLOOR
+from fractions import Fraction
 
 from rich.console import RenderableType
 
 from verifier.checking.bounds import BoundsResult, Bracket, OutputBounds, VoltageBounds, VoltageEnd
+from verifier.checking.envelopes.results import Envelope, EnvelopePiece
 from verifier.cli.printing import table
-from verifier.cli.wording import assignments, heading, outward
-from verifier.core.spec.spec import Spec
+from verifier.cli.wording import assignments, heading
+from verifier.core.spec.numbers import read_number, write_number
+from verifier.core.spec.spec import Spec, Variable
 
 
 def view(result: BoundsResult) -> Iterator[RenderableType]:
@@ -24,9 +26,35 @@ def view(result: BoundsResult) -> Iterator[RenderableType]:
             yield f"\nNothing is proved about {name}: {ends.unproved_because}."
     if result.voltages:
         yield from _voltages(spec, result.voltages)
+    for output in spec.outputs if result.envelopes else ():
+        yield from _envelope(output, result.envelopes[output.name])
     if not result.complete:
         yield "\nIncomplete: the brackets marked * are sound, but wider than the gap that was asked for."
     yield f"\nNo value lies beyond `proved`, which includes `rounding`. Took {result.seconds:.2f} s."
+
+
+def _envelope(output: Variable, envelope: Envelope) -> Iterator[RenderableType]:
+    if not envelope.pieces:
+        yield f"\nNo envelope of {output.name} against {envelope.against}: {envelope.unproved_because}."
+        return
+    across = Variable(envelope.against, envelope.unit)
+    yield f"\n{_label(output)} against {_label(across)}. Within a row, each bound is a straight line.\n"
+    yield table(["from", "to", "proved min", "proved max"], map(_piece_cells, envelope.pieces))
+
+
+def _piece_cells(piece: EnvelopePiece) -> list[str]:
+    def written(value: float) -> str:
+        return write_number(read_number(value))
+
+    lines = (
+        " to ".join(dict.fromkeys(map(written, line))) if line else "no state"
+        for line in (piece.min, piece.max)
+    )
+    return [written(piece.start), written(piece.end), *(line + " *" * (not piece.closed) for line in lines)]
+
+
+def _label(variable: Variable) -> str:
+    return f"{variable.name} ({variable.unit})" if variable.unit else variable.name
 
 
 def _voltages(spec: Spec, voltages: VoltageBounds) -> Iterator[RenderableType]:
@@ -59,17 +87,17 @@ def bounds_table(spec: Spec, outputs: dict[str, OutputBounds]) -> RenderableType
     rows = []
     for variable in spec.outputs:
         brackets = outputs[variable.name]
-        label = f"{variable.name} ({variable.unit})" if variable.unit else variable.name
-        rows.append((label, "min", *_cells(spec, brackets.min, ROUND_FLOOR)))
-        rows.append(("", "max", *_cells(spec, brackets.max, ROUND_CEILING)))
+        low, high = brackets.in_decimals
+        rows.append((_label(variable), "min", *_cells(spec, brackets.min, low)))
+        rows.append(("", "max", *_cells(spec, brackets.max, high)))
     columns = ["output", "", "proved", "reached", "rounding", "at"]
     # A state of a grid has a number for every load, so it is left to the JSON.
     return table(columns[:-1], [row[:-1] for row in rows]) if spec.grid else table(columns, rows)
 
 
-def _cells(spec: Spec, bracket: Bracket, rounding: str) -> tuple[str, ...]:
+def _cells(spec: Spec, bracket: Bracket, proved: Fraction | None) -> tuple[str, ...]:
     return (
-        outward(bracket.proved, rounding) + ("" if bracket.closed else " *"),
+        ("none" if proved is None else write_number(proved)) + ("" if bracket.closed else " *"),
         "" if bracket.reached is None else f"{bracket.reached:.7g}",
         f"{bracket.rounding:.2g}",
         "" if bracket.at is None else assignments(spec.inputs, bracket.at, digits=9),

@@ -21,6 +21,7 @@ class FileKind(StrEnum):
     GRAPH = "a neighbourhood graph"
     REGION_PICTURE = "a picture of regions"
     TRAJECTORY_PLOT = "a plot of trajectories"
+    ENVELOPE_PLOT = "a plot of envelopes"
     JUNIT = "a JUnit report"
     SMTLIB = "an SMT-LIB script"
     STORE = "a counterexample store"

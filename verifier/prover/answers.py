@@ -57,6 +57,8 @@ class Extreme:
     """The part of the gap between the two that the rounding envelope accounts for."""
     closed: bool
     """The rest of the gap is as small as was asked for."""
+    exact: Fraction | None = None
+    """The bound itself, if a clip, a squashing or a list of actions gives it. `proved` rounds it outwards."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from verifier.core.network import ir
 from verifier.core.network.magnitudes import first_overflow, overflow_reason
 from verifier.core.network.rationals import float_above
 from verifier.core.query.domain import Domain
+from verifier.core.query.exact_range import exact_maximum
 from verifier.core.query.formula import TRUE, Atom, Entry, Formula, nodes_of
 from verifier.core.query.query import Arithmetic
 from verifier.core.query.rewriting import Rewriter
@@ -120,6 +121,7 @@ class _Maximum:
         self._is_discrete = _is_discrete(entry, feasible.deployed)
         self.proved, self.reached, self.rounding = math.inf, -math.inf, 0.0
         self.is_empty = self._gave_up = False
+        self._exact: Fraction | None = None
         self._at: Point | None = None
         self._searches: dict[float, Search] = {}
         self._target, self._midpoint = math.nan, math.nan
@@ -160,6 +162,9 @@ class _Maximum:
             bounds = bound_box(problem, *problem.domain.hull_box)[1][problem.layers.output.start :]
             self.proved = float(bounds[problem.gates.in_goal][0])
             self.semidefinite_after = math.inf if self.reads_grid else boxes_before_semidefinite(problem)
+        exact = exact_maximum(self._entry, self._sign, self._feasible.deployed)
+        if isinstance(exact, Fraction):
+            self._exact, self.proved = exact, min(self.proved, float_above(exact))
         # A clip or a list of actions may make the value reached the bound itself.
         self._refute_above(self.reached, 1)
 
@@ -245,4 +250,6 @@ class _Maximum:
         rounding = min(self.rounding, self.proved - self.reached)
         is_bracketed = self._at is not None and self.proved < math.inf
         closed = is_bracketed and self.proved <= self.reached + width + self.rounding
-        return Extreme(self._sign * self.proved + 0.0, reached, self._at, rounding, closed)
+        is_exact = self._exact is not None and self.proved == float_above(self._exact) < math.inf
+        exact = self._sign * self._exact if self._exact is not None and is_exact else None
+        return Extreme(self._sign * self.proved + 0.0, reached, self._at, rounding, closed, exact)

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from verifier.core.query.formula import Entry, atoms
+from verifier.core.query.formula import Entry, LinearSum, atoms
 from verifier.core.query.rewriting import Rewriter, rewrite_exactly
 from verifier.core.spec.spec import Spec
 from verifier.report.requirement import Requirement
@@ -50,7 +50,9 @@ def limits_along(spec: Spec, output: int, across: Entry, x_span: Span, y_span: S
     inputs are. `y_span` is roughly the output's range; limits outside it are found too.
     """
     # The spec writes a computed reading out as a sum wherever a property names it.
-    terms, offset = Rewriter(deployed=False).expand([(across, Fraction(1))])
+    terms, offset = LinearSum.of([(across, Fraction(1))])
+    if not (spec.grid and across[0] is spec.grid.quantities):
+        terms, offset = Rewriter(deployed=False).expand(terms.items())
     weights, found = np.array([*terms.values()], float), []
     for prop in (prop for prop in spec.properties if prop.is_pointwise and terms):
         whole = Requirement(spec, prop, *(node for node, _ in terms))

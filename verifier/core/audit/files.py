@@ -14,7 +14,16 @@ from typing import Any, Literal, TypeVar
 from pydantic import ValidationError
 
 from verifier.core.audit.quoting import quoted
-from verifier.core.audit.record import FORMAT, Picture, Ranges, Regions, Report, Surrogate, Voltages
+from verifier.core.audit.record import (
+    FORMAT,
+    Envelopes,
+    Picture,
+    Ranges,
+    Regions,
+    Report,
+    Surrogate,
+    Voltages,
+)
 from verifier.core.certificate.format import RejectedError
 from verifier.core.encodings.plan import Record
 from verifier.core.query.query import Verdict
@@ -63,6 +72,15 @@ def voltage_certificate(proof: int) -> str:
     return f"certificates/voltages-{proof + 1}.cert"
 
 
+def envelope_certificate(envelope: int, piece: int) -> str:
+    """Names the certificate of a piece, counting from 1. Piece 0 stands for the extent."""
+    return f"certificates/envelope-{envelope + 1}-{piece}.cert"
+
+
+def envelope_picture(envelope: int) -> str:
+    return f"figures/envelope-{envelope + 1}.png"
+
+
 def picture_file(position: int, verdict: Verdict) -> str:
     return f"figures/{'reachable-sets' if verdict is Verdict.HOLDS else 'counterexample'}-{position + 1}.png"
 
@@ -80,6 +98,9 @@ def files_of_report(report: Report) -> Iterator[str]:
     if isinstance(report.voltages, Voltages):
         yield from map(voltage_certificate, range(len(report.voltages.proofs)))
         named[FEEDER] = report.voltages.picture
+    for k, envelope in enumerate(report.envelopes.shown if isinstance(report.envelopes, Envelopes) else ()):
+        yield from (envelope_certificate(k, piece) for piece in range(len(envelope.pieces) + 1))
+        named[envelope_picture(k)] = envelope.picture
     if isinstance(report.regions, Regions):
         named |= {"figures/regions.png": report.regions.map, "figures/graph.png": report.regions.graph}
     if isinstance(report.surrogate, Surrogate):

@@ -44,7 +44,7 @@ def migrated(old: Mapping[str, Any]) -> dict[str, Any]:
     identity, words = old["identity"], shlex.split(old["identity"]["command"])
     model, *weights = map(File.model_validate, [identity["model"], *identity["weights"]])
     decimal = words[words.index("--decimal") + 1] if "--decimal" in words and identity["trace"] else None
-    return _adding(old, unchecked=unchecked.FIELDS, voltages=None) | {
+    return _adding(old, unchecked=unchecked.FIELDS, voltages=None, envelopes=None) | {
         "format": FORMAT,
         "identity": _adding(identity, decimal=decimal, combined_sha256=combined_sha256(model, weights)),
         "scope": _adding(old["scope"], **dict.fromkeys(ADDED_TO_SCOPE, "")),

@@ -10,11 +10,12 @@ from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any, Final, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeInt
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 from pydantic.json_schema import GenerateJsonSchema
 
+from verifier.core.encodings.envelopes import Piece
 from verifier.core.encodings.limit_margin import LimitMargin
-from verifier.core.encodings.plan import Plan, Record, Witness
+from verifier.core.encodings.plan import Coordinate, Plan, Record, Witness
 from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Arithmetic, Verdict
 
@@ -264,7 +265,8 @@ class Skipped(Record):
 class OutputRange(Record):
     """The output stays between the proved ends, and takes the reached values. Null: none was found.
 
-    The ends of output N have the certificates range-N-low.cert and range-N-high.cert.
+    The ends of output N are the decimals as written, and have the certificates range-N-low.cert and
+    range-N-high.cert.
     """
 
     output: str
@@ -315,6 +317,42 @@ class LoggedOutput(Record):
     """With the largest difference, among the differing rows if there are any. The two values are there."""
     logged: float
     model: float
+
+
+class EnvelopeEntry(Record):
+    """In every state, `against` lies in some piece, and the output between the lines of each that has it.
+
+    The Nth has the certificate envelope-N-0.cert for the first claim, and envelope-N-K.cert for piece K.
+    """
+
+    model_config = ConfigDict(title="Envelope")
+
+    output: str
+    against: str
+    unit: str
+    """That of `against`."""
+    given: PositiveInt | None
+    """The number of a property. If set, the envelope covers only the states that meet its `when`."""
+    is_unbounded: bool
+    """`against` has an infinite range. Beyond the pieces, the output is as at the nearest end."""
+    pieces: list[Piece]
+    reached: tuple[list[tuple[Coordinate, Coordinate]], list[tuple[Coordinate, Coordinate]]]
+    """`against` and the output, in the states with the lowest and with the highest output found."""
+    properties: list[PositiveInt]
+    """The numbers of those whose limits the picture shows."""
+    picture: Picture
+
+
+class LeftOut(Record):
+    """Properties whose limits no envelope's picture shows."""
+
+    properties: list[PositiveInt]
+    because: str
+
+
+class Envelopes(Record):
+    shown: list[EnvelopeEntry]
+    left_out: list[LeftOut]
 
 
 class TraceSummary(Record):
@@ -437,6 +475,8 @@ class Report(Record):
     trace: TraceSummary | None
     voltages: Voltages | Skipped | None = None
     """Null without a grid."""
+    envelopes: Envelopes | Skipped | None = None
+    """Null in format 1."""
     ranges: Ranges | Skipped
     regions: Regions | Skipped
     surrogate: Surrogate | Skipped

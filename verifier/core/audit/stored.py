@@ -58,6 +58,8 @@ class StoredAudit:
             raise RejectedError("the report's overall verdict is not the worst of its properties'")
         if (report.voltages is None) != (self.spec.grid is None):
             raise RejectedError("the report and the spec differ in whether there is a grid")
+        if (report.envelopes is None) != self.is_format1:
+            raise RejectedError("the report says nothing of the envelopes, or has some in format 1")
         if report.unchecked != unchecked.fields(self.spec.grid is not None):
             raise RejectedError("the report does not list the fields that a recheck leaves unchecked")
 

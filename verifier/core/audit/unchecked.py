@@ -29,6 +29,13 @@ UNCHECKED = {
         "ranges.complete",
         "ranges.skipped_because",
     ),
+    "the pictures of the setpoint bands, the extremes found in them, and which properties they show": (
+        "envelopes.shown.reached",
+        "envelopes.shown.properties",
+        "envelopes.shown.picture",
+        "envelopes.left_out",
+        "envelopes.skipped_because",
+    ),
     "the control laws and abrupt changes": ("regions",),
     "the simplified rules, with their bounds and results": ("surrogate",),
     "which of several valid proofs and example points was stored (the stored one is checked)": (

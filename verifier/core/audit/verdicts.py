@@ -5,6 +5,7 @@ tell.
 """
 
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
 from functools import lru_cache
 from itertools import islice, zip_longest
 from typing import NamedTuple
@@ -34,7 +35,7 @@ class UncertifiedError(UnfinishedError):
 
 
 class RangeEnd(NamedTuple):
-    """A limit on an output, or on some buses' voltages, that the report calls proved."""
+    """A limit on an output, a part of an envelope, or limits on buses, which the report calls proved."""
 
     label: str
     query: Query
@@ -145,7 +146,7 @@ class VerdictChecker:
         raise RejectedError(fault or "its counterexample does not break the property")
 
     def range_ends(self, ranges: Ranges) -> Iterator[RangeEnd]:
-        """Lists the ends of the outputs' ranges that need a certificate."""
+        """Lists the ends of the outputs' ranges. Each is the decimal as written, or in format 1 a float."""
         spec = self._audit.spec
         if tuple(span.output for span in ranges.outputs) != spec.output_names:
             raise RejectedError("they are not those of the spec's outputs")
@@ -153,7 +154,8 @@ class VerdictChecker:
             for end, limit in enumerate(span.proved):
                 if limit is not None:
                     label = f"{span.output} {'><'[end]}= {limit}"
-                    yield RangeEnd(label, range_query(spec, i, end, limit), range_certificate(i, end))
+                    exact = Fraction(limit if self._audit.is_format1 else str(limit))
+                    yield RangeEnd(label, range_query(spec, i, end, exact), range_certificate(i, end))
 
     def check_file(self, query: AnyQuery, name: str, label: str, budget: Budget) -> int:
         """Checks a stored certificate, and returns its number of leaves."""

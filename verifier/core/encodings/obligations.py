@@ -13,6 +13,7 @@ from verifier.core.encodings.encoding import AnyQuery, Encoding, Obligation
 from verifier.core.encodings.plan import Plan, Witness
 from verifier.core.encodings.table import FAULT_CASES, KINDS, Row
 from verifier.core.encodings.tree.policies import as_exported, bare_tree
+from verifier.core.query.exact_range import limit_to_prove
 from verifier.core.query.formula import Atom
 from verifier.core.query.query import Query, Verdict
 from verifier.core.spec.spec import Property, Spec
@@ -100,8 +101,9 @@ def check_obligation(
     return check_reach_certificate(query, certificate, budget)
 
 
-def range_query(spec: Spec, output: int, end: int, limit: float) -> Query:
+def range_query(spec: Spec, output: int, end: int, limit: Fraction) -> Query:
     """States that an output is at least the limit (end 0) or at most the limit (end 1) on the domain."""
-    spec, sign = as_exported(replace(spec, properties=())), Fraction(-1 if end else 1)
-    then = Atom((((spec.output, output), sign),), -sign * Fraction(limit), strict=False)
+    spec, sign = as_exported(replace(spec, properties=())), 1 if end else -1
+    most = limit_to_prove((spec.output, output), sign, sign * limit, spec.deployed)
+    then = Atom((((spec.output, output), Fraction(-sign)),), most, strict=False)
     return Query(spec.input, spec.domain, then, spec.assumption, spec.arithmetic)

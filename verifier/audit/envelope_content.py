@@ -1,0 +1,98 @@
+"""Words the section on the setpoints' envelopes, which the report calls bands."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, zip_longest
+
+from verifier.audit import blocks
+from verifier.audit.blocks import Block
+from verifier.core.audit.record import EnvelopeEntry, Envelopes, Report
+from verifier.core.encodings.envelopes import Piece
+from verifier.core.spec.numbers import read_number, write_number
+
+_HEADING = "Proved setpoint bands"
+_INTRODUCTION = (
+    "Each picture shows one setpoint against one input. The setpoint is proved to lie in the blue band, "
+    "whichever covered values the other inputs have. The black dots are the lowest and highest values found: "
+    "the nearer they lie to the band's edges, the tighter the proof. The dashed lines are the properties' "
+    "limits, each with its number."
+)
+_READING = (
+    "Where the band stays out of the shaded areas, the picture shows that those limits are kept. Where a dot "
+    "lies in one, that limit is broken. The table below each picture gives the band's corners, between which "
+    "its edges are straight. The tables have certificates, and are rechecked."
+)
+_SINGLE_ROWS = 6
+"""A longer table is set in two halves, side by side."""
+
+
+def section(report: Report) -> Iterator[Block]:
+    envelopes = report.envelopes
+    if envelopes is None:
+        return
+    if not isinstance(envelopes, Envelopes):
+        yield blocks.heading(f"{_HEADING} (not rechecked)")
+        yield blocks.note(f"Left out, as {envelopes.skipped_because}.")
+        return
+    if not envelopes.shown and not envelopes.left_out:
+        return
+    yield blocks.heading(_HEADING)
+    if envelopes.shown:
+        yield blocks.paragraph(_INTRODUCTION)
+        yield blocks.paragraph(_READING)
+    units = {output.name: output.unit for output in report.scope.outputs}
+    for entry in envelopes.shown:
+        yield from _band(entry, units.get(entry.output, ""))
+    if envelopes.left_out:
+        yield blocks.heading("Properties that no band shows (not rechecked)", 2)
+        yield blocks.paragraph("Their verdicts do not depend on a picture.")
+        yield blocks.bullets(
+            f"{_numbered(each.properties).capitalize()}: {each.because}." for each in envelopes.left_out
+        )
+
+
+def _band(entry: EnvelopeEntry, unit: str) -> Iterator[Block]:
+    output, against = entry.output, entry.against
+    states = "covered state" + (f" to which property {entry.given} applies" if entry.given else "")
+    start, end = _written(entry.pieces[0].start), _written(entry.pieces[-1].end)
+    text = f"In every {states}, {against} lies between {start} and {end} {entry.unit}".rstrip()
+    text += f", and {output} in this band."
+    if entry.is_unbounded:
+        text = f"In every {states}, {output} lies in this band. Beyond {start} or {end}, where {against} has "
+        text += "no limit, the band goes on as it ends."
+    if entry.properties:
+        text += f" The picture has the limits of {_numbered(entry.properties)}."
+    yield blocks.heading(
+        f"{output} against {against}" + f", for property {entry.given}" * bool(entry.given), 2
+    )
+    yield blocks.paragraph(text)
+    yield blocks.figure(entry.picture)
+    headers = [
+        _with_unit(against, entry.unit),
+        *(_with_unit(f"{output} at {s}", unit) for s in ("least", "most")),
+    ]
+    rows = [row for row, _ in groupby(corner for piece in entry.pieces for corner in _corners(piece))]
+    if len(rows) > _SINGLE_ROWS:
+        half = (len(rows) + 1) // 2
+        rows = [[*left, *right] for left, right in zip_longest(rows[:half], rows[half:], fillvalue=[""] * 3)]
+    yield blocks.table([(header, 1) for header in headers * (len(rows[0]) // 3)], rows)
+
+
+def _corners(piece: Piece) -> Iterator[list[str]]:
+    for k, x in enumerate((piece.start, piece.end)):
+        yield [
+            _written(x),
+            *([_written(line[k]) for line in piece.lines] if piece.lines else ["no state"] * 2),
+        ]
+
+
+def _written(value: float) -> str:
+    return write_number(read_number(value))
+
+
+def _with_unit(text: str, unit: str) -> str:
+    return f"{text} ({unit})" if unit else text
+
+
+def _numbered(numbers: Sequence[int]) -> str:
+    *others, last = numbers
+    return f"properties {', '.join(map(str, others))} and {last}" if others else f"property {last}"

@@ -1,0 +1,24 @@
+"""Draws an audit's envelopes from the numbers in its report."""
+
+from typing import TYPE_CHECKING
+
+from verifier.core.audit.envelopes import queries_for
+from verifier.core.audit.record import EnvelopeEntry, Envelopes, Report
+from verifier.core.spec.spec import Spec
+from verifier.report.envelope_figure import Band, envelope_figure
+from verifier.report.style import render
+
+if TYPE_CHECKING:
+    from verifier.spec.trace import Trace
+
+
+def picture_of(spec: Spec, entry: EnvelopeEntry, trace: "Trace | None") -> bytes:
+    return render(
+        envelope_figure([Band(queries_for(spec, entry), entry.pieces, entry.reached)], trace), "png"
+    )
+
+
+def pictures_of(spec: Spec, report: Report, trace: "Trace | None") -> dict[str, bytes]:
+    """Returns each envelope's picture by the name of its file."""
+    shown = report.envelopes.shown if isinstance(report.envelopes, Envelopes) else []
+    return {entry.picture.file: picture_of(spec, entry, trace) for entry in shown}

@@ -1,0 +1,121 @@
+"""Draws the proved envelope of an output against one input, with the spec's limits and a log."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+
+from verifier.core.encodings.envelopes import EnvelopeQueries, Piece
+from verifier.query.membership import satisfies
+from verifier.report.limits import Limits, limits_along
+from verifier.report.limits_figure import draw_limits
+from verifier.report.operation import Operation, draw_operation
+from verifier.report.style import ABRUPT, EDGE, INK, VERTEX, label, printable, styled
+from verifier.runtime.arrays import Floats
+
+if TYPE_CHECKING:
+    from verifier.spec.trace import Trace
+
+_WIDTH, _HEIGHT = 7.6, 3.5
+_PLACES = np.array([0.5, 0.35, 0.65, 0.2, 0.8, 0.08, 0.92])
+"""Shares of a limit's length at which its number may stand, the preferred one first."""
+_CLEAR = 0.07
+"""Of the axes. A number this far from the other limits is not mistaken for theirs."""
+
+Points = Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Band:
+    """What one panel shows."""
+
+    queries: EnvelopeQueries
+    pieces: Sequence[Piece]
+    reached: tuple[Points, Points]
+
+
+def envelope_figure(bands: Sequence[Band], trace: "Trace | None", title: str = "") -> Figure:
+    """Draws a panel for each band."""
+    with styled():
+        figure = Figure(
+            (_WIDTH, 0.4 * bool(title) + 0.4 + (_HEIGHT - 0.4) * len(bands)), layout="constrained"
+        )
+        panels = figure.subplots(len(bands), squeeze=False)[:, 0]
+        key: dict[str, Artist] = {}
+        for axes, band in zip(panels, bands, strict=True):
+            _draw(axes, band, trace)
+            marks, texts = axes.get_legend_handles_labels()
+            key |= dict(zip(texts, marks, strict=True))
+        if title:
+            figure.suptitle(printable(title), x=0.01, ha="left", weight="bold", size=11)
+        spacing: dict[str, Any] = {
+            "markerscale": 2,
+            "columnspacing": 1.2,
+            "handlelength": 1.5,
+            "fontsize": 8.5,
+        }
+        figure.legend(key.values(), key.keys(), loc="outside lower center", ncols=5, **spacing)
+    return figure
+
+
+def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
+    queries, spec = band.queries, band.queries.spec
+    outlines = _outlines(band.pieces)
+    shapes = [np.concatenate([low, high[::-1]]) for low, high in outlines]
+    style = {"facecolor": (VERTEX, 0.55), "edgecolor": EDGE, "linewidth": 0.8}
+    axes.add_collection(PolyCollection(shapes, gid="band", label="proved band", zorder=1, **style))  # type: ignore[arg-type]
+    found = np.array([*band.reached[0], *band.reached[1]]).reshape(-1, 2)
+    axes.plot(*found.T, ".", color=INK, markersize=2, zorder=2, gid="reached", label="extremes found")
+    if trace is not None:
+        kept = satisfies(spec.assumption, trace.points)
+        outputs = None if trace.outputs is None else trace.outputs[kept]
+        operation = Operation(spec, replace(trace, points=trace.points[kept], outputs=outputs))
+        draw_operation(axes, operation, queries.x, queries.y)
+    output, span = spec.outputs[queries.y[1]], (band.pieces[0].start, band.pieces[-1].end)
+    axes.autoscale_view()
+    axes.set(xlim=span, xlabel=label(queries.across), ylabel=label(output))
+    if output.values and len(output.values) <= 12:
+        axes.set_yticks([*map(float, output.values)])
+    axes.grid(color=INK, alpha=0.08, linewidth=0.6)
+    limits = limits_along(spec, queries.y[1], queries.x, span, axes.get_ylim())
+    draw_limits(axes, limits)
+    _number_limits(axes, limits, {prop.name: number for number, prop in enumerate(spec.properties, 1)})
+
+
+def _outlines(pieces: Sequence[Piece]) -> list[Floats]:
+    """Returns [side, vertices, x and y] for each run of pieces that have states."""
+    runs: list[list[Floats]] = [[]]
+    for piece in pieces:
+        if piece.lines:
+            runs[-1].append(np.stack([[(piece.start, piece.end)] * 2, piece.lines], axis=2))
+        else:
+            runs.append([])
+    return [np.concatenate(run, axis=1) for run in runs if run]
+
+
+def _number_limits(axes: Axes, limits: Sequence[Limits], numbers: Mapping[str, int]) -> None:
+    """Writes each property's number beside its limits, on the forbidden side and clear of the others."""
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    lines = []
+    for each in limits:
+        for interval, end in np.ndindex(each.forbidden.shape[1:]):
+            heights = (each.forbidden[:, interval, end] - bottom) / (top - bottom)
+            line = np.column_stack([(each.x - left) / (right - left), heights])
+            if len(line := line[(heights >= 0) & (heights <= 1)]):
+                lines.append((numbers[each.name], 1 - 2 * end, line))
+    taken = np.empty((0, 2))
+    box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": ABRUPT, "linewidth": 0.6}
+    for k, (number, outwards, line) in enumerate(lines):
+        places = line[(_PLACES * len(line)).astype(int)]
+        others = np.concatenate([taken, [(9, 9)], *(each[2] for each in (*lines[:k], *lines[k + 1 :]))])
+        clearance = np.linalg.norm(places[:, None] - others, axis=2).min(axis=1)
+        place = places[np.minimum(clearance, _CLEAR).argmax()]
+        taken = np.vstack([taken, place])
+        text = {"color": INK, "size": 8, "ha": "center", "va": "center", "bbox": box, "zorder": 3}
+        shift = {"xytext": (0, 7 * outwards), "xycoords": "axes fraction", "textcoords": "offset points"}
+        axes.annotate(str(number), tuple(place), gid="property", **shift, **text).set_in_layout(False)  # type: ignore[arg-type]
