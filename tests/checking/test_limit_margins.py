@@ -56,6 +56,10 @@ AT_ONE = {"when": "x == 1"}
         (AT_ONE | {"then": "0.5*x >= u"}, [("u <= 0.5*x", "MW", 1, -0.5, 0.125, "its range")]),
         (AT_ONE | {"then": "u < 1"}, [("u < 1", "MW", 1, 0, 0, "its range")]),
         (AT_ONE | {"then": "2*w <= 0"}, [("2*w <= 0", "", 20, -20, None, "")]),
+        (
+            AT_ONE | {"then": "-1 <= min(u, x*u) and max(u, x*u) <= 0"},
+            [("max(u, x*u) <= 0", "", 1, -1, 1, "the allowed band")],
+        ),
         ({"then": "slope(u, x) <= 0"}, [("slope(u, x) <= 0", "MW/pu", 1, -1, 0.5, "its range")]),
         (
             {"perturb": {"x": [0.1, 0.1]}, "then": "abs(delta(w)) <= 0.25"},
@@ -101,6 +105,18 @@ def test_the_limits_agree_with_pythons_own_reading_of_random_conditions(tmp_path
             assert eval(limit.text, values) == bool(result)
             assert limit.value is None or limit.value == pytest.approx(eval(limit.quantity, values))
     assert 10 < sum(map(bool, results)) < 30
+
+
+def test_between_samples_a_delta_keeps_the_value_that_it_had_at_the_last_one(tmp_path):
+    rates = {"states": {"t": [0, 9]}, "rates": {"t": "1", "x": "0.25*t"}, "period": 1, "time_unit": "s"}
+    claim = {"from": "x == 0 and t == 0", "always": "abs(t - 1.5) >= 0.25 or delta(t) >= 1.001", "steps": 2}
+    found = checked(tmp_path, claim, plant=rates)
+    [result] = found.properties
+    assert result.trajectory.between_samples
+    assert " s, between steps 1 and 2" in dict(details(found.spec, result))["trajectory"]
+    assert [(each.text, each.value, each.step) for each in result.limits] == [
+        ("delta(t) >= 1.001", pytest.approx(1), None)
+    ]
 
 
 def test_a_range_that_is_left_is_the_missed_limit(tmp_path):

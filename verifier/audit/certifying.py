@@ -26,7 +26,8 @@ from verifier.prover.answers import Point
 from verifier.prover.recording import Certified, certify
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.errors import SolverError
-from verifier.spec.limit_margins import Scales, by_comparison, limit_margin, missed_limits
+from verifier.spec.limit_margins import by_comparison, limit_margin, missed_limits
+from verifier.spec.limit_scales import Scales
 from verifier.spec.limits import limits_of
 from verifier.strategies.results import PropertyResult
 from verifier.strategies.strategy import NoProofError, given, repeatable, sampled_margin, strategy_for

@@ -22,7 +22,8 @@ from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.query.formula import TRUE
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Property, Spec
-from verifier.spec.limit_margins import Scales, limit_margin, missed_limits
+from verifier.spec.limit_margins import limit_margin, missed_limits
+from verifier.spec.limit_scales import Scales
 from verifier.spec.limits import limits_of
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Property, Spec
-from verifier.spec.limit_margins import Scales, by_comparison, limit_margin, missed_limits
+from verifier.spec.limit_margins import by_comparison, limit_margin, missed_limits
+from verifier.spec.limit_scales import Scales
 from verifier.spec.limits import limits_of, units_of_limits
 from verifier.strategies.results import PropertyResult, finite
 

@@ -3,24 +3,24 @@
 All comes from the spec and a counterexample's JSON, so a recheck derives it again.
 """
 
-import ast
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from verifier.core.encodings.limit_margin import LimitMargin, Scale
+from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.query.formula import atoms
 from verifier.core.spec.kinds import EdgeLimit
-from verifier.core.spec.numbers import UNBOUNDED
 from verifier.core.spec.spec import Property, Spec
-from verifier.core.spec.syntax import Expression, parse
 from verifier.grid.solving import quantities_at
+from verifier.spec.limit_scales import Scales
 from verifier.spec.limits import COSINE_DISTANCE, JUMP, Joined, Limit, limits_of, range_limits, requirement_of
-from verifier.spec.named_values import arguments_of, names_read, values_of
-from verifier.spec.units import Units
+from verifier.spec.named_values import values_of
 
 Json = Mapping[str, Any]
 Values = dict[str, float]
+States = dict[int | None, Values]
+"""By the step, where a state is a sample of a trajectory."""
 
 _TIE = 1e-13
 """Two sides that differ by this share of their size count as equal: float64 cannot tell more."""
@@ -36,27 +36,13 @@ def missed_limits(spec: Spec, prop: Property, counterexample: Json) -> list[Limi
     """
     requirement, path = requirement_of(spec, prop), counterexample["trajectory"]
     if isinstance(prop.kind, EdgeLimit):
-        if (facet := counterexample["facet"]) is None:
-            return []
-        measured = {
-            COSINE_DISTANCE: facet["cosine_distance"],
-            JUMP.format(facet["output"]): abs(facet["jump"]),
-        }
-        limits = [limit for limit in requirement.limits if limit.quantity in measured]
-        sides = {limit: (measured[limit.quantity], limit.constant or 0.0) for limit in limits}
-        return _missed(requirement, sides, Scales(spec, limits, by_name=False))
-    ranges = [
-        limit
-        for name in (path["outside"] if path else spec.observation.limits)
-        for limit in range_limits(spec, name)
-    ]
-    written = () if path and path["ending"] == "leaves_domain" else (requirement,)
-    whole = Joined(True, (*written, *ranges))
+        return _missed_at_facet(spec, requirement, counterexample["facet"])
+    ranges = (range_limits(spec, name) for name in (path["outside"] if path else spec.observation.limits))
+    written = [] if path and path["ending"] == "leaves_domain" else [requirement]
+    whole = Joined(True, (*written, *itertools.chain(*ranges)))
     limits, states = [*whole.limits], _states(spec, counterexample)
-    named = {
-        name: [state.get(name, math.nan) for state in states.values()]
-        for name in {*next(iter(states.values()))}
-    }
+    names = {name for state in states.values() for name in state}
+    named = {name: [state.get(name, math.nan) for state in states.values()] for name in names}
     texts = [*dict.fromkeys(text for limit in limits for text in (limit.quantity, limit.bound))]
     values, scales = dict(zip(texts, values_of(spec, texts, named), strict=True)), Scales(spec, limits)
     at_steps = []
@@ -67,7 +53,16 @@ def missed_limits(spec: Spec, prop: Property, counterexample: Json) -> list[Limi
     return [*dict.fromkeys(sorted(min(at_steps, key=_worst, default=[]), key=_size, reverse=True))]
 
 
-def limit_margin(limit: Limit, margin: float, scales: "Scales") -> LimitMargin:
+def _missed_at_facet(spec: Spec, requirement: Joined, facet: Json | None) -> list[LimitMargin]:
+    if facet is None:
+        return []
+    measured = {COSINE_DISTANCE: facet["cosine_distance"], JUMP.format(facet["output"]): abs(facet["jump"])}
+    limits = [limit for limit in requirement.limits if limit.quantity in measured]
+    sides = {limit: (measured[limit.quantity], limit.constant or 0.0) for limit in limits}
+    return _missed(requirement, sides, Scales(spec, limits))
+
+
+def limit_margin(limit: Limit, margin: float, scales: Scales) -> LimitMargin:
     """Describes a limit that is kept with this margin."""
     return _record(limit, _value_within(limit, margin), limit.constant, margin, scales)
 
@@ -91,79 +86,6 @@ def by_comparison(prop: Property, limits: Sequence[Limit]) -> list[Limit]:
     """Returns the limit behind each atom of `then`, or nothing if a constant comparison has dropped out."""
     owners = [limit for limit in limits for _ in range(1 + limit.is_equality)]
     return owners if len(owners) == sum(1 for _ in atoms(prop.then)) else []
-
-
-class Scales:
-    """Finds what a limit's margin is a share of, so that limits in different units can be ranked."""
-
-    def __init__(self, spec: Spec, limits: Sequence[Limit], by_name: bool = True) -> None:
-        """Without `by_name`, the quantities are no expressions of the spec."""
-        self._spec, self._limits, self._by_name = spec, limits, by_name
-
-    def of(self, limit: Limit, bound: float | None) -> tuple[float, Scale]:
-        """Returns the first there is of the allowed band, the quantity's range and the size of the limit."""
-        if self._by_name:
-            form = self._resolved(limit.quantity)
-            if limit.is_equality and self._is_discrete(limit.quantity):
-                return 0.0, ""
-            if band := self._band(limit, form):
-                return band, "the allowed band"
-            if width := self._width(form):
-                return width, "its range"
-        return (abs(bound), "the limit") if bound else (0.0, "")
-
-    def _resolved(self, quantity: str) -> Expression:
-        expression, definitions = parse(quantity), self._spec.definitions.expressions
-        while isinstance(name := expression.tree, ast.Name) and name.id not in Units.of(self._spec).variables:
-            if not isinstance(defined := definitions.get(name.id), Expression):
-                break
-            expression = defined
-        return expression
-
-    def _is_discrete(self, quantity: str) -> bool:
-        variables = Units.of(self._spec).variables
-        return all(name in variables and variables[name].values for name in names_read(self._spec, quantity))
-
-    def _band(self, limit: Limit, form: Expression) -> float:
-        """Measures from the limit to the opposite one. A min and a max of the same names share a band."""
-        if limit.constant is None or limit.is_equality:
-            return 0.0
-        if limit.is_upper and _function(form) == "abs":
-            return max(2 * limit.constant, 0.0)
-        widths = (
-            (limit.constant - other.constant) * (1 if limit.is_upper else -1)
-            for other in self._limits
-            if other.constant is not None
-            and other.is_required
-            and not other.is_equality
-            and other.is_upper != limit.is_upper
-            and (other.quantity == limit.quantity or _are_extremes(form, self._resolved(other.quantity)))
-        )
-        return max(min(widths, default=0.0), 0.0)
-
-    def _width(self, form: Expression) -> float:
-        """Returns the width of a name's declared range. A slope has that of its output over its input's."""
-        function, variables = _function(form), Units.of(self._spec).variables
-        if not (isinstance(form.tree, ast.Name) or function in ("slope", "delta")):
-            return 0.0
-        names = (
-            [form.tree.id]
-            if isinstance(form.tree, ast.Name)
-            else arguments_of(*names_read(self._spec, form.text))
-        )
-        extents = [variables[name].extent if name in variables else None for name in names]
-        widths = [
-            float(ends[1] - ends[0]) if ends and UNBOUNDED not in map(abs, ends) else 0.0 for ends in extents
-        ]
-        return widths[0] / math.prod(widths[1:]) if all(widths) else 0.0
-
-
-def _function(form: Expression) -> str:
-    return form.source(form.tree.func) if isinstance(form.tree, ast.Call) else ""
-
-
-def _are_extremes(one: Expression, other: Expression) -> bool:
-    return {_function(one), _function(other)} == {"min", "max"} and one.text[3:] == other.text[3:]
 
 
 def _record(
@@ -203,10 +125,11 @@ def _missed(
     value, bound = sides.get(part, (math.nan, math.nan))
     if not math.isfinite(excess := value - bound):
         return []
-    excess *= abs(excess) > _TIE * max(abs(value), abs(bound))
     margin = {"==": -abs(excess), "!=": abs(excess)}.get(part.relation, -excess if part.is_upper else excess)
-    is_missed = margin < 0 or (margin == 0 and part.relation in ("<", ">", "!="))
-    return [_record(part, value + 0.0, bound + 0.0, margin + 0.0, scales, step)] if is_missed else []
+    is_tie, is_strict = abs(excess) <= _TIE * max(abs(value), abs(bound)), part.relation in ("<", ">", "!=")
+    if margin > 0 or (is_tie and not is_strict):
+        return []
+    return [_record(part, value + 0.0, bound + 0.0, 0.0 if is_tie else margin, scales, step)]
 
 
 def _size(limit: LimitMargin) -> tuple[float, ...]:
@@ -217,29 +140,37 @@ def _worst(missed: Sequence[LimitMargin]) -> tuple[float, ...]:
     return max(map(_size, missed))
 
 
-def _states(spec: Spec, counterexample: Json) -> dict[int | None, Values]:
-    """Returns the named values of each state that may be at fault, by its step if it is on a trajectory."""
-    if path := counterexample["trajectory"]:
-        steps = [_numbers(step["state"], step["outputs"], step["disturbances"]) for step in path["steps"]]
-        first, is_at_rest = (
-            0 if path["ending"] == "not_reached" else len(steps) - 1,
-            path["ending"] == "breaks_at_rest",
-        )
-        states: dict[int | None, Values] = {
-            None if is_at_rest else k: steps[k] | _changes(steps[max(k - 1, 0)], steps[k])
-            for k in range(first, len(steps))
-        }
-    else:
-        state = _numbers(counterexample["inputs"], counterexample["outputs"], counterexample["slopes"])
-        if other := counterexample["perturbed"]:
-            state |= _changes(state, _numbers(other["inputs"], other["outputs"]))
-            state |= {f"delta({name})": x for name, x in (other.get("errors") or {}).items()}
-        states = {None: state}
-    for state, quantities in (
-        zip(states.values(), quantities_at(spec, [*states.values()]), strict=True) if spec.grid else ()
-    ):
-        state |= quantities or {}
+def _states(spec: Spec, counterexample: Json) -> States:
+    """Returns the named values of each state that may be at fault."""
+    path = counterexample["trajectory"]
+    states: States = _states_of_run(path) if path else {None: _state_of_point(counterexample)}
+    if spec.grid:
+        for state, quantities in zip(states.values(), quantities_at(spec, [*states.values()]), strict=True):
+            state |= quantities or {}
     return states
+
+
+def _state_of_point(point: Json) -> Values:
+    state = _numbers(point["inputs"], point["outputs"], point["slopes"])
+    if other := point["perturbed"]:
+        state |= _changes(state, _numbers(other["inputs"], other["outputs"]))
+        state |= {f"delta({name})": x for name, x in (other.get("errors") or {}).items()}
+    return state
+
+
+def _states_of_run(path: Json) -> States:
+    steps = [_numbers(step["state"], step["outputs"], step["disturbances"]) for step in path["steps"]]
+    last = len(steps) - 1
+
+    def changes_at(k: int) -> Values:
+        return _changes(steps[max(k - 1, 0)], steps[k])
+
+    if path.get("between_samples"):  # A `delta` keeps its value until the next sample.
+        return {None: steps[last] | changes_at(last - 1)}
+    if path["ending"] == "breaks_at_rest":
+        return {None: steps[last]}
+    suspects = range(last + 1) if path["ending"] == "not_reached" else [last]
+    return {k: steps[k] | changes_at(k) for k in suspects}
 
 
 def _numbers(*groups: Json) -> Values:

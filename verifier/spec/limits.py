@@ -34,6 +34,8 @@ class Limit:
     unit: str
     is_required: bool = True
     """It is not one of the alternatives of an `or`."""
+    is_expression: bool = True
+    """The quantity is one of the spec's expressions, unlike a jump or a cosine distance."""
 
     @property
     def text(self) -> str:
@@ -71,7 +73,11 @@ def requirement_of(spec: Spec, prop: Property) -> Joined:
         jumps = ((JUMP.format(spec.output_names[i]), x, spec.outputs[i].unit) for i, x in kind.jumps.items())
         ends = jumps if kind.cosine is None else [(COSINE_DISTANCE, kind.cosine, "")]
         return Joined(
-            True, tuple(Limit(name, "<=", write_number(x), float(x), unit) for name, x, unit in ends)
+            True,
+            tuple(
+                Limit(name, "<=", write_number(x), float(x), unit, is_expression=False)
+                for name, x, unit in ends
+            ),
         )
     reader = _Reader(spec)
     try:
