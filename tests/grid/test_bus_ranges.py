@@ -169,7 +169,7 @@ def test_an_audit_certifies_and_shows_the_ranges(original):
     page = (original.folder / "report.html").read_text("utf-8")
     assert "{:.4f} to {:.4f}".format(*voltages.buses[3].proved) in page
     assert "Each bus that has a band is proved to stay within it." in page
-    assert "settles in the counterexample" in original.report.properties[1].picture.caption
+    assert "voltage in the failing steady state" in original.report.properties[1].picture.caption
 
 
 def narrow(voltages):
@@ -246,7 +246,7 @@ def test_only_a_range_with_two_proved_ends_gets_a_bar(tmp_path):
     assert [*inverter.get_xdata()] == [3]
 
 
-def test_a_settling_run_with_rates_and_a_fault_is_plotted_by_its_margin(tmp_path):
+def test_a_settling_run_with_rates_and_a_fault_is_plotted_by_the_limited_quantity(tmp_path):
     text = """\
 model: droop.onnx
 inputs: {x: [-1, 1]}
@@ -258,6 +258,6 @@ properties:
     result = verifier.check(save(tmp_path, text), jobs=1)
     [scene] = settling_scenes(result.spec, result.spec.properties[0], result["near"], 9)
     steps = [step.values for step in result["near"].trajectory.steps]
-    expected = [0.06 - step["x"] - 0.01 * step["d"] for step in steps]
+    expected = [step["x"] + 0.01 * step["d"] for step in steps]
     assert scene.quantities[0].at(scene.path.named) == pytest.approx(expected)
     assert "settling run" in verifier.plot_trajectories(result, tmp_path / "run.svg").read_text("utf-8")

@@ -35,7 +35,7 @@ def scene_of(result, outcome=None):
 
 
 def panels_of(result):
-    return {axes.get_title("left").split(":")[0]: axes for axes in loops_figure(result, Budget()).axes}
+    return {axes.get_title("left"): axes for axes in loops_figure(result, Budget()).axes}
 
 
 def lines(axes, kind):
@@ -81,7 +81,7 @@ def test_a_proof_shows_its_sets_its_runs_and_the_limits_where_they_are_due(tmp_p
     # An audit repeats the search if its proof is not the one that the check found.
     again = scene_of(result, replace(result.properties[0], reachable=None))
     assert (again.caption, again.band["x"].tolist()) == (scene.caption, scene.band["x"].tolist())
-    assert key_of(result) == ["proved reachable sets", "limit", "simulated run"]
+    assert key_of(result) == ["proved for every run", "limit", "simulated run"]
 
 
 def test_a_fault_between_two_samples_is_on_the_line(tmp_path):
@@ -109,7 +109,7 @@ def test_a_counterexample_follows_delays_held_values_and_changes(tmp_path):
     assert lines(panels["delta(u)"], "fault")[0][0] == pytest.approx([0.75, x[-2] - x[-1]], abs=1e-5)
     scene = scene_of(result)
     assert "no part of a proof" in scene.caption
-    assert key_of(result)[0] == "quick enclosure, no proof"
+    assert key_of(result)[0] == "rough outline, no proof"
     assert_runs_lie_in_band(scene)
 
 
@@ -126,7 +126,7 @@ def test_an_observed_input_has_its_limit_and_the_band_ends_with_the_domain(tmp_p
     assert "ends at step 6" in scene.caption
 
 
-def test_a_limit_on_two_states_has_its_margin_and_its_plane(tmp_path):
+def test_a_limit_on_two_states_has_its_quantity_and_its_plane(tmp_path):
     plant = INTEGRATOR | {
         "states": {"y": [-1, 3], "k": [1, 1]},
         "rates": {"x": "u", "y": "k"},
@@ -134,21 +134,23 @@ def test_a_limit_on_two_states_has_its_margin_and_its_plane(tmp_path):
     }
     result = checked(tmp_path, plant, {"from": f"{START} and y == 0", "steps": 4, "always": "x + y <= 1.5"})
     panels = panels_of(result)
-    assert {*panels} == {"in the plane", "margin of x + y <= 1.5", "x", "y", "u"}
-    runs = [lines(panels[title], "run") for title in ("in the plane", "margin of x + y <= 1.5")]
+    assert {*panels} == {"in the plane", "x + y", "x", "y", "u"}
+    runs = [lines(panels[title], "run") for title in ("in the plane", "x + y")]
     assert runs[0]
-    for plane, margin in zip(*runs, strict=True):
-        assert margin[:, 1] == pytest.approx(1.5 - plane.sum(axis=1))
+    for plane, total in zip(*runs, strict=True):
+        assert total[:, 1] == pytest.approx(plane.sum(axis=1))
+    assert lines(panels["x + y"], "limit")[0][:, 1] == pytest.approx(1.5)
     border = panels["in the plane"].collections[-1].get_paths()[0].vertices
     assert border.sum(axis=1) == pytest.approx(1.5)
-    exact = 1.5 - np.outer(0.75 ** np.arange(5), [0.8, 0.5]) - 0.25 * np.arange(5)[:, None]
-    assert scene_of(result).band["margin of x + y <= 1.5"] == pytest.approx(exact, abs=1e-5)
+    exact = np.outer(0.75 ** np.arange(5), [0.5, 0.8]) + 0.25 * np.arange(5)[:, None]
+    assert scene_of(result).band["x + y"] == pytest.approx(exact, abs=1e-5)
 
 
-def test_a_nonlinear_margin_has_a_band(tmp_path):
-    scene = scene_of(checked(tmp_path, INTEGRATOR, {"from": START, "steps": 4, "always": "x*x <= 0.7"}))
-    exact = 0.7 - np.outer(0.75 ** np.arange(5), [0.8, 0.5]) ** 2
-    assert scene.band["margin of x*x <= 0.7"] == pytest.approx(exact, abs=1e-5)
+def test_a_nonlinear_quantity_and_a_margin_have_bands(tmp_path):
+    claim = {"from": START, "steps": 4, "always": "x*x <= 0.7 and u <= x"}
+    scene, exact = scene_of(checked(tmp_path, INTEGRATOR, claim)), np.outer(0.75 ** np.arange(5), [0.5, 0.8])
+    assert scene.band["x*x"] == pytest.approx(exact**2, abs=1e-5)
+    assert scene.band["margin of u <= x"] == pytest.approx(2 * exact, abs=1e-5)
 
 
 def test_a_voltage_that_the_condition_names_has_its_own_panel(tmp_path):
@@ -163,12 +165,24 @@ def test_what_fails_comes_first_and_alone_is_marked(tmp_path):
     plant = {"states": {"y": [0, 9]}, "next": {"x": "x + 0.25*u", "y": "y + 1"}}
     claim = {"from": f"{START} and y == 0", "steps": 4, "always": "x <= 0.9 and y < 2"}
     figure = loops_figure(checked(tmp_path, plant, claim), Budget())
-    assert [axes.get_title("left") for axes in figure.axes] == [
-        "y: fails with the value 2",
-        "x",
-        "u",
-        "in the plane",
+    assert [axes.get_title("left") for axes in figure.axes] == ["y", "x", "u", "in the plane"]
+    assert [[text.get_text() for text in axes.texts] for axes in figure.axes] == [
+        ["on the limit,\nwhich is not allowed"],
+        [],
+        [],
+        [],
     ]
+
+
+def test_a_slight_miss_has_a_close_up_with_its_size(tmp_path):
+    plant = {"period": 15, "time_unit": "min", "next": {"x": "x + 0.25"}}
+    claim = {"from": "x == 0", "steps": 3, "always": "x <= 0.749"}
+    axes = panels_of(checked(tmp_path, plant, claim, inputs={"x": {"range": [-1, 1], "unit": "m"}}))[
+        "close-up"
+    ]
+    assert lines(axes, "miss")[0].tolist() == [[3, 0.75], [3, 0.749]]
+    assert axes.get_ylim() == pytest.approx((0.747, 0.752))
+    assert (axes.texts[0].get_text(), axes.get_xlabel()) == ("0.001 m\ntoo high", "step (15 min each)")
 
 
 def test_runs_and_band_end_at_the_goal(tmp_path):
@@ -224,7 +238,7 @@ def test_an_audit_has_the_same_picture_on_any_number_of_cores(tmp_path, monkeypa
     for jobs in (1, 2):
         loop, pointwise, _ = verifier.write_audit(spec, tmp_path / f"{jobs}", jobs=jobs).report.properties
         assert (loop.picture.file, pointwise.picture) == ("figures/reachable-sets-1.png", None)
-        assert "the proof's reachable sets at each sample" in loop.picture.caption
+        assert "every possible run is proved to lie in it" in loop.picture.caption
         pictures.append((tmp_path / f"{jobs}" / loop.picture.file).read_bytes())
     assert pictures[0] == pictures[1]
     assert verifier.recheck(tmp_path / "1", jobs=1).exit_code == 0

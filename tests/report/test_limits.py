@@ -55,7 +55,10 @@ def test_a_limit_is_drawn_only_where_it_applies_to_every_state(tmp_path):
 
 @pytest.mark.parametrize(
     ("outputs", "text", "outlier"),
-    [(True, "setpoints in the log", 7), (False, "policy run on the log's inputs", -0.5)],
+    [
+        (True, "setpoints in the log, which differ from the policy's", 7),
+        (False, "policy run on the log's inputs", -0.5),
+    ],
 )
 def test_the_dots_say_whose_outputs_they_are_and_keep_an_outlier(tmp_path, outputs, text, outlier):
     spec, log = spec_with(tmp_path, {"then": "u <= 1"}), tmp_path / "log.csv"

@@ -1,5 +1,6 @@
 """SVG and PNG. The policy is p = |a| and q = relu(a) - 2*relu(b - 1)."""
 
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import matplotlib.image
@@ -7,10 +8,12 @@ import numpy as np
 import pytest
 
 import verifier
+from tests.dynamics import write
 from tests.onnx_models import random_layers, save_dense
 from tests.spec_files import HEAD
 from verifier.cli import main
 from verifier.report import figures
+from verifier.report.map_figure import OFF_CUT
 from verifier.report.pictures import VIEW_NAMES, scene_of
 from verifier.report.style import ABRUPT
 from verifier.report.tree_figure import outline
@@ -136,3 +139,34 @@ def test_bad_options_write_nothing(write_spec, tmp_path, monkeypatch, capsys, wo
     assert main([*words.split(), str(write_spec())]) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.glob("out*"))
+
+
+def tied_scene(folder, neurons):
+    """Three inputs that lie close together, and a cut on which the third is 0.1 above the second."""
+    random = np.random.default_rng(0)
+    layers = [
+        (random.normal(size=(neurons, 3)), random.normal(size=neurons) / 4),
+        (np.ones((1, neurons)), [0]),
+    ]
+    inputs = {name: [-1, 1] for name in "abc"}
+    path = write(folder, layers, inputs=inputs, assume=["abs(a - b) <= 0.5", "abs(c - b) <= 0.2"])
+    scene = scene_of(verifier.graph(path, jobs=1), axes=["a", "b"])
+    return replace(scene, marks=[replace(scene.marks[0], point=np.array([0, 0, 0.15]))])
+
+
+def test_a_map_tells_what_the_assumptions_exclude_from_what_only_its_cut_lacks(tmp_path):
+    axes = figures.map_figure(tied_scene(tmp_path, 3)).axes[0]
+    values, grey = (np.ma.getmaskarray(image.get_array()) for image in axes.images)
+    assert {OFF_CUT, "excluded by the assumptions"} <= {text.get_text() for text in axes.get_legend().texts}
+    # No state has a = -1 and b = 1. The state a = b = c = 1 is in the domain, but the cut has a larger c.
+    assert [(not values[-1, a], not grey[-1, a]) for a in (0, -1)] == [(False, False), (False, True)]
+    assert not (~values & ~grey).any()
+
+
+def test_a_large_graph_in_three_dimensions_is_drawn_on_its_cut_and_says_so(tmp_path):
+    scene = tied_scene(tmp_path, 16)
+    axes, on_cut = figures.graph_figure(scene).axes[0], len(scene.section.polygons.regions)
+    discs = axes.collections[0].get_offsets()
+    assert len(discs) == on_cut < scene.tree.regions
+    assert f"Only the {on_cut} regions on the cut" in axes.get_title("left")
+    assert len({*scene.section.regions_at((np.asarray(discs) + 1) / 2)} - {-1}) == on_cut

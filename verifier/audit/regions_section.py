@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from verifier.adjacency.construction import graph_of
+from verifier.adjacency.measures import STRIDE
 from verifier.adjacency.outward import start_if_too_large
+from verifier.adjacency.ranking import ChangeKind
 from verifier.adjacency.traces import TraceOnRegions
-from verifier.adjacency.transitions import Transition, describe_transition, gain_unit, rounded_point
+from verifier.adjacency.transitions import Transition, gain_unit, rounded_point
 from verifier.analysis.graph_result import GraphResult, ranked
 from verifier.analysis.near import near_trace, without_near
 from verifier.analysis.scan import ScanResult, scan
@@ -25,6 +27,7 @@ from verifier.core.spec.spec import Spec
 from verifier.query.membership import in_domain
 from verifier.regions.laws import Law
 from verifier.regions.output_activation import OutputActivation
+from verifier.report.phrases import amount
 from verifier.report.pictures import scene_of
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
@@ -138,13 +141,31 @@ def _change_entry(
     spec: Spec, change: Transition, crossings: int | None, line: int | None = None
 ) -> AbruptChangeEntry:
     return AbruptChangeEntry(
-        text=describe_transition(spec, change),
+        text=_change_text(spec, change),
         at=rounded_point(spec, change.point),
         cosine_distance=change.cosine_distance,
         crossings=crossings,
         main_input=change.main_input,
         line=line,
     )
+
+
+def _change_text(spec: Spec, change: Transition) -> str:
+    """Words a change for an operator, by the gains that the actuator sees."""
+    output, moved = change.output, change.main_input
+    cause = f"As {moved} {'rises' if change.rising else 'falls'},"
+    if change.kind is ChangeKind.JUMP:
+        unit = spec.outputs[spec.output_names.index(output)].unit
+        return f"{cause} {output} jumps {_from_to(change.values, unit)}"
+    gains = _from_to(change.squashed_gains[moved], gain_unit(spec, output, moved).strip())
+    if change.kind is ChangeKind.BEND:
+        return f"The gain of {output} on {moved} changes {gains} within {2 * STRIDE:.0%} of the ranges"
+    return f"{cause} the gain of {output} on it changes {gains}"
+
+
+def _from_to(pair: tuple[float, float], unit: str) -> str:
+    digits = next((n for n in range(3, 12) if amount(pair[0], "", n) != amount(pair[1], "", n)), 3)
+    return f"from {amount(pair[0], '', digits)} to {amount(pair[1], unit, digits)}"
 
 
 def _middle_row(operation: TraceOnRegions, region: int) -> Floats:

@@ -78,6 +78,17 @@ class FeasibleSet:
         """Moves points that are near the set towards it, and tells which of them have got there."""
         return self._projected(points, np.ones_like(points), _ROUNDS)
 
+    def projected_keeping(self, points: Floats, kept: Flags) -> Floats:
+        """Moves points towards the set, along the flagged inputs only as far as the others do not suffice."""
+        mobility = np.broadcast_to(np.where(kept, _PINNED_MOBILITY, 1.0), points.shape)
+        for weights in (mobility, mobility, np.ones_like(points)):
+            points = self._projected(points, weights, _ROUNDS_FROM_AFAR)[0]
+        return points
+
+    def contains(self, points: Floats) -> Flags:
+        """Tests points of the box."""
+        return self._projected(points, np.ones_like(points), 0)[1]
+
     def _projected(self, points: Floats, mobility: Floats, rounds: int) -> tuple[Floats, Flags]:
         """Steps down the sum of the squared shortfalls, as far as Pierra's extrapolated projection (1984)."""
         low, high = self.box_of(points)

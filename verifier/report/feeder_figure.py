@@ -14,13 +14,15 @@ from matplotlib.patches import Patch
 
 from verifier.core.spec.spec import PlantGrid
 from verifier.report.feeder_layout import FeederLayout, layout_of
-from verifier.report.style import ABRUPT, EDGE, FAINT, GOAL, INK, broken_line, styled
+from verifier.report.miss_figure import LEAST_MISS, mark_miss, overshoot
+from verifier.report.style import ABRUPT, EDGE, FAINT, GOAL, INK, PAGE_WIDTH, broken_line, styled
 from verifier.runtime.arrays import Flags, Floats
 
-_WIDTH, _ROW_HEIGHT, _PROFILE_HEIGHTS = 7.6, 0.17, (2.9, 1.9, 1.4, 1.15)
-"""In inches. The last are by the number of strips."""
+_ROW_HEIGHT, _PROFILE_HEIGHTS = 0.17, (2.6, 1.9, 1.4, 1.15)
+"""In inches. The latter are by the number of strips."""
 _STRIP_COLUMNS, _LEVEL_LABELS = 75, 40
 """A wider diagram is cut into strips. In one with more columns than the second, labels stand upright."""
+_TICK_SIZE = 8.5
 _INSIDE, _OUTSIDE = "#a5c6ea", "#f7b48a"
 _MARKS: Mapping[str, dict[str, Any]] = {
     "external grid": {"marker": "s", "markersize": 6, "color": INK},
@@ -29,6 +31,7 @@ _MARKS: Mapping[str, dict[str, Any]] = {
 }
 _TIE: dict[str, Any] = {"color": FAINT, "linewidth": 0.8, "linestyle": ":"}
 _BAND: dict[str, Any] = {"color": ABRUPT, "linewidth": 1.2, "linestyle": "--"}
+_VOLTAGE: dict[str, Any] = {"color": EDGE, "marker": "o", "markersize": 3.5, "linestyle": ""}
 
 Ends = tuple[float | None, float | None]
 
@@ -54,8 +57,16 @@ class _Columns(NamedTuple):
         return np.asarray((self.proved[:, 0] < self.band[:, 0]) | (self.proved[:, 1] > self.band[:, 1]))
 
 
-def feeder_figure(plant: PlantGrid, profiles: Mapping[int, BusProfile], at_rest: bool) -> Figure:
-    """Draws the buses' profiles, by their indices. Buses that switches join share the first one's column."""
+def feeder_figure(
+    plant: PlantGrid,
+    profiles: Mapping[int, BusProfile],
+    at_rest: bool,
+    failing: Mapping[int, float] | None = None,
+) -> Figure:
+    """Draws the buses' profiles, by their indices. Buses that switches join share the first one's column.
+
+    `failing` has the voltages in one state that leaves the band. The bus that is furthest out is marked.
+    """
     layout = layout_of(plant.grid)
     first = {node: bus for bus, node in reversed([*plant.grid.buses.items()])}
     buses, nothing = [first.get(node) for node in layout.places], BusProfile(*[(None, None)] * 3)
@@ -66,7 +77,7 @@ def feeder_figure(plant: PlantGrid, profiles: Mapping[int, BusProfile], at_rest:
     above = 1.8 if layout.ties else 0.7
     heights = [_ROW_HEIGHT * (rows + above), _PROFILE_HEIGHTS[strips - 1]]
     with styled():
-        figure = Figure((_WIDTH, 0.6 + strips * (sum(heights) + 0.4)), layout="constrained")
+        figure = Figure((PAGE_WIDTH, 0.6 + strips * (sum(heights) + 0.4)), layout="constrained")
         panels = figure.subplots(2 * strips, height_ratios=heights * strips).reshape(strips, 2)
         for strip, (diagram, profile) in enumerate(panels):
             _draw_diagram(diagram, layout, marks)
@@ -76,9 +87,11 @@ def feeder_figure(plant: PlantGrid, profiles: Mapping[int, BusProfile], at_rest:
             view = shown.start - 0.6, shown.start + length - 0.4
             diagram.set(xlim=view, ylim=(rows - 0.4, -above))
             profile.set(xlim=view, ylabel=f"voltage{' at rest' * at_rest} (pu)" if strips < 3 else "pu")
-        panels[-1, 1].set_xlabel("bus, along each feeder")
-        key = [*_key(columns, layout, marks)]
-        figure.legend(handles=key, loc="outside lower center", ncols=4, fontsize=8)
+            if failing:
+                _draw_failing(profile, columns, layout, failing)
+        panels[-1, 1].set_xlabel("bus, from the supply outwards")
+        key = [*_key(columns, layout, marks, bool(failing))]
+        figure.legend(handles=key, loc="outside lower center", ncols=4, fontsize=8.5)
     return figure
 
 
@@ -137,24 +150,55 @@ def _draw_profile(axes: Axes, columns: _Columns) -> None:
     axes.set_axisbelow(True)
 
 
+def _draw_failing(axes: Axes, columns: _Columns, layout: FeederLayout, failing: Mapping[int, float]) -> None:
+    """Draws the voltages, joined along the branches, and marks the worst if it is in this strip."""
+    voltages = np.array([math.nan if bus is None else failing[bus] for bus in columns.buses])
+    x = np.array([[layout.places[node][0] for node in branch] for branch in layout.tree], int).reshape(-1, 2)
+    excess = (voltages[:, None] - columns.band) * [-1, 1]
+    column, end = divmod(int(np.nanargmax(excess)), 2)
+    value, limit, panels = voltages[column], columns.band[column, end], [axes]
+    is_here = axes.get_xlim()[0] < column < axes.get_xlim()[1]
+    seen = np.append(voltages, columns.band)
+    if is_here and 0 < excess[column, end] < LEAST_MISS * (np.nanmax(seen) - np.nanmin(seen)):
+        view = np.add((value + limit) / 2, np.array([-2.5, 2.5]) * excess[column, end])
+        close = axes.inset_axes(
+            (1.13, 0, 0.2, 1), xlim=(column - 1.5, column + 1.5), ylim=view, xlabel="close-up"
+        )
+        close.set_xticks([column], [str(columns.buses[column])], size=_TICK_SIZE)
+        close.axhline(limit, gid="band", **_BAND)
+        panels.append(close)
+    axes.margins(y=0.2)
+    for panel in panels:
+        panel.plot(*broken_line(np.stack([x, voltages[x]], axis=-1)), color=EDGE, linewidth=0.6)
+        panel.plot(voltages, gid="voltages", **_VOLTAGE)
+        if is_here:
+            text = overshoot(value, limit, "pu") * (panel is panels[-1])
+            mark_miss(panel, (column, value), (column, limit), text)
+
+
 def _label_buses(axes: Axes, buses: list[int | None], shown: range, inverters: Floats) -> None:
     stride = math.ceil(len(shown) / _STRIP_COLUMNS)
     ticks = [x for x in shown[::stride] if buses[x] is not None]
     texts = [str(buses[x]) for x in ticks]
     is_level = len(shown) * max(map(len, texts), default=0) <= 2 * _LEVEL_LABELS
-    size = 7.5 if len(shown) <= _LEVEL_LABELS else 6
+    size = _TICK_SIZE if len(shown) <= _LEVEL_LABELS / 2 else 7.5 if len(shown) <= _LEVEL_LABELS else 6
     axes.set_xticks(ticks, texts, size=size, rotation=0 if is_level else 90)
     for x, text in zip(ticks, axes.get_xticklabels(), strict=True):
         text.set(**{"color": GOAL, "weight": "bold"} if x in inverters else {})
 
 
-def _key(columns: _Columns, layout: FeederLayout, marks: Mapping[str, Floats]) -> Iterator[Artist]:
-    yield Patch(color=_INSIDE, label="proved range")
-    if columns.is_outside.any():
-        yield Patch(color=_OUTSIDE, label="proved range, not within the band")
-    yield Line2D([], [], color=EDGE, label="found to be reached")
+def _key(
+    columns: _Columns, layout: FeederLayout, marks: Mapping[str, Floats], fails: bool
+) -> Iterator[Artist]:
+    if fails:
+        yield Line2D([], [], label="voltage in the failing case", **_VOLTAGE)
+    else:
+        yield Patch(color=_INSIDE, label="proved to stay within")
+        if columns.is_outside.any():
+            yield Patch(color=_OUTSIDE, label="the same, but past a limit")
+        yield Line2D([], [], color=EDGE, label="found to occur")
     if np.isfinite(columns.band).any():
-        yield Line2D([], [], label="band", **_BAND)
+        yield Line2D([], [], label="voltage limits", **_BAND)
     for name in (name for name, points in marks.items() if len(points)):
         yield Line2D([], [], linestyle="", label=name, **_MARKS[name])
     if layout.ties:

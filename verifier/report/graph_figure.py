@@ -11,9 +11,9 @@ from verifier.report.scene import Scene
 from verifier.report.style import ABRUPT, EDGE, INK, MOST_VECTOR_SHAPES, TRACE, VERTEX, broken_line, label
 from verifier.runtime.arrays import Floats, Indices
 
-_MOST_FOR_SPRINGS = 400
-"""With more than two inputs, a graph up to this size is laid out by springs, and a larger one projected."""
-_MOST_PROJECTED = 1500
+_MOST_FOR_SPRINGS = 150
+"""With more than two inputs, a graph up to this size is laid out by springs, and a larger one on the axes."""
+_MOST_EDGES = 4000
 _MOST_NUMBERED = 60
 _WIDTHS = 12
 _TRACE_WIDTH = 0.7
@@ -62,19 +62,35 @@ def _draw_edges(
         )
 
 
+def _shown(scene: Scene, positions: Floats, is_placed: bool) -> tuple[Floats, Indices, Indices, str]:
+    """Chooses a legible part of the graph. Returns all positions, its vertices, its edges and a title.
+
+    Projected edges would overlap, so of a large graph in more dimensions it is the part on the cut.
+    """
+    web, section = scene.drawn_graph, scene.section
+    vertices, edges = _strongest(web.sizes, len(positions)), web.order
+    title = f"Neighbourhood graph: {len(vertices):,} regions, {len(edges):,} edges"
+    if is_placed and scene.is_cut and len(section.axes) == 2:
+        regions, positions = section.polygons.regions, positions.copy()
+        positions[regions[regions >= 0]] = section.physical(section.centres[regions >= 0])
+        vertices, edges = (
+            vertices[np.isin(vertices, regions)],
+            edges[np.isin(edges, section.meeting(web.pairs))],
+        )
+        title += f"\nOnly the {len(vertices):,} regions on the cut {scene.anchor[1]}"
+    if len(edges) > _MOST_EDGES:
+        edges = edges[(np.arange(len(edges)) < _MOST_EDGES) | (scene.crossings[edges] > 0)]
+        vertices = vertices[np.isin(vertices, web.pairs[edges])]
+        title += f"\nOnly the {_MOST_EDGES:,} most abrupt edges" + ", and the trace's" * bool(scene.trace)
+    return positions, vertices, edges, title
+
+
 def draw_graph(axes: Axes, scene: Scene) -> None:
     web, (positions, names) = scene.drawn_graph, layout(scene)
-    vertices, edges = _strongest(web.sizes, len(positions)), np.arange(len(web.pairs))
-    crossed = np.flatnonzero(scene.crossings)
-    title = f"Neighbourhood graph: {len(vertices):,} regions, {len(edges):,} edges"
-    if names and scene.is_cut:
-        # Projected edges overlap, so all of them together would show nothing.
-        vertices, edges = vertices[:_MOST_PROJECTED], web.order[:_MOST_PROJECTED]
-        crossed = crossed[_strongest(scene.crossings[crossed].astype(float), _MOST_PROJECTED)]
-        title += f"\nProjected: the {len(vertices):,} largest regions and {len(edges):,} most abrupt edges"
-    crowding = max(len(edges) / 150, 1.0) * (10 if names and scene.is_cut else 1)
+    positions, vertices, edges, title = _shown(scene, positions, names is not None)
+    crossed, crowding = edges[scene.crossings[edges] > 0], max(len(edges) / 150, 1.0)
     widest, faintest = max(5 * crowding**-0.17, 1.6), max(0.6 * crowding**-0.25, 0.1)
-    most = int(scene.crossings.max(initial=1))
+    most = int(scene.crossings[edges].max(initial=1))
     _draw_edges(
         axes,
         positions[web.pairs[crossed]],
@@ -87,7 +103,7 @@ def draw_graph(axes: Axes, scene: Scene) -> None:
     longest = web.distances[kinks].max(initial=0) or 1.0
     _draw_edges(axes, positions[web.pairs[kinks]], web.distances[kinks] / longest, EDGE, widest, faintest)
     _draw_edges(axes, positions[web.pairs[jumps]], 0.7 * web.jumps[jumps], ABRUPT, widest, 1.0)
-    largest = web.sizes.max() or 1.0
+    largest = web.sizes[vertices].max(initial=0) or 1.0
     sizes = min(700.0, 9000 * largest / (web.sizes[vertices].sum() or 1.0)) * web.sizes[vertices] / largest
     sizes += 90 if len(vertices) <= _MOST_NUMBERED else 6 / crowding
     few = len(vertices) <= MOST_VECTOR_SHAPES
@@ -116,11 +132,11 @@ def draw_graph(axes: Axes, scene: Scene) -> None:
     taken = list[Floats]()
     for rank, mark in enumerate(scene.marks[:MARKS], 1):
         lower, upper = scene.tree.domain.outer_box
-        away = (web.centres[web.pairs[mark.edges]].mean(axis=1) - mark.point) / np.maximum(
-            upper - lower, 1e-300
-        )
-        nearest = mark.edges[np.abs(away).sum(axis=1).argmin()]
-        draw_rank(axes, rank, positions[web.pairs[nearest]].mean(axis=0), taken)
+        own = np.intersect1d(mark.edges, edges)
+        away = (web.centres[web.pairs[own]].mean(axis=1) - mark.point) / np.maximum(upper - lower, 1e-300)
+        if len(own):
+            nearest = own[np.abs(away).sum(axis=1).argmin()]
+            draw_rank(axes, rank, positions[web.pairs[nearest]].mean(axis=0), taken)
     if names:
         axes.set(xlabel=names[0], ylabel=names[1])
     else:

@@ -22,7 +22,7 @@ _TRIALS = np.concatenate(
     [-np.geomspace(1e4, 0.6, 6), np.linspace(-0.25, 1.25, 31), np.geomspace(1.6, 1e4, 6)]
 )
 """The values that are tried first, as shares of the span. Those far outside it find distant limits."""
-_NARROWINGS, _HALVINGS = 8, 32
+_NARROWINGS, _HALVINGS = 8, 48
 
 Span = tuple[float, float]
 
@@ -36,6 +36,8 @@ class Limits:
     """[states], along the axis across."""
     forbidden: Floats
     """[states, interval, low and high], in rising order. An end may be infinite. NaN fills a row up."""
+    is_discrete: bool = False
+    """The ends lie halfway between the quantity's values, and are no limits themselves."""
 
     @property
     def edges(self) -> Floats:
@@ -65,11 +67,12 @@ def limits_along(spec: Spec, output: int, across: Entry, x_span: Span, y_span: S
         ]
         if parts:
             pivot = (np.linspace(*x_span, _STATES) - float(offset)) / weights[0]
-            pivot = with_thresholds(whole, x_columns[0], pivot)[:: int(np.sign(weights[0]))]
+            pivot = _with_thresholds(whole, x_columns[0], pivot)[:: int(np.sign(weights[0]))]
             rows = np.zeros((len(pivot), whole.table.size))
             rows[:, x_columns[0]] = pivot
             ends = forbidden(whole.with_parts(parts), rows, y_column, y_span, spec.outputs[output].values)
-            found.append(Limits(prop.name, weights[0] * pivot + float(offset), ends))
+            x = weights[0] * pivot + float(offset)
+            found.append(Limits(prop.name, x, ends, is_discrete=bool(spec.outputs[output].values)))
     return found
 
 
@@ -82,7 +85,7 @@ def _reads_only_the_sum(requirement: Requirement, columns: list[int], weights: F
     return np.allclose(requirement.scores(rows), requirement.scores(moved), equal_nan=True)
 
 
-def with_thresholds(requirement: Requirement, column: int, values: Floats) -> Floats:
+def _with_thresholds(requirement: Requirement, column: int, values: Floats) -> Floats:
     """Adds to a column's values one on each side of each number that the property compares it with."""
     formulas = (rewrite_exactly(each, deployed=False) for each in (requirement.when, requirement.then))
     thresholds = [
@@ -142,3 +145,9 @@ def forbidden(
     ends = np.full((len(rows), np.bincount(row, minlength=1).max()), np.nan)
     ends[row, np.arange(len(row)) - np.searchsorted(row, row)] = (low + high) / 2
     return ends.reshape(len(rows), ends.shape[1] // 2, 2)
+
+
+def nearest_allowed(forbidden: Floats, value: float) -> float | None:
+    """Returns the limit nearest to a value, among [interval, low and high]. None if there is none."""
+    edges = forbidden[np.isfinite(forbidden)]
+    return float(edges[np.abs(edges - value).argmin()]) if len(edges) else None

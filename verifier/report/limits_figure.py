@@ -1,6 +1,6 @@
 """Draws the limits that `limits.py` finds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +14,9 @@ from verifier.runtime.arrays import Floats
 _REACH = 1.5
 """The view grows to show a limit that is within so many times its height."""
 _SHADE = 0.1
+_GRID = 151
+"""Points along each side of a plane."""
+_NAMES = "not allowed", "limit"
 
 
 def draw_limits(axes: Axes, limits: Sequence[Limits], widen: bool = True) -> None:
@@ -28,17 +31,38 @@ def draw_limits(axes: Axes, limits: Sequence[Limits], widen: bool = True) -> Non
         room = 0.08 * (max(top, near.max()) - min(bottom, near.min()))
         bottom, top = min(bottom, near.min() - room), max(top, near.max() + room)
     shapes, lines, far = [], [], 100 * (top - bottom)
-    for x, ends in (stretch for each in limits for stretch in _stretches(each)):
-        lines += [np.column_stack([x, end]) for end in ends.T if np.isfinite(end).all()]
+    for x, ends, is_discrete in (
+        (*stretch, each.is_discrete) for each in limits for stretch in _stretches(each)
+    ):
+        lines += [np.column_stack([x, end]) for end in ends.T if np.isfinite(end).all() and not is_discrete]
         low, high = ends.clip(bottom - far, top + far).T
         shapes.append(np.column_stack([np.append(x, x[::-1]), np.append(low, high[::-1])]))
     if shapes:
         shade = PolyCollection(shapes, color=ABRUPT, alpha=_SHADE, linewidth=0, zorder=0.5, gid="forbidden")
-        axes.add_collection(shade, autolim=False).set_label("not allowed")
+        axes.add_collection(shade, autolim=False).set_label(_NAMES[0])
     if lines:
-        dashes = LineCollection(lines, color=ABRUPT, linestyle="--", linewidth=1.2, zorder=2.5, gid="limit")
-        axes.add_collection(dashes, autolim=False).set_label("limit")
+        _dash(axes, lines, ABRUPT, _NAMES[1])
     axes.set_ylim(bottom, top)
+
+
+def draw_forbidden_area(axes: Axes, margins_at: Callable[[Floats], Floats], colour: str = ABRUPT) -> None:
+    """Shades the part of the view where a function of [points, x and y] is negative, and dashes its edge."""
+    across, up = np.meshgrid(np.linspace(*axes.get_xlim(), _GRID), np.linspace(*axes.get_ylim(), _GRID))
+    depths = -np.ma.masked_invalid(margins_at(np.column_stack([across.ravel(), up.ravel()]))).reshape(
+        up.shape
+    )
+    if depths.max() > 0:
+        axes.contourf(across, up, depths, [0, depths.max()], colors=colour, alpha=_SHADE, zorder=0)
+        axes.fill([], [], color=colour, alpha=_SHADE, linewidth=0, label=_NAMES[0])
+    if depths.max() > 0 > depths.min():
+        edge = axes.contour(across, up, depths, [0])
+        edge.remove()
+        _dash(axes, edge.allsegs[0], colour, _NAMES[1])
+
+
+def _dash(axes: Axes, lines: Sequence[Floats], colour: str, name: str) -> None:
+    dashes = LineCollection(lines, color=colour, linestyle="--", linewidth=1.2, zorder=2.5, gid="limit")
+    axes.add_collection(dashes, autolim=False).set_label(name)
 
 
 def _stretches(limits: Limits) -> list[tuple[Floats, Floats]]:
@@ -48,5 +72,5 @@ def _stretches(limits: Limits) -> list[tuple[Floats, Floats]]:
     return [
         (limits.x[first:last], limits.forbidden[first:last, k])
         for first, last in pairwise([0, *changes.tolist(), len(limits.x)])
-        for k in np.flatnonzero(~np.isnan(limits.forbidden[first, :, 0]))
+        for k in np.flatnonzero((~np.isnan(limits.forbidden[first:last, :, 0])).any(axis=0))
     ]

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap, Normalize
+from matplotlib.colors import BoundaryNorm, LinearSegmentedColormap, ListedColormap, Normalize
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -18,6 +18,8 @@ from verifier.runtime.arrays import Floats
 
 MARKS = 10
 TRACE_ROWS = 2000
+OFF_CUT = "this cut leaves the domain here; another may not"
+_OFF_CUT = "#dfe2e6"
 _PIXELS = 700
 _CURVE_POINTS = 2000
 
@@ -75,7 +77,8 @@ def draw_trace(axes: Any, scene: Scene, positions: Floats, **layer: Any) -> None
     rows, follows = scene.trace_rows(TRACE_ROWS)
     ends = np.flatnonzero(follows)
     name = "trace" if len(rows) == len(scene.trace) else f"trace, {len(rows):,} of {len(scene.trace):,} rows"
-    name += ", projected" * scene.is_cut
+    has_heights = positions.shape[1] > len(scene.section.axes)
+    name += ", projected" * scene.is_cut + ", with the policy's output" * has_heights
     steps = broken_line(np.stack([positions[ends - 1], positions[ends]], axis=1))
     axes.plot(*steps, color=TRACE, linewidth=0.6, alpha=min(0.8, 600 / len(rows)), label=name, **layer)
     size = 10 if len(rows) < 600 else 4
@@ -135,7 +138,7 @@ def _borders(scene: Scene) -> list[tuple[int, Floats, Floats]]:
 def legend(axes: Axes, *extra: Artist) -> None:
     if handles := [*extra, *axes.get_legend_handles_labels()[0]]:
         axes.legend(
-            handles=handles, loc="upper left", bbox_to_anchor=(0, -0.1), ncols=3, fontsize=8, borderaxespad=0
+            handles=handles, loc="upper left", bbox_to_anchor=(0, -0.1), ncols=2, fontsize=8, borderaxespad=0
         )
 
 
@@ -147,18 +150,22 @@ def draw_map(axes: Axes, scene: Scene) -> None:
     values, lacking = scene.values_on(places)
     colours, output = output_colours(scene, values), spec.outputs[scene.output]
     image = values.reshape(_PIXELS, _PIXELS)
+    is_off_cut = np.isnan(values) & scene.is_cut
+    is_off_cut[is_off_cut] = ~section.is_excluded(places[is_off_cut])
     left, right, bottom, top = section.limits.ravel()
     axes.patch.set(hatch="////", edgecolor="0.7")
-    axes.imshow(
-        image,
-        cmap=colours.cmap,
-        norm=cast(Normalize, colours.norm),
-        origin="lower",
-        extent=(left, right, bottom, top),
-        aspect="auto",
-        alpha=np.where(lacking, 0.45, 1.0).reshape(image.shape),
-        interpolation="nearest",
-    )
+    placed: dict[str, Any] = {
+        "origin": "lower",
+        "extent": (left, right, bottom, top),
+        "aspect": "auto",
+        "interpolation": "nearest",
+    }
+    alpha = np.where(lacking, 0.45, 1.0).reshape(image.shape)
+    axes.imshow(image, cmap=colours.cmap, norm=cast(Normalize, colours.norm), alpha=alpha, **placed)
+    if is_off_cut.any():
+        axes.imshow(
+            np.where(is_off_cut, 0, np.nan).reshape(image.shape), cmap=ListedColormap([_OFF_CUT]), **placed
+        )
     axes.plot(
         *broken_line(section.physical(section.polygons.cuts)), **line_weight(len(section.polygons.cuts))
     )
@@ -183,8 +190,10 @@ def draw_map(axes: Axes, scene: Scene) -> None:
     scale = axes.inset_axes((1.03, 0.52, 0.025, 0.46))
     axes.figure.colorbar(colours, cax=scale, label=label(output), ticks=ticks)
     keys: list[Artist] = [Line2D([], [], color=ABRUPT, linewidth=2, label="abrupt change")] if borders else []
-    if lacking.any():
-        hatched = "outside the domain" if scene.tree.complete else "no region found"
+    if is_off_cut.any():
+        keys.append(Patch(color=_OFF_CUT, label=OFF_CUT))
+    if (lacking & ~is_off_cut).any():
+        hatched = "excluded by the assumptions" if scene.tree.complete else "no region found"
         keys.append(Patch(facecolor="white", edgecolor="0.7", hatch="////", label=hatched))
     legend(axes, *keys)
     axes.set_title(f"Region map: {_count(scene)}{cut_text(scene)}")

@@ -16,6 +16,7 @@ from verifier.runtime.arrays import Floats
 if TYPE_CHECKING:
     from verifier.spec.trace import Trace
 
+_FEW = 200
 _CELLS = 250
 """Along each axis. One row is drawn for each cell that has any, so no outlier is lost."""
 
@@ -28,7 +29,9 @@ class Operation:
 
         inside = in_domain(spec.domain, trace.points)
         self._output, self._points = spec.output, trace.points[inside]
-        self._logged = LoggedOutputs(spec, trace).aligned[inside]
+        self._logged = (log := LoggedOutputs(spec, trace)).aligned[inside]
+        self.differing = {(spec.output, i) for i, each in log.comparisons.items() if each.differing_rows}
+        """The logged outputs that are not always the policy's."""
         self._computed: dict[ir.Node, Floats] = {spec.input: self._points}
 
     def is_logged(self, entry: Entry) -> bool:
@@ -60,5 +63,13 @@ def draw_operation(axes: Axes, operation: Operation, x: Entry, y: Entry) -> None
     chosen[*(shares * _CELLS).astype(int).T] = np.arange(len(dots))
     is_from_model = operation.is_from_model(x) or operation.is_from_model(y)
     text = "policy run on the log's inputs" if is_from_model else "setpoints in the log"
-    style = {"color": TRACE, "markersize": 2.5, "markeredgewidth": 0, "alpha": 0.5, "zorder": 1.5}
-    axes.plot(*dots[chosen[chosen >= 0]].T, ".", label=text, gid="operation", **style)  # type: ignore[arg-type]
+    text += ", which differ from the policy's" * bool(operation.differing & {x, y})
+    dots = dots[chosen[chosen >= 0]]
+    style = {
+        "color": TRACE,
+        "markersize": 3 if len(dots) > _FEW else 5,
+        "markeredgewidth": 0,
+        "alpha": 0.5,
+        "zorder": 1.5,
+    }
+    axes.plot(*dots.T, ".", label=text, gid="operation", **style)  # type: ignore[arg-type]

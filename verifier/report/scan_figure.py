@@ -15,7 +15,7 @@ from verifier.analysis.scan import ScanResult
 from verifier.core.network.evaluate import evaluate
 from verifier.query.membership import in_domain
 from verifier.report.figures import draw_findings, titled_figure
-from verifier.report.map_figure import MARKS, TRACE_ROWS, colours_of, grid
+from verifier.report.map_figure import MARKS, OFF_CUT, TRACE_ROWS, colours_of, grid
 from verifier.report.scene import Mark, axis_positions, note_of, output_position
 from verifier.report.style import ABRUPT, EDGE, TRACE, label, printable, render, styled
 from verifier.runtime.arrays import Floats
@@ -121,11 +121,29 @@ class ScanScene:
         return covered if covered[0] < covered[1] else np.array([low, high])
 
     def on_cut(self, axes: Sequence[int], places: Floats) -> tuple[Floats, Floats]:
-        """Evaluates the output at these values of the axes, and again with NaN outside the domain."""
+        """Evaluates the output at these values of the axes, and again with NaN outside the domain.
+
+        Inputs that assumptions tie follow the axes as they do on the lines, if more then stays in the domain.
+        """
         extent, anchor, chosen = self.result.lines.extent, self.anchor[0], list(axes)
         points = anchor + (places - anchor[chosen]) / extent.widths[chosen] @ extent.moves[chosen]
+        is_inside = in_domain(extent.domain, points)
+        if not is_inside.all() and len(tied := self.tied(chosen)):
+            typical = self.result.lines.typical_points
+            centred = typical - typical.mean(axis=0)
+            slopes = np.linalg.lstsq(centred[:, chosen], centred[:, tied], rcond=None)[0]
+            following = points.copy()
+            following[:, tied] = anchor[tied] + (places - anchor[chosen]) @ slopes
+            if (stays := in_domain(extent.domain, following)).sum() > is_inside.sum():
+                points, is_inside = following, stays
         values = self.values_at(points)
-        return values, np.where(in_domain(extent.domain, points), values, np.nan)
+        return values, np.where(is_inside, values, np.nan)
+
+    def tied(self, axes: Sequence[int]) -> list[int]:
+        """Lists the other continuous inputs that a linear assumption reads."""
+        domain = self.result.lines.extent.domain
+        read = {i for each in domain.halfspaces for i, weight in enumerate(each.weights) if weight}
+        return sorted(read - {*axes, *domain.discrete})
 
 
 def _number(axes: Axes, rank: int, x: float, y: float) -> None:
@@ -141,13 +159,22 @@ def draw_curve(axes: Axes, scene: ScanScene) -> None:
     low, high = scene.span(i)
     x = np.linspace(low, high, _CURVE_POINTS)
     values, inside = scene.on_cut([i], x[:, None])
-    axes.plot(x, values, ":", color=EDGE, linewidth=1)
+    if np.isnan(inside).any():
+        axes.plot(
+            x,
+            values,
+            ":",
+            color=EDGE,
+            linewidth=1,
+            label=OFF_CUT if len(spec.inputs) > 1 else "outside the domain",
+        )
+        axes.legend(fontsize=8)
     axes.plot(x, inside, color=EDGE)
     for rank in scene.ranks[: None if len(scene.axes) == 1 else 1]:
         change = scene.result.abrupt[rank]
         _number(axes, rank, change.point[spec.input_names[i]], float(np.mean(change.values)))
     axes.set(
-        title=f"One input moved, {why}",
+        title=f"Along one input, {why}" + ". Those tied to it may follow" * bool(scene.tied([i])),
         xlabel=label(spec.inputs[i]),
         ylabel=label(spec.outputs[scene.output]),
     )
@@ -178,7 +205,8 @@ def draw_map(axes: Axes, scene: ScanScene) -> None:
     for rank in scene.ranks:
         _number(axes, rank, *(result.abrupt[rank].point[spec.input_names[i]] for i in chosen))
     title = f"A cut {scene.anchor[1]}. Points are projected onto it" if len(spec.inputs) > 2 else "The output"
-    axes.set_title(title + "; pale is outside the domain" * bool(np.isnan(inside).any()))
+    pale = f"\nPale: {OFF_CUT if len(spec.inputs) > 2 else 'outside the domain'}"
+    axes.set_title(title + pale * bool(np.isnan(inside).any()))
     axes.set(
         xlim=spans[0],
         ylim=spans[1],
@@ -193,11 +221,28 @@ def draw_history(axes: Axes, scene: ScanScene) -> None:
     assert lines.file_lines is not None
     rows = np.flatnonzero(lines.inside)
     rows = rows[:: len(rows) // (4 * TRACE_ROWS) + 1]
-    axes.plot(lines.file_lines[rows], scene.values_at(lines.points[rows]), ".", color=TRACE, markersize=1.5)
+    values = scene.values_at(lines.points[rows])
+    axes.plot(
+        lines.file_lines[rows],
+        values,
+        ".",
+        color=EDGE,
+        markersize=1.5,
+        label="policy run on the log's inputs",
+    )
+    if result.operation and scene.output in (log := result.operation.logged).comparisons:
+        step = len(log.aligned) // (4 * TRACE_ROWS) + 1
+        logged = result.operation.trace.lines[::step], log.aligned[::step, scene.output]
+        axes.plot(*logged, ".", color=TRACE, markersize=1.5, label="in the log")
+    axes.legend(fontsize=8, markerscale=4)
     for rank in scene.ranks:
         _number(axes, rank, result.abrupt[rank].line or 0, float(np.mean(result.abrupt[rank].values)))
     xlabel = printable(f"line of {result.trace and result.trace.name}")
-    axes.set(title="Along the trace", xlabel=xlabel, ylabel=label(result.spec.outputs[scene.output]))
+    axes.set(
+        title="Along the trace",
+        xlabel=xlabel,
+        ylabel=label(result.spec.outputs[scene.output]),
+    )
 
 
 def scan_figure(scene: ScanScene, view: str) -> Figure:

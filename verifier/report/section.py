@@ -10,7 +10,7 @@ from verifier.regions.traffic.following import find_pairs
 from verifier.regions.traffic.traversal import Hyperplanes, hyperplanes_of, locate_rows
 from verifier.regions.tree import Tree
 from verifier.report.cutting import CuttingWorkspace, Polygons, cut_polygon
-from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.caching import cached_property
 
 _ROUNDING = 2.0**-44
@@ -147,6 +147,33 @@ class CrossSection:
         outward = along[:, ::-1] * [1, -1] / np.maximum(np.hypot(*along.T), _SIDE_STEP**2)[:, None]
         beyond = self.regions_at(self.sides.mean(axis=1) + _SIDE_STEP * outward)
         return np.column_stack([self.polygons.regions[self.owners], beyond])
+
+    @cached_property
+    def centres(self) -> Floats:
+        """[polygons, 2]: the mean of each one's corners."""
+        sums = [np.bincount(self.owners, each, len(self.polygons.ends)) for each in self.polygons.corners.T]
+        return np.asarray(np.transpose(sums) / np.diff(self.polygons.ends, prepend=0)[:, None])
+
+    def meeting(self, pairs: Indices) -> Indices:
+        """Returns the positions of those among these pairs of regions that meet on the plane."""
+        found = find_pairs(pairs, self._side_pairs)
+        return np.unique(found[found >= 0])
+
+    def is_excluded(self, places: Floats) -> Flags:
+        """Flags the places at which an assumption fails for any values of the other inputs in their ranges.
+
+        At any other place outside the outline, it may be only this plane that leaves the domain.
+        """
+        domain, axes = self.tree.domain, [*self.axes]
+        rows, (low, high) = domain_halfspaces(domain), domain.outer_box
+        rows = rows[rows[:, axes].any(axis=1)]
+        best = np.maximum(rows[:, :-1] * low, rows[:, :-1] * high)
+        offsets = rows[:, -1] + np.delete(best, axes, axis=1).sum(axis=1)
+        values = self.limits[:, 0] + places[:, : len(axes)] * np.diff(self.limits).ravel()
+        is_excluded = np.zeros(len(places), bool)
+        for weights, offset in zip(rows[:, axes], offsets, strict=True):
+            is_excluded |= values @ weights + offset < 0
+        return is_excluded
 
     def borders(self, pairs: Indices) -> Floats:
         """Finds where these pairs of regions meet on the plane, as [segments, 2 ends, 2]."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager, nullcontext
 import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from verifier.core.spec.spec import Variable
 from verifier.report.drawing_lock import MATPLOTLIB
@@ -15,13 +16,16 @@ from verifier.runtime.quiet import ignoring
 
 INK, FAINT = "#1d2430", "#6b7480"
 EDGE, TRACE, ABRUPT, VERTEX = "#14307a", "#d81b9a", "#e8590c", "#8fb4d9"
-GOAL = "#2b8a3e"
+GOAL, MISS = "#2b8a3e", "#b23c00"
 OUTPUT_COLOURS = ["#5b9bd8", "#aecde6", "#f4ebc6", "#b7d9a0", "#69b36c"]
 """From an output's lowest value to its highest. They are light, so that lines stand out against them."""
 REWARD_COLOURS = "plasma"
 
 MOST_VECTOR_SHAPES = 4000
 """A layer with more is stored as an image in SVG, which would otherwise be too slow to open."""
+
+PAGE_WIDTH = 7.6
+"""In inches, of a figure in a report."""
 
 _DOTS_PER_INCH = 150
 _LONGEST_LABEL = 70
@@ -55,6 +59,17 @@ def render(figure: Figure, kind: str, description: str = "") -> bytes:
     with styled(), ignoring(message="Glyph .* missing") if kind == "svg" else nullcontext():
         figure.savefig(content, format=kind, dpi=_DOTS_PER_INCH, metadata=metadata)
     return content.getvalue()
+
+
+def key_below(figure: Figure) -> None:
+    """Adds one legend for all panels."""
+    pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
+    key = {text: mark for pair in pairs for mark, text in pair}
+    columns = len(key) if sum(map(len, key)) + 7 * len(key) <= 115 else (len(key) + 1) // 2
+    legend = figure.legend(key.values(), key.keys(), loc="outside lower center", ncols=columns, fontsize=8.5)
+    for mark in legend.legend_handles:
+        if isinstance(mark, Line2D) and mark.get_marker() == ".":
+            mark.set(markersize=7, alpha=1)
 
 
 def printable(text: str, most: int = _LONGEST_LABEL) -> str:

@@ -20,11 +20,16 @@ _LINE_HEIGHT, _LINE_LETTERS = 0.17, 150
 
 
 def property_scenes(
-    spec: Spec, prop: Property, result: PropertyResult, most_panels: int, budget: Budget
+    spec: Spec,
+    prop: Property,
+    result: PropertyResult,
+    most_panels: int,
+    budget: Budget,
+    is_brief: bool = False,
 ) -> Iterator[LoopScene]:
     """Yields the scenes of a property that is about the closed loop, or about its steady states."""
     if prop.kind.has_trajectory:
-        return scenes_of(spec, prop, result, most_panels, budget)
+        return scenes_of(spec, prop, result, most_panels, budget, is_brief)
     return settling_scenes(spec, prop, result, most_panels)
 
 

@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import count
 from typing import Literal
 
 import numpy as np
@@ -19,28 +20,43 @@ from verifier.query.scores import scores_of
 from verifier.report.closed_loop.quantities import Quantity
 from verifier.report.closed_loop.runs import Run
 from verifier.report.closed_loop.scene import LoopScene, Source
+from verifier.report.limits_figure import draw_forbidden_area
+from verifier.report.miss_figure import LEAST_MISS, mark_miss, overshoot
 from verifier.report.style import ABRUPT, FAINT, GOAL, INK, MOST_VECTOR_SHAPES, label
 from verifier.runtime.arrays import Floats
 
 _COLUMNS, _ROW_HEIGHT, _LETTERS_PER_INCH = 3, 2.0, 11.5
 _MOST_MARKED_STEPS = 60
 """With more, the samples are too close together to be drawn one by one."""
-_GRID = 201
-"""Points along each side of the plane, at which the condition is evaluated."""
 _RUN_COLOUR, _SHADE = "#27599f", 0.1
 _BANDS = {
-    Source.PROOF: ("#a5c6ea", "proved reachable sets"),
+    Source.PROOF: ("#a5c6ea", "proved for every run"),
     Source.LIMITS: ("#a5c6ea", "proved range"),
-    Source.QUICK: ("#d5d7db", "quick enclosure, no proof"),
+    Source.QUICK: ("#d5d7db", "rough outline, no proof"),
 }
 """The colour of each, and its name in the key."""
 _KEY_HEIGHT = 0.25
+_CLOSE_UP_ROOM = 2
+"""Above and below a miss, in units of its size."""
+
+
+def _close_up_of(scene: LoopScene) -> Quantity | None:
+    """Returns the first quantity at fault, if its miss is too small a share of its panel to be seen."""
+    for quantity in scene.quantities:
+        if (miss := scene.miss_of(quantity)) and scene.path:
+            lines = (quantity.at(run.named) for run in (scene.path, *scene.runs))
+            seen = np.concatenate(
+                [*lines, miss, quantity.limits, np.ravel(scene.band.get(quantity.name, []))]
+            )
+            is_low = 0 < abs(miss[0] - miss[1]) < LEAST_MISS * np.ptp(seen[np.isfinite(seen)])
+            return quantity if is_low else None
+    return None
 
 
 def _grid_of(scene: LoopScene) -> tuple[int, int]:
-    count = len(scene.quantities) + bool(scene.plane)
-    columns = 2 if count == 4 else min(count, _COLUMNS)
-    return math.ceil(count / columns), columns
+    panels = len(scene.quantities) + bool(scene.plane) + bool(_close_up_of(scene))
+    columns = 2 if panels == 4 else min(panels, _COLUMNS)
+    return math.ceil(panels / columns), columns
 
 
 def height_of(scene: LoopScene) -> float:
@@ -51,12 +67,13 @@ def height_of(scene: LoopScene) -> float:
 def draw_scene(part: SubFigure, scene: LoopScene) -> None:
     rows, columns = _grid_of(scene)
     letters = int(part.bbox.width / part.dpi / columns * _LETTERS_PER_INCH)
-    for place, quantity in enumerate(scene.quantities, 1 + bool(scene.plane)):
-        title = label(quantity.variable)
-        if quantity.is_at_fault and scene.fault:
-            title += f": fails with the value {quantity.at(scene.fault.named)[0]:.7g}"
-        title = textwrap.fill(title, letters)
-        _draw_over_time(part.add_subplot(rows, columns, place, title=title), scene, quantity)
+    close_up, places = _close_up_of(scene), count(1 + bool(scene.plane))
+    for quantity in scene.quantities:
+        for is_close in (False, True) if quantity is close_up else (False,):
+            title = "close-up" if is_close else textwrap.fill(label(quantity.variable), letters)
+            _draw_over_time(
+                part.add_subplot(rows, columns, next(places), title=title), scene, quantity, is_close
+            )
     if scene.plane:
         _draw_plane(part.add_subplot(rows, columns, 1), scene, *scene.plane)
     part.legend(handles=[*_key(scene)], loc="outside lower left", ncols=5, fontsize=8.5)
@@ -71,13 +88,13 @@ def _key(scene: LoopScene) -> Iterator[Artist]:
     if scene.runs:
         yield Line2D([], [], color=_RUN_COLOUR, linewidth=0.7, label="simulated run")
     if scene.path:
-        name = "settling run" if scene.settles else "counterexample"
+        name = "settling run" if scene.settles else "failing run"
         yield Line2D([], [], color=INK, label="step out" if scene.is_escape else name)
         yield Line2D([], [], color=ABRUPT, marker="o", linestyle="", label="what fails")
 
 
-def _draw_over_time(axes: Axes, scene: LoopScene, quantity: Quantity) -> None:
-    unit = scene.period or 1.0
+def _draw_over_time(axes: Axes, scene: LoopScene, quantity: Quantity, is_close: bool) -> None:
+    unit, miss = scene.period or 1.0, scene.miss_of(quantity)
     # With rates, a run has its jumps among its points.
     style = "steps-post" if quantity.is_held and not scene.period else "default"
     scene = replace(scene, runs=()) if quantity.is_cause else scene
@@ -86,8 +103,12 @@ def _draw_over_time(axes: Axes, scene: LoopScene, quantity: Quantity) -> None:
     is_at_fault = quantity.is_at_fault or not any(each.is_at_fault for each in scene.quantities)
     _draw_lines(axes, scene, lambda run: (run.steps * unit, quantity.at(run.named)), style, is_at_fault)
     end, room = scene.steps * unit, max(scene.steps, 1) * unit * 0.025
-    axes.set(xlabel="time" if scene.period else "step", xlim=(-room, end + room))
+    axes.set(xlabel=scene.time_label, xlim=(-room, end + room))
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=not scene.period, min_n_ticks=1))
+    at = float(scene.fault.steps[0]) * unit if scene.fault else 0.0
+    if miss and is_close:
+        reach = _CLOSE_UP_ROOM * abs(miss[0] - miss[1])
+        axes.set(xlim=(max(at - 2 * unit, -room), at + unit), ylim=(min(miss) - reach, max(miss) + reach))
     if scene.after <= scene.steps and np.isfinite(quantity.limits).any():
         _draw_limits(axes, scene, quantity.limits, scene.after * unit, end)
     # The ends of a state's range are seen only where the lines come near them.
@@ -98,6 +119,9 @@ def _draw_over_time(axes: Axes, scene: LoopScene, quantity: Quantity) -> None:
     for value in quantity.ends:
         axes.axhline(value, color=FAINT, linestyle=":", linewidth=1)
     axes.set_ylim(view)
+    if miss:
+        text = overshoot(*miss, quantity.variable.unit) * (is_close or quantity is not _close_up_of(scene))
+        mark_miss(axes, (at, miss[0]), (at, miss[1]), text)
 
 
 def _draw_lines(
@@ -121,8 +145,8 @@ def _draw_lines(
         marked = scene.path.is_sample & (scene.steps <= _MOST_MARKED_STEPS)
         marks = {"marker": "o", "markersize": 3, "markevery": marked.tolist()}
         axes.plot(*points_of(scene.path), color=INK, drawstyle=drawstyle, gid="trajectory", **marks)
-        colour, size = (ABRUPT, 7) if is_at_fault else (INK, 4)
-        axes.plot(*points_of(scene.fault), "o", color=colour, markersize=size, gid="fault")
+        colour, size = (ABRUPT, 6) if is_at_fault else (INK, 4)
+        axes.plot(*points_of(scene.fault), "o", color=colour, markersize=size, gid="last point")
 
 
 def _draw_band(axes: Axes, scene: LoopScene, quantity: Quantity) -> None:
@@ -183,17 +207,14 @@ def _draw_plane(axes: Axes, scene: LoopScene, x: Quantity, y: Quantity) -> None:
         axes.update_datalim([(x_limit, axes.dataLim.y0), (axes.dataLim.x0, y_limit)])
     axes.margins(0.12)
     axes.autoscale_view()
-    across, up = np.meshgrid(np.linspace(*axes.get_xlim(), _GRID), np.linspace(*axes.get_ylim(), _GRID))
-    assert x.column is not None
-    assert y.column is not None
-    named = np.zeros((across.size, scene.columns))
-    named[:, x.column], named[:, y.column] = across.ravel(), up.ravel()
-    margins = np.ma.masked_invalid(scores_of([scene.condition], named)[0].reshape(across.shape))
     # What is due only later forbids nothing on the way there.
-    colour, shaded = (GOAL, margins) if scene.reaches or scene.after else (ABRUPT, -margins)
-    if shaded.max() > 0:
-        axes.contourf(across, up, shaded, [0, shaded.max()], colors=colour, alpha=_SHADE, zorder=0)
-    if shaded.max() > 0 > shaded.min():
-        axes.contour(across, up, shaded, [0], colors=colour, linestyles="--", linewidths=1.2)
+    colour, sign = (GOAL, -1) if scene.reaches or scene.after else (ABRUPT, 1)
+
+    def margins_at(points: Floats) -> Floats:
+        named = np.zeros((len(points), scene.columns))
+        named[:, np.array([x.column, y.column])] = points
+        return sign * scores_of([scene.condition], named)[0]
+
+    draw_forbidden_area(axes, margins_at, colour)
     axes.set(xlabel=label(x.variable), ylabel=label(y.variable))
     axes.set_title(f"due from {scene.instant(scene.after)}" if scene.after else "in the plane")

@@ -13,15 +13,19 @@ from verifier.core.encodings.closed_loop.trajectories import Ending, Trajectory
 from verifier.core.network import build, ir
 from verifier.core.network.evaluate import evaluate
 from verifier.core.query.composing import product_domain, substituted
-from verifier.core.query.formula import Atom, Entry, Formula, all_of, conjuncts, nodes_of
+from verifier.core.query.formula import Atom, Entry, Formula, all_of, atoms, conjuncts, nodes_of
 from verifier.core.query.rewriting import Rewriter, rewrite_exactly
 from verifier.core.spec.kinds import Delta
 from verifier.core.spec.spec import Variable
 from verifier.query.scores import columns_read, scores_of
 from verifier.runtime.arrays import Floats
+from verifier.spec.limit_margins import by_comparison
+from verifier.spec.limits import Limit, limits_of
 
 _MOST_MARGINS = 3
-"""With more, all share one panel."""
+"""With more, all share one panel. So do more values than this under one `max` or `min`."""
+_MOST_READ = 6
+"""A limit on more values, as on a grid's voltage, does not bring their panels forward."""
 _LEADING_OUTPUTS = 3
 """So many outputs get a panel before the states that the condition does not name."""
 
@@ -50,6 +54,10 @@ class Quantity:
     def name(self) -> str:
         return self.variable.name
 
+    def within(self, low: float, high: float) -> "Quantity":
+        """Returns it with these limits besides its own."""
+        return replace(self, limits=(max(self.limits[0], low), min(self.limits[1], high)))
+
     def at(self, named: Floats) -> Floats:
         return scores_of([self.formula], named)[0]
 
@@ -58,7 +66,7 @@ class Quantities:
     """The named values are the inputs, the outputs, the states, the disturbances, and each `delta`."""
 
     def __init__(self, encoding: ClosedLoopEncoding) -> None:
-        spec, rows, loop = encoding.spec, encoding.rows, encoding.loop
+        spec, prop, rows, loop = encoding.spec, encoding.prop, encoding.rows, encoding.loop
         self._spec, self._rows, self._loop, self._text = spec, rows, loop, encoding.prop.then_text
         deltas = [node for node in ir.ancestry(nodes_of(encoding.prop.then)) if isinstance(node, Delta)]
         self.variables = [*spec.inputs, *spec.outputs, *loop.shown[len(spec.inputs) :]]
@@ -104,6 +112,8 @@ class Quantities:
             [encoding.prop.then, *(each for each, _ in observed.values())], swaps
         )
         """Over the named values."""
+        comparisons, limits = [*atoms(self.condition)], by_comparison(prop, limits_of(spec, prop))
+        self._written = dict(zip(comparisons, limits, strict=True)) if len(limits) == len(comparisons) else {}
         self._candidates = [self._named_value(column) for column in range(self._named.size)]
         for (variable, (_, ends)), value in zip(observed.items(), values, strict=True):
             assert isinstance(value, Atom)
@@ -131,7 +141,8 @@ class Quantities:
         faults = _at_fault(candidates, path, fault) if path and fault is not None else []
         first = [*faults, *range(len(self._candidates), len(candidates)), *limited]
         free = {self.states[i] for i in loop.free}
-        first += [k for k in self._read_by(all_of(each.formula for each in margins)) if k not in free]
+        read = (self._read_by(each.formula) for each in margins)
+        first += [k for columns in read if len(columns) <= _MOST_READ for k in columns if k not in free]
         states = [self.states[i] for i in loop.plant.updated if i not in {*loop.history, *loop.held}]
         outputs = self.outputs[: len(self.outputs) - len(self._spec.carried)]
         effects, causes = [*first, *states, *outputs], [*self.disturbances, *self.states] * bool(path)
@@ -167,19 +178,34 @@ class Quantities:
         return columns_read(formula, self._named.size)
 
     def _limits(self) -> tuple[dict[int, Quantity], list[Quantity]]:
-        """Divides the condition into limits on one candidate, by its number, and the margins of the rest."""
+        """Divides the condition into limits on one candidate, by its number, and quantities for the rest."""
         limited: dict[int, Quantity] = {}
+        written: dict[str, Quantity] = {}
         others: dict[tuple[int, ...], list[Formula]] = {}
         for part in conjuncts(self.condition):
             limits = [*map(self._as_limit, conjuncts(rewrite_exactly(part, True, through_argmax=False)))]
-            if not all(limits):
+            if all(limits) and len({each[0] for each in limits if each}) <= _MOST_MARGINS:
+                for k, low, high in filter(None, limits):
+                    limited[k] = limited.get(k, self._candidates[k]).within(low, high)
+            elif isinstance(part, Atom) and part in self._written:
+                each = self._as_written(part, self._written[part])
+                written[each.name] = written.get(each.name, each).within(*each.limits)
+            else:
                 others.setdefault(tuple(self._read_by(part)), []).append(part)
-            for k, low, high in filter(None, limits):
-                each = limited.get(k, self._candidates[k])
-                limited[k] = replace(each, limits=(max(each.limits[0], low), min(each.limits[1], high)))
         groups = [all_of(parts) for parts in others.values()]
         groups = [all_of(groups)] if len(groups) > _MOST_MARGINS else groups
-        return limited, [self._margin(group) for group in groups]
+        return limited, [*written.values(), *map(self._margin, groups)]
+
+    def _as_written(self, atom: Atom, limit: Limit) -> Quantity:
+        """Returns the quantity that a comparison limits to a number, or else the comparison's margin."""
+        if limit.constant is None or limit.is_equality:
+            return replace(self._margin(atom), variable=Variable(f"margin of {limit.text}", limit.unit))
+        sign = -1 if limit.is_upper else 1
+        terms = tuple((entry, sign * weight) for entry, weight in atom.terms)
+        value = Atom(terms, sign * atom.offset + Fraction(limit.constant), strict=False)
+        limits = (-math.inf, limit.constant) if limit.is_upper else (limit.constant, math.inf)
+        variable = Variable(limit.quantity, limit.unit)
+        return replace(self._margin(atom), variable=variable, formula=value, limits=limits, is_margin=False)
 
     def _as_limit(self, formula: Formula) -> tuple[int, float, float] | None:
         """Returns the candidate and its lowest and highest value, if the formula says just that."""

@@ -11,10 +11,11 @@ from verifier.core.encodings.closed_loop.trajectories import Trajectory
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.query.formula import Formula
 from verifier.core.query.query import Verdict
-from verifier.core.spec.spec import Property, Spec
+from verifier.core.spec.spec import Property, Spec, StepLength
 from verifier.report.closed_loop.bands import proved_hull, quick_hull, ranges_in
 from verifier.report.closed_loop.quantities import Quantities, Quantity
 from verifier.report.closed_loop.runs import Run, Runs
+from verifier.report.phrases import amount
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.strategies.results import PropertyResult
@@ -34,9 +35,9 @@ _LEAST_BAND_STEPS = 3
 class Source(Enum):
     """Where a band comes from. Each value describes the band in a caption."""
 
-    PROOF = "Blue band: the proof's reachable sets at each sample, which hold every trajectory"
-    LIMITS = "Blue band: the limits themselves, between which every trajectory is proved to stay"
-    QUICK = "Grey band: a quick enclosure, no part of a proof, which at each sample holds every trajectory"
+    PROOF = "Blue band: every possible run is proved to lie in it at each step"
+    LIMITS = "Blue band: the limits themselves, between which every run is proved to stay"
+    QUICK = "Grey band: a rough outline, no part of a proof, of where a run can be at each step"
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class LoopScene:
     """The budget was spent, so the runs or the band may be missing."""
     settles: bool = False
     """The path is a simulated run into a steady state, and the condition is due only there."""
+    step_length: StepLength | None = None
 
     @property
     def band_steps(self) -> int:
@@ -85,12 +87,13 @@ class LoopScene:
 
     def _sentences(self) -> Iterator[str]:
         if self.is_escape:
-            yield "Black: a step out of the condition, which no start need lead to."
+            yield "Black: a step that leaves the limits, from a state that operation may never reach."
         elif self.settles:
-            yield "Black: a simulated run that settles in the counterexample. The orange dot is what fails."
+            run = "a simulated run that settles in " * bool(self.steps)
+            yield f"Black: {run}the failing steady state. The orange dot is what fails."
         elif self.path:
-            between = ", simulated between the samples" * bool(self.period)
-            yield f"Black: the counterexample{between}, with an orange dot on what fails."
+            between = ", simulated between the steps" * bool(self.period)
+            yield f"Black: the failing run{between}, with an orange dot on what fails."
         if self.band:
             yield f"{self.source.value}{' until it reaches the goal' * self.reaches}."
             if self.is_band_cut:
@@ -102,13 +105,13 @@ class LoopScene:
         due = ", due at rest" if self.settles else f", due from {self.instant(self.after)}" * bool(self.after)
         yield f"{'Green: the goal' if self.reaches else 'Orange lines: the limits'}{due}."
         if not self.settles:
-            yield "Dotted, if near: the ends of a range."
+            yield "Dotted, if near: the ends of a covered range."
         if any(each.is_margin for each in self.quantities):
-            yield "A margin is negative where its condition is false."
+            yield "A margin is the room left to a limit, and negative where that is broken."
         if self.plane and self.after and not self.reaches:
             yield "Green in the plane: where the condition is true."
         if self.plane and self.band and self.source is not Source.LIMITS:
-            yield "A box in the plane may overlap a limit that the sets inside it keep."
+            yield "A box in the plane may overlap a limit that the runs inside it keep."
         if self.goes_on and not self.path:
             yield f"The first {self.steps} steps are shown."
         if self.left_out:
@@ -119,13 +122,36 @@ class LoopScene:
     def instant(self, step: int) -> str:
         return f"time {step * self.period:.6g} (step {step})" if self.period else f"step {step}"
 
+    @property
+    def time_label(self) -> str:
+        length = self.step_length
+        if not (length and length.unit):
+            return "time" if self.period else "step"
+        return f"time ({length.unit})" if self.period else f"step ({amount(length.length, length.unit)} each)"
+
+    def miss_of(self, quantity: Quantity) -> tuple[float, float] | None:
+        """Returns the value at fault and the limit, or the end of the range, that it is beyond."""
+        if not (self.fault and quantity.is_at_fault):
+            return None
+        value = float(quantity.at(self.fault.named)[0])
+        for low, high in (quantity.limits, quantity.ends or quantity.limits):
+            if value <= low or value >= high:
+                return value, low if value <= low else high
+        return None
+
 
 def scenes_of(
-    spec: Spec, prop: Property, result: PropertyResult, most_panels: int, budget: Budget
+    spec: Spec,
+    prop: Property,
+    result: PropertyResult,
+    most_panels: int,
+    budget: Budget,
+    is_brief: bool = False,
 ) -> Iterator[LoopScene]:
     """Yields the step out of an invariant, if there is one, and then what happens from the start, if any.
 
     The scenes depend on the result alone. Once the budget is spent, they have only what the result has.
+    With `is_brief`, a counterexample has no band.
     """
     if result.verdict is Verdict.VACUOUS:
         return
@@ -150,6 +176,7 @@ def scenes_of(
             path=line,
             fault=fault,
             is_escape=is_escape,
+            step_length=spec.step,
         )
 
     if result.escape:
@@ -163,7 +190,8 @@ def scenes_of(
         return
     if not budget.spent:
         scene = replace(scene, runs=lines.simulated(steps, scene.quantities[0], budget))
-    scene = _with_band(scene, encoding, quantities, result, budget)
+    if not (is_brief and scene.path):
+        scene = _with_band(scene, encoding, quantities, result, budget)
     if scene.path or scene.runs or scene.band:
         yield replace(scene, is_hurried=budget.spent)
 

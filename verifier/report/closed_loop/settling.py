@@ -13,34 +13,32 @@ from verifier.core.network import ir
 from verifier.core.query.formula import TRUE, Atom
 from verifier.core.spec.spec import Property, Spec, Variable
 from verifier.grid.solving import quantities_at
-from verifier.query.scores import scores_of
 from verifier.report.closed_loop.quantities import Quantity
 from verifier.report.closed_loop.runs import Run
 from verifier.report.closed_loop.scene import LoopScene
 from verifier.runtime.arrays import Floats
+from verifier.spec.named_values import values_of
 from verifier.strategies.results import PropertyResult
 
 _Curve = tuple[Quantity, Floats]
 
 
 def settling_scenes(spec: Spec, prop: Property, result: PropertyResult, most: int) -> Iterator[LoopScene]:
-    """Yields the run, if there is one: first what breaks the condition, then all that moves."""
-    if result.trajectory is None or len(steps := result.trajectory.steps) < 2:
+    """Yields the run, or else the steady state alone: first what fails, then all that moves."""
+    if result.trajectory is None:
         return
+    steps = result.trajectory.steps
     encoding = Obligations(spec, prop).encoding.whole
     assert isinstance(encoding, SteadyStateEncoding)
     plant, values = encoding.plant, [(step.encoded or step).values for step in steps]
     inputs = (*encoding.spec.inputs, *plant.states, *plant.disturbances)
-    # With `at_most`, a sensor of another case has no reading. It has not failed, so any number will do.
-    rows = np.array([[each.get(variable.name, 0.0) for variable in inputs] for each in values])
-    margin = Quantity(Variable(f"margin of {prop.then_text}"), TRUE, limits=(0.0, math.inf), is_margin=True)
-    curves = [*_broken_voltages(spec, prop, values)] or [
-        (replace(margin, is_at_fault=True), scores_of([encoding.query.then], rows)[0])
-    ]
+    curves = [*_broken_voltages(spec, prop, values)] or [*_missed(spec, result, values)]
     for variable in (*inputs, *spec.outputs):
         line = np.array([each.get(variable.name, math.nan) for each in values])
         if np.ptp(line) > 0:
             curves.append((Quantity(variable, TRUE, is_held=not plant.period), line))
+    if not curves:
+        return
     named, columns = np.column_stack([line for _, line in curves[:most]]), ir.Input(size=len(curves[:most]))
     run = Run(np.arange(len(steps), dtype=float), named, np.ones(len(steps), bool))
     yield LoopScene(
@@ -59,7 +57,21 @@ def settling_scenes(spec: Spec, prop: Property, result: PropertyResult, most: in
         path=run,
         fault=Run(run.steps[-1:], named[-1:], run.is_sample[-1:]),
         settles=True,
+        step_length=spec.step,
     )
+
+
+def _missed(spec: Spec, result: PropertyResult, steps: Sequence[Mapping[str, float]]) -> Iterator[_Curve]:
+    """Yields the quantity that misses its limit by most, with the value that the limit has at rest."""
+    solved = quantities_at(spec, steps) if spec.grid else [None] * len(steps)
+    states = [{**step, **(more or {})} for step, more in zip(steps, solved, strict=True)]
+    named = {name: [state.get(name, math.nan) for state in states] for name in states[-1]}
+    for limit in result.limits[:1]:
+        if limit.value is not None and limit.bound is not None:
+            is_upper = limit.relation.startswith("<") or limit.value > limit.bound
+            ends = (-math.inf, limit.bound) if is_upper else (limit.bound, math.inf)
+            [line] = values_of(spec, [limit.quantity], named)
+            yield Quantity(Variable(limit.quantity, limit.unit), TRUE, limits=ends, is_at_fault=True), line
 
 
 def _broken_voltages(spec: Spec, prop: Property, steps: Sequence[Mapping[str, float]]) -> Iterator[_Curve]:

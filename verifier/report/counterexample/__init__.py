@@ -1,0 +1,1 @@
+"""The picture of a counterexample to a property that is not about the closed loop."""

@@ -1,0 +1,223 @@
+"""Chooses the panels for a missed limit: along a line of states, in a plane, or between two readings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from verifier.core.spec.kinds import Delta, Slope
+from verifier.core.spec.spec import Variable
+from verifier.report.counterexample.case import Line
+from verifier.report.counterexample.panel import Panel
+from verifier.report.counterexample.subject import Subject
+from verifier.report.limits import Limits, Span, nearest_allowed
+from verifier.report.miss_figure import LEAST_MISS, Point, is_on_limit, overshoot
+from verifier.report.phrases import amount
+from verifier.report.style import printable
+from verifier.runtime.arrays import Floats
+
+# Tuning
+_PLACES = 321
+_MOST_EDGES, _EDGE_PLACES = 8, 16
+"""Where `when` begins or ends to apply, the line gets more places."""
+_NEAR_PLACES = np.geomspace(1e-11, 1, 111)
+_LEAST_WIDTH = 0.04
+"""A fault that takes up less of a panel's width gets a close-up."""
+_ROOM = 2.0
+"""A close-up has so many times the fault's size on each side of it."""
+_RAYS = np.exp(2j * np.pi * np.arange(48) / 48)
+
+_CLOSE_UP = "Close-up"
+
+
+def views_of(subject: Subject) -> tuple[list[Panel], str] | None:
+    """Returns the panels and their caption, which has none of the user's words."""
+    if (across := subject.across()) is None:
+        return None
+    case, line = subject.case, subject.case.line_along(across)
+    if subject.is_in_plane:
+        panels, what = (
+            [*_in_plane(subject, line)],
+            "The two setpoints that the limit is about, as one measurement goes through its range.",
+        )
+    else:
+        panels, what = [*_along_line(subject, line, across)], _what_is_plotted(subject, line, across)
+    if len(panels) > 1:
+        panels[0] = replace(panels[0], title="Across the range", miss="")
+    sentences = [what, *["The failed sensors keep their wrong readings."] * bool(case.found.faults)]
+    if any(panel.other_side for panel in panels):
+        together = ", all together" * bool(np.count_nonzero(case.true_readings != case.wrong_readings) > 1)
+        sentences.append(f"Beside it, the readings in the failing state go from true to wrong{together}.")
+    return panels, " ".join(
+        [*sentences, "The orange dot is the failing case; other states may fail by more."]
+    )
+
+
+def _what_is_plotted(subject: Subject, line: Line, across: int) -> str:
+    what = (
+        "The setpoint" if subject.column is not None and subject.output is not None else "The limited value"
+    )
+    symbol = None if subject.column is None else subject.symbol
+    if isinstance(symbol, Slope):
+        what = "The policy's gain (change of setpoint per change of measurement)"
+    elif isinstance(symbol, Delta):
+        what = "How far the sensor errors of the failing case move the setpoint"
+    others = np.flatnonzero((line.ends != line.middle).any(axis=0)).tolist() != [across]
+    rest = (
+        "; the values tied to it move along"
+        if others
+        else "; all else stays as it is" * (len(line.middle) > 1)
+    )
+    return f"{what}, as one measurement goes through its range{rest}."
+
+
+def _along_line(subject: Subject, line: Line, across: int) -> Iterator[Panel]:
+    case, (first, last) = subject.case, _failing_stretch(subject, line)
+    room = _ROOM * (last - first)
+    close = line.places(_PLACES // 2, (first - room, last + room))
+    places = np.union1d(line.places(_PLACES), close)
+    applies = subject.requirement.scores(case.rows_at(line.at(places)))[0] >= 0
+    edges = np.flatnonzero(applies[1:] != applies[:-1])[:_MOST_EDGES]
+    places = np.union1d(places, np.linspace(places[edges], places[edges + 1], _EDGE_PLACES))
+    whole = _line_panel(subject, line, across, places)
+    logged = case.entry_of(across), case.entry_of(subject.limited[0])
+    has_dots = (
+        subject.reads_only(across, subject.limited[0]) and subject.column is not None and not subject.symbol
+    )
+    yield replace(whole, logged=logged if has_dots and not case.found.faults else None)
+
+    is_low = _is_low(whole)
+    if between := _between_readings(subject, whole):
+        yield between
+    is_near = (close.min() <= places) & (places <= close.max())
+    x = whole.curve[:, 0]
+    is_narrow = np.ptp(x[(first <= places) & (places <= last)]) < _LEAST_WIDTH * np.ptp(x)
+    if (is_low and _is_low(between) if between else is_low or is_narrow) and np.ptp(x[is_near]):
+        assert isinstance(whole.limits, Limits)
+        assert whole.is_covered is not None
+        near = replace(
+            whole,
+            title=_CLOSE_UP,
+            curve=whole.curve[is_near],
+            is_covered=whole.is_covered[is_near],
+            sound_curve=None,
+            limits=replace(whole.limits, x=x[is_near], forbidden=whole.limits.forbidden[is_near]),
+            x_view=_widened(x[is_near], 0.03),
+        )
+        if near.allowed and not is_on_limit(near.case[1], near.allowed[1]):
+            ends = np.array([near.case[1], near.allowed[1]])
+            shown = ends if _is_low(near) else np.append(ends, near.curve[:, 1])
+            near = replace(near, y_view=_widened(shown, _ROOM if _is_low(near) else 0.2))
+        yield near
+
+
+def _line_panel(subject: Subject, line: Line, across: int, places: Floats) -> Panel:
+    case, points = subject.case, line.at(places)
+    rows = case.rows_at(points)
+    rows[is_case := places == 0] = case.row
+    x, y = rows[:, across], subject.values(rows)
+    ends, at = subject.forbidden(rows), (case.row[across], float(y[is_case][0]))
+    edge = None if subject.variable.values else nearest_allowed(ends[is_case][0], at[1])
+    sound = None
+    if case.found.faults and subject.column is not None and (output := subject.output) is not None:
+        sound = np.column_stack([x, case.sound_outputs_at(points)[:, output]])
+    name = "with the faulty readings" if case.found.faults else "policy"
+    return Panel(
+        case.variables[across],
+        subject.variable,
+        np.column_stack([x, y]),
+        at,
+        None if edge is None else (at[0], edge),
+        overshoot(at[1], edge, subject.variable.unit),
+        Limits("", x, ends, is_discrete=bool(subject.variable.values)),
+        curve_name=name,
+        is_covered=case.covered.contains(points) | is_case,
+        sound_curve=sound,
+    )
+
+
+def _failing_stretch(subject: Subject, line: Line) -> Span:
+    """Finds the nearest places on each side of the counterexample at which the limit is met."""
+    places = np.concatenate([-_NEAR_PLACES, _NEAR_PLACES])
+    holds = subject.requirement.margins(subject.case.rows_at(line.at(places))).reshape(2, -1) >= 0
+    holds[:, -1] = True
+    before, after = _NEAR_PLACES[holds.argmax(axis=1)].tolist()
+    return max(-before, line.span[0]), min(after, line.span[1])
+
+
+def _is_low(panel: Panel) -> bool:
+    """Tells whether the miss is too small a share of the panel's height to be seen."""
+    if panel.allowed is None or is_on_limit(panel.case[1], panel.allowed[1]):
+        return False
+    low, high = _widened(np.append(panel.curve[:, 1], panel.allowed[1]), 0)
+    return abs(panel.case[1] - panel.allowed[1]) < LEAST_MISS * (high - low)
+
+
+def _widened(values: Floats, share: float) -> Span:
+    known = values[np.isfinite(values)]
+    low, high = float(known.min()), float(known.max())
+    room = share * (high - low) if high > low else 0.05 * (abs(low) or 1)
+    return low - room, high + room
+
+
+def _between_readings(subject: Subject, whole: Panel) -> Panel | None:
+    """Shows the setpoint from the true readings to the wrong ones, in the failing state."""
+    case, output = subject.case, subject.output
+    true, wrong = case.true_readings, case.wrong_readings
+    if output is None or subject.column is None or (main := case.main_reading(output)) is None:
+        return None
+    shares = np.concatenate([np.linspace(-0.25, 0, 25), np.linspace(0, 1, 100), np.linspace(1, 1.25, 25)])
+    readings = true + shares[:, None] * (wrong - true)
+    y = case.outputs_for(readings)[:, output]
+    before = float(y[shares == 0][0])
+    x, reading, variable = readings[:, main], case.readings[main], case.spec.outputs[output]
+    shift = before if subject.symbol else 0.0
+    ends = subject.forbidden(case.row[None]) + shift
+    return Panel(
+        Variable(f"{reading.name} as the policy reads it", reading.unit),
+        variable,
+        np.column_stack([x, y]),
+        (wrong[main], whole.case[1] + shift),
+        whole.allowed and (wrong[main], whole.allowed[1] + shift),
+        whole.miss,
+        Limits("", x[[0, -1]], np.repeat(ends, 2, axis=0), is_discrete=bool(subject.variable.values)),
+        title="In the failing state",
+        curve_name=whole.curve_name,
+        other_side=((true[main], before), "true reading"),
+    )
+
+
+def _in_plane(subject: Subject, line: Line) -> Iterator[Panel]:
+    case, columns = subject.case, subject.limited
+    points = line.at(line.places(_PLACES))
+    curve, at = case.rows_at(points)[:, columns], case.row[columns]
+
+    def margins(pairs: Floats) -> Floats:
+        rows = np.tile(case.row, (len(pairs), 1))
+        rows[:, columns] = pairs
+        return subject.requirement.margins(rows)
+
+    # The nearest allowed point, on rays from the counterexample, in units of the curve's extent.
+    scales = np.diff([_widened(values, 0) for values in curve.T]).ravel()
+    rays = np.column_stack([_RAYS.real, _RAYS.imag]) * scales
+    radii = 8 * _NEAR_PLACES
+    for _ in range(3):
+        holds = margins((at + radii[:, None, None] * rays).reshape(-1, 2)).reshape(len(radii), -1) >= 0
+        step, ray = divmod(int(holds.argmax()), len(rays))
+        radius, radii = radii[step], np.linspace(radii[max(step - 1, 0)], radii[step], 16)
+    limit, (x, y) = subject.limit, (case.variables[column] for column in columns)
+    miss = f"missed by\n{printable(amount(-limit.margin, limit.unit))}" if limit.margin else "not allowed"
+    allowed = _point(at + radius * rays[ray]) if holds.any() else None
+    whole = Panel(x, y, curve, _point(at), allowed, miss, margins, is_covered=case.covered.contains(points))
+    has_dots = subject.reads_only(*columns) and not case.found.faults
+    yield replace(whole, logged=(case.entry_of(columns[0]), case.entry_of(columns[1])) if has_dots else None)
+    if allowed and limit.margin and radius < LEAST_MISS:
+        low, high = (_point(at + sign * (1 + _ROOM) * radius * scales) for sign in (-1, 1))
+        places = np.concatenate([-_NEAR_PLACES[::-1], [0], _NEAR_PLACES])
+        near = case.rows_at(line.at(places))[:, columns]
+        views = {"x_view": (low[0], high[0]), "y_view": (low[1], high[1])}
+        yield replace(whole, title=_CLOSE_UP, curve=near, is_covered=None, **views)  # type: ignore[arg-type]
+
+
+def _point(pair: Floats) -> Point:
+    return float(pair[0]), float(pair[1])
