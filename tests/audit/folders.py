@@ -1,6 +1,8 @@
 """The audited spec, and ways to forge an audit."""
 
+import html
 import json
+import re
 import time
 from contextlib import contextmanager
 
@@ -70,6 +72,12 @@ def forging(folder):
     spec = load_spec(folder / identity["spec"]["path"], folder / identity["model"]["path"])
     report["scope"] = scope_of(spec).model_dump(mode="json")
     write_reports(json.dumps(report).encode(), folder)
+
+
+def page_text(folder):
+    """What report.html says, on one line."""
+    page = (folder / "report.html").read_text("utf-8")
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", page.partition("<body>")[2])).split())
 
 
 def rejected(folder):

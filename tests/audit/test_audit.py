@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import verifier
-from tests.audit.folders import AWKWARD, SPEC, audit_unhurried, save_model
+from tests.audit.folders import AWKWARD, SPEC, audit_unhurried, page_text, save_model
 from tests.dynamics import IDENTITY, write
 from tests.onnx_models import random_layers
 from verifier.audit import auditing, certifying, sections
@@ -260,7 +260,8 @@ def test_a_smooth_network_has_no_regions_and_the_audit_goes_on(tmp_path):
     result = verifier.write_audit(spec, tmp_path / "audit")
     assert result
     assert verifier.recheck(result.folder)
-    assert "the policy is smooth and has no regions" in (result.folder / "report.html").read_text("utf-8")
+    assert "the policy is smooth and has no regions" in result.report.regions.incomplete_because
+    assert "Only a part of the states was examined" in page_text(result.folder)
     assert result.report.surrogate.deviations
 
 

@@ -13,8 +13,8 @@ import pytest
 import verifier
 from tests.audit.folders import AWKWARD, SPEC, forging, save_model
 from tests.dynamics import write
-from verifier.audit.content import document_of
-from verifier.audit.wording import margin_cell
+from verifier.audit.content import results
+from verifier.audit.content.document import document_of
 from verifier.core.audit.record import Margin
 
 MILLIMETRE = 72 / 25.4
@@ -30,21 +30,34 @@ def squeezed(text):
 
 def test_the_first_page_has_the_result_and_its_limits(original):
     first = squeezed(pages_of(original.folder)[0].get_text_range())
-    names, warnings = [finding.name for finding in original.report.properties], original.report.warnings
-    assert warnings
-    for text in (
-        "The policy violates 4 of 13 properties.",
-        "Not covered",
-        "proved: at least",
-        "TF32",
-        *names,
-        *warnings,
-    ):
+    assert original.report.warnings
+    covered = "w from 0 to 1", "4 of the 5 usable rows"
+    for text in ("violates 4 of 13 properties.", *covered, "Not covered", "GPU", *original.report.warnings):
         assert squeezed(text) in first
 
 
+def test_violations_come_first_and_say_which_limit_is_missed(original):
+    ranked = results.ranked(original.report)
+    assert [each.finding.verdict.value for each in ranked] == ["violated"] * 4 + ["vacuous"] + ["holds"] * 8
+    shares = [each.finding.margin.limits[0].share for each in ranked[:4]]
+    assert shares == sorted(shares, reverse=True)
+    # At x = w = 1, u is -1 - 0.125 * 0.5.
+    [tight] = (each for each in ranked if each.finding.name == "too tight")
+    assert results.outcome(tight).startswith("u ≥ -0.9 MW\nis missed by 0.16")
+
+
+def test_each_kind_of_property_is_stated_in_words(original):
+    stated = {claim.name: claim.statement for claim in original.report.scope.claims}
+    assert stated["sensor"] == [("Required", "|change in u| ≤ 0.15 MW")]
+    assert stated["no jump"] == [("Required", "u never jumps by more than 0.1 MW")]
+    assert stated["for ever"][0][1].startswith("Once this is true, it stays true for ever:\n-0.5 ≤ x ≤ 0.5")
+    assert [label for label, _ in stated["settles"]] == ["Starting from", "Required"]
+    assert stated["settles"][1][1].startswith("At least once by step 3:\nx ≤ 0.2")
+
+
 def test_both_documents_have_all_the_content_as_text(original):
-    printed = squeezed("".join(page.get_text_range() for page in pages_of(original.folder)))
+    pages = "\n".join(page.get_text_range() for page in pages_of(original.folder))
+    printed = squeezed(re.sub(r"Model SHA-256 \w+…\s*Page \d+ of \d+", "", pages))
     page = (original.folder / "report.html").read_text("utf-8")
     shown = squeezed(html.unescape(re.sub(r"<[^>]*>", "", page)))
     blocks = document_of(original.report).blocks
@@ -68,9 +81,9 @@ def test_the_signed_hash_covers_the_weights(tmp_path):
         folder = verifier.write_audit(spec, path.parent / "audit").folder
         [command] = re.findall("<pre>(sha256sum.*)</pre>", (folder / "report.html").read_text("utf-8"))
         digest = subprocess.check_output(html.unescape(command), shell=True, cwd=path.parent, text=True)[:64]
-        first, *_, last = (page.get_text_range() for page in pages_of(folder))
-        assert digest in first
-        assert digest in last.partition("By signing")[2]
+        pages = [page.get_text_range() for page in pages_of(folder)]
+        assert all(digest[:16] in page for page in pages)
+        assert digest in "".join(pages).partition("By signing")[2].partition("Signature")[0]
         assert verifier.recheck(folder).sha256["model"] == digest
         graphs.add(path.read_bytes())
         signed.add(digest)
@@ -98,11 +111,17 @@ def test_the_page_in_a_browser(original, folder, browser):
     document = browser.open(folder / "report.html").driver.page_source
     assert f"<h1>{html.escape(AWKWARD)}</h1>" in document
     kinds = Counter(figure.stem.rstrip("-0123456789") for figure in (folder / "figures").iterdir())
-    assert kinds == {"counterexample": 4, "reachable-sets": 3, "graph": 1, "regions": 1}
+    assert kinds == {"counterexample": 4, "reachable-sets": 3, "envelope": 1}
     assert document.count('src="data:image/png') == kinds.total()
     assert "default-src 'none'" in document
 
 
 def test_a_margin_that_was_only_found_does_not_look_proved(original):
-    finding = original.report.properties[0].model_copy(update={"margin": Margin(proved=None, found=0.121)})
-    assert margin_cell(finding)[0] == "found: at most 0.13"
+    first = results.numbered(original.report)[0]
+
+    def outcome(found):
+        finding = first.finding.model_copy(update={"margin": Margin(proved=None, found=found)})
+        return results.outcome(first._replace(finding=finding))
+
+    assert outcome(0.121) == "Proved. The closest case found is 0.13 MW from a limit."
+    assert outcome(0.0) == "Proved. A limit is reached, but never passed."

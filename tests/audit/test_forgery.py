@@ -8,7 +8,7 @@ from fractions import Fraction
 import onnx
 import pytest
 
-from tests.audit.folders import AWKWARD, SPEC, forging, rejected, save_model
+from tests.audit.folders import AWKWARD, SPEC, forging, page_text, rejected, save_model
 from tests.dynamics import write
 from verifier.audit import rechecking
 from verifier.audit.auditing import write_audit
@@ -181,7 +181,7 @@ def test_a_verdict_without_evidence_is_not_covered(folder):
         (folder / found["too tight"]["picture"]["file"]).unlink()
         found["too tight"] |= {"counterexample": None, "nearness": None, "picture": None}
     assert main(["recheck", str(folder)]) == 3
-    assert "no certificate" in (folder / "report.html").read_text("utf-8")
+    assert "No certificate backs no. 10." in page_text(folder)
 
 
 def test_an_invented_counterexample(folder):
@@ -189,7 +189,10 @@ def test_an_invented_counterexample(folder):
         found["band"] |= {
             key: found["too tight"][key] for key in ("verdict", "evidence", "margin", "counterexample")
         }
-        found["too tight"]["counterexample"] = {"inputs": {"x": 0.0, "w": 0.0}, "outputs": {"u": -1.0}}
+        found["too tight"]["counterexample"] = found["band"]["counterexample"] | {
+            "inputs": {"x": 0.0, "w": 0.0},
+            "outputs": {"u": -1.0},
+        }
         # One step is too early to say that it has not arrived.
         witness = found["too slow"]["evidence"]["witness"]
         witness |= {"step": 1, "point": witness["point"][:-2]}

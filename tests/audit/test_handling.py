@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import verifier
-from tests.audit.folders import forging, rejected
+from tests.audit.folders import forging, page_text, rejected
 from tests.dynamics import IDENTITY, write
 from tests.surrogate.teachers import stump
 from verifier.audit import tasks
@@ -43,8 +43,8 @@ def test_the_report_marks_what_is_taken_from_data(tmp_path):
     spec = write(tmp_path, IDENTITY, properties=[{"then": "u <= 0.6"}], assume=assume)
     result = verifier.write_audit(spec, tmp_path / "audit", jobs=1)
     assert result
-    page = (result.folder / "report.html").read_text("utf-8")
-    assert page.index("x &gt;= -0.5") < page.index("takes 1 assumption from data") < page.index("x &lt;= 0.5")
+    page = page_text(result.folder)
+    assert page.index("x ≥ -0.5") < page.index("takes 1 assumption from data") < page.index("x ≤ 0.5")
     report = json.loads((result.folder / "report.json").read_bytes())
     report["scope"]["assumptions_from_data"] = []
     write_reports(json.dumps(report).encode(), result.folder)

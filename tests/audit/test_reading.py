@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests.audit.folders import forging
 from verifier.audit import blocks, documents, reading_pdf, restating, software
-from verifier.audit.blocks import Document
+from verifier.audit.blocks import Document, Link
 from verifier.audit.reading_html import check_html
 from verifier.audit.reading_pdf import check_pdf
 from verifier.audit.rechecking import recheck
@@ -16,6 +16,7 @@ from verifier.core.audit.record import Picture
 from verifier.core.certificate.format import RejectedError
 
 HASH = "0123456789abcdef" * 4
+CELL = "{{ shown(cell) }}"
 FORMATS = {"html": (documents.html, check_html), "pdf": (documents.pdf, check_pdf)}
 
 
@@ -24,14 +25,21 @@ def picture(colour):
     return lambda _: content.getvalue()
 
 
-def document(verdict="violated", margin="0.28", at="x = -0.5", digest=HASH, more=(), name="first"):
-    rows = [[name, (verdict, "bad"), margin], ["second", ("holds", "good"), ""], ["at", (at, "code"), "1"]]
+def document(verdict="violated", margin="0.28", at="x = -0.5", digest=HASH, more=(), name="first", to="ab"):
+    rows = [
+        [Link(name, to[0]), (verdict, "bad"), margin],
+        [Link("second", to[1]), ("holds", "good"), ""],
+        ["at", (at, "code"), "1"],
+    ]
     body = [
         blocks.title("A policy", "Audit"),
+        blocks.panels({"Covered": ["x = 1 pu", name], "Not covered": ["the rest"]}),
         blocks.table([("Property", 5), ("Verdict", 3), ("Margin", 2)], rows),
+        blocks.heading("About the first", anchor="a"),
+        blocks.heading("About the second", anchor="b"),
         blocks.bullets(["a warning", *more]),
         blocks.figure(Picture(file="figure.png", caption="A figure")),
-        blocks.signatures(f"The model is {digest}", ["Operator"], ["Name"]),
+        blocks.signatures("We sign.", ["Operator"], ["Name"], [("The model", digest)]),
     ]
     return Document(body, "Model 0123")
 
@@ -97,6 +105,13 @@ def test_other_content_is_rejected(kind, change):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("to", ["ba", "aa", "bb"])
+def test_a_link_to_another_section_is_rejected(kind, to):
+    with pytest.raises(RejectedError, match="its own section"):
+        confirm(kind, document(to=to), document())
+
+
+@pytest.mark.parametrize("kind", FORMATS)
 def test_another_picture_is_rejected(kind):
     with pytest.raises(RejectedError, match="pictures"):
         confirm(kind, document(), colour="blue")
@@ -134,17 +149,23 @@ def test_any_text_of_a_user_is_read(kind, name):
         ("</body>", "<img src='data:image/png;base64,'></body>"),
         ("</body>", "<nav><a>holds</a></nav></body>"),
         ("</body>", "<nav></nav><nav></nav></body>"),
-        (
-            "{{ cell.text }}",
-            "{{ cell.text }}{% if cell.style == 'bad' %}<nav><a>Sign-off</a></nav>{% endif %}",
-        ),
-        ("{{ cell.text }}", "<pre>" + " " * 400 + "{{ cell.text }}</pre>"),
-        ("{{ cell.text }}", "<pre>" + "<code> </code>" * 400 + "{{ cell.text }}</pre>"),
-        ("{{ cell.text }}", "\u1680{{ cell.text }}"),
+        (CELL, CELL + "{% if cell.style == 'bad' %}<nav><a>Sign-off</a></nav>{% endif %}"),
+        (CELL, "<pre>" + " " * 400 + "{{ cell.text }}</pre>"),
+        (CELL, "<pre>" + "<code> </code>" * 400 + "{{ cell.text }}</pre>"),
+        (CELL, "\u1680{{ cell.text }}"),
+        (CELL, "{{ cell.text[:3] }}<span>{{ cell.text[3:] }}</span>"),
+        (CELL, '<a href="#a">{{ cell.text }}</a>'),
+        ('href="#{{ cell.link }}"', 'href="other.html#{{ cell.link }}"'),
+        ('href="#{{ cell.link }}"', 'href="data:,"'),
+        ('href="#{{ cell.link }}"', 'href="#sign-off" href="#{{ cell.link }}"'),
+        ("{{ cell.text }}</a>", "{{ cell.text }}"),
+        ("<h1>", '<h1 id="a">'),
+        ('<h{{ it.level + 1 }} id="', '<h{{ it.level + 1 }} id="c{{ loop.index }}" id="'),
+        ('href="#sign-off"', 'href="#a"'),
         ('alt="{{ it.text }}"', 'alt="holds"'),
         ("<title>Audit:", "<title>Approved:"),
         ("<ul>", "<ul hidden>"),
-        ('<td class="{{ cell.style }}">', '{% if cell.style == "bad" %}<tr><td>{% endif %}<td>'),
+        ('<td class="{{ cell.style }}', '{% if cell.style == "bad" %}<tr><td>{% endif %}<td class="'),
         ("<ul>", "<ul style='display: none'>"),
         ("<head>", "<head><meta http-equiv='refresh' content='0; url=other.html'>"),
         ("<head>", "<head><link rel='stylesheet' href='other.css'>"),
@@ -159,6 +180,9 @@ def test_any_text_of_a_user_is_read(kind, name):
                 "li { height: 0; overflow-x: auto }",
                 "pre { overflow-x: hidden }",
                 "td { white-space: pre }",
+                "li { max-height: 20rem }",
+                "img { max-height: 1px }",
+                ".panels section { flex: 0 1 0 }",
                 "head, style { display: block } /* Approved */",
                 "li { border: 1px solid; opacity: 0",
                 "@media print { li { display: none } }",
@@ -192,6 +216,7 @@ def test_a_page_that_adds_or_hides_text(retemplate, change):
         ("{ cell.text; h(4pt); box(circle(radius: 9pt, fill: luma(205))) }", "marks"),
         ("{ move(dy: 30pt, dx: 50pt, cell.text) }", "out of its place"),
         ('{ link("report.html", cell.text) }', "annotations"),
+        ('{ link(label("a"), cell.text) }', "its own section"),
     ],
 )
 def test_a_pdf_that_adds_hides_or_moves_text(retemplate, after, fault):
@@ -221,7 +246,7 @@ def test_a_font_that_draws_one_letter_as_another(shown, claimed, monkeypatch):
 
 @pytest.mark.parametrize("fill", ["none", "luma(229)"])
 def test_a_page_without_text(retemplate, fill):
-    retemplate("report.typ", ("#for (number", f"#page(fill: {fill}, footer: none)[]\n#for (number"))
+    retemplate("report.typ", ("#for it in", f"#page(fill: {fill}, footer: none)[]\n#for it in"))
     with pytest.raises(RejectedError, match="page 1 has no text"):
         confirm("pdf", document())
 
@@ -229,7 +254,9 @@ def test_a_page_without_text(retemplate, fill):
 def test_a_pale_page_and_round_corners_are_layout(retemplate):
     boxed = "block(fill: luma(225), radius: 3pt, inset: 6pt, list(..it.lines))"
     retemplate(
-        "report.typ", ('"a4",', '"a4", fill: luma(240),'), ("list(spacing: 0.75em, ..it.lines)", boxed)
+        "report.typ",
+        ('"a4",', '"a4", fill: luma(240),'),
+        ("list(spacing: 0.75em, ..it.lines.map(fitted))", boxed),
     )
     confirm("pdf", document())
 

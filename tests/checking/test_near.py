@@ -8,7 +8,7 @@ import z3
 from hypothesis import given, settings
 
 import verifier
-from tests.audit.folders import rejected, unhurried
+from tests.audit.folders import page_text, rejected, unhurried
 from tests.onnx_models import save_dense
 from verifier import Verdict, testing
 from verifier.audit import sections
@@ -70,9 +70,7 @@ def test_every_kind_is_decided_on_the_neighbourhoods_alone_and_is_rechecked(
     assert [finding.verdict for finding in report.properties] == expected
     assert not report.uncovered
     assert (report.scope.near.rows, [file.path for file in report.identity.data]) == (4, ["data/1-log.csv"])
-    assert "covers only states near the 4 rows of log.csv" in (tmp_path / "audit/report.html").read_text(
-        "utf-8"
-    )
+    assert "Only states near the 4 rows of log.csv" in page_text(tmp_path / "audit")
     assert {item.status for item in recheck(tmp_path / "audit", jobs=1).properties} == {"confirmed"}
     (tmp_path / "audit/data/1-log.csv").write_text(LOG + "0,0\n")
     assert rejected(tmp_path / "audit")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import verifier
-from tests.audit.folders import rejected, unhurried
+from tests.audit.folders import page_text, rejected, unhurried
 from tests.grids import every_element, feeder
 from tests.onnx_models import save_dense
 from verifier.audit.auditing import write_reports
@@ -166,7 +166,7 @@ def test_an_audit_certifies_and_shows_the_ranges(original):
     result = verifier.recheck(original.folder, jobs=1)
     assert result
     assert "bus voltages" in [item.name for item in result.files]
-    page = (original.folder / "report.html").read_text("utf-8")
+    page = page_text(original.folder)
     assert "{:.4f} to {:.4f}".format(*voltages.buses[3].proved) in page
     assert "Each bus that has a band is proved to stay within it." in page
     assert "voltage in the failing steady state" in original.report.properties[1].picture.caption

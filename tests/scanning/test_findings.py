@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 
 import verifier
+from tests.audit.folders import page_text
 from tests.onnx_models import node, random_layers, save_dense, save_graph
 from verifier import BadInputError
 from verifier.audit import sections
@@ -280,12 +281,12 @@ def test_an_audit_has_the_findings_and_is_confirmed(spec_of, log_of, tmp_path, m
         monkeypatch.setattr(sections, section, lambda *_: Skipped(skipped_because="not asked for"))
     path = spec_of(planted((3, 0.25, 2)), WIDE, activation, properties=[{"then": "y0 <= 100"}])
     result = verifier.write_audit(path, tmp_path / "audit", trace=log_of(waves(20)), jobs=1)
-    regions, text = result.report.regions, (result.folder / "report.html").read_text()
+    regions, text = result.report.regions, page_text(result.folder)
     assert (regions.scan.smooth, regions.trace_rows, regions.abrupt[0].main_input) == (
         activation == "Tanh",
         400,
         "x3",
     )
-    assert "Sharper changes may lie elsewhere" in text
-    assert ("steepest gains" in text, "Law for y0" in text) == (activation == "Tanh", activation == "Relu")
+    assert "there may be sharper ones" in text
+    assert ("Steepest gains" in text, bool(regions.main)) == (activation == "Tanh", activation == "Relu")
     assert verifier.recheck(result.folder)

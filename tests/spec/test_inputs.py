@@ -105,7 +105,7 @@ def test_an_audit_keeps_its_own_copy_of_the_statistics(tmp_path):
     (tmp_path / "stats.json").unlink()
     assert (result := verifier.recheck(tmp_path / "audit", jobs=1))
     assert result.sha256["spec"] == signed
-    assert (tmp_path / "audit" / "report.html").read_text("utf-8").count(signed) == 2
+    assert (tmp_path / "audit" / "report.html").read_text("utf-8").count(signed) == 1
     (tmp_path / "audit" / "data" / "1-stats.json").write_text('{"mean": [1, 1], "std": [1, 1]}')
     assert not verifier.recheck(tmp_path / "audit", jobs=1)
 

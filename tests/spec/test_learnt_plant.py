@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 
 import verifier
+from tests.audit.folders import page_text
 from tests.dynamics import backed, write
 from tests.onnx_models import node, random_layers, save_dense, save_graph
 from verifier.budget import subjects_of
@@ -124,7 +125,7 @@ def test_an_audit_keeps_the_model_and_its_weights(tmp_path, monkeypatch, capsys)
     report = verifier.write_audit(path, tmp_path / "audit", jobs=1).report
     assert [file.path for file in report.identity.data] == ["data/1/plant.onnx", "data/1/w.svg"]
     assert report.scope.plant.models == ["dx = plant.onnx(x, u)"]
-    assert "real-valued function of its stored weights" in (tmp_path / "audit/report.html").read_text("utf-8")
+    assert "a learnt model, which is taken to compute without rounding" in page_text(tmp_path / "audit")
     (tmp_path / "plant.onnx").unlink()
     assert verifier.recheck(tmp_path / "audit", jobs=1)
     weights = tmp_path / "audit/data/1/w.svg"

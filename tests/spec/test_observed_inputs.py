@@ -1,7 +1,5 @@
 """What the audit and the other commands make of a spec whose inputs are not the model's."""
 
-import html
-import re
 from fractions import Fraction
 
 import numpy as np
@@ -9,6 +7,7 @@ import pytest
 import z3
 
 import verifier
+from tests.audit.folders import page_text
 from tests.dynamics import write
 from tests.onnx_models import save_dense
 from verifier.core.network.tree import Leaf, Port, Split, SplitTest, Tree
@@ -33,16 +32,16 @@ def test_the_audit_states_the_whole_loop(tmp_path, monkeypatch):
     e = {"range": [-1, 1], "normalize": {"mean": 0, "std": 2}}
     path = observing(tmp_path, [claim], e, plant, define={"push": "u/2"})
     assert verifier.write_audit(path, tmp_path / "audit", jobs=1)
-    page = html.unescape((tmp_path / "audit/report.html").read_text("utf-8"))
-    text = " ".join(re.sub("<[^>]*>", " ", page).split())
+    text = page_text(tmp_path / "audit")
     for phrase in (
         "which reads e, v and sets u",
-        "e -1 to 1 divided by 2",
+        "e, v -1 to 1",
+        "e divided by 2",
         "e = s - 1",
         "push = u/2",
         "rate of v = push + w",
-        "one period of 0.1",
-        "needed at every instant",
+        "One step lasts 0.1",
+        "required at every instant",
         "ranges and assumptions are kept between two samples",
         "the plant receives u 2 steps late; the policy reads v 1 step late",
         "any one value for a whole run: s, w.",

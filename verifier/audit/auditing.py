@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from verifier.audit import documents, sections, software
-from verifier.audit.content import document_of
+from verifier.audit.content.document import document_of
 from verifier.audit.envelope_choice import choose_envelopes
 from verifier.audit.envelopes import envelopes_section
 from verifier.audit.folder import copy, drafting, put, write_manifest

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, zip_longest
 from typing import Any, Literal, NamedTuple
 
 from verifier.core.audit.record import Picture
@@ -11,7 +11,17 @@ from verifier.core.certificate.format import RejectedError
 
 Block = dict[str, Any]
 Style = Literal["plain", "strong", "code", "faint", "good", "bad", "open"]
-Cell = str | tuple[str, Style]
+
+
+class Link(NamedTuple):
+    """A text that leads to a section."""
+
+    text: str
+    anchor: str
+    """That of the section's heading."""
+
+
+Cell = str | tuple[str, Style] | Link
 ReadFile = Callable[[str], bytes]
 """Gives a file of the audit's folder."""
 
@@ -39,8 +49,8 @@ def title(text: str, subtitle: str) -> Block:
     return _text("title", text) | {"subtitle": printable(subtitle)}
 
 
-def heading(text: str, level: int = 1, new_page: bool = False) -> Block:
-    return _text("heading", text) | {"level": level, "new_page": new_page}
+def heading(text: str, level: int = 1, anchor: str = "") -> Block:
+    return _text("heading", text) | {"level": level, "anchor": anchor}
 
 
 def paragraph(text: str) -> Block:
@@ -63,24 +73,44 @@ def bullets(items: Iterable[str]) -> Block:
     return {"kind": "bullets", "lines": [*map(printable, items)]}
 
 
+def panels(lists: Mapping[str, Iterable[str | Link]]) -> Block:
+    """Makes lists with titles, which stand side by side where there is room."""
+    made = [{"title": title, "lines": [*map(_cell, lines)]} for title, lines in lists.items()]
+    return {"kind": "panels", "panels": made}
+
+
+def _cell(cell: Cell) -> dict[str, str]:
+    if isinstance(cell, Link):
+        return {"text": printable(cell.text), "style": "plain", "link": cell.anchor}
+    text, style = (cell, "plain") if isinstance(cell, str) else cell
+    return {"text": printable(text), "style": style, "link": ""}
+
+
 def table(columns: Sequence[tuple[str, int]], rows: Iterable[Sequence[Cell]]) -> Block:
     """Makes a table from columns (heading, relative width). It has no header if all headings are empty."""
-    cells = ([(cell, "plain") if isinstance(cell, str) else cell for cell in row] for row in rows)
     total = sum(width for _, width in columns)
     return {
         "kind": "table",
         "headers": [printable(text) for text, _ in columns] if any(text for text, _ in columns) else [],
         "widths": [round(100 * width / total) for _, width in columns],
-        "rows": [[{"text": printable(text), "style": style} for text, style in row] for row in cells],
+        "rows": [[*map(_cell, row)] for row in rows],
     }
+
+
+def labelled(rows: Iterable[tuple[str, Cell]]) -> Block:
+    return table([("", 19), ("", 81)], ([(label, "faint"), cell] for label, cell in rows))
 
 
 def figure(picture: Picture) -> Block:
     return _text("figure", picture.caption) | {"file": picture.file}
 
 
-def signatures(statement: str, roles: Sequence[str], fields: Sequence[str]) -> Block:
-    return _text("signatures", statement) | {"roles": roles, "fields": fields}
+def signatures(
+    statement: str, roles: Sequence[str], fields: Sequence[str], hashes: Sequence[tuple[str, str]] = ()
+) -> Block:
+    """Makes the box that is signed. `hashes` has a label and a digest for each thing that is signed for."""
+    signed = [[*map(printable, pair)] for pair in hashes]
+    return _text("signatures", statement) | {"hashes": signed, "roles": roles, "fields": fields}
 
 
 class TextRow(NamedTuple):
@@ -91,6 +121,17 @@ class TextRow(NamedTuple):
     """Of its table."""
     picture: str | None = None
     """The file of a row that is a picture."""
+    links: Sequence[str] = ()
+    """For each cell the anchor that it leads to, or an empty text. It is empty if no cell can have one."""
+    anchor: str | None = None
+    """Of a row that is a heading. One that nothing in the report links to has an empty text."""
+
+    def link(self, column: int) -> str:
+        return self.links[column] if self.links else ""
+
+
+def _row(cells: Sequence[Mapping[str, str]], header: Sequence[str] = ()) -> TextRow:
+    return TextRow([cell["text"] for cell in cells], header, links=[cell["link"] for cell in cells])
 
 
 def rows_of(blocks: Iterable[Block]) -> Iterator[TextRow]:
@@ -98,10 +139,16 @@ def rows_of(blocks: Iterable[Block]) -> Iterator[TextRow]:
     for block in blocks:
         if block["kind"] == "table":
             yield TextRow(block["headers"])
-            yield from (TextRow([cell["text"] for cell in row], block["headers"]) for row in block["rows"])
+            yield from (_row(row, block["headers"]) for row in block["rows"])
+        elif block["kind"] == "heading":
+            yield TextRow([block["text"]], anchor=block["anchor"])
+        elif block["kind"] == "panels":
+            for panel in block["panels"]:
+                yield from (TextRow([panel["title"]]), *(_row([line]) for line in panel["lines"]))
         elif block["kind"] == "signatures":
-            yield from (TextRow(cells) for cells in (["Sign-off"], [block["text"]], block["roles"]))
-            yield from (TextRow([field]) for field in block["fields"])
+            yield TextRow(["Sign-off"], anchor="")
+            yield from (TextRow([text]) for text in (block["text"], *chain(*block["hashes"])))
+            yield from (TextRow(block["roles"]), *(TextRow([field]) for field in block["fields"]))
         else:
             if block["kind"] == "figure":
                 yield TextRow([PICTURE], picture=block["file"])

@@ -14,6 +14,7 @@ import jinja2
 import typst
 
 from verifier.audit.blocks import Document, ReadFile
+from verifier.audit.layout import with_layout
 from verifier.core.certificate.format import RejectedError
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -30,12 +31,12 @@ def html(document: Document, read: ReadFile) -> bytes:
     )
     environment.filters["embedded"] = lambda name: base64.b64encode(read(name)).decode()
     template = environment.from_string((_TEMPLATES / "report.html").read_text("utf-8"))
-    return template.render(blocks=document.blocks).encode()
+    return template.render(blocks=with_layout(document.blocks)).encode()
 
 
 def pdf(document: Document, read: ReadFile) -> bytes:
     """Typesets the PDF. The template reads the blocks as JSON, so no user's text is taken as markup."""
-    blocks = [*map(dict, document.blocks)]
+    blocks = with_layout(document.blocks)
     with tempfile.TemporaryDirectory() as scratch:
         for number, block in enumerate(blocks):
             if block["kind"] == "figure":

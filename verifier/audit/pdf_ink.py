@@ -30,7 +30,7 @@ _CONTRAST, _INK, _FAINT_INK = 80, 50, 25
 _SIZES = 6, 72
 """In points."""
 _OVERSAMPLING = 4
-_REDRAWN = re.compile("[!-~“”…•‣▪]")
+_REDRAWN = re.compile("[!-~“”…•‣▪≤≥≠±\N{MULTIPLICATION SIGN}²³]")
 """Every letter of the report's own wording and numbers. Others occur only in names and units."""
 
 
@@ -45,6 +45,8 @@ class Glyph(NamedTuple):
     font: str = ""
     size: float = 0.0
     grey: float = 0.0
+    page: int = 0
+    """Counted from 0."""
 
 
 def has_right_to_left(text: str) -> bool:
@@ -86,7 +88,7 @@ def check_ink(page: pdfium.PdfPage, glyphs: Sequence[Glyph], number: int) -> Non
         cores[place] |= raster > 192
         outlines[place] |= raster > 0
         boxes[place] = near[place] = True
-        digits += [(glyph, place, raster)] * glyph.text.isdigit()
+        digits += [(glyph, place, raster)] * (glyph.text in string.digits)
     for glyph, place, raster in digits:
         # A long name may run into the next cell. Such ink is not clearly any digit.
         inner = slice(_EDGE // 2, -_EDGE // 2)

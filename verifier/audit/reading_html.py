@@ -7,7 +7,7 @@ import base64
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from html.parser import HTMLParser
-from itertools import accumulate, zip_longest
+from itertools import accumulate, pairwise, zip_longest
 
 from PIL import ImageColor
 
@@ -20,8 +20,7 @@ _TAGS = re.compile(
 )
 _NEW_LINE = "tr", "table", "thead", "tbody", "colgroup", "col"
 _ATTRIBUTES = {
-    "lang|class|id|role|scope": ".*",
-    "href": r"#[\w-]*|data:,",
+    "lang|class|role|scope": ".*",
     "charset": "(?i)utf-8",
     "rel": "icon",
     "http-equiv": "Content-Security-Policy",
@@ -36,6 +35,7 @@ _STYLES = {
     r"(margin|padding)(-\w+)?|gap|border-(radius|spacing)": rf"{_SPACE}( {_SPACE})*",
     "(max-)?width": r"auto|100%|[5-9][0-9]%|[3-9][0-9]r?em|[5-9][0-9]{2}px|1[0-9]{3}px",
     r"border(-(top|right|bottom|left))?(-(color|style|width))?": r"([0-9](px|pt) )?[a-z# ]*(#\w+)?|0",
+    "flex": r"1( 1 [12][0-9]r?em)?",
     "font-size": _SIZE,
     "line-height": _LEADING,
     "font": rf"{_SIZE}(/{_LEADING})? {_FAMILY}",
@@ -50,6 +50,8 @@ _PLACED_STYLES = [
     ("nav", "display", "none"),
     (rf"{_SHOWN}(, ?{_SHOWN})*", "display", "block|flex|inline-block"),
     ("col", "width", r"[1-9][0-9]*%"),
+    ("img", "max-height", "[2-9][0-9]r?em"),
+    ("a|nav a", "text-decoration", "none"),
     ("table|pre", "overflow-x", "auto"),
     (r"([\w.]+ )*t[dh](, ([\w.]+ )*t[dh])*", "height", _SPACE),
 ]
@@ -64,6 +66,7 @@ def check_html(content: bytes, document: Document, read: ReadFile) -> None:
     try:
         page.feed(content.decode())
         page.close()
+        page.flush()
     except (ValueError, AssertionError):
         raise RejectedError("it is not a page in UTF-8") from None
     rows = [*rows_of(document.blocks)]
@@ -81,6 +84,7 @@ def check_html(content: bytes, document: Document, read: ReadFile) -> None:
     if page.pictures != [_embedded(read(row.picture)) for row in rows if row.picture]:
         raise RejectedError("its pictures are not those in the folder")
     _check_repetitions(page, document.blocks)
+    _check_links(page, rows)
 
 
 def _collapsed(text: str) -> str:
@@ -98,7 +102,7 @@ def _check_repetitions(page: "_Page", blocks: Sequence[Block]) -> None:
     def texts(kind: str) -> list[str]:
         return [_collapsed(block["text"]) for block in blocks if block["kind"] == kind]
 
-    headings = iter([*texts("heading"), "Sign-off"])
+    headings = (_collapsed(row.cells[0]) for row in rows_of(blocks) if row.anchor is not None)
     for shown, allowed in (
         (page.titles, [prefix + title for title in texts("title") for prefix in ("", "Audit: ")]),
         (page.descriptions, ["", *texts("figure")]),
@@ -109,6 +113,20 @@ def _check_repetitions(page: "_Page", blocks: Sequence[Block]) -> None:
     between = accumulate((len(_cells(rows_of([block]))) for block in blocks), initial=0)
     if len(page.contents_at) > 1 or not {*between}.issuperset(page.contents_at):
         raise _not_allowed("a second table of contents, or one within a table or a banner")
+
+
+def _check_links(page: "_Page", rows: Sequence[TextRow]) -> None:
+    """Checks that each link leads to the heading that the report gives it, or in the contents to its own."""
+    shown = [(row, column) for row in rows for column, cell in enumerate(row.cells) if _collapsed(cell)]
+    for text, position, fragment in page.links:
+        heading = shown[page.headings[fragment]][0] if fragment in page.headings else TextRow([""])
+        if position is None:
+            is_right = heading.anchor is not None and _collapsed(heading.cells[0]) == text
+        else:
+            row, column = shown[position]
+            is_right = bool(heading.anchor) and heading.anchor == row.link(column)
+        if not is_right:
+            raise RejectedError(f"the link {text[:40]!r} does not lead to its own section")
 
 
 def _embedded(picture: bytes) -> str:
@@ -130,6 +148,16 @@ class _Page(HTMLParser):
         self.contents: list[str] = []
         self.contents_at: list[int] = []
         """For each table of contents, the number of texts before it."""
+        self.links: list[tuple[str, int | None, str]] = []
+        """Each link's text, its position among `texts` unless it is in the contents, and its fragment."""
+        self.headings: dict[str, int] = {}
+        """The position among `texts` of each heading's text, by its id."""
+        self._ids: set[str] = set()
+        self._heading: str | None = None
+        """The id of a heading that has just been opened."""
+        self._link: str | None = None
+        self._pending: list[str] = []
+        """The text since the last tag but a span, in pieces."""
         self._keeps_spaces = False
         self._raw: str | None = None
         self._in_contents = False
@@ -137,6 +165,8 @@ class _Page(HTMLParser):
     def handle_starttag(self, tag: str, attrs: Sequence[tuple[str, str | None]]) -> None:
         if not _TAGS.fullmatch(tag) or self._raw or not self._may_hold(tag) or (tag == "style" and attrs):
             raise _not_allowed(f"the element <{tag}>")
+        if tag != "span" or attrs:
+            self.flush()
         for name, value in ((name, value or "") for name, value in attrs):
             if name == "style":
                 _check_declarations(value, tag)
@@ -145,7 +175,11 @@ class _Page(HTMLParser):
                 self._show(PICTURE)
             elif (tag, name) == ("img", "alt"):
                 self.descriptions.append(_collapsed(value))
-            elif not _is_among(_ATTRIBUTES, name, value):
+            elif name == "id":
+                self._identify(tag, value)
+            elif (tag, name) == ("a", "href") and value.startswith("#") and self._link is None:
+                self._link = value[1:]
+            elif (tag, name, value) != ("link", "href", "data:,") and not _is_among(_ATTRIBUTES, name, value):
                 raise _not_allowed(f"the attribute {name} of <{tag}>")
         self._raw = tag if tag in ("style", "title") else None
         self._in_contents |= tag == "nav"
@@ -154,11 +188,20 @@ class _Page(HTMLParser):
         self._line += tag in _NEW_LINE
         self._column = 0 if tag in _NEW_LINE else self._column + (tag in ("td", "th"))
 
+    def _identify(self, tag: str, name: str) -> None:
+        """Notes an id. A browser takes the first of several, so each must be the only one."""
+        if name in self._ids or self._heading is not None or not re.fullmatch(r"[A-Za-z][\w-]*", name):
+            raise _not_allowed(f"the id {name[:40]}, which is repeated or not plain")
+        self._ids.add(name)
+        self._heading = name if re.fullmatch("h[1-6]", tag) else None
+
     @property
     def _closing(self) -> str:
-        return "nav" if self._in_contents else "pre"
+        return "a" if self._link is not None else "nav" if self._in_contents else "pre"
 
     def _may_hold(self, tag: str) -> bool:
+        if self._link is not None:
+            return False
         return (not self._in_contents or tag == "a") and (not self._keeps_spaces or tag == "code")
 
     def _show(self, text: str) -> None:
@@ -172,6 +215,9 @@ class _Page(HTMLParser):
     def handle_endtag(self, tag: str) -> None:
         if self._raw not in (None, tag) or not (self._may_hold(tag) or tag == self._closing):
             raise _not_allowed(f"a misplaced </{tag}>")
+        if tag != "span":
+            self.flush()
+        self._link = None
         self._line += tag in _NEW_LINE
         self._raw, self._in_contents = None, self._in_contents and tag != "nav"
         self._keeps_spaces &= tag != "pre"
@@ -182,13 +228,26 @@ class _Page(HTMLParser):
                 _check_declarations(declarations, selector)
         elif PICTURE in data:
             raise _not_allowed("a control character")
-        elif self._keeps_spaces and data.strip("\r\n"):
-            self._show(data.strip("\r\n"))
-        elif text := _collapsed(data):
-            if self._raw or self._in_contents:
-                (self.titles if self._raw else self.contents).append(text)
-            else:
-                self._show(text)
+        else:
+            self._pending.append(data)
+
+    def flush(self) -> None:
+        """Files the pending text. A span may keep whole words together, but not set a part of one apart."""
+        if any(_collapsed(a[-1]) and _collapsed(b[0]) for a, b in pairwise(self._pending)):
+            raise _not_allowed("markup within a word")
+        data, heading = "".join(self._pending), self._heading
+        self._pending, self._heading = [], None
+        text = data.strip("\r\n") if self._keeps_spaces else _collapsed(data)
+        if not text:
+            return
+        if self._link is not None:
+            self.links.append((text, None if self._in_contents else len(self.texts), self._link))
+        if self._raw or self._in_contents:
+            (self.titles if self._raw else self.contents).append(text)
+            return
+        if heading is not None:
+            self.headings[heading] = len(self.texts)
+        self._show(text)
 
     def handle_comment(self, data: str) -> None:
         if self._raw or re.search("[<>]", data):

@@ -21,6 +21,7 @@ from pypdfium2 import raw
 
 from verifier.audit.blocks import PICTURE, Document, ReadFile, TextRow, rows_of, squeezed, unexpected
 from verifier.audit.pdf_ink import Glyph, check_ink, has_right_to_left
+from verifier.audit.pdf_links import Placed, check_links
 from verifier.audit.pdf_objects import fill_grey
 from verifier.core.certificate.format import RejectedError
 
@@ -44,7 +45,7 @@ def check_pdf(content: bytes, document: Document, read: ReadFile) -> None:
                     raise RejectedError("it has attachments, forms or scripts")
                 pictures = (read(row.picture) for row in rows if row.picture)
                 pages = (_body(pdf, number, document.footer, pictures) for number in range(len(pdf)))
-                _match(rows, pages)
+                check_links(pdf, [*_match(rows, pages)])
                 _check_labels(pdf, rows)
         except pdfium.PdfiumError:
             raise RejectedError("it cannot be read as a PDF") from None
@@ -53,11 +54,13 @@ def check_pdf(content: bytes, document: Document, read: ReadFile) -> None:
 def _body(pdf: pdfium.PdfDocument, number: int, footer: str, pictures: Iterator[bytes]) -> list[Glyph]:
     """Checks a page's ink, and returns its letters and pictures without the footer."""
     with closing(pdf[number]) as page:
-        if raw.FPDFPage_GetAnnotCount(page) or page.get_rotation() or max(page.get_size()) > _LARGEST_PAGE:
-            raise RejectedError(f"page {number + 1} has annotations, is turned or is too large")
+        if page.get_rotation() or max(page.get_size()) > _LARGEST_PAGE:
+            raise RejectedError(f"page {number + 1} is turned or is too large")
         glyphs = _glyphs(page, pictures)
         check_ink(page, [glyph for glyph in glyphs if glyph.text != PICTURE], number + 1)
-    letters = [glyph._replace(text=letter) for glyph in glyphs for letter in squeezed(glyph.text)]
+    letters = [
+        glyph._replace(text=letter, page=number) for glyph in glyphs for letter in squeezed(glyph.text)
+    ]
     running = f"({re.escape(squeezed(footer))}|Page{number + 1}of{len(pdf)}){{0,2}}"
     body = re.fullmatch(
         f"{running}(?P<body>.*?){running}", "".join(glyph.text for glyph in letters), re.DOTALL
@@ -150,8 +153,8 @@ def _shows(image: pdfium.PdfImage, picture: bytes) -> bool:
         return False
 
 
-def _match(rows: Sequence[TextRow], pages: Iterable[list[Glyph]]) -> None:
-    """Checks that the pages show exactly these rows.
+def _match(rows: Sequence[TextRow], pages: Iterable[list[Glyph]]) -> Iterator[Placed]:
+    """Checks that the pages show exactly these rows, and yields where each cell stands.
 
     A row may break across pages, each cell at its own place, and a table may then repeat its header.
     """
@@ -170,6 +173,7 @@ def _match(rows: Sequence[TextRow], pages: Iterable[list[Glyph]]) -> None:
                 pieces.append(page[at : at + length])
                 rest.append(cell[length:])
                 at += length
+            yield from (Placed(row, column, piece) for column, piece in enumerate(pieces) if piece)
             floor, cells = _check_places([piece for piece in pieces if piece], floor), rest
     if added := text[at:] or "".join(glyph.text for glyph in next(pages, [])):
         raise unexpected("", added)

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from verifier.audit import restating
-from verifier.audit.content import DRAFT
 from verifier.audit.loading import LoadedAudit
 from verifier.audit.outcomes import ANOTHER_RELEASE, Checked, RecheckItem, RecheckResult, Status, attempted
+from verifier.audit.wording import DRAFT
 from verifier.core.audit import unchecked
 from verifier.core.audit.envelopes import claims_of
 from verifier.core.audit.files import HTML, JSON, MANIFEST, PDF, SCHEMA, Files

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from verifier.audit import content, documents
+from verifier.audit import documents
 from verifier.audit.blocks import Document
+from verifier.audit.content import document as content
 from verifier.audit.details import details_of, is_same_limit
 from verifier.audit.loading import LoadedAudit
 from verifier.audit.scope import warnings_of
@@ -206,5 +207,5 @@ def document_of(audit: LoadedAudit) -> Document:
 
             return version1.document_of(audit.report)
         return content.document_of(audit.report)
-    except (LookupError, ValueError, ArithmeticError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise RejectedError(f"no document can be made from {JSON}: {error!r}") from None

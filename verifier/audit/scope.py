@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING
 
+from verifier.audit.statements import statement_of
 from verifier.audit.wording import counted
 from verifier.core.audit.files import DATA
 from verifier.core.audit.record import Claim, GridScope, NearScope, PlantScope, PolicyScope, Quantity, Scope
@@ -83,7 +84,8 @@ def scope_of(spec: Spec, is_format1: bool = False) -> Scope:
         near=_near(spec),
         plant=_plant(spec, written),
         claims=[
-            _claim(spec, prop) if is_format1 else _claim_with_units(spec, prop) for prop in spec.properties
+            _claim(spec, prop) if is_format1 else _claim_with_units(spec, prop, written.define or {})
+            for prop in spec.properties
         ],
         unconfirmed=written.unconfirmed or [],
     )
@@ -245,10 +247,11 @@ def _claim(spec: Spec, prop: Property) -> Claim:
     )
 
 
-def _claim_with_units(spec: Spec, prop: Property) -> Claim:
+def _claim_with_units(spec: Spec, prop: Property, definitions: Mapping[str, str]) -> Claim:
     added = {
         "description": prop.description,
         "requirement": prop.requirement,
+        "statement": statement_of(spec, prop, definitions),
         "units": units_of_limits(spec, limits_of(spec, prop)),
         "duration": durations(spec, prop),
     }

@@ -1,14 +1,19 @@
-"""Phrases that the report's parts, and the command's summary, share."""
+"""Phrases that the report's parts share with each other and with the commands' output."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import ROUND_CEILING
 from pathlib import PurePosixPath, PureWindowsPath
 
 from verifier.audit.blocks import Style
-from verifier.core.audit.record import PropertyEntry, Quantity, Report
+from verifier.core.audit.record import Quantity, Report
 from verifier.core.query.query import Verdict
 from verifier.core.spec.names import as_runs
-from verifier.core.spec.numbers import write_number
+
+DRAFT = (
+    "The spec lists guesses under “unconfirmed”, so the verdicts may not be about the real plant. "
+    "Confirm them and audit again before anyone signs."
+)
+NOT_RECHECKED = " (not rechecked)"
 
 _STYLES: dict[Verdict, Style] = {Verdict.HOLDS: "good", Verdict.VIOLATED: "bad"}
 
@@ -17,35 +22,36 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
+def in_runs(names: Iterable[str]) -> str:
+    return ", ".join(as_runs(names))
+
+
+def as_sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+
+
+def assigned(quantities: Sequence[Quantity], values: Mapping[str, str]) -> str:
+    return ", ".join(f"{q.name} = {values[q.name]} {q.unit}".rstrip() for q in quantities)
+
+
 def verdict_cell(verdict: Verdict) -> tuple[str, Style]:
     return verdict.value, _STYLES.get(verdict, "open")
 
 
-def margin_cell(finding: PropertyEntry) -> tuple[str, Style]:
-    proved, found = finding.margin.proved, finding.margin.found
-    if proved is not None:
-        return f"proved: at least {proved}", "plain"
-    if found is not None and found < 0:
-        return f"found: missed by {write_number(-found, 3)}", "faint"
-    if found == 0:
-        return "found: on the limit", "faint"
-    if found is not None:
-        return f"found: at most {write_number(found, 2, ROUND_CEILING)}", "faint"
-    return "", "faint"
+def headline(report: Report) -> str:
+    guesses = counted(len(report.scope.unconfirmed), "unconfirmed guess", "unconfirmed guesses")
+    return f"Draft: the spec has {guesses}. " * bool(report.scope.unconfirmed) + _outcome(report)
 
 
-def evidence_cell(finding: PropertyEntry) -> tuple[str, Style]:
-    if finding.evidence.missing_because is not None:
-        return "no certificate", "open"
-    return "counterexample" if finding.verdict is Verdict.VIOLATED else "certified", "plain"
-
-
-def assigned(quantities: Sequence[Quantity], values: Mapping[str, str]) -> str:
-    return ", ".join(f"{q.name}={values.get(q.name)} {q.unit}".rstrip() for q in quantities)
-
-
-def in_runs(names: Iterable[str]) -> str:
-    return ", ".join(as_runs(names))
+def _outcome(report: Report) -> str:
+    counts, total = Counter(finding.verdict for finding in report.properties), len(report.properties)
+    whole = counted(total, "property", "properties")
+    if broken := counts[Verdict.VIOLATED]:
+        return f"The policy violates {broken} of {whole}."
+    if unproved := total - counts[Verdict.HOLDS]:
+        return f"{unproved} of {whole} could not be shown to hold."
+    holds = "The property holds" if total == 1 else f"All {whole} hold"
+    return f"{holds}, but {len(report.uncovered)} without a certificate." if report.uncovered else f"{holds}."
 
 
 def other_model(report: Report) -> str | None:

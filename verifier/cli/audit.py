@@ -44,8 +44,8 @@ def audit(
       verifier audit specs/mountaincar_safe.yaml -o audit --force --timeout 20
     """
     from verifier.audit.auditing import write_audit
-    from verifier.audit.content import DRAFT, headline
-    from verifier.audit.wording import evidence_cell, margin_cell
+    from verifier.audit.content.results import numbered, outcome
+    from verifier.audit.wording import DRAFT, headline
     from verifier.cli.check_view import verdict_text
     from verifier.core.audit.files import HTML, PDF
 
@@ -56,12 +56,12 @@ def audit(
         return result.exit_code
     report = result.report
     rows = [
-        (verdict_text(finding.verdict), finding.name, margin_cell(finding)[0], evidence_cell(finding)[0])
-        for finding in report.properties
+        (verdict_text(each.finding.verdict), each.title, outcome(each).replace("\n", " "))
+        for each in numbered(report)
     ]
     show(
         f"{report.scope.name}\n",
-        table(["verdict", "property", "margin", "evidence"], rows),
+        table(["verdict", "property", "outcome"], rows),
         *(
             f"\nNo certificate for {finding.name}: {finding.evidence.missing_because}."
             for finding in report.uncovered

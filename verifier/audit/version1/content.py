@@ -169,7 +169,7 @@ def _quantities(kind: str, quantities: Sequence[Quantity], processing: str = "")
 
 def _scope(report: Report) -> Iterator[Block]:
     scope = report.scope
-    yield blocks.heading("Scope", new_page=True)
+    yield blocks.heading("Scope")
     yield blocks.paragraph(
         "The verdicts apply to the states described here, which form the domain, and to no others."
     )

@@ -142,6 +142,8 @@ class Claim(Record):
     description: str = ""
     requirement: str = ""
     """Its number or identifier in the user's own documents."""
+    statement: list[tuple[str, str]] = Field(default=[])
+    """What it requires and when, as labelled rows of text for the report."""
     units: list[str] = Field(default=[])
     """The distinct units of its limits. One that does not follow from the spec's units is empty."""
     duration: str = ""

@@ -156,8 +156,8 @@ class Slopes(Kind):
 
     label = "slope"
     report_note = (
-        "Slopes are those of the policy without rounding. "
-        "Every state counts at which the policy has that slope."
+        "A gain is how much the setpoint changes per unit of the input, without the computer's rounding. "
+        "Every state counts in which the gain is defined."
     )
     needs_neighbourhood = True
 
@@ -186,7 +186,10 @@ class Perturbation(Kind):
     """The property reads `Delta` symbols."""
 
     label = "perturbation"
-    report_note = "The error is added to what the policy reads. No range or assumption limits the sum."
+    report_note = (
+        "A change is what the sensor error causes. "
+        "The false reading may lie outside the ranges and assumptions."
+    )
 
     errors: Mapping[int, tuple[Fraction, Fraction]]
     """The range of what is added to the policy's reading of each perturbed input."""
@@ -324,7 +327,8 @@ class ClosedLoop(Kind):
     """The property's `when` is the start, and its `then` is the condition to keep or to reach."""
 
     label = "loop"
-    report_note = "It is about the policy together with the plant model."
+    report_note = "It is about the policy in closed loop with the plant model."
+    when_label = "Starting from"
     needs_plant = has_trajectory = True
     not_near_because = "a trajectory may leave the neighbourhoods of the rows"
 
@@ -355,6 +359,17 @@ class ClosedLoop(Kind):
         aim += f", from step {self.after} on" * bool(self.after) + ", with held values" * self.holds_values
         return f"from {when}: " * self.has_start + f"{then} {aim}"
 
+    def demand(self, then: str, outputs: Sequence[Variable]) -> str:
+        if self.starts_in_condition:
+            return f"Once this is true, it stays true for ever:\n{then}"
+        first = f"step {self.after}" if self.after else "the start"
+        aim = {
+            Aim.INVARIANT: f"All the time from {first} on, for ever",
+            Aim.ALWAYS: f"All the time from {first} to step {self.steps}",
+            Aim.REACH: f"At least once by step {self.steps}",
+        }[self.aim]
+        return aim + ", starting from any covered state" * (not self.has_start) + f":\n{then}"
+
     def default_name(self, when: str, then: str) -> str:
         return self.text(when, then)
 
@@ -383,10 +398,7 @@ class AtRest(Kind):
     """The property is about the steady states of the closed loop that meet its `when`."""
 
     label = "steady state"
-    report_note = (
-        "It is about the steady states of the policy together with the plant model, stable or not. "
-        "It does not say that the loop settles."
-    )
+    report_note = "This covers unstable steady states too. It does not say that the plant settles."
     needs_plant = True
     not_near_because = "the plant, and not a log, says where the steady states are"
     vacuous_because = "no steady state within the ranges meets the assumptions and the `when`"
@@ -396,6 +408,9 @@ class AtRest(Kind):
 
     def text(self, when: str, then: str) -> str:
         return super().text(when, f"{then} at rest")
+
+    def demand(self, then: str, outputs: Sequence[Variable]) -> str:
+        return f"In every steady state of the policy and the plant model:\n{then}"
 
     def default_name(self, when: str, then: str) -> str:
         return super().default_name(when, f"{then} at rest")
@@ -430,7 +445,7 @@ class EdgeLimit(Kind):
     """A limit on the change between neighbouring regions. The property's `when` selects the facets."""
 
     label = "border"
-    report_note = "It is about the borders between regions, without rounding."
+    report_note = "It is about the places where the policy switches to another linear law, without rounding."
     verdict_note = "this is about the real-valued function, without the model's rounding."
     needs_neighbourhood = True
     not_near_because = "it rests on the graph of all regions within the ranges"
@@ -441,6 +456,17 @@ class EdgeLimit(Kind):
 
     def scales_by_ranges(self) -> bool:
         return self.cosine is not None
+
+    def demand(self, then: str, outputs: Sequence[Variable]) -> str:
+        if self.cosine is not None:
+            return (
+                f"No gain changes abruptly by more than {write_number(self.cosine)}, on a scale from 0 for "
+                "no change to 2 for the reversal of a very steep gain (the cosine distance)"
+            )
+        limits = ((outputs[i], write_number(limit)) for i, limit in self.jumps.items())
+        return ", and ".join(
+            f"{y.name} never jumps by more than {size} {y.unit}".rstrip() for y, size in limits
+        )
 
 
 def _read_edge_limit(reader: ConditionReader, section: PropertySection, place: Place) -> Property:

@@ -1,6 +1,6 @@
 """A loaded spec: the policy in physical units, its domain, and the properties to decide."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
@@ -147,6 +147,8 @@ class Kind:
     """Its name in `report.json`."""
     report_note: ClassVar[str] = ""
     """What an audit's report says beside each property of this kind."""
+    when_label: ClassVar[str] = "When"
+    """What that report calls its `when`."""
     verdict_note: ClassVar[str] = ""
     """What `check` prints after a `holds`."""
     vacuous_because: ClassVar[str] = "no point of the input ranges meets the assumptions and the `when`"
@@ -165,6 +167,10 @@ class Kind:
     def text(self, when: str, then: str) -> str:
         """Returns the property in words."""
         return f"when {when} then {then}" if when else then
+
+    def demand(self, then: str, outputs: Sequence[Variable]) -> str:
+        """Says what is required, for the reader of an audit's report. It is part of that format."""
+        return then
 
     def default_name(self, when: str, then: str) -> str:
         return f"{then} when {when}" if when else then

@@ -1,10 +1,11 @@
-"""Words the report's section on the buses' voltages. This wording is part of the audit's format."""
+"""Words the section on the buses' voltages."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from verifier.audit import behaviour, blocks
+from verifier.audit import blocks
 from verifier.audit.blocks import Block, Cell
+from verifier.audit.content import behaviour
 from verifier.audit.wording import counted
 from verifier.core.audit.record import Band, BusRange, Report, Skipped, Voltages
 from verifier.core.spec.names import abridge
@@ -14,9 +15,9 @@ Ends = tuple[float | None, float | None]
 _MOST_ROWS, _NEAREST_ROWS = 40, 20
 """Of more buses than the first, only so many are listed."""
 _BANDS = {
-    "spec": "The band is made of the tightest limits that the spec's properties put on each voltage at rest.",
-    "file": "The spec puts no limit on a voltage at rest, so the band is that of the grid's file. No verdict "
-    "is about it.",
+    "spec": "The allowed band is made of the tightest limits that the properties put on each steady voltage.",
+    "file": "The spec puts no limit on a steady voltage, so the allowed band is that of the grid's file. No "
+    "verdict is about it.",
 }
 
 
@@ -25,10 +26,10 @@ def summary(report: Report) -> Iterator[Block]:
     voltages = report.voltages
     if isinstance(voltages, Voltages) and all(None not in each.proved for each in voltages.buses):
         ends = [end for each in voltages.buses for end in each.proved if end is not None]
-        where = "At rest" if voltages.at_rest else "In every state in scope"
+        where = "In every steady state" if voltages.at_rest else "In every covered state"
         yield blocks.paragraph(
             f"{where}, the voltages of all {counted(len(voltages.buses), 'bus', 'buses')} are proved to lie "
-            f"between {_exact(min(ends))} and {_exact(max(ends))} pu. See Bus voltages."
+            f"between {_exact(min(ends))} and {_exact(max(ends))} pu."
         )
 
 
@@ -36,38 +37,38 @@ def section(report: Report) -> Iterator[Block]:
     if (voltages := report.voltages) is None:
         return
     if isinstance(voltages, Skipped):
-        yield blocks.heading("Bus voltages (not rechecked)", new_page=True)
-        yield from behaviour.skipped(voltages)
+        yield blocks.heading("Bus voltages (not rechecked)")
+        yield behaviour.skipped(voltages)
         return
     band = report.scope.plant.grid.band if report.scope.plant and report.scope.plant.grid else None
     limits = {bus: (low, high) for bus, low, high in band.limits} if band else {}
-    yield blocks.heading("Bus voltages", new_page=True)
+    yield blocks.heading("Bus voltages")
     yield blocks.paragraph(" ".join(_introduction(voltages, band, limits)))
     yield blocks.figure(voltages.picture)
     buses = voltages.buses
     if len(buses) > _MOST_ROWS:
         nearest = sorted(buses, key=lambda each: _rank(each, limits))[:_NEAREST_ROWS]
         buses = [each for each in buses if each in nearest]
-    columns = [("Bus", 10), ("Proved to stay within (pu)", 28), ("Found to reach (pu)", 24)]
-    columns += [("Band (pu)", 22), ("Proved room", 16)] * bool(band)
+    columns = [("Bus", 10), ("Proved to stay within (pu)", 28), ("Lowest and highest found (pu)", 24)]
+    columns += [("Allowed band (pu)", 22), ("Proved to spare (pu)", 16)] * bool(band)
     yield blocks.table(columns, (_row(each, limits)[: len(columns)] for each in buses))
     if len(buses) < len(voltages.buses):
         which = "with the least room in the band" if band else "furthest from 1 pu"
         yield blocks.note(f"These are the {len(buses)} buses {which}. All are in report.json.")
     yield blocks.note(
-        "The true ends lie between the proved and the found ones. The proofs had a fixed effort, and where "
-        "the two are far apart, the command “verifier bounds” may prove a narrower range."
+        "A proved range may be a little wider than the true one, which includes the values found. Where the "
+        "two are far apart, a longer proof may narrow it (the command “verifier bounds”)."
     )
 
 
 def _introduction(voltages: Voltages, band: Band | None, limits: Mapping[int, Ends]) -> Iterator[str]:
     if voltages.at_rest:
         yield (
-            "These ranges hold at rest: in every steady state of the policy and the grid, for all loads and "
-            "states in scope, with working sensors. They do not cover the way there, or show that it settles."
+            "These ranges hold in every steady state of the policy and the grid, for all covered loads and "
+            "states, with working sensors. They do not cover the way there, or show that the grid settles."
         )
     else:
-        yield "These ranges hold for every combination of the states in scope, whatever the policy does."
+        yield "These ranges hold for every covered state, whatever the policy does."
     if band is None:
         yield "Neither the spec nor the grid's file gives a band."
         return

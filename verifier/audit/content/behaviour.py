@@ -1,0 +1,159 @@
+"""Words the setpoints' proved ranges, and the appendix on how the policy behaves, which has no proof."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from verifier.audit import blocks
+from verifier.audit.blocks import Block
+from verifier.audit.wording import NOT_RECHECKED, assigned, counted
+from verifier.core.audit.record import OutputRange, Regions, Report, Skipped, Surrogate
+from verifier.core.spec.numbers import read_number, write_number
+from verifier.report.phrases import amount, percent
+
+_LEAST_AGREEMENT = 0.8
+"""Simplified rules that agree with the policy less often would mislead, and are not shown."""
+_FOUND_DIGITS = 4
+"""Of the larger end of a range."""
+
+
+def skipped(section: Skipped) -> Block:
+    return blocks.paragraph(
+        f"Not computed: {section.skipped_because.rstrip('.')}. No verdict depends on this."
+    )
+
+
+def setpoint_ranges(report: Report) -> Iterator[Block]:
+    ranges, units = report.ranges, {output.name: output.unit for output in report.scope.outputs}
+    yield blocks.heading("Setpoint ranges" + NOT_RECHECKED * isinstance(ranges, Skipped))
+    if isinstance(ranges, Skipped):
+        yield skipped(ranges)
+        return
+    yield blocks.paragraph("The lowest and highest value that the policy can ask for, in any covered state.")
+    yield blocks.table(
+        [("Setpoint", 24), ("Proved to stay within", 38), ("Lowest and highest found", 38)],
+        (
+            [span.output, *(f"{text} {units.get(span.output, '')}".rstrip() for text in _ends(span))]
+            for span in ranges.outputs
+        ),
+    )
+    if not ranges.complete:
+        yield blocks.note(
+            "For lack of time, some ranges are wider than they need be, or open. They are true."
+        )
+
+
+def _ends(span: OutputRange) -> tuple[str, str]:
+    proved = ("no limit proved" if end is None else write_number(read_number(end)) for end in span.proved)
+    size = max((abs(end) for end in span.reached if end), default=1.0)
+    decimals = _FOUND_DIGITS - 1 - math.floor(math.log10(size))
+    found = (
+        "none" if end is None else write_number(round(end, decimals), _FOUND_DIGITS) for end in span.reached
+    )
+    return " to ".join(proved), " and ".join(found)
+
+
+def appendix(report: Report) -> Iterator[Block]:
+    yield blocks.heading("Appendix A: how the policy behaves")
+    yield blocks.paragraph(
+        "This is background. Nothing in it is proved or rechecked, and no verdict depends on it."
+        + " report.json has more, such as the gains in the most common states."
+        * (isinstance(report.regions, Regions) and bool(report.regions.main))
+    )
+    yield blocks.heading("Abrupt changes", 2)
+    if isinstance(report.regions, Skipped):
+        yield blocks.paragraph("They could not be computed for this policy. report.json gives the reason.")
+    else:
+        yield from _abrupt_changes(report, report.regions)
+        yield from _steepest_gains(report, report.regions)
+    yield blocks.heading("Simplified rules", 2)
+    if isinstance(report.surrogate, Skipped):
+        yield blocks.paragraph("None could be fitted to this policy. report.json gives the reason.")
+    else:
+        yield from _simplified_rules(report, report.surrogate)
+
+
+def _place(report: Report, at: Mapping[str, str], main_input: str | None, line: int | None) -> str:
+    """Writes a state: all of a small one, and otherwise only the input that matters."""
+    inputs = report.scope.inputs
+    shown = [each for each in inputs if len(inputs) <= 4 or each.name == main_input]
+    places = assigned(shown, at), "" if line is None else f"near line {line} of the log"
+    return ", ".join(filter(None, places))
+
+
+def _about_places(report: Report) -> Sequence[Block]:
+    return [blocks.note("The other inputs matter too. Their values are in report.json.")] * (
+        len(report.scope.inputs) > 4
+    )
+
+
+def _abrupt_changes(report: Report, regions: Regions) -> Iterator[Block]:
+    where = "in the covered states"
+    if regions.scan:
+        where = "along the log" if regions.trace_rows else "along random paths through the covered states"
+    is_partial = bool(regions.scan or regions.incomplete_because)
+    elsewhere = " Only a part of the states was examined, so there may be sharper ones." * is_partial
+    if not regions.abrupt:
+        yield blocks.paragraph(f"No abrupt change of a setpoint or a gain was found {where}.{elsewhere}")
+        return
+    yield blocks.paragraph(
+        f"These are the places {where} at which a setpoint jumps or a gain changes most sharply. Operation "
+        f"near one may hunt or chatter.{elsewhere}"
+    )
+    has_counts = any(change.crossings is not None for change in regions.abrupt)
+    rows = (
+        [
+            change.text,
+            _place(report, change.at, change.main_input, change.line),
+            *["not counted" if change.crossings is None else counted(change.crossings, "time")] * has_counts,
+        ]
+        for change in regions.abrupt
+    )
+    columns = [("Change", 52), ("Where, for example", 30), *[("The log passes it", 18)] * has_counts]
+    yield blocks.table(columns, rows)
+    yield from _about_places(report)
+
+
+def _steepest_gains(report: Report, regions: Regions) -> Iterator[Block]:
+    if not (regions.scan and regions.scan.steepest):
+        return
+    yield blocks.heading("Steepest gains", 2)
+    yield blocks.paragraph("These are the steepest that were found. Steeper ones may exist.")
+    yield blocks.table(
+        [("Gain", 30), ("Value", 26), ("Where", 44)],
+        (
+            [
+                f"of {g.output} on {g.input}",
+                amount(g.gain, g.unit, digits=3),
+                _place(report, g.at, g.input, g.line),
+            ]
+            for g in regions.scan.steepest
+        ),
+    )
+    yield from _about_places(report)
+
+
+def _simplified_rules(report: Report, tree: Surrogate) -> Iterator[Block]:
+    within = ", to within 5% of each setpoint's range," * bool(tree.deviations)
+    agreement = f"{percent(tree.sampled_agreement)} of {tree.sampled_points:,} random states"
+    rules = f"A set of rules with {counted(tree.decision_nodes, 'question')} was fitted to the policy"
+    if tree.sampled_agreement < _LEAST_AGREEMENT:
+        yield blocks.paragraph(
+            f"{rules}. It agrees with the policy{within} in only {agreement}, so it is not shown. It is in "
+            f"{tree.file}."
+        )
+        return
+    yield blocks.paragraph(
+        f"{rules} as an aid to understanding ({tree.file}). It is not the audited policy, and the verdicts "
+        f"are not about it. It agrees with the policy{within} in {agreement}."
+    )
+    yield blocks.code(tree.rules.rstrip())
+    units = {output.name: output.unit for output in report.scope.outputs}
+    gaps = [
+        f"{amount(each.reached, units.get(each.output, ''), digits=3)} in {each.output}"
+        for each in tree.deviations
+        if each.reached is not None
+    ]
+    if gaps:
+        yield blocks.note(
+            f"The largest differences found between the rules and the policy: {', '.join(gaps)}."
+        )

@@ -1,0 +1,92 @@
+"""Puts the report's sections in order, and words the terms and the sign-off."""
+
+from collections.abc import Iterator, Sequence
+
+from verifier.audit import blocks
+from verifier.audit.blocks import Block, Cell, Document
+from verifier.audit.content import (
+    behaviour,
+    coverage,
+    envelopes,
+    evidence,
+    properties,
+    results,
+    summary,
+    voltages,
+)
+from verifier.audit.wording import DRAFT, NOT_RECHECKED, headline, verdict_cell
+from verifier.core.audit.record import Report
+from verifier.core.query.query import Verdict
+from verifier.report.limit_phrases import SHARE_MEANING
+
+_VERDICTS = {
+    Verdict.HOLDS: "Proved for every covered state, not only for tested ones.",
+    Verdict.VIOLATED: "In at least one covered state, the policy breaks the property.",
+    Verdict.MARGINAL: "The limit is met so narrowly that the computer's rounding could break it.",
+    Verdict.VACUOUS: "The property applies to no covered state, so it shows nothing.",
+    Verdict.UNKNOWN: "Neither proved nor shown to fail. Do not rely on it.",
+}
+_TERMS = {
+    "policy": "The controller that is audited. It turns measurements into setpoints. Its file is the model.",
+    "spec": "The file that states the properties, and the states for which they are required.",
+    "state": "One combination of values of all the quantities that may vary.",
+    "gain": "How much a setpoint changes per unit of one input, while the other inputs stay as they are.",
+    "proved": "Shown mathematically for every covered state.",
+    "found": "Seen in one state during a search. The search may have missed a worse one.",
+    "sampled": "Measured on the log or on random states. It says nothing about other states.",
+    "certificate": "A file in the audit's folder that holds a proof. What this report calls proved has one.",
+    "recheck": "A test that anyone can run on the folder. It checks the certificates, runs the failing cases "
+    "again, and compares this report with the outcome. It leaves out what is marked “found” or "
+    "“not rechecked”.",
+}
+
+
+def document_of(report: Report) -> Document:
+    sections = (
+        summary.section,
+        results.section,
+        voltages.section,
+        envelopes.section,
+        behaviour.setpoint_ranges,
+        properties.section,
+        coverage.section,
+        _terms,
+        _sign_off,
+        behaviour.appendix,
+        evidence.appendix,
+    )
+    body = [_marked(block) for section in sections for block in section(report)]
+    return Document(body, f"Model SHA-256 {report.identity.signed_sha256[:16]}…")
+
+
+def _marked(block: Block) -> Block:
+    if block["kind"] != "figure":
+        return block
+    return block | {"text": f"{block['text'].rstrip('.')}{NOT_RECHECKED.replace('(', '(picture ')}."}
+
+
+def _terms(report: Report) -> Iterator[Block]:
+    used = {Verdict.HOLDS, Verdict.VIOLATED, *(finding.verdict for finding in report.properties)}
+    rows: list[Sequence[Cell]] = [
+        [verdict_cell(each), text] for each, text in _VERDICTS.items() if each in used
+    ]
+    rows += [[(word, "strong"), text] for word, text in _TERMS.items()]
+    if any(map(results.share_missed, report.properties)):
+        rows.append([("% missed", "strong"), SHARE_MEANING])
+    yield blocks.heading("Terms")
+    yield blocks.table([("Term", 19), ("Meaning", 81)], rows)
+
+
+def _sign_off(report: Report) -> Iterator[Block]:
+    if report.scope.unconfirmed:
+        yield blocks.heading("No sign-off")
+        yield blocks.paragraph(DRAFT)
+        return
+    yield blocks.signatures(
+        f"{headline(report)} By signing, we confirm that we have read what is covered and what is not, and "
+        "any warnings, and that our policy and our spec are the files with these fingerprints. A fingerprint "
+        "(SHA-256) changes with any change to a file.",
+        ["Prepared by", "Rechecked by", "For the operator"],
+        ["Name", "Organisation", "Date", "Signature"],
+        evidence.signed_hashes(report),
+    )

@@ -1,0 +1,144 @@
+"""Words a counterexample: the state or the run, what the policy does there, and what the log shows."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+from verifier.audit import blocks
+from verifier.audit.blocks import Block, Cell
+from verifier.audit.content import coverage, operation
+from verifier.audit.content.results import Result
+from verifier.audit.formulas import readable
+from verifier.audit.wording import NOT_RECHECKED, as_sentence, assigned, in_runs
+from verifier.core.audit.record import Quantity, Report, Scope
+from verifier.core.spec.faults import READING
+from verifier.core.spec.numbers import write_number
+from verifier.report.phrases import amount
+
+Row = tuple[str, Cell]
+
+_STATE_DIGITS, _SETPOINT_DIGITS = 5, 4
+_MOST_INPUTS, _MOST_STEPS = 12, 5
+_WORDED_HERE = {"missed", "onnxruntime", "exactly", "perturbed", "then", "slopes"}
+_FOR_EXPERTS = {"region", "local law", "found by", "between", "cosine distance", "fails in", "search"}
+"""The labels of the stored rows that the report words in its own way, and of those left to report.json."""
+_LABELS = {
+    "at": "Failing case",
+    "trajectory": "Failing case",
+    "failed": "Failed here",
+    "proved on": "Settled for",
+    "proved near": "Settled for",
+    "setpoints": "Policy sets",
+    "pandapower": "In pandapower",
+}
+_PLAIN_WORDS = {
+    "over the reals": "in exact arithmetic",
+    "the domain": "the covered states",
+    "the JSON": "report.json",
+    "the trace": "the log",
+    "breaks the condition": "breaks the property",
+    "`assume`": "the assumptions",
+    "the `when`": "the property's condition",
+    "`": "",
+}
+"""For the stored rows, which are worded for those who write specs."""
+
+
+def rows(report: Report, result: Result) -> Iterator[Row]:
+    finding, scope = result.finding, report.scope
+    case, is_grid = finding.counterexample, coverage.grid_of(scope) is not None
+    is_point = bool(case and not case["trajectory"] and not case.get("facet"))
+    left_out = _FOR_EXPERTS | (_WORDED_HERE if case else set())
+    left_out |= {"at"} if is_point and not is_grid else {""} if case and case["trajectory"] else set()
+    if case and is_point and not is_grid:
+        yield "Failing case", _state(scope.inputs, case["inputs"], result.claim.text)
+        yield "Policy sets", _setpoints(scope.outputs, case["outputs"])
+    for stored, mark in ((finding.details, ""), (finding.remarks, NOT_RECHECKED)):
+        yield from (_stored(label, text, mark) for label, text in stored if label not in left_out)
+        if case and is_point and not mark:
+            yield from _gains_and_errors(scope, result, case)
+    if case:
+        yield from operation.rows(finding, bool(case["trajectory"]))
+
+
+def _stored(label: str, text: str, mark: str) -> Row:
+    for word, plain in _PLAIN_WORDS.items():
+        text = text.replace(word, plain)
+    if label == "trajectory":
+        text = as_sentence(
+            f"the plant {text}" if text.startswith(("stays", "settles")) else f"a run that {text}"
+        )
+    title = _LABELS.get(label, label[:1].upper() + label[1:])
+    return title + mark * bool(label), (text, "plain" if label else "code")
+
+
+def _state(inputs: Sequence[Quantity], values: Mapping[str, float], statement: str) -> str:
+    """Writes a state, with the inputs that the property names first. Of many, the rest are left out."""
+    words = {*re.findall(r"\w+", statement)}
+    shown = sorted(inputs, key=lambda each: each.name not in words)[:_MOST_INPUTS]
+    rest = f", and {len(inputs) - len(shown)} more in report.json" * (len(shown) < len(inputs))
+    return (
+        assigned(shown, {each.name: write_number(values[each.name], _STATE_DIGITS) for each in shown}) + rest
+    )
+
+
+def _setpoints(outputs: Sequence[Quantity], values: Mapping[str, float] | None) -> str:
+    if not values:
+        return "no definite value"
+    return assigned(outputs, {name: write_number(x, _SETPOINT_DIGITS) for name, x in values.items()})
+
+
+def _gains_and_errors(scope: Scope, result: Result, case: Mapping[str, Any]) -> Iterator[Row]:
+    if case["slopes"] and not result.finding.margin.limits:
+        gains = (
+            f"{readable(name)} = {write_number(x, _SETPOINT_DIGITS)}" for name, x in case["slopes"].items()
+        )
+        yield "Gains", "\n".join(gains)
+    if not (other := case["perturbed"]):
+        return
+    units = {each.name: each.unit for each in (*scope.inputs, *scope.readings)}
+    errors = {
+        name: Fraction(x) - Fraction(case["exact_inputs"][name]) for name, x in other["exact_inputs"].items()
+    }
+    alike: dict[str, list[str]] = {}
+    for name, error in (errors | (other.get("errors") or {})).items():
+        if error:
+            size = amount(abs(float(error)), units.get(name, ""), digits=3)
+            alike.setdefault(f"{size} too {'high' if error > 0 else 'low'}", []).append(name)
+    yield "Misread", "; ".join(f"{in_runs(names)}: {size}" for size, names in alike.items()) or "nothing"
+    yield "It then sets", _setpoints(scope.outputs, other["outputs"])
+
+
+def run(report: Report, result: Result) -> Iterator[Block]:
+    """Yields the steps of a failing run as a table, with only the first and the last ones of a long run."""
+    case, scope = result.finding.counterexample, report.scope
+    if not (case and (path := case["trajectory"])):
+        return
+    if coverage.grid_of(scope):  # Its table has the voltages, which only the power flow gives.
+        stored = (*result.finding.details, *result.finding.remarks)
+        tables = [text for label, text in stored if not label]
+        yield from [blocks.code("\n".join(tables).replace("the JSON", "report.json"))] if tables else ()
+        return
+    steps, last = [*map(_values, path["steps"])], len(path["steps"]) - 1
+    shown = [k for k in range(last + 1) if k < 2 or k > last + 2 - _MOST_STEPS]
+    plant = (*scope.plant.states, *scope.plant.disturbances) if scope.plant else ()
+    units = {each.name: each.unit for each in (*scope.inputs, *scope.outputs, *plant)}
+    titles = (f"Before {k}" if path.get("between_samples") and k == last else f"Step {k}" for k in shown)
+    yield blocks.table(
+        [("The failing run", 25), *((title, 75 // len(shown)) for title in titles)],
+        (
+            [
+                (f"{name} ({units[name]})" if units.get(name) else name, "faint"),
+                *(write_number(steps[k][name], _STATE_DIGITS) if name in steps[k] else "" for k in shown),
+            ]
+            for name in steps[0]
+        ),
+    )
+    if len(shown) <= last:
+        yield blocks.note("The steps in between are in report.json.")
+
+
+def _values(step: Mapping[str, Any]) -> dict[str, float]:
+    readings = {READING.format(name): x for name, x in (step.get("faults") or {}).items()}
+    return {**step["state"], **step["outputs"], **step["disturbances"], **readings}

@@ -1,0 +1,173 @@
+"""Words the top of the report: the verdict, what is covered and what is not.
+
+It must fit one small screen for any spec, so every list and name in it has a limit on its length.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePosixPath, PureWindowsPath
+
+from verifier.audit import blocks
+from verifier.audit.blocks import Block, Link
+from verifier.audit.content import coverage, operation, results
+from verifier.audit.wording import DRAFT, counted, headline, in_runs, other_model, verdict_cell
+from verifier.core.audit.quoting import one_line
+from verifier.core.audit.record import GridScope, Quantity, Report, Scope
+from verifier.core.encodings.table import KINDS
+from verifier.core.query.query import Arithmetic, Verdict
+from verifier.core.spec.names import abridge, as_runs
+
+LONGEST_TITLE = 100
+_LONGEST_NAME, _LONGEST_FILE = 60, 32
+_NAMES_ROOM, _RANGES_ROOM, _MORE_RANGES_ROOM = 30, 70, 170
+"""In letters. The last is for a spec that has nothing but ranges to show."""
+_KINDS = {kind.label: kind for kind in KINDS}
+_OTHERS = {
+    Verdict.HOLDS: ("holds", "hold"),
+    Verdict.UNKNOWN: ("is not decided", "are not decided"),
+    Verdict.MARGINAL: ("is too close to call", "are too close to call"),
+    Verdict.VACUOUS: ("never applies", "never apply"),
+}
+
+
+def section(report: Report) -> Iterator[Block]:
+    scope, warnings = (
+        report.scope,
+        [*filter(None, [other_model(report), operation.mismatch(report)]), *report.warnings],
+    )
+    subtitle = f"Audit of a control policy, {report.identity.created:%Y-%m-%d}"
+    yield blocks.title(one_line(scope.name, LONGEST_TITLE), subtitle)
+    text = DRAFT if scope.unconfirmed else " ".join(_explanation(report))
+    text += " The log does not match this policy." * bool(operation.mismatch(report))
+    text += f" Read the {counted(len(warnings), 'warning')} below." * bool(warnings)
+    style = "open" if report.holds_with_reservation else verdict_cell(report.verdict)[1]
+    yield blocks.banner(headline(report), text, style)
+    in_full = Link("All ranges and assumptions", coverage.ANCHOR)
+    yield blocks.panels({"Covered": [*_covered(report), in_full], "Not covered": _not_covered(report)})
+    if warnings:
+        yield blocks.heading("Warnings")
+        yield blocks.table([("", 100)], ([(warning, "open")] for warning in warnings))
+
+
+def _explanation(report: Report) -> Iterator[str]:
+    if report.verdict is Verdict.HOLDS:
+        states = "only for states near the rows of a log" if report.scope.near else "for every covered state"
+        each = "Each that has a certificate" if report.uncovered else "Each"
+        yield f"A property is a requirement on the policy. {each} is proved {states}, not just tested."
+        return
+    number, _, worst = results.ranked(report)[0]
+    if worst.verdict is Verdict.VIOLATED:
+        is_one = sum(finding.verdict is Verdict.VIOLATED for finding in report.properties) == 1
+        which = "It is" if is_one else "The largest miss is in" if results.share_missed(worst) else "One is"
+        yield f"{which} no. {number}, “{one_line(worst.name, _LONGEST_NAME)}”."
+    counts = Counter(finding.verdict for finding in report.properties)
+    if others := [counted(counts[verdict], *verbs) for verdict, verbs in _OTHERS.items() if counts[verdict]]:
+        yield f"{'Of the rest' if worst.verdict is Verdict.VIOLATED else 'In all'}, {', '.join(others)}."
+    yield "Rely only on the properties that hold." if counts[Verdict.HOLDS] else "None is shown to hold."
+
+
+def _fitting(items: Sequence[str], room: int, separator: str, noun: str) -> str:
+    """Joins as many whole items as fit the room, and counts the rest."""
+    shown = list[str]()
+    for item in items:
+        if len(separator.join([*shown, item])) > room:
+            break
+        shown.append(item)
+    if len(shown) == len(items):
+        return separator.join(shown)
+    return f"{separator.join(shown)}{separator}and more" if shown else noun
+
+
+def _file(path: str) -> str:
+    return one_line(PureWindowsPath(path).name, _LONGEST_FILE)
+
+
+def _names(quantities: Sequence[Quantity], noun: str) -> str:
+    runs = as_runs(each.name for each in quantities)
+    return ", ".join(runs) if len(", ".join(runs)) <= _NAMES_ROOM else counted(len(quantities), noun)
+
+
+def _ranges(quantities: Iterable[Quantity], room: int, noun: str, relation: str = "") -> str:
+    items = []
+    for alike in coverage.grouped([*quantities], by_description=False):
+        link = relation or ("from " if " to " in alike[0].values else "at ")
+        items.append(f"{in_runs(each.name for each in alike)} {link}{coverage.values_of(alike[0])}")
+    return _fitting(items, room, "; ", noun)
+
+
+def _covered(report: Report) -> Iterator[str]:
+    scope, grid = report.scope, coverage.grid_of(report.scope)
+    subject = f"The policy {_file(PurePosixPath(report.identity.model.path).name)}, which reads"
+    if scope.policies:
+        subject = f"{len(scope.policies)} policies acting at once, which read"
+    reads, sets = _names(scope.readings or scope.inputs, "input"), _names(scope.outputs, "setpoint")
+    yield f"{subject} {reads} and {'set' if scope.policies else 'sets'} {sets}."
+    if grid:
+        yield _grid(grid)
+    if near := scope.near:
+        within = _ranges(near.within, _RANGES_ROOM, "each input within a stated distance", "within ")
+        yield f"Only states near the {counted(near.rows, 'row')} of {_file(near.trace)}: {within}."
+    if states := coverage.states_of(scope):
+        room = _RANGES_ROOM if grid or near else _MORE_RANGES_ROOM
+        ranges = _ranges(states, room, f"{counted(len(states), 'quantity', 'quantities')} in range")
+        assumed = counted(len(scope.assumptions), "assumption")
+        text = f"Of those, the ones with {ranges}" if near else f"Every state with {ranges}"
+        yield text + f", if it meets the {assumed}" * bool(scope.assumptions) + "."
+    yield _situations(scope)
+    if trace := report.trace:
+        inside = f"{trace.rows - trace.rows_outside:,} of the" if trace.rows_outside else "All"
+        yield f"{inside} {counted(trace.rows, 'usable row')} of the operating log."
+
+
+def _grid(grid: GridScope) -> str:
+    parts = [f"The grid {_file(grid.file)} ({grid.contents.partition(', ')[0]}) under the AC power flow"]
+    for prefix, noun in (("load_", "loads"), ("sgen_", "other generators")):
+        factors = [each.values for each in grid.factors if each.name.startswith(prefix)]
+        if ends := sorted(float(end) for values in factors for end in values.split(" to ")):
+            shares = " to ".join(dict.fromkeys(f"{100 * end:g}%" for end in (ends[0], ends[-1])))
+            parts.append(f"{noun} {'in their own ranges within' if len({*factors}) > 1 else 'at'} {shares}")
+    return ", ".join(parts) + " of the file's power" * (len(parts) > 1) + "."
+
+
+def _situations(scope: Scope) -> str:
+    kinds = [_KINDS[claim.kind] for claim in scope.claims]
+    counts = Counter(
+        "runs of policy and plant over time"
+        if kind.has_trajectory
+        else "steady states"
+        if kind.needs_plant
+        else "what the policy sets at any one moment"
+        for kind in kinds
+    )
+    parts = [f"{what} ({counted(count, 'property', 'properties')})" for what, count in counts.items()]
+    text = ", ".join(parts)
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _not_covered(report: Report) -> Iterator[str]:
+    scope, trace, kinds = report.scope, report.trace, [_KINDS[claim.kind] for claim in report.scope.claims]
+    outside = "States outside those ranges" + " or assumptions" * bool(scope.assumptions)
+    if trace and trace.rows_outside:
+        outside += f", among them {counted(trace.rows_outside, 'row')} of the log"
+    from_data = scope.ranges_from_data or scope.assumptions_from_data
+    yield f"{outside}." + " Some of them only describe past data." * bool(from_data)
+    if scope.near:
+        yield "States unlike those rows, as after a fault or in another season. Operation may reach them."
+    yield "Anything that the properties do not ask for, and whether they are the right ones."
+    if not any(kind.needs_plant for kind in kinds):
+        yield "How the plant responds over time, and whether it is stable."
+    elif not any(kind.has_trajectory for kind in kinds):
+        yield "Whether the plant settles, and what happens on the way."
+    elif scope.plant and scope.plant.rates:
+        yield "Whether the ranges and assumptions are kept between two samples."
+    if coverage.grid_of(scope):
+        yield "Differences between the real grid or plant and its model; unbalance, harmonics, transients."
+    elif any(kind.needs_plant for kind in kinds):
+        yield "Differences between the real plant and its model in the spec."
+    if scope.arithmetic is Arithmetic.REAL:
+        yield "Rounding: the spec asks for exact arithmetic, which no controller has."
+    else:
+        yield "Running the model other than as Appendix B says, such as on a GPU or with fewer digits."
+    yield "Hardware, timing and communication, and any changed, converted or retrained copy of the model."
+    if uncovered := [str(n) for n, finding in enumerate(report.properties, 1) if finding in report.uncovered]:
+        yield f"No certificate backs no. {abridge(uncovered, 6)}."

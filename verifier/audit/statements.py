@@ -1,0 +1,33 @@
+"""States a property for the report. A recheck derives the same rows, so they are part of the format."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from verifier.audit.formulas import curve_name, readable
+from verifier.core.spec.spec import Property, Spec
+from verifier.spec.units import unit_of
+
+_MOST_DEFINITIONS = 6
+"""Further ones are only among the definitions of the scope."""
+
+
+def statement_of(spec: Spec, prop: Property, definitions: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Returns rows (label, text): when the property applies, what it requires, and what its names mean."""
+    curves = list[str]()
+    written = partial(readable, unit_of=partial(unit_of, spec), curves=curves)
+    rows = [(prop.kind.when_label, written(prop.when_text))] * bool(prop.when_text)
+    rows.append(("Required", prop.kind.demand(written(prop.then_text), spec.outputs)))
+    if prop.fault:
+        rows.append(("Failed sensors", prop.fault.text.partition(": ")[2]))
+    meanings = [f"{name} = {written(definitions[name])}" for name in _used(prop, definitions)]
+    meanings += [
+        f"{curve_name(k)} joins the points {points} by straight lines, and is flat beyond them"
+        for k, points in enumerate(curves)
+    ]
+    return rows + [("Where", "\n".join(meanings))] * bool(meanings)
+
+
+def _used(prop: Property, definitions: Mapping[str, str]) -> Iterator[str]:
+    words = dict.fromkeys(re.findall(r"\w+", f"{prop.when_text} {prop.then_text}"))
+    yield from [word for word in words if word in definitions][:_MOST_DEFINITIONS]
