@@ -188,6 +188,7 @@ class _BreadthFirstSearch:
                 self.frames.append(Frame(self.policy, part, chart))
 
     def graph(self, budget: Budget, limit: int, most_expanded: int = 2**31) -> Graph:
+        """Crosses the facets of one frontier after another, up to a limit or the budget's end."""
         found, done, finished = [], 0, True
         size = max(frame.chart.size for frame in self.frames)
         while done < min(len(self._keys), most_expanded) and not (budget.spent or self._hit_limit):

@@ -91,6 +91,7 @@ def _differs_in(one: Patterns, other: Patterns, bit: int) -> bool:
 def _find(
     table: PatternTable, patterns: Patterns, slices: Indices, bits: Indices, scratch: Indices, out: Indices
 ) -> None:
+    """Looks each pattern up with each of its `bits` flipped in turn, or as it is for a bit below zero."""
     last, columns, values, entries = len(table.slots) - 1, scratch[0], scratch[1], scratch[2]
     for i in range(len(patterns)):
         base, count = _hash(table.keys, patterns[i], slices[i]), 0

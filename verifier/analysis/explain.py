@@ -216,6 +216,7 @@ def _surroundings(spec: Spec, region: Region, point: Floats, budget: Budget) -> 
 
 
 def _shape(spec: Spec, graph: Graph, region: int, point: Floats, budget: Budget) -> RegionShape:
+    """Describes a region by its boxes, and by its facets with their distances from the point."""
     geometry = graph.geometry
     facets = geometry.facets(region)
     ranges = (np.array(spec.domain.upper) - np.array(spec.domain.lower)).astype(float)

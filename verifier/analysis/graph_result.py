@@ -17,10 +17,9 @@ from verifier.core.query.formula import TRUE
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.spec import Spec
 from verifier.outputs.file_kinds import FileKind
-from verifier.outputs.replacing import Output
+from verifier.outputs.replacing import Output, require_ending
 from verifier.runtime.budget import Budget, Progress
 from verifier.runtime.caching import cached_property
-from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
 
 if TYPE_CHECKING:
@@ -171,10 +170,5 @@ def ranked(
 
 def graph_output(path: Path, spec: Spec, trace: Path | None, force: bool) -> Output:
     """Returns the file for a graph, and refuses an ending that names no format."""
-    if path.suffix.lower() not in FORMATS:
-        raise BadInputError(
-            f"the file's ending picks the format, and must be one of {', '.join(FORMATS)}, "
-            "or for a picture .svg, .png, .html",
-            path,
-        )
+    require_ending(path, FORMATS, (".svg", ".png", ".html"))
     return Output(path, FileKind.GRAPH, spec, [trace] if trace else [], force)

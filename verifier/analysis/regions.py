@@ -13,7 +13,7 @@ from verifier.core.query.formula import TRUE
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.spec import Spec
 from verifier.outputs.file_kinds import FileKind
-from verifier.outputs.replacing import Output, require_distinct
+from verifier.outputs.replacing import Output, require_distinct, require_ending
 from verifier.regions import compression
 from verifier.regions.export import FORMATS, TreeExport, leaf_bytes
 from verifier.regions.forecast import Forecast
@@ -21,7 +21,6 @@ from verifier.regions.tree import Tree, build_tree
 from verifier.runtime import storage
 from verifier.runtime.budget import Budget, Progress
 from verifier.runtime.clock import clock
-from verifier.runtime.errors import BadInputError
 from verifier.runtime.serialising import Serialisable
 from verifier.spec.load import as_spec
 
@@ -161,10 +160,5 @@ def _reason(tree: Tree, budget: Budget, max_regions: int | None) -> str:
 
 
 def _output(path: Path, spec: Spec, force: bool) -> Output:
-    if path.suffix.lower() not in FORMATS:
-        raise BadInputError(
-            f"the file's ending picks the format, and must be one of {', '.join(FORMATS)}, "
-            "or for a picture .svg, .png",
-            path,
-        )
+    require_ending(path, FORMATS, (".svg", ".png"))
     return Output(path, FileKind.REGION_TREE, spec, force=force)

@@ -9,8 +9,7 @@ from verifier.monitoring.code import to_c, to_structured_text
 from verifier.monitoring.graph import to_onnx
 from verifier.monitoring.monitor import Monitor, monitor_of
 from verifier.outputs.file_kinds import FileKind
-from verifier.outputs.replacing import Output
-from verifier.runtime.errors import BadInputError
+from verifier.outputs.replacing import Output, require_ending
 from verifier.spec.load import as_spec
 
 _FORMATS: dict[str, Callable[[Monitor, str], bytes]] = {
@@ -22,8 +21,7 @@ _FORMATS: dict[str, Callable[[Monitor, str], bytes]] = {
 
 def monitor_output(path: Path, spec: Spec, force: bool) -> Output:
     """Refuses a path that `write_monitor` would refuse."""
-    if path.suffix.lower() not in _FORMATS:
-        raise BadInputError(f"the ending picks the format, and must be one of {', '.join(_FORMATS)}", path)
+    require_ending(path, _FORMATS)
     return Output(path, FileKind.MONITOR, spec, force=force).check()
 
 

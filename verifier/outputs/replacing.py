@@ -7,7 +7,7 @@ complete one. `force` lifts both rules. Nothing lets it replace a file that the 
 import itertools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -175,3 +175,11 @@ def files_of_model(path: Path) -> Iterator[Path]:
     yield path
     with suppress(BadInputError, DecodeError, UnicodeDecodeError):  # What is not ONNX has no weights.
         yield from (path.parent / name for name in external_files(path))
+
+
+def require_ending(path: Path, endings: Collection[str], for_pictures: Collection[str] = ()) -> None:
+    """Refuses a path with none of these endings. The message also offers those `for_pictures`."""
+    if path.suffix.lower() not in endings:
+        problem = f"the file's ending picks the format, and must be one of {', '.join(endings)}"
+        pictures = f", or for a picture {', '.join(for_pictures)}" if for_pictures else ""
+        raise BadInputError(problem + pictures, path)

@@ -142,6 +142,7 @@ class PolytopeBatch:
         metric: Floats | None,
         incumbent: Floats | None,
     ) -> Optima:
+        """Runs one linear program for each member, or without `members` for each polytope."""
         members = np.arange(len(self)) if members is None else members
         d, (values, bounds, distances) = self.frame.chart.size, np.empty((3, len(members)))
         out = Optima(points=np.empty((len(members), d)), values=values, bounds=bounds, distances=distances)

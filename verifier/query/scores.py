@@ -9,6 +9,9 @@ from verifier.core.network.evaluate import evaluate
 from verifier.core.query.formula import Atom, Formula, entries_of, nodes_of
 from verifier.runtime.arrays import Floats
 
+_STRICT_TIE = 1e-300
+"""Taken off a strict atom's value, so that zero counts as false."""
+
 
 @np.errstate(all="ignore")
 def scores_of(formulas: list[Formula], rows: Floats) -> list[Floats]:
@@ -18,7 +21,7 @@ def scores_of(formulas: list[Formula], rows: Floats) -> list[Floats]:
 
     def value_of(atom: Atom) -> Floats:
         terms = (float(weight) * values[node][:, i] for (node, i), weight in atom.terms)
-        return sum(terms, np.full(len(rows), float(atom.offset))) - 1e-300 * atom.strict
+        return sum(terms, np.full(len(rows), float(atom.offset))) - _STRICT_TIE * atom.strict
 
     return [robustness(formula, value_of) + np.zeros(len(rows)) for formula in formulas]
 

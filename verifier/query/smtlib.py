@@ -172,6 +172,7 @@ def _circuit(gates: Gates, atoms: Terms) -> str:
 
 
 def _write_lowered(script: _Script, query: Query, inputs: Terms) -> None:
+    """Writes the query from its lowered layers, with their error bounds."""
     deployed = query.deployed
     if deployed and (node := first_overflow(nodes_of(query.then, query.when), query.domain.outer_box)):
         problem = f"{node.label or 'a node'} may overflow {node.number_type.value}, which QF_LRA cannot say"

@@ -160,6 +160,7 @@ class CompiledEnumerator(Enumerator):
             self._failure = failure
 
     def _answer(self, request: int, position: int, hint: int) -> int:
+        """Answers one request of the kernel about the cell on top of its stack."""
         if request == workspace.PREPARE:
             self._prepare()
         if request in (workspace.PREPARE, workspace.POLL):

@@ -20,10 +20,11 @@ from verifier.core.spec.terms import constant
 from verifier.prover.answers import Decision, Point
 from verifier.prover.decide import decide
 from verifier.repairing.guards.requirements import Ban, Limit, Requirements, limits_outputs, without_slopes
-from verifier.repairing.request import CannotRepairError, output_sections, squash_ends
+from verifier.repairing.request import CannotRepairError, squash_ends
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.serialising import Serialisable
+from verifier.spec.output_sections import output_sections
 
 LARGEST_OUTPUT = Fraction(NumberType.FLOAT32.largest)
 """Soundness: a conflict must cover every number that a model can give, however far from the spec's own."""

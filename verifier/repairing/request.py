@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from fractions import Fraction
 
-from verifier.core.spec.document import read_document
-from verifier.core.spec.names import expand_names
-from verifier.core.spec.schema import validate
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.variables import OutputSection
 from verifier.runtime.arrays import Floats
@@ -28,13 +25,6 @@ class RepairRequest:
     """The hidden layers' widths, if a new network is to imitate the policy."""
     before: CheckResult
     """The original's verdicts after a short search, so a hard property is `unknown`."""
-
-
-def output_sections(spec: Spec) -> list[OutputSection]:
-    """Returns what the spec's file says of each action."""
-    [written] = validate(read_document(spec.path)).all_policies.values()
-    sections = [section for key, section in written.outputs.items() for _ in expand_names(key)]
-    return sections or [OutputSection()] * (len(spec.outputs) - len(spec.carried))
 
 
 def squash_ends(section: OutputSection) -> list[Fraction]:

@@ -81,7 +81,7 @@ class RepairResult(Serialisable):
         return (Verdict.VIOLATED if is_final else Verdict.UNKNOWN).exit_code
 
     def __bool__(self) -> bool:
-        """True only if it is repaired, so that `assert repair(spec)` cannot pass by accident."""
+        """Tells whether it is repaired, so that `assert repair(spec)` cannot pass by accident."""
         return self.repaired
 
     def json_extras(self) -> dict[str, object]:

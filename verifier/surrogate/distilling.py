@@ -14,18 +14,16 @@ from verifier.budget import OptionKeywords, Options, subjects_of
 from verifier.core.network.tree import Tree, to_float32
 from verifier.core.onnx.model import TreeModel
 from verifier.core.query.query import Verdict
-from verifier.core.spec.document import read_document
 from verifier.core.spec.load import PathLike
-from verifier.core.spec.names import abridge, expand_names
-from verifier.core.spec.schema import validate
+from verifier.core.spec.names import abridge
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.trees import describe_processing, require_float32_inputs
-from verifier.core.spec.variables import OutputSection
 from verifier.runtime.budget import Budget
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.time_scheduler import share_time
 from verifier.spec.load import as_spec
+from verifier.spec.output_sections import output_sections
 from verifier.strategies.decisions import PASSES
 from verifier.strategies.results import CheckResult
 from verifier.surrogate.carry_over import carries_over
@@ -146,10 +144,7 @@ def _processing_of(spec: Spec) -> tuple[str, ...] | None:
         return spec.model.tree.steps
     if not spec.path.is_file():
         return None
-    written, *_ = validate(read_document(spec.path)).all_policies.values()
-    outputs = written.outputs or dict.fromkeys(spec.output_names, OutputSection())
-    after = (section for key, section in outputs.items() for _ in expand_names(key))
-    return (*map(describe_processing, spec.input_sections), *map(describe_processing, after))
+    return (*map(describe_processing, spec.input_sections), *map(describe_processing, output_sections(spec)))
 
 
 def _failing(check: CheckResult) -> tuple[str, ...]:

@@ -9,9 +9,8 @@ from verifier.core.onnx.tree_graphs import tree_to_onnx
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.spec import Spec
 from verifier.outputs.file_kinds import FileKind
-from verifier.outputs.replacing import Output
+from verifier.outputs.replacing import Output, require_ending
 from verifier.report.drawing_lock import MATPLOTLIB
-from verifier.runtime.errors import BadInputError
 from verifier.surrogate.code_export import to_c, to_structured_text
 from verifier.surrogate.rules_text import rules_text
 
@@ -37,8 +36,7 @@ def check_export(
     path: Path, inputs: Sequence[Path] = (), *, spec: Spec | None = None, force: bool = False
 ) -> Output:
     """Refuses a path that `save_tree` would refuse, so that this is known before training."""
-    if path.suffix.lower() not in _FORMATS:
-        raise BadInputError(f"the ending picks the format, and must be one of {', '.join(_FORMATS)}", path)
+    require_ending(path, _FORMATS)
     return Output(path, FileKind.DECISION_TREE, spec, inputs, force).check()
 
 

@@ -52,7 +52,10 @@ def with_sensor_inputs(spec: Spec, prop: Property) -> Spec:
 
 
 def _with_faults(spec: Spec, prop: Property, fault: Fault) -> Spec:
-    """A sensor needs no flag if nothing limits the faults, and failing includes reading the true value."""
+    """Gives the spec further inputs: what each failed sensor reads, and a flag for whether it has failed.
+
+    A sensor needs no flag if nothing limits the faults, and failing includes reading the true value.
+    """
     may_all_fail = fault.at_most == len(fault.ranges) and not prop.kind.holds_free_values()
     covered = _covered(spec, fault.ranges) if may_all_fail else set()
     flagged = [name for name in fault.ranges if name not in covered and not fault.all_have_failed]

@@ -65,6 +65,7 @@ class _Reader:
         """The number of each point that is supplied."""
 
     def grid(self) -> Grid:
+        """Builds the grid from the buses that an external grid feeds."""
         links = [link for table in _END_COLUMNS for link in self._links(table)] + list(self._switch_links())
         feeding = {self.joined.get(self._bus(row, "bus")) for row in self._in_service("ext_grid")}
         points = [*self.joined.values(), *(end for link in links for end in (link.start, link.end))]

@@ -39,6 +39,7 @@ def _times_matrix(call: NodeCall, x: Tensor, matrix: Array) -> ir.Node:
 
 
 def _matrix_product(call: NodeCall, a: Tensor, b: Tensor) -> Symbolic:
+    """Multiplies two tensors of floats as MatMul does."""
     require_one_type(a, b)
     if a.dtype.kind != "f":
         raise UnsupportedModelError(f"it is supported for floating-point tensors, not for {a.dtype}")

@@ -49,6 +49,7 @@ def _keeps_sign(node: ir.Node) -> bool:
 
 
 def _power(call: NodeCall) -> Value:
+    """Converts Pow. Of integers it takes only the powers 1 and 2."""
     x, exponent = tensors.broadcast(call.tensor(), call.tensor(1))
     exponents = known(exponent)
     if exponents is not None and np.all(exponents == 1):

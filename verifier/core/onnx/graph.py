@@ -254,6 +254,7 @@ class GraphReader:
     def _apply(
         self, node: onnx.NodeProto, label: str, args: Sequence[Value | None], batched: list[bool]
     ) -> list[Value]:
+        """Converts one node with these arguments, and returns its results."""
         convert, opset = operators.converter_of(node), self._opsets.get(operators.domain_of(node.domain), 0)
         attributes = operators.attributes_of(node, opset)
         varies = [name in self._varying for name in node.input]

@@ -44,6 +44,7 @@ def _with_computed_statistics(call: NodeCall) -> Value:
 
 
 def _batch_normalization(call: NodeCall) -> list[Value]:
+    """Converts BatchNormalization, which must be in inference mode."""
     if call.attributes.get("training_mode") or not call.attributes.get("is_test", 1) or call.output_count > 1:
         raise UnsupportedModelError("it is in training mode. Export the model after calling eval()")
     x = call.floats()

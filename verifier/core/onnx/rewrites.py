@@ -370,7 +370,10 @@ def _pool_of_padding(call: NodeCall, result: Value, before: Sequence[_Provenance
 
 
 def _padding_of_shuffled_axes(call: NodeCall, result: Value, before: Sequence[_Provenance]) -> str | None:
-    """The Transpose may be the file's, or one that onnxruntime puts next to a quantised Conv or pool."""
+    """Finds a Pad whose axes are out of order, which onnxruntime misreads beside a Transpose.
+
+    The Transpose may be the file's, or one that onnxruntime puts next to a quantised Conv or pool.
+    """
     rank = call.tensor().ndim
     axes = [axis % rank for axis in call.integers("axes", 3) or ()]
     if len(axes) == rank and axes != sorted(axes):

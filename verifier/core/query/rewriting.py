@@ -180,7 +180,7 @@ class Rewriter:
         return None
 
     def pieces(self, node: ir.Node, i: int) -> tuple[bool, Terms] | None:
-        """If the entry is the maximum (True) or minimum (False) of two terms, returns which, and those."""
+        """Returns whether an entry is a maximum (True) or a minimum, and its two terms. None if neither."""
         if isinstance(node, ir.Max | ir.Min):
             return isinstance(node, ir.Max), [((arg, i), _ONE) for arg in node.args]
         if isinstance(node, ir.Leaky):

@@ -63,6 +63,7 @@ def _matrices(old: Layer, new: Layer) -> Floats:
 
 
 def _pair_up(old: Layers, new: Layers) -> PackedPair:
+    """Packs two networks of one shape, layer beside layer, for the kernels."""
     pairs = [*zip((*old.hidden, old.output), (*new.hidden, new.output), strict=True)]
     variables = old.output.start + old.output.size
     row_at, kinds = np.zeros((2, variables), np.int64)

@@ -183,6 +183,7 @@ class _DifferentialSearch:
                 self._raise_reached(end, points[:1])
 
     def run(self, gap: float, limit: float | None) -> Range:
+        """Brackets the difference, by bounding and splitting boxes beside a search for its extremes."""
         pair, budget = self._pair, self._budget
         box = np.array(pair.domain.hull_box)[None]
         if self._is_identical:

@@ -69,6 +69,7 @@ class PairWorkspace(NamedTuple):
 
 @routine
 def _compute_preactivations(pair: PackedPair, work: PairWorkspace, layer: int) -> None:
+    """Applies one layer's weights to the linear forms, and to the bounds on their errors."""
     start, end, inputs = pair.starts[layer], pair.starts[layer + 1], pair.starts[1]
     first, last = work.spans[layer, 0], work.spans[layer, 1]
     read, rows = work.live[OLD, first:last], pair.row_at[start:end]

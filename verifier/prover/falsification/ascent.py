@@ -172,6 +172,7 @@ def _take_step(
     step: int,
     steps: int,
 ) -> None:
+    """Moves each point along its gradient and projects it. The steps shrink as `step` nears `steps`."""
     left = 1 - step / steps
     radius, softness = load(objective.radii, 0) * splat(left * left * left), load(objective.softness, 0)
     for at in range(0, LANES * len(gates.strict), LANES):

@@ -37,7 +37,10 @@ class NearPopulation(Population):
         return points
 
     def refine(self, steps: int, enough: float = math.inf) -> None:
-        """Also looks for a better row, since the score often rises in the same direction around many."""
+        """Refines the best points, after trying the best one's offset around other rows.
+
+        The score often rises in the same direction around many.
+        """
         if len(self.points):
             best = self.points[:1]
             close = nearest_rows(self._near, best, _CLOSE_ROWS)[0]

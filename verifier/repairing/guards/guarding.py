@@ -19,11 +19,12 @@ from verifier.repairing.guards.clips import Clips, GuardShape
 from verifier.repairing.guards.feed import Feed
 from verifier.repairing.guards.masks import penalties
 from verifier.repairing.guards.requirements import Ban, Limit, Requirements, limits_outputs, slope_signs
-from verifier.repairing.request import CannotRepairError, output_sections
+from verifier.repairing.request import CannotRepairError
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import UnsupportedModelError
 from verifier.runtime.numerics import thinned
+from verifier.spec.output_sections import output_sections
 from verifier.surrogate.actions import argmax_of
 
 # Tuning: no verdict's soundness depends on these.

@@ -165,7 +165,7 @@ def _product(node: ir.Product, x: Value, y: Value) -> Value:
 
 
 def _select(node: ir.Select, test: Value, a: Value, b: Value) -> Value:
-    """Where the test may have either sign, each end takes the branch that reaches further."""
+    """Chooses by the test's sign. Where that is open, each end takes the branch that reaches further."""
     is_positive = getval(test) > 0
     if len(is_positive) == 2:
         reaches_further = (getval(a) - getval(b)) * np.array([-1, 1])[:, None, None] > 0

@@ -86,6 +86,7 @@ class _Parser:
         return self._count - length_hint(self._tokens) - 1
 
     def read_commands(self) -> Formula:
+        """Reads all commands, and returns the conjunction of the assertions."""
         assertions, ended_by = [], ""
         for token in self._tokens:
             if token != "(":

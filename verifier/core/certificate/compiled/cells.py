@@ -80,7 +80,10 @@ def read_cells(
 
 @inline
 def _enter_cell(arrays: StatementArrays, facts: Facts, work: CheckerWorkspace, count: int, cell: int) -> None:
-    """Neighbouring pieces compute their common end alike, and the outer ends are exact. So they cover."""
+    """Narrows each pivot's bounds to its piece in this cell.
+
+    The pieces cover its range: neighbours compute their common end alike, and the outer ends are exact.
+    """
     for k in range(count):
         i, pieces = work.neurons[k], int(work.plane[k, PIECES])
         low, high, piece = work.plane[k, START], work.plane[k, END], cell % pieces

@@ -39,6 +39,7 @@ class ExactReplay:
             return None
 
     def _run(self) -> ReplayedRun | None:
+        """Follows the trajectory from the point, step by step and in exact numbers."""
         loop, reaches, numbers = self._loop, self._kind.aim is Aim.REACH, map(to_number, self._point)
         state: list[Number] = [next(numbers) for _ in range(loop.state.size)]
         shown: list[ReplayedStep] = []

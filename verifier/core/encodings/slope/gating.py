@@ -40,6 +40,7 @@ class Gating:
         self._indicators: dict[ir.Node, ir.Node] = {}
 
     def apply(self, formulas: Sequence[Formula]) -> list[Formula]:
+        """Returns the formulas on copies of their nodes, in which the Selects are rewritten."""
         nodes = nodes_of(*formulas)
         sizes = magnitudes(nodes, self._domain.outer_box)
         copies: dict[ir.Node, ir.Node] = {}

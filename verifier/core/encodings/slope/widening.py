@@ -99,6 +99,7 @@ class SlopeConstancy:
         self.keeps_value, self.keeps_sign = self._keeps((slope, 0), False), self._keeps((slope, 0), True)
 
     def _keeps(self, entry: Entry, only_sign: bool) -> bool:
+        """Tells whether an entry keeps its value between two kinks, or with `only_sign` its sign."""
         waiting, seen = [entry], {entry}
         while waiting:
             weights, offset = self._rewriter.expand([(waiting.pop(), Fraction(1))])

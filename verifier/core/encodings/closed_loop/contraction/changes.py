@@ -113,6 +113,7 @@ class Changes:
         return (zip(changes, slopes[0][i].tolist(), slopes[1][i].tolist(), strict=True) for i in positions)
 
     def _entry_terms(self, node: ir.Node, i: int) -> Iterable[Term]:
+        """Gives the terms of one entry's change, for a node that is neither smooth nor a power flow."""
         if isinstance(node, ir.Constant):
             return []
         if isinstance(node, ir.Gather):

@@ -18,6 +18,9 @@ from verifier.core.network.rationals import float_above, high_precision, to_frac
 from verifier.core.query.formula import Entry, LinearSum
 from verifier.runtime.arrays import Fractions
 
+_LEAST_BOUND, _LARGEST_BOUND = 1e-100, 1e100
+"""A smaller bound on a change is raised, and a larger one is rejected."""
+
 
 @dataclass(frozen=True)
 class UncertainStep:
@@ -117,10 +120,11 @@ class Norm:
             radius = arb(rate) ** steps * self._of_box(first) + self._of_box(added) / (1 - arb(rate))
             inverse = self._matrix.inv(nonstop=True)
             bounds = [(radius * inverse[i, i].sqrt()).upper() for i in range(self._size)]
-            if not all(bound.is_finite() and bound < 1e100 for bound in bounds):
+            if not all(bound.is_finite() and bound < _LARGEST_BOUND for bound in bounds):
                 raise RejectedError("the changes have no bound in this norm")
             # A high power of the rate would take too many digits.
-            return [Fraction(float_above(to_fraction(bound.max(arb(1e-100)).upper()))) for bound in bounds]
+            raised = (bound.max(arb(_LEAST_BOUND)).upper() for bound in bounds)
+            return [Fraction(float_above(to_fraction(bound))) for bound in raised]
 
     def _of_box(self, sizes: Sequence[Fraction]) -> arb:
         ends = [arb(to_number(size)) for size in sizes]
