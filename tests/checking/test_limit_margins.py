@@ -166,6 +166,18 @@ def test_an_audit_finds_the_margin_of_each_limit(tmp_path):
     ]
 
 
+def test_an_audit_tells_a_limit_that_is_reached_from_those_with_room(tmp_path):
+    found = checked(tmp_path, "4 <= slope(w, x) <= 10", {"at_rest": "u <= 2 and w <= 5.25"}, plant=LOOP)
+    margins = [
+        {each.text: each.margin for each in make_evidence(found.spec, *pair, "p", Budget.start(60, 1)).limits}
+        for pair in zip(found.spec.properties, found.properties, strict=True)
+    ]
+    assert margins == [
+        {"slope(w, x) <= 10": 0, "slope(w, x) >= 4": 6},
+        pytest.approx({"w <= 5.25": 0.25, "u <= 2": 1.5}),
+    ]
+
+
 def test_rows_have_just_the_digits_that_show_the_fault(tmp_path):
     found = checked(
         tmp_path, {"when": "x == 0.123456789", "then": "w <= 1.2345"}, {"when": "x == 1/3", "then": "u <= 0"}
@@ -197,7 +209,7 @@ def test_steps_are_given_in_time_and_reports_carry_the_requirement(tmp_path):
     found = checked(tmp_path, claim, plant=LOOP)
     rows = dict(details(found.spec, found.properties[0]))
     assert rows["time"] == "8 steps are 120 min"
-    assert rows["trajectory"] == "breaks the condition at step 3; 3 steps are 45 min"
+    assert rows["trajectory"] == "breaks the condition at step 3 (45 min)"
     assert rows[""].splitlines()[1].split() == ["time,", "min", "0", "15", "30", "45"]
     [entry] = found.to_json()["properties"]
     assert (entry["requirement"], entry["description"], entry["limits"][0]["step"]) == ("4.10", "a < b", 3)

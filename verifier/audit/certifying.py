@@ -89,7 +89,10 @@ def make_evidence(
         bundle = certifier.with_limits(certifier.certify_with_margin(result, budget), budget)
         return replace(bundle, evidence=bundle.evidence.model_copy(update={"witness": witness}))
     except (NoProofError, SolverError, MemoryError) as error:
-        return EvidenceBundle(Evidence(missing_because=str(error) or "memory ran out"), {}, result.margin)
+        evidence = Evidence(missing_because=str(error) or "memory ran out")
+        return EvidenceBundle(
+            evidence, {}, result.margin, limits=result.limits if result.counterexample else ()
+        )
 
 
 def certificate_for(query: Query, budget: Budget) -> bytes | None:

@@ -69,7 +69,9 @@ def unexpected_rows(spec: Spec, finding: PropertyEntry) -> str | None:
     if is_replayed:
         return None
     prop, margins = spec.property_named(finding.name), finding.margin.limits
-    if margins and not (finding.verdict is Verdict.HOLDS and _are_margins_of(spec, prop, margins)):
+    # Nothing is confirmed of a counterexample that cannot be replayed, and the recheck says so.
+    is_checked = margins and finding.verdict is not Verdict.VIOLATED
+    if is_checked and not (finding.verdict is Verdict.HOLDS and _are_margins_of(spec, prop, margins)):
         return "limits"
     return (
         "details" if finding.details != details_of(spec, prop, finding.verdict, None) * has_evidence else None

@@ -18,7 +18,7 @@ from verifier.core.spec.numbers import write_number
 from verifier.core.spec.schema import GridSection, PlantSection, SpecFile, validate
 from verifier.core.spec.spec import PlantGrid, Policy, Property, Spec, Variable
 from verifier.core.spec.variables import InputSection, OutputSection
-from verifier.report.phrases import duration, durations
+from verifier.report.phrases import durations, time_of
 from verifier.spec.limits import limits_of, units_of_limits
 from verifier.spec.units import unit_of, unit_of_rate
 
@@ -193,7 +193,7 @@ def _plant(spec: Spec, written: SpecFile) -> PlantScope | None:
         models=[f"{', '.join(m.outputs)} = {m.file}({', '.join(m.inputs)})" for m in section.model],
         delays=[
             f"{'the policy reads' if i < len(spec.inputs) else 'the plant receives'} {names[i]} "
-            f"{counted(steps, 'step')} late" + (f" ({time})" if (time := duration(spec, steps)) else "")
+            f"{counted(steps, 'step')} late" + (f" ({time})" if (time := time_of(spec, steps)) else "")
             for i, steps in plant.delays.items()
         ],
         grid=_grid(spec, spec.grid, section.grid) if spec.grid and section.grid else None,

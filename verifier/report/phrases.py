@@ -26,11 +26,16 @@ def digits_to_tell_apart(value: float, bound: float) -> int:
     return min(max(first - last + 2, _FEWEST_DIGITS), _MOST_DIGITS)
 
 
+def time_of(spec: Spec, steps: int) -> str:
+    """Writes the time that so many steps take. Empty if the spec does not give it with a unit."""
+    step = spec.step
+    return amount(steps * step.length, step.unit, _MOST_DIGITS) if step and step.unit else ""
+
+
 def duration(spec: Spec, steps: int) -> str:
-    """Says how long so many steps take, as in `24 steps are 360 min`. Empty if the spec does not tell."""
-    if not (spec.step and spec.step.unit):
+    """Says so in a sentence, as in `24 steps are 360 min`."""
+    if not (time := time_of(spec, steps)):
         return ""
-    time = amount(steps * spec.step.length, spec.step.unit, _MOST_DIGITS)
     return f"1 step is {time}" if steps == 1 else f"{steps:,} steps are {time}"
 
 

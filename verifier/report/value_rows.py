@@ -20,7 +20,7 @@ from verifier.core.spec.spec import Property, Spec, Symbol
 from verifier.query.scores import columns_read
 from verifier.report import grid_details
 from verifier.report.limit_phrases import miss_text, share_text
-from verifier.report.phrases import amount, digits_to_tell_apart, duration, exact, filled, with_unit
+from verifier.report.phrases import amount, digits_to_tell_apart, exact, filled, time_of, with_unit
 from verifier.report.readings import error_lines, failed_sensors, out_of_range, with_readings
 from verifier.report.step_table import step_table
 from verifier.spec.named_values import arguments_of, names_read
@@ -76,8 +76,8 @@ def trajectory_rows(spec: Spec, prop: Property, path: Json, label: str, digits: 
     summary = Ending(path["ending"]).summary(
         last, path["outside"], instant, spec.step.unit if spec.step else ""
     )
-    time = duration(spec, last) if instant is None else ""
-    yield label, summary + f"; {time}" * bool(time and last)
+    time = time_of(spec, last) if last and instant is None else ""
+    yield label, summary.replace(f"step {last}", f"step {last} ({time})", 1) if time else summary
     if spec.grid:
         yield from grid_details.run_rows(spec, prop.name, steps, instant is not None)
     else:
