@@ -157,3 +157,10 @@ def test_a_voltage_beyond_its_limit_is_shown_along_the_feeder(tmp_path, key):
 def test_a_steady_state_is_shown_against_its_limit(tmp_path):
     (axes, *_), _ = drawn(tmp_path, {"at_rest": "2*x >= 0.5"}, plant={"next": {"x": "x + 0.25*u"}})
     assert line(axes, "miss")[:, 1] == pytest.approx([0, 0.5], abs=1e-4)
+
+
+def test_a_discrete_input_is_the_axis_if_there_is_no_other(tmp_path):
+    inputs = {"x": {"values": [0, 1, 3]}, "z": {"values": [0, 1]}}
+    [axes], _ = drawn(tmp_path, {"when": "x == 1", "then": "u >= 0"}, inputs=inputs)
+    assert ({*line(axes, "policy")[:, 1]}, [*axes.get_xticks()]) == ({0, -1, -3}, [0, 1, 3])
+    assert [is_shaded(axes, (x, -1)) for x in (0.1, 1, 2.9)] == [False, True, False]

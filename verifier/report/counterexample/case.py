@@ -12,6 +12,7 @@ from verifier.core.spec.names import canonical
 from verifier.core.spec.spec import Property, Spec, Symbol, Variable
 from verifier.network.jacobians import Jacobians
 from verifier.query.feasible_set import FeasibleSet
+from verifier.query.membership import nearest_value
 from verifier.query.near import nearest_rows
 from verifier.report.requirement import Requirement
 from verifier.runtime.arrays import Floats
@@ -60,7 +61,9 @@ class FailingCase:
             )
         self.covered = FeasibleSet(spec.input, self._domain, spec.assumption, np.random.default_rng(0))
         low, high = self._domain.outer_box
-        self.free = [i for i in np.flatnonzero(low < high).tolist() if i not in self._domain.discrete]
+        varying = np.flatnonzero(low < high).tolist()
+        self.free = [i for i in varying if i not in self._domain.discrete] or varying
+        """The inputs that a line may move: the continuous ones, or if there are none the discrete ones."""
 
         observed = spec.observation.sections
         self.readings = [Variable(name, unit_of(spec, name)) for name in observed] or [*spec.inputs]
@@ -96,8 +99,10 @@ class FailingCase:
         return evaluate([self.spec.output], points, replay=self.spec.deployed)[0]
 
     def rows_at(self, points: Floats) -> Floats:
-        """Returns the requirement's table for these states."""
-        spec, symbols = self.spec, self.requirement.symbols
+        """Returns the requirement's table for these states. A discrete input takes its nearest value."""
+        spec, symbols, points = self.spec, self.requirement.symbols, points.copy()
+        for i, options in self._domain.discrete.items():
+            points[:, i] = np.array(options, float)[nearest_value(self._domain, i, points[:, i])]
         readings, *grid = evaluate([spec.model_input, *([spec.grid.quantities] if spec.grid else [])], points)
         outputs = self.outputs_for(self._with_faults(readings))
         columns = [points, outputs, *grid]

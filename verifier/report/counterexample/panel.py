@@ -80,8 +80,9 @@ def _draw(axes: Axes, panel: Panel, operation: Operation | None, inches: float) 
     # A close-up has long numbers.
     axes.locator_params(axis="x", nbins=max(int(inches * (0.9 if panel.x_view else 1.4)), 2))
     axes.locator_params(axis="y", nbins=6)
-    if panel.y.values and len(panel.y.values) <= _MOST_TICKED:
-        axes.set_yticks(np.array(panel.y.values, float))
+    for axis, values in ((axes.xaxis, panel.x.values), (axes.yaxis, panel.y.values)):
+        if values and len(values) <= _MOST_TICKED:
+            axis.set_ticks(np.array(values, float))
     axes.set_xlabel(textwrap.fill(label(panel.x), int(_LETTERS_PER_INCH * inches)))
     axes.set_ylabel(textwrap.fill(label(panel.y), int(_LETTERS_PER_INCH * _HEIGHT)))
     axes.set_title(panel.title, size=9, y=1)

@@ -115,12 +115,12 @@ def _line_panel(subject: Subject, line: Line, across: int, places: Floats) -> Pa
     case, points = subject.case, line.at(places)
     rows = case.rows_at(points)
     rows[is_case := places == 0] = case.row
-    x, y = rows[:, across], subject.values(rows)
+    x, y = (points if across < points.shape[1] else rows)[:, across], subject.values(rows)
     ends, at = subject.forbidden(rows), (case.row[across], float(y[is_case][0]))
     edge = None if subject.variable.values else nearest_allowed(ends[is_case][0], at[1])
-    sound = None
+    sound, states = None, rows[:, : points.shape[1]]
     if case.found.faults and subject.column is not None and (output := subject.output) is not None:
-        sound = np.column_stack([x, case.sound_outputs_at(points)[:, output]])
+        sound = np.column_stack([x, case.sound_outputs_at(states)[:, output]])
     name = "with the faulty readings" if case.found.faults else "policy"
     return Panel(
         case.variables[across],
@@ -131,7 +131,7 @@ def _line_panel(subject: Subject, line: Line, across: int, places: Floats) -> Pa
         overshoot(at[1], edge, subject.variable.unit),
         Limits("", x, ends, is_discrete=bool(subject.variable.values)),
         curve_name=name,
-        is_covered=case.covered.contains(points) | is_case,
+        is_covered=case.covered.contains(states) | is_case,
         sound_curve=sound,
     )
 
