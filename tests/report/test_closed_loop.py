@@ -242,3 +242,9 @@ def test_an_audit_has_the_same_picture_on_any_number_of_cores(tmp_path, monkeypa
         pictures.append((tmp_path / f"{jobs}" / loop.picture.file).read_bytes())
     assert pictures[0] == pictures[1]
     assert verifier.recheck(tmp_path / "1", jobs=1).exit_code == 0
+
+
+def test_a_goal_is_missed_where_the_run_comes_nearest(tmp_path):
+    claim = {"from": "x == 0.5", "within": 3, "reach": "x <= -0.6"}
+    axes = panels_of(checked(tmp_path, {"next": {"x": "0.5*u"}}, claim))["x"]
+    assert lines(axes, "miss")[0].tolist() == [[1, -0.25], [1, -0.6]]

@@ -48,7 +48,7 @@ class PolicyOnTrace:
     def operation(self) -> "Operation":
         from verifier.report.operation import Operation  # A recheck does not load matplotlib.
 
-        return Operation(self._spec, self._trace)
+        return Operation(self._spec, self._trace, self._log)
 
     def nearness(self, spec: Spec, point: Sequence[float]) -> Nearness:
         """Finds the row nearest to a counterexample to the spec's one property, and counts failing rows."""
@@ -98,11 +98,11 @@ class PolicyOnTrace:
         fails = np.asarray(np.isfinite(rows[:, read]).all(axis=1))
         if not log.comparisons or not fails.any():
             return None
-        rows, errors = np.nan_to_num(rows), log.rounding[log.inside]
+        rows = np.nan_to_num(rows)
         # These moves span a set that contains every combination of roundings.
         for column, factor in [(0, 0), *product(read.tolist(), (len(read), -len(read)))]:
             moved = rows[fails]
-            moved[:, column] += factor * errors[fails, column]
+            moved[:, column] += factor * log.rounding(column, moved[:, column])
             fails[fails] = _is_true(violation, moved)
         return fails
 

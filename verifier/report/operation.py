@@ -9,11 +9,11 @@ from verifier.core.network import ir
 from verifier.core.network.evaluate import evaluate
 from verifier.core.query.formula import Entry
 from verifier.core.spec.spec import Spec
-from verifier.query.membership import in_domain
 from verifier.report.style import TRACE
 from verifier.runtime.arrays import Floats
 
 if TYPE_CHECKING:
+    from verifier.spec.logged_outputs import LoggedOutputs
     from verifier.spec.trace import Trace
 
 _FEW = 200
@@ -24,12 +24,16 @@ _CELLS = 250
 class Operation:
     """The rows of a log that lie in the domain. An output is the log's own if the trace was read with it."""
 
-    def __init__(self, spec: Spec, trace: "Trace") -> None:
+    def __init__(self, spec: Spec, trace: "Trace", log: "LoggedOutputs | None" = None) -> None:
+        """`log` is the comparison of the two, if that has been made."""
         from verifier.spec.logged_outputs import LoggedOutputs  # Only a log needs the readers' libraries.
 
-        inside = in_domain(spec.domain, trace.points)
-        self._output, self._points = spec.output, trace.points[inside]
-        self._logged = (log := LoggedOutputs(spec, trace)).aligned[inside]
+        log = log or LoggedOutputs(spec, trace)
+        self._output, self._points, self._logged = (
+            spec.output,
+            trace.points[log.inside],
+            log.aligned[log.inside],
+        )
         self.differing = {(spec.output, i) for i, each in log.comparisons.items() if each.differing_rows}
         """The logged outputs that are not always the policy's."""
         self._computed: dict[ir.Node, Floats] = {spec.input: self._points}

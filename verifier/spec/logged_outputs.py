@@ -4,7 +4,9 @@ A difference that rounding does not explain means that another policy made the l
 step between the model and the actuator.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,22 +62,39 @@ def read_with_outputs(
         return replace(trace, warnings=(*trace.warnings, warning))
 
 
-def rounding_of(column: Floats, variable: Variable) -> Floats:
-    """Bounds how far each number is from the one that was logged, by the digits that the column has.
+class Digits(NamedTuple):
+    """The last digit with which a column is written: plainly, and as a share of a number's first digit."""
 
-    These are the fewest decimals, or else significant digits, with which all its numbers can be written.
-    """
-    is_used, last_digit = np.isfinite(column) & (column != 0), np.zeros(len(column))
-    leading = np.where(is_used, 10 ** np.floor(np.log10(np.abs(np.where(is_used, column, 1)))), 0)
-    sampled = np.flatnonzero(is_used)[:: is_used.sum() // _SAMPLED_ROWS + 1]
-    formats = [(leading, _SIGNIFICANT_DECIMALS)]
-    formats += [(np.ones(len(column)), _DECIMALS)] * (len(np.unique(column[sampled])) >= _LEAST_DISTINCT)
-    for units, decimals in formats if len(sampled) and not variable.values else ():
-        sample = column[sampled] / units[sampled]
-        # A number that went through float32 is still a multiple of its last digit, to that precision.
-        fitting = (d for d in decimals if np.allclose(sample, sample.round(d), LOG_TOLERANCE / 2, atol=0))
-        last_digit = np.maximum(last_digit, units / 10.0 ** next(fitting, np.inf))
-    return np.asarray(last_digit / 2 + LOG_TOLERANCE * np.abs(column))
+    absolute: float
+    relative: float
+
+    @staticmethod
+    def of(column: Floats, variable: Variable) -> "Digits":
+        """Finds the fewest decimals, and the fewest significant digits, that give a sample of the numbers."""
+        sample = column[np.isfinite(column) & (column != 0)]
+        sample = sample[:: len(sample) // _SAMPLED_ROWS + 1]
+        if variable.values or not len(sample):
+            return Digits(0.0, 0.0)
+        decimals = _DECIMALS if len(np.unique(sample)) >= _LEAST_DISTINCT else ()
+        return Digits(
+            _last_digit(sample, decimals), _last_digit(sample / _first_digits(sample), _SIGNIFICANT_DECIMALS)
+        )
+
+    def rounding(self, values: Floats) -> Floats:
+        """Bounds how far each number is from the one that was logged."""
+        last = np.maximum(self.absolute, self.relative * _first_digits(values))
+        return np.asarray(last / 2 + LOG_TOLERANCE * np.abs(values))
+
+
+@np.errstate(divide="ignore")
+def _first_digits(values: Floats) -> Floats:
+    return np.asarray(10 ** np.floor(np.log10(np.abs(values))))
+
+
+def _last_digit(sample: Floats, decimals: Iterable[int]) -> float:
+    # A number that went through float32 is still a multiple of its last digit, to that precision.
+    fitting = (d for d in decimals if np.allclose(sample, sample.round(d), LOG_TOLERANCE / 2, atol=0))
+    return 10.0 ** -next(fitting, np.inf)
 
 
 class LoggedOutputs:
@@ -100,13 +119,18 @@ class LoggedOutputs:
         return values
 
     @cached_property
-    def _input_rounding(self) -> Floats:
-        """[rows, inputs]. An input that is discrete or fixed has none."""
-        spec, (low, high) = self._spec, self._spec.domain.outer_box
-        errors = np.column_stack([*map(rounding_of, self._trace.points.T, spec.inputs)])
-        return np.asarray(
-            errors * [a < b and not v.values for a, b, v in zip(low, high, spec.inputs, strict=True)]
+    def _digits(self) -> list[Digits]:
+        """For the inputs, then the outputs."""
+        columns = *self._trace.points.T, *self._logged.T
+        return [*map(Digits.of, columns, (*self._spec.inputs, *self._spec.outputs))]
+
+    def rounding(self, column: int, values: Floats) -> Floats:
+        """Bounds the rounding of logged values of an input or output. A discrete or fixed input has none."""
+        domain = self._spec.domain
+        is_exact = column < domain.size and (
+            column in domain.discrete or domain.lower[column] == domain.upper[column]
         )
+        return np.zeros(len(values)) if is_exact else self._digits[column].rounding(values)
 
     @cached_property
     def comparisons(self) -> dict[int, OutputComparison]:
@@ -125,11 +149,6 @@ class LoggedOutputs:
         """[rows, outputs]: the logged outputs, each in the row of the inputs that it comes from."""
         lags = {output: each.lag for output, each in self.comparisons.items()}
         return np.column_stack([self._shifted(i, lags.get(i, 0)) for i in range(self._logged.shape[1])])
-
-    @cached_property
-    def rounding(self) -> Floats:
-        """[rows, inputs + outputs]: bounds the rounding of the logged inputs and the aligned outputs."""
-        return np.column_stack([self._input_rounding, *map(rounding_of, self.aligned.T, self._spec.outputs)])
 
     @property
     def warnings(self) -> list[str]:
@@ -165,7 +184,7 @@ class LoggedOutputs:
         if not len(rows):
             return None
         gaps = np.abs(logged - model)
-        excess = gaps - rounding_of(logged, self._spec.outputs[output]) - self._runtime_error[output]
+        excess = gaps - self.rounding(self._spec.input.size + output, logged) - self._runtime_error[output]
         suspects = rows[excess[rows] > 0]
         suspects = suspects[np.argsort(-excess[suspects], kind="stable")]
         differing = np.sort(suspects[excess[suspects] > self._reach_at(suspects)[:, output]])
@@ -212,7 +231,7 @@ class LoggedOutputs:
         changes = np.zeros((2, size, *model.shape))
         for i in range(size):
             moved = np.tile(points, (4, 1, 1))
-            moved[..., i] += np.outer([1, -1, size, -size], self._input_rounding[rows, i])
+            moved[..., i] += np.outer([1, -1, size, -size], self.rounding(i, points[:, i]))
             values = evaluate([spec.output], moved.reshape(-1, size))[0].reshape(2, 2, *model.shape)
             changes[:, i] = np.nan_to_num(np.abs(values - model)).max(axis=1)
         may_jump = [first_jump(spec.output, i) is not None for i in range(spec.output.size)]

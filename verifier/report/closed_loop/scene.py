@@ -7,11 +7,12 @@ from enum import Enum
 import numpy as np
 
 from verifier.core.encodings.closed_loop.encoding import ClosedLoopEncoding
-from verifier.core.encodings.closed_loop.trajectories import Trajectory
+from verifier.core.encodings.closed_loop.trajectories import Ending, Trajectory
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.query.formula import Formula
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Property, Spec, StepLength
+from verifier.query.scores import scores_of
 from verifier.report.closed_loop.bands import proved_hull, quick_hull, ranges_in
 from verifier.report.closed_loop.quantities import Quantities, Quantity
 from verifier.report.closed_loop.runs import Run, Runs
@@ -61,7 +62,7 @@ class LoopScene:
     path: Run | None = None
     """A counterexample, or the step out of an invariant that is not inductive."""
     fault: Run | None = None
-    """Its last point."""
+    """Its last point, or that at which it comes nearest to a goal."""
     is_escape: bool = False
     runs: Sequence[Run] = ()
     band: dict[str, Floats] = field(default_factory=dict)
@@ -93,7 +94,8 @@ class LoopScene:
             yield f"Black: {run}the failing steady state. The orange dot is what fails."
         elif self.path:
             between = ", simulated between the steps" * bool(self.period)
-            yield f"Black: the failing run{between}, with an orange dot on what fails."
+            place = "where it falls short of the goal" if self.reaches else "on what fails"
+            yield f"Black: the failing run{between}, with an orange dot {place}."
         if self.band:
             yield f"{self.source.value}{' until it reaches the goal' * self.reaches}."
             if self.is_band_cut:
@@ -163,6 +165,8 @@ def scenes_of(
     def first_scene(steps: int, path: Trajectory | None, is_escape: bool = False) -> LoopScene:
         plane = quantities.plane
         line, fault = lines.replayed(path, is_from_start=not is_escape) if path else (None, None)
+        if line and path and path.ending is Ending.NOT_REACHED:
+            fault = _nearest_to_goal(line, quantities.condition)
         return LoopScene(
             *quantities.chosen(most_panels - bool(plane), path, fault.named if fault else None),
             plane=plane,
@@ -194,6 +198,13 @@ def scenes_of(
         scene = _with_band(scene, encoding, quantities, result, budget)
     if scene.path or scene.runs or scene.band:
         yield replace(scene, is_hurried=budget.spent)
+
+
+def _nearest_to_goal(run: Run, goal: Formula) -> Run:
+    samples = np.flatnonzero(run.is_sample)
+    scores = np.nan_to_num(scores_of([goal], run.named[samples])[0], nan=-np.inf)
+    nearest = samples[[scores.argmax()]]
+    return Run(run.steps[nearest], run.named[nearest], run.is_sample[nearest])
 
 
 def _with_band(

@@ -71,18 +71,18 @@ def _draw(axes: Axes, panel: Panel, operation: Operation | None, inches: float) 
     axes.update_datalim([panel.case, panel.allowed or panel.case])
     axes.margins(0.02 if isinstance(panel.limits, Limits) else 0.15, 0.12)
     axes.autoscale_view()
-    axes.set(xlim=panel.x_view or axes.get_xlim(), ylim=panel.y_view or axes.get_ylim())
-    if isinstance(panel.limits, Limits):
-        draw_limits(axes, [panel.limits], widen=panel.y_view is None)
-    else:
-        draw_forbidden_area(axes, panel.limits)
-    mark_miss(axes, panel.case, panel.allowed, panel.miss)
     # A close-up has long numbers.
     axes.locator_params(axis="x", nbins=max(int(inches * (0.9 if panel.x_view else 1.4)), 2))
     axes.locator_params(axis="y", nbins=6)
     for axis, values in ((axes.xaxis, panel.x.values), (axes.yaxis, panel.y.values)):
         if values and len(values) <= _MOST_TICKED:
             axis.set_ticks(np.array(values, float))
+    axes.set(xlim=panel.x_view or axes.get_xlim(), ylim=panel.y_view or axes.get_ylim())
+    if isinstance(panel.limits, Limits):
+        draw_limits(axes, [panel.limits], widen=panel.y_view is None)
+    else:
+        draw_forbidden_area(axes, panel.limits)
+    mark_miss(axes, panel.case, panel.allowed, panel.miss)
     axes.set_xlabel(textwrap.fill(label(panel.x), int(_LETTERS_PER_INCH * inches)))
     axes.set_ylabel(textwrap.fill(label(panel.y), int(_LETTERS_PER_INCH * _HEIGHT)))
     axes.set_title(panel.title, size=9, y=1)
