@@ -79,3 +79,10 @@ def test_a_limit_is_found_along_a_reading_that_is_computed(tmp_path):
     spec = verifier.load_spec(path)
     [limits] = limits_along(spec, 0, (spec.model_input, 0), (0, 2), (-2, 0))
     np.testing.assert_allclose(limits.edges, 2 * limits.x, atol=1e-7)
+
+
+def test_a_row_that_breaks_a_nonlinear_assumption_is_neither_drawn_nor_compared(tmp_path):
+    spec = verifier.load_spec(write(tmp_path, [([[-1]], [0])], assume=["x*x >= 0.04"]))
+    (tmp_path / "log.csv").write_text("x,u\n0.5,-0.5\n0.1,3\n-0.5,0.5\n")
+    operation = Operation(spec, read_trace(tmp_path / "log.csv", spec, outputs=True))
+    assert (operation.values((spec.output, 0)).tolist(), operation.differing) == ([-0.5, 0.5], set())

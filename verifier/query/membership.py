@@ -10,6 +10,8 @@ from verifier.runtime.arrays import Flags, Floats, Indices
 
 LOG_TOLERANCE = 2.0**-22
 """A logged value this close to a limit, relative to its size, is on it: float32 moves it that far."""
+_ROWS_AT_ONCE = 8192
+"""A long log has a slack for each row and half-space, which would not stay in the cache."""
 
 
 def domain_halfspaces(domain: Domain) -> Floats:
@@ -35,7 +37,8 @@ def nearest_value(domain: Domain, i: int, values: Floats) -> Indices:
 
 def violations(domain: Domain, points: Floats) -> Flags:
     """Marks [points, inputs + 1]: each input out of its range, and last a broken assumption or `near`."""
-    wrong, size = ~(slacks(domain, points) >= 0), domain.size
+    parts = np.split(points, range(_ROWS_AT_ONCE, len(points), _ROWS_AT_ONCE))
+    wrong, size = np.concatenate([~(slacks(domain, part) >= 0) for part in parts]), domain.size
     result = np.column_stack([wrong[:, :size] | wrong[:, size : 2 * size], wrong[:, 2 * size :].any(axis=1)])
     if domain.near:
         result[:, -1] |= ~is_near(domain.near, points, LOG_TOLERANCE)

@@ -1,7 +1,7 @@
 """Draws the proved envelope of an output against one input, with the spec's limits and a log."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from verifier.core.encodings.envelopes import EnvelopeQueries, Piece
-from verifier.query.membership import satisfies
 from verifier.report.limits import Limits, limits_along
 from verifier.report.limits_figure import draw_limits
 from verifier.report.operation import Operation, draw_operation
@@ -72,10 +71,7 @@ def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
     found = np.array([*band.reached[0], *band.reached[1]]).reshape(-1, 2)
     axes.plot(*found.T, ".", color=INK, markersize=2, zorder=2, gid="reached", label="extremes found")
     if trace is not None:
-        kept = satisfies(spec.assumption, trace.points)
-        outputs = None if trace.outputs is None else trace.outputs[kept]
-        operation = Operation(spec, replace(trace, points=trace.points[kept], outputs=outputs))
-        draw_operation(axes, operation, queries.x, queries.y)
+        draw_operation(axes, Operation(spec, trace), queries.x, queries.y)
     output, span = spec.outputs[queries.y[1]], (band.pieces[0].start, band.pieces[-1].end)
     axes.autoscale_view()
     axes.set(xlim=span, xlabel=label(queries.across), ylabel=label(output))

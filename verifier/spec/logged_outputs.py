@@ -15,7 +15,7 @@ from verifier.core.network.derivative import first_jump
 from verifier.core.network.evaluate import evaluate
 from verifier.core.spec.load import PathLike
 from verifier.core.spec.spec import Spec, Variable
-from verifier.query.membership import LOG_TOLERANCE, in_domain
+from verifier.query.membership import LOG_TOLERANCE, in_domain, satisfies
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
@@ -109,7 +109,9 @@ class LoggedOutputs:
 
     @cached_property
     def inside(self) -> Flags:
-        return in_domain(self._spec.domain, self._trace.points)
+        """[rows]: it lies in the ranges, and meets all assumptions."""
+        points = self._trace.points
+        return in_domain(self._spec.domain, points) & satisfies(self._spec.assumption, points)
 
     @cached_property
     def model(self) -> Floats:
