@@ -178,6 +178,12 @@ def test_an_audit_tells_a_limit_that_is_reached_from_those_with_room(tmp_path):
     ]
 
 
+def test_a_diff_names_the_limits_too(tmp_path):
+    path = checked(tmp_path, "w <= 8").spec.path
+    [change] = verifier.diff(path, path.parent / "policy.onnx", jobs=1).properties
+    assert (margin_text(change.old), change.new.limits[0].value) == ("<= -2 Mvar", 10)
+
+
 def test_rows_have_just_the_digits_that_show_the_fault(tmp_path):
     found = checked(
         tmp_path, {"when": "x == 0.123456789", "then": "w <= 1.2345"}, {"when": "x == 1/3", "then": "u <= 0"}

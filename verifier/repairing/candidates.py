@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from verifier.checking.check import check, check_property
+from verifier.checking.labelling import labelled
 from verifier.core.query.query import Verdict
 from verifier.core.spec.spec import Spec
 from verifier.network.onnx_io.inserting import as_repaired
@@ -105,7 +106,7 @@ def screen(spec: Spec, budget: Budget, label: str, thoroughness: float = 1) -> C
     for done, prop in enumerate(spec.properties):
         budget.progress(label, done / len(spec.properties))
         share = budget.single_core().share(_SCREENING_TIME).within(Effort(thoroughness * most))
-        results.append(check_property(spec, prop, share))
+        results.append(labelled(spec, prop, check_property(spec, prop, share)))
     return CheckResult(spec, tuple(results), clock.now() - started)
 
 

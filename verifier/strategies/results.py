@@ -130,9 +130,9 @@ class PropertyResult(Serialisable):
     margin_is_least: bool = False
     """No point has a smaller margin over the reals. Otherwise it is only the least that the search met."""
     margin_unit: str = field(default="", kw_only=True)
-    """From `check`. Empty if it does not follow from the spec's units."""
+    """Empty if it does not follow from the spec's units."""
     limits: tuple[LimitMargin, ...] = field(default=(), kw_only=True)
-    """From `check`: those that the counterexample misses, the worst first, or the one with the margin."""
+    """Those that the counterexample misses, the worst first, or the one with the margin."""
     nearest_comparison: int | None = field(default=None, kw_only=True, repr=False, compare=False)
     """Without a counterexample: the position of the atom of `then` that has the margin, if that is known."""
     description: str = field(default="", kw_only=True)

@@ -1,6 +1,7 @@
 """Decides a spec's properties for another policy than its own: a tree, or an older model."""
 
 from verifier.checking.check import check_property
+from verifier.checking.labelling import labelled
 from verifier.core.encodings.tree.leaves import with_tree
 from verifier.core.network.tree import Tree
 from verifier.core.query.query import Verdict
@@ -30,7 +31,7 @@ def check_or_unknown(spec: Spec, budget: Budget, index: int) -> PropertyResult:
     """Gives `unknown` for a property that does not suit the policy, such as the slope of one that jumps."""
     prop = spec.properties[index]
     try:
-        return check_property(spec, prop, budget)
+        return labelled(spec, prop, check_property(spec, prop, budget))
     except BadInputError as error:
         unknown = Verdict.UNKNOWN, Method.BRANCH
         return PropertyResult(prop.name, prop.line, prop.text, *unknown, seconds=0.0, reason=error.problem)
