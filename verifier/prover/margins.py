@@ -25,7 +25,7 @@ Points = Sequence[Sequence[float | Fraction]]
 
 # Tuning: no verdict's soundness depends on these.
 _SAMPLES, _STEPS, _RESTARTS = 256, 48, 4
-_RESTART_WEIGHTS = 4_000_000
+_RESTART_WEIGHTS = 1_000_000
 """A network gets one restart, and more while their weights together fit this. Ascents can dwarf the proof."""
 _LEAST_STEPS = 16
 """Even when time is up, one short ascent is made, so that there is a good point to show."""

@@ -32,7 +32,7 @@ def quantity_network(grid: Grid, sources: Sequence[Source], box: Interval) -> ir
         *([_loadings(solver.flow, solution)] if grid.ratings else []),
         *(build.linear(supply, np.ones((1, supply.size))) for supply in supplies),
     ]
-    return ir.Network(feed, build.concat(parts))
+    return ir.Network(feed, build.table(parts, costly=1) if grid.ratings else build.concat(parts))
 
 
 def _loadings(flow: BranchFlow, solution: ir.Node) -> ir.Node:

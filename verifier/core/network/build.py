@@ -57,6 +57,12 @@ def concat(parts: Sequence[Node]) -> Node:
     return gather(present, np.arange(sum(part.size for part in parts)))
 
 
+def table(parts: Sequence[Node], costly: int) -> Node:
+    """Concatenates parts, of which the one at `costly` is lowered only if it is read."""
+    index = np.arange(sum(part.size for part in parts))
+    return ir.Gather(size=len(index), args=tuple(parts), index=index, costly_arg=costly)
+
+
 def linear(x: Node, weights: Numbers, **origin: Unpack[Origin]) -> Node:
     matrix = matrix_of(np.asarray(weights))
     return ir.Linear(size=matrix.shape[0], args=(x,), weights=matrix, **origin)

@@ -181,6 +181,8 @@ def _aligned(x: AffineForm, y: AffineForm) -> tuple[AffineForm, AffineForm]:
 
 
 def rows(x: AffineForm, index: Indices) -> AffineForm:
+    if isinstance(x.pattern, Full) and len(index) == len(x) and (index == np.arange(len(x))).all():
+        return x
     return _moved(x, x.columns, *patterns.take_rows(x.pattern, index), index)
 
 

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Protocol, TypeVar
 
+import numpy as np
+
 from verifier.core.network.activations import Activation
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Rationals
@@ -60,6 +62,8 @@ class Gather(Node):
     """Entries `index` of the arguments laid end to end. It moves numbers and never changes them."""
 
     index: Indices
+    costly_arg: int | None = None
+    """The position of an argument that is lowered only if it is read. A node with one is called a table."""
 
     def _fits(self, *sizes: int) -> bool:
         in_range = (self.index >= 0) & (self.index < sum(sizes))
@@ -73,6 +77,32 @@ class Gather(Node):
                 break
             position -= source.size
         return source, position
+
+    @property
+    def tables(self) -> "list[Gather]":
+        return [arg for arg in self.args if isinstance(arg, Gather) and arg.costly_arg is not None]
+
+    @cached_property
+    def costly_nodes(self) -> frozenset[Node]:
+        """Of a table, the nodes that only its costly argument needs."""
+        others = (arg for position, arg in enumerate(self.args) if position != self.costly_arg)
+        return frozenset(ancestry(self.args)).difference(ancestry(others))
+
+    @cached_property
+    def past_tables(self) -> "Gather | None":
+        """The same entries, taken from just the nodes that hold them. None if it reads no table."""
+        if not (tables := self.tables):
+            return None
+        entries = [
+            source.source_of(position)
+            if isinstance(source, Gather) and source in tables
+            else (source, position)
+            for source, position in map(self.source_of, range(self.size))
+        ]
+        sources = tuple(dict.fromkeys(source for source, _ in entries))
+        starts = dict(zip(sources, np.cumsum([0, *(source.size for source in sources)]), strict=False))
+        index = np.array([starts[source] + position for source, position in entries], np.int64)
+        return Gather(size=self.size, args=sources, index=index)
 
     def pick(self, *parts: list[Value]) -> list[Value]:
         """Applies the node to lists of any kind of value."""

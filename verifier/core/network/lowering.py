@@ -105,7 +105,7 @@ class _Lowering:
     def layers(self, output: ir.Node, keep: Sequence[ir.Node], signs_only: bool) -> Layers:
         """Lowers the nodes behind the output and behind `keep`, and arranges their neurons in layers."""
         cache = self._cache
-        for node in ir.ancestry([output, *keep], self._rules.operands):
+        for node in self._rules.in_order([output, *keep]):
             if node not in self._lowered:
                 self._lowered[node] = self._lower(node)
         lowered = tuple(self._lowered[node] for node in (output, *keep))

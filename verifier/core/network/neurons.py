@@ -36,6 +36,10 @@ class Block:
         return np.arange(self.first, self.first + len(self.preactivations))
 
 
+_Members = tuple[tuple[Block, bytes], ...]
+"""The blocks of one layer, each with the rows that are taken from it."""
+
+
 @dataclass(frozen=True, eq=False)
 class Arrangement:
     """The hidden layers behind some variables."""
@@ -44,6 +48,8 @@ class Arrangement:
     """All that the layers depend on: whether zero weights count, the variables, and the blocks up to them."""
     inputs: int
     hidden: tuple[Layer, ...]
+    members: tuple[_Members, ...]
+    """By layer. A layer depends on nothing but its members and those of the layers before it."""
     position: Indices
     """Each variable's position in the layers, or -1."""
     end: int
@@ -93,7 +99,7 @@ class Neurons:
     def arranged(self, outputs: AffineForm, keep: Sequence[Vector], known: Arrangement | None) -> Arrangement:
         """Arranges the neurons that the outputs depend on, and all behind `keep` even at zero weights.
 
-        Returns `known` if that was made from the same neurons.
+        Returns `known` if that was made from the same neurons, and else shares the first layers that were.
         """
         needed = np.zeros(self.count, bool)
         needed[outputs.columns[_used(outputs)]] = True
@@ -104,9 +110,11 @@ class Neurons:
         made_from = every_column, roots.tobytes(), tuple(b for b in self.blocks if b.first <= last)
         if known is not None and known.made_from == made_from:
             return known
-        return Arrangement(made_from, self.inputs, *self._arrange(needed, every_column))
+        return Arrangement(made_from, self.inputs, *self._arrange(needed, every_column, known))
 
-    def _arrange(self, needed: Flags, every_column: bool) -> tuple[tuple[Layer, ...], Indices, int]:
+    def _arrange(
+        self, needed: Flags, every_column: bool, known: Arrangement | None
+    ) -> tuple[tuple[Layer, ...], tuple[_Members, ...], Indices, int]:
         by_depth: dict[int, list[tuple[Block, Indices]]] = {}
         for block in reversed(self.blocks):
             wanted = np.flatnonzero(needed[block.first : block.first + len(block.preactivations)])
@@ -118,15 +126,17 @@ class Neurons:
                 by_depth.setdefault(block.depth, []).insert(0, (block, wanted))
         position = np.full(self.count, -1)
         position[1 : 1 + self.inputs] = np.arange(self.inputs)
-        hidden, start, entries = [], self.inputs, 0
+        hidden, start, entries, taken = list[Layer](), self.inputs, 0, tuple[_Members, ...]()
         for _, members in sorted(by_depth.items()):
             stop_if_overrun()
-            hidden.append(_layer(members, position, start))
+            taken += (tuple((block, wanted.tobytes()) for block, wanted in members),)
+            known = known if known and known.members[len(hidden) : len(taken)] == taken[-1:] else None
+            hidden.append(known.hidden[len(hidden)] if known else _layer(members, position, start))
             require_total(entries := entries + hidden[-1].pattern.count)
             variables = np.concatenate([block.first + wanted for block, wanted in members])
             position[variables] = start + np.arange(len(variables))
             start += len(variables)
-        return tuple(hidden), position, start
+        return tuple(hidden), taken, position, start
 
 
 def _used(form: AffineForm, rows: Indices | None = None) -> Flags:

@@ -5,7 +5,7 @@ neurons by an identity that is exact over the reals, so a new operator needs no 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary
@@ -83,6 +83,14 @@ class NodeLowering:
 
     def __init__(self, neurons: Neurons, big_ms: BigMs, deployed: bool, format1: bool) -> None:
         self.neurons, self._big_ms, self.deployed, self._format1 = neurons, big_ms, deployed, format1
+        self._skips_tables = True
+
+    def in_order(self, roots: Sequence[ir.Node]) -> list[ir.Node]:
+        """Lists the nodes to lower. Tables are skipped, unless part of a costly argument is needed."""
+        nodes = ir.ancestry(roots, self.operands)
+        tables = {table for x in nodes if isinstance(x, ir.Gather) and x.past_tables for table in x.tables}
+        self._skips_tables = all(table.costly_nodes.isdisjoint(nodes) for table in tables)
+        return nodes if self._skips_tables else ir.ancestry(roots, self.operands)
 
     def operands(self, node: ir.Node) -> tuple[ir.Node, ...]:
         """Returns the nodes whose values `lower` takes. They skip any node that is lowered with this one."""
@@ -90,6 +98,8 @@ class NodeLowering:
             return node.args[0].args
         if isinstance(node, ir.PowerFlow):
             return (node.approximation,)
+        if self._skips_tables and isinstance(node, ir.Gather) and node.past_tables:
+            return (node.past_tables,)
         if base := self._cubed(node):
             return (base,)
         if isinstance(node, ir.Product) and not self._format1:
@@ -144,6 +154,8 @@ class NodeLowering:
         return sums if len(rows) == len(x) else forms.gather([x, sums], index)
 
     def gather(self, node: ir.Gather, *sources: Vector) -> Vector:
+        if self._skips_tables and node.past_tables:
+            return sources[0]
         often_read = zip(sources, bottlenecks.before_gather(sources, node.index), strict=True)
         return forms.gather([self.shared(node, *pair) for pair in often_read], node.index)
 
