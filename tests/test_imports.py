@@ -48,10 +48,10 @@ HEAVY = {
 NOT_FOR_A_SMALL_CHECK = (HEAVY - {"numba", "onnx", "onnxruntime", "scipy"}) | {
     *(
         "PIL",
+        "arro3",
         "jinja2",
         "loky",
         "pandas",
-        "polars",
         "rich.progress",
         "scipy.optimize",
         "scipy.sparse",

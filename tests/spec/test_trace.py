@@ -14,7 +14,9 @@ from arro3.core import Array, DataType, Table
 from arro3.io import write_parquet
 
 from verifier.core.trace import files
-from verifier.runtime.errors import BadInputError
+from verifier.core.trace.cells import Cells
+from verifier.runtime.budget import Budget
+from verifier.runtime.errors import BadInputError, OutOfTimeError
 from verifier.spec.load import load_spec
 from verifier.spec.trace import Unreadable, read_trace
 
@@ -110,6 +112,9 @@ FORMS = {
     "two lines in the first cell": 'note,vm_5,T\n"a\nb",1.025,-3.5\n,0.98,1234.5\n,1,20\n',
     "a title with a plant's unit": f"Unit 3, 5 min averages\n{CLEAN}",
     "WinCC's titles": LONG.replace("tag,value", "VarName,VarValue"),
+    "a setting above the header": "Interval,60,s\nn,vm_5,T\n0,1.025,-3.5\n1,0.98,1234.5\n2,1,20\n",
+    "tags above the header": f"PLC1.ET101,PLC1.TT102\n{CLEAN}",
+    "a note in the last row, on time": "t,vm_5,T,note\n0,1.025,-3.5,\n1,0.98,1234.5,\n2,1,20,stop\n",
     "two units of one input": "vm_5 (kV),vm_5 (pu),T\n20,1.025,-3.5\n19,0.98,1234.5\n20,1,20\n",
 }
 
@@ -267,6 +272,87 @@ def test_rows_that_cannot_be_trusted_are_skipped_with_a_warning(read, content, s
     assert "skipped 1 of 3 rows" in trace.warnings[0]
 
 
+def wave(title, cell, spoil=lambda k: False, restart=1200):
+    """Writes 1,200 rows that move smoothly, but for those that are spoilt and where the run starts again."""
+    readings = (0 if spoil(k) else 1 + (k % restart) / 2000 for k in range(1200))
+    return f"vm_5,T,{title}\n" + "".join(f"{vm},{20 * vm:.4f},{cell(k)}\n" for k, vm in enumerate(readings))
+
+
+@pytest.mark.parametrize("usual", ["", "PV", "0.5"])
+@pytest.mark.parametrize("labels", [["Moyenne"], ["平均", "P95"]])
+def test_a_footer_is_no_observation_whatever_its_label(read, usual, labels):
+    log = wave("remark", lambda k: usual) + "".join(f"1.3,26,{label}\n" for label in labels)
+    trace = read(log)
+    assert (len(trace), trace.steps) == (1200, 1199)
+    assert "`trace: {ignore: remark}`" in trace.warnings[1]
+    assert len(read(log, head=HEAD + "trace: {ignore: remark}\n")) == 1200 + len(labels)
+
+
+def test_a_label_that_comes_again_is_no_footer(read):
+    assert not read(wave("outcome", lambda k: "goal" if k % 400 == 399 else "")).warnings
+
+
+@pytest.mark.parametrize(("usual", "raised"), [("0", "1"), ("True", "False"), ("", "x"), ("G", "S")])
+def test_a_flag_of_bad_readings_is_refused_until_the_spec_names_it(read, usual, raised):
+    log = wave("zz", lambda k: raised if k % 100 == 50 else usual, spoil=lambda k: k % 100 == 50)
+    with pytest.raises(BadInputError, match=":52: the column 'zz' flags this row") as caught:
+        read(log, steps=False)
+    trace = read(log, head=HEAD + caught.value.problem.split("`")[1] + "\n")
+    assert (len(trace), trace.steps, trace.points.min()) == (1188, 1175, 1)
+
+
+@pytest.mark.parametrize(("usual", "raised", "at"), [("0", "1", 299), ("1", "0", 299), ("no", "yes", 0)])
+def test_a_flag_of_episodes_is_refused_until_the_spec_names_it(read, usual, raised, at):
+    log = wave("d", lambda k: raised if k % 300 == at else usual, restart=300)
+    assert len(read(log, steps=False)) == 1200
+    with pytest.raises(BadInputError, match="the column 'd' flags this row") as caught:
+        read(log)
+    trace = read(log, head=HEAD + caught.value.problem.split("`")[3] + "\n")
+    assert np.flatnonzero(~trace.follows).tolist() == [0, 300, 600, 900]
+
+
+def test_a_flag_or_a_label_is_harmless_where_no_reading_jumps(read):
+    trace = read(wave("alarm", lambda k: int(100 <= k < 130)))
+    assert trace.steps == 1199
+    assert "the column 'alarm' flags 30 of the rows" in trace.warnings[0]
+    assert not read(wave("zz", lambda k: k // 300)).warnings
+    with pytest.raises(BadInputError, match=r":302: the column 'zz' .*episode: zz"):
+        read(wave("zz", lambda k: k // 300, restart=300))
+
+
+@pytest.mark.parametrize(("title", "count"), [("", 30), ("index", 30), ("Zeile", 100)])
+def test_rows_that_are_not_in_the_order_of_their_index_are_refused(read, title, count):
+    log = f"{title},vm_5,T\n" + "".join(f"{k},1,{k}\n" for k in random.Random(0).sample(range(100), count))
+    assert len(read(log, steps=False)) == count
+    with pytest.raises(BadInputError, match="numbers the rows, but not in their order") as caught:
+        read(log)
+    assert read(log, head=HEAD + caught.value.problem.split("`")[1] + "\n").steps == count - 1
+
+
+def test_outputs_at_other_times_change_no_row_in_long_format(read):
+    trace = read(LONG + "0.5,q,7\n1,q,8\n", head=HEAD + "outputs: [p, q]\n", outputs=True)
+    assert (trace.points.tolist(), trace.steps, trace.warnings) == (POINTS, 2, ())
+    np.testing.assert_array_equal(trace.outputs[:, 1], [np.nan, 8, np.nan])
+
+
+def test_reading_reports_its_progress_and_stops_after_the_deadline(read, monkeypatch):
+    shares, log = [], "vm_5,T\n" + "1.0000,20.0000\n" * 9000
+    read(log, budget=Budget.start(0, progress=lambda task, share: shares.append(share)))
+    assert shares == sorted(shares)
+    assert 0 < shares[len(shares) // 2] < shares[-1] == 1
+    monkeypatch.setattr("verifier.spec.trace._GRACE_SECONDS", 0)
+    with pytest.raises(OutOfTimeError, match="time ran out while reading"):
+        read(log, budget=Budget.start(0))
+
+
+def test_the_log_of_near_is_described_once(write_spec, tmp_path, caplog):
+    (tmp_path / "log.csv").write_text(CLEAN)
+    with caplog.at_level("INFO", "verifier"):
+        spec = load_spec(write_spec(head=HEAD + "near: {trace: log.csv, within: {vm_5: 0.1}}\n"))
+        read_trace(tmp_path / "log.csv", spec)
+    assert caplog.text.count("read 3 rows") == 1
+
+
 def test_the_spec_names_columns_and_roles(read):
     layout = "trace: {columns: {vm_5: 'BUS{}.PV', T: 10TI1}, environment: car, time: at, ignore: done}\n"
     trace = read("at,car,10TI1,bus5.pv,done\n0,a,1,1,x\n0,b,2,1,x\n1,a,3,1,x\n", head=HEAD + layout)
@@ -358,6 +444,8 @@ def test_other_columns_settle_the_decimal_mark(read):
         ("Time,vm_5,T\ns,kV,°F\n0,20,70\n", ":2: vm_5 is in kV here"),
         ("Time,vm_5,T\nclock,volts,rankine\n0,20,70\n", ":2: vm_5 is in volts here"),
         ("Unit,pu,K\nTime,vm_5,T\n0,1,290\n", ":1: T is in K here"),
+        ("Zeit,Volt,Grad\nTime,vm_5,T\n0,1,290\n", ":1: vm_5 is in Volt here.*delete this line"),
+        ("Time,vm_5,T\nclock,Bus 5,Zone air\nx,вольт,градус\n0,1,290\n", ":3: vm_5 is in вольт here"),
         ("Tag,vm_5,T\nDescription,Bus 5,Zone\nEng Units,pu,K\n0,1,290\n", ":3: T is in K here"),
         ("# units: pu, degF\nvm_5,T\n1,70\n", ":1: this line names the unit degF"),
         ("vm_5,T,T unit\n1,20,°C\n1,290,K\n", ":3: T is in K here"),
@@ -374,7 +462,10 @@ def test_other_columns_settle_the_decimal_mark(read):
         ("time,vm_5,T\nnoon,1,2\n", ":2: the column 'time' has 'noon'.*ignore: time"),
         ("time,vm_5,time,T\n0,1,5,2\n", "several columns 'time', and they differ"),
         ("time,vm_5,T\n01/02/2026 23:00,1,2\n02/02/2026 00:00,1,2\n", "could be %d/%m/%Y or %m/%d/%Y"),
-        ("step,car,vm_5,T\n0,a,1,2\n0,b,1,2\n1,a,1,2\n1,b,1,2\n", ":3: 'step' does not advance.*environment"),
+        (
+            "step,car,vm_5,T\n0,a,1,2\n0,b,1,2\n1,a,1,2\n1,b,1,2\n",
+            ":3: the column 'step' does not advance.*environment",
+        ),
         ("car,vm_5,T\n" + "a,1,2\nb,1,2\n" * 9, ":3: the column 'car' .*environment: car"),
         ("z,vm_5,T\n" + "".join(f"{k % 9},1,2\n" for k in range(18)), ":11: the column 'z' .*step: z"),
         ("vm_5,T,masks\n" + ("1,2,1\n" * 9 + "1,2,0\n") * 2, ":11: the column 'masks' .*done: masks"),
@@ -388,7 +479,7 @@ def test_other_columns_settle_the_decimal_mark(read):
         (
             "t,site,tag,value\n"
             + "".join(f"{t},{'AB'[t % 2]},{n},1\n" for t in range(6) for n in ("vm_5", "T")),
-            "readings of vm_5 differ in 'site'.*environment: site",
+            "'site' differs among the readings of vm_5.*environment: site",
         ),
         ("lap_id,vm_5,T\n" + "7,1,2\n" * 5 + "3,1,2\n" * 5, ":7: the column 'lap_id' .*episode: lap_id"),
         ("tag,value,note\nvm_5,1,\nT,2,\n", "no time to join them by"),
@@ -431,6 +522,20 @@ def test_the_size_limit_is_on_the_unpacked_table(read, monkeypatch, form):
     assert form == "plain" or len(content[form]) < 10_000
     with pytest.raises(BadInputError, match="at most"):
         read(content[form])
+
+
+def test_a_column_of_cells_agrees_with_a_list():
+    generator = np.random.default_rng(0)
+    texts = generator.choice(["", " 1", "1", "a\nb", "é"], 1700).tolist()
+    cells, flags = (
+        Cells.of(texts),
+        generator.random(1700) < np.repeat([0, 0.5, 1, 0.01], [500, 500, 500, 200]),
+    )
+    assert [*cells.filtered(flags)] == [text for text, flag in zip(texts, flags, strict=True) if flag]
+    assert [*cells.overwritten(flags, "x")] == np.where(flags, "x", texts).tolist()
+    assert [*cells.at([1699, 0, 499, 500])] == [texts[k].strip() for k in (1699, 0, 499, 500)]
+    assert [cells.coded[1][code] for code in cells.coded[0]] == [*map(str.strip, texts)]
+    assert len([*Cells.of(["a\x1fb", "c"])]) == 2
 
 
 def test_damaged_files_give_points_or_a_message(write_spec, tmp_path):

@@ -6,7 +6,6 @@ That writer took every row below the first header, whatever its time, its qualit
 import re
 import unicodedata
 from collections.abc import Iterator
-from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +36,7 @@ def read_as_format1(path: Path, spec: Spec, decimal: str | None) -> Trace:
         log = open_log(path, lambda cells: Titles(cells, layout).rating(quantities), None, is_strict=False)
         if not isinstance(log, Sheet) or not log.separator:
             raise BadInputError("the trace of an audit of format 1 is CSV")
-        titles = Titles(log.header, layout)
+        titles = Titles(log.header[1], layout)
         placed = titles.place(quantities, "column", None)
         if rewards := [c for name in _FURTHER[0] for c in titles.find(name) if c not in placed.values()]:
             placed[len(quantities)] = rewards[0]  # Its cells help to settle the decimal mark.
@@ -66,9 +65,7 @@ def notes(stored: Trace, spec: Spec, decimal: str | None) -> Iterator[str]:
 def _table(log: Sheet, titles: Titles, placed: dict[int, int], quantities: list[Quantity]) -> Table:
     width, inputs = len(titles.cells), {c: quantities[i] for i, c in placed.items() if quantities[i].required}
     read = {*placed.values(), *(c for names in _FURTHER for name in names for c in titles.find(name))}
-    rows = islice(
-        chain.from_iterable(zip(b.lines, b.rows, strict=True) for b in log.batches), log.position + 1, None
-    )
+    rows = (row for row in log.rows if row[0] > log.header[0])
     lines, columns, filled = list[int](), {i: list[str]() for i in sorted(placed)}, 0
     for k, (line, cells) in enumerate(rows):
         # With every column read, bare separators were a gap. So was a lone empty cell, but for the last ones.

@@ -10,7 +10,7 @@ from verifier.core.trace.cells import last_known, numbered
 from verifier.core.trace.flags import jumping
 from verifier.core.trace.numbers import GAPS, read_either, truth, unwrapped
 from verifier.core.trace.rows import Rows
-from verifier.core.trace.table import Table, setting
+from verifier.core.trace.table import Table, doubt, role_doubt, setting
 from verifier.core.trace.titles import VALUE, simplified
 from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.errors import BadInputError
@@ -26,6 +26,7 @@ _CALENDAR = r"(^|_)(minute|quarter|hour|day|weekday|week|month|min|h|hod|dow)s?(
 """The title of a column that starts again and again, without any new run."""
 _MOST_TURNS = 16
 """Beside a clock, a longer cycle of labels is taken for a time of day."""
+_NEW_RUN = "changes here as if a new run began"
 
 
 class Timeline(NamedTuple):
@@ -126,15 +127,10 @@ def _labels(table: Table, role: str) -> Indices:
 def _flags(table: Table, title: str, kept: Flags) -> Flags:
     """Reads a column of flags. Only in a skipped row may a cell be neither true nor false."""
     cells = table.others[title]
-    if (
-        is_unknown := kept & cells.where(lambda text: truth(text) is None and unwrapped(text) not in GAPS)
-    ).any():
-        row = int(is_unknown.argmax())
-        raise BadInputError(
-            f"the column {title!r} marks episodes, but has {cells[row][:40]!r}, which is neither true nor "
-            f"false; log one flag in each row, or write {setting('ignore', title)} in the spec",
-            line=int(table.lines[row]),
-        )
+    is_unknown = cells.where(lambda text: truth(text) is None and unwrapped(text) not in GAPS)
+    for row in np.flatnonzero(kept & is_unknown)[:1].tolist():
+        problem = f"marks episodes, but has {cells[row][:40]!r}, which is neither true nor false"
+        raise doubt(title, problem, "log one flag in each row", table.lines[row])
     return cells.where(truth)
 
 
@@ -158,57 +154,47 @@ def _check_clock(table: Table, role: str, intervals: Floats, lines: Indices) -> 
     may_repeat = is_date or (role == "time" and "step" in table.clocks)
     wrong = intervals < 0 if may_repeat else intervals <= 0
     if np.count_nonzero(wrong) > max(1, len(known) / 3):
-        raise BadInputError(
-            f"{title!r} does not advance here, nor in {np.count_nonzero(wrong) - 1:,} other rows. If runs "
-            "are interleaved, name the column that tells them apart in the spec, as in "
-            f"{setting('environment', 'TITLE')}. If the rows are in order as they stand, write "
-            f"{setting('ignore', title)}",
-            line=int(lines[wrong][0]),
-        )
+        problem = f"does not advance here, nor in {np.count_nonzero(wrong) - 1:,} other rows"
+        remedy = f"if runs are interleaved, name their column, as in {setting('environment', 'TITLE')}"
+        raise doubt(title, problem, remedy, lines[wrong][0])
 
 
 def _check_unplaced(rows: Rows, title: str, timeline: Timeline) -> None:
     """Refuses a column of labels or whole numbers that behaves as if it had a role that cuts a step."""
-    table, cells, is_step = rows.table, rows.table.others[title], timeline.follows[1:]
-    if any(re.search("[.,][0-9]*[1-9]", c) for c in cells.sample):
+    cells, clocks, order, is_step = (
+        rows.table.others[title],
+        rows.table.clocks,
+        timeline.order,
+        timeline.follows[1:],
+    )
+    if any(re.search("[.,][0-9]*[1-9]", cell) for cell in cells.sample):
         return
-
-    def refuse(cuts: Flags, problem: str, remedy: str) -> None:
-        if (cuts := cuts & is_step).any():
-            message = f"the column {title!r} {problem}; {remedy}, or write {setting('ignore', title)}"
-            raise BadInputError(message, line=int(rows.lines[timeline.order][1:][cuts][0]))
-
-    def refuse_as(role: str, cuts: Flags) -> None:
-        refuse(
-            cuts,
-            "changes here as if a new run began",
-            f"say in the spec what it is, as in {setting(role, title)}",
-        )
-
-    is_calendar = re.search(_CALENDAR, simplified(title))
-    if not table.clocks and not is_calendar and all(map(VALUE.search, cells.sample)):
-        numbers = read_either(cells)[rows.kept][timeline.order]
-        rises = np.diff(numbers)
-        if np.count_nonzero(rises == 1) > 0.8 * len(numbers):
-            refuse_as("step", rises < 0)
+    if clocks and 2 * len({*cells.sample}) > len(cells.sample):
+        return
+    lines, is_calendar = rows.lines[order][1:], re.search(_CALENDAR, simplified(title))
+    if not clocks and not is_calendar and all(map(VALUE.search, cells.sample)):
+        numbers = read_either(cells)[rows.kept][order]
+        falls = is_step & (np.diff(numbers) < 0)
+        if falls.any() and np.count_nonzero(np.diff(numbers) == 1) > 0.8 * len(numbers):
+            raise role_doubt(title, _NEW_RUN, "step", lines[falls][0])
         is_index = _is_titled_as_counter(title) or (np.diff(np.sort(numbers)) == 1).all()
-        if is_index and np.count_nonzero(is_step & (rises < 0)) > max(2, len(numbers) / 4):
-            refuse(rises < 0, "numbers the rows, but they are not in its order", "sort them by it")
-    if table.clocks and 2 * len({*cells.sample}) > len(cells.sample):
-        return
-    codes, labels = cells.coded[0][rows.kept][timeline.order], len(cells.coded[1])
+        if is_index and np.count_nonzero(falls) > max(2, len(numbers) / 4):
+            raise doubt(title, "numbers the rows, but not in their order", "sort them by it", lines[falls][0])
+    codes, labels = cells.coded[0][rows.kept][order], len(cells.coded[1])
     changes = np.diff(codes) != 0
-    if (not table.clocks or labels <= _MOST_TURNS) and not is_calendar and _takes_turns(codes):
-        refuse_as("environment", changes)
+    if not (cuts := changes & is_step).any():
+        return
+    if (not clocks or labels <= _MOST_TURNS) and not is_calendar and _takes_turns(codes):
+        raise role_doubt(title, _NEW_RUN, "environment", lines[cuts][0])
     # An episode's label never comes back, and most inputs jump where it changes.
-    is_label = np.count_nonzero(changes) < min(labels, len(codes) / 4) and (changes & is_step).any()
-    if is_label and jumping(rows, timeline.order, changes & is_step, ~changes & is_step).mean() >= 0.5:
-        refuse_as("episode", changes)
+    is_label = np.count_nonzero(changes) < min(labels, len(codes) / 4)
+    if is_label and jumping(rows, order, cuts, ~changes & is_step).mean() >= 0.5:
+        raise role_doubt(title, _NEW_RUN, "episode", lines[cuts][0])
 
 
 def _takes_turns(codes: Indices) -> bool:
     """Tells whether the labels come round in a fixed order, at least three times."""
     period = len(np.unique(codes))
-    if period == 1 or 3 * period >= len(codes):
+    if 3 * period >= len(codes):
         return False
     return bool(np.mean(np.diff(codes) != 0) > 0.8 and np.mean(codes[period:] == codes[:-period]) > 0.9)

@@ -6,14 +6,13 @@ import gzip
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TextIO
 
 from verifier.core.spec.names import abridge, suggest
-from verifier.core.trace.cells import CHUNK_ROWS
 from verifier.core.trace.titles import Rating
 from verifier.runtime import memory
 from verifier.runtime.errors import BadInputError
@@ -31,27 +30,20 @@ _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _STRAY_QUOTE = 'a quotation mark is not closed; put a cell that holds one in quotes, and write the mark as ""'
 
 Rate = Callable[[Sequence[str]], Rating]
-
-
-class Batch(NamedTuple):
-    """Consecutive rows, with the line on which each starts."""
-
-    lines: Sequence[int]
-    rows: list[list[str]]
-    share: float = 0
-    """Of the file that has been read, if that is known."""
+Row = tuple[int, list[str]]
+"""The line on which it starts, and its cells."""
 
 
 class Sheet(NamedTuple):
-    """The rows of a CSV file or a worksheet. They are read as `batches` is gone through."""
+    """A CSV file or a worksheet. It is read as `rows` is gone through."""
 
     format: str
     separator: str
     """Empty for a worksheet."""
-    header: list[str]
-    position: int
-    """The number of rows above the header."""
-    batches: Iterator[Batch]
+    header: Row
+    rows: Iterator[Row]
+    share: Callable[[], float] = lambda: 0
+    """Tells how much of the file has been read, if that is known."""
 
 
 def open_log(path: Path, rate: Rate, sheet: str | None, is_strict: bool = True) -> Sheet | bytes:
@@ -91,19 +83,18 @@ def _pieces(file: io.BufferedIOBase) -> Iterator[bytes]:
         yield piece
 
 
-def _best_header(rows: Iterator[list[str]], rate: Rate) -> tuple[Rating, list[str], int]:
-    """Returns the first row that names all, or else the one that names most, with its rating and position."""
-    best: tuple[Rating, list[str], int] = Rating(), [], 0
-    with suppress(csv.Error):
-        for position, cells in enumerate(islice(rows, HEADER_ROWS)):
-            if (rating := rate(cells)).names_all:
-                return rating, cells, position
-            if rating > best[0]:
-                best = rating, cells, position
+def _best_header(rows: Iterator[Row], rate: Rate) -> tuple[Rating, Row]:
+    """Returns the first row that names all, or else the one that names most, with its rating."""
+    best: tuple[Rating, Row] = Rating(), (1, [])
+    for row in islice(rows, HEADER_ROWS):
+        if (rating := rate(row[1])).names_all:
+            return rating, row
+        if rating > best[0]:
+            best = rating, row
     return best
 
 
-def _text(content: bytes) -> io.TextIOWrapper:
+def _text(content: bytes) -> TextIO:
     """Decodes the text by its byte-order mark, or else as UTF-8, or failing that as Windows-1252."""
     if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
@@ -123,45 +114,35 @@ def _csv(content: bytes, rate: Rate, is_strict: bool) -> Sheet:
     top = [*islice(text, 10 * HEADER_ROWS)]
     if top and "\0" in top[0][:1000]:
         raise BadInputError("this is not a text file; save the table as CSV in UTF-8, as xlsx or as Parquet")
-    headers = {
-        each: _best_header(csv.reader(top, delimiter=each, skipinitialspace=True), rate)
-        for each in _SEPARATORS
-        if each == "," or any(each in line for line in top)
-    }
+    present = [each for each in _SEPARATORS if each == "," or any(each in line for line in top)]
+    headers = {each: _best_header(_csv_rows(top, each, False), rate) for each in present}
     separator = max(headers, key=lambda each: headers[each][0])
-    batches = _csv_batches(chain(top, text), separator, is_strict)
-    with_share = (
-        batch._replace(share=cast(io.BytesIO, text.buffer).tell() / max(len(content), 1)) for batch in batches
-    )
-    return Sheet(f"CSV with {_SEPARATORS[separator]}", separator, *headers[separator][1:], with_share)
+    name, rows = f"CSV with {_SEPARATORS[separator]}", _csv_rows(chain(top, text), separator, is_strict)
+    return Sheet(name, separator, headers[separator][1], rows, lambda: text.buffer.tell() / len(content))
 
 
-def _csv_batches(text: Iterator[str], separator: str, is_strict: bool) -> Iterator[Batch]:
+def _csv_rows(text: Iterable[str], separator: str, is_strict: bool) -> Iterator[Row]:
     """Splits the text. If strict, it refuses a quoted cell that has swallowed rows."""
     # The added line makes an empty last row, unless a quotation is still open.
     reader = csv.reader(chain(text, ["\n"]), delimiter=separator, skipinitialspace=True)
-    line, width, last = 1, 0, Batch([1], [[]])
-    while True:
-        rows, lines, is_open = list[list[str]](), list[int](), False
-        try:
-            rows.extend(islice(reader, CHUNK_ROWS))
-        except csv.Error:  # A cell is longer than any that a log has.
-            is_open = True
-        if reader.line_num + 1 - line == len(rows):
-            lines += range(line, reader.line_num + 1)
-            line, width = reader.line_num + 1, (len(rows[-1]) if rows else 0) or width
-        for cells in rows[len(lines) :]:
-            first, *others = (part.count(separator) + 1 for part in separator.join(cells).split("\n"))
-            if is_strict and others and first >= width > 1 and 2 * others.count(width) >= len(others):
-                raise BadInputError(_STRAY_QUOTE, line=line)  # But for the marks, these lines would be rows.
-            lines.append(line)
-            line, width = line + 1 + len(others), len(cells) or width
-        if is_strict and (is_open or (not rows and last.rows[-1])):
-            raise BadInputError(_STRAY_QUOTE, line=line if is_open else last.lines[-1])
-        if rows:
-            yield (last := Batch(lines, rows))
-        if is_open or not rows:
-            return
+    line, next_line, above = 1, 1, list[str]()
+    try:
+        for cells in reader:
+            line, next_line = next_line, reader.line_num + 1
+            if next_line > line + 1 and is_strict and _are_rows(separator.join(cells), separator, len(above)):
+                break
+            yield line, cells
+            above = cells or above
+    except csv.Error:  # A cell is longer than any that a log has.
+        line, cells = next_line, [""]
+    if is_strict and cells:
+        raise BadInputError(_STRAY_QUOTE, line=line)
+
+
+def _are_rows(text: str, separator: str, width: int) -> bool:
+    """Tells whether the lines of one row would each be a row of this width, but for the quotation marks."""
+    first, *others = (line.count(separator) + 1 for line in text.split("\n"))
+    return first >= width > 1 and 2 * others.count(width) >= len(others)
 
 
 @contextmanager
@@ -184,33 +165,27 @@ def _workbook(content: bytes, rate: Rate, name: str | None) -> Sheet:
         require_size(sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist()))
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
         sheets = {sheet.title: sheet for sheet in book.worksheets if name in (None, sheet.title)}
-        headers = {title: _best_header(_sheet_rows(sheet), rate) for title, sheet in sheets.items()}
     if not sheets:
         raise BadInputError(f"there is no sheet {name!r}; {suggest(name or '', book.sheetnames)}")
-    if len(fitting := [title for title, (rating, *_) in headers.items() if rating.names_all]) > 1:
+    headers = {title: _best_header(_sheet_rows(sheet), rate) for title, sheet in sheets.items()}
+    if len(fitting := [title for title, (rating, _) in headers.items() if rating.names_all]) > 1:
         problem = f"the sheets {abridge(map(repr, fitting))} all have the columns"
         raise BadInputError(f"{problem}; name one in the spec, as in `trace: {{sheet: NAME}}`")
     title = max(headers, key=lambda title: headers[title][0])
-    return Sheet(f"the sheet {title!r}", "", *headers[title][1:], _sheet_batches(sheets[title]))
+    return Sheet(f"the sheet {title!r}", "", headers[title][1], _sheet_rows(sheets[title]))
 
 
-def _sheet_batches(sheet: Any) -> Iterator[Batch]:
-    rest = _sheet_rows(sheet)
-    for line in range(1, _SHEET_ROWS + 1, CHUNK_ROWS):
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some writers state too small a range.
+    rest, cells = enumerate(islice(sheet.iter_rows(values_only=True), _SHEET_ROWS), 1), 0
+    while True:
         with _reading_workbook():
-            rows = [*islice(rest, CHUNK_ROWS)]
+            rows = [*islice(rest, HEADER_ROWS)]
         if not rows:
             return
-        yield Batch(range(line, line + len(rows)), rows)
-
-
-def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # Some writers state too small a range.
-    cells = 0
-    for row in sheet.iter_rows(values_only=True):
-        cells += len(row)
+        cells += sum(len(row) for _, row in rows)
         require_size(8 * cells)
-        yield ["" if cell is None else cell_text(cell) for cell in row]
+        yield from ((line, ["" if cell is None else cell_text(cell) for cell in row]) for line, row in rows)
 
 
 def cell_text(cell: object) -> str:

@@ -10,7 +10,7 @@ from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.trace.cells import Cells, last_known, numbered
 from verifier.core.trace.quality import check_units, refuse_unplaced_qualities, with_companions
 from verifier.core.trace.quantity import Quantity
-from verifier.core.trace.table import Table, setting
+from verifier.core.trace.table import Table, role_doubt, setting
 from verifier.core.trace.titles import Titles, simplified
 from verifier.core.trace.units import UNIT_LABEL
 from verifier.runtime.arrays import Indices
@@ -102,11 +102,8 @@ def _check_tag(table: Table, rows: Indices, quantity: Quantity) -> None:
         codes, texts = table.others[title].coded
         labels = [texts[code] for code in np.unique(codes[rows])[: _MOST_SOURCES + 2] if texts[code]]
         if 1 < len(labels) <= min(_MOST_SOURCES, len(rows) / 3):
-            raise BadInputError(
-                f"the readings of {quantity.name} differ in {title!r} ({abridge(map(repr, labels), 4)}); say "
-                f"in the spec what it is, as in {setting('environment', title)}, or write "
-                f"{setting('ignore', title)}"
-            )
+            problem = f"differs among the readings of {quantity.name} ({abridge(map(repr, labels), 4)})"
+            raise role_doubt(title, problem, "environment", table.lines[rows[0]])
 
 
 def _require_common_times(lines: Indices, sources: Sequence[Indices]) -> None:

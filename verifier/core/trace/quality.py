@@ -10,10 +10,9 @@ from verifier.core.spec.names import abridge
 from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.trace.numbers import GAPS, truth, unwrapped
 from verifier.core.trace.quantity import Quantity
-from verifier.core.trace.table import Table, setting
+from verifier.core.trace.table import Table, doubt, role_doubt, setting
 from verifier.core.trace.titles import ROLES, name_and_unit, simplified
 from verifier.core.trace.units import check_unit
-from verifier.runtime.errors import BadInputError
 
 _GOOD = re.compile(r"good|(ok|valid|normal|gut|192|216)$")
 """The numbers are OPC DA's. 0 is not among them: it is good in OPC UA, and bad in OPC DA."""
@@ -67,11 +66,7 @@ def refuse_unplaced_qualities(table: Table, layout: TraceSection) -> None:
     for title in table.unplaced if layout.quality is None else ():
         says_good = any(cell.lower().startswith("good") for cell in table.others[title].sample)
         if says_good and (bad := table.others[title].where(re.compile("(?i)bad").match)).any():
-            raise BadInputError(
-                f"the column {title!r} may give the readings' quality; write {setting('quality', title)} "
-                f"or {setting('ignore', title)} in the spec",
-                line=int(table.lines[bad.argmax()]),
-            )
+            raise role_doubt(title, "may give the readings' quality", "quality", table.lines[bad.argmax()])
 
 
 def _code(text: str) -> str:
@@ -90,9 +85,6 @@ def _good_codes(codes: list[str], title: str, layout: TraceSection) -> Callable[
     if any(re.match("good|192|216", code) for code in codes):  # Beside OPC's word for it, no other is good.
         return lambda code: not code or bool(_GOOD.match(code))
     if len(codes) > 1 and not all(code in GAPS or _GOOD.match(code) or _BAD.match(code) for code in codes):
-        raise BadInputError(
-            f"the column {title!r} may give the readings' quality. Of {abridge(map(repr, codes), 6)}, "
-            f"say in the spec which are good, as in {setting('good', 'CODE')}, or write "
-            f"{setting('ignore', title)}"
-        )
+        remedy = f"say which of {abridge(map(repr, codes), 6)} are good, as in {setting('good', 'CODE')}"
+        raise doubt(title, "may give the readings' quality", remedy)
     return lambda code: not _BAD.match(code)

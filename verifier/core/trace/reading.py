@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -73,15 +74,17 @@ def read_table(
     budget: Budget | None = None,
 ) -> Table:
     """Reads the cells and the clocks, and finds the columns' roles. Only long format has a `tag`."""
+    progress = partial((budget or Budget()).progress, f"reading {path.name}")
+    progress(0)
     log = open_log(path, lambda cells: Titles(cells, layout).rating(quantities), layout.sheet)
     if isinstance(log, Sheet):
-        header, progress = Titles(log.header, layout), (budget or Budget()).progress
+        header = Titles(log.header[1], layout)
         if header.rating(quantities) == Rating():
             needed = abridge(each.name for each in quantities if each.needs_column)
             problem = f"there is no header; start with a row that names the columns: {needed}"
             raise BadInputError(problem.strip(": "))
         wanted = [] if header.is_long(quantities) else quantities
-        table = sheet_table(log, wanted, layout, lambda share: progress(f"reading {path.name}", share))
+        table = sheet_table(log, wanted, layout, progress)
     else:
         from verifier.core.trace.parquet import parquet_table
 

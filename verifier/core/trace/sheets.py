@@ -5,36 +5,32 @@ import re
 from array import array
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from operator import itemgetter
+from itertools import islice, takewhile
 
 import numpy as np
 
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace import units
-from verifier.core.trace.cells import JOINT, Cells, joined
-from verifier.core.trace.files import HEADER_ROWS, Batch, Sheet, cell_text
+from verifier.core.trace.cells import CHUNK_ROWS, Cells, Chunk, joined
+from verifier.core.trace.files import HEADER_ROWS, Row, Sheet, cell_text
 from verifier.core.trace.numbers import GAPS, read_number
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.table import Table, listed_lines, other_titles, setting
 from verifier.core.trace.titles import VALUE, Titles, cleaned, name_and_unit, simplified
+from verifier.core.trace.units import UNIT_LABEL, unit_rows
 from verifier.runtime import memory
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.overrun import stop_if_overrun
 
-_WORD = re.compile(rf"{JOINT}(?![-+ ]?[0-9][-+0-9.,eE ]*{JOINT})(?!\Z)")
-"""A cell of a chunk that is not plainly a number."""
-_WAITING_BYTES = 100
+_NUMBER = re.compile(r"[-+ ]?[0-9][-+0-9.,eE ]*")
 _SPILLS = 2**30
 """The width of a row that has something beyond the last title."""
-
-_Row = tuple[int, list[str]]
-"""With its line."""
+_ROW_BYTES = 200
 
 
 class _Block:
     """A header, with the rows up to the next one that differs."""
 
-    def __init__(self, header: _Row, quantities: Sequence[Quantity], layout: TraceSection) -> None:
+    def __init__(self, header: Row, quantities: Sequence[Quantity], layout: TraceSection) -> None:
         self.titles = Titles(header[1], layout)
         self.placed = self.titles.place(quantities, "column", header[0])
         self.quantities = {c: quantities[i] for i, c in self.placed.items()}
@@ -47,11 +43,24 @@ class _Block:
         self.chunks, self.sizes = list[list[str]](), list[int]()
         self.lines, self.widths = array("q"), array("q")
 
-    def add(self, lines: Sequence[int], rows: list[list[str]]) -> None:
-        width, widths = self.width, [*map(len, rows)]
-        if widths.count(width) < len(rows):
+    def is_observation(self, row: Row) -> bool:
+        """Tells whether a row has a number or a time stamp, and is no header."""
+        cells, last = row[1], self.known[-1]
+        if last < len(cells) and _NUMBER.fullmatch(cells[last]):
+            return True
+        if any(map(VALUE.search, cells)):
+            return self.titles.cells[last] not in cells
+        units = {c: self.quantities.get(c, Quantity("")).unit for c in self.known}
+        return last < len(cells) and all(
+            any(math.isfinite(read_number(cells[c], mark, unit)) for mark in ".,")
+            for c, unit in units.items()
+        )
+
+    def add(self, observations: Sequence[Row]) -> None:
+        (lines, rows), width = zip(*observations, strict=True), self.width
+        if (widths := [*map(len, rows)]).count(width) < len(rows):
             widths = [_SPILLS if "".join(cells[width:]).strip() else len(cells) or 1 for cells in rows]
-            rows = [(cells + [""] * width)[:width] for cells in rows]
+            rows = tuple((cells + [""] * width)[:width] for cells in rows)
         self.chunks.append([*map(joined, zip(*rows, strict=True))])
         self.sizes.append(len(rows))
         self.lines.extend(lines)
@@ -95,106 +104,90 @@ class _Reader:
 
     def __init__(self, log: Sheet, quantities: Sequence[Quantity], layout: TraceSection) -> None:
         self._log, self._quantities, self._layout = log, quantities, layout
-        self.blocks, self.headers, self.left_out = list[_Block](), list[int](), list[int]()
-        self._waiting, self._observations = list[_Row](), list[_Row]()
-        self._above = log.position
+        self.blocks = [_Block(log.header, quantities, layout)]
+        self.headers, self.left_out, self._observations = list[int](), list[int](), list[Row]()
 
-    def add(self, batch: Batch) -> None:
-        if self.blocks and not self._waiting and {*map(len, batch.rows)} == {self.blocks[-1].width}:
-            probes = JOINT + joined([*map(itemgetter(self.blocks[-1].known[-1]), batch.rows)]) + JOINT
-            suspects = (batch.rows[probes.count(JOINT, 0, word.start())] for word in _WORD.finditer(probes))
-            if all(map(self._is_observation, suspects)):
-                self.blocks[-1].add(batch.lines, batch.rows)
-                return
-        for row in zip(batch.lines, batch.rows, strict=True):
-            if not self.blocks and not self._above:
-                self.blocks.append(_Block(row, self._quantities, self._layout))
-            elif not self.blocks:
-                self._above -= 1
-            elif self._is_observation(row[1]):
-                if self._waiting:
-                    self.settle(is_end=False)
+    def read(self, progress: Callable[[float], None]) -> None:
+        above = takewhile(self._log.header.__ne__, self._log.rows)
+        # A row with a number, such as `Interval,60,s`, gives no units by column. It counts as a sentence.
+        waiting = [(line, [" ".join(c)] if any(map(VALUE.search, c)) else c) for line, c in above]
+        waiting.append(self._log.header)
+        while rows := [*islice(self._log.rows, CHUNK_ROWS)]:
+            for row in rows:
+                if not self.blocks[-1].is_observation(row):
+                    waiting.append(row)
+                    continue
+                if waiting:
+                    self._settle(waiting, is_end=False)
+                    waiting = []
                 self._observations.append(row)
-                continue
-            self._waiting.append(row)
-        memory.require(_WAITING_BYTES * len(self._waiting), "the trace")
-        if len(self._waiting) > 2 * HEADER_ROWS and any(self._waiting[-1][1]):  # Empty rows may be the end.
-            self.settle(is_end=False)
+            if len(waiting) > 2 * HEADER_ROWS and any(waiting[-1][1]):  # Empty rows may be the end.
+                self._settle(waiting, is_end=False)
+                waiting = []
+            self._store()
+            memory.require(_ROW_BYTES * len(waiting), "the trace")
+            stop_if_overrun()
+            progress(self._log.share())
+        self._settle(waiting, is_end=True)
         self._store()
 
     def _store(self) -> None:
         if self._observations:
-            lines, rows = zip(*self._observations, strict=True)
-            self.blocks[-1].add(lines, [*rows])
-            self._observations = []
+            self.blocks[-1].add(self._observations)
+            self._observations.clear()
 
-    def _is_observation(self, cells: list[str]) -> bool:
-        block = self.blocks[-1]
-        known = [cells[c] for c in block.known if c < len(cells)]
-        if known and VALUE.search(known[-1]):
-            return True
-        if not known or any(map(VALUE.search, cells)):
-            return any(map(VALUE.search, cells)) and block.titles.cells[block.known[-1]] not in cells
-        stated = (block.quantities.get(c, Quantity("")).unit for c in block.known)
-        return all(
-            any(math.isfinite(read_number(cell, mark, unit)) for mark in ".,")
-            for cell, unit in zip(known, stated, strict=False)
-        )
-
-    def settle(self, is_end: bool) -> None:
-        """Sorts the waiting rows into headers, remarks, and moments without readings."""
-        rows, self._waiting, first = self._waiting, [], self.blocks[0]
-        names = {_stem(first.titles.cells[c]) for c in first.known} - {""}
-        stems = [{*map(_stem, cells)} for _, cells in rows]
-        start = 0 if self.headers else self._log.position
-        found = [k for k in range(start, len(rows)) if names <= stems[k]]
-        if not found and not is_end:
-            # Between observations, a header with only some of the names is found too, and is then refused.
-            found = [k for k, words in enumerate(stems) if names & words][-1:]
-            for row in () if found else rows:
-                self._refuse_other_titles(row)
-        for k in found:
-            self.headers.append(rows[k][0])
-            if [*map(cleaned, rows[k][1])] != self.blocks[-1].titles.cells:
+    def _settle(self, rows: list[Row], is_end: bool) -> None:
+        """Sorts the rows between observations into headers, remarks, and moments without readings."""
+        headers = self._headers_among(rows, is_end)
+        for line, cells in headers:
+            self.headers.append(line)
+            if [*map(cleaned, cells)] != self.blocks[-1].titles.cells:
                 self._store()
-                self.blocks.append(_Block(rows[k], self._quantities, self._layout))
-        block, header = self.blocks[-1], self.headers[-1]
-        remarks = {line: [*map(cleaned, cells)] for k, (line, cells) in enumerate(rows) if k not in found}
+                self.blocks.append(_Block((line, cells), self._quantities, self._layout))
+        block, header, titled = self.blocks[-1], self.headers[-1], dict(headers)
+        remarks = {line: [*map(cleaned, cells)] for line, cells in rows if line not in titled}
         remarks = {line: cells for line, cells in remarks.items() if any(cells)}
-        stated = units.unit_rows(remarks, block.quantities, block.titles.cells, header, bool(found))
+        stated = unit_rows(remarks, block.quantities, block.titles.cells, header, bool(headers))
         block.units = block.units or (remarks[stated[0]] if stated else [])
         # In a log without a time, a row of bare separators is a moment without readings.
-        has_only_readings = len(block.placed) == block.width and self._log.separator
-        for line, cells in rows[found[-1] + 1 :] if found else rows:
+        has_only_readings = len(block.placed) == block.width and bool(self._log.separator)
+        for line, cells in rows:
             words = {cells[c].strip() if c < len(cells) else "" for c in block.known}
-            if line not in remarks:
-                is_moment = has_only_readings and not is_end and max(len(cells), 1) >= block.width
-            else:
-                is_state = all(words) and (len(words) == 1 or not found)  # Such as `Shutdown`.
-                is_moment = is_state or self._are_faults(words) or not (found or is_end)
-            if is_moment and line not in stated:
-                self._observations.append((line, cells))
-            elif line in remarks:
+            if line in stated:
                 self.left_out.append(line)
-        self.left_out += [line for line in stated if line < header]
-        if is_end:
-            self._store()
+            elif line in remarks and line > header:
+                is_state = all(words) and (len(words) == 1 or not headers)  # Such as `Shutdown`.
+                if is_state or self._are_faults(words) or not (headers or is_end):
+                    self._observations.append((line, cells))
+                else:
+                    self.left_out.append(line)
+            elif line > header and has_only_readings and not is_end and (len(cells) or 1) >= block.width:
+                self._observations.append((line, cells))
+
+    def _headers_among(self, rows: list[Row], is_end: bool) -> list[Row]:
+        first = self.blocks[0]
+        names = {_stem(first.titles.cells[c]) for c in first.known} - {""}
+        named = [(row, names & {*map(_stem, row[1])}) for row in rows if row[0] >= self._log.header[0]]
+        if (found := [row for row, shared in named if shared == names]) or is_end:
+            return found
+        # Between observations, a header with only some of the names is found too, and is then refused.
+        if found := [row for row, shared in named if shared]:
+            return found[-1:]
+        for line, cells in rows:  # Below a row with another word for each column may be other quantities.
+            words = [cell.strip() for cell in cells if cell.strip()]
+            is_varied = len({*words}) == len(words) >= max(2, first.width - 1)
+            if is_varied and not self._are_faults({*words}) and not any(map(UNIT_LABEL.match, words)):
+                raise BadInputError(
+                    "this row looks like a header with other titles; split the file here, or if its words "
+                    f"stand for missing readings, say so in the spec with {setting('missing', words[-1])}",
+                    line=line,
+                )
+        return []
 
     def _are_faults(self, cells: set[str]) -> bool:
         """Tells whether any of these cells is a way to say that there is no reading."""
         gaps = {*GAPS, *map(str.lower, self._layout.missing)}
         return any(word in gaps or re.match("bad|#|-?inf$", word) for word in map(str.lower, cells - {""}))
-
-    def _refuse_other_titles(self, row: _Row) -> None:
-        """Refuses a row with another word for each column, since the rows below may hold other quantities."""
-        words = [cell.strip() for cell in row[1] if cell.strip()]
-        is_varied = len({*words}) == len(words) >= max(2, self.blocks[0].width - 1)
-        if is_varied and not self._are_faults({*words}) and not any(map(units.UNIT_LABEL.match, words)):
-            raise BadInputError(
-                "this row looks like a header with other titles; split the file here, or if its words stand "
-                f"for missing readings, say so in the spec with {setting('missing', words[-1])}",
-                line=row[0],
-            )
 
 
 @lru_cache(1024)
@@ -207,33 +200,22 @@ def sheet_table(
 ) -> Table:
     """Finds the quantities under each header. Without any, all columns are among the `others`."""
     reader = _Reader(log, quantities, layout)
-    for batch in log.batches:
-        stop_if_overrun()
-        reader.add(batch)
-        progress(batch.share)
-    reader.settle(is_end=True)
+    reader.read(progress)
     if not (blocks := [block for block in reader.blocks if block.lines]):
         raise BadInputError("there are no rows below the header", line=reader.headers[0])
 
     parts = [block.columns(bool(log.separator)) for block in blocks]
-    readings, others = dict[int, Cells](), dict[str, Cells]()
-    sizes = [size for block in blocks for size in block.sizes]
+    sizes, columns = [size for block in blocks for size in block.sizes], dict[int | str, Cells]()
     for key in dict.fromkeys(key for part in parts for key in part):
         default = quantities[key].default if isinstance(key, int) else None
-        absent = "" if default is None else cell_text(default)
-        chunks = [
-            part[key].chunks[k] if key in part else joined([absent] * size)
-            for block, part in zip(blocks, parts, strict=True)
-            for k, size in enumerate(block.sizes)
-        ]
-        if isinstance(key, int):
-            readings[key] = Cells(chunks, sizes)
-        else:
-            others[key] = Cells(chunks, sizes)
+        absent, chunks = ["" if default is None else cell_text(default)], list[Chunk]()
+        for block, part in zip(blocks, parts, strict=True):
+            chunks += part[key].chunks if key in part else [joined(absent * size) for size in block.sizes]
+        columns[key] = Cells(chunks, sizes)
     lines, first = np.concatenate([block.lines for block in blocks]), blocks[0]
     return Table(
-        readings,
-        others,
+        {i: cells for i, cells in columns.items() if isinstance(i, int)},
+        {title: cells for title, cells in columns.items() if isinstance(title, str)},
         lines,
         np.searchsorted(reader.headers, lines),
         (log.format, f"header on {listed_lines(reader.headers)}"),

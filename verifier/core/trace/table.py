@@ -10,6 +10,7 @@ from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.trace.cells import Cells
 from verifier.core.trace.titles import Titles, name_and_unit
 from verifier.runtime.arrays import Flags, Floats, Indices
+from verifier.runtime.errors import BadInputError
 
 _PLAIN = r"\w[\w .]*"
 """A text that YAML takes without quotes."""
@@ -117,3 +118,15 @@ def setting(key: str, title: str, **more: str) -> str:
         for name, text in ({key: title} | more).items()
     )
     return f"`trace: {{{', '.join(entries)}}}`"
+
+
+def doubt(title: str, problem: str, remedy: str, line: int | None = None) -> BadInputError:
+    """Words the refusal of a column that may change the result. To ignore it always settles that."""
+    advice = f"{remedy}, or write {setting('ignore', title)} in the spec"
+    return BadInputError(
+        f"the column {title!r} {problem}; {advice}", line=None if line is None else int(line)
+    )
+
+
+def role_doubt(title: str, problem: str, role: str, line: int) -> BadInputError:
+    return doubt(title, problem, f"say what it is, as in {setting(role, title)}", line)

@@ -13,13 +13,14 @@ from verifier.core.spec.names import abridge
 from verifier.core.spec.trace_layout import TraceSection
 from verifier.core.trace.cells import Cells, last_known
 from verifier.core.trace.numbers import read_either
-from verifier.core.trace.table import Table, setting
+from verifier.core.trace.table import Table, doubt, setting
 from verifier.core.trace.titles import DATE, name_and_unit
 from verifier.runtime.arrays import Floats
 from verifier.runtime.errors import BadInputError
 from verifier.runtime.overrun import stop_if_overrun
 
 _STAMP = re.compile(rf"^({DATE})|[0-9]:[0-9]{{2}}")
+_EXAMPLE = "%d/%m/%Y %H:%M"
 _DAY = 86_400
 _EPOCHS = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _DATE_AND_HOUR = re.compile(r"(?i)(.{0,40}?)[T\s,_]{0,9}(?:([0-9]{1,2}):)?")
@@ -61,12 +62,11 @@ def distrusting_untimed(table: Table) -> Table:
     for role, clock in table.clocks.items():
         wrong, title = np.isnan(clock), table.roles[role][-1]
         if wrong.mean() > 0.5:
-            row, remedy = int(wrong.argmax()), f"write {setting('ignore', title)}"
-            if role == "time":
-                remedy = f'give its form, as in `trace: {{date_format: "%d/%m/%Y %H:%M"}}`, or {remedy}'
-            text = " ".join(table.others[each][row] for each in table.roles[role])
-            problem = f"the column {' and '.join(table.roles[role])!r} has {text[:40]!r}, which is no {role}"
-            raise BadInputError(f"{problem}; in the spec, {remedy}", line=int(table.lines[row]))
+            text = " ".join(table.others[each][wrong.argmax().item()] for each in table.roles[role])
+            remedy = (
+                f"give its form, as in {setting('date_format', _EXAMPLE)}" if role == "time" else "mend it"
+            )
+            raise doubt(title, f"has {text[:40]!r}, which is no {role}", remedy, table.lines[wrong.argmax()])
         table = table.distrusting(wrong, title, table.others[title])
     return table
 
