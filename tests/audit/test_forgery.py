@@ -177,6 +177,7 @@ def test_edited_verdicts(folder, borrows):
 def test_a_verdict_without_evidence_is_not_covered(folder):
     with forging(folder) as (_, found):
         found["too tight"] |= {"verdict": "holds", "evidence": {"missing_because": "none"}, "details": []}
+        found["too tight"]["margin"]["limits"] = []
         # An audit draws no picture of a `holds` that has no certificate.
         (folder / found["too tight"]["picture"]["file"]).unlink()
         found["too tight"] |= {"counterexample": None, "nearness": None, "picture": None}
@@ -250,8 +251,11 @@ def test_a_runtime_may_differ_by_rounding_and_no_more(folder, error, exit_code):
     with forging(folder) as (_, found):
         shown = found["too tight"]["counterexample"]
         shown["outputs"]["u"] = shown["runtime_outputs"]["u"] = shown["outputs"]["u"] + error
-        found["too tight"]["details"][1][1] = f"u = {shown['outputs']['u']:.9g} MW"
         found["too tight"]["margin"]["found"] += error
+        [limit] = found["too tight"]["margin"]["limits"]
+        value = shown["outputs"]["u"]
+        margin = -abs(value - limit["bound"])
+        limit |= {"value": value, "margin": margin, "share": limit["share"] * margin / limit["margin"]}
     assert recheck(folder).exit_code == exit_code
 
 

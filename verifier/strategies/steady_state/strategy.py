@@ -7,7 +7,7 @@ import numpy as np
 from verifier.core.encodings.obligations import Obligations
 from verifier.core.encodings.plan import Witness
 from verifier.core.encodings.steady_state.encoding import SteadyStateEncoding
-from verifier.core.query.formula import FALSE, Formula
+from verifier.core.query.formula import FALSE, Atom, Formula, conjuncts
 from verifier.core.query.query import Arithmetic, Query, Verdict
 from verifier.core.query.restrict import restrict
 from verifier.core.spec.names import abridge
@@ -18,7 +18,6 @@ from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import BadInputError
-from verifier.strategies.comparisons import comparisons_at
 from verifier.strategies.counterexample import at_point
 from verifier.strategies.decisions import unknown
 from verifier.strategies.results import Counterexample, PropertyResult
@@ -30,9 +29,15 @@ from verifier.strategies.steady_state.states import SteadyStates
 from verifier.strategies.strategy import Strategy, repeatable
 
 # Tuning: no verdict's soundness depends on these.
-_STARTS_NEAR = 4
+_STARTS_NEAR, _MOST_ASCENTS = 4, 8
 
 _UNCONFIRMED = "lie on a jump, on an edge of the conditions, or where steady states branch"
+
+
+def _least_margin_of(search: SolutionSearch, budget: Budget) -> float | None:
+    found = search.candidates(budget)
+    margin = -float(found[0].scores.max()) if found else -1.0
+    return margin + 0.0 if 0 <= margin < LARGEST_VALUE else None
 
 
 class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
@@ -43,7 +48,7 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
     def __init__(self, encoding: SteadyStateEncoding, method: Method, backend: str) -> None:
         super().__init__(encoding, method, backend)
         query = encoding.query
-        is_updated = np.isin(np.arange(query.domain.size), encoding.plant.updated)
+        is_updated = self._is_updated = np.isin(np.arange(query.domain.size), encoding.plant.updated)
 
         def searches(then: Formula) -> list[SolutionSearch]:
             """Lists a search in the spec's arithmetic, and last one over the reals."""
@@ -52,6 +57,8 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
             return [SolutionSearch(each, is_updated, method, backend) for each in queries]
 
         self._violations, self._examples = searches(query.then), searches(FALSE)
+        self._nearest = self._violations[0]
+        """The search that has found the least margin."""
 
     def decide(self, budget: Budget) -> Decision:
         search, near = self._violations[0], self.encoding.kind.near
@@ -86,11 +93,13 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
     def _holds_or_vacuous(self, proof: Decision, budget: Budget) -> Decision:
         """Tells the two apart once no steady state breaks the condition."""
         if example := self._example_by_newton(budget):
-            return replace(proof, example=example, margin=self._least_margin(budget))
+            return replace(proof, example=example, margin=self._least_margin(budget, by_limit=True))
         for search in self._examples:
             decision = search.decide(budget)
             if decision.verdict is Verdict.VIOLATED:
-                return replace(proof, example=decision.point, margin=self._least_margin(budget))
+                return replace(
+                    proof, example=decision.point, margin=self._least_margin(budget, by_limit=True)
+                )
             if decision.verdict is Verdict.HOLDS and search is self._examples[0]:
                 return replace(proof, verdict=Verdict.VACUOUS)
             if decision.verdict is Verdict.HOLDS:
@@ -135,10 +144,27 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
         unscored = [each._replace(scores=np.zeros_like(each.scores)) for each in found]
         return self._examples[-1].witness_among(unscored, budget)
 
-    def _least_margin(self, budget: Budget) -> float | None:
-        found = self._violations[0].candidates(budget)
-        margin = -float(found[0].scores.max()) if found else -1.0
-        return margin + 0.0 if 0 <= margin < LARGEST_VALUE and not self.encoding.is_about_choice else None
+    @cached_property
+    def _by_limit(self) -> list[SolutionSearch]:
+        """An ascent for each of a few limits. That on the whole `then` starts where one of them is worst."""
+        query, parts = self.encoding.query, conjuncts(self.encoding.query.then)
+        if not 1 < len(parts) <= _MOST_ASCENTS or not all(isinstance(part, Atom) for part in parts):
+            return []
+        return [
+            SolutionSearch(replace(query, then=part), self._is_updated, self.method, self.backend)
+            for part in parts
+        ]
+
+    def _least_margin(self, budget: Budget, by_limit: bool = False) -> float | None:
+        if self.encoding.is_about_choice:
+            return None
+        self._nearest = self._violations[0]
+        least = _least_margin_of(self._nearest, budget)
+        for search in self._by_limit if by_limit else ():
+            margin = None if budget.spent else _least_margin_of(search, budget)
+            if least is not None and margin is not None and margin < least:
+                least, self._nearest = margin, search
+        return least
 
     @cached_property
     def states(self) -> States:
@@ -182,14 +208,11 @@ class SteadyStateStrategy(Strategy[SteadyStateEncoding]):
         return replace(self.encoding.query, arithmetic=Arithmetic.REAL)  # As Newton's method solves it.
 
     def margin_point(self, decision: Decision) -> Floats | None:
-        found = self._violations[0].found
+        found = self._nearest.found
         return found[0].best(1).points[0] if found else None
 
     def sampled_comparisons(self, query: Query, budget: Budget) -> list[float | None]:
-        """Takes the steady states that the ascent met, in which each limit climbs by itself."""
-        found = [each.points for each in self._violations[0].candidates(budget)]
-        least = (float(each.min()) for each in comparisons_at(query, np.concatenate(found))) if found else ()
-        return [margin + 0.0 if margin >= 0 else None for margin in least]
+        return [_least_margin_of(search, budget) for search in self._by_limit]
 
     def least_margin(self, found: float | None, obligations: Obligations, budget: Budget) -> float | None:
-        return self._least_margin(budget)
+        return self._least_margin(budget, by_limit=True)
