@@ -123,5 +123,5 @@ def test_a_margin_that_was_only_found_does_not_look_proved(original):
         finding = first.finding.model_copy(update={"margin": Margin(proved=None, found=found)})
         return results.outcome(first._replace(finding=finding))
 
-    assert outcome(0.121) == "Proved. The closest case found is 0.13 MW from a limit."
+    assert outcome(0.121) == "Proved, with at most 0.13 MW to spare. No least amount is proved."
     assert outcome(0.0) == "Proved. A limit is reached, but never passed."

@@ -180,7 +180,6 @@ def test_any_text_of_a_user_is_read(kind, name):
                 "li { height: 0; overflow-x: auto }",
                 "pre { overflow-x: hidden }",
                 "td { white-space: pre }",
-                "li { max-height: 20rem }",
                 "img { max-height: 1px }",
                 ".panels section { flex: 0 1 0 }",
                 "head, style { display: block } /* Approved */",

@@ -25,7 +25,12 @@ def with_layout(blocks: Sequence[Block]) -> list[Block]:
     """Returns copies of the blocks with the fields that the templates need."""
     laid = [_table(block) if block["kind"] == "table" else _with_pieces(block) for block in blocks]
     for block, following in zip(laid, [*laid[1:], {"kind": None}], strict=True):
-        introduces = block["kind"] == "paragraph" and following["kind"] in ("table", "code", "bullets")
+        introduces = block["kind"] == "paragraph" and following["kind"] in (
+            "table",
+            "code",
+            "bullets",
+            "figure",
+        )
         block["leads"] = block["kind"] == "heading" or introduces
     return laid
 

@@ -50,7 +50,6 @@ _PLACED_STYLES = [
     ("nav", "display", "none"),
     (rf"{_SHOWN}(, ?{_SHOWN})*", "display", "block|flex|inline-block"),
     ("col", "width", r"[1-9][0-9]*%"),
-    ("img", "max-height", "[2-9][0-9]r?em"),
     ("a|nav a", "text-decoration", "none"),
     ("table|pre", "overflow-x", "auto"),
     (r"([\w.]+ )*t[dh](, ([\w.]+ )*t[dh])*", "height", _SPACE),

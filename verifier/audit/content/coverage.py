@@ -14,6 +14,7 @@ from verifier.spec.load import taken_from_data
 
 ANCHOR = "covered"
 
+_MOST_MEANINGS = 8
 _FACTORS = (
     "Each load (load_N) and static generator (sgen_N) has its own factor on the P and Q that the file gives "
     "it, independent of the others. vm_N is the voltage of bus N, and slack that of the external grid. The "
@@ -106,9 +107,7 @@ def _formulas(scope: Scope, texts: Sequence[str]) -> Block:
 def section(report: Report) -> Iterator[Block]:
     scope, grid = report.scope, grid_of(report.scope)
     yield blocks.heading("What is covered, in full", anchor=ANCHOR)
-    yield blocks.paragraph(
-        "The verdicts apply to the states described here, and to no others." + _about_runs(scope)
-    )
+    yield blocks.paragraph("The verdicts apply to the states described here, and to no others.")
     if states := states_of(scope):
         yield _quantities("Quantity" if scope.readings else "Input", states)
     if scope.readings:
@@ -128,10 +127,26 @@ def section(report: Report) -> Iterator[Block]:
         yield from operation.section(report, report.trace)
 
 
+def meanings(scope: Scope) -> str:
+    """Says briefly what the names of the inputs and the setpoints stand for, as far as that is known."""
+    described = grouped(
+        [each for each in (*(scope.readings or scope.inputs), *scope.outputs) if each.description]
+    )
+    parts = [
+        f"{in_runs(each.name for each in alike)}: {alike[0].description.rstrip('.')}."
+        for alike in described[:_MOST_MEANINGS]
+    ]
+    if grid_of(scope):
+        parts.append(
+            "vm_N is the voltage of bus N, and loading_line_N or loading_trafo_N a branch's loading."
+        )
+    return " ".join([*parts, _about_runs(scope)]).strip()
+
+
 def _about_runs(scope: Scope) -> str:
     names = (each.name for each in (*scope.inputs, *scope.readings, *scope.outputs))
     run = next((run for run in as_runs(names) if ".." in run), None)
-    return f" {run} stands for all names from {run.replace('..', ' to ')}." if run else ""
+    return f"{run} stands for all names from {run.replace('..', ' to ')}." if run else ""
 
 
 def _readings(scope: Scope) -> Iterator[Block]:

@@ -66,9 +66,11 @@ def _verdict(result: Result) -> Iterator[tuple[str, Cell]]:
         yield "Outcome", "\n".join(lines) + results.remarks_on_violation(result)
         return
     yield "Outcome", results.outcome(result)
-    required = [limit for limit in limits if not limit.has_alternatives][:_MOST_LIMITS]
+    # With a plant the search for each limit is weak, and its values would make the limits look far away.
+    is_weak = _KINDS[result.claim.kind].needs_plant
+    required = [limit for limit in limits if not (limit.has_alternatives or (is_weak and limit.margin))]
     if finding.verdict is Verdict.HOLDS and required:
-        yield "Closest found", "\n".join(map(_closest, required))
+        yield "Closest found", "\n".join(map(_closest, required[:_MOST_LIMITS]))
 
 
 def _reached(limit: LimitMargin) -> str:

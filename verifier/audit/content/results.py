@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Link
-from verifier.audit.content import voltages
+from verifier.audit.content import coverage, voltages
 from verifier.audit.formulas import readable
 from verifier.audit.wording import counted, verdict_cell
 from verifier.core.audit.record import Claim, PropertyEntry, Report
@@ -62,8 +62,9 @@ def section(report: Report) -> Iterator[Block]:
     yield blocks.heading("Results")
     if report.scope.description:
         yield blocks.paragraph(report.scope.description)
+    outcomes = 52 if report.verdict is Verdict.VIOLATED else 40
     yield blocks.table(
-        [("No.", 5), ("Property", 32), ("Verdict", 11), ("Outcome", 52)],
+        [("No.", 5), ("Property", 84 - outcomes), ("Verdict", 11), ("Outcome", outcomes)],
         (
             [
                 str(each.number),
@@ -81,8 +82,10 @@ def section(report: Report) -> Iterator[Block]:
             "comparable. Each miss is that of one failing case. Worse cases may exist."
         )
     if any(each.finding.margin.proved for each in results):
-        notes.append("A limit could be tightened by what is “to spare”, and the property would still hold.")
+        notes.append("What is “to spare” is how far its limits could be tightened before a property fails.")
     yield blocks.note(" ".join(notes))
+    if names := coverage.meanings(report.scope):
+        yield blocks.note(names)
     yield from voltages.summary(report)
 
 
@@ -106,7 +109,7 @@ def outcome(result: Result) -> str:
         return f"Proved. A limit is reached, but never passed.{surprise}"
     if found is not None and found > 0:
         room = in_units(write_number(found, 2, ROUND_CEILING), claim.units)
-        return f"Proved. The closest case found is {room} from a limit.{surprise}"
+        return f"Proved, with at most {room} to spare. No least amount is proved.{surprise}"
     return f"Proved.{surprise}"
 
 

@@ -19,8 +19,9 @@ from verifier.core.spec.names import abridge, as_runs
 
 LONGEST_TITLE = 100
 _LONGEST_NAME, _LONGEST_FILE = 60, 32
-_NAMES_ROOM, _RANGES_ROOM, _MORE_RANGES_ROOM = 30, 70, 170
-"""In letters. The last is for a spec that has nothing but ranges to show."""
+_NAMES_ROOM, _DISTANCES_ROOM = 30, 75
+_RANGES_ROOM = 240, 130, 60
+"""In letters: with neither a grid nor `near`, with one of them, and with both."""
 _KINDS = {kind.label: kind for kind in KINDS}
 _OTHERS = {
     Verdict.HOLDS: ("holds", "hold"),
@@ -105,10 +106,10 @@ def _covered(report: Report) -> Iterator[str]:
     if grid:
         yield _grid(grid)
     if near := scope.near:
-        within = _ranges(near.within, _RANGES_ROOM, "each input within a stated distance", "within ")
+        within = _ranges(near.within, _DISTANCES_ROOM, "each input within a stated distance", "within ")
         yield f"Only states near the {counted(near.rows, 'row')} of {_file(near.trace)}: {within}."
     if states := coverage.states_of(scope):
-        room = _RANGES_ROOM if grid or near else _MORE_RANGES_ROOM
+        room = _RANGES_ROOM[bool(grid) + bool(near)]
         ranges = _ranges(states, room, f"{counted(len(states), 'quantity', 'quantities')} in range")
         assumed = counted(len(scope.assumptions), "assumption")
         text = f"Of those, the ones with {ranges}" if near else f"Every state with {ranges}"

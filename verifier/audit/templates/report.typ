@@ -5,7 +5,7 @@
 #let tones = (good: rgb("#17683a"), bad: rgb("#b3261e"), open: rgb("#8a5a00"))
 #let mono(body) = text(font: "DejaVu Sans Mono", size: 7.6pt, body)
 #let name = data.blocks.at(0).text
-#let tallest-picture = 88mm
+#let tall-picture = 80mm // A taller one is made a little smaller.
 
 #set document(title: name, date: none)
 #set text(font: "DejaVu Sans", size: 9pt, fill: ink, lang: "en", ligatures: false)
@@ -79,7 +79,7 @@
   figure: it => block(breakable: false, width: 100%, {
     layout(room => {
       let height = measure(image(it.file, width: room.width)).height
-      align(center, image(it.file, width: room.width * calc.min(1, tallest-picture / height), alt: it.text))
+      align(center, image(it.file, width: room.width * calc.clamp(tall-picture / height, 0.85, 1), alt: it.text))
     })
     block(above: 0.5em, fitted(text(8pt, faint, whole(it))))
   }),
