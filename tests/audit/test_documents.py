@@ -39,11 +39,11 @@ def test_the_first_page_has_the_result_and_its_limits(original):
 def test_violations_come_first_and_say_which_limit_is_missed(original):
     ranked = results.ranked(original.report)
     assert [each.finding.verdict.value for each in ranked] == ["violated"] * 4 + ["vacuous"] + ["holds"] * 8
-    shares = [each.finding.margin.limits[0].share for each in ranked[:4]]
+    shares = [each.share_missed for each in ranked[:4]]
     assert shares == sorted(shares, reverse=True)
     # At x = w = 1, u is -1 - 0.125 * 0.5.
     [tight] = (each for each in ranked if each.finding.name == "too tight")
-    assert results.outcome(tight).startswith("u ≥ -0.9 MW\nis missed by 0.16")
+    assert results.outcome(tight).startswith("Limit: u ≥ -0.9 MW.\nMissed by 0.16")
 
 
 def test_each_kind_of_property_is_stated_in_words(original):
@@ -123,5 +123,5 @@ def test_a_margin_that_was_only_found_does_not_look_proved(original):
         finding = first.finding.model_copy(update={"margin": Margin(proved=None, found=found)})
         return results.outcome(first._replace(finding=finding))
 
-    assert outcome(0.121) == "Proved, with at most 0.13 MW to spare. No least amount is proved."
+    assert outcome(0.121) == "Proved. The closest case found has 0.12 MW to spare; there may be closer ones."
     assert outcome(0.0) == "Proved. A limit is reached, but never passed."

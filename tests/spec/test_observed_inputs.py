@@ -38,7 +38,7 @@ def test_the_audit_states_the_whole_loop(tmp_path, monkeypatch):
         "e, v -1 to 1",
         "e divided by 2",
         "e = s - 1",
-        "push = u/2",
+        "push means u/2",
         "rate of v = push + w",
         "One step lasts 0.1",
         "required at every instant",

@@ -9,10 +9,10 @@ from verifier.audit.blocks import Block
 _WHOLE = re.compile(
     r"((?<!\S)(?:"
     r"(?:[!-~]{1,20} = |[≤≥<>] )?[(±]?-?[0-9][!-~]{0,20}(?: (?!(?:to|and|or|of|in|at)\b)[A-Za-z°%]\S{0,8})?"
-    r"|[!-~]{1,12}[/-][0-9A-Za-z][!-~]{0,8}"
+    r"|[!-~]{1,12}[/-][0-9A-Za-z][!-~]{0,8}|[!-~]{0,12}\|[!-~]{1,12}"
     r")(?!\S))"
 )
-"""A number with its name or relation and its unit, or a short word that could break at a hyphen or slash."""
+"""A number with its name or relation and its unit, or a short word with a hyphen, slash or bar."""
 _PAPER, _PHONE = 76, 42
 """The letters of a table that fit across a printed page with 1-inch margins, and across 390 pixels."""
 _PADDING = 2

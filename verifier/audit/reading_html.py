@@ -40,7 +40,7 @@ _STYLES = {
     "line-height": _LEADING,
     "font": rf"{_SIZE}(/{_LEADING})? {_FAMILY}",
     "font-family": _FAMILY,
-    "white-space": "normal|pre-wrap",
+    "white-space": "normal|pre-wrap|pre-line",
     "font-(weight|style)|(text|vertical)-align|(overflow|flex)-wrap": r"[\w-]+",
     r"border-collapse|table-layout|break-\w+": r"[\w-]+",
 }

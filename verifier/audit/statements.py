@@ -20,7 +20,7 @@ def statement_of(spec: Spec, prop: Property, definitions: Mapping[str, str]) -> 
     rows.append(("Required", prop.kind.demand(written(prop.then_text), spec.outputs)))
     if prop.fault:
         rows.append(("Failed sensors", prop.fault.text.partition(": ")[2]))
-    meanings = [f"{name} = {written(definitions[name])}" for name in _used(prop, definitions)]
+    meanings = [f"{name} means {written(definitions[name])}" for name in _used(prop, definitions)]
     meanings += [
         f"{curve_name(k)} joins the points {points} by straight lines, and is flat beyond them"
         for k, points in enumerate(curves)

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePosixPath, PureWindowsPath
 
 from verifier.audit.blocks import Style
-from verifier.core.audit.record import Quantity, Report
+from verifier.core.audit.record import Claim, Quantity, Report
+from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Verdict
 from verifier.core.spec.names import as_runs
+from verifier.core.spec.spec import Kind
 
 DRAFT = (
     "The spec lists guesses under “unconfirmed”, so the verdicts may not be about the real plant. "
@@ -32,6 +34,10 @@ def as_sentence(text: str) -> str:
 
 def assigned(quantities: Sequence[Quantity], values: Mapping[str, str]) -> str:
     return ", ".join(f"{q.name} = {values[q.name]} {q.unit}".rstrip() for q in quantities)
+
+
+def kind_of(claim: Claim) -> type[Kind]:
+    return next(kind for kind in KINDS if kind.label == claim.kind)
 
 
 def verdict_cell(verdict: Verdict) -> tuple[str, Style]:

@@ -1,7 +1,8 @@
 """Words the setpoints' proved ranges, and the appendix on how the policy behaves, which has no proof."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from verifier.audit import blocks
 from verifier.audit.blocks import Block
@@ -43,13 +44,18 @@ def setpoint_ranges(report: Report) -> Iterator[Block]:
 
 
 def _ends(span: OutputRange) -> tuple[str, str]:
-    proved = ("no limit proved" if end is None else write_number(read_number(end)) for end in span.proved)
     size = max((abs(end) for end in span.reached if end), default=1.0)
     decimals = _FOUND_DIGITS - 1 - math.floor(math.log10(size))
-    found = (
-        "none" if end is None else write_number(round(end, decimals), _FOUND_DIGITS) for end in span.reached
+    low, high = (
+        sign * math.inf if end is None else end for sign, end in zip((-1, 1), span.proved, strict=True)
     )
-    return " to ".join(proved), " and ".join(found)
+    # Rounding must not take a value that was found beyond a proved end.
+    found = (None if end is None else min(max(round(end, decimals), low), high) for end in span.reached)
+    return _span(span.proved, " to ", "no limit proved"), _span(found, " and ", "none")
+
+
+def _span(ends: Iterable[float | None], link: str, missing: str) -> str:
+    return link.join(missing if end is None else write_number(read_number(end)) for end in ends)
 
 
 def appendix(report: Report) -> Iterator[Block]:
@@ -59,16 +65,15 @@ def appendix(report: Report) -> Iterator[Block]:
         + " report.json has more, such as the gains in the most common states."
         * (isinstance(report.regions, Regions) and bool(report.regions.main))
     )
-    yield blocks.heading("Abrupt changes", 2)
-    if isinstance(report.regions, Skipped):
-        yield blocks.paragraph("They could not be computed for this policy. report.json gives the reason.")
-    else:
+    parts = {"abrupt changes": report.regions, "simplified rules": report.surrogate}
+    if missing := [name for name, part in parts.items() if isinstance(part, Skipped)]:
+        yield blocks.paragraph(f"Its {' and '.join(missing)} could not be computed. report.json says why.")
+    if isinstance(report.regions, Regions):
+        yield blocks.heading("Abrupt changes", 2)
         yield from _abrupt_changes(report, report.regions)
         yield from _steepest_gains(report, report.regions)
-    yield blocks.heading("Simplified rules", 2)
-    if isinstance(report.surrogate, Skipped):
-        yield blocks.paragraph("None could be fitted to this policy. report.json gives the reason.")
-    else:
+    if isinstance(report.surrogate, Surrogate):
+        yield blocks.heading("Simplified rules", 2)
         yield from _simplified_rules(report, report.surrogate)
 
 
@@ -104,11 +109,12 @@ def _abrupt_changes(report: Report, regions: Regions) -> Iterator[Block]:
         [
             change.text,
             _place(report, change.at, change.main_input, change.line),
-            *["not counted" if change.crossings is None else counted(change.crossings, "time")] * has_counts,
+            *["not counted" if change.crossings is None else f"passed {counted(change.crossings, 'time')}"]
+            * has_counts,
         ]
         for change in regions.abrupt
     )
-    columns = [("Change", 52), ("Where, for example", 30), *[("The log passes it", 18)] * has_counts]
+    columns = [("Change", 52), ("Where, for example", 30), *[("In the log", 18)] * has_counts]
     yield blocks.table(columns, rows)
     yield from _about_places(report)
 
@@ -146,7 +152,7 @@ def _simplified_rules(report: Report, tree: Surrogate) -> Iterator[Block]:
         f"{rules} as an aid to understanding ({tree.file}). It is not the audited policy, and the verdicts "
         f"are not about it. It agrees with the policy{within} in {agreement}."
     )
-    yield blocks.code(tree.rules.rstrip())
+    yield blocks.code(re.sub(r" +\(leaf \d+\)", "", tree.rules.rstrip()))
     units = {output.name: output.unit for output in report.scope.outputs}
     gaps = [
         f"{amount(each.reached, units.get(each.output, ''), digits=3)} in {each.output}"

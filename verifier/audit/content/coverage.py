@@ -85,7 +85,7 @@ def _quantities(
     )
 
 
-def _formulas(scope: Scope, texts: Sequence[str]) -> Block:
+def _formulas(scope: Scope, texts: Sequence[str], equals: str = " = ") -> Block:
     """Lists conditions, or equations of the form `name = expression, in unit`."""
     units = {each.name: each.unit for each in (*scope.inputs, *scope.readings, *scope.outputs)}
     curves, lines = list[str](), []
@@ -98,8 +98,8 @@ def _formulas(scope: Scope, texts: Sequence[str]) -> Block:
 
     for text in texts:
         formula, *unit = text.partition(", in ")
-        name, equals, expression = formula.rpartition(" = ")
-        lines.append("".join([name, equals, readable(expression, unit_of, curves), *unit]))
+        name, _, expression = formula.rpartition(" = ")
+        lines.append("".join([name, equals * bool(name), readable(expression, unit_of, curves), *unit]))
     lines += [f"{curve_name(k)} joins {points}, and is flat beyond" for k, points in enumerate(curves)]
     return blocks.bullets(lines)
 
@@ -122,7 +122,7 @@ def section(report: Report) -> Iterator[Block]:
         yield from _plant(scope, scope.plant)
     if scope.definitions:
         yield blocks.heading("Definitions", 2)
-        yield _formulas(scope, scope.definitions)
+        yield _formulas(scope, scope.definitions, " means ")
     if report.trace:
         yield from operation.section(report, report.trace)
 

@@ -33,7 +33,6 @@ _TERMS = {
     "gain": "How much a setpoint changes per unit of one input, while the other inputs stay as they are.",
     "proved": "Shown mathematically for every covered state.",
     "found": "Seen in one state during a search. The search may have missed a worse one.",
-    "sampled": "Measured on the log or on random states. It says nothing about other states.",
     "certificate": "A file in the audit's folder that holds a proof. What this report calls proved has one.",
     "recheck": "A test that anyone can run on the folder. It checks the certificates, runs the failing cases "
     "again, and compares this report with the outcome. It leaves out what is marked “found” or "
@@ -71,7 +70,7 @@ def _terms(report: Report) -> Iterator[Block]:
         [verdict_cell(each), text] for each, text in _VERDICTS.items() if each in used
     ]
     rows += [[(word, "strong"), text] for word, text in _TERMS.items()]
-    if any(map(results.share_missed, report.properties)):
+    if any(each.share_missed for each in results.numbered(report)):
         rows.append([("% missed", "strong"), SHARE_MEANING])
     yield blocks.heading("Terms")
     yield blocks.table([("Term", 19), ("Meaning", 81)], rows)

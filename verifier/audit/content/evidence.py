@@ -98,15 +98,22 @@ def _evidence_of(finding: PropertyEntry) -> Cell:
 def _running(scope: Scope) -> Iterator[Block]:
     yield blocks.heading("How the model must be run", 2)
     yield blocks.paragraph(f"{scope.runtime} {_ARITHMETIC[scope.arithmetic]}")
-    for policy in scope.policies:
-        yield blocks.paragraph(
-            f"{policy.file} ({policy.model}) reads {in_runs(each.name for each in policy.inputs)} and sets "
-            f"{in_runs(policy.outputs)}."
-        )
-        yield from _processing("Input", "Before the model", policy.inputs)
     if scope.policies:
         yield blocks.paragraph(
             "All policies act at the same instants. Inputs with one name are one quantity."
+        )
+        yield blocks.table(
+            [("Model", 30), ("Reads, after these steps", 58), ("Sets", 12)],
+            (
+                [
+                    f"{policy.file}: {policy.model}",
+                    "\n".join(
+                        ", ".join(filter(None, (each.name, each.processing))) for each in policy.inputs
+                    ),
+                    in_runs(policy.outputs),
+                ]
+                for policy in scope.policies
+            ),
         )
     else:
         yield from _processing("Input", "Before the model", scope.readings or scope.inputs)

@@ -18,7 +18,7 @@ from verifier.report.phrases import amount
 
 Row = tuple[str, Cell]
 
-_STATE_DIGITS, _SETPOINT_DIGITS = 5, 4
+_STATE_DIGITS, _ROUND_DIGITS, _SETPOINT_DIGITS = range(5, 11), 3, 4
 _MOST_INPUTS, _MOST_STEPS = 12, 5
 _WORDED_HERE = {"missed", "onnxruntime", "exactly", "perturbed", "then", "slopes"}
 _FOR_EXPERTS = {"region", "local law", "found by", "between", "cosine distance", "fails in", "search"}
@@ -29,6 +29,8 @@ _LABELS = {
     "failed": "Failed here",
     "proved on": "Settled for",
     "proved near": "Settled for",
+    "loads": "Load factors",
+    "generators": "Generator factors",
     "setpoints": "Policy sets",
     "pandapower": "In pandapower",
 }
@@ -51,26 +53,28 @@ def rows(report: Report, result: Result) -> Iterator[Row]:
     is_point = bool(case and not case["trajectory"] and not case.get("facet"))
     left_out = _FOR_EXPERTS | (_WORDED_HERE if case else set())
     left_out |= {"at"} if is_point and not is_grid else {""} if case and case["trajectory"] else set()
+    labels = _LABELS | ({"at": "State"} if case and case["trajectory"] else {})
     if case and is_point and not is_grid:
         yield "Failing case", _state(scope.inputs, case["inputs"], result.claim.text)
         yield "Policy sets", _setpoints(scope.outputs, case["outputs"])
     for stored, mark in ((finding.details, ""), (finding.remarks, NOT_RECHECKED)):
-        yield from (_stored(label, text, mark) for label, text in stored if label not in left_out)
+        yield from (_stored(label, text, labels, mark) for label, text in stored if label not in left_out)
         if case and is_point and not mark:
             yield from _gains_and_errors(scope, result, case)
     if case:
         yield from operation.rows(finding, bool(case["trajectory"]))
 
 
-def _stored(label: str, text: str, mark: str) -> Row:
+def _stored(label: str, text: str, labels: Mapping[str, str], mark: str) -> Row:
     for word, plain in _PLAIN_WORDS.items():
         text = text.replace(word, plain)
     if label == "trajectory":
         text = as_sentence(
             f"the plant {text}" if text.startswith(("stays", "settles")) else f"a run that {text}"
         )
-    title = _LABELS.get(label, label[:1].upper() + label[1:])
-    return title + mark * bool(label), (text, "plain" if label else "code")
+    if label == "setpoints" or label.startswith(("at", "before")):  # They are wrapped for a terminal.
+        text = text.replace("\n", ", ")
+    return labels.get(label, label.capitalize()), (text + mark, "plain" if label else "code")
 
 
 def _state(inputs: Sequence[Quantity], values: Mapping[str, float], statement: str) -> str:
@@ -78,9 +82,14 @@ def _state(inputs: Sequence[Quantity], values: Mapping[str, float], statement: s
     words = {*re.findall(r"\w+", statement)}
     shown = sorted(inputs, key=lambda each: each.name not in words)[:_MOST_INPUTS]
     rest = f", and {len(inputs) - len(shown)} more in report.json" * (len(shown) < len(inputs))
-    return (
-        assigned(shown, {each.name: write_number(values[each.name], _STATE_DIGITS) for each in shown}) + rest
-    )
+    return assigned(shown, {each.name: _rounded(values[each.name]) for each in shown}) + rest
+
+
+def _rounded(value: float) -> str:
+    """Rounds a state's value, but not onto a round number, which is often a limit that it just keeps."""
+    texts = (write_number(value, digits) for digits in _STATE_DIGITS)
+    round_number = write_number(value, _ROUND_DIGITS)
+    return next((text for text in texts if text != round_number), round_number)
 
 
 def _setpoints(outputs: Sequence[Quantity], values: Mapping[str, float] | None) -> str:
@@ -130,7 +139,7 @@ def run(report: Report, result: Result) -> Iterator[Block]:
         (
             [
                 (f"{name} ({units[name]})" if units.get(name) else name, "faint"),
-                *(write_number(steps[k][name], _STATE_DIGITS) if name in steps[k] else "" for k in shown),
+                *(_rounded(steps[k][name]) if name in steps[k] else "" for k in shown),
             ]
             for name in steps[0]
         ),

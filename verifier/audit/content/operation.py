@@ -81,7 +81,7 @@ def _nearness(near: Nearness, case: str) -> Iterator[str]:
         yield f"Run again on the logged measurements, the policy breaks the property {rows}."
     if near.logged_failing_rows is not None:
         rows = _rows_from(near.logged_failing_rows, near.first_logged_failing_line)
-        yield f"The logged setpoints themselves break it {rows}."
+        yield f"The log's own setpoints break it {rows}."
     closeness = "comes close to" if near.distance <= NEAR else "never comes close to"
     yield (
         f"The log {closeness} {case}: on the nearest line, {near.line}, an input differs by "

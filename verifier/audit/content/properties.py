@@ -6,14 +6,12 @@ from verifier.audit import blocks
 from verifier.audit.blocks import Block, Cell
 from verifier.audit.content import failing_case, results
 from verifier.audit.content.results import Result
-from verifier.audit.wording import in_runs, verdict_cell
+from verifier.audit.wording import in_runs, kind_of, verdict_cell
 from verifier.core.audit.record import Report
 from verifier.core.encodings.limit_margin import LimitMargin
-from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Verdict
-from verifier.report.phrases import amount, digits_to_tell_apart
+from verifier.report.phrases import amount
 
-_KINDS = {kind.label: kind for kind in KINDS}
 _MOST_LIMITS = 4
 
 
@@ -47,7 +45,7 @@ def _requirement(result: Result) -> Iterator[tuple[str, Cell]]:
         yield "Sensor error", "\n".join(map(_error, claim.errors))
     if claim.held:
         yield "Constant", f"Each of these has any one value for a whole run: {in_runs(claim.held)}."
-    if note := _KINDS[claim.kind].report_note:
+    if note := kind_of(claim).report_note:
         yield "Note", (note, "faint")
 
 
@@ -57,32 +55,29 @@ def _error(text: str) -> str:
 
 
 def _verdict(result: Result) -> Iterator[tuple[str, Cell]]:
-    finding, limits = result.finding, result.finding.margin.limits
+    finding, limits = result.finding, result.missed
     yield "Verdict", verdict_cell(finding.verdict)
-    if finding.verdict is Verdict.VIOLATED and limits:
-        lines = [results.miss(limit).replace("\n", " ") + _reached(limit) for limit in limits[:_MOST_LIMITS]]
+    if limits:
+        lines = [results.miss(limit, with_value=True).replace("\n", " ") for limit in limits[:_MOST_LIMITS]]
         lines += ["Meeting one of its alternatives would do, but none is met."] * limits[0].has_alternatives
         lines += [f"report.json lists {len(limits) - _MOST_LIMITS} more."] * (len(limits) > _MOST_LIMITS)
         yield "Outcome", "\n".join(lines) + results.remarks_on_violation(result)
         return
     yield "Outcome", results.outcome(result)
     # With a plant the search for each limit is weak, and its values would make the limits look far away.
-    is_weak = _KINDS[result.claim.kind].needs_plant
-    required = [limit for limit in limits if not (limit.has_alternatives or (is_weak and limit.margin))]
+    is_weak = kind_of(result.claim).needs_plant
+    required = [
+        limit for limit in finding.margin.limits if not (limit.has_alternatives or (is_weak and limit.margin))
+    ]
     if finding.verdict is Verdict.HOLDS and required:
         yield "Closest found", "\n".join(map(_closest, required[:_MOST_LIMITS]))
 
 
-def _reached(limit: LimitMargin) -> str:
-    step = "" if limit.step is None else f" at step {limit.step}"
-    return f"{step}." if limit.value is None else f": it is {_value(limit, limit.value)}{step}."
-
-
-def _value(limit: LimitMargin, value: float) -> str:
-    return amount(value, limit.unit, digits_to_tell_apart(value, value - limit.margin))
-
-
 def _closest(limit: LimitMargin) -> str:
     room = f"{amount(limit.margin, limit.unit, digits=2)} inside" if limit.margin else "exactly on"
-    value = f"{_value(limit, limit.value)}, which is " if limit.margin and limit.value is not None else ""
+    value = (
+        f"{results.value_text(limit, limit.value)}, which is "
+        if limit.margin and limit.value is not None
+        else ""
+    )
     return f"{value}{room} the limit {results.limit_text(limit)}"

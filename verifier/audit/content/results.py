@@ -1,7 +1,6 @@
 """Words the table of verdicts, with the worst first, and each verdict's outcome in one sentence."""
 
-from collections.abc import Iterator
-from decimal import ROUND_CEILING
+from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -9,13 +8,13 @@ from verifier.audit import blocks
 from verifier.audit.blocks import Block, Link
 from verifier.audit.content import coverage, voltages
 from verifier.audit.formulas import readable
-from verifier.audit.wording import counted, verdict_cell
-from verifier.core.audit.record import Claim, PropertyEntry, Report
+from verifier.audit.wording import counted, kind_of, verdict_cell
+from verifier.core.audit.record import Claim, PropertyEntry, Ranges, Report
 from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.query.query import Verdict
 from verifier.core.spec.numbers import write_number
 from verifier.report.limit_phrases import in_units, share_text
-from verifier.report.phrases import amount
+from verifier.report.phrases import amount, digits_to_tell_apart
 
 _ORDER = Verdict.VIOLATED, Verdict.UNKNOWN, Verdict.MARGINAL, Verdict.VACUOUS, Verdict.HOLDS
 _UNDECIDED = {
@@ -29,6 +28,13 @@ class Result(NamedTuple):
     number: int
     claim: Claim
     finding: PropertyEntry
+    missed: list[LimitMargin]
+    """Of a violation, the largest share first."""
+
+    @property
+    def share_missed(self) -> float:
+        """It is 0 if the miss has no size that can be compared."""
+        return (self.missed[0].share or 0.0) if self.missed else 0.0
 
     @property
     def anchor(self) -> str:
@@ -41,20 +47,33 @@ class Result(NamedTuple):
 
 
 def numbered(report: Report) -> list[Result]:
+    """Lists the results in the spec's order."""
+    spans = report.ranges.outputs if isinstance(report.ranges, Ranges) else []
+    ends = {span.output: span.proved for span in spans}
+    widths = {name: high - low for name, (low, high) in ends.items() if low is not None and high is not None}
     pairs = zip(report.scope.claims, report.properties, strict=True)
-    return [Result(number, *pair) for number, pair in enumerate(pairs, 1)]
+    return [
+        Result(number, claim, finding, _missed(finding, widths))
+        for number, (claim, finding) in enumerate(pairs, 1)
+    ]
 
 
-def share_missed(finding: PropertyEntry) -> float:
-    """Returns the largest miss of a violation as a share of its limit's scale, or 0 if there is none."""
-    limits = finding.margin.limits if finding.verdict is Verdict.VIOLATED else []
-    return max((limit.share or 0.0 for limit in limits), default=0.0)
+def _missed(finding: PropertyEntry, widths: Mapping[str, float]) -> list[LimitMargin]:
+    """Ranks a violation's limits. One that the spec gives no scale takes its setpoint's proved range."""
+    limits = []
+    for limit in finding.margin.limits if finding.verdict is Verdict.VIOLATED else ():
+        width = widths.get(limit.quantity) if limit.share is None and _has_size(limit) else None
+        scaled = {"share": -limit.margin / width, "share_of": "its range"} if width else {}
+        limits.append(limit.model_copy(update=scaled))
+    return sorted(limits, key=lambda limit: -(limit.share or 0))
+
+
+def _has_size(limit: LimitMargin) -> bool:
+    return limit.margin < 0 and limit.relation != "=="
 
 
 def ranked(report: Report) -> list[Result]:
-    return sorted(
-        numbered(report), key=lambda each: (_ORDER.index(each.finding.verdict), -share_missed(each.finding))
-    )
+    return sorted(numbered(report), key=lambda each: (_ORDER.index(each.finding.verdict), -each.share_missed))
 
 
 def section(report: Report) -> Iterator[Block]:
@@ -76,13 +95,13 @@ def section(report: Report) -> Iterator[Block]:
         ),
     )
     notes = [f"The properties are the requirements in the spec, {spec}, and are numbered in its order."]
-    if any(share_missed(each.finding) for each in results):
+    if any(each.share_missed for each in results):
         notes.append(
             "Violations come first, ordered by the percentage, which makes misses in different units "
             "comparable. Each miss is that of one failing case. Worse cases may exist."
         )
     if any(each.finding.margin.proved for each in results):
-        notes.append("What is “to spare” is how far its limits could be tightened before a property fails.")
+        notes.append("What is “to spare” is the distance that the policy keeps from a property's limits.")
     yield blocks.note(" ".join(notes))
     if names := coverage.meanings(report.scope):
         yield blocks.note(names)
@@ -91,10 +110,9 @@ def section(report: Report) -> Iterator[Block]:
 
 def outcome(result: Result) -> str:
     """Says what a verdict means for this property: what is missed, or how much room is proved."""
-    _, claim, finding = result
+    _, claim, finding, limits = result
     if finding.verdict is Verdict.VIOLATED:
-        limits = finding.margin.limits
-        text = f"{miss(limits[0])}." if limits else "A failing case was found."
+        text = miss(limits[0], with_value=not _has_size(limits[0])) if limits else "A failing case was found."
         text += f" Also missed: {counted(len(limits) - 1, 'other limit')}." * (len(limits) > 1)
         return text + remarks_on_violation(result)
     if finding.verdict is not Verdict.HOLDS:
@@ -103,13 +121,14 @@ def outcome(result: Result) -> str:
     if finding.evidence.missing_because is not None:
         return f"No certificate was made, so this cannot be rechecked.{surprise}"
     proved, found = finding.margin.proved, finding.margin.found
+    spare = "to spare" + " after each step" * kind_of(claim).has_trajectory
     if proved is not None:
-        return f"Proved, with at least {in_units(proved, claim.units)} to spare.{surprise}"
+        return f"Proved, with at least {in_units(proved, claim.units)} {spare}.{surprise}"
     if found == 0:
         return f"Proved. A limit is reached, but never passed.{surprise}"
     if found is not None and found > 0:
-        room = in_units(write_number(found, 2, ROUND_CEILING), claim.units)
-        return f"Proved, with at most {room} to spare. No least amount is proved.{surprise}"
+        room = in_units(write_number(found, 2), claim.units)
+        return f"Proved. The closest case found has {room} {spare}; there may be closer ones.{surprise}"
     return f"Proved.{surprise}"
 
 
@@ -122,9 +141,20 @@ def limit_text(limit: LimitMargin) -> str:
     return readable(limit.text, lambda _: limit.unit)
 
 
-def miss(limit: LimitMargin) -> str:
+def value_text(limit: LimitMargin, value: float) -> str:
+    """Writes the limited quantity's value with enough digits to show its distance from the limit."""
+    return amount(value, limit.unit, digits_to_tell_apart(value, value - limit.margin))
+
+
+def miss(limit: LimitMargin, with_value: bool) -> str:
     """Words a missed limit in two lines: the limit, and by how much it is missed."""
-    if limit.margin >= 0 or limit.relation == "==":
-        return f"{limit_text(limit)}\nis not met"
-    share = f" ({share_text(limit)})" if limit.share else ""
-    return f"{limit_text(limit)}\nis missed by {amount(-limit.margin, limit.unit)}{share}"
+    text = "Not met"
+    if _has_size(limit):
+        text = f"Missed by {amount(-limit.margin, limit.unit)}" + f" ({share_text(limit)})" * bool(
+            limit.share
+        )
+    if with_value and limit.value is not None:
+        text += f": it is {value_text(limit, limit.value)}" + f" at step {limit.step}" * (
+            limit.step is not None
+        )
+    return f"Limit: {limit_text(limit)}.\n{text}."

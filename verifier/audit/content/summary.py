@@ -10,10 +10,9 @@ from pathlib import PurePosixPath, PureWindowsPath
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Link
 from verifier.audit.content import coverage, operation, results
-from verifier.audit.wording import DRAFT, counted, headline, in_runs, other_model, verdict_cell
+from verifier.audit.wording import DRAFT, counted, headline, in_runs, kind_of, other_model, verdict_cell
 from verifier.core.audit.quoting import one_line
 from verifier.core.audit.record import GridScope, Quantity, Report, Scope
-from verifier.core.encodings.table import KINDS
 from verifier.core.query.query import Arithmetic, Verdict
 from verifier.core.spec.names import abridge, as_runs
 
@@ -22,7 +21,6 @@ _LONGEST_NAME, _LONGEST_FILE = 60, 32
 _NAMES_ROOM, _DISTANCES_ROOM = 30, 75
 _RANGES_ROOM = 240, 130, 60
 """In letters: with neither a grid nor `near`, with one of them, and with both."""
-_KINDS = {kind.label: kind for kind in KINDS}
 _OTHERS = {
     Verdict.HOLDS: ("holds", "hold"),
     Verdict.UNKNOWN: ("is not decided", "are not decided"),
@@ -56,14 +54,14 @@ def _explanation(report: Report) -> Iterator[str]:
         each = "Each that has a certificate" if report.uncovered else "Each"
         yield f"A property is a requirement on the policy. {each} is proved {states}, not just tested."
         return
-    number, _, worst = results.ranked(report)[0]
-    if worst.verdict is Verdict.VIOLATED:
-        is_one = sum(finding.verdict is Verdict.VIOLATED for finding in report.properties) == 1
-        which = "It is" if is_one else "The largest miss is in" if results.share_missed(worst) else "One is"
-        yield f"{which} no. {number}, “{one_line(worst.name, _LONGEST_NAME)}”."
+    violated = [each for each in results.ranked(report) if each.finding.verdict is Verdict.VIOLATED]
+    if violated:
+        is_ranked = all(each.share_missed for each in violated)
+        which = "It is" if len(violated) == 1 else "The largest miss found is in" if is_ranked else "One is"
+        yield f"{which} no. {violated[0].number}, “{one_line(violated[0].finding.name, _LONGEST_NAME)}”."
     counts = Counter(finding.verdict for finding in report.properties)
     if others := [counted(counts[verdict], *verbs) for verdict, verbs in _OTHERS.items() if counts[verdict]]:
-        yield f"{'Of the rest' if worst.verdict is Verdict.VIOLATED else 'In all'}, {', '.join(others)}."
+        yield f"{'Of the rest' if violated else 'In all'}, {', '.join(others)}."
     yield "Rely only on the properties that hold." if counts[Verdict.HOLDS] else "None is shown to hold."
 
 
@@ -108,7 +106,8 @@ def _covered(report: Report) -> Iterator[str]:
     if near := scope.near:
         within = _ranges(near.within, _DISTANCES_ROOM, "each input within a stated distance", "within ")
         yield f"Only states near the {counted(near.rows, 'row')} of {_file(near.trace)}: {within}."
-    if states := coverage.states_of(scope):
+    unmeasured = (*scope.plant.states, *scope.plant.disturbances) if scope.plant else ()
+    if states := [*coverage.states_of(scope), *unmeasured]:
         room = _RANGES_ROOM[bool(grid) + bool(near)]
         ranges = _ranges(states, room, f"{counted(len(states), 'quantity', 'quantities')} in range")
         assumed = counted(len(scope.assumptions), "assumption")
@@ -131,7 +130,7 @@ def _grid(grid: GridScope) -> str:
 
 
 def _situations(scope: Scope) -> str:
-    kinds = [_KINDS[claim.kind] for claim in scope.claims]
+    kinds = [kind_of(claim) for claim in scope.claims]
     counts = Counter(
         "runs of policy and plant over time"
         if kind.has_trajectory
@@ -146,7 +145,7 @@ def _situations(scope: Scope) -> str:
 
 
 def _not_covered(report: Report) -> Iterator[str]:
-    scope, trace, kinds = report.scope, report.trace, [_KINDS[claim.kind] for claim in report.scope.claims]
+    scope, trace, kinds = report.scope, report.trace, [kind_of(claim) for claim in report.scope.claims]
     outside = "States outside those ranges" + " or assumptions" * bool(scope.assumptions)
     if trace and trace.rows_outside:
         outside += f", among them {counted(trace.rows_outside, 'row')} of the log"
