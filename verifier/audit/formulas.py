@@ -32,7 +32,7 @@ def readable(text: str, unit_of: UnitOf = lambda _: "", curves: list[str] | None
     try:
         expression = parse(text)
     except BadInputError:
-        return text
+        return _with_signs(text)
     source, done, parts = expression.text.encode(), 0, []
     edits = [*_edits(expression, unit_of), *_curves(expression, [] if curves is None else curves)]
     for start, end, new in sorted(edits, key=lambda edit: edit[:2]):

@@ -12,6 +12,7 @@ from verifier.audit.content.results import Result
 from verifier.audit.formulas import readable
 from verifier.audit.wording import NOT_RECHECKED, as_sentence, assigned, in_runs
 from verifier.core.audit.record import Quantity, Report, Scope
+from verifier.core.query.query import Verdict
 from verifier.core.spec.faults import READING
 from verifier.core.spec.numbers import write_number
 from verifier.report.phrases import amount
@@ -26,7 +27,7 @@ _FOR_EXPERTS = {"region", "local law", "found by", "between", "cosine distance",
 _LABELS = {
     "at": "Failing case",
     "trajectory": "Failing case",
-    "failed": "Failed here",
+    "failed": "Failed in this case",
     "proved on": "Settled for",
     "proved near": "Settled for",
     "loads": "Load factors",
@@ -53,6 +54,7 @@ def rows(report: Report, result: Result) -> Iterator[Row]:
     is_point = bool(case and not case["trajectory"] and not case.get("facet"))
     left_out = _FOR_EXPERTS | (_WORDED_HERE if case else set())
     left_out |= {"at"} if is_point and not is_grid else {""} if case and case["trajectory"] else set()
+    left_out |= {"why"} if finding.verdict is Verdict.VACUOUS else set()
     labels = _LABELS | ({"at": "State"} if case and case["trajectory"] else {})
     if case and is_point and not is_grid:
         yield "Failing case", _state(scope.inputs, case["inputs"], result.claim.text)
@@ -133,9 +135,10 @@ def run(report: Report, result: Result) -> Iterator[Block]:
     shown = [k for k in range(last + 1) if k < 2 or k > last + 2 - _MOST_STEPS]
     plant = (*scope.plant.states, *scope.plant.disturbances) if scope.plant else ()
     units = {each.name: each.unit for each in (*scope.inputs, *scope.outputs, *plant)}
-    titles = (f"Before {k}" if path.get("between_samples") and k == last else f"Step {k}" for k in shown)
+    titles = [f"Before {k}" if path.get("between_samples") and k == last else f"Step {k}" for k in shown]
+    label, titles = ("The failing run", titles) if last else ("The failing state", ["Value"])
     yield blocks.table(
-        [("The failing run", 25), *((title, 75 // len(shown)) for title in titles)],
+        [(label, 25), *((title, 75 // len(shown)) for title in titles)],
         (
             [
                 (f"{name} ({units[name]})" if units.get(name) else name, "faint"),

@@ -43,7 +43,7 @@ class Result(NamedTuple):
     @property
     def title(self) -> str:
         requirement = self.claim.requirement
-        return f"{self.finding.name} ({requirement})" if requirement else self.finding.name
+        return f"{self.finding.name} (requirement {requirement})" if requirement else self.finding.name
 
 
 def numbered(report: Report) -> list[Result]:
@@ -69,7 +69,8 @@ def _missed(finding: PropertyEntry, widths: Mapping[str, float]) -> list[LimitMa
 
 
 def _has_size(limit: LimitMargin) -> bool:
-    return limit.margin < 0 and limit.relation != "=="
+    """Tells whether a miss can be measured. One of an equality between two actions cannot."""
+    return limit.margin < 0 and (limit.relation != "==" or bool(limit.share))
 
 
 def ranked(report: Report) -> list[Result]:
