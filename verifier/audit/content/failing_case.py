@@ -49,22 +49,27 @@ _PLAIN_WORDS = {
 
 
 def rows(report: Report, result: Result) -> Iterator[Row]:
-    finding, scope = result.finding, report.scope
-    case, is_grid = finding.counterexample, coverage.grid_of(scope) is not None
-    is_point = bool(case and not case["trajectory"] and not case.get("facet"))
+    """Yields the rows that follow a property's verdict. Without a counterexample, they say what is known."""
+    finding, scope, case = result.finding, report.scope, result.finding.counterexample or {}
+    is_run = bool(case and case["trajectory"])
+    is_point = bool(case) and not (is_run or case.get("facet"))
+    # A state on a grid has voltages, which only the stored rows give.
+    has_own_state = is_point and not coverage.grid_of(scope)
     left_out = _FOR_EXPERTS | (_WORDED_HERE if case else set())
-    left_out |= {"at"} if is_point and not is_grid else {""} if case and case["trajectory"] else set()
-    left_out |= {"why"} if finding.verdict is Verdict.VACUOUS else set()
-    labels = _LABELS | ({"at": "State"} if case and case["trajectory"] else {})
-    if case and is_point and not is_grid:
+    left_out |= {*["at"] * has_own_state, *[""] * is_run, *["why"] * (finding.verdict is Verdict.VACUOUS)}
+    labels = _LABELS | ({"at": "State"} if is_run else {})
+
+    def stored(rows: Sequence[tuple[str, str]], mark: str) -> Iterator[Row]:
+        return (_stored(label, text, labels, mark) for label, text in rows if label not in left_out)
+
+    if has_own_state:
         yield "Failing case", _state(scope.inputs, case["inputs"], result.claim.text)
         yield "Policy sets", _setpoints(scope.outputs, case["outputs"])
-    for stored, mark in ((finding.details, ""), (finding.remarks, NOT_RECHECKED)):
-        yield from (_stored(label, text, labels, mark) for label, text in stored if label not in left_out)
-        if case and is_point and not mark:
-            yield from _gains_and_errors(scope, result, case)
-    if case:
-        yield from operation.rows(finding, bool(case["trajectory"]))
+    yield from stored(finding.details, "")
+    if is_point:
+        yield from _gains_and_errors(scope, result, case)
+    yield from stored(finding.remarks, NOT_RECHECKED)
+    yield from operation.rows(finding, is_run)
 
 
 def _stored(label: str, text: str, labels: Mapping[str, str], mark: str) -> Row:

@@ -64,8 +64,8 @@ def _verdict(result: Result) -> Iterator[tuple[str, Cell]]:
         yield "Outcome", "\n".join(lines) + results.remarks_on_violation(result)
         return
     yield "Outcome", results.outcome(result)
-    # With a plant the search for each limit is weak, and its values would make the limits look far away.
-    is_weak = kind_of(result.claim).needs_plant
+    # Along a run the search for each limit is weak, and its values would make the limits look far away.
+    is_weak = kind_of(result.claim).has_trajectory
     required = [
         limit for limit in finding.margin.limits if not (limit.has_alternatives or (is_weak and limit.margin))
     ]
