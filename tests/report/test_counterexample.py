@@ -7,6 +7,7 @@ import verifier
 from tests.dynamics import write
 from tests.grids import feeder
 from verifier.audit.plots import property_figure
+from verifier.report.feeder_figure import BusProfile, feeder_figure
 from verifier.runtime.budget import Budget
 
 INPUTS = {"x": {"range": [-1, 1], "unit": "pu"}, "z": [-1, 1]}
@@ -164,3 +165,20 @@ def test_a_discrete_input_is_the_axis_if_there_is_no_other(tmp_path):
     [axes], _ = drawn(tmp_path, {"when": "x == 1", "then": "u >= 0"}, inputs=inputs)
     assert ({*line(axes, "policy")[:, 1]}, [*axes.get_xticks()]) == ({0, -1, -3}, [0, 1, 3])
     assert [is_shaded(axes, (x, -1)) for x in (0.1, 1, 2.9)] == [False, True, False]
+
+
+def test_the_circle_is_in_view_although_the_outputs_hardly_move(tmp_path):
+    [axes], _ = drawn(tmp_path, {"then": "u**2 + v**2 <= 4"}, [([[1e-4, 0], [0, 0]], [2, 2])])
+    assert np.hypot(*np.vstack(limits(axes)).T) == pytest.approx(2, abs=1e-3)
+    assert np.hypot(*pixels(axes, line(axes, "miss"))) > 50
+
+
+def test_a_voltage_just_beyond_its_limit_has_a_close_up(tmp_path):
+    feeder(3).save(tmp_path / "grid.json")
+    spec = verifier.load_spec(write(tmp_path, [([[-1]], [0])], plant={"grid": {"file": "grid.json"}}))
+    profiles = dict.fromkeys(range(3), BusProfile((None, None), (None, None), (0.95, 1.05)))
+    figure = feeder_figure(spec.grid, profiles, True, {0: 1, 1: 1.0501, 2: 1.04})
+    figure.draw_without_rendering()
+    [close] = figure.axes[1].child_axes
+    assert pixels(close, line(close, "miss"))[1] > 20
+    assert figure.bbox.count_contains(close.get_tightbbox().corners()) == 4

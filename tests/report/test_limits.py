@@ -56,7 +56,7 @@ def test_a_limit_is_drawn_only_where_it_applies_to_every_state(tmp_path):
 @pytest.mark.parametrize(
     ("outputs", "text", "outlier"),
     [
-        (True, "setpoints in the log, which differ from the policy's", 7),
+        (True, "setpoints in the log (not this policy's)", 7),
         (False, "policy run on the log's inputs", -0.5),
     ],
 )

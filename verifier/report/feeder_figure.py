@@ -91,7 +91,7 @@ def feeder_figure(
                 _draw_failing(profile, columns, layout, failing)
         panels[-1, 1].set_xlabel("bus, from the supply outwards")
         key = [*_key(columns, layout, marks, bool(failing))]
-        figure.legend(handles=key, loc="outside lower center", ncols=4, fontsize=8.5)
+        figure.legend(handles=key, loc="outside lower center", ncols=5 if failing else 4, fontsize=8.5)
     return figure
 
 
@@ -166,13 +166,15 @@ def _draw_failing(axes: Axes, columns: _Columns, layout: FeederLayout, failing: 
         )
         close.set_xticks([column], [str(columns.buses[column])], size=_TICK_SIZE)
         close.axhline(limit, gid="band", **_BAND)
+        close.set_in_layout(False)
+        close.figure.set_layout_engine("constrained", rect=(0, 0, 0.77, 1))  # type: ignore[union-attr]
         panels.append(close)
     axes.margins(y=0.2)
     for panel in panels:
         panel.plot(*broken_line(np.stack([x, voltages[x]], axis=-1)), color=EDGE, linewidth=0.6)
         panel.plot(voltages, gid="voltages", **_VOLTAGE)
         if is_here:
-            text = overshoot(value, limit, "pu") * (panel is panels[-1])
+            text = overshoot(value, limit, "pu") * (panel is axes)
             mark_miss(panel, (column, value), (column, limit), text)
 
 
@@ -191,11 +193,11 @@ def _key(
     columns: _Columns, layout: FeederLayout, marks: Mapping[str, Floats], fails: bool
 ) -> Iterator[Artist]:
     if fails:
-        yield Line2D([], [], label="voltage in the failing case", **_VOLTAGE)
+        yield Line2D([], [], label="bus voltage", **_VOLTAGE)
     else:
-        yield Patch(color=_INSIDE, label="proved to stay within")
+        yield Patch(color=_INSIDE, label="proved range")
         if columns.is_outside.any():
-            yield Patch(color=_OUTSIDE, label="the same, but past a limit")
+            yield Patch(color=_OUTSIDE, label="proved range, past a limit")
         yield Line2D([], [], color=EDGE, label="found to occur")
     if np.isfinite(columns.band).any():
         yield Line2D([], [], label="voltage limits", **_BAND)

@@ -67,7 +67,7 @@ def draw_operation(axes: Axes, operation: Operation, x: Entry, y: Entry) -> None
     chosen[*(shares * _CELLS).astype(int).T] = np.arange(len(dots))
     is_from_model = operation.is_from_model(x) or operation.is_from_model(y)
     text = "policy run on the log's inputs" if is_from_model else "setpoints in the log"
-    text += ", which differ from the policy's" * bool(operation.differing & {x, y})
+    text += " (not this policy's)" * bool(operation.differing & {x, y})
     dots = dots[chosen[chosen >= 0]]
     style = {
         "color": TRACE,

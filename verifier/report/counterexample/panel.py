@@ -17,6 +17,8 @@ from verifier.report.operation import Operation, draw_operation
 from verifier.report.style import EDGE, FAINT, INK, PAGE_WIDTH, key_below, label, styled
 from verifier.runtime.arrays import Flags, Floats
 
+CLOSE_UP, ROOM = "Close-up", 2.0
+"""A close-up has so many times the fault's size on each side of it."""
 _HEIGHT, _LETTERS_PER_INCH = 3.0, 12
 _MOST_TICKED = 12
 
@@ -46,6 +48,14 @@ class Panel:
     """What the axes are, if a dot of logged operation is at fault just where it lies beyond the limits."""
 
 
+def widened(values: Floats, share: float) -> Span:
+    """Returns the range of the finite values, with this share of it added on each side. It is never empty."""
+    known = values[np.isfinite(values)]
+    low, high = float(known.min()), float(known.max())
+    room = share * (high - low) if high > low else 0.05 * (abs(low) or 1)
+    return low - room, high + room
+
+
 def panels_figure(panels: Sequence[Panel], operation: Operation | None) -> Figure:
     with styled():
         figure = Figure((PAGE_WIDTH, _HEIGHT), layout="constrained")
@@ -69,10 +79,10 @@ def _draw(axes: Axes, panel: Panel, operation: Operation | None, inches: float) 
         point, name = panel.other_side
         axes.plot(*point, "o", color=INK, markerfacecolor="white", zorder=4, label=name, gid="other side")
     axes.update_datalim([panel.case, panel.allowed or panel.case])
-    axes.margins(0.02 if isinstance(panel.limits, Limits) else 0.15, 0.12)
+    axes.margins(0.02, 0.12)
     axes.autoscale_view()
-    # A close-up has long numbers.
-    axes.locator_params(axis="x", nbins=max(int(inches * (0.9 if panel.x_view else 1.4)), 2))
+    ticks_per_inch = 0.9 if panel.title == CLOSE_UP else 1.4  # A close-up has long numbers.
+    axes.locator_params(axis="x", nbins=max(int(inches * ticks_per_inch), 2))
     axes.locator_params(axis="y", nbins=6)
     for axis, values in ((axes.xaxis, panel.x.values), (axes.yaxis, panel.y.values)):
         if values and len(values) <= _MOST_TICKED:

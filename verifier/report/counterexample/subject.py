@@ -86,15 +86,22 @@ class Subject:
         if not case.free:
             return None
         moved = self.limited if self.output is None else [size + self.output]
-        influence = dict(zip(case.free, case.influences()[:, moved].sum(axis=1).tolist(), strict=True))
+        changes = case.influences()
+        # An input ranks by how far it moves the subject, and a grid's quantity by how far it moves.
+        ranks = {column: (1, changes[:, column].sum()) for column in case.grid_columns}
+        ranks |= {column: (0, change[moved].sum()) for column, change in zip(case.free, changes, strict=True)}
+        columns = {each.name: column for column, each in enumerate(case.variables)}
+        read = [columns.get(each.name, -1) for each in case.readings]
         own = [self.symbol.input] if isinstance(self.symbol, Slope) else []
         if self.output is not None and (main := case.main_reading(self.output)) is not None:
-            own = [k for k, each in enumerate(case.variables) if each.name == case.readings[main].name]
+            own = [read[main]]
         in_then, in_when = map(requirement.columns_of, (requirement.then, requirement.when))
-        usable = {*case.free, *case.grid_columns} - {*self.limited}
         named = (in_then, own, in_when) if self.symbol else (in_then, in_when, own)
-        choices = next(filter(None, (sorted(usable & {*each}) for each in (*named, case.free))))
-        return max(choices, key=lambda column: influence.get(column, np.inf))
+        groups = *named, [column for column in read if column in case.grid_columns], case.free
+        usable = (
+            [column for column in group if column in ranks and column not in self.limited] for group in groups
+        )
+        return max(next(filter(None, usable)), key=ranks.__getitem__)
 
     def reads_only(self, *columns: int) -> bool:
         return {*self.requirement.columns_of(self.requirement.when, self.requirement.then)} <= {*columns}

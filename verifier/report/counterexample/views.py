@@ -1,19 +1,18 @@
-"""Chooses the panels for a missed limit: along a line of states, in a plane, or between two readings."""
+"""Chooses the panels for a missed limit, and works out those along a line of states or readings."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from verifier.core.spec.kinds import Delta, Slope
+from verifier.core.spec.kinds import Slope
 from verifier.core.spec.spec import Variable
 from verifier.report.counterexample.case import Line
-from verifier.report.counterexample.panel import Panel
+from verifier.report.counterexample.panel import CLOSE_UP, ROOM, Panel, widened
+from verifier.report.counterexample.plane import in_plane
 from verifier.report.counterexample.subject import Subject
 from verifier.report.limits import Limits, Span, nearest_allowed
-from verifier.report.miss_figure import LEAST_MISS, Point, is_on_limit, overshoot
-from verifier.report.phrases import amount
-from verifier.report.style import printable
+from verifier.report.miss_figure import LEAST_MISS, is_on_limit, overshoot
 from verifier.runtime.arrays import Floats
 
 # Tuning
@@ -23,57 +22,47 @@ _MOST_EDGES, _EDGE_PLACES = 8, 16
 _NEAR_PLACES = np.geomspace(1e-11, 1, 111)
 _LEAST_WIDTH = 0.04
 """A fault that takes up less of a panel's width gets a close-up."""
-_ROOM = 2.0
-"""A close-up has so many times the fault's size on each side of it."""
-_RAYS = np.exp(2j * np.pi * np.arange(48) / 48)
-
-_CLOSE_UP = "Close-up"
 
 
 def views_of(subject: Subject) -> tuple[list[Panel], str] | None:
     """Returns the panels and their caption, which has none of the user's words."""
     if (across := subject.across()) is None:
         return None
-    case, line = subject.case, subject.case.line_along(across)
-    if subject.is_in_plane:
-        panels, what = (
-            [*_in_plane(subject, line)],
-            "The two setpoints that the limit is about, as one measurement goes through its range.",
-        )
-    else:
-        panels, what = [*_along_line(subject, line, across)], _what_is_plotted(subject, line, across)
+    line = subject.case.line_along(across)
+    panels = [*(in_plane(subject, line) if subject.is_in_plane else _along_line(subject, line, across))]
     if len(panels) > 1:
         panels[0] = replace(panels[0], title="Across the range", miss="")
-    sentences = [what, *["The failed sensors keep their wrong readings."] * bool(case.found.faults)]
+    return panels, " ".join(_caption(subject, line, across, panels))
+
+
+def _caption(subject: Subject, line: Line, across: int, panels: list[Panel]) -> Iterator[str]:
+    case, moved = subject.case, np.flatnonzero((line.ends != line.middle).any(axis=0)).tolist()
+    yield f"{_what_is_plotted(subject)}, as one value goes through its range."
+    if moved != [across]:
+        yield "The values that are tied to it move along."
+    elif len(line.middle) > 1:
+        yield "All others stay as in the failing case."
+    if case.found.faults:
+        yield "The failed sensors keep their wrong readings."
     if any(panel.other_side for panel in panels):
-        together = ", all together" * bool(np.count_nonzero(case.true_readings != case.wrong_readings) > 1)
-        sentences.append(f"Beside it, the readings in the failing state go from true to wrong{together}.")
-    return panels, " ".join(
-        [*sentences, "The orange dot is the failing case; other states may fail by more."]
-    )
+        together = ", all together" if (case.true_readings != case.wrong_readings).sum() > 1 else ""
+        yield f"Beside it, the readings in the failing state go from true to wrong{together}."
+    yield "The orange dot is the failing case; other states may fail by more."
 
 
-def _what_is_plotted(subject: Subject, line: Line, across: int) -> str:
-    what = (
-        "The setpoint" if subject.column is not None and subject.output is not None else "The limited value"
-    )
-    symbol = None if subject.column is None else subject.symbol
-    if isinstance(symbol, Slope):
-        what = "The policy's gain (change of setpoint per change of measurement)"
-    elif isinstance(symbol, Delta):
-        what = "How far the sensor errors of the failing case move the setpoint"
-    others = np.flatnonzero((line.ends != line.middle).any(axis=0)).tolist() != [across]
-    rest = (
-        "; the values tied to it move along"
-        if others
-        else "; all else stays as it is" * (len(line.middle) > 1)
-    )
-    return f"{what}, as one measurement goes through its range{rest}."
+def _what_is_plotted(subject: Subject) -> str:
+    if subject.is_in_plane:
+        return "The two setpoints that the limit is about"
+    if subject.column is None or subject.output is None:
+        return "The limited quantity"
+    if isinstance(subject.symbol, Slope):
+        return "The policy's gain (change of setpoint per change of measurement)"
+    return "How far the failing case's sensor errors move the setpoint" if subject.symbol else "The setpoint"
 
 
 def _along_line(subject: Subject, line: Line, across: int) -> Iterator[Panel]:
     case, (first, last) = subject.case, _failing_stretch(subject, line)
-    room = _ROOM * (last - first)
+    room = ROOM * (last - first)
     close = line.places(_PLACES // 2, (first - room, last + room))
     places = np.union1d(line.places(_PLACES), close)
     applies = subject.requirement.scores(case.rows_at(line.at(places)))[0] >= 0
@@ -97,17 +86,17 @@ def _along_line(subject: Subject, line: Line, across: int) -> Iterator[Panel]:
         assert whole.is_covered is not None
         near = replace(
             whole,
-            title=_CLOSE_UP,
+            title=CLOSE_UP,
             curve=whole.curve[is_near],
             is_covered=whole.is_covered[is_near],
             sound_curve=None,
             limits=replace(whole.limits, x=x[is_near], forbidden=whole.limits.forbidden[is_near]),
-            x_view=_widened(x[is_near], 0.03),
+            x_view=widened(x[is_near], 0.03),
         )
         if near.allowed and not is_on_limit(near.case[1], near.allowed[1]):
             ends = np.array([near.case[1], near.allowed[1]])
             shown = ends if _is_low(near) else np.append(ends, near.curve[:, 1])
-            near = replace(near, y_view=_widened(shown, _ROOM if _is_low(near) else 0.2))
+            near = replace(near, y_view=widened(shown, ROOM if _is_low(near) else 0.2))
         yield near
 
 
@@ -149,15 +138,8 @@ def _is_low(panel: Panel) -> bool:
     """Tells whether the miss is too small a share of the panel's height to be seen."""
     if panel.allowed is None or is_on_limit(panel.case[1], panel.allowed[1]):
         return False
-    low, high = _widened(np.append(panel.curve[:, 1], panel.allowed[1]), 0)
+    low, high = widened(np.append(panel.curve[:, 1], panel.allowed[1]), 0)
     return abs(panel.case[1] - panel.allowed[1]) < LEAST_MISS * (high - low)
-
-
-def _widened(values: Floats, share: float) -> Span:
-    known = values[np.isfinite(values)]
-    low, high = float(known.min()), float(known.max())
-    room = share * (high - low) if high > low else 0.05 * (abs(low) or 1)
-    return low - room, high + room
 
 
 def _between_readings(subject: Subject, whole: Panel) -> Panel | None:
@@ -185,39 +167,3 @@ def _between_readings(subject: Subject, whole: Panel) -> Panel | None:
         curve_name=whole.curve_name,
         other_side=((true[main], before), "true reading"),
     )
-
-
-def _in_plane(subject: Subject, line: Line) -> Iterator[Panel]:
-    case, columns = subject.case, subject.limited
-    points = line.at(line.places(_PLACES))
-    curve, at = case.rows_at(points)[:, columns], case.row[columns]
-
-    def margins(pairs: Floats) -> Floats:
-        rows = np.tile(case.row, (len(pairs), 1))
-        rows[:, columns] = pairs
-        return subject.requirement.margins(rows)
-
-    # The nearest allowed point, on rays from the counterexample, in units of the curve's extent.
-    scales = np.diff([_widened(values, 0) for values in curve.T]).ravel()
-    rays = np.column_stack([_RAYS.real, _RAYS.imag]) * scales
-    radii = 8 * _NEAR_PLACES
-    for _ in range(3):
-        holds = margins((at + radii[:, None, None] * rays).reshape(-1, 2)).reshape(len(radii), -1) >= 0
-        step, ray = divmod(int(holds.argmax()), len(rays))
-        radius, radii = radii[step], np.linspace(radii[max(step - 1, 0)], radii[step], 16)
-    limit, (x, y) = subject.limit, (case.variables[column] for column in columns)
-    miss = f"missed by\n{printable(amount(-limit.margin, limit.unit))}" if limit.margin else "not allowed"
-    allowed = _point(at + radius * rays[ray]) if holds.any() else None
-    whole = Panel(x, y, curve, _point(at), allowed, miss, margins, is_covered=case.covered.contains(points))
-    has_dots = subject.reads_only(*columns) and not case.found.faults
-    yield replace(whole, logged=(case.entry_of(columns[0]), case.entry_of(columns[1])) if has_dots else None)
-    if allowed and limit.margin and radius < LEAST_MISS:
-        low, high = (_point(at + sign * (1 + _ROOM) * radius * scales) for sign in (-1, 1))
-        places = np.concatenate([-_NEAR_PLACES[::-1], [0], _NEAR_PLACES])
-        near = case.rows_at(line.at(places))[:, columns]
-        views = {"x_view": (low[0], high[0]), "y_view": (low[1], high[1])}
-        yield replace(whole, title=_CLOSE_UP, curve=near, is_covered=None, **views)  # type: ignore[arg-type]
-
-
-def _point(pair: Floats) -> Point:
-    return float(pair[0]), float(pair[1])
