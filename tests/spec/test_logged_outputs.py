@@ -5,7 +5,7 @@ import pytest
 
 import verifier
 from tests.dynamics import write
-from verifier.audit.trace_summary import PolicyOnTrace
+from verifier.audit.trace_summary import PolicyOnTrace, is_summary_of, trace_summary
 from verifier.spec.logged_outputs import LoggedOutputs, read_with_outputs
 
 LAYERS = [([[30, 20]], [-10]), ([[-1]], [4])]
@@ -105,3 +105,18 @@ def test_a_log_whose_outputs_cannot_be_read_still_gives_its_inputs(tmp_path):
     trace = read_with_outputs(tmp_path / "twice.csv", spec)
     assert (len(trace), trace.outputs) == (1, None)
     assert "its outputs are not compared" in trace.warnings[0]
+
+
+def test_a_recheck_allows_for_the_last_bits_of_another_machine_and_no_more(tmp_path):
+    spec, trace = logged(tmp_path, law(POINTS) + 1)
+    summary = trace_summary(spec, trace)
+    [output] = summary.outputs
+
+    def is_accepted(**changes):
+        return is_summary_of(
+            summary.model_copy(update={"outputs": [output.model_copy(update=changes)]}), spec, trace
+        )
+
+    assert is_accepted(model=output.model * (1 + 1e-14))
+    assert not is_accepted(model=output.model + 1e-3)
+    assert not is_accepted(differing_rows=0)

@@ -25,7 +25,7 @@ from verifier.report.miss_figure import LEAST_MISS, mark_miss, overshoot
 from verifier.report.style import ABRUPT, FAINT, GOAL, INK, MOST_VECTOR_SHAPES, label
 from verifier.runtime.arrays import Floats
 
-_COLUMNS, _ROW_HEIGHT, _LETTERS_PER_INCH = 3, 2.0, 11.5
+_COLUMNS, _ROW_HEIGHT, _LETTERS_PER_INCH = 3, 2.0, 10
 _MOST_MARKED_STEPS = 60
 """With more, the samples are too close together to be drawn one by one."""
 _RUN_COLOUR, _SHADE = "#27599f", 0.1
