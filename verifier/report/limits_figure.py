@@ -13,7 +13,8 @@ from verifier.runtime.arrays import Floats
 
 _REACH = 1.5
 """The view grows to show a limit that is within so many times its height."""
-_SHADE = 0.1
+_SHADE, _PALE = 0.1, "#fdeee7"
+"""The latter looks like the shade but is opaque, so areas that overlap are no darker."""
 _GRID = 151
 """Points along each side of a plane."""
 _NAMES = "not allowed", "limit"
@@ -38,7 +39,7 @@ def draw_limits(axes: Axes, limits: Sequence[Limits], widen: bool = True) -> Non
         low, high = ends.clip(bottom - far, top + far).T
         shapes.append(np.column_stack([np.append(x, x[::-1]), np.append(low, high[::-1])]))
     if shapes:
-        shade = PolyCollection(shapes, color=ABRUPT, alpha=_SHADE, linewidth=0, zorder=0.5, gid="forbidden")
+        shade = PolyCollection(shapes, color=_PALE, linewidth=0, zorder=0, gid="forbidden")
         axes.add_collection(shade, autolim=False).set_label(_NAMES[0])
     if lines:
         _dash(axes, lines, ABRUPT, _NAMES[1])
