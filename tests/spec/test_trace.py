@@ -112,6 +112,7 @@ FORMS = {
     "two lines in the first cell": 'note,vm_5,T\n"a\nb",1.025,-3.5\n,0.98,1234.5\n,1,20\n',
     "a title with a plant's unit": f"Unit 3, 5 min averages\n{CLEAN}",
     "WinCC's titles": LONG.replace("tag,value", "VarName,VarValue"),
+    "all totals": "t,phase,vm_5,T\n0,total,1.025,-3.5\n1,total,0.98,1234.5\n2,total,1,20\n",
     "a setting above the header": "Interval,60,s\nn,vm_5,T\n0,1.025,-3.5\n1,0.98,1234.5\n2,1,20\n",
     "tags above the header": f"PLC1.ET101,PLC1.TT102\n{CLEAN}",
     "a note in the last row, on time": "t,vm_5,T,note\n0,1.025,-3.5,\n1,0.98,1234.5,\n2,1,20,stop\n",
@@ -522,6 +523,12 @@ def test_the_size_limit_is_on_the_unpacked_table(read, monkeypatch, form):
     assert form == "plain" or len(content[form]) < 10_000
     with pytest.raises(BadInputError, match="at most"):
         read(content[form])
+
+
+def test_a_parquet_file_on_which_the_library_aborts_is_refused(read, monkeypatch):
+    monkeypatch.setattr("verifier.core.trace.parquet._MEASURE", "import os; os._exit(134)")
+    with pytest.raises(BadInputError, match="it is damaged"):
+        read(FORMS["Parquet"])
 
 
 def test_a_column_of_cells_agrees_with_a_list():

@@ -48,9 +48,8 @@ def check_flags(
             raise BadInputError(
                 f"the column {title!r} flags this row, and the readings jump; {remedy}", line=line
             )
-        is_flag = all(
-            len(text) < 4 or truth(text) is not None for text in texts
-        )  # Others are notes or modes.
+        # Longer words are notes, or modes of operation.
+        is_flag = all(len(text) < 4 or truth(text) is not None for text in texts)
         if may_be_bad and is_flag and len(edges) > 1:
             count = f"{np.count_nonzero(is_raised):,} of the rows that were read, the first on line {line}"
             warnings.append(f"{rows.path}: the column {title!r} flags {count}; {remedy}")

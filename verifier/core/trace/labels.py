@@ -12,13 +12,14 @@ from itertools import islice, takewhile
 import numpy as np
 
 from verifier.core.trace.cells import SAMPLE_ROWS, Cells
-from verifier.core.trace.numbers import GAPS, read_either, read_number, truth
+from verifier.core.trace.numbers import GAPS, read_either, read_number, read_with, truth
 from verifier.core.trace.quality import QUALITY, UNIT, companions_of
 from verifier.core.trace.table import Table, listed_lines, setting
 from verifier.core.trace.titles import VALUE
 from verifier.runtime.arrays import Flags
 
 TOTAL = "(grand |sub)?(totals?|sum|summe|gesamt)"
+_TOTAL = re.compile(f"{TOTAL}:?", re.IGNORECASE)
 _SUMMARY = re.compile(f"{TOTAL}|average|avg|mean|median|mittelwert|std|stdev|rms|count", re.IGNORECASE)
 _BOUND = r"min(imum)?|max(imum)?|lo(w|wer)?|hi(gh)?|upper|limits?|range|span|zero|[0-9]+ ?%"
 _QUALIFIER = "eu|eng|st|standard|dev(iation)?|var(iance)?|alarm|values?"
@@ -31,28 +32,27 @@ _END_ROWS = 50
 
 def without_statistics(table: Table) -> Table:
     """Leaves out the rows that are labelled as limits or statistics, and distrusts those that may be."""
-    is_left_out, doubts = np.zeros(len(table), bool), dict[str, Flags]()
+    is_left_out, is_on_time, doubts = np.zeros(len(table), bool), _on_time(table), dict[str, Flags]()
     clocks = {title: clock for role, clock in table.clocks.items() for title in table.roles[role]}
     companions = companions_of(table, f"{QUALITY}|{UNIT}")
     unread = [title for title in table.unread if title not in companions]
     for title in [*clocks, *unread, *table.roles["episode"], *table.roles["environment"]]:
-        cells, clock = table.others[title], clocks.get(title)
-        if clock is None and title == next(iter(table.others)) and _counts_rows(cells):
+        cells, clock, is_first = table.others[title], clocks.get(title), title == next(iter(table.others))
+        if clock is None and is_first and _counts_rows(cells):
             clock = read_either(cells)
         has_values = clock is not None or 2 * sum(map(_is_value, cells.sample)) >= len(cells.sample)
         rows = _at_ends(cells) if clock is None else np.flatnonzero(np.isnan(clock)).tolist()
-        doubtful = np.zeros(len(table), bool)
         for row, label in zip(rows, cells.at(rows), strict=True):
             # Among other words, `Max` or `High` may be an ordinary one.
             is_left_out[row] |= bool(_STATISTIC.fullmatch(label) and (has_values or _SUMMARY.search(label)))
-            doubtful[row] = title not in clocks and not _is_on_time(table, row)
+        doubts[title] = np.isin(np.arange(len(table)), rows) if rows else np.zeros(len(table), bool)
         if not has_values and 2 * len({*cells.sample}) < len(cells.sample):  # Each part may have its own.
-            is_left_out |= cells.where(re.compile(f"(?i){TOTAL}:?").fullmatch) & (title in unread[:1])
             is_summary = cells.where(_SUMMARY.fullmatch)
-            doubtful |= is_summary & (is_summary.mean() < _SUMMARY_SHARE)
-        doubts[title] = doubtful
-    for title, doubtful in doubts.items():
-        if lines := table.lines[doubtful & ~is_left_out].tolist():
+            doubts[title] |= is_summary & (is_summary.mean() < _SUMMARY_SHARE)
+            is_left_out |= cells.where(_TOTAL.fullmatch) & (is_first and is_summary.mean() <= 0.5)
+    for title in [each for each in doubts if each not in clocks]:  # A clock names its own unreadable cells.
+        doubtful = doubts[title] & ~is_on_time & ~is_left_out
+        if lines := table.lines[doubtful].tolist():
             warning = (
                 f"the label in the column {title!r} on {listed_lines(lines)} may mark limits or statistics, "
                 f"so the row is skipped; to keep it, write {setting('ignore', title)} in the spec"
@@ -73,7 +73,7 @@ def _is_label(cell: str) -> bool:
 
 
 def _counts_rows(cells: Cells) -> bool:
-    numbers = [read_number(cell, ".") for cell in islice(cells, SAMPLE_ROWS)]
+    numbers = read_with(Cells.of(islice(cells, SAMPLE_ROWS)), ".")
     return bool(2 * np.count_nonzero(np.diff(numbers) == 1) >= len(numbers) - 1 > 0)
 
 
@@ -97,12 +97,10 @@ def _at_ends(cells: Cells) -> list[int]:
     return sorted(tail if is_note else head + tail)
 
 
-def _is_on_time(table: Table, row: int) -> bool:
-    """Tells whether a clock shows the row one usual interval from its neighbour, as no statistic is."""
-    for clock in table.clocks.values():
-        intervals = np.diff(clock[max(row - SAMPLE_ROWS, 0) : row + SAMPLE_ROWS])
-        own = clock[max(row, 1)] - clock[max(row, 1) - 1]
-        if not np.isnan(own):
-            usual = np.nanmedian(intervals)
-            return bool(abs(own - usual) <= abs(usual) / 2)
-    return False
+def _on_time(table: Table) -> Flags:
+    """Flags the rows that a clock shows one usual interval from their neighbour, as it shows no statistic."""
+    intervals = np.diff(next(iter(table.clocks.values()), np.zeros(0)))
+    if np.isnan(intervals).all():
+        return np.zeros(len(table), bool)
+    usual = np.nanmedian(intervals)
+    return np.abs(np.append(intervals[0], intervals) - usual) <= abs(usual) / 2

@@ -1,10 +1,14 @@
 """Reads the columns of a Parquet file."""
 
 import io
-from collections.abc import Iterator, Sequence
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from subprocess import PIPE, STDOUT, Popen
 
 import numpy as np
-from arro3.core import Array, DataType, RecordBatch
+from arro3.core import Array, DataType
 from arro3.io import read_parquet
 
 from verifier.core.spec.trace_layout import TraceSection
@@ -18,20 +22,28 @@ from verifier.runtime.errors import BadInputError, VerifierError
 from verifier.runtime.overrun import stop_if_overrun
 
 _BATCH_ROWS = 4096
+_MEASURE = f"""
+import io, sys, arro3.io
+for batch in arro3.io.read_parquet(io.BytesIO(sys.stdin.buffer.read()), batch_size={_BATCH_ROWS}):
+    print(sum(max(8 * len(column), column.nbytes // 2) for column in batch.columns), flush=True)
+"""
 
 
 def parquet_table(
     content: bytes, quantities: Sequence[Quantity], layout: TraceSection
 ) -> tuple[Titles, Table]:
     """Returns the header and the rows. In long format all columns are among the `others`."""
+    memory.require(4 * _measured_size(content), "the trace")
     try:
-        titles = Titles(read_parquet(io.BytesIO(content)).schema.names, layout)
-        sizes = [batch.num_rows for batch in _batches(content)]  # This measures, and keeps none.
-        memory.require(32 * sum(sizes) * len(titles.cells), "the trace")
-        chunks = [[*map(_chunk, batch.columns)] for batch in _batches(content)]
-    except (VerifierError, MemoryError, KeyboardInterrupt):
+        reader, sizes, chunks = read_parquet(io.BytesIO(content), batch_size=_BATCH_ROWS), [], []
+        titles = Titles(reader.schema.names, layout)
+        for batch in reader:
+            stop_if_overrun()
+            sizes.append(batch.num_rows)
+            chunks.append([*map(_chunk, batch.columns)])
+    except (VerifierError, MemoryError):
         raise
-    except BaseException as error:  # A panic of the library's is no `Exception`.
+    except Exception as error:  # The library has no class of its own for a value that it cannot convert.
         raise BadInputError(f"this Parquet file cannot be read: {str(error).splitlines()[0]}") from None
     cells = [Cells([batch[c] for batch in chunks], sizes) for c in range(len(titles.cells))]
     placed = titles.place([] if titles.is_long(quantities) else quantities, "column", None)
@@ -40,13 +52,22 @@ def parquet_table(
     return titles, Table(readings, others, lines, np.zeros_like(lines), ("Parquet",), decimal=".")
 
 
-def _batches(content: bytes) -> Iterator[RecordBatch]:
-    size = 0
-    for batch in read_parquet(io.BytesIO(content), batch_size=_BATCH_ROWS):
-        size += sum(max(8 * len(column), column.nbytes // 2) for column in batch.columns)
-        require_size(size)
-        stop_if_overrun()
-        yield batch
+def _measured_size(content: bytes) -> int:
+    """Unpacks the file in another process, which keeps nothing. On some damage arro3 aborts its process."""
+    size, said, paths = 0, b"", {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    command = [sys.executable, "-P", "-c", _MEASURE]
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, env=os.environ | paths) as child:
+        assert child.stdin is not None
+        with suppress(OSError), child.stdin:
+            child.stdin.write(content)
+        for said in child.stdout or ():
+            size += int(said) if said.strip().isdigit() else 0
+            require_size(size)
+            stop_if_overrun()
+    if child.returncode:
+        cause = said.decode(errors="replace").strip()[:120] if child.returncode == 1 else "it is damaged"
+        raise BadInputError(f"this Parquet file cannot be read: {cause}")
+    return size
 
 
 def _chunk(column: Array) -> Chunk:
