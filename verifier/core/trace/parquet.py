@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from subprocess import PIPE, STDOUT, Popen
+from subprocess import DEVNULL, PIPE, Popen
 
 import numpy as np
 from arro3.core import Array, DataType
@@ -54,19 +54,20 @@ def parquet_table(
 
 def _measured_size(content: bytes) -> int:
     """Unpacks the file in another process, which keeps nothing. On some damage arro3 aborts its process."""
-    size, said, paths = 0, b"", {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    size, paths = 0, {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     command = [sys.executable, "-P", "-c", _MEASURE]
-    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT, env=os.environ | paths) as child:
+    with Popen(
+        command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=os.environ | paths, start_new_session=True
+    ) as child:
         assert child.stdin is not None
         with suppress(OSError), child.stdin:
             child.stdin.write(content)
-        for said in child.stdout or ():
-            size += int(said) if said.strip().isdigit() else 0
+        for line in child.stdout or ():
+            size += int(line) if line.strip().isdigit() else 0  # A start-up file may print too.
             require_size(size)
             stop_if_overrun()
     if child.returncode:
-        cause = said.decode(errors="replace").strip()[:120] if child.returncode == 1 else "it is damaged"
-        raise BadInputError(f"this Parquet file cannot be read: {cause}")
+        raise BadInputError("this Parquet file cannot be read: it is damaged, cut short or encrypted")
     return size
 
 
