@@ -14,14 +14,15 @@ from verifier.core.query.formula import Entry, Formula
 from verifier.core.query.rewriting import Rewriter
 from verifier.core.spec.kinds import Delta, Slope
 from verifier.core.spec.spec import Property, Spec
-from verifier.lp.sampling import sample_domain
-from verifier.query.near import sample_near
+from verifier.query.sampling import sample_states
 from verifier.report.requirement import Requirement
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
 
 # Tuning
 MOST_ENVELOPES = 6
+_SMALL_POLICY = 20_000
+"""Weights. For a larger policy, an envelope that shows no limit is not worth its time."""
 _SAMPLES, _BINS = 1024, 16
 
 
@@ -34,7 +35,7 @@ class Choice:
 
 
 def choose_envelopes(spec: Spec, seed: int) -> Choice:
-    """Shares envelopes among the properties where it can. Each setpoint that a property names gets one."""
+    """Shares envelopes among the properties where it can. A setpoint that is only named gets one too."""
     chooser = _Chooser(spec, seed)
     one_step = {k: prop for k, prop in enumerate(spec.properties) if not prop.kind.needs_plant}
     limits = [
@@ -43,7 +44,7 @@ def choose_envelopes(spec: Spec, seed: int) -> Choice:
     # A limit that leaves no choice of input comes first, so that the others can join it.
     for position, output, axes, conditions in sorted(limits, key=lambda each: len(each[2]) or np.inf):
         chooser.add(output, axes, conditions, position)
-    for prop in one_step.values():
+    for prop in one_step.values() if spec.parameter_count <= _SMALL_POLICY else ():
         for output, axes in chooser.named(prop):
             if not any(subject.output == spec.output_names[output] for subject in chooser.subjects):
                 chooser.add(output, axes, frozenset(), None)
@@ -136,11 +137,7 @@ class _Chooser:
 
     @cached_property
     def _values(self) -> dict[object, Floats]:
-        domain = self._spec.domain
-        if domain.near:
-            points = sample_near(domain, _SAMPLES, np.random.default_rng(self._seed))
-        else:
-            points = sample_domain(domain, _SAMPLES, self._seed)
+        points = sample_states(self._spec.domain, _SAMPLES, self._seed)
         nodes = [*dict.fromkeys([self._spec.output, *(node for node, _ in self._axes.values())])]
         return dict(zip(nodes, evaluate(nodes, points), strict=True))
 

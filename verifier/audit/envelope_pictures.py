@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from matplotlib.figure import Figure
+
 from verifier.core.audit.envelopes import queries_for
 from verifier.core.audit.record import EnvelopeEntry, Envelopes, Report
 from verifier.core.spec.spec import Spec
@@ -12,13 +14,12 @@ if TYPE_CHECKING:
     from verifier.spec.trace import Trace
 
 
-def picture_of(spec: Spec, entry: EnvelopeEntry, trace: "Trace | None") -> bytes:
-    return render(
-        envelope_figure([Band(queries_for(spec, entry), entry.pieces, entry.reached)], trace), "png"
-    )
+def figure_of(spec: Spec, entry: EnvelopeEntry, trace: "Trace | None") -> Figure:
+    band = Band(queries_for(spec, entry), entry.pieces, entry.reached, entry.given is not None)
+    return envelope_figure([band], trace)
 
 
 def pictures_of(spec: Spec, report: Report, trace: "Trace | None") -> dict[str, bytes]:
     """Returns each envelope's picture by the name of its file."""
     shown = report.envelopes.shown if isinstance(report.envelopes, Envelopes) else []
-    return {entry.picture.file: picture_of(spec, entry, trace) for entry in shown}
+    return {entry.picture.file: render(figure_of(spec, entry, trace), "png") for entry in shown}

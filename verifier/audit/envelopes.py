@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from verifier.audit.envelope_choice import Choice
-from verifier.audit.envelope_pictures import picture_of
+from verifier.audit.envelope_pictures import figure_of
 from verifier.audit.folder import put
 from verifier.checking.envelopes.draft import NoEnvelopeError
 from verifier.checking.envelopes.pieces import Subject
@@ -17,6 +17,8 @@ from verifier.core.audit.files import envelope_certificate, envelope_picture
 from verifier.core.audit.record import EnvelopeEntry, Envelopes, LeftOut, Picture, Skipped
 from verifier.core.encodings.envelopes import EnvelopeQueries, Piece
 from verifier.core.spec.spec import Spec
+from verifier.report.envelope_figure import numbers_shown
+from verifier.report.style import render
 from verifier.runtime.budget import Budget
 
 if TYPE_CHECKING:
@@ -38,11 +40,10 @@ class CertifiedEnvelope(NamedTuple):
 
 def certified(spec: Spec, subject: Subject, trace: "Trace | None", budget: Budget) -> CertifiedEnvelope:
     found = certified_envelope(spec, subject, _GAP_ON_GRID if spec.grid else _GAP, budget)
-    queries, names = EnvelopeQueries(spec, *subject), [prop.name for prop in spec.properties]
-    pieces = [state.proved for state in found.pieces if state.proved]
-    numbers = [names.index(each.name) + 1 for each in found.draft.limits if len(each.edges)]
-    if not numbers and _filled_share(pieces) > _MOST_FILLED:
-        raise NoEnvelopeError(f"{subject.against} alone says little about {subject.output}")
+    queries, pieces = (
+        EnvelopeQueries(spec, *subject),
+        [state.proved for state in found.pieces if state.proved],
+    )
     entry = EnvelopeEntry(
         output=subject.output,
         against=queries.across.name,
@@ -51,11 +52,15 @@ def certified(spec: Spec, subject: Subject, trace: "Trace | None", budget: Budge
         is_unbounded=queries.is_unbounded,
         pieces=pieces,
         reached=found.reached,
-        properties=numbers,
+        properties=[],
         picture=Picture(file="", caption=f"The proved band of {subject.output} against {subject.against}."),
     )
+    figure = figure_of(spec, entry, trace)
+    entry = entry.model_copy(update={"properties": numbers_shown(figure)})
+    if not entry.properties and _filled_share(pieces) > _MOST_FILLED:
+        raise NoEnvelopeError(f"{subject.against} alone says little about {subject.output}")
     certificates = [found.draft.extent_certificate, *(state.certificate for state in found.pieces)]
-    return CertifiedEnvelope(entry, [*filter(None, certificates)], picture_of(spec, entry, trace))
+    return CertifiedEnvelope(entry, [*filter(None, certificates)], render(figure, "png"))
 
 
 def _filled_share(pieces: Sequence[Piece]) -> float:
@@ -72,7 +77,9 @@ def envelopes_section(choice: Choice, made: Sequence[CertifiedEnvelope | Skipped
             reason = f"no band of {subject.output} against {subject.against}, as {each.skipped_because}"
             reasons |= dict.fromkeys(positions, reason)
             continue
-        reasons = dict.fromkeys(positions, "no limit on the setpoint was found near its band") | reasons
+        reasons = (
+            dict.fromkeys(positions, "the limit lies too far from the band to be in the picture") | reasons
+        )
         for number, certificate in enumerate(each.certificates):
             put(folder, envelope_certificate(len(shown), number), certificate)
         file = put(folder, envelope_picture(len(shown)), each.picture)

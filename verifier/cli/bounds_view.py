@@ -40,6 +40,8 @@ def _envelope(output: Variable, envelope: Envelope) -> Iterator[RenderableType]:
     across = Variable(envelope.against, envelope.unit)
     yield f"\n{_label(output)} against {_label(across)}. Within a row, each bound is a straight line.\n"
     yield table(["from", "to", "proved min", "proved max"], map(_piece_cells, envelope.pieces))
+    if envelope.is_unbounded:
+        yield f"Beyond these values of {envelope.against}, the bounds stay as they are at the nearest end."
 
 
 def _piece_cells(piece: EnvelopePiece) -> list[str]:

@@ -9,8 +9,10 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from verifier.core.encodings.envelopes import EnvelopeQueries, Piece
+from verifier.query.sampling import sampled_range
 from verifier.report.limits import Limits, limits_along
 from verifier.report.limits_figure import draw_limits
 from verifier.report.operation import Operation, draw_operation
@@ -36,6 +38,8 @@ class Band:
     queries: EnvelopeQueries
     pieces: Sequence[Piece]
     reached: tuple[Points, Points]
+    is_conditional: bool = False
+    """It covers only the states that meet a `when`. The view still spans what the output does elsewhere."""
 
 
 def envelope_figure(bands: Sequence[Band], trace: "Trace | None", title: str = "") -> Figure:
@@ -62,6 +66,11 @@ def envelope_figure(bands: Sequence[Band], trace: "Trace | None", title: str = "
     return figure
 
 
+def numbers_shown(figure: Figure) -> list[int]:
+    """Lists the numbers of the properties that have a limit within the figure's view."""
+    return sorted({int(text.get_text()) for text in figure.findobj(Text) if text.get_gid() == "property"})
+
+
 def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
     queries, spec = band.queries, band.queries.spec
     outlines = _outlines(band.pieces)
@@ -73,6 +82,9 @@ def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
     if trace is not None:
         draw_operation(axes, Operation(spec, trace), queries.x, queries.y)
     output, span = spec.outputs[queries.y[1]], (band.pieces[0].start, band.pieces[-1].end)
+    if band.is_conditional:
+        heights = sampled_range(spec.domain, queries.y, tuple(axes.dataLim.intervaly))
+        axes.update_datalim(np.column_stack([span, heights]))
     axes.autoscale_view()
     axes.set(xlim=span, xlabel=label(queries.across), ylabel=label(output))
     if output.values and len(output.values) <= 12:

@@ -13,7 +13,8 @@ from verifier.checking.envelopes.fitting import Scale, deviations, stretches_of
 from verifier.checking.envelopes.pieces import PieceProver, PieceState, Station, Subject
 from verifier.core.query.exact_range import exact_maximum
 from verifier.query.decimals import decimal_above, decimal_step, rounded_up
-from verifier.report.limits import Limits, limits_along
+from verifier.query.sampling import sampled_range
+from verifier.report.limits import limits_along
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import VerifierError
@@ -42,7 +43,6 @@ class Draft:
     extent_certificate: bytes | None
     reached: tuple[Floats, Floats]
     """For each side, [states, x and y]."""
-    limits: list[Limits]
     pieces: list[PieceState]
 
 
@@ -60,6 +60,8 @@ def draft(
     if np.isnan(profile.heights).any(axis=0).all():
         raise NoEnvelopeError(budget.reason_as_clause if budget.spent else "too few states were found")
     low, high = np.nanmax(profile.heights, axis=1) * SIGNS
+    if subject.given is not None:  # Where a `when` holds, the output may hardly vary.
+        low, high = sampled_range(spec.domain, queries.y, (low, high))
     if max(-low, high) > _LARGEST:
         raise NoEnvelopeError(f"{subject.output} is too large")
     height = (high - low if high - low > 1e-9 * abs(high) else abs(high)) or 1.0
@@ -68,13 +70,12 @@ def draft(
     rounding = max(edges.rounding_at(point) for point in profile.outermost())
     exact = (exact_maximum(queries.y, sign, spec.deployed) for sign in SIGNS)
     least, highest = (decimal_above(each) if -_LARGEST < each < _LARGEST else math.inf for each in exact)
-    scale = Scale(
-        min(gap * height + rounding, _LARGEST), decimal_step(gap * height / 8), (least, highest), actions
-    )
+    room = min(gap * height + rounding, _LARGEST)
+    scale = Scale(height, room, decimal_step(gap * height / 8), (least, highest), actions)
     limits = limits_along(spec, queries.y[1], queries.x, (start, end), (low, high))
     stretches = stretches_of(profile.x, profile.heights, stops, limits, scale, most)
     pieces = [PieceState(subject, scale, stretch) for stretch in stretches]
-    return Draft(subject, certificate, (profile.reached(0), profile.reached(1)), limits, pieces)
+    return Draft(subject, certificate, (profile.reached(0), profile.reached(1)), pieces)
 
 
 def _extent(
@@ -83,7 +84,7 @@ def _extent(
     """Proves a range of x. It ends at a threshold or at an end of the input's range, if one is near."""
     queries, edges, name = prover.queries(subject), prover.edges(subject), subject.against
     if not len(edges.farthest):
-        raise NoEnvelopeError("no state was found that meets the conditions")
+        raise NoEnvelopeError("the search found no state that meets the conditions")
     reached = edges.values(edges.farthest)[:, 0] * SIGNS
     if not 1e-9 * np.abs(reached).max() < (width := float(reached.sum())) < _LARGEST:
         raise NoEnvelopeError(f"{name} hardly varies" if width < _LARGEST else f"{name} is too large")

@@ -32,12 +32,12 @@ _FIRST_SHARE, _LAST_SHARE = 0.5, 0.85
 LEVELS = (
     Level(1, _FIRST_SHARE),
     Level(3, _LAST_SHARE),
-    Level(9, 1.0),
-    Level(9, None),
-    Level(27, None),
-    Level(100, None),
+    *(Level(gaps, 0.95) for gaps in (9, 27)),
+    *(Level(gaps, None) for gaps in (27, 100)),
 )
 """From the tightest, which is the one asked for, to the easiest."""
+LAST_WITHIN_LIMITS = sum(level.share_of_room is not None for level in LEVELS) - 1
+"""The loosest level that keeps the spec's limits."""
 _STARTS_TRIED, _JOINED_GAPS = 48, 3
 _LEAST_VOID = 0.03
 """Of the extent. A shorter part without states at either end gets no piece of its own."""
@@ -49,6 +49,8 @@ _INSIDE = 1e-6
 class Scale:
     """What all pieces of an envelope share."""
 
+    height: float
+    """The range of the values found."""
     gap: float
     """In the output's unit, rounding included."""
     step: Fraction
@@ -106,10 +108,11 @@ class Stretch:
         """Fits the line that keeps nearest to its aims, above them and within the limits if it can."""
         reached, limits, most = self.reached[side], self.limits[side], scale.most[side]
         if scale.actions:
-            values = sorted(SIGNS[side] * value for value in scale.actions)
-            nearest = int(np.abs(np.array(values, float) - reached.max()).argmin())
-            chosen = decimal_above(values[-1 if level.share_of_room is None else nearest])
-            return chosen, chosen
+            values = np.array(sorted(decimal_above(SIGNS[side] * value) for value in scale.actions))
+            nearest = int(np.abs(values - reached.max()).argmin())
+            # Each level allows one action more, and the last all.
+            chosen = values[: nearest + 1 + LEVELS.index(level) if level != LEVELS[-1] else None]
+            return float(chosen[-1]), float(chosen[-1])
         aims, ceilings = reached + level.gaps * scale.gap, np.full(len(reached), most)
         least = self.least[side] + (level.gaps - 1) * scale.gap
         if level.share_of_room is not None and (reached <= limits).all():
@@ -157,7 +160,7 @@ def stretches_of(
     `reached` is NaN where no state was found.
     """
     is_empty = np.asarray(np.isnan(reached).any(axis=0))
-    reached = np.array([np.interp(x, x[~is_empty], row[~is_empty]) for row in reached])
+    reached = reached[:, ~is_empty][:, np.abs(x[:, None] - x[~is_empty]).argmin(axis=1)]
     beside = np.pad(is_empty, 1, mode="edge")
     is_inner = np.minimum(x - x[0], x[-1] - x) > _LEAST_VOID * (x[-1] - x[0])
     ends_void = np.flatnonzero(is_empty & is_inner & (beside[:-2] != beside[2:]))[: most // 2]

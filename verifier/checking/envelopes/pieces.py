@@ -3,6 +3,7 @@
 These are tasks for a process pool. Effort is counted in subproblems, so each gives the same on any machine.
 """
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.checking.envelopes.edges import EdgeSearch
-from verifier.checking.envelopes.fitting import Scale, Stretch
+from verifier.checking.envelopes.fitting import LAST_WITHIN_LIMITS, LEVELS, Scale, Stretch
 from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.results import UnfinishedError
 from verifier.core.encodings.envelopes import EnvelopeQueries, Piece
@@ -28,6 +29,8 @@ from verifier.runtime.budget import Budget, Effort
 from verifier.runtime.errors import SolverError
 
 # Tuning: no verdict's soundness depends on these.
+_LAST_CHANCE_EFFORT = 4
+"""A try is worth so many others if the next level is beyond the spec's limits, or a whole action away."""
 _MOST_FITS = 6
 """Of one level's lines, each time above the worst counterexample to those before."""
 
@@ -74,6 +77,14 @@ class PieceState:
     reason: str = ""
 
 
+class Tightening(NamedTuple):
+    state: PieceState
+    boxes: float
+    """The subproblems for each try."""
+    levels: range = range(len(LEVELS))
+    """Those that may be tried."""
+
+
 class PieceProver:
     """One worker's copy of the spec. With `certifies`, nothing is proved without a checked certificate."""
 
@@ -103,44 +114,42 @@ class PieceProver:
             return Attempt(False)
         return Attempt(True, made.certificate)
 
-    def tighten(self, budget: Budget, task: tuple[PieceState, float, int]) -> PieceState:
-        """Tries ever tighter levels while they succeed. If none has yet, it tries looser ones until one does.
-
-        The task also has the subproblems for each try, and the loosest level to try.
-        """
-        state, boxes, loosest = task
-        failed: set[Piece] = set()
-        level, state = state.level - (state.proved is not None), replace(state, needs_effort=False)
-        while 0 <= level <= loosest and not budget.spent:
+    def tighten(self, budget: Budget, task: Tightening) -> PieceState:
+        """Tries tighter levels while they succeed. If none has yet, it tries looser ones until one does."""
+        state, failed = replace(task.state, needs_effort=False), dict[Piece, float]()
+        level, has_failed = state.level - (state.proved is not None), False
+        is_limited = bool(np.isfinite(state.stretch.limits).any())
+        while level in task.levels and not budget.spent:
+            is_last_chance = state.scale.actions or (is_limited and level == LAST_WITHIN_LIMITS)
+            boxes = task.boxes * (_LAST_CHANCE_EFFORT if is_last_chance else 1)
             state = self._try_level(state, level, boxes, failed, budget)
-            if state.proved is not None and state.level != level:
+            has_failed |= state.proved is None or state.level != level
+            if state.proved is not None and has_failed:
                 break
             level += 1 if state.proved is None else -1
-            if state.proved is not None and failed:
-                break
         return replace(state, needs_effort=state.needs_effort or budget.spent)
 
     def _try_level(
-        self, state: PieceState, level: int, boxes: float, failed: set[Piece], budget: Budget
+        self, state: PieceState, level: int, boxes: float, failed: dict[Piece, float], budget: Budget
     ) -> PieceState:
+        """Fits and proves one level's lines. `failed` has the subproblems with which a piece has failed."""
         queries = self.queries(state.subject)
         for _ in range(_MOST_FITS):
             piece = state.stretch.piece(state.scale, level)
             if piece == state.proved:
                 return replace(state, level=level)
-            if piece in failed:
-                break
+            if failed.get(piece, 0) >= boxes:
+                return state
             attempt = self.attempt(query := queries.of_piece(piece), boxes, budget)
             if attempt.is_proved:
                 return replace(state, level=level, proved=piece, certificate=attempt.certificate)
+            failed[piece] = math.inf if attempt.counterexample else boxes
             if attempt.counterexample is None:
-                state = replace(state, reason=attempt.reason or state.reason)
-                state = replace(state, needs_effort=state.needs_effort or attempt.needs_effort)
-                break
+                needs_effort = state.needs_effort or attempt.needs_effort
+                return replace(state, needs_effort=needs_effort, reason=attempt.reason or state.reason)
             for x, y in self._worst(state.subject, query, attempt.counterexample, budget):
                 state = replace(state, stretch=state.stretch.with_point(x, y), found=(*state.found, (x, y)))
-        failed.add(piece)
-        return state
+        return replace(state, needs_effort=True)
 
     def _worst(self, subject: Subject, query: Query, point: Point, budget: Budget) -> list[list[float]]:
         """Returns the x and y of a counterexample, and of the worst one that an ascent finds."""

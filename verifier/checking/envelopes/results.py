@@ -41,8 +41,10 @@ class Envelope(Serialisable):
     """The input and the output, in the states with the lowest output that were found along the way."""
     reached_max: Points
     unproved_because: str = ""
+    is_unbounded: bool = False
+    """The input has an infinite range. Beyond the pieces, the bounds stay as they are at the nearest end."""
 
-    json_keys = "against unit closed pieces reached_min reached_max unproved_because"
+    json_keys = "against unit closed is_unbounded pieces reached_min reached_max unproved_because"
 
     @property
     def closed(self) -> bool:
@@ -51,6 +53,8 @@ class Envelope(Serialisable):
     def at(self, value: Number) -> tuple[float, float] | None:
         """Returns the bounds at one value of the input, rounded outwards. None if no state has that value."""
         x, ends = read_number(value), list[list[Fraction]]()
+        if self.is_unbounded and self.pieces:
+            x = min(max(x, read_number(self.pieces[0].start)), read_number(self.pieces[-1].end))
         for piece in self.pieces:
             start, end = read_number(piece.start), read_number(piece.end)
             if start <= x <= end:
