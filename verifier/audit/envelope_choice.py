@@ -15,6 +15,7 @@ from verifier.core.query.rewriting import Rewriter
 from verifier.core.spec.kinds import Delta, Slope
 from verifier.core.spec.spec import Property, Spec
 from verifier.query.sampling import sample_states
+from verifier.report.envelope_limits import MOST_PROPERTIES
 from verifier.report.requirement import Requirement
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
@@ -24,6 +25,9 @@ MOST_ENVELOPES = 6
 _SMALL_POLICY = 20_000
 """Weights. For a larger policy, an envelope that shows no limit is not worth its time."""
 _SAMPLES, _BINS = 1024, 16
+
+
+NO_ROOM = "the pictures have no room for more"
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,8 @@ class Choice:
 def choose_envelopes(spec: Spec, seed: int) -> Choice:
     """Shares envelopes among the properties where it can. A setpoint that is only named gets one too."""
     chooser = _Chooser(spec, seed)
-    one_step = {k: prop for k, prop in enumerate(spec.properties) if not prop.kind.needs_plant}
+    first = spec.properties[: MOST_ENVELOPES * MOST_PROPERTIES]
+    one_step = {k: prop for k, prop in enumerate(first) if not prop.kind.needs_plant}
     limits = [
         (k, *limit) for k, prop in one_step.items() if prop.is_pointwise for limit in chooser.limits(prop)
     ]
@@ -49,10 +54,11 @@ def choose_envelopes(spec: Spec, seed: int) -> Choice:
             if not any(subject.output == spec.output_names[output] for subject in chooser.subjects):
                 chooser.add(output, axes, frozenset(), None)
     ranked = sorted(chooser.subjects.items(), key=lambda item: -len(item[1]))
-    kept = {subject: sorted(positions) for subject, positions in ranked[:MOST_ENVELOPES]}
+    kept = {subject: sorted(positions)[:MOST_PROPERTIES] for subject, positions in ranked[:MOST_ENVELOPES]}
     drawable = {position for _, positions in ranked for position in positions}
+    drawable |= {*range(len(first), len(spec.properties))}
     left_out = {
-        k: f"the report has room for {MOST_ENVELOPES} pictures" if k in drawable else _why_not(prop)
+        k: NO_ROOM if k in drawable else _why_not(prop)
         for k, prop in enumerate(spec.properties)
         if ranked and not any(k in positions for positions in kept.values())
     }

@@ -77,9 +77,7 @@ def envelopes_section(choice: Choice, made: Sequence[CertifiedEnvelope | Skipped
             reason = f"no band of {subject.output} against {subject.against}, as {each.skipped_because}"
             reasons |= dict.fromkeys(positions, reason)
             continue
-        reasons = (
-            dict.fromkeys(positions, "the limit lies too far from the band to be in the picture") | reasons
-        )
+        reasons = dict.fromkeys(positions, "its limit lies outside the picture") | reasons
         for number, certificate in enumerate(each.certificates):
             put(folder, envelope_certificate(len(shown), number), certificate)
         file = put(folder, envelope_picture(len(shown)), each.picture)

@@ -13,7 +13,8 @@ from matplotlib.text import Text
 
 from verifier.core.encodings.envelopes import EnvelopeQueries, Piece
 from verifier.query.sampling import sampled_range
-from verifier.report.limits import Limits, limits_along
+from verifier.report.envelope_limits import limits_for
+from verifier.report.limits import Limits
 from verifier.report.limits_figure import draw_limits
 from verifier.report.operation import Operation, draw_operation
 from verifier.report.style import ABRUPT, EDGE, INK, VERTEX, label, printable, styled
@@ -90,7 +91,7 @@ def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
     if output.values and len(output.values) <= 12:
         axes.set_yticks([*map(float, output.values)])
     axes.grid(color=INK, alpha=0.08, linewidth=0.6)
-    limits = limits_along(spec, queries.y[1], queries.x, span, axes.get_ylim())
+    limits = limits_for(queries, span, axes.get_ylim())
     draw_limits(axes, limits)
     _number_limits(axes, limits, {prop.name: number for number, prop in enumerate(spec.properties, 1)})
 

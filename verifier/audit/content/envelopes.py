@@ -7,6 +7,7 @@ from verifier.audit import blocks
 from verifier.audit.blocks import Block
 from verifier.core.audit.record import EnvelopeEntry, Envelopes, Report
 from verifier.core.encodings.envelopes import Piece
+from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import read_number, write_number
 
 _HEADING = "Proved setpoint bands"
@@ -17,10 +18,12 @@ _INTRODUCTION = (
     "limits, each with its number."
 )
 _READING = (
-    "Where the band stays out of the shaded areas, the picture shows that those limits are kept. Where a dot "
-    "lies in one, that limit is broken. The table below each picture gives the band's corners, between which "
+    "Where the band stays out of the shaded areas, the picture shows that those limits are kept. Where a "
+    "black dot lies in one, that limit is broken. Where only the band enters one, the picture is too coarse "
+    "to tell, and the verdict decides. The table below each picture gives the band's corners, between which "
     "its edges are straight. The tables have certificates, and are rechecked."
 )
+_MOST_NUMBERS = 30
 _SINGLE_ROWS = 6
 """A longer table is set in two halves, side by side."""
 
@@ -94,5 +97,7 @@ def _with_unit(text: str, unit: str) -> str:
 
 
 def _numbered(numbers: Sequence[int]) -> str:
+    if len(numbers) > _MOST_NUMBERS:
+        return f"properties {abridge(map(str, numbers), _MOST_NUMBERS)}"
     *others, last = numbers
     return f"properties {', '.join(map(str, others))} and {last}" if others else f"property {last}"

@@ -14,7 +14,7 @@ from verifier.checking.envelopes.pieces import PieceProver, PieceState, Station,
 from verifier.core.query.exact_range import exact_maximum
 from verifier.query.decimals import decimal_above, decimal_step, rounded_up
 from verifier.query.sampling import sampled_range
-from verifier.report.limits import limits_along
+from verifier.report.envelope_limits import limits_for
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
 from verifier.runtime.errors import VerifierError
@@ -72,7 +72,7 @@ def draft(
     least, highest = (decimal_above(each) if -_LARGEST < each < _LARGEST else math.inf for each in exact)
     room = min(gap * height + rounding, _LARGEST)
     scale = Scale(height, room, decimal_step(gap * height / 8), (least, highest), actions)
-    limits = limits_along(spec, queries.y[1], queries.x, (start, end), (low, high))
+    limits = limits_for(queries, (start, end), (low, high))
     stretches = stretches_of(profile.x, profile.heights, stops, limits, scale, most)
     pieces = [PieceState(subject, scale, stretch) for stretch in stretches]
     return Draft(subject, certificate, (profile.reached(0), profile.reached(1)), pieces)

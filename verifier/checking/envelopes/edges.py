@@ -27,6 +27,7 @@ from verifier.prover.near.population import population_for
 from verifier.prover.problem import Problem, literal_problem
 from verifier.prover.witnesses import WitnessChecker
 from verifier.query.membership import in_domain, satisfies
+from verifier.report.envelope_limits import properties_shown
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
 
@@ -123,7 +124,7 @@ def _above_zero(entry: Entry, side: int) -> Atom:
 def thresholds(queries: EnvelopeQueries) -> list[float]:
     """Lists the values of x at which an assumption, or a property that names y, switches or bends."""
     spec, rewriter = queries.spec, Rewriter(deployed=False)
-    named = (prop for prop in spec.properties if prop.is_pointwise and queries.y[1] in prop.named_outputs)
+    named = properties_shown(queries)
     formulas = [spec.assumption, *(formula for prop in named for formula in (prop.when, prop.then))]
     known = {spec.output, *([spec.grid.quantities] if spec.grid else [])}
 

@@ -113,6 +113,8 @@ class Stretch:
             # Each level allows one action more, and the last all.
             chosen = values[: nearest + 1 + LEVELS.index(level) if level != LEVELS[-1] else None]
             return float(chosen[-1]), float(chosen[-1])
+        if reached.max() > most - scale.step:  # A sloped line would touch the value, which no bound can show.
+            return most, most
         aims, ceilings = reached + level.gaps * scale.gap, np.full(len(reached), most)
         least = self.least[side] + (level.gaps - 1) * scale.gap
         if level.share_of_room is not None and (reached <= limits).all():

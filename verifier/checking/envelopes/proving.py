@@ -117,7 +117,7 @@ def certified_envelope(spec: Spec, subject: Subject, gap: float, budget: Budget)
     of_use = sum(level.share_of_room is not None and level.gaps * gap <= _MOST_EXCESS for level in LEVELS)
     states = _probed(prover, drafted, boxes, range(len(LEVELS) if middle.scale.actions else of_use), budget)
     for k in sorted(range(len(states)), key=lambda k: k != position):
-        if k != position:
+        if k != position or not (states[k].proved or states[k].needs_effort):
             states[k] = prover.tighten(budget, Tightening(states[k], boxes))
         if budget.spent or states[k].proved is None:
             raise NoEnvelopeError(budget.reason_as_clause if budget.spent else states[k].reason or _TOO_LOOSE)
