@@ -62,7 +62,7 @@ def test_each_limit_is_shown_or_the_report_says_why_not(original):
     assert [each.properties for each in envelopes.left_out] == [[3]]
     assert "to which property 2 applies, x lies between 0.5 and 1 pu" in page
     last = envelopes.shown[0].pieces[-1]
-    assert f" 1 {last.lines[0][1]:g} {last.lines[1][1]:g} " in page.replace("−", "-")
+    assert f" 1 {last.lines[0][1]:g} {last.lines[1][1]:g} " in page
     assert recheck(original.folder, jobs=1, reference=True)
 
 
@@ -114,7 +114,7 @@ def test_a_false_claim_is_not_proved_again_for_another_release(folder):
         (lambda shown: shown[0]["pieces"].pop(), "its extent"),
         (lambda shown: shown[1].update(given=None), "its extent"),
         (lambda shown: shown[1].update(given=3), "no pointwise property 3"),
-        (lambda shown: shown[0].update(against="w", unit=""), "its extent"),
+        (lambda shown: shown[0].update(against="w", unit=""), "u against w"),
         (lambda shown: shown[0].update(against="v"), "unknown input"),
         (lambda shown: shown[0].update(is_unbounded=True), "describes x wrongly"),
     ],

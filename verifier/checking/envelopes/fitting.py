@@ -38,6 +38,8 @@ LEVELS = (
 """From the tightest, which is the one asked for, to the easiest."""
 LAST_WITHIN_LIMITS = sum(level.share_of_room is not None for level in LEVELS) - 1
 """The loosest level that keeps the spec's limits."""
+_STEPS_IN_ROOM = 8
+"""With fewer steps between the values reached and a limit, a line gets another digit."""
 _STARTS_TRIED, _JOINED_GAPS = 48, 3
 _LEAST_VOID = 0.03
 """Of the extent. A shorter part without states at either end gets no piece of its own."""
@@ -54,7 +56,7 @@ class Scale:
     gap: float
     """In the output's unit, rounding included."""
     step: Fraction
-    """The lines' ends are multiples of it."""
+    """The lines' ends are multiples of it, or of a tenth of it close to a limit."""
     most: tuple[float, float]
     """[side]: what a clip or a squashing gives, or infinity."""
     actions: tuple[Fraction, ...] | None
@@ -120,7 +122,8 @@ class Stretch:
         if level.share_of_room is not None and (reached <= limits).all():
             within = np.minimum(aims, reached + level.share_of_room * (limits - reached))
             clear = np.minimum(least, (reached + _LAST_SHARE * (limits - reached))[:2])
-            if line := self._fitted(within, np.minimum(limits, most), clear, scale.step, most):
+            step = scale.step / (10 if (limits - reached).min() < _STEPS_IN_ROOM * scale.step else 1)
+            if line := self._fitted(within, np.minimum(limits, most), clear, step, most):
                 return line
         return self._fitted(aims, ceilings, least, scale.step, most) or (most, most)
 
