@@ -24,15 +24,17 @@ def excess(envelope):
 def main():
     specs, grids = Path(__file__).parents[1] / "specs", Path(os.environ["VERIFIER_CORPUS"]) / "grids"
     cases = [
-        (specs / "mountaincar.yaml", "velocity"),
-        (specs / "voltage.yaml", "vm_5"),
-        (specs / "voltage_grid.yaml", "vm_5"),
-        (grids / "central_near_trace.yaml", "vm_17"),
+        (specs / "mountaincar.yaml", "force", "velocity"),
+        (specs / "voltage.yaml", "q", "vm_5"),
+        (specs / "voltage_grid.yaml", "q", "vm_5"),
+        (grids / "central_near_trace.yaml", "q17", "vm_17"),
     ]
     print(f"{'spec':26}{'cores':>6}{'seconds':>9}{'pieces':>8}{'closed':>8}{'excess':>8}")
-    for spec, against in cases:
+    for spec, output, against in cases:
         for jobs in (1, os.cpu_count()):
-            result = verifier.bounds(spec, against=against, buses=False, jobs=jobs, timeout=TIMEOUT)
+            result = verifier.bounds(
+                spec, against=against, of=[output], buses=False, jobs=jobs, timeout=TIMEOUT
+            )
             found = [envelope for envelope in result.envelopes.values() if envelope.pieces]
             closed = [piece.closed for envelope in found for piece in envelope.pieces]
             worst = max(map(excess, found), default=np.nan)

@@ -26,7 +26,7 @@ def onnx_outputs(path, points):
 
 
 def test_the_lines_hold_the_true_edges_tightly(write_spec):
-    q = envelopes(write_spec(), "a")["q"]
+    [q] = envelopes(write_spec(), "a", of=["q"]).values()
     assert q.closed
     for a in (Fraction(k, 20) for k in range(-20, 21)):
         low, high = q.at(a)
@@ -126,6 +126,8 @@ def test_the_command_prints_plots_and_replaces_only_its_own_plot(write_spec, tmp
     [
         ("--against aa", "unknown input 'aa'"),
         ("--against b", "b is discrete"),
+        ("--against a --of z", "unknown output 'z'"),
+        ("--of y0", "name its input with --against"),
         ("-o q.png", "needs --against"),
         ("--against a --trace log.csv", "needs -o"),
         ("--against a -o q.txt", "must end in .svg or .png"),

@@ -70,6 +70,7 @@ def test_a_tanh_that_the_runtime_computes_gives_no_exact_end(steep):
     spec = verifier.load_spec(steep("{}", final="Tanh"))
     assert exact_maximum((spec.output, 0), 1, deployed=True) == math.inf
     assert exact_maximum((spec.output, 0), 1, deployed=False) == 1
+    assert 1 <= verifier.bounds(spec, jobs=1).outputs["u"].in_decimals[1] < 1.0001
 
 
 def test_a_clip_does_not_excuse_an_overflow(steep):

@@ -1,7 +1,7 @@
 """Brackets the lowest and highest value of each of a spec's outputs, and of each bus's voltage."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TYPE_CHECKING, Unpack
@@ -80,7 +80,11 @@ def _in_decimals(end: Bracket, sign: int, other_end: float) -> Fraction | None:
     finest = decimal_step(abs(bound) / 10 ** (_MOST_DIGITS - 1))
     rooms = abs(end.proved - other_end) / 1000, abs(end.proved / 10 - (end.reached or 0.0) / 10)
     step = finest if end.exact is not None else max(decimal_step(min(rooms)), finest)
-    return sign * rounded_up(sign * bound, step) if bound else bound
+    if not bound:
+        return bound
+    if sign * bound % step < step / 100:  # The runtime's tanh may just exceed 1. That is no reason for 1.001.
+        step = max(step / 1000, finest)
+    return sign * rounded_up(sign * bound, step)
 
 
 @dataclass(frozen=True)
@@ -153,18 +157,23 @@ def bounds(
     gap: float = 0.01,
     buses: bool = True,
     against: str | None = None,
+    of: Sequence[str] | None = None,
     **keywords: Unpack[OptionKeywords],
 ) -> BoundsResult:
     """Brackets each output's extremes, to the share `gap` of its range, the rounding envelope aside.
 
     On a grid it brackets each bus's voltage too, unless `buses` is false.
-    With `against`, the name of an input, it also proves each output's envelope as a function of that input.
+    With `against`, the name of an input, it also proves each output's envelope as a function of that input,
+    or only those of the outputs in `of`.
     At a time-out or Ctrl-C the results are still sound, only wider. No property of the spec is assumed.
     """
     options = Options(**keywords)
     if not 0 <= gap < math.inf:
         raise BadInputError(f"the gap is a share of the output's range, such as 0.01, not {gap}")
+    if of and against is None:
+        raise BadInputError("to choose the outputs that get an envelope, also name its input with --against")
     loaded = as_spec(spec, model)
+    chosen = [*dict.fromkeys([of] if isinstance(of, str) else of or loaded.output_names)]
     budget, started = options.start(), clock.now()
     with options.running(subjects_of(loaded), budget) as budget:
         budget = budget.at_most(NEAR_SECONDS if loaded.near and options.timeout is None else math.inf)
@@ -172,12 +181,14 @@ def bounds(
         if against is not None:
             with clock.paused():
                 from verifier.checking.envelopes.proving import tightened_envelopes
-            found = tightened_envelopes(loaded, against, gap, budget.share(_ENVELOPES_SHARE))
+            found = tightened_envelopes(loaded, chosen, against, gap, budget.share(_ENVELOPES_SHARE))
         if loaded.grid and buses:
             outputs, voltages = _with_voltages(loaded, gap, budget)
         else:
             outputs, voltages = output_bounds(loaded, gap, budget), None
-    envelopes = {name: found[name].within(*ends.in_decimals) for name, ends in outputs.items() if found}
+    envelopes = {
+        name: found[name].within(*ends.in_decimals) for name, ends in outputs.items() if name in found
+    }
     return BoundsResult(loaded, outputs, clock.now() - started, voltages, envelopes)
 
 

@@ -25,6 +25,9 @@ def bounds(
         str | None,
         typer.Option(metavar="INPUT", help="Also prove each output's envelope against this input."),
     ] = None,
+    of: Annotated[
+        list[str] | None, typer.Option(metavar="OUTPUT", help="Only this output's envelope. Can be repeated.")
+    ] = None,
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="FILE", help="Plot the envelopes, as .svg or .png."),
@@ -60,10 +63,10 @@ def bounds(
         from verifier.spec.logged_outputs import read_with_outputs
 
         require_distinct([("a checkpoint", run["checkpoint"]), ("the plot", output)])
-        check_plot(output, loaded, trace, force)
+        check_plot(output, loaded, len(of or loaded.outputs), trace, force)
         log = read_with_outputs(trace, loaded, decimal) if trace else None
     with with_progress(run) as keywords:
-        result = verifier.bounds(loaded, gap=gap, buses=buses, against=against, **keywords)
+        result = verifier.bounds(loaded, gap=gap, buses=buses, against=against, of=of, **keywords)
     is_drawn = output and any(envelope.pieces for envelope in result.envelopes.values())
     plot = verifier.plot_envelopes(result, output, trace=log, force=force) if output and is_drawn else None
     if as_json:

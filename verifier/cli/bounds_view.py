@@ -26,7 +26,7 @@ def view(result: BoundsResult) -> Iterator[RenderableType]:
             yield f"\nNothing is proved about {name}: {ends.unproved_because}."
     if result.voltages:
         yield from _voltages(spec, result.voltages)
-    for output in spec.outputs if result.envelopes else ():
+    for output in (each for each in spec.outputs if each.name in result.envelopes):
         yield from _envelope(output, result.envelopes[output.name])
     if not result.complete:
         yield "\nIncomplete: the brackets marked * are sound, but wider than the gap that was asked for."

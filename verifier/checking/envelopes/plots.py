@@ -18,14 +18,12 @@ from verifier.spec.trace import Trace
 _MOST_PANELS = 32
 
 
-def check_plot(path: Path, spec: Spec, trace: Path | None, force: bool) -> Output:
+def check_plot(path: Path, spec: Spec, panels: int, trace: Path | None, force: bool) -> Output:
     """Checks that a plot can be written. Call it before the work starts, so that a mistake costs no time."""
     if path.suffix.lower() not in (".svg", ".png"):
         raise BadInputError("a plot's file must end in .svg or .png", path)
-    if len(spec.outputs) > _MOST_PANELS:
-        raise BadInputError(
-            f"a plot shows at most {_MOST_PANELS} outputs, and the spec has {len(spec.outputs)}"
-        )
+    if panels > _MOST_PANELS:
+        raise BadInputError(f"a plot shows at most {_MOST_PANELS} outputs; choose some with --of", path)
     return Output(path, FileKind.ENVELOPE_PLOT, spec, [trace] if trace else [], force).check()
 
 
@@ -43,7 +41,7 @@ def plot_envelopes(
     """
     spec = result.spec
     log = trace if trace is None or isinstance(trace, Trace) else read_with_outputs(trace, spec, decimal)
-    output = check_plot(Path(path), spec, log.path if log else None, force)
+    output = check_plot(Path(path), spec, len(result.envelopes), log.path if log else None, force)
     bands = [
         Band(EnvelopeQueries(spec, name, e.against), [*map(_piece, e.pieces)], (e.reached_min, e.reached_max))
         for name, e in result.envelopes.items()

@@ -58,43 +58,53 @@ def _shortened(value: float) -> float:
     return float(f"{value:.{_DIGITS}g}") + 0.0
 
 
-def tightened_envelopes(spec: Spec, against: str, gap: float, budget: Budget) -> dict[str, Envelope]:
-    """Proves each output's envelope, in rounds of growing effort. An unproved piece has infinite lines."""
-    queries = EnvelopeQueries(spec, spec.output_names[0], against)
+def tightened_envelopes(
+    spec: Spec, outputs: Sequence[str], against: str, gap: float, budget: Budget
+) -> dict[str, Envelope]:
+    """Proves these outputs' envelopes as tightly as time allows. An unproved piece has infinite lines."""
+    new_prover = partial(PieceProver, spec, budget.seed, certifies=False)
+    prover, subjects = new_prover(), [Subject(name, against) for name in outputs]
+    queries, *_ = map(prover.queries, subjects)
     if (across := queries.across).values:
         raise BadInputError(f"{across.name} is discrete; choose an input with a range")
     boxes, gap = _first_boxes(spec), float(np.clip(gap, _LEAST_GAP, _MOST_GAP))
-    new_prover = partial(PieceProver, spec, budget.seed, certifies=False)
-    with ProcessPool(new_prover(), budget, new_prover) as pool:
-        drafts, drafting = dict[str, Draft | str](), budget.share(_DRAFT_SHARE)
-        for k, name in enumerate(spec.output_names):
-            share = drafting.share(1 / (len(spec.outputs) - k))
+    drafts, results, drafting = list[Draft](), dict[str, Envelope](), budget.share(_DRAFT_SHARE)
+    with ProcessPool(prover, budget, new_prover) as pool:
+        for k, subject in enumerate(subjects):
+            share = drafting.share(1 / (len(subjects) - k))
             try:
-                drafts[name] = draft(pool, Subject(name, against), gap, _EXTENT_TRIES * boxes, share)
+                drafts.append(draft(pool, subject, gap, _EXTENT_TRIES * boxes, share))
             except (NoEnvelopeError, RejectedError, SolverError) as error:
-                drafts[name] = str(error)
-        usable = [each for each in drafts.values() if isinstance(each, Draft)]
-        states = [
-            state
-            for each in usable
-            for state in _probed(pool.context, each, boxes, range(len(LEVELS)), budget)
-        ]
-        while (open_ := [k for k, state in enumerate(states) if _is_open(state)]) and not budget.spent:
-            tasks = [Tightening(states[k], boxes) for k in open_]
-            if len(tasks) > pool.size:
-                done = pool.map("envelopes", _on_one_core, budget, tasks)
-            else:
-                budget.progress("envelopes", 1 - len(tasks) / len(states))
-                done = [pool.context.tighten(replace(budget, progress=Budget.progress), t) for t in tasks]
-            for k, state in zip(open_, done, strict=True):
-                states[k] = state
-            boxes *= _GROWTH
-    return {
-        name: _as_result(queries, Found(each, [state for state in states if state.subject == each.subject]))
-        if isinstance(each, Draft)
-        else Envelope(across.name, across.unit, [], [], [], each)
-        for name, each in drafts.items()
-    }
+                results[subject.output] = Envelope(across.name, across.unit, [], [], [], str(error))
+        states = _in_rounds(pool, drafts, boxes, budget)
+    for each in drafts:
+        own = [state for state in states if state.subject == each.subject]
+        results[each.subject.output] = _as_result(queries, Found(each, own))
+    return results
+
+
+def _in_rounds(
+    pool: ProcessPool[PieceProver], drafts: Sequence[Draft], boxes: float, budget: Budget
+) -> list[PieceState]:
+    """Proves the middle pieces, then all at their levels, then the loose ones with ever more effort."""
+
+    def run(tasks: list[Tightening]) -> list[PieceState]:
+        if len(tasks) >= pool.size:
+            return pool.map("envelopes", _on_one_core, budget, tasks)
+        budget.progress("envelopes", 0.0)  # Too few for the processes, so each search takes all threads.
+        return [pool.context.tighten(replace(budget, progress=Budget.progress), task) for task in tasks]
+
+    probes = run([Tightening(_middle(each), boxes) for each in drafts])
+    states = [
+        state for each, probe in zip(drafts, probes, strict=True) for state in _after_probe(each, probe)
+    ]
+    is_first = True
+    while (open_ := [k for k, state in enumerate(states) if _is_open(state)]) and not budget.spent:
+        tasks = [Tightening(states[k], boxes, range(states[k].level * is_first, len(LEVELS))) for k in open_]
+        for k, state in zip(open_, run(tasks), strict=True):
+            states[k] = replace(state, needs_effort=state.needs_effort or is_first)
+        boxes, is_first = boxes if is_first else boxes * _GROWTH, False
+    return states
 
 
 def _as_result(queries: EnvelopeQueries, found: Found) -> Envelope:
@@ -113,14 +123,18 @@ def certified_envelope(spec: Spec, subject: Subject, gap: float, budget: Budget)
     budget, boxes = budget.single_core(), _first_boxes(spec)
     prover = PieceProver(spec, budget.seed, certifies=True)
     drafted = draft(ProcessPool(prover, budget), subject, gap, _EXTENT_TRIES * boxes, budget)
-    middle = drafted.pieces[position := len(drafted.pieces) // 2]
+    middle = _middle(drafted)
     of_use = sum(level.share_of_room is not None and level.gaps * gap <= _MOST_EXCESS for level in LEVELS)
-    states = _probed(prover, drafted, boxes, range(len(LEVELS) if middle.scale.actions else of_use), budget)
-    for k in sorted(range(len(states)), key=lambda k: k != position):
-        if k != position or not (states[k].proved or states[k].needs_effort):
-            states[k] = prover.tighten(budget, Tightening(states[k], boxes))
-        if budget.spent or states[k].proved is None:
-            raise NoEnvelopeError(budget.reason_as_clause if budget.spent else states[k].reason or _TOO_LOOSE)
+    probe = prover.tighten(budget, Tightening(middle, boxes, range(of_use)))
+    if probe.proved is None and probe.needs_effort and not middle.scale.actions:
+        raise NoEnvelopeError(budget.reason_as_clause if budget.spent else _TOO_LOOSE)
+    states = []
+    for state in _after_probe(drafted, probe):
+        states.append(state if state.proved else prover.tighten(budget, Tightening(state, boxes)))
+        if budget.spent or states[-1].proved is None:
+            raise NoEnvelopeError(
+                budget.reason_as_clause if budget.spent else states[-1].reason or _TOO_LOOSE
+            )
     if _mean_excess(states) > _MOST_EXCESS:
         raise NoEnvelopeError(_TOO_LOOSE)
     return Found(drafted, states)
@@ -131,14 +145,14 @@ def _first_boxes(spec: Spec) -> float:
     return float(np.clip(_WORK / max(spec.parameter_count, 1), *_BOXES)) + rows
 
 
-def _probed(
-    prover: PieceProver, drafted: Draft, boxes: float, levels: range, budget: Budget
-) -> list[PieceState]:
-    """Proves the middle piece. The others begin at its level, which spares them tries that would fail."""
-    middle, quiet = len(drafted.pieces) // 2, replace(budget, progress=Budget.progress)
-    probe = prover.tighten(quiet, Tightening(drafted.pieces[middle], boxes, levels))
-    level = min(probe.level if probe.proved else levels[-1], LAST_WITHIN_LIMITS)
-    return [probe if k == middle else replace(state, level=level) for k, state in enumerate(drafted.pieces)]
+def _middle(drafted: Draft) -> PieceState:
+    return drafted.pieces[len(drafted.pieces) // 2]
+
+
+def _after_probe(drafted: Draft, probe: PieceState) -> list[PieceState]:
+    """Starts the other pieces at the level of the middle one, which spares them tries that would fail."""
+    level = min(probe.level if probe.proved or not probe.needs_effort else len(LEVELS), LAST_WITHIN_LIMITS)
+    return [probe if state is _middle(drafted) else replace(state, level=level) for state in drafted.pieces]
 
 
 def _on_one_core(prover: PieceProver, budget: Budget, task: Tightening) -> PieceState:

@@ -76,5 +76,19 @@ class Envelope(Serialisable):
 
         pieces = [replace(p, min=tighter(p.min, -1, low), max=tighter(p.max, 1, high)) for p in self.pieces]
         if all(math.isfinite(y) for p in pieces for y in (*(p.min or ()), *(p.max or ()))):
-            return replace(self, pieces=pieces, unproved_because="" if pieces else self.unproved_because)
+            return replace(
+                self, pieces=_merged(pieces), unproved_because="" if pieces else self.unproved_because
+            )
         return replace(self, pieces=[], unproved_because=self.unproved_because or "no bound was proved")
+
+
+def _merged(pieces: list[EnvelopePiece]) -> list[EnvelopePiece]:
+    """Joins neighbours that have the same flat lines."""
+    merged = pieces[:1]
+    for piece in pieces[1:]:
+        last, is_flat = merged[-1], all(line is None or line[0] == line[1] for line in (piece.min, piece.max))
+        if is_flat and replace(piece, start=last.start, end=last.end) == last:
+            merged[-1] = replace(last, end=piece.end)
+        else:
+            merged.append(piece)
+    return merged
