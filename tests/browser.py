@@ -1,4 +1,7 @@
-"""Drives headless Chromium and Firefox through Selenium. The fixtures are `browser` and `chromium`."""
+"""Drives headless Chromium and Firefox through Selenium. The fixtures are `browser` and `chromium`.
+
+Chromium has WebGL in software, and Firefox has none.
+"""
 
 import base64
 import os
@@ -27,12 +30,12 @@ def _program(*names):
     return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"needs {names[0]}")
 
 
-def _chromium(webgl):
+def _chromium():
     options = webdriver.ChromeOptions()
     options.binary_location, options.enable_bidi = _program("chromium", "google-chrome"), True
     flags = ["headless", "no-first-run", "disable-quic", "disable-background-networking", "disable-sync"]
     flags += ["disable-component-update", "no-proxy-server", "host-resolver-rules=MAP * ~NOTFOUND"]
-    flags += ["disable-gpu", "enable-unsafe-swiftshader" if webgl else "disable-3d-apis"]
+    flags += ["disable-gpu", "enable-unsafe-swiftshader"]
     flags += ["no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     for flag in flags:
         options.add_argument(f"--{flag}")
@@ -40,7 +43,7 @@ def _chromium(webgl):
     return webdriver.Chrome(options, webdriver.ChromeService(_program("chromedriver")))
 
 
-def _firefox(webgl):
+def _firefox():
     options = webdriver.FirefoxOptions()
     options.binary_location, options.enable_bidi = _program("firefox-esr", "firefox"), True
     options.add_argument("--headless")
@@ -51,7 +54,7 @@ def _firefox(webgl):
         "network.connectivity-service.enabled": False,
         "dom.ipc.processPrelaunch.enabled": False,
         "dom.w3c_touch_events.enabled": 1,
-        "webgl.disabled": not webgl,
+        "webgl.disabled": True,
     }
     for name, value in preferences.items():
         options.set_preference(name, value)
@@ -61,8 +64,8 @@ def _firefox(webgl):
 class Browser:
     """One tab. A place is (x, y) in CSS pixels from the viewport's top left corner."""
 
-    def __init__(self, name, webgl=False):
-        self.name, self.driver = name, {"chromium": _chromium, "firefox": _firefox}[name](webgl)
+    def __init__(self, name):
+        self.name, self.driver = name, {"chromium": _chromium, "firefox": _firefox}[name]()
         self.driver.script.add_preload_script(_RECORD_PROBLEMS)
 
     def close(self):

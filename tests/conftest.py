@@ -58,7 +58,7 @@ def _checked_tab(browser):
 
 @pytest.fixture(params=["chromium", "firefox"])
 def browser(request, _browsers):
-    """Each browser in turn, without WebGL. The last page must have had no errors."""
+    """Each browser in turn. The last page must have had no errors."""
     yield from _checked_tab(_browsers(request.param))
 
 

@@ -106,7 +106,7 @@ def test_a_trace_without_the_whole_graph_has_all_its_crossings(tmp_path, options
     stored = json.loads(part.save(tmp_path / "graph.json").read_text())
     assert sum(link["crossings"] for link in stored["links"]) == stored["trace"]["crossings"]
     assert all(node["volume"] > 0 for node in stored["nodes"])
-    assert "<canvas" in verifier.draw(part, tmp_path / "page.html").read_text()
+    assert 'id="plot"' in verifier.draw(part, tmp_path / "page.html").read_text()
 
 
 def test_a_row_that_breaks_a_non_convex_assumption_is_outside(write_spec, tmp_path):

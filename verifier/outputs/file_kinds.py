@@ -68,7 +68,7 @@ _PATTERNS = [
     ),
     (
         FileKind.REGION_PICTURE,
-        rb'<!doctype html>.{,8000}?<ol id="marks">.{,500}?<script type="application/json" id="data">'
+        rb'<!doctype html>.{,16000}?<ol id="marks">.{,500}?<script type="application/json" id="data">'
         rb'\{"note": "(?P<incomplete>[^"]*?Incomplete: )?',
     ),
     (

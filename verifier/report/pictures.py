@@ -47,6 +47,7 @@ def scene_of(result: GraphResult | ScanResult, axes: Sequence[str] = (), show: s
         note_of(result),
         axes,
         show,
+        bool(result.restrictions),
     )
 
 

@@ -102,6 +102,8 @@ class Scene:
     """What the graph leaves out, if anything."""
     asked_axes: Sequence[str] = ()
     asked_output: str | None = None
+    is_narrowed: bool = False
+    """The domain is only a part of the spec's."""
 
     @cached_property
     def output(self) -> int:
