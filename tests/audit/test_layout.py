@@ -46,6 +46,7 @@ def crowded(original):
         for kind in ("load", "sgen")
         for k in (1, 2)
     ]
+    factors.append(Quantity(name="slack", unit="pu", values="0.985 to 1.035"))
     grid = GridScope(
         file=f"{LONG}.json",
         contents="1,354 energised buses, and more",

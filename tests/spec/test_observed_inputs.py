@@ -10,6 +10,7 @@ import verifier
 from tests.audit.folders import page_text
 from tests.dynamics import write
 from tests.onnx_models import save_dense
+from verifier.core.audit.record import Skipped
 from verifier.core.network.tree import Leaf, Port, Split, SplitTest, Tree
 from verifier.core.network.tree_files import tree_to_text
 from verifier.report.details import plain_details
@@ -25,7 +26,9 @@ def observing(folder, claims, e=(-1, 1), plant=OBSERVED, **keys):
 
 
 def test_the_audit_states_the_whole_loop(tmp_path, monkeypatch):
-    monkeypatch.setattr("verifier.audit.sections.attempted", lambda *_: {"skipped_because": "not asked for"})
+    monkeypatch.setattr(
+        "verifier.audit.sections.attempted", lambda *_: Skipped(skipped_because="not asked for")
+    )
     plant = OBSERVED | {"rates": {"v": "push + w"}, "period": 0.1, "delay": {"u": 2, "v": 1}}
     plant["disturbances"] = {"w": [0, 0.01]}
     claim = {"from": "v == 0", "steps": 3, "hold": True, "always": "abs(v) <= 0.5"}

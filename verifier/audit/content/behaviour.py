@@ -109,14 +109,19 @@ def _abrupt_changes(report: Report, regions: Regions) -> Iterator[Block]:
         [
             change.text,
             _place(report, change.at, change.main_input, change.line),
-            *["not counted" if change.crossings is None else f"passed {counted(change.crossings, 'time')}"]
-            * has_counts,
+            *[_passed(change.crossings)] * has_counts,
         ]
         for change in regions.abrupt
     )
     columns = [("Change", 52), ("Where, for example", 30), *[("In the log", 18)] * has_counts]
     yield blocks.table(columns, rows)
     yield from _about_places(report)
+
+
+def _passed(crossings: int | None) -> str:
+    if crossings is None:
+        return "not counted"
+    return f"passed {counted(crossings, 'time')}" if crossings else "never passed"
 
 
 def _steepest_gains(report: Report, regions: Regions) -> Iterator[Block]:

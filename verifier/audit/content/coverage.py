@@ -144,7 +144,7 @@ def meanings(scope: Scope) -> str:
 
 
 def _about_runs(scope: Scope) -> str:
-    names = (each.name for each in (*scope.inputs, *scope.readings, *scope.outputs))
+    names = (each.name for each in (*scope.readings, *scope.inputs, *scope.outputs))
     run = next((run for run in as_runs(names) if ".." in run), None)
     return f"{run} stands for all names from {run.replace('..', ' to ')}." if run else ""
 

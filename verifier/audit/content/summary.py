@@ -126,7 +126,9 @@ def _grid(grid: GridScope) -> str:
         if ends := sorted(float(end) for values in factors for end in values.split(" to ")):
             shares = " to ".join(dict.fromkeys(f"{100 * end:g}%" for end in (ends[0], ends[-1])))
             parts.append(f"{noun} {'in their own ranges within' if len({*factors}) > 1 else 'at'} {shares}")
-    return ", ".join(parts) + " of the file's power" * (len(parts) > 1) + "."
+    supplies = {coverage.values_of(each) for each in grid.factors if each.unit}
+    supply = f", supplied at {supplies.pop()}" if len(supplies) == 1 else ""
+    return ", ".join(parts) + " of the file's power" * (len(parts) > 1) + f"{supply}."
 
 
 def _situations(scope: Scope) -> str:

@@ -26,7 +26,7 @@ def summary(report: Report) -> Iterator[Block]:
     voltages = report.voltages
     if isinstance(voltages, Voltages) and all(None not in each.proved for each in voltages.buses):
         ends = [end for each in voltages.buses for end in each.proved if end is not None]
-        where = "In every steady state" if voltages.at_rest else "In every covered state"
+        where = "In every steady state with working sensors" if voltages.at_rest else "In every covered state"
         yield blocks.paragraph(
             f"{where}, the voltages of all {counted(len(voltages.buses), 'bus', 'buses')} are proved to lie "
             f"between {_exact(min(ends))} and {_exact(max(ends))} pu."
