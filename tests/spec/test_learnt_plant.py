@@ -14,6 +14,7 @@ from tests.dynamics import backed, write
 from tests.onnx_models import node, random_layers, save_dense, save_graph
 from verifier.budget import subjects_of
 from verifier.cli import main
+from verifier.core.audit.record import Skipped
 from verifier.core.onnx.runtime import OnnxRuntime
 from verifier.runtime.digests import digest
 
@@ -116,7 +117,9 @@ def test_a_checkpoint_depends_on_the_weights(tmp_path):
 
 
 def test_an_audit_keeps_the_model_and_its_weights(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("verifier.audit.sections.attempted", lambda *_: {"skipped_because": "not asked for"})
+    monkeypatch.setattr(
+        "verifier.audit.sections.attempted", lambda *_: Skipped(skipped_because="not asked for")
+    )
     path = loop(tmp_path, {"invariant": "abs(x) <= 0.5"})
     external = {"save_as_external_data": True, "location": "w.svg", "size_threshold": 0}
     onnx.save(onnx.load(tmp_path / "plant.onnx"), tmp_path / "plant.onnx", **external)
