@@ -14,6 +14,7 @@ import verifier
 from tests.audit.folders import AWKWARD, SPEC, forging, save_model
 from tests.dynamics import write
 from verifier.audit.content import results
+from verifier.audit.content.behaviour import setpoint_ranges
 from verifier.audit.content.document import document_of
 from verifier.core.audit.record import Margin
 
@@ -44,6 +45,20 @@ def test_violations_come_first_and_say_which_limit_is_missed(original):
     # At x = w = 1, u is -1 - 0.125 * 0.5.
     [tight] = (each for each in ranked if each.finding.name == "too tight")
     assert results.outcome(tight).startswith("Limit: u ≥ -0.9 MW.\nMissed by 0.16")
+
+
+def test_a_setpoints_range_is_no_wider_than_its_envelope(original):
+    report = original.report
+    [span], envelope = report.ranges.outputs, report.envelopes.shown[0]
+    loose = report.ranges.model_copy(update={"outputs": [span.model_copy(update={"proved": (None, 99.0)})]})
+    piece = envelope.pieces[0].model_copy(update={"lines": ((-1.5, -1.25), (0.5, 0.75))})
+
+    def printed(given):
+        shown = [envelope.model_copy(update={"pieces": [piece], "given": given})]
+        parts = {"ranges": loose, "envelopes": report.envelopes.model_copy(update={"shown": shown})}
+        return [*setpoint_ranges(report.model_copy(update=parts))][2]["rows"][0][1]["text"]
+
+    assert (printed(None), printed(1)) == ("-1.5 to 0.75 MW", "no limit proved to 99 MW")
 
 
 def test_each_kind_of_property_is_stated_in_words(original):

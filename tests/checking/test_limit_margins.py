@@ -48,7 +48,7 @@ AT_ONE = {"when": "x == 1"}
         (
             AT_ONE | {"then": "w <= 8 and 0 <= u <= 0.5 and u >= -5"},
             [
-                ("u <= 0.5", "MW", 1, -0.5, 1, "the allowed band"),
+                ("u <= 0.5", "MW", 1, -0.5, 1, "the allowed span"),
                 ("w <= 8", "Mvar", 10, -2, 0.25, "the limit"),
             ],
         ),
@@ -58,12 +58,12 @@ AT_ONE = {"when": "x == 1"}
         (AT_ONE | {"then": "2*w <= 0"}, [("2*w <= 0", "", 20, -20, None, "")]),
         (
             AT_ONE | {"then": "-1 <= min(u, x*u) and max(u, x*u) <= 0"},
-            [("max(u, x*u) <= 0", "", 1, -1, 1, "the allowed band")],
+            [("max(u, x*u) <= 0", "", 1, -1, 1, "the allowed span")],
         ),
         ({"then": "slope(u, x) <= 0"}, [("slope(u, x) <= 0", "MW/pu", 1, -1, 0.5, "its range")]),
         (
             {"perturb": {"x": [0.1, 0.1]}, "then": "abs(delta(w)) <= 0.25"},
-            [("abs(delta(w)) <= 0.25", "Mvar", 1, -0.75, 1.5, "the allowed band")],
+            [("abs(delta(w)) <= 0.25", "Mvar", 1, -0.75, 1.5, "the allowed span")],
         ),
         ({"fault": {"x": 1}, "when": "x == 0", "then": "u <= x"}, [("u <= x", "", 1, -1, 0.25, "its range")]),
         (
@@ -122,7 +122,7 @@ def test_between_samples_a_delta_keeps_the_value_that_it_had_at_the_last_one(tmp
 def test_a_range_that_is_left_is_the_missed_limit(tmp_path):
     claim = {"from": "x == 0.75", "always": "u <= 5", "steps": 2}
     [result] = checked(tmp_path, claim, plant={"next": {"x": "2*x"}}).properties
-    assert figures(result.limits) == [("x <= 1", "pu", 1.5, -0.5, 0.25, "the allowed band")]
+    assert figures(result.limits) == [("x <= 1", "pu", 1.5, -0.5, 0.25, "the allowed span")]
 
 
 @pytest.mark.parametrize(

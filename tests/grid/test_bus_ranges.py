@@ -168,7 +168,7 @@ def test_an_audit_certifies_and_shows_the_ranges(original):
     assert "bus voltages" in [item.name for item in result.files]
     page = page_text(original.folder)
     assert "{:.4f} to {:.4f}".format(*voltages.buses[3].proved) in page
-    assert "Each bus that has a band is proved to stay within it." in page
+    assert "Each bus that has limits is proved to keep them." in page
     assert "voltage in the failing steady state" in original.report.properties[1].picture.caption
 
 

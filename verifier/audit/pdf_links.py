@@ -89,11 +89,8 @@ def _plain_link(pdf: pdfium.PdfDocument, annotation: object) -> _Link | None:
     border, area = c_float(), raw.FS_RECTF()
     if not raw.FPDFAnnot_GetBorder(annotation, c_float(), c_float(), border) or border.value:
         return None
-    target, has_height, height = (
-        raw.FPDFLink_GetDest(pdf, raw.FPDFAnnot_GetLink(annotation)),
-        c_int(),
-        c_float(),
-    )
+    target = raw.FPDFLink_GetDest(pdf, raw.FPDFAnnot_GetLink(annotation))
+    has_height, height = c_int(), c_float()
     raw.FPDFDest_GetLocationInPage(target, c_int(), has_height, c_int(), c_float(), height, c_float())
     if not has_height.value or not raw.FPDFAnnot_GetRect(annotation, area):
         return None

@@ -6,10 +6,6 @@ from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.spec.numbers import write_number
 from verifier.report.phrases import amount, digits_to_tell_apart
 
-SHARE_MEANING = (
-    "A miss as a share of the band that the property allows. Where it allows no band, the share is of the "
-    "quantity's range, or else of the size of the limit. It has no unit, so violations can be ranked by it."
-)
 _LONGEST_NAME = 40
 
 
@@ -44,7 +40,9 @@ def in_units(number: str, units: Sequence[str]) -> str:
     """Puts the unit after a margin that is true of all limits, whose distinct units these are."""
     if len(units) <= 1:
         return " ".join([number, *units]).rstrip()
-    return f"{number} in each limit's unit" + f" ({', '.join(units)})" * all(units)
+    return (
+        " and ".join(f"{number} {unit}" for unit in units) if all(units) else f"{number} in each limit's unit"
+    )
 
 
 def _is_number(text: str) -> bool:

@@ -31,12 +31,12 @@ class Scales:
                 self._tightest[key] = pick(self._tightest.get(key, limit.constant), limit.constant)
 
     def of(self, limit: Limit, bound: float | None) -> tuple[float, Scale]:
-        """Returns the first there is of the allowed band, the quantity's range and the size of the limit."""
+        """Returns the first there is of the allowed span, the quantity's range and the size of the limit."""
         if limit.is_expression:
             if limit.is_equality and self._is_discrete(limit.quantity):
                 return 0.0, ""
             if (band := self._band(limit)) > 0:
-                return band, "the allowed band"
+                return band, "the allowed span"
             if width := self._width(self._resolved(limit.quantity)):
                 return width, "its range"
         return (abs(bound), "the limit") if bound else (0.0, "")

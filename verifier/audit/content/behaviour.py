@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from verifier.audit import blocks
 from verifier.audit.blocks import Block
 from verifier.audit.wording import NOT_RECHECKED, assigned, counted
-from verifier.core.audit.record import OutputRange, Regions, Report, Skipped, Surrogate
+from verifier.core.audit.record import Envelopes, OutputRange, Regions, Report, Skipped, Surrogate
 from verifier.core.spec.numbers import read_number, write_number
 from verifier.report.phrases import amount, percent
 
@@ -33,7 +33,10 @@ def setpoint_ranges(report: Report) -> Iterator[Block]:
     yield blocks.table(
         [("Setpoint", 24), ("Proved to stay within", 38), ("Lowest and highest found", 38)],
         (
-            [span.output, *(f"{text} {units.get(span.output, '')}".rstrip() for text in _ends(span))]
+            [
+                span.output,
+                *(f"{text} {units.get(span.output, '')}".rstrip() for text in _ends(_narrowed(span, report))),
+            ]
             for span in ranges.outputs
         ),
     )
@@ -41,6 +44,17 @@ def setpoint_ranges(report: Report) -> Iterator[Block]:
         yield blocks.note(
             "For lack of time, some ranges are wider than they need be, or open. They are true."
         )
+
+
+def _narrowed(span: OutputRange, report: Report) -> OutputRange:
+    """Takes each end from an envelope of all covered states, where that one is tighter."""
+    lows, highs = ([] if end is None else [end] for end in span.proved)
+    for envelope in report.envelopes.shown if isinstance(report.envelopes, Envelopes) else ():
+        lines = [piece.lines for piece in envelope.pieces if piece.lines]
+        if envelope.output == span.output and envelope.given is None and lines:
+            lows.append(min(min(lower) for lower, _ in lines))
+            highs.append(max(max(upper) for _, upper in lines))
+    return span.model_copy(update={"proved": (max(lows, default=None), min(highs, default=None))})
 
 
 def _ends(span: OutputRange) -> tuple[str, str]:

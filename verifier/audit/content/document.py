@@ -17,7 +17,6 @@ from verifier.audit.content import (
 from verifier.audit.wording import DRAFT, NOT_RECHECKED, headline, verdict_cell
 from verifier.core.audit.record import Report
 from verifier.core.query.query import Verdict
-from verifier.report.limit_phrases import SHARE_MEANING
 
 _VERDICTS = {
     Verdict.HOLDS: "Proved for every covered state, not only for tested ones.",
@@ -38,6 +37,10 @@ _TERMS = {
     "again, and compares this report with the outcome. It leaves out what is marked “found” or "
     "“not rechecked”.",
 }
+_SHARE = (
+    "A miss as a share of the span between a lower and an upper limit. With only one limit, it is a share of "
+    "the quantity's whole range, or else of the limit itself. It has no unit, so violations are ranked by it."
+)
 
 
 def document_of(report: Report) -> Document:
@@ -71,7 +74,7 @@ def _terms(report: Report) -> Iterator[Block]:
     ]
     rows += [[(word, "strong"), text] for word, text in _TERMS.items()]
     if any(each.share_missed for each in results.numbered(report)):
-        rows.append([("% missed", "strong"), SHARE_MEANING])
+        rows.append([("% missed", "strong"), _SHARE])
     yield blocks.heading("Terms")
     yield blocks.table([("Term", 19), ("Meaning", 81)], rows)
 

@@ -71,17 +71,23 @@ def rows(finding: PropertyEntry, is_run: bool) -> Iterator[tuple[str, Cell]]:
         )
 
 
-def _rows_from(count: int, line: int | None) -> str:
-    return f"in {counted(count, 'row')}, first on line {line}" if count else "in no row"
+def _breaking(count: int, line: int | None, breaks: str, keeps: str) -> str:
+    return (
+        f"{breaks} in {counted(count, 'row')}, first on line {line}."
+        if count
+        else f"{keeps} in every covered row."
+    )
 
 
 def _nearness(near: Nearness, case: str) -> Iterator[str]:
     if near.failing_rows is not None:
-        rows = _rows_from(near.failing_rows, near.first_failing_line)
-        yield f"Run again on the logged measurements, the policy breaks the property {rows}."
+        yield "Run again on the logged measurements, the policy"
+        yield _breaking(
+            near.failing_rows, near.first_failing_line, "breaks the property", "keeps the property"
+        )
     if near.logged_failing_rows is not None:
-        rows = _rows_from(near.logged_failing_rows, near.first_logged_failing_line)
-        yield f"The log's own setpoints break it {rows}."
+        yield "The log's own setpoints"
+        yield _breaking(near.logged_failing_rows, near.first_logged_failing_line, "break it", "keep it")
     closeness = "comes close to" if near.distance <= NEAR else "never comes close to"
     yield (
         f"The log {closeness} {case}: on the nearest line, {near.line}, an input differs by "

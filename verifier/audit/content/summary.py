@@ -10,7 +10,16 @@ from pathlib import PurePosixPath, PureWindowsPath
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Link
 from verifier.audit.content import coverage, operation, results
-from verifier.audit.wording import DRAFT, counted, headline, in_runs, kind_of, other_model, verdict_cell
+from verifier.audit.wording import (
+    DRAFT,
+    as_sentence,
+    counted,
+    headline,
+    in_runs,
+    kind_of,
+    other_model,
+    verdict_cell,
+)
 from verifier.core.audit.quoting import one_line
 from verifier.core.audit.record import GridScope, Quantity, Report, Scope
 from verifier.core.query.query import Arithmetic, Verdict
@@ -21,6 +30,8 @@ _LONGEST_NAME, _LONGEST_FILE = 60, 32
 _NAMES_ROOM, _DISTANCES_ROOM = 30, 75
 _RANGES_ROOM = 240, 130, 60
 """In letters: with neither a grid nor `near`, with one of them, and with both."""
+_SITUATIONS = "what the policy sets at any one moment", "steady states", "runs of policy and plant over time"
+"""What a property is about: without a plant, with one, and with its time steps."""
 _OTHERS = {
     Verdict.HOLDS: ("holds", "hold"),
     Verdict.UNKNOWN: ("is not decided", "are not decided"),
@@ -30,14 +41,12 @@ _OTHERS = {
 
 
 def section(report: Report) -> Iterator[Block]:
-    scope, warnings = (
-        report.scope,
-        [*filter(None, [other_model(report), operation.mismatch(report)]), *report.warnings],
-    )
+    scope, mismatch = report.scope, operation.mismatch(report)
+    warnings = [*filter(None, [other_model(report), mismatch]), *report.warnings]
     subtitle = f"Audit of a control policy, {report.identity.created:%Y-%m-%d}"
     yield blocks.title(one_line(scope.name, LONGEST_TITLE), subtitle)
     text = DRAFT if scope.unconfirmed else " ".join(_explanation(report))
-    text += " The log does not match this policy." * bool(operation.mismatch(report))
+    text += " The log does not match this policy." * bool(mismatch)
     text += f" Read the {counted(len(warnings), 'warning')} below." * bool(warnings)
     style = "open" if report.holds_with_reservation else verdict_cell(report.verdict)[1]
     yield blocks.banner(headline(report), text, style)
@@ -66,7 +75,7 @@ def _explanation(report: Report) -> Iterator[str]:
 
 
 def _fitting(items: Sequence[str], room: int, separator: str, noun: str) -> str:
-    """Joins as many whole items as fit the room, and counts the rest."""
+    """Joins as many whole items as fit the room, or returns `noun` if none does."""
     shown = list[str]()
     for item in items:
         if len(separator.join([*shown, item])) > room:
@@ -115,8 +124,8 @@ def _covered(report: Report) -> Iterator[str]:
         yield text + f", if it meets the {assumed}" * bool(scope.assumptions) + "."
     yield _situations(scope)
     if trace := report.trace:
-        inside = f"{trace.rows - trace.rows_outside:,} of the" if trace.rows_outside else "All"
-        yield f"{inside} {counted(trace.rows, 'usable row')} of the operating log."
+        inside = f"{trace.rows - trace.rows_outside:,} of the" if trace.rows_outside else "all"
+        yield f"The operating log lies within this in {inside} {counted(trace.rows, 'usable row')}."
 
 
 def _grid(grid: GridScope) -> str:
@@ -132,18 +141,12 @@ def _grid(grid: GridScope) -> str:
 
 
 def _situations(scope: Scope) -> str:
-    kinds = [kind_of(claim) for claim in scope.claims]
     counts = Counter(
-        "runs of policy and plant over time"
-        if kind.has_trajectory
-        else "steady states"
-        if kind.needs_plant
-        else "what the policy sets at any one moment"
-        for kind in kinds
+        _SITUATIONS[kind.needs_plant + kind.has_trajectory] for kind in map(kind_of, scope.claims)
     )
-    parts = [f"{what} ({counted(count, 'property', 'properties')})" for what, count in counts.items()]
-    text = ", ".join(parts)
-    return f"{text[0].upper()}{text[1:]}."
+    return as_sentence(
+        ", ".join(f"{what} ({counted(n, 'property', 'properties')})" for what, n in counts.items())
+    )
 
 
 def _not_covered(report: Report) -> Iterator[str]:

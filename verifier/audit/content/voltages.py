@@ -15,9 +15,9 @@ Ends = tuple[float | None, float | None]
 _MOST_ROWS, _NEAREST_ROWS = 40, 20
 """Of more buses than the first, only so many are listed."""
 _BANDS = {
-    "spec": "The allowed band is made of the tightest limits that the properties put on each steady voltage.",
-    "file": "The spec puts no limit on a steady voltage, so the allowed band is that of the grid's file. No "
-    "verdict is about it.",
+    "spec": "The limits are the tightest that the properties put on each steady voltage.",
+    "file": "The spec puts no limit on a steady voltage, so the limits are those of the grid's file. No "
+    "verdict is about them.",
 }
 
 
@@ -50,10 +50,10 @@ def section(report: Report) -> Iterator[Block]:
         nearest = sorted(buses, key=lambda each: _rank(each, limits))[:_NEAREST_ROWS]
         buses = [each for each in buses if each in nearest]
     columns = [("Bus", 10), ("Proved to stay within (pu)", 28), ("Lowest and highest found (pu)", 24)]
-    columns += [("Allowed band (pu)", 22), ("Proved to spare (pu)", 16)] * bool(band)
+    columns += [("Limits (pu)", 22), ("Proved to spare (pu)", 16)] * bool(band)
     yield blocks.table(columns, (_row(each, limits)[: len(columns)] for each in buses))
     if len(buses) < len(voltages.buses):
-        which = "with the least room in the band" if band else "furthest from 1 pu"
+        which = "nearest to their limits" if band else "furthest from 1 pu"
         yield blocks.note(f"These are the {len(buses)} buses {which}. All are in report.json.")
     yield blocks.note(
         "A proved range may be a little wider than the true one, which includes the values found. Where the "
@@ -70,14 +70,14 @@ def _introduction(voltages: Voltages, band: Band | None, limits: Mapping[int, En
     else:
         yield "These ranges hold for every covered state, whatever the policy does."
     if band is None:
-        yield "Neither the spec nor the grid's file gives a band."
+        yield "Neither the spec nor the grid's file limits the voltages."
         return
     yield _BANDS[band.source]
     outside = [str(each.bus) for each in voltages.buses if _room(each.proved, limits.get(each.bus)) < 0]
     if outside:
-        yield f"Not proved to stay within it: {counted(len(outside), 'bus', 'buses')} ({abridge(outside)})."
+        yield f"Not proved to keep them: {counted(len(outside), 'bus', 'buses')} ({abridge(outside)})."
     else:
-        yield "Each bus that has a band is proved to stay within it."
+        yield "Each bus that has limits is proved to keep them."
 
 
 def _room(ends: Ends, band: Ends | None) -> float:

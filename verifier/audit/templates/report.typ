@@ -5,7 +5,7 @@
 #let tones = (good: rgb("#17683a"), bad: rgb("#b3261e"), open: rgb("#8a5a00"))
 #let mono(body) = text(font: "DejaVu Sans Mono", size: 7.6pt, body)
 #let name = data.blocks.at(0).text
-#let tall-picture = 80mm // A taller one is made a little smaller.
+#let tall-picture = 60mm // A taller one is made a little smaller.
 
 #set document(title: name, date: none)
 #set text(font: "DejaVu Sans", size: 9pt, fill: ink, lang: "en", ligatures: false)
@@ -28,9 +28,10 @@
 })
 #let whole(it) = for (i, piece) in it.pieces.enumerate() { if calc.odd(i) { box(piece) } else { piece } }
 
+// A link gives a position, since Typst 0.14 writes named destinations that viewers cannot find.
 #let styled(cell) = {
   if cell.style in tones { text(tones.at(cell.style), weight: "bold", whole(cell)) }
-  else if cell.link != "" { link(label(cell.link), cell.text) }
+  else if cell.link != "" { context link(locate(label(cell.link)).position(), cell.text) }
   else if cell.style == "code" { mono(cell.text) }
   else if cell.style == "faint" { text(faint, whole(cell)) }
   else if cell.style == "strong" { strong(whole(cell)) }
@@ -79,7 +80,7 @@
   figure: it => block(breakable: false, width: 100%, {
     layout(room => {
       let height = measure(image(it.file, width: room.width)).height
-      align(center, image(it.file, width: room.width * calc.clamp(tall-picture / height, 0.85, 1), alt: it.text))
+      align(center, image(it.file, width: room.width * calc.clamp(tall-picture / height, 0.82, 1), alt: it.text))
     })
     block(above: 0.5em, fitted(text(8pt, faint, whole(it))))
   }),

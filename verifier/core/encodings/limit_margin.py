@@ -4,7 +4,7 @@ from typing import Literal
 
 from verifier.core.encodings.plan import Record
 
-Scale = Literal["the allowed band", "its range", "the limit", ""]
+Scale = Literal["the allowed span", "its range", "the limit", ""]
 
 
 class LimitMargin(Record):
