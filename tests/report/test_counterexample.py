@@ -83,6 +83,7 @@ def test_a_circle_is_drawn_in_the_plane_of_its_outputs(tmp_path):
     [axes], found = drawn(tmp_path, {"then": "u**2 + v**2 <= 0.25"})
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("u (MW)", "v (MW)")
     assert np.hypot(*np.vstack(limits(axes)).T) == pytest.approx(0.5, abs=1e-3)
+    assert axes.texts[0].get_text() == f"missed by\n{np.hypot(*found.outputs.values()) - 0.5:.3g} MW"
     case, edge = line(axes, "miss")
     assert (*case, np.hypot(*edge)) == pytest.approx((*found.outputs.values(), 0.5), abs=1e-2)
 

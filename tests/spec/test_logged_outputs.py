@@ -120,3 +120,13 @@ def test_a_recheck_allows_for_the_last_bits_of_another_machine_and_no_more(tmp_p
     assert is_accepted(model=output.model * (1 + 1e-14))
     assert not is_accepted(model=output.model + 1e-3)
     assert not is_accepted(differing_rows=0)
+
+
+def test_the_summary_says_how_much_of_the_domain_and_of_a_property_the_log_covers(tmp_path):
+    claims = [{"when": "x >= 0.5", "then": "u <= 4"}, {"when": "slope(u, x) <= 0", "then": "u <= 4"}]
+    spec = verifier.load_spec(write(tmp_path, LAYERS, inputs={"x": [-1, 1], "z": [0, 10]}, properties=claims))
+    (tmp_path / "log.csv").write_text("x,z\n0.5,1\n-0.25,2\n0.75,9\n3,0\n")
+    trace = read_with_outputs(tmp_path / "log.csv", spec)
+    summary, near = trace_summary(spec, trace), PolicyOnTrace(spec, trace).nearness(spec, [0.25, 8])
+    assert (summary.spans, summary.rows_under) == ({"x": (-0.25, 0.75), "z": (1, 9)}, [2, None])
+    assert (near.line, near.input, near.difference) == (4, "x", 0.5)

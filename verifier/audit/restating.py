@@ -16,7 +16,7 @@ from verifier.audit.loading import LoadedAudit
 from verifier.audit.scope import warnings_of
 from verifier.core.audit.files import HTML, JSON, SCHEMA
 from verifier.core.audit.quoting import quoted
-from verifier.core.audit.record import REMARKS, PropertyEntry, schema_text
+from verifier.core.audit.record import REMARKS, PropertyEntry, TraceSummary, schema_text
 from verifier.core.certificate.format import RejectedError
 from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.encodings.tree.policies import as_exported
@@ -29,6 +29,7 @@ from verifier.spec.limits import limits_of
 
 if TYPE_CHECKING:
     from verifier.audit.trace_summary import PolicyOnTrace
+    from verifier.spec.trace import Trace
 
 _FORMAT1_WARNINGS = (
     "so this always holds; use `max_",
@@ -117,20 +118,14 @@ def _check_trace(audit: LoadedAudit, notes: list[str]) -> None:
     report, spec, trace, on_trace = audit.report, audit.spec, audit.trace, None
     is_right = (report.trace is None) == (trace is None)
     if trace is not None and report.trace is not None:
-        from verifier.audit.trace_summary import PolicyOnTrace, is_summary_of, trace_summary
+        from verifier.audit.trace_summary import PolicyOnTrace, is_summary_of
 
         on_trace = PolicyOnTrace(as_exported(spec), trace)
-        # Format 1 counted the rows outside without the assumptions that are not linear.
-        is_right = is_summary_of(
-            report.trace, replace(spec, assumption=TRUE) if audit.is_format1 else spec, trace
+        is_right = (
+            _is_format1_summary(report.trace, spec, trace, notes)
+            if audit.is_format1
+            else is_summary_of(report.trace, spec, trace)
         )
-        if (
-            audit.is_format1
-            and (outside := trace_summary(spec, trace).rows_outside) != report.trace.rows_outside
-        ):
-            notes.append(
-                f"With the assumptions that are not linear, {outside:,} rows of the trace are outside."
-            )
     if not is_right:
         raise RejectedError("the report's summary of the trace is not that of the folder's trace")
     for prop, finding in zip(spec.properties, report.properties, strict=True):
@@ -140,6 +135,19 @@ def _check_trace(audit: LoadedAudit, notes: list[str]) -> None:
             raise RejectedError(
                 f"the trace is not as near to the counterexample of {quoted(finding.name)} as it says"
             )
+
+
+def _is_format1_summary(shown: TraceSummary, spec: Spec, trace: "Trace", notes: list[str]) -> bool:
+    """Compares its counts. It counted the rows outside without the assumptions that are not linear."""
+    from verifier.audit.trace_summary import trace_summary
+
+    derived, outside = (
+        trace_summary(replace(spec, assumption=TRUE), trace),
+        trace_summary(spec, trace).rows_outside,
+    )
+    if outside != derived.rows_outside:
+        notes.append(f"With the assumptions that are not linear, {outside:,} rows of the trace are outside.")
+    return shown == derived.model_copy(update={"spans": {}, "rows_under": []})
 
 
 def _check_warnings(audit: LoadedAudit, notes: list[str]) -> None:
@@ -174,11 +182,13 @@ def _is_as_near(
         near = on_trace.nearness(spec, point)
     except (LookupError, TypeError, ValueError, OverflowError):
         return False
+    if is_format1:
+        near = near.model_copy(update={"input": None, "difference": None})
     if shown.line != near.line or not math.isclose(shown.distance, near.distance):
         return False
     if any(
         getattr(shown, key) != getattr(near, key)
-        for key in ("logged_failing_rows", "first_logged_failing_line")
+        for key in ("input", "difference", "logged_failing_rows", "first_logged_failing_line")
     ):
         return False
     count, first = shown.failing_rows, shown.first_failing_line

@@ -13,8 +13,8 @@ from verifier.core.encodings.tree.leaves import with_policy
 from verifier.core.encodings.tree.policies import as_exported
 from verifier.core.network import build, ir
 from verifier.core.network.evaluate import evaluate
-from verifier.core.query.formula import Formula, all_of, negate
-from verifier.core.spec.spec import Spec
+from verifier.core.query.formula import Formula, all_of, negate, nodes_of
+from verifier.core.spec.spec import Property, Spec, Symbol
 from verifier.query.membership import satisfies, violations
 from verifier.query.scores import columns_read, scores_of
 from verifier.runtime.arrays import Flags, Floats
@@ -60,9 +60,13 @@ class PolicyOnTrace:
         row, is_pointwise = int(gaps.argmin()), spec.properties[0].is_pointwise
         failing, first = self._counted(_breaks(spec, self._inside) if is_pointwise else None)
         logged, first_logged = self._counted(self._breaks_as_logged(spec) if is_pointwise else None)
+        differences = np.abs(points[row] - point)
+        furthest = int((differences / np.where(high > low, high - low, np.inf)).argmax())
         return Nearness(
             line=int(self._trace.lines[row]),
             distance=float(gaps[row]),
+            input=spec.input_names[furthest],
+            difference=float(differences[furthest]),
             failing_rows=failing,
             first_failing_line=first,
             logged_failing_rows=logged,
@@ -113,14 +117,24 @@ def trace_summary(spec: Spec, trace: "Trace", runtime_spread: float = RUNTIME_SP
 
     wrong = violations(spec.domain, trace.points)
     counts = zip(spec.input_names, wrong.sum(axis=0).tolist(), strict=False)
-    comparisons = LoggedOutputs(as_exported(spec), trace, runtime_spread).comparisons
+    log = LoggedOutputs(exported := as_exported(spec), trace, runtime_spread)
+    points = trace.points[log.inside]
+    columns = zip(spec.input_names, points.T, strict=True) if len(points) else ()
     return TraceSummary(
         rows=len(trace),
         skipped_rows=trace.skipped_rows,
         rows_outside=int((wrong.any(axis=1) | ~satisfies(spec.assumption, trace.points)).sum()),
         outside={name: count for name, count in counts if count},
-        outputs=[LoggedOutput(**vars(each)) for each in comparisons.values()],
+        spans={name: (float(column.min()), float(column.max())) for name, column in columns},
+        rows_under=[_rows_under(prop, points) for prop in exported.properties],
+        outputs=[LoggedOutput(**vars(each)) for each in log.comparisons.values()],
     )
+
+
+def _rows_under(prop: Property, points: Floats) -> int | None:
+    if prop.kind.needs_plant or any(isinstance(node, Symbol) for node in ir.ancestry(nodes_of(prop.when))):
+        return None
+    return int(_is_true(prop.when, points).sum())
 
 
 def is_summary_of(shown: TraceSummary, spec: Spec, trace: "Trace") -> bool:

@@ -16,14 +16,19 @@ from verifier.core.spec.spec import PlantGrid
 from verifier.report.feeder_layout import FeederLayout, layout_of
 from verifier.report.miss_figure import LEAST_MISS, mark_miss, overshoot
 from verifier.report.style import ABRUPT, EDGE, FAINT, GOAL, INK, PAGE_WIDTH, broken_line, styled
-from verifier.runtime.arrays import Flags, Floats
+from verifier.runtime.arrays import Floats, Indices
 
 _ROW_HEIGHT, _PROFILE_HEIGHTS = 0.17, (2.6, 1.9, 1.4, 1.15)
 """In inches. The latter are by the number of strips."""
 _STRIP_COLUMNS, _LEVEL_LABELS = 75, 40
 """A wider diagram is cut into strips. In one with more columns than the second, labels stand upright."""
 _TICK_SIZE = 8.5
-_INSIDE, _OUTSIDE = "#a5c6ea", "#f7b48a"
+_BARS = (
+    ("#a5c6ea", "proved range"),
+    ("#f3dc8c", "not proved within limits"),
+    ("#f7a878", "found past a limit"),
+)
+"""The colour of each sort of bar, and its name in the key."""
 _MARKS: Mapping[str, dict[str, Any]] = {
     "external grid": {"marker": "s", "markersize": 6, "color": INK},
     "transformer": {"marker": "D", "markersize": 4.5, "color": INK, "markerfacecolor": "white"},
@@ -53,8 +58,13 @@ class _Columns(NamedTuple):
     band: Floats
 
     @property
-    def is_outside(self) -> Flags:
-        return np.asarray((self.proved[:, 0] < self.band[:, 0]) | (self.proved[:, 1] > self.band[:, 1]))
+    def sorts(self) -> Indices:
+        """[column]: its place in `_BARS`."""
+        unproved, found = (
+            (ends[:, 0] < self.band[:, 0]) | (ends[:, 1] > self.band[:, 1])
+            for ends in (self.proved, self.reached)
+        )
+        return np.where(found, 2, unproved.astype(int))
 
 
 def feeder_figure(
@@ -136,11 +146,11 @@ def _draw_profile(axes: Axes, columns: _Columns) -> None:
     x, (low, high) = np.arange(len(columns.buses)), columns.proved.T
     has_bar = np.isfinite(high - low)
     corners = np.stack([x[:, None] + [-0.4, 0.4, 0.4, -0.4], columns.proved[:, [0, 0, 1, 1]]], axis=-1)
-    colours = np.where(columns.is_outside, _OUTSIDE, _INSIDE)
+    colours = np.array([colour for colour, _ in _BARS])[columns.sorts]
     axes.add_collection(
-        PolyCollection([*corners[has_bar]], color=[*colours[has_bar]], linewidth=0.3, gid="proved")
+        PolyCollection([*corners[has_bar]], color=[*colours[has_bar]], linewidth=0.7, gid="proved")
     )
-    axes.plot(x[~has_bar], np.fmax(low, high)[~has_bar], "_", color=_INSIDE, markeredgewidth=2)
+    axes.plot(x[~has_bar], np.fmax(low, high)[~has_bar], "_", color=_BARS[0][0], markeredgewidth=2)
     width = 1.3 if len(x) <= _LEVEL_LABELS else 0.7
     axes.vlines(x, *columns.reached.T, color=EDGE, linewidth=width, gid="reached")
     for limits in columns.band.T:
@@ -195,9 +205,7 @@ def _key(
     if fails:
         yield Line2D([], [], label="bus voltage", **_VOLTAGE)
     else:
-        yield Patch(color=_INSIDE, label="proved range")
-        if columns.is_outside.any():
-            yield Patch(color=_OUTSIDE, label="proved range, past a limit")
+        yield from (Patch(color=_BARS[sort][0], label=_BARS[sort][1]) for sort in np.unique(columns.sorts))
         yield Line2D([], [], color=EDGE, label="found to occur")
     if np.isfinite(columns.band).any():
         yield Line2D([], [], label="voltage limits", **_BAND)

@@ -215,6 +215,9 @@ class Nearness(Record):
     line: int
     distance: float
     """The largest difference in any input, as a share of that input's range."""
+    input: str | None = None
+    difference: float | None = None
+    """That input, and the difference in its unit."""
     failing_rows: int | None
     """Rows in the domain on whose inputs the policy breaks it. Null if it is about more than one point."""
     first_failing_line: int | None = None
@@ -363,6 +366,10 @@ class TraceSummary(Record):
     rows_outside: int
     outside: dict[str, int]
     """The rows in which each input is out of range."""
+    spans: dict[str, tuple[float, float]] = Field(default={})
+    """Each input's lowest and highest value in the rows that lie in the domain."""
+    rows_under: list[int | None] = Field(default=[])
+    """For each property: how many of those rows meet its `when`. Null if a row alone does not tell."""
     outputs: list[LoggedOutput] = Field(default=[])
     """Those that the trace has."""
 

@@ -141,14 +141,16 @@ class Quantities:
         faults = _at_fault(candidates, path, fault) if path and fault is not None else []
         first = [*faults, *range(len(self._candidates), len(candidates)), *limited]
         free = {self.states[i] for i in loop.free}
+        named = {*first}
         read = (self._read_by(each.formula) for each in margins)
         first += [k for columns in read if len(columns) <= _MOST_READ for k in columns if k not in free]
         states = [self.states[i] for i in loop.plant.updated if i not in {*loop.history, *loop.held}]
         outputs = self.outputs[: len(self.outputs) - len(self._spec.carried)]
         effects, causes = [*first, *states, *outputs], [*self.disturbances, *self.states] * bool(path)
         varying = (k for k in [*effects, *causes] if len({*candidates[k].ends}) != 1)
-        wanted, urgent = [*dict.fromkeys([*faults, *varying])], {*first, *outputs[:_LEADING_OUTPUTS]}
-        kept = sorted(wanted, key=lambda k: k not in urgent)[:most]
+        wanted, leading = [*dict.fromkeys([*faults, *varying])], outputs[:_LEADING_OUTPUTS]
+        urgent = (faults, leading, named, first) if path else (named, leading, first)
+        kept = sorted(wanted, key=lambda k: [k not in group for group in urgent])[:most]
         chosen = (
             replace(candidates[k], is_cause=k not in effects, is_at_fault=k in faults)
             for k in wanted

@@ -117,7 +117,7 @@ class LoopScene:
         if self.goes_on and not self.path:
             yield f"The first {self.steps} steps are shown."
         if self.left_out:
-            yield f"{self.left_out} more value(s) are not shown."
+            yield "Only the quantities that matter most are shown."
         if self.is_hurried:
             yield "The runs or the band may be missing, since drawing was cut short."
 

@@ -1,10 +1,12 @@
 """Works out the panels for a limit on two outputs together, such as a rating circle."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.report.counterexample.case import Line
 from verifier.report.counterexample.panel import CLOSE_UP, ROOM, Panel, widened
 from verifier.report.counterexample.subject import Subject
@@ -45,7 +47,7 @@ def in_plane(subject: Subject, line: Line) -> Iterator[Panel]:
         curve,
         (at[0], at[1]),
         None if step is None else (allowed[0], allowed[1]),
-        f"missed by\n{printable(amount(-limit.margin, limit.unit))}" if limit.margin else "not allowed",
+        _miss_text(limit),
         margins,
         is_covered=case.covered.contains(points),
         x_view=x_view,
@@ -56,6 +58,14 @@ def in_plane(subject: Subject, line: Line) -> Iterator[Panel]:
     if step is not None and limit.margin and (distance := np.hypot(*step)) < LEAST_MISS:
         low, high = (at + sign * (1 + ROOM) * distance * scales for sign in (-1, 1))
         yield replace(whole, title=CLOSE_UP, x_view=(low[0], high[0]), y_view=(low[1], high[1]))
+
+
+def _miss_text(limit: LimitMargin) -> str:
+    """Words the miss. One of a squared quantity, as on a circle, is given for its root."""
+    size, unit = -limit.margin, limit.unit
+    if unit.endswith("²") and unit[:-1].isalpha() and min(limit.value or 0, limit.bound or 0) > 0:
+        size, unit = abs(math.sqrt(limit.value or 0) - math.sqrt(limit.bound or 0)), unit[:-1]
+    return f"missed by\n{printable(amount(size, unit))}" if size else "not allowed"
 
 
 def _step_to_limit(margins: Callable[[Floats], Floats], at: Floats, scales: Floats) -> Floats | None:

@@ -38,10 +38,12 @@ def views_of(subject: Subject) -> tuple[list[Panel], str] | None:
 def _caption(subject: Subject, line: Line, across: int, panels: list[Panel]) -> Iterator[str]:
     case, moved = subject.case, np.flatnonzero((line.ends != line.middle).any(axis=0)).tolist()
     yield f"{_what_is_plotted(subject)}, as one value goes through its range."
-    if moved != [across]:
-        yield "The values that are tied to it move along."
+    if across >= len(line.middle):
+        yield "Loads, generation and the other inputs are changed from the failing case so as to move it."
+    elif moved != [across]:
+        yield "The other inputs start as in the failing case, and shift with it as the assumptions require."
     elif len(line.middle) > 1:
-        yield "All others stay as in the failing case."
+        yield "The other inputs stay as in the failing case."
     if case.found.faults:
         yield "The failed sensors keep their wrong readings."
     if any(panel.other_side for panel in panels):
