@@ -193,7 +193,7 @@ def test_the_example_stands_alone_and_replaces_nothing(run, tmp_path):
     assert (files["spec"].exists(), files["trace"].read_text()) == (False, "mine")
 
 
-def test_the_wheel_has_the_example_and_the_types(tmp_path, pytestconfig):
+def test_the_wheel_has_the_example_the_types_and_the_plotting_library(tmp_path, pytestconfig):
     [wheel] = WheelBuilder(str(pytestconfig.rootpath)).build(directory=str(tmp_path), versions=["standard"])
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
     script = "import verifier; verifier.write_example('voltage'); print(verifier.__file__)"
@@ -201,6 +201,7 @@ def test_the_wheel_has_the_example_and_the_types(tmp_path, pytestconfig):
     out = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
     assert Path(out.strip()).with_name("py.typed").samefile(tmp_path / "site/verifier/py.typed")
     assert len(verifier.load_spec(tmp_path / "voltage/voltage.yaml").inputs) == 10
+    assert "plotly.js v" in (tmp_path / "site/verifier/report/browser/plotly.min.js").read_text("utf-8")[:50]
 
 
 def test_init_counts_no_sum_of_a_normalisation_as_a_dense_layer(run, tmp_path):

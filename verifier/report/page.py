@@ -11,8 +11,6 @@ import json
 from importlib.resources import files
 from string import Template
 
-from plotly.offline import get_plotlyjs
-
 from verifier.report.page_data import data_of
 from verifier.report.scene import Scene
 from verifier.report.style import printable
@@ -50,7 +48,7 @@ def _check_size(scene: Scene) -> None:
 
 def page(scene: Scene) -> str:
     _check_size(scene)
-    library = get_plotlyjs()
+    library = _source("plotly.min.js")
     script = '"use strict";\n' + "".join(_source(f"{name}.js") for name in _SCRIPTS)
     return Template(_source("page.html")).substitute(
         title=html.escape(printable(scene.spec.name, 200)),
