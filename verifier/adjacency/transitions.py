@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from verifier.adjacency.ranking import ChangeKind, RankedSurface
 from verifier.core.spec.spec import Spec
 from verifier.polytopes.geometry import activation_slopes
 from verifier.runtime.arrays import Floats, Indices
+from verifier.runtime.budget import Budget
+from verifier.runtime.parallel import in_order
 from verifier.runtime.serialising import Serialisable, json_data
 
 _MOST_MEASURED = 2**17
@@ -127,16 +131,21 @@ def named_pairs(spec: Spec, pairs: Floats) -> dict[str, Pair]:
 def changes_of(spec: Spec, graph: Graph, surfaces: Sequence[RankedSurface]) -> list[AbruptChange]:
     """Describes ranked surfaces in the spec's names, each with its extent and, if affordable, its size."""
     changes, edges = [], np.array([surface.edge for surface in surfaces], np.int64)
-    for surface, transition in zip(surfaces, transitions_of(spec, graph, edges), strict=True):
+    sizes = in_order(partial(_size_of, graph), surfaces, Budget(jobs=graph.jobs))
+    for surface, transition, size in zip(surfaces, transitions_of(spec, graph, edges), sizes, strict=True):
         free, box = graph.region_set.frame_of(surface.regions[0]).chart.size, surface.box
         if free == 2:
             ends = graph.segments(surface.edges)
             box = np.array([ends.min(axis=(0, 1)), ends.max(axis=(0, 1))])
-        affordable = len(surface.edges) * np.prod(np.arange(1.0, free)) <= _MOST_MEASURED
-        size = json_data(graph.facet_sizes(surface.edges).sum()) if affordable else None
         extent, facets, fields = named_pairs(spec, box), len(surface.edges), vars(transition)
         changes.append(AbruptChange(**fields, score=surface.score, facets=facets, size=size, extent=extent))
     return changes
+
+
+def _size_of(graph: Graph, surface: RankedSurface) -> Any:
+    free = graph.region_set.frame_of(surface.regions[0]).chart.size
+    affordable = len(surface.edges) * np.prod(np.arange(1.0, free)) <= _MOST_MEASURED
+    return json_data(graph.facet_sizes(surface.edges).sum()) if affordable else None
 
 
 def describe_transition(spec: Spec, change: Transition) -> str:

@@ -7,7 +7,7 @@ still certifies each property by its own query.
 If that query is violated, each member is tried at its counterexample, and keeps it only if it is confirmed.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -21,6 +21,7 @@ from verifier.core.encodings.obligations import Obligations
 from verifier.core.encodings.plan import Plan
 from verifier.core.network.evaluate import evaluate
 from verifier.core.onnx.model import TreeModel
+from verifier.core.query.domain import Domain
 from verifier.core.query.formula import TRUE, And, Atom, Formula, atoms, nodes_of
 from verifier.core.query.query import Query, Verdict
 from verifier.core.query.restrict import restrict
@@ -40,6 +41,8 @@ _FEWEST_PROPERTIES = 100
 _SMALLEST_FAMILY = 8
 _SECONDS_PER_MEMBER = 0.01
 """A family that needs longer is halved, as its parts ask for less."""
+_FREE_QUERIES, _RESULTS_PER_QUERY = 24, 4
+"""So many queries go to halves of families, and one more for every so many results."""
 _TIME_SHARE = 0.75
 _FURTHEST_MOVE = Fraction(1, 100)
 """Of each range. A counterexample that must move further to meet a `when` may be far from the worst one."""
@@ -48,6 +51,8 @@ _FURTHEST_MOVE = Fraction(1, 100)
 class _Member(NamedTuple):
     prop: Property
     query: Query
+    box: Domain | None
+    """The domain within its `when`, if that is a matter of ranges alone."""
 
 
 def decide_families(spec: Spec, props: Sequence[Property], budget: Budget) -> Iterator[PropertyResult]:
@@ -58,14 +63,18 @@ def decide_families(spec: Spec, props: Sequence[Property], budget: Budget) -> It
     for prop in props:
         if prop.is_pointwise and not budget.spent:
             query = spec.query(prop)
-            families[_shape(query.when), _shape(query.then)].append(_Member(prop, query))
-    waiting, done = [sorted(members, key=_sort_key) for members in families.values()], 0
+            box, rest = restrict(query.domain, query.when)
+            member = _Member(prop, query, box if rest == TRUE else None)
+            families[_shape(query.when), _shape(query.then)].append(member)
+    waiting, done, queries = deque(sorted(members, key=_sort_key) for members in families.values()), 0, 0
     while waiting and not budget.spent:
-        if len(members := waiting.pop()) >= _SMALLEST_FAMILY:
+        if len(members := waiting.popleft()) >= _SMALLEST_FAMILY:
             budget.progress("properties", done / len(props))
             results, left = _decide(spec, members, budget)
-            waiting += [left[len(left) // 2 :], left[: len(left) // 2]]
             done += len(results)
+            if left and queries < _FREE_QUERIES + done / _RESULTS_PER_QUERY:
+                queries += 2
+                waiting += [left[: len(left) // 2], left[len(left) // 2 :]]
             yield from results
 
 
@@ -101,18 +110,24 @@ def _decide(spec: Spec, members: list[_Member], budget: Budget) -> tuple[list[Pr
         return results, [] if results else members
     if decision.verdict is not Verdict.VIOLATED or decision.point is None:
         return [], members
-    refuted = [_refuted(spec, member, decision.point, budget) for member in members]
+    worst, ranges = decision.point, zip(common.domain.lower, common.domain.upper, strict=True)
+    moves = [_FURTHEST_MOVE * (high - low) for low, high in ranges]
+    around = [(x - move, x + move) for x, move in zip(worst, moves, strict=True)]
+    refuted = [_refuted(spec, each, worst, budget) if _reaches(each, around) else None for each in members]
     left = [member for member, result in zip(members, refuted, strict=True) if result is None]
     return [result for result in refuted if result is not None], left
+
+
+def _reaches(member: _Member, ranges: Sequence[tuple[Fraction, Fraction]]) -> bool:
+    """Tells whether the member's `when` may be met within these ranges."""
+    sides = zip(member.box.lower, member.box.upper, ranges, strict=True) if member.box else ()
+    return all(low <= end and start <= high for low, high, (start, end) in sides)
 
 
 def _refuted(spec: Spec, member: _Member, worst: Point, budget: Budget) -> PropertyResult | None:
     """Returns a `violated` if a point next to `worst` breaks the member, and not just by rounding."""
     started, query = clock.now(), member.query
-    if budget.spent or (near := _example(query, worst, worst)) is None:
-        return None
-    moves = zip(near, worst, query.domain.lower, query.domain.upper, strict=True)
-    if any(abs(new - old) > _FURTHEST_MOVE * (high - low) for new, old, low, high in moves):
+    if budget.spent or (near := _example(member, worst, worst)) is None:
         return None
     checker = WitnessChecker.for_query(query)
     if (point := checker.confirm(near)) is None or not checker.meets(point, replay=not query.deployed):
@@ -134,7 +149,7 @@ def _proved(
 ) -> list[PropertyResult]:
     """Returns the results of the members that are not vacuous. `shared` meets the `when` of them all."""
     worst = explained.point or explained.example
-    examples = [_example(member.query, worst, shared) if not budget.spent else shared for member in members]
+    examples = [_example(member, worst, shared) if not budget.spent else shared for member in members]
     applying = [(member, point) for member, point in zip(members, examples, strict=True) if point]
     if not applying:
         return []
@@ -153,18 +168,17 @@ def _proved(
             method=Method.BRANCH,
             seconds=seconds,
             margin=margin if explained.margin is not None and 0 <= margin < np.inf else None,
-            nearest_comparison=position if member.then == prop.then and has_limits else None,
+            nearest_comparison=position if query.then == prop.then and has_limits else None,
             plan=plan,
             plan_is_repeatable=True,
         )
-        for ((prop, member), _), margin, position in zip(applying, margins.tolist(), nearest, strict=True)
+        for ((prop, query, _), _), margin, position in zip(applying, margins.tolist(), nearest, strict=True)
     ]
 
 
-def _example(query: Query, near: Point | None, fallback: Point | None) -> Point | None:
+def _example(member: _Member, near: Point | None, fallback: Point | None) -> Point | None:
     """Returns a point that meets the `when`: the closest to `near` if that is a matter of ranges alone."""
-    domain, rest = restrict(query.domain, query.when)
-    if near is None or rest != TRUE:
+    if near is None or (domain := member.box) is None:
         return fallback
     point = tuple(min(max(x, a), b) for x, a, b in zip(near, domain.lower, domain.upper, strict=True))
     return point if domain.contains(point) else fallback

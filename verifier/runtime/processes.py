@@ -23,6 +23,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from verifier.runtime import memory
 from verifier.runtime.budget import SLICE_SECONDS, Budget
+from verifier.runtime.collecting import collect_rarely
 from verifier.runtime.frames import in_one_chunk
 
 _MOST_WORKERS = 7
@@ -244,6 +245,7 @@ def _detach(parent: int) -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     logging.disable()
+    collect_rarely()
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     threading.Thread(target=follow_parent, daemon=True).start()
