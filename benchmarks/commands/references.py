@@ -9,6 +9,8 @@ import numpy as np
 from benchmarks.timing import import_yardstick
 
 SAMPLED_POINTS = 100_000
+MOST_SPLIT_INPUTS = 20
+"""With more, the yardstick for proofs takes minutes."""
 
 
 def _yardstick(name, policy):
@@ -41,7 +43,7 @@ def sampling(policy):
 
 
 def proving(policy, claims):
-    if not (yardstick := _yardstick("prove_boxes", policy)):
+    if policy.inputs > MOST_SPLIT_INPUTS or not (yardstick := _yardstick("prove_boxes", policy)):
         return sampling(policy)
     queries = [policy.write_query(claim, number) for number, claim in enumerate(claims)]
     return "prove_boxes.py", lambda: [yardstick.decide(policy.model, query) for query in queries]

@@ -83,6 +83,7 @@ ROWS = [
     *sized("init", "--grid", *counted("buses", 100), network="d2_32x32"),
     *sized("check", "", *BY_PARAMETERS),
     *shapes("check", **PROVED),
+    Row("check", "with wide margins", "many-inputs", f"{LARGE} close", {"margin": 1.5}),
     *sized("check", "of many properties", *counted("properties", 200), network="d4_32x32"),
     *sized("check", "of violated ones", *counted("properties", 200), network="d4_32x32", violated_every=1),
     *on_plants("check", LOOP, GRID, NEAR),
