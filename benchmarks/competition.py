@@ -62,9 +62,9 @@ def timed(solve, folder, row, timeout):
 
 def warm_up():
     """Loads the kernels, or compiles them."""
-    from verifier.checking.vnnlib.preparing import compile_kernels
+    from verifier.compiling import compile_prover
 
-    compile_kernels()
+    compile_prover()
 
 
 def label(row):

@@ -52,6 +52,7 @@ def _graph(folder: Path) -> None:
     spec = _SPECS / "mountaincar.yaml"
     result = graph(spec, output=folder / "graph.json", trace=_MODELS / "mountaincar_trace.csv", jobs=1)
     draw(result, folder / "graph.html")
+    draw(result, folder / "map.svg", view="map")
     find_regions(spec, output=folder / "tree.json", compress=True, jobs=1)
     explain(spec, {"position": -0.5, "velocity": 0.01})
 
@@ -74,24 +75,48 @@ def _diff(_: Path) -> None:
     diff(_SPECS / "pendulum.yaml", _MODELS / "retraining" / "mended.onnx", gap=1, jobs=1)
 
 
-def _many_inputs(_: Path) -> None:
-    """Certifies a random network by a semidefinite bound, since no example has enough inputs for one."""
+def _prover(_: Path) -> None:
+    compile_prover()
+
+
+def compile_prover() -> None:
+    """Compiles all that a VNN-LIB query may need, so that a timed run finds it in the cache.
+
+    The first network is a random one, since no example has enough inputs for a semidefinite bound.
+    """
     import numpy as np
 
     from verifier.certificate.recheck import recheck
     from verifier.core.network import build, ir
-    from verifier.core.query.domain import Domain
-    from verifier.core.query.formula import Atom
+    from verifier.core.query.domain import Domain, Halfspace
+    from verifier.core.query.formula import TRUE, positive
     from verifier.core.query.query import Query
+    from verifier.prover.branching.exact_fallback import search_exactly
+    from verifier.prover.branching.task_runner import TaskRunner, whole_tree
+    from verifier.prover.margins import MarginObjective
     from verifier.prover.recording import certify
+    from verifier.prover.witnesses import WitnessChecker
 
-    random, x = np.random.default_rng(0), ir.Input(size=32)
-    hidden = build.relu(build.linear(x, random.normal(size=(128, 32))))
-    y = build.linear(hidden, random.normal(size=(1, 128)))
-    at_most = Atom((((y, 0), Fraction(-1)),), Fraction(300), strict=False)  # Its maximum is about 262.
-    query = Query(x, Domain((Fraction(-1),) * 32, (Fraction(1),) * 32), at_most)
-    recheck(query, certify(query, Budget(), explain=False).certificate or b"", may_be_vacuous=True)
+    one, random, budget = Fraction(1), np.random.default_rng(0), Budget.start(jobs=1)
+    x = ir.Input(size=32)
+    y = build.linear(build.relu(build.linear(x, random.normal(size=(128, 32)))), random.normal(size=(1, 128)))
+    at_most = positive({(y, 0): -one}, 300 * one, strict=False)  # Its maximum is about 262.
+    query = Query(x, Domain((-one,) * 32, (one,) * 32), at_most)
+    recheck(query, certify(query, budget, explain=False).certificate or b"", may_be_vacuous=True)
+
+    # That proof needs no half-space, no second worker and no exact search.
+    x = ir.Input(size=2)
+    y = build.linear(build.relu(build.linear(x, [[1.0, 1.0], [1.0, -1.0], [-1.0, 0.5]])), [[1.0, -1.0, 1.0]])
+    domain = Domain((-one, -one), (one, one), (Halfspace((one, one), one),))
+    goal = positive({(y, 0): one}, -one / 2, strict=True)
+    objective = MarginObjective(x, WitnessChecker(domain, goal, TRUE, deployed=False), budget.seed)
+    objective.maximise([[0.0, 0.0]], budget)
+    runner = TaskRunner(objective.problem)
+    runner.start_task(whole_tree(objective.problem))
+    runner.advance(1)
+    runner.split_off(runner.depth)
+    search_exactly(runner, 0, budget, "lp")
 
 
-JOBS = (_audit, _graph, _closed_loop, _grid, _diff, _many_inputs)
+JOBS = (_audit, _graph, _closed_loop, _grid, _diff, _prover)
 """The longest come first, and neighbours need different kernels, so that no process waits for another."""

@@ -4,4 +4,4 @@ set -euo pipefail
 [[ $# == 4 && $1 == v1 ]] || { echo "usage: $0 v1 CATEGORY MODEL QUERY" >&2; exit 1; }
 
 python=${VERIFIER_PYTHON:-$(dirname "$0")/../.venv/bin/python}
-"$python" -c "from verifier.checking.vnnlib.preparing import compile_kernels; compile_kernels()"
+"$python" -c "from verifier.compiling import compile_prover; compile_prover()"
