@@ -184,6 +184,7 @@ def test_certificates_that_no_longer_fit_are_made_again(folder):
     again = {item.name for item in (*result.properties, *result.files) if "proved again" in item.text}
     assert again == {
         "setpoint ranges",
+        "setpoint bands",
         *(name for name, finding in found.items() if finding["evidence"]["certificates"]),
     }
     assert any("`leaves`" in note and "band" in note for note in result.notes)

@@ -112,6 +112,7 @@ def test_the_command_prints_plots_and_replaces_only_its_own_plot(write_spec, tmp
     assert main(arguments) == 0
     assert "p (MW) against a" in capsys.readouterr().out
     assert all(f'id="{gid}"' in plot.read_text("utf-8") for gid in ("band", "limit", "property", "operation"))
+    assert not any(text in plot.read_text("utf-8") for text in ("curve to follow", "band where"))
     assert main([*arguments, "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert printed["plot"] == str(plot)
@@ -137,3 +138,10 @@ def test_bad_arguments_are_named(write_spec, capsys, arguments, message):
     spec = write_spec(head="model: policy.onnx\ninputs: {a: [-1, 1], b: {values: [0, 2]}}\n")
     assert main(["bounds", str(spec), *arguments.split()]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_the_key_names_a_curve_to_follow_and_a_band_that_breaks_a_limit(write_spec, tmp_path):
+    result = verifier.bounds(write_spec("properties: [abs(p - a) <= 0.5]"), against="a", of=["p"], jobs=1)
+    drawn = verifier.plot_envelopes(result, tmp_path / "p.svg").read_text("utf-8")
+    assert "curve to follow" in drawn
+    assert "band where it is not allowed" in drawn

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -17,13 +17,15 @@ from verifier.report.envelope_limits import limits_for
 from verifier.report.limits import Limits
 from verifier.report.limits_figure import draw_limits
 from verifier.report.operation import Operation, draw_operation
-from verifier.report.style import ABRUPT, EDGE, INK, VERTEX, label, printable, styled
+from verifier.report.style import ABRUPT, EDGE, INK, PAGE_WIDTH, VERTEX, key_below, label, printable, styled
 from verifier.runtime.arrays import Floats
 
 if TYPE_CHECKING:
     from verifier.spec.trace import Trace
 
-_WIDTH, _HEIGHT = 7.6, 3.5
+_PANEL, _MARGIN = 3.1, 0.4
+"""Heights in inches."""
+_OPACITY = 0.55
 _PLACES = np.array([0.5, 0.35, 0.65, 0.2, 0.8, 0.08, 0.92])
 """Shares of a limit's length at which its number may stand, the preferred one first."""
 _CLEAR = 0.07
@@ -46,24 +48,12 @@ class Band:
 def envelope_figure(bands: Sequence[Band], trace: "Trace | None", title: str = "") -> Figure:
     """Draws a panel for each band."""
     with styled():
-        figure = Figure(
-            (_WIDTH, 0.4 * bool(title) + 0.4 + (_HEIGHT - 0.4) * len(bands)), layout="constrained"
-        )
-        panels = figure.subplots(len(bands), squeeze=False)[:, 0]
-        key: dict[str, Artist] = {}
-        for axes, band in zip(panels, bands, strict=True):
+        figure = Figure((PAGE_WIDTH, _MARGIN * (1 + bool(title)) + _PANEL * len(bands)), layout="constrained")
+        for axes, band in zip(figure.subplots(len(bands), squeeze=False)[:, 0], bands, strict=True):
             _draw(axes, band, trace)
-            marks, texts = axes.get_legend_handles_labels()
-            key |= dict(zip(texts, marks, strict=True))
         if title:
             figure.suptitle(printable(title), x=0.01, ha="left", weight="bold", size=11)
-        spacing: dict[str, Any] = {
-            "markerscale": 2,
-            "columnspacing": 1.2,
-            "handlelength": 1.5,
-            "fontsize": 8.5,
-        }
-        figure.legend(key.values(), key.keys(), loc="outside lower center", ncols=5, **spacing)
+        key_below(figure)
     return figure
 
 
@@ -76,7 +66,7 @@ def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
     queries, spec = band.queries, band.queries.spec
     outlines = _outlines(band.pieces)
     shapes = [np.concatenate([low, high[::-1]]) for low, high in outlines]
-    style = {"facecolor": (VERTEX, 0.55), "edgecolor": EDGE, "linewidth": 0.8}
+    style = {"facecolor": (VERTEX, _OPACITY), "edgecolor": EDGE, "linewidth": 0.8}
     axes.add_collection(PolyCollection(shapes, gid="band", label="proved band", zorder=1, **style))  # type: ignore[arg-type]
     found = np.array([*band.reached[0], *band.reached[1]]).reshape(-1, 2)
     axes.plot(*found.T, ".", color=INK, markersize=2, zorder=2, gid="reached", label="extremes found")
@@ -93,7 +83,32 @@ def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
     axes.grid(color=INK, alpha=0.08, linewidth=0.6)
     limits = limits_for(queries, span, axes.get_ylim())
     draw_limits(axes, limits)
+    _draw_curves(axes, limits)
+    if any(_overlaps(outline, each) for outline in outlines for each in limits):
+        [shade] = (
+            np.ravel(each.get_facecolor()) for each in axes.collections if each.get_gid() == "forbidden"
+        )
+        mixed = _OPACITY * np.array(to_rgb(VERTEX)) + (1 - _OPACITY) * shade[:3]
+        axes.fill([], [], color=mixed, label="band where it is not allowed")
     _number_limits(axes, limits, {prop.name: number for number, prop in enumerate(spec.properties, 1)})
+
+
+def _draw_curves(axes: Axes, limits: Sequence[Limits]) -> None:
+    """Dots the middle of a property's two limits, if they keep one distance and are not flat."""
+    tolerance = 1e-3 * np.ptp(axes.get_ylim())
+    for each in (each for each in limits if each.forbidden.shape[1] == 2):
+        ends = np.array([each.forbidden[:, 0, 1], each.forbidden[:, 1, 0]])
+        low, high = np.where(np.isfinite(ends).all(axis=0), ends, np.nan)
+        known = np.isfinite(low)
+        if known.any() and np.ptp((high - low)[known]) < tolerance < np.ptp(low[known]):
+            axes.plot(each.x, (low + high) / 2, ":", color=ABRUPT, linewidth=1, label="curve to follow")
+
+
+def _overlaps(outline: Floats, limits: Limits) -> bool:
+    """Tells whether a run of pieces visibly enters what a property forbids."""
+    low, high = (np.interp(limits.x, x, y, np.nan, np.nan)[:, None] for x, y in outline.swapaxes(1, 2))
+    depth = np.minimum(high, limits.forbidden[:, :, 1]) - np.maximum(low, limits.forbidden[:, :, 0])
+    return bool((depth > 0.005 * np.ptp(outline[:, :, 1])).any(axis=1).sum() > 1)
 
 
 def _outlines(pieces: Sequence[Piece]) -> list[Floats]:

@@ -1,7 +1,7 @@
 """Words the section on the setpoints' envelopes, which the report calls bands."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, zip_longest
+from itertools import groupby, pairwise, zip_longest
 
 from verifier.audit import blocks
 from verifier.audit.blocks import Block
@@ -21,7 +21,13 @@ _READING = (
     "Where the band stays out of the shaded areas, the picture shows that those limits are kept. Where a "
     "black dot lies in one, that limit is broken. Where only the band enters one, the picture is too coarse "
     "to tell, and the verdict decides. The table below each picture gives the band's corners, between which "
-    "its edges are straight. The tables have certificates, and are rechecked."
+    "its edges are straight. The tables have certificates, and are rechecked. A band is drawn with some "
+    "slack, so a property's own proof, or a setpoint's range, may show more room than it does."
+)
+_ANY_STATE = (
+    "The covered states are all combinations of values within the ranges, including those at which the "
+    "policy would never let the plant settle. So an input's range here is not what the plant reaches under "
+    "control."
 )
 _MOST_NUMBERS = 30
 _SINGLE_ROWS = 6
@@ -42,12 +48,17 @@ def section(report: Report) -> Iterator[Block]:
     if envelopes.shown:
         yield blocks.paragraph(_INTRODUCTION)
         yield blocks.paragraph(_READING)
+        if report.scope.plant:
+            yield blocks.paragraph(_ANY_STATE)
     units = {output.name: output.unit for output in report.scope.outputs}
     for entry in envelopes.shown:
         yield from _band(entry, units.get(entry.output, ""))
     if envelopes.left_out:
-        yield blocks.heading("Properties that no band shows (not rechecked)", 2)
-        yield blocks.paragraph("Their verdicts do not depend on a picture.")
+        yield blocks.heading("Properties without a band picture", 2)
+        yield blocks.paragraph(
+            "These have their verdicts and evidence like all others, and lack only a band. The reasons given "
+            "for that are not rechecked."
+        )
         yield blocks.bullets(
             f"{_numbered(each.properties).capitalize()}: {each.because}." for each in envelopes.left_out
         )
@@ -67,17 +78,22 @@ def _band(entry: EnvelopeEntry, unit: str) -> Iterator[Block]:
     yield blocks.heading(
         f"{output} against {against}" + f", for property {entry.given}" * bool(entry.given), 2
     )
-    yield blocks.paragraph(text)
     yield blocks.figure(entry.picture)
+    yield blocks.paragraph(text)
     headers = [
         _with_unit(against, entry.unit),
         *(_with_unit(f"{output} at {s}", unit) for s in ("least", "most")),
     ]
     rows = [row for row, _ in groupby(corner for piece in entry.pieces for corner in _corners(piece))]
+    steps = [(before, after) for before, after in pairwise(rows) if before[0] == after[0]]
+    for before, after in steps:
+        before[0], after[0] = f"just below {before[0]}", f"just above {after[0]}"
     if len(rows) > _SINGLE_ROWS:
         half = (len(rows) + 1) // 2
         rows = [[*left, *right] for left, right in zip_longest(rows[:half], rows[half:], fillvalue=[""] * 3)]
     yield blocks.table([(header, 1) for header in headers * (len(rows[0]) // 3)], rows)
+    if steps:
+        yield blocks.note("Where the band has a step, the setpoint is within both rows at the step itself.")
 
 
 def _corners(piece: Piece) -> Iterator[list[str]]:

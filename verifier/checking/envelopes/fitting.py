@@ -43,8 +43,8 @@ _STEPS_IN_ROOM = 8
 _STARTS_TRIED, _JOINED_GAPS = 48, 3
 _LEAST_VOID = 0.03
 """Of the extent. A shorter part without states at either end gets no piece of its own."""
-_INSIDE = 1e-6
-"""Of a piece's width. The limits at its ends are those this far inside, since they may jump there."""
+_BESIDE = 1e-6
+"""Of a piece's width. A limit may jump at a station, where the tighter one this far to either side counts."""
 
 
 @dataclass(frozen=True)
@@ -175,11 +175,14 @@ def stretches_of(
 
     @cache
     def stretch(first: int, last: int) -> Stretch:
-        order, room = [first, last, *range(first + 1, last)], _INSIDE * (x[last] - x[first])
+        order, room = [first, last, *range(first + 1, last)], _BESIDE * (x[last] - x[first])
         values = reached[:, order]
         if scale.actions and last > first + 1:
             values[:, :2] = values[:, 2:].max(axis=1, keepdims=True)
-        nearest = _nearest_limits(limits, x[order].clip(x[first] + room, x[last] - room), values)
+        beside = (
+            _nearest_limits(limits, (x[order] + shift).clip(x[0], x[-1]), values) for shift in (-room, room)
+        )
+        nearest = np.minimum(*beside)
         return Stretch(x[order], values, nearest, np.full((2, 2), -np.inf), bool(is_empty[order].all()))
 
     @cache
