@@ -3,10 +3,7 @@
 The public names are imported on first use, so that `import verifier` and `verifier --help` are quick.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
-
-from verifier.runtime.frames import in_one_chunk
 
 if TYPE_CHECKING:
     from verifier.analysis.explain import Explanation as Explanation
@@ -85,11 +82,12 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-@in_one_chunk
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    from verifier.runtime.collecting import import_without_collecting
+
+    return getattr(import_without_collecting(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

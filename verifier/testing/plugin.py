@@ -63,10 +63,11 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> Generator[
     if found is Likeness.OTHER:
         summary.others.add(file_path)
         return
-    from verifier.testing.items import SpecCollector
+    from verifier.runtime.collecting import import_without_collecting
 
+    items = import_without_collecting("verifier.testing.items")
     is_doubtful = found is Likeness.DOUBTFUL and not (is_named and not collectors)
-    collectors.append(SpecCollector.from_parent(parent, path=file_path, is_doubtful=is_doubtful))
+    collectors.append(items.SpecCollector.from_parent(parent, path=file_path, is_doubtful=is_doubtful))
 
 
 def _is_copy_in_audit(path: Path) -> bool:
