@@ -17,6 +17,7 @@ from verifier.runtime.arrays import Floats, Indices
 from verifier.runtime.budget import Budget
 from verifier.runtime.parallel import in_order
 from verifier.runtime.serialising import Serialisable, json_data
+from verifier.spec.units import unit_of
 
 _MOST_MEASURED = 2**17
 """A surface's size is left out if measuring it means more than about this many simplices."""
@@ -168,10 +169,8 @@ def describe_transition(spec: Spec, change: Transition) -> str:
 
 
 def gain_unit(spec: Spec, output: str, per_input: str) -> str:
-    """Writes the unit of an output's gain on an input after a space, or nothing if neither has one."""
-    unit = spec.outputs[spec.output_names.index(output)].unit
-    per = spec.inputs[spec.input_names.index(per_input)].unit
-    return f" {unit or 1}/{per}" if per else f" {unit}".rstrip()
+    """Writes the unit of an output's gain on an input after a space, or nothing if it is not known."""
+    return f" {unit_of(spec, f'slope({output}, {per_input})')}".rstrip()
 
 
 def rounded_point(spec: Spec, point: Mapping[str, float]) -> dict[str, str]:
