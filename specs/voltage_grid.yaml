@@ -1,14 +1,14 @@
 # A 4 MVA PV inverter at bus 5 of the CIGRE medium-voltage grid, under the AC power flow. Every property holds.
 # docs/case-voltage.md gives the source of each figure, and the tighter limits that do not hold.
 name: Feeder 1 voltage controller on its grid
-description: Sets the active and reactive power of a 4 MVA PV inverter at bus 5 from the voltages along its feeder.
+description: Sets the active and reactive power of a 4 MVA PV inverter at bus 5 from the voltages along its feeder. The grid is a CIGRE benchmark, not a real site.
 model: ../models/voltage/certified.onnx
 
 inputs:
   vm_2..vm_11: {unit: pu, description: voltage at the bus}
 
 outputs:                      # generator convention
-  p: {unit: MW, squash: tanh, scale: 2, offset: 2, clip: [0, 4], description: active power}
+  p: {unit: MW, squash: tanh, scale: 2, offset: 2, clip: [0, 4], description: cap on the active power}
   q: {unit: Mvar, squash: tanh, scale: 2, clip: [-1.76, 1.76], description: reactive power; a positive value raises the voltage}
 
 plant:
@@ -52,9 +52,11 @@ define:
 
 properties:
   - name: within 6% at rest
+    description: In steady state, the voltages of buses 1 to 11 are within 6% of nominal.
     at_rest: 0.94 <= lowest and highest <= 1.06
 
   - name: within 5% at rest on the daily curves
+    description: The same within 5%, if each load is at 81% to 121% of its daily profile and the other PV plants follow the daylight. The wind turbine (sgen_8) and the inverter's own sunshine may be anything.
     when:                     # One by one, which is far easier to prove than with min and max.
       - 0.81*homes <= load_0 <= 1.21*homes
       - 0.81*homes <= load_1 <= 1.21*homes
@@ -73,7 +75,8 @@ properties:
       - sgen_4 <= daylight and sgen_5 <= daylight and sgen_6 <= daylight and sgen_7 <= daylight
     at_rest: 0.95 <= lowest and highest <= 1.05
 
-  - name: stays within 6% for ever while loads and weather are constant
+  - name: once within 6%, stays there while loads and weather are constant
+    description: This is no proof that the voltages settle, or that they recover after a change of load or a cloud.
     hold: true
     invariant: 0.94 <= lowest and highest <= 1.06 and p_now <= sun
 
@@ -81,6 +84,7 @@ properties:
     at_rest: max(loading_line_2..loading_line_9) <= 100
 
   - name: the trunk is overloaded by at most 30% at rest, and the transformer by 10%
+    description: The policy sees no current, and the PV exceeds the first two lines' ratings. These limits only bound that overload, and no operator has accepted them.
     at_rest: max(loading_line_0, loading_line_1) <= 130 and loading_trafo_0 <= 110
 
   - name: stays within the inverter's rating
@@ -95,5 +99,6 @@ properties:
     then: q > 0
 
   - name: within 10% at rest with its own sensor stuck at 1 pu
+    description: One reading, stuck at one value. Other values and the other nine sensors are not covered.
     fault: {vm_5: 1}
     at_rest: 0.9 <= lowest and highest <= 1.1

@@ -13,10 +13,12 @@ import pytest
 import verifier
 from tests.audit.folders import AWKWARD, SPEC, forging, save_model
 from tests.dynamics import write
-from verifier.audit.content import results
+from verifier.audit.content import limits, results
 from verifier.audit.content.behaviour import setpoint_ranges
 from verifier.audit.content.document import document_of
 from verifier.core.audit.record import Margin
+from verifier.core.encodings.limit_margin import LimitMargin
+from verifier.core.query.query import Verdict
 
 MILLIMETRE = 72 / 25.4
 
@@ -44,7 +46,9 @@ def test_violations_come_first_and_say_which_limit_is_missed(original):
     assert shares == sorted(shares, reverse=True)
     # At x = w = 1, u is -1 - 0.125 * 0.5.
     [tight] = (each for each in ranked if each.finding.name == "too tight")
-    assert results.outcome(tight).startswith("Limit: u ≥ -0.9 MW.\nMissed by 0.16")
+    assert re.match(
+        r"Limit: u ≥ -0.9 MW. It reaches -1.06\d* MW: missed by 0.16", next(results.outcome(tight))
+    )
 
 
 def test_a_setpoints_range_is_no_wider_than_its_envelope(original):
@@ -59,6 +63,24 @@ def test_a_setpoints_range_is_no_wider_than_its_envelope(original):
         return [*setpoint_ranges(report.model_copy(update=parts))][2]["rows"][0][1]["text"]
 
     assert (printed(None), printed(1)) == ("-1.5 to 0.75 MW", "no limit proved to 99 MW")
+
+
+@pytest.mark.parametrize(
+    ("required", "room"), [("p² + q² ≤ 16", "1 MVA"), ("p² + q² ≤ 16 and p ≥ 0", "7.01 MVA²")]
+)
+def test_a_squared_limit_is_given_by_its_root(original, required, room):
+    """The root of 16 - 7.01 is just under 3, and that of 25 is 5."""
+    _, claim, finding, _ = results.numbered(original.report)[0]
+    named = {"text": "p**2 + q**2 <= 16", "quantity": "p**2 + q**2", "relation": "<=", "unit": "MVA²"}
+    limit = LimitMargin(**named, value=25.0, bound=16.0, margin=-9.0, share=9 / 16, share_of="the limit")
+    margin = Margin(proved=None, found=None, limits=[limit])
+    finding = finding.model_copy(update={"margin": margin, "verdict": Verdict.VIOLATED})
+    [missed] = limits.missed(finding, {})
+    assert limits.miss(missed, with_share=True).endswith(
+        "≤ 4 MVA. It reaches 5 MVA: missed by 1 MVA (25% of the limit)."
+    )
+    claim = claim.model_copy(update={"statement": [("Required", required)], "units": ["MVA²"]})
+    assert limits.room(claim, finding, "7.01") == room
 
 
 def test_each_kind_of_property_is_stated_in_words(original):
@@ -98,7 +120,7 @@ def test_the_signed_hash_covers_the_weights(tmp_path):
         digest = subprocess.check_output(html.unescape(command), shell=True, cwd=path.parent, text=True)[:64]
         pages = [page.get_text_range() for page in pages_of(folder)]
         assert all(digest[:16] in page for page in pages)
-        assert digest in "".join(pages).partition("By signing")[2].partition("Signature")[0]
+        assert digest in "".join(pages).partition("no approval")[2].partition("Signature")[0]
         assert verifier.recheck(folder).sha256["model"] == digest
         graphs.add(path.read_bytes())
         signed.add(digest)
@@ -136,7 +158,7 @@ def test_a_margin_that_was_only_found_does_not_look_proved(original):
 
     def outcome(found):
         finding = first.finding.model_copy(update={"margin": Margin(proved=None, found=found)})
-        return results.outcome(first._replace(finding=finding))
+        return next(results.outcome(first._replace(finding=finding)))
 
-    assert outcome(0.121) == "Proved. The closest case found has 0.12 MW to spare; there may be closer ones."
+    assert outcome(0.121) == "Proved. Closest found: 0.12 MW from a limit."
     assert outcome(0.0) == "Proved. A limit is reached, but never passed."

@@ -58,7 +58,7 @@ def crowded(original):
         report.scope,
         name=LONG,
         readings=inputs,
-        assumptions=["x + w <= 1.5"] * 12,
+        assumptions=[f"abs(x - w) <= 1.{k}" for k in range(12)],
         ranges_from_data=["x"],
         near=NearScope(trace=f"{LONG}.csv", stored_as="data/log.csv", rows=525_600, within=inputs, free=[]),
         plant=changed(report.scope.plant, grid=grid, rates=["rate of x = -x"], period="1"),
@@ -87,7 +87,11 @@ def test_the_first_screen_has_the_verdict_and_what_is_covered(crowded, original,
     ranges_only = changed(
         ranges_only, properties=[changed(each, counterexample=None) for each in crowded.properties]
     )
-    for report, covered in (crowded, "525,600 rows"), (draft, "1,354"), (ranges_only, "19.05 to 21.05 kV"):
+    for report, covered in (
+        (crowded, "525,600 rows"),
+        (draft, "1,354 buses"),
+        (ranges_only, "19.05 to 21.05 kV"),
+    ):
         browser.open(saved(report, original, tmp_path), 1366, 650)
         assert 0 < browser.box(".banner")["top"] < browser.box(".panels")["bottom"] <= 650
         assert covered in browser.find(".panels").text.partition("Not covered")[0]
@@ -120,7 +124,7 @@ def check_printed(content, report):
     )
     assert last > first + 1
     assert all("No. Property Verdict Outcome" in " ".join(page.split()) for page in pages[first:last])
-    [signed] = (page for page in pages if "By signing" in " ".join(page.split()))
+    [signed] = (page for page in pages if "no approval to operate" in " ".join(page.split()))
     identity = report.identity
     assert {"Sign-off", identity.signed_sha256, identity.signed_spec_sha256, "Signature"} <= {*signed.split()}
 

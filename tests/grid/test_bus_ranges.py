@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 import sys
 from fractions import Fraction
@@ -168,6 +169,7 @@ def test_an_audit_certifies_and_shows_the_ranges(original):
     assert "bus voltages" in [item.name for item in result.files]
     page = page_text(original.folder)
     assert "{:.4f} to {:.4f}".format(*voltages.buses[3].proved) in page
+    assert re.search(r"load_0 bus \d+ .*?MW, \S+ Mvar at a factor of 1", page)
     assert "Each bus that has limits is proved to keep them." in page
     assert "voltage in the failing steady state" in original.report.properties[1].picture.caption
 

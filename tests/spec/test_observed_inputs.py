@@ -45,7 +45,7 @@ def test_the_audit_states_the_whole_loop(tmp_path, monkeypatch):
         "rate of v = push + w",
         "One step lasts 0.1",
         "required at every instant",
-        "ranges and assumptions are kept between two samples",
+        "Ranges between two samples",
         "the plant receives u 2 steps late; the policy reads v 1 step late",
         "any one value for a whole run: s, w.",
     ):

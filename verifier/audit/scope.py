@@ -201,6 +201,7 @@ def _plant(spec: Spec, written: SpecFile) -> PlantScope | None:
 
 
 def _grid(spec: Spec, plant: PlantGrid, section: GridSection) -> GridScope:
+    from verifier.audit.equipment import equipment_of
     from verifier.audit.voltage_band import band_of  # It loads the encoding of `at_rest`.
 
     grid = plant.grid
@@ -214,6 +215,7 @@ def _grid(spec: Spec, plant: PlantGrid, section: GridSection) -> GridScope:
         file=section.file,
         contents=f"{', '.join(parts[:-1])} and {parts[-1]}",
         band=band_of(spec),
+        equipment=equipment_of(grid),
         factors=[
             Quantity(name=name, unit="pu" * (i < len(grid.slacks)), values=_between(*ends))
             for i, (name, ends) in enumerate(plant.factors.items())

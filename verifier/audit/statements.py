@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from verifier.audit.formulas import curve_name, readable
+from verifier.audit.wording import FAILED_SENSORS
 from verifier.core.spec.spec import Property, Spec
 from verifier.spec.units import unit_of
 
@@ -19,7 +20,7 @@ def statement_of(spec: Spec, prop: Property, definitions: Mapping[str, str]) -> 
     rows = [(prop.kind.when_label, written(prop.when_text))] * bool(prop.when_text)
     rows.append(("Required", prop.kind.demand(written(prop.then_text), spec.outputs)))
     if prop.fault:
-        rows.append(("Failed sensors", prop.fault.text.partition(": ")[2]))
+        rows.append((FAILED_SENSORS, prop.fault.text.partition(": ")[2]))
     meanings = [f"{name} means {written(definitions[name])}" for name in _used(prop, definitions)]
     meanings += [
         f"{curve_name(k)} joins the points {points} by straight lines, and is flat beyond them"

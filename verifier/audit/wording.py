@@ -15,6 +15,8 @@ DRAFT = (
     "The spec lists guesses under “unconfirmed”, so the verdicts may not be about the real plant. "
     "Confirm them and audit again before anyone signs."
 )
+FAILED_SENSORS = "Failed sensors"
+"""The label of a row of a claim's statement."""
 NOT_RECHECKED = " (not rechecked)"
 
 _STYLES: dict[Verdict, Style] = {Verdict.HOLDS: "good", Verdict.VIOLATED: "bad"}

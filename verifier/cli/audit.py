@@ -56,7 +56,7 @@ def audit(
         return result.exit_code
     report = result.report
     rows = [
-        (verdict_text(each.finding.verdict), each.title, outcome(each).replace("\n", " "))
+        (verdict_text(each.finding.verdict), each.title, "\n".join(outcome(each)))
         for each in numbered(report)
     ]
     show(

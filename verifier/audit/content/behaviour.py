@@ -81,7 +81,9 @@ def appendix(report: Report) -> Iterator[Block]:
     )
     parts = {"abrupt changes": report.regions, "simplified rules": report.surrogate}
     if missing := [name for name, part in parts.items() if isinstance(part, Skipped)]:
-        yield blocks.paragraph(f"Its {' and '.join(missing)} could not be computed. report.json says why.")
+        yield blocks.paragraph(
+            f"Its {' and '.join(missing)} could not be computed under this spec. report.json says why."
+        )
     if isinstance(report.regions, Regions):
         yield blocks.heading("Abrupt changes", 2)
         yield from _abrupt_changes(report, report.regions)
@@ -116,7 +118,8 @@ def _abrupt_changes(report: Report, regions: Regions) -> Iterator[Block]:
         return
     yield blocks.paragraph(
         f"These are the places {where} at which a setpoint jumps or a gain changes most sharply. Operation "
-        f"near one may hunt or chatter.{elsewhere}"
+        "near one may hunt or chatter, which only a closed-loop test or property can rule out. Most learnt "
+        f"policies have many such places.{elsewhere}"
     )
     has_counts = any(change.crossings is not None for change in regions.abrupt)
     rows = (
@@ -135,7 +138,7 @@ def _abrupt_changes(report: Report, regions: Regions) -> Iterator[Block]:
 def _passed(crossings: int | None) -> str:
     if crossings is None:
         return "not counted"
-    return f"passed {counted(crossings, 'time')}" if crossings else "never passed"
+    return f"crossed {counted(crossings, 'time')}" if crossings else "never crossed"
 
 
 def _steepest_gains(report: Report, regions: Regions) -> Iterator[Block]:
@@ -160,16 +163,15 @@ def _steepest_gains(report: Report, regions: Regions) -> Iterator[Block]:
 def _simplified_rules(report: Report, tree: Surrogate) -> Iterator[Block]:
     within = ", to within 5% of each setpoint's range," * bool(tree.deviations)
     agreement = f"{percent(tree.sampled_agreement)} of {tree.sampled_points:,} random states"
-    rules = f"A set of rules with {counted(tree.decision_nodes, 'question')} was fitted to the policy"
+    questions = counted(tree.decision_nodes, "question")
     if tree.sampled_agreement < _LEAST_AGREEMENT:
         yield blocks.paragraph(
-            f"{rules}. It agrees with the policy{within} in only {agreement}, so it is not shown. It is in "
-            f"{tree.file}."
+            f"This policy cannot be summed up in a few rules, which is no fault. See {tree.file}."
         )
         return
     yield blocks.paragraph(
-        f"{rules} as an aid to understanding ({tree.file}). It is not the audited policy, and the verdicts "
-        f"are not about it. It agrees with the policy{within} in {agreement}."
+        f"These rules, with {questions}, were fitted to the policy to help understand it ({tree.file}). "
+        f"The verdicts are not about them. They agree with the policy{within} in {agreement}."
     )
     yield blocks.code(re.sub(r" +\(leaf \d+\)", "", tree.rules.rstrip()))
     units = {output.name: output.unit for output in report.scope.outputs}

@@ -18,7 +18,7 @@ _MOST_MEANINGS = 8
 _FACTORS = (
     "Each load (load_N) and static generator (sgen_N) has its own factor on the P and Q that the file gives "
     "it, independent of the others. vm_N is the voltage of bus N, and slack that of the external grid. The "
-    "numbers are the file's indices."
+    "table at the end says where each element is."
 )
 _POWER_FLOW = (
     "Voltages, loadings and the external grids' power are those of the normal solution of the balanced AC "
@@ -85,7 +85,24 @@ def _quantities(
     )
 
 
+def assumptions(scope: Scope, texts: Sequence[str]) -> list[str]:
+    """Words assumptions. Those that keep several inputs equally near to one other make one phrase."""
+    units = {each.name: each.unit for each in (*scope.inputs, *scope.readings)}
+    tied, others = dict[str, list[str]](), []
+    for text in texts:
+        if near := re.fullmatch(r"abs\((\w+) ?- ?([^\W\d]\w*)\) ?<= ?([0-9.]+)", text):
+            distance = f"{near[3]} {units.get(near[1], '')}".rstrip()
+            tied.setdefault(f"within {distance} of {near[2]}", []).append(near[1])
+        else:
+            others.append(text)
+    return [*(f"{in_runs(names)} {tie}" for tie, names in tied.items()), *_written(scope, others, " = ")]
+
+
 def _formulas(scope: Scope, texts: Sequence[str], equals: str = " = ") -> Block:
+    return blocks.bullets(_written(scope, texts, equals))
+
+
+def _written(scope: Scope, texts: Sequence[str], equals: str) -> list[str]:
     """Lists conditions, or equations of the form `name = expression, in unit`."""
     units = {each.name: each.unit for each in (*scope.inputs, *scope.readings, *scope.outputs)}
     curves, lines = list[str](), []
@@ -101,7 +118,7 @@ def _formulas(scope: Scope, texts: Sequence[str], equals: str = " = ") -> Block:
         name, _, expression = formula.rpartition(" = ")
         lines.append("".join([name, equals * bool(name), readable(expression, unit_of, curves), *unit]))
     lines += [f"{curve_name(k)} joins {points}, and is flat beyond" for k, points in enumerate(curves)]
-    return blocks.bullets(lines)
+    return lines
 
 
 def section(report: Report) -> Iterator[Block]:
@@ -125,6 +142,8 @@ def section(report: Report) -> Iterator[Block]:
         yield _formulas(scope, scope.definitions, " means ")
     if report.trace:
         yield from operation.section(report, report.trace)
+    else:
+        yield blocks.paragraph("No operating log was given, so nothing shows that operation stays covered.")
 
 
 def meanings(scope: Scope) -> str:
@@ -150,7 +169,7 @@ def _about_runs(scope: Scope) -> str:
 
 
 def _readings(scope: Scope) -> Iterator[Block]:
-    text = "The policy reads only these inputs."
+    text = "Of these quantities and those that follow from them, the policy reads only the inputs below."
     if any(each.values for each in scope.readings):
         text += (
             " A range here does not narrow what is covered. If the plant takes an input out of it, that "
@@ -168,12 +187,12 @@ def _assumptions(scope: Scope) -> Iterator[Block]:
         yield blocks.paragraph(
             "A state is covered only if it meets all of these. The audit does not prove them."
         )
-        yield _formulas(scope, stated)
+        yield blocks.bullets(assumptions(scope, stated))
     if taken := taken_from_data(scope.ranges_from_data, scope.assumptions_from_data):
         yield blocks.heading("Taken from data", 2)
         yield blocks.paragraph(f"The spec takes {taken} from data. {_FROM_DATA}")
         if scope.assumptions_from_data:
-            yield _formulas(scope, scope.assumptions_from_data)
+            yield blocks.bullets(assumptions(scope, scope.assumptions_from_data))
 
 
 def _near(near: NearScope) -> Iterator[Block]:
@@ -196,6 +215,8 @@ def _grid(grid: GridScope) -> Iterator[Block]:
         yield blocks.paragraph("The spec adds these injections, in which generation is positive.")
         yield blocks.bullets(grid.injections)
     yield blocks.paragraph(_POWER_FLOW)
+    if grid.equipment:
+        yield blocks.table([("Name", 22), ("Where", 38), ("Size", 40)], grid.equipment)
 
 
 def _plant(scope: Scope, plant: PlantScope) -> Iterator[Block]:

@@ -28,6 +28,7 @@ _VERDICTS = {
 _TERMS = {
     "policy": "The controller that is audited. It turns measurements into setpoints. Its file is the model.",
     "spec": "The file that states the properties, and the states for which they are required.",
+    "steady state": "A state that no longer changes. A spec may call it “at rest”.",
     "state": "One combination of values of all the quantities that may vary.",
     "gain": "How much a setpoint changes per unit of one input, while the other inputs stay as they are.",
     "proved": "Shown mathematically for every covered state.",
@@ -84,11 +85,18 @@ def _sign_off(report: Report) -> Iterator[Block]:
         yield blocks.heading("No sign-off")
         yield blocks.paragraph(DRAFT)
         return
+    despite = ", although not all of its properties hold" * (report.verdict is not Verdict.HOLDS)
+    statements = (
+        f"{headline(report)} This report is no approval to operate, and does not show what is installed. By "
+        "signing, each confirms the following of the files with the fingerprints (SHA-256) below.",
+        "Prepared by: I ran this audit on these files.",
+        "Rechecked by: I ran the recheck on the audit's folder, and “Result” says whether it was confirmed.",
+        "For the operator: I have read the results, any warnings, and what is and is not covered. “Result” "
+        f"says whether I reject the policy for the site and device named, or accept it{despite}.",
+    )
     yield blocks.signatures(
-        f"{headline(report)} By signing, we confirm that we have read what is covered and what is not, and "
-        "any warnings, and that our policy and our spec are the files with these fingerprints. A fingerprint "
-        "(SHA-256) changes with any change to a file.",
+        "\n".join(statements),
         ["Prepared by", "Rechecked by", "For the operator"],
-        ["Name", "Organisation", "Date", "Signature"],
+        ["Name", "Organisation", "Site and device", "Result", "Remarks", "Date", "Signature"],
         evidence.signed_hashes(report),
     )

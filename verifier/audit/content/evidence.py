@@ -46,10 +46,16 @@ _ANNEX_IV = [
 def signed_hashes(report: Report) -> list[tuple[str, str]]:
     identity = report.identity
     model, spec = (PurePosixPath(file.path).name for file in (identity.model, identity.spec))
-    policy = f"The policy, {model}" + ", with its weights" * bool(identity.weights)
+    policy = f"The policy, {model}" + ", and its weights combined (each is in Appendix B)" * bool(
+        identity.weights
+    )
     return [
         ("All models of the policies" if identity.other_models else policy, identity.signed_sha256),
-        (f"The spec, {spec}" + ", with its data" * bool(identity.data), identity.signed_spec_sha256),
+        (
+            f"The spec, {spec}"
+            + ", and its data files combined (each is in Appendix B)" * bool(identity.data),
+            identity.signed_spec_sha256,
+        ),
     ]
 
 
@@ -89,14 +95,18 @@ def _evidence_of(finding: PropertyEntry) -> Cell:
         if plan and plan.argument != "continuity":
             return "The recheck confirms that it follows from the spec."
         return "The recheck confirms from the model's operators that the setpoint has no jumps."
-    cases = counted(sum(max(file.leaves, 1) for file in files), "case")
+    parts = counted(sum(max(file.leaves, 1) for file in files), "part")
     names = " to ".join(dict.fromkeys((files[0].file, PurePosixPath(files[-1].file).name)[: len(files)]))
-    text = f"{names}: a proof in {cases}, accepted by the checker."
+    text = f"{names}: a proof for all covered states, in {parts}, accepted by the checker."
     return text + _RECOMPUTED * bool(plan and plan.uses("reachability"))
 
 
 def _running(scope: Scope) -> Iterator[Block]:
     yield blocks.heading("How the model must be run", 2)
+    yield blocks.paragraph(
+        "At commissioning, the supplier should confirm that the installed file has the signed SHA-256, and "
+        "that it is run as this section says, with exactly the steps listed here before and after it."
+    )
     yield blocks.paragraph(f"{scope.runtime} {_ARITHMETIC[scope.arithmetic]}")
     if scope.policies:
         yield blocks.paragraph(

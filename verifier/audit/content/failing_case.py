@@ -7,7 +7,7 @@ from typing import Any
 
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Cell
-from verifier.audit.content import coverage, operation
+from verifier.audit.content import coverage
 from verifier.audit.content.results import Result
 from verifier.audit.formulas import readable
 from verifier.audit.wording import NOT_RECHECKED, as_sentence, assigned, in_runs
@@ -32,7 +32,7 @@ _LABELS = {
     "proved near": "Settled for",
     "loads": "Load factors",
     "generators": "Generator factors",
-    "setpoints": "Policy sets",
+    "setpoints": "New setpoints",
     "pandapower": "In pandapower",
 }
 _PLAIN_WORDS = {
@@ -64,12 +64,11 @@ def rows(report: Report, result: Result) -> Iterator[Row]:
 
     if has_own_state:
         yield "Failing case", _state(scope.inputs, case["inputs"], result.claim.text)
-        yield "Policy sets", _setpoints(scope.outputs, case["outputs"])
+        yield "New setpoints", _setpoints(scope.outputs, case["outputs"])
     yield from stored(finding.details, "")
     if is_point:
         yield from _gains_and_errors(scope, result, case)
     yield from stored(finding.remarks, NOT_RECHECKED)
-    yield from operation.rows(finding, is_run)
 
 
 def _stored(label: str, text: str, labels: Mapping[str, str], mark: str) -> Row:
@@ -123,7 +122,7 @@ def _gains_and_errors(scope: Scope, result: Result, case: Mapping[str, Any]) -> 
             size = amount(abs(float(error)), units.get(name, ""), digits=3)
             alike.setdefault(f"{size} too {'high' if error > 0 else 'low'}", []).append(name)
     yield "Misread", "; ".join(f"{in_runs(names)}: {size}" for size, names in alike.items()) or "nothing"
-    yield "It then sets", _setpoints(scope.outputs, other["outputs"])
+    yield "Setpoints then", _setpoints(scope.outputs, other["outputs"])
 
 
 def run(report: Report, result: Result) -> Iterator[Block]:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Cell
 from verifier.audit.wording import counted, in_runs
-from verifier.core.audit.record import LoggedOutput, Nearness, PropertyEntry, Report, TraceSummary
-from verifier.report.phrases import amount, digits_to_tell_apart, percent
+from verifier.core.audit.record import LoggedOutput, Nearness, Report, TraceSummary
+from verifier.core.spec.numbers import write_number
+from verifier.report.phrases import amount, digits_to_tell_apart
 
-NEAR = 0.05
-"""A trace comes near a point if a row is within this share of each input's range."""
+_MOST_INPUTS = 12
 
 
 def mismatch(report: Report) -> str | None:
@@ -27,11 +27,12 @@ def mismatch(report: Report) -> str | None:
 
 def section(report: Report, trace: TraceSummary) -> Iterator[Block]:
     yield blocks.heading("Operating log", 2)
-    text = f"The log has {counted(trace.rows, 'usable row')}. "
+    text = f"The log has {counted(trace.rows, 'usable row')}, and {trace.skipped_rows:,} that could not "
+    text += "be used. The audit cannot tell whether they were measured or simulated. "
     if trace.rows_outside:
         text += f"Not covered, so that nothing is proved about them: {counted(trace.rows_outside, 'row')}."
     else:
-        text += "All of them are covered states."
+        text += "All usable rows are covered states."
     text += "".join(f" {name} is out of range in {counted(n, 'row')}." for name, n in trace.outside.items())
     units, logged = {each.name: each.unit for each in report.scope.outputs}, {o.name for o in trace.outputs}
     if missing := [name for name in units if name not in logged]:
@@ -45,6 +46,23 @@ def section(report: Report, trace: TraceSummary) -> Iterator[Block]:
             [("Setpoint", 19), ("The log against the policy", 81)],
             ([each.name, _comparison(each, units.get(each.name, ""))] for each in trace.outputs),
         )
+    yield from _spans(report, trace)
+
+
+def _spans(report: Report, trace: TraceSummary) -> Iterator[Block]:
+    """Yields the part of each covered range that the log reaches."""
+    reached = [(each, trace.spans[each.name]) for each in report.scope.inputs if each.name in trace.spans]
+    rows = [
+        [
+            each.name,
+            f"{each.values} {each.unit}".rstrip(),
+            f"{write_number(low, 4)} to {amount(high, each.unit, 4)}",
+        ]
+        for each, (low, high) in reached[:_MOST_INPUTS]
+    ]
+    if rows:
+        yield blocks.table([("Input", 30), ("Covered", 35), ("Seen in the log", 35)], rows)
+        yield from [blocks.note("The other inputs are in report.json.")] * (len(rows) < len(reached))
 
 
 def _comparison(output: LoggedOutput, unit: str) -> str:
@@ -63,12 +81,20 @@ def _comparison(output: LoggedOutput, unit: str) -> str:
     return text
 
 
-def rows(finding: PropertyEntry, is_run: bool) -> Iterator[tuple[str, Cell]]:
-    if finding.nearness:
-        yield (
-            "In the log",
-            " ".join(_nearness(finding.nearness, "the start of this run" if is_run else "this case")),
+def rows(report: Report, position: int) -> Iterator[tuple[str, Cell]]:
+    """Yields a row on what the log shows of a property, if anything."""
+    if not (trace := report.trace):
+        return
+    near, sentences = report.properties[position].nearness, list[str]()
+    count = trace.rows_under[position] if trace.rows_under else None
+    if count is not None and count < trace.rows:
+        sentences.append(
+            f"It applies to {f'{count:,}' if count else 'none'} of the {counted(trace.rows, 'row')}."
         )
+    if near:
+        sentences += [*(_failures(near) if count != 0 else ()), *_nearest(report, near)]
+    if sentences:
+        yield "In the log", " ".join(sentences)
 
 
 def _breaking(count: int, line: int | None, breaks: str, keeps: str) -> str:
@@ -79,8 +105,10 @@ def _breaking(count: int, line: int | None, breaks: str, keeps: str) -> str:
     )
 
 
-def _nearness(near: Nearness, case: str) -> Iterator[str]:
-    if near.failing_rows is not None:
+def _failures(near: Nearness) -> Iterator[str]:
+    if near.failing_rows is None:
+        yield "How often the policy breaks it there is not counted."
+    else:
         yield "Run again on the logged measurements, the policy"
         yield _breaking(
             near.failing_rows, near.first_failing_line, "breaks the property", "keeps the property"
@@ -88,8 +116,11 @@ def _nearness(near: Nearness, case: str) -> Iterator[str]:
     if near.logged_failing_rows is not None:
         yield "The log's own setpoints"
         yield _breaking(near.logged_failing_rows, near.first_logged_failing_line, "break it", "keep it")
-    closeness = "comes close to" if near.distance <= NEAR else "never comes close to"
-    yield (
-        f"The log {closeness} {case}: on the nearest line, {near.line}, an input differs by "
-        f"{percent(near.distance)} of its range."
-    )
+
+
+def _nearest(report: Report, near: Nearness) -> Iterator[str]:
+    if not near.failing_rows:  # Beside rows that fail, the distance of one case would only soothe.
+        units = {each.name: each.unit for each in report.scope.inputs}
+        gap = amount(near.difference or 0, units.get(near.input or "", ""), 2)
+        yield f"The row nearest to the failing case is on line {near.line}"
+        yield f"and differs most in {near.input}, by {gap}." if near.difference else "and is the same."

@@ -1,22 +1,22 @@
 """Words the table of verdicts, with the worst first, and each verdict's outcome in one sentence."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Link
-from verifier.audit.content import coverage, voltages
-from verifier.audit.formulas import readable
-from verifier.audit.wording import counted, kind_of, verdict_cell
+from verifier.audit.content import coverage, limits, voltages
+from verifier.audit.wording import FAILED_SENSORS, counted, kind_of, verdict_cell
 from verifier.core.audit.record import Claim, PropertyEntry, Ranges, Report
 from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.query.query import Verdict
+from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import write_number
-from verifier.report.limit_phrases import in_units, share_text
-from verifier.report.phrases import amount, digits_to_tell_apart
+from verifier.report.limit_phrases import in_units
 
 _ORDER = Verdict.VIOLATED, Verdict.UNKNOWN, Verdict.MARGINAL, Verdict.VACUOUS, Verdict.HOLDS
+_MOST_LIMITS, _LONGEST_CONDITION = 3, 70
 _UNDECIDED = {
     Verdict.UNKNOWN: "Neither proved nor shown to fail. Do not rely on it.",
     Verdict.MARGINAL: "So close to the limit that the computer's rounding could break it.",
@@ -53,24 +53,9 @@ def numbered(report: Report) -> list[Result]:
     widths = {name: high - low for name, (low, high) in ends.items() if low is not None and high is not None}
     pairs = zip(report.scope.claims, report.properties, strict=True)
     return [
-        Result(number, claim, finding, _missed(finding, widths))
+        Result(number, claim, finding, limits.missed(finding, widths))
         for number, (claim, finding) in enumerate(pairs, 1)
     ]
-
-
-def _missed(finding: PropertyEntry, widths: Mapping[str, float]) -> list[LimitMargin]:
-    """Ranks a violation's limits. One that the spec gives no scale takes its setpoint's proved range."""
-    limits = []
-    for limit in finding.margin.limits if finding.verdict is Verdict.VIOLATED else ():
-        width = widths.get(limit.quantity) if limit.share is None and _has_size(limit) else None
-        scaled = {"share": -limit.margin / width, "share_of": "its range"} if width else {}
-        limits.append(limit.model_copy(update=scaled))
-    return sorted(limits, key=lambda limit: -(limit.share or 0))
-
-
-def _has_size(limit: LimitMargin) -> bool:
-    """Tells whether a miss can be measured. One of an equality between two actions cannot."""
-    return limit.margin < 0 and (limit.relation != "==" or bool(limit.share))
 
 
 def ranked(report: Report) -> list[Result]:
@@ -82,15 +67,14 @@ def section(report: Report) -> Iterator[Block]:
     yield blocks.heading("Results")
     if report.scope.description:
         yield blocks.paragraph(report.scope.description)
-    outcomes = 52 if report.verdict is Verdict.VIOLATED else 40
     yield blocks.table(
-        [("No.", 5), ("Property", 84 - outcomes), ("Verdict", 11), ("Outcome", outcomes)],
+        [("No.", 5), ("Property", 28), ("Verdict", 11), ("Outcome", 56)],
         (
             [
                 str(each.number),
                 Link(each.title, each.anchor),
                 verdict_cell(each.finding.verdict),
-                outcome(each),
+                "\n".join([*_condition(each.claim), *outcome(each), *_in_the_log(report, each.finding)]),
             ]
             for each in results
         ),
@@ -98,64 +82,65 @@ def section(report: Report) -> Iterator[Block]:
     notes = [f"The properties are the requirements in the spec, {spec}, and are numbered in its order."]
     if any(each.share_missed for each in results):
         notes.append(
-            "Violations come first, ordered by the percentage, which makes misses in different units "
-            "comparable. Each miss is that of one failing case. Worse cases may exist."
+            "Violations come first, ordered by the size of the miss relative to its limit's scale, which "
+            "says nothing of the danger. Each miss is that of one failing case. Worse cases may exist."
         )
-    if any(each.finding.margin.proved for each in results):
-        notes.append("What is “to spare” is the distance that the policy keeps from a property's limits.")
+    if any(each.finding.verdict is Verdict.HOLDS for each in results):
+        notes.append(
+            "What is “to spare” is proved. What is “found” is not, and closer cases may exist. Only the "
+            "nearest limits are listed here; each property's section has them all."
+        )
     yield blocks.note(" ".join(notes))
     if names := coverage.meanings(report.scope):
         yield blocks.note(names)
     yield from voltages.summary(report)
 
 
-def outcome(result: Result) -> str:
-    """Says what a verdict means for this property: what is missed, or how much room is proved."""
-    _, claim, finding, limits = result
+def _condition(claim: Claim) -> Iterator[str]:
+    """Yields what narrows a property, as far as that is short."""
+    rows = dict(claim.statement)
+    for label in (kind_of(claim).when_label, FAILED_SENSORS):
+        if text := rows.get(label):
+            yield f"{label}: {text}." if len(text) <= _LONGEST_CONDITION else "Only under a condition."
+    if claim.errors:
+        sizes = dict.fromkeys(text.rpartition(" on ")[0] for text in claim.errors)
+        yield f"Sensor error: {abridge(sizes, 3)}."
+
+
+def _in_the_log(report: Report, finding: PropertyEntry) -> Iterator[str]:
+    if report.trace and finding.nearness and (count := finding.nearness.failing_rows):
+        yield f"The policy breaks it on {count:,} of the {counted(report.trace.rows, 'logged row')}."
+
+
+def outcome(result: Result, in_full: bool = False) -> Iterator[str]:
+    """Yields lines on what a verdict means: what is missed, or how much room there is."""
+    _, claim, finding, missed = result
     if finding.verdict is Verdict.VIOLATED:
-        text = miss(limits[0], with_value=not _has_size(limits[0])) if limits else "A failing case was found."
-        text += f" Also missed: {counted(len(limits) - 1, 'other limit')}." * (len(limits) > 1)
-        return text + remarks_on_violation(result)
-    if finding.verdict is not Verdict.HOLDS:
-        return _UNDECIDED[finding.verdict]
-    surprise = " The spec expects a violation." * claim.expects_violation
+        yield from (limits.miss(limit, with_share=in_full) for limit in missed[:_MOST_LIMITS])
+        yield from ["A failing case was found."] * (not missed)
+        yield from [f"report.json lists {len(missed) - _MOST_LIMITS} more."] * (len(missed) > _MOST_LIMITS)
+        if missed and missed[0].has_alternatives:
+            yield "Meeting one of its alternatives would do, but none is met."
+        yield from ["It cannot be rechecked."] * (finding.evidence.missing_because is not None)
+        yield from ["The spec expects this violation."] * claim.expects_violation
+    elif finding.verdict is Verdict.HOLDS:
+        approached = limits.approached(claim, finding)[:_MOST_LIMITS]
+        yield _proof(claim, finding, is_explained=bool(approached))
+        yield from map(limits.approach, approached)
+        yield from ["The spec expects a violation."] * claim.expects_violation
+    else:
+        yield _UNDECIDED[finding.verdict]
+
+
+def _proof(claim: Claim, finding: PropertyEntry, is_explained: bool) -> str:
     if finding.evidence.missing_because is not None:
-        return f"No certificate was made, so this cannot be rechecked.{surprise}"
+        return "No certificate was made, so this cannot be rechecked."
     proved, found = finding.margin.proved, finding.margin.found
-    spare = "to spare" + " after each step" * kind_of(claim).has_trajectory
+    each_step = " after each step" * kind_of(claim).has_trajectory
     if proved is not None:
-        return f"Proved, with at least {in_units(proved, claim.units)} {spare}.{surprise}"
-    if found == 0:
-        return f"Proved. A limit is reached, but never passed.{surprise}"
-    if found is not None and found > 0:
-        room = in_units(write_number(found, 2), claim.units)
-        return f"Proved. The closest case found has {room} {spare}; there may be closer ones.{surprise}"
-    return f"Proved.{surprise}"
-
-
-def remarks_on_violation(result: Result) -> str:
-    unbacked = " It cannot be rechecked." * (result.finding.evidence.missing_because is not None)
-    return unbacked + " The spec expects this violation." * result.claim.expects_violation
-
-
-def limit_text(limit: LimitMargin) -> str:
-    return readable(limit.text, lambda _: limit.unit)
-
-
-def value_text(limit: LimitMargin, value: float) -> str:
-    """Writes the limited quantity's value with enough digits to show its distance from the limit."""
-    return amount(value, limit.unit, digits_to_tell_apart(value, value - limit.margin))
-
-
-def miss(limit: LimitMargin, with_value: bool) -> str:
-    """Words a missed limit in two lines: the limit, and by how much it is missed."""
-    text = "Not met"
-    if _has_size(limit):
-        text = f"Missed by {amount(-limit.margin, limit.unit)}" + f" ({share_text(limit)})" * bool(
-            limit.share
-        )
-    if with_value and limit.value is not None:
-        text += f": it is {value_text(limit, limit.value)}" + f" at step {limit.step}" * (
-            limit.step is not None
-        )
-    return f"Limit: {limit_text(limit)}.\n{text}."
+        return f"Proved, with at least {limits.room(claim, finding, proved)} to spare{each_step}."
+    if is_explained or found is None or found < 0:
+        return "Proved."
+    if not found:
+        return "Proved. A limit is reached, but never passed."
+    return f"Proved. Closest found: {in_units(write_number(found, 2), claim.units)} from a limit{each_step}."

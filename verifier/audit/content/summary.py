@@ -12,6 +12,7 @@ from verifier.audit.blocks import Block, Link
 from verifier.audit.content import coverage, operation, results
 from verifier.audit.wording import (
     DRAFT,
+    FAILED_SENSORS,
     as_sentence,
     counted,
     headline,
@@ -28,7 +29,7 @@ from verifier.core.spec.names import abridge, as_runs
 LONGEST_TITLE = 100
 _LONGEST_NAME, _LONGEST_FILE = 60, 32
 _NAMES_ROOM, _DISTANCES_ROOM = 30, 75
-_RANGES_ROOM = 240, 130, 60
+_RANGES_ROOM, _ASSUMPTIONS_ROOM = (200, 120, 50), (170, 110, 50)
 """In letters: with neither a grid nor `near`, with one of them, and with both."""
 _SITUATIONS = "what the policy sets at any one moment", "steady states", "runs of policy and plant over time"
 """What a property is about: without a plant, with one, and with its time steps."""
@@ -50,7 +51,7 @@ def section(report: Report) -> Iterator[Block]:
     text += f" Read the {counted(len(warnings), 'warning')} below." * bool(warnings)
     style = "open" if report.holds_with_reservation else verdict_cell(report.verdict)[1]
     yield blocks.banner(headline(report), text, style)
-    in_full = Link("All ranges and assumptions", coverage.ANCHOR)
+    in_full = Link("For the details, see “What is covered, in full”.", coverage.ANCHOR)
     yield blocks.panels({"Covered": [*_covered(report), in_full], "Not covered": _not_covered(report)})
     if warnings:
         yield blocks.heading("Warnings")
@@ -66,7 +67,9 @@ def _explanation(report: Report) -> Iterator[str]:
     violated = [each for each in results.ranked(report) if each.finding.verdict is Verdict.VIOLATED]
     if violated:
         is_ranked = all(each.share_missed for each in violated)
-        which = "It is" if len(violated) == 1 else "The largest miss found is in" if is_ranked else "One is"
+        which = (
+            "It is" if len(violated) == 1 else "The largest relative miss is in" if is_ranked else "One is"
+        )
         yield f"{which} no. {violated[0].number}, “{one_line(violated[0].finding.name, _LONGEST_NAME)}”."
     counts = Counter(finding.verdict for finding in report.properties)
     if others := [counted(counts[verdict], *verbs) for verdict, verbs in _OTHERS.items() if counts[verdict]]:
@@ -83,7 +86,7 @@ def _fitting(items: Sequence[str], room: int, separator: str, noun: str) -> str:
         shown.append(item)
     if len(shown) == len(items):
         return separator.join(shown)
-    return f"{separator.join(shown)}{separator}and more" if shown else noun
+    return f"{separator.join(shown)}{separator}and further limits" if shown else noun
 
 
 def _file(path: str) -> str:
@@ -119,9 +122,11 @@ def _covered(report: Report) -> Iterator[str]:
     if states := [*coverage.states_of(scope), *unmeasured]:
         room = _RANGES_ROOM[bool(grid) + bool(near)]
         ranges = _ranges(states, room, f"{counted(len(states), 'quantity', 'quantities')} in range")
-        assumed = counted(len(scope.assumptions), "assumption")
-        text = f"Of those, the ones with {ranges}" if near else f"Every state with {ranges}"
-        yield text + f", if it meets the {assumed}" * bool(scope.assumptions) + "."
+        yield f"Of those, the ones with {ranges}." if near else f"States with {ranges}."
+    if scope.assumptions:
+        every = f"the {counted(len(scope.assumptions), 'assumption')}"
+        phrases = coverage.assumptions(scope, scope.assumptions)
+        yield f"Only with {_fitting(phrases, _ASSUMPTIONS_ROOM[bool(grid) + bool(near)], '; ', every)}."
     yield _situations(scope)
     if trace := report.trace:
         inside = f"{trace.rows - trace.rows_outside:,} of the" if trace.rows_outside else "all"
@@ -129,15 +134,20 @@ def _covered(report: Report) -> Iterator[str]:
 
 
 def _grid(grid: GridScope) -> str:
-    parts = [f"The grid {_file(grid.file)} ({grid.contents.partition(', ')[0]}) under the AC power flow"]
-    for prefix, noun in (("load_", "loads"), ("sgen_", "other generators")):
-        factors = [each.values for each in grid.factors if each.name.startswith(prefix)]
-        if ends := sorted(float(end) for values in factors for end in values.split(" to ")):
-            shares = " to ".join(dict.fromkeys(f"{100 * end:g}%" for end in (ends[0], ends[-1])))
-            parts.append(f"{noun} {'in their own ranges within' if len({*factors}) > 1 else 'at'} {shares}")
-    supplies = {coverage.values_of(each) for each in grid.factors if each.unit}
-    supply = f", supplied at {supplies.pop()}" if len(supplies) == 1 else ""
-    return ", ".join(parts) + " of the file's power" * (len(parts) > 1) + f"{supply}."
+    parts = [f"The grid {_file(grid.file)}, {grid.contents.partition(' ')[0]} buses, taps and switches fixed"]
+    if len(supplies := {coverage.values_of(each) for each in grid.factors if each.unit}) == 1:
+        supply = supplies.pop()
+        parts.append(f"supply at {'exactly ' * (' to ' not in supply)}{supply}")
+    for prefix, noun in (("load_", "load"), ("sgen_", "other generator")):
+        factors = [each.values.split(" to ") for each in grid.factors if each.name.startswith(prefix)]
+        varying = [ends for ends in factors if len(ends) > 1]
+        if ends := sorted(100 * float(end) for each in varying for end in each):
+            within = "in ranges within" if len({*map(tuple, varying)}) > 1 else "at"
+            fixed = f", {len(factors) - len(varying):,} fixed" * (len(varying) < len(factors))
+            parts.append(f"{counted(len(varying), noun)} {within} {ends[0]:g}% to {ends[-1]:g}%{fixed}")
+        elif factors:
+            parts.append(f"{noun}s fixed")
+    return f"{'; '.join(parts)}."
 
 
 def _situations(scope: Scope) -> str:
@@ -158,21 +168,30 @@ def _not_covered(report: Report) -> Iterator[str]:
     yield f"{outside}." + " Some of them only describe past data." * bool(from_data)
     if scope.near:
         yield "States unlike those rows, as after a fault or in another season. Operation may reach them."
-    yield "Anything that the properties do not ask for, and whether they are the right ones."
-    if not any(kind.needs_plant for kind in kinds):
-        yield "How the plant responds over time, and whether it is stable."
-    elif not any(kind.has_trajectory for kind in kinds):
-        yield "Whether the plant settles, and what happens on the way."
-    elif scope.plant and scope.plant.rates:
-        yield "Whether the ranges and assumptions are kept between two samples."
+    yield "Whatever the properties do not ask, such as meeting a standard or a grid code."
+    if not any(kind.has_trajectory for kind in kinds):
+        yield "How the plant responds over time: whether it settles, hunts or recovers."
+    else:
+        samples = " Ranges between two samples." * bool(scope.plant and scope.plant.rates)
+        yield f"Settling, hunting and recovery after a change, unless a property states them.{samples}"
+    claims = enumerate(scope.claims, 1)
+    sensors = [str(n) for n, claim in claims if claim.errors or FAILED_SENSORS in dict(claim.statement)]
+    yield (
+        f"Sensor errors and failures, but for those in no. {abridge(sensors, 4)}."
+        if sensors
+        else "Any sensor error or failure."
+    )
     if coverage.grid_of(scope):
-        yield "Differences between the real grid or plant and its model; unbalance, harmonics, transients."
+        yield (
+            "Other taps, switching states or supply voltages; unbalance, harmonics, transients; "
+            "errors in the models."
+        )
     elif any(kind.needs_plant for kind in kinds):
         yield "Differences between the real plant and its model in the spec."
     if scope.arithmetic is Arithmetic.REAL:
         yield "Rounding: the spec asks for exact arithmetic, which no controller has."
     else:
-        yield "Running the model other than as Appendix B says, such as on a GPU or with fewer digits."
-    yield "Hardware, timing and communication, and any changed, converted or retrained copy of the model."
+        yield "A runtime other than that in Appendix B, such as a GPU."
+    yield "Hardware, timing, communication; a changed or converted model."
     if uncovered := [str(n) for n, finding in enumerate(report.properties, 1) if finding in report.uncovered]:
         yield f"No certificate backs no. {abridge(uncovered, 6)}."

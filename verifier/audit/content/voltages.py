@@ -15,7 +15,7 @@ Ends = tuple[float | None, float | None]
 _MOST_ROWS, _NEAREST_ROWS = 40, 20
 """Of more buses than the first, only so many are listed."""
 _BANDS = {
-    "spec": "The limits are the tightest that the properties put on each steady voltage.",
+    "spec": "The limits are the tightest that the properties without a condition put on each steady voltage.",
     "file": "The spec puts no limit on a steady voltage, so the limits are those of the grid's file. No "
     "verdict is about them.",
 }
@@ -26,7 +26,7 @@ def summary(report: Report) -> Iterator[Block]:
     voltages = report.voltages
     if isinstance(voltages, Voltages) and all(None not in each.proved for each in voltages.buses):
         ends = [end for each in voltages.buses for end in each.proved if end is not None]
-        where = "In every steady state with working sensors" if voltages.at_rest else "In every covered state"
+        where = "In every steady state with exact readings" if voltages.at_rest else "In every covered state"
         yield blocks.paragraph(
             f"{where}, the voltages of all {counted(len(voltages.buses), 'bus', 'buses')} are proved to lie "
             f"between {_exact(min(ends))} and {_exact(max(ends))} pu."
@@ -65,7 +65,7 @@ def _introduction(voltages: Voltages, band: Band | None, limits: Mapping[int, En
     if voltages.at_rest:
         yield (
             "These ranges hold in every steady state of the policy and the grid, for all covered loads and "
-            "states, with working sensors. They do not cover the way there, or show that the grid settles."
+            "states, with exact readings. They do not cover the way there, or show that the grid settles."
         )
     else:
         yield "These ranges hold for every covered state, whatever the policy does."
@@ -73,10 +73,13 @@ def _introduction(voltages: Voltages, band: Band | None, limits: Mapping[int, En
         yield "Neither the spec nor the grid's file limits the voltages."
         return
     yield _BANDS[band.source]
-    outside = [str(each.bus) for each in voltages.buses if _room(each.proved, limits.get(each.bus)) < 0]
-    if outside:
-        yield f"Not proved to keep them: {counted(len(outside), 'bus', 'buses')} ({abridge(outside)})."
-    else:
+    unproved = [each for each in voltages.buses if _room(each.proved, limits.get(each.bus)) < 0]
+    outside = [each for each in unproved if _is_found_outside(each, limits.get(each.bus))]
+    undecided = [each for each in unproved if each not in outside]
+    for text, buses in (("Found outside them", outside), ("Not decided", undecided)):
+        if numbers := [str(each.bus) for each in buses]:
+            yield f"{text}: {counted(len(buses), 'bus', 'buses')} ({abridge(numbers)})."
+    if not unproved:
         yield "Each bus that has limits is proved to keep them."
 
 
@@ -96,10 +99,20 @@ def _exact(limit: float) -> str:
     return f"{limit:.4f}" if round(limit, 4) == limit else str(limit)
 
 
+def _found(voltage: float, band: Ends | None) -> str:
+    """Writes four decimals, or more if those would be a limit that the voltage is not on."""
+    is_rounded_onto_limit = round(voltage, 4) in (band or ()) and voltage not in (band or ())
+    return f"{voltage:.{6 if is_rounded_onto_limit else 4}f}"
+
+
+def _is_found_outside(bus: BusRange, band: Ends | None) -> bool:
+    return None not in bus.reached and _room(bus.reached, band) < 0
+
+
 def _row(bus: BusRange, limits: Mapping[int, Ends]) -> Sequence[Cell]:
     band = limits.get(bus.bus)
     room: Cell = ""
-    if _room(bus.reached, band) < 0 and None not in bus.reached:
+    if _is_found_outside(bus, band):
         room = "found outside", "bad"
     elif (proved := _room(bus.proved, band)) < 0:
         room = "not proved", "open"
@@ -108,7 +121,7 @@ def _row(bus: BusRange, limits: Mapping[int, Ends]) -> Sequence[Cell]:
     return [
         str(bus.bus),
         " to ".join("no limit proved" if end is None else _exact(end) for end in bus.proved),
-        " and ".join("none found" if end is None else f"{end:.4f}" for end in bus.reached),
+        " and ".join("none found" if end is None else _found(end, band) for end in bus.reached),
         " to ".join("no limit" if end is None else f"{end:g}" for end in band or ()),
         room,
     ]

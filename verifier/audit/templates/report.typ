@@ -93,7 +93,7 @@
     }
     table(
       columns: (auto, ..it.roles.map(_ => 1fr)),
-      rows: (auto, ..it.fields.map(_ => 10mm)),
+      rows: (auto, ..it.fields.map(_ => 8.5mm)),
       align: horizon,
       stroke: 0.5pt + faint,
       [], ..it.roles.map(strong),

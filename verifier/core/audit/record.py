@@ -111,6 +111,8 @@ class GridScope(Record):
     """The voltage of each external grid, and the factor on the power of each load and static generator."""
     injections: list[str]
     band: Band | None
+    equipment: list[tuple[str, str, str]] = Field(default=[])
+    """The name, place and size of the first branches, loads and generators, as text for the report."""
 
 
 class PlantScope(Record):

@@ -156,8 +156,9 @@ class Slopes(Kind):
 
     label = "slope"
     report_note = (
-        "A gain is how much the setpoint changes per unit of the input, without the computer's rounding. "
-        "Every state counts in which the gain is defined."
+        "A gain is how much the setpoint changes per unit of that one input, while the others stay as they "
+        "are. It is not the slope of a curve along which they all move. It is taken without rounding, in "
+        "every state in which it is defined."
     )
     needs_neighbourhood = True
 
@@ -327,7 +328,10 @@ class ClosedLoop(Kind):
     """The property's `when` is the start, and its `then` is the condition to keep or to reach."""
 
     label = "loop"
-    report_note = "It is about the policy in closed loop with the plant model."
+    report_note = (
+        "It is about the policy in closed loop with the plant model. It shows nothing of other starts, and "
+        "does not rule out hunting within its limits."
+    )
     when_label = "Starting from"
     needs_plant = has_trajectory = True
     not_near_because = "a trajectory may leave the neighbourhoods of the rows"
