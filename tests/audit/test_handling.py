@@ -43,7 +43,8 @@ def test_the_report_marks_what_is_taken_from_data(tmp_path):
     spec = write(tmp_path, IDENTITY, properties=[{"then": "u <= 0.6"}], assume=assume)
     result = verifier.write_audit(spec, tmp_path / "audit", jobs=1)
     assert result
-    page = page_text(result.folder)
+    top, _, page = page_text(result.folder).partition("The verdicts apply to")
+    assert "only describe past data" in top
     assert page.index("x ≥ -0.5") < page.index("takes 1 assumption from data") < page.index("x ≤ 0.5")
     report = json.loads((result.folder / "report.json").read_bytes())
     report["scope"]["assumptions_from_data"] = []

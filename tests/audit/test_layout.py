@@ -67,7 +67,8 @@ def crowded(original):
     findings = [changed(each, picture=None, name=f"{each.name} of {LONG[:70]}") for each in report.properties]
     findings[1] = changed(findings[1], evidence=changed(findings[1].evidence, missing_because="time ran out"))
     warnings = [f"warning {k} about {LONG[:90]}" for k in range(12)]
-    return changed(report, scope=scope, properties=findings * 3, warnings=warnings)
+    trace = changed(report.trace, rows_under=report.trace.rows_under * 3)
+    return changed(report, scope=scope, properties=findings * 3, warnings=warnings, trace=trace)
 
 
 def saved(report, original, tmp_path):
