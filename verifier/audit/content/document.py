@@ -95,7 +95,7 @@ def _sign_off(report: Report) -> Iterator[Block]:
         f"says whether I reject the policy for the site and device named, or accept it{despite}.",
     )
     yield blocks.signatures(
-        "\n".join(statements),
+        "\n\n".join(statements),
         ["Prepared by", "Rechecked by", "For the operator"],
         ["Name", "Organisation", "Site and device", "Result", "Remarks", "Date", "Signature"],
         evidence.signed_hashes(report),

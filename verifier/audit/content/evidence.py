@@ -97,7 +97,7 @@ def _evidence_of(finding: PropertyEntry) -> Cell:
         return "The recheck confirms from the model's operators that the setpoint has no jumps."
     parts = counted(sum(max(file.leaves, 1) for file in files), "part")
     names = " to ".join(dict.fromkeys((files[0].file, PurePosixPath(files[-1].file).name)[: len(files)]))
-    text = f"{names}: a proof for all covered states, in {parts}, accepted by the checker."
+    text = f"{names}: a complete proof in {parts}, accepted by the checker."
     return text + _RECOMPUTED * bool(plan and plan.uses("reachability"))
 
 
