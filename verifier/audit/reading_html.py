@@ -18,6 +18,8 @@ _TAGS = re.compile(
     "html|head|meta|link|title|style|body|main|header|footer|section|article|div|span|nav|a|h[1-6]|p|pre|code|"
     "strong|b|em|i|small|br|hr|ul|li|table|colgroup|col|thead|tbody|tr|th|td|figure|figcaption|img"
 )
+_INLINE = re.compile("span|a|code|strong|b|em|i|small")
+"""These may have no class, id or style, so that a selector shows whether it can reach one."""
 _NEW_LINE = "tr", "table", "thead", "tbody", "colgroup", "col"
 _ATTRIBUTES = {
     "lang|class|role|scope": ".*",
@@ -41,7 +43,9 @@ _STYLES = {
     "font": rf"{_SIZE}(/{_LEADING})? {_FAMILY}",
     "font-family": _FAMILY,
     "white-space": "normal|pre-wrap|pre-line",
-    "font-(weight|style)|(text|vertical)-align|(overflow|flex)-wrap": r"[\w-]+",
+    "font-(weight|style)|text-align|overflow-wrap": r"[\w-]+",
+    "vertical-align": "baseline|top|middle|bottom",
+    "flex-wrap": "wrap|nowrap",
     r"border-collapse|table-layout|break-\w+": r"[\w-]+",
 }
 _SHOWN = r"([\w.#-]+[ >]+)*(body|main|header|footer|section|div|span|nav|a|ul|li|table|figure|img|[.#][\w-]+)"
@@ -55,6 +59,9 @@ _PLACED_STYLES = [
     (r"([\w.]+ )*t[dh](, ([\w.]+ )*t[dh])*", "height", _SPACE),
 ]
 """A selector, a style that is allowed only there, and its values."""
+_SUBJECT = re.compile(r"([\w\s.#:>+~-]*[\s>+~])?(?P<tag>\w*)(?P<names>([.#][\w-]+)*)(:\w+-child)?")
+"""A plain selector, with the tag, classes and id of the element that it selects."""
+_SPAN_STYLES = {"display": "inline-block", "max-width": "100%"}
 _TINT = r"color-mix\(in srgb, currentcolor 1?[0-9]%, white\)"
 _DARK, _PALE = 150, 200
 """Grey levels, of 255: the lightest for text, and the darkest behind it."""
@@ -164,7 +171,9 @@ class _Page(HTMLParser):
     def handle_starttag(self, tag: str, attrs: Sequence[tuple[str, str | None]]) -> None:
         if not _TAGS.fullmatch(tag) or self._raw or not self._may_hold(tag) or (tag == "style" and attrs):
             raise _not_allowed(f"the element <{tag}>")
-        if tag != "span" or attrs:
+        if _INLINE.fullmatch(tag) and any(name in ("class", "id", "style") for name, _ in attrs):
+            raise _not_allowed(f"a style of its own for <{tag}>")
+        if tag != "span":
             self.flush()
         for name, value in ((name, value or "") for name, value in attrs):
             if name == "style":
@@ -289,8 +298,22 @@ def _check_declarations(declarations: str, selector: str) -> None:
             is_harmless = _is_among(_STYLES, name, value) or any(
                 all(map(re.fullmatch, patterns, (selector, name, value))) for patterns in _PLACED_STYLES
             )
-        if not is_harmless:
+        if not is_harmless or not all(_suits(each, name, value) for each in selector.lower().split(",")):
             raise _not_allowed(f"the style {name}: {value[:40]}")
+
+
+def _suits(selector: str, name: str, value: str) -> bool:
+    """Tells whether a style is harmless within a line of text too, if the selector may apply it there.
+
+    A span that looked unlike its sentence could set a "not" apart. The padding and border of any inline
+    element take no room from the lines beside it, and so could cover them.
+    """
+    subject = _SUBJECT.fullmatch(selector.strip())
+    if subject and subject["names"]:
+        return True
+    if not subject or subject["tag"] in ("", "span"):
+        return _SPAN_STYLES.get(name) == value
+    return not (_INLINE.fullmatch(subject["tag"]) and name.startswith(("padding", "border")))
 
 
 def _grey(colour: str, otherwise: int) -> int:
