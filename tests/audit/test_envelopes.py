@@ -13,6 +13,7 @@ from tests.onnx_models import random_layers, save_dense
 from verifier.audit import sections
 from verifier.audit.auditing import write_audit
 from verifier.audit.envelope_choice import choose_envelopes
+from verifier.audit.envelope_pictures import figure_of
 from verifier.audit.envelopes import certified
 from verifier.audit.folder import write_manifest
 from verifier.audit.rechecking import recheck
@@ -58,12 +59,34 @@ def _documents_unread(monkeypatch):
 def test_each_limit_is_shown_or_the_report_says_why_not(original):
     envelopes, page = original.report.envelopes, page_text(original.folder)
     shown = [(each.output, each.against, each.given, each.properties) for each in envelopes.shown]
-    assert shown == [("u", "x", None, [1]), ("u", "x", 2, [1, 2])]
+    assert shown == [("u", "x", None, [1]), ("u", "x", 2, [2])]
     assert [each.properties for each in envelopes.left_out] == [[3]]
     assert "to which property 2 applies, x lies between 0.5 and 1 pu" in page
     last = envelopes.shown[0].pieces[-1]
     assert f" 1 {last.lines[0][1]:g} {last.lines[1][1]:g} " in page
     assert recheck(original.folder, jobs=1, reference=True)
+
+
+def test_a_band_for_one_propertys_states_does_not_seem_to_keep_anothers_limit(tmp_path):
+    """u is -1.0625 at x = w = 1, and at least -1 where w is small."""
+    save_model(tmp_path / "policy.onnx")
+    properties = [{"then": "u >= -1.05"}, {"when": "x >= 0.5 and w <= 0.25", "then": "u >= -1.03"}]
+    (tmp_path / "spec.yaml").write_text(json.dumps({**SPEC, "properties": properties}))
+    entry = certified(
+        load_spec(tmp_path / "spec.yaml"), Subject("u", "x", 1), None, Budget.start(jobs=1)
+    ).entry
+    assert min(min(piece.lines[0]) for piece in entry.pieces) > -1.05
+    assert entry.properties == [2]
+
+
+def test_what_is_not_rechecked_is_marked_and_does_not_scale_the_picture(folder, original):
+    with forging(folder) as (report, _):
+        report["envelopes"]["shown"][0].update(properties=[3], reached=[[[0, -1e9]], [[0, 1e9]]])
+    assert "It has the limits of property 3 (picture not rechecked)." in page_text(folder)
+    spec = load_spec(folder / "spec" / "spec.yaml", folder / "model" / "policy.onnx")
+    honest = original.report.envelopes.shown[0]
+    forged = honest.model_copy(update={"reached": report["envelopes"]["shown"][0]["reached"]})
+    assert len({figure_of(spec, entry, None).axes[0].get_ylim() for entry in (honest, forged)}) == 1
 
 
 def refingerprint(folder, entry):

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import verifier
-from tests.onnx_models import random_layers, save_dense
+from tests.onnx_models import node, random_layers, save_dense, save_graph
 from verifier.cli import main
 
 
@@ -102,7 +102,17 @@ def test_without_time_the_result_is_sound_and_says_that_it_is_incomplete(write_s
     result = verifier.bounds(write_spec(), against="a", timeout=0)
     assert not result.complete
     for envelope in result.envelopes.values():
-        assert envelope.unproved_because if not envelope.pieces else envelope.at(1)[1] >= 1
+        assert envelope.pieces or envelope.unproved_because
+        assert envelope.at(1)[1] >= 1
+
+
+def test_a_clip_gives_no_envelope_to_an_undefined_value(tmp_path):
+    nodes = [node("Log", "x", "z"), node("Clip", "z low high")]
+    save_graph(tmp_path / "policy.onnx", nodes, {"x": [1, 1]}, {"low": -1.0, "high": 1.0})
+    (spec := tmp_path / "spec.yaml").write_text("model: policy.onnx\ninputs: {a: [-1, 1]}\n")
+    envelope = envelopes(spec, "a")["y0"]
+    assert "logarithm" in envelope.unproved_because
+    assert envelope.at(0.5) == (-np.inf, np.inf)
 
 
 def test_the_command_prints_plots_and_replaces_only_its_own_plot(write_spec, tmp_path, capsys):

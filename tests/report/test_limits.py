@@ -81,6 +81,18 @@ def test_a_limit_is_found_along_a_reading_that_is_computed(tmp_path):
     np.testing.assert_allclose(limits.edges, 2 * limits.x, atol=1e-7)
 
 
+def test_no_limit_is_drawn_along_a_sum_if_it_also_depends_on_one_of_its_terms(tmp_path):
+    """The condition on `a` alone matters only far from zero."""
+    plant = {"states": {"a": [15, 30], "b": [0, 40]}, "observe": {"x": "a - b/2"}}
+    whens = "x >= 2 and a <= 20", "x >= 2 and max(a, 18) <= 20", "x >= 2 and x <= 20"
+    claims = [{"name": when, "when": when, "then": "u >= -20"} for when in whens]
+    path = write(tmp_path, [([[-1]], [0])], inputs={"x": {}}, plant=plant, properties=claims)
+    spec = verifier.load_spec(path)
+    assert [each.name for each in limits_along(spec, 0, (spec.model_input, 0), (-5, 30), (-30, 5))] == [
+        whens[2]
+    ]
+
+
 def test_a_row_that_breaks_a_nonlinear_assumption_is_neither_drawn_nor_compared(tmp_path):
     spec = verifier.load_spec(write(tmp_path, [([[-1]], [0])], assume=["x*x >= 0.04"]))
     (tmp_path / "log.csv").write_text("x,u\n0.5,-0.5\n0.1,3\n-0.5,0.5\n")

@@ -187,7 +187,9 @@ def bounds(
         else:
             outputs, voltages = output_bounds(loaded, gap, budget), None
     envelopes = {
-        name: found[name].within(*ends.in_decimals) for name, ends in outputs.items() if name in found
+        name: found[name].within(*ends.in_decimals, ends.unproved_because)
+        for name, ends in outputs.items()
+        if name in found
     }
     return BoundsResult(loaded, outputs, clock.now() - started, voltages, envelopes)
 

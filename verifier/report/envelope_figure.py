@@ -68,7 +68,9 @@ def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
     shapes = [np.concatenate([low, high[::-1]]) for low, high in outlines]
     style = {"facecolor": (VERTEX, _OPACITY), "edgecolor": EDGE, "linewidth": 0.8}
     axes.add_collection(PolyCollection(shapes, gid="band", label="proved band", zorder=1, **style))  # type: ignore[arg-type]
-    found = np.array([*band.reached[0], *band.reached[1]]).reshape(-1, 2)
+    found = np.array([*band.reached[0], *band.reached[1]], float).reshape(-1, 2)
+    if shapes:  # No recheck confirms the dots, so they must not decide the scale.
+        found[:, 1] = found[:, 1].clip(*axes.dataLim.intervaly)
     axes.plot(*found.T, ".", color=INK, markersize=2, zorder=2, gid="reached", label="extremes found")
     if trace is not None:
         draw_operation(axes, Operation(spec, trace), queries.x, queries.y)

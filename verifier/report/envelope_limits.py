@@ -12,9 +12,12 @@ MOST_PROPERTIES = 24
 
 
 def properties_shown(queries: EnvelopeQueries) -> tuple[Property, ...]:
-    """Returns the pointwise properties that name the output, first those that apply to all of its states."""
+    """Returns the pointwise properties that name the output, first those that apply to all of its states.
+
+    One that also applies outside the envelope's states is left out: it may fail although the band keeps it.
+    """
     output = queries.y[1]
-    named = (prop for prop in queries.spec.properties if prop.is_pointwise and output in prop.named_outputs)
+    named = (prop for prop in queries.covered if prop.is_pointwise and output in prop.named_outputs)
     return tuple(sorted(named, key=lambda prop: prop.when != TRUE)[:MOST_PROPERTIES])
 
 

@@ -10,9 +10,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from verifier.core.query.formula import Entry, LinearSum, atoms
+from verifier.core.query.formula import Entry, Formula, LinearSum, atoms
 from verifier.core.query.rewriting import Rewriter, rewrite_exactly
 from verifier.core.spec.spec import Spec
+from verifier.query.scores import scores_of
 from verifier.report.requirement import Requirement
 from verifier.runtime.arrays import Floats
 
@@ -23,6 +24,7 @@ _TRIALS = np.concatenate(
 )
 """The values that are tried first, as shares of the span. Those far outside it find distant limits."""
 _NARROWINGS, _HALVINGS = 8, 48
+_SIZES = np.geomspace(1e-3, 1e7, 256)
 
 Span = tuple[float, float]
 
@@ -77,12 +79,16 @@ def limits_along(spec: Spec, output: int, across: Entry, x_span: Span, y_span: S
 
 
 def _reads_only_the_sum(requirement: Requirement, columns: list[int], weights: Floats) -> bool:
-    """Tests on random rows whether nothing changes when these columns move and their weighted sum stays."""
-    rows = np.random.default_rng(0).normal(size=(64, requirement.table.size))
+    """Tests on random rows whether nothing changes when these columns move and their weighted sum stays.
+
+    Each comparison is tested by itself and on rows of all sizes, since one may decide only far from zero.
+    """
+    rows = np.random.default_rng(0).normal(size=(len(_SIZES), requirement.table.size)) * _SIZES[:, None]
     moved = rows.copy()
     moved[:, columns] = 0
     moved[:, columns[0]] = rows[:, columns] @ weights / weights[0]
-    return np.allclose(requirement.scores(rows), requirement.scores(moved), equal_nan=True)
+    compared: list[Formula] = [*atoms(requirement.when), *atoms(requirement.then)]
+    return np.allclose(scores_of(compared, rows), scores_of(compared, moved), equal_nan=True)
 
 
 def _with_thresholds(requirement: Requirement, column: int, values: Floats) -> Floats:

@@ -25,10 +25,10 @@ _READING = (
     "slack, so a property's own proof, or a setpoint's range, may show more room than it does."
 )
 _ANY_STATE = (
-    "The covered states are all combinations of values within the ranges, including those at which the "
-    "policy would never let the plant settle. So an input's range here is not what the plant reaches under "
-    "control."
+    "A state counts as covered even if the policy would never let the plant settle in it. So an input's "
+    "range here is not what the plant reaches under control."
 )
+_CONDITIONAL = "A band that is for one property covers only the states to which that property applies."
 _MOST_NUMBERS = 30
 _SINGLE_ROWS = 6
 """A longer table is set in two halves, side by side."""
@@ -46,7 +46,8 @@ def section(report: Report) -> Iterator[Block]:
         return
     yield blocks.heading(_HEADING)
     if envelopes.shown:
-        yield blocks.paragraph(_INTRODUCTION)
+        has_conditional = any(entry.given for entry in envelopes.shown)
+        yield blocks.paragraph(_INTRODUCTION + f" {_CONDITIONAL}" * has_conditional)
         yield blocks.paragraph(_READING)
         if report.scope.plant:
             yield blocks.paragraph(_ANY_STATE)
@@ -73,12 +74,13 @@ def _band(entry: EnvelopeEntry, unit: str) -> Iterator[Block]:
     if entry.is_unbounded:
         text = f"In every {states}, {output} lies in this band. Beyond {start} or {end}, where {against} has "
         text += "no limit, the band goes on as it ends."
+    caption = entry.picture.caption  # It is marked as not rechecked, which `properties` is not either.
     if entry.properties:
-        text += f" The picture has the limits of {_numbered(entry.properties)}."
+        caption += f" It has the limits of {_numbered(entry.properties)}."
     yield blocks.heading(
         f"{output} against {against}" + f", for property {entry.given}" * bool(entry.given), 2
     )
-    yield blocks.figure(entry.picture)
+    yield blocks.figure(entry.picture.model_copy(update={"caption": caption}))
     yield blocks.paragraph(text)
     headers = [
         _with_unit(against, entry.unit),

@@ -53,7 +53,9 @@ class Envelope(Serialisable):
     def at(self, value: Number) -> tuple[float, float] | None:
         """Returns the bounds at one value of the input, rounded outwards. None if no state has that value."""
         x, ends = read_number(value), list[list[Fraction]]()
-        if self.is_unbounded and self.pieces:
+        if not self.pieces:
+            return -math.inf, math.inf
+        if self.is_unbounded:
             x = min(max(x, read_number(self.pieces[0].start)), read_number(self.pieces[-1].end))
         for piece in self.pieces:
             start, end = read_number(piece.start), read_number(piece.end)
@@ -66,8 +68,11 @@ class Envelope(Serialisable):
             return None
         return float_below(max(low for low, _ in ends)), float_above(min(high for _, high in ends))
 
-    def within(self, low: Fraction | None, high: Fraction | None) -> "Envelope":
-        """Puts an end of the output's proved range in the place of each line that lies wholly beyond it."""
+    def within(self, low: Fraction | None, high: Fraction | None, obstacle: str) -> "Envelope":
+        """Puts an end of the output's proved range in the place of each line that lies wholly beyond it.
+
+        `obstacle` is what rules out a proved range, if anything does.
+        """
 
         def tighter(line: Line | None, sign: int, end: Fraction | None) -> Line | None:
             if line is None or end is None or abs(end) > 1e50 or min(sign * y for y in line) < sign * end:
@@ -75,11 +80,11 @@ class Envelope(Serialisable):
             return float(end), float(end)
 
         pieces = [replace(p, min=tighter(p.min, -1, low), max=tighter(p.max, 1, high)) for p in self.pieces]
-        if all(math.isfinite(y) for p in pieces for y in (*(p.min or ()), *(p.max or ()))):
-            return replace(
-                self, pieces=_merged(pieces), unproved_because="" if pieces else self.unproved_because
-            )
-        return replace(self, pieces=[], unproved_because=self.unproved_because or "no bound was proved")
+        if pieces and all(math.isfinite(y) for p in pieces for y in (*(p.min or ()), *(p.max or ()))):
+            return replace(self, pieces=_merged(pieces), unproved_because="")
+        return replace(
+            self, pieces=[], unproved_because=obstacle or self.unproved_because or "no bound was proved"
+        )
 
 
 def _merged(pieces: list[EnvelopePiece]) -> list[EnvelopePiece]:

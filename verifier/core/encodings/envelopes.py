@@ -58,12 +58,14 @@ class EnvelopeQueries:
 
     def __init__(self, spec: Spec, output: str, against: str, given: int | None = None) -> None:
         spec = as_exported(spec)
+        self.covered = spec.properties
+        """The properties that apply in no state beyond those covered, without the `when` that is given."""
         if given is not None:
             if not (0 <= given < len(spec.properties) and spec.properties[given].is_pointwise):
                 raise RejectedError(f"the spec has no pointwise property {given + 1}")
             when = spec.properties[given].when
-            properties = (replace(each, when=TRUE) if each.when == when else each for each in spec.properties)
-            spec = replace(spec, assumption=all_of([spec.assumption, when]), properties=tuple(properties))
+            self.covered = tuple(replace(each, when=TRUE) for each in spec.properties if each.when == when)
+            spec = replace(spec, assumption=all_of([spec.assumption, when]))
         if output not in spec.output_names:
             raise BadInputError(f"unknown output {output!r}; {suggest(output, spec.output_names)}")
         if canonical(against) not in (axes := axes_of(spec)):
