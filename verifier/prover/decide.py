@@ -103,9 +103,8 @@ class Decider:
                     decision = explainer.explain(decision, may_overflow=self._overflow is not None)
             if decision.verdict is Verdict.HOLDS:
                 self._test_proof(decision)
-        if (
-            decision.verdict is Verdict.UNKNOWN
-        ):  # It may wait long for more time, so it keeps only its search.
+        if decision.verdict is Verdict.UNKNOWN:
+            # It may wait long for more time, so it keeps only its search.
             self._objective = MarginObjective(self._query.input, self._checker, budget.seed)
         return decision
 
