@@ -18,7 +18,8 @@ CORE = {
         "The spec is read as it is written",
         "conditions constants declarations definitions document expressions faults functions grid_plant "
         "integers kinds learnt load named_files names near numbers observation plant policies processing "
-        "rates recurrent schema sections spec statistics syntax terms trace_layout trees unbounded variables",
+        "properties rates recurrent schema scope sections spec statistics syntax terms trace_layout trees "
+        "unbounded variables",
     ),
     "trace": (
         "A log is read as the rows that it holds",

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from verifier.core.network import ir
 from verifier.core.network.exact import IndefiniteError, evaluate_exactly
 from verifier.core.query.formula import And, Atom, map_atoms, nodes_of
-from verifier.core.spec.expressions import MAX_DEPTH, Scope, read_condition
+from verifier.core.spec.expressions import MAX_DEPTH, read_condition
+from verifier.core.spec.scope import Scope
 from verifier.runtime.errors import BadInputError
 from verifier.spec.loosen import loosened
 

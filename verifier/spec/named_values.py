@@ -16,8 +16,9 @@ from verifier.core.query.definedness import reads_partial, undefined_cases
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import TRUE, Atom, Entry, any_of
 from verifier.core.spec.definitions import ModelOutput
-from verifier.core.spec.expressions import Scope, read_value
+from verifier.core.spec.expressions import read_value
 from verifier.core.spec.names import canonical
+from verifier.core.spec.scope import Scope
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.syntax import Expression, parse
 from verifier.query.scores import scores_of

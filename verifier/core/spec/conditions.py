@@ -7,8 +7,9 @@ from typing import NamedTuple
 from verifier.core.network import ir
 from verifier.core.query.formula import Atom, Entry, Formula, all_of, atoms, nodes_of, positive
 from verifier.core.spec.document import Document, Place
-from verifier.core.spec.expressions import Scope, read_condition
+from verifier.core.spec.expressions import read_condition
 from verifier.core.spec.names import canonical, suggest
+from verifier.core.spec.scope import Scope
 from verifier.core.spec.spec import Kind, Plant, Property, Symbol, Variable
 from verifier.runtime.errors import BadInputError
 

@@ -8,8 +8,8 @@ from verifier.core.network import ir
 from verifier.core.query.domain import Domain
 from verifier.core.spec.definitions import Definitions
 from verifier.core.spec.document import Document, Place
-from verifier.core.spec.expressions import Scope
 from verifier.core.spec.names import MAX_NAMES, canonical, expand_names
+from verifier.core.spec.scope import Scope
 from verifier.core.spec.spec import Variable
 from verifier.core.spec.variables import ExtentSection
 from verifier.runtime.errors import BadInputError

@@ -3,11 +3,10 @@
 import ast
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from verifier.core.network import ir
 from verifier.core.query.formula import (
     Atom,
     Entry,
@@ -19,18 +18,17 @@ from verifier.core.query.formula import (
     map_atoms,
     negate,
 )
-from verifier.core.spec.definitions import Definitions, ModelOutput
+from verifier.core.spec.definitions import ModelOutput
 from verifier.core.spec.functions import FUNCTIONS, RECIPROCAL, Function, whole_power
 from verifier.core.spec.names import abridge, canonical, suggest
 from verifier.core.spec.numbers import DECIMAL_COMMA, read_number, write_number
+from verifier.core.spec.scope import ImpossibleEquality, Scope, Translation
 from verifier.core.spec.syntax import Expression, parse, quote
-from verifier.core.spec.terms import NonlinearTerms, constant, variable, within_limits
+from verifier.core.spec.terms import constant, variable, within_limits
 from verifier.runtime.errors import BadInputError
 
 MAX_DEPTH = 50
 MAX_POWER = 400
-MAX_WRITTEN_OUT = 100_000
-"""The terms that all uses of runs and definitions stand for, in each scope."""
 
 _GRAMMAR = "expressions have numbers, names, + - * / **, functions such as abs(x), and `a if c else b`"
 _SPELLINGS = {
@@ -51,61 +49,9 @@ _OPERATOR_REMEDIES: dict[type[ast.AST], str] = {
 
 
 @dataclass(frozen=True)
-class ImpossibleEquality:
-    """A test for equality with a value that a discrete quantity never takes."""
-
-    problem: str
-    always_passes: bool
-    """Where it stands, it is true in every state. Otherwise it is false in every state."""
-
-
-@dataclass(frozen=True)
-class _Translation:
-    """What a definition comes to."""
-
-    value: LinearSum | Formula
-    impossible: tuple[ImpossibleEquality, ...]
-    named: frozenset[Entry]
-
-
-@dataclass
-class _Translations:
-    """The definitions that have been translated in one scope. Each is translated once, at its first use."""
-
-    by_name: dict[str, _Translation] = field(default_factory=dict)
-    written_out: int = 0
-
-    def count(self, terms: int) -> None:
-        self.written_out += terms
-        if self.written_out > MAX_WRITTEN_OUT:
-            raise BadInputError(
-                f"with runs and definitions written out, a spec may have at most {MAX_WRITTEN_OUT:,} terms"
-            )
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What the names in a spec's expressions stand for."""
-
-    names: Mapping[str, Entry]
-    """By canonical name."""
-    discrete: Mapping[Entry, Sequence[Fraction]] = field(default_factory=dict)
-    terms: NonlinearTerms = field(default_factory=NonlinearTerms)
-    functions: Mapping[str, Callable[[Sequence[str]], Entry]] = field(default_factory=dict)
-    """Functions whose arguments are names, such as `slope`."""
-    elsewhere: Mapping[str, str] = field(default_factory=dict)
-    """Why each of the spec's other names cannot be used here."""
-    definitions: Definitions = field(default_factory=lambda: Definitions({}))
-    partial: tuple[ir.Node, ...] = ()
-    """The nodes whose names may be undefined. An expression needs them even where they cancel."""
-    translations: _Translations = field(default_factory=_Translations, init=False)
-
-    def __post_init__(self) -> None:
-        self.terms.add_partial(self.partial)
-
-
-@dataclass(frozen=True)
 class Condition:
+    """A condition as it is written, and as a formula."""
+
     expression: Expression
     formula: Formula
     impossible_equalities: tuple[ImpossibleEquality, ...]
@@ -114,6 +60,7 @@ class Condition:
 
 
 def read_condition(text: str, scope: Scope) -> Condition:
+    """Parses and translates a condition, or raises `BadInputError`."""
     expression = parse(text)
     translator = _Translator(expression, scope)
     formula = translator.condition(expression.tree)
@@ -121,6 +68,7 @@ def read_condition(text: str, scope: Scope) -> Condition:
 
 
 def read_value(text: str, scope: Scope) -> LinearSum:
+    """Parses and translates a number, or raises `BadInputError`."""
     expression = parse(text)
     return _Translator(expression, scope).number(expression.tree, 0)
 
@@ -134,10 +82,10 @@ def translate_definition(name: str, scope: Scope) -> None:
     translator = _Translator(expression, scope)
     value = translator.either(expression.tree)
     impossible = tuple(dict.fromkeys(translator.impossible))
-    scope.translations.by_name[name] = _Translation(value, impossible, frozenset(translator.named))
+    scope.translations.by_name[name] = Translation(value, impossible, frozenset(translator.named))
 
 
-def _model_output(output: ModelOutput, scope: Scope) -> _Translation:
+def _model_output(output: ModelOutput, scope: Scope) -> Translation:
     fed, forms = [scope.translations.by_name[name] for name in output.inputs], []
     for name, each in zip(output.inputs, fed, strict=True):
         if not isinstance(each.value, LinearSum):
@@ -145,7 +93,7 @@ def _model_output(output: ModelOutput, scope: Scope) -> _Translation:
         forms.append(each.value)
     value = variable(scope.terms.through(output.network, forms), output.position)
     impossible = tuple(dict.fromkeys(slip for each in fed for slip in each.impossible))
-    return _Translation(value, impossible, frozenset().union(*(each.named for each in fed)))
+    return Translation(value, impossible, frozenset().union(*(each.named for each in fed)))
 
 
 def _formula_depth(formula: Formula) -> int:
@@ -167,6 +115,8 @@ _COMPARISONS: dict[type[ast.cmpop], Callable[[LinearSum], Formula]] = {
 
 
 class _Translator:
+    """Translates one expression by recursive descent, and notes what it names on the way."""
+
     def __init__(self, expression: Expression, scope: Scope) -> None:
         self.impossible: list[ImpossibleEquality] = []
         self.named: set[Entry] = set()

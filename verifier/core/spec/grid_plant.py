@@ -22,10 +22,11 @@ from verifier.core.query.formula import LinearSum
 from verifier.core.spec.declarations import Lines, add_name
 from verifier.core.spec.definitions import names_in
 from verifier.core.spec.document import Document, Place
-from verifier.core.spec.expressions import Scope, read_value
+from verifier.core.spec.expressions import read_value
 from verifier.core.spec.named_files import DataFiles
 from verifier.core.spec.names import abridge, suggest
 from verifier.core.spec.schema import GridSection
+from verifier.core.spec.scope import Scope
 from verifier.core.spec.sections import Range
 from verifier.core.spec.spec import PlantGrid, Variable
 from verifier.core.spec.syntax import parse

@@ -18,14 +18,15 @@ from verifier.core.spec.conditions import ConditionReader
 from verifier.core.spec.declarations import Lines, box_of, declare, scope_over, variables_of
 from verifier.core.spec.definitions import CycleError, Definitions, ModelOutput
 from verifier.core.spec.document import Document, Place
-from verifier.core.spec.expressions import Scope, translate_definition
-from verifier.core.spec.kinds import read_properties
+from verifier.core.spec.expressions import translate_definition
 from verifier.core.spec.learnt import ModelLoader, PlantModel, read_plant_models
 from verifier.core.spec.named_files import DataFiles
 from verifier.core.spec.names import canonical, expand_names, suggest
 from verifier.core.spec.observation import in_range, names_a_state, observed_inputs, read_feed
 from verifier.core.spec.policies import Policies, ReadPolicy, compose, read_policies
+from verifier.core.spec.properties import read_properties
 from verifier.core.spec.schema import PlantSection, SpecFile
+from verifier.core.spec.scope import Scope
 from verifier.core.spec.spec import Observation, PlantGrid, Spec, StepLength, Symbol, Variable
 from verifier.core.spec.syntax import Expression, parse
 from verifier.core.spec.terms import NonlinearTerms

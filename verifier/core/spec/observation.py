@@ -13,10 +13,11 @@ from verifier.core.query.formula import Entry, Formula, all_of, any_of, atoms, b
 from verifier.core.query.tautology import is_always_true
 from verifier.core.spec.definitions import Definitions
 from verifier.core.spec.document import Document
-from verifier.core.spec.expressions import Scope, read_value
+from verifier.core.spec.expressions import read_value
 from verifier.core.spec.names import canonical, suggest
 from verifier.core.spec.numbers import UNBOUNDED
 from verifier.core.spec.schema import SpecFile
+from verifier.core.spec.scope import Scope
 from verifier.core.spec.terms import vector_of
 from verifier.core.spec.variables import InputSection
 from verifier.runtime.errors import BadInputError

@@ -8,9 +8,10 @@ from verifier.core.query.circuit import values_of
 from verifier.core.query.domain import Domain
 from verifier.core.query.formula import Atom
 from verifier.core.spec.document import Document
-from verifier.core.spec.expressions import Scope, read_value
+from verifier.core.spec.expressions import read_value
 from verifier.core.spec.names import canonical, expand_names, suggest
 from verifier.core.spec.schema import PlantSection
+from verifier.core.spec.scope import Scope
 from verifier.core.spec.spec import Plant, Symbol, Variable
 from verifier.runtime.errors import BadInputError
 

@@ -16,9 +16,9 @@ from pydantic import (
 
 from verifier.core.query.query import Arithmetic
 from verifier.core.spec.document import Document, Place
-from verifier.core.spec.kinds import PropertySection
 from verifier.core.spec.named_files import plain_name
 from verifier.core.spec.names import expand_names
+from verifier.core.spec.properties import PropertySection
 from verifier.core.spec.sections import (
     BadKeyError,
     Number,

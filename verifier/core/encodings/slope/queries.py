@@ -37,7 +37,8 @@ from verifier.core.query.formula import (
 )
 from verifier.core.query.query import Arithmetic, Query
 from verifier.core.query.restrict import restrict
-from verifier.core.spec.kinds import Slope, require_continuous
+from verifier.core.spec.kinds import Slope
+from verifier.core.spec.properties import require_continuous
 from verifier.core.spec.spec import Property, Spec
 from verifier.runtime.caching import cached_property
 
