@@ -116,6 +116,14 @@ FORMS = {
     "a setting above the header": "Interval,60,s\nn,vm_5,T\n0,1.025,-3.5\n1,0.98,1234.5\n2,1,20\n",
     "tags above the header": f"PLC1.ET101,PLC1.TT102\n{CLEAN}",
     "a note in the last row, on time": "t,vm_5,T,note\n0,1.025,-3.5,\n1,0.98,1234.5,\n2,1,20,stop\n",
+    "text in Parquet": parquet(vm_5=["1,025", "0,98", "1"], T=[[-3.5], [1234.5], [20.0]]),
+    "a very long cell": f"vm_5,T,info\n1.025,-3.5,\n0.98,1234.5,{'x' * 200_000}\n1,20,\n",
+    "zero bytes after a power cut": CLEAN + "\0" * 200_000,
+    "an end within a character": (CLEAN.replace(",T", ",T (°C)") + "Grü").encode()[:-1],
+    "an empty column of times": "time,vm_5,T\n,1.025,-3.5\n,0.98,1234.5\n,1,20\n",
+    "durations in a workbook": workbook(
+        Log=[["time", "vm_5", "T"], *([timedelta(hours=23 + k), *row] for k, row in enumerate(POINTS))]
+    ),
     "two units of one input": "vm_5 (kV),vm_5 (pu),T\n20,1.025,-3.5\n19,0.98,1234.5\n20,1,20\n",
 }
 
@@ -260,6 +268,15 @@ def test_a_second_header_is_followed_and_a_short_row_is_skipped(read):
         ("vm_5,T,valid\n1,1,1\n1,2,0\n1,3,1\n", ""),
         ("vm_5,T,code\n1,1,0\n1,2,4\n1,3,0\n", "quality: code, good: 0"),
         ("vm_5,T\n1,1\n1,-9999.0\n1,3\n", "missing: -9999"),
+        ("vm_5;T\n1;1\n1;-999,9\n1;3\n", "missing: '-999,9'"),
+        pytest.param(
+            parquet(vm_5=[1] * 3, T=[1, float(np.float32(-999.9)), 3]), "missing: -999.9", id="float32"
+        ),
+        ("time,Quality,vm_5,Quality,T\n0,Good,1,Good,1\n1,Bad,0,Good,2\n2,Good,1,Good,3\n", ""),
+        *(
+            (f"vm_5,T\n1,1\n1,{cell}\n1,3\n", "")
+            for cell in ["1_0", "infinity", "١٢", "10³", "1.5¹", "1.5(2)", "Bad(0)", "(3.5e-3)", "1\t200"]
+        ),
         ("step,vm_5,T\n0,1,1\nP95,1,2\n2,1,3\n", ""),
         ("time,vm_5,T\n01-Mar-26 10:00,1,1\n01-Mar-26 10:01,Timeout,Shutdown\n01-Mar-26 10:02,1,3\n", ""),
         ("vm_5,T\n1,1\nTimeout,Shutdown\n1,3\n", "missing: Shutdown"),
@@ -374,6 +391,52 @@ def test_a_reading_is_held_for_as_long_as_the_spec_says(read):
     assert (trace.lines.tolist(), trace.skipped_rows) == ([3, 4, 6], 2)
 
 
+def test_no_reading_is_held_where_the_clocks_go_back(read):
+    rows = [
+        "02:10,vm_5,1",
+        "02:11,T,1",
+        "02:50,vm_5,1",
+        "02:51,T,1",
+        "02:12,vm_5,2",
+        "02:13,T,2",
+        "02:52,vm_5,2",
+    ]
+    log, head = "time,tag,value\n", HEAD + "trace: {hold: 100}\n"
+    rows = [f"2026-10-25 {row}\n" for row in rows]
+    with pytest.raises(BadInputError, match=":6: this reading of vm_5 is out of order"):
+        read(log + "".join(rows), head=head)
+    rows = [row.replace(",", "+02:00," if k < 4 else "+01:00,", 1) for k, row in enumerate(rows)]
+    for each in (rows, rows[::-1]):
+        assert read(log + "".join(each), head=head).points.tolist() == [[1, 1], [1, 1], [2, 2]]
+
+
+def test_a_last_number_that_was_cut_short_is_skipped(read):
+    log = "vm_5,T\n" + "1,123.25\n" * 60
+    assert len(read(log[:-1])) == len(read(log[:-6] + "\n")) == 60
+    assert "line 61 has '12, cut short' for T" in read(log[:-5]).warnings[0]
+
+
+@pytest.mark.parametrize(("form", "value"), [("0.0%", 7), ('0.00"%"', 0.07), ("0.00", 0.07)])
+def test_a_percentage_in_a_workbook_is_read_as_it_shows(read, form, value):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(Log=[["vm_5", "T"], [1, 0.07]])))
+    book["Log"]["B2"].number_format = form
+    book.save(file := io.BytesIO())
+    assert read(file.getvalue(), head=HEAD.replace("°C", "'%'")).points.tolist() == [[1, value]]
+
+
+def test_one_column_beside_an_index_without_a_title_is_split_off(read):
+    trace = read("\tT\n0\t100\n1\t200\n", head=HEAD.replace("[0, 2]", "[1, 1]"))
+    assert trace.points.tolist() == [[1, 100], [1, 200]]
+
+
+@pytest.mark.parametrize("log", ["vm_5,t\n1,2\n", "time,tag,value\n0,vm_5,1\n0,t,2\n"])
+def test_the_column_of_an_output_is_not_taken_for_an_input(read, log):
+    head = HEAD + "outputs: [t, q]\n"
+    with pytest.raises(BadInputError, match="'t' could be T or t"):
+        read(log, head=head)
+    assert read(log, head=head + "trace: {columns: {T: t}}\n").points.tolist() == [[1, 2]]
+
+
 def test_one_of_several_sheets_must_be_named(read):
     book = workbook(March=[["vm_5", "T"], [1, 3]], April=[["vm_5", "T"], [1, 4]])
     with pytest.raises(BadInputError, match="'March', 'April' all have the columns"):
@@ -426,6 +489,9 @@ def test_other_columns_settle_the_decimal_mark(read):
         ("vm_5;T\n1;20\n1;1.025\n", r":3: T = 1.025 is ambiguous.*1.025 or 1025.*--decimal"),
         ('vm_5,T\n1,"1,025"\n', r":2: T = 1,025 is ambiguous"),
         ("vm_5;T\n1;0,5\n1;0.5\n1;1,025\n", r":4: T = 1,025 is ambiguous"),
+        ("vm_5,T\n1,1.025\n1,1.025.980\n", r":2: T = 1.025 is ambiguous"),
+        ("vm_5;T\n0.5;1.025\n0.5;1,5\n", r":2: T = 1.025 is ambiguous"),
+        ("time,tag,value (°C)\n0,vm_5,1\n0,T,20\n", "vm_5 is in °C here"),
         ("vm_5,T\n1,025,20,5\n", r":2: .*more cells.*decimal commas"),
         ("Log\nvm_6,T\n1,2\n", r":2: no column is named vm_5.*did you mean 'vm_6'"),
         ("vm_5,T,T\n1,2,3\n", r":1: columns 2 and 3 are both named T"),

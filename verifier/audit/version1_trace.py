@@ -42,7 +42,7 @@ def read_as_format1(path: Path, spec: Spec, decimal: str | None) -> Trace:
             placed[len(quantities)] = rewards[0]  # Its cells help to settle the decimal mark.
             quantities.append(Quantity("reward", required=False))
         table = _table(log, titles, placed, quantities)
-        numbers = numbers_of(table, quantities, decimal)
+        numbers = numbers_of(table, quantities, decimal, is_strict=False)
         for i, cells in table.readings.items():  # It read no number in brackets, such as `[0.5]`.
             numbers[i][np.fromiter(map(_is_wrapped, cells), bool)] = np.nan
         rows = complete_rows(path, table, quantities, numbers, ())

@@ -82,8 +82,8 @@ def timeline_of(rows: Rows, layout: TraceSection) -> Timeline:
         [*counters, *remarks],
         unread,
     )
-    for title in table.unplaced:
-        if title in unread:
+    for title in unread:
+        if title not in table.declared:
             _check_unplaced(rows, title, timeline)
     return timeline
 
@@ -167,7 +167,7 @@ def _check_unplaced(rows: Rows, title: str, timeline: Timeline) -> None:
         timeline.order,
         timeline.follows[1:],
     )
-    if any(re.search("[.,][0-9]*[1-9]", cell) for cell in cells.sample):
+    if any(re.search("[.,][0-9]*[1-9]|[0-9]e-[0-9]+$", cell) for cell in cells.sample):
         return
     if clocks and 2 * len({*cells.sample}) > len(cells.sample):
         return

@@ -23,9 +23,17 @@ def joined(cells: Sequence[str]) -> str:
     return text if text.count(JOINT) < len(cells) else JOINT.join(c.replace(JOINT, " ") for c in cells)
 
 
+def float_text(value: float, shift: int = 0) -> str:
+    """Writes `value * 10**shift` without a decimal mark, so it reads the same beside text with either."""
+    digits, _, exponent = repr(value).removesuffix(".0").partition("e")
+    whole, _, fraction = digits.partition(".")
+    power = int(exponent or 0) - len(fraction) + shift
+    return f"{whole}{fraction}e{power}" if power else whole + fraction
+
+
 def _split(chunk: Chunk) -> list[str]:
     stop_if_overrun()
-    return chunk.split(JOINT) if isinstance(chunk, str) else [*map(repr, chunk.tolist())]
+    return chunk.split(JOINT) if isinstance(chunk, str) else [*map(float_text, chunk.tolist())]
 
 
 class Cells:

@@ -4,15 +4,18 @@ import codecs
 import csv
 import gzip
 import io
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from verifier.core.spec.names import abridge, suggest
+from verifier.core.trace.cells import float_text
 from verifier.core.trace.titles import Rating
 from verifier.runtime import memory
 from verifier.runtime.errors import BadInputError
@@ -26,6 +29,7 @@ HEADER_ROWS = 200
 
 _PIECE_BYTES = 2**22
 _SHEET_ROWS = 2**20
+_CELL_CHARACTERS = 2**24
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _STRAY_QUOTE = 'a quotation mark is not closed; put a cell that holds one in quotes, and write the mark as ""'
 
@@ -44,6 +48,7 @@ class Sheet(NamedTuple):
     rows: Iterator[Row]
     share: Callable[[], float] = lambda: 0
     """Tells how much of the file has been read, if that is known."""
+    ends_within_line: bool = False
 
 
 def open_log(path: Path, rate: Rate, sheet: str | None, is_strict: bool = True) -> Sheet | bytes:
@@ -53,9 +58,8 @@ def open_log(path: Path, rate: Rate, sheet: str | None, is_strict: bool = True) 
             require_size(path.stat().st_size)
             content, packing = b"".join(_pieces(file)), ""
         if content.startswith(b"\x1f\x8b"):
-            sum(
-                map(len, _pieces(gzip.GzipFile(fileobj=io.BytesIO(content))))
-            )  # This measures, and keeps none.
+            for _ in _pieces(gzip.GzipFile(fileobj=io.BytesIO(content))):
+                pass  # A file that is too large is refused before any of it is kept.
             content, packing = b"".join(_pieces(gzip.GzipFile(fileobj=io.BytesIO(content)))), "gzipped "
     except (OSError, EOFError, zlib.error) as error:
         raise BadInputError(f"cannot read this trace: {getattr(error, 'strerror', '') or error}") from None
@@ -103,22 +107,28 @@ def _text(content: bytes) -> TextIO:
     else:
         content, encoding = content.removeprefix(codecs.BOM_UTF8), "windows-1252"
         with suppress(UnicodeDecodeError):
-            sum(map(len, codecs.iterdecode(_pieces(io.BytesIO(content)), "utf-8")))
+            decoder = codecs.getincrementaldecoder("utf-8")()  # It lets a file end within a character.
+            for piece in _pieces(io.BytesIO(content)):
+                decoder.decode(piece)
             encoding = "utf-8"
     return io.TextIOWrapper(io.BytesIO(content), encoding, "replace")
 
 
 def _csv(content: bytes, rate: Rate, is_strict: bool) -> Sheet:
     memory.require(2 * len(content) + 64 * content.count(b"\n"), "the trace")
+    csv.field_size_limit(max(csv.field_size_limit(), _CELL_CHARACTERS))
     text = _text(content)
     top = [*islice(text, 10 * HEADER_ROWS)]
     if top and "\0" in top[0][:1000]:
         raise BadInputError("this is not a text file; save the table as CSV in UTF-8, as xlsx or as Parquet")
     present = [each for each in _SEPARATORS if each == "," or any(each in line for line in top)]
     headers = {each: _best_header(_csv_rows(top, each, False), rate) for each in present}
-    separator = max(headers, key=lambda each: headers[each][0])
+    separator = max(headers, key=lambda each: (headers[each][0], len(headers[each][1][1])))
     name, rows = f"CSV with {_SEPARATORS[separator]}", _csv_rows(chain(top, text), separator, is_strict)
-    return Sheet(name, separator, headers[separator][1], rows, lambda: text.buffer.tell() / len(content))
+    is_open = not content[-4:].rstrip(b"\0").endswith((b"\n", b"\r"))
+    return Sheet(
+        name, separator, headers[separator][1], rows, lambda: text.buffer.tell() / len(content), is_open
+    )
 
 
 def _csv_rows(text: Iterable[str], separator: str, is_strict: bool) -> Iterator[Row]:
@@ -166,7 +176,8 @@ def _workbook(content: bytes, rate: Rate, name: str | None) -> Sheet:
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
         sheets = {sheet.title: sheet for sheet in book.worksheets if name in (None, sheet.title)}
     if not sheets:
-        raise BadInputError(f"there is no sheet {name!r}; {suggest(name or '', book.sheetnames)}")
+        problem = name and f"there is no sheet {name!r}; {suggest(name, book.sheetnames)}"
+        raise BadInputError(problem or "this workbook has no sheet with cells")
     headers = {title: _best_header(_sheet_rows(sheet), rate) for title, sheet in sheets.items()}
     if len(fitting := [title for title, (rating, _) in headers.items() if rating.names_all]) > 1:
         problem = f"the sheets {abridge(map(repr, fitting))} all have the columns"
@@ -177,22 +188,21 @@ def _workbook(content: bytes, rate: Rate, name: str | None) -> Sheet:
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some writers state too small a range.
-    rest, cells = enumerate(islice(sheet.iter_rows(values_only=True), _SHEET_ROWS), 1), 0
+    rest, cells = enumerate(islice(sheet.iter_rows(), _SHEET_ROWS), 1), 0
     while True:
         with _reading_workbook():
-            rows = [*islice(rest, HEADER_ROWS)]
+            rows = [(line, [*map(_cell_text, row)]) for line, row in islice(rest, HEADER_ROWS)]
         if not rows:
             return
         cells += sum(len(row) for _, row in rows)
         require_size(8 * cells)
-        yield from ((line, ["" if cell is None else cell_text(cell) for cell in row]) for line, row in rows)
+        yield from rows
 
 
-def cell_text(cell: object) -> str:
-    """Writes a cell. A float gets no decimal mark, so it reads the same beside text with either."""
-    if not isinstance(cell, float):
-        return str(cell)
-    digits, _, exponent = repr(cell).removesuffix(".0").partition("e")
-    whole, _, fraction = digits.partition(".")
-    power = int(exponent or 0) - len(fraction)
-    return f"{whole}{fraction}e{power}" if power else whole + fraction
+def _cell_text(cell: Any) -> str:
+    """Writes a worksheet's cell. A percentage is written as it shows, since 50% is stored as 0.5."""
+    value = cell.value.total_seconds() if isinstance(cell.value, timedelta) else cell.value
+    if type(value) not in (int, float):
+        return "" if value is None else str(value)
+    is_percentage = "%" in cell.number_format and "%" in re.sub(r'"[^"]*"|[\\_].', "", cell.number_format)
+    return float_text(value, 2) + "%" if is_percentage else float_text(value)

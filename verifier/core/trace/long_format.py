@@ -11,8 +11,8 @@ from verifier.core.trace.cells import Cells, last_known, numbered
 from verifier.core.trace.quality import check_units, refuse_unplaced_qualities, with_companions
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.table import Table, role_doubt, setting
-from verifier.core.trace.titles import Titles, simplified
-from verifier.core.trace.units import UNIT_LABEL
+from verifier.core.trace.titles import Titles, name_and_unit, simplified
+from verifier.core.trace.units import UNIT_LABEL, check_unit, is_unit
 from verifier.runtime.arrays import Indices
 from verifier.runtime.errors import BadInputError
 
@@ -27,7 +27,9 @@ def tags_of(table: Table) -> tuple[Indices, list[str]]:
     return (Cells.of(map(".".join, zip(*stripped, strict=True))) if more else first).coded
 
 
-def widened(table: Table, quantities: Sequence[Quantity], layout: TraceSection) -> Table:
+def widened(
+    table: Table, quantities: Sequence[Quantity], layout: TraceSection, declared: Sequence[str]
+) -> Table:
     """Joins the readings that share their time, step, episode and environment, and sorts them by time."""
     if not table.clocks:
         problem = "this log has a tag and a value in each row, but no time to join them by"
@@ -35,6 +37,7 @@ def widened(table: Table, quantities: Sequence[Quantity], layout: TraceSection) 
     tags, distinct = tags_of(table)
     titles = Titles(distinct, layout)
     placed = titles.place(quantities, "tag", None)
+    titles.refuse_borrowed(quantities, declared)
     _refuse_other_spellings(titles, placed.values())
     marks = {role: titles.with_role(role, placed.values()) for role in MARKS}
     wanted = [*placed.values(), *(c for columns in marks.values() for c in columns)]
@@ -59,6 +62,8 @@ def widened(table: Table, quantities: Sequence[Quantity], layout: TraceSection) 
             table.lines[first], [sources[c] for i, c in placed.items() if quantities[i].required]
         )
     else:
+        for i in (i for i in placed if quantities[i].required):
+            _require_order(table, rows[placed[i]], run, quantities[i].name)
         time = next(iter(table.clocks.values()))[first]
         for column in placed.values():  # Each reading stands in for the missing ones that follow it.
             last = np.minimum(last_known(sources[column] >= 0), np.arange(len(first)))
@@ -95,6 +100,8 @@ def _refuse_other_spellings(titles: Titles, placed: Collection[int]) -> None:
 
 def _check_tag(table: Table, rows: Indices, quantity: Quantity) -> None:
     """Checks the unit of one tag's readings, and refuses a column that may tell their sources apart."""
+    if is_unit(unit := name_and_unit(table.roles["value"][0])[1]):
+        check_unit(unit, quantity, None)
     for title in table.unplaced:
         if UNIT_LABEL.match(title):
             check_units(table, title, quantity, rows)
@@ -113,6 +120,19 @@ def _require_common_times(lines: Indices, sources: Sequence[Indices]) -> None:
             "most time stamps lack a reading of some tag, as this one does; say in the spec how many seconds "
             f"a reading stays valid, as in {setting('hold', '60')}",
             line=int(lines[~is_complete][0]),
+        )
+
+
+def _require_order(table: Table, rows: Indices, run: Indices, name: str) -> None:
+    """Refuses a tag whose time turns round within a run: holding would join readings of different hours."""
+    rows = rows[np.argsort(run[rows], kind="stable")]
+    intervals = np.where(np.diff(run[rows]) == 0, np.diff(next(iter(table.clocks.values()))[rows]), 0)
+    if (turns := min(intervals < 0, intervals > 0, key=np.count_nonzero)).any():
+        raise BadInputError(
+            f"this reading of {name} is out of order in time, so `hold` cannot tell which others go with it; "
+            "give the time stamps their offset from UTC if the clocks change here, name the column of "
+            "episodes if a new run starts, or else sort the rows by time",
+            line=int(table.lines[rows[1:][turns][0]]),
         )
 
 

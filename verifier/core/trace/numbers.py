@@ -20,29 +20,40 @@ GAPS = {"", "-", "--", "---", "?", "#n/a", "n/a", "na", "nan", "none", "null"}
 
 _LONGEST = 400
 """The most characters of a number that is not bare. The patterns take long on far more."""
-_WRAPPED = re.compile(r"(?:[a-z_.0-9]*\(\[*|\[+)\s*([^\s,()\[\]]+)\s*\]*(?:(?:,\s*[a-z_]+=.*)?\))?")
+_WRAPPED = re.compile(
+    r"(?:(?:[a-z]+\.)?(?:tensor|(?:device)?array|bool_?|(?:float|u?int)[0-9]*)\(\[*|\[+)"
+    r"\s*([^\s,()\[\]]+)\s*\]*(?:(?:,\s*[a-z_]+=.*)?\))?"
+)
 """One value as Python prints an array of it: `[ true]`, `tensor(1., device='cuda:0')`, `np.float32(0.5)`."""
 _PLAINLY_DECIMAL = re.compile(r"-?(0[.,][0-9]+|[0-9]+[.,]([0-9]{1,2}|[0-9]{4,}))")
-_GROUP = {".": r"[,\s'\u2019]", ",": r"[.\s'\u2019]"}
+_GROUP = {".": r"[, '\u2019]", ",": r"[. '\u2019]"}
 
 
 def read_numbers(
-    columns: Sequence[tuple[Quantity, Cells]], lines: Indices, separator: str, decimal: str | None
+    columns: Sequence[tuple[Quantity, Cells]],
+    lines: Indices,
+    separator: str,
+    decimal: str | None,
+    is_strict: bool = True,
 ) -> list[Floats]:
     """Converts each column to numbers, with NaN where a cell is no finite number.
 
     `1.234` and `1,234` each have two readings. They take the decimal mark of the column's other cells, or
-    else that of the other columns.
+    else that of the other columns. If strict, a mark that is the decimal one elsewhere in the file is never
+    taken to group thousands, since one garbled cell would then multiply its whole column.
     """
     if decimal is not None:
         return [read_with(cells, decimal, quantity.unit) for quantity, cells in columns]
-    used = [{mark for mark in ".," if any(mark in chunk for chunk in cells.chunks)} for _, cells in columns]
+    texts = [[chunk for chunk in cells.chunks if isinstance(chunk, str)] for _, cells in columns]
+    used = [{mark for mark in ".," if any(mark in chunk for chunk in chunks)} for chunks in texts]
     is_point = separator == "," and not any("," in marks for marks in used)
     readings = [_readings(*column, marks, is_point) for column, marks in zip(columns, used, strict=True)]
     shown = [_marks(point, comma) for point, comma in readings]
-    numbers = []
+    numbers, anywhere = [], set[str]().union(*shown)
     for k, (point, comma) in enumerate(readings):
-        evident = shown[k] or set().union(*shown)
+        evident = shown[k] or anywhere
+        if is_strict:
+            evident = evident | (used[k] & (anywhere | {"."} if is_point else anywhere))
         if not evident and separator == "," and "," not in used[k]:
             evident = {"."}
         if len(evident) != 1 and len(ambiguous := np.flatnonzero(np.abs(point - comma) > 0)):
@@ -111,6 +122,8 @@ def read_number(cell: str, mark: str, unit: str = "") -> float:
 def _dressed_number(text: str, mark: str, unit: str) -> float:
     """Reads a number with its unit, another sign, brackets or thousands separators, or a truth value."""
     text = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text.removesuffix(unit).strip().removeprefix("'"))
+    if any(each.isdigit() and not each.isdecimal() for each in text):  # `10³` would be normalised to 103.
+        return math.nan
     text = unwrapped(re.sub(r"^\(([0-9.,]+)\)$|^([0-9.,]+)-$", r"-\1\2", text))
     if re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}({_GROUP[mark]}[0-9]{{3}})+([{mark}][0-9]*)?", text):
         text = re.sub(_GROUP[mark], "", text)

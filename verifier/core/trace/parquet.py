@@ -12,7 +12,7 @@ from arro3.core import Array, DataType
 from arro3.io import read_parquet
 
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace.cells import Cells, Chunk, joined
+from verifier.core.trace.cells import Cells, Chunk, float_text, joined
 from verifier.core.trace.files import require_size
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.table import Table, other_titles
@@ -49,7 +49,7 @@ def parquet_table(
     placed = titles.place([] if titles.is_long(quantities) else quantities, "column", None)
     readings, lines = {i: cells[c] for i, c in placed.items()}, np.arange(1, sum(sizes) + 1)
     others = {title: cells[c] for c, title in other_titles(titles, placed, layout).items()}
-    return titles, Table(readings, others, lines, np.zeros_like(lines), ("Parquet",), decimal=".")
+    return titles, Table(readings, others, lines, np.zeros_like(lines), ("Parquet",))
 
 
 def _measured_size(content: bytes) -> int:
@@ -79,10 +79,15 @@ def _chunk(column: Array) -> Chunk:
     if DataType.is_floating(column.type) or DataType.is_integer(column.type):
         numbers = column.cast(DataType.float64())
         return np.array(numbers.to_pylist() if numbers.null_count else numbers.to_numpy(), float)
-    return joined([text or "" for text in column.cast(DataType.string()).to_pylist()])
+    texts = column.cast(DataType.string()).to_pylist()
+    if DataType.is_decimal128(column.type) or DataType.is_decimal256(column.type):
+        return np.array(texts, float)
+    return joined([text or "" for text in texts])
 
 
 def _single_value(value: object) -> str:
     while isinstance(value, list) and len(value) <= 1:
         value = value[0] if value else None
+    if isinstance(value, float):
+        return float_text(value)
     return "" if value is None else "not a single value" if isinstance(value, list | dict) else str(value)

@@ -35,7 +35,7 @@ def with_companions(table: Table, quantities: Sequence[Quantity], layout: TraceS
         if stem in stems:
             check_units(table, title, quantities[stems[stem]], np.arange(len(table)))
     companions, titles = companions_of(table, QUALITY), table.roles["quality"]
-    about = {title: stems[stem] for title, stem in companions.items() if stem in stems}
+    about = {t: stems[stem] for t, stem in companions.items() if stem in stems and t not in table.declared}
     if layout.quality is None:
         titles = [*dict.fromkeys([*titles, *about])]
     for title in titles:

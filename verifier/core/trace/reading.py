@@ -10,11 +10,10 @@ import numpy as np
 
 from verifier.core.spec.names import abridge, suggest
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace.cells import Cells
 from verifier.core.trace.files import Sheet, open_log
 from verifier.core.trace.labels import without_statistics
 from verifier.core.trace.long_format import MARKS, widened
-from verifier.core.trace.numbers import GAPS, read_numbers, read_with
+from verifier.core.trace.numbers import GAPS, read_number, read_numbers
 from verifier.core.trace.quality import refuse_unplaced_qualities, with_companions
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.rows import Rows, Unreadable, first_of
@@ -46,14 +45,14 @@ def read_rows(
     with naming(path):
         table = read_table(path, quantities, layout, declared, budget)
         if table.roles["tag"]:
-            table = widened(table, quantities, layout)
+            table = widened(table, quantities, layout, declared)
         else:
             table = with_companions(table, quantities, layout)
             refuse_unplaced_qualities(table, layout)
         for role, titles in table.roles.items():
             if titles:
                 table = table.noting(f"{role} {abridge(map(repr, titles), 4)}")
-        numbers = numbers_of(table, quantities, table.decimal or decimal or layout.decimal)
+        numbers = numbers_of(table, quantities, decimal or layout.decimal)
         return complete_rows(path, table, quantities, numbers, layout.missing)
 
 
@@ -90,6 +89,7 @@ def read_table(
 
         header, table = parquet_table(log, quantities, layout)
     del log
+    header.refuse_borrowed(quantities, declared)
     if len(table):
         table = _with_roles(table, header, layout, header.is_long(quantities), declared)
         table = without_statistics(with_clocks(table, layout))
@@ -119,10 +119,12 @@ def _with_roles(
     return replace(table, roles=roles)
 
 
-def numbers_of(table: Table, quantities: Sequence[Quantity], decimal: str | None) -> dict[int, Floats]:
+def numbers_of(
+    table: Table, quantities: Sequence[Quantity], decimal: str | None, is_strict: bool = True
+) -> dict[int, Floats]:
     """Converts the cells of each quantity that the table has."""
     columns = [(quantities[i], cells) for i, cells in table.readings.items()]
-    numbers = read_numbers(columns, table.lines, table.separator, decimal)
+    numbers = read_numbers(columns, table.lines, table.separator, decimal, is_strict)
     return dict(zip(table.readings, numbers, strict=True))
 
 
@@ -130,7 +132,10 @@ def complete_rows(
     path: Path, table: Table, quantities: Sequence[Quantity], numbers: dict[int, Floats], marks: Sequence[str]
 ) -> Rows:
     """Keeps the rows that have every required number. `marks` are further ways to write a gap."""
-    codes, words = read_with(Cells.of(marks), "."), {*GAPS, *map(str.lower, marks)}
+    codes = np.array([read_number(text, mark) for text in marks for mark in ".,"])
+    with np.errstate(over="ignore"):
+        codes = np.append(codes, codes.astype(np.float32))  # As a logger of float32 writes them.
+    words = {*GAPS, *map(str.lower, marks)}
     kept, gaps, unreadable, examples = np.ones(len(table), bool), 0, 0, list[Unreadable]()
     for i, cells in table.readings.items():
         is_code = np.isin(numbers[i], codes)

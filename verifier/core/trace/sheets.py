@@ -10,8 +10,8 @@ from itertools import islice, takewhile
 import numpy as np
 
 from verifier.core.spec.trace_layout import TraceSection
-from verifier.core.trace.cells import CHUNK_ROWS, Cells, Chunk, joined
-from verifier.core.trace.files import HEADER_ROWS, Row, Sheet, cell_text
+from verifier.core.trace.cells import CHUNK_ROWS, Cells, Chunk, float_text, joined
+from verifier.core.trace.files import HEADER_ROWS, Row, Sheet
 from verifier.core.trace.numbers import GAPS, read_number
 from verifier.core.trace.quantity import Quantity
 from verifier.core.trace.table import Table, listed_lines, other_titles, setting
@@ -25,6 +25,7 @@ _NUMBER = re.compile(r"[-+ ]?[0-9][-+0-9.,eE ]*")
 _SPILLS = 2**30
 """The width of a row that has something beyond the last title."""
 _ROW_BYTES = 200
+_COMPARED_CELLS = 50
 
 
 class _Block:
@@ -66,12 +67,19 @@ class _Block:
         self.lines.extend(lines)
         self.widths.extend(widths)
 
-    def columns(self, is_csv: bool) -> dict[int | str, Cells]:
+    def columns(self, is_csv: bool, may_be_cut: bool) -> dict[int | str, Cells]:
         """Returns the readings by their quantity's number, and the other columns by title."""
         cells = [Cells([chunks[c] for chunks in self.chunks], self.sizes) for c in range(self.width)]
         for reason, flags in self._shifted(cells).items() if is_csv else ():
             for c in self.quantities or self.titles.with_role("value"):
                 cells[c] = cells[c].overwritten(flags, reason)
+        if may_be_cut and len(last := cells[-1]) > _COMPARED_CELLS:
+            # A file that was copied while it was written may end within a number: 1.25 has become 1.
+            *above, length = map(len, last.at(range(len(last) - _COMPARED_CELLS, len(last))))
+            if 0 < length < min(filter(None, above), default=0) and self.width - 1 in self.known:
+                cells[-1] = last.overwritten(
+                    np.arange(len(last)) == len(last) - 1, f"{last[len(last) - 1]}, cut short"
+                )
         others = {title: cells[c] for c, title in self.others.items()}
         return {i: cells[c] for i, c in self.placed.items()} | others
 
@@ -204,11 +212,13 @@ def sheet_table(
     if not (blocks := [block for block in reader.blocks if block.lines]):
         raise BadInputError("there are no rows below the header", line=reader.headers[0])
 
-    parts = [block.columns(bool(log.separator)) for block in blocks]
+    parts = [
+        block.columns(bool(log.separator), log.ends_within_line and block is blocks[-1]) for block in blocks
+    ]
     sizes, columns = [size for block in blocks for size in block.sizes], dict[int | str, Cells]()
     for key in dict.fromkeys(key for part in parts for key in part):
         default = quantities[key].default if isinstance(key, int) else None
-        absent, chunks = ["" if default is None else cell_text(default)], list[Chunk]()
+        absent, chunks = ["" if default is None else float_text(default)], list[Chunk]()
         for block, part in zip(blocks, parts, strict=True):
             chunks += part[key].chunks if key in part else [joined(absent * size) for size in block.sizes]
         columns[key] = Cells(chunks, sizes)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -30,8 +31,6 @@ class Table:
     remarks: tuple[str, ...]
     """How it was read."""
     separator: str = ""
-    decimal: str | None = None
-    """The mark, if the format has only one."""
     units: dict[str, str] = field(default_factory=dict)
     """By title: what a row of units says."""
     left_out: Sequence[int] = ()
@@ -92,10 +91,12 @@ def other_titles(titles: Titles, placed: dict[int, int], layout: TraceSection) -
     """
     clocks = {c for role in ("time", "step") if getattr(layout, role) for c in titles.with_role(role)}
     taken = ({*placed.values()} - clocks) | titles.ignored
-    qualities = [] if layout.quality else titles.with_role("quality", placed.values())
+    qualities = set() if layout.quality else {*titles.with_role("quality", placed.values())}
+    qualities -= {c + 1 for c in titles.with_role("time", placed.values())}  # That one is about the row.
+    counts = Counter(titles.cells)
     found: dict[str, int] = {}
     for c, title in enumerate(titles.cells):
-        is_own_quality = c in qualities and titles.cells.count(title) > 1
+        is_own_quality = c in qualities and counts[title] > 1
         is_own_unit = c - 1 in placed.values() and title.lower() in ("unit", "units", "uom")
         if c and (is_own_quality or is_own_unit):
             title = f"{name_and_unit(titles.cells[c - 1])[0]} {title}"

@@ -50,6 +50,7 @@ def with_clocks(table: Table, layout: TraceSection) -> Table:
     if not roles["time"] and layout.time is None:
         roles["time"] = _stamped_columns(table)
     for role in ("time", "step"):
+        roles[role] = [title for title in roles[role] if any(map(str.strip, table.others[title]))]
         if roles[role]:
             roles[role], cells = _clock_cells({title: table.others[title] for title in roles[role]})
             date_format = layout.date_format if role == "time" else None

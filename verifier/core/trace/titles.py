@@ -133,6 +133,18 @@ class Titles:
             problem += f"; {suggest(missing[0], others)}".replace("choose from", "the others are")
         raise BadInputError(problem, line=line)
 
+    def refuse_borrowed(self, quantities: Sequence[Quantity], declared: Sequence[str]) -> None:
+        """Refuses to read `P` from a title that is exactly another of the spec's names, such as `p`."""
+
+        def exactly(name: str) -> Collection[int]:
+            return self._columns.get((0, canonical(self._layout.title_of(name))), ())
+
+        owners = {column: name for name in declared for column in exactly(name)}
+        for name in (each.name for each in quantities if each.required and not exactly(each.name)):
+            for column in self.find(self._layout.title_of(name)).keys() & owners.keys():
+                problem = f"{self.cells[column]!r} could be {name} or {owners[column]}"
+                raise BadInputError(f"{problem}; give each its own title, spelled as in the spec")
+
     def place(self, quantities: Sequence[Quantity], noun: str, line: int | None) -> dict[int, int]:
         """Finds the column of each quantity that has one, and checks the unit in its title."""
         self._require(quantities, noun, line)

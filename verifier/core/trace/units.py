@@ -42,7 +42,7 @@ def check_unit(unit: str, quantity: Quantity, line: int | None, remedy: str = ""
         )
 
 
-def _is_unit(word: str) -> bool:
+def is_unit(word: str) -> bool:
     return bool(_UNIT.fullmatch(canonical(word)))
 
 
@@ -86,7 +86,7 @@ def _states_units(cells: Sequence[str], quantities: Mapping[int, Quantity]) -> b
     """Tells whether a row says that it holds units, or has one under a quantity."""
     under = [(cells[c], quantity.unit) for c, quantity in quantities.items() if c < len(cells) and cells[c]]
     return any(UNIT_LABEL.match(cell) for c, cell in enumerate(cells) if c not in quantities) or any(
-        _is_unit(cell) or (unit and same_unit(cell, unit)) for cell, unit in under
+        is_unit(cell) or (unit and same_unit(cell, unit)) for cell, unit in under
     )
 
 
@@ -112,11 +112,11 @@ def _check_note(text: str, quantities: Sequence[Quantity], line: int) -> None:
     for quantity in with_units:
         stated = rf"(?i)\b{re.escape(quantity.name)}(?:\W+(?:in|units?))*[\s:=(\[]+([^\s,;)\]]+)"
         for word in re.findall(stated, text):
-            if word != "in" and _is_unit(word):
+            if word != "in" and is_unit(word):
                 check_unit(word, quantity, line)
     if with_units and re.search(r"(?i)\bunits\b|\bunit\s*[:=,;]|\ball\b.*\bin\b", text):
         for word in re.findall(r"[^\s,;:=()\[\]]{2,}", text):
-            if word != "in" and _is_unit(word) and not any(same_unit(word, q.unit) for q in with_units):
+            if word != "in" and is_unit(word) and not any(same_unit(word, q.unit) for q in with_units):
                 raise BadInputError(
                     f"this line names the unit {word}, which the spec does not use; convert the columns, or "
                     "delete the line if it is about others",
