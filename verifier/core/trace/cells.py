@@ -23,11 +23,11 @@ def joined(cells: Sequence[str]) -> str:
     return text if text.count(JOINT) < len(cells) else JOINT.join(c.replace(JOINT, " ") for c in cells)
 
 
-def float_text(value: float, shift: int = 0) -> str:
-    """Writes `value * 10**shift` without a decimal mark, so it reads the same beside text with either."""
+def float_text(value: float) -> str:
+    """Writes a number without a decimal mark, so that it reads the same beside text with either."""
     digits, _, exponent = repr(value).removesuffix(".0").partition("e")
     whole, _, fraction = digits.partition(".")
-    power = int(exponent or 0) - len(fraction) + shift
+    power = int(exponent or 0) - len(fraction)
     return f"{whole}{fraction}e{power}" if power else whole + fraction
 
 

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -49,6 +50,7 @@ class Sheet(NamedTuple):
     share: Callable[[], float] = lambda: 0
     """Tells how much of the file has been read, if that is known."""
     ends_within_line: bool = False
+    """The file has no final line end."""
 
 
 def open_log(path: Path, rate: Rate, sheet: str | None, is_strict: bool = True) -> Sheet | bytes:
@@ -205,4 +207,4 @@ def _cell_text(cell: Any) -> str:
     if type(value) not in (int, float):
         return "" if value is None else str(value)
     is_percentage = "%" in cell.number_format and "%" in re.sub(r'"[^"]*"|[\\_].', "", cell.number_format)
-    return float_text(value, 2) + "%" if is_percentage else float_text(value)
+    return float_text(float(100 * Decimal(repr(value)))) + "%" if is_percentage else float_text(value)

@@ -73,13 +73,8 @@ class _Block:
         for reason, flags in self._shifted(cells).items() if is_csv else ():
             for c in self.quantities or self.titles.with_role("value"):
                 cells[c] = cells[c].overwritten(flags, reason)
-        if may_be_cut and len(last := cells[-1]) > _COMPARED_CELLS:
-            # A file that was copied while it was written may end within a number: 1.25 has become 1.
-            *above, length = map(len, last.at(range(len(last) - _COMPARED_CELLS, len(last))))
-            if 0 < length < min(filter(None, above), default=0) and self.width - 1 in self.known:
-                cells[-1] = last.overwritten(
-                    np.arange(len(last)) == len(last) - 1, f"{last[len(last) - 1]}, cut short"
-                )
+        if may_be_cut and self.width - 1 in self.known:
+            cells[-1] = _distrusting_cut_end(cells[-1])
         others = {title: cells[c] for c, title in self.others.items()}
         return {i: cells[c] for i, c in self.placed.items()} | others
 
@@ -105,6 +100,16 @@ class _Block:
                 problem = f"this row has {word} cells than the header's {self.width}; {remedy}"
                 raise BadInputError(problem, line=self.lines[flags.argmax()])
         return {"more cells than the header": long, "fewer cells than the header": short}
+
+
+def _distrusting_cut_end(cells: Cells) -> Cells:
+    """Makes the last cell unreadable if it is shorter than those above, as when 1.25 was cut to 1."""
+    if (last := len(cells) - 1) < _COMPARED_CELLS:
+        return cells
+    *above, length = map(len, cells.at(range(last - _COMPARED_CELLS, last + 1)))
+    if not 0 < length < min(filter(None, above), default=0):
+        return cells
+    return cells.overwritten(np.arange(len(cells)) == last, f"{cells[last]}, cut short")
 
 
 class _Reader:
