@@ -1,6 +1,7 @@
 """What all figures share."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -29,6 +30,8 @@ PAGE_WIDTH = 7.6
 
 _DOTS_PER_INCH = 150
 _LONGEST_LABEL = 70
+_LINE_LETTERS, _MARK_LETTERS = 115, 7
+"""The widths of the page and of a mark in a legend, in the legend's letters."""
 
 
 @contextmanager
@@ -65,11 +68,20 @@ def key_below(figure: Figure) -> None:
     """Adds one legend for all panels."""
     pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
     key = {text: mark for pair in pairs for mark, text in pair}
-    columns = len(key) if sum(map(len, key)) + 7 * len(key) <= 115 else (len(key) + 1) // 2
+    columns = _key_columns([len(text) for text in key])
     legend = figure.legend(key.values(), key.keys(), loc="outside lower center", ncols=columns, fontsize=8.5)
     for mark in legend.legend_handles:
         if isinstance(mark, Line2D) and mark.get_marker() == ".":
             mark.set(markersize=7, alpha=1)
+
+
+def _key_columns(lengths: list[int]) -> int:
+    """Returns the columns of the legend with the fewest rows that fits the page."""
+    for rows in range(1, len(lengths)):
+        columns = np.array_split(lengths, math.ceil(len(lengths) / rows))
+        if sum(column.max() + _MARK_LETTERS for column in columns) <= _LINE_LETTERS:
+            return len(columns)
+    return 1
 
 
 def printable(text: str, most: int = _LONGEST_LABEL) -> str:
