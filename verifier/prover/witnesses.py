@@ -5,13 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import reduce
 
 import numpy as np
 
 from verifier.core.certificate.witness import AtomValues, atom_values, is_surely_true
 from verifier.core.network import ir
-from verifier.core.network.evaluate import evaluate
 from verifier.core.network.exact import IndefiniteError, midpoint
 from verifier.core.network.number_types import NumberType
 from verifier.core.network.rationals import Number
@@ -23,6 +21,7 @@ from verifier.core.query.rewriting import rewrite_exactly
 from verifier.prover.answers import Point
 from verifier.prover.falsification.equalities import curved_equalities, onto_equalities
 from verifier.prover.falsification.exact_points import nearby_points
+from verifier.query.scores import scores_of
 from verifier.runtime.arrays import Floats
 from verifier.runtime.caching import cached_property
 
@@ -72,7 +71,7 @@ class WitnessChecker:
         """Evaluates the goal with min for And and max for Or. None if undefined or the condition may fail."""
         value_of = self._values_at(point, self.deployed)
         try:
-            return value_of and _combined(self.goal, lambda atom: midpoint(value_of(atom)), min, max)
+            return value_of and _exact_score(self.goal, lambda atom: midpoint(value_of(atom)))
         except IndefiniteError:
             return None
 
@@ -102,14 +101,7 @@ class WitnessChecker:
     @np.errstate(all="ignore")
     def replayed_scores(self, points: Floats) -> Floats:
         """Returns [2, points]: the condition's and the goal's rough values, with the model's runtime."""
-        values = dict(zip(self._nodes, evaluate(self._nodes, points, replay=True), strict=True))
-
-        def value_of(atom: Atom) -> Floats:
-            terms = (float(weight) * values[node][:, i] for (node, i), weight in atom.terms)
-            return sum(terms, np.full(len(points), float(atom.offset))) - 1e-300 * atom.strict
-
-        scores = [_combined(part, value_of, np.minimum, np.maximum) for part in (self.condition, self.goal)]
-        return np.stack([np.broadcast_to(score, len(points)) for score in scores])
+        return np.stack(scores_of([self.condition, self.goal], points, replay=True))
 
     @cached_property
     def _restricted(self) -> tuple[Domain, Formula]:
@@ -146,8 +138,8 @@ class WitnessChecker:
         return next(filter(None, map(self.confirm, targets)), None)
 
 
-def _combined(formula: Formula, value_of: Callable[[Atom], Number], least: Number, most: Number) -> Number:
+def _exact_score(formula: Formula, value_of: Callable[[Atom], Number]) -> Number:
     if isinstance(formula, Atom):
         return value_of(formula)
-    parts = (_combined(part, value_of, least, most) for part in formula.parts)
-    return reduce(least, parts, math.inf) if isinstance(formula, And) else reduce(most, parts, -math.inf)
+    parts = [_exact_score(part, value_of) for part in formula.parts]
+    return min(parts, default=math.inf) if isinstance(formula, And) else max(parts, default=-math.inf)

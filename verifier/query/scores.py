@@ -14,10 +14,13 @@ _STRICT_TIE = 1e-300
 
 
 @np.errstate(all="ignore")
-def scores_of(formulas: list[Formula], rows: Floats) -> list[Floats]:
-    """Returns each formula's robustness at these rows, which is negative where it is false."""
+def scores_of(formulas: list[Formula], rows: Floats, replay: bool = False) -> list[Floats]:
+    """Returns each formula's robustness at these rows, which is negative where it is false.
+
+    With `replay`, models run in their own runtime.
+    """
     nodes = nodes_of(*formulas)
-    values = dict(zip(nodes, evaluate(nodes, rows), strict=True))
+    values = dict(zip(nodes, evaluate(nodes, rows, replay=replay), strict=True))
 
     def value_of(atom: Atom) -> Floats:
         terms = (float(weight) * values[node][:, i] for (node, i), weight in atom.terms)
