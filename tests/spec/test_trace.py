@@ -437,6 +437,21 @@ def test_the_column_of_an_output_is_not_taken_for_an_input(read, log):
     assert read(log, head=head + "trace: {columns: {T: t}}\n").points.tolist() == [[1, 2]]
 
 
+@pytest.mark.parametrize("title", ["-T", "T*", "T' (°C)"])
+def test_a_title_with_a_sign_is_taken_only_if_the_spec_says_so(read, title):
+    log = f"vm_5,{title}\n1,2\n"
+    with pytest.raises(BadInputError, match="may be another quantity than T"):
+        read(log)
+    assert read(log, head=HEAD + f'trace: {{columns: {{T: "{title}"}}}}\n').points.tolist() == [[1, 2]]
+
+
+def test_a_row_that_is_commented_out_is_skipped(read):
+    trace = read("site,vm_5,T\nA,1,2\n#A,1,3\nA,1,4\nA,1,5\n")
+    assert trace.points[:, 1].tolist() == [2, 4, 5]
+    assert "commented out" in trace.warnings[0]
+    assert len(read("site,vm_5,T\n#1,1,2\n#1,1,3\n#1,1,4\n")) == 3
+
+
 def test_one_of_several_sheets_must_be_named(read):
     book = workbook(March=[["vm_5", "T"], [1, 3]], April=[["vm_5", "T"], [1, 4]])
     with pytest.raises(BadInputError, match="'March', 'April' all have the columns"):

@@ -22,6 +22,8 @@ from verifier.runtime.errors import BadInputError
 from verifier.runtime.overrun import stop_if_overrun
 
 _NUMBER = re.compile(r"[-+ ]?[0-9][-+0-9.,eE ]*")
+_COMMENT = re.compile("#(?![A-Z]{3}|N/A)")
+"""A spreadsheet's errors, such as `#DIV/0!`, are no comments."""
 _SPILLS = 2**30
 """The width of a row that has something beyond the last title."""
 _ROW_BYTES = 200
@@ -70,7 +72,7 @@ class _Block:
     def columns(self, is_csv: bool, may_be_cut: bool) -> dict[int | str, Cells]:
         """Returns the readings by their quantity's number, and the other columns by title."""
         cells = [Cells([chunks[c] for chunks in self.chunks], self.sizes) for c in range(self.width)]
-        for reason, flags in self._shifted(cells).items() if is_csv else ():
+        for reason, flags in (self._shifted(cells) | _commented(cells[0])).items() if is_csv else ():
             for c in self.quantities or self.titles.with_role("value"):
                 cells[c] = cells[c].overwritten(flags, reason)
         if may_be_cut and self.width - 1 in self.known:
@@ -100,6 +102,14 @@ class _Block:
                 problem = f"this row has {word} cells than the header's {self.width}; {remedy}"
                 raise BadInputError(problem, line=self.lines[flags.argmax()])
         return {"more cells than the header": long, "fewer cells than the header": short}
+
+
+def _commented(first: Cells) -> dict[str, np.ndarray]:
+    """Flags the rows that are commented out. If most begin with `#`, that is part of a label."""
+    if not any("#" in chunk for chunk in first.chunks):
+        return {}
+    flags = first.where(_COMMENT.match)
+    return {"commented out": flags} if flags.mean() < 0.5 else {}
 
 
 def _distrusting_cut_end(cells: Cells) -> Cells:

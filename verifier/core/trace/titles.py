@@ -36,6 +36,8 @@ ROLES = {
 """The titles, in their simplified form, that give a column a role unless the spec names one for it."""
 
 _WITH_UNIT = re.compile(r"(.+?)(?:[(\[]([^(\[]*)[)\]]|\s(?:in|/)\s(\S+))", re.DOTALL | re.IGNORECASE)
+_ALTERED = re.compile(r"[-\N{MINUS SIGN}].*|[^*']+[*']")
+"""A name with a sign that makes it another quantity, such as its negative or its setpoint."""
 _LONGEST_TITLE = 200
 
 
@@ -134,7 +136,7 @@ class Titles:
         raise BadInputError(problem, line=line)
 
     def refuse_borrowed(self, quantities: Sequence[Quantity], declared: Sequence[str]) -> None:
-        """Refuses to read `P` from a title that is exactly another of the spec's names, such as `p`."""
+        """Refuses to read `P` from `-P` or `P*`, or from another of the spec's names, such as `p`."""
 
         def exactly(name: str) -> Collection[int]:
             return self._columns.get((0, canonical(self._layout.title_of(name))), ())
@@ -144,6 +146,12 @@ class Titles:
             for column in self.find(self._layout.title_of(name)).keys() & owners.keys():
                 problem = f"{self.cells[column]!r} could be {name} or {owners[column]}"
                 raise BadInputError(f"{problem}; give each its own title, spelled as in the spec")
+            for title in (self.cells[column] for column in self.find(self._layout.title_of(name))):
+                if _ALTERED.fullmatch(name_and_unit(title)[0]) and title != self._layout.title_of(name):
+                    raise BadInputError(
+                        f"{title!r} may be another quantity than {name}; if it is the same, say so in the "
+                        f'spec with `trace: {{columns: {{{name}: "{title}"}}}}`'
+                    )
 
     def place(self, quantities: Sequence[Quantity], noun: str, line: int | None) -> dict[int, int]:
         """Finds the column of each quantity that has one, and checks the unit in its title."""
