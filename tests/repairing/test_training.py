@@ -102,7 +102,7 @@ def test_it_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setattr("verifier.repairing.training.loop.find_spec", lambda name: None)
     result = attempt(write(tmp_path, claims("slope(u, a) <= 0")))
     assert not result.repaired
-    assert 'pip install "verifier[repair]"' in result.notes[-1]
+    assert "pip install autograd" in result.notes[-1]
 
 
 def test_it_declines_a_property_that_no_weight_affects(tmp_path):

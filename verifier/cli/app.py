@@ -18,8 +18,8 @@ from verifier.cli.printing import print_text
 from verifier.cli.progress import showing_start
 
 COMMANDS = (
-    *("init", "check", "audit", "recheck", "bounds", "regions", "graph", "explain", "distill", "diff"),
-    *("repair", "monitor", "smtlib", "vnnlib", "verify", "supports", "compile"),
+    *("init", "check", "repair", "audit", "recheck", "bounds", "monitor", "diff", "regions", "graph"),
+    *("explain", "distill", "smtlib", "vnnlib", "verify", "supports", "compile"),
 )
 """Each is the function of that name in the module of that name."""
 
@@ -35,7 +35,9 @@ def app_for(arguments: Sequence[str]) -> typer.Typer:
         callback=_overview,
     )
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        app.command(name)(_for_typer(getattr(import_module(f"verifier.cli.{name}"), name)))
+        command = getattr(import_module(f"verifier.cli.{name}"), name)
+        # Without a summary of its own, the list of commands would cut this line off.
+        app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(_for_typer(command))
     return app
 
 
@@ -62,6 +64,9 @@ def _overview(
     ] = False,
 ) -> None:
     """Certifies neural control policies (ONNX) against safety specs (YAML).
+
+    The usual order is init, check, repair if a property is violated, audit and recheck. To try it, run
+    `verifier init --example voltage`. The other examples in this help name files of a checkout.
 
     \b
     Exit codes:

@@ -38,7 +38,7 @@ def bounds(
     run: options.Run,
     as_json: options.Json = False,
 ) -> int:
-    """Bracket each output's minimum and maximum, and each bus's voltage.
+    """Prove the range of each output, and of each bus's voltage.
 
     No value lies beyond the proved bound, and the inputs shown give the reached one. With --against, the
     bounds are also given as functions of one input. After a time-out or Ctrl-C all of them are still sound,

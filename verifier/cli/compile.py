@@ -16,7 +16,7 @@ def compile(
     ] = False,
     jobs: options.Jobs = None,
 ) -> int:
-    """Compile the kernels now, so that later runs start at once.
+    """Compile the numerical routines now, so that later runs start at once.
 
     They go to the folder that NUMBA_CACHE_DIR names, or else beside the package.
 

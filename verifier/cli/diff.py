@@ -38,7 +38,7 @@ def diff(
     run: options.Run,
     as_json: options.Json = False,
 ) -> int:
-    """Bracket new minus old for each output, and show which verdicts changed.
+    """Prove how far a new policy differs from an old one, and show which verdicts changed.
 
     Exits with 1 if a limit is exceeded or a property is newly violated. It exits with 3 if a limit is
     undecided, a property is no longer proved, or, without limits, a bracket is wider than was asked for.

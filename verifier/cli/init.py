@@ -80,11 +80,11 @@ def init(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> int:
-    """Describe a model and write a commented starter spec.
+    """Write a first spec from a model, a grid or an operating log.
 
     With --grid, the spec asks for the voltage band, loadings, signs, settling and sensor faults, and lists
-    what had to be guessed. With --trace, its domain encloses the logged states. It replaces a file only with
-    --force.
+    what had to be guessed. With --trace, its ranges and assumptions enclose the logged states. It replaces a
+    file only with --force.
 
     \b
     Example:

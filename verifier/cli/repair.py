@@ -46,8 +46,9 @@ def repair(
 ) -> int:
     """Change the policy as little as possible until it is proved to meet the spec.
 
-    It builds guards into the file, and trains where those do not do. The exit code is 0 only if the new file
-    has passed `check`. Otherwise nothing is written. The original is never changed.
+    It adds guards, which are nodes that enforce a limit, and trains the weights where those are not enough.
+    The exit code is 0 only if the new file has passed `check`. Otherwise nothing is written, unless --partial
+    is given. The original is never changed.
 
     \b
     Example:

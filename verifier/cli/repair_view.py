@@ -28,7 +28,7 @@ def view(result: RepairResult) -> Iterator[RenderableType]:
     else:
         yield _verdicts(result)
     if result.ramp:
-        yield f"\nBeside its condition, a limit fades over {percent(result.ramp)} of the range."
+        yield f"\nA guard fades out over {percent(result.ramp)} of the range of the quantity in its `when`."
     if result.change and (result.guards or result.trained):
         yield from _change(result.spec, result.change)
     if not (result.repaired or result.conflict):

@@ -100,8 +100,8 @@ def split_output_activations(output: ir.Node) -> Body:
 def _refusal(node: ir.Node) -> UnsupportedModelError:
     if isinstance(node, ir.PowerFlow):
         return UnsupportedModelError(
-            "the policy reads the grid, and the AC power flow is curved, so there are no linear regions in "
-            "the grid's states. For the policy's own, use a spec that gives its inputs ranges and has no grid"
+            "the policy reads the grid, and the AC power flow is not piecewise linear. To examine the policy "
+            "alone, copy the spec, delete its `plant` and `properties`, and give each input a `range`"
         )
     kind = node.activation.label if isinstance(node, ir.Smooth) else type(node).__name__.lower()
     problem = "rounds to whole numbers" if isinstance(node, ir.ToInteger) else f"is curved ({kind})"

@@ -45,7 +45,7 @@ def candidates(request: RepairRequest, budget: Budget) -> Generator[bytes, Check
     The weights depend on the seed and on those verdicts. Steps and subproblems are counted, never timed.
     """
     if missing := [name for name in _EXTRA if find_spec(name) is None]:
-        raise CannotRepairError(f'it needs {missing[0]}; install it with pip install "verifier[repair]"')
+        raise CannotRepairError(f"it needs the extra `repair`; run `pip install {missing[0]}`")
     from threadpoolctl import threadpool_limits
 
     with TemporaryDirectory(prefix="verifier-training-") as folder, threadpool_limits(1, "blas"):

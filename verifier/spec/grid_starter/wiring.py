@@ -95,7 +95,7 @@ class Wirer(NamedTuple):
                 self.guesses.append(f"the model reads {meaning}")
                 return names
         example = "`--inputs vm,sun` or `--inputs vm_2..vm_11`"
-        problem = f"it is not plain what the model's {count} input(s) are, for {len(served)} inverter(s)"
+        problem = f"cannot guess what the model's {count} input(s) are, for {len(served)} inverter(s)"
         raise BadInputError(f"{problem}; name them in their order, as in {example}")
 
     def _usual_inputs(self) -> Iterator[tuple[str, str]]:
@@ -145,7 +145,7 @@ class Wirer(NamedTuple):
         else:
             guess = "outputs of -1 and 1 stand for each setpoint's limits"
             if not (np.abs(ends) < 1.01).all():
-                guess += ", and the file lacks only a clip as for PPO, not `squash: tanh` as for SAC"
+                guess += ", and larger ones are clipped, as in PPO; SAC would need `squash: tanh`"
         self.guesses.extend([guess, "a positive setpoint feeds the grid, so a positive q raises the voltage"])
         return is_physical
 
