@@ -23,7 +23,6 @@ from verifier.strategies.results import CheckResult
 if TYPE_CHECKING:
     from verifier.repairing.training.trainer import Trainer
 
-_EXTRA = "autograd", "threadpoolctl"
 
 # Tuning: no verdict's soundness depends on these.
 _MOST_ROUNDS = 16
@@ -44,8 +43,8 @@ def candidates(request: RepairRequest, budget: Budget) -> Generator[bytes, Check
 
     The weights depend on the seed and on those verdicts. Steps and subproblems are counted, never timed.
     """
-    if missing := [name for name in _EXTRA if find_spec(name) is None]:
-        raise CannotRepairError(f"it needs the extra `repair`; run `pip install {missing[0]}`")
+    if find_spec("autograd") is None:
+        raise CannotRepairError("it needs the extra `repair`; run `pip install autograd`")
     from threadpoolctl import threadpool_limits
 
     with TemporaryDirectory(prefix="verifier-training-") as folder, threadpool_limits(1, "blas"):
