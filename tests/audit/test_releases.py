@@ -83,7 +83,7 @@ def test_format_1_is_confirmed_as_it_was_meant(old, capsys):
     result = json.loads(capsys.readouterr().out)
     texts = {item["name"]: item["text"] for item in (*result["properties"], *result["files"])}
     assert "proved again" in texts["repeated term"]
-    assert "2 limit(s) proved again" in texts["setpoint ranges"]
+    assert "2 limits proved again" in texts["setpoint ranges"]
     meanings = {note.split("'")[1]: note for note in result["notes"] if "as format 1 meant it" in note}
     assert all("today's meaning the verdict stands" in meanings.pop(name) for name in ("slope", "sensor"))
     # A reading of -1.45 moves u by 0.25. Within the range, no error moves it by more than 0.025.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from verifier.audit import restating
 from verifier.audit.loading import LoadedAudit
 from verifier.audit.outcomes import ANOTHER_RELEASE, Checked, RecheckItem, RecheckResult, Status, attempted
-from verifier.audit.wording import DRAFT
+from verifier.audit.wording import DRAFT, counted
 from verifier.core.audit import unchecked
 from verifier.core.audit.envelopes import claims_of
 from verifier.core.audit.files import HTML, JSON, MANIFEST, PDF, SCHEMA, Files
@@ -30,6 +30,7 @@ from verifier.core.audit.verdicts import (
 from verifier.core.certificate.format import RejectedError
 from verifier.core.query.query import Verdict
 from verifier.core.spec.load import PathLike
+from verifier.report.limit_phrases import in_units
 from verifier.runtime.budget import Budget, Progress
 from verifier.runtime.caching import cached_property
 from verifier.runtime.clock import clock
@@ -214,9 +215,10 @@ class _RecheckContext:
             checked = attempted(lambda: self._reprover.stored_verdict(position, budget))
         status, text, _ = checked
         if status is Status.CONFIRMED:
-            leaves = sum(certificate.leaves for certificate in certificates)
-            text = text or f"{len(certificates)} certificate(s), {leaves:,} leaves"
-            text += f", margin at least {margin}" * bool(margin)
+            leaves = counted(sum(each.leaves for each in certificates), "leaf", "leaves")
+            text = text or f"{counted(len(certificates), 'certificate')}, {leaves}"
+            if margin:
+                text += f", margin at least {in_units(margin, audit.report.scope.claims[position].units)}"
             if finding.evidence.proof and audit.properties[position] is not audit.spec.properties[position]:
                 notes, today = self._reprover.under_todays_meaning(position, budget)
                 text += "; as format 1 meant it, see the note"
@@ -276,5 +278,6 @@ class _RecheckContext:
                 notes.append(f"The report calls {label} proved. It has no certificate, and is not rechecked.")
             else:
                 return Checked(status, f"{ANOTHER_RELEASE}, and {label} could not be proved again")
-        text = f"{stored} certificate(s)" + f", {again} limit(s) proved again and checked" * bool(again)
+        text = counted(stored, "certificate")
+        text += f", {counted(again, 'limit')} proved again and checked" * bool(again)
         return Checked(text=text + f"; {len(notes)} not rechecked, see the note" * bool(notes))

@@ -108,8 +108,10 @@ def test_other_files(tmp_path):
     (tmp_path / "actor.pt").write_bytes(pickle.dumps({}, protocol=2))
     (tmp_path / "empty.onnx").touch()
     (tmp_path / "pointer.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    (tmp_path / "grid.json").write_text('{"_module": "pandapower.auxiliary", "_class": "pandapowerNet"}')
     (tmp_path / "folder").mkdir()
     messages = {
+        "grid.json": "--grid",
         "agent.zip": "torch.onnx.export",
         "actor.pt": "torch.onnx.export",
         "empty.onnx": "not a complete",

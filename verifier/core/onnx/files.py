@@ -45,6 +45,8 @@ def parse_file(path: Path) -> tuple[onnx.ModelProto, bytes]:
         raise BadInputError(_HOW_TO_EXPORT)
     if content.startswith(b"version https://git-lfs"):
         raise BadInputError("this is a Git LFS pointer and not the model. Run `git lfs pull`")
+    if b'"pandapowerNet"' in content[:200]:
+        raise BadInputError("this is a pandapower grid and not a model. `init` takes it with --grid")
     if content[4:8] == b"ORTM":
         raise BadInputError(
             "onnxruntime reads this file in its own ORT format, not as ONNX. Give the ONNX file"
