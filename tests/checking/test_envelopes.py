@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 
 import verifier
+from tests.dynamics import write
 from tests.onnx_models import node, random_layers, save_dense, save_graph
 from verifier.cli import main
 
@@ -155,3 +156,12 @@ def test_the_key_names_a_curve_to_follow_and_a_band_that_breaks_a_limit(write_sp
     drawn = verifier.plot_envelopes(result, tmp_path / "p.svg").read_text("utf-8")
     assert "curve to follow" in drawn
     assert "band where it is not allowed" in drawn
+
+
+@pytest.mark.parametrize(("allowed", "is_hatched"), [("a != 8", False), ("a != 9", True)])
+def test_a_band_is_hatched_only_where_a_property_fails(tmp_path, allowed, is_hatched):
+    scores = [([[0, 1], [0, 0], [0, -1]], [0, -1, 0])]  # The middle action never wins.
+    keys = {"inputs": {"x": [-1, 1], "z": [-1, 1]}, "outputs": {"a": {"argmax": [7, 8, 9]}}}
+    result = verifier.bounds(write(tmp_path, scores, properties=[allowed], **keys), against="x", jobs=1)
+    drawn = verifier.plot_envelopes(result, tmp_path / "a.svg").read_text("utf-8")
+    assert ("<pattern" in drawn, "not found to occur" in drawn) == (is_hatched, not is_hatched)

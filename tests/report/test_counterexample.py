@@ -8,6 +8,7 @@ from tests.dynamics import write
 from tests.grids import feeder
 from verifier.audit.plots import property_figure
 from verifier.report.feeder_figure import BusProfile, feeder_figure
+from verifier.report.miss_figure import overshoot
 from verifier.runtime.budget import Budget
 
 INPUTS = {"x": {"range": [-1, 1], "unit": "pu"}, "z": [-1, 1]}
@@ -50,7 +51,7 @@ def assert_miss_is_seen(axes, text):
     assert np.hypot(*pixels(axes, line(axes, "miss"))) > 8
     [label] = axes.texts
     assert label.get_text() == text
-    assert axes.bbox.padded(8).count_contains(label.get_window_extent().corners()) == 4
+    assert axes.bbox.count_contains(label.get_window_extent().corners()) == 4
 
 
 def test_a_limit_is_drawn_where_it_applies_for_the_output_that_misses_it(tmp_path):
@@ -102,7 +103,37 @@ def test_a_gain_that_fails_on_a_hundred_thousandth_of_the_range_is_seen(tmp_path
     steep = line(close, "policy")[line(close, "policy")[:, 1] < -10]
     assert steep[[0, -1], 0] == pytest.approx([0.25, 0.25 + 2**-16], abs=1e-6)
     assert pixels(close, steep)[0] > 20
-    assert_miss_is_seen(close, "54 MW/pu\ntoo low")
+    assert_miss_is_seen(close, "54 MW/pu\ntoo steep")
+
+
+@pytest.mark.parametrize(
+    ("gain", "limit", "fault"),
+    [
+        (5, 3, "too steep"),
+        (-1, -3, "too flat"),
+        (0, 2, "too flat"),
+        (2, 0, "the wrong way"),
+        (1, -1, "the wrong way"),
+    ],
+)
+def test_a_gain_is_not_called_high_or_low(gain, limit, fault):
+    assert overshoot(gain, limit, "MW/pu", is_gain=True) == f"2 MW/pu\n{fault}"
+
+
+@pytest.mark.parametrize(
+    ("keys", "others"),
+    [
+        ({}, "Held as in the failing case: z = 0.5."),
+        ({"assume": ["abs(x - z) <= 0.01"]}, "assumptions require: z."),
+    ],
+)
+def test_the_caption_names_what_is_varied_and_what_the_rest_does(tmp_path, keys, others):
+    inputs = INPUTS | {"z": [-1, 1] if keys else [0.5, 0.5]}
+    path = write(tmp_path, LINEAR, properties=["u**2 + v**2 <= 0.25"], inputs=inputs, outputs=OUTPUTS, **keys)
+    result = verifier.check(path, jobs=1, timeout=60)
+    _, caption = property_figure(result.spec, result.properties[0], None, Budget())
+    assert caption.startswith("The setpoints u and v, as x goes from -1 to " + ("0.99" if keys else "1 pu."))
+    assert others in caption
 
 
 def test_a_sensor_error_shows_both_readings_and_the_allowed_change(tmp_path):
@@ -153,7 +184,13 @@ def test_a_voltage_beyond_its_limit_is_shown_along_the_feeder(tmp_path, key):
     (_, profile), found = drawn(tmp_path, {key: "min(vm_1..vm_2) >= 0.999"}, plant=plant)
     assert line(profile, "voltages")[1:3, 1] == pytest.approx([found.grid["vm_1"], found.grid["vm_2"]])
     assert line(profile, "miss") == pytest.approx(np.array([[2, found.grid["vm_2"]], [2, 0.999]]))
-    assert_miss_is_seen(profile, f"{0.999 - found.grid['vm_2']:.3g} pu\ntoo low")
+    marked = np.isfinite(line(profile, "outside")[:, 1])
+    assert marked.tolist() == [
+        False,
+        *(found.grid[f"vm_{bus}"] < 0.999 for bus in (1, 2)),
+        *[False] * (len(marked) - 3),
+    ]
+    assert_miss_is_seen(profile, f"worst of 2:\n{0.999 - found.grid['vm_2']:.3g} pu\ntoo low")
 
 
 def test_a_steady_state_is_shown_against_its_limit(tmp_path):

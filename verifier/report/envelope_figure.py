@@ -1,21 +1,22 @@
 """Draws the proved envelope of an output against one input, with the spec's limits and a log."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 from matplotlib.text import Text
 
 from verifier.core.encodings.envelopes import EnvelopeQueries, Piece
 from verifier.query.sampling import sampled_range
 from verifier.report.envelope_limits import limits_for
 from verifier.report.limits import Limits
-from verifier.report.limits_figure import draw_limits
+from verifier.report.limits_figure import draw_limits, forbidden_shapes
 from verifier.report.operation import Operation, draw_operation
 from verifier.report.style import ABRUPT, EDGE, INK, PAGE_WIDTH, VERTEX, key_below, label, printable, styled
 from verifier.runtime.arrays import Floats
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 _PANEL, _MARGIN = 3.1, 0.4
 """Heights in inches."""
 _OPACITY = 0.55
+_ALARM: dict[str, Any] = {"facecolor": "#f9a59b", "hatch": "///", "edgecolor": "#a50f0f", "linewidth": 0}
+"""Darker than the band and hatched, so that it stands out in greyscale too."""
 _PLACES = np.array([0.5, 0.35, 0.65, 0.2, 0.8, 0.08, 0.92])
 """Shares of a limit's length at which its number may stand, the preferred one first."""
 _CLEAR = 0.07
@@ -43,6 +46,8 @@ class Band:
     reached: tuple[Points, Points]
     is_conditional: bool = False
     """It covers only the states that meet a `when`. The view still spans what the output does elsewhere."""
+    failing: Collection[str] | None = None
+    """The properties that do not hold. If the verdicts are not known: those that a found extreme breaks."""
 
 
 def envelope_figure(bands: Sequence[Band], trace: "Trace | None", title: str = "") -> Figure:
@@ -67,7 +72,8 @@ def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
     outlines = _outlines(band.pieces)
     shapes = [np.concatenate([low, high[::-1]]) for low, high in outlines]
     style = {"facecolor": (VERTEX, _OPACITY), "edgecolor": EDGE, "linewidth": 0.8}
-    axes.add_collection(PolyCollection(shapes, gid="band", label="proved band", zorder=1, **style))  # type: ignore[arg-type]
+    proved = PolyCollection(shapes, gid="band", label="proved band", zorder=1, **style)  # type: ignore[arg-type]
+    axes.add_collection(proved)
     found = np.array([*band.reached[0], *band.reached[1]], float).reshape(-1, 2)
     if shapes:  # No recheck confirms the dots, so they must not decide the scale.
         found[:, 1] = found[:, 1].clip(*axes.dataLim.intervaly)
@@ -86,12 +92,20 @@ def _draw(axes: Axes, band: Band, trace: "Trace | None") -> None:
     limits = limits_for(queries, span, axes.get_ylim())
     draw_limits(axes, limits)
     _draw_curves(axes, limits)
-    if any(_overlaps(outline, each) for outline in outlines for each in limits):
+    entered = [each for each in limits if any(_overlaps(outline, each) for outline in outlines)]
+    failing = band.failing
+    if failing is None:
+        failing = {each.name for each in entered if _forbids_any(each, found)}
+    if broken := [each for each in entered if each.name in failing]:
+        alarm = PolyCollection(forbidden_shapes(broken, axes.get_ylim()), zorder=1.5, gid="alarm", **_ALARM)
+        axes.add_collection(alarm, autolim=False).set_label("band where it is not allowed")
+        alarm.set_clip_path(Path.make_compound_path(*proved.get_paths()), axes.transData)
+    if len(broken) < len(entered):
         [shade] = (
             np.ravel(each.get_facecolor()) for each in axes.collections if each.get_gid() == "forbidden"
         )
         mixed = _OPACITY * np.array(to_rgb(VERTEX)) + (1 - _OPACITY) * shade[:3]
-        axes.fill([], [], color=mixed, label="band where it is not allowed")
+        axes.fill([], [], color=mixed, label="not allowed, and not found to occur")
     _number_limits(axes, limits, {prop.name: number for number, prop in enumerate(spec.properties, 1)})
 
 
@@ -111,6 +125,13 @@ def _overlaps(outline: Floats, limits: Limits) -> bool:
     low, high = (np.interp(limits.x, x, y, np.nan, np.nan)[:, None] for x, y in outline.swapaxes(1, 2))
     depth = np.minimum(high, limits.forbidden[:, :, 1]) - np.maximum(low, limits.forbidden[:, :, 0])
     return bool((depth > 0.005 * np.ptp(outline[:, :, 1])).any(axis=1).sum() > 1)
+
+
+def _forbids_any(limits: Limits, points: Floats) -> bool:
+    """Tells whether one of [points, x and y] is forbidden at the nearest states on both sides of it."""
+    after = np.searchsorted(limits.x, points[:, 0]).clip(1, len(limits.x) - 1)
+    ends, y = limits.forbidden[np.stack([after - 1, after])], points[:, 1, None]
+    return bool(((ends[..., 0] < y) & (y < ends[..., 1])).any(axis=2).all(axis=0).any())
 
 
 def _outlines(pieces: Sequence[Piece]) -> list[Floats]:

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from verifier.core.spec.spec import PlantGrid
 from verifier.report.feeder_layout import FeederLayout, layout_of
 from verifier.report.miss_figure import LEAST_MISS, mark_miss, overshoot
-from verifier.report.style import ABRUPT, EDGE, FAINT, GOAL, INK, PAGE_WIDTH, broken_line, styled
+from verifier.report.style import ABRUPT, EDGE, FAINT, GOAL, INK, MISS, PAGE_WIDTH, broken_line, styled
 from verifier.runtime.arrays import Floats, Indices
 
 _ROW_HEIGHT, _PROFILE_HEIGHTS = 0.17, (2.6, 1.9, 1.4, 1.15)
@@ -37,6 +37,15 @@ _MARKS: Mapping[str, dict[str, Any]] = {
 _TIE: dict[str, Any] = {"color": FAINT, "linewidth": 0.8, "linestyle": ":"}
 _BAND: dict[str, Any] = {"color": ABRUPT, "linewidth": 1.2, "linestyle": "--"}
 _VOLTAGE: dict[str, Any] = {"color": EDGE, "marker": "o", "markersize": 3.5, "linestyle": ""}
+_OUTSIDE: dict[str, Any] = {
+    "color": MISS,
+    "marker": "X",
+    "markersize": 7,
+    "linestyle": "",
+    "zorder": 6,
+    "markeredgecolor": "white",
+    "markeredgewidth": 0.4,
+}
 
 Ends = tuple[float | None, float | None]
 
@@ -75,7 +84,7 @@ def feeder_figure(
 ) -> Figure:
     """Draws the buses' profiles, by their indices. Buses that switches join share the first one's column.
 
-    `failing` has the voltages in one state that leaves the band. The bus that is furthest out is marked.
+    `failing` has the voltages in one state that leaves the band. Each bus outside it is marked.
     """
     layout = layout_of(plant.grid)
     first = {node: bus for bus, node in reversed([*plant.grid.buses.items()])}
@@ -101,7 +110,7 @@ def feeder_figure(
                 _draw_failing(profile, columns, layout, failing)
         panels[-1, 1].set_xlabel("bus, from the supply outwards")
         key = [*_key(columns, layout, marks, bool(failing))]
-        figure.legend(handles=key, loc="outside lower center", ncols=5 if failing else 4, fontsize=8.5)
+        figure.legend(handles=key, loc="outside lower center", ncols=4, fontsize=8.5)
     return figure
 
 
@@ -161,10 +170,12 @@ def _draw_profile(axes: Axes, columns: _Columns) -> None:
 
 
 def _draw_failing(axes: Axes, columns: _Columns, layout: FeederLayout, failing: Mapping[int, float]) -> None:
-    """Draws the voltages, joined along the branches, and marks the worst if it is in this strip."""
+    """Draws the voltages, joined along the branches, and marks those past a limit. The worst gets a label."""
     voltages = np.array([math.nan if bus is None else failing[bus] for bus in columns.buses])
     x = np.array([[layout.places[node][0] for node in branch] for branch in layout.tree], int).reshape(-1, 2)
     excess = (voltages[:, None] - columns.band) * [-1, 1]
+    is_outside = (excess > 0).any(axis=1)
+    count = int(is_outside.sum())
     column, end = divmod(int(np.nanargmax(excess)), 2)
     value, limit, panels = voltages[column], columns.band[column, end], [axes]
     is_here = axes.get_xlim()[0] < column < axes.get_xlim()[1]
@@ -183,8 +194,9 @@ def _draw_failing(axes: Axes, columns: _Columns, layout: FeederLayout, failing: 
     for panel in panels:
         panel.plot(*broken_line(np.stack([x, voltages[x]], axis=-1)), color=EDGE, linewidth=0.6)
         panel.plot(voltages, gid="voltages", **_VOLTAGE)
+        panel.plot(np.where(is_outside, voltages, np.nan), gid="outside", **_OUTSIDE)
         if is_here:
-            text = overshoot(value, limit, "pu") * (panel is axes)
+            text = (f"worst of {count}:\n" * (count > 1) + overshoot(value, limit, "pu")) * (panel is axes)
             mark_miss(panel, (column, value), (column, limit), text)
 
 
@@ -204,6 +216,7 @@ def _key(
 ) -> Iterator[Artist]:
     if fails:
         yield Line2D([], [], label="bus voltage", **_VOLTAGE)
+        yield Line2D([], [], label="past a limit", **_OUTSIDE)
     else:
         yield from (Patch(color=_BARS[sort][0], label=_BARS[sort][1]) for sort in np.unique(columns.sorts))
         yield Line2D([], [], color=EDGE, label="found to occur")

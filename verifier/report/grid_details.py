@@ -4,7 +4,7 @@ The JSON has every value. These rows of text are part of the audit's format.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from verifier.core.network import ir
@@ -41,14 +41,19 @@ _GROUPS = (
 )
 
 
-def state_rows(spec: Spec, name: str, values: Values, label: str = "at") -> Iterator[Row]:
+def state_rows(
+    spec: Spec, name: str, values: Values, left_out: Collection[str], label: str = "at"
+) -> Iterator[Row]:
     """Describes one state of a counterexample to this property. `values` has the inputs and the outputs."""
     plant = spec.grid
     assert plant is not None
     units = {each.name: each.unit for each in Units.of(spec).variables.values()}
     elements = _elements(plant)
-    apart = {*elements["loads"], *elements["generators"], *spec.output_names}
-    yield label, _assignments({key: x for key, x in values.items() if key not in apart}, units)
+    apart = {*elements["loads"], *elements["generators"], *spec.output_names, *left_out}
+    if state := _assignments({key: x for key, x in values.items() if key not in apart}, units):
+        yield label, state
+    elif label != "at":  # It says which step the next rows are about.
+        yield label, "as follows"
     for title, powers in elements.items():
         if varying := {key: values[key] for key in powers if key in values}:
             yield title, f"{_factors(varying)}\n{_total(plant, powers, values):.4f} MW in all"
@@ -61,18 +66,21 @@ def state_rows(spec: Spec, name: str, values: Values, label: str = "at") -> Iter
     yield "setpoints", _assignments(setpoints, units) or "no definite value"
 
 
-def run_rows(spec: Spec, name: str, steps: Sequence[Values], ends_between: bool) -> Iterator[Row]:
+def run_rows(
+    spec: Spec, name: str, steps: Sequence[Values], ends_between: bool, left_out: Collection[str]
+) -> Iterator[Row]:
     """Describes the last whole state of a trajectory, and then what changes along it."""
     plant = spec.grid
     assert plant is not None
     whole = {*spec.input_names, *spec.output_names}
     last = max(k for k, step in enumerate(steps) if not k or step.keys() >= whole)
     place = f"before step {last}" if ends_between and last == len(steps) - 1 else f"at step {last}"
-    yield from state_rows(spec, name, steps[last], place if len(steps) > 1 else "at")
+    yield from state_rows(spec, name, steps[last], left_out, place if len(steps) > 1 else "at")
     named, columns = _named_by(spec, plant, name), list[dict[str, float]]()
     elements = _elements(plant)
+    apart = {*elements["loads"], *elements["generators"], *left_out}
     for step, quantities in zip(steps, quantities_at(spec, steps), strict=True):
-        column = {key: x for key, x in step.items() if not any(key in group for group in elements.values())}
+        column = {key: x for key, x in step.items() if key not in apart}
         if solved := _rounded(plant, quantities):
             column |= {f"{title}, MW": _total(plant, each, step) for title, each in elements.items()}
             voltages = [x for key, x in solved.items() if key.startswith("vm_")]

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 
-from verifier.report.limits import Limits
+from verifier.report.limits import Limits, Span
 from verifier.report.style import ABRUPT
 from verifier.runtime.arrays import Floats
 
@@ -31,19 +31,23 @@ def draw_limits(axes: Axes, limits: Sequence[Limits], widen: bool = True) -> Non
     if widen and len(near):
         room = 0.08 * (max(top, near.max()) - min(bottom, near.min()))
         bottom, top = min(bottom, near.min() - room), max(top, near.max() + room)
-    shapes, lines, far = [], [], 100 * (top - bottom)
-    for x, ends, is_discrete in (
-        (*stretch, each.is_discrete) for each in limits for stretch in _stretches(each)
-    ):
-        lines += [np.column_stack([x, end]) for end in ends.T if np.isfinite(end).all() and not is_discrete]
-        low, high = ends.clip(bottom - far, top + far).T
-        shapes.append(np.column_stack([np.append(x, x[::-1]), np.append(low, high[::-1])]))
-    if shapes:
+    stretches = (stretch for each in limits if not each.is_discrete for stretch in _stretches(each))
+    lines = [np.column_stack([x, end]) for x, ends in stretches for end in ends.T if np.isfinite(end).all()]
+    if shapes := forbidden_shapes(limits, (bottom, top)):
         shade = PolyCollection(shapes, color=_PALE, linewidth=0, zorder=0, gid="forbidden")
         axes.add_collection(shade, autolim=False).set_label(_NAMES[0])
     if lines:
         _dash(axes, lines, ABRUPT, _NAMES[1])
     axes.set_ylim(bottom, top)
+
+
+def forbidden_shapes(limits: Sequence[Limits], view: Span) -> list[Floats]:
+    """Returns the corners of the areas that the limits forbid, which end far outside the view."""
+    shapes, far = [], 100 * (view[1] - view[0])
+    for x, ends in (stretch for each in limits for stretch in _stretches(each)):
+        low, high = ends.clip(view[0] - far, view[1] + far).T
+        shapes.append(np.column_stack([np.append(x, x[::-1]), np.append(low, high[::-1])]))
+    return shapes
 
 
 def draw_forbidden_area(axes: Axes, margins_at: Callable[[Floats], Floats], colour: str = ABRUPT) -> None:

@@ -5,7 +5,9 @@ from itertools import product
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import LineCollection
+from matplotlib.text import Annotation
 
 from verifier.report.phrases import amount
 from verifier.report.style import ABRUPT, MISS, printable
@@ -17,8 +19,8 @@ _ON_THE_LIMIT = 1e-13
 """A limit is located no more exactly."""
 _FONT_SIZE, _LETTER, _LINE, _GAP = 8.5, 5.6, 11, 7
 """In points."""
-_SHRINKAGE = 0.85
-"""The layout leaves a panel about this share of its first size."""
+_FRAME_GAP = 4
+"""Likewise."""
 
 Point = tuple[float, float]
 
@@ -27,27 +29,41 @@ def is_on_limit(value: float, limit: float) -> bool:
     return math.isclose(value, limit, rel_tol=_ON_THE_LIMIT, abs_tol=_ON_THE_LIMIT)
 
 
-def overshoot(value: float, limit: float | None, unit: str) -> str:
-    """Words how far a value is beyond its limit, as in `0.35 MW too low`."""
+def overshoot(value: float, limit: float | None, unit: str, is_gain: bool = False) -> str:
+    """Words how far a value is beyond its limit, as in `0.35 MW too low` or `54 MW/pu too steep`."""
     if limit is None:
-        return "not allowed"
+        return f"{amount(value, printable(unit))} is not\nallowed here"
     if is_on_limit(value, limit):
         return "on the limit,\nwhich is not allowed"
-    return f"{amount(abs(value - limit), printable(unit))}\ntoo {'high' if value > limit else 'low'}"
+    size, fault = amount(abs(value - limit), printable(unit)), "too high" if value > limit else "too low"
+    if is_gain and value * limit >= 0 and not is_on_limit(limit, 0):
+        fault = "too steep" if abs(value) > abs(limit) else "too flat"
+    elif is_gain:
+        fault = "the wrong way"
+    return f"{size}\n{fault}" if unit else f"{fault}\nby {size}"
+
+
+class _MissLabel(Annotation):
+    """A text that picks its place when it is drawn, since only then has its panel its final size."""
+
+    def draw(self, renderer: RendererBase) -> None:
+        assert isinstance(self.axes, Axes)
+        self.set_position(_clearest_offset(self.axes, np.array(self.xy), self.get_text().splitlines()))
+        super().draw(renderer)
 
 
 def mark_miss(axes: Axes, at: Point, allowed: Point | None, text: str) -> None:
-    """Draws a failing point, its distance from the limit, and any text. Call it once the view is final."""
+    """Draws a failing point, its distance from the limit, and any text."""
     axes.plot(*at, "o", color=ABRUPT, zorder=5, clip_on=False, label="failing case", gid="fault")
     if allowed:
         ends = zip(at, allowed, strict=True)
         axes.plot(*ends, color=ABRUPT, linewidth=2, solid_capstyle="butt", gid="miss")
     if text:
         middle = np.add(at, allowed or at) / 2
-        axes.annotate(
+        label = _MissLabel(
             text,
             (middle[0], middle[1]),
-            _clearest_offset(axes, middle, text.splitlines()),
+            (0, 0),
             textcoords="offset points",
             ha="center",
             va="center",
@@ -57,13 +73,14 @@ def mark_miss(axes: Axes, at: Point, allowed: Point | None, text: str) -> None:
             bbox={"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": "none", "alpha": 0.7},
             in_layout=False,
             zorder=6,
+            clip_on=False,
         )
+        axes.add_artist(label)
 
 
 def _clearest_offset(axes: Axes, anchor: Floats, lines: list[str]) -> Point:
     """Finds the place near the anchor, in points from it, at which a text hides least of the lines."""
-    axes.autoscale_view()
-    size = _SHRINKAGE * np.array(axes.bbox.size) / axes.figure.dpi * 72
+    size = np.array(axes.bbox.size) / axes.figure.dpi * 72
     half = np.array([_LETTER * max(map(len, lines)), _LINE * len(lines)]) / 2
     paths = [np.asarray(line.get_xydata()) for line in axes.lines if line.get_transform() is axes.transData]
     paths += [
@@ -72,7 +89,8 @@ def _clearest_offset(axes: Axes, anchor: Floats, lines: list[str]) -> Point:
     ink = np.vstack([_evenly(axes.transLimits.transform(path) * size) for path in paths if len(path)])
     origin = axes.transLimits.transform(anchor) * size
     steps = np.array([*product((1, -1, 0), (0, 0.5, -0.5, 1, -1, 1.5, -1.5))])
-    centres = np.clip(origin + steps * (half + _GAP), half + 2, np.maximum(size - half - 2, half + 2))
+    inset = half + _FRAME_GAP
+    centres = np.clip(origin + steps * (half + _GAP), inset, np.maximum(size - inset, inset))
     hidden = (np.abs(ink[:, None] - centres) < half + 2).all(axis=2).sum(axis=0)
     hides_anchor = (np.abs(origin - centres) < half + _GAP / 2).all(axis=1)
     offset = centres[np.argmin(hidden + 1000 * hides_anchor + np.abs(steps[:, 1]))] - origin

@@ -3,7 +3,7 @@
 Numbers have the digits that are needed to see the fault. The JSON has them all.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any
@@ -22,6 +22,7 @@ from verifier.report import grid_details
 from verifier.report.limit_phrases import miss_text, share_text
 from verifier.report.phrases import amount, digits_to_tell_apart, exact, filled, time_of, with_unit
 from verifier.report.readings import error_lines, failed_sensors, out_of_range, with_readings
+from verifier.report.relevance import irrelevant_names
 from verifier.report.step_table import step_table
 from verifier.spec.named_values import arguments_of, names_read
 from verifier.spec.units import unit_of
@@ -29,7 +30,10 @@ from verifier.spec.units import unit_of
 Row = tuple[str, str]
 Json = Mapping[str, Any]
 
+NO_PART = "no part"
+"""The label of the row that names the quantities whose values are left out."""
 _MOST_MISSES = 4
+_NO_PART_NOTE = "(the failure does not depend on these, so they are left out)"
 _TABLE_DIGITS, _MOST_DIGITS = 5, 17
 
 
@@ -41,14 +45,32 @@ def counterexample_rows(
     yield from failed_sensors(spec, found.get("faults"), bool(found["trajectory"]))
     pairs = [(each.value, each.bound) for each in limits if each.value is not None and each.bound is not None]
     digits = max((digits_to_tell_apart(*pair) for pair in pairs), default=9)
-    if found["trajectory"]:
-        yield from trajectory_rows(spec, prop, found["trajectory"], "trajectory", max(digits, _TABLE_DIGITS))
+    left_out = _left_out(spec, prop, found, limits)
+    if path := found["trajectory"]:
+        yield from trajectory_rows(spec, prop, path, "trajectory", max(digits, _TABLE_DIGITS), left_out)
     elif facet := found["facet"]:
         yield "between", "regions {} and {}".format(*facet["regions"])
         yield "at", _input_lines(spec, prop, facet["point"], digits)
         yield "change", facet["text"]
     else:
-        yield from _point_rows(spec, prop, found, digits)
+        yield from _point_rows(spec, prop, found, digits, left_out)
+    if left_out:
+        yield NO_PART, "\n".join([*filled(left_out), _NO_PART_NOTE])
+
+
+def names_left_out(rows: Sequence[Row]) -> list[str]:
+    """Reads the names back from a counterexample's rows."""
+    return dict(rows).get(NO_PART, "").removesuffix(_NO_PART_NOTE).replace(",", " ").split()
+
+
+def _left_out(spec: Spec, prop: Property, found: Json, limits: Sequence[LimitMargin]) -> list[str]:
+    """Lists what plays no part, if the fault is a missed limit of the property itself.
+
+    Any quantity may be the cause of an undefined value, or of a run that leaves the domain.
+    """
+    path = found["trajectory"]
+    leaves = path and (path["outside"] or path["ending"] == "leaves_domain")
+    return [] if leaves or found["facet"] or not limits else irrelevant_names(spec, prop)
 
 
 def missed_rows(limits: Sequence[LimitMargin]) -> Iterator[Row]:
@@ -64,7 +86,9 @@ def missed_rows(limits: Sequence[LimitMargin]) -> Iterator[Row]:
         yield "missed", "\n".join(lines)
 
 
-def trajectory_rows(spec: Spec, prop: Property, path: Json, label: str, digits: int = 9) -> Iterator[Row]:
+def trajectory_rows(
+    spec: Spec, prop: Property, path: Json, label: str, digits: int = 9, left_out: Collection[str] = ()
+) -> Iterator[Row]:
     """Describes a trajectory by its ending and the values of its steps."""
     from verifier.core.encodings.closed_loop.trajectories import Ending
 
@@ -79,15 +103,18 @@ def trajectory_rows(spec: Spec, prop: Property, path: Json, label: str, digits: 
     time = time_of(spec, last) if last and instant is None else ""
     yield label, summary.replace(f"step {last}", f"step {last} ({time})", 1) if time else summary
     if spec.grid:
-        yield from grid_details.run_rows(spec, prop.name, steps, instant is not None)
+        yield from grid_details.run_rows(spec, prop.name, steps, instant is not None, left_out)
     else:
         first = _named_by(spec, prop)
-        names = sorted(steps[0], key=lambda name: canonical(name) not in first)
+        names = [name for name in steps[0] if name not in left_out]
+        names.sort(key=lambda name: canonical(name) not in first)
         ordered = [{name: step[name] for name in names if name in step} for step in steps]
         yield from step_table(ordered, instant is not None, digits=digits, spec=spec)
 
 
-def _point_rows(spec: Spec, prop: Property, point: Json, digits: int) -> Iterator[Row]:
+def _point_rows(
+    spec: Spec, prop: Property, point: Json, digits: int, left_out: Collection[str]
+) -> Iterator[Row]:
     inputs = {name: Fraction(value) for name, value in point["exact_inputs"].items()}
 
     def assignments(values: Mapping[str, float] | None) -> str:
@@ -95,10 +122,10 @@ def _point_rows(spec: Spec, prop: Property, point: Json, digits: int) -> Iterato
         return "\n".join(lines) or "no definite value"
 
     if spec.grid:
-        yield from grid_details.state_rows(spec, prop.name, {**point["inputs"], **point["outputs"]})
+        yield from grid_details.state_rows(spec, prop.name, {**point["inputs"], **point["outputs"]}, left_out)
         yield from out_of_range(spec, inputs)
     else:
-        yield "at", _input_lines(spec, prop, inputs, digits)
+        yield "at", _input_lines(spec, prop, inputs, digits, left_out)
         yield from out_of_range(spec, inputs)
         in_runtime, real = assignments(point["runtime_outputs"]), assignments(point["real_outputs"])
         yield "onnxruntime", in_runtime
@@ -129,13 +156,20 @@ def _named_by(spec: Spec, prop: Property) -> set[str]:
     }
 
 
-def _input_lines(spec: Spec, prop: Property, inputs: Mapping[str, Fraction | float], digits: int) -> str:
+def _input_lines(
+    spec: Spec,
+    prop: Property,
+    inputs: Mapping[str, Fraction | float],
+    digits: int,
+    left_out: Collection[str] = (),
+) -> str:
     """Gives each input that the property names a line, and then fills lines with the others."""
     point, first = [Fraction(inputs[name]) for name in spec.input_names], _named_by(spec, prop)
     rounded, named, others = _rounded(spec, prop, point, digits), list[str](), list[str]()
     for variable, x in zip(spec.inputs, rounded, strict=True):
         text = with_unit(f"{variable.name} = {exact(x)}", variable)
-        (named if canonical(variable.name) in first else others).append(text)
+        if variable.name not in left_out:
+            (named if canonical(variable.name) in first else others).append(text)
     return "\n".join([*named, *filled(others), *["(rounded; the JSON has every digit)"] * (rounded != point)])
 
 

@@ -10,18 +10,20 @@ from verifier.audit.blocks import Block, Cell
 from verifier.audit.content import coverage
 from verifier.audit.content.results import Result
 from verifier.audit.formulas import readable
-from verifier.audit.wording import NOT_RECHECKED, as_sentence, assigned, in_runs
-from verifier.core.audit.record import Quantity, Report, Scope
+from verifier.audit.wording import FAILED_SENSORS, NOT_RECHECKED, as_sentence, assigned, in_runs, kind_of
+from verifier.core.audit.record import Quantity, Report, Scope, Voltages
 from verifier.core.query.query import Verdict
 from verifier.core.spec.faults import READING
 from verifier.core.spec.numbers import write_number
 from verifier.report.phrases import amount
+from verifier.report.value_rows import NO_PART, names_left_out
 
 Row = tuple[str, Cell]
 
 _STATE_DIGITS, _ROUND_DIGITS, _SETPOINT_DIGITS = range(5, 11), 3, 4
-_MOST_INPUTS, _MOST_STEPS = 12, 5
-_WORDED_HERE = {"missed", "onnxruntime", "exactly", "perturbed", "then", "slopes"}
+_MOST_INPUTS, _MOST_STEPS, _VOLTAGE_DECIMALS = 12, 5, 4
+_BUSES = re.compile(r"\bvm_([0-9]+)(?:\.\.vm_([0-9]+))?\b")
+_WORDED_HERE = {"missed", "onnxruntime", "exactly", "perturbed", "then", "slopes", NO_PART}
 _FOR_EXPERTS = {"region", "local law", "found by", "between", "cosine distance", "fails in", "search"}
 """The labels of the stored rows that the report words in its own way, and of those left to report.json."""
 _LABELS = {
@@ -62,13 +64,45 @@ def rows(report: Report, result: Result) -> Iterator[Row]:
     def stored(rows: Sequence[tuple[str, str]], mark: str) -> Iterator[Row]:
         return (_stored(label, text, labels, mark) for label, text in rows if label not in left_out)
 
+    yield from (("Worse case", text) for text in worse_voltage(report, result))
+    irrelevant = names_left_out(finding.details)
     if has_own_state:
-        yield "Failing case", _state(scope.inputs, case["inputs"], result.claim.text)
+        inputs = [each for each in scope.inputs if each.name not in irrelevant]
+        yield "Failing case", _state(inputs, case["inputs"], result.claim.text)
         yield "New setpoints", _setpoints(scope.outputs, case["outputs"])
     yield from stored(finding.details, "")
     if is_point:
         yield from _gains_and_errors(scope, result, case)
+    if irrelevant:
+        they_play = "It plays" if len(irrelevant) == 1 else "They play"
+        yield "Left out", f"{in_runs(irrelevant)}. {they_play} no part in this failure."
     yield from stored(finding.remarks, NOT_RECHECKED)
+
+
+def worse_voltage(report: Report, result: Result) -> Iterator[str]:
+    """Yields a sentence if the table of bus voltages has one further past the limit than the failing case.
+
+    That table covers all steady states with exact readings, so it only compares with a property that does.
+    """
+    claim, voltages, grid = result.claim, report.voltages, coverage.grid_of(report.scope)
+    if not (isinstance(voltages, Voltages) and voltages.at_rest and grid and grid.band and result.missed):
+        return
+    kind, missed = kind_of(claim), result.missed[0]
+    is_narrower = {kind.when_label, FAILED_SENSORS} & dict(claim.statement).keys()
+    if not kind.needs_plant or kind.has_trajectory or is_narrower or missed.unit != "pu":
+        return
+    end, sign = (1, 1) if missed.relation.startswith("<") else (0, -1)
+    runs = _BUSES.findall(" ".join(text for _, text in claim.statement))
+    limited = {
+        bus
+        for bus, *ends in grid.band.limits
+        if ends[end] == missed.bound and any(int(first) <= bus <= int(last or first) for first, last in runs)
+    }
+    found = [(x, each.bus) for each in voltages.buses if each.bus in limited and (x := each.reached[end])]
+    if found and missed.value is not None:
+        voltage, bus = max(found, key=lambda pair: sign * pair[0])
+        if sign * (round(voltage, _VOLTAGE_DECIMALS) - round(missed.value, _VOLTAGE_DECIMALS)) > 0:
+            yield f"Another steady state was found with {voltage:.{_VOLTAGE_DECIMALS}f} pu at bus {bus}."
 
 
 def _stored(label: str, text: str, labels: Mapping[str, str], mark: str) -> Row:
@@ -140,6 +174,7 @@ def run(report: Report, result: Result) -> Iterator[Block]:
     plant = (*scope.plant.states, *scope.plant.disturbances) if scope.plant else ()
     units = {each.name: each.unit for each in (*scope.inputs, *scope.outputs, *plant)}
     titles = [f"Before {k}" if path.get("between_samples") and k == last else f"Step {k}" for k in shown]
+    irrelevant = names_left_out(result.finding.details)
     label, titles = ("The failing run", titles) if last else ("The failing state", ["Value"])
     yield blocks.table(
         [(label, 25), *((title, 75 // len(shown)) for title in titles)],
@@ -149,6 +184,7 @@ def run(report: Report, result: Result) -> Iterator[Block]:
                 *(_rounded(steps[k][name]) if name in steps[k] else "" for k in shown),
             ]
             for name in steps[0]
+            if name not in irrelevant
         ),
     )
     if len(shown) <= last:

@@ -36,6 +36,8 @@ _BANDS = {
 }
 """The colour of each, and its name in the key."""
 _KEY_HEIGHT = 0.25
+_MOST_SWINGS = 60
+"""From a panel's bottom to its top or back, of all runs together."""
 _CLOSE_UP_ROOM = 2
 """Above and below a miss, in units of its size."""
 
@@ -98,6 +100,9 @@ def _draw_over_time(axes: Axes, scene: LoopScene, quantity: Quantity, is_close: 
     # With rates, a run has its jumps among its points.
     style = "steps-post" if quantity.is_held and not scene.period else "default"
     scene = replace(scene, runs=()) if quantity.is_cause else scene
+    if quantity.is_held and len(scene.runs) > 1 and _is_crowded(scene, quantity):
+        scene = replace(scene, runs=scene.runs[:1])
+        axes.set_title(f"{axes.get_title('left')}, in one run")
     _draw_band(axes, scene, quantity)
     # Where an assumption fails, no one quantity does.
     is_at_fault = quantity.is_at_fault or not any(each.is_at_fault for each in scene.quantities)
@@ -122,6 +127,12 @@ def _draw_over_time(axes: Axes, scene: LoopScene, quantity: Quantity, is_close: 
     if miss:
         text = overshoot(*miss, quantity.variable.unit) * (is_close or quantity is not _close_up_of(scene))
         mark_miss(axes, (at, miss[0]), (at, miss[1]), text)
+
+
+def _is_crowded(scene: LoopScene, quantity: Quantity) -> bool:
+    """Tells whether the runs together go up and down so often that none can be followed."""
+    lines = [np.nan_to_num(quantity.at(run.named)) for run in scene.runs]
+    return bool(sum(np.abs(np.diff(each)).sum() for each in lines) > _MOST_SWINGS * np.ptp(np.hstack(lines)))
 
 
 def _draw_lines(

@@ -14,6 +14,7 @@ from verifier.network.jacobians import Jacobians
 from verifier.query.feasible_set import FeasibleSet
 from verifier.query.membership import nearest_value
 from verifier.query.near import nearest_rows
+from verifier.report.relevance import irrelevant_names
 from verifier.report.requirement import Requirement
 from verifier.runtime.arrays import Floats
 from verifier.spec.units import unit_of
@@ -53,7 +54,7 @@ class FailingCase:
 
     def __init__(self, spec: Spec, prop: Property, found: Counterexample) -> None:
         self.spec, self.found, self.requirement = spec, found, Requirement(spec, prop)
-        self.point = np.array([*found.inputs.values()])
+        self.point, self.irrelevant = np.array([*found.inputs.values()]), {*irrelevant_names(spec, prop)}
         near, self._domain = spec.domain.near, spec.domain
         if near:
             self._domain = (

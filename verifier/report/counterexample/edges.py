@@ -29,6 +29,7 @@ def edge_views(spec: Spec, facet: dict[str, Any], limit: LimitMargin) -> tuple[l
     points[:, across] = np.clip(x + _WINDOW * (high - low) * _SHARES, low, high)
     curve = np.column_stack([points[:, across], evaluate([spec.output], points)[0][:, output]])
     (before, after), bound, variable = facet["values"][::order], limit.bound or 0.0, spec.outputs[output]
+    varied = f"Only {facet['main_input']} is varied from the failing case."
     nothing = Limits("", np.empty(0), np.empty((0, 0, 2)))
     panel = Panel(spec.inputs[across], variable, curve, (x, after), None, "", nothing)
     if facet["jump"]:
@@ -41,9 +42,8 @@ def edge_views(spec: Spec, facet: dict[str, Any], limit: LimitMargin) -> tuple[l
             limits=Limits("", np.array([x, x + _WINDOW * (high - low)]), ends),
             other_side=((x, before), "just before the jump"),
         )
-        return [
-            panel
-        ], "The setpoint near its jump. It may not jump from the white dot into the shaded values."
+        rule = "It may not jump from the white dot into the shaded values."
+        return [panel], f"The setpoint {variable.name} near its jump. {rule} {varied}"
     gains = facet["squashed_gains"][facet["main_input"]][::order]
     unit = gain_unit(spec, facet["output"], facet["main_input"]).strip()
     panel = replace(panel, title=printable(f"Gain from {amount(gains[0], '')} to {amount(gains[1], unit)}"))
@@ -59,8 +59,8 @@ def edge_views(spec: Spec, facet: dict[str, Any], limit: LimitMargin) -> tuple[l
         title="How sharp the bend is",
         x_view=(sides[0], sides[1]),
     )
-    caption = "The setpoint near the bend at which its gain changes, and how sharp that is against the limit"
-    return [
-        panel,
-        gauge,
-    ], f"{caption}: 0 is straight, and 1 a right angle with each value scaled to its range."
+    caption = (
+        f"The setpoint {variable.name} near the bend at which its gain changes, and how sharp that is "
+        f"against the limit: 0 is straight, and 1 a right angle with each value scaled to its range."
+    )
+    return [panel, gauge], f"{caption} {varied}"

@@ -59,6 +59,10 @@ class Subject:
         return are_outputs and not any(self.case.variables[column].values for column in self.limited)
 
     @property
+    def is_gain(self) -> bool:
+        return self.column is not None and isinstance(self.symbol, Slope)
+
+    @property
     def variable(self) -> Variable:
         own = Variable(self.limit.quantity, self.limit.unit)
         return own if self.column is None else self.case.variables[self.column]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from verifier.core.spec.kinds import Slope
+from verifier.core.spec.names import abridge, as_runs
 from verifier.core.spec.spec import Variable
 from verifier.report.counterexample.case import Line
 from verifier.report.counterexample.panel import CLOSE_UP, ROOM, Panel, widened
@@ -13,6 +14,8 @@ from verifier.report.counterexample.plane import in_plane
 from verifier.report.counterexample.subject import Subject
 from verifier.report.limits import Limits, Span, nearest_allowed
 from verifier.report.miss_figure import LEAST_MISS, is_on_limit, overshoot
+from verifier.report.phrases import amount
+from verifier.report.style import printable
 from verifier.runtime.arrays import Floats
 
 # Tuning
@@ -22,10 +25,11 @@ _MOST_EDGES, _EDGE_PLACES = 8, 16
 _NEAR_PLACES = np.geomspace(1e-11, 1, 111)
 _LEAST_WIDTH = 0.04
 """A fault that takes up less of a panel's width gets a close-up."""
+_MOST_NAMED, _DIGITS = 6, 5
 
 
 def views_of(subject: Subject) -> tuple[list[Panel], str] | None:
-    """Returns the panels and their caption, which has none of the user's words."""
+    """Returns the panels and their caption."""
     if (across := subject.across()) is None:
         return None
     line = subject.case.line_along(across)
@@ -36,14 +40,12 @@ def views_of(subject: Subject) -> tuple[list[Panel], str] | None:
 
 
 def _caption(subject: Subject, line: Line, across: int, panels: list[Panel]) -> Iterator[str]:
-    case, moved = subject.case, np.flatnonzero((line.ends != line.middle).any(axis=0)).tolist()
-    yield f"{_what_is_plotted(subject)}, as one value goes through its range."
-    if across >= len(line.middle):
-        yield "Loads, generation and the other inputs are changed from the failing case so as to move it."
-    elif moved != [across]:
-        yield "The other inputs start as in the failing case, and shift with it as the assumptions require."
-    elif len(line.middle) > 1:
-        yield "The other inputs stay as in the failing case."
+    case, varied = subject.case, subject.case.variables[across]
+    low, high = np.sort(case.rows_at(line.ends)[:, across]).tolist()
+    span = f"from {amount(low, '', _DIGITS - 1)} to {amount(high, printable(varied.unit), _DIGITS - 1)}"
+    span = span if np.isfinite(high - low) else "through its range"
+    yield f"{_what_is_plotted(subject)}, as {varied.name} goes {span}."
+    yield from _other_inputs(subject, line, across)
     if case.found.faults:
         yield "The failed sensors keep their wrong readings."
     if any(panel.other_side for panel in panels):
@@ -52,14 +54,40 @@ def _caption(subject: Subject, line: Line, across: int, panels: list[Panel]) -> 
     yield "The orange dot is the failing case; other states may fail by more."
 
 
+def _other_inputs(subject: Subject, line: Line, across: int) -> Iterator[str]:
+    """Says which inputs move with the varied quantity, and at which values the rest stand."""
+    case, is_moved = subject.case, (line.ends != line.middle).any(axis=0)
+    others = [
+        i for i, each in enumerate(case.spec.inputs) if i != across and each.name not in case.irrelevant
+    ]
+    if moved := [case.variables[i].name for i in others if is_moved[i]]:
+        why = (
+            "Changed from the failing case so as to move it"
+            if across >= len(is_moved)
+            else "Moving with it, as the assumptions require"
+        )
+        yield f"{why}: {abridge(as_runs(moved), _MOST_NAMED)}."
+    still = [(case.variables[i], float(line.middle[i])) for i in others if not is_moved[i]]
+    if len(still) > _MOST_NAMED:
+        yield f"The other {len(still):,} inputs stay as in the failing case."
+    elif still:
+        values = (f"{each.name} = {amount(x, printable(each.unit), _DIGITS)}" for each, x in still)
+        yield f"Held as in the failing case: {', '.join(values)}."
+
+
 def _what_is_plotted(subject: Subject) -> str:
     if subject.is_in_plane:
-        return "The two setpoints that the limit is about"
+        return "The setpoints " + " and ".join(subject.case.variables[each].name for each in subject.limited)
     if subject.column is None or subject.output is None:
         return "The limited quantity"
     if isinstance(subject.symbol, Slope):
         return "The policy's gain (change of setpoint per change of measurement)"
-    return "How far the failing case's sensor errors move the setpoint" if subject.symbol else "The setpoint"
+    setpoint = f"setpoint {subject.case.spec.output_names[subject.output]}"
+    return (
+        f"How far the failing case's sensor errors move the {setpoint}"
+        if subject.symbol
+        else f"The {setpoint}"
+    )
 
 
 def _along_line(subject: Subject, line: Line, across: int) -> Iterator[Panel]:
@@ -119,7 +147,7 @@ def _line_panel(subject: Subject, line: Line, across: int, places: Floats) -> Pa
         np.column_stack([x, y]),
         at,
         None if edge is None else (at[0], edge),
-        overshoot(at[1], edge, subject.variable.unit),
+        overshoot(at[1], edge, subject.variable.unit, subject.is_gain),
         Limits("", x, ends, is_discrete=bool(subject.variable.values)),
         curve_name=name,
         is_covered=case.covered.contains(states) | is_case,
