@@ -19,7 +19,10 @@ __all__ = ["Budget", "OptionKeywords", "Options", "subjects_of"]
 
 CheckpointLike: TypeAlias = "str | Path | Checkpoint"
 
-_NOT_MEANING = "label", "line", "path", "runtime", "name", "when_text", "then_text"
+_NOT_MEANING = (
+    *("label", "line", "path", "runtime", "name", "description", "requirement"),
+    *("when_text", "then_text", "when_parts", "then_parts"),
+)
 """A spec may be moved, or get other comments or spacing, and still be the same spec."""
 
 
