@@ -18,7 +18,7 @@ test: warm-up
 
 # The same with the oldest release that pyproject.toml allows of each dependency. It needs uv and Python 3.11.
 test-lowest:
-	uv venv --clear --python 3.11 build/lowest
+	uv venv --seed --clear --python 3.11 build/lowest
 	uv pip install --python build/lowest --resolution lowest-direct --editable ".[dev]"
 	build/lowest/bin/verifier compile
 	build/lowest/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal

@@ -5,7 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
+
+HAS_OPSET_23 = tuple(map(int, onnxruntime.__version__.split(".")[:2])) >= (1, 23)
 
 
 def node(operator, inputs, outputs="y", **attributes):

@@ -110,9 +110,8 @@ def test_a_steep_neuron_nearby_excuses_no_false_output(audited, tmp_path, sign, 
         assert shown["outputs"]["u"] == 1
         shown["outputs"]["u"] = shown["runtime_outputs"]["u"] = 0.75
         found["p"]["margin"]["found"] = -0.25
-        found["p"]["details"] = details_of(
-            verifier.load_spec(tmp_path / "spec.yaml"), "p", Verdict.VIOLATED, shown
-        )
+        spec = verifier.load_spec(tmp_path / "spec.yaml")
+        found["p"]["details"] = details_of(spec, spec.properties[0], Verdict.VIOLATED, shown)
     assert "not the one that replays" in rejected(folder)["p"]
 
 

@@ -113,6 +113,8 @@ def test_a_pointwise_recheck_loads_no_other_kind(tmp_path):
     loaded = {name.removeprefix(prefix) for name in run.stdout.split() if name.startswith(prefix)}
     assert loaded == {
         "encoding",
+        "envelopes",
+        "limit_margin",
         "obligations",
         "plan",
         "pointwise",

@@ -5,7 +5,7 @@ import pytest
 
 import verifier
 from tests.network.onnx_io.enclosure import enclosed_radii, read
-from tests.onnx_models import make_model, node
+from tests.onnx_models import HAS_OPSET_23, make_model, node
 from verifier.core.network import ir
 from verifier.core.network.evaluate import evaluate
 from verifier.core.onnx import deferred_division
@@ -26,9 +26,9 @@ def policy(depth, activation="Relu", operator="LayerNormalization", last=(), gai
             constants[f"g{i}"] = random.uniform(0.5, 1.5, columns).tolist()
             stored = f"g{i} b{i}" if operator == "LayerNormalization" else f"g{i}"
             nodes += [node(operator, f"z{i} {stored}", f"n{i}"), node(activation, f"n{i}", f"a{i + 1}")]
-    return make_model(
-        [*nodes, *(last or [node("Identity", "out")])], {"x": ["batch", INPUTS]}, constants, opset=23
-    )
+    nodes += last or [node("Identity", "out")]
+    opset = 23 if operator == "RMSNormalization" else 21
+    return make_model(nodes, {"x": ["batch", INPUTS]}, constants, opset=opset)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,11 @@ def policy(depth, activation="Relu", operator="LayerNormalization", last=(), gai
     [
         (policy(1), INPUTS),
         (policy(3, "LeakyRelu", last=[node("Mul", "out scale", "s"), node("Add", "s shift")]), INPUTS),
-        (policy(2, operator="RMSNormalization", last=[node("Tanh", "out")]), INPUTS),
+        pytest.param(
+            policy(2, operator="RMSNormalization", last=[node("Tanh", "out")]),
+            INPUTS,
+            marks=pytest.mark.skipif(not HAS_OPSET_23, reason="needs onnxruntime 1.23 or later"),
+        ),
         (policy(4), WIDTH + INPUTS),
         (policy(2, "Tanh"), 2 * WIDTH),
         (policy(2, last=[node("Add", "out x")]), WIDTH),

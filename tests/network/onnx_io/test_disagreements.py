@@ -22,7 +22,7 @@ from tests.network.onnx_io.disagreements import (
     with_defaults,
 )
 from tests.network.onnx_io.random_graphs import RandomGraph
-from tests.onnx_models import make_model, node
+from tests.onnx_models import HAS_OPSET_23, make_model, node
 from verifier.core.network import forms, magnitudes, node_lowering
 from verifier.core.onnx import arithmetic, bilinear, convolution, declarations, functions, integers, operators
 from verifier.core.onnx.rewrites import RewriteDetector
@@ -98,6 +98,8 @@ def without_fixes(monkeypatch):
 @pytest.mark.usefixtures("without_fixes")
 @pytest.mark.parametrize("name", ALL)
 def test_the_guard_alone_catches_each(spec_of, name):
+    if name == "integer sum that saturates" and not HAS_OPSET_23:
+        pytest.skip("onnxruntime 1.20 does not saturate")
     with pytest.raises(RuntimeMismatchError, match="onnxruntime"):
         verifier.load_spec(spec_of(ALL[name]))
 

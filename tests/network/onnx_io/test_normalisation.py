@@ -216,5 +216,6 @@ def test_the_limit_is_proved_unless_the_variance_may_cancel(tmp_path, ends, arit
     spec = {"model": "policy.onnx", "arithmetic": arithmetic, "inputs": inputs, "properties": ["y0 <= 3.2"]}
     (tmp_path / "spec.yaml").write_text(json.dumps(spec))
     [result] = verifier.check(tmp_path / "spec.yaml", timeout=10 if holds else 0.5, jobs=1).properties
-    assert holds or "cancellation" in result.reason
+    # onnxruntime 1.20 takes the variance in one pass, so it really breaks the limit.
+    assert holds or "cancellation" in result.reason or result.counterexample.replays
     assert (result.verdict is verifier.Verdict.HOLDS) == holds

@@ -6,12 +6,15 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.onnx_models import HAS_OPSET_23
 from verifier.checking.vnnlib.support import CAPABILITIES, NEWEST_OPSET
 from verifier.core.network.evaluate import evaluate
 from verifier.core.onnx.model import read_model
 from verifier.core.onnx.operators import supported_operators
 from verifier.network.onnx_io.model import load_model
 from verifier.runtime.errors import BadInputError
+
+pytestmark = pytest.mark.skipif(not HAS_OPSET_23, reason="the examples need onnxruntime 1.23 or later")
 
 OPERATORS = {name.rpartition(".")[2] for name in supported_operators()}
 ALWAYS_CONSTANT = {"Range"}

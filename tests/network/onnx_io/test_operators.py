@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from tests.network.onnx_io.graphs import GRAPHS
-from tests.onnx_models import node, save_graph
+from tests.onnx_models import HAS_OPSET_23, node, save_graph
 from verifier.core.network import ir
 from verifier.core.network.activations import Activation
 from verifier.core.network.evaluate import evaluate
@@ -29,6 +29,8 @@ def opsets_that_differ(graph):
 
 @pytest.mark.parametrize("name", GRAPHS)
 def test_graph_matches_the_runtime_in_every_opset_and_type(name, tmp_path):
+    if GRAPHS[name].since >= 23 and not HAS_OPSET_23:
+        pytest.skip("needs onnxruntime 1.23 or later")
     compared = set()
     for opset in opsets_that_differ(GRAPHS[name]):
         for dtype, tolerance in TOLERANCES.items():
