@@ -118,6 +118,7 @@ def test_a_pointwise_recheck_loads_no_other_kind(tmp_path):
         "obligations",
         "plan",
         "pointwise",
+        "replay",
         "table",
         "tree",
         "tree.policies",
