@@ -32,9 +32,9 @@ plant:
     inject:
       5: {p: p_now, q: q_now}
   states:
-    sun: {range: [0, 4], unit: MW, description: power that the panels can give}
-    p_now: {range: [0, 4], unit: MW, description: active power that the inverter feeds in}
-    q_now: {range: [-1.76, 1.76], unit: Mvar, description: reactive power that the inverter feeds in}
+    sun: {range: [0, 4], unit: MW, description: available PV power}
+    p_now: {range: [0, 4], unit: MW, description: P fed in}
+    q_now: {range: [-1.76, 1.76], unit: Mvar, description: Q fed in}
     hour: {range: [0, 24], unit: h, description: time of day}
   period: 1
   time_unit: min
@@ -51,12 +51,12 @@ define:
   daylight: interp(hour, [4, 10, 15, 21], [0, 1, 1, 0])
 
 properties:
-  - name: within 6% at rest
+  - name: steady voltages within 6%
     description: In steady state, the voltages of buses 1 to 11 are within 6% of nominal.
     at_rest: 0.94 <= lowest and highest <= 1.06
 
-  - name: within 5% at rest on the daily curves
-    description: The same within 5%, if each load is at 81% to 121% of its daily profile and the other PV plants follow the daylight. The wind turbine (sgen_8) and the inverter's own sunshine may be anything.
+  - name: steady voltages within 5% on the daily profiles
+    description: Loads are at 81% to 121% of their daily profiles, and the other PV plants are limited by daylight. The wind and the inverter's own PV power may be anything.
     when:                     # One by one, which is far easier to prove than with min and max.
       - 0.81*homes <= load_0 <= 1.21*homes
       - 0.81*homes <= load_1 <= 1.21*homes
@@ -75,15 +75,15 @@ properties:
       - sgen_4 <= daylight and sgen_5 <= daylight and sgen_6 <= daylight and sgen_7 <= daylight
     at_rest: 0.95 <= lowest and highest <= 1.05
 
-  - name: once within 6%, stays there while loads and weather are constant
+  - name: voltages once within 6% stay there while loads and weather are constant
     description: This is no proof that the voltages settle, or that they recover after a change of load or a cloud.
     hold: true
     invariant: 0.94 <= lowest and highest <= 1.06 and p_now <= sun
 
-  - name: lines beyond bus 3 are within their ratings at rest
+  - name: lines beyond bus 3 are within their ratings in steady state
     at_rest: max(loading_line_2..loading_line_9) <= 100
 
-  - name: the trunk is overloaded by at most 30% at rest, and the transformer by 10%
+  - name: the trunk is overloaded by at most 30% in steady state, and the transformer by 10%
     description: The policy sees no current, and the PV exceeds the first two lines' ratings. These limits only bound that overload, and no operator has accepted them.
     at_rest: max(loading_line_0, loading_line_1) <= 130 and loading_trafo_0 <= 110
 
@@ -98,7 +98,7 @@ properties:
     when: vm_5 <= 0.97
     then: q > 0
 
-  - name: within 10% at rest with its own sensor stuck at 1 pu
+  - name: steady voltages within 10% with its own sensor stuck at 1 pu
     description: One reading, stuck at one value. Other values and the other nine sensors are not covered.
     fault: {vm_5: 1}
     at_rest: 0.9 <= lowest and highest <= 1.1

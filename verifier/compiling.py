@@ -66,7 +66,7 @@ def _closed_loop(_: Path) -> None:
 def _grid(_: Path) -> None:
     from verifier.checking.check import check
 
-    check(_SPECS / "voltage_grid.yaml", properties=["within 6% at rest"], jobs=1)
+    check(_SPECS / "voltage_grid.yaml", properties=["steady voltages within 6%"], jobs=1)
 
 
 def _diff(_: Path) -> None:

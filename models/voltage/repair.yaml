@@ -30,7 +30,7 @@ plant:                        # One step is a minute, in which the inverter goes
     vm_5: vm_5 + 0.5*(base + 0.0105*min(p, available) + 0.0215*q - vm_5) + drift
 
 properties:
-  - name: hardly curtails near nominal
+  - name: allows at least 90% power near nominal voltage, with little Q
     when: 0.98 <= vm_5 <= 1.02
     then: p >= 3.6 and abs(q) <= 0.4
 

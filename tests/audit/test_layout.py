@@ -10,6 +10,7 @@ from verifier.audit import blocks, documents
 from verifier.audit.content.document import document_of
 from verifier.core.audit.record import GridScope, NearScope, Quantity
 
+STAMP = "2024-03-31 00:00:00.000+01:00"
 LETTER = (21.59, 27.94)
 LONG = "the southern substation's second voltage controller, as retrained after the storms, " * 4
 
@@ -62,12 +63,12 @@ def crowded(original):
         ranges_from_data=["x"],
         near=NearScope(trace=f"{LONG}.csv", stored_as="data/log.csv", rows=525_600, within=inputs, free=[]),
         plant=changed(report.scope.plant, grid=grid, rates=["rate of x = -x"], period="1"),
-        claims=report.scope.claims * 3,
+        claims=[changed(each, loadings=[("loading_line_0", 112.5)]) for each in report.scope.claims] * 3,
     )
     findings = [changed(each, picture=None, name=f"{each.name} of {LONG[:70]}") for each in report.properties]
     findings[1] = changed(findings[1], evidence=changed(findings[1].evidence, missing_because="time ran out"))
     warnings = [f"warning {k} about {LONG[:90]}" for k in range(12)]
-    trace = changed(report.trace, rows_under=report.trace.rows_under * 3)
+    trace = changed(report.trace, rows_under=report.trace.rows_under * 3, period=(STAMP, STAMP))
     return changed(report, scope=scope, properties=findings * 3, warnings=warnings, trace=trace)
 
 
@@ -91,6 +92,7 @@ def test_the_first_screen_has_the_verdict_and_what_is_covered(crowded, original,
     for report, covered in (
         (crowded, "525,600 rows"),
         (draft, "1,354 buses"),
+        (changed(crowded, trace=None), "1,354 buses"),
         (ranges_only, "19.05 to 21.05 kV"),
     ):
         browser.open(saved(report, original, tmp_path), 1366, 650)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from verifier.audit import documents, sections, software
 from verifier.audit.content.document import document_of
 from verifier.audit.envelope_choice import choose_envelopes
+from verifier.audit.envelope_pictures import pictures_of
 from verifier.audit.envelopes import envelopes_section
 from verifier.audit.folder import copy, drafting, put, write_manifest
 from verifier.audit.scope import scope_of, warnings_of
@@ -135,6 +136,9 @@ def write_audit(
             unchecked=unchecked.fields(loaded.grid is not None),
         )
         budget.progress("writing", 0.0)
+        if report.verdict is Verdict.VIOLATED:  # The envelopes were drawn before the verdicts were known.
+            for name, picture in pictures_of(loaded, report, log).items():
+                put(draft, name, picture)
         for name in {*files_in(draft)} - {*files_of_report(report)}:
             (draft / name).unlink()  # A section that failed, or a task that was done again, left it.
         write_reports(report.model_dump_json(indent=1).encode() + b"\n", draft)

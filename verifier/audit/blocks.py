@@ -106,11 +106,19 @@ def figure(picture: Picture) -> Block:
 
 
 def signatures(
-    statement: str, roles: Sequence[str], fields: Sequence[str], hashes: Sequence[tuple[str, str]] = ()
+    statement: str,
+    roles: Sequence[str],
+    fields: Sequence[str],
+    hashes: Sequence[tuple[str, str]] = (),
+    choices: Mapping[str, Sequence[str]] | None = None,
 ) -> Block:
-    """Makes the box that is signed. `hashes` has a label and a digest for each thing that is signed for."""
+    """Makes the box that is signed. `hashes` has a label and a digest for each thing that is signed for.
+
+    `choices` has, for some fields, what is printed in the cell of each role.
+    """
     signed = [[*map(printable, pair)] for pair in hashes]
-    return _text("signatures", statement) | {"hashes": signed, "roles": roles, "fields": fields}
+    rows = [[field, *(choices or {}).get(field, [""] * len(roles))] for field in fields]
+    return _text("signatures", statement) | {"hashes": signed, "roles": roles, "fields": rows}
 
 
 class TextRow(NamedTuple):
@@ -148,7 +156,7 @@ def rows_of(blocks: Iterable[Block]) -> Iterator[TextRow]:
         elif block["kind"] == "signatures":
             yield TextRow(["Sign-off"], anchor="")
             yield from (TextRow([text]) for text in (block["text"], *chain(*block["hashes"])))
-            yield from (TextRow(block["roles"]), *(TextRow([field]) for field in block["fields"]))
+            yield from (TextRow(block["roles"]), *map(TextRow, block["fields"]))
         else:
             if block["kind"] == "figure":
                 yield TextRow([PICTURE], picture=block["file"])

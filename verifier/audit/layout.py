@@ -17,7 +17,7 @@ _PAPER, _PHONE = 76, 42
 """The letters of a table that fit across a printed page with 1-inch margins, and across 390 pixels."""
 _PADDING = 2
 """Of a cell, in letters."""
-_SHORT_ROWS, _SHORT_TEXT = 6, 900
+_SHORT_ROWS, _SHORT_TEXT = 24, 1100
 """A block with no more rows and letters is printed on one page."""
 
 

@@ -42,6 +42,8 @@ _FORMAT1_WARNINGS = (
 _WARNINGS = (*_FORMAT1_WARNINGS, "the graph mixes the rows of a batch", "this guess is not confirmed")
 """A phrase of each warning that every writer of a format gives. No audit may lack one of these."""
 
+_FORMAT1_COUNTS = "rows", "skipped_rows", "rows_outside", "outside", "outputs"
+
 SCREENED = f"its text is what {JSON} gives; its appearance is only screened"
 
 
@@ -147,7 +149,7 @@ def _is_format1_summary(shown: TraceSummary, spec: Spec, trace: "Trace", notes: 
     )
     if outside != derived.rows_outside:
         notes.append(f"With the assumptions that are not linear, {outside:,} rows of the trace are outside.")
-    return shown == derived.model_copy(update={"spans": {}, "rows_under": []})
+    return shown == TraceSummary(**{key: getattr(derived, key) for key in _FORMAT1_COUNTS})
 
 
 def _check_warnings(audit: LoadedAudit, notes: list[str]) -> None:

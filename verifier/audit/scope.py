@@ -1,5 +1,6 @@
 """Words what a spec says, for the report. A recheck derives the same text, so it is part of the format."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
@@ -250,14 +251,33 @@ def _claim(spec: Spec, prop: Property) -> Claim:
 
 
 def _claim_with_units(spec: Spec, prop: Property, definitions: Mapping[str, str]) -> Claim:
+    limits = limits_of(spec, prop)
     added = {
         "description": prop.description,
         "requirement": prop.requirement,
         "statement": statement_of(spec, prop, definitions),
-        "units": units_of_limits(spec, limits_of(spec, prop)),
+        "units": units_of_limits(spec, limits),
         "duration": durations(spec, prop),
+        "loadings": [
+            (each.quantity, each.constant)
+            for each in (limits if spec.grid else ())
+            if each.is_upper and each.constant is not None and _is_loading(each.quantity, definitions)
+        ],
     }
     return _claim(spec, prop).model_copy(update=added)
+
+
+def _is_loading(quantity: str, definitions: Mapping[str, str]) -> bool:
+    """Tells whether an expression is a branch's loading or the highest of several, through any names."""
+    waiting, seen = [quantity], {"max"}
+    while waiting:
+        for token in {*re.findall(r"\w+|[^\s(),.]", waiting.pop())} - seen:
+            seen.add(token)
+            if token in definitions:
+                waiting.append(definitions[token])
+            elif not token.startswith("loading_"):
+                return False
+    return True
 
 
 def _held(spec: Spec) -> list[str]:

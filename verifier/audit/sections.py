@@ -93,6 +93,8 @@ def _widened_limits(ends: OutputBounds, end: int) -> list[float]:
 def surrogate(spec: Spec, folder: Path, budget: Budget) -> Surrogate:
     if bare_tree(spec) is not None:
         raise BadInputError("the policy is a decision tree already")
+    if spec.observation.sections:
+        raise BadInputError("they need a spec that covers the policy's own inputs, not a plant's states")
     found = distill(
         spec,
         TREE_NODES,

@@ -28,6 +28,8 @@ _ROWS_AT_ONCE = 16_384
 _OTHER_RUNTIMES = 1 / 4, 4
 """Their typical rounding error may be so many times that of this one."""
 _FLOAT64_NOISE = 1e-12
+_LEAST_GAP = 0.2
+"""As a share of an input's span in the trace."""
 
 
 class PolicyOnTrace:
@@ -119,16 +121,28 @@ def trace_summary(spec: Spec, trace: "Trace", runtime_spread: float = RUNTIME_SP
     counts = zip(spec.input_names, wrong.sum(axis=0).tolist(), strict=False)
     log = LoggedOutputs(exported := as_exported(spec), trace, runtime_spread)
     points = trace.points[log.inside]
-    columns = zip(spec.input_names, points.T, strict=True) if len(points) else ()
+    columns = [*zip(spec.input_names, points.T, strict=True)] if len(points) else []
     return TraceSummary(
         rows=len(trace),
         skipped_rows=trace.skipped_rows,
         rows_outside=int((wrong.any(axis=1) | ~satisfies(spec.assumption, trace.points)).sum()),
         outside={name: count for name, count in counts if count},
         spans={name: (float(column.min()), float(column.max())) for name, column in columns},
+        gaps={name: gap for name, column in columns if (gap := _widest_gap(column))},
+        period=trace.period,
+        interval=trace.interval,
         rows_under=[_rows_under(prop, points) for prop in exported.properties],
         outputs=[LoggedOutput(**vars(each)) for each in log.comparisons.values()],
     )
+
+
+def _widest_gap(column: Floats) -> tuple[float, float] | None:
+    values = np.unique(column)
+    if len(values) <= 2 / _LEAST_GAP:  # So few values, as of a discrete input, always leave wide gaps.
+        return None
+    k = int(np.diff(values).argmax())
+    is_wide = values[k + 1] - values[k] >= _LEAST_GAP * (values[-1] - values[0])
+    return (float(values[k]), float(values[k + 1])) if is_wide else None
 
 
 def _rows_under(prop: Property, points: Floats) -> int | None:

@@ -52,6 +52,10 @@ class Trace(Serialisable):
     description: str = ""
     """How the file was read, in one line."""
     warnings: tuple[str, ...] = ()
+    period: tuple[str, str] | None = None
+    """The earliest and the latest time stamp, as written."""
+    interval: float | None = None
+    """With time stamps: the median of the seconds that a step takes."""
 
     json_keys = "steps episodes skipped_rows gaps unreadable unreadable_examples"
 
@@ -118,7 +122,17 @@ def read_trace(
         values[:, len(spec.inputs) : len(wanted)] if outputs else None,
         description,
         warnings,
+        rows.table.period,
+        _interval(rows, timeline),
     )
+
+
+def _interval(rows: Rows, timeline: Timeline) -> float | None:
+    if rows.table.period is None:
+        return None
+    seconds = np.diff(rows.table.clocks["time"][rows.kept][timeline.order])[timeline.follows[1:]]
+    # Stamps that repeat are coarser than a step, and do not give its length.
+    return float(f"{np.median(seconds):.4g}") if len(seconds) and (seconds > 0).all() else None
 
 
 def input_quantities(spec: Spec) -> list[Quantity]:

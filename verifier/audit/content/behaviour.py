@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from verifier.audit import blocks
 from verifier.audit.blocks import Block
 from verifier.audit.wording import NOT_RECHECKED, assigned, counted
+from verifier.core.audit.quoting import one_line
 from verifier.core.audit.record import Envelopes, OutputRange, Regions, Report, Skipped, Surrogate
 from verifier.core.spec.numbers import read_number, write_number
 from verifier.report.phrases import amount, percent
 
 _LEAST_AGREEMENT = 0.8
 """Simplified rules that agree with the policy less often would mislead, and are not shown."""
+_LONGEST_REASON = 200
 _FOUND_DIGITS = 4
 """Of the larger end of a range."""
 
@@ -79,11 +81,10 @@ def appendix(report: Report) -> Iterator[Block]:
         + " report.json has more, such as the gains in the most common states."
         * (isinstance(report.regions, Regions) and bool(report.regions.main))
     )
-    parts = {"abrupt changes": report.regions, "simplified rules": report.surrogate}
-    if missing := [name for name, part in parts.items() if isinstance(part, Skipped)]:
-        yield blocks.paragraph(
-            f"Its {' and '.join(missing)} could not be computed under this spec. report.json says why."
-        )
+    for name, part in (("abrupt changes", report.regions), ("simplified rules", report.surrogate)):
+        if isinstance(part, Skipped):
+            reason = one_line(re.split(r"[.:;] (?=\w)", part.skipped_because)[0].rstrip("."), _LONGEST_REASON)
+            yield blocks.paragraph(f"Its {name} were not computed: {reason}.")
     if isinstance(report.regions, Regions):
         yield blocks.heading("Abrupt changes", 2)
         yield from _abrupt_changes(report, report.regions)
@@ -97,14 +98,18 @@ def _place(report: Report, at: Mapping[str, str], main_input: str | None, line: 
     """Writes a state: all of a small one, and otherwise only the input that matters."""
     inputs = report.scope.inputs
     shown = [each for each in inputs if len(inputs) <= 4 or each.name == main_input]
-    places = assigned(shown, at), "" if line is None else f"near line {line} of the log"
+    others = " with certain values of the others" * (0 < len(shown) < len(inputs))
+    places = assigned(shown, at) + others, "" if line is None else f"near line {line} of the log"
     return ", ".join(filter(None, places))
 
 
-def _about_places(report: Report) -> Sequence[Block]:
-    return [blocks.note("The other inputs matter too. Their values are in report.json.")] * (
-        len(report.scope.inputs) > 4
+def _about_places(report: Report, has_counts: bool = False) -> Sequence[Block]:
+    text = "The other inputs matter too, and their values are in report.json."
+    text += (
+        " So the log can pass the value shown, with other values of those, and not cross the change."
+        * has_counts
     )
+    return [blocks.note(text)] * (len(report.scope.inputs) > 4)
 
 
 def _abrupt_changes(report: Report, regions: Regions) -> Iterator[Block]:
@@ -132,7 +137,7 @@ def _abrupt_changes(report: Report, regions: Regions) -> Iterator[Block]:
     )
     columns = [("Change", 52), ("Where, for example", 30), *[("In the log", 18)] * has_counts]
     yield blocks.table(columns, rows)
-    yield from _about_places(report)
+    yield from _about_places(report, has_counts)
 
 
 def _passed(crossings: int | None) -> str:

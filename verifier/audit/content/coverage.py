@@ -142,14 +142,12 @@ def section(report: Report) -> Iterator[Block]:
         yield _formulas(scope, scope.definitions, " means ")
     if report.trace:
         yield from operation.section(report, report.trace)
-    else:
-        yield blocks.paragraph("No operating log was given, so nothing shows that operation stays covered.")
 
 
 def meanings(scope: Scope) -> str:
-    """Says briefly what the names of the inputs and the setpoints stand for, as far as that is known."""
+    """Says briefly what the names of the inputs, setpoints and states stand for, as far as that is known."""
     described = grouped(
-        [each for each in (*(scope.readings or scope.inputs), *scope.outputs) if each.description]
+        [each for each in (*scope.readings, *scope.outputs, *scope.inputs) if each.description]
     )
     parts = [
         f"{in_runs(each.name for each in alike)}: {alike[0].description.rstrip('.')}."

@@ -9,12 +9,15 @@ from verifier.audit.content import (
     coverage,
     envelopes,
     evidence,
+    overload,
     properties,
     results,
     summary,
+    verdict_table,
     voltages,
 )
 from verifier.audit.wording import DRAFT, NOT_RECHECKED, headline, verdict_cell
+from verifier.core.audit.quoting import one_line
 from verifier.core.audit.record import Report
 from verifier.core.query.query import Verdict
 
@@ -38,6 +41,8 @@ _TERMS = {
     "again, and compares this report with the outcome. It leaves out what is marked “found” or "
     "“not rechecked”.",
 }
+_LONGEST_DESCRIPTION = 300
+_RESULTS = "", "☐ confirmed\n☐ not confirmed", "☐ accepted as evidence\n☐ rejected"
 _SHARE = (
     "A miss as a share of the span between a lower and an upper limit. With only one limit, it is a share of "
     "the quantity's whole range, or else of the limit itself. It has no unit, so violations are ranked by it."
@@ -47,7 +52,7 @@ _SHARE = (
 def document_of(report: Report) -> Document:
     sections = (
         summary.section,
-        results.section,
+        verdict_table.section,
         voltages.section,
         envelopes.section,
         behaviour.setpoint_ranges,
@@ -85,18 +90,30 @@ def _sign_off(report: Report) -> Iterator[Block]:
         yield blocks.heading("No sign-off")
         yield blocks.paragraph(DRAFT)
         return
-    despite = ", although not all of its properties hold" * (report.verdict is not Verdict.HOLDS)
+    grid, description = (
+        coverage.grid_of(report.scope),
+        one_line(report.scope.description, _LONGEST_DESCRIPTION),
+    )
+    subject = (
+        headline(report),
+        f"The verdicts are only about the grid model in {summary.file_name(grid.file)}." if grid else "",
+        description and f"The spec says: “{description}”",
+    )
     statements = (
-        f"{headline(report)} This report is no approval to operate, and does not show what is installed. By "
-        "signing, each confirms the following of the files with the fingerprints (SHA-256) below.",
-        "Prepared by: I ran this audit on these files.",
-        "Rechecked by: I ran the recheck on the audit's folder, and “Result” says whether it was confirmed.",
-        "For the operator: I have read the results, any warnings, and what is and is not covered. “Result” "
-        f"says whether I reject the policy for the site and device named, or accept it{despite}.",
+        " ".join(filter(None, subject)),
+        overload.warning(report),
+        "This report is no approval to operate, which is given separately, and does not show what is "
+        "installed. By signing, each confirms the following of the files with the fingerprints (SHA-256) "
+        "below.",
+        "Prepared by: I ran this audit on these files.\n"
+        "Rechecked by: I ran the recheck on the audit's folder, with the result that I have ticked.\n"
+        "For the operator: I have read the results, any warnings, and what is and is not covered. I accept "
+        "or reject this report as evidence, as ticked.",
     )
     yield blocks.signatures(
-        "\n\n".join(statements),
+        "\n\n".join(filter(None, statements)),
         ["Prepared by", "Rechecked by", "For the operator"],
         ["Name", "Organisation", "Site and device", "Result", "Remarks", "Date", "Signature"],
         evidence.signed_hashes(report),
+        {"Result": _RESULTS},
     )

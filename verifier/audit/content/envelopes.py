@@ -22,11 +22,7 @@ _READING = (
     "black dot lies in one, that limit is broken. Where only the band enters one, the picture is too coarse "
     "to tell, and the verdict decides. The table below each picture gives the band's corners, between which "
     "its edges are straight. The tables have certificates, and are rechecked. A band is drawn with some "
-    "slack, so a property's own proof, or a setpoint's range, may show more room than it does."
-)
-_ANY_STATE = (
-    "A state counts as covered even if the policy would never let the plant settle in it. So an input's "
-    "range here is not what the plant reaches under control."
+    "slack, and a property's own proof with its own, so either may show more room than the other."
 )
 _CONDITIONAL = "A band that is for one property covers only the states to which that property applies."
 _MOST_NUMBERS = 30
@@ -44,33 +40,32 @@ def section(report: Report) -> Iterator[Block]:
         return
     if not envelopes.shown and not envelopes.left_out:
         return
-    yield blocks.heading(_HEADING)
+    yield blocks.heading(_HEADING if envelopes.shown else "No setpoint band")
     if envelopes.shown:
         has_conditional = any(entry.given for entry in envelopes.shown)
         yield blocks.paragraph(_INTRODUCTION + f" {_CONDITIONAL}" * has_conditional)
         yield blocks.paragraph(_READING)
-        if report.scope.plant:
-            yield blocks.paragraph(_ANY_STATE)
     units = {output.name: output.unit for output in report.scope.outputs}
     for entry in envelopes.shown:
-        yield from _band(entry, units.get(entry.output, ""))
+        yield from _band(entry, units.get(entry.output, ""), has_plant=bool(report.scope.plant))
     if envelopes.left_out:
-        yield blocks.heading("Properties without a band picture", 2)
+        yield from [blocks.heading("Properties without a band picture", 2)] * bool(envelopes.shown)
         yield blocks.paragraph(
-            "These have their verdicts and evidence like all others, and lack only a band. The reasons given "
-            "for that are not rechecked."
+            "These properties have their verdicts and evidence, and lack only a band. The reasons given for "
+            "that are not rechecked."
         )
         yield blocks.bullets(
             f"{_numbered(each.properties).capitalize()}: {each.because}." for each in envelopes.left_out
         )
 
 
-def _band(entry: EnvelopeEntry, unit: str) -> Iterator[Block]:
+def _band(entry: EnvelopeEntry, unit: str, has_plant: bool) -> Iterator[Block]:
     output, against = entry.output, entry.against
     states = "covered state" + (f" to which property {entry.given} applies" if entry.given else "")
+    states += ", even one that the policy would never hold" * has_plant
     start, end = _written(entry.pieces[0].start), _written(entry.pieces[-1].end)
     text = f"In every {states}, {against} lies between {start} and {end} {entry.unit}".rstrip()
-    text += f", and {output} in this band."
+    text += f", and {output} in this band." + f" Under control, {against} may vary far less." * has_plant
     if entry.is_unbounded:
         text = f"In every {states}, {output} lies in this band. Beyond {start} or {end}, where {against} has "
         text += "no limit, the band goes on as it ends."

@@ -10,7 +10,7 @@ from verifier.audit.blocks import Block, Cell, Link
 from verifier.audit.content import coverage, results, summary
 from verifier.audit.wording import NOT_RECHECKED, counted, in_runs
 from verifier.core.audit import unchecked
-from verifier.core.audit.record import File, Identity, PropertyEntry, Quantity, Report, Scope
+from verifier.core.audit.record import File, Identity, PropertyEntry, Quantity, Report, Scope, Skipped
 from verifier.core.query.query import Arithmetic, Verdict
 
 _ARITHMETIC = {
@@ -33,7 +33,7 @@ _RECOMPUTED = (
 )
 _ANNEX_IV = [
     ("1(a), 1(c)", "The version of the system, and of relevant software", "Files and software"),
-    ("2(b)", "Design specifications: general logic, assumptions", "What is covered, in full; Appendix A"),
+    ("2(b)", "Design specifications: general logic, assumptions", "What is covered, in full{appendix}"),
     ("2(g)", "Validation and testing, with dated and signed reports", "Results; Each property; Sign-off"),
     (
         "3",
@@ -71,7 +71,9 @@ def appendix(report: Report) -> Iterator[Block]:
         "This report can supply evidence for parts of the points below. It does not show compliance, does "
         "not say whether the Act applies, and has nothing on training data, risk management or oversight."
     )
-    yield blocks.table([("Point", 13), ("Subject", 47), ("In this report", 40)], _ANNEX_IV)
+    is_empty = isinstance(report.regions, Skipped) and isinstance(report.surrogate, Skipped)
+    rows = ([text.format(appendix="; Appendix A" * (not is_empty)) for text in row] for row in _ANNEX_IV)
+    yield blocks.table([("Point", 13), ("Subject", 47), ("In this report", 40)], rows)
 
 
 def _evidence(report: Report) -> Iterator[Block]:
@@ -126,18 +128,19 @@ def _running(scope: Scope) -> Iterator[Block]:
             ),
         )
     else:
-        yield from _processing("Input", "Before the model", scope.readings or scope.inputs)
-    yield from _processing("Setpoint", "After the model", scope.outputs)
+        yield from _processing("Input, in order", "Before the model", scope.readings or scope.inputs)
+    yield from _processing("Setpoint, in order", "After the model", scope.outputs)
     if coverage.grid_of(scope):
         yield blocks.paragraph(_PANDAPOWER)
 
 
 def _processing(kind: str, place: str, quantities: Sequence[Quantity]) -> Iterator[Block]:
-    """Yields a table of what the spec does to values before or after the model, if anything."""
-    if any(each.processing for each in quantities):
-        groups = groupby(quantities, lambda each: each.processing)
-        rows = ([in_runs(each.name for each in alike), steps or "nothing"] for steps, alike in groups)
-        yield blocks.table([(kind, 19), (place, 81)], rows)
+    """Yields a table of what the spec does to values before or after the model."""
+    groups = groupby(quantities, lambda each: (each.unit, each.processing))
+    rows = (
+        [in_runs(each.name for each in alike), unit, steps or "nothing"] for (unit, steps), alike in groups
+    )
+    yield blocks.table([(kind, 25), ("Unit", 12), (place, 63)], rows)
 
 
 def _files(report: Report) -> Iterator[Block]:

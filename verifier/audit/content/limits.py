@@ -14,6 +14,7 @@ from verifier.core.spec.numbers import write_number
 from verifier.report.limit_phrases import in_units, share_text
 from verifier.report.phrases import amount, digits_to_tell_apart
 
+LABEL = "Limit:"
 _SQUARED = "²"
 
 
@@ -33,6 +34,12 @@ def approached(claim: Claim, finding: PropertyEntry) -> list[LimitMargin]:
     is_weak = kind_of(claim).has_trajectory
     limits = finding.margin.limits if finding.verdict is Verdict.HOLDS else []
     return [_rooted(limit) for limit in limits if not (limit.has_alternatives or (is_weak and limit.margin))]
+
+
+def along_runs(claim: Claim, finding: PropertyEntry) -> list[LimitMargin]:
+    """Lists the limits of a `holds` that `approached` leaves out, because their search is weak."""
+    limits = finding.margin.limits if kind_of(claim).has_trajectory else []
+    return [_rooted(limit) for limit in limits if limit.margin and not limit.has_alternatives]
 
 
 def _has_size(limit: LimitMargin) -> bool:
@@ -72,7 +79,7 @@ def room(claim: Claim, finding: PropertyEntry, margin: str) -> str:
 
 
 def _stated(limit: LimitMargin) -> str:
-    return f"Limit: {readable(limit.text, lambda _: limit.unit)}."
+    return f"{LABEL} {readable(limit.text, lambda _: limit.unit)}."
 
 
 def _value(limit: LimitMargin, value: float) -> str:
@@ -87,6 +94,10 @@ def miss(limit: LimitMargin, with_share: bool = False) -> str:
     if limit.value is None:
         return f"{_stated(limit)} It is {size}."
     return f"{_stated(limit)} It reaches {_value(limit, limit.value)}: {size}."
+
+
+def kept(limit: LimitMargin) -> str:
+    return f"{_stated(limit)} It is met; how closely is not known."
 
 
 def approach(limit: LimitMargin) -> str:

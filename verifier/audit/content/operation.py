@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Cell
 from verifier.audit.wording import counted, in_runs
+from verifier.core.audit.quoting import one_line
 from verifier.core.audit.record import LoggedOutput, Nearness, Report, TraceSummary
 from verifier.core.spec.numbers import write_number
 from verifier.report.phrases import amount, digits_to_tell_apart
 
-_MOST_INPUTS = 12
+_MOST_INPUTS, _LONGEST_STAMP = 12, 26
+_TIME_UNITS = (86_400, "d"), (3600, "h"), (60, "min")
 
 
 def mismatch(report: Report) -> str | None:
@@ -25,10 +27,24 @@ def mismatch(report: Report) -> str | None:
     )
 
 
+def period(trace: TraceSummary) -> str:
+    """Writes the first and the last time stamp, as the log has them."""
+    return " to ".join(one_line(stamp.strip(), _LONGEST_STAMP) for stamp in trace.period or ())
+
+
+def _times(trace: TraceSummary) -> str:
+    if not trace.period:
+        return "It has no time stamps."
+    if not (seconds := trace.interval):
+        return f"It runs from {period(trace)}."
+    length, unit = next((each for each in _TIME_UNITS if seconds % each[0] == 0), (1, "s"))
+    return f"It runs from {period(trace)}, typically with a row every {seconds / length:g} {unit}."
+
+
 def section(report: Report, trace: TraceSummary) -> Iterator[Block]:
     yield blocks.heading("Operating log", 2)
     text = f"The log has {counted(trace.rows, 'usable row')}, and {trace.skipped_rows:,} that could not "
-    text += "be used. The audit cannot tell whether they were measured or simulated. "
+    text += f"be used. The audit cannot tell whether they were measured or simulated. {_times(trace)} "
     if trace.rows_outside:
         text += f"Not covered, so that nothing is proved about them: {counted(trace.rows_outside, 'row')}."
     else:
@@ -56,13 +72,17 @@ def _spans(report: Report, trace: TraceSummary) -> Iterator[Block]:
         [
             each.name,
             f"{each.values} {each.unit}".rstrip(),
-            f"{write_number(low, 4)} to {amount(high, each.unit, 4)}",
+            f"{write_number(low, 4)} to {amount(high, each.unit, 4)}" + _gap(trace.gaps.get(each.name)),
         ]
         for each, (low, high) in reached[:_MOST_INPUTS]
     ]
     if rows:
-        yield blocks.table([("Input", 30), ("Covered", 35), ("Seen in the log", 35)], rows)
+        yield blocks.table([("Input", 19), ("Covered", 23), ("Seen in the log", 58)], rows)
         yield from [blocks.note("The other inputs are in report.json.")] * (len(rows) < len(reached))
+
+
+def _gap(ends: tuple[float, float] | None) -> str:
+    return f", but nothing between {' and '.join(write_number(end, 4) for end in ends)}" if ends else ""
 
 
 def _comparison(output: LoggedOutput, unit: str) -> str:
@@ -79,6 +99,26 @@ def _comparison(output: LoggedOutput, unit: str) -> str:
         place = f"{counted(abs(output.lag), 'row')} {'after' if output.lag > 0 else 'before'}"
         text += f" The log has it {place} the measurements that it comes from, which is allowed for."
     return text
+
+
+def in_brief(report: Report, position: int) -> Iterator[str]:
+    """Yields a sentence on what the policy would do on the log, for a property with a failing case."""
+    if not (trace := report.trace) or not (near := report.properties[position].nearness):
+        return
+    covered = trace.rows - trace.rows_outside
+    count = trace.rows_under[position] if trace.rows_under else None
+    rows = (
+        counted(covered, "covered row") if count is None else f"{counted(count, 'row')} to which it applies"
+    )
+    if count == 0:
+        yield "It applies to no row of the log."
+    elif (failing := near.failing_rows) is None:
+        yield "Failures on the log are not counted."
+    else:
+        share = (
+            "all" if failing == count and failing > 1 else f"{f'{failing:,}' if failing else 'none'} of the"
+        )
+        yield f"Replayed on the log, the policy would break it in {share} {rows}."
 
 
 def rows(report: Report, position: int) -> Iterator[tuple[str, Cell]]:

@@ -7,7 +7,10 @@ from verifier.audit.blocks import Block, Cell
 from verifier.audit.content import failing_case, operation, results
 from verifier.audit.content.results import Result
 from verifier.audit.wording import in_runs, kind_of, verdict_cell
+from verifier.core.audit.quoting import one_line
 from verifier.core.audit.record import Report
+
+_LONGEST_NAME = 80
 
 
 def section(report: Report) -> Iterator[Block]:
@@ -15,8 +18,7 @@ def section(report: Report) -> Iterator[Block]:
     if any(finding.counterexample for finding in report.properties):
         yield blocks.paragraph(
             "A failing case is a covered state, or a run, in which the policy breaks the property. Its "
-            "values are rounded here, and report.json has them exactly. It gives a value to every quantity, "
-            "also to those that play no part in the failure, so the combination may look unlikely."
+            "values are rounded here, and report.json has them exactly."
             + " No log was given, so it is not known whether operation comes close to one."
             * (not report.trace)
         )
@@ -28,9 +30,10 @@ def section(report: Report) -> Iterator[Block]:
         yield blocks.labelled([*_requirement(result), *_verdict(result), *case, *logged])
         yield from failing_case.run(report, result)
         if picture := result.finding.picture:  # In print it may be on the next page.
-            yield blocks.figure(
-                picture.model_copy(update={"caption": f"No. {result.number}. {picture.caption}"})
+            caption = (
+                f"No. {result.number}, “{one_line(result.finding.name, _LONGEST_NAME)}”. {picture.caption}"
             )
+            yield blocks.figure(picture.model_copy(update={"caption": caption}))
 
 
 def _requirement(result: Result) -> Iterator[tuple[str, Cell]]:

@@ -1,22 +1,18 @@
-"""Words the table of verdicts, with the worst first, and each verdict's outcome in one sentence."""
+"""Ranks the verdicts, with the worst first, and words each one's outcome."""
 
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from verifier.audit import blocks
-from verifier.audit.blocks import Block, Link
-from verifier.audit.content import coverage, limits, voltages
-from verifier.audit.wording import FAILED_SENSORS, counted, kind_of, verdict_cell
+from verifier.audit.content import limits
+from verifier.audit.wording import kind_of
 from verifier.core.audit.record import Claim, PropertyEntry, Ranges, Report
 from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.query.query import Verdict
-from verifier.core.spec.names import abridge
 from verifier.core.spec.numbers import write_number
 from verifier.report.limit_phrases import in_units
 
 _ORDER = Verdict.VIOLATED, Verdict.UNKNOWN, Verdict.MARGINAL, Verdict.VACUOUS, Verdict.HOLDS
-_MOST_LIMITS, _LONGEST_CONDITION = 3, 70
+_MOST_LIMITS = 3
 _UNDECIDED = {
     Verdict.UNKNOWN: "Neither proved nor shown to fail. Do not rely on it.",
     Verdict.MARGINAL: "So close to the limit that the computer's rounding could break it.",
@@ -62,56 +58,6 @@ def ranked(report: Report) -> list[Result]:
     return sorted(numbered(report), key=lambda each: (_ORDER.index(each.finding.verdict), -each.share_missed))
 
 
-def section(report: Report) -> Iterator[Block]:
-    results, spec = ranked(report), PurePosixPath(report.identity.spec.path).name
-    yield blocks.heading("Results")
-    if report.scope.description:
-        yield blocks.paragraph(report.scope.description)
-    yield blocks.table(
-        [("No.", 5), ("Property", 28), ("Verdict", 11), ("Outcome", 56)],
-        (
-            [
-                str(each.number),
-                Link(each.title, each.anchor),
-                verdict_cell(each.finding.verdict),
-                "\n".join([*_condition(each.claim), *outcome(each), *_in_the_log(report, each.finding)]),
-            ]
-            for each in results
-        ),
-    )
-    notes = [f"The properties are the requirements in the spec, {spec}, and are numbered in its order."]
-    if any(each.share_missed for each in results):
-        notes.append(
-            "Violations come first, ordered by the size of the miss relative to its limit's scale, which "
-            "says nothing of the danger. Each miss is that of one failing case. Worse cases may exist."
-        )
-    if any(each.finding.verdict is Verdict.HOLDS for each in results):
-        notes.append(
-            "What is “to spare” is proved. What is “found” is not, and closer cases may exist. Only the "
-            "nearest limits are listed here; each property's section has them all."
-        )
-    yield blocks.note(" ".join(notes))
-    if names := coverage.meanings(report.scope):
-        yield blocks.note(names)
-    yield from voltages.summary(report)
-
-
-def _condition(claim: Claim) -> Iterator[str]:
-    """Yields what narrows a property, as far as that is short."""
-    rows = dict(claim.statement)
-    for label in (kind_of(claim).when_label, FAILED_SENSORS):
-        if text := rows.get(label):
-            yield f"{label}: {text}." if len(text) <= _LONGEST_CONDITION else "Only under a condition."
-    if claim.errors:
-        sizes = dict.fromkeys(text.rpartition(" on ")[0] for text in claim.errors)
-        yield f"Sensor error: {abridge(sizes, 3)}."
-
-
-def _in_the_log(report: Report, finding: PropertyEntry) -> Iterator[str]:
-    if report.trace and finding.nearness and (count := finding.nearness.failing_rows):
-        yield f"The policy breaks it on {count:,} of the {counted(report.trace.rows, 'logged row')}."
-
-
 def outcome(result: Result, in_full: bool = False) -> Iterator[str]:
     """Yields lines on what a verdict means: what is missed, or how much room there is."""
     _, claim, finding, missed = result
@@ -127,6 +73,7 @@ def outcome(result: Result, in_full: bool = False) -> Iterator[str]:
         approached = limits.approached(claim, finding)[:_MOST_LIMITS]
         yield _proof(claim, finding, is_explained=bool(approached))
         yield from map(limits.approach, approached)
+        yield from map(limits.kept, limits.along_runs(claim, finding)[:_MOST_LIMITS] if in_full else ())
         yield from ["The spec expects a violation."] * claim.expects_violation
     else:
         yield _UNDECIDED[finding.verdict]
@@ -138,6 +85,12 @@ def _proof(claim: Claim, finding: PropertyEntry, is_explained: bool) -> str:
     proved, found = finding.margin.proved, finding.margin.found
     each_step = " after each step" * kind_of(claim).has_trajectory
     if proved is not None:
+        if len(claim.units) > 1:
+            units = f" ({', '.join(claim.units)})" * all(claim.units)
+            return (
+                f"Proved, with one margin for all limits together: at least {proved} to spare"
+                f"{each_step}, in each one's unit{units}. A limit's own margin may be much larger."
+            )
         return f"Proved, with at least {limits.room(claim, finding, proved)} to spare{each_step}."
     if is_explained or found is None or found < 0:
         return "Proved."

@@ -9,7 +9,7 @@ from pathlib import PurePosixPath, PureWindowsPath
 
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Link
-from verifier.audit.content import coverage, operation, results
+from verifier.audit.content import coverage, operation, overload, results
 from verifier.audit.wording import (
     DRAFT,
     FAILED_SENSORS,
@@ -28,6 +28,7 @@ from verifier.core.spec.names import abridge, as_runs
 
 LONGEST_TITLE = 100
 _LONGEST_NAME, _LONGEST_FILE = 60, 32
+_MOST_FACTOR_RANGES = 2
 _NAMES_ROOM, _DISTANCES_ROOM = 30, 75
 _RANGES_ROOM, _ASSUMPTIONS_ROOM = (200, 120, 50), (170, 110, 50)
 """In letters: with neither a grid nor `near`, with one of them, and with both."""
@@ -43,13 +44,16 @@ _OTHERS = {
 
 def section(report: Report) -> Iterator[Block]:
     scope, mismatch = report.scope, operation.mismatch(report)
-    warnings = [*filter(None, [other_model(report), mismatch]), *report.warnings]
+    warnings = [*filter(None, [overload.warning(report), other_model(report), mismatch]), *report.warnings]
     subtitle = f"Audit of a control policy, {report.identity.created:%Y-%m-%d}"
     yield blocks.title(one_line(scope.name, LONGEST_TITLE), subtitle)
     text = DRAFT if scope.unconfirmed else " ".join(_explanation(report))
+    notice = overload.notice(report)
+    text += f" {notice}" * bool(notice)
     text += " The log does not match this policy." * bool(mismatch)
     text += f" Read the {counted(len(warnings), 'warning')} below." * bool(warnings)
-    style = "open" if report.holds_with_reservation else verdict_cell(report.verdict)[1]
+    has_reservation = report.holds_with_reservation or (notice and report.verdict is Verdict.HOLDS)
+    style = "open" if has_reservation else verdict_cell(report.verdict)[1]
     yield blocks.banner(headline(report), text, style)
     in_full = Link("For the details, see “What is covered, in full”.", coverage.ANCHOR)
     yield blocks.panels({"Covered": [*_covered(report), in_full], "Not covered": _not_covered(report)})
@@ -60,9 +64,10 @@ def section(report: Report) -> Iterator[Block]:
 
 def _explanation(report: Report) -> Iterator[str]:
     if report.verdict is Verdict.HOLDS:
-        states = "only for states near the rows of a log" if report.scope.near else "for every covered state"
+        states = "for every covered state to which it applies"
+        states = "but only for states near the rows of a log" if report.scope.near else states
         each = "Each that has a certificate" if report.uncovered else "Each"
-        yield f"A property is a requirement on the policy. {each} is proved {states}, not just tested."
+        yield f"A property is a requirement on the policy. {each} is proved, not just tested, {states}."
         return
     violated = [each for each in results.ranked(report) if each.finding.verdict is Verdict.VIOLATED]
     if violated:
@@ -89,7 +94,7 @@ def _fitting(items: Sequence[str], room: int, separator: str, noun: str) -> str:
     return f"{separator.join(shown)}{separator}and further limits" if shown else noun
 
 
-def _file(path: str) -> str:
+def file_name(path: str) -> str:
     return one_line(PureWindowsPath(path).name, _LONGEST_FILE)
 
 
@@ -102,13 +107,29 @@ def _ranges(quantities: Iterable[Quantity], room: int, noun: str, relation: str 
     items = []
     for alike in coverage.grouped([*quantities], by_description=False):
         link = relation or ("from " if " to " in alike[0].values else "at ")
-        items.append(f"{in_runs(each.name for each in alike)} {link}{coverage.values_of(alike[0])}")
+        names = (
+            " and ".join(each.name for each in alike)
+            if len(alike) == 2
+            else in_runs(each.name for each in alike)
+        )
+        items.append(f"{names} {link}{coverage.values_of(alike[0])}")
     return _fitting(items, room, "; ", noun)
+
+
+def _described(states: Sequence[Quantity], room: int) -> Sequence[Quantity]:
+    """Calls the quantities by their descriptions, if each has its own and all fit the room."""
+    described = [each.model_copy(update={"name": each.description.rstrip(".")}) for each in states]
+    is_distinct = len({each.name for each in described} - {""}) == len(states)
+    return (
+        described
+        if is_distinct and _ranges(described, room, "") == _ranges(described, 10 * room, "-")
+        else states
+    )
 
 
 def _covered(report: Report) -> Iterator[str]:
     scope, grid = report.scope, coverage.grid_of(report.scope)
-    subject = f"The policy {_file(PurePosixPath(report.identity.model.path).name)}, which reads"
+    subject = f"The policy {file_name(PurePosixPath(report.identity.model.path).name)}, which reads"
     if scope.policies:
         subject = f"{len(scope.policies)} policies acting at once, which read"
     reads, sets = _names(scope.readings or scope.inputs, "input"), _names(scope.outputs, "setpoint")
@@ -117,11 +138,13 @@ def _covered(report: Report) -> Iterator[str]:
         yield _grid(grid)
     if near := scope.near:
         within = _ranges(near.within, _DISTANCES_ROOM, "each input within a stated distance", "within ")
-        yield f"Only states near the {counted(near.rows, 'row')} of {_file(near.trace)}: {within}."
+        yield f"Only states near the {counted(near.rows, 'row')} of {file_name(near.trace)}: {within}."
     unmeasured = (*scope.plant.states, *scope.plant.disturbances) if scope.plant else ()
     if states := [*coverage.states_of(scope), *unmeasured]:
         room = _RANGES_ROOM[bool(grid) + bool(near)]
-        ranges = _ranges(states, room, f"{counted(len(states), 'quantity', 'quantities')} in range")
+        ranges = _ranges(
+            _described(states, room), room, f"{counted(len(states), 'quantity', 'quantities')} in range"
+        )
         yield f"Of those, the ones with {ranges}." if near else f"States with {ranges}."
     if scope.assumptions:
         every = f"the {counted(len(scope.assumptions), 'assumption')}"
@@ -130,24 +153,35 @@ def _covered(report: Report) -> Iterator[str]:
     yield _situations(scope)
     if trace := report.trace:
         inside = f"{trace.rows - trace.rows_outside:,} of the" if trace.rows_outside else "all"
-        yield f"The operating log lies within this in {inside} {counted(trace.rows, 'usable row')}."
+        known = f"origin unknown; {operation.period(trace)}" if trace.period else "origin and period unknown"
+        yield f"The supplied log ({known}) lies within this in {inside} {counted(trace.rows, 'usable row')}."
 
 
 def _grid(grid: GridScope) -> str:
-    parts = [f"The grid {_file(grid.file)}, {grid.contents.partition(' ')[0]} buses, taps and switches fixed"]
+    parts = [
+        f"The grid {file_name(grid.file)}, {grid.contents.partition(' ')[0]} buses, taps and switches fixed"
+    ]
     if len(supplies := {coverage.values_of(each) for each in grid.factors if each.unit}) == 1:
         supply = supplies.pop()
         parts.append(f"supply at {'exactly ' * (' to ' not in supply)}{supply}")
     for prefix, noun in (("load_", "load"), ("sgen_", "other generator")):
         factors = [each.values.split(" to ") for each in grid.factors if each.name.startswith(prefix)]
-        varying = [ends for ends in factors if len(ends) > 1]
-        if ends := sorted(100 * float(end) for each in varying for end in each):
-            within = "in ranges within" if len({*map(tuple, varying)}) > 1 else "at"
-            fixed = f", {len(factors) - len(varying):,} fixed" * (len(varying) < len(factors))
-            parts.append(f"{counted(len(varying), noun)} {within} {ends[0]:g}% to {ends[-1]:g}%{fixed}")
-        elif factors:
-            parts.append(f"{noun}s fixed")
+        if factors:
+            parts.append(_factors(factors, noun))
     return f"{'; '.join(parts)}."
+
+
+def _factors(factors: Sequence[Sequence[str]], noun: str) -> str:
+    """Words the ranges of loads or generators. Of more than two distinct ones, it gives the outer ends."""
+    ranges = Counter((100 * float(ends[0]), 100 * float(ends[1])) for ends in factors if len(ends) > 1)
+    if not ranges:
+        return f"{noun}s fixed"
+    groups = [(count, f"at {low:g}% to {high:g}%") for (low, high), count in ranges.items()]
+    if len(ranges) > _MOST_FACTOR_RANGES:
+        low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
+        groups = [(ranges.total(), f"in various ranges within {low:g}% to {high:g}%")]
+    groups += [(len(factors) - ranges.total(), "fixed")] * (ranges.total() < len(factors))
+    return ", ".join(f"{f'{n:,}' if k else counted(n, noun)} {text}" for k, (n, text) in enumerate(groups))
 
 
 def _situations(scope: Scope) -> str:
@@ -165,10 +199,14 @@ def _not_covered(report: Report) -> Iterator[str]:
     if trace and trace.rows_outside:
         outside += f", among them {counted(trace.rows_outside, 'row')} of the log"
     from_data = scope.ranges_from_data or scope.assumptions_from_data
-    yield f"{outside}." + " Some of them only describe past data." * bool(from_data)
+    no_log = " No operating log was given to show that operation stays inside." * (not trace)
+    yield f"{outside}." + " Some of them only describe past data." * bool(from_data) + no_log
     if scope.near:
         yield "States unlike those rows, as after a fault or in another season. Operation may reach them."
-    yield "Whatever the properties do not ask, such as meeting a standard or a grid code."
+    stated = (*scope.definitions, *(claim.text for claim in scope.claims))
+    has_free_loadings = coverage.grid_of(scope) and not any("loading_" in text for text in stated)
+    example = "line and transformer ratings, " * bool(has_free_loadings)
+    yield f"Whatever the properties do not ask, such as meeting {example}a standard or a grid code."
     if not any(kind.has_trajectory for kind in kinds):
         yield "How the plant responds over time: whether it settles, hunts or recovers."
     else:

@@ -93,11 +93,11 @@
     }
     table(
       columns: (auto, ..it.roles.map(_ => 1fr)),
-      rows: (auto, ..it.fields.map(_ => 8.5mm)),
+      rows: (auto, ..it.fields.map(row => if row.slice(1).join() == "" { 8.5mm } else { auto })),
       align: horizon,
       stroke: 0.5pt + faint,
       [], ..it.roles.map(strong),
-      ..it.fields.map(field => (field, ..it.roles.map(_ => []))).flatten(),
+      ..it.fields.flatten(),
     )
   }),
 )

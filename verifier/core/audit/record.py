@@ -150,6 +150,8 @@ class Claim(Record):
     """The distinct units of its limits. One that does not follow from the spec's units is empty."""
     duration: str = ""
     """How long the steps that it counts take."""
+    loadings: list[tuple[str, float]] = Field(default=[])
+    """Its upper limits in percent on a branch's loading, or on the highest of several."""
 
 
 class NearScope(Record):
@@ -370,6 +372,12 @@ class TraceSummary(Record):
     """The rows in which each input is out of range."""
     spans: dict[str, tuple[float, float]] = Field(default={})
     """Each input's lowest and highest value in the rows that lie in the domain."""
+    gaps: dict[str, tuple[float, float]] = Field(default={})
+    """The ends of the widest interval of a span with no row inside, where that is a large part of it."""
+    period: tuple[str, str] | None = None
+    """The earliest and the latest time stamp, as written. Null if the trace has none."""
+    interval: float | None = None
+    """With time stamps: the median of the seconds between two rows that are one step apart."""
     rows_under: list[int | None] = Field(default=[])
     """For each property: how many of those rows meet its `when`. Null if a row alone does not tell."""
     outputs: list[LoggedOutput] = Field(default=[])

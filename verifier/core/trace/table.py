@@ -41,6 +41,8 @@ class Table:
     """The titles of the columns that the spec has a name for, but that were not asked for."""
     clocks: dict[str, Floats] = field(default_factory=dict)
     """The `time` and the `step` of each row, if the log has them."""
+    period: tuple[str, str] | None = None
+    """The earliest and the latest cell of the `time`, if it has time stamps."""
     reading_lines: dict[int, Indices] = field(default_factory=dict)
     """In long format: the line of each reading."""
     warnings: tuple[str, ...] = ()

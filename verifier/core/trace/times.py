@@ -46,7 +46,7 @@ _DATE_FORMATS = [
 
 def with_clocks(table: Table, layout: TraceSection) -> Table:
     """Reads the time and the step, with NaN for a cell that is none."""
-    roles, clocks = dict(table.roles), {}
+    roles, clocks, period = dict(table.roles), {}, None
     if not roles["time"] and layout.time is None:
         roles["time"] = _stamped_columns(table)
     for role in ("time", "step"):
@@ -55,7 +55,15 @@ def with_clocks(table: Table, layout: TraceSection) -> Table:
             roles[role], cells = _clock_cells({title: table.others[title] for title in roles[role]})
             date_format = layout.date_format if role == "time" else None
             clocks[role] = _read_clock(cells, " and ".join(roles[role]), date_format)
-    return replace(table, roles=roles, clocks=clocks)
+            if role == "time" and _has_stamps(cells, date_format) and not np.isnan(clocks[role]).all():
+                period = cells[int(np.nanargmin(clocks[role]))], cells[int(np.nanargmax(clocks[role]))]
+    return replace(table, roles=roles, clocks=clocks, period=period)
+
+
+def _has_stamps(cells: Cells, date_format: str | None) -> bool:
+    """Tells whether a clock has time stamps, and not plain numbers in a unit of their own."""
+    middle = cells.sample[len(cells.sample) // 2]
+    return bool(date_format or _COMPACT.fullmatch(middle) or _are_stamps(cells.sample))
 
 
 def distrusting_untimed(table: Table) -> Table:
