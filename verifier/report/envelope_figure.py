@@ -47,7 +47,7 @@ class Band:
     is_conditional: bool = False
     """It covers only the states that meet a `when`. The view still spans what the output does elsewhere."""
     failing: Collection[str] | None = None
-    """The properties that do not hold. If the verdicts are not known: those that a found extreme breaks."""
+    """The violated properties. If the verdicts are not known: those that a found extreme breaks."""
 
 
 def envelope_figure(bands: Sequence[Band], trace: "Trace | None", title: str = "") -> Figure:

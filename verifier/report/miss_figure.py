@@ -21,6 +21,8 @@ _FONT_SIZE, _LETTER, _LINE, _GAP = 8.5, 5.6, 11, 7
 """In points."""
 _FRAME_GAP = 4
 """Likewise."""
+_FAR = 4
+"""A text stands further from its point only if it then hides so many fewer points of the lines."""
 
 Point = tuple[float, float]
 
@@ -32,7 +34,7 @@ def is_on_limit(value: float, limit: float) -> bool:
 def overshoot(value: float, limit: float | None, unit: str, is_gain: bool = False) -> str:
     """Words how far a value is beyond its limit, as in `0.35 MW too low` or `54 MW/pu too steep`."""
     if limit is None:
-        return f"{amount(value, printable(unit))} is not\nallowed here"
+        return f"fails with {amount(value, printable(unit))}"
     if is_on_limit(value, limit):
         return "on the limit,\nwhich is not allowed"
     size, fault = amount(abs(value - limit), printable(unit)), "too high" if value > limit else "too low"
@@ -88,12 +90,17 @@ def _clearest_offset(axes: Axes, anchor: Floats, lines: list[str]) -> Point:
     ]
     ink = np.vstack([_evenly(axes.transLimits.transform(path) * size) for path in paths if len(path)])
     origin = axes.transLimits.transform(anchor) * size
-    steps = np.array([*product((1, -1, 0), (0, 0.5, -0.5, 1, -1, 1.5, -1.5))])
+    steps = np.array([*product((1, -1, 0, 2, -2), (0, 0.5, -0.5, 1, -1, 1.5, -1.5))])
     inset = half + _FRAME_GAP
     centres = np.clip(origin + steps * (half + _GAP), inset, np.maximum(size - inset, inset))
     hidden = (np.abs(ink[:, None] - centres) < half + 2).all(axis=2).sum(axis=0)
     hides_anchor = (np.abs(origin - centres) < half + _GAP / 2).all(axis=1)
-    offset = centres[np.argmin(hidden + 1000 * hides_anchor + np.abs(steps[:, 1]))] - origin
+    offset = (
+        centres[
+            np.argmin(hidden + 1000 * hides_anchor + np.abs(steps[:, 1]) + _FAR * (np.abs(steps[:, 0]) > 1))
+        ]
+        - origin
+    )
     return float(offset[0]), float(offset[1])
 
 
