@@ -21,8 +21,8 @@ _READING = (
     "Where the band stays out of the shaded areas, the picture shows that those limits are kept. Where a "
     "black dot lies in one, that limit is broken. Where only the band enters one, the picture is too coarse "
     "to tell, and the verdict decides. The table below each picture gives the band's corners, between which "
-    "its edges are straight. The tables have certificates, and are rechecked. A band is drawn with some "
-    "slack, and a property's own proof with its own, so either may show more room than the other."
+    "its edges are straight. The tables have certificates, and are rechecked. A band and a property's "
+    "own proof each have some slack, so either may show more room than the other."
 )
 _CONDITIONAL = "A band that is for one property covers only the states to which that property applies."
 _MOST_NUMBERS = 30
@@ -45,9 +45,10 @@ def section(report: Report) -> Iterator[Block]:
         has_conditional = any(entry.given for entry in envelopes.shown)
         yield blocks.paragraph(_INTRODUCTION + f" {_CONDITIONAL}" * has_conditional)
         yield blocks.paragraph(_READING)
-    units = {output.name: output.unit for output in report.scope.outputs}
+    units, plant = {output.name: output.unit for output in report.scope.outputs}, report.scope.plant
     for entry in envelopes.shown:
-        yield from _band(entry, units.get(entry.output, ""), has_plant=bool(report.scope.plant))
+        is_controlled = plant is not None and entry.against not in plant.free
+        yield from _band(entry, units.get(entry.output, ""), is_controlled)
     if envelopes.left_out:
         yield from [blocks.heading("Properties without a band picture", 2)] * bool(envelopes.shown)
         yield blocks.paragraph(
@@ -59,13 +60,14 @@ def section(report: Report) -> Iterator[Block]:
         )
 
 
-def _band(entry: EnvelopeEntry, unit: str, has_plant: bool) -> Iterator[Block]:
+def _band(entry: EnvelopeEntry, unit: str, is_controlled: bool) -> Iterator[Block]:
+    """Words one band. If `is_controlled`, the plant moves its input, which the policy may then narrow."""
     output, against = entry.output, entry.against
     states = "covered state" + (f" to which property {entry.given} applies" if entry.given else "")
-    states += ", even one that the policy would never hold" * has_plant
+    states += ", even one that the policy would never hold" * is_controlled
     start, end = _written(entry.pieces[0].start), _written(entry.pieces[-1].end)
     text = f"In every {states}, {against} lies between {start} and {end} {entry.unit}".rstrip()
-    text += f", and {output} in this band." + f" Under control, {against} may vary far less." * has_plant
+    text += f", and {output} in this band." + f" Under control, {against} may vary far less." * is_controlled
     if entry.is_unbounded:
         text = f"In every {states}, {output} lies in this band. Beyond {start} or {end}, where {against} has "
         text += "no limit, the band goes on as it ends."

@@ -36,12 +36,6 @@ def approached(claim: Claim, finding: PropertyEntry) -> list[LimitMargin]:
     return [_rooted(limit) for limit in limits if not (limit.has_alternatives or (is_weak and limit.margin))]
 
 
-def along_runs(claim: Claim, finding: PropertyEntry) -> list[LimitMargin]:
-    """Lists the limits of a `holds` that `approached` leaves out, because their search is weak."""
-    limits = finding.margin.limits if kind_of(claim).has_trajectory else []
-    return [_rooted(limit) for limit in limits if limit.margin and not limit.has_alternatives]
-
-
 def _has_size(limit: LimitMargin) -> bool:
     """Tells whether a miss can be measured. One of an equality between two actions cannot."""
     return limit.margin < 0 and (limit.relation != "==" or bool(limit.share))
@@ -94,10 +88,6 @@ def miss(limit: LimitMargin, with_share: bool = False) -> str:
     if limit.value is None:
         return f"{_stated(limit)} It is {size}."
     return f"{_stated(limit)} It reaches {_value(limit, limit.value)}: {size}."
-
-
-def kept(limit: LimitMargin) -> str:
-    return f"{_stated(limit)} It is met; how closely is not known."
 
 
 def approach(limit: LimitMargin) -> str:

@@ -73,7 +73,8 @@ def outcome(result: Result, in_full: bool = False) -> Iterator[str]:
         approached = limits.approached(claim, finding)[:_MOST_LIMITS]
         yield _proof(claim, finding, is_explained=bool(approached))
         yield from map(limits.approach, approached)
-        yield from map(limits.kept, limits.along_runs(claim, finding)[:_MOST_LIMITS] if in_full else ())
+        has_others = bool(approached) and len(approached) < len(finding.margin.limits)
+        yield from ["The rest of the requirement is proved too."] * (in_full and has_others)
         yield from ["The spec expects a violation."] * claim.expects_violation
     else:
         yield _UNDECIDED[finding.verdict]
