@@ -1,6 +1,7 @@
 """What `repair` decides, writes and reports."""
 
 import json
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import verifier
 from tests.onnx_models import save_dense
 from tests.repairing.policies import BOX, POINTS, attempt, claims, repaired, run, write
+from verifier.checking.check import check_property
 from verifier.cli import main
 from verifier.repairing.conflicts import ConflictSearch
 from verifier.repairing.sampling import domain_states
@@ -222,3 +224,14 @@ def test_the_command_reports_in_text_json_and_a_picture(tmp_path, capsys):
     write(tmp_path, claims("u <= 0", ("a == 1", "u >= 1")))
     assert main(command) == 1
     assert "At a = 1, b = " in capsys.readouterr().out
+
+
+def test_a_time_out_names_the_property_that_took_longest(tmp_path, monkeypatch):
+    def slow(spec, prop, budget):
+        return replace(check_property(spec, prop, budget), seconds=7.0 if prop.name == "p1" else 1.0)
+
+    monkeypatch.setattr("verifier.repairing.candidates.check_property", slow)
+    result = attempt(write(tmp_path, claims("u <= 0", "u >= -0.5", "u <= 9")), timeout=0)
+    assert result.notes == (
+        "The property that took the most time is 'p1': 7.0 s for proofs and 0.0 s for training.",
+    )

@@ -1,10 +1,13 @@
 """Repairs by training, judged in onnxruntime."""
 
+from collections import Counter
+
 import numpy as np
 import onnx
 import pytest
 
 from tests.repairing.policies import POINTS, A, B, attempt, claims, repaired, run, write
+from verifier.repairing.training.population import WorstPoints
 
 
 @pytest.fixture(autouse=True)
@@ -67,6 +70,75 @@ def test_an_unstable_loop_is_made_stable(tmp_path, prop):
     for _ in range(30 if "at_rest" in prop else 3):
         a = 0.5 * a + 0.45 * run(result.saved_to, np.float32(np.c_[a, B]))[:, 0] + 0.05 * B
     assert a.max() <= (0.25 if "reach" in prop else 0.301 if "at_rest" in prop else 0.5)
+
+
+SETTLES = {"name": "settles", "hold": True, "after": 20, "invariant": "abs(delta(a)) <= 0.01"}
+
+
+def last_change(path, rate):
+    """Of `a`, at step 20 of runs in onnxruntime."""
+    a = A
+    for _ in range(20):
+        a, before = a + rate * (run(path, np.float32(np.c_[a, B]))[:, 0].clip(-1, 1) - a), a
+    return np.abs(a - before).max()
+
+
+def lagging(folder, properties, gain):
+    """A loop in which `a` goes half way to u, which is b/4 less the gain times `a`."""
+    keys = {"outputs": {"u": {"clip": [-1, 1]}}, "plant": {"next": {"a": "a + 0.5*(u - a)"}}}
+    return write(folder, properties, [([[-gain, 0.25]], [0])], **keys)
+
+
+@pytest.fixture
+def without_runs(monkeypatch):
+    monkeypatch.delattr("verifier.repairing.training.objectives.rollout_query")
+
+
+@pytest.mark.usefixtures("without_runs")
+def test_an_oscillating_loop_is_trained_by_its_slopes(tmp_path):
+    """The changes shrink by (gain - 1) / 2 at each step, so a gain of about 2.5 would do."""
+    result, before, after = trained(lagging(tmp_path, [SETTLES], gain=4))
+    assert last_change(result.saved_to, 0.5) <= 0.01 < last_change(tmp_path / "policy.onnx", 0.5)
+    assert after.std() > 0.45 * before.std()
+
+
+@pytest.mark.usefixtures("without_runs")
+def test_a_loop_that_contracts_costs_no_training(tmp_path):
+    trained(lagging(tmp_path, [SETTLES, *claims("slope(u, b) <= 0.1")], gain=1))
+
+
+@pytest.mark.usefixtures("without_runs")
+def test_slopes_get_limits_once_training_breaks_a_contraction(tmp_path, monkeypatch):
+    """The two limits need a gain above 4.5, and the loop is stable up to 3."""
+    limits = []
+    monkeypatch.setattr("verifier.repairing.training.loop._MOST_ROUNDS", 1)
+    monkeypatch.setattr(
+        "verifier.repairing.training.trainer.Trainer.limit_slopes",
+        lambda *found: limits.append(found[2]) or True,
+    )
+    monkeypatch.setattr("verifier.repairing.search.RepairSearch._guard", lambda *_: False)
+    assert not attempt(
+        lagging(tmp_path, [SETTLES, *claims(("a >= 0.2", "u <= -0.9"), ("a <= -0.2", "u >= 0.9"))], gain=2.2)
+    )
+    [[(steepest, _)]] = (ranges.values() for ranges in limits)
+    assert -3 < steepest < -2
+
+
+@pytest.mark.usefixtures("without_training")
+def test_a_ramp_gets_as_wide_as_a_contraction_needs(tmp_path):
+    result, _, _ = repaired(lagging(tmp_path, [SETTLES, *claims(("a >= 0.9", "u <= -0.5"))], gain=0))
+    assert result.check["settles"].plan.argument == "contraction"
+    assert last_change(result.saved_to, 0.5) <= 0.01
+
+
+def test_a_costly_objective_with_room_to_spare_is_seldom_searched(tmp_path, monkeypatch):
+    searches, search = Counter(), WorstPoints.search
+    monkeypatch.setattr(
+        WorstPoints, "search", lambda self, weights: (searches.update([self]), search(self, weights))
+    )
+    monkeypatch.setattr("verifier.repairing.training.adversary._ENTRIES_PER_SKIP", 0.1)
+    trained(write(tmp_path, claims("slope(u, a) <= 0.5", "u <= 9")))
+    assert 4 * min(searches.values()) < max(searches.values())
 
 
 def test_a_new_network_imitates_the_policy_behind_its_own_tanh(tmp_path):

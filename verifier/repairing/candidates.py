@@ -8,11 +8,14 @@ from pathlib import Path
 
 from verifier.checking.check import check, check_property
 from verifier.checking.labelling import labelled
+from verifier.core.encodings.closed_loop.encoding import ClosedLoopEncoding
+from verifier.core.encodings.obligations import encoding_for
 from verifier.core.query.query import Verdict
-from verifier.core.spec.spec import Spec
+from verifier.core.spec.spec import Property, Spec
 from verifier.network.onnx_io.inserting import as_repaired
 from verifier.prover.answers import Method
 from verifier.repairing.guards.guarding import Guard
+from verifier.repairing.timing import PropertyTimes
 from verifier.runtime.budget import Budget, Effort, Shortage
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import BadInputError
@@ -25,6 +28,8 @@ _SCREENING_WORK = 2 * 10**7
 _FEWEST_SUBPROBLEMS, _MOST_SUBPROBLEMS = 100, 5000
 _SCREENING_TIME = 0.25
 """Of the time that is left. It only binds where a search counts no subproblems."""
+_LOOP_SECONDS = 10.0
+"""For a loop over many steps, whose reachable sets count none. What is left open goes to `check`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,13 +106,25 @@ class CandidateFiles:
 
 def screen(spec: Spec, budget: Budget, label: str, thoroughness: float = 1) -> CheckResult:
     """Gives each property a fixed number of subproblems on one core, so that timing shapes no verdict."""
-    most = min(max(_SCREENING_WORK // max(spec.parameter_count, 1), _FEWEST_SUBPROBLEMS), _MOST_SUBPROBLEMS)
     started, results = clock.now(), []
     for done, prop in enumerate(spec.properties):
         budget.progress(label, done / len(spec.properties))
-        share = budget.single_core().share(_SCREENING_TIME).within(Effort(thoroughness * most))
+        share = screening_budget(spec, budget, thoroughness)
+        if _takes_many_steps(spec, prop):
+            share = share.at_most(thoroughness * _LOOP_SECONDS)
         results.append(labelled(spec, prop, check_property(spec, prop, share)))
     return CheckResult(spec, tuple(results), clock.now() - started)
+
+
+def screening_budget(spec: Spec, budget: Budget, thoroughness: float = 1) -> Budget:
+    """Gives the budget for one property."""
+    most = min(max(_SCREENING_WORK // max(spec.parameter_count, 1), _FEWEST_SUBPROBLEMS), _MOST_SUBPROBLEMS)
+    return budget.single_core().share(_SCREENING_TIME).within(Effort(thoroughness * most))
+
+
+def _takes_many_steps(spec: Spec, prop: Property) -> bool:
+    encoding = encoding_for(spec, prop).whole
+    return isinstance(encoding, ClosedLoopEncoding) and not encoding.one_step_decides
 
 
 def _undecided(spec: Spec) -> CheckResult:
@@ -118,7 +135,7 @@ def _undecided(spec: Spec) -> CheckResult:
     return CheckResult(spec, tuple(results), 0.0)
 
 
-def checked(candidate: Candidate, budget: Budget, label: str) -> Candidate:
+def checked(candidate: Candidate, budget: Budget, label: str, times: PropertyTimes) -> Candidate:
     """Runs `check` on the candidate's file. Nothing else can make it pass."""
     verdicts = check(
         candidate.spec,
@@ -127,6 +144,7 @@ def checked(candidate: Candidate, budget: Budget, label: str) -> Candidate:
         seed=budget.seed,
         progress=lambda task, share: budget.progress(f"{label}: {task}", share),
     )
+    times.add_proofs(verdicts)
     if any(each.cut_short_by is Shortage.INTERRUPT for each in verdicts.properties):
         budget.stop.set()
     new = replace(candidate, verdicts=verdicts, is_checked=True)

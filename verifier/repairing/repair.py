@@ -14,7 +14,7 @@ from verifier.repairing.results import RepairResult, policy_output
 from verifier.repairing.sampling import domain_states
 from verifier.repairing.search import RepairSearch
 from verifier.runtime.arrays import Floats
-from verifier.runtime.budget import Budget, Progress
+from verifier.runtime.budget import Budget, Progress, Shortage
 from verifier.runtime.clock import clock
 from verifier.runtime.errors import BadInputError
 from verifier.spec.load import as_spec
@@ -57,9 +57,11 @@ def repair(
         request = RepairRequest(loaded, states, None if hidden is None else tuple(hidden), before)
         candidates = CandidateFiles(loaded, Path(folder), Path(output or "repaired.onnx").name)
         search = RepairSearch(request, candidates, ramp, budget)
+        request.times.add_proofs(before)
         search.run()
     best = None if search.conflict else search.best
     is_repaired = best is not None and best.passes
+    stopped_by = budget.shortage if budget.spent and not (is_repaired or search.conflict) else None
     result = RepairResult(
         spec=loaded,
         repaired=is_repaired,
@@ -71,8 +73,8 @@ def repair(
         ramp=best.ramp if best else None,
         change=measure(loaded, best.spec, states, "trace" if trace else "domain") if best else None,
         conflict=search.conflict,
-        notes=tuple(search.notes),
-        stopped_by=budget.shortage if budget.spent and not (is_repaired or search.conflict) else None,
+        notes=(*search.notes, *(request.times.notes() if stopped_by is Shortage.TIME else ())),
+        stopped_by=stopped_by,
         seconds=clock.now() - started,
         sources=sources,
     )

@@ -1,10 +1,11 @@
 """What a method of repair is given, and how it declines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.variables import OutputSection
+from verifier.repairing.timing import PropertyTimes
 from verifier.runtime.arrays import Floats
 from verifier.strategies.results import CheckResult
 
@@ -25,6 +26,7 @@ class RepairRequest:
     """The hidden layers' widths, if a new network is to imitate the policy."""
     before: CheckResult
     """The original's verdicts after a short search, so a hard property is `unknown`."""
+    times: PropertyTimes = field(default_factory=PropertyTimes)
 
 
 def squash_ends(section: OutputSection) -> list[Fraction]:

@@ -52,7 +52,7 @@ class RepairResult(Serialisable):
     change: Change | None
     conflict: Conflict | None
     notes: tuple[str, ...]
-    """Why a method did not do."""
+    """Why a method did not do, and after a time-out which property took the most time."""
     stopped_by: Shortage | None
     seconds: float
     sources: tuple[Path, ...] = ()

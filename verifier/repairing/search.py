@@ -11,6 +11,7 @@ from verifier.core.query.query import Verdict
 from verifier.prover.answers import Point
 from verifier.repairing.candidates import Candidate, CandidateFiles, checked, screen
 from verifier.repairing.conflicts import Conflict, ConflictSearch
+from verifier.repairing.contractions import searched
 from verifier.repairing.guards.clips import GuardShape
 from verifier.repairing.guards.guarding import Guarding
 from verifier.repairing.request import CannotRepairError, RepairRequest
@@ -73,18 +74,22 @@ class RepairSearch:
         if not self._is_over:
             self._train()
         if not self._is_over and self._undecided:
-            self._keep(checked(self._undecided, budget, "checking"))
+            self._keep(checked(self._undecided, budget, "checking", self._request.times))
 
     def _without_training(self) -> None:
         spec = self._request.spec
         original = Candidate(b"", self.before, is_checked=False)
         if original.left and not original.refuted:
             self.before = screen(spec, self._budget, "checking the policy", _SECOND_LOOK)
+            self._request.times.add_proofs(self.before)
             original = replace(original, verdicts=self.before)
         if not self._guard(original) and not original.refuted:
-            self._judge(
-                self._candidates.screened(files.parse_file(spec.model.path)[1], self._budget, "checking")
-            )
+            self._judge(self._screened(files.parse_file(spec.model.path)[1], self._budget, "checking"))
+
+    def _screened(self, content: bytes, budget: Budget, label: str, skips_search: bool = False) -> Candidate:
+        candidate = self._candidates.screened(content, budget, label, skips_search)
+        self._request.times.add_proofs(candidate.verdicts)
+        return candidate
 
     def _judge(self, candidate: Candidate, by_guards: Set[str] = frozenset()) -> Candidate:
         """Checks a candidate unless the short search has refuted it, and keeps it if it is the best.
@@ -97,7 +102,7 @@ class RepairSearch:
                 share = share.share(_CHECK_SHARE).at_most(max(_FIRST_CHECK_SECONDS, spent))
             elif candidate.left:
                 share = share.share(1 - _CHECK_SHARE)
-            candidate = checked(candidate, share, "checking")
+            candidate = checked(candidate, share, "checking", self._request.times)
         self._keep(candidate)
         if candidate.refuted:
             self.conflict = self._conflicts.at_any(_counterexamples(candidate.verdicts))
@@ -142,8 +147,10 @@ class RepairSearch:
         has_widened = has_tightened = False
         while shape and not self._is_over:
             has_ramps, guards = guarding.has_ramps(names), guarding.guards(names)
+            if has_ramps and not (self._ramp or has_tightened):
+                shape = self._keeping_contractions(bare, guarding, names, shape)
             content, is_whole = guarding.content(names, shape), len(names) == len(bare.spec.properties)
-            tried = self._candidates.screened(content, self._budget, "trying guards", skips_search=is_whole)
+            tried = self._screened(content, self._budget, "trying guards", skips_search=is_whole)
             ramp = shape.ramp if has_ramps else None
             tried = replace(tried, is_trained=bare.is_trained, guards=guards, ramp=ramp)
             if more := (tried.left & guarding.requirements.keys()) - names:
@@ -157,11 +164,31 @@ class RepairSearch:
                 is_rounding = all(tried.verdicts[name].verdict is not Verdict.VIOLATED for name in own)
                 shape, has_tightened = _tightened(shape, may_vary and not is_rounding), not is_rounding
             elif others - bare.refuted and may_vary and not (own or has_tightened) and shape.ramp < _WIDEST:
-                shape, has_widened = shape._replace(ramp=max(2 * shape.ramp, _WIDEST_AT_FIRST)), True
+                shape, has_widened = _widened(shape), True
             else:
                 shape = None
             if shape is None and has_tightened and has_ramps and own and not bare.is_trained:
                 self.notes[_LIMITS_CROSS] = None
+
+    def _keeping_contractions(
+        self, bare: Candidate, guarding: Guarding, names: set[str], shape: GuardShape
+    ) -> GuardShape:
+        """Widens the ramps until each loop that contracts without guards still does, if any width will do.
+
+        Otherwise such a loop is seldom shown to be violated. It stays `unknown` until the time runs out.
+        """
+        budget, times, wider = self._budget, self._request.times, shape
+        candidates = (prop.name for prop in bare.spec.properties if prop.name not in bare.refuted)
+        contracting = [
+            name for name in candidates if (old := searched(bare.spec, name, budget, times)) and old.plan
+        ]
+        while contracting and wider.ramp <= _WIDEST and not budget.spent:
+            budget.progress("choosing the ramps", wider.ramp / _WIDEST)
+            spec = self._candidates.loaded(guarding.content(names, wider))
+            if not any((new := searched(spec, name, budget, times)) and new.failure for name in contracting):
+                return wider
+            wider = _widened(wider)
+        return shape
 
     def _train(self) -> None:
         """Trains round by round, and tries each trained policy as it is and then with guards."""
@@ -173,7 +200,7 @@ class RepairSearch:
             with closing(candidates(request, budget)) as trained, suppress(StopIteration):
                 content = next(trained)
                 while True:
-                    bare = self._candidates.screened(content, budget, "trying the trained policy")
+                    bare = self._screened(content, budget, "trying the trained policy")
                     bare = self._judge(replace(bare, is_trained=True))
                     if not self._is_over and all(
                         p.is_pointwise for p in bare.spec.properties if p.name in bare.left
@@ -184,6 +211,10 @@ class RepairSearch:
                     content = trained.send(bare.verdicts)
         except CannotRepairError as error:
             self.notes[f"Training is not possible: {error}."] = None
+
+
+def _widened(shape: GuardShape) -> GuardShape:
+    return shape._replace(ramp=max(2 * shape.ramp, _WIDEST_AT_FIRST))
 
 
 def _tightened(shape: GuardShape, may_steepen: bool) -> GuardShape | None:

@@ -37,6 +37,8 @@ _FORGETTING = 0.1
 """The newest gradient's weight in the running mean of their norms."""
 _LARGEST_JUMP = 10.0
 """A gradient is clipped to this many times that mean."""
+_ENTRIES_PER_SKIP, _ROOM_PER_SKIP = 1000, 0.005
+"""A search is skipped once for so many numbers that it computes for a point, if there is so much room."""
 
 
 class Adversary:
@@ -59,11 +61,27 @@ class Adversary:
         self._penalty, self._first_shortfall, self._gradient_norm = _FIRST_PENALTY, 0.0, 0.0
         self._best = np.inf
         """The highest `worst` since the round has left no leeway."""
+        self._skips = self._skips_left = 0
 
     @property
     def cost(self) -> int:
-        """The number of operations in a run."""
-        return len(self._margins.program)
+        """The number of operations in a run, times what Newton's method adds."""
+        return len(self._margins.program) * self._margins.cost_factor
+
+    @property
+    def search_share(self) -> float:
+        """The share of the searches that are not skipped, as things stand."""
+        return 1 / (1 + self._skips)
+
+    def search(self, weights: Weights, may_skip: bool) -> None:
+        """Searches for the worst points, but seldom if that is costly and there is room to spare."""
+        if may_skip and self._skips_left:
+            self._skips_left -= 1
+            return
+        self.population.search(weights)
+        entries = self._margins.program.entries * self._margins.cost_factor
+        room = max(self.worst - self._margin - _FIRST_MARGIN, 0)
+        self._skips = self._skips_left = int(min(entries / _ENTRIES_PER_SKIP, room / _ROOM_PER_SKIP))
 
     @property
     def worst(self) -> float:
@@ -86,6 +104,7 @@ class Adversary:
 
     def widen_margin(self) -> None:
         """Asks for more room, if the objective is met at the points in hand."""
+        self._skips_left = 0
         if self.worst >= min(self._aim, 0) and self._margin < _LARGEST_MARGIN:
             self._scale_margin(_MARGIN_GROWTH if self._margin else _SLACK_GROWTH)
 

@@ -21,6 +21,7 @@ from verifier.strategies.decisions import PASSES
 from verifier.strategies.results import CheckResult
 
 if TYPE_CHECKING:
+    from verifier.repairing.training.settling import Settling
     from verifier.repairing.training.trainer import Trainer
 
 
@@ -49,11 +50,12 @@ def candidates(request: RepairRequest, budget: Budget) -> Generator[bytes, Check
 
     with TemporaryDirectory(prefix="verifier-training-") as folder, threadpool_limits(1, "blas"):
         files = CandidateFiles(request.spec, Path(folder), request.spec.model.path.name)
-        yield from _Rounds(_prepared(request, files, budget), files, budget).run()
+        yield from _Rounds(*_prepared(request, files, budget), files, budget).run()
 
 
-def _prepared(request: RepairRequest, files: CandidateFiles, budget: Budget) -> "Trainer":
+def _prepared(request: RepairRequest, files: CandidateFiles, budget: Budget) -> "tuple[Trainer, Settling]":
     """Makes a trainer with all objectives. A new network has first learnt to imitate the original."""
+    from verifier.repairing.training.settling import Settling
     from verifier.repairing.training.trainer import Trainer
 
     spec = request.spec
@@ -63,26 +65,31 @@ def _prepared(request: RepairRequest, files: CandidateFiles, budget: Budget) -> 
         spec = files.loaded(
             untrained_student(spec, request.hidden, np.vstack([request.states, anywhere]), random)
         )
-    trainer = Trainer(request.spec, spec, request.states, budget)
+    trainer = Trainer(request.spec, spec, request.states, budget, request.times)
     if not trainer.parameters.layers:
         remedy = "--hidden trains a new network in its place"
         raise CannotRepairError(f"the file has no dense layer with weights in floating point; {remedy}")
     if request.hidden:
         trainer.train("imitating the policy")
+    settling = Settling(trainer, budget)
     for done, prop in enumerate(spec.properties):
         budget.progress("stating the losses", done / len(spec.properties))
         if budget.spent:
             break
         verdict = request.before[prop.name].verdict
+        if settling.adopts(request.spec, prop, holds=verdict in PASSES):
+            continue
         escalation = trainer.add_property(prop, is_failing=verdict not in PASSES or bool(request.hidden))
         if verdict is Verdict.VIOLATED and not (escalation.adversaries or request.hidden):
             raise CannotRepairError(f"{prop.name!r} gives no loss that the policy's weights could lower")
-    return trainer
+    return trainer, settling
 
 
 class _Rounds:
-    def __init__(self, trainer: "Trainer", files: CandidateFiles, budget: Budget) -> None:
-        self._trainer, self._files, self._budget = trainer, files, budget
+    def __init__(
+        self, trainer: "Trainer", settling: "Settling", files: CandidateFiles, budget: Budget
+    ) -> None:
+        self._trainer, self._settling, self._files, self._budget = trainer, settling, files, budget
 
     def run(self) -> Generator[bytes, CheckResult, None]:
         """Trains and proves in turns, and yields each policy that is worth a full `check`."""
@@ -116,16 +123,22 @@ class _Rounds:
         left = {}
         for done, prop in enumerate(spec.properties):
             self._budget.progress(f"proving, round {number}", done / len(spec.properties))
+            if verdict := self._settling.verdict(spec, prop.name):
+                if verdict not in PASSES:
+                    left[prop.name] = verdict
+                continue
             if (escalation := self._trainer.escalations[prop.name]).is_broken:
                 left[prop.name] = self._learn(prop.name, Verdict.VIOLATED)
                 continue
-            failure = first_failure(encoding_for(spec, prop), self._budget, float(effort))
+            with self._trainer.times.measuring(prop.name, is_proof=True):
+                failure = first_failure(encoding_for(spec, prop), self._budget, float(effort))
             # Without bounds to train on, more time is the better cure for an `unknown`, so `check` gets it.
             if failure and (failure.verdict is not Verdict.UNKNOWN or escalation.has_bounds):
                 left[prop.name] = self._learn(prop.name, failure.verdict, failure.point)
         return left
 
     def _learn(self, name: str, verdict: Verdict, point: Point | None = None) -> Verdict:
+        self._settling.give_up(name)
         if verdict is Verdict.UNKNOWN:
             self._trainer.escalations[name].on_unknown()
         else:

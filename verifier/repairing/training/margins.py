@@ -22,6 +22,8 @@ _LONGEST_NEWTON_MOVE, _DIFFERENCE = 0.4, 1e-6
 """Shares of each range: the longest step of Newton's method, and the step of its finite differences."""
 _RESIDUAL = 0.02
 """A point is near a solution if it misses each equation by at most this share of the equation's spread."""
+_SOLVED = _RESIDUAL / 2
+"""Newton's method takes its last step from a point that misses by less."""
 _SINGULAR = 1e-6
 """A singular value below this share of the largest counts as zero."""
 
@@ -59,6 +61,11 @@ class Margins:
         if shared := objective.shared:
             self._scales[:] = abs(shared.allowance) or self._scales.max()
         self._unknowns = [i for i in objective.unknowns if objective.equations and self.feasible.widths[i]]
+
+    @property
+    def cost_factor(self) -> int:
+        """About how many times as much a search costs for Newton's method, with its finite differences."""
+        return 2 * (len(self._unknowns) + 1) if self._unknowns else 1
 
     def _boxes(self, points: Floats) -> Floats:
         """Returns [end, point, input]: the box around each point, or the points themselves."""
@@ -124,10 +131,12 @@ class Margins:
 
     def solved(self, weights: Weights, points: Floats) -> Floats:
         """Moves the unknowns towards a solution of the equations, by Newton's method."""
-        feasible, points = self.feasible, points.copy()
+        feasible, points, rows = self.feasible, points.copy(), np.arange(len(points))
         for _ in range(_NEWTON_STEPS if self._unknowns else 0):
-            residuals, _, inverse = self._sensitivity(weights, points)
+            residuals, _, inverse = self._sensitivity(weights, points[rows])
             moves = (inverse @ residuals[..., None])[..., 0].clip(-_LONGEST_NEWTON_MOVE, _LONGEST_NEWTON_MOVE)
-            points[:, self._unknowns] -= moves * feasible.widths[self._unknowns]
+            points[rows[:, None], self._unknowns] -= moves * feasible.widths[self._unknowns]
             points = points.clip(feasible.low, feasible.high)
+            if not len(rows := rows[(np.abs(residuals) > _SOLVED).any(axis=1)]):
+                break
         return points

@@ -87,6 +87,20 @@ def objectives_of(encoding: Encoding[Any], parameters: Parameters) -> list[Objec
     return objectives
 
 
+def slope_objectives(limits: Iterable[DerivativeQuery], parameters: Parameters) -> list[Objective]:
+    """Lists the objectives for the limits on a policy's slopes under which a loop contracts."""
+    queries = (
+        replace(each.query, then=_without_output_activation(each, each.query.then, parameters))
+        for each in limits
+    )
+    return [
+        objective
+        for query in queries
+        if any(atoms(query.then)) and parameters.affect(query.then)
+        for objective in (Objective(query), Objective(query, Stage.IF_UNPROVED, on_boxes=True))
+    ]
+
+
 def _rewritten(
     formula: Formula,
     parameters: Parameters,

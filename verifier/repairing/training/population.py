@@ -11,7 +11,8 @@ from verifier.runtime.arrays import Floats
 
 # Tuning: no verdict's soundness depends on these.
 _SIZES, _MOST_ENTRIES = (48, 256), 10_000_000
-"""Within these limits, a run of the whole population computes at most so many numbers."""
+"""Within these limits, a run of the whole population computes at most so many numbers. It is smaller
+still where Newton's method must follow each point."""
 _RESERVOIR = 2048
 _RENEWED = 0.15
 """The share of the points that make way for new samples at each step."""
@@ -37,7 +38,8 @@ class WorstPoints:
 
     def __init__(self, margins: Margins, random: np.random.Generator) -> None:
         self._margins, self._feasible, self._random = margins, margins.feasible, random
-        self._size = int(np.clip(_MOST_ENTRIES // (margins.program.entries + 1), *_SIZES))
+        size = min(_MOST_ENTRIES // (margins.program.entries + 1), _SIZES[1]) // margins.cost_factor
+        self._size = max(size, _SIZES[0])
         self._reservoir = self._feasible.sample(_RESERVOIR, on_faces=True)
         self.extents = self._feasible.extents(self._reservoir)
         self.points = self._counterexamples = self._reservoir[:0]

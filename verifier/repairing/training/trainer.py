@@ -7,14 +7,17 @@ import numpy as np
 from verifier.core.encodings.obligations import encoding_for
 from verifier.core.spec.spec import Property, Spec
 from verifier.query.feasible_set import FeasibleSet
+from verifier.repairing.contractions import new_search
+from verifier.repairing.timing import PropertyTimes
 from verifier.repairing.training.adversary import TIGHT_FROM, Adversary
 from verifier.repairing.training.escalation import Escalation
 from verifier.repairing.training.imitation import Imitation
-from verifier.repairing.training.objectives import Objective, Stage, objectives_of
+from verifier.repairing.training.objectives import Objective, Stage, objectives_of, slope_objectives
 from verifier.repairing.training.optimiser import Optimiser
-from verifier.repairing.training.parameters import Parameters, length_of
+from verifier.repairing.training.parameters import Parameters, Weights, length_of
 from verifier.runtime.arrays import Floats
 from verifier.runtime.budget import Budget
+from verifier.strategies.closed_loop.contraction import SlopeRanges
 
 # Tuning: no verdict's soundness depends on these.
 _DOMAIN_POINTS, _TYPICAL_STATES = 8192, 512
@@ -38,9 +41,12 @@ _FORGETTING, _NOTICEABLE_CHANGE = 0.1, 0.05
 class Trainer:
     """Trains a policy's weights in rounds, on the imitation loss and the penalties of all properties."""
 
-    def __init__(self, original: Spec, spec: Spec, states: Floats, budget: Budget) -> None:
+    def __init__(
+        self, original: Spec, spec: Spec, states: Floats, budget: Budget, times: PropertyTimes
+    ) -> None:
         """`spec` has the policy to train. It is the `original`, or has a new network in its place."""
         self._spec, self.parameters, self._budget = spec, Parameters(spec), budget
+        self.times = times
         random = self._random = np.random.default_rng([budget.seed, 4])
         domain = FeasibleSet(original.input, original.domain, original.assumption, random)
         elsewhere = domain.sample(_DOMAIN_POINTS)
@@ -53,11 +59,23 @@ class Trainer:
         """By the name of the property."""
 
     def add_property(self, prop: Property, is_failing: bool) -> Escalation:
-        objectives = objectives_of(encoding_for(self._spec, prop), self.parameters)
-        escalation = self.escalations[prop.name] = Escalation(objectives, self._new_adversary)
-        if is_failing:
-            escalation.advance_to(Stage.IF_FAILING)
+        with self.times.measuring(prop.name):
+            objectives = objectives_of(encoding_for(self._spec, prop), self.parameters)
+            escalation = self.set_objectives(prop.name, objectives)
+            if is_failing:
+                escalation.advance_to(Stage.IF_FAILING)
         return escalation
+
+    def limit_slopes(self, name: str, ranges: SlopeRanges) -> bool:
+        """Trains a loop by ranges of the slopes in which it contracts. Returns whether they give a loss."""
+        with self.times.measuring(name):
+            search = new_search(self._spec, name) if ranges else None
+            objectives = slope_objectives(search.slope_limits(ranges) if search else (), self.parameters)
+            return bool(self.set_objectives(name, objectives).adversaries)
+
+    def set_objectives(self, name: str, objectives: list[Objective]) -> Escalation:
+        self.escalations[name] = Escalation(objectives, self._new_adversary)
+        return self.escalations[name]
 
     def _new_adversary(self, objective: Objective) -> Adversary:
         return Adversary(objective, self.parameters, self._optimiser.weights, self._random)
@@ -75,10 +93,19 @@ class Trainer:
     def to_file(self) -> bytes:
         return self.parameters.to_file(self._optimiser.weights)
 
-    def _search(self, times: int) -> None:
-        for adversary in self.in_use * times:
-            if not self._budget.spent:
-                adversary.population.search(self._optimiser.weights)
+    def _search(self, count: int, may_skip: bool = True) -> None:
+        for name, escalation in [*self.escalations.items()] * count:
+            with self.times.measuring(name):
+                for adversary in escalation.adversaries:
+                    if not self._budget.spent:
+                        adversary.search(self._optimiser.weights, may_skip)
+
+    def _penalty_gradients(self, weights: Weights) -> list[Weights]:
+        gradients = []
+        for name, escalation in self.escalations.items():
+            with self.times.measuring(name):
+                gradients += [each.gradient(weights) for each in escalation.adversaries if each.is_active]
+        return gradients
 
     def train(self, label: str, length: float = 1.0, rate_factor: float = 1.0) -> None:
         """Trains for a round, in which the learning rate falls to nearly nothing and the objectives tighten.
@@ -101,15 +128,16 @@ class Trainer:
                 self._search(1)
                 for adversary in adversaries:
                     adversary.adapt_penalty(done, self._gradient_norm)
-            parts += [adversary.gradient(weights) for adversary in adversaries if adversary.is_active]
+            parts += self._penalty_gradients(weights)
             rate = min(rate_factor * max(_RATE_PER_CHANGE * self._imitation.change, _RATES[0]), _RATES[1])
             share = min((step + 1) / _WARM_UP, _LAST_RATE + (1 + math.cos(math.pi * done)) / 2)
             gradient = [np.sum(arrays, axis=0) for arrays in zip(*parts, strict=True)]
             self._optimiser.step(gradient, rate * share)
-        self._search(_THOROUGH_SEARCHES)
+        self._search(1, may_skip=False)
+        self._search(_THOROUGH_SEARCHES - 1)
 
     @property
     def _usual_steps(self) -> int:
         per_run = self._spec.parameter_count / _PARAMETERS_PER_OPERATION
-        cost = per_run + sum(adversary.cost + per_run for adversary in self.in_use)
+        cost = per_run + sum((each.cost + per_run) * each.search_share for each in self.in_use)
         return int(np.clip(_OPERATIONS_PER_ROUND / cost, *_STEPS))

@@ -6,6 +6,7 @@ repeatable.
 """
 
 import math
+from bisect import bisect_left
 from decimal import ROUND_CEILING
 from fractions import Fraction
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from verifier.core.encodings.closed_loop.contraction.encoding import LoopChanges
 from verifier.core.encodings.closed_loop.contraction.norm import Norm
 from verifier.core.encodings.closed_loop.rows import UnsuitedError
 from verifier.core.encodings.plan import Contraction, Plan, Refinement, SlopeBounds
+from verifier.core.encodings.slope.derivative_queries import DerivativeQuery
 from verifier.core.network.evaluate import evaluate
 from verifier.core.query.query import Query, Verdict
 from verifier.core.query.restrict import restrict
@@ -35,6 +37,10 @@ from verifier.strategies.strategy import NoProofError, repeatable
 if TYPE_CHECKING:
     from verifier.strategies.closed_loop.norm_search import CandidateNorm
 
+_FAILURES = NoProofError, UnsuitedError, UnsupportedModelError, RejectedError
+SlopeRanges = dict[tuple[int, int], tuple[float, float]]
+"""By the positions of an output and a reading."""
+
 # Tuning: no verdict's soundness depends on these.
 _SAMPLES = 2048
 _PADDINGS = (1 / 8, 1 / 32, 1 / 256)
@@ -42,6 +48,8 @@ _PADDINGS = (1 / 8, 1 / 32, 1 / 256)
 _SUBPROBLEMS = 50_000
 """For each query."""
 _MOST_SLOPES = 128
+_SLOPE_SHARES = [0.85**k for k in range(24)]
+"""Of the slopes that were seen, to find which would be enough."""
 _MOST_WIDENINGS = 8
 """Of each bound."""
 _READING_ROUNDING, _SIZE_ROUNDING = 1e-9, 1e-6
@@ -78,7 +86,7 @@ class ContractionSearch:
         try:
             if not self.has_ended:
                 self.plan = Plan(argument="contraction", contraction=self._search(repeatable(budget)))
-        except (NoProofError, UnsuitedError, UnsupportedModelError, RejectedError) as error:
+        except _FAILURES as error:
             self.failure = "" if budget.spent else str(error)
 
     def find_plan(self, budget: Budget) -> Plan:
@@ -86,6 +94,40 @@ class ContractionSearch:
         if self.plan is None:
             raise NoProofError.unless_spent(budget, self.failure)
         return self.plan
+
+    def sufficient_slopes(self, budget: Budget) -> SlopeRanges:
+        """Suggests ranges in which a repaired policy would contract, or none. No verdict rests on them.
+
+        It shrinks the ranges that were seen towards zero, and then restores a side that was not at fault.
+        """
+
+        def is_enough(ranges: Floats) -> bool:
+            bounds = _slope_bounds(ranges, _PADDINGS[1])
+            plan = self._best_plan(self._first(_PADDINGS[0]), bounds, budget)
+            return plan is not None and self._is_enough(plan, budget)
+
+        try:
+            seen = self._seen_slopes
+            if not is_enough(_SLOPE_SHARES[-1] * seen):
+                return {}
+            place = bisect_left(_SLOPE_SHARES[:-1], True, key=lambda share: is_enough(share * seen))
+            share = _SLOPE_SHARES[place]
+            restored = (np.where(side * seen > 0, seen, share * seen) for side in (1, -1))
+            ranges = next(filter(is_enough, restored), share * seen)
+        except _FAILURES:
+            return {}
+        return {
+            pair: _slope_range(low, high, _PADDINGS[1])
+            for pair, (low, high) in zip(self._slopes.pairs, ranges, strict=True)
+        }
+
+    def slope_limits(self, ranges: SlopeRanges) -> list[DerivativeQuery]:
+        """States that the policy's slopes keep to such ranges."""
+        return [
+            self._slopes.outputs[j].slope_limit(k, end, limit)
+            for j, k in self._slopes.pairs
+            for end, limit in enumerate(ranges.get((j, k), ()))
+        ]
 
     @cached_property
     def _part(self) -> MovingPart:
@@ -131,7 +173,7 @@ class ContractionSearch:
     def _search(self, budget: Budget) -> Contraction:
         while self._paddings:
             padding = self._paddings[0]
-            guess = self._best_plan(self._first(padding), self._slope_bounds(padding), budget)
+            guess = self._best_plan(self._first(padding), _slope_bounds(self._seen_slopes, padding), budget)
             if guess and self._is_enough(guess, budget):
                 stays = self._goals.settle(self._encoding.always_stays, budget.within(Effort(_SUBPROBLEMS)))
                 if stays is None or stays.verdict is not Verdict.HOLDS:
@@ -146,14 +188,6 @@ class ContractionSearch:
 
     def _first(self, padding: float) -> list[float]:
         return [*map(_above, self._seen_first * (1 + 2 * padding) + self._widths * padding / 256)]
-
-    def _slope_range(self, number: int, padding: float) -> tuple[float, float]:
-        low, high = self._seen_slopes[number]
-        return _outwards(low, high, padding * (high - low + max(-low, high) / 16) + _LEAST_ROOM)
-
-    def _slope_bounds(self, padding: float) -> list[SlopeBounds]:
-        ranges = (self._slope_range(number, padding) for number in range(len(self._seen_slopes)))
-        return [SlopeBounds(low=low, high=high, lines=_UNPROVED) for low, high in ranges]
 
     def _best_plan(self, first: list[float], slopes: list[SlopeBounds], budget: Budget) -> Contraction | None:
         """Completes a plan with the norm that gives the smallest last changes."""
@@ -218,7 +252,8 @@ class ContractionSearch:
         for _ in range(_MOST_WIDENINGS):
             if (number, end) in self._proved:
                 return self._proved[number, end]
-            limit = self._slope_range(number, padding)[end]
+            low, high = self._seen_slopes[number]
+            limit = _slope_range(low, high, padding)[end]
             search = RefinementSearch(output.slope_limit(k, end, limit))
             limited = budget.within(Effort(_SUBPROBLEMS))
             decision = _decided(search.decide(limited, goals.method, goals.backend))
@@ -229,6 +264,15 @@ class ContractionSearch:
                 found = _moderate(evaluate([node], np.array([decision.point], float))[0][0, i])
                 self._seen_slopes[number, end] = (np.maximum if end else np.minimum)(found, limit)
         raise NoProofError("no bound on the policy's slopes was proved")
+
+
+def _slope_range(low: float, high: float, padding: float) -> tuple[float, float]:
+    return _outwards(low, high, padding * (high - low + max(-low, high) / 16) + _LEAST_ROOM)
+
+
+def _slope_bounds(ranges: Floats, padding: float) -> list[SlopeBounds]:
+    padded = (_slope_range(low, high, padding) for low, high in ranges)
+    return [SlopeBounds(low=low, high=high, lines=_UNPROVED) for low, high in padded]
 
 
 def _norms_for(changes: LoopChanges, budget: Budget) -> "list[CandidateNorm]":
