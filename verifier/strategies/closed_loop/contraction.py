@@ -99,10 +99,11 @@ class ContractionSearch:
         """Suggests ranges in which a repaired policy would contract, or none. No verdict rests on them.
 
         It shrinks the ranges that were seen towards zero, and then restores a side that was not at fault.
+        They leave room for the largest padding, with which the proof is easiest.
         """
 
         def is_enough(ranges: Floats) -> bool:
-            bounds = _slope_bounds(ranges, _PADDINGS[1])
+            bounds = _slope_bounds(ranges, _PADDINGS[0])
             plan = self._best_plan(self._first(_PADDINGS[0]), bounds, budget)
             return plan is not None and self._is_enough(plan, budget)
 
@@ -117,7 +118,7 @@ class ContractionSearch:
         except _FAILURES:
             return {}
         return {
-            pair: _slope_range(low, high, _PADDINGS[1])
+            pair: _slope_range(low, high, _PADDINGS[-1])
             for pair, (low, high) in zip(self._slopes.pairs, ranges, strict=True)
         }
 
