@@ -171,7 +171,7 @@ def _simplified_rules(report: Report, tree: Surrogate) -> Iterator[Block]:
     questions = counted(tree.decision_nodes, "question")
     if tree.sampled_agreement < _LEAST_AGREEMENT:
         yield blocks.paragraph(
-            f"This policy cannot be summed up in a few rules, which is no fault. See {tree.file}."
+            f"No short list of rules was found that sums this policy up, which is no fault. See {tree.file}."
         )
         return
     yield blocks.paragraph(

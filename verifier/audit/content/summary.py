@@ -51,7 +51,7 @@ def section(report: Report) -> Iterator[Block]:
     notice = overload.notice(report)
     text += f" {notice}" * bool(notice)
     text += " The log does not match this policy." * bool(mismatch)
-    text += f" Read the {counted(len(warnings), 'warning')} below." * bool(warnings)
+    text += f" Read the {'warning' if len(warnings) == 1 else 'warnings'} below." * bool(warnings)
     has_reservation = report.holds_with_reservation or (notice and report.verdict is Verdict.HOLDS)
     style = "open" if has_reservation else verdict_cell(report.verdict)[1]
     yield blocks.banner(headline(report), text, style)
