@@ -40,10 +40,8 @@ class CertifiedEnvelope(NamedTuple):
 
 def certified(spec: Spec, subject: Subject, trace: "Trace | None", budget: Budget) -> CertifiedEnvelope:
     found = certified_envelope(spec, subject, _GAP_ON_GRID if spec.grid else _GAP, budget)
-    queries, pieces = (
-        EnvelopeQueries(spec, *subject),
-        [state.proved for state in found.pieces if state.proved],
-    )
+    queries = EnvelopeQueries(spec, *subject)
+    pieces = [state.proved for state in found.pieces if state.proved]
     entry = EnvelopeEntry(
         output=subject.output,
         against=queries.across.name,

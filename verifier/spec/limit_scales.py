@@ -4,7 +4,7 @@ import ast
 import math
 from collections.abc import Sequence
 
-from verifier.core.encodings.limit_margin import Scale
+from verifier.core.encodings.limit_margin import ShareOf
 from verifier.core.spec.numbers import UNBOUNDED
 from verifier.core.spec.spec import Spec
 from verifier.core.spec.syntax import Expression, parse
@@ -30,7 +30,7 @@ class Scales:
                 key, pick = (self._limited(limit), limit.is_upper), min if limit.is_upper else max
                 self._tightest[key] = pick(self._tightest.get(key, limit.constant), limit.constant)
 
-    def of(self, limit: Limit, bound: float | None) -> tuple[float, Scale]:
+    def of(self, limit: Limit, bound: float | None) -> tuple[float, ShareOf]:
         """Returns the first there is of the allowed span, the quantity's range and the size of the limit."""
         if limit.is_expression:
             if limit.is_equality and self._is_discrete(limit.quantity):

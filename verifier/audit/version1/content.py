@@ -1,4 +1,7 @@
-"""Words the documents of format 1."""
+"""Words the documents of format 1.
+
+A recheck holds released audits to this text. So it repeats sentences of today's report, which may change.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -9,7 +9,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from verifier.checking.envelopes.edges import SIGNS, thresholds
-from verifier.checking.envelopes.fitting import Scale, deviations, stretches_of
+from verifier.checking.envelopes.fitting import OutputScale, deviations, stretches_of
 from verifier.checking.envelopes.pieces import PieceProver, PieceState, Station, Subject
 from verifier.core.query.exact_range import exact_maximum
 from verifier.query.decimals import decimal_above, decimal_step, rounded_up
@@ -71,7 +71,7 @@ def draft(
     exact = (exact_maximum(queries.y, sign, spec.deployed) for sign in SIGNS)
     least, highest = (decimal_above(each) if -_LARGEST < each < _LARGEST else math.inf for each in exact)
     room = min(gap * height + rounding, _LARGEST)
-    scale = Scale(height, room, decimal_step(gap * height / 8), (least, highest), actions)
+    scale = OutputScale(height, room, decimal_step(gap * height / 8), (least, highest), actions)
     limits = limits_for(queries, (start, end), (low, high))
     stretches = stretches_of(profile.x, profile.heights, stops, limits, scale, most)
     pieces = [PieceState(subject, scale, stretch) for stretch in stretches]

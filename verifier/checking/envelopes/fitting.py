@@ -48,7 +48,7 @@ _BESIDE = 1e-6
 
 
 @dataclass(frozen=True)
-class Scale:
+class OutputScale:
     """What all pieces of an envelope share."""
 
     height: float
@@ -91,14 +91,14 @@ class Stretch:
             seems_empty=False,
         )
 
-    def piece(self, scale: Scale, level: int) -> Piece:
+    def piece(self, scale: OutputScale, level: int) -> Piece:
         start, end = self.x[:2].tolist()
         if self.seems_empty and level == 0:
             return Piece(start=start, end=end, lines=None)
         (a, b), (c, d) = (self.line(side, scale, LEVELS[level]) for side in (0, 1))
         return Piece(start=start, end=end, lines=((0.0 - a, 0.0 - b), (c + 0.0, d + 0.0)))
 
-    def misfit(self, scale: Scale) -> float:
+    def misfit(self, scale: OutputScale) -> float:
         """Measures how far the tightest lines lie beyond their aims. Up to 1 is tolerated."""
         lines = [np.interp(self.x, self.x[:2], self.line(side, scale, LEVELS[0])) for side in (0, 1)]
         rooms = self.limits - self.reached
@@ -106,7 +106,7 @@ class Stretch:
         tolerances = np.clip((_LAST_SHARE - _FIRST_SHARE) * rooms, 2 * float(scale.step), scale.gap)
         return float(((lines - aims) / tolerances).max())
 
-    def line(self, side: int, scale: Scale, level: Level) -> tuple[float, float]:
+    def line(self, side: int, scale: OutputScale, level: Level) -> tuple[float, float]:
         """Fits the line that keeps nearest to its aims, above them and within the limits if it can."""
         reached, limits, most = self.reached[side], self.limits[side], scale.most[side]
         if scale.actions:
@@ -158,7 +158,12 @@ def deviations(x: Floats, reached: Floats) -> Floats:
 
 
 def stretches_of(
-    x: Floats, reached: Floats, thresholds: Iterable[float], limits: Sequence[Limits], scale: Scale, most: int
+    x: Floats,
+    reached: Floats,
+    thresholds: Iterable[float],
+    limits: Sequence[Limits],
+    scale: OutputScale,
+    most: int,
 ) -> list[Stretch]:
     """Divides the stations into up to about `most` parts: at the thresholds, then as Douglas and Peucker do.
 
@@ -230,7 +235,7 @@ def _nearest_limits(limits: Sequence[Limits], x: Floats, reached: Floats) -> Flo
     return np.asarray(np.maximum(nearest, reached))
 
 
-def _joined(stretches: list[Stretch], scale: Scale) -> list[Stretch]:
+def _joined(stretches: list[Stretch], scale: OutputScale) -> list[Stretch]:
     """Makes neighbouring lines meet, where that costs little."""
     lines = np.array([[each.line(side, scale, LEVELS[0]) for side in (0, 1)] for each in stretches])
     meeting = np.maximum(lines[:-1, :, 1], lines[1:, :, 0])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from verifier.checking.envelopes.edges import EdgeSearch
-from verifier.checking.envelopes.fitting import LAST_WITHIN_LIMITS, LEVELS, Scale, Stretch
+from verifier.checking.envelopes.fitting import LAST_WITHIN_LIMITS, LEVELS, OutputScale, Stretch
 from verifier.core.certificate.format import RejectedError
 from verifier.core.certificate.results import UnfinishedError
 from verifier.core.encodings.envelopes import EnvelopeQueries, Piece
@@ -65,7 +65,7 @@ class Station(NamedTuple):
 @dataclass(frozen=True)
 class PieceState:
     subject: Subject
-    scale: Scale
+    scale: OutputScale
     stretch: Stretch
     level: int = 0
     """That of `proved`, or before there is one the level to begin with."""

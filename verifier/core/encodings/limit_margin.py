@@ -4,7 +4,7 @@ from typing import Literal
 
 from verifier.core.encodings.plan import Record
 
-Scale = Literal["the allowed span", "its range", "the limit", ""]
+ShareOf = Literal["the allowed span", "its range", "the limit", ""]
 
 
 class LimitMargin(Record):
@@ -22,7 +22,7 @@ class LimitMargin(Record):
     """Negative where the limit is missed."""
     share: float | None
     """The size of the margin as a share of `share_of`. It has no unit, so any two can be compared."""
-    share_of: Scale
+    share_of: ShareOf
     step: int | None = None
     """Of a trajectory."""
     has_alternatives: bool = False

@@ -80,9 +80,8 @@ def climb(
         gains, steps = map(np.concatenate, zip(*optima, strict=True))
         goes_on = gains > _LEAST_GAIN * _variations(slopes[:, -1])
         if to_beat is not None and number > 1:
-            goes_on &= values[:, -1] + _GAIN_ALLOWANCE * gains >= best_values[:, solver.limits].max(
-                initial=to_beat
-            )
+            leading = best_values[:, solver.limits].max(initial=to_beat)
+            goes_on &= values[:, -1] + _GAIN_ALLOWANCE * gains >= leading
         active, steps = active[goes_on], steps[goes_on]
         if not len(active):
             return

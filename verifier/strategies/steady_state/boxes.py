@@ -37,9 +37,8 @@ class BoxFinder:
         zeros = (Fraction(0),) * len(point)
         for centre in dict.fromkeys(self._shortened(point, digits) for digits in _DIGITS):
             residuals = self._solver.values(np.array([centre], float))[0, : self._solver.equation_count]
-            if (np.abs(residuals) < _NEAR_SOLUTION).all() and contains_counterexample(
-                self._query, centre, zeros
-            ):
+            is_near = (np.abs(residuals) < _NEAR_SOLUTION).all()
+            if is_near and contains_counterexample(self._query, centre, zeros):
                 return centre + zeros
         for varies in self._choices_of_unknowns(point):
             for digits in _DIGITS[::2]:
