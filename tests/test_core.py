@@ -95,7 +95,7 @@ CORE = {
     ),
     "audit": (
         "The report's verdicts are those that the evidence shows, for the folder's own files",
-        "envelopes files format1 quoting record stored unchecked verdicts voltages",
+        "envelopes files format1 logged_output quoting record stored unchecked verdicts voltages",
     ),
 }
 """For each package of the core: what is taken on trust, and its modules."""

@@ -113,7 +113,8 @@ class FollowedTrace(Serialisable):
 
     def json_extras(self) -> dict[str, object]:
         own = {"wraps": self.wraps, "rows_outside": self.outside.sum(), "outside": self.excursions}
-        return self.trace.to_json() | own | {"outputs": [*self.logged.comparisons.values()]}
+        outputs = [each.model_dump() for each in self.logged.comparisons.values()]
+        return self.trace.to_json() | own | {"outputs": outputs}
 
 
 @dataclass(frozen=True, eq=False)

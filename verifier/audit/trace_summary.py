@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from verifier.core.audit.record import LoggedOutput, Nearness, TraceSummary
+from verifier.core.audit.logged_output import LoggedOutput
+from verifier.core.audit.record import Nearness, TraceSummary
 from verifier.core.encodings.replay import RUNTIME_SPREAD
 from verifier.core.encodings.tree.leaves import with_policy
 from verifier.core.encodings.tree.policies import as_exported
@@ -132,7 +133,7 @@ def trace_summary(spec: Spec, trace: "Trace", runtime_spread: float = RUNTIME_SP
         period=trace.period,
         interval=trace.interval,
         rows_under=[_rows_under(prop, points) for prop in exported.properties],
-        outputs=[LoggedOutput(**vars(each)) for each in log.comparisons.values()],
+        outputs=[*log.comparisons.values()],
     )
 
 

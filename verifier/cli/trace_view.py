@@ -11,7 +11,7 @@ from verifier.cli.printing import table
 from verifier.report.phrases import percent
 
 if TYPE_CHECKING:
-    from verifier.spec.logged_outputs import OutputComparison
+    from verifier.core.audit.logged_output import LoggedOutput
 
 _SHARPEST = 3
 
@@ -34,7 +34,7 @@ def _excursion(excursion: Excursion) -> str:
     return f"{what} in {_counted(excursion.rows, 'row')}, first on line {excursion.first_line}"
 
 
-def _agreement(output: "OutputComparison") -> str:
+def _agreement(output: "LoggedOutput") -> str:
     lag = {0: "", 1: ", one row late", -1: ", one row early"}[output.lag]
     if output.differing_rows:
         return (

@@ -5,11 +5,12 @@ step between the model and the actuator.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from verifier.core.audit.logged_output import LoggedOutput
 from verifier.core.encodings.replay import RUNTIME_SPREAD
 from verifier.core.network.derivative import first_jump
 from verifier.core.network.evaluate import evaluate
@@ -20,7 +21,6 @@ from verifier.runtime.arrays import Flags, Floats, Indices
 from verifier.runtime.budget import Budget
 from verifier.runtime.caching import cached_property
 from verifier.runtime.errors import BadInputError
-from verifier.runtime.serialising import Serialisable
 from verifier.spec.trace import Trace, read_trace
 
 # Tuning: but a recheck derives the same figures, so these are part of an audit's format.
@@ -33,21 +33,6 @@ _MOST_WORK, _LEAST_WEIGHTS, _LEAST_PROBED = 2e9, 20_000, 64
 """Evaluations times weights, for the rows of one comparison around which the policy is evaluated."""
 _LAG_GAIN = 4
 """A lag is assumed only if it makes the mean difference so many times smaller."""
-
-
-@dataclass(frozen=True)
-class OutputComparison(Serialisable):
-    """One logged output against the policy's, in the rows that lie in the domain."""
-
-    name: str
-    rows: int
-    differing_rows: int
-    lag: int
-    """The log has the output so many rows after the inputs that it comes from."""
-    line: int
-    """Of the output with the largest difference, among the differing rows if there are any."""
-    logged: float
-    model: float
 
 
 def read_with_outputs(
@@ -135,7 +120,7 @@ class LoggedOutputs:
         return np.zeros(len(values)) if is_exact else self._digits[column].rounding(values)
 
     @cached_property
-    def comparisons(self) -> dict[int, OutputComparison]:
+    def comparisons(self) -> dict[int, LoggedOutput]:
         """By position, for the outputs that the log has."""
         found = {}
         for output in np.flatnonzero(np.isfinite(self._logged[self.inside]).any(axis=0)).tolist():
@@ -180,7 +165,7 @@ class LoggedOutputs:
         sums = gaps[:, np.isfinite(gaps).all(axis=0)].sum(axis=1)
         return lags[sums.argmin()] if _LAG_GAIN * sums.min() < sums[0] else 0
 
-    def _compare(self, output: int, lag: int) -> OutputComparison | None:
+    def _compare(self, output: int, lag: int) -> LoggedOutput | None:
         logged, model = self._shifted(output, lag), self.model[:, output]
         rows = np.flatnonzero(np.isfinite(logged) & np.isfinite(model))
         if not len(rows):
@@ -192,9 +177,14 @@ class LoggedOutputs:
         differing = np.sort(suspects[excess[suspects] > self._reach_at(suspects)[:, output]])
         named = differing if len(differing) else rows
         row = named[gaps[named].astype(np.float32).argmax()]  # The last bits depend on the machine.
-        name, line = self._spec.output_names[output], int(self._trace.lines[row + lag])
-        return OutputComparison(
-            name, len(rows), len(differing), lag, line, float(logged[row]), float(model[row])
+        return LoggedOutput(
+            name=self._spec.output_names[output],
+            rows=len(rows),
+            differing_rows=len(differing),
+            lag=lag,
+            line=int(self._trace.lines[row + lag]),
+            logged=float(logged[row]),
+            model=float(model[row]),
         )
 
     @cached_property

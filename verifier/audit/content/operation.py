@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from verifier.audit import blocks
 from verifier.audit.blocks import Block, Cell
 from verifier.audit.wording import counted, in_runs
+from verifier.core.audit.logged_output import LoggedOutput
 from verifier.core.audit.quoting import one_line
-from verifier.core.audit.record import LoggedOutput, Nearness, Report, TraceSummary
+from verifier.core.audit.record import Nearness, Report, TraceSummary
 from verifier.core.spec.numbers import write_number
 from verifier.report.phrases import amount, digits_to_tell_apart
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 from pydantic.json_schema import GenerateJsonSchema
 
+from verifier.core.audit.logged_output import LoggedOutput
 from verifier.core.encodings.envelopes import Piece
 from verifier.core.encodings.limit_margin import LimitMargin
 from verifier.core.encodings.plan import Coordinate, Plan, Record, Witness
@@ -311,21 +312,6 @@ class Voltages(Record):
     buses: list[BusRange]
     proofs: list[VoltageProof]
     picture: Picture
-
-
-class LoggedOutput(Record):
-    """An output in the trace, against the policy's on the same inputs, in the rows that lie in the domain."""
-
-    name: str
-    rows: int
-    differing_rows: int
-    """They differ by more than the rounding of the trace's numbers and of the model explains."""
-    lag: int
-    """The trace has the output so many rows after its inputs. The comparison allows for that."""
-    line: int
-    """With the largest difference, among the differing rows if there are any. The two values are there."""
-    logged: float
-    model: float
 
 
 class EnvelopeEntry(Record):
